@@ -1,0 +1,23 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+
+.PHONY: demo test lint install
+
+demo: $(READY)
+	$(BIN)/hypotest run preregistrations/digits.yaml --out build/demo
+
+test: lint
+	$(BIN)/pytest
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: $(READY)
+
+$(READY): pyproject.toml tools/install.sh
+	PYTHON="$(PYTHON)" sh tools/install.sh
+	touch $@

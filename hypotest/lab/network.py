@@ -1,0 +1,70 @@
+"""A private copy of a module, with input normalisation inside and its norm layers known."""
+
+import copy
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+
+from hypotest.spec.data import Normalize
+from hypotest.spec.errors import InputError
+
+BUFFERS = {"mean": "running_mean", "variance": "running_var"}
+
+
+class Network:
+    """Takes images in [0, 1]. The module that it was made from is never touched.
+
+    `sites` names the layers that hold running statistics, in the order of their calls. They are found by their
+    buffers and are never replaced, so frozen and fused layers keep their own arithmetic.
+    """
+
+    def __init__(self, module: nn.Module, normalize: Normalize, shape: tuple[int, ...], device: torch.device) -> None:
+        self.module = copy.deepcopy(module).eval().to(device)
+        self._mean = torch.tensor(normalize.mean, device=device).view(-1, 1, 1)
+        self._std = torch.tensor(normalize.std, device=device).view(-1, 1, 1)
+        self._layers = {
+            name: layer
+            for name, layer in self.module.named_modules()
+            if all(isinstance(getattr(layer, buffer, None), torch.Tensor) for buffer in BUFFERS.values())
+        }
+        self.sites = self._call_order(torch.zeros((2, *shape), device=device))
+        # On a CPU a batch is fastest while its activations fit the cache; a GPU wants many more pixels at once.
+        self.batch = max(1, (2**16 if device.type == "cpu" else 2**20) // (shape[-2] * shape[-1]))
+
+    def __call__(self, images: torch.Tensor, buffers: Mapping[str, torch.Tensor] | None = None) -> torch.Tensor:
+        """The outputs, with `buffers` standing in for the module's own for this call alone."""
+        inputs = (images - self._mean) / self._std
+        outputs: torch.Tensor
+        outputs = torch.func.functional_call(self.module, dict(buffers), (inputs,)) if buffers else self.module(inputs)
+        return outputs
+
+    def stored(self, site: str, statistic: str) -> torch.Tensor:
+        """The running `mean` or `variance` that a layer came with."""
+        buffer: torch.Tensor = getattr(self._layers[site], BUFFERS[statistic])
+        return buffer
+
+    @contextmanager
+    def before_sites(self, hook: Callable[[str, torch.Tensor], None]) -> Iterator[None]:
+        """Call `hook(site, input)` before each norm layer runs."""
+        handles = [
+            layer.register_forward_pre_hook(lambda _, inputs, name=name: hook(name, inputs[0]))  # type: ignore[misc]
+            for name, layer in self._layers.items()
+        ]
+        try:
+            yield
+        finally:
+            for handle in handles:
+                handle.remove()
+
+    def _call_order(self, images: torch.Tensor) -> tuple[str, ...]:
+        calls: Counter[str] = Counter()
+        with torch.no_grad(), self.before_sites(lambda site, _: calls.update([site])):
+            self(images)
+        for site, count in calls.items():
+            if count > 1:
+                problem = f'the norm layer "{site}" runs {count} times in one pass, so it has no one set of statistics.'
+                raise InputError(problem, "Give each use a layer of its own.")
+        return tuple(calls)

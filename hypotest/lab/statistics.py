@@ -1,0 +1,83 @@
+"""Estimating the statistics that swaps put in the place of the stored ones."""
+
+from collections import defaultdict
+
+import torch
+
+from hypotest.lab.data import Dataset, Split, Tick, no_tick
+from hypotest.lab.network import BUFFERS, Network
+from hypotest.lab.randomness import stream
+from hypotest.spec.conditions import Estimate
+
+Table = dict[str, torch.Tensor]
+"""Under each buffer's name (`bn1.running_mean`), a (rows, channels) tensor: one row for each sample of images."""
+
+EMA_MOMENTUM = 0.1
+
+
+def samples(data: Dataset, per_class: bool, seed: int) -> list[torch.Tensor]:
+    """Training images in a seeded, shuffled order: those of each class, or a class-blind sample of a class's size."""
+    train = data.train
+    order = torch.randperm(len(train), generator=stream(seed, "class statistics" if per_class else "sham"))
+    order = order.to(data.device)
+    if per_class:
+        return [order[train.labels[order] == label] for label in data.classes]
+    return [order[: len(train) // len(data.classes)]]
+
+
+def estimate_table(network: Network, data: Dataset, estimate: Estimate, seed: int, tick: Tick = no_tick) -> Table:
+    rows = [
+        estimate_row(network, data.train, sample, estimate, tick) for sample in samples(data, estimate.per_class, seed)
+    ]
+    return {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
+
+
+@torch.no_grad()
+def estimate_row(
+    network: Network, split: Split, sample: torch.Tensor, estimate: Estimate, tick: Tick = no_tick
+) -> dict[str, torch.Tensor]:
+    """The mean and variance at every norm layer for one sample of images.
+
+    Each layer normalises by its batch's own statistics, as in training, so a deeper layer sees what it will see once
+    the layers before it are swapped too. The network stays in eval mode, which keeps dropout off: a hook writes the
+    batch's statistics into stand-ins for the layer's buffers just before the layer reads them.
+    """
+    stand_ins = {f"{s}.{name}": network.stored(s, kind).clone() for s in network.sites for kind, name in BUFFERS.items()}
+    batches: dict[str, list[tuple[int, torch.Tensor, torch.Tensor]]] = defaultdict(list)
+
+    def use_batch_statistics(site: str, inputs: torch.Tensor) -> None:
+        others = [0, *range(2, inputs.dim())]
+        mean = inputs.mean(others, keepdim=True)
+        variance = (inputs - mean).square_().mean(others)
+        stand_ins[f"{site}.running_mean"].copy_(mean.flatten())
+        stand_ins[f"{site}.running_var"].copy_(variance)
+        batches[site].append((inputs.numel() // inputs.shape[1], mean.flatten(), variance))
+
+    with network.before_sites(use_batch_statistics):
+        for index in sample.split(estimate.batch):
+            network(split.pixels(index), stand_ins)
+            tick(len(index))
+
+    combine = _pooled if estimate.estimator == "pooled" else _moving_average
+    row = {}
+    for site, seen in batches.items():
+        row[f"{site}.running_mean"], row[f"{site}.running_var"] = combine(seen)
+    return row
+
+
+def _pooled(batches: list[tuple[int, torch.Tensor, torch.Tensor]]) -> tuple[torch.Tensor, torch.Tensor]:
+    """The mean and unbiased variance of all values together: the spread within batches plus that between them."""
+    total = sum(count for count, _, _ in batches)
+    mean = torch.stack([count / total * m for count, m, _ in batches]).sum(0)
+    variance = torch.stack([count / max(total - 1, 1) * (v + (m - mean) ** 2) for count, m, v in batches]).sum(0)
+    return mean, variance
+
+
+def _moving_average(batches: list[tuple[int, torch.Tensor, torch.Tensor]]) -> tuple[torch.Tensor, torch.Tensor]:
+    """BatchNorm's own update, from 0 and 1. After k batches, 0.9^k of each statistic is still that starting value."""
+    mean, variance = torch.zeros_like(batches[0][1]), torch.ones_like(batches[0][2])
+    for count, m, v in batches:
+        if count > 1:
+            mean = mean.lerp(m, EMA_MOMENTUM)
+            variance = variance.lerp(v * (count / (count - 1)), EMA_MOMENTUM)
+    return mean, variance

@@ -1,0 +1,36 @@
+"""Swaps: which statistics each image gets, and in which layers."""
+
+import functools
+
+import torch
+
+from hypotest.lab.data import Dataset, Split
+from hypotest.lab.network import BUFFERS
+from hypotest.lab.randomness import stream
+from hypotest.lab.statistics import Table
+from hypotest.lab.subjects import Subject, Substitution
+from hypotest.spec.conditions import Swap
+
+
+def swapped(subject: Subject, swap: Swap, table: Table) -> Subject:
+    """`subject` under `swap`. `layers`, `only` and `blend` are arithmetic on `table`; nothing is estimated again."""
+    network = subject.network
+    chosen = {}
+    for site in swap.layers or network.sites:
+        for statistic in [swap.only] if swap.only else BUFFERS:
+            name = f"{site}.{BUFFERS[statistic]}"
+            chosen[name] = table[name].lerp(network.stored(site, statistic), swap.blend)
+    return subject.substituted(Substitution(chosen, functools.partial(rows, swap, subject.data, subject.seed)))
+
+
+def rows(swap: Swap, data: Dataset, seed: int, split: Split) -> torch.Tensor:
+    """For each image of `split`, its row in the swap's table."""
+    if swap.swap == "sham":
+        return torch.zeros_like(split.labels)
+    own, classes = data.class_rows(split), len(data.classes)
+    if swap.swap == "same_class":
+        return own
+    if swap.swap == "wrong_class":
+        return (own + classes // 2) % classes
+    steps = torch.randint(1, classes, (len(split),), generator=stream(seed, f"random class/{split.name}"))
+    return (own + steps.to(own.device)) % classes

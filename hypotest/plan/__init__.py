@@ -1,0 +1,1 @@
+"""From a preregistration's YAML to what it predicts, and the lock that records it. Never imports torch."""

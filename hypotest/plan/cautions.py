@@ -1,0 +1,76 @@
+"""What can be said against a design before any trial has run."""
+
+from collections.abc import Callable, Iterator
+
+from hypotest.plan.catalog import Catalog, Cell, LabCatalog
+from hypotest.plan.design import Claim, Comparison, Design
+from hypotest.spec.errors import InputError, listing
+
+FEWEST_EXAMPLES = 10
+
+
+def claim_cautions(claim: Claim, design: Design) -> list[str]:
+    """Warnings that belong beside a claim's verdict, whatever it is."""
+    cautions = [text for c in claim.comparisons + claim.given for text in comparison_cautions(c, design.catalog)]
+    if claim.hypothesis.margin == 0 and all(c.relation == "!=" for c in claim.comparisons):
+        cautions.append('Without a margin, "!=" can be supported but never refuted.')
+    if isinstance(design.catalog, LabCatalog):
+        cautions += _lab_cautions(claim, design.catalog)
+    return list(dict.fromkeys(cautions))
+
+
+def comparison_cautions(comparison: Comparison, catalog: Catalog) -> Iterator[str]:
+    """Warn of a margin or constant that the measure cannot reach."""
+    difference = comparison.difference
+    low = high = difference.constant
+    for cell, weight in difference.weights.items():
+        span = catalog.span(cell.measure)
+        if span is None:
+            return
+        low += min(weight * end for end in span)
+        high += max(weight * end for end in span)
+    boundaries = [link.boundary for link in comparison.links]
+    if any(not low <= b <= high or (comparison.margin >= high - low) or (b and b in (low, high)) for b in boundaries):
+        margin = f" with margin {comparison.margin:g}" if comparison.margin else ""
+        yield (
+            f'"{comparison.label}"{margin} sets a boundary that the measure cannot cross, as its values lie between '
+            "0 and 1. Percentage points and fractions may be mixed: one point is 0.01."
+        )
+
+
+def check_resolution(design: Design, examples: Callable[[Cell], int]) -> None:
+    """Under `unit: example` or `class`, refuse a boundary that fewer than ten examples would decide.
+
+    Scores of 0 and 1 can all be equal by chance, and would then "prove" any margin, however small. A constant
+    works as a margin does: "a > b - 0.0001", or "a > 0.9999".
+    """
+    if design.plan.analysis.unit == "seed":
+        return
+    for claim in design.claims:
+        for comparison in claim.comparisons:
+            size = examples(comparison.cells[0])
+            for link in comparison.links:
+                offset = link.boundary - comparison.difference.constant
+                distance = abs(offset - round(offset)) * size
+                if 1e-9 < distance < FEWEST_EXAMPLES - 1e-9:
+                    raise InputError(
+                        f'in hypothesis "{claim.name}", "{comparison.label}" turns on {distance:.3g} of {size:,} '
+                        f"examples, too few to judge with unit: {design.plan.analysis.unit}.",
+                        f"Use a margin of 0 or at least {FEWEST_EXAMPLES / size * 1.005:.3g}, and keep constants "
+                        "as far from 0 and 1.",
+                    ).at("hypotheses", claim.name, "margin" if comparison.margin else "predict")
+
+
+def _lab_cautions(claim: Claim, catalog: LabCatalog) -> Iterator[str]:
+    readers = dict.fromkeys(cell.condition.partition("[")[0] for cell in claim.cells if catalog.condition(cell).reads_label)
+    if readers:
+        yield (
+            f"Under {listing(readers)}, each image's true label chooses its statistics. This is a probe of the "
+            "network; no deployed system could do the same, and the label may leak into the outputs."
+        )
+    shared = dict.fromkeys(cell.model for cell in claim.cells if catalog.plan.models[cell.model].shares_weights)
+    if shared and catalog.plan.analysis.unit == "seed":
+        yield (
+            f"Every seed of {listing(shared)} loads the same checkpoint. The seeds differ only in the conditions' "
+            "random draws, so the verdict is about that one network on this one test set."
+        )

@@ -1,0 +1,49 @@
+"""What differs between two versions of a plan."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from hypotest.plan.schema import Plan
+from hypotest.spec.errors import Where
+
+
+@dataclass(frozen=True)
+class Change:
+    """The value at `where` was `before` and is `after`. None is for what did not, or does not, exist."""
+
+    where: Where
+    before: str | None
+    after: str | None
+
+    @property
+    def place(self) -> str:
+        return ".".join(map(str, self.where))
+
+    def __str__(self) -> str:
+        if self.before is None:
+            return f"{self.place}: added {self.after}"
+        return f"{self.place}: removed" if self.after is None else f"{self.place}: {self.before} -> {self.after}"
+
+
+def changes(before: Plan, after: Plan) -> list[Change]:
+    return list(_walk(dataclasses.asdict(before), dataclasses.asdict(after), ()))
+
+
+def flow(value: Any) -> str:
+    """Plain values on one line, in YAML's flow style, without the options that are not set."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {flow(item)}" for key, item in value.items() if item not in (None, ())) + "}"
+    if isinstance(value, tuple | list):
+        single = len(value) == 1 and isinstance(value[0], str)
+        return flow(value[0]) if single else "[" + ", ".join(map(flow, value)) + "]"
+    return f"{value:.10g}" if isinstance(value, float) else str(value)
+
+
+def _walk(before: Any, after: Any, where: Where) -> Iterator[Change]:
+    if isinstance(before, dict) and isinstance(after, dict):
+        for key in before | after:
+            yield from _walk(before.get(key), after.get(key), (*where, key))
+    elif before != after:
+        yield Change(where, *(None if value in (None, ()) else flow(value) for value in (before, after)))

@@ -1,0 +1,117 @@
+"""A plan's design: every prediction reduced to comparisons of trials, and those to one-sided links."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from hypotest.plan.catalog import Catalog, Cell
+from hypotest.plan.grammar import Relation
+from hypotest.plan.linear import Linear
+from hypotest.plan.schema import Hypothesis, Plan
+
+
+class Link(NamedTuple):
+    """The claim that the mean difference lies above (`side` 1) or below (-1) `boundary`."""
+
+    side: Literal[1, -1]
+    boundary: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Two neighbouring sides of a prediction, for one model, measure and family member."""
+
+    left: Linear
+    relation: Relation
+    right: Linear
+    margin: float
+    seeds: tuple[int, ...]
+    context: str
+    """The model or measure, where the entry takes several in turn."""
+    by_construction: bool
+    """Whether the trials cancel, so that the difference is the same whatever is measured."""
+
+    @property
+    def label(self) -> str:
+        text = f"{self.left.label} {self.relation} {self.right.label}"
+        return f"{self.context}: {text}" if self.context else text
+
+    @property
+    def difference(self) -> Linear:
+        return self.left.plus(self.right, -1, self.label)
+
+    @property
+    def cells(self) -> tuple[Cell, ...]:
+        return tuple(self.difference.weights)
+
+    @property
+    def against_constant(self) -> bool:
+        return not (self.left.weights and self.right.weights)
+
+    @property
+    def links(self) -> tuple[Link, ...]:
+        """All of them must hold, except under `!=`, where one is enough."""
+        low, high = -self.margin + 0.0, self.margin
+        links: dict[Relation, tuple[Link, ...]] = {
+            "<": (Link(-1, low),),
+            ">": (Link(1, high),),
+            "~": (Link(1, low), Link(-1, high)),
+            "!=": (Link(-1, low), Link(1, high)),
+        }
+        return links[self.relation]
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A hypothesis, ready to be judged."""
+
+    name: str
+    hypothesis: Hypothesis
+    comparisons: tuple[Comparison, ...]
+    given: tuple[Comparison, ...]
+
+    @property
+    def cells(self) -> tuple[Cell, ...]:
+        return cells_of(self.comparisons)
+
+    def depends_on(self, control: Comparison) -> bool:
+        """Whether the control is about a model that this claim uses."""
+        return not {cell.model for cell in self.cells}.isdisjoint(cell.model for cell in control.cells)
+
+
+@dataclass(frozen=True)
+class Series:
+    """One term of a `show` entry, for one model, measure and family member."""
+
+    value: Linear
+    seeds: tuple[int, ...]
+    model: str | None
+    measure: str | None
+    term: str
+    member: str | None
+
+
+@dataclass(frozen=True)
+class Design:
+    plan: Plan
+    catalog: Catalog
+    claims: tuple[Claim, ...]
+    controls: dict[str, tuple[Comparison, ...]]
+    shows: dict[str, tuple[Series, ...]]
+
+    @property
+    def cells(self) -> tuple[Cell, ...]:
+        """Every cell that a control, a hypothesis or `show` names. No others are run."""
+        groups = [*self.controls.values(), *(claim.comparisons + claim.given for claim in self.claims)]
+        shown = (cell for show in self.shows.values() for series in show for cell in series.value.weights)
+        return tuple(dict.fromkeys([*cells_of(c for group in groups for c in group), *shown]))
+
+    def trials(self, cells: Iterable[Cell] | None = None) -> Iterator[tuple[Cell, int]]:
+        """Each of `cells`, by default all, with each of its seeds."""
+        for cell in self.cells if cells is None else cells:
+            for seed in self.catalog.seeds(cell.model):
+                yield cell, seed
+
+
+def cells_of(comparisons: Iterable[Comparison]) -> tuple[Cell, ...]:
+    return tuple(dict.fromkeys(cell for comparison in comparisons for cell in comparison.cells))

@@ -1,0 +1,181 @@
+"""From the values of a plan file to a `Plan`: shorthands, plan-wide defaults and sweeps."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+
+from hypotest.plan import grammar, sweeps
+from hypotest.plan.messages import wording
+from hypotest.plan.schema import NOUNS, Analysis, Control, Entry, Hypothesis, Plan, Show
+from hypotest.plan.source import KEY, Source
+from hypotest.plan.validation import mapping, shown, validate
+from hypotest.spec.conditions import Condition, Swap, Unchanged
+from hypotest.spec.data import Data
+from hypotest.spec.errors import InputError, blame
+from hypotest.spec.measures import Measure
+from hypotest.spec.models import Model
+
+T = TypeVar("T")
+E = TypeVar("E", bound=Entry)
+
+MOST_SEEDS = 10_000
+_KEYS = ("format", "title", "data", "seeds", *NOUNS, "analysis")
+
+
+def load_plan(source: Source) -> Plan:
+    with source.locating(), blame():
+        values = mapping(source.values, None, "the plan")
+        _check_format(values)
+        mapping(values, _KEYS, "the plan")
+        with blame("analysis"):
+            analysis = validate(Analysis, values.get("analysis"), '"analysis"')
+        shared = _data_and_seeds(values, "the plan")
+        models = _section(values, "models", (), lambda entry, owner: _model(entry, shared, owner))
+        plan = Plan(
+            format=1,
+            title=_title(values, source.path.stem),
+            models=models,
+            conditions=_section(values, "conditions", models, _condition),
+            measures=_section(values, "measures", models, lambda entry, owner: validate(Measure, entry, owner)),
+            controls=_entries(values, "controls", models, Control),
+            hypotheses=_entries(values, "hypotheses", models, Hypothesis),
+            show=_entries(values, "show", models, Show),
+            analysis=analysis,
+        )
+        _check_complete(plan)
+    return _with_sole_names(plan)
+
+
+def _check_format(values: dict[str, Any]) -> None:
+    if "format" not in values:
+        raise InputError("the plan does not say which format it has.", 'Start it with the line "format: 1".')
+    if values["format"] not in (1, "1"):
+        problem = f"this release reads plans of format 1, not {shown(values['format'])}."
+        raise InputError(problem, 'Write "format: 1", or install the release that the plan is for.', where=("format",))
+
+
+def _title(values: dict[str, Any], default: str) -> str:
+    title = values.get("title") or default
+    if not isinstance(title, str):
+        raise InputError(f"the title must be text, but is {shown(title)}.", "Put it in quotes.", where=("title",))
+    return " ".join(title.split())
+
+
+def _section(
+    values: dict[str, Any], section: str, models: Collection[str], build: Callable[[dict[str, Any], str], T]
+) -> dict[str, T]:
+    """The entries of one section by name, with each family's members in the place of its sweep."""
+    built = {}
+    with blame(section):
+        for name, entry in mapping(values.get(section), None, f'"{section}"').items():
+            with blame(name):
+                _check_name(name, section)
+                entry = mapping(entry, None, f'{NOUNS[section]} "{name}"')
+                for member, options in sweeps.expand(name, entry, models).items():
+                    built[member] = build(options, f'{NOUNS[section]} "{member}"')
+    return built
+
+
+def _check_name(name: str, section: str) -> None:
+    if not name or name != name.strip() or not name.isprintable() or set(name) & set("[]`"):
+        problem = f'"{name}" cannot be the name of a {NOUNS[section]}.'
+        remedy = "Use a name without backticks, square brackets or outer spaces. A sweep makes names such as a[1]."
+        raise InputError(problem, remedy, where=(KEY,))
+    if section == "measures" and name in ("sum", "mean"):
+        raise InputError(f"{name}() already has a meaning in predictions.", "Rename this measure.", where=(KEY,))
+
+
+def _data_and_seeds(values: dict[str, Any], owner: str) -> dict[str, Any]:
+    """The two keys that the plan sets for all models, and that a model may override."""
+    found: dict[str, Any] = {}
+    if "data" in values:
+        with blame("data"):
+            data = values["data"]
+            found["data"] = validate(Data, {"name": data} if isinstance(data, str) else data, f'"data" of {owner}')
+    if "seeds" in values:
+        with blame("seeds"):
+            found["seeds"] = _seeds(values["seeds"])
+    return found
+
+
+def _seeds(given: Any) -> tuple[int, ...]:
+    def whole(value: Any) -> Any:
+        return int(value) if isinstance(value, str) and value.isdecimal() and len(value) < 20 else value
+
+    given = whole(given)
+    if isinstance(given, int) and 1 <= given <= MOST_SEEDS:
+        return tuple(range(given))
+    seeds = [whole(seed) for seed in given] if isinstance(given, list) else []
+    if not 1 <= len(seeds) <= MOST_SEEDS or not all(isinstance(seed, int) and 0 <= seed < 2**63 for seed in seeds):
+        raise InputError(
+            f"seeds must be a count from 1 to {MOST_SEEDS:,}, or a list of whole numbers from 0 up.",
+            'Write "seeds: 10" for 0 to 9, or "seeds: [42, 43, 44]".',
+        )
+    seed, count = Counter(seeds).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"seed {seed} is listed {count} times.", "List it once: one network is one observation.")
+    return tuple(sorted(seeds))
+
+
+def _model(entry: dict[str, Any], shared: dict[str, Any], owner: str) -> Model:
+    options = shared | entry | _data_and_seeds(entry, owner)
+    model = validate(Model, {"data": Data(name="digits"), "seeds": (0,)} | options, owner)
+    if "data" not in options:
+        raise InputError(f"{owner} has no data.", 'Add "data: digits" or "data: {path: FOLDER}" to the plan.')
+    if "seeds" not in options and not model.shares_weights:
+        raise InputError(f"{owner} has no seeds.", 'Add "seeds: 10" to the plan: each seed gives one network.')
+    return model
+
+
+def _condition(entry: dict[str, Any], owner: str) -> Condition:
+    return validate(Swap, entry, owner) if entry else Unchanged()
+
+
+def _entries(values: dict[str, Any], section: str, models: Collection[str], kind: type[E]) -> dict[str, E]:
+    def build(options: dict[str, Any], owner: str) -> E:
+        entry = validate(kind, options, owner)
+        tidied: dict[str, Any] = {}
+        for key, value in vars(entry).items():
+            if key in ("null", "alternative"):
+                tidied[key] = " ".join(value.split())
+            elif key in ("predict", "given", "terms"):
+                tidied[key] = tuple(_parsed(text, key, index, owner) for index, text in enumerate(value))
+        return dataclasses.replace(entry, **tidied)
+
+    return _section(values, section, models, build)
+
+
+def _parsed(text: str, key: str, index: int, owner: str) -> str:
+    """A prediction or term whose syntax is sound, in standard spacing."""
+    text = text.strip().replace("\n", " ")
+    with wording(owner, key, index):
+        (grammar.parse_expression if key == "terms" else grammar.parse_prediction)(text)
+    return grammar.spaced(text)
+
+
+def _check_complete(plan: Plan) -> None:
+    examples = {
+        "models": "bn: {architecture: resnet8, train: {epochs: 8}}",
+        "conditions": "global: {}",
+        "hypotheses": "a name, and under it null, alternative and predict",
+    }
+    for section, example in examples.items():
+        if not getattr(plan, section):
+            raise InputError(f"the plan has no {section}.", f'Under "{section}:", add {example}.', where=(section,))
+
+
+def _with_sole_names(plan: Plan) -> Plan:
+    """Fill in `model:` and `measure:` where they were left out because the plan has only one."""
+    sections: dict[str, dict[str, Any]] = {name: getattr(plan, name) for name in ("controls", "hypotheses", "show")}
+    named = {measure for section in sections.values() for entry in section.values() for measure in entry.measure}
+    choices = {"model": set(plan.models), "measure": (set(plan.measures) | named) or {"accuracy"}}
+    sole = {key: tuple(names) for key, names in choices.items() if len(names) == 1}
+    filled: dict[str, Any] = {
+        section: {
+            name: dataclasses.replace(entry, **{key: getattr(entry, key) or only for key, only in sole.items()})
+            for name, entry in entries.items()
+        }
+        for section, entries in sections.items()
+    }
+    return dataclasses.replace(plan, **filled)

@@ -1,0 +1,172 @@
+"""The lock: an append-only, hash-chained log of a plan's versions and runs. docs/registration.md gives the format."""
+
+import dataclasses
+import hashlib
+import json
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from hypotest.files import write_atomically
+from hypotest.plan.catalog import Layers
+from hypotest.plan.schema import Plan
+from hypotest.plan.source import decode
+from hypotest.plan.validation import adapter
+from hypotest.spec.errors import InputError, RunError
+from hypotest.version import __version__
+
+FORMAT = 1
+_IDENTIFYING = ("path", "checkpoint", "commit")
+_RESTORE = "A lock is never edited by hand. Restore it from version control or a backup."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Version:
+    """The plan as it stood at one time, with the layer names that its sweeps and globs ran over."""
+
+    kind: Literal["register", "amend"]
+    plan: Plan
+    layers: dict[str, tuple[str, ...]]
+    reason: str = ""
+    time: str = ""
+    hash: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inputs:
+    """Digests of what one model read from files."""
+
+    data: str
+    weights: dict[int, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """Trials were started under the version whose hash is `version`."""
+
+    kind: Literal["run"]
+    version: str
+    inputs: dict[str, Inputs] = field(default_factory=dict)
+    found: tuple[tuple[str, str, str, int], ...] = ()
+    """Trials (model, condition, measure, seed) that were already stored, though this lock knows no run of them."""
+    commit: str | None = None
+    """The git commit that already held the version."""
+    time: str = ""
+    hash: str = ""
+
+
+class Lock:
+    """The entries of one lock, checked against their hashes. A lock that does not exist yet has none."""
+
+    def __init__(self, text: str, name: object) -> None:
+        self.text = ""
+        self.entries: list[Version | Run] = []
+        self._name = name
+        self._salt = secrets.token_hex(16)
+        self._sealed: dict[str, str] = {}
+        for number, line in enumerate(text.split("\n"), 1):
+            if line.strip():
+                self._take(line.strip(), number)
+
+    @classmethod
+    def read(cls, path: Path) -> "Lock":
+        try:
+            return cls(decode(path.read_bytes()), path)
+        except FileNotFoundError:
+            return cls("", path)
+        except OSError as error:
+            raise InputError(f"the lock cannot be read: {error.strerror}.", "Check its permissions.", file=path) from None
+
+    @property
+    def versions(self) -> list[Version]:
+        """The registration, then each amendment."""
+        return [entry for entry in self.entries if isinstance(entry, Version)]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [entry for entry in self.entries if isinstance(entry, Run)]
+
+    def version_of(self, run: Run) -> Version:
+        return next(entry for entry in self.entries if isinstance(entry, Version) and entry.hash == run.version)
+
+    def holds(self, plan: Plan, layers: Layers) -> bool:
+        """Whether this is the plan as last registered or amended."""
+        return any(version.plan == plan and version.layers == layers for version in self.versions[-1:])
+
+    def append(self, entry: Version | Run, path: Path) -> None:
+        """Add an entry, stamped with the time, and save the lock."""
+        if Lock.read(path).text != self.text:
+            raise RunError(f"{path} was changed by another process just now. Run the command again.")
+        sealed: dict[str, str] = {}
+        values = dataclasses.asdict(entry) | {"time": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")}
+        del values["hash"]
+        head = {"format": FORMAT, "previous": self._last_hash(), "hypotest": __version__}
+        values = head | self._seal(values, sealed)
+        line = {"hash": _digest(_compact(values)), "entry": values, "private": {"salt": self._salt, "values": sealed}}
+        write_atomically(path, f"{self.text}{_compact(line)}\n".encode())
+        self._take(_compact(line), len(self.entries) + 1)
+
+    def _last_hash(self) -> str | None:
+        return self.entries[-1].hash if self.entries else None
+
+    def _take(self, line: str, number: int) -> None:
+        def broken(problem: str, remedy: str = _RESTORE) -> InputError:
+            return InputError(problem, remedy, file=self._name, line=number)
+
+        try:
+            parts = json.loads(line)
+            values, private = parts["entry"], parts.get("private", {})
+            if parts["hash"] != _digest(_compact(values)):
+                raise broken("this entry of the lock does not match its hash: it was changed after it was written.")
+            if values["previous"] != self._last_hash():
+                raise broken("the lock's chain breaks here: an earlier entry was changed, moved or removed.")
+            if values["format"] != FORMAT:
+                raise broken(f"this lock has format {values['format']}.", "Install the later release that wrote it.")
+            self._salt = private.get("salt", self._salt)
+            for seal, text in private.get("values", {}).items():
+                if seal != self._seal_of(text):
+                    raise broken(f'"{text}" is not what this entry of the lock sealed.')
+                self._sealed[seal] = text
+            values = _unsealed(values, self._sealed) | {"hash": parts["hash"]}
+            entry = adapter(Run if "version" in values else Version).validate_python(values)
+            if isinstance(entry, Run):
+                self.version_of(entry)
+        except ValidationError:
+            raise broken("this entry uses options that are unknown here.", "Install the release that wrote it.") from None
+        except (ValueError, TypeError, KeyError, AttributeError, StopIteration, RecursionError):
+            raise broken("this line is not an entry of a hypotest lock.") from None
+        assert isinstance(entry, Version | Run)
+        self.entries.append(entry)
+        self.text += f"{line}\n"
+
+    def _seal_of(self, text: str) -> str:
+        # Whether a path varies with the seed decides what a trial is, so that much stays in view.
+        return f"sealed:{_digest(self._salt + text)}" + ("/{seed}" if "{seed}" in text else "")
+
+    def _seal(self, values: Any, sealed: dict[str, str], key: object = None) -> Any:
+        """`values` with a salted hash for each text that could identify the author; `sealed` collects the texts."""
+        if isinstance(values, dict):
+            return {str(name): self._seal(value, sealed, name) for name, value in values.items()}
+        if key in _IDENTIFYING and isinstance(values, str):
+            sealed[self._seal_of(values)] = values
+            return self._seal_of(values)
+        return values
+
+
+def _unsealed(values: Any, sealed: Mapping[str, str]) -> Any:
+    if isinstance(values, dict):
+        return {name: _unsealed(value, sealed) for name, value in values.items()}
+    return sealed.get(values, values) if isinstance(values, str) else values
+
+
+def _compact(values: Any) -> str:
+    return json.dumps(values, separators=(",", ":"), allow_nan=False)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

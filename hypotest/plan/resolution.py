@@ -1,0 +1,140 @@
+"""From a plan and its catalog to the design, refusing predictions that cannot be judged."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+from hypotest.plan import grammar
+from hypotest.plan.catalog import Catalog, Cell, LabCatalog
+from hypotest.plan.design import Claim, Comparison, Design, Series
+from hypotest.plan.messages import wording
+from hypotest.plan.schema import Entry, Hypothesis, Plan, Show, Unit
+from hypotest.plan.terms import Scope, select, unknown
+from hypotest.spec.errors import InputError, Quote, blame, listing
+
+
+def resolve(plan: Plan, catalog: Catalog) -> Design:
+    controls, claims, shows = {}, [], {}
+    for name, control in plan.controls.items():
+        with blame("controls", name):
+            controls[name] = _comparisons(control, "predict", control.margin, catalog, f'control "{name}"')
+    for name, hypothesis in plan.hypotheses.items():
+        with blame("hypotheses", name):
+            claims.append(_claim(name, hypothesis, plan.analysis.unit, catalog))
+    for name, show in plan.show.items():
+        with blame("show", name):
+            shows[name] = tuple(_series(show, catalog, f'show entry "{name}"'))
+    return Design(plan, catalog, tuple(claims), controls, shows)
+
+
+def _claim(name: str, hypothesis: Hypothesis, unit: Unit, catalog: Catalog) -> Claim:
+    owner = f'hypothesis "{name}"'
+    comparisons = _comparisons(hypothesis, "predict", hypothesis.margin, catalog, owner)
+    with wording(owner, "predict", 0):
+        for comparison in comparisons:
+            _check_unit(comparison, unit, catalog)
+    return Claim(name, hypothesis, comparisons, _comparisons(hypothesis, "given", 0.0, catalog, owner))
+
+
+def _contexts(entry: Entry, catalog: Catalog, owner: str) -> list[tuple[str | None, str | None, str]]:
+    """Each model and measure that the entry takes in turn, and a label that tells them apart."""
+    models = _chosen(entry.model, "model", catalog.models, catalog, owner)
+    measures = _chosen(entry.measure, "measure", catalog.measures, catalog, owner)
+    return [
+        (model, measure, ", ".join(str(n) for n, among in ((model, models), (measure, measures)) if len(among) > 1))
+        for model, measure in itertools.product(models, measures)
+    ]
+
+
+def _chosen(given: Sequence[str], noun: str, names: Sequence[str], catalog: Catalog, owner: str) -> list[str | None]:
+    chosen: list[str | None] = []
+    for index, name in enumerate(given):
+        found = select(name, names)
+        if not found:
+            remedy = unknown(name, noun, names, catalog.owner)
+            raise InputError(f'{owner} is about "{name}", which is not a {noun}.', remedy, where=(noun, index))
+        chosen += found.values()
+    return list(dict.fromkeys(chosen)) or [names[0] if len(names) == 1 else None]
+
+
+def _comparisons(entry: Entry, key: str, margin: float, catalog: Catalog, owner: str) -> tuple[Comparison, ...]:
+    found: dict[object, Comparison] = {}
+    for model, measure, context in _contexts(entry, catalog, owner):
+        for index, text in enumerate(getattr(entry, key)):
+            with wording(owner, key, index):
+                for new in _chain(text, Scope(text, catalog, model, measure), margin, context, catalog):
+                    if new.relation == "~" and margin == 0:
+                        raise _no_margin(text, key)
+                    # A comparison that names its own models comes up again for each model of a list. It is one link.
+                    sides = tuple((*side.weights.items(), side.constant) for side in (new.left, new.right))
+                    found.setdefault((new.relation, sides), new)
+    return tuple(found.values())
+
+
+def _chain(text: str, scope: Scope, margin: float, context: str, catalog: Catalog) -> Iterator[Comparison]:
+    prediction = grammar.parse_prediction(text)
+    sides = [(node, scope.evaluate(node)) for node in prediction.sides]
+    for relation, ((first, lefts), (last, rights)) in zip(prediction.relations, itertools.pairwise(sides), strict=True):
+        quote = Quote(text, first.start, last.end)
+        for left, right in scope.pair(lefts, rights, first.start, last.end).values():
+            difference = left.plus(right, -1, "")
+            if not any(difference.weights.values()):
+                problem = "compares a term with itself." if difference.weights else "compares two constants."
+                raise InputError(problem, "Compare a condition with another, or with a number.", quote=quote)
+            seeds = _shared_seeds(difference.weights, catalog, quote)
+            yield Comparison(left, relation, right, margin, seeds, context, not difference.meaning(catalog))
+
+
+def _series(show: Show, catalog: Catalog, owner: str) -> Iterator[Series]:
+    for model, measure, _ in _contexts(show, catalog, owner):
+        for index, text in enumerate(show.terms):
+            with wording(owner, "terms", index):
+                quote = Quote(text, 0, len(text))
+                family = Scope(text, catalog, model, measure).evaluate(grammar.parse_expression(text))
+                for label, value in family.items():
+                    if not value.weights:
+                        raise InputError("shows a constant.", "Name a condition.", quote=quote)
+                    value.meaning(catalog)  # raises if a condition does not fit its model
+                    yield Series(value, _shared_seeds(value.weights, catalog, quote), model, measure, text, label)
+
+
+def _shared_seeds(cells: Iterable[Cell], catalog: Catalog, quote: Quote) -> tuple[int, ...]:
+    first, *others = dict.fromkeys(cell.model for cell in cells)
+    for other in others:
+        if catalog.seeds(other) != catalog.seeds(first):
+            raise InputError(
+                f'compares "{first}" (seeds {listing(catalog.seeds(first), 12)}) '
+                f'with "{other}" (seeds {listing(catalog.seeds(other), 12)}).',
+                "Trials pair by seed, so give both models the same seeds.",
+                quote=quote,
+            )
+    return catalog.seeds(first)
+
+
+def _no_margin(text: str, key: str) -> InputError:
+    remedy = 'Add "margin:", the largest difference that still counts as none, such as margin: 0.01.'
+    if key == "given":
+        remedy = '"given" takes no margin. Write the bounds out: -0.01 < a - b < 0.01.'
+    position = text.index(" ~ ") + 1
+    return InputError("claims equivalence without a margin.", remedy, quote=Quote(text, position, position + 1))
+
+
+def _check_unit(comparison: Comparison, unit: Unit, catalog: Catalog) -> None:
+    model, seeds = comparison.cells[0].model, len(comparison.seeds)
+    if unit == "seed" and seeds < 2:
+        raise InputError(
+            f'has one seed of model "{model}", so it has one difference and nothing to test.',
+            'Give the model several seeds. For a single checkpoint, write "analysis: {unit: example}".',
+        )
+    if unit == "seed":
+        return
+    if seeds > 1:
+        raise InputError(
+            f'is judged with unit: {unit}, which serves a single network, but model "{model}" has {seeds} seeds.',
+            'Remove "unit" to judge over seeds, or give the model one seed.',
+        )
+    assert isinstance(catalog, LabCatalog)
+    if len({catalog.images(cell) for cell in comparison.cells}) > 1:
+        raise InputError(
+            f"pairs by {unit}, but its terms are scored on different images.",
+            "Compare terms that have the same data and split.",
+        )

@@ -1,0 +1,71 @@
+"""A plan with its defaults filled in and its sweeps written out. This is what a lock stores."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from hypotest.spec.conditions import Condition
+from hypotest.spec.measures import Measure
+from hypotest.spec.models import Model
+from hypotest.spec.options import Options, option
+
+Unit = Literal["seed", "example", "class"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry(Options):
+    """What controls, hypotheses and `show` entries share: whom their bare terms are about."""
+
+    model: tuple[str, ...] = option("One model, or several, each taken in turn", ())
+    measure: tuple[str, ...] = option("One measure, or several, each taken in turn", ())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Control(Entry):
+    predict: tuple[str, ...] = option("A prediction, or a list of them that must all hold", min_length=1)
+    margin: float = option("The smallest effect that matters, in the measure's units", 0.0, ge=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hypothesis(Control):
+    null: str = option("The null hypothesis, in words", min_length=1)
+    alternative: str = option("The alternative hypothesis, in words", min_length=1)
+    given: tuple[str, ...] = option("Controls for this verdict alone", ())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Show(Entry):
+    terms: tuple[str, ...] = option("Conditions or expressions to measure and draw", min_length=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Analysis(Options):
+    alpha: float = option("A corrected p must be below this", 0.05, gt=0, lt=0.5)
+    correction: Literal["holm", "bonferroni", "none"] = option("How p is corrected over the hypotheses", "holm")
+    test: Literal["t"] = option("The one-sided paired test of each link", "t")
+    posterior: float = option("A posterior probability must reach this", 0.95, ge=0.5, lt=1)
+    prior_scale: float = option("Scale of the Cauchy prior on the standardised effect", 0.70710678, ge=1e-3, le=1e3)
+    unit: Unit = option("What gives one difference", "seed")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan(Options):
+    format: Literal[1]
+    title: str
+    models: dict[str, Model] = field(default_factory=dict)
+    conditions: dict[str, Condition] = field(default_factory=dict)
+    measures: dict[str, Measure] = field(default_factory=dict)
+    controls: dict[str, Control] = field(default_factory=dict)
+    hypotheses: dict[str, Hypothesis] = field(default_factory=dict)
+    show: dict[str, Show] = field(default_factory=dict)
+    analysis: Analysis = field(default_factory=Analysis)
+
+
+NOUNS = {
+    "models": "model",
+    "conditions": "condition",
+    "measures": "measure",
+    "controls": "control",
+    "hypotheses": "hypothesis",
+    "show": "show entry",
+}
+"""The sections that hold named entries, and what a message calls one of their entries."""

@@ -1,0 +1,216 @@
+"""Reading a plan's YAML into plain values, while remembering the line of each."""
+
+import codecs
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from hypotest.plan.names import family_of
+from hypotest.spec.errors import InputError, Quote, Where
+
+MOST_BYTES = 1_000_000
+MOST_VALUES = 200_000
+MOST_DEPTH = 20
+
+# Under these keys a value is text, however much it looks like a number: "title: 1.10", "path: 2024/05".
+_TEXT_KEYS = frozenset(
+    {"title", "null", "alternative", "predict", "given", "terms", "model", "measure"}
+    | {"name", "path", "checkpoint", "image", "label", "layers"}
+)
+_DECIMAL = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_NUMBER = re.compile(rf"([-+]?{_DECIMAL})(?:\s*/\s*({_DECIMAL}))?")
+_CORE_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|map|seq|merge|timestamp|value|yaml)")
+
+
+class Source:
+    """A plan file: its `values`, and the means to point at any of them in a message."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        text = _read_text(path)
+        self._lines = text.split("\n")
+        self._marks: dict[Where, tuple[Node, Node]] = {}
+        self._count = 0
+        self.values: Any = self._convert(self._compose(text), ())
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        """Give this file's name and a line to each input error raised inside that names a place in the plan."""
+        try:
+            yield
+        except InputError as error:
+            if error.file is None and error.where is not None:
+                self._locate(error, error.where)
+            raise
+
+    def _locate(self, error: InputError, where: Where) -> None:
+        error.file, error.line = str(self.path), 1
+        found = self._nearest(where)
+        if not found:
+            return
+        key, value = self._marks[found]
+        # An unknown key has its name marked, any other mistake its value.
+        node = value if isinstance(value, ScalarNode) and value.value and where[-1] != KEY else key
+        error.line = node.start_mark.line + 1
+        error.quote = error.quote or self._quote(node.start_mark, node.end_mark)
+
+    def _nearest(self, where: Where) -> Where:
+        """The deepest place on the way to `where` that the file has, also by way of a sweep or a plan-wide key."""
+        found: Where = ()
+        for step in where:
+            ways: list[Where] = [(*found, step), (*found, family_of(str(step))), (*found, "sweep", step)]
+            if len(found) == 2 and step in ("data", "seeds"):
+                ways.append((step,))
+            way = next((way for way in ways if way in self._marks), None)
+            if way is None:
+                break
+            found = way
+        return found
+
+    def _quote(self, start: Any, end: Any) -> Quote | None:
+        line = self._lines[min(start.line, len(self._lines) - 1)]
+        indent = len(line) - len(line.lstrip())
+        stop = end.column if end.line == start.line else len(line)
+        return Quote(line.strip(), max(0, start.column - indent), stop - indent) if line.strip() else None
+
+    def _mistake(self, node: Node, problem: str, remedy: str) -> InputError:
+        quote = self._quote(node.start_mark, node.end_mark)
+        return InputError(problem, remedy, file=self.path, line=node.start_mark.line + 1, quote=quote)
+
+    def _compose(self, text: str) -> Node:
+        try:
+            nodes = [node for node in YAML(typ="safe", pure=True).compose_all(text) if node.value != ""]
+        except MarkedYAMLError as error:
+            raise self._syntax_error(error) from None
+        except RecursionError:
+            raise InputError("the plan is nested too deeply.", "Check its brackets.", file=self.path, line=1) from None
+        except (YAMLError, ValueError, OverflowError, AssertionError) as error:
+            line = text.count("\n", 0, getattr(error, "position", 0)) + 1
+            problem = f"this is not valid YAML: {str(error).splitlines()[0]}."
+            raise InputError(problem, "Remove that, and save as plain text.", file=self.path, line=line) from None
+        if not nodes:
+            raise InputError("the plan is empty.", 'Run "hypotest new NAME" for one that runs.', file=self.path, line=1)
+        if len(nodes) > 1:
+            raise self._mistake(nodes[1], "a second YAML document starts here.", "Keep one plan in each file.")
+        node: Node = nodes[0]
+        return node
+
+    def _syntax_error(self, error: MarkedYAMLError) -> InputError:
+        # An unclosed bracket or quote is noticed lines later; the context is where it opened.
+        opened = re.search("flow|quoted|simple key", error.context or "") and error.context_mark
+        mark = opened or error.problem_mark or error.context_mark
+        number = min(mark.line, len(self._lines) - 1)
+        remedy = _syntax_remedy(self._lines[number], f"{error.context} {error.problem}")
+        problem = f"this is not valid YAML: {error.problem}."
+        return InputError(problem, remedy, file=self.path, line=number + 1, quote=self._quote(mark, mark))
+
+    def _convert(self, node: Node, where: Where) -> Any:
+        self._count += 1
+        if len(where) > MOST_DEPTH or self._count > MOST_VALUES:
+            problem = f"the plan is nested over {MOST_DEPTH} levels deep, or holds over {MOST_VALUES:,} values."
+            raise self._mistake(node, problem, "Look for an alias (*name) that contains or multiplies itself.")
+        if not _CORE_TAG.fullmatch(str(node.tag)):
+            raise self._mistake(node, f"a plan cannot use the YAML tag {node.tag}.", "Put the value in quotes.")
+        if isinstance(node, MappingNode):
+            pairs = self._pairs(node, len(where))
+            self._marks.update({(*where, name): pair for name, pair in pairs.items()})
+            return {name: self._convert(value, (*where, name)) for name, (_, value) in pairs.items()}
+        if isinstance(node, SequenceNode):
+            self._marks.update({(*where, index): (item, item) for index, item in enumerate(node.value)})
+            return [self._convert(item, (*where, index)) for index, item in enumerate(node.value)]
+        assert isinstance(node, ScalarNode)
+        if node.style:
+            return str(node.value)
+        if node.value in ("", "~", "null", "Null", "NULL"):
+            return None
+        key = next((step for step in reversed(where) if isinstance(step, str)), "")
+        return str(node.value) if key in _TEXT_KEYS else as_number(node.value)
+
+    def _pairs(self, node: Node, depth: int) -> dict[str, tuple[Node, Node]]:
+        """A mapping's entries by name, with those that `<<:` merges in. A key is always a word, `null` too."""
+        self._count += 1
+        if not isinstance(node, MappingNode) or depth > MOST_DEPTH or self._count > MOST_VALUES:
+            raise self._mistake(node, "this cannot be merged in with <<.", "Merge a plain mapping: <<: *name.")
+        own: dict[str, tuple[Node, Node]] = {}
+        for key, value in node.value:
+            if not isinstance(key, ScalarNode):
+                raise self._mistake(key, "a key must be a plain name.", "If this is text, put it in quotes.")
+            if key.value in own:
+                problem = f'"{key.value}" stands twice here; the first is on line {own[key.value][0].start_mark.line + 1}.'
+                raise self._mistake(key, problem, "Remove or rename one of them.")
+            own[str(key.value)] = (key, value)
+        if "<<" in own:
+            merged = own.pop("<<")[1]
+            for parent in merged.value if isinstance(merged, SequenceNode) else [merged]:
+                own = self._pairs(parent, depth + 1) | own
+        return own
+
+
+KEY = "<key>"
+"""As the last step of an error's `where`: the mistake is in the key's name, not in its value."""
+
+
+def as_number(text: str) -> int | float | str:
+    """The finite number that `text` spells (`8/255` too, and whole numbers as int), or else `text` itself."""
+    if re.fullmatch(r"[-+]?[0-9]{1,30}|0x[0-9a-fA-F]{1,16}|0o[0-7]{1,21}", text):
+        return int(text, 0 if text[1:2] in ("x", "o") else 10)
+    match = _NUMBER.fullmatch(text.replace("−", "-"))
+    if not match or float(match[2] or 1) == 0:
+        return text
+    number = float(match[1]) / float(match[2] or 1)
+    if not math.isfinite(number):
+        return text
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
+def decode(content: bytes) -> str:
+    """Text as editors and spreadsheets save it: UTF-8, -16 or -32, else Windows-1252, with any line ending."""
+    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        text = content.decode("utf-32", errors="replace")
+    elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = content.decode("utf-16", errors="replace")
+    elif b"\0" in content[:2]:
+        text = content.decode("utf-16-be" if content[0] == 0 else "utf-16-le", errors="replace")
+    else:
+        try:
+            text = content.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = content.decode("cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        remedy = 'Give the path of a plan\'s YAML file, or write one with "hypotest new NAME".'
+        raise InputError(f"the plan cannot be read: {error.strerror}.", remedy, file=path) from None
+    if len(content) > MOST_BYTES:
+        raise InputError("this file is over 1 MB, too large for a plan.", "Give the plan's YAML file.", file=path)
+    return decode(content)
+
+
+def _syntax_remedy(line: str, problem: str) -> str:
+    if "\t" in line or "\\t" in problem:
+        return "Replace the tab with spaces."
+    if "escape" in problem:
+        return "Inside double quotes a backslash starts an escape. Use single quotes, or / in paths."
+    if "'`'" in problem:
+        return 'A value that starts with a backtick needs quotes around it all: predict: "`my name` < other".'
+    if "alias" in problem:
+        return "Define the anchor (&name) above its use. If this is text that starts with *, put it in quotes."
+    if "flow" in problem:
+        return "Close every { and [. Inside them, text that holds a bracket, comma or colon needs quotes."
+    if "quoted" in problem:
+        return "Close the quote that opens here."
+    if "mapping values" in problem:
+        return 'Text that holds ": " needs quotes. Otherwise, indent this line like the other keys of its level.'
+    return 'Write "key: value" with a space after the colon, and indent the keys of one level alike.'

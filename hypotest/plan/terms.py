@@ -1,0 +1,166 @@
+"""Giving meaning to a parsed expression: names become trials, and families pair by label."""
+
+import itertools
+import math
+import re
+from collections.abc import Sequence
+
+from hypotest.plan.catalog import Catalog, Cell
+from hypotest.plan.grammar import Arithmetic, Call, Name, Node, Number, Term
+from hypotest.plan.linear import Linear
+from hypotest.plan.names import PLAIN, family_of, members, written
+from hypotest.plan.source import as_number
+from hypotest.spec.errors import InputError, Quote, listing, suggest
+
+Family = dict[str | None, Linear]
+"""An expression's value for each label. One that is no family has the single label None."""
+
+
+def select(name: str, names: Sequence[str]) -> dict[str | None, str]:
+    """What `name` picks from `names`: itself, or its family's members by label. `blend[.50]` finds `blend[0.5]`."""
+    if name in names:
+        return {None: name}
+    family = family_of(name)
+    found = members(family, names)
+    if family == name:
+        return dict(found.items())
+    wanted = [as_number(part.strip()) for part in name[len(family) + 1 : -1].split(",")]
+    same = [full for label, full in found.items() if [as_number(p.strip()) for p in label.split(",")] == wanted]
+    return {None: same[0]} if len(same) == 1 else {}
+
+
+def unknown(name: str, noun: str, names: Sequence[str], owner: str) -> str:
+    """The remedy for a name that `select` does not find."""
+    siblings = list(members(family_of(name), names).values())
+    if siblings:
+        return suggest(name, siblings, "The members of that family are")
+    return suggest(name, map(family_of, names), f"{owner} {noun}s are")
+
+
+class Scope:
+    """One expression's text, and the model and measure that its bare terms are about (None if the entry has none)."""
+
+    def __init__(self, text: str, catalog: Catalog, model: str | None, measure: str | None) -> None:
+        self._text = text
+        self._catalog = catalog
+        self._model = model
+        self._measure = measure
+
+    def evaluate(self, node: Node) -> Family:
+        self._check_odd_names()
+        family = self._value(node, self._measure)
+        if not all(math.isfinite(x) for value in family.values() for x in (value.constant, *value.weights.values())):
+            raise self._error(node, "holds numbers that are too large.", "Use smaller factors.")
+        return family
+
+    def pair(self, left: Family, right: Family, start: int, end: int) -> dict[str | None, tuple[Linear, Linear]]:
+        """Match two values by label. One that is no family goes with every member of the other."""
+        if None not in left and None not in right and left.keys() != right.keys():
+            raise InputError(
+                f"pairs families whose labels differ: {listing(left, 8)} against {listing(right, 8)}.",
+                "Families pair by label. Give both the same labels, name single members, or use sum() or mean().",
+                quote=Quote(self._text, start, end),
+            )
+        labels = right if None in left else left
+        return {label: (left.get(label) or left[None], right.get(label) or right[None]) for label in labels}
+
+    def _value(self, node: Node, measure: str | None) -> Family:
+        match node:
+            case Number():
+                return {None: Linear(self._source(node), constant=node.value)}
+            case Term():
+                return self._term(node, measure)
+            case Call() if node.function.text in ("sum", "mean"):
+                return self._reduce(node, measure)
+            case Call():
+                return self._under_measure(node)
+        assert isinstance(node, Arithmetic)
+        result = self._value(node.first, measure)
+        if not node.rest:
+            return {label: value.times(1, f"({value.label})") for label, value in result.items()}
+        for operator, operand in node.rest:
+            pairs = self.pair(result, self._value(operand, measure), node.start, operand.end)
+            result = {label: self._apply(operator, *pair, node) for label, pair in pairs.items()}
+        return result
+
+    def _apply(self, operator: str, left: Linear, right: Linear, node: Node) -> Linear:
+        label = left.label + right.label if left.label in ("-", "+") else f"{left.label} {operator} {right.label}"
+        if operator in ("+", "-"):
+            return left.plus(right, float(f"{operator}1"), label)
+        if right.weights and (left.weights or operator == "/"):
+            remedy = 'Predictions are linear. Write "a / b > 2" as "a > 2 * b".'
+            raise self._error(node, "multiplies or divides by a trial.", remedy)
+        if operator == "*":
+            return right.times(left.constant, label) if right.weights else left.times(right.constant, label)
+        if right.constant == 0:
+            raise self._error(node, "divides by zero.", "Divide by another number.")
+        return left.times(1 / right.constant, label)
+
+    def _reduce(self, node: Call, measure: str | None) -> Family:
+        family = self._value(node.argument, measure)
+        if None in family:
+            remedy = "A sweep makes a family: layer: {swap: same_class, sweep: each_layer}. Add single terms with +."
+            raise self._error(node, f"takes the {node.function.text} of something that is not a family.", remedy)
+        total = Linear("")
+        for value in family.values():
+            total = total.plus(value, 1 / len(family) if node.function.text == "mean" else 1, self._source(node))
+        return {None: total}
+
+    def _under_measure(self, node: Call) -> Family:
+        return {
+            _joined(outer, inner): value.times(1, f"{written(measure)}({value.label})")
+            for outer, measure in self._select(node.function, "measure", self._catalog.measures).items()
+            for inner, value in self._value(node.argument, measure).items()
+        }
+
+    def _term(self, node: Term, measure: str | None) -> Family:
+        catalog = self._catalog
+        if measure is None:
+            remedy = f'Add "measure:" to it. {catalog.owner} measures are: {listing(catalog.measures)}.'
+            raise self._error(node, "does not say which measure it is about.", remedy)
+        if node.model:
+            models = self._select(node.model, "model", catalog.models)
+        elif self._model is None:
+            remedy = f'Add "model:" to it, or write MODEL.CONDITION. {catalog.owner} models are: '
+            raise self._error(node, "does not say which model it is about.", f"{remedy}{listing(catalog.models)}.")
+        else:
+            models = {None: self._model}
+        family: Family = {}
+        for outer, model in models.items():
+            for inner, condition in self._select(node.name, "condition", catalog.conditions(model), model).items():
+                label = f"{written(model)}.{written(condition)}" if node.model else written(condition)
+                family[_joined(outer, inner)] = Linear(label, {Cell(model, condition, measure): 1.0})
+        return family
+
+    def _select(self, name: Name, noun: str, names: Sequence[str], model: str = "") -> dict[str | None, str]:
+        found = select(name.text, names)
+        if found:
+            return found
+        remedy = unknown(name.text, noun, names, self._catalog.owner)
+        elsewhere = any(select(name.text, self._catalog.conditions(other)) for other in self._catalog.models)
+        whose = f' of model "{model}"' if model and elsewhere else ""
+        raise self._error(name, f'compares "{name.text}", which is not a {noun}{whose}.', remedy)
+
+    def _check_odd_names(self) -> None:
+        """Without its backticks, a name such as `a-b` would be read as a difference."""
+        catalog = self._catalog
+        models = [self._model] if self._model else catalog.models
+        bare = re.sub(r"`[^`]*`|\[[^\]]*\]", lambda match: "\0" * len(match[0]), self._text)
+        for name in dict.fromkeys(map(family_of, itertools.chain(catalog.models, *map(catalog.conditions, models)))):
+            if PLAIN.fullmatch(name) or not isinstance(as_number(name), str):
+                continue
+            pattern = r"\s*".join(map(re.escape, re.findall(r"\w+|\S", name)))
+            if match := re.search(rf"(?<!\w){pattern}(?!\w)", bare):
+                remedy = f"Write `{name}`. If you mean arithmetic, put one of its terms in round brackets."
+                problem = f'writes the name "{name}" without backticks.'
+                raise InputError(problem, remedy, quote=Quote(self._text, *match.span()))
+
+    def _source(self, node: Node) -> str:
+        return self._text[node.start : node.end]
+
+    def _error(self, node: Node, problem: str, remedy: str) -> InputError:
+        return InputError(problem, remedy, quote=Quote(self._text, node.start, node.end))
+
+
+def _joined(*labels: str | None) -> str | None:
+    return ", ".join(label for label in labels if label is not None) or None

@@ -1,0 +1,97 @@
+"""All trials of a design: the jobs, their running, and the tables that come of them."""
+
+import platform
+from collections import defaultdict
+from pathlib import Path
+
+import polars as pl
+import torch
+
+from hypotest.lab.building import layer_names
+from hypotest.lab.device import choose_device, describe_device, repeatable
+from hypotest.plan.catalog import Cell
+from hypotest.plan.design import Design
+from hypotest.plan.schema import Plan
+from hypotest.runner.materials import Materials
+from hypotest.runner.store import Store
+from hypotest.runner.worker import Job
+from hypotest.spec.errors import RunError
+from hypotest.spec.progress import Listener, Meter
+from hypotest.tables.trials import EXAMPLES, TRIALS, Manifest, Measurements, ModelRecord
+from hypotest.version import __version__
+
+
+def survey(plan: Plan) -> dict[str, tuple[str, ...]]:
+    """The names of each model's norm layers, which give layer sweeps and globs their meaning."""
+    with repeatable():
+        return {name: layer_names(model) for name, model in plan.models.items()}
+
+
+class Experiment:
+    """Making one reads and checks the design's files and finds its finished work. It computes and writes nothing."""
+
+    def __init__(self, design: Design, plan_folder: Path, store_folder: Path, device: str) -> None:
+        with repeatable():
+            self.materials = Materials(design, plan_folder, choose_device(device))
+        cells = defaultdict(list)
+        for cell, seed in design.trials():
+            cells[cell.model, seed].append(cell)
+        store = Store(store_folder)
+        self._jobs = [Job(model, seed, wanted, self.materials, store) for (model, seed), wanted in cells.items()]
+
+    def stored(self) -> dict[tuple[Cell, int], str]:
+        """The trials that are finished already, each with the hash of the plan's version that it ran under."""
+        return {(cell, job.seed): scores.version for job in self._jobs for cell, scores in job.scores.items()}
+
+    def run(self, version: str, run: str, listener: Listener) -> Measurements:
+        """Run the missing trials. `version` and `run` are the hashes of the lock's entries for this run."""
+        meter = Meter(listener, sum(job.cost() for job in self._jobs))
+        try:
+            with repeatable():
+                for job in self._jobs:
+                    job.run(version, meter)
+        except (torch.OutOfMemoryError, MemoryError) as error:
+            remedy = "Free some memory or choose another --device, then run again. Finished work is kept."
+            raise RunError(f"The device ran out of memory. {remedy}") from error
+        by_example = self.materials.design.plan.analysis.unit != "seed"
+        return Measurements(self._trials(), self._examples() if by_example else None, self._manifest(run)).signed()
+
+    def _trials(self) -> pl.DataFrame:
+        rows = [
+            (job.model, job.seed, cell.condition, cell.measure, job.scores[cell].tensors["scores"].double().mean().item())
+            for job in self._jobs
+            for cell in job.cells
+        ]
+        return pl.DataFrame(rows, schema=TRIALS, orient="row")
+
+    def _examples(self) -> pl.DataFrame:
+        parts = []
+        for job in self._jobs:
+            for cell in job.cells:
+                split = self.materials.data[job.model].splits[self.materials.catalog.measure_options[cell.measure].split]
+                columns = {"value": job.scores[cell].tensors["scores"].numpy(), "label": split.labels.cpu().numpy()}
+                keys = {name: pl.lit(value) for name, value in (cell._asdict() | {"seed": job.seed}).items()}
+                part = pl.DataFrame(columns).with_row_index("example").with_columns(**keys)
+                parts.append(part.select(EXAMPLES.names()).cast(EXAMPLES))
+        return pl.concat(parts)
+
+    def _manifest(self, run: str) -> Manifest:
+        design, models = self.materials.design, {}
+        for name, data in self.materials.data.items():
+            normalize = data.normalization(design.plan.models[name].data.normalize)
+            models[name] = ModelRecord(
+                data=data.digest,
+                shape=data.shape,
+                classes=len(data.classes),
+                examples={split.name: len(split) for split in data.splits.values()},
+                mean=normalize.mean,
+                std=normalize.std,
+                weights={job.seed: str(job.weights_digest) for job in self._jobs if job.model == name},
+            )
+        return Manifest(
+            run=run,
+            expected=tuple((*cell, design.catalog.seeds(cell.model)) for cell in design.cells),
+            models=models,
+            device=describe_device(self.materials.device),
+            versions={"hypotest": __version__, "python": platform.python_version(), "torch": str(torch.__version__)},
+        )

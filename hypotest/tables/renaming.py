@@ -1,0 +1,50 @@
+"""Carrying stored trials over to an amended plan, which may call them by other names."""
+
+import dataclasses
+
+import polars as pl
+
+from hypotest.plan.design import Design
+from hypotest.spec.errors import InputError
+from hypotest.tables.trials import CELL, TRIALS, Measurements
+
+
+def carry_over(measurements: Measurements, ran: Design, now: Design) -> Measurements:
+    """The trials that `now` needs, under its names, from those that were run for `ran`.
+
+    A trial is matched by what it is, so a condition that kept its name and changed its options is not mistaken for
+    the old one.
+    """
+    remedy = 'Run "hypotest run" on the plan. It reuses all finished work.'
+    if now.plan.analysis.unit != "seed" and measurements.examples is None:
+        problem = "this unit needs a score for each image, and none are stored."
+        raise InputError(problem, remedy).at("analysis", "unit")
+    stored = {(ran.catalog.identity(cell, seed), seed): cell for cell, seed in ran.trials()}
+    kept = set(ran.trials())
+    rows, origins = [], {}
+    for cell, seed in now.trials():
+        identity = now.catalog.identity(cell, seed)
+        same_name = (cell, seed) in kept and ran.catalog.identity(cell, seed) == identity
+        origin = cell if same_name else stored.get((identity, seed))
+        if origin is None:
+            trial = f'"{cell.measure}" of model "{cell.model}" under "{cell.condition}", seed {seed}'
+            raise InputError(f"the amended plan needs trials that have not run, such as {trial}.", remedy, where=())
+        rows.append((*origin, seed, *cell))
+        origins[cell.model] = origin.model
+    new = {f"new {column}": column for column in CELL}
+    schema = {**{column: TRIALS[column] for column in (*CELL, "seed")}, **dict.fromkeys(new, pl.String)}
+    names = pl.DataFrame(rows, schema=schema, orient="row")
+
+    def renamed(table: pl.DataFrame) -> pl.DataFrame:
+        joined = names.join(table, on=[*CELL, "seed"], maintain_order="left_right")
+        return joined.drop(CELL).rename(new).select(table.columns)
+
+    manifest = measurements.manifest
+    manifest = dataclasses.replace(
+        manifest,
+        expected=tuple((*cell, now.catalog.seeds(cell.model)) for cell in now.cells),
+        models={name: manifest.models[origin] for name, origin in origins.items() if origin in manifest.models},
+    )
+    examples = None if measurements.examples is None else renamed(measurements.examples)
+    carried = Measurements(renamed(measurements.trials), examples, manifest)
+    return carried.signed() if measurements.intact else carried

@@ -1,0 +1,134 @@
+"""A study's measurements, and their files under trials/NAME/."""
+
+import dataclasses
+import hashlib
+import io
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import polars as pl
+from pydantic import ValidationError
+
+from hypotest.files import write_atomically
+from hypotest.plan.validation import adapter
+from hypotest.spec.errors import InputError
+
+CELL = ["model", "condition", "measure"]
+TRIALS = pl.Schema(
+    {"model": pl.String, "seed": pl.Int64, "condition": pl.String, "measure": pl.String, "value": pl.Float64}
+)
+EXAMPLES = pl.Schema({**TRIALS, "example": pl.Int64, "label": pl.Int64})
+MANIFEST = "manifest.json"
+_RUN_AGAIN = 'Run "hypotest run" on the plan, with the same --out. It reuses all finished work.'
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRecord:
+    """What one model's networks were given, and what they were."""
+
+    data: str
+    shape: tuple[int, ...]
+    classes: int
+    examples: dict[str, int]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    weights: dict[int, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    format: int = 1
+    run: str
+    """The hash of the lock's entry for the run."""
+    expected: tuple[tuple[str, str, str, tuple[int, ...]], ...]
+    """Model, condition, measure and seeds."""
+    models: dict[str, ModelRecord] = field(default_factory=dict)
+    device: str | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    digest: str = ""
+    """Of the tables as the run wrote them."""
+
+
+@dataclass(frozen=True, eq=False)
+class Measurements:
+    trials: pl.DataFrame
+    examples: pl.DataFrame | None
+    """One score an image, where the plan's unit needs them."""
+    manifest: Manifest
+
+    @cached_property
+    def digest(self) -> str:
+        """SHA-256 of the tables' rows, whatever their order and however Parquet encodes them."""
+        digest = hashlib.sha256()
+        for table in (self.trials, self.examples):
+            if table is not None:
+                table = table.sort(table.columns)
+                digest.update(table.drop("value").write_csv().encode())
+                digest.update(table["value"].fill_nan(None).fill_null(float("nan")).to_numpy().astype("<f8").tobytes())
+        return digest.hexdigest()
+
+    @property
+    def intact(self) -> bool:
+        """Whether the tables are still what the run wrote."""
+        return self.digest == self.manifest.digest
+
+    def signed(self) -> "Measurements":
+        return dataclasses.replace(self, manifest=dataclasses.replace(self.manifest, digest=self.digest))
+
+    def files(self) -> dict[str, bytes]:
+        """The content of each file, by name. The manifest comes last, as it vouches for the others."""
+        contents = {}
+        for name, table in (("trials.parquet", self.trials), ("examples.parquet", self.examples)):
+            if table is not None:
+                table.write_parquet(buffer := io.BytesIO())
+                contents[name] = buffer.getvalue()
+        manifest = adapter(Manifest).dump_python(self.manifest, mode="json")
+        return contents | {MANIFEST: f"{json.dumps(manifest, indent=1)}\n".encode()}
+
+    @classmethod
+    def from_files(cls, files: dict[str, bytes], folder: Path) -> "Measurements":
+        """The reverse of `files`. `folder` is where messages say that the files are."""
+        for name in (MANIFEST, "trials.parquet"):
+            if name not in files:
+                raise InputError("there are no stored trials here.", _RUN_AGAIN, file=folder / name)
+        try:
+            manifest = adapter(Manifest).validate_json(files[MANIFEST])
+        except ValidationError:
+            raise InputError("this manifest is damaged.", _RUN_AGAIN, file=folder / MANIFEST) from None
+        if manifest.format != 1:
+            problem = f"these trials have format {manifest.format}."
+            raise InputError(problem, "Install the later release that wrote them.", file=folder / MANIFEST)
+        examples = files.get("examples.parquet")
+        return cls(
+            _table(files["trials.parquet"], TRIALS, folder / "trials.parquet"),
+            None if examples is None else _table(examples, EXAMPLES, folder / "examples.parquet"),
+            manifest,
+        )
+
+
+def save(measurements: Measurements, folder: Path) -> None:
+    for name, content in measurements.files().items():
+        write_atomically(folder / name, content)
+    if measurements.examples is None:
+        (folder / "examples.parquet").unlink(missing_ok=True)
+
+
+def load(folder: Path) -> Measurements:
+    paths = [folder / name for name in (MANIFEST, "trials.parquet", "examples.parquet")]
+    return Measurements.from_files({path.name: path.read_bytes() for path in paths if path.is_file()}, folder)
+
+
+def _table(content: bytes, schema: pl.Schema, path: Path) -> pl.DataFrame:
+    try:
+        table = pl.read_parquet(io.BytesIO(content)).select(schema.names()).cast(schema)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise InputError(f"this table is damaged: {str(error).splitlines()[0]}.", _RUN_AGAIN, file=path) from None
+    keys = table.drop("value", "label", strict=False)
+    if any(column.has_nulls() for column in table.drop("value")):
+        raise InputError("a row of this table does not say which trial it is.", _RUN_AGAIN, file=path)
+    if keys.is_duplicated().any():
+        trial = ", ".join(f"{key} {value}" for key, value in keys.filter(keys.is_duplicated()).row(0, named=True).items())
+        raise InputError(f"this table holds one trial twice: {trial}.", _RUN_AGAIN, file=path)
+    return table
