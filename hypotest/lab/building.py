@@ -11,7 +11,9 @@ from hypotest.spec.data import Normalize
 from hypotest.spec.models import Model
 
 
-def build_network(model: Model, data: Dataset, seed: int, weights: Weights | None = None, source: object = "") -> Network:
+def build_network(
+    model: Model, data: Dataset, seed: int, weights: Weights | None = None, source: object = ""
+) -> Network:
     """The network with the initial weights of `seed`, or with `weights`, which came from `source`."""
     # A checkpoint may know more classes than the data has, as when the data is a subset.
     outputs = max(data.outputs, len(weights["linear.bias"].reshape(-1)) if weights and "linear.bias" in weights else 0)

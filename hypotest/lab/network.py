@@ -37,8 +37,7 @@ class Network:
     def __call__(self, images: torch.Tensor, buffers: Mapping[str, torch.Tensor] | None = None) -> torch.Tensor:
         """The outputs, with `buffers` standing in for the module's own for this call alone."""
         inputs = (images - self._mean) / self._std
-        outputs: torch.Tensor
-        outputs = torch.func.functional_call(self.module, dict(buffers), (inputs,)) if buffers else self.module(inputs)
+        outputs: torch.Tensor = torch.func.functional_call(self.module, dict(buffers or {}), (inputs,))
         return outputs
 
     def stored(self, site: str, statistic: str) -> torch.Tensor:
@@ -50,7 +49,7 @@ class Network:
     def before_sites(self, hook: Callable[[str, torch.Tensor], None]) -> Iterator[None]:
         """Call `hook(site, input)` before each norm layer runs."""
         handles = [
-            layer.register_forward_pre_hook(lambda _, inputs, name=name: hook(name, inputs[0]))  # type: ignore[misc]
+            layer.register_forward_pre_hook(lambda _, inputs, name=name: hook(name, inputs[0]))
             for name, layer in self._layers.items()
         ]
         try:

@@ -97,7 +97,9 @@ def _read(file: Path, column: str) -> "pl.Series":
     if column not in _schema(file):
         raise InputError(f'{file} lacks the column "{column}".', "Give all files of a data set the same columns.")
     try:
-        return pl.scan_parquet(file, glob=False).select(pl.nth(_schema(file).names().index(column))).collect().to_series()
+        return (
+            pl.scan_parquet(file, glob=False).select(pl.nth(_schema(file).names().index(column))).collect().to_series()
+        )
     except (OSError, pl.exceptions.PolarsError) as error:
         raise _unreadable(file, error) from None
 
@@ -152,7 +154,9 @@ def _images(files: list[Path], column: str, count: int) -> NDArray[Any]:
         if images is None:
             images = np.empty((count, *pixels.shape), dtype=pixels.dtype)
         if pixels.shape[1:] != images.shape[2:] or pixels.dtype != images.dtype:
-            sizes = [f"{a.shape[-1]}x{a.shape[-2]} ({'8' if a.dtype == np.uint8 else '16'}-bit)" for a in (pixels, images)]
+            sizes = [
+                f"{a.shape[-1]}x{a.shape[-2]} ({'8' if a.dtype == np.uint8 else '16'}-bit)" for a in (pixels, images)
+            ]
             problem = f"{place}: this image is {sizes[0]}, but those before it are {sizes[1]}."
             raise InputError(problem, "Bring all images to one size and depth.")
         if len(pixels) > images.shape[1]:
@@ -174,7 +178,9 @@ def _decoded(files: list[Path], column: str) -> Iterator[tuple[str, NDArray[Any]
                     pixels = _pixels(image)
             except (OSError, ValueError, TypeError, SyntaxError, Image.DecompressionBombError):
                 problem = f'{place}: "{column}" holds no image that can be read.'
-                raise InputError(problem, "Store each image as the bytes of an 8- or 16-bit file, such as PNG.") from None
+                raise InputError(
+                    problem, "Store each image as the bytes of an 8- or 16-bit file, such as PNG."
+                ) from None
             yield place, pixels
 
 

@@ -42,7 +42,9 @@ def estimate_row(
     the layers before it are swapped too. The network stays in eval mode, which keeps dropout off: a hook writes the
     batch's statistics into stand-ins for the layer's buffers just before the layer reads them.
     """
-    stand_ins = {f"{s}.{name}": network.stored(s, kind).clone() for s in network.sites for kind, name in BUFFERS.items()}
+    stand_ins = {
+        f"{s}.{name}": network.stored(s, kind).clone() for s in network.sites for kind, name in BUFFERS.items()
+    }
     batches: dict[str, list[tuple[int, torch.Tensor, torch.Tensor]]] = defaultdict(list)
 
     def use_batch_statistics(site: str, inputs: torch.Tensor) -> None:

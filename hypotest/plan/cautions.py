@@ -1,22 +1,38 @@
 """What can be said against a design before any trial has run."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from hypotest.plan.catalog import Catalog, Cell, LabCatalog
 from hypotest.plan.design import Claim, Comparison, Design
+from hypotest.plan.names import family_of
 from hypotest.spec.errors import InputError, listing
 
 FEWEST_EXAMPLES = 10
 
 
+def design_flaws(design: Design) -> list[str]:
+    """Controls and hypotheses that cannot succeed, or cannot fail."""
+    flaws = [
+        f'Control "{name}": {text}'
+        for name, control in design.controls.items()
+        for comparison in control
+        for text in comparison_cautions(comparison, design.catalog)
+    ]
+    flaws += [f'Hypothesis "{claim.name}": {text}' for claim in design.claims for text in _claim_flaws(claim, design)]
+    return list(dict.fromkeys(flaws))
+
+
 def claim_cautions(claim: Claim, design: Design) -> list[str]:
     """Warnings that belong beside a claim's verdict, whatever it is."""
-    cautions = [text for c in claim.comparisons + claim.given for text in comparison_cautions(c, design.catalog)]
+    scope = _lab_cautions(claim, design.catalog) if isinstance(design.catalog, LabCatalog) else ()
+    return list(dict.fromkeys([*_claim_flaws(claim, design), *scope]))
+
+
+def _claim_flaws(claim: Claim, design: Design) -> Iterator[str]:
+    for comparison in claim.comparisons + claim.given:
+        yield from comparison_cautions(comparison, design.catalog)
     if claim.hypothesis.margin == 0 and all(c.relation == "!=" for c in claim.comparisons):
-        cautions.append('Without a margin, "!=" can be supported but never refuted.')
-    if isinstance(design.catalog, LabCatalog):
-        cautions += _lab_cautions(claim, design.catalog)
-    return list(dict.fromkeys(cautions))
+        yield 'Without a margin, "!=" can be supported but never refuted.'
 
 
 def comparison_cautions(comparison: Comparison, catalog: Catalog) -> Iterator[str]:
@@ -61,13 +77,20 @@ def check_resolution(design: Design, examples: Callable[[Cell], int]) -> None:
                     ).at("hypotheses", claim.name, "margin" if comparison.margin else "predict")
 
 
+def label_caution(cells: Iterable[Cell], catalog: Catalog) -> list[str]:
+    """The warning, if there is one, that some of these cells' conditions read the true label."""
+    if not isinstance(catalog, LabCatalog):
+        return []
+    readers = dict.fromkeys(family_of(cell.condition) for cell in cells if catalog.condition(cell).reads_label)
+    names = listing(f'"{name}"' for name in readers)
+    return [
+        f"Under {names}, each image's true label chooses its statistics. No deployed system could do that, and the "
+        "label may leak into the outputs."
+    ] * bool(readers)
+
+
 def _lab_cautions(claim: Claim, catalog: LabCatalog) -> Iterator[str]:
-    readers = dict.fromkeys(cell.condition.partition("[")[0] for cell in claim.cells if catalog.condition(cell).reads_label)
-    if readers:
-        yield (
-            f"Under {listing(readers)}, each image's true label chooses its statistics. This is a probe of the "
-            "network; no deployed system could do the same, and the label may leak into the outputs."
-        )
+    yield from label_caution(claim.cells, catalog)
     shared = dict.fromkeys(cell.model for cell in claim.cells if catalog.plan.models[cell.model].shares_weights)
     if shared and catalog.plan.analysis.unit == "seed":
         yield (

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from hypotest.plan.catalog import Catalog, Cell
@@ -17,6 +18,26 @@ class Link(NamedTuple):
     boundary: float
 
 
+def links_of(relation: Relation, margin: float) -> tuple[Link, ...]:
+    """All of them must hold, except under `!=`, where one is enough."""
+    low, high = 0.0 - margin, margin
+    links: dict[Relation, tuple[Link, ...]] = {
+        "<": (Link(-1, low),),
+        ">": (Link(1, high),),
+        "~": (Link(1, low), Link(-1, high)),
+        "!=": (Link(-1, low), Link(1, high)),
+    }
+    return links[relation]
+
+
+class Context(NamedTuple):
+    """The model and measure that bare terms are about. `label` names those of which the entry takes several."""
+
+    model: str | None
+    measure: str | None
+    label: str
+
+
 @dataclass(frozen=True)
 class Comparison:
     """Two neighbouring sides of a prediction, for one model, measure and family member."""
@@ -26,17 +47,19 @@ class Comparison:
     right: Linear
     margin: float
     seeds: tuple[int, ...]
-    context: str
-    """The model or measure, where the entry takes several in turn."""
+    context: Context
     by_construction: bool
     """Whether the trials cancel, so that the difference is the same whatever is measured."""
 
     @property
-    def label(self) -> str:
-        text = f"{self.left.label} {self.relation} {self.right.label}"
-        return f"{self.context}: {text}" if self.context else text
+    def text(self) -> str:
+        return f"{self.left.label} {self.relation} {self.right.label}"
 
     @property
+    def label(self) -> str:
+        return f"{self.context.label}: {self.text}" if self.context.label else self.text
+
+    @cached_property
     def difference(self) -> Linear:
         return self.left.plus(self.right, -1, self.label)
 
@@ -44,21 +67,17 @@ class Comparison:
     def cells(self) -> tuple[Cell, ...]:
         return tuple(self.difference.weights)
 
+    @cached_property
+    def models(self) -> frozenset[str]:
+        return frozenset(cell.model for cell in self.cells)
+
     @property
     def against_constant(self) -> bool:
         return not (self.left.weights and self.right.weights)
 
     @property
     def links(self) -> tuple[Link, ...]:
-        """All of them must hold, except under `!=`, where one is enough."""
-        low, high = -self.margin + 0.0, self.margin
-        links: dict[Relation, tuple[Link, ...]] = {
-            "<": (Link(-1, low),),
-            ">": (Link(1, high),),
-            "~": (Link(1, low), Link(-1, high)),
-            "!=": (Link(-1, low), Link(1, high)),
-        }
-        return links[self.relation]
+        return links_of(self.relation, self.margin)
 
 
 @dataclass(frozen=True)
@@ -76,7 +95,7 @@ class Claim:
 
     def depends_on(self, control: Comparison) -> bool:
         """Whether the control is about a model that this claim uses."""
-        return not {cell.model for cell in self.cells}.isdisjoint(cell.model for cell in control.cells)
+        return any(comparison.models & control.models for comparison in self.comparisons)
 
 
 @dataclass(frozen=True)
@@ -85,8 +104,7 @@ class Series:
 
     value: Linear
     seeds: tuple[int, ...]
-    model: str | None
-    measure: str | None
+    context: Context
     term: str
     member: str | None
 
@@ -99,7 +117,7 @@ class Design:
     controls: dict[str, tuple[Comparison, ...]]
     shows: dict[str, tuple[Series, ...]]
 
-    @property
+    @cached_property
     def cells(self) -> tuple[Cell, ...]:
         """Every cell that a control, a hypothesis or `show` names. No others are run."""
         groups = [*self.controls.values(), *(claim.comparisons + claim.given for claim in self.claims)]

@@ -1,10 +1,10 @@
 """The syntax of predictions. They are parsed into a tree, never evaluated as Python.
 
-    prediction = sum (("<" | ">" | "~" | "!=") sum)+
-    sum        = product (("+" | "-") product)*
-    product    = factor (("*" | "/") factor)*
-    factor     = "-" factor | NUMBER | "(" sum ")" | name "(" sum ")" | name ["." name]
-    name       = (WORD | "`" TEXT "`") ["[" LABEL "]"]
+prediction = sum (("<" | ">" | "~" | "!=") sum)+
+sum        = product (("+" | "-") product)*
+product    = factor (("*" | "/") factor)*
+factor     = "-" factor | NUMBER | "(" sum ")" | name "(" sum ")" | name ["." name]
+name       = (WORD | "`" TEXT "`") ["[" LABEL "]"]
 """
 
 import math
@@ -151,7 +151,9 @@ class _Parser:
 
     def finish(self) -> None:
         if self.ahead.kind != "end":
-            raise self._unexpected("an operator", "Join terms with + or -, multiply with *, put odd names in backticks.")
+            raise self._unexpected(
+                "an operator", "Join terms with + or -, multiply with *, put odd names in backticks."
+            )
 
     def sum(self) -> Node:
         return self._series(("+", "-"), lambda: self._series(("*", "/"), self._factor))

@@ -13,7 +13,6 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from hypotest.files import write_atomically
-from hypotest.plan.catalog import Layers
 from hypotest.plan.schema import Plan
 from hypotest.plan.source import decode
 from hypotest.plan.validation import adapter
@@ -80,7 +79,9 @@ class Lock:
         except FileNotFoundError:
             return cls("", path)
         except OSError as error:
-            raise InputError(f"the lock cannot be read: {error.strerror}.", "Check its permissions.", file=path) from None
+            raise InputError(
+                f"the lock cannot be read: {error.strerror}.", "Check its permissions.", file=path
+            ) from None
 
     @property
     def versions(self) -> list[Version]:
@@ -93,10 +94,6 @@ class Lock:
 
     def version_of(self, run: Run) -> Version:
         return next(entry for entry in self.entries if isinstance(entry, Version) and entry.hash == run.version)
-
-    def holds(self, plan: Plan, layers: Layers) -> bool:
-        """Whether this is the plan as last registered or amended."""
-        return any(version.plan == plan and version.layers == layers for version in self.versions[-1:])
 
     def append(self, entry: Version | Run, path: Path) -> None:
         """Add an entry, stamped with the time, and save the lock."""
@@ -137,7 +134,9 @@ class Lock:
             if isinstance(entry, Run):
                 self.version_of(entry)
         except ValidationError:
-            raise broken("this entry uses options that are unknown here.", "Install the release that wrote it.") from None
+            raise broken(
+                "this entry uses options that are unknown here.", "Install the release that wrote it."
+            ) from None
         except (ValueError, TypeError, KeyError, AttributeError, StopIteration, RecursionError):
             raise broken("this line is not an entry of a hypotest lock.") from None
         assert isinstance(entry, Version | Run)

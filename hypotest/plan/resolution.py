@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from hypotest.plan import grammar
 from hypotest.plan.catalog import Catalog, Cell, LabCatalog
-from hypotest.plan.design import Claim, Comparison, Design, Series
+from hypotest.plan.design import Claim, Comparison, Context, Design, Series
 from hypotest.plan.messages import wording
 from hypotest.plan.schema import Entry, Hypothesis, Plan, Show, Unit
 from hypotest.plan.terms import Scope, select, unknown
@@ -35,12 +35,14 @@ def _claim(name: str, hypothesis: Hypothesis, unit: Unit, catalog: Catalog) -> C
     return Claim(name, hypothesis, comparisons, _comparisons(hypothesis, "given", 0.0, catalog, owner))
 
 
-def _contexts(entry: Entry, catalog: Catalog, owner: str) -> list[tuple[str | None, str | None, str]]:
-    """Each model and measure that the entry takes in turn, and a label that tells them apart."""
+def _contexts(entry: Entry, catalog: Catalog, owner: str) -> list[Context]:
+    """Each model and measure that the entry takes in turn."""
     models = _chosen(entry.model, "model", catalog.models, catalog, owner)
     measures = _chosen(entry.measure, "measure", catalog.measures, catalog, owner)
     return [
-        (model, measure, ", ".join(str(n) for n, among in ((model, models), (measure, measures)) if len(among) > 1))
+        Context(
+            model, measure, ", ".join(str(n) for n, among in ((model, models), (measure, measures)) if len(among) > 1)
+        )
         for model, measure in itertools.product(models, measures)
     ]
 
@@ -58,10 +60,10 @@ def _chosen(given: Sequence[str], noun: str, names: Sequence[str], catalog: Cata
 
 def _comparisons(entry: Entry, key: str, margin: float, catalog: Catalog, owner: str) -> tuple[Comparison, ...]:
     found: dict[object, Comparison] = {}
-    for model, measure, context in _contexts(entry, catalog, owner):
+    for context in _contexts(entry, catalog, owner):
         for index, text in enumerate(getattr(entry, key)):
             with wording(owner, key, index):
-                for new in _chain(text, Scope(text, catalog, model, measure), margin, context, catalog):
+                for new in _chain(text, margin, context, catalog):
                     if new.relation == "~" and margin == 0:
                         raise _no_margin(text, key)
                     # A comparison that names its own models comes up again for each model of a list. It is one link.
@@ -70,7 +72,8 @@ def _comparisons(entry: Entry, key: str, margin: float, catalog: Catalog, owner:
     return tuple(found.values())
 
 
-def _chain(text: str, scope: Scope, margin: float, context: str, catalog: Catalog) -> Iterator[Comparison]:
+def _chain(text: str, margin: float, context: Context, catalog: Catalog) -> Iterator[Comparison]:
+    scope = Scope(text, catalog, context.model, context.measure)
     prediction = grammar.parse_prediction(text)
     sides = [(node, scope.evaluate(node)) for node in prediction.sides]
     for relation, ((first, lefts), (last, rights)) in zip(prediction.relations, itertools.pairwise(sides), strict=True):
@@ -85,16 +88,16 @@ def _chain(text: str, scope: Scope, margin: float, context: str, catalog: Catalo
 
 
 def _series(show: Show, catalog: Catalog, owner: str) -> Iterator[Series]:
-    for model, measure, _ in _contexts(show, catalog, owner):
+    for context in _contexts(show, catalog, owner):
         for index, text in enumerate(show.terms):
             with wording(owner, "terms", index):
                 quote = Quote(text, 0, len(text))
-                family = Scope(text, catalog, model, measure).evaluate(grammar.parse_expression(text))
+                family = Scope(text, catalog, context.model, context.measure).evaluate(grammar.parse_expression(text))
                 for label, value in family.items():
                     if not value.weights:
                         raise InputError("shows a constant.", "Name a condition.", quote=quote)
                     value.meaning(catalog)  # raises if a condition does not fit its model
-                    yield Series(value, _shared_seeds(value.weights, catalog, quote), model, measure, text, label)
+                    yield Series(value, _shared_seeds(value.weights, catalog, quote), context, text, label)
 
 
 def _shared_seeds(cells: Iterable[Cell], catalog: Catalog, quote: Quote) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ from hypotest.spec.models import Model
 from hypotest.spec.options import Options, option
 
 Unit = Literal["seed", "example", "class"]
+Test = Literal["t", "wilcoxon", "permutation"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +42,7 @@ class Show(Entry):
 class Analysis(Options):
     alpha: float = option("A corrected p must be below this", 0.05, gt=0, lt=0.5)
     correction: Literal["holm", "bonferroni", "none"] = option("How p is corrected over the hypotheses", "holm")
-    test: Literal["t"] = option("The one-sided paired test of each link", "t")
+    test: Test = option("The one-sided paired test of each link", "t")
     posterior: float = option("A posterior probability must reach this", 0.95, ge=0.5, lt=1)
     prior_scale: float = option("Scale of the Cauchy prior on the standardised effect", 0.70710678, ge=1e-3, le=1e3)
     unit: Unit = option("What gives one difference", "seed")

@@ -50,6 +50,10 @@ class Source:
                 self._locate(error, error.where)
             raise
 
+    def line_of(self, where: Where) -> int:
+        found = self._nearest(where)
+        return int(self._marks[found][0].start_mark.line) + 1 if found else 1
+
     def _locate(self, error: InputError, where: Where) -> None:
         error.file, error.line = str(self.path), 1
         found = self._nearest(where)
@@ -143,7 +147,9 @@ class Source:
             if not isinstance(key, ScalarNode):
                 raise self._mistake(key, "a key must be a plain name.", "If this is text, put it in quotes.")
             if key.value in own:
-                problem = f'"{key.value}" stands twice here; the first is on line {own[key.value][0].start_mark.line + 1}.'
+                problem = (
+                    f'"{key.value}" stands twice here; the first is on line {own[key.value][0].start_mark.line + 1}.'
+                )
                 raise self._mistake(key, problem, "Remove or rename one of them.")
             own[str(key.value)] = (key, value)
         if "<<" in own:

@@ -1,8 +1,10 @@
 """Which hypotheses are confirmatory: read from the order of versions and runs in the lock."""
 
+import dataclasses
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Literal
 
 from hypotest.plan.catalog import Catalog, Cell, LabCatalog, data_key, weights_key
@@ -27,6 +29,8 @@ class Withdrawn:
 class Standing:
     status: dict[str, Status]
     withdrawn: tuple[Withdrawn, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What else a reader should know about the order of events."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Exposure:
 
 
 def lab_standing(lock: Lock, last: Run | None = None) -> Standing:
-    """The standing of the current version's hypotheses. Paths mean the files that `last` read, by default the latest."""
+    """The current hypotheses' standing. Paths mean the files that `last` read, by default the latest run."""
     exposures = []
     contents: dict[Hashable, str] = {}
     for run in lock.runs:
@@ -61,7 +65,18 @@ def lab_standing(lock: Lock, last: Run | None = None) -> Standing:
         exposures += [Exposure(found), Exposure(_identities(design), definitions(design))]
     if last:
         contents = contents | _contents(lock, last)
-    return standing(lab_design(lock.versions[-1], contents), exposures)
+    return dataclasses.replace(standing(lab_design(lock.versions[-1], contents), exposures), notes=tuple(_notes(lock)))
+
+
+def _notes(lock: Lock) -> Iterator[str]:
+    if any(run.found for run in lock.runs):
+        yield (
+            "Some trials were already stored when this lock first asked for them, from a run that it does not record. "
+            "Hypotheses that use them are exploratory."
+        )
+    contents = [_contents(lock, run) for run in lock.runs]
+    if any(later.get(key, digest) != digest for a, later in combinations(contents, 2) for key, digest in a.items()):
+        yield "A data set or checkpoint had other contents in another run of this plan."
 
 
 def lab_design(version: Version, contents: dict[Hashable, str] | None = None) -> Design:

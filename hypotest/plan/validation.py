@@ -1,7 +1,6 @@
 """Checking plain values against a dataclass of options, with messages for the person who typed them."""
 
 import dataclasses
-import functools
 import re
 import typing
 from collections.abc import Collection, Mapping
@@ -17,9 +16,13 @@ from hypotest.spec.errors import InputError, blame, suggest
 T = TypeVar("T")
 
 
-@functools.cache
+_ADAPTERS: dict[type, TypeAdapter[Any]] = {}
+
+
 def adapter(kind: type[T]) -> TypeAdapter[T]:
-    return TypeAdapter(kind)
+    if kind not in _ADAPTERS:
+        _ADAPTERS[kind] = TypeAdapter(kind)
+    return _ADAPTERS[kind]
 
 
 def validate(kind: type[T], values: Any, owner: str) -> T:

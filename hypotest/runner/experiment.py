@@ -58,7 +58,13 @@ class Experiment:
 
     def _trials(self) -> pl.DataFrame:
         rows = [
-            (job.model, job.seed, cell.condition, cell.measure, job.scores[cell].tensors["scores"].double().mean().item())
+            (
+                job.model,
+                job.seed,
+                cell.condition,
+                cell.measure,
+                job.scores[cell].tensors["scores"].double().mean().item(),
+            )
             for job in self._jobs
             for cell in job.cells
         ]
@@ -68,7 +74,9 @@ class Experiment:
         parts = []
         for job in self._jobs:
             for cell in job.cells:
-                split = self.materials.data[job.model].splits[self.materials.catalog.measure_options[cell.measure].split]
+                split = self.materials.data[job.model].splits[
+                    self.materials.catalog.measure_options[cell.measure].split
+                ]
                 columns = {"value": job.scores[cell].tensors["scores"].numpy(), "label": split.labels.cpu().numpy()}
                 keys = {name: pl.lit(value) for name, value in (cell._asdict() | {"seed": job.seed}).items()}
                 part = pl.DataFrame(columns).with_row_index("example").with_columns(**keys)

@@ -120,5 +120,7 @@ class Job:
         stored = self._store.get(key)
         if stored is None:
             meter.begin(f"{self._name}: {'class' if estimate.per_class else 'sham'} statistics")
-            stored = self._store.put(key, estimate_table(network, self._data, estimate, self.seed, meter.advance), version)
+            stored = self._store.put(
+                key, estimate_table(network, self._data, estimate, self.seed, meter.advance), version
+            )
         return {name: values.to(self._data.device) for name, values in stored.tensors.items()}

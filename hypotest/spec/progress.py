@@ -11,6 +11,8 @@ class Progress:
     fraction: float | None = None
     """How much of the trials' work is done; None during a step of unknown length."""
     seconds_left: float | None = None
+    warning: str | None = None
+    """Something in the plan that the caller may want to stop the run for."""
 
 
 Listener = Callable[[Progress], None]

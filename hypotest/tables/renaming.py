@@ -32,7 +32,7 @@ def carry_over(measurements: Measurements, ran: Design, now: Design) -> Measurem
         rows.append((*origin, seed, *cell))
         origins[cell.model] = origin.model
     new = {f"new {column}": column for column in CELL}
-    schema = {**{column: TRIALS[column] for column in (*CELL, "seed")}, **dict.fromkeys(new, pl.String)}
+    schema = {**{column: TRIALS[column] for column in (*CELL, "seed")}, **dict.fromkeys(new, pl.String())}
     names = pl.DataFrame(rows, schema=schema, orient="row")
 
     def renamed(table: pl.DataFrame) -> pl.DataFrame:

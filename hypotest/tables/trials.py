@@ -19,7 +19,7 @@ CELL = ["model", "condition", "measure"]
 TRIALS = pl.Schema(
     {"model": pl.String, "seed": pl.Int64, "condition": pl.String, "measure": pl.String, "value": pl.Float64}
 )
-EXAMPLES = pl.Schema({**TRIALS, "example": pl.Int64, "label": pl.Int64})
+EXAMPLES = pl.Schema({**TRIALS, "example": pl.Int64(), "label": pl.Int64()})
 MANIFEST = "manifest.json"
 _RUN_AGAIN = 'Run "hypotest run" on the plan, with the same --out. It reuses all finished work.'
 
@@ -129,6 +129,8 @@ def _table(content: bytes, schema: pl.Schema, path: Path) -> pl.DataFrame:
     if any(column.has_nulls() for column in table.drop("value")):
         raise InputError("a row of this table does not say which trial it is.", _RUN_AGAIN, file=path)
     if keys.is_duplicated().any():
-        trial = ", ".join(f"{key} {value}" for key, value in keys.filter(keys.is_duplicated()).row(0, named=True).items())
+        trial = ", ".join(
+            f"{key} {value}" for key, value in keys.filter(keys.is_duplicated()).row(0, named=True).items()
+        )
         raise InputError(f"this table holds one trial twice: {trial}.", _RUN_AGAIN, file=path)
     return table

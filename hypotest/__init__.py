@@ -1,0 +1,48 @@
+"""Preregistered hypothesis tests for neural networks: from a YAML plan to a verdict PDF.
+
+    result = hypotest.run("preregistrations/digits.yaml")
+    result.verdicts["asymmetry"].verdict
+
+The names below are the public interface. Each is imported at its first use, which keeps `hypotest --help` quick.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from hypotest.spec.errors import HypotestError, InputError, RunError
+from hypotest.version import __version__
+
+if TYPE_CHECKING:
+    from hypotest.analysis.results import ComparisonResult, HypothesisResult, Verdicts
+    from hypotest.spec.progress import Progress
+    from hypotest.study import Registration, Result, amend, new, register, report, run
+
+__all__ = [
+    "ComparisonResult",
+    "HypotestError",
+    "HypothesisResult",
+    "InputError",
+    "Progress",
+    "Registration",
+    "Result",
+    "RunError",
+    "Verdicts",
+    "__version__",
+    "amend",
+    "new",
+    "register",
+    "report",
+    "run",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        for home in ("spec.progress", "analysis.results", "study"):
+            if hasattr(module := importlib.import_module(f"hypotest.{home}"), name):
+                return getattr(module, name)
+    raise AttributeError(f"module 'hypotest' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

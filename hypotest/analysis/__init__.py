@@ -1,0 +1,1 @@
+"""From tables of trials to verdicts. Never imports torch."""

@@ -1,0 +1,224 @@
+"""A whole design's verdicts from its measurements."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+
+from hypotest.analysis import controls, fits
+from hypotest.analysis.decision import (
+    Case,
+    Decision,
+    Tested,
+    decide,
+    weigh_comparison,
+    weigh_prediction,
+    why_inconclusive,
+)
+from hypotest.analysis.description import describe, unmeasured
+from hypotest.analysis.differences import Differences
+from hypotest.analysis.frequentist import mean_interval
+from hypotest.analysis.levels import level_warnings
+from hypotest.analysis.pairing import MissingTrialsError, Paired, Pairing, combine
+from hypotest.analysis.results import (
+    CheckResult,
+    ComparisonResult,
+    ControlResult,
+    HierarchicalFit,
+    HypothesisResult,
+    SeriesResult,
+    Verdict,
+    Verdicts,
+)
+from hypotest.plan.cautions import claim_cautions, comparison_cautions
+from hypotest.plan.design import Claim, Comparison, Design, Series
+from hypotest.plan.status import Standing
+from hypotest.tables.trials import Measurements
+from hypotest.version import __version__
+
+MOST_LEFT_OUT = 100
+"""Leaving out each seed in turn is tried up to this many; beyond it, no one seed has much say."""
+
+
+@dataclass(frozen=True)
+class _Weighed:
+    """One claim with its comparisons paired and tested, by index. Those that lack a trial are absent."""
+
+    claim: Claim
+    paired: dict[int, Paired]
+    tested: dict[int, Tested]
+    given: tuple[CheckResult, ...]
+    voids: tuple[str, ...]
+
+    @property
+    def case(self) -> Case:
+        return Case() if self.voids else weigh_prediction(list(self.tested.values()))
+
+
+def judge(design: Design, measurements: Measurements, standing: Standing, *, sample: bool = True) -> Verdicts:
+    """With `sample=False` the PyMC models are left out. No verdict depends on them."""
+    return _Court(design, measurements, standing, sample).verdicts()
+
+
+class _Court:
+    def __init__(self, design: Design, measurements: Measurements, standing: Standing, sample: bool) -> None:
+        self._design = design
+        self._analysis = design.plan.analysis
+        self._measurements = measurements
+        self._standing = standing
+        self._sample = sample
+        self._pairing = Pairing(design, measurements)
+        self._checks = {name: self._check(comparisons) for name, comparisons in design.controls.items()}
+        self._weighed = [self._weigh(claim) for claim in design.claims]
+        self._cases = [weighed.case for weighed in self._weighed]
+
+    def verdicts(self) -> Verdicts:
+        design = self._design
+        libraries = ("scipy", "pingouin", "polars", *(("pymc", "nutpie", "arviz") if self._sample else ()))
+        edited = "The stored tables are not what the run wrote: a trial was changed, added or removed afterwards."
+        return Verdicts(
+            title=design.plan.title,
+            analysis=self._analysis,
+            hypotheses=tuple(self._result(index, decision) for index, decision in enumerate(self._decide(self._cases))),
+            withdrawn=self._standing.withdrawn,
+            controls=tuple(self._control(name) for name in design.controls),
+            show={name: tuple(map(self._series, show)) for name, show in design.shows.items()},
+            warnings=(*self._standing.notes, *(() if self._measurements.intact else (edited,))),
+            versions={"hypotest": __version__} | {name: version(name) for name in libraries},
+        )
+
+    def _check(self, comparisons: Sequence[Comparison]) -> tuple[CheckResult, ...]:
+        return tuple(controls.check(comparison, self._pairing, self._analysis.unit) for comparison in comparisons)
+
+    def _control(self, name: str) -> ControlResult:
+        checks, design = self._checks[name], self._design
+        cautions = dict.fromkeys(text for c in design.controls[name] for text in comparison_cautions(c, design.catalog))
+        return ControlResult(name=name, passed=all(c.passed for c in checks), checks=checks, warnings=tuple(cautions))
+
+    def _weigh(self, claim: Claim) -> _Weighed:
+        paired, voids = {}, []
+        for index, comparison in enumerate(claim.comparisons):
+            try:
+                paired[index] = self._pairing.pair(comparison)
+            except MissingTrialsError as gap:
+                voids.append(str(gap))
+        for name, comparisons in self._design.controls.items():
+            for comparison, result in zip(comparisons, self._checks[name], strict=True):
+                if not result.passed and claim.depends_on(comparison):
+                    voids.append(controls.failure(result, f'The control "{name}"'))
+        given = self._check(claim.given)
+        voids += [controls.failure(result, 'Its own "given"') for result in given if not result.passed]
+        tested = {index: self._test(claim.comparisons[index], pair.differences) for index, pair in paired.items()}
+        return _Weighed(claim, paired, tested, given, tuple(dict.fromkeys(voids)))
+
+    def _test(self, comparison: Comparison, differences: Differences) -> Tested:
+        return weigh_comparison(differences, comparison.relation, comparison.margin, self._analysis)
+
+    def _decide(self, cases: Sequence[Case]) -> list[Decision]:
+        confirmatory = [self._standing.status[claim.name] == "confirmatory" for claim in self._design.claims]
+        return decide(cases, confirmatory, len(self._standing.withdrawn), self._analysis)
+
+    def _result(self, position: int, decision: Decision) -> HypothesisResult:
+        weighed, case = self._weighed[position], self._cases[position]
+        claim, hypothesis = weighed.claim, weighed.claim.hypothesis
+        verdict = "invalid" if weighed.voids else decision.verdict
+        reasons = weighed.voids
+        if verdict == "inconclusive":
+            reasons = (*self._on_boundary(weighed), why_inconclusive(case, decision, self._analysis))
+        comparisons = tuple(self._comparisons(position, verdict))
+        levels = level_warnings(claim, weighed.paired, self._design.catalog, self._measurements.manifest)
+        return HypothesisResult(
+            name=claim.name,
+            verdict=verdict,
+            status=self._standing.status[claim.name],
+            null=hypothesis.null,
+            alternative=hypothesis.alternative,
+            predict=hypothesis.predict,
+            margin=hypothesis.margin,
+            p=case.support.p,
+            p_adjusted=decision.p_adjusted,
+            p_negation=case.negation.p,
+            p_negation_adjusted=decision.p_negation_adjusted,
+            posterior_probability=case.support.posterior,
+            posterior_negation=case.negation.posterior,
+            family_size=decision.family_size,
+            deciding=case.refuting if verdict == "refuted" else case.weakest,
+            reasons=reasons,
+            warnings=(*claim_cautions(claim, self._design), *levels),
+            by_construction=all(comparison.by_construction for comparison in claim.comparisons),
+            comparisons=comparisons,
+            given=weighed.given,
+            hierarchical=tuple(self._hierarchies(weighed, verdict)),
+        )
+
+    def _on_boundary(self, weighed: _Weighed) -> Iterator[str]:
+        for index, pair in weighed.paired.items():
+            comparison, sample = weighed.claim.comparisons[index], pair.differences
+            if sample.all_equal and any(sample.side_of(link.boundary) == 0 for link in comparison.links):
+                yield f'In "{comparison.label}" all differences are equal and lie on the boundary.'
+
+    def _comparisons(self, position: int, verdict: Verdict) -> Iterator[ComparisonResult]:
+        weighed = self._weighed[position]
+        left_out: dict[frozenset[int], dict[int, Verdict] | None] = {}
+        for index, comparison in enumerate(weighed.claim.comparisons):
+            if index not in weighed.paired:
+                yield unmeasured(comparison, self._pairing.size(comparison))
+                continue
+            paired, tested = weighed.paired[index], weighed.tested[index]
+            result = describe(comparison, paired, tested, self._analysis)
+            if verdict != "invalid":
+                sharing = frozenset(i for i, c in enumerate(weighed.claim.comparisons) if c.models & comparison.models)
+                if sharing not in left_out:
+                    left_out[sharing] = self._leave_one_out(position, sharing, paired.points, verdict)
+                robust = (
+                    fits.robust_fit(comparison, paired.differences, tested, self._analysis) if self._sample else None
+                )
+                result = dataclasses.replace(result, leave_one_out=left_out[sharing], robust=robust)
+            yield result
+
+    def _leave_one_out(
+        self, position: int, sharing: frozenset[int], points: Sequence[int], verdict: Verdict
+    ) -> dict[int, Verdict] | None:
+        """The verdicts that differ when one network leaves all comparisons that use it. Other hypotheses stay put."""
+        weighed = self._weighed[position]
+        same_points = all(weighed.paired[i].points == points for i in sharing)
+        if self._analysis.unit == "example" or len(points) > MOST_LEFT_OUT or not same_points:
+            return None
+        changed = {}
+        for out, point in enumerate(points):
+            tested = weighed.tested | {
+                i: self._test(weighed.claim.comparisons[i], weighed.paired[i].differences.without(out)) for i in sharing
+            }
+            cases = [*self._cases[:position], weigh_prediction(list(tested.values())), *self._cases[position + 1 :]]
+            if (other := self._decide(cases)[position].verdict) != verdict:
+                changed[point] = other
+        return changed
+
+    def _hierarchies(self, weighed: _Weighed, verdict: Verdict) -> Iterator[HierarchicalFit]:
+        if not self._sample or verdict == "invalid" or self._analysis.unit != "seed":
+            return
+        groups: dict[object, dict[int, Comparison]] = defaultdict(dict)
+        for index, comparison in enumerate(weighed.claim.comparisons):
+            groups[comparison.text, comparison.context.measure][index] = comparison
+        for group in groups.values():
+            if len(group) > 1:
+                samples = [weighed.paired[index].differences for index in group]
+                yield fits.hierarchical_fit(group, samples, verdict == "supported", self._analysis)
+
+    def _series(self, series: Series) -> SeriesResult:
+        result = SeriesResult(
+            label=series.value.label,
+            model=series.context.model,
+            measure=series.context.measure,
+            term=series.term,
+            member=series.member,
+            seeds=series.seeds,
+        )
+        try:
+            values = combine(series.value, self._pairing.by_seed(list(series.value.weights), series.seeds))
+        except MissingTrialsError as gap:
+            return dataclasses.replace(result, problem=str(gap))
+        sample = Differences(values, float(abs(values).max()))
+        ci = mean_interval(sample) if sample.n > 1 else None
+        return dataclasses.replace(result, values=tuple(values.tolist()), mean=sample.mean, ci=ci)

@@ -1,0 +1,29 @@
+"""Warnings that come from where the measured values lie."""
+
+from collections.abc import Iterator, Mapping
+
+from hypotest.analysis.pairing import Paired
+from hypotest.plan.catalog import Catalog
+from hypotest.plan.design import Claim
+from hypotest.tables.trials import Manifest
+
+NEAR_CHANCE = 1.25
+"""An accuracy of at most this many times 1 / classes."""
+NEAR_CEILING = 0.99
+
+
+def level_warnings(claim: Claim, paired: Mapping[int, Paired], catalog: Catalog, manifest: Manifest) -> Iterator[str]:
+    """Two conditions that both sit at chance, or at the ceiling, leave no room for a difference to show."""
+    for index, pair in paired.items():
+        comparison = claim.comparisons[index]
+        cells = comparison.cells
+        if len(cells) < 2 or any(catalog.span(cell.measure) != (0, 1) for cell in cells):
+            continue
+        chance = {c: 1 / manifest.models[c.model].classes for c in cells if c.model in manifest.models}
+        if chance and all(pair.levels[cell] <= NEAR_CHANCE * level for cell, level in chance.items()):
+            yield (
+                f'In "{comparison.label}" both sides are at or below chance ({max(chance.values()):.3g}). '
+                "The network may be broken under both, which says little about how they differ."
+            )
+        elif min(pair.levels.values()) >= NEAR_CEILING:
+            yield f'In "{comparison.label}" both sides are at the ceiling, where a difference has little room.'

@@ -1,0 +1,120 @@
+"""Pairing trials by key, never by order. A gap is reported; it never shrinks the sample."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from hypotest.analysis.differences import Differences
+from hypotest.plan.catalog import Cell, LabCatalog
+from hypotest.plan.design import Comparison, Design
+from hypotest.plan.linear import Linear
+from hypotest.spec.errors import listing
+from hypotest.tables.trials import CELL, Measurements
+
+Floats = NDArray[np.float64]
+
+
+class MissingTrialsError(Exception):
+    """Trials that a comparison needs are absent or not finite. The message names them."""
+
+
+@dataclass(frozen=True, eq=False)
+class Paired:
+    """A comparison's differences, and both its sides at each of `points`: the seeds, or else the classes."""
+
+    differences: Differences
+    points: tuple[int, ...]
+    left: Floats
+    right: Floats
+    levels: dict[Cell, float]
+    """The mean of each trial over the units."""
+
+    def mean(self, side: Linear) -> float:
+        return side.constant + math.fsum(weight * self.levels[cell] for cell, weight in side.weights.items())
+
+
+class Pairing:
+    """The values of a design's cells."""
+
+    def __init__(self, design: Design, measurements: Measurements) -> None:
+        self._design = design
+        self._manifest = measurements.manifest
+        wanted = pl.DataFrame(list(design.cells), schema=dict.fromkeys(CELL, pl.String), orient="row")
+        self._trials = _by_cell(measurements.trials.join(wanted, on=CELL, how="semi"))
+        self._examples = {} if measurements.examples is None else _by_cell(measurements.examples)
+
+    def by_seed(self, cells: Sequence[Cell], seeds: Sequence[int]) -> dict[Cell, Floats]:
+        return {cell: _column(self._trials.get(cell), cell, "seed", seeds) for cell in cells}
+
+    def pair(self, comparison: Comparison) -> Paired:
+        """One difference for each of the plan's units."""
+        values = self.by_seed(comparison.cells, comparison.seeds)
+        points, shown = comparison.seeds, values
+        unit = self._design.plan.analysis.unit
+        if unit != "seed":
+            values, labels = self._by_example(comparison.cells)
+            classes, rows, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+            points, shown = tuple(classes.tolist()), {cell: np.bincount(rows, v) / sizes for cell, v in values.items()}
+            values = shown if unit == "class" else values
+        left, right = combine(comparison.left, shown), combine(comparison.right, shown)
+        levels = {cell: math.fsum(column / len(column)) for cell, column in values.items()}
+        return Paired(differences(comparison, values), points, left, right, levels)
+
+    def size(self, comparison: Comparison) -> int:
+        """The number of differences that the comparison should have."""
+        unit, cell = self._design.plan.analysis.unit, comparison.cells[0]
+        if unit == "seed":
+            return len(comparison.seeds)
+        return self._example_count(cell) if unit == "example" else self._manifest.models[cell.model].classes
+
+    def _example_count(self, cell: Cell) -> int:
+        assert isinstance(self._design.catalog, LabCatalog)
+        return self._manifest.models[cell.model].examples[self._design.catalog.measure_options[cell.measure].split]
+
+    def _by_example(self, cells: Sequence[Cell]) -> tuple[dict[Cell, Floats], NDArray[np.int64]]:
+        ids = range(self._example_count(cells[0]))
+        values = {cell: _column(self._examples.get(cell), cell, "example", ids) for cell in cells}
+        return values, self._examples[cells[0]].sort("example")["label"].to_numpy()[: len(ids)]
+
+
+def combine(form: Linear, values: dict[Cell, Floats]) -> Floats:
+    """A linear combination of trials, unit by unit. Terms are added in a fixed order, whatever the plan's."""
+    total = np.zeros_like(next(iter(values.values())))
+    with np.errstate(over="ignore", invalid="ignore"):
+        for cell in sorted(form.weights):
+            total += form.weights[cell] * values[cell]
+        total += form.constant
+    if not (np.abs(total) < 1e300).all():
+        raise MissingTrialsError(f'"{form.label}" is too large to compute with.')
+    return total
+
+
+def differences(comparison: Comparison, values: dict[Cell, Floats]) -> Differences:
+    total = combine(comparison.difference, values)
+    sides = (comparison.left, comparison.right)
+    terms = [abs(weight) * float(np.abs(values[cell]).max()) for side in sides for cell, weight in side.weights.items()]
+    return Differences(total, max(*terms, *(abs(side.constant) for side in sides)))
+
+
+def _by_cell(table: pl.DataFrame) -> dict[Cell, pl.DataFrame]:
+    return {Cell(*key): rows for key, rows in table.partition_by(CELL, as_dict=True).items()}
+
+
+def _column(rows: pl.DataFrame | None, cell: Cell, key: str, wanted: Sequence[int]) -> Floats:
+    found = {} if rows is None else dict(zip(rows[key].to_list(), rows["value"].to_list(), strict=True))
+    values = np.array([found.get(item) for item in wanted], dtype=np.float64)
+    if np.isfinite(values).all():
+        return values
+    gaps = {
+        "missing": [item for item in wanted if item not in found],
+        "not finite": [
+            item for item, value in zip(wanted, values, strict=True) if item in found and not np.isfinite(value)
+        ],
+    }
+    told = [f"{state} for {key}{'s' * (len(items) > 1)} {listing(items, 10)}" for state, items in gaps.items() if items]
+    under = f' under "{cell.condition}"' if cell.condition else ""
+    raise MissingTrialsError(f'"{cell.measure}" of model "{cell.model}"{under} is {" and ".join(told)}.')

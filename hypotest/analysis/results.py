@@ -1,0 +1,230 @@
+"""What an analysis finds. These classes are verdict.json, field for field; docs/outputs.md describes them."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Literal
+
+from hypotest.plan.grammar import Relation
+from hypotest.plan.schema import Analysis
+from hypotest.plan.status import Status, Withdrawn
+from hypotest.plan.validation import adapter
+
+Verdict = Literal["supported", "refuted", "inconclusive", "invalid"]
+Interval = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Both analyses of one claim. The posterior is None where all differences are equal, and p decides alone."""
+
+    p: float
+    log10_p: float
+    posterior: float | None
+
+    def meets(self, p: float, analysis: Analysis) -> bool:
+        """Whether both analyses are met, with `p` as corrected."""
+        return p < analysis.alpha and (self.posterior is None or self.posterior >= analysis.posterior)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinkResult:
+    """The mean difference lies above (`side` 1) or below (-1) `boundary`: the evidence for that and the reverse."""
+
+    side: int
+    boundary: float
+    t: float | None
+    forward: Evidence
+    reverse: Evidence
+    exact: bool = True
+    """False where a sign-flip test had too many arrangements to count, and sampled them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgainstZero:
+    """The familiar two-sided t test of no difference, and the JZS Bayes factors against that null."""
+
+    t: float | None
+    df: int
+    p: float
+    log10_p: float
+    log10_bf10: float | None = None
+    log10_bf_less: float | None = None
+    log10_bf_greater: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PriorCurve:
+    """At each width of the prior: the Bayes factor against zero, and the prediction's posterior probability."""
+
+    scales: tuple[float, ...]
+    log10_bf10: tuple[float, ...]
+    posterior_probability: tuple[float, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnostics:
+    r_hat: float | None
+    ess: float | None
+    divergences: int
+    problems: tuple[str, ...]
+    """Empty if the sampler converged."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Posterior:
+    """A posterior's median and central 95% interval, and the probability that it gives to the prediction."""
+
+    median: float
+    interval: Interval
+    probability: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class RobustFit:
+    """The Student-t model of one comparison, or why there is none."""
+
+    skipped: str | None = None
+    location: Posterior | None = None
+    diagnostics: Diagnostics | None = None
+    disagrees: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class HierarchicalFit:
+    """One comparison over a list of models: each model's effect, their mean and spread, and a new model's effect."""
+
+    label: str
+    comparisons: tuple[int, ...]
+    skipped: str | None = None
+    models: dict[str, Posterior] = field(default_factory=dict)
+    mean: Posterior | None = None
+    spread: float | None = None
+    new_model: Posterior | None = None
+    diagnostics: Diagnostics | None = None
+    disagrees: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Side:
+    """One side of a comparison: its mean, and its value at each of the comparison's `points`."""
+
+    label: str
+    constant: bool
+    mean: float | None = None
+    values: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComparisonResult:
+    """The numbers are None where a trial is missing or not finite."""
+
+    label: str
+    relation: Relation
+    margin: float
+    by_construction: bool
+    n: int
+    left: Side
+    right: Side
+    points: tuple[int, ...] = ()
+    """The seeds; under `unit: example` or `class`, the classes."""
+    estimate: float | None = None
+    ci: Interval | None = None
+    dz: float | None = None
+    dz_ci: Interval | None = None
+    p: float | None = None
+    posterior_probability: float | None = None
+    links: tuple[LinkResult, ...] = ()
+    against_zero: AgainstZero | None = None
+    prior_curve: PriorCurve | None = None
+    leave_one_out: dict[int, Verdict] | None = None
+    """The seeds without which the hypothesis would get another verdict. None where that was not tried."""
+    robust: RobustFit | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckResult:
+    """One comparison of a control, or of a hypothesis's `given`."""
+
+    label: str
+    models: tuple[str, ...]
+    margin: float
+    rule: Literal["every seed", "mean"]
+    passed: bool
+    by_construction: bool
+    observed: Interval | None = None
+    """The least and greatest value judged: of the measured side against a constant, else of `left - right`."""
+    failed_seeds: tuple[int, ...] = ()
+    problem: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ControlResult:
+    name: str
+    passed: bool
+    checks: tuple[CheckResult, ...]
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class HypothesisResult:
+    name: str
+    verdict: Verdict
+    status: Status
+    null: str
+    alternative: str
+    predict: tuple[str, ...]
+    margin: float
+    p: float
+    p_adjusted: float
+    p_negation: float
+    p_negation_adjusted: float
+    posterior_probability: float | None
+    posterior_negation: float | None
+    family_size: int
+    """The number of hypotheses that p was corrected over."""
+    deciding: int
+    """The index of the comparison that refutes the prediction, or else of its weakest."""
+    reasons: tuple[str, ...]
+    """Why the verdict is invalid or inconclusive."""
+    warnings: tuple[str, ...]
+    by_construction: bool
+    comparisons: tuple[ComparisonResult, ...]
+    given: tuple[CheckResult, ...] = ()
+    hierarchical: tuple[HierarchicalFit, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class SeriesResult:
+    """One term of a `show` entry: measured, never judged."""
+
+    label: str
+    model: str | None
+    measure: str | None
+    term: str
+    member: str | None
+    seeds: tuple[int, ...]
+    values: tuple[float, ...] = ()
+    mean: float | None = None
+    ci: Interval | None = None
+    problem: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdicts:
+    format: int = 1
+    title: str
+    analysis: Analysis
+    hypotheses: tuple[HypothesisResult, ...]
+    withdrawn: tuple[Withdrawn, ...] = ()
+    controls: tuple[ControlResult, ...] = ()
+    show: dict[str, tuple[SeriesResult, ...]] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+    versions: dict[str, str] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> HypothesisResult:
+        return {hypothesis.name: hypothesis for hypothesis in self.hypotheses}[name]
+
+    def to_json(self) -> str:
+        """Strict JSON: never NaN or Infinity."""
+        values = adapter(Verdicts).dump_python(self, mode="json")
+        return json.dumps(values, indent=1, ensure_ascii=False, allow_nan=False) + "\n"

@@ -1,0 +1,91 @@
+"""Tests that flip the signs of differences: the permutation test of their sum, and Wilcoxon's of their ranks.
+
+Both assume that, at the boundary, a difference is as likely to lie a given distance above it as below.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+
+Floats = NDArray[np.float64]
+
+MOST_SUMS = 2**20
+"""Each half of the sample may have this many distinct sums: 40 differences, or far more with ties."""
+MOST_RANKS = 300
+DRAWS = 99_999
+
+
+class Tails(NamedTuple):
+    """The probability of a statistic at least (`above`) and at most (`below`) as large as the one observed."""
+
+    above: float
+    below: float
+    exact: bool = True
+
+
+def permutation_test(distances: Floats, tolerance: float) -> Tails:
+    """`distances` are the differences minus the boundary. Values within `tolerance` are ties."""
+    return _flip(_tied(distances, tolerance), tolerance)
+
+
+def wilcoxon_test(distances: Floats, tolerance: float) -> Tails:
+    """The signed-rank test, exact also with ties, which share their mean rank. Zeros are left out."""
+    distances = _tied(distances, tolerance)
+    doubled = 2 * stats.rankdata(np.abs(distances))
+    if len(distances) > MOST_RANKS:
+        return _flip(np.copysign(doubled, distances), 0.5)
+    chances = np.ones(1)
+    for rank in doubled.astype(int):
+        chances = (np.pad(chances, (0, rank)) + np.pad(chances, (rank, 0))) / 2
+    observed = int(doubled[distances > 0].sum())
+    return Tails(min(1.0, float(chances[observed:].sum())), min(1.0, float(chances[: observed + 1].sum())))
+
+
+def _tied(distances: Floats, tolerance: float) -> Floats:
+    """The distances that are not zero, by size, with those that tie but for round-off made exactly as large."""
+    distances = distances[np.abs(distances) > tolerance]
+    distances = distances[np.argsort(np.abs(distances))]
+    sizes = np.abs(distances)
+    for i in range(1, len(sizes)):
+        if sizes[i] - sizes[i - 1] <= tolerance:
+            sizes[i] = sizes[i - 1]
+    tied: Floats = np.copysign(sizes, distances)
+    return tied
+
+
+def _flip(values: Floats, tolerance: float) -> Tails:
+    """Count over all 2^n arrangements of signs, by listing the sums of each half and meeting in the middle."""
+    observed = math.fsum(values)
+    sizes, counts = np.unique(np.abs(values), return_counts=True)
+    halves = [(np.zeros(1), np.ones(1)), (np.zeros(1), np.ones(1))]
+    for index in np.argsort(-counts, kind="stable"):
+        halves.sort(key=lambda half: len(half[0]))
+        (sums, chances), count = halves[0], counts[index]
+        if len(sums) * (count + 1) > MOST_SUMS:
+            return _sample(sizes, counts, observed, tolerance)
+        positive = np.arange(count + 1)
+        halves[0] = (
+            np.add.outer(sums, sizes[index] * (2 * positive - count)).ravel(),
+            np.multiply.outer(chances, stats.binom.pmf(positive, count, 0.5)).ravel(),
+        )
+    (first, first_chances), (second, second_chances) = halves
+    order = np.argsort(second)
+    at_least = np.append(np.cumsum(second_chances[order][::-1])[::-1], 0)
+
+    def tail(threshold: float) -> float:
+        return min(1.0, float(first_chances @ at_least[np.searchsorted(second[order], threshold - tolerance - first)]))
+
+    return Tails(tail(observed), tail(-observed))
+
+
+def _sample(sizes: Floats, counts: NDArray[np.intp], observed: float, tolerance: float) -> Tails:
+    """(hits + 1) / (draws + 1) is a valid p. The stream is NumPy's frozen one, so that anyone gets the same p."""
+    random = np.random.RandomState(0)
+    sums = np.zeros(DRAWS)
+    for size, count in zip(sizes, counts, strict=True):
+        sums += size * (2 * random.binomial(count, 0.5, DRAWS) - count)
+    above, below = ((int((sums >= edge - tolerance).sum()) + 1) / (DRAWS + 1) for edge in (observed, -observed))
+    return Tails(above, below, exact=False)

@@ -1,0 +1,116 @@
+"""The command line: arguments in, messages and an exit status out. Imports little, so that `--help` is quick."""
+
+import io
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hypotest.spec.errors import InputError, RunError
+from hypotest.version import __version__
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog="Exit status: 0 when the work is done, whatever the verdicts; 1 when it failed; 2 for bad input.",
+)
+
+PlanArgument = Annotated[Path, typer.Argument(metavar="PLAN", help="The plan's YAML file.", show_default=False)]
+OutOption = Annotated[Path, typer.Option(metavar="DIR", help="The folder that holds trials/ and analysis/.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"hypotest {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Preregistered hypothesis tests for neural networks: from a YAML plan to a verdict PDF."""
+
+
+@app.command()
+def new(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Written to preregistrations/NAME.yaml; or a path.")],
+    template: Annotated[str, typer.Option(metavar="T", help="The plan to start from.")] = "swaps",
+) -> None:
+    """Write a commented plan that runs."""
+    from hypotest import study, terminal
+
+    with _exit_status():
+        terminal.show_new(study.new(name, template))
+
+
+@app.command()
+def register(plan: PlanArgument) -> None:
+    """Lock a plan, before any trial runs."""
+    from hypotest import study, terminal
+
+    with _exit_status():
+        terminal.show_registration(study.register(plan))
+
+
+@app.command()
+def amend(
+    plan: PlanArgument,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why it changed; printed in the report.")],
+) -> None:
+    """Lock a changed plan, and record why."""
+    from hypotest import study, terminal
+
+    with _exit_status():
+        terminal.show_registration(study.amend(plan, reason))
+
+
+@app.command()
+def run(
+    plan: PlanArgument,
+    out: OutOption = Path(),
+    device: Annotated[str, typer.Option(metavar="auto|cpu|cuda|mps", help="Where the networks run.")] = "auto",
+) -> None:
+    """Lock a new plan, run its trials, and write the report."""
+    from hypotest import study, terminal
+
+    with _exit_status():
+        with terminal.progress() as listener:
+            result = study.run(plan, out, device=device, progress=listener)
+        terminal.show_result(result)
+
+
+@app.command()
+def report(plan: PlanArgument, out: OutOption = Path()) -> None:
+    """Write the report again from stored trials."""
+    from hypotest import study, terminal
+
+    with _exit_status():
+        with terminal.progress() as listener:
+            result = study.report(plan, out, progress=listener)
+        terminal.show_result(result)
+
+
+@contextmanager
+def _exit_status() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, RunError) as error:
+        typer.echo(str(error), err=True)
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    except KeyboardInterrupt:
+        typer.echo("Interrupted. Finished work is kept; the same command goes on from there.", err=True)
+        raise typer.Exit(130) from None
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a console that lacks a character must not end the run
+    app(prog_name="hypotest")

@@ -1,0 +1,1 @@
+"""From verdicts to verdict.pdf: sentences, figures and pages. Never imports torch."""

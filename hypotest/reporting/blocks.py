@@ -1,0 +1,76 @@
+"""The pieces that pages are made of. They reach verdict.typ as JSON, so no user's text is ever read as markup."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+Block = dict[str, Any]
+Inline = str | Block | Sequence["Inline"]
+"""Text, a styled span, or a run of them."""
+
+
+def code(text: str) -> Block:
+    return {"kind": "code", "body": text}
+
+
+def strong(body: Inline) -> Block:
+    return {"kind": "strong", "body": body}
+
+
+def faint(body: Inline) -> Block:
+    return {"kind": "faint", "body": body}
+
+
+def symbol(letter: str, subscript: str) -> Block:
+    return {"kind": "symbol", "body": letter, "subscript": subscript}
+
+
+def lines(*rows: Inline) -> Block:
+    return {"kind": "lines", "body": rows}
+
+
+def badge(verdict: str) -> Block:
+    return {"kind": "badge", "body": verdict}
+
+
+def heading(title: Inline, level: int = 1, aside: Inline = "") -> Block:
+    return {"kind": "heading", "body": title, "level": level, "aside": aside}
+
+
+def paragraph(*body: Inline) -> Block:
+    return {"kind": "paragraph", "body": body}
+
+
+def caption(*body: Inline) -> Block:
+    return {"kind": "caption", "body": body}
+
+
+def warning(*body: Inline) -> Block:
+    return {"kind": "warning", "body": body}
+
+
+def bullets(items: Iterable[Inline]) -> Block:
+    return {"kind": "bullets", "body": list(items)}
+
+
+def facts(rows: Iterable[tuple[Inline, Inline]]) -> Block:
+    """Labels on the left, their text on the right."""
+    return {"kind": "facts", "body": list(rows)}
+
+
+def table(columns: Sequence[tuple[Inline, float]], rows: Iterable[Sequence[Inline]]) -> Block:
+    """`columns` are each a heading and a share of the width."""
+    headings, widths = zip(*columns, strict=True)
+    return {"kind": "table", "headings": headings, "widths": widths, "body": list(rows)}
+
+
+def figure(svg: str, description: str) -> Block:
+    return {"kind": "figure", "body": svg, "description": description}
+
+
+def together(*blocks: Block) -> Block:
+    """Blocks that no page break may part."""
+    return {"kind": "together", "body": blocks}
+
+
+def page_break() -> Block:
+    return {"kind": "break"}

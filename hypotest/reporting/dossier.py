@@ -1,0 +1,26 @@
+"""Everything that a report is made from. Its pages depend on nothing else: no clock, no path, no machine."""
+
+from dataclasses import dataclass
+
+from hypotest.analysis.results import Verdicts
+from hypotest.plan.design import Design
+from hypotest.plan.lock import Lock, Run
+from hypotest.tables.trials import Measurements
+
+
+@dataclass(frozen=True)
+class Dossier:
+    lock: Lock
+    design: Design
+    measurements: Measurements
+    verdicts: Verdicts
+
+    @property
+    def run(self) -> Run:
+        """The lock's entry for the run that gave the trials."""
+        return next(run for run in self.lock.runs if run.hash == self.measurements.manifest.run)
+
+
+def moment(time: str) -> str:
+    """`2026-01-31 09:30 UTC` from a lock's time stamp."""
+    return f"{time[:10]} {time[11:16]} UTC"

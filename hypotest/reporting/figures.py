@@ -1,0 +1,113 @@
+"""A comparison's figure: both sides seed by seed, their differences against the margin, and the prior's say."""
+
+import io
+import textwrap
+import warnings
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+
+from hypotest.analysis.results import ComparisonResult, PriorCurve
+from hypotest.reporting.numbers import plain, power_of_ten
+from hypotest.reporting.strips import Scale, landmarks, point_differences, predicted
+
+INK, ACCENT, MUTED, SHADE = "#1b1f24", "#1f5c99", "#8a929c", "#dcebf7"
+_STYLE = {
+    "font.family": "DejaVu Sans",
+    "font.size": 7.0,
+    "text.parse_math": False,  # a name with dollar signs stays text
+    "svg.fonttype": "none",  # typst sets the text, with every font that it can find
+    "svg.hashsalt": "hypotest",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.linewidth": 0.5,
+    "axes.titlesize": 7.5,
+    "axes.titlelocation": "left",
+    "xtick.major.width": 0.5,
+    "ytick.major.width": 0.5,
+}
+
+
+def comparison_figure(comparison: ComparisonResult, point: str, prior_scale: float | None) -> str:
+    """The figure as SVG. `point` is what each line stands for: "seed" or "class". Without a prior, no third panel."""
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(_STYLE)  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure(figsize=(6.7, 1.95))
+        _levels(figure.add_axes((0.075, 0.2, 0.3, 0.68)), comparison, point)
+        _differences(figure.add_axes((0.48, 0.2, 0.19, 0.68)), comparison)
+        if comparison.prior_curve and prior_scale:
+            _prior(figure.add_axes((0.8, 0.2, 0.19, 0.68)), comparison.prior_curve, prior_scale)
+        figure.savefig(svg := io.StringIO(), format="svg", metadata={"Date": None, "Creator": None}, transparent=True)
+    return svg.getvalue()
+
+
+def _levels(axes: Axes, comparison: ComparisonResult, point: str) -> None:
+    sides = [side for side in (comparison.left, comparison.right) if not side.constant]
+    values = np.array([side.values for side in sides])
+    opacity = _opacity(values.shape[1])
+    if len(sides) == 2:
+        axes.plot([0, 1], values, "o-", color=ACCENT, alpha=opacity, linewidth=0.6, markersize=2.5, markeredgewidth=0)
+        axes.plot([-0.1, 1.1], np.array([side.mean for side in sides]), "D", color=INK, markersize=3.5)
+        axes.set_xlim(-0.45, 1.45)
+    else:
+        constant = comparison.left if comparison.left.constant else comparison.right
+        axes.plot(
+            _spread_out(values.shape[1]), values[0], "o", color=ACCENT, alpha=opacity, markersize=3, markeredgewidth=0
+        )
+        axes.plot([0.35], np.array([sides[0].mean]), "D", color=INK, markersize=3.5)
+        axes.axhline(constant.values[0], color=INK, linewidth=0.7, linestyle=(0, (4, 2)))
+        axes.set_xlim(-0.7, 0.7)
+    axes.set_xticks(range(len(sides)), [textwrap.fill(s.label, 18, max_lines=2, placeholder="…") for s in sides])
+    axes.set_title(f"Each {point}, and the mean")
+    _number_axis(axes, Scale([*comparison.left.values, *comparison.right.values], room=0.08))
+
+
+def _differences(axes: Axes, comparison: ComparisonResult) -> None:
+    assert comparison.ci and comparison.estimate is not None
+    values = point_differences(comparison)
+    scale = Scale([*values, *landmarks(comparison)])
+    for low, high in predicted(comparison, scale.low, scale.high):
+        axes.axhspan(low, high, color=SHADE, linewidth=0)
+    axes.axhline(0, color=MUTED, linewidth=0.5)
+    for link in comparison.links:
+        axes.axhline(link.boundary, color=INK, linewidth=0.7, linestyle=(0, (4, 2)))
+    opacity = _opacity(len(values))
+    axes.plot(_spread_out(len(values)), values, "o", color=ACCENT, alpha=opacity, markersize=3, markeredgewidth=0)
+    axes.plot([0.6, 0.6], comparison.ci, "_-", color=INK, linewidth=1.1, markersize=7)
+    axes.plot([0.6], [comparison.estimate], "D", color=INK, markersize=3)
+    axes.set_xlim(-0.4, 0.95)
+    axes.set_xticks([0, 0.6], ["each", "mean,\n95% CI"])
+    axes.set_title("Left minus right")
+    _number_axis(axes, scale)
+
+
+def _prior(axes: Axes, curve: PriorCurve, prior_scale: float) -> None:
+    axes.plot(curve.scales, curve.log10_bf10, color=ACCENT, linewidth=1)
+    axes.plot([prior_scale], [curve.log10_bf10[curve.scales.index(prior_scale)]], "D", color=INK, markersize=3.5)
+    axes.axhline(0, color=MUTED, linewidth=0.5)
+    scale = Scale([-0.5, 0.5, *curve.log10_bf10])
+    axes.set(xscale="log", ylim=(scale.low, scale.high), xlabel="width of the prior", title="BF₁₀ against zero")
+    axes.set_xticks([0.1, 0.3, 1, 2.8], ["0.1", "0.3", "1", "2.8"])
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda log10, _: power_of_ten(log10).removeprefix("1.0 × ")))
+
+
+def _number_axis(axes: Axes, scale: Scale) -> None:
+    axes.set_ylim(scale.low, scale.high)
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: plain(value)))
+
+
+def _spread_out(count: int) -> list[float]:
+    """Side by side in the order of the seeds, so that equal values do not hide each other."""
+    return [0.4 * (index + 0.5) / count - 0.2 for index in range(count)]
+
+
+def _opacity(count: int) -> float:
+    return max(0.15, min(0.75, 3 / count**0.5))

@@ -1,0 +1,77 @@
+"""Numbers as a reader wants them: as many digits as they can bear, and never rounded across a threshold."""
+
+import math
+
+from hypotest.analysis.results import ComparisonResult, Interval
+
+_SUPERSCRIPT = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+
+def plain(value: float, digits: int = 6) -> str:
+    """A number with up to `digits` significant digits."""
+    return f"{value + 0.0:.{digits}g}".replace("-", "−")
+
+
+def fixed(value: float, decimals: int) -> str:
+    if decimals > 8 or abs(value) >= 1e9:
+        return plain(value, 3)
+    return f"{round(value, decimals) + 0.0:.{decimals}f}".replace("-", "−")
+
+
+def decimals_for(mean: float, ci: Interval | None) -> int:
+    """Two significant digits of the interval's half-width; where it has no width, four of the mean."""
+    half = (ci[1] - ci[0]) / 2 if ci else 0.0
+    if half == 0:
+        return max(0, 3 - math.floor(math.log10(abs(mean)))) if abs(mean) > 1e-12 else 0
+    return max(0, 1 - math.floor(math.log10(half)))
+
+
+def with_interval(mean: float, ci: Interval | None) -> str:
+    """`−0.618 [−0.654, −0.582]`."""
+    decimals = decimals_for(mean, ci)
+    if ci is None or ci[0] == ci[1]:
+        return fixed(mean, decimals)
+    return f"{fixed(mean, decimals)} [{fixed(ci[0], decimals)}, {fixed(ci[1], decimals)}]"
+
+
+def estimate(comparison: ComparisonResult) -> str:
+    return "not measured" if comparison.estimate is None else with_interval(comparison.estimate, comparison.ci)
+
+
+def power_of_ten(log10: float) -> str:
+    """The number with this logarithm, which may be far beyond what a float holds: `1.3 × 10¹⁶`."""
+    if -3 <= log10 < 4:
+        return plain(10**log10, 3) if log10 < 2.99 else f"{10**log10:,.0f}"
+    exponent = math.floor(log10)
+    mantissa = round(10 ** (log10 - exponent), 1)
+    if mantissa == 10:
+        mantissa, exponent = 1.0, exponent + 1
+    return f"{mantissa:.1f} × 10{str(exponent).translate(_SUPERSCRIPT)}"
+
+
+def p_value(p: float, alpha: float = 0.05, log10_p: float | None = None) -> str:
+    if p == 0:
+        return "< 10⁻³⁰⁰" if log10_p is None or log10_p == -300 else power_of_ten(log10_p)
+    if p < 0.001 and abs(p - alpha) > 0.1 * alpha:
+        return power_of_ten(math.log10(p))
+    return "> 0.99" if 0.99 < p < 1 else _clear_of(p, alpha, 2)
+
+
+def probability(value: float, threshold: float = 0.95) -> str:
+    if value > 0.999 >= threshold:
+        return "> 0.999"
+    return "< 0.001" if value < 0.001 else _clear_of(value, threshold, 3)
+
+
+def stated(symbol: str, value: str) -> str:
+    """`p = 0.02`, or `p < 0.001` for a value that is itself a bound."""
+    return f"{symbol} {value}" if value[0] in "<>" else f"{symbol} = {value}"
+
+
+def _clear_of(value: float, threshold: float, digits: int) -> str:
+    """With more digits if need be, so that 0.0499 is not printed as 0.05 beside an alpha of 0.05."""
+    for shown in range(digits, 17):
+        rounded = float(f"{value:.{shown}g}")
+        if (rounded < threshold, rounded > threshold) == (value < threshold, value > threshold):
+            break
+    return plain(value, shown)

@@ -1,0 +1,57 @@
+"""Putting the sections in order and setting them with typst."""
+
+import json
+import tempfile
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+
+import matplotlib
+import typst
+
+from hypotest.reporting.blocks import Block, heading, page_break
+from hypotest.reporting.controls import controls_section, show_section
+from hypotest.reporting.dossier import Dossier
+from hypotest.reporting.hypotheses import hypothesis_section
+from hypotest.reporting.methods import methods_section
+from hypotest.reporting.record import history_section, limits_section, provenance_section
+from hypotest.reporting.summary import summary
+from hypotest.spec.errors import RunError
+
+
+def pages(dossier: Dossier) -> list[Block]:
+    verdicts = dossier.verdicts
+    results = zip(verdicts.hypotheses, dossier.design.claims, strict=True)
+    return [
+        *summary(dossier),
+        page_break(),
+        heading("Hypotheses"),
+        *(block for result, claim in results for block in hypothesis_section(result, claim, verdicts.analysis)),
+        *controls_section(verdicts),
+        *show_section(verdicts),
+        *methods_section(dossier),
+        *history_section(dossier),
+        *limits_section(dossier),
+        *provenance_section(dossier),
+    ]
+
+
+def render(dossier: Dossier, attachments: Mapping[str, bytes]) -> bytes:
+    """The PDF, with the given files inside it."""
+    document = {"title": dossier.verdicts.title, "blocks": pages(dossier), "attachments": list(attachments)}
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder)
+        template = resources.files(__package__).joinpath("verdict.typ").read_bytes()
+        for name, content in {
+            **attachments,
+            "document.json": json.dumps(document).encode(),
+            "main.typ": template,
+        }.items():
+            (root / name).write_bytes(content)
+        fonts = [Path(matplotlib.get_data_path()) / "fonts" / "ttf"]
+        try:
+            pdf = typst.compile(root / "main.typ", root=root, font_paths=fonts)
+        except typst.TypstError as error:
+            raise RunError(f"The PDF could not be set: {error}. The verdicts are in verdict.json.") from error
+    assert isinstance(pdf, bytes)
+    return pdf

@@ -1,0 +1,165 @@
+"""The first page: one row for each claim, and what a reader must know to trust the rows."""
+
+from hypotest.analysis.results import ComparisonResult, HypothesisResult
+from hypotest.plan.cautions import label_caution
+from hypotest.plan.design import Claim, Comparison, Design
+from hypotest.plan.status import Withdrawn
+from hypotest.reporting import sentences
+from hypotest.reporting.blocks import (
+    Block,
+    Inline,
+    badge,
+    caption,
+    code,
+    facts,
+    faint,
+    lines,
+    paragraph,
+    strong,
+    warning,
+)
+from hypotest.reporting.dossier import Dossier, moment
+from hypotest.reporting.methods import study_line
+from hypotest.reporting.numbers import decimals_for, estimate, fixed, plain
+from hypotest.reporting.strips import Scale, landmarks
+from hypotest.spec.errors import counted, listing
+
+MOST_ROWS = 4
+"""A claim with more comparisons than this shows only the deciding one on the first page."""
+
+_STATUSES = {
+    "confirmatory": "locked before any of its trials ran",
+    "exploratory": "written or changed after some of its trials had run",
+    "retrospective": "the results existed before the plan was locked",
+}
+
+
+def summary(dossier: Dossier) -> list[Block]:
+    verdicts, design = dossier.verdicts, dossier.design
+    claims = [_claim(result, claim, design) for result, claim in zip(verdicts.hypotheses, design.claims, strict=True)]
+    return [
+        {"kind": "title", "body": verdicts.title},
+        paragraph(strong(sentences.tally(verdicts)), " ", _controls(dossier)),
+        *map(warning, verdicts.warnings),
+        {
+            "kind": "claims",
+            "headings": [
+                "Claim, and the prediction as tested",
+                "Against the margin",
+                "Left − right [95% CI]",
+                "n",
+                "Verdict",
+            ],
+            "body": [*claims, *map(_withdrawn, verdicts.withdrawn)],
+        },
+        caption(
+            "The diamond and bar are the mean difference and its 95% interval. The prediction holds in the shaded "
+            "range, which the dashed line bounds; the grey line is zero. Each row has a scale of its own."
+        ),
+        *map(warning, label_caution((cell for claim in design.claims for cell in claim.cells), design.catalog)),
+        facts(
+            [
+                ("Study", study_line(dossier)),
+                ("Decision", _rule(dossier)),
+                ("Status", _status(dossier)),
+                ("Registration", _registration(dossier)),
+            ]
+        ),
+    ]
+
+
+def _tested(result: ComparisonResult, comparison: Comparison) -> Inline:
+    """A comparison, with its measure, the levels of both sides and its margin."""
+    notes = [listing(dict.fromkeys(cell.measure for cell in comparison.cells), 3)]
+    if result.left.mean is not None and result.right.mean is not None:
+        decimals = decimals_for(result.estimate or 0, result.ci)
+        left, right = (
+            plain(s.mean or 0) if s.constant else fixed(s.mean or 0, decimals or 3) for s in (result.left, result.right)
+        )
+        notes[0] += f" {left} against {right}"
+    notes += [f"margin {plain(result.margin)}"] * bool(result.margin) + ["by construction"] * result.by_construction
+    return lines(code(result.label), faint("; ".join(notes)))
+
+
+def _registration(dossier: Dossier) -> str:
+    first, *amendments = dossier.lock.versions
+    text = f"Locked {moment(first.time)}"
+    text += f" and amended {counted(len(amendments), 'time')}. " if amendments else ", never amended. "
+    text += "Times are by the author’s clock: a lock shows that plan and results belong together, not the plan’s age. "
+    if commit := dossier.run.commit:
+        return f"{text}Git commit {commit[:12]} held the lock when the trials started; check when it was published."
+    return f"{text}There is no outside evidence of the date: no git commit held the lock when the trials started."
+
+
+def _claim(result: HypothesisResult, claim: Claim, design: Design) -> Block:
+    pairs = list(zip(result.comparisons, claim.comparisons, strict=True))
+    notes: list[Inline] = []
+    if len(pairs) > MOST_ROWS:
+        role = {"refuted": "the one that fails most clearly", "invalid": "the first"}.get(result.verdict, "the weakest")
+        notes.append([code("; ".join(result.predict)), f" makes {len(pairs)} comparisons. Shown is {role}."])
+        pairs = [pairs[result.deciding]]
+    if result.verdict == "invalid":
+        notes.append(result.reasons[0])
+    if flags := _flags(result, label_caution(claim.cells, design.catalog)):
+        notes.append(f"Read its section for {' and '.join(flags)}.")
+    return {
+        "head": [strong(result.name), "  ", result.alternative],
+        "rows": [[_tested(c, comparison), _strip(c), estimate(c), f"{c.n:,}"] for c, comparison in pairs],
+        "notes": notes,
+        "verdict": lines(badge(result.verdict), faint(result.status)),
+    }
+
+
+def _flags(result: HypothesisResult, on_this_page: list[str]) -> list[str]:
+    others = len(set(result.warnings) - set(on_this_page))
+    flags = [counted(others, "warning")] * bool(others)
+    flags += ["a verdict that turns on one observation"] * any(c.leave_one_out for c in result.comparisons)
+    disagrees = any(c.robust and c.robust.disagrees for c in result.comparisons)
+    return flags + ["a second model that disagrees"] * (disagrees or any(fit.disagrees for fit in result.hierarchical))
+
+
+def _strip(result: ComparisonResult) -> Inline:
+    if result.estimate is None:
+        return ""
+    return Scale(landmarks(result), room=0.15).strip(result.estimate, result.ci, against=result)
+
+
+def _withdrawn(claim: Withdrawn) -> Block:
+    margin = f" with margin {plain(claim.margin)}" if claim.margin else ""
+    told = f"{margin} was confirmatory when its trials ran, and was then {claim.fate}. It counts as p = 1."
+    return {
+        "head": [strong(claim.name), "  ", code("; ".join(claim.predict)), told],
+        "rows": [],
+        "notes": [],
+        "verdict": lines(badge(claim.fate)),
+    }
+
+
+def _controls(dossier: Dossier) -> str:
+    controls = dossier.verdicts.controls
+    failed = [control.name for control in controls if not control.passed]
+    if failed:
+        return f"{len(failed)} of {counted(len(controls), 'control')} failed: {listing(failed)}."
+    return {0: "The plan has no controls.", 1: "Its control passed."}.get(
+        len(controls), f"{sentences.every(len(controls))} controls passed."
+    )
+
+
+def _rule(dossier: Dossier) -> Inline:
+    analysis = dossier.verdicts.analysis
+    unit = {
+        "seed": "Each seed gives one difference; n counts seeds.",
+        "example": "Each image gives one difference; n counts images, and the verdicts are about one network only.",
+        "class": "Each class gives one difference; n counts classes, and the verdicts are about one network only.",
+    }
+    return (
+        f"{unit[analysis.unit]} Supported: a one-sided {sentences.TESTS[analysis.test]} gives p below "
+        f"{plain(analysis.alpha)} after {sentences.CORRECTIONS[analysis.correction]}, and the posterior probability "
+        f"reaches {plain(analysis.posterior)}. Refuted: the same holds for the negation. Inconclusive: neither. "
+        "Invalid: a control failed or a trial is missing."
+    )
+
+
+def _status(dossier: Dossier) -> str:
+    used = {hypothesis.status for hypothesis in dossier.verdicts.hypotheses}
+    return " ".join(f"{status.capitalize()}: {meaning}." for status, meaning in _STATUSES.items() if status in used)

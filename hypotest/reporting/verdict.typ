@@ -1,0 +1,150 @@
+// Sets the blocks that blocks.py describes. All text arrives as JSON strings, which typst never reads as markup.
+#let data = json("document.json")
+
+#let ink = rgb("#1b1f24")
+#let grey = rgb("#59616b")
+#let hairline = 0.4pt + rgb("#c3c8cf")
+#let accent = rgb("#1f5c99")
+#let shade = rgb("#dcebf7")
+
+#set document(title: data.title, date: none)
+#set page(
+  paper: "a4",
+  margin: (x: 20mm, top: 18mm, bottom: 20mm),
+  footer: context text(8pt, grey, align(right)[hypotest · page #counter(page).display()]),
+)
+#set text(font: ("Libertinus Serif", "DejaVu Sans"), size: 10.5pt, fill: ink, hyphenate: false, ligatures: false)
+#set par(leading: 0.58em, spacing: 1.05em)
+#set block(spacing: 1.05em)
+#set list(indent: 0.4em, spacing: 0.6em)
+#show heading.where(level: 1): set text(14pt)
+#show heading.where(level: 2): set text(12pt)
+#show heading.where(level: 3): set text(10.5pt)
+
+#for name in data.attachments { pdf.attach(name, relationship: "source") }
+
+// A long name may break after its punctuation, and failing that anywhere, rather than run over its cell.
+#let words(string) = {
+  let string = string.replace(" × 10", "\u{a0}×\u{a0}10").replace(" = ", "\u{a0}=\u{a0}")
+  let at = 0
+  for long in string.matches(regex("[!-~]{13,}")) {
+    string.slice(at, long.start)
+    let parts = long.text.matches(regex("[^_./\[-]*[_./\[-]|[^_./\[-]+")).map(part => part.text)
+    if long.text.contains(regex("^[A-Za-z(]{1,19}[.,:;)]*$|^[0-9.,\[\]]+$")) {
+      long.text
+    } else {
+      parts.map(part => if part.len() > 13 { part.clusters().join(box()) } else { part }).join(box())
+    }
+    at = long.end
+  }
+  string.slice(at)
+}
+
+// Filled or outlined, and each with a sign of its own, so that verdicts also read in greyscale.
+#let badge(verdict) = {
+  let (sign, fill, colour, stroke) = (
+    supported: ("✓", rgb("#1c6b3c"), white, none),
+    refuted: ("✗", rgb("#fbe3e0"), rgb("#9c1f14"), 1pt + rgb("#9c1f14")),
+    inconclusive: ("?", white, ink, 0.5pt + ink),
+  ).at(verdict, default: ("–", luma(240), grey, (thickness: 0.5pt, paint: grey, dash: "dashed")))
+  let label = text(font: "DejaVu Sans", size: 7.3pt, weight: "bold", fill: colour, sign + " " + verdict)
+  box(fill: fill, stroke: stroke, radius: 2pt, inset: (x: 3.5pt, y: 3pt), baseline: 3pt, label)
+}
+
+#let strip(it) = box(width: 100%, height: 11pt, {
+  let at(x, body) = place(left + horizon, dx: x * 100%, body)
+  let upright(x, stroke) = place(line(start: (x * 100%, 0%), end: (x * 100%, 100%), stroke: stroke))
+  for (a, b) in it.regions { at(a, rect(width: (b - a) * 100%, height: 100%, fill: shade)) }
+  if it.zero != none { upright(it.zero, 0.5pt + luma(150)) }
+  for x in it.boundaries { upright(x, (thickness: 0.8pt, paint: ink, dash: (2pt, 1.2pt))) }
+  for x in it.dots { at(x, move(dx: -1.2pt, dy: 3.5pt, circle(radius: 1.2pt, fill: accent.transparentize(40%)))) }
+  let (low, high) = it.interval
+  at(low, rect(width: (high - low) * 100%, height: 1.2pt, fill: ink))
+  at(it.mean, move(dx: -2.4pt, polygon(fill: ink, (0pt, 2.4pt), (2.4pt, 0pt), (4.8pt, 2.4pt), (2.4pt, 4.8pt))))
+})
+
+#let axis(it) = box(width: 100%, height: 10pt, stroke: (top: 0.5pt + grey), for (x, label) in it.ticks {
+  place(dx: x * 100%, line(angle: 90deg, length: 2pt, stroke: 0.5pt + grey))
+  place(dx: x * 100% - 25pt, dy: 3.5pt, box(width: 50pt, align(center, text(7.5pt, grey, label))))
+})
+
+#let inline(it) = {
+  if type(it) == str { return words(it) }
+  if type(it) == array { return it.map(inline).join() }
+  if it.kind == "code" { text(font: ("DejaVu Sans Mono", "DejaVu Sans"), size: 0.8em, words(it.body)) }
+  if it.kind == "strong" { strong(inline(it.body)) }
+  if it.kind == "faint" { text(size: 8.5pt, fill: grey, weight: "regular", inline(it.body)) }
+  if it.kind == "symbol" [#it.body#sub(typographic: false, it.subscript)]
+  if it.kind == "lines" { it.body.map(inline).join(linebreak()) }
+  if it.kind == "badge" { badge(it.body) }
+  if it.kind == "strip" { strip(it) }
+  if it.kind == "axis" { axis(it) }
+}
+
+#let column-heading(it) = text(8.5pt, grey, inline(it))
+
+#let claims(it) = {
+  set text(9.5pt)
+  let row = grid.with(columns: (1fr, 27mm, 37mm, 9mm, 24mm), column-gutter: 2.5mm, row-gutter: 7pt)
+  let ruled = block.with(spacing: 0pt, width: 100%, inset: (y: 8pt), breakable: false)
+  v(12pt)
+  ruled(stroke: (y: 0.7pt + ink), inset: (y: 4pt), row(..it.headings.map(column-heading)))
+  for claim in it.body {
+    ruled(stroke: (bottom: hairline), row(
+      align: left + horizon,
+      grid.cell(colspan: 4, inline(claim.head)),
+      grid.cell(rowspan: 1 + claim.rows.len() + claim.notes.len(), align: top, inline(claim.verdict)),
+      ..claim.rows.map(cells => cells.map(cell => text(9pt, inline(cell)))).flatten(),
+      ..claim.notes.map(note => grid.cell(colspan: 4, text(8.5pt, grey, style: "italic", inline(note)))),
+    ))
+  }
+}
+
+#let section-heading(it) = {
+  let title = heading(level: it.level, bookmarked: it.level < 3, inline(it.body))
+  let line = grid(columns: (1fr, auto), column-gutter: 3mm, align: horizon, title, inline(it.aside))
+  let rule = if it.level == 1 { (stroke: (bottom: 0.7pt + ink), inset: (bottom: 5pt)) } else { (:) }
+  block(sticky: true, width: 100%, above: (2em, 1.7em, 1.2em).at(it.level - 1), below: 0.8em, ..rule, line)
+}
+
+#let set-block(it) = {
+  if it.kind == "title" { block(below: 1.2em, text(19pt, weight: "bold", inline(it.body))) }
+  if it.kind == "heading" { section-heading(it) }
+  if it.kind == "paragraph" { par(inline(it.body)) }
+  if it.kind == "caption" { block(below: 1.2em, text(8.5pt, grey, inline(it.body))) }
+  if it.kind == "bullets" { list(..it.body.map(inline)) }
+  if it.kind == "claims" { claims(it) }
+  if it.kind == "break" { pagebreak() }
+  if it.kind == "figure" { image(bytes(it.body), format: "svg", width: 100%, alt: it.description) }
+  if it.kind == "together" { block(breakable: false, above: 1.2em, it.body.map(set-block).join()) }
+  if it.kind == "warning" {
+    let style = (fill: rgb("#fdf6e3"), stroke: (left: 2pt + rgb("#b9770e")), inset: (x: 7pt, y: 5pt))
+    block(width: 100%, breakable: false, ..style, text(9.5pt, inline(it.body)))
+  }
+  if it.kind == "facts" {
+    set text(9.5pt)
+    let cells = it.body.map(((label, body)) => (text(grey, inline(label)), inline(body)))
+    grid(columns: (24mm, 1fr), column-gutter: 3mm, row-gutter: 0.8em, ..cells.flatten())
+  }
+  if it.kind == "table" {
+    set text(9pt)
+    block(breakable: it.body.len() > 8, table(
+      columns: it.widths.map(width => width * 1fr),
+      stroke: none,
+      inset: (x: 3pt, y: 3pt),
+      align: left + horizon,
+      table.hline(stroke: 0.7pt + ink),
+      table.header(..it.headings.map(column-heading), table.hline(stroke: hairline)),
+      ..it.body.map(cells => cells.map(inline)).flatten(),
+      table.hline(stroke: hairline),
+    ))
+  }
+  if it.kind == "diff" {
+    for (sign, line) in it.body {
+      let fill = if sign == "+" { rgb("#e3f3e7") } else { rgb("#fbe9e7") }
+      block(spacing: 0pt, width: 100%, inset: 3.5pt, fill: fill, inline((kind: "code", body: line)))
+    }
+  }
+}
+
+#for it in data.blocks { set-block(it) }

@@ -1,0 +1,36 @@
+# A preregistration. Edit it freely until it is locked: "hypotest run" locks it, then runs it.
+# After that, a change needs "hypotest amend --reason ...". Comments and layout are never a change.
+format: 1
+title: Do an image's own class statistics harm a BatchNorm network?
+
+data: digits          # built in; for your own images, {path: FOLDER} with train*.parquet and test*.parquet
+seeds: 5              # one network for each of the seeds 0 to 4; each network is one observation
+
+models:
+  small: {architecture: resnet8, train: {epochs: 8}}
+  # To test one finished network instead, remove "seeds", write "unit: example" below, and load it:
+  # mine: {architecture: resnet20, checkpoint: weights.pt}
+
+conditions:           # done to the finished network, never to its weights
+  stored: {}                      # the network as it is
+  sham:   {swap: sham}            # statistics estimated anew from images of any class
+  own:    {swap: same_class}      # each image gets the statistics of its own class
+  other:  {swap: wrong_class}     # ... or of another class
+  # Swaps also take only: mean | variance, layers: [bn1, "layer3.*"], and sweep: each_layer.
+
+controls:             # did the experiment itself work? A failure makes the verdicts invalid
+  learned:       {measure: accuracy, predict: stored > 0.9}
+  sham_harmless: {measure: accuracy, predict: sham ~ stored, margin: 0.03}
+
+hypotheses:
+  own_class_hurts_more:
+    null: Statistics of an image's own class cost at most five points more than another class's.
+    alternative: They cost over five points more.
+    measure: accuracy
+    predict: own < other          # also chains (a < b < c), a ~ b, a != b, and sums (a - b > 2 * (a - c))
+    margin: 0.05                  # the smallest effect that matters, as a fraction: five points
+
+show:                 # measured and drawn, never judged
+  accuracies: {measure: accuracy, terms: [stored, sham, own, other]}
+
+analysis: {alpha: 0.05, correction: holm, posterior: 0.95, unit: seed}
