@@ -1,0 +1,19 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Property tests draw the same examples on every run and machine.
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    """The folder of public data, checkpoints and example plans that docs/development.md describes."""
+    folder = os.environ.get("HYPOTEST_TEST_DATA")
+    if folder and Path(folder).is_dir():
+        return Path(folder).resolve()
+    stop = pytest.fail if os.environ.get("HYPOTEST_REQUIRE_DATA") else pytest.skip
+    return stop("HYPOTEST_TEST_DATA does not name the folder of reference data")
