@@ -51,7 +51,7 @@ class Subject:
             yield torch.arange(len(split), device=split.labels.device), {}
             return
         rows = self.substitution.rows(split)
-        sizes = rows.bincount().tolist()  # the one copy to the host in a pass
+        sizes = rows.bincount().tolist()  # a copy to the host once a pass, not once a batch
         for row, group in enumerate(rows.argsort(stable=True).split(sizes)):
             if len(group):
                 yield group, {name: values[row] for name, values in self.substitution.table.items()}

@@ -1,0 +1,108 @@
+"""Where tensors live, checked without a GPU.
+
+torch's lazy device computes on the CPU but is another device. It is private, and its train-mode statistics are
+wrong, so these tests look at placement alone.
+"""
+
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from hypotest.lab import swaps
+from hypotest.lab.building import build_network
+from hypotest.lab.measures import scores
+from hypotest.lab.statistics import estimate_table
+from hypotest.lab.subjects import Subject
+from hypotest.lab.training import train
+from hypotest.spec.conditions import Swap
+from hypotest.spec.data import Data
+from hypotest.spec.measures import Measure
+from hypotest.spec.models import Model, Train
+from tests.lab.strict import MixedDevices, OneDevice, lazy_device
+from tests.lab.toys import network_of, toy_data, toy_module, under
+
+ACCURACY = Measure(measure="accuracy")
+SWAPS = [
+    Swap(swap="same_class", only="mean", blend=0.5),
+    Swap(swap="wrong_class", estimator="ema"),
+    Swap(swap="random_class", layers=("5",)),
+    Swap(swap="sham"),
+]
+
+
+class HostReads(TorchFunctionMode):
+    """Counts the calls that would make the host wait for a GPU."""
+
+    count = 0
+    names = ("item", "tolist", "cpu", "numpy", "nonzero", "unique", "bincount", "__bool__", "__int__", "__float__")
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name, leaves = function.__name__, tree_leaves((args[1:], kwargs))
+        masked = name == "__getitem__" and any(getattr(leaf, "dtype", None) == torch.bool for leaf in leaves)
+        moved = name == "to" and any(isinstance(leaf, str | torch.device) for leaf in leaves)
+        self.count += name in self.names or masked or moved
+        return function(*args, **kwargs or {})
+
+
+@pytest.fixture
+def lazy():
+    return lazy_device()
+
+
+def test_training_stays_on_the_device(lazy):
+    model = Model(architecture="resnet8", train=Train(epochs=1, batch=32), data=Data(name="digits"), seeds=(0,))
+    with OneDevice():
+        data = toy_data(lazy)
+        network = build_network(model, data, 0)
+        train(network, data.train, model.train, 0)
+        result = scores(Subject(network, data, 0), ACCURACY)
+    tensors = [result, data.train.images, data.train.labels, *network.module.state_dict().values()]
+    assert {tensor.device for tensor in tensors} == {lazy}
+
+
+@pytest.mark.parametrize("swap", SWAPS, ids=lambda swap: swap.swap)
+def test_swaps_stay_on_the_device(lazy, swap):
+    with OneDevice():
+        subject = under(swap, network_of(toy_module(), lazy), toy_data(lazy))
+        result = scores(subject, ACCURACY)
+    assert {tensor.device for tensor in (result, *subject.substitution.table.values())} == {lazy}
+
+
+@pytest.mark.parametrize("bug", ["table", "normalisation", "module", "draws", "generator"])
+def test_the_check_catches_a_planted_bug(lazy, monkeypatch, bug):
+    swap, network, data = Swap(swap="random_class"), network_of(toy_module(), lazy), toy_data(lazy)
+    table = estimate_table(network, data, swap.estimate, 0)
+    if bug == "table":
+        table = {name: values.cpu() for name, values in table.items()}
+    elif bug == "normalisation":
+        network._mean = network._mean.cpu()
+    elif bug == "module":
+        network.module[0].cpu()
+    else:
+        options = {"device": lazy, "generator": torch.Generator()} if bug == "generator" else {}
+        monkeypatch.setattr(swaps, "rows", lambda *args: (data.train.labels + torch.randint(5, (61,), **options)) % 5)
+    with pytest.raises(MixedDevices), OneDevice():
+        scores(swaps.swapped(Subject(network, data, 0), swap, table), ACCURACY)
+
+
+def host_reads(batch, planted=None):
+    network, data, seen = network_of(toy_module()), toy_data(), []
+    network.batch = batch
+    if planted:
+        network.module.register_forward_hook(lambda _, inputs, outputs: seen.append(planted(outputs.detach())))
+    with HostReads() as reads:
+        train(network, data.train, Train(epochs=1, batch=batch, lr=1e-3), 0)
+        scores(Subject(network, data, 0), ACCURACY)
+        for swap in (Swap(swap="random_class", batch=batch), Swap(swap="sham", estimator="ema", batch=batch)):
+            scores(under(swap, network, data), ACCURACY)
+    return reads.count
+
+
+def test_nothing_is_copied_to_the_host_once_a_batch():
+    assert host_reads(batch=3) == host_reads(batch=64)
+
+
+@pytest.mark.parametrize("planted", [lambda x: x.sum().item(), lambda x: x.to("cpu").shape, lambda x: x[x > 0].shape])
+def test_the_count_catches_a_planted_copy(planted):
+    assert host_reads(3, planted) > host_reads(64, planted)

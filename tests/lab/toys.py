@@ -1,0 +1,94 @@
+"""Small data sets and networks on which every swap makes a visible difference."""
+
+import io
+
+import numpy as np
+import polars as pl
+import torch
+from PIL import Image
+from torch import nn
+
+from hypotest.lab.data import Dataset
+from hypotest.lab.network import Network
+from hypotest.lab.statistics import estimate_table
+from hypotest.lab.subjects import Subject
+from hypotest.lab.swaps import swapped
+from hypotest.spec.data import Normalize
+
+CPU = torch.device("cpu")
+MEAN, STD = (0.4, 0.5, 0.6), (0.2, 0.3, 0.25)
+# An odd number of classes, of unequal sizes, with a gap in their labels.
+CLASS_SIZES = {0: 13, 1: 9, 2: 16, 4: 11, 5: 12}
+
+
+def toy_arrays(seed, sizes=CLASS_SIZES):
+    """8-bit colour images of 6x6 pixels, whose brightness and contrast depend on the class."""
+    rng = np.random.default_rng(seed)
+    labels = rng.permutation(np.repeat(list(sizes), list(sizes.values())))
+    level = labels[:, None, None, None]
+    return rng.normal(60 + 25 * level, 50 - 7 * level, (len(labels), 3, 6, 6)).clip(0, 255).astype(np.uint8), labels
+
+
+def toy_data(device=CPU, sizes=CLASS_SIZES):
+    return Dataset.from_arrays(toy_arrays(0, sizes), toy_arrays(1, sizes), device)
+
+
+def toy_module(norm=nn.BatchNorm2d):
+    """In train mode, with dropout, an unusual eps, a 1-d norm layer, and no tensor at its default."""
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        torch.manual_seed(0)
+        first, second = (nn.Conv2d(3, 4, 3), norm(4, eps=1e-5)), (nn.Conv2d(4, 5, 3), norm(5, eps=0.1))
+        head = nn.Flatten(), nn.Linear(20, 7), nn.BatchNorm1d(7), nn.Linear(7, 6)
+        module = nn.Sequential(*first, nn.ReLU(inplace=True), nn.Dropout(), *second, nn.Tanh(), *head)
+        torch.manual_seed(1)
+        for name, tensor in module.state_dict().items():
+            if tensor.is_floating_point():
+                tensor.uniform_(*((0.5, 1.5) if name.endswith("running_var") else (-0.7, 0.7)))
+    return module
+
+
+class FrozenNorm(nn.Module):
+    """As torchvision's FrozenBatchNorm2d: buffers alone, arithmetic of its own, and no train mode."""
+
+    def __init__(self, channels, eps):
+        super().__init__()
+        self.eps = eps
+        for name in ("weight", "bias", "running_mean", "running_var"):
+            self.register_buffer(name, torch.ones(channels))
+
+    def forward(self, x):
+        scale = self.weight * (self.running_var + self.eps).rsqrt()
+        return x * scale.view(-1, 1, 1) + (self.bias - self.running_mean * scale).view(-1, 1, 1)
+
+
+def network_of(module, device=CPU):
+    return Network(module, Normalize(mean=MEAN, std=STD), (3, 6, 6), device)
+
+
+def inputs_of(split):
+    """What the module itself should be given."""
+    return (split.images / 255 - torch.tensor(MEAN).view(3, 1, 1)) / torch.tensor(STD).view(3, 1, 1)
+
+
+def under(swap, network, data, seed=0):
+    return swapped(Subject(network, data, seed), swap, estimate_table(network, data, swap.estimate, seed))
+
+
+def encoded(pixels, mode=None, kind="PNG", **options):
+    """The image file of (H, W) or (H, W, C) pixels."""
+    image = Image.fromarray(pixels)
+    (image.convert(mode) if mode else image).save(buffer := io.BytesIO(), kind, **options)
+    return buffer.getvalue()
+
+
+def table_of(images, labels):
+    """Colour images in the columns of Hugging Face's CIFAR-10."""
+    cells = [{"bytes": encoded(image.transpose(1, 2, 0)), "path": None} for image in images]
+    return pl.DataFrame({"img": cells, "label": labels})
+
+
+def write_tables(folder, tables):
+    for name, table in tables.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        table.write_parquet(folder / name)
+    return folder
