@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 
@@ -12,12 +13,14 @@ from hypotest.spec.errors import InputError
 def choose_device(name: str) -> torch.device:
     """`auto` is CUDA if there is any, else Apple's MPS, else the CPU. A device asked for by name must exist."""
     mps = torch.backends.mps.is_available()
+    # device_count also counts the GPUs that a driver too old for this torch cannot start.
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "mps" if mps else "cpu"
-    match = re.fullmatch(r"cpu|mps|cuda(?::([0-9]{1,2}))?", name)
+        name = "cuda" if gpus else "mps" if mps else "cpu"
+    match = re.fullmatch(r"cpu|mps|cuda(?::([1-9]?[0-9]))?", name)
     if not match:
         raise InputError(f'"{name}" is not a device.', "Use auto, cpu, cuda (or cuda:1, ...) or mps.")
-    if name == "cpu" or (mps if name == "mps" else int(match[1] or 0) < torch.cuda.device_count()):
+    if name == "cpu" or (mps if name == "mps" else int(match[1] or 0) < gpus):
         return torch.device(name)
     remedy = "Use --device cpu, or install a build of torch that supports your GPU."
     raise InputError(f'torch {torch.__version__} finds no device "{name}" on this machine.', remedy)
@@ -31,14 +34,33 @@ def describe_device(device: torch.device) -> str:
 
 @contextmanager
 def repeatable() -> Iterator[None]:
-    """Deterministic kernels in full float32 (no TF32), with gradients on. The caller's settings come back after."""
-    precision, dtype = torch.get_float32_matmul_precision(), torch.get_default_dtype()
-    torch.set_float32_matmul_precision("highest")
-    torch.set_default_dtype(torch.float32)
-    try:
-        cudnn = torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False)
-        with cudnn, torch.enable_grad():
+    """Deterministic kernels in full float32, with gradients on. The caller's settings come back after.
+
+    A caller's autocast or TF32 would otherwise change the trials without a word, and the store would keep them.
+    """
+    with ExitStack() as stack:
+
+        def override(owner: object, **settings: object) -> None:
+            for name, value in settings.items():
+                stack.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, value)
+
+        backends: Any = torch.backends
+        override(backends.cudnn, enabled=True, benchmark=False, deterministic=True)
+        # Since torch 2.9 each operation has a switch, and reading the older ones raises once those have been used.
+        if hasattr(backends, "fp32_precision"):
+            for owner in (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv):
+                override(owner, fp32_precision="ieee")
+        else:
+            override(backends.cudnn, allow_tf32=False)
+        if (precision := torch.get_float32_matmul_precision()) != "highest":
+            stack.callback(torch.set_float32_matmul_precision, precision)
+            torch.set_float32_matmul_precision("highest")
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float32)
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        if torch.get_default_device().type != "cpu":  # random streams are drawn on the CPU
+            stack.enter_context(torch.device("cpu"))
+        with torch.inference_mode(False), torch.enable_grad():
             yield
-    finally:
-        torch.set_float32_matmul_precision(precision)
-        torch.set_default_dtype(dtype)

@@ -1,0 +1,118 @@
+import contextlib
+import operator
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from hypotest.lab.building import build_network
+from hypotest.lab.device import choose_device, repeatable
+from hypotest.lab.training import train
+from hypotest.spec.conditions import Swap
+from hypotest.spec.data import Data
+from hypotest.spec.errors import InputError
+from hypotest.spec.models import Model, Train
+from tests.lab.toys import CPU, toy_data, under
+
+MODEL = Model(architecture="resnet8", train=Train(epochs=1, batch=32, lr=0.01), data=Data(name="digits"), seeds=(0,))
+
+
+def pretend(monkeypatch, gpus=0, mps=False, driver=True):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0 and driver)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+
+
+def experiment(device=CPU):
+    with repeatable():
+        data = toy_data(device)
+        network = build_network(MODEL, data, 0)
+        train(network, data.train, MODEL.train, 0)
+        swaps = Swap(swap="random_class"), Swap(swap="sham", estimator="ema"), Swap(swap="same_class", only="mean")
+        return torch.stack([under(swap, network, data).outputs(data.train) for swap in swaps])
+
+
+@pytest.mark.parametrize(
+    ("name", "machine", "expected"),
+    [
+        ("auto", {}, "cpu"),
+        ("auto", {"mps": True}, "mps"),
+        ("auto", {"gpus": 1, "mps": True}, "cuda"),
+        ("auto", {"gpus": 1, "driver": False}, "cpu"),
+        ("cpu", {"gpus": 1}, "cpu"),
+        ("mps", {"mps": True}, "mps"),
+        ("cuda:1", {"gpus": 2}, "cuda:1"),
+    ],
+)
+def test_choices(monkeypatch, name, machine, expected):
+    pretend(monkeypatch, **machine)
+    assert choose_device(name) == torch.device(expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "machine"),
+    [("cuda", {"mps": True}), ("cuda", {"gpus": 1, "driver": False}), ("cuda:2", {"gpus": 2}), ("mps", {"gpus": 1})],
+)
+def test_a_missing_device_is_never_replaced_by_another(monkeypatch, name, machine):
+    pretend(monkeypatch, **machine)
+    with pytest.raises(InputError, match=f'no device "{name}".*\nUse --device cpu'):
+        choose_device(name)
+
+
+@pytest.mark.parametrize("name", ["gpu", "", "meta", "cuda:", "cuda:-1", "cuda:01"])
+def test_unknown_names(monkeypatch, name):
+    pretend(monkeypatch, gpus=2)
+    with pytest.raises(InputError, match=r"is not a device.\nUse auto, cpu, cuda"):
+        choose_device(name)
+
+
+@contextlib.contextmanager
+def switched(setter, value, usual):
+    setter(value)
+    try:
+        yield
+    finally:
+        setter(usual)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        torch.no_grad,
+        torch.inference_mode,
+        lambda: torch.autocast("cpu"),
+        lambda: torch.device("meta"),
+        lambda: switched(torch.set_default_dtype, torch.float64, torch.float32),
+        lambda: switched(torch.set_float32_matmul_precision, "medium", "highest"),
+    ],
+    ids=["no_grad", "inference_mode", "autocast", "default device", "float64", "bfloat16 products"],
+)
+def test_a_callers_settings_change_nothing_and_come_back(setting):
+    def state():
+        product = torch.ones(1, 1, requires_grad=True) @ torch.ones(1, 1)
+        kind = product.dtype, product.device, product.requires_grad, product.is_inference()
+        return kind, torch.get_float32_matmul_precision(), torch.backends.cudnn.deterministic
+
+    expected = experiment()
+    with setting():
+        before, actual, after = state(), experiment(), state()
+    assert torch.equal(actual, expected)
+    assert after == before
+
+
+@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="needs torch 2.9")
+@pytest.mark.parametrize("name", ["cuda.matmul", "cudnn.conv"])
+def test_tf32_is_off_inside_and_back_after_an_error(name):
+    operation = operator.attrgetter(name)(torch.backends)
+    with switched(lambda value: setattr(operation, "fp32_precision", value), "tf32", operation.fp32_precision):
+        with pytest.raises(KeyError, match="ieee"), repeatable():
+            raise KeyError(operation.fp32_precision)
+        assert operation.fp32_precision == "tf32"
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_cuda_repeats_itself_and_agrees_with_the_cpu():
+    first, second = experiment(torch.device("cuda")), experiment(torch.device("cuda"))
+    assert first.is_cuda
+    assert torch.equal(first, second)
+    assert_close(first.cpu(), experiment(), atol=1e-3, rtol=1e-3)
