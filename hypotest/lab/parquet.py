@@ -1,8 +1,9 @@
 """Reading image data sets from Parquet folders, as Hugging Face lays them out."""
 
+import filecmp
 import io
+import itertools
 import re
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -75,9 +76,12 @@ def _check_shards(files: list[Path], split: str) -> None:
             f"{listing((file.name for file in files), 8)}.",
             "Download what is missing, and remove copies.",
         )
+    for first, second in itertools.combinations(files, 2):
+        if filecmp.cmp(first, second, shallow=False):
+            raise InputError(f"{first} and {second} are the same, so each image would count twice.", "Remove the copy.")
 
 
-def _unreadable(file: Path, error: Exception) -> InputError:
+def _unreadable(file: Path, error: BaseException) -> InputError:
     remedy = "Download it again. In a clone of a data set's repository, run: git lfs pull."
     return InputError(f"{file} cannot be read as Parquet: {str(error).splitlines()[0]}.", remedy)
 
@@ -87,7 +91,7 @@ def _schema(file: Path) -> "pl.Schema":
 
     try:
         return pl.scan_parquet(file, glob=False).collect_schema()
-    except (OSError, pl.exceptions.PolarsError) as error:
+    except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise _unreadable(file, error) from None
 
 
@@ -100,7 +104,7 @@ def _read(file: Path, column: str) -> "pl.Series":
         return (
             pl.scan_parquet(file, glob=False).select(pl.nth(_schema(file).names().index(column))).collect().to_series()
         )
-    except (OSError, pl.exceptions.PolarsError) as error:
+    except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise _unreadable(file, error) from None
 
 
@@ -142,7 +146,7 @@ def _labels(splits: tuple[list[Path], list[Path]], column: str) -> list[NDArray[
     for split, labels in zip(splits, result, strict=True):
         if len(labels) < 2:
             raise InputError(f"{split[0]} and its split hold fewer than two images.", "Check the download.")
-    if len(Counter(result[0].tolist())) < 2:
+    if len(np.unique(result[0])) < 2:
         raise InputError(f'"{column}" in {splits[0][0]} has only one class.', "Name the label column: label: COLUMN.")
     return result
 
