@@ -19,7 +19,8 @@ _RESAVE = "Save the weights alone: torch.save(model.state_dict(), FILE)."
 def read_checkpoint(path: Path) -> Weights:
     """The tensors of a checkpoint on the CPU, without the wrapper and prefixes that training scripts add."""
     if not path.is_file():
-        raise InputError(f"the checkpoint {path} does not exist.", "Paths start at the plan's folder.")
+        problem = "is a folder, not a file" if path.is_dir() else "does not exist"
+        raise InputError(f"the checkpoint {path} {problem}.", "Paths start at the plan's folder.")
     weights = _unwrapped(_load(path), path)
     while prefix := next((p for p in _PREFIXES if all(name.startswith(p) for name in weights)), None):
         weights = {name.removeprefix(prefix): tensor for name, tensor in weights.items()}
@@ -56,7 +57,7 @@ def _load(path: Path) -> Any:
         with torch.serialization.safe_globals([argparse.Namespace, *_numpy_scalars()]):
             return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged pickle can raise nearly anything
-        if "Unsupported global" in str(error):
+        if "unsupported global" in str(error).lower():
             raise InputError(f"{path} holds Python objects, and loading those could run code.", _RESAVE) from None
         remedy = f"Download it again if it is incomplete. {_RESAVE}"
         raise InputError(f"{path} cannot be read as a PyTorch or safetensors checkpoint.", remedy) from None
