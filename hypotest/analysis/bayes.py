@@ -15,7 +15,7 @@ from scipy import special
 
 from hypotest.analysis.frequentist import log_t_tail
 
-_STEP = 0.1
+_STEP = 0.25
 
 
 class BayesFactors(NamedTuple):

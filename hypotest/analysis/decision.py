@@ -98,6 +98,11 @@ def why_inconclusive(case: Case, decision: Decision, analysis: Analysis) -> str:
         credible = evidence.posterior is not None and evidence.posterior >= analysis.posterior
         if p_adjusted < analysis.alpha:
             return f"Only the frequentist analysis of the {name} was met: its posterior probability falls short."
+        if evidence.posterior is None and evidence.p < 1:
+            return (
+                f"All differences are equal and lie on the side of the {name}, so p decides alone, and they are too "
+                f"few: its corrected p is {p_adjusted:.3g}."
+            )
         if evidence.p < analysis.alpha:
             met = (
                 f"Only the Bayesian analysis of the {name} was met" if credible else f"The {name} met neither analysis"

@@ -15,6 +15,8 @@ from hypotest.plan.schema import Analysis
 
 _NOISE = 0.01
 """A sampled probability must miss the threshold by this much to disagree, so that sampler noise alone does not."""
+_MAD_TO_SPREAD = 1.4826
+"""The standard deviation of normal values over their median absolute deviation."""
 
 
 def robust_fit(comparison: Comparison, differences: Differences, tested: Tested, analysis: Analysis) -> RobustFit:
@@ -22,11 +24,13 @@ def robust_fit(comparison: Comparison, differences: Differences, tested: Tested,
     if reason := _why_not_robust(differences, analysis):
         return RobustFit(skipped=reason)
     centre = float(np.median(differences.values))
+    # The priors are set in this unit. An outlier would inflate the standard deviation, and so be taken for typical.
+    unit = _MAD_TO_SPREAD * float(np.median(np.abs(differences.values - centre)))
     try:
-        draws, diagnostics = sampling.sample_student_t((differences.values - centre) / differences.spread)
+        draws, diagnostics = sampling.sample_student_t((differences.values - centre) / unit)
     except Exception as error:  # a broken compiler must not cost the verdicts, which do not rest on this
         return RobustFit(skipped=_failure(error))
-    draws = centre + differences.spread * draws
+    draws = centre + unit * draws
     location = _posterior(draws, comparison)
     reverse = [float((link.side * (draws - link.boundary) < 0).mean()) for link in comparison.links]
     pairs = [(location.probability, tested.support.posterior)]

@@ -23,7 +23,7 @@ MOST_R_HAT, LEAST_ESS = 1.01, 400
 
 
 def sample_student_t(values: Floats) -> tuple[Floats, Diagnostics]:
-    """Draws of the location of `values`, which have spread 1 and median 0."""
+    """Draws of the location of `values`, which have median 0 and a robust spread of 1."""
     with _quiet():
         draws, diagnostics = _sample(_student_t().with_data(values=values), ("location", "scale"))
     return draws["location"], diagnostics
@@ -32,7 +32,7 @@ def sample_student_t(values: Floats) -> tuple[Floats, Diagnostics]:
 def sample_hierarchy(means: Floats, errors: Floats, sizes: Floats) -> tuple[dict[str, Floats], Diagnostics]:
     """Draws of `mean`, `spread` and `error` (draws, models), from each model's mean, standard error and size."""
     count = len(means)
-    capacity = max(8, 1 << (count - 1).bit_length())
+    capacity = max(16, 1 << (count - 1).bit_length())  # each capacity costs a compilation
 
     def padded(values: Floats) -> Floats:
         return np.pad(values.astype(np.float64), (0, capacity - count), constant_values=1.0)
@@ -94,7 +94,7 @@ def _student_t() -> Any:
         # The location is sampled in units of the scale, which removes the funnel that few differences would give.
         z = pm.Flat("z")
         location = pm.Deterministic("location", z * scale)
-        pm.Potential("location_prior", pm.logp(pm.Normal.dist(0, 10), location) + pm.math.log(scale))
+        pm.Potential("location_prior", pm.logp(pm.Normal.dist(0, 100), location) + pm.math.log(scale))
         tails = 1 + pm.Gamma("tails", 2, 0.1)
         pm.Potential("likelihood", pm.logp(pm.StudentT.dist(tails, mu=location, sigma=scale), values))
     return nutpie.compile_pymc_model(model)

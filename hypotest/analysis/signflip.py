@@ -39,7 +39,8 @@ def wilcoxon_test(distances: Floats, tolerance: float) -> Tails:
         return _flip(np.copysign(doubled, distances), 0.5)
     chances = np.ones(1)
     for rank in doubled.astype(int):
-        chances = (np.pad(chances, (0, rank)) + np.pad(chances, (rank, 0))) / 2
+        gap = np.zeros(rank)
+        chances = (np.concatenate([chances, gap]) + np.concatenate([gap, chances])) / 2
     observed = int(doubled[distances > 0].sum())
     return Tails(min(1.0, float(chances[observed:].sum())), min(1.0, float(chances[: observed + 1].sum())))
 
@@ -63,29 +64,42 @@ def _flip(values: Floats, tolerance: float) -> Tails:
     halves = [(np.zeros(1), np.ones(1)), (np.zeros(1), np.ones(1))]
     for index in np.argsort(-counts, kind="stable"):
         halves.sort(key=lambda half: len(half[0]))
-        (sums, chances), count = halves[0], counts[index]
+        (sums, chances), count = halves[0], int(counts[index])
         if len(sums) * (count + 1) > MOST_SUMS:
-            return _sample(sizes, counts, observed, tolerance)
+            return _sample(np.repeat(sizes, counts), observed, tolerance)
         positive = np.arange(count + 1)
         halves[0] = (
             np.add.outer(sums, sizes[index] * (2 * positive - count)).ravel(),
-            np.multiply.outer(chances, stats.binom.pmf(positive, count, 0.5)).ravel(),
+            np.multiply.outer(chances, _binomial(count)).ravel(),
         )
-    (first, first_chances), (second, second_chances) = halves
-    order = np.argsort(second)
-    at_least = np.append(np.cumsum(second_chances[order][::-1])[::-1], 0)
+    (first, first_chances), (second, second_chances) = (_by_sum(*half) for half in halves)
+    at_least = np.append(np.cumsum(second_chances[::-1])[::-1], 0)
 
     def tail(threshold: float) -> float:
-        return min(1.0, float(first_chances @ at_least[np.searchsorted(second[order], threshold - tolerance - first)]))
+        chances = first_chances * at_least[np.searchsorted(second, threshold - tolerance - first)]
+        return min(1.0, float(chances.sum()))
 
     return Tails(tail(observed), tail(-observed))
 
 
-def _sample(sizes: Floats, counts: NDArray[np.intp], observed: float, tolerance: float) -> Tails:
+def _by_sum(sums: Floats, chances: Floats) -> tuple[Floats, Floats]:
+    order = np.argsort(sums)
+    return sums[order], chances[order]
+
+
+def _binomial(count: int) -> Floats:
+    """The chances of 0 to `count` heads. Exact while a float can be, so that a p equal to alpha is not below it."""
+    if count > 52:
+        return np.asarray(stats.binom.pmf(np.arange(count + 1), count, 0.5))
+    return np.array([math.comb(count, heads) / 2**count for heads in range(count + 1)])
+
+
+def _sample(sizes: Floats, observed: float, tolerance: float) -> Tails:
     """(hits + 1) / (draws + 1) is a valid p. The stream is NumPy's frozen one, so that anyone gets the same p."""
     random = np.random.RandomState(0)
     sums = np.zeros(DRAWS)
-    for size, count in zip(sizes, counts, strict=True):
-        sums += size * (2 * random.binomial(count, 0.5, DRAWS) - count)
+    signs = 2.0 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1) - 1
+    for eight in np.pad(sizes, (0, -len(sizes) % 8)).reshape(-1, 8):  # one random byte gives eight signs
+        sums += (signs * eight).sum(axis=1).take(np.frombuffer(random.bytes(DRAWS), dtype=np.uint8))
     above, below = ((int((sums >= edge - tolerance).sum()) + 1) / (DRAWS + 1) for edge in (observed, -observed))
     return Tails(above, below, exact=False)
