@@ -45,7 +45,9 @@ class Job:
         estimates = {e for e in estimates if not (self.weights_digest and self._store.get(self._key("statistics", e)))}
         size = len(self._data.train)
         epochs = self._options.train.epochs if self._options.train and not self.weights_digest else 0
-        scoring = sum(self._materials.examples(self.model, cells[0].measure) for cells in missing.values())
+        options = self._materials.catalog.measure_options
+        passes = {(condition, options[cell.measure].split) for condition, cells in missing.items() for cell in cells}
+        scoring = sum(len(self._data.splits[split]) for _, split in passes)
         statistics = sum(size if estimate.per_class else size // len(self._data.classes) for estimate in estimates)
         return TRAINING_COST * epochs * size + statistics + scoring
 
