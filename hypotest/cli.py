@@ -41,7 +41,9 @@ def options(
 @app.command()
 def new(
     name: Annotated[str, typer.Argument(metavar="NAME", help="Written to preregistrations/NAME.yaml; or a path.")],
-    template: Annotated[str, typer.Option(metavar="T", help="The plan to start from.")] = "swaps",
+    template: Annotated[
+        str, typer.Option(metavar="T", help="swaps (runs networks) or table (reads results).")
+    ] = "swaps",
 ) -> None:
     """Write a commented plan that runs."""
     from hypotest import study, terminal
@@ -76,13 +78,16 @@ def run(
     plan: PlanArgument,
     out: OutOption = Path(),
     device: Annotated[str, typer.Option(metavar="auto|cpu|cuda|mps", help="Where the networks run.")] = "auto",
+    pilot: Annotated[
+        int | None, typer.Option(metavar="N", help="Try the plan on N other seeds; it stays open to change.")
+    ] = None,
 ) -> None:
     """Lock a new plan, run its trials, and write the report."""
     from hypotest import study, terminal
 
     with _exit_status():
         with terminal.progress() as listener:
-            result = study.run(plan, out, device=device, progress=listener)
+            result = study.run(plan, out, device=device, pilot=pilot, progress=listener)
         terminal.show_result(result)
 
 

@@ -86,7 +86,7 @@ def show_registration(registration: Registration) -> None:
         console.print(f"{claim.fate:<14}{claim.name} (as first locked, it stays listed and counts as p = 1)")
     for warning in registration.warnings:
         console.print(f"Warning: {warning}", style="yellow")
-    if registration.is_new:
+    if registration.is_new and "confirmatory" in registration.standing.status.values():
         console.print("Commit and publish the lock before you run: that is the evidence of its date.")
 
 

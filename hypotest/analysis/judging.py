@@ -18,6 +18,7 @@ from hypotest.analysis.decision import (
 )
 from hypotest.analysis.description import describe, unmeasured
 from hypotest.analysis.differences import Differences
+from hypotest.analysis.feasibility import out_of_reach
 from hypotest.analysis.frequentist import mean_interval
 from hypotest.analysis.levels import level_warnings
 from hypotest.analysis.pairing import MissingTrialsError, Paired, Pairing, combine
@@ -72,11 +73,12 @@ class _Court:
         self._checks = {name: self._check(comparisons) for name, comparisons in design.controls.items()}
         self._weighed = [self._weigh(claim) for claim in design.claims]
         self._cases = [weighed.case for weighed in self._weighed]
+        sizes = {claim.name: min(map(self._pairing.size, claim.comparisons)) for claim in design.claims}
+        self._out_of_reach = out_of_reach(design, standing, sizes)
 
     def verdicts(self) -> Verdicts:
         design = self._design
         libraries = ("scipy", "pingouin", "polars", *(("pymc", "nutpie", "arviz") if self._sample else ()))
-        edited = "The stored tables are not what the run wrote: a trial was changed, added or removed afterwards."
         return Verdicts(
             title=design.plan.title,
             analysis=self._analysis,
@@ -84,7 +86,7 @@ class _Court:
             withdrawn=self._standing.withdrawn,
             controls=tuple(self._control(name) for name in design.controls),
             show={name: tuple(map(self._series, show)) for name, show in design.shows.items()},
-            warnings=(*self._standing.notes, *(() if self._measurements.intact else (edited,))),
+            warnings=(*self._standing.notes, *self._measurements.warnings()),
             versions={"hypotest": __version__} | {name: version(name) for name in libraries},
         )
 
@@ -145,7 +147,7 @@ class _Court:
             family_size=decision.family_size,
             deciding=case.refuting if verdict == "refuted" else case.weakest,
             reasons=reasons,
-            warnings=(*claim_cautions(claim, self._design), *levels),
+            warnings=(*claim_cautions(claim, self._design), *self._out_of_reach[position], *levels),
             by_construction=all(comparison.by_construction for comparison in claim.comparisons),
             comparisons=comparisons,
             given=weighed.given,

@@ -116,5 +116,4 @@ def _column(rows: pl.DataFrame | None, cell: Cell, key: str, wanted: Sequence[in
         ],
     }
     told = [f"{state} for {key}{'s' * (len(items) > 1)} {listing(items, 10)}" for state, items in gaps.items() if items]
-    under = f' under "{cell.condition}"' if cell.condition else ""
-    raise MissingTrialsError(f'"{cell.measure}" of model "{cell.model}"{under} is {" and ".join(told)}.')
+    raise MissingTrialsError(f"{cell} is {' and '.join(told)}.")

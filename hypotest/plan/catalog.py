@@ -25,15 +25,24 @@ class Cell(NamedTuple):
     condition: str
     measure: str
 
+    def __str__(self) -> str:
+        return f'"{self.measure}" of model "{self.model}"' + f' under "{self.condition}"' * bool(self.condition)
+
 
 class Catalog(ABC):
     models: Sequence[str]
     measures: Sequence[str]
     owner: str
     """Where the names come from, for messages: "The plan's"."""
+    whole_models = False
+    """Whether there are no conditions, so that a model's name is a whole term."""
 
     @abstractmethod
     def seeds(self, model: str) -> tuple[int, ...]: ...
+
+    def seeds_are_declared(self, model: str) -> bool:
+        """False where a model's seeds are only those that happen to be in a table."""
+        return True
 
     @abstractmethod
     def conditions(self, model: str) -> Sequence[str]: ...

@@ -39,6 +39,8 @@ def comparison_cautions(comparison: Comparison, catalog: Catalog) -> Iterator[st
     """Warn of a margin or constant that the measure cannot reach."""
     difference = comparison.difference
     low = high = difference.constant
+    spans = {catalog.span(cell.measure) for cell in comparison.cells}
+    margin = f" with margin {comparison.margin:g}" if comparison.margin else ""
     for cell, weight in difference.weights.items():
         span = catalog.span(cell.measure)
         if span is None:
@@ -47,11 +49,20 @@ def comparison_cautions(comparison: Comparison, catalog: Catalog) -> Iterator[st
         high += max(weight * end for end in span)
     boundaries = [link.boundary for link in comparison.links]
     if any(not low <= b <= high or (comparison.margin >= high - low) or (b and b in (low, high)) for b in boundaries):
-        margin = f" with margin {comparison.margin:g}" if comparison.margin else ""
+        least, greatest = (pick(end for span in spans for end in span or ()) for pick in (min, max))
         yield (
             f'"{comparison.label}"{margin} sets a boundary that the measure cannot cross, as its values lie between '
-            "0 and 1. Percentage points and fractions may be mixed: one point is 0.01."
+            f"{least:g} and {greatest:g}."
+            + " Percentage points and fractions may be mixed: one point is 0.01."
+            * (greatest == 1)
         )
+    elif spans == {(0, 100)}:
+        small = 1 if comparison.against_constant else 0.1
+        if any(0 < abs(boundary - difference.constant) < small for boundary in boundaries):
+            yield (
+                f'"{comparison.label}"{margin} seems to be written in fractions, but the values are in percent. '
+                'If so, give the measure "scale: 0.01".'
+            )
 
 
 def check_resolution(design: Design, examples: Callable[[Cell], int]) -> None:

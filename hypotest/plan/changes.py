@@ -28,17 +28,26 @@ class Change:
 
 
 def changes(before: Plan, after: Plan) -> list[Change]:
-    return list(_walk(dataclasses.asdict(before), dataclasses.asdict(after), ()))
+    return list(_walk(_as_written(before), _as_written(after), ()))
 
 
 def flow(value: Any) -> str:
     """Plain values on one line, in YAML's flow style, without the options that are not set."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {flow(item)}" for key, item in value.items() if item not in (None, ())) + "}"
+        return (
+            "{" + ", ".join(f"{key}: {flow(item)}" for key, item in value.items() if item not in (None, (), {})) + "}"
+        )
     if isinstance(value, tuple | list):
         single = len(value) == 1 and isinstance(value[0], str)
         return flow(value[0]) if single else "[" + ", ".join(map(flow, value)) + "]"
     return f"{value:.10g}" if isinstance(value, float) else str(value)
+
+
+def _as_written(plan: Plan) -> dict[str, Any]:
+    values = dataclasses.asdict(plan)
+    values["models"] |= values.pop("listed")
+    values["measures"] |= values.pop("columns")
+    return values
 
 
 def _walk(before: Any, after: Any, where: Where) -> Iterator[Change]:

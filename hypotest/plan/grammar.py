@@ -18,6 +18,7 @@ from hypotest.spec.errors import InputError, Quote
 
 Relation = Literal["<", ">", "~", "!="]
 RELATIONS = ("<", ">", "~", "!=")
+REDUCTIONS = ("sum", "mean")
 MOST_NESTING = 30
 
 _TOKEN = re.compile(

@@ -15,12 +15,13 @@ from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError, blame
 from hypotest.spec.measures import Measure
 from hypotest.spec.models import Model
+from hypotest.spec.tables import Column, Listed, Table
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Entry)
 
 MOST_SEEDS = 10_000
-_KEYS = ("format", "title", "data", "seeds", *NOUNS, "analysis")
+_KEYS = ("format", "title", "data", "table", "seeds", *NOUNS, "analysis")
 
 
 def load_plan(source: Source) -> Plan:
@@ -30,21 +31,66 @@ def load_plan(source: Source) -> Plan:
         mapping(values, _KEYS, "the plan")
         with blame("analysis"):
             analysis = validate(Analysis, values.get("analysis"), '"analysis"')
-        shared = _data_and_seeds(values, "the plan")
-        models = _section(values, "models", (), lambda entry, owner: _model(entry, shared, owner))
+        trials = _table_sections(values, analysis) if "table" in values else _lab_sections(values)
+        models = trials.get("models") or trials.get("listed", ())
         plan = Plan(
             format=1,
             title=_title(values, source.path.stem),
-            models=models,
-            conditions=_section(values, "conditions", models, _condition),
-            measures=_section(values, "measures", models, lambda entry, owner: validate(Measure, entry, owner)),
             controls=_entries(values, "controls", models, Control),
             hypotheses=_entries(values, "hypotheses", models, Hypothesis),
             show=_entries(values, "show", models, Show),
             analysis=analysis,
+            **trials,
         )
         _check_complete(plan)
     return _with_sole_names(plan)
+
+
+def _lab_sections(values: dict[str, Any]) -> dict[str, Any]:
+    shared = _data_and_seeds(values, "the plan")
+    models = _section(values, "models", (), lambda entry, owner: _model(entry, shared, owner))
+    return {
+        "models": models,
+        "conditions": _section(values, "conditions", models, _condition),
+        "measures": _section(values, "measures", models, lambda entry, owner: validate(Measure, entry, owner)),
+    }
+
+
+def _table_sections(values: dict[str, Any], analysis: Analysis) -> dict[str, Any]:
+    for key in ("data", "conditions"):
+        if key in values:
+            problem = f'a plan with "table" takes its trials from that file, so it has no "{key}".'
+            raise InputError(problem, "Remove one of the two.", where=(key, KEY))
+    if analysis.unit != "seed":
+        problem = f"unit: {analysis.unit} needs a score for each image, and a table has one value for each seed."
+        raise InputError(problem, 'Remove "unit".', where=("analysis", "unit"))
+    with blame("table"):
+        table = _table(values["table"])
+    listed = _section(values, "models", (), _listed, keys=("seeds",))
+    return {
+        "table": table,
+        "seeds": _data_and_seeds(values, "the plan").get("seeds"),
+        "listed": listed,
+        "columns": _section(values, "measures", listed, lambda entry, owner: validate(Column, entry, owner)),
+    }
+
+
+def _table(given: Any) -> Table:
+    options = dict(mapping({"path": given} if isinstance(given, str) else given, None, '"table"'))
+    with blame("where"):
+        wanted = mapping(options.get("where"), None, '"where"')
+    options["where"] = {
+        column: ["" if item is None else item for item in (value if isinstance(value, list) else [value])]
+        for column, value in wanted.items()
+    }
+    for key, value in options.items():
+        if key != "where" and isinstance(value, dict) and list(value.values()) == [None]:
+            options[key] = f"{{{next(iter(value))}}}"  # without quotes, YAML reads the pattern {seed} as a mapping
+    return validate(Table, options, '"table"')
+
+
+def _listed(entry: dict[str, Any], owner: str) -> Listed:
+    return Listed(**_data_and_seeds(entry, owner))
 
 
 def _check_format(values: dict[str, Any]) -> None:
@@ -63,16 +109,27 @@ def _title(values: dict[str, Any], default: str) -> str:
 
 
 def _section(
-    values: dict[str, Any], section: str, models: Collection[str], build: Callable[[dict[str, Any], str], T]
+    values: dict[str, Any],
+    section: str,
+    models: Collection[str],
+    build: Callable[[dict[str, Any], str], T],
+    keys: Collection[str] | None = None,
 ) -> dict[str, T]:
-    """The entries of one section by name, with each family's members in the place of its sweep."""
+    """The entries of one section by name, with each family's members in the place of its sweep.
+
+    With `keys`, an entry may have only those, and any other key that it sweeps does nothing but label the members.
+    """
     built = {}
     with blame(section):
         for name, entry in mapping(values.get(section), None, f'"{section}"').items():
             with blame(name):
                 _check_name(name, section)
-                entry = mapping(entry, None, f'{NOUNS[section]} "{name}"')
+                entry = mapping(entry, keys and (*keys, "sweep"), f'{NOUNS[section]} "{name}"')
+                if keys:
+                    with blame("sweep"):
+                        mapping(entry.get("sweep"), None, '"sweep"')
                 for member, options in sweeps.expand(name, entry, models).items():
+                    options = {key: value for key, value in options.items() if keys is None or key in keys}
                     built[member] = build(options, f'{NOUNS[section]} "{member}"')
     return built
 
@@ -82,7 +139,7 @@ def _check_name(name: str, section: str) -> None:
         problem = f'"{name}" cannot be the name of a {NOUNS[section]}.'
         remedy = "Use a name without backticks, square brackets or outer spaces. A sweep makes names such as a[1]."
         raise InputError(problem, remedy, where=(KEY,))
-    if section == "measures" and name in ("sum", "mean"):
+    if section == "measures" and name in grammar.REDUCTIONS:
         raise InputError(f"{name}() already has a meaning in predictions.", "Rename this measure.", where=(KEY,))
 
 
@@ -161,7 +218,7 @@ def _check_complete(plan: Plan) -> None:
         "hypotheses": "a name, and under it null, alternative and predict",
     }
     for section, example in examples.items():
-        if not getattr(plan, section):
+        if not getattr(plan, section) and (section == "hypotheses" or not plan.table):
             raise InputError(f"the plan has no {section}.", f'Under "{section}:", add {example}.', where=(section,))
 
 
@@ -170,6 +227,8 @@ def _with_sole_names(plan: Plan) -> Plan:
     sections: dict[str, dict[str, Any]] = {name: getattr(plan, name) for name in ("controls", "hypotheses", "show")}
     named = {measure for section in sections.values() for entry in section.values() for measure in entry.measure}
     choices = {"model": set(plan.models), "measure": (set(plan.measures) | named) or {"accuracy"}}
+    if plan.table:  # what else the table holds is not known yet
+        choices = {"measure": set(plan.columns) | named} if plan.columns else {}
     sole = {key: tuple(names) for key, names in choices.items() if len(names) == 1}
     filled: dict[str, Any] = {
         section: {

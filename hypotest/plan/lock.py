@@ -1,5 +1,6 @@
 """The lock: an append-only, hash-chained log of a plan's versions and runs. docs/registration.md gives the format."""
 
+import copy
 import dataclasses
 import hashlib
 import json
@@ -13,6 +14,7 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from hypotest.files import write_atomically
+from hypotest.plan.inventory import Inventory
 from hypotest.plan.schema import Plan
 from hypotest.plan.source import decode
 from hypotest.plan.validation import adapter
@@ -21,16 +23,22 @@ from hypotest.version import __version__
 
 FORMAT = 1
 _IDENTIFYING = ("path", "checkpoint", "commit")
+_ROW_FILTER = ("plan", "table", "where")  # may pick the rows of one user
 _RESTORE = "A lock is never edited by hand. Restore it from version control or a backup."
 
 
 @dataclass(frozen=True, kw_only=True)
 class Version:
-    """The plan as it stood at one time, with the layer names that its sweeps and globs ran over."""
+    """The plan as it stood at one time, with the layer names that its sweeps and globs ran over.
 
-    kind: Literal["register", "amend"]
+    A draft is the plan as a pilot ran it, on the pilot's seeds. It locks nothing.
+    """
+
+    kind: Literal["register", "amend", "draft"]
     plan: Plan
     layers: dict[str, tuple[str, ...]]
+    table_absent: bool = False
+    """The plan names an outside table, and that file did not exist yet."""
     reason: str = ""
     time: str = ""
     hash: str = ""
@@ -46,11 +54,12 @@ class Inputs:
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    """Trials were started under the version whose hash is `version`."""
+    """Trials were started, or read from a table, under the version whose hash is `version`."""
 
-    kind: Literal["run"]
+    kind: Literal["run", "pilot"]
     version: str
     inputs: dict[str, Inputs] = field(default_factory=dict)
+    table: Inventory | None = None
     found: tuple[tuple[str, str, str, int], ...] = ()
     """Trials (model, condition, measure, seed) that were already stored, though this lock knows no run of them."""
     commit: str | None = None
@@ -86,14 +95,28 @@ class Lock:
     @property
     def versions(self) -> list[Version]:
         """The registration, then each amendment."""
-        return [entry for entry in self.entries if isinstance(entry, Version)]
+        return [entry for entry in self.entries if isinstance(entry, Version) and entry.kind != "draft"]
+
+    @property
+    def drafts(self) -> list[Version]:
+        return [entry for entry in self.entries if isinstance(entry, Version) and entry.kind == "draft"]
 
     @property
     def runs(self) -> list[Run]:
+        """Pilots too."""
         return [entry for entry in self.entries if isinstance(entry, Run)]
+
+    def run(self, hash: str) -> Run | None:
+        return next((run for run in self.runs if run.hash == hash), None)
 
     def version_of(self, run: Run) -> Version:
         return next(entry for entry in self.entries if isinstance(entry, Version) and entry.hash == run.version)
+
+    def supposing(self, version: Version) -> "Lock":
+        """The lock as it would be with one more version. It cannot be saved."""
+        supposed = copy.copy(self)
+        supposed.entries, supposed.text = [*self.entries, version], "unsaved"
+        return supposed
 
     def append(self, entry: Version | Run, path: Path) -> None:
         """Add an entry, stamped with the time, and save the lock."""
@@ -147,11 +170,13 @@ class Lock:
         # Whether a path varies with the seed decides what a trial is, so that much stays in view.
         return f"sealed:{_digest(self._salt + text)}" + ("/{seed}" if "{seed}" in text else "")
 
-    def _seal(self, values: Any, sealed: dict[str, str], key: object = None) -> Any:
+    def _seal(self, values: Any, sealed: dict[str, str], keys: tuple[object, ...] = ()) -> Any:
         """`values` with a salted hash for each text that could identify the author; `sealed` collects the texts."""
         if isinstance(values, dict):
-            return {str(name): self._seal(value, sealed, name) for name, value in values.items()}
-        if key in _IDENTIFYING and isinstance(values, str):
+            return {str(name): self._seal(value, sealed, (*keys, name)) for name, value in values.items()}
+        if keys[:3] == _ROW_FILTER and isinstance(values, tuple):
+            return [self._seal(value, sealed, keys) for value in values]
+        if isinstance(values, str) and (keys[-1] in _IDENTIFYING or keys[:3] == _ROW_FILTER):
             sealed[self._seal_of(values)] = values
             return self._seal_of(values)
         return values
@@ -160,6 +185,8 @@ class Lock:
 def _unsealed(values: Any, sealed: Mapping[str, str]) -> Any:
     if isinstance(values, dict):
         return {name: _unsealed(value, sealed) for name, value in values.items()}
+    if isinstance(values, list):
+        return [_unsealed(value, sealed) for value in values]
     return sealed.get(values, values) if isinstance(values, str) else values
 
 

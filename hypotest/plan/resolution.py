@@ -37,6 +37,9 @@ def _claim(name: str, hypothesis: Hypothesis, unit: Unit, catalog: Catalog) -> C
 
 def _contexts(entry: Entry, catalog: Catalog, owner: str) -> list[Context]:
     """Each model and measure that the entry takes in turn."""
+    if entry.model and catalog.whole_models:
+        remedy = 'Remove "model:" and name the models in the prediction, or say in "table:" where the conditions are.'
+        raise InputError(f"{owner} chooses a model, but the table has no conditions.", remedy, where=("model",))
     models = _chosen(entry.model, "model", catalog.models, catalog, owner)
     measures = _chosen(entry.measure, "measure", catalog.measures, catalog, owner)
     return [
@@ -102,6 +105,9 @@ def _series(show: Show, catalog: Catalog, owner: str) -> Iterator[Series]:
 
 def _shared_seeds(cells: Iterable[Cell], catalog: Catalog, quote: Quote) -> tuple[int, ...]:
     first, *others = dict.fromkeys(cell.model for cell in cells)
+    if not all(map(catalog.seeds_are_declared, (first, *others))):
+        # A seed that only one model has is missing from the others. That voids the verdict, and never shrinks n.
+        return tuple(sorted({seed for model in (first, *others) for seed in catalog.seeds(model)}))
     for other in others:
         if catalog.seeds(other) != catalog.seeds(first):
             raise InputError(
@@ -125,8 +131,9 @@ def _check_unit(comparison: Comparison, unit: Unit, catalog: Catalog) -> None:
     model, seeds = comparison.cells[0].model, len(comparison.seeds)
     if unit == "seed" and seeds < 2:
         raise InputError(
-            f'has one seed of model "{model}", so it has one difference and nothing to test.',
-            'Give the model several seeds. For a single checkpoint, write "analysis: {unit: example}".',
+            f'has {"one" if seeds else "no"} seed of model "{model}", and a test needs two differences or more.',
+            "Give the model several seeds."
+            + ' For a single checkpoint, write "analysis: {unit: example}".' * isinstance(catalog, LabCatalog),
         )
     if unit == "seed":
         return

@@ -7,6 +7,7 @@ from hypotest.spec.conditions import Condition
 from hypotest.spec.measures import Measure
 from hypotest.spec.models import Model
 from hypotest.spec.options import Options, option
+from hypotest.spec.tables import Column, Listed, Table
 
 Unit = Literal["seed", "example", "class"]
 Test = Literal["t", "wilcoxon", "permutation"]
@@ -27,10 +28,19 @@ class Control(Entry):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Expectation(Options):
+    """What the author expects of each comparison. It serves `check`, and has no say in a verdict."""
+
+    effect: float = option("The mean difference in the predicted direction; under ~ and !=, left - right")
+    spread: float = option("The standard deviation of the differences", gt=0)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Hypothesis(Control):
     null: str = option("The null hypothesis, in words", min_length=1)
     alternative: str = option("The alternative hypothesis, in words", min_length=1)
     given: tuple[str, ...] = option("Controls for this verdict alone", ())
+    expect: Expectation | None = option("The effect and spread that power is worked out from", None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +69,11 @@ class Plan(Options):
     hypotheses: dict[str, Hypothesis] = field(default_factory=dict)
     show: dict[str, Show] = field(default_factory=dict)
     analysis: Analysis = field(default_factory=Analysis)
+    table: Table | None = None
+    seeds: tuple[int, ...] | None = None
+    """This and the next two are the `seeds:`, `models:` and `measures:` of a plan with a table."""
+    listed: dict[str, Listed] = field(default_factory=dict)
+    columns: dict[str, Column] = field(default_factory=dict)
 
 
 NOUNS = {

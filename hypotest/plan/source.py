@@ -23,6 +23,7 @@ MOST_DEPTH = 20
 _TEXT_KEYS = frozenset(
     {"title", "null", "alternative", "predict", "given", "terms", "model", "measure"}
     | {"name", "path", "checkpoint", "image", "label", "layers"}
+    | {"table", "seed", "condition", "value", "column", "order"}
 )
 _DECIMAL = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _NUMBER = re.compile(rf"([-+]?{_DECIMAL})(?:\s*/\s*({_DECIMAL}))?")
@@ -32,9 +33,10 @@ _CORE_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|map|seq|mer
 class Source:
     """A plan file: its `values`, and the means to point at any of them in a message."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, content: bytes | None = None) -> None:
         self.path = path
-        text = _read_text(path)
+        self.content = _read(path) if content is None else content
+        text = decode(self.content)
         self._lines = text.split("\n")
         self._marks: dict[Where, tuple[Node, Node]] = {}
         self._count = 0
@@ -135,7 +137,7 @@ class Source:
         if node.value in ("", "~", "null", "Null", "NULL"):
             return None
         key = next((step for step in reversed(where) if isinstance(step, str)), "")
-        return str(node.value) if key in _TEXT_KEYS else as_number(node.value)
+        return str(node.value) if key in _TEXT_KEYS or where[:2] == ("table", "where") else as_number(node.value)
 
     def _pairs(self, node: Node, depth: int) -> dict[str, tuple[Node, Node]]:
         """A mapping's entries by name, with those that `<<:` merges in. A key is always a word, `null` too."""
@@ -192,7 +194,7 @@ def decode(content: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
-def _read_text(path: Path) -> str:
+def _read(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             content = file.read(MOST_BYTES + 1)
@@ -201,7 +203,7 @@ def _read_text(path: Path) -> str:
         raise InputError(f"the plan cannot be read: {error.strerror}.", remedy, file=path) from None
     if len(content) > MOST_BYTES:
         raise InputError("this file is over 1 MB, too large for a plan.", "Give the plan's YAML file.", file=path)
-    return decode(content)
+    return content
 
 
 def _syntax_remedy(line: str, problem: str) -> str:

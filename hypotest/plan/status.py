@@ -1,16 +1,10 @@
-"""Which hypotheses are confirmatory: read from the order of versions and runs in the lock."""
+"""Which hypotheses are confirmatory, given what stood in the plan each time that trials could be seen."""
 
-import dataclasses
-from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Literal
 
-from hypotest.plan.catalog import Catalog, Cell, LabCatalog, data_key, weights_key
-from hypotest.plan.design import Claim, Comparison, Design
-from hypotest.plan.lock import Lock, Run, Version
-from hypotest.plan.resolution import resolve
+from hypotest.plan.schema import Hypothesis
 
 Status = Literal["confirmatory", "exploratory", "retrospective"]
 
@@ -35,8 +29,10 @@ class Standing:
 
 @dataclass(frozen=True)
 class Definition:
-    """A claim without its names and prose."""
+    """A hypothesis, and what it comes to without its names and prose."""
 
+    name: str
+    hypothesis: Hypothesis
     prediction: Hashable
     controls: frozenset[Hashable]
     trials: frozenset[Hashable]
@@ -51,109 +47,38 @@ class Exposure:
     """A moment from which the author may have seen `trials`, and the claims that stood before it."""
 
     trials: frozenset[Hashable]
-    claims: Sequence[tuple[Claim, Definition]] = ()
+    claims: Sequence[Definition] = ()
 
 
-def lab_standing(lock: Lock, last: Run | None = None) -> Standing:
-    """The current hypotheses' standing. Paths mean the files that `last` read, by default the latest run."""
-    exposures = []
-    contents: dict[Hashable, str] = {}
-    for run in lock.runs:
-        contents = contents | _contents(lock, run)
-        design = lab_design(lock.version_of(run), contents)
-        found = frozenset(design.catalog.identity(Cell(*cell), seed) for *cell, seed in run.found)
-        exposures += [Exposure(found), Exposure(_identities(design), definitions(design))]
-    if last:
-        contents = contents | _contents(lock, last)
-    return dataclasses.replace(standing(lab_design(lock.versions[-1], contents), exposures), notes=tuple(_notes(lock)))
+def oriented(left: Hashable, relation: str, right: Hashable) -> Hashable:
+    """One form for `a < b` and `b > a`, and for `a ~ b` and `b ~ a`."""
+    return {"<": ("<", left, right), ">": ("<", right, left)}.get(relation, (relation, frozenset({left, right})))
 
 
-def _notes(lock: Lock) -> Iterator[str]:
-    if any(run.found for run in lock.runs):
-        yield (
-            "Some trials were already stored when this lock first asked for them, from a run that it does not record. "
-            "Hypotheses that use them are exploratory."
-        )
-    contents = [_contents(lock, run) for run in lock.runs]
-    if any(later.get(key, digest) != digest for a, later in combinations(contents, 2) for key, digest in a.items()):
-        yield "A data set or checkpoint had other contents in another run of this plan."
-
-
-def lab_design(version: Version, contents: dict[Hashable, str] | None = None) -> Design:
-    return resolve(version.plan, LabCatalog(version.plan, version.layers, contents))
-
-
-def unexplained(lock: Lock, run: Run, stored: Sequence[tuple[Cell, int]]) -> list[tuple[Cell, int]]:
-    """Those of the trials that `run` finds stored which no earlier run in the lock accounts for."""
-    known: set[Hashable] = set()
-    for earlier in lock.runs:
-        known |= _identities(lab_design(lock.version_of(earlier), _contents(lock, earlier)))
-    catalog = lab_design(lock.version_of(run), _contents(lock, run)).catalog
-    return [trial for trial in stored if catalog.identity(*trial) not in known]
-
-
-def standing(design: Design, exposures: Sequence[Exposure]) -> Standing:
+def standing(current: Sequence[Definition], exposures: Sequence[Exposure], notes: Sequence[str] = ()) -> Standing:
     def confirmatory(definition: Definition) -> bool:
         first = next((exposure for exposure in exposures if exposure.trials & definition.trials), None)
-        return first is None or any(definition.keeps(stood) for _, stood in first.claims)
+        return first is None or any(definition.keeps(stood) for stood in first.claims)
 
     # A claim that stays through several runs is one member of the family; one stated twice in a version is two.
-    family: list[tuple[Claim, Definition]] = []
+    family: list[Definition] = []
     for exposure in exposures:
-        family += _unmatched([pair for pair in exposure.claims if confirmatory(pair[1])], family)[0]
-    current = definitions(design)
-    kept = [pair for pair in current if confirmatory(pair[1])]
-    status: dict[str, Status] = {claim.name: "exploratory" for claim, _ in current}
-    status.update({claim.name: "confirmatory" for claim, _ in kept})
+        family += _unmatched(list(filter(confirmatory, exposure.claims)), family)[0]
+    status: dict[str, Status] = {d.name: "confirmatory" if confirmatory(d) else "exploratory" for d in current}
     withdrawn = tuple(
-        Withdrawn(c.name, c.hypothesis.predict, c.hypothesis.margin, "altered" if c.name in status else "dropped")
-        for c, _ in _unmatched(kept, family)[1]
+        Withdrawn(d.name, d.hypothesis.predict, d.hypothesis.margin, "altered" if d.name in status else "dropped")
+        for d in _unmatched([d for d in current if status[d.name] == "confirmatory"], family)[1]
     )
-    return Standing(status, withdrawn)
+    return Standing(status, withdrawn, tuple(notes))
 
 
-def definitions(design: Design) -> list[tuple[Claim, Definition]]:
-    catalog = design.catalog
-    controls = [(c, _meaning(c, catalog)) for control in design.controls.values() for c in control]
-    result = []
-    for claim in design.claims:
-        comparisons = frozenset(Counter(_meaning(c, catalog) for c in claim.comparisons).items())
-        guards = [meaning for c, meaning in controls if claim.depends_on(c)]
-        guards += [_meaning(c, catalog) for c in claim.given]
-        trials = _identities(design, claim.cells)
-        result.append((claim, Definition((comparisons, design.plan.analysis), frozenset(guards), trials)))
-    return result
-
-
-def _unmatched(
-    later: Sequence[tuple[Claim, Definition]], earlier: Sequence[tuple[Claim, Definition]]
-) -> tuple[list[tuple[Claim, Definition]], list[tuple[Claim, Definition]]]:
+def _unmatched(later: Sequence[Definition], earlier: Sequence[Definition]) -> tuple[list[Definition], list[Definition]]:
     """Pair each later claim with an earlier one that it keeps. Returns what is left over on each side."""
     new, left = [], list(earlier)
-    for claim, definition in later:
-        fits = [pair for pair in left if definition.keeps(pair[1])]
+    for definition in later:
+        fits = [other for other in left if definition.keeps(other)]
         if fits:
-            left.remove(max(fits, key=lambda pair: (len(pair[1].controls), pair[0].name == claim.name)))
+            left.remove(max(fits, key=lambda other: (len(other.controls), other.name == definition.name)))
         else:
-            new.append((claim, definition))
+            new.append(definition)
     return new, left
-
-
-def _meaning(comparison: Comparison, catalog: Catalog) -> Hashable:
-    left, right = ((frozenset(s.meaning(catalog).items()), s.constant) for s in (comparison.left, comparison.right))
-    ordered = {"<": ("<", left, right), ">": ("<", right, left)}
-    form = ordered.get(comparison.relation, (comparison.relation, frozenset({left, right})))
-    return form, comparison.margin, comparison.seeds
-
-
-def _identities(design: Design, cells: Sequence[Cell] | None = None) -> frozenset[Hashable]:
-    return frozenset(design.catalog.identity(cell, seed) for cell, seed in design.trials(cells))
-
-
-def _contents(lock: Lock, run: Run) -> dict[Hashable, str]:
-    models = lock.version_of(run).plan.models
-    contents = {}
-    for name, inputs in run.inputs.items():
-        contents[data_key(models[name].data)] = inputs.data
-        contents.update({weights_key(models[name], seed): digest for seed, digest in inputs.weights.items()})
-    return contents

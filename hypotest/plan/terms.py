@@ -6,7 +6,8 @@ import re
 from collections.abc import Sequence
 
 from hypotest.plan.catalog import Catalog, Cell
-from hypotest.plan.grammar import Arithmetic, Call, Name, Node, Number, Term
+from hypotest.plan.grammar import REDUCTIONS, Arithmetic, Call, Name, Node, Number, Term
+from hypotest.plan.inventory import NO_CONDITION
 from hypotest.plan.linear import Linear
 from hypotest.plan.names import PLAIN, family_of, members, written
 from hypotest.plan.source import as_number
@@ -70,7 +71,7 @@ class Scope:
                 return {None: Linear(self._source(node), constant=node.value)}
             case Term():
                 return self._term(node, measure)
-            case Call() if node.function.text in ("sum", "mean"):
+            case Call() if node.function.text in REDUCTIONS:
                 return self._reduce(node, measure)
             case Call():
                 return self._under_measure(node)
@@ -118,6 +119,8 @@ class Scope:
         if measure is None:
             remedy = f'Add "measure:" to it. {catalog.owner} measures are: {listing(catalog.measures)}.'
             raise self._error(node, "does not say which measure it is about.", remedy)
+        if catalog.whole_models:
+            return self._whole_models(node, measure)
         if node.model:
             models = self._select(node.model, "model", catalog.models)
         elif self._model is None:
@@ -131,6 +134,15 @@ class Scope:
                 label = f"{written(model)}.{written(condition)}" if node.model else written(condition)
                 family[_joined(outer, inner)] = Linear(label, {Cell(model, condition, measure): 1.0})
         return family
+
+    def _whole_models(self, node: Term, measure: str) -> Family:
+        if node.model:
+            remedy = 'Write the model\'s name alone, or say in "table:" which column holds the condition.'
+            raise self._error(node, "names a condition, but the table has none.", remedy)
+        models = self._select(node.name, "model", self._catalog.models)
+        return {
+            label: Linear(written(model), {Cell(model, NO_CONDITION, measure): 1.0}) for label, model in models.items()
+        }
 
     def _select(self, name: Name, noun: str, names: Sequence[str], model: str = "") -> dict[str | None, str]:
         found = select(name.text, names)
@@ -147,7 +159,7 @@ class Scope:
         models = [self._model] if self._model else catalog.models
         bare = re.sub(r"`[^`]*`|\[[^\]]*\]", lambda match: "\0" * len(match[0]), self._text)
         for name in dict.fromkeys(map(family_of, itertools.chain(catalog.models, *map(catalog.conditions, models)))):
-            if PLAIN.fullmatch(name) or not isinstance(as_number(name), str):
+            if not name or PLAIN.fullmatch(name) or not isinstance(as_number(name), str):
                 continue
             pattern = r"\s*".join(map(re.escape, re.findall(r"\w+|\S", name)))
             if match := re.search(rf"(?<!\w){pattern}(?!\w)", bare):

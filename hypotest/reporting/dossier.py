@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from hypotest.analysis.results import Verdicts
 from hypotest.plan.design import Design
-from hypotest.plan.lock import Lock, Run
+from hypotest.plan.history import judged_version
+from hypotest.plan.lock import Lock, Run, Version
 from hypotest.tables.trials import Measurements
 
 
@@ -18,7 +19,14 @@ class Dossier:
     @property
     def run(self) -> Run:
         """The lock's entry for the run that gave the trials."""
-        return next(run for run in self.lock.runs if run.hash == self.measurements.manifest.run)
+        run = self.lock.run(self.measurements.manifest.run)
+        assert run
+        return run
+
+    @property
+    def version(self) -> Version:
+        """The version of the plan that is judged."""
+        return judged_version(self.lock, self.run)
 
 
 def moment(time: str) -> str:

@@ -1,8 +1,10 @@
 """Numbers as a reader wants them: as many digits as they can bear, and never rounded across a threshold."""
 
 import math
+from collections.abc import Sequence
 
 from hypotest.analysis.results import ComparisonResult, Interval
+from hypotest.spec.errors import listing
 
 _SUPERSCRIPT = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
@@ -66,6 +68,13 @@ def probability(value: float, threshold: float = 0.95) -> str:
 def stated(symbol: str, value: str) -> str:
     """`p = 0.02`, or `p < 0.001` for a value that is itself a bound."""
     return f"{symbol} {value}" if value[0] in "<>" else f"{symbol} = {value}"
+
+
+def seed_list(seeds: Sequence[int]) -> str:
+    """`seeds 0 to 9`, or each of them where they have gaps."""
+    if len(seeds) > 2 and seeds[-1] - seeds[0] == len(seeds) - 1:
+        return f"seeds {seeds[0]} to {seeds[-1]}"
+    return f"seed{'s' * (len(seeds) > 1)} {listing(seeds, 200)}"
 
 
 def _clear_of(value: float, threshold: float, digits: int) -> str:

@@ -36,9 +36,9 @@ def pages(dossier: Dossier) -> list[Block]:
     ]
 
 
-def render(dossier: Dossier, attachments: Mapping[str, bytes]) -> bytes:
+def render(title: str, blocks: list[Block], attachments: Mapping[str, bytes]) -> bytes:
     """The PDF, with the given files inside it."""
-    document = {"title": dossier.verdicts.title, "blocks": pages(dossier), "attachments": list(attachments)}
+    document = {"title": title, "blocks": blocks, "attachments": list(attachments)}
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         template = resources.files(__package__).joinpath("verdict.typ").read_bytes()

@@ -1,12 +1,15 @@
 """The closing sections: the plan's history, what the verdicts do not show, and where the numbers came from."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from hypotest.plan.changes import changes
-from hypotest.plan.lock import Run, Version
+from hypotest.plan.changes import Change, changes
+from hypotest.plan.lock import Lock, Run, Version
+from hypotest.plan.pilots import seeds_of, with_seeds
+from hypotest.reporting import table_methods
 from hypotest.reporting.blocks import Block, Inline, bullets, code, facts, faint, heading, lines, paragraph, table
 from hypotest.reporting.dossier import Dossier, moment
+from hypotest.reporting.numbers import seed_list
 from hypotest.spec.errors import counted
 
 
@@ -15,30 +18,45 @@ def history_section(dossier: Dossier) -> Iterator[Block]:
     numbers = {version.hash: number for number, version in enumerate(lock.versions, 1)}
 
     def event(entry: Version | Run) -> str:
-        if isinstance(entry, Version):
-            return (
-                "Plan registered as version 1."
-                if entry.kind == "register"
-                else f"Amended to version {numbers[entry.hash]}."
-            )
-        return f"Trials started under version {numbers[entry.version]}."
+        if isinstance(entry, Run) and entry.kind == "pilot":
+            return f"Pilot started on {seed_list(seeds_of(lock.version_of(entry).plan))}."
+        if isinstance(entry, Run):
+            return f"{'Table read' if entry.table else 'Trials started'} under version {numbers[entry.version]}."
+        if entry.kind == "draft":
+            return "Draft noted for a pilot; it locks nothing."
+        done = "Plan registered as" if entry.kind == "register" else "Amended to"
+        table = f" The table {'did not exist yet' if entry.table_absent else 'existed'}." if entry.plan.table else ""
+        return f"{done} version {numbers[entry.hash]}.{table}"
 
     yield heading("Registration and amendments")
     rows: list[list[Inline]] = [[moment(entry.time), event(entry), code(entry.hash[:16])] for entry in lock.entries]
     yield table([("Time, by the author’s clock", 26), ("Event", 54), ("Hash", 20)], rows)
     for before, after in itertools.pairwise(lock.versions):
-        ran = any(isinstance(entry, Run) for entry in lock.entries[: lock.entries.index(after)])
-        yield heading(
-            f"Version {numbers[after.hash]}", 2, aside=faint(f"{'after' if ran else 'before any'} trials had run")
-        )
+        yield heading(f"Version {numbers[after.hash]}", 2, aside=faint(_when(lock, after)))
         yield paragraph("Reason given: ", after.reason)
-        diff = [
-            (sign, f"{sign} {change.place}: {value}")
-            for change in changes(before.plan, after.plan)
-            for sign, value in (("−", change.before), ("+", change.after))
-            if value is not None
-        ]
-        yield {"kind": "diff", "body": diff}
+        yield _diff(changes(before.plan, after.plan))
+    for draft in lock.drafts if dossier.run.kind == "run" else ():
+        yield heading(f"Since the pilot of {moment(draft.time)}", 2)
+        found = changes(draft.plan, with_seeds(dossier.version.plan, seeds_of(draft.plan)))
+        yield _diff(found) if found else paragraph("The plan is as it was piloted, but for the seeds.")
+
+
+def _when(lock: Lock, version: Version) -> str:
+    earlier = lock.entries[: lock.entries.index(version)]
+    ran = any(isinstance(entry, Run) and entry.kind == "run" for entry in earlier)
+    if version.plan.table:
+        return "before the table existed" if version.table_absent and not ran else "after the table existed"
+    return f"{'after' if ran else 'before any'} trials had run"
+
+
+def _diff(found: Sequence[Change]) -> Block:
+    rows = [
+        (sign, f"{sign} {change.place}: {value}")
+        for change in found
+        for sign, value in (("−", change.before), ("+", change.after))
+        if value is not None
+    ]
+    return {"kind": "diff", "body": rows}
 
 
 def limits_section(dossier: Dossier) -> Iterator[Block]:
@@ -54,6 +72,7 @@ def limits_section(dossier: Dossier) -> Iterator[Block]:
     yield bullets(
         [
             scope[dossier.verdicts.analysis.unit],
+            *(table_methods.limits(dossier) if dossier.design.plan.table else ()),
             "The frequentist and the Bayesian analysis share the data. Their agreement is no independent confirmation.",
             "The error rate is held at α for normal differences. Skewed ones raise it, to about 12% for exponential "
             "differences at α = 0.05: look at the plots.",
@@ -71,7 +90,7 @@ def provenance_section(dossier: Dossier) -> Iterator[Block]:
         return ", ".join(f"{name} {version}" for name, version in named.items())
 
     rows: list[tuple[Inline, Inline]] = [
-        ("Plan", code(dossier.lock.versions[-1].hash)),
+        ("Plan", code(dossier.version.hash)),
         ("Trials", lines(code(dossier.measurements.digest), counted(len(dossier.measurements.trials), "trial"))),
     ]
     if dossier.run.commit:

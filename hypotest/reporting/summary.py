@@ -30,6 +30,10 @@ MOST_ROWS = 4
 _STATUSES = {
     "confirmatory": "locked before any of its trials ran",
     "exploratory": "written or changed after some of its trials had run",
+}
+_TABLE_STATUSES = {
+    "confirmatory": "locked before the table existed at its path",
+    "exploratory": "written or changed once the table existed",
     "retrospective": "the results existed before the plan was locked",
 }
 
@@ -63,6 +67,13 @@ def summary(dossier: Dossier) -> list[Block]:
                 ("Decision", _rule(dossier)),
                 ("Status", _status(dossier)),
                 ("Registration", _registration(dossier)),
+                (
+                    "Recompute",
+                    [
+                        code("hypotest verify verdict.pdf"),
+                        " needs only this file: the plan, lock and trials are attached.",
+                    ],
+                ),
             ]
         ),
     ]
@@ -82,13 +93,18 @@ def _tested(result: ComparisonResult, comparison: Comparison) -> Inline:
 
 
 def _registration(dossier: Dossier) -> str:
+    if dossier.run.kind == "pilot":
+        return f"A pilot of {moment(dossier.run.time)}. It locks nothing, and the study’s report will disclose it."
     first, *amendments = dossier.lock.versions
     text = f"Locked {moment(first.time)}"
     text += f" and amended {counted(len(amendments), 'time')}. " if amendments else ", never amended. "
+    if pilots := sum(run.kind == "pilot" for run in dossier.lock.runs):
+        text += f"The author ran {counted(pilots, 'pilot')} (see Registration and amendments). "
     text += "Times are by the author’s clock: a lock shows that plan and results belong together, not the plan’s age. "
+    event = "the table was read" if dossier.run.table else "the trials started"
     if commit := dossier.run.commit:
-        return f"{text}Git commit {commit[:12]} held the lock when the trials started; check when it was published."
-    return f"{text}There is no outside evidence of the date: no git commit held the lock when the trials started."
+        return f"{text}Git commit {commit[:12]} held the lock when {event}; check when it was published."
+    return f"{text}There is no outside evidence of the date: no git commit held the lock when {event}."
 
 
 def _claim(result: HypothesisResult, claim: Claim, design: Design) -> Block:
@@ -162,4 +178,7 @@ def _rule(dossier: Dossier) -> Inline:
 
 def _status(dossier: Dossier) -> str:
     used = {hypothesis.status for hypothesis in dossier.verdicts.hypotheses}
-    return " ".join(f"{status.capitalize()}: {meaning}." for status, meaning in _STATUSES.items() if status in used)
+    if dossier.run.kind == "pilot":
+        return "Exploratory: every verdict of a pilot is."
+    meanings = _TABLE_STATUSES if dossier.design.plan.table else _STATUSES
+    return " ".join(f"{status.capitalize()}: {meaning}." for status, meaning in meanings.items() if status in used)

@@ -27,8 +27,8 @@ def carry_over(measurements: Measurements, ran: Design, now: Design) -> Measurem
         same_name = (cell, seed) in kept and ran.catalog.identity(cell, seed) == identity
         origin = cell if same_name else stored.get((identity, seed))
         if origin is None:
-            trial = f'"{cell.measure}" of model "{cell.model}" under "{cell.condition}", seed {seed}'
-            raise InputError(f"the amended plan needs trials that have not run, such as {trial}.", remedy, where=())
+            problem = f"the amended plan needs trials that have not run, such as {cell} for seed {seed}."
+            raise InputError(problem, remedy, where=())
         rows.append((*origin, seed, *cell))
         origins[cell.model] = origin.model
     new = {f"new {column}": column for column in CELL}
@@ -43,6 +43,7 @@ def carry_over(measurements: Measurements, ran: Design, now: Design) -> Measurem
     manifest = dataclasses.replace(
         manifest,
         expected=tuple((*cell, now.catalog.seeds(cell.model)) for cell in now.cells),
+        fingerprints=(),
         models={name: manifest.models[origin] for name, origin in origins.items() if origin in manifest.models},
     )
     examples = None if measurements.examples is None else renamed(measurements.examples)

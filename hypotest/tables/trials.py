@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import io
 import json
+import zlib
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,8 +13,9 @@ import polars as pl
 from pydantic import ValidationError
 
 from hypotest.files import write_atomically
+from hypotest.plan.catalog import Cell
 from hypotest.plan.validation import adapter
-from hypotest.spec.errors import InputError
+from hypotest.spec.errors import InputError, listing
 
 CELL = ["model", "condition", "measure"]
 TRIALS = pl.Schema(
@@ -38,6 +40,17 @@ class ModelRecord:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TableRecord:
+    """What became of an outside table's rows: left out by `where`, naming no trial, or merged away as repeats."""
+
+    rows: int
+    filtered: int
+    unplaced: int
+    merged: int
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Manifest:
     format: int = 1
     run: str
@@ -45,10 +58,13 @@ class Manifest:
     expected: tuple[tuple[str, str, str, tuple[int, ...]], ...]
     """Model, condition, measure and seeds."""
     models: dict[str, ModelRecord] = field(default_factory=dict)
+    table: TableRecord | None = None
     device: str | None = None
     versions: dict[str, str] = field(default_factory=dict)
     digest: str = ""
     """Of the tables as the run wrote them."""
+    fingerprints: tuple[str, ...] = ()
+    """For each of `expected`, a short checksum of each seed's trial. They tell which trial changed, if one did."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +91,41 @@ class Measurements:
         return self.digest == self.manifest.digest
 
     def signed(self) -> "Measurements":
-        return dataclasses.replace(self, manifest=dataclasses.replace(self.manifest, digest=self.digest))
+        manifest = dataclasses.replace(self.manifest, digest=self.digest, fingerprints=self._fingerprints())
+        return dataclasses.replace(self, manifest=manifest)
+
+    def warnings(self) -> list[str]:
+        """What a reader should know about the tables themselves."""
+        found = list(self.manifest.table.warnings) if self.manifest.table else []
+        if not self.intact:
+            named = listing(self.altered(), 5) or "a trial"
+            found.append(f"The tables are not what the run wrote. Changed, added or removed since: {named}.")
+        return found
+
+    def altered(self) -> list[str]:
+        """The trials that were changed, added or removed since the run, by name."""
+        expected = self.manifest.expected
+        changed = [
+            (Cell(model, condition, measure), seed)
+            for (model, condition, measure, seeds), then, now in zip(
+                expected, self.manifest.fingerprints, self._fingerprints(), strict=False
+            )
+            for seed, before, after in zip(seeds, then.split(), now.split(), strict=False)
+            if before != after
+        ]
+        known = {(*cell, seed) for *cell, seeds in expected for seed in seeds}
+        added = [(Cell(*row[:3]), row[3]) for row in self.trials.select(*CELL, "seed").iter_rows() if row not in known]
+        return [f"{cell} for seed {seed}" for cell, seed in (*changed, *added)]
+
+    def _fingerprints(self) -> tuple[str, ...]:
+        values = {row[:4]: [row[4]] for row in self.trials.select(*CELL, "seed", "value").iter_rows()}
+        if self.examples is not None:
+            for key, rows in self.examples.sort("example").partition_by(*CELL, "seed", as_dict=True).items():
+                values.setdefault(key, []).append(rows["value"].to_list())
+        return tuple(
+            " ".join(f"{zlib.crc32(repr(values.get((*cell, seed))).encode()):08x}" for seed in seeds)
+            for *cell, seeds in self.manifest.expected
+        )
 
     def files(self) -> dict[str, bytes]:
         """The content of each file, by name. The manifest comes last, as it vouches for the others."""

@@ -1,18 +1,25 @@
 """Commented plans that run, for `hypotest new`."""
 
+import json
 from importlib import resources
+from pathlib import Path
 
 from hypotest.spec.errors import InputError, suggest
 
 DEFAULT = "swaps"
 
 
-def template_text(name: str) -> str:
-    files = {
-        file.name.removesuffix(".yaml"): file
-        for file in resources.files(__name__).iterdir()
-        if file.name.endswith(".yaml")
+def files_for(name: str, plan: Path) -> dict[Path, str]:
+    """The text of each file that the template `name` needs, if its plan is to be `plan`."""
+    files = {file.name: file for file in resources.files(__name__).iterdir()}
+    names = sorted(file.removesuffix(".yaml") for file in files if file.endswith(".yaml"))
+    if name not in names:
+        raise InputError(f'there is no template "{name}".', suggest(name, names, "The templates are"))
+    text = files[f"{name}.yaml"].read_text(encoding="utf-8")
+    if f"{name}.csv" not in files:
+        return {plan: text}
+    table = plan.with_suffix(".csv")
+    return {
+        plan: text.replace(f'"{name}.csv"', json.dumps(table.name, ensure_ascii=False)),
+        table: files[f"{name}.csv"].read_text(encoding="utf-8"),
     }
-    if name not in files:
-        raise InputError(f'there is no template "{name}".', suggest(name, sorted(files), "The templates are"))
-    return files[name].read_text(encoding="utf-8")

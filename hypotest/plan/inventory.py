@@ -1,0 +1,73 @@
+"""The names of a plan whose trials come from an outside table."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from hypotest.plan.catalog import Catalog, Cell
+from hypotest.plan.mentions import entries_of, mentions
+from hypotest.plan.names import family_of
+from hypotest.plan.schema import Plan
+from hypotest.spec.tables import Column
+
+NO_CONDITION = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inventory:
+    """What a table holds: each model's seeds and conditions, and each measure's span, where that is known."""
+
+    seeds: dict[str, tuple[int, ...]]
+    conditions: dict[str, tuple[str, ...]]
+    spans: dict[str, tuple[float, float] | None]
+    digest: str = ""
+    """Of the trials that were taken from it."""
+
+
+class TableCatalog(Catalog):
+    owner = "The table's"
+
+    def __init__(self, plan: Plan, inventory: Inventory) -> None:
+        self.plan = plan
+        self.inventory = inventory
+        self.models = tuple(inventory.seeds)
+        self.measures = tuple(inventory.spans)
+        self.whole_models = any(NO_CONDITION in names for names in inventory.conditions.values())
+        self.owner = "The plan's" if plan.listed and self.whole_models else self.owner
+
+    def seeds(self, model: str) -> tuple[int, ...]:
+        return self.inventory.seeds[model]
+
+    def seeds_are_declared(self, model: str) -> bool:
+        return declared_seeds(self.plan, model) is not None
+
+    def conditions(self, model: str) -> Sequence[str]:
+        return self.inventory.conditions[model]
+
+    def identity(self, cell: Cell, seed: int) -> Hashable:
+        return cell, seed
+
+    def span(self, measure: str) -> tuple[float, float] | None:
+        return self.inventory.spans[measure]
+
+
+def presumed_inventory(plan: Plan) -> Inventory:
+    """What a table that does not exist yet would hold, if it held just the names that the plan writes.
+
+    Where the plan does not declare seeds, two stand in for them.
+    """
+    named = mentions(entries_of(plan))
+    terms = sorted(named.bare | named.conditions)
+    whole_models = plan.listed and not named.models and {*map(family_of, terms)} <= {*map(family_of, plan.listed)}
+    models = list(plan.listed) or sorted(named.models) or ["model"]
+    measures = {*plan.columns, *(name for name in named.measures if name not in map(family_of, plan.columns))}
+    ranges = {name: plan.columns.get(name, Column()).range for name in sorted(measures) or ["value"]}
+    return Inventory(
+        seeds={model: declared_seeds(plan, model) or (0, 1) for model in models},
+        conditions=dict.fromkeys(models, (NO_CONDITION,) if whole_models else tuple(terms)),
+        spans={name: (span[0], span[1]) if span else None for name, span in ranges.items()},
+    )
+
+
+def declared_seeds(plan: Plan, model: str) -> tuple[int, ...] | None:
+    """The seeds that the plan says a model of its table must have."""
+    return (plan.listed[model].seeds if model in plan.listed else None) or plan.seeds

@@ -1,0 +1,83 @@
+"""The standing of a plan that runs its own trials: read from the order of versions and runs in the lock."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import combinations
+
+from hypotest.plan.catalog import Catalog, Cell, LabCatalog, data_key, weights_key
+from hypotest.plan.design import Comparison, Design
+from hypotest.plan.lock import Lock, Run, Version
+from hypotest.plan.resolution import resolve
+from hypotest.plan.status import Definition, Exposure, Standing, oriented, standing
+
+
+def lab_design(version: Version, contents: dict[Hashable, str] | None = None) -> Design:
+    return resolve(version.plan, LabCatalog(version.plan, version.layers, contents))
+
+
+def lab_standing(lock: Lock, last: Run | None = None) -> Standing:
+    """The current hypotheses' standing. Paths mean the files that `last` read, by default the latest run."""
+    exposures = []
+    contents: dict[Hashable, str] = {}
+    for run in lock.runs:
+        contents = contents | _contents(lock, run)
+        design = lab_design(lock.version_of(run), contents)
+        found = frozenset(design.catalog.identity(Cell(*cell), seed) for *cell, seed in run.found)
+        # A pilot commits the author to nothing, but its trials have been seen all the same.
+        claims = _definitions(design) if run.kind == "run" else ()
+        exposures += [Exposure(found), Exposure(_identities(design), claims)]
+    if last:
+        contents = contents | _contents(lock, last)
+    return standing(_definitions(lab_design(lock.versions[-1], contents)), exposures, list(_notes(lock)))
+
+
+def unexplained(lock: Lock, run: Run, stored: Sequence[tuple[Cell, int]]) -> list[tuple[Cell, int]]:
+    """Those of the trials that `run` finds stored which no earlier run in the lock accounts for."""
+    known: set[Hashable] = set()
+    for earlier in lock.runs:
+        known |= _identities(lab_design(lock.version_of(earlier), _contents(lock, earlier)))
+    catalog = lab_design(lock.version_of(run), _contents(lock, run)).catalog
+    return [trial for trial in stored if catalog.identity(*trial) not in known]
+
+
+def _notes(lock: Lock) -> Iterator[str]:
+    runs = [run for run in lock.runs if run.kind == "run"]
+    if any(run.found for run in runs):
+        yield (
+            "Some trials were already stored when this lock first asked for them, from a run that it does not record. "
+            "Hypotheses that use them are exploratory."
+        )
+    contents = [_contents(lock, run) for run in runs]
+    if any(later.get(key, digest) != digest for a, later in combinations(contents, 2) for key, digest in a.items()):
+        yield "A data set or checkpoint had other contents in another run of this plan."
+
+
+def _definitions(design: Design) -> list[Definition]:
+    catalog = design.catalog
+    controls = [(c, _meaning(c, catalog)) for control in design.controls.values() for c in control]
+    result = []
+    for claim in design.claims:
+        comparisons = frozenset(Counter(_meaning(c, catalog) for c in claim.comparisons).items())
+        guards = [meaning for c, meaning in controls if claim.depends_on(c)]
+        guards += [_meaning(c, catalog) for c in claim.given]
+        prediction, trials = (comparisons, design.plan.analysis), _identities(design, claim.cells)
+        result.append(Definition(claim.name, claim.hypothesis, prediction, frozenset(guards), trials))
+    return result
+
+
+def _meaning(comparison: Comparison, catalog: Catalog) -> Hashable:
+    left, right = ((frozenset(s.meaning(catalog).items()), s.constant) for s in (comparison.left, comparison.right))
+    return oriented(left, comparison.relation, right), comparison.margin, comparison.seeds
+
+
+def _identities(design: Design, cells: Sequence[Cell] | None = None) -> frozenset[Hashable]:
+    return frozenset(design.catalog.identity(cell, seed) for cell, seed in design.trials(cells))
+
+
+def _contents(lock: Lock, run: Run) -> dict[Hashable, str]:
+    models = lock.version_of(run).plan.models
+    contents = {}
+    for name, inputs in run.inputs.items():
+        contents[data_key(models[name].data)] = inputs.data
+        contents.update({weights_key(models[name], seed): digest for seed, digest in inputs.weights.items()})
+    return contents

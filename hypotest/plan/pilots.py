@@ -1,0 +1,40 @@
+"""A plan as its pilot runs it: the same in everything but the seeds."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+
+from hypotest.plan.loading import MOST_SEEDS
+from hypotest.plan.schema import Plan
+from hypotest.spec.errors import InputError
+
+FIRST_SEED = 1_000_000
+"""Far from the usual seeds, so that a plan can grow after its pilot without meeting them."""
+
+
+def pilot_seeds(plan: Plan, count: int) -> tuple[int, ...]:
+    if not 2 <= count <= MOST_SEEDS:
+        raise InputError(f"a pilot of {count} seeds cannot be run.", f"Give --pilot from 2 to {MOST_SEEDS:,} seeds.")
+    if plan.table:
+        remedy = 'Give "hypotest check" the --effect and --spread that your own pilot showed.'
+        raise InputError("a pilot runs trials, but this plan reads them from a table.", remedy).at("table")
+    if plan.analysis.unit != "seed":
+        problem = f"a pilot runs other seeds, but unit: {plan.analysis.unit} is about one network."
+        raise InputError(problem, "Try the design on another network, in a plan of its own.").at("analysis", "unit")
+    for name, model in plan.models.items():
+        if model.checkpoint:
+            problem = f'a pilot trains networks on other seeds, but model "{name}" is loaded from a checkpoint.'
+            remedy = "Try the design on other checkpoints, in a plan of its own."
+            raise InputError(problem, remedy).at("models", name, "checkpoint")
+    taken = {seed for model in plan.models.values() for seed in model.seeds}
+    return tuple(itertools.islice((seed for seed in itertools.count(FIRST_SEED) if seed not in taken), count))
+
+
+def with_seeds(plan: Plan, seeds: Sequence[int]) -> Plan:
+    models = {name: dataclasses.replace(model, seeds=tuple(seeds)) for name, model in plan.models.items()}
+    return dataclasses.replace(plan, models=models)
+
+
+def seeds_of(draft: Plan) -> tuple[int, ...]:
+    """The seeds of a pilot's plan, which all its models share."""
+    return next(iter(draft.models.values())).seeds

@@ -1,0 +1,80 @@
+"""The methods of a study whose trials come from an outside table: how its rows became trials."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import PureWindowsPath
+
+from hypotest.reporting.blocks import Block, Inline, code, facts, heading
+from hypotest.reporting.dossier import Dossier
+from hypotest.reporting.numbers import plain, seed_list
+from hypotest.spec.errors import counted, listing
+from hypotest.spec.tables import Column, Table
+from hypotest.tables.trials import TableRecord
+
+
+def study_line(dossier: Dossier) -> str:
+    table, record = _table(dossier)
+    trials = counted(len(dossier.measurements.trials), "trial")
+    left_out = f" The plan’s filter left out {counted(record.filtered, 'row')}." if record.filtered else ""
+    name = PureWindowsPath(table.path).name  # which parts at either kind of slash
+    return f"{trials} from the table {name} ({counted(record.rows, 'row')}), written by another program.{left_out}"
+
+
+def methods(dossier: Dossier) -> Iterator[Block]:
+    design = dossier.design
+    yield heading("Table", 2)
+    yield facts(_mapping(*_table(dossier)))
+    yield heading("Models", 2)
+    alike = defaultdict(list)
+    for model in dict.fromkeys(cell.model for cell in design.cells):
+        alike[design.catalog.seeds(model), design.catalog.seeds_are_declared(model)].append(model)
+    yield facts(
+        (
+            "As planned" if declared else "As found",
+            [code(listing(models, 200)), f": {seed_list(seeds)}."],
+        )
+        for (seeds, declared), models in alike.items()
+    )
+    yield heading("Measures", 2)
+    measures = dict.fromkeys(cell.measure for cell in design.cells)
+    yield facts((code(name), _measure(name, design.plan.columns.get(name, Column()))) for name in measures)
+
+
+def limits(dossier: Dossier) -> Iterator[str]:
+    yield (
+        "Another program wrote the table. This report cannot tell how its values were measured, whether its seeds are "
+        "independent runs, or whether other results were seen first."
+    )
+    if not all(dossier.design.catalog.seeds_are_declared(cell.model) for cell in dossier.design.cells):
+        yield "The plan does not list every model’s seeds, so a run with no row at all in the table goes unnoticed."
+
+
+def _table(dossier: Dossier) -> tuple[Table, TableRecord]:
+    table, record = dossier.design.plan.table, dossier.measurements.manifest.table
+    assert table and record
+    return table, record
+
+
+def _mapping(table: Table, record: TableRecord) -> Iterator[tuple[Inline, Inline]]:
+    yield "File", [code(table.path), f", with {counted(record.rows, 'row')}."]
+    if table.where:
+        kept = "; ".join(f"{column}: {' or '.join(values)}" for column, values in table.where.items())
+        yield "Rows kept", ["Those with ", code(kept), f", which left out {counted(record.filtered, 'row')}."]
+    if record.unplaced:
+        yield "Passed over", f"{counted(record.unplaced, 'row')} that named no trial, for want of a seed or a name."
+    for role in ("model", "seed", "condition", "measure", "value"):
+        if pattern := getattr(table, role):
+            yield role.capitalize(), code(pattern)
+    if table.repeats != "error":
+        order = "" if table.repeats == "mean" else f", by {table.order or 'the order of the file'}"
+        merged = counted(record.merged, "value")
+        yield (
+            "Repeats",
+            f"Of several values for one trial, the {table.repeats} counts{order}. That merged away {merged}.",
+        )
+
+
+def _measure(name: str, column: Column) -> Inline:
+    scale = f", times {plain(column.scale)}" if column.scale != 1 else ""
+    span = f", between {plain(column.range[0])} and {plain(column.range[1])}" if column.range else ""
+    return ["The table’s ", code(column.column or name), f"{scale}{span}."]

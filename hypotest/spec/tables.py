@@ -1,0 +1,47 @@
+"""Options of an outside table: results that another program wrote, and how they map onto trials."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from hypotest.spec.errors import InputError
+from hypotest.spec.options import Options, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table(Options):
+    """`model`, `seed`, `condition` and `measure` are patterns such as "{method}[{dataset}]", over the columns."""
+
+    path: str = option("A CSV, TSV, Parquet or JSON Lines file, relative to the plan", min_length=1)
+    where: dict[str, tuple[str, ...]] = field(
+        default_factory=dict, metadata={"description": "For each column, the values that a row must have one of"}
+    )
+    model: str | None = option('A row\'s model; by default its column "model"', None, min_length=1)
+    seed: str | None = option('A row\'s seed; by default its column "seed"', None, min_length=1)
+    condition: str | None = option('A row\'s condition; by default its column "condition"', None, min_length=1)
+    measure: str | None = option('A row\'s measure; by default its column "measure"', None, min_length=1)
+    value: str | None = option('The column of values in a long table; by default "value"', None, min_length=1)
+    repeats: Literal["error", "first", "last", "mean"] = option("What to do with two rows for one trial", "error")
+    order: str | None = option("The column that tells first from last; by default the file's order", None)
+    decimal: Literal["point", "comma"] | None = option("The decimal mark, where the numbers leave it open", None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listed(Options):
+    """A model that must be in the table."""
+
+    seeds: tuple[int, ...] | None = option("By default, the plan's", None, min_length=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Column(Options):
+    """A measure of an outside table."""
+
+    column: str | None = option("What the table calls it; by default, the same as the plan", None, min_length=1)
+    scale: float = option("A factor on every value: 0.01 turns percent into fractions", 1.0)
+    range: tuple[float, ...] | None = option("The least and the greatest possible value, after scaling", None)
+
+    def __post_init__(self) -> None:
+        if self.scale == 0:
+            raise InputError("a scale of 0 would erase the values.", "Use 0.01 for percent.", where=("scale",))
+        if self.range is not None and (len(self.range) != 2 or self.range[0] >= self.range[1]):
+            raise InputError("a range is two numbers, the lesser first.", "Write range: [0, 1].", where=("range",))

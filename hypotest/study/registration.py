@@ -1,0 +1,77 @@
+"""Writing a plan, locking it, and amending it."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+
+from hypotest import templates
+from hypotest.files import write_atomically
+from hypotest.plan.changes import Change
+from hypotest.plan.history import standing_of
+from hypotest.plan.status import Standing
+from hypotest.spec.errors import InputError
+from hypotest.study.workspace import PathLike, Workspace
+
+
+@dataclass(frozen=True)
+class Registration:
+    """A plan's place in its lock. `changes` are an amendment's; `is_new` is false if nothing had to be written."""
+
+    lock: Path
+    hash: str
+    version: int
+    is_new: bool
+    standing: Standing
+    warnings: tuple[str, ...] = ()
+    changes: tuple[Change, ...] = ()
+
+
+def new(name: PathLike, template: str = templates.DEFAULT) -> Path:
+    """Write a commented plan that runs, to `preregistrations/NAME.yaml` or to the path given. Never overwrites."""
+    path = Path(name)
+    if not path.name.strip(". "):
+        raise InputError(f'"{name}" cannot name a plan.', "Give a name such as my-study.")
+    if path.suffix not in (".yaml", ".yml"):
+        path = (path.parent if len(path.parts) > 1 else Path("preregistrations")) / f"{path.name}.yaml"
+    files = templates.files_for(template, path)
+    for taken in (*files, path.with_suffix(".lock")):
+        if taken.exists():
+            raise InputError("this file exists already, and was left as it is.", "Choose another name.", file=taken)
+    for target, text in files.items():
+        write_atomically(target, text.encode(), replace=False)
+    return path
+
+
+def register(plan: PathLike) -> Registration:
+    """Lock a plan. Registering an unchanged plan again does nothing; a changed one needs `amend`."""
+    space = Workspace(plan)
+    with space.source.locating():
+        space.refuse_changes()
+        version, _, warnings = space.resolved()
+        is_new = not space.lock.versions
+        if is_new:
+            space.lock.append(version, space.lock_path)
+        return _registration(space, is_new, warnings)
+
+
+def amend(plan: PathLike, reason: str) -> Registration:
+    """Lock a changed plan, and record why. The result tells which hypotheses are still confirmatory."""
+    space = Workspace(plan)
+    if not reason.strip():
+        raise InputError("an amendment needs a reason.", 'Say why the plan changed: --reason "...".', file=plan)
+    if not space.lock.versions:
+        remedy = 'Until then it may change freely. Lock it with "hypotest register".'
+        raise InputError("this plan has not been registered, so there is nothing to amend.", remedy, file=plan)
+    with space.source.locating():
+        version, _, warnings = space.resolved()
+        found = tuple(space.changes())
+        if not found:
+            remedy = "Edit and save the plan first. Comments and layout are no change."
+            raise InputError("this plan is the same as its locked version.", remedy, file=plan)
+        space.lock.append(dataclasses.replace(version, kind="amend", reason=" ".join(reason.split())), space.lock_path)
+        return dataclasses.replace(_registration(space, True, warnings), changes=found)
+
+
+def _registration(space: Workspace, is_new: bool, warnings: tuple[str, ...]) -> Registration:
+    versions = space.lock.versions
+    return Registration(space.lock_path, versions[-1].hash, len(versions), is_new, standing_of(space.lock), warnings)

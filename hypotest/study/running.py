@@ -1,0 +1,142 @@
+"""Getting a plan's trials, from networks, a table or the store, and concluding from them."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hypotest.files import write_atomically
+from hypotest.plan.cautions import design_flaws
+from hypotest.plan.history import design_of, judged_version, standing_of
+from hypotest.plan.lab_history import lab_design, unexplained
+from hypotest.plan.lock import Run, Version
+from hypotest.plan.pilots import pilot_seeds, with_seeds
+from hypotest.spec.errors import InputError
+from hypotest.spec.progress import Listener
+from hypotest.study.workspace import PathLike, Workspace
+
+if TYPE_CHECKING:
+    from hypotest.analysis.results import Verdicts
+    from hypotest.tables.trials import Measurements
+
+PILOT = "pilot"
+"""The subfolder of a study's trials and analysis that holds its latest pilot's."""
+
+_CHECKING = "Checking the plan and its files"
+
+
+@dataclass(frozen=True)
+class Result:
+    """A study's verdicts, and the files that hold them."""
+
+    verdicts: "Verdicts"
+    pdf: Path
+    json: Path
+    trials: Path
+
+
+def run(
+    plan: PathLike,
+    out: PathLike = ".",
+    *,
+    device: str = "auto",
+    pilot: int | None = None,
+    progress: Listener | None = None,
+) -> Result:
+    """Register a new plan, run the trials that are not stored yet, judge them, and write the report.
+
+    The files go to `trials/NAME/` and `analysis/NAME/` under `out`. A plan that differs from its lock is refused.
+    With `pilot`, that many seeds outside the plan's are run instead, into a subfolder `pilot/`: the lock notes it,
+    and the plan stays open to change. `progress` is called often with what is being done and the time left.
+    """
+    space = Workspace(plan, out, progress)
+    with space.source.locating():
+        if pilot is None:
+            space.refuse_changes()
+        seeds = () if pilot is None else pilot_seeds(space.plan, pilot)
+        space.tell(_CHECKING)
+        measurements = _read_table(space) if space.plan.table else _run_trials(space, device, seeds)
+        return _conclude(space, _saved(measurements, space.trials / PILOT if seeds else space.trials))
+
+
+def report(plan: PathLike, out: PathLike = ".", *, progress: Listener | None = None) -> Result:
+    """Judge the trials stored under `out`, and write the report again. Needs neither torch nor the data.
+
+    An amended plan may ask for other cells of its outside table, so in that case the table is read again.
+    """
+    space = Workspace(plan, out, progress)
+    with space.source.locating():
+        space.refuse_changes()
+
+        from hypotest.tables import trials
+        from hypotest.tables.renaming import carry_over
+
+        measurements = trials.load(space.trials)
+        entry = space.lock.run(measurements.manifest.run)
+        if entry is None or entry.kind == "pilot":
+            problem = f"these trials come from no run of the locked plan that {space.lock_path} records."
+            remedy = 'Restore the lock that they ran under, or run "hypotest run" on the plan.'
+            raise InputError(problem, remedy, file=space.trials)
+        ran = space.lock.version_of(entry)
+        if ran == judged_version(space.lock, entry):
+            return _conclude(space, measurements)
+        if space.plan.table:
+            return _conclude(space, _saved(_read_table(space), space.trials))
+        return _conclude(space, carry_over(measurements, lab_design(ran), design_of(space.lock, entry)))
+
+
+def _read_table(space: Workspace) -> "Measurements":
+    from hypotest.tables.outside import import_table
+
+    design, inventory, measurements = import_table(space.plan, space.path.parent)
+    space.tell(_CHECKING, *design_flaws(design))
+    if not space.lock.versions:
+        space.lock.append(Version(kind="register", plan=space.plan, layers={}), space.lock_path)
+    entry = space.note(Run(kind="run", version=space.lock.versions[-1].hash, table=inventory))
+    return dataclasses.replace(measurements, manifest=dataclasses.replace(measurements.manifest, run=entry.hash))
+
+
+def _run_trials(space: Workspace, device: str, pilot_seeds: tuple[int, ...]) -> "Measurements":
+    from hypotest.runner.experiment import Experiment
+
+    lock = space.lock
+    version, _, warnings = space.resolved()
+    space.tell(_CHECKING, *warnings)
+    if pilot_seeds:
+        version = dataclasses.replace(version, kind="draft", plan=with_seeds(space.plan, pilot_seeds))
+    experiment = Experiment(lab_design(version), space.path.parent, space.trials / "store", device)
+    locked = [draft for draft in lock.drafts if draft.plan == version.plan] if pilot_seeds else lock.versions
+    if not locked:
+        lock.append(version, space.lock_path)
+    current = (locked or lock.entries)[-1].hash
+    entry = Run(kind="pilot" if pilot_seeds else "run", version=current, inputs=experiment.materials.inputs)
+    foreign = [trial for trial, under in experiment.stored().items() if under != current]
+    found = tuple((*cell, seed) for cell, seed in unexplained(lock, entry, foreign))
+    entry = space.note(dataclasses.replace(entry, found=found))
+    return experiment.run(current, entry.hash, space.listener)
+
+
+def _saved(measurements: "Measurements", folder: Path) -> "Measurements":
+    from hypotest.tables import trials
+
+    trials.save(measurements, folder)
+    return measurements
+
+
+def _conclude(space: Workspace, measurements: "Measurements") -> Result:
+    from hypotest.analysis.judging import judge
+    from hypotest.reporting.dossier import Dossier
+    from hypotest.reporting.enclosures import verdict_pdf
+
+    space.tell("Analysing")
+    entry = space.lock.run(measurements.manifest.run)
+    assert entry
+    design = design_of(space.lock, entry)
+    verdicts = judge(design, measurements, standing_of(space.lock, entry))
+    analysis, trials = (f / PILOT if entry.kind == "pilot" else f for f in (space.analysis, space.trials))
+    result = Result(verdicts, analysis / "verdict.pdf", analysis / "verdict.json", trials / "trials.parquet")
+    write_atomically(result.json, verdicts.to_json().encode())
+    space.tell("Writing the report")
+    dossier = Dossier(space.lock, design, measurements, verdicts)
+    write_atomically(result.pdf, verdict_pdf(dossier, space.source.content))
+    return result

@@ -1,0 +1,101 @@
+"""One plan file, its lock, and the folders of its outputs."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from hypotest.plan import evidence
+from hypotest.plan.cautions import design_flaws
+from hypotest.plan.changes import Change, changes
+from hypotest.plan.design import Design
+from hypotest.plan.inventory import TableCatalog, presumed_inventory
+from hypotest.plan.lab_history import lab_design
+from hypotest.plan.loading import load_plan
+from hypotest.plan.lock import Lock, Run, Version
+from hypotest.plan.resolution import resolve
+from hypotest.plan.source import Source
+from hypotest.spec.errors import InputError
+from hypotest.spec.progress import Listener, Progress
+
+PathLike = str | os.PathLike[str]
+
+
+class Resolved(NamedTuple):
+    """The plan as a lock would record it. There may be no design while its table does not exist."""
+
+    version: Version
+    design: Design | None
+    warnings: tuple[str, ...]
+
+
+class Workspace:
+    def __init__(self, plan: PathLike, out: PathLike = ".", listener: Listener | None = None) -> None:
+        self.path = Path(plan).expanduser()
+        self.source = Source(self.path)
+        self.plan = load_plan(self.source)
+        self.lock_path = self.path.with_suffix(".lock")
+        self.lock = Lock.read(self.lock_path)
+        self.listener = listener or (lambda progress: None)
+        folder = Path(out).expanduser()
+        if folder.exists() and not folder.is_dir():
+            raise InputError("this is a file, not a folder.", "Give --out a folder.", file=folder)
+        self.trials = folder / "trials" / self.path.stem
+        self.analysis = folder / "analysis" / self.path.stem
+
+    def tell(self, task: str, *warnings: str) -> None:
+        for warning in warnings or (None,):
+            self.listener(Progress(task, warning=warning))
+
+    def changes(self) -> list[Change]:
+        """How the plan differs from its locked version, if it has one."""
+        return [change for version in self.lock.versions[-1:] for change in changes(version.plan, self.plan)]
+
+    def refuse_changes(self) -> None:
+        if found := self.changes():
+            listed = "".join(f"\n  {change}" for change in found[:10]) + "\n  ..." * (len(found) > 10)
+            remedy = f'Undo the change, or record it: hypotest amend "{self.path}" --reason "..."'
+            error = InputError(f"the plan differs from its locked version:{listed}", remedy, file=self.path)
+            error.line = self.source.line_of(found[0].where)
+            raise error
+
+    def resolved(self) -> Resolved:
+        if self.lock.versions and (self.lock.versions[-1].plan.table is None) != (self.plan.table is None):
+            problem = "a locked plan cannot change between running its own trials and reading them from a table."
+            raise InputError(problem, "Save this one under a new name.").at("table" if self.plan.table else "models")
+        if self.plan.table:
+            return self._resolved_table()
+
+        from hypotest.runner.experiment import survey
+
+        version = Version(kind="register", plan=self.plan, layers=survey(self.plan))
+        design = lab_design(version)
+        return Resolved(version, design, tuple(design_flaws(design)))
+
+    def note(self, run: Run) -> Run:
+        """The lock's entry for this run. Only the first run of a version on the same files gets one."""
+        for earlier in self.lock.runs:
+            same = (earlier.version, earlier.inputs, earlier.table) == (run.version, run.inputs, run.table)
+            if same and not run.found:
+                return earlier
+        commit = evidence.commit_holding(self.lock_path, run.version)
+        self.lock.append(dataclasses.replace(run, commit=commit), self.lock_path)
+        return self.lock.runs[-1]
+
+    def _resolved_table(self) -> Resolved:
+        from hypotest.tables.outside import import_table, table_path
+
+        path = table_path(self.plan, self.path.parent)
+        version = Version(kind="register", plan=self.plan, layers={}, table_absent=not path.exists())
+        if not version.table_absent:
+            design, _, measurements = import_table(self.plan, self.path.parent)
+            return Resolved(version, design, (*design_flaws(design), *measurements.warnings()))
+        absent = f"The table {path} does not exist yet, so the plan's names and columns were not checked against it."
+        try:
+            with self.source.locating():
+                design = resolve(self.plan, TableCatalog(self.plan, presumed_inventory(self.plan)))
+        except InputError as error:
+            return Resolved(
+                version, None, (absent, f"Unless the table holds what settles it, this is a mistake:\n{error}")
+            )
+        return Resolved(version, design, (absent, *design_flaws(design)))

@@ -1,0 +1,53 @@
+"""Matching a table's names to a plan's, where they differ only in case, spacing or the spelling of a number."""
+
+import re
+from collections.abc import Collection, Hashable, Iterable
+
+from hypotest.plan.names import family_of, member
+from hypotest.plan.source import as_number
+from hypotest.tables.sheets import folded
+
+
+def value_key(text: str) -> Hashable:
+    """Equal for `Finished` and `finished`, and for `0.10`, `0,1` and `1e-1`."""
+    return as_number(with_point(folded(text)))
+
+
+def with_point(text: str) -> str:
+    return text.replace(",", ".") if re.fullmatch(r"[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?", text) else text
+
+
+def name_key(name: str) -> tuple[str, Hashable]:
+    """The keys of a name's family and of its label."""
+    family = family_of(name)
+    label = name[len(family) + 1 : -1]
+    return folded(family), None if family == name else tuple(map(value_key, label.split(",")))
+
+
+def respelled(found: Iterable[str], written: Collection[str]) -> dict[str, str]:
+    """For each name `found` in a table, the spelling that it goes by: the plan's, if `written` has one.
+
+    Names that the plan itself tells apart stay apart. Labels get one spelling over all families, so that they pair.
+    """
+    found, ordered = sorted(found), sorted(written)
+    names: dict[Hashable, str] = {}
+    families: dict[str, str] = {}
+    labels: dict[Hashable, str] = {}
+    for name in (*ordered, *found):
+        family, label = name_key(name)
+        families.setdefault(family, family_of(name))
+        labels.setdefault(label, name[len(family_of(name)) + 1 : -1])
+        if name in written:
+            names.setdefault((family, label), name)
+    exact = set(map(family_of, written))
+
+    def spelling(name: str) -> str:
+        family, label = key = name_key(name)
+        if name in written:
+            return name
+        own = family_of(name) if family_of(name) in exact else families[family]
+        if key in names and family_of(names[key]) == own:
+            return names[key]
+        return own if label is None else member(own, labels[label])
+
+    return {name: spelling(name) for name in found}

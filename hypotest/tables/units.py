@@ -1,0 +1,68 @@
+"""Telling fractions from percent, and noticing a measure that mixes the two."""
+
+import re
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from hypotest.spec.tables import Column
+
+_SCORES = r"acc|accuracy|top ?[15]|f1|auc|auroc|precision|recall|map|m?iou|dice|confidence|probe|success"
+_OTHER_SHARES = r"value|score|err|error|ece|rate|wer|cer|[tf]pr"
+
+
+class Clash(NamedTuple):
+    """Two rows of one measure, of which `large` may be in percent and `small` a fraction."""
+
+    small: dict[str, Any]
+    large: dict[str, Any]
+
+
+def is_share(name: str, column: Column, words: str = f"{_SCORES}|{_OTHER_SHARES}") -> bool:
+    """Whether a measure is, by its name or its scale, a share of something."""
+    text = re.sub(r"([a-z])([A-Z])", r"\1 \2", f"{name} {column.column or ''}").lower()
+    named = bool(re.search(rf"(?<![a-z])({words})(?![a-z])", text))
+    return named or (column.scale == 0.01 and words != _SCORES)
+
+
+def span_of(name: str, column: Column, values: pl.Series) -> tuple[float, float] | None:
+    """The declared range; or else that of fractions or of percent, if the values suggest it."""
+    if column.range:
+        return column.range[0], column.range[1]
+    finite = values.filter(values.is_finite())
+    if finite.is_empty() or (finite < 0).any():
+        return None
+    if (finite <= 1).all():
+        return 0.0, 1.0
+    return (0.0, 100.0) if (finite <= 100).all() and is_share(name, Column(column=column.column), _SCORES) else None
+
+
+def find_clash(name: str, column: Column, rows: pl.DataFrame) -> Clash | None:
+    """`rows` are one measure's trials, with each "number" as the file has it.
+
+    A score such as accuracy is suspect if it lies on both sides of 1 at all, unless the plan says that it is in
+    percent. Any other measure is if two values of one model and condition, or the medians of two, differ about
+    a hundredfold across 1.
+    """
+    number = pl.col("number")
+    rows = rows.filter(number.is_finite() & (number > 0)).sort("number", "model", "condition", "seed")
+    small, large = rows.filter(number <= 1), rows.filter(number > 1 + 1e-6)
+    if column.range or small.is_empty() or large.is_empty() or (large["number"] > 100).any():
+        return None
+    if column.scale == 1 and is_share(name, column, _SCORES):
+        return Clash(small.row(-1, named=True), large.row(-1, named=True))
+    cell = ["model", "condition"]
+    highest, lowest = (
+        small.unique(cell, keep="last", maintain_order=True),
+        large.unique(cell, keep="first", maintain_order=True),
+    )
+    within = highest.join(lowest, on=cell, maintain_order="left").filter(pl.col("number_right") > 30 * number)
+    if not within.is_empty():
+        same = (pl.col("model") == within["model"][0]) & (pl.col("condition") == within["condition"][0])
+        return Clash(highest.filter(same).row(0, named=True), lowest.filter(same).row(0, named=True))
+    middles = rows.filter(pl.int_range(pl.len()).over(cell) == pl.len().over(cell) // 2)
+    for row in middles.filter(number <= 1).iter_rows(named=True):
+        partners = middles.filter((number > 1) & number.is_between(50 * row["number"], 200 * row["number"]))
+        if not partners.is_empty():
+            return Clash(row, partners.row(0, named=True))
+    return None
