@@ -15,9 +15,22 @@ from hypotest.version import __version__
 if TYPE_CHECKING:
     from hypotest.analysis.results import ComparisonResult, HypothesisResult, Verdicts
     from hypotest.spec.progress import Progress
-    from hypotest.study import Registration, Result, amend, new, register, report, run
+    from hypotest.study import (
+        Check,
+        Registration,
+        Result,
+        Verification,
+        amend,
+        check,
+        new,
+        register,
+        report,
+        run,
+        verify,
+    )
 
 __all__ = [
+    "Check",
     "ComparisonResult",
     "HypotestError",
     "HypothesisResult",
@@ -27,18 +40,21 @@ __all__ = [
     "Result",
     "RunError",
     "Verdicts",
+    "Verification",
     "__version__",
     "amend",
+    "check",
     "new",
     "register",
     "report",
     "run",
+    "verify",
 ]
 
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
-        for home in ("spec.progress", "analysis.results", "study"):
+        for home in ("spec.progress", "study", "analysis.results"):
             if hasattr(module := importlib.import_module(f"hypotest.{home}"), name):
                 return getattr(module, name)
     raise AttributeError(f"module 'hypotest' has no attribute '{name}'")

@@ -53,6 +53,24 @@ def new(
 
 
 @app.command()
+def check(
+    plan: PlanArgument,
+    out: OutOption = Path(),
+    effect: Annotated[
+        float | None, typer.Option(metavar="X", help="The expected mean difference, in the predicted direction.")
+    ] = None,
+    spread: Annotated[
+        float | None, typer.Option(metavar="X", help="The expected standard deviation of the differences.")
+    ] = None,
+) -> None:
+    """Validate a plan; show the work ahead and its power."""
+    from hypotest import study, terminal
+
+    with _exit_status():
+        terminal.show_check(study.check(plan, out, effect=effect, spread=spread))
+
+
+@app.command()
 def register(plan: PlanArgument) -> None:
     """Lock a plan, before any trial runs."""
     from hypotest import study, terminal
@@ -100,6 +118,21 @@ def report(plan: PlanArgument, out: OutOption = Path()) -> None:
         with terminal.progress() as listener:
             result = study.report(plan, out, progress=listener)
         terminal.show_result(result)
+
+
+@app.command()
+def verify(
+    pdf: Annotated[
+        Path, typer.Argument(metavar="VERDICT.pdf", help="A report that hypotest wrote.", show_default=False)
+    ],
+) -> None:
+    """Recompute a report's verdicts from its attachments."""
+    from hypotest import study, terminal
+
+    with _exit_status():
+        verification = study.verify(pdf)
+    terminal.show_verification(verification)
+    raise typer.Exit(0 if verification.passed else 1)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ Both assume that, at the boundary, a difference is as likely to lie a given dist
 """
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -37,10 +38,7 @@ def wilcoxon_test(distances: Floats, tolerance: float) -> Tails:
     doubled = 2 * stats.rankdata(np.abs(distances))
     if len(distances) > MOST_RANKS:
         return _flip(np.copysign(doubled, distances), 0.5)
-    chances = np.ones(1)
-    for rank in doubled.astype(int):
-        gap = np.zeros(rank)
-        chances = (np.concatenate([chances, gap]) + np.concatenate([gap, chances])) / 2
+    chances = rank_sum_chances(doubled.astype(int))
     observed = int(doubled[distances > 0].sum())
     return Tails(min(1.0, float(chances[observed:].sum())), min(1.0, float(chances[: observed + 1].sum())))
 
@@ -55,6 +53,15 @@ def _tied(distances: Floats, tolerance: float) -> Floats:
             sizes[i] = sizes[i - 1]
     tied: Floats = np.copysign(sizes, distances)
     return tied
+
+
+def rank_sum_chances(ranks: Iterable[int]) -> Floats:
+    """The chance of each sum from 0 up, if a fair coin keeps or drops each rank."""
+    chances = np.ones(1)
+    for rank in ranks:
+        gap = np.zeros(rank)
+        chances = (np.concatenate([chances, gap]) + np.concatenate([gap, chances])) / 2
+    return chances
 
 
 def _flip(values: Floats, tolerance: float) -> Tails:

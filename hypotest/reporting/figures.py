@@ -90,7 +90,7 @@ def _prior(axes: Axes, curve: PriorCurve, prior_scale: float) -> None:
     axes.plot(curve.scales, curve.log10_bf10, color=ACCENT, linewidth=1)
     axes.plot([prior_scale], [curve.log10_bf10[curve.scales.index(prior_scale)]], "D", color=INK, markersize=3.5)
     axes.axhline(0, color=MUTED, linewidth=0.5)
-    scale = Scale([-0.5, 0.5, *curve.log10_bf10])
+    scale = Scale([-1, 1, *curve.log10_bf10])
     axes.set(xscale="log", ylim=(scale.low, scale.high), xlabel="width of the prior", title="BF₁₀ against zero")
     axes.set_xticks([0.1, 0.3, 1, 2.8], ["0.1", "0.3", "1", "2.8"])
     axes.xaxis.set_minor_locator(NullLocator())

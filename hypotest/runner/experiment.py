@@ -43,9 +43,13 @@ class Experiment:
         """The trials that are finished already, each with the hash of the plan's version that it ran under."""
         return {(cell, job.seed): scores.version for job in self._jobs for cell, scores in job.scores.items()}
 
+    def cost(self) -> int:
+        """The work left, in forward passes of one image."""
+        return sum(job.cost() for job in self._jobs)
+
     def run(self, version: str, run: str, listener: Listener) -> Measurements:
         """Run the missing trials. `version` and `run` are the hashes of the lock's entries for this run."""
-        meter = Meter(listener, sum(job.cost() for job in self._jobs))
+        meter = Meter(listener, self.cost())
         try:
             with repeatable():
                 for job in self._jobs:

@@ -3,7 +3,21 @@
 The heavy libraries are imported by the step that needs them, so that a mistake in a plan is reported at once.
 """
 
+from hypotest.study.checking import Check, check
 from hypotest.study.registration import Registration, amend, new, register
 from hypotest.study.running import Result, report, run
+from hypotest.study.verifying import Verification, verify
 
-__all__ = ["Registration", "Result", "amend", "new", "register", "report", "run"]
+__all__ = [
+    "Check",
+    "Registration",
+    "Result",
+    "Verification",
+    "amend",
+    "check",
+    "new",
+    "register",
+    "report",
+    "run",
+    "verify",
+]

@@ -1,0 +1,195 @@
+"""Recomputing a verdict PDF from the files inside it. Nothing else is read, and none of the author's code runs."""
+
+import dataclasses
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hypotest.plan.changes import changes
+from hypotest.plan.history import design_of, judged_version, standing_of
+from hypotest.plan.loading import load_plan
+from hypotest.plan.lock import Lock, Run
+from hypotest.plan.pilots import seeds_of, with_seeds
+from hypotest.plan.source import Source, decode
+from hypotest.plan.validation import adapter
+from hypotest.spec.errors import InputError, counted, listing
+from hypotest.study.workspace import PathLike
+
+if TYPE_CHECKING:
+    from hypotest.analysis.results import Verdicts
+    from hypotest.reporting.dossier import Dossier
+    from hypotest.reporting.printed import Printed
+    from hypotest.tables.trials import Measurements
+
+_MOST_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Step:
+    """One part of a verification. `claim` is what holds if there are no `problems`."""
+
+    name: str
+    claim: str
+    problems: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Verification:
+    """`verdicts` are recomputed, if it came that far. `notes` say what was not checked."""
+
+    steps: tuple[Step, ...]
+    notes: tuple[str, ...]
+    verdicts: "Verdicts | None"
+    word_for_word: bool
+    """Whether the pages were set again, and their whole text found the same."""
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        return tuple(problem for step in self.steps for problem in step.problems)
+
+    @property
+    def passed(self) -> bool:
+        return not self.problems
+
+
+def verify(pdf: PathLike) -> Verification:
+    """Recompute every verdict from the PDF's attachments, and check that its pages say the same.
+
+    A file that is no verdict PDF raises `InputError`. One that was changed gives a result that has not `passed`.
+    """
+    path = Path(pdf).expanduser()
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        remedy = 'Give the verdict.pdf that "hypotest run" wrote.'
+        raise InputError(f"this file cannot be read: {error.strerror}.", remedy, file=path) from None
+
+    from hypotest.reporting.enclosures import opened
+    from hypotest.reporting.printed import read_pdf
+
+    printed = read_pdf(content, path)
+    audit = _Audit(printed, opened(printed, path))
+    try:
+        audit.run()
+    except InputError as error:
+        place = "".join(f"{part}:" for part in (error.file, error.line) if part is not None)
+        audit.fail(f"{place} {error.problem}".strip())
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, AssertionError) as error:
+        audit.fail(f"The attachments are malformed, or do not belong together ({type(error).__name__}).")
+    return Verification(tuple(audit.steps), tuple(audit.notes), audit.verdicts, audit.word_for_word)
+
+
+class _Audit:
+    def __init__(self, printed: "Printed", files: dict[str, bytes]) -> None:
+        self.steps: list[Step] = []
+        self.notes: list[str] = []
+        self.verdicts: Verdicts | None = None
+        self.word_for_word = False
+        self._printed = printed
+        self._files = files
+        self._stage = "attachments"
+
+    def fail(self, problem: str) -> None:
+        self._done("", [problem])
+
+    def run(self) -> None:
+        from hypotest.analysis.agreement import disagreements
+        from hypotest.analysis.judging import judge
+        from hypotest.analysis.results import Verdicts
+        from hypotest.reporting import enclosures
+        from hypotest.reporting.dossier import Dossier
+        from hypotest.tables.trials import Measurements
+
+        if problems := enclosures.irregularities(self._printed):
+            return self._done("", problems)
+        record = enclosures.print_record(self._files)
+        same_release = record.edition == enclosures.edition()
+
+        self._stage = "lock"
+        lock = Lock(decode(self._files[enclosures.LOCK]), enclosures.LOCK)
+        self._done(f"Its {counted(len(lock.entries), 'entry', 'entries')} form an unbroken chain.", [])
+
+        self._stage = "trials"
+        measurements = Measurements.from_files(self._files, Path())
+        run = lock.run(measurements.manifest.run)
+        if run is None:
+            return self.fail("The trials come from a run that the attached lock does not record.")
+        self._done(
+            f"All {len(measurements.trials):,} are as the run wrote them.", _changed_trials(measurements, lock, run)
+        )
+
+        self._stage = "plan"
+        version = judged_version(lock, run)
+        self._done(
+            f"It is the one in the lock, {version.hash[:16]}.", _changed_plan(self._files[enclosures.PLAN], lock, run)
+        )
+
+        self._stage = "verdicts"
+        design, stated = design_of(lock, run), self._files[enclosures.VERDICTS]
+        self.verdicts = judge(design, measurements, standing_of(lock, run), sample=False)
+        problems = disagreements(json.loads(stated), json.loads(self.verdicts.to_json()), same_release=same_release)
+        self._done("Each verdict, status and statistic recomputes to what the report states.", problems)
+        self.notes.append("The sampled Student-t and hierarchical models were not run again. They decide no verdict.")
+
+        self._stage = "pages"
+        dossier = Dossier(lock, design, measurements, adapter(Verdicts).validate_json(stated))
+        return self._proofread(dossier, record.pages, None if same_release else record.hypotest)
+
+    def _proofread(self, dossier: "Dossier", recorded: tuple[str, ...], other_release: str | None) -> None:
+        """Set the pages again and compare. Where they may rightly differ, do what can be done without them."""
+        from hypotest.reporting import proofreading
+        from hypotest.reporting.pdf import pages, render
+        from hypotest.reporting.printed import read_pdf
+
+        blocks, found = pages(dossier), self._printed.pages
+        proof = read_pdf(render(dossier.verdicts.title, blocks, {}), "the proof").pages
+        text = [page.text for page in found]
+        problems = list(proofreading.misprints(text, [page.text for page in proof]))
+        if marked := [number for number, page in enumerate(found, 1) if page.annotations]:
+            self.notes.append(f"Comments or stamps were added, and may cover the text: page {listing(marked)}.")
+        self.word_for_word = not problems
+        if not problems:
+            pairs = enumerate(zip(found, proof, strict=True), 1)
+            if redrawn := [number for number, (page, other) in pairs if page.drawing != other.drawing]:
+                self.notes.append(
+                    "Only the text was checked on pages that are drawn otherwise than here, as they are once another "
+                    f"program has saved the file: page {listing(redrawn)}."
+                )
+        elif other_release or proofreading.needs_system_fonts(json.dumps(blocks, ensure_ascii=False)):
+            assert self.verdicts
+            cause = "Their text needs fonts that differ between machines"
+            if other_release:
+                cause = f"They come from another build of hypotest ({other_release}), typst or matplotlib"
+            self.notes.append(
+                f"The pages could not be set again word for word. {cause}. Beyond verdicts, estimates and corrected p, "
+                "they were held only against a copy of their text inside the file, which a forger could change too."
+            )
+            self.notes += [f"Against the pages as set here: {problem}" for problem in problems[:_MOST_SHOWN]]
+            self.notes += [f"They differ in {len(problems)} places in all."] * (len(problems) > _MOST_SHOWN)
+            problems = [*proofreading.misprints(text, recorded), *proofreading.missing_findings(text, self.verdicts)]
+            return self._done("They print each recomputed verdict, estimate and corrected p.", problems)
+        return self._done(f"All {len(found)} say, word for word, what follows from the attachments.", problems)
+
+    def _done(self, claim: str, problems: list[str]) -> None:
+        self.steps.append(Step(self._stage, claim, tuple(problems)))
+
+
+def _changed_trials(measurements: "Measurements", lock: Lock, run: Run) -> list[str]:
+    if not measurements.intact:
+        named = [f"{trial} was changed, added or removed." for trial in measurements.altered()]
+        return named or ["The tables do not match the digest in their manifest."]
+    if run.table and (run.table.digest != measurements.digest or lock.version_of(run) != judged_version(lock, run)):
+        return ["These are not the trials that the lock says were read from the table under its latest version."]
+    return []
+
+
+def _changed_plan(content: bytes, lock: Lock, run: Run) -> list[str]:
+    locked = judged_version(lock, run).plan
+    source = Source(Path("plan.yaml"), content)
+    plan = load_plan(source)
+    if not source.values.get("title"):  # it was then the name of the author's file
+        plan = dataclasses.replace(plan, title=locked.title)
+    if run.kind == "pilot":
+        plan = with_seeds(plan, seeds_of(locked))
+    return [f"The attached plan differs from the locked one in {change}" for change in changes(locked, plan)]

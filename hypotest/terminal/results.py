@@ -1,0 +1,89 @@
+"""Registrations, verdicts and verifications, on standard output."""
+
+import shlex
+from pathlib import Path
+
+from rich.console import Console
+from rich.text import Text
+
+from hypotest.analysis.results import Verdicts
+from hypotest.reporting.numbers import estimate, p_value, plain, stated
+from hypotest.reporting.sentences import tally
+from hypotest.study import Registration, Result, Verification
+from hypotest.terminal.console import plain_console, warn
+
+_COLOURS = {"supported": "bold green", "refuted": "bold red", "inconclusive": "bold yellow", "invalid": "bold magenta"}
+_MOST_COMPARISONS = 4
+_MOST_PROBLEMS = 8
+
+
+def show_new(path: Path) -> None:
+    plain_console().print(
+        f"Wrote {path}. Edit it, then lock and run it:\n  hypotest run {shlex.quote(path.as_posix())}"
+    )
+
+
+def show_registration(registration: Registration) -> None:
+    console = plain_console()
+    state = "Locked" if registration.is_new else "Already locked"
+    console.print(f"{state} as version {registration.version} in {registration.lock} (hash {registration.hash[:16]}).")
+    for change in registration.changes:
+        console.print(f"  {change}")
+    for name, status in registration.standing.status.items():
+        console.print(f"{status:<14}{name}")
+    for claim in registration.standing.withdrawn:
+        console.print(f"{claim.fate:<14}{claim.name} (as first locked, it stays listed and counts as p = 1)")
+    warn(console, registration.warnings)
+    if registration.is_new and "confirmatory" in registration.standing.status.values():
+        console.print("Commit and publish the lock before you run: that is the evidence of its date.")
+
+
+def show_result(result: Result) -> None:
+    console = plain_console()
+    _show_verdicts(console, result.verdicts)
+    console.print(f"Report: {result.pdf}")
+
+
+def show_verification(verification: Verification) -> None:
+    console = plain_console()
+    if verification.verdicts:
+        _show_verdicts(console, verification.verdicts)
+        console.print()
+    for step in verification.steps:
+        mark, style = ("DIFFERS", "bold red") if step.problems else ("ok", "green")
+        more = len(step.problems) - _MOST_PROBLEMS
+        told = [*step.problems[:_MOST_PROBLEMS], *[f"... and {more:,} more."] * (more > 0)] or [step.claim]
+        console.print(Text.assemble((f"{mark:<9}", style), f"{step.name:<13}", f"\n{'':22}".join(told)))
+    for note in verification.notes:
+        console.print(f"Note: {note}")
+    if verification.passed:
+        told = "the report follows from its plan and trials"
+        if not verification.word_for_word:
+            told = "the verdicts follow from the plan and trials, but the pages were checked only in part"
+        console.print(f"\nVerified: {told}.", style="bold green")
+        console.print("That does not show that the trials were really measured, or when the plan was written.")
+    else:
+        console.print("\nNot verified.", style="bold red")
+
+
+def _show_verdicts(console: Console, verdicts: Verdicts) -> None:
+    console.print(f"\n{verdicts.title}\n", style="bold")
+    for h in verdicts.hypotheses:
+        p = h.p_negation_adjusted if h.verdict == "refuted" else h.p_adjusted
+        notes: list[str] = [h.status, *["by construction"] * h.by_construction]
+        if h.verdict != "invalid":
+            whose = "corrected p of the negation" if h.verdict == "refuted" else "corrected p"
+            notes.append(stated(whose, p_value(p, verdicts.analysis.alpha)))
+        console.print(
+            Text.assemble((f"{h.verdict:<14}", _COLOURS[h.verdict]), (h.name, "bold"), f" ({', '.join(notes)})")
+        )
+        shown = h.comparisons if len(h.comparisons) <= _MOST_COMPARISONS else [h.comparisons[h.deciding]]
+        for c in shown:
+            margin = f", margin {plain(c.margin)}" if c.margin else ""
+            console.print(f"{'':14}{c.label}{margin}: {estimate(c)}, n = {c.n:,}")
+        for reason in h.reasons[:_MOST_COMPARISONS]:
+            console.print(f"{'':14}{reason}")
+    for claim in verdicts.withdrawn:
+        console.print(f"{claim.fate:<14}{claim.name} (counts as p = 1)")
+    warn(console, verdicts.warnings)
+    console.print(f"\n{tally(verdicts)}")
