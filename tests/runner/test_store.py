@@ -1,0 +1,80 @@
+import dataclasses
+import os
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from hypotest.runner.store import Store, recipe_key
+from hypotest.spec.conditions import Swap, Unchanged
+from hypotest.spec.errors import RunError
+from hypotest.spec.models import Train
+
+TENSORS = {"scores": torch.tensor([0.0, 1.0, torch.nan]), "count": torch.tensor(3), "view": torch.eye(2, 3).T}
+
+
+def assert_holds(artifact, version):
+    assert_close(artifact.tensors, TENSORS, rtol=0, atol=0, equal_nan=True)
+    assert artifact.version == version
+
+
+def test_what_is_put_comes_back(tmp_path):
+    assert Store(tmp_path).get("kind/key") is None
+    Store(tmp_path).put("kind/key", TENSORS, "first")
+    assert_holds(Store(tmp_path).get("kind/key"), "first")
+
+
+def test_the_first_writer_wins(tmp_path):
+    Store(tmp_path).put("kind/key", TENSORS, "first")
+    assert_holds(Store(tmp_path).put("kind/key", {"scores": torch.ones(3)}, "second"), "first")
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content: b"",
+        lambda content: content[:-1],
+        lambda content: content[:-1] + bytes([content[-1] ^ 1]),
+        lambda content: content.replace(b'"F32"', b'"I32"'),
+        lambda content: content.replace(b'"digest"', b'"dizest"'),
+    ],
+    ids=["empty", "cut short", "one bit", "type", "metadata"],
+)
+def test_a_damaged_file_counts_as_none_and_is_replaced(tmp_path, damage):
+    store = Store(tmp_path)
+    store.put("kind/key", TENSORS, "first")
+    (file,) = (tmp_path / "kind").iterdir()
+    file.write_bytes(damage(file.read_bytes()))
+    assert store.get("kind/key") is None
+    assert_holds(store.put("kind/key", TENSORS, "second"), "second")
+    assert_holds(store.get("kind/key"), "second")
+
+
+@pytest.mark.parametrize(
+    ("error", "raised"), [(OSError(28, "Disk full"), RunError), (KeyboardInterrupt, KeyboardInterrupt)]
+)
+def test_a_file_appears_whole_or_not_at_all(tmp_path, monkeypatch, error, raised):
+    def fail(descriptor):
+        assert not list(tmp_path.glob("kind/*.safetensors"))  # what a kill at this moment would leave
+        raise error
+
+    Store(tmp_path).put("other/key", TENSORS, "first")
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(raised):
+        Store(tmp_path).put("kind/key", TENSORS, "first")
+    assert list((tmp_path / "kind").iterdir()) == []
+
+
+def test_every_option_has_a_say_in_the_key():
+    swaps = {"swap": "sham", "only": "mean", "layers": ("bn1",), "blend": 0.5, "estimator": "ema", "batch": 64}
+    training = {"epochs": 2, "batch": 64, "lr": 0.2, "momentum": 0, "weight_decay": 0, "schedule": "constant"}
+    recipes = [Unchanged()]
+    for base, changes in ((Swap(swap="same_class"), swaps), (Train(epochs=1), training)):
+        recipes += [base, *(dataclasses.replace(base, **{name: value}) for name, value in changes.items())]
+    assert len({recipe_key("kind", recipe) for recipe in recipes}) == len(recipes)
+
+
+def test_an_option_added_later_keeps_the_old_keys():
+    later = dataclasses.make_dataclass("Later", [("augment", bool, False)], bases=(Train,), frozen=True)
+    assert recipe_key("weights", later(epochs=1)) == recipe_key("weights", Train(epochs=1))
+    assert recipe_key("weights", later(epochs=1, augment=True)) != recipe_key("weights", Train(epochs=1))
