@@ -52,8 +52,8 @@ def show_verification(verification: Verification) -> None:
     for step in verification.steps:
         mark, style = ("DIFFERS", "bold red") if step.problems else ("ok", "green")
         more = len(step.problems) - _MOST_PROBLEMS
-        told = [*step.problems[:_MOST_PROBLEMS], *[f"... and {more:,} more."] * (more > 0)] or [step.claim]
-        console.print(Text.assemble((f"{mark:<9}", style), f"{step.name:<13}", f"\n{'':22}".join(told)))
+        lines = [*step.problems[:_MOST_PROBLEMS], *[f"... and {more:,} more."] * (more > 0)] or [step.claim]
+        console.print(Text.assemble((f"{mark:<9}", style), f"{step.name:<13}", f"\n{'':22}".join(lines)))
     for note in verification.notes:
         console.print(f"Note: {note}")
     if verification.passed:

@@ -1,0 +1,102 @@
+"""The simulation against the code that gives real verdicts, and power from a pilot against closed forms."""
+
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from hypotest.analysis import simulation
+from hypotest.analysis.decision import decide, weigh_comparison, weigh_prediction
+from hypotest.analysis.differences import Differences
+from hypotest.analysis.power import power
+from hypotest.plan.catalog import Cell
+from hypotest.plan.inventory import TableCatalog, presumed_inventory
+from hypotest.plan.loading import load_plan
+from hypotest.plan.resolution import resolve
+from hypotest.plan.source import Source
+from hypotest.plan.status import Standing
+from tests.study.results import claim
+
+
+def design_of(hypotheses, **entries):
+    text = json.dumps({"format": 1, "table": "none.csv", "hypotheses": hypotheses, **entries})
+    plan = load_plan(Source(Path("plan.yaml"), text.encode()))
+    return resolve(plan, TableCatalog(plan, presumed_inventory(plan)))
+
+
+@pytest.mark.parametrize(
+    ("test", "n", "correction", "tolerated"),
+    [
+        ("t", 3, "holm", 0),
+        ("t", 10, "bonferroni", 0),
+        ("t", 30, "none", 0),
+        ("wilcoxon", 9, "holm", 0),
+        ("permutation", 9, "holm", 0),
+        ("permutation", 16, "holm", 0.02),  # beyond what the simulation works out exactly
+        ("wilcoxon", 110, "holm", 0.08),
+    ],
+)
+def test_simulated_studies_get_the_verdicts_of_real_ones(test, n, correction, tolerated):
+    hypotheses = {
+        "link": claim("a > b", margin=0.2),
+        "chain": claim("a < b < c"),
+        "same": claim("a ~ b", margin=1),
+        "apart": claim("a != b", margin=1),
+        "any": claim("a != b"),
+    }
+    design = design_of(hypotheses, analysis={"test": test, "correction": correction, "posterior": 0.98})
+    analysis, confirmatory, studies = design.plan.analysis, [True, True, False, True, True], 60
+    random = np.random.default_rng(n)
+    values = {
+        id(c): random.normal(0, 1, (studies, 1)) + random.normal(0, 0.15 * math.sqrt(n), (studies, n))
+        for stated in design.claims
+        for c in stated.comparisons
+    }
+
+    def sample(comparison):
+        drawn = values[id(comparison)]
+        kept = drawn if simulation.needs_values(n, analysis) else None
+        return simulation.Sample(n, drawn.mean(axis=1), drawn.std(axis=1, ddof=1), kept)
+
+    def real(study):
+        def tested(c):
+            return weigh_comparison(Differences(values[id(c)][study], 1.0), c.relation, c.margin, analysis)
+
+        cases = [weigh_prediction(list(map(tested, stated.comparisons))) for stated in design.claims]
+        return [decision.verdict for decision in decide(cases, confirmatory, 1, analysis)]
+
+    evidence = [simulation.weigh(c.comparisons, map(sample, c.comparisons), analysis) for c in design.claims]
+    supported, refuted = (simulation.meets(side, confirmatory, 1, analysis) for side in zip(*evidence, strict=True))
+    simulated = np.where(supported, "supported", np.where(refuted, "refuted", "inconclusive"))
+    expected = np.array([real(study) for study in range(studies)]).T
+    assert len(set(expected.ravel())) == 3
+    assert (simulated != expected).mean() <= tolerated
+
+
+def from_pilot(predict, pilot, n, **entries):
+    design = design_of({"h": claim(predict)}, seeds=n, analysis={"posterior": 0.5}, **entries)
+    values = {Cell("model", name, "value"): np.array(column, dtype=float) for name, column in pilot.items()}
+    return power(design, Standing({"h": "confirmatory"}), {"h": n}, pilot=values)[0]
+
+
+@pytest.mark.parametrize("n", [3, 8])  # fewer seeds than the pilot's, and more
+def test_links_that_moved_together_in_the_pilot_do_so_in_the_study(n):
+    step = np.array([0, 1, 2, 0, 2])  # mean 1 and spread 1
+    found = from_pilot("a < b < c", {"a": 0 * step, "b": step, "c": 2 * step}, n)
+    one_link = stats.nct.sf(stats.t.isf(0.05, n - 1), n - 1, math.sqrt(n))
+    assert (found.basis, found.chances["supported"]) == ("pilot", pytest.approx(one_link, abs=0.025))
+
+
+def test_a_control_must_hold_in_each_of_the_seeds():
+    pilot = {"a": [1, 2, 3], "b": [101, 103, 105]}
+    found = from_pilot("a < b", pilot, 10, controls={"trained": {"predict": "a > 0"}})
+    assert found.chances["supported"] == pytest.approx(stats.norm.cdf(2) ** 10, abs=0.025)
+    assert found.chances["invalid"] == pytest.approx(1 - found.chances["supported"])
+
+
+def test_equal_differences_need_five_seeds():
+    found = from_pilot("a < b", {"a": [1, 2, 3], "b": [2, 3, 4]}, 4)
+    assert (found.chances["inconclusive"], found.needed) == (1, 5)

@@ -1,0 +1,60 @@
+"""What a reader finds in the PDF."""
+
+import pytest
+
+import hypotest
+from hypotest.analysis import sampling
+from tests.study.results import SLEEP, claim, page_texts, rows_of, text_of, write_plan, write_table
+
+MARKUP = '#panic("x") $a^b$ *bold* _it_ <tag> @ref \\ // `raw`'
+
+
+def report(folder, rows, hypotheses, **entries):
+    write_table(folder, rows)
+    return hypotest.run(write_plan(folder, hypotheses, **entries), folder).pdf
+
+
+@pytest.fixture(scope="module")
+def pages(tmp_path_factory):
+    hypotheses = {
+        "more": claim("x < y", margin=0.5),
+        "less": claim("x > y", alternative=MARKUP),
+        "chain": claim("0 < x < y"),
+        "gap": claim("x < `$z_1$`"),
+    }
+    rows = rows_of(SLEEP | {"$z_1$": SLEEP["y"][:9]})
+    return page_texts(
+        report(tmp_path_factory.mktemp("study"), rows, hypotheses, title=MARKUP, analysis={"correction": "none"})
+    )
+
+
+def test_the_first_page_has_a_row_for_each_claim(pages):
+    assert "4 hypotheses: 1 supported, 1 refuted, 1 inconclusive, 1 invalid." in pages[0]
+    assert "margin 0.5 −1.58 [−2.46, −0.70] 10" in pages[0]  # R's interval is -2.4599 to -0.7001
+    assert 'under "$z_1$" is missing for seed 9' in pages[0]
+    assert "hypotest verify verdict.pdf" in pages[0]
+
+
+def test_a_section_has_both_analyses_in_sentences(pages):
+    text = " ".join(pages[1:])
+    assert "x was 1.58 lower than under y (95% CI 0.70 to 2.46; 10 seeds), beyond the margin of 0.5." in text
+    assert (
+        "t(9) = −4.06, two-sided p = 0.0028; dz = −1.28 [−2.12, −0.41]; BF10 = 17.3 (one-sided: 34.4 for lower" in text
+    )
+    assert "had to hold; the weakest is 0 < x." in text
+
+
+def test_markup_stays_text(pages):
+    assert pages[0].replace(" ", "").count(MARKUP.replace(" ", "")) == 2
+
+
+def test_a_sampler_that_did_not_converge_is_reported_without_its_estimates(tmp_path, monkeypatch):
+    monkeypatch.setattr(sampling, "LEAST_ESS", 10**9)
+    text = text_of(report(tmp_path, rows_of(SLEEP), {"h": claim("x < y")}))
+    assert "The sampler did not converge" in text and "credible interval" not in text
+
+
+def test_a_list_of_models_gets_a_forest_plot_with_a_new_model(tmp_path):
+    rows = [row for i in range(3) for row in rows_of({"x": SLEEP["x"], "y": [y + i for y in SLEEP["y"]]}, f"net{i}")]
+    text = text_of(report(tmp_path, rows, {"h": claim("x < y", model=["net0", "net1", "net2"])}))
+    assert all(words in text for words in ("x < y across models", "The average model", "A new model"))

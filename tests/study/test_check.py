@@ -1,0 +1,110 @@
+import math
+
+import pytest
+from scipy import stats
+
+import hypotest
+from tests.runner import studies
+from tests.study.results import claim, write_plan
+
+FREQUENTIST = {"posterior": 0.5}
+"""Any t on the predicted side reaches this posterior, which leaves the t test, whose power has a closed form."""
+
+
+def t_power(n, dz, alpha=0.05):
+    return stats.nct.sf(stats.t.isf(alpha, n - 1), n - 1, dz * math.sqrt(n))
+
+
+def checked(folder, hypotheses, **entries):
+    return hypotest.check(write_plan(folder, hypotheses, **entries))
+
+
+@pytest.mark.parametrize("predict", ["a > b", "a < b"])
+@pytest.mark.parametrize(("dz", "needed"), [(1.0, 8), (0.5, 27), (0.2, 156)])  # G*Power: one-tailed, paired, 80%
+def test_power_is_that_of_the_noncentral_t_beyond_the_margin(tmp_path, predict, dz, needed):
+    hypothesis = claim(predict, margin=0.01, expect={"effect": 0.01 + 0.02 * dz, "spread": 0.02})
+    (power,) = checked(tmp_path, {"h": hypothesis}, seeds=10, analysis=FREQUENTIST).power
+    assert (power.basis, power.n, sum(power.chances.values())) == ("plan", 10, pytest.approx(1))
+    assert power.chances["supported"] == pytest.approx(t_power(10, dz), abs=0.025)
+    assert power.chances["refuted"] == pytest.approx(t_power(10, -dz), abs=0.01)
+    assert power.needed == pytest.approx(needed, rel=0.06, abs=1)
+
+
+@pytest.mark.parametrize(("n", "rate"), [(3, 0.027), (5, 0.033), (10, 0.037)])
+def test_on_the_boundary_the_whole_rule_has_its_known_error_rate(tmp_path, n, rate):
+    (power,) = hypotest.check(write_plan(tmp_path, {"h": claim("a > b")}, seeds=n), effect=0, spread=1).power
+    assert (power.basis, power.needed) == ("given", None)
+    assert power.chances["supported"] == pytest.approx(rate, abs=0.009)
+
+
+def test_a_chain_needs_every_link_and_an_unknown_hypothesis_costs_the_others(tmp_path):
+    hypotheses = {"chain": claim("a < b < c", expect={"effect": 1, "spread": 1}), "unknown": claim("c < d")}
+    chain, unknown = checked(tmp_path, hypotheses, seeds=10, analysis=FREQUENTIST).power
+    assert chain.chances["supported"] == pytest.approx(t_power(10, 1, 0.025) ** 2, abs=0.025)
+    assert (unknown.basis, unknown.chances) == (None, None)
+
+
+def test_without_seeds_or_a_table_only_the_seeds_needed_are_known(tmp_path):
+    (power,) = checked(tmp_path, {"h": claim("a > b", expect={"effect": 1, "spread": 1})}, analysis=FREQUENTIST).power
+    assert (power.n, power.chances, power.needed) == (None, None, 8)
+
+
+@pytest.mark.parametrize(
+    ("predictions", "seeds", "needs"),
+    [
+        (["a < b"], 4, {"supported": 5, "refuted": 5}),  # 1/16 is above 0.05, and 1/32 below
+        (["a < b"], 5, {}),
+        (["a < b", "b < c"], 5, {"supported": 6, "refuted": 6}),  # Holm's first step doubles p
+        (["a < b < c"], 5, {"refuted": 6}),  # so does a negation with two links
+    ],
+)
+@pytest.mark.parametrize("test", ["wilcoxon", "permutation"])
+def test_too_few_seeds_for_an_exact_test_are_warned_of(tmp_path, test, predictions, seeds, needs):
+    hypotheses = {f"h{index}": claim(text) for index, text in enumerate(predictions)}
+    found = [w for w in checked(tmp_path, hypotheses, seeds=seeds, analysis={"test": test}).warnings if '"h0"' in w]
+    assert len(found) == len(needs)
+    for warning, (verdict, n) in zip(found, needs.items(), strict=True):
+        assert f"cannot be {verdict}" in warning and f"takes {n} or more" in warning
+
+
+def test_the_work_ahead_and_designs_that_cannot_succeed_or_fail(tmp_path):
+    hypotheses = {"points": claim("same < global", margin=5), "either": claim("same != global")}
+    plan = studies.write_plan(tmp_path, seeds=3, hypotheses=hypotheses, show={})
+    found = hypotest.check(plan, tmp_path)
+    assert (found.work.networks_to_train, found.work.epochs, found.work.trials, found.work.trials_stored) == (
+        3,
+        3,
+        6,
+        0,
+    )
+    assert found.work.images == 3 * (3 * 1200 + 1200 + 2 * 597)  # an epoch, the class statistics, two conditions
+    assert "cannot cross" in found.warnings[0] and "never refuted" in found.warnings[1]
+    assert [path.name for path in tmp_path.iterdir()] == ["study.yaml"]
+
+
+def test_files_that_are_not_there_yet_are_only_a_warning(tmp_path, monkeypatch):
+    monkeypatch.delenv("ELSEWHERE", raising=False)
+    models = {"bn": {"architecture": "resnet20", "checkpoint": "run{seed}.pt"}}
+    found = hypotest.check(studies.write_plan(tmp_path, data={"path": "${ELSEWHERE}/images"}, models=models))
+    assert (found.work.networks_to_load, found.work.images) == (2, None)
+    assert all(name in found.warnings[0] for name in ("${ELSEWHERE}/images", "run0.pt", "run1.pt"))
+
+
+def test_a_mistake_that_shows_without_the_table_is_pointed_out(tmp_path):
+    found = checked(tmp_path, {"h": claim("a ~ b")}, seeds=5)
+    assert "does not exist yet" in found.warnings[0] and "without a margin" in found.warnings[1]
+
+
+def test_check_tells_what_an_amendment_would_cost(tmp_path):
+    hypotest.register(write_plan(tmp_path, {"h": claim("a < b")}, seeds=2))
+    (tmp_path / "results.csv").write_text("seed,a,b\n0,1,2\n1,2,4\n")
+    lock = (tmp_path / "study.lock").read_bytes()
+    found = checked(tmp_path, {"h": claim("a < b", margin=0.5)}, seeds=2)
+    assert (found.locked, found.standing.status) == (False, {"h": "exploratory"})
+    assert (tmp_path / "study.lock").read_bytes() == lock
+
+
+@pytest.mark.parametrize(("effect", "spread"), [(1, None), (None, 1), (1, 0), (math.nan, 1), (1, math.inf)])
+def test_half_an_expectation_is_refused(tmp_path, effect, spread):
+    with pytest.raises(hypotest.InputError, match=r"--effect 0\.02 --spread 0\.01"):
+        hypotest.check(write_plan(tmp_path, {"h": claim("a < b")}), effect=effect, spread=spread)

@@ -1,0 +1,199 @@
+import dataclasses
+import io
+import json
+import shutil
+from pathlib import Path
+
+import polars as pl
+import pypdf
+import pytest
+from pypdf.annotations import FreeText
+
+import hypotest
+from hypotest.reporting import enclosures, pdf, summary
+from hypotest.tables.trials import Measurements
+from tests.study.results import SLEEP, claim, rows_of, write_plan, write_table
+
+HYPOTHESES = {"more_sleep": claim("x < y"), "much_more": claim("x < y", margin=1.5)}
+
+
+def study(folder, **entries):
+    write_table(folder, rows_of(SLEEP))
+    return hypotest.run(write_plan(folder, HYPOTHESES, **entries), folder).pdf
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    """The PDF alone: its plan, lock and table are gone."""
+    folder, elsewhere = tmp_path_factory.mktemp("study"), tmp_path_factory.mktemp("reviewer")
+    shutil.copy(study(folder), elsewhere)
+    shutil.rmtree(folder)
+    return elsewhere / "verdict.pdf"
+
+
+def attached(path):
+    return {name: content for name, (content,) in pypdf.PdfReader(path).attachments.items()}
+
+
+def saved(pages, files, folder, annotation=None):
+    writer = pypdf.PdfWriter()
+    for page in pages:
+        writer.add_page(page)
+    for name, content in files:
+        writer.add_attachment(name, content)
+    if annotation:
+        writer.add_annotation(0, annotation)
+    writer.write(folder / "changed.pdf")
+    return folder / "changed.pdf"
+
+
+def with_files(report, folder, **changed):
+    files = attached(report) | {name.replace("_", "."): content for name, content in changed.items()}
+    return saved(pypdf.PdfReader(report).pages, [pair for pair in files.items() if pair[1] is not None], folder)
+
+
+def differing(path):
+    return {step.name: " ".join(step.problems) for step in hypotest.verify(path).steps if step.problems}
+
+
+def reprinted(folder, monkeypatch, before, after):
+    """The pages of a report on which a text was replaced, with the files of the true one."""
+    true = study(folder)
+    files, pages = attached(true), pdf.pages
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            enclosures, "pages", lambda d: json.loads(json.dumps(pages(d), ensure_ascii=False).replace(before, after))
+        )
+        forged = hypotest.report(folder / "study.yaml", folder).pdf
+    return pypdf.PdfReader(forged).pages, files, attached(forged)
+
+
+def test_the_file_alone_gives_the_verdicts(report):
+    found = hypotest.verify(report)
+    assert (found.passed, found.word_for_word, len(found.notes)) == (True, True, 1)
+    assert [h.verdict for h in found.verdicts.hypotheses] == ["supported", "inconclusive"]
+    assert [step.name for step in found.steps] == ["lock", "trials", "plan", "verdicts", "pages"]
+
+
+def test_a_copy_that_another_program_saved_still_verifies(report, tmp_path):
+    assert hypotest.verify(with_files(report, tmp_path)).word_for_word
+
+
+def changed_trials(report):
+    trials = pl.read_parquet(attached(report)["trials.parquet"])
+    chosen = (pl.col("seed") == 3) & (pl.col("condition") == "x")
+    return trials.with_columns(value=pl.when(chosen).then(9.0).otherwise("value"))
+
+
+def test_a_changed_trial_is_named_with_the_verdict_that_it_changes(report, tmp_path):
+    changed_trials(report).write_parquet(content := io.BytesIO())
+    found = differing(with_files(report, tmp_path, trials_parquet=content.getvalue()))
+    assert 'under "x" for seed 3 was changed' in found["trials"]
+    assert found["verdicts"].startswith(
+        'hypothesis "more_sleep", verdict: the report has "supported", but it recomputes as "inconclusive".'
+    )
+
+
+def test_a_changed_trial_with_a_manifest_to_match_still_differs_from_the_lock_and_the_pages(report, tmp_path):
+    true = Measurements.from_files(attached(report), Path())
+    files = dataclasses.replace(true, trials=changed_trials(report)).signed().files()
+    found = differing(with_files(report, tmp_path, **files))
+    assert set(found) == {"trials", "verdicts", "pages"}
+    assert true.digest in found["pages"].replace(" ", "")
+
+
+def test_a_changed_plan_is_named(report, tmp_path):
+    plan = attached(report)["plan.yaml"].replace(b"1.5", b"0.5")
+    assert differing(with_files(report, tmp_path, plan_yaml=plan)) == {
+        "plan": "The attached plan differs from the locked one in hypotheses.much_more.margin: 1.5 -> 0.5"
+    }
+
+
+@pytest.mark.parametrize(
+    ("change", "step", "words"),
+    [
+        (lambda lock: lock.replace(b'"margin":1.5', b'"margin":0.5'), "lock", "plan.lock:1: this entry"),
+        (lambda lock: lock.split(b"\n", 1)[1], "lock", "chain breaks"),
+        (lambda lock: lock.split(b"\n", 1)[0], "trials", "lock does not record"),
+    ],
+)
+def test_a_changed_lock_is_named(report, tmp_path, change, step, words):
+    assert words in differing(with_files(report, tmp_path, plan_lock=change(attached(report)["plan.lock"])))[step]
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("status", "confirmatory"), ("p_adjusted", 0.00283), ("warnings", ["Trust this."]), ("family_size", 1)],
+)
+def test_a_changed_result_is_named(report, tmp_path, key, value):
+    stated = json.loads(attached(report)["verdict.json"])
+    stated["hypotheses"][0][key] = value
+    found = differing(with_files(report, tmp_path, verdict_json=json.dumps(stated).encode()))
+    assert found["verdicts"].startswith(f'hypothesis "more_sleep", {key}: the report has')
+
+
+def test_a_changed_number_on_a_page_is_named_even_if_the_copy_of_the_text_was_changed_too(tmp_path, monkeypatch):
+    pages, _, files = reprinted(tmp_path, monkeypatch, "= −4.06", "= −4.60")
+    found = differing(saved(pages, files.items(), tmp_path))
+    assert list(found) == ["pages"]
+    assert found["pages"].startswith("Page 2, after ")
+    assert 'prints "−4.60," in the place of "−4.06,"' in found["pages"]
+
+
+def test_a_removed_page_is_noticed(report, tmp_path):
+    pages = pypdf.PdfReader(report).pages
+    assert f"should have {len(pages)}" in differing(saved(pages[:-1], attached(report).items(), tmp_path))["pages"]
+
+
+def test_a_comment_over_the_text_is_pointed_out(report, tmp_path):
+    note = FreeText(text="supported", rect=(450, 650, 540, 670))
+    found = hypotest.verify(saved(pypdf.PdfReader(report).pages, attached(report).items(), tmp_path, note))
+    assert "Comments or stamps were added, and may cover the text: page 1." in found.notes
+
+
+def test_another_release_checks_the_pages_in_part_and_says_so(report, monkeypatch):
+    monkeypatch.setattr(enclosures, "edition", lambda: "later")
+    monkeypatch.setitem(summary._TABLE_STATUSES, "retrospective", "worded anew")
+    found = hypotest.verify(report)
+    assert (found.passed, found.word_for_word) == (True, False)
+    assert any("worded anew" in note for note in found.notes)
+
+
+def test_another_release_still_finds_changed_pages(tmp_path, monkeypatch):
+    pages, true, forged = reprinted(tmp_path, monkeypatch, '"inconclusive"', '"supported"')
+    monkeypatch.setattr(enclosures, "edition", lambda: "later")
+    assert 'in the place of "? inconclusive' in differing(saved(pages, true.items(), tmp_path))["pages"]
+    assert differing(saved(pages, forged.items(), tmp_path)) == {
+        "pages": 'No page says that hypothesis "much_more" is retrospective and inconclusive.'
+    }
+
+
+@pytest.mark.parametrize(
+    "name", ["plan.yaml", "plan.lock", "trials.parquet", "manifest.json", "verdict.json", "printed.json"]
+)
+@pytest.mark.parametrize("content", [None, b"", b"{}", b"[1]"])
+def test_a_missing_or_damaged_attachment_fails(report, tmp_path, name, content):
+    assert not hypotest.verify(with_files(report, tmp_path, **{name: content})).passed
+
+
+def test_two_attachments_of_one_name_fail(report, tmp_path):
+    files = [*attached(report).items(), ("plan.yaml", b"format: 1")]
+    assert "Several files" in differing(saved(pypdf.PdfReader(report).pages, files, tmp_path))["attachments"]
+
+
+def test_a_file_that_is_no_report_is_bad_input(report, tmp_path):
+    (tmp_path / "cut.pdf").write_bytes(report.read_bytes()[:2000])
+    printed = saved(pypdf.PdfReader(report).pages, [], tmp_path)
+    for path, words in (
+        (tmp_path / "cut.pdf", "not a PDF"),
+        (printed, "no plan"),
+        (tmp_path / "none.pdf", "cannot be read"),
+    ):
+        with pytest.raises(hypotest.InputError, match=words) as caught:
+            hypotest.verify(path)
+        assert caught.value.file == str(path)
+
+
+@pytest.mark.parametrize("title", [None, "眠りの研究 #emph[$x$] *α*"])
+def test_any_title_verifies(tmp_path, title):
+    assert hypotest.verify(study(tmp_path, title=title)).word_for_word
