@@ -1,25 +1,57 @@
-"""The standing of a plan whose trials come from an outside table.
-
-A table's trials all come into view at once, when the file appears. Before that no name can be looked up, so claims are
-compared by how they are written.
-"""
+"""The standing of a plan whose trials come from an outside table."""
 
 import dataclasses
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
-from hypotest.plan import grammar
-from hypotest.plan.design import Design
+from hypotest.plan.catalog import Cell
+from hypotest.plan.design import Claim, Design, cells_of
 from hypotest.plan.inventory import TableCatalog
 from hypotest.plan.lock import Lock, Run, Version
-from hypotest.plan.mentions import mentions
-from hypotest.plan.names import family_of
 from hypotest.plan.resolution import resolve
-from hypotest.plan.schema import Control, Plan
-from hypotest.plan.status import Definition, Exposure, Standing, oriented, standing
-from hypotest.spec.tables import Column
+from hypotest.plan.status import Definition, Exposure, Standing, standing
+from hypotest.plan.table_claims import THE_TABLE, reading, source_of, written_definitions
 
-_THE_TABLE: frozenset[Hashable] = frozenset({"table"})
+_REVISED = "revised"
+"""In the place of a claim's extent, once the table no longer holds what was first seen of it."""
+
+
+class _Reading(NamedTuple):
+    """What one run took from the table. `marks` has a digest for each trial that had a value."""
+
+    design: Design
+    rows: Hashable
+    digest: str
+    marks: dict[tuple[Cell, int], str]
+
+    def key(self, cell: Cell, seed: int) -> Hashable:
+        """Equal for trials that different versions of the plan take from the same place."""
+        return self.rows, cell.model, cell.condition, source_of(cell.measure, self.design.plan), seed
+
+
+class _FirstSight:
+    """Each model's seeds and each trial's value, as they were when a run first read them."""
+
+    def __init__(self, readings: Sequence[_Reading]) -> None:
+        self._seeds: dict[str, tuple[int, ...]] = {}
+        self._marks: dict[Hashable, str] = {}
+        for read in readings:
+            for model in read.design.catalog.models:
+                self._seeds.setdefault(model, read.design.catalog.seeds(model))
+            for trial, mark in read.marks.items():
+                self._marks.setdefault(read.key(*trial), mark)
+
+    def holds(self, claim: Claim, read: _Reading) -> bool:
+        """Whether the claim and its controls have the seeds and values first seen. Gaps may have been filled."""
+        design, catalog = read.design, read.design.catalog
+        controls = [c for control in design.controls.values() for c in control if claim.depends_on(c)]
+        cells = cells_of([*claim.comparisons, *claim.given, *controls])
+        open_models = {cell.model for cell in cells if not catalog.seeds_are_declared(cell.model)}
+        if any(self._seeds[model] != catalog.seeds(model) for model in open_models):
+            return False
+        trials = (trial for trial in design.trials(cells) if trial in read.marks)
+        return all(self._marks[read.key(*trial)] == read.marks[trial] for trial in trials)
 
 
 def table_design(lock: Lock, run: Run) -> Design:
@@ -29,92 +61,52 @@ def table_design(lock: Lock, run: Run) -> Design:
 
 
 def table_standing(lock: Lock, last: Run | None = None) -> Standing:
-    """The current hypotheses' standing, for the table as `last` read it."""
+    """The current hypotheses' standing, for the table as `last` read it, by default the latest run."""
     runs = [run for run in lock.runs if run.table]
-    contents = {run.table.digest for run in runs if run.table and last and _same_question(lock, run, last)}
-    notes = ["The table gave other trials in another run of this plan."] * (len(contents) > 1)
-    plan = lock.versions[-1].plan
-    entries = [entry for entry in lock.entries if entry in lock.versions or entry in runs]
-    blind = list(itertools.takewhile(lambda entry: isinstance(entry, Version) and entry.table_absent, entries))
+    readings = [_read(lock, run) for run in (*runs, *([last] if last else ()))]
+    entries = [entry for entry in lock.entries if entry.kind not in ("draft", "pilot")]
+    blind = lock.versions[: len(list(itertools.takewhile(_is_blind, entries)))]
+    plan, notes = lock.versions[-1].plan, tuple(_notes(blind, readings))
     if not blind:
-        return Standing(dict.fromkeys(plan.hypotheses, "retrospective"), notes=tuple(notes))
+        return Standing(dict.fromkeys(plan.hypotheses, "retrospective"), notes=notes)
 
     # Seeds and family members that the plan leaves open are fixed by the first table that a claim was judged on.
+    sight = _FirstSight(readings)
     first: dict[Hashable, Hashable] = {}
-    for run in runs:
-        first = _extents(lock, run) | first
-    now = first | (_extents(lock, last) if last else {})
-    assert isinstance(blind[-1], Version)
-    stood = [
-        dataclasses.replace(d, prediction=(d.prediction, first.get(d.prediction))) for d in _written(blind[-1].plan)
-    ]
-    current = [dataclasses.replace(d, prediction=(d.prediction, now.get(d.prediction))) for d in _written(plan)]
-    return standing(current, [Exposure(_THE_TABLE, stood)] * (len(blind) < len(entries)), notes)
+    now: dict[Hashable, Hashable] = {}
+    for read in readings:
+        for definition, claim in zip(written_definitions(read.design.plan), read.design.claims, strict=True):
+            first.setdefault(definition.prediction, _extent(claim))
+            now[definition.prediction] = _extent(claim) if sight.holds(claim, read) else _REVISED
+    stood = [_extended(definition, first) for definition in written_definitions(blind[-1].plan)]
+    current = [_extended(definition, now) for definition in written_definitions(plan)]
+    return standing(current, [Exposure(THE_TABLE, stood)] * (len(blind) < len(entries)), notes)
 
 
-def _same_question(lock: Lock, one: Run, other: Run) -> bool:
-    """Whether the two runs took the same cells, so that one table would have given both the same trials."""
-    return set(table_design(lock, one).cells) == set(table_design(lock, other).cells)
+def _is_blind(entry: Version | Run) -> bool:
+    return isinstance(entry, Version) and entry.table_absent
 
 
-def _extents(lock: Lock, run: Run) -> dict[Hashable, Hashable]:
-    """For each claim of a run, the models, conditions and seeds that it came to."""
+def _read(lock: Lock, run: Run) -> _Reading:
+    assert run.table
+    marks = {(Cell(*mark[:3]), mark[3]): mark[4] for mark in run.table.marks}
     design = table_design(lock, run)
-    return {
-        definition.prediction: frozenset(
-            (cell.model, cell.condition, c.seeds) for c in claim.comparisons for cell in c.cells
-        )
-        for definition, claim in zip(_written(design.plan), design.claims, strict=True)
-    }
+    return _Reading(design, reading(design.plan), run.table.digest, marks)
 
 
-def _written(plan: Plan) -> Iterator[Definition]:
-    assert plan.table
-    mapping = dataclasses.replace(plan.table, where={}, decimal=None)
-    rows = frozenset((column, frozenset(values)) for column, values in plan.table.where.items())
-    for name, hypothesis in plan.hypotheses.items():
-        about = _families(hypothesis, plan)
-        listed = frozenset(
-            (model, entry.seeds or plan.seeds)
-            for model, entry in plan.listed.items()
-            if about is None or family_of(model) in about
-        )
-        guards = set(_comparisons(hypothesis, hypothesis.given, 0.0, plan))
-        for control in plan.controls.values():
-            if about is None or (other := _families(control, plan)) is None or about & other:
-                guards.update(_comparisons(control, control.predict, control.margin, plan))
-        comparisons = frozenset(_comparisons(hypothesis, hypothesis.predict, hypothesis.margin, plan))
-        prediction = comparisons, plan.analysis, repr(mapping), rows, listed or plan.seeds
-        yield Definition(name, hypothesis, prediction, frozenset(guards), _THE_TABLE)
+def _extent(claim: Claim) -> Hashable:
+    """The models, conditions and seeds that a claim came to, and the number of its trials in each seed."""
+    places = frozenset((cell.model, cell.condition, c.seeds) for c in claim.comparisons for cell in c.cells)
+    return places, len(claim.cells)
 
 
-def _families(entry: Control, plan: Plan) -> set[str] | None:
-    """The models or families of models that an entry is about. None where only the table can tell."""
-    named = mentions([entry])
-    bare = set() if entry.model else set(map(family_of, named.bare))
-    return {*map(family_of, named.models), *bare} if bare <= set(map(family_of, plan.listed)) else None
+def _extended(definition: Definition, extents: dict[Hashable, Hashable]) -> Definition:
+    return dataclasses.replace(definition, prediction=(definition.prediction, extents.get(definition.prediction)))
 
 
-def _comparisons(entry: Control, texts: Sequence[str], margin: float, plan: Plan) -> Iterator[Hashable]:
-    def measure(name: str) -> Hashable:
-        chosen = {m: c for m, c in plan.columns.items() if name in (m, family_of(m))} or {name: Column()}
-        return frozenset((column.column or m, column.scale) for m, column in chosen.items())
-
-    def form(node: grammar.Node) -> Hashable:
-        match node:
-            case grammar.Number():
-                return node.value
-            case grammar.Term():
-                return node.model and node.model.text, node.name.text
-            case grammar.Call():
-                function = node.function.text
-                return function if function in grammar.REDUCTIONS else measure(function), form(node.argument)
-        assert isinstance(node, grammar.Arithmetic)
-        rest = tuple((operator, form(operand)) for operator, operand in node.rest)
-        return (form(node.first), rest) if rest else form(node.first)
-
-    context = frozenset(entry.model), frozenset(map(measure, entry.measure))
-    for text in texts:
-        prediction = grammar.parse_prediction(text)
-        for relation, sides in zip(prediction.relations, itertools.pairwise(prediction.sides), strict=True):
-            yield oriented(form(sides[0]), relation, form(sides[1])), margin, context
+def _notes(blind: Sequence[Version], readings: Sequence[_Reading]) -> Iterator[str]:
+    if len({version.plan.table.path for version in blind if version.plan.table}) > 1:
+        yield "An earlier version of this plan named another table. The lock does not show whether that one was seen."
+    # Two runs that took the same cells would have got the same trials from one table.
+    if len({read.digest for read in readings if set(read.design.cells) == set(readings[-1].design.cells)}) > 1:
+        yield "The table gave other trials in another run of this plan."
