@@ -106,7 +106,7 @@ class LabCatalog(Catalog):
 
 def data_key(data: Data) -> Hashable:
     """The options that decide which images and labels are read."""
-    return data.path or data.name, data.image, data.label
+    return data.path, None if data.path else data.name, data.image, data.label
 
 
 def weights_key(model: Model, seed: int) -> Hashable:

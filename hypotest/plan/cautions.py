@@ -48,7 +48,7 @@ def comparison_cautions(comparison: Comparison, catalog: Catalog) -> Iterator[st
         low += min(weight * end for end in span)
         high += max(weight * end for end in span)
     boundaries = [link.boundary for link in comparison.links]
-    if any(not low <= b <= high or (comparison.margin >= high - low) or (b and b in (low, high)) for b in boundaries):
+    if _out_of_range(comparison, low, high):
         least, greatest = (pick(end for span in spans for end in span or ()) for pick in (min, max))
         yield (
             f'"{comparison.label}"{margin} sets a boundary that the measure cannot cross, as its values lie between '
@@ -63,6 +63,14 @@ def comparison_cautions(comparison: Comparison, catalog: Catalog) -> Iterator[st
                 f'"{comparison.label}"{margin} seems to be written in fractions, but the values are in percent. '
                 'If so, give the measure "scale: 0.01".'
             )
+
+
+def _out_of_range(comparison: Comparison, low: float, high: float) -> bool:
+    """Whether a difference between `low` and `high` cannot cross a boundary. "a > 0" may still be worth a control."""
+    if (comparison.relation, high) == (">", 0) or (comparison.relation, low) == ("<", 0):
+        return True
+    boundaries = (link.boundary for link in comparison.links)
+    return comparison.margin >= high - low or any(not (low < b < high or low <= b == 0 <= high) for b in boundaries)
 
 
 def check_resolution(design: Design, examples: Callable[[Cell], int]) -> None:

@@ -33,6 +33,7 @@ _REMEDIES = {
     **dict.fromkeys(("<=", ">=", "≤", "≥"), _STRICT),
     **dict.fromkeys(("=", "=="), _EQUAL),
     **dict.fromkeys(("and", "&", ";"), "Write the predictions as a YAML list; all of them must hold."),
+    **dict.fromkeys("“”„‘’", "Remove the curly quotes, or make them straight. Odd names go in backticks."),
     ",": "Write decimals with a point, and several predictions as a YAML list.",
     "%": "Write shares as fractions: 0.05 for 5%.",
     "[": "A label follows its family's name and ends with ]: blend[0.5].",

@@ -28,7 +28,14 @@ def lab_standing(lock: Lock, last: Run | None = None) -> Standing:
         exposures += [Exposure(found), Exposure(_identities(design), claims)]
     if last:
         contents = contents | _contents(lock, last)
-    return standing(_definitions(lab_design(lock.versions[-1], contents)), exposures, list(_notes(lock)))
+    design = lab_design(lock.versions[-1], contents)
+    notes = list(_notes(lock))
+    if any(run.kind == "run" for run in lock.runs) and any(key not in contents for key in _files(design)):
+        notes.append(
+            "The plan names files that no run has read yet. If they hold what earlier runs read under another path, "
+            "the next run counts those trials as seen, and the statuses may change."
+        )
+    return standing(_definitions(design), exposures, notes)
 
 
 def unexplained(lock: Lock, run: Run, stored: Sequence[tuple[Cell, int]]) -> list[tuple[Cell, int]]:
@@ -50,6 +57,16 @@ def _notes(lock: Lock) -> Iterator[str]:
     contents = [_contents(lock, run) for run in runs]
     if any(later.get(key, digest) != digest for a, later in combinations(contents, 2) for key, digest in a.items()):
         yield "A data set or checkpoint had other contents in another run of this plan."
+
+
+def _files(design: Design) -> Iterator[Hashable]:
+    """The keys of the data folders and checkpoints that a design reads."""
+    for name in {cell.model for cell in design.cells}:
+        model = design.plan.models[name]
+        if model.data.path:
+            yield data_key(model.data)
+        if model.checkpoint:
+            yield from (weights_key(model, seed) for seed in model.seeds)
 
 
 def _definitions(design: Design) -> list[Definition]:

@@ -21,6 +21,8 @@ T = TypeVar("T")
 E = TypeVar("E", bound=Entry)
 
 MOST_SEEDS = 10_000
+MOST_ENTRIES = 5_000
+_PROSE = ("null", "alternative")
 _KEYS = ("format", "title", "data", "table", "seeds", *NOUNS, "analysis")
 
 
@@ -131,6 +133,9 @@ def _section(
                 for member, options in sweeps.expand(name, entry, models).items():
                     options = {key: value for key, value in options.items() if keys is None or key in keys}
                     built[member] = build(options, f'{NOUNS[section]} "{member}"')
+                if len(built) > MOST_ENTRIES:
+                    problem = f'with its sweeps written out, "{section}" has over {MOST_ENTRIES:,} entries.'
+                    raise InputError(problem, "Sweep over fewer values, or split the plan.", where=(KEY,))
     return built
 
 
@@ -191,12 +196,11 @@ def _condition(entry: dict[str, Any], owner: str) -> Condition:
 
 def _entries(values: dict[str, Any], section: str, models: Collection[str], kind: type[E]) -> dict[str, E]:
     def build(options: dict[str, Any], owner: str) -> E:
-        entry = validate(kind, options, owner)
+        prose = {key: " ".join(text.split()) for key in _PROSE if isinstance(text := options.get(key), str)}
+        entry = validate(kind, options | prose, owner)
         tidied: dict[str, Any] = {}
         for key, value in vars(entry).items():
-            if key in ("null", "alternative"):
-                tidied[key] = " ".join(value.split())
-            elif key in ("predict", "given", "terms"):
+            if key in ("predict", "given", "terms"):
                 tidied[key] = tuple(_parsed(text, key, index, owner) for index, text in enumerate(value))
         return dataclasses.replace(entry, **tidied)
 

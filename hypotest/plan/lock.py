@@ -128,7 +128,8 @@ class Lock:
         head = {"format": FORMAT, "previous": self._last_hash(), "hypotest": __version__}
         values = head | self._seal(values, sealed)
         line = {"hash": _digest(_compact(values)), "entry": values, "private": {"salt": self._salt, "values": sealed}}
-        write_atomically(path, f"{self.text}{_compact(line)}\n".encode())
+        text = Lock(f"{self.text}{_compact(line)}", path).text  # never save a lock that would not be read back
+        write_atomically(path, text.encode())
         self._take(_compact(line), len(self.entries) + 1)
 
     def _last_hash(self) -> str | None:

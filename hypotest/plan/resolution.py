@@ -8,6 +8,7 @@ from hypotest.plan.catalog import Catalog, Cell, LabCatalog
 from hypotest.plan.design import Claim, Comparison, Context, Design, Series
 from hypotest.plan.messages import wording
 from hypotest.plan.schema import Entry, Hypothesis, Plan, Show, Unit
+from hypotest.plan.status import oriented
 from hypotest.plan.terms import Scope, select, unknown
 from hypotest.spec.errors import InputError, Quote, blame, listing
 
@@ -70,8 +71,8 @@ def _comparisons(entry: Entry, key: str, margin: float, catalog: Catalog, owner:
                     if new.relation == "~" and margin == 0:
                         raise _no_margin(text, key)
                     # A comparison that names its own models comes up again for each model of a list. It is one link.
-                    sides = tuple((*side.weights.items(), side.constant) for side in (new.left, new.right))
-                    found.setdefault((new.relation, sides), new)
+                    left, right = ((frozenset(side.weights.items()), side.constant) for side in (new.left, new.right))
+                    found.setdefault(oriented(left, new.relation, right), new)
     return tuple(found.values())
 
 

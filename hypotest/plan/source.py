@@ -3,13 +3,14 @@
 import codecs
 import math
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.error import MarkedYAMLError, ReusedAnchorWarning, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from hypotest.plan.names import family_of
@@ -36,7 +37,7 @@ class Source:
     def __init__(self, path: Path, content: bytes | None = None) -> None:
         self.path = path
         self.content = _read(path) if content is None else content
-        text = decode(self.content)
+        text = decode(self.content).replace("\xa0", " ")  # text pasted from a web page has no-break spaces
         self._lines = text.split("\n")
         self._marks: dict[Where, tuple[Node, Node]] = {}
         self._count = 0
@@ -92,7 +93,8 @@ class Source:
 
     def _compose(self, text: str) -> Node:
         try:
-            nodes = [node for node in YAML(typ="safe", pure=True).compose_all(text) if node.value != ""]
+            with warnings.catch_warnings(action="ignore", category=ReusedAnchorWarning):
+                nodes = [node for node in YAML(typ="safe", pure=True).compose_all(text) if node.value != ""]
         except MarkedYAMLError as error:
             raise self._syntax_error(error) from None
         except RecursionError:
@@ -133,11 +135,19 @@ class Source:
             return [self._convert(item, (*where, index)) for index, item in enumerate(node.value)]
         assert isinstance(node, ScalarNode)
         if node.style:
-            return str(node.value)
+            return self._text_of(node)
         if node.value in ("", "~", "null", "Null", "NULL"):
             return None
         key = next((step for step in reversed(where) if isinstance(step, str)), "")
         return str(node.value) if key in _TEXT_KEYS or where[:2] == ("table", "where") else as_number(node.value)
+
+    def _text_of(self, node: ScalarNode) -> str:
+        """A scalar's text. JSON writers escape a rare character as two halves, which are joined here."""
+        try:
+            return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeDecodeError:
+            remedy = "Write the character itself, or use single quotes."
+            raise self._mistake(node, "this text has a \\u escape that is no character.", remedy) from None
 
     def _pairs(self, node: Node, depth: int) -> dict[str, tuple[Node, Node]]:
         """A mapping's entries by name, with those that `<<:` merges in. A key is always a word, `null` too."""
@@ -148,12 +158,11 @@ class Source:
         for key, value in node.value:
             if not isinstance(key, ScalarNode):
                 raise self._mistake(key, "a key must be a plain name.", "If this is text, put it in quotes.")
-            if key.value in own:
-                problem = (
-                    f'"{key.value}" stands twice here; the first is on line {own[key.value][0].start_mark.line + 1}.'
-                )
+            name = self._text_of(key)
+            if name in own:
+                problem = f'"{name}" stands twice here; the first is on line {own[name][0].start_mark.line + 1}.'
                 raise self._mistake(key, problem, "Remove or rename one of them.")
-            own[str(key.value)] = (key, value)
+            own[name] = (key, value)
         if "<<" in own:
             merged = own.pop("<<")[1]
             for parent in merged.value if isinstance(merged, SequenceNode) else [merged]:
@@ -211,6 +220,10 @@ def _syntax_remedy(line: str, problem: str) -> str:
         return "Replace the tab with spaces."
     if "escape" in problem:
         return "Inside double quotes a backslash starts an escape. Use single quotes, or / in paths."
+    if line.lstrip().startswith("```"):
+        return "Remove the lines of backticks: they belong to the Markdown that the plan was copied from."
+    if re.search(r":\s+\{\w+\}\S", line):
+        return 'A pattern that starts with { needs quotes around it all: model: "{method}[{dataset}]".'
     if "'`'" in problem:
         return 'A value that starts with a backtick needs quotes around it all: predict: "`my name` < other".'
     if "alias" in problem:

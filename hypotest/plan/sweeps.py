@@ -30,6 +30,8 @@ def expand(name: str, entry: dict[str, Any], models: Collection[str]) -> dict[st
                 with blame(key):
                     values = _with(values, key.split("."), axis[label])
             family[member(name, ", ".join(labels))] = values
+        if len(family) < size:
+            raise InputError("two members of this sweep get the same name.", "Use labels without commas.")
     return family
 
 

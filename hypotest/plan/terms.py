@@ -1,7 +1,6 @@
 """Giving meaning to a parsed expression: names become trials, and families pair by label."""
 
 import itertools
-import math
 import re
 from collections.abc import Sequence
 
@@ -12,6 +11,9 @@ from hypotest.plan.linear import Linear
 from hypotest.plan.names import PLAIN, family_of, members, written
 from hypotest.plan.source import as_number
 from hypotest.spec.errors import InputError, Quote, listing, suggest
+
+LARGEST = 1e100
+"""Far enough below the largest float that differences, and their squares, stay finite."""
 
 Family = dict[str | None, Linear]
 """An expression's value for each label. One that is no family has the single label None."""
@@ -50,7 +52,7 @@ class Scope:
     def evaluate(self, node: Node) -> Family:
         self._check_odd_names()
         family = self._value(node, self._measure)
-        if not all(math.isfinite(x) for value in family.values() for x in (value.constant, *value.weights.values())):
+        if not all(abs(x) < LARGEST for value in family.values() for x in (value.constant, *value.weights.values())):
             raise self._error(node, "holds numbers that are too large.", "Use smaller factors.")
         return family
 
@@ -68,6 +70,7 @@ class Scope:
     def _value(self, node: Node, measure: str | None) -> Family:
         match node:
             case Number():
+                self._check_is_no_name(node)
                 return {None: Linear(self._source(node), constant=node.value)}
             case Term():
                 return self._term(node, measure)
@@ -166,6 +169,15 @@ class Scope:
                 remedy = f"Write `{name}`. If you mean arithmetic, put one of its terms in round brackets."
                 problem = f'writes the name "{name}" without backticks.'
                 raise InputError(problem, remedy, quote=Quote(self._text, *match.span()))
+
+    def _check_is_no_name(self, number: Number) -> None:
+        """Without its backticks, a condition called `0.5` would be read as a constant."""
+        catalog, text = self._catalog, self._source(number)
+        models = [self._model] if self._model else catalog.models
+        names = catalog.models if catalog.whole_models else itertools.chain(*map(catalog.conditions, models))
+        if text not in ("-", "+") and text in names:
+            remedy = f"Write `{text}` for the name. For the number, spell it otherwise: 0{text}."
+            raise self._error(number, f'writes "{text}", which is both a name and a number.', remedy)
 
     def _source(self, node: Node) -> str:
         return self._text[node.start : node.end]
