@@ -24,6 +24,11 @@ class Table(Options):
     order: str | None = option("The column that tells first from last; by default the file's order", None)
     decimal: Literal["point", "comma"] | None = option("The decimal mark, where the numbers leave it open", None)
 
+    def __post_init__(self) -> None:
+        if self.order and self.repeats not in ("first", "last"):
+            problem = f'"order" does nothing with "repeats: {self.repeats}".'
+            raise InputError(problem, 'Write "repeats: first" or "repeats: last", or remove it.', where=("order",))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Listed(Options):

@@ -1,7 +1,7 @@
 """Telling which cells of a sheet are which trials, whether it is long or wide."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -32,6 +32,8 @@ class Layout:
     columns: dict[str, str]
     filtered: int
     """The number of rows that `where` left out."""
+    filtered_runs: list[tuple[str | None, str]]
+    """The models and seeds of those rows, as the table writes them. The model is None if no column holds it."""
 
 
 def expected_headers(plan: Plan) -> set[str]:
@@ -42,38 +44,38 @@ def expected_headers(plan: Plan) -> set[str]:
     return {*fields, *plan.table.where, *(column.column for column in plan.columns.values() if column.column)}
 
 
+def possible_headers(plan: Plan, named: Mentions) -> set[str]:
+    """Names that stand in the header of a wide table, and in the rows of a long one."""
+    return {*named.bare, *named.conditions, *_measure_names(plan, named)}
+
+
+def _measure_names(plan: Plan, named: Mentions) -> set[str]:
+    """What the table should call the plan's measures."""
+    declared = {column.column or name for name, column in plan.columns.items()}
+    return declared | (named.measures - plan.columns.keys())
+
+
 def lay_out(sheet: Sheet, plan: Plan, named: Mentions) -> Layout:
     table = plan.table
     assert table
     used: set[str] = set()
-    roles = {}
-    for role in ROLES:
-        with blame(role):
-            if (text := _role(sheet, role, getattr(table, role), used)) is not None:
-                roles[role] = text
+    roles = _roles(sheet, table, used)
+    if "measure" not in roles and not table.value and _has_measures_across(sheet, plan, named):
+        roles.pop("value", None)
+        used.discard(sheet.find("value") or "")
     with blame("order"):
         order = pl.col(_column(sheet, table.order, used)) if table.order else pl.lit("")
     cells = _chosen(sheet, table, used)
+    filtered_runs = _runs_left_out(sheet, cells, roles)
     free = {str(i): name for i, name in enumerate(sheet.header) if str(i) not in used and not _is_index(name)}
-    if (
-        "measure" not in roles
-        and not table.value
-        and any(c.column and sheet.find(c.column) for c in plan.columns.values())
-    ):
-        free |= {column: "value" for column in [sheet.find("value")] if column and roles.pop("value", None) is not None}
     rows = cells.with_columns(order=order, **roles)
     if "seed" not in roles:
-        rows, roles = (
-            _seeds_across(sheet, rows, free, roles),
-            roles | {"seed": pl.col("seed"), "value": pl.col("value")},
-        )
+        rows = _seeds_across(rows, _seed_columns(sheet, free, roles, plan), roles)
+        roles |= {"seed": pl.col("seed"), "value": pl.col("value")}
 
-    across = None if "value" in roles else _role_across(sheet, free.values(), roles, named)
+    across = None if "value" in roles else _role_across(sheet, rows, free.values(), roles, named)
     if across != "condition" and not {"model", "condition"} & roles.keys():
-        remedy = (
-            f'Say which column tells the results apart: table: {{path: ..., condition: "{{COLUMN}}"}}. {_all(sheet)}'
-        )
-        raise InputError(f'{sheet.path} has no column "condition" or "model".', remedy)
+        raise _no_column(sheet, '"condition" or "model"', "Say which column tells the results apart", "condition")
     sole = {
         "model": _sole({*plan.listed, *named.models}, "model"),
         "condition": NO_CONDITION,
@@ -82,13 +84,28 @@ def lay_out(sheet: Sheet, plan: Plan, named: Mentions) -> Layout:
     rows = rows.with_columns(**{role: pl.lit(name) for role, name in sole.items() if role not in (*roles, across)})
     if "condition" in roles:  # an empty cell is no name, while a table without the column has NO_CONDITION
         rows = rows.with_columns(pl.col("condition").replace("", None))
-    wanted = {*named.bare, *named.conditions, *named.measures, *(c.column or n for n, c in plan.columns.items())}
-    columns = _value_columns(sheet, cells, free, wanted) if across else {}
-    return Layout(rows, across, columns, len(sheet.cells) - len(cells))
+    columns = _value_columns(sheet, cells, free, possible_headers(plan, named)) if across else {}
+    return Layout(rows, across, columns, len(sheet.cells) - len(cells), filtered_runs)
 
 
-def _all(sheet: Sheet) -> str:
-    return f"Its columns are: {listing(filter(None, sheet.header), 30)}."
+def _roles(sheet: Sheet, table: Table, used: set[str]) -> dict[str, pl.Expr]:
+    roles = {}
+    for role in ROLES:
+        with blame(role):
+            if (text := _role(sheet, role, getattr(table, role), used)) is not None:
+                roles[role] = text
+    return roles
+
+
+def _has_measures_across(sheet: Sheet, plan: Plan, named: Mentions) -> bool:
+    """If so, a column called "value" is just one more column."""
+    return any(sheet.find(name) for name in _measure_names(plan, named))
+
+
+def _no_column(sheet: Sheet, missing: str, advice: str, role: str) -> InputError:
+    columns = listing(filter(None, sheet.header), 30)
+    remedy = f'{advice}: table: {{path: ..., {role}: "{{COLUMN}}"}}. Its columns are: {columns}.'
+    return InputError(f"{sheet.path} has no column {missing}.", remedy)
 
 
 def _is_index(header: str) -> bool:
@@ -110,8 +127,10 @@ def _column(sheet: Sheet, name: str, used: set[str]) -> str:
 
 def _role(sheet: Sheet, role: str, pattern: str | None, used: set[str]) -> pl.Expr | None:
     """Each row's text in one role; empty if a cell that it needs is. None if the table has no such column."""
-    if pattern is None and sheet.find(role) is None:
-        return None
+    if pattern is None:
+        column = sheet.find(role)
+        if column is None or (role == "condition" and (sheet.cells[column] == "").all()):
+            return None
     parts = _FIELD.split(pattern or role)
     if len(parts) == 1:
         is_column = role in ("seed", "value") or sheet.find(parts[0]) is not None
@@ -141,28 +160,55 @@ def _chosen(sheet: Sheet, table: Table, used: set[str]) -> pl.DataFrame:
     return cells
 
 
-def _seeds_across(sheet: Sheet, rows: pl.DataFrame, free: dict[str, str], roles: Collection[str]) -> pl.DataFrame:
+def _runs_left_out(sheet: Sheet, chosen: pl.DataFrame, roles: dict[str, pl.Expr]) -> list[tuple[str | None, str]]:
+    if "seed" not in roles or len(chosen) == len(sheet.cells):
+        return []
+    rows = sheet.cells.join(chosen, on=LINE, how="anti")
+    runs = rows.select(model=roles.get("model", pl.lit(None, pl.String)), seed=roles["seed"])
+    return list(runs.unique().iter_rows())
+
+
+def _seed_columns(sheet: Sheet, free: dict[str, str], roles: Collection[str], plan: Plan) -> dict[str, str]:
+    """One column for each seed. Bare numbers may as well be epochs, unless the plan lists seeds."""
+    numbered = {column: name for column, name in free.items() if SEED_HEADER.fullmatch(name)}
+    worded = {column: name for column, name in numbered.items() if not name.isdigit()}
+    if len(worded or numbered) < 2 or "value" in roles:
+        raise _no_column(sheet, '"seed"', "Trials pair by seed. Say which column holds it", "seed")
+    if not worded and not lists_seeds(plan):
+        problem = f'{sheet.path} has no column "seed", and the columns {listing(numbered.values(), 8)} may be anything.'
+        raise InputError(problem, 'If they are seeds, list them under "seeds" in the plan, or call them seed_0, ...')
+    return worded or numbered
+
+
+def lists_seeds(plan: Plan) -> bool:
+    """Whether the plan says of every model which seeds it must have."""
+    return bool(plan.seeds or (plan.listed and all(model.seeds for model in plan.listed.values())))
+
+
+def _seeds_across(rows: pl.DataFrame, seeds: dict[str, str], roles: Collection[str]) -> pl.DataFrame:
     """A table with one column for each seed, made long."""
-    seeds = {column: name for column, name in free.items() if SEED_HEADER.fullmatch(name)}
-    if len(seeds) < 2 or "value" in roles:
-        remedy = (
-            f'Trials pair by seed. Say which column holds it: table: {{path: ..., seed: "{{COLUMN}}"}}. {_all(sheet)}'
-        )
-        raise InputError(f'{sheet.path} has no column "seed".', remedy)
     long = rows.unpivot(list(seeds), index=[LINE, "order", *roles], variable_name="seed", value_name="value")
     return long.with_columns(pl.col("seed").replace(seeds)).sort(LINE, maintain_order=True)
 
 
 def _role_across(
-    sheet: Sheet, headers: Collection[str], roles: Collection[str], named: Mentions
+    sheet: Sheet, rows: pl.DataFrame, headers: Collection[str], roles: Collection[str], named: Mentions
 ) -> Literal["measure", "condition"]:
-    """Whether the headers of a wide table are conditions or measures: conditions, if predictions use them as terms."""
-    terms = {header_key(family_of(name)) for name in named.bare | named.conditions}
-    if "condition" not in roles and terms & {header_key(family_of(name)) for name in headers}:
+    """Whether the headers of a wide table are conditions or measures: conditions, if predictions use them as terms.
+
+    A bare term that names a model is no condition, even if a setting of the runs has a column of that name.
+    """
+
+    def families(names: Iterable[str]) -> set[str]:
+        return {header_key(family_of(name)) for name in names}
+
+    models = families(rows["model"].unique()) if "model" in roles and not named.models else set()
+    bare = families(named.bare)
+    terms = families(named.conditions) | (set() if bare <= models else bare)
+    if "condition" not in roles and terms & families(headers):
         return "condition"
     if "measure" in roles:
-        remedy = f'Say which column holds the values: table: {{path: ..., value: "{{COLUMN}}"}}. {_all(sheet)}'
-        raise InputError(f'{sheet.path} has no column "value".', remedy)
+        raise _no_column(sheet, '"value"', "Say which column holds the values", "value")
     return "measure"
 
 

@@ -14,7 +14,13 @@ _ABSENT = frozenset(
 _NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity|∞)|#(div/0|num|value|ref|zahl|wert)!")
 _SUMMARIES = re.compile(r"(grand |sub)?total|sum|all|overall|mean|average|avg|median|std|stdev|sd|se|sem|min|max")
 _NUMBER = re.compile(r"(?P<sign>[-+]?)(?P<digits>[0-9.,]*[0-9][.,]?)(?P<power>e[-+]?[0-9]+)?(?P<percent> ?%)?")
+_WRAPPED = re.compile(r"(?:tensor|array|(?:np|numpy)\.(?:float|int)[0-9]*)\(([^,()]+)(?:, *[a-z_]+=[^()]*)?\)")
 _GROUPED = r"[1-9][0-9]{{0,2}}(?:{0}[0-9]{{3}})+"
+
+PLAIN = r"^-?[0-9]+([.,][0-9]+)?([eE][-+]?[0-9]+)?$"
+"""A number with at most one mark, and nothing around it."""
+TWO_WAYS = r"^-?[1-9][0-9]{0,2}[.,][0-9]{3}([eE]|$)"
+"""A plain number whose mark may also set off thousands."""
 
 
 class Reading(NamedTuple):
@@ -29,6 +35,21 @@ def is_absent(text: str) -> bool:
     return _plain(text) in _ABSENT
 
 
+def is_absent_key(text: str) -> bool:
+    """Whether a seed or a name is left out. Data frames write NaN there."""
+    return is_absent(text) or _plain(text) == "nan"
+
+
+def is_number(text: str) -> bool:
+    """Whether a cell is a number in digits, under either decimal mark."""
+    return bool(_NUMBER.fullmatch(_plain(text)))
+
+
+def shows_thousands(text: str) -> bool:
+    """Whether a number beyond doubt sets off thousands with a point or a comma: `1,234.5`, `1.234.567`."""
+    return bool(re.search(r"[0-9][.,][0-9]{3}[.,][0-9]", text))
+
+
 def is_summary(text: str) -> bool:
     """Whether a cell labels a row that sums up other rows."""
     return bool(_SUMMARIES.fullmatch(_plain(text).rstrip(".:")))
@@ -36,6 +57,8 @@ def is_summary(text: str) -> bool:
 
 def read_number(text: str) -> Reading:
     text = _plain(text)
+    if wrapped := _WRAPPED.fullmatch(text):  # as Python prints a scalar of torch or NumPy
+        return Reading(point := read_number(wrapped[1]).point, point)
     if _NOT_FINITE.fullmatch(text):
         return Reading(math.nan, math.nan)
     text = re.sub(r"(?<=[0-9])[ '’](?=[0-9]{3}(?![0-9]))", "", text)

@@ -2,7 +2,8 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,11 +20,13 @@ from hypotest.plan.terms import select
 from hypotest.spec.errors import InputError, blame, counted, listing, suggest
 from hypotest.spec.tables import Column
 from hypotest.tables import numerals, units
-from hypotest.tables.layout import Layout, expected_headers, lay_out
-from hypotest.tables.sheets import LINE, Sheet, read_sheet
-from hypotest.tables.spelling import respelled
+from hypotest.tables.layout import Layout, expected_headers, lay_out, lists_seeds, possible_headers
+from hypotest.tables.sheets import LINE, Sheet, folded, read_sheet
+from hypotest.tables.spelling import name_key, respelled
 from hypotest.tables.trials import CELL, TRIALS, Manifest, Measurements, TableRecord
 from hypotest.tables.values import trial_values
+
+_STRAY = " .,;:!?*'\"`"
 
 
 class Imported(NamedTuple):
@@ -44,13 +47,16 @@ def import_table(plan: Plan, folder: Path) -> Imported:
     named = mentions(entries_of(plan))
     path = table_path(plan, folder)
     with blame("table"):
-        sheet = read_sheet(path, expected_headers(plan))
+        sheet = read_sheet(path, expected_headers(plan), possible_headers(plan, named))
         layout = _respelled(lay_out(sheet, plan, named), plan, named)
     rows, unplaced = _with_seeds(layout.rows)
+    passed_over = _check_unplaced(sheet, unplaced, plan, named, layout)
+    if rows.is_empty():
+        problem = "no row has both a seed and all the names of a trial."
+        raise InputError(problem, 'Fill them in, or name other columns under "table" in the plan.', file=path)
     sources = _measure_sources(sheet, layout, rows, plan)
     whole = _inventory(layout, rows, plan, sources)
     design = resolve(plan, TableCatalog(plan, whole))
-    passed_over = _check_unplaced(sheet, unplaced, design)
 
     cells = _cells(layout, rows, design, sources)
     expected = pl.DataFrame(
@@ -60,11 +66,8 @@ def import_table(plan: Plan, folder: Path) -> Imported:
     )
     other_seeds = cells.join(expected, on=["model", "seed"], how="anti")["seed"].unique().sort()
     trials, merged, doubts = trial_values(sheet, cells.join(expected, on=["model", "seed"], how="semi"), plan)
-    if len(other_seeds):
-        doubts.append(
-            f"The table also has {counted(len(other_seeds), 'seed')} that the plan does not list "
-            f"({listing(other_seeds, 8)}). They were not used."
-        )
+    doubts += [*_unlisted_seeds(other_seeds), *_filtered_seeds(layout, design), *_look_alikes(rows, design)]
+    doubts += _short_rows(sheet, cells)
     record = TableRecord(
         rows=len(sheet.cells), filtered=layout.filtered, unplaced=passed_over, merged=merged, warnings=tuple(doubts)
     )
@@ -72,6 +75,52 @@ def import_table(plan: Plan, folder: Path) -> Imported:
     measurements = Measurements(trials.select(TRIALS.names()).cast(TRIALS), None, manifest).signed()
     inventory = dataclasses.replace(_used(whole, design, named, trials), digest=measurements.digest)
     return Imported(resolve(plan, TableCatalog(plan, inventory)), inventory, measurements)
+
+
+def _unlisted_seeds(unlisted: pl.Series) -> Iterator[str]:
+    if len(unlisted):
+        yield (
+            f"The table also has {counted(len(unlisted), 'seed')} that the plan does not list "
+            f"({listing(unlisted, 8)}). They were not used."
+        )
+
+
+def _filtered_seeds(layout: Layout, design: Design) -> Iterator[str]:
+    """Where the plan lists no seeds, a filter on the runs' state makes n smaller, and a reader should know."""
+    catalog = design.catalog
+    seeds = numerals.read_seeds({seed for _, seed in layout.filtered_runs})
+    keys = {model: name_key(model) for model in {model for model, _ in layout.filtered_runs} if model is not None}
+    left_out = defaultdict(set)
+    for model, seed in layout.filtered_runs:
+        if seed in seeds:
+            left_out[None if model is None else keys[model]].add(seeds[seed])
+    lost = [
+        f'{listing(sorted(gone), 8)} of "{model}"'
+        for model in sorted({cell.model for cell in design.cells})
+        if not catalog.seeds_are_declared(model)
+        and (gone := (left_out[None] | left_out[name_key(model)]) - {*catalog.seeds(model)})
+    ]
+    if lost:
+        yield f'The plan lists no seeds, and "where" left out every row of these: {listing(lost, 5)}.'
+
+
+def _short_rows(sheet: Sheet, cells: pl.DataFrame) -> Iterator[str]:
+    lines = cells.filter(pl.col(LINE).is_in(sheet.short))[LINE].unique().sort()
+    if len(lines):
+        yield (
+            f"These lines of the table have fewer cells than others: {listing(lines, 8)}. The last cells were taken "
+            "as empty. If an earlier one is lost or a line is cut off, its values are wrong."
+        )
+
+
+def _look_alikes(rows: pl.DataFrame, design: Design) -> Iterator[str]:
+    """Rows under a name that is the design's but for stray punctuation are not its trials, though they may be meant."""
+    for role in (role for role in CELL if role in rows.columns):
+        used = {getattr(cell, role) for cell in design.cells}
+        meant = {folded(name): name for name in sorted(used) if name}
+        for name in sorted({*rows[role].unique()} - used):
+            if near := meant.get(folded(name).strip(_STRAY)):
+                yield f'The table also has the {role} "{name}". Its rows were not counted under "{near}".'
 
 
 def _respelled(layout: Layout, plan: Plan, named: Mentions) -> Layout:
@@ -101,30 +150,35 @@ def _with_seeds(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     return whole, rows.filter(~placed)
 
 
-def _check_unplaced(sheet: Sheet, rows: pl.DataFrame, design: Design) -> int:
+def _check_unplaced(sheet: Sheet, rows: pl.DataFrame, plan: Plan, named: Mentions, layout: Layout) -> int:
     """Refuse a row that may be one of the design's trials, but does not say which. Returns the number of the others.
 
     Where the plan lists the seeds, a row that lacks one can be passed over: if it was needed, a trial is missing.
     """
-    models = {cell.model for cell in design.cells}
-    listed = all(map(design.catalog.seeds_are_declared, models))
     cells = [str(index) for index in range(len(sheet.header)) if str(index) in rows.columns]
-    for row in rows.filter(pl.col("model").is_in([*models, ""])).iter_rows(named=True):
+    models = _models_in_play(rows["model"].unique(), named, layout)
+    for row in rows.filter(pl.col("model").is_in(models)).iter_rows(named=True):
         texts = [row[column] for column in cells if row[column]] if cells else [row["seed"], row["value"]]
-        is_note = len(texts) == 1 and not numerals.read_seeds(texts)
-        if is_note or any(map(numerals.is_summary, (row["seed"], *texts[:1]))):
+        is_note = (len(texts) == 1 and not numerals.read_seeds(texts)) or "".join(texts).startswith("# ")
+        is_rule = all(re.fullmatch(r":?[-–—=]+:?", text) for text in texts)
+        if is_note or is_rule or any(map(numerals.is_summary, (row["seed"], *texts[:1]))):
             continue
-        lacks: list[str] = [
-            role for role in ("model", "seed", "measure") if role in row and numerals.is_absent(row[role])
-        ]
-        lacks += ["condition"] * (row.get("condition", "") is None)
+        lacks = [role for role in ("model", "measure") if row.get(role) == ""]
+        lacks += ["seed"] * numerals.is_absent_key(row["seed"]) + ["condition"] * (row.get("condition", "") is None)
         if not lacks:
             remedy = 'Give every run a whole number as its seed, or leave such rows out with "where" under "table".'
             raise sheet.mistake(row[LINE], f'the seed "{row["seed"]}" is not a whole number.', remedy)
-        if not listed:
-            remedy = 'Fill it in on every row. To pass over such rows, list the "seeds" that must be there in the plan.'
+        if not lists_seeds(plan) and not declared_seeds(plan, row["model"]):
+            remedy = 'Fill it in, or remove the row. To pass over such rows, list the "seeds" in the plan.'
             raise sheet.mistake(row[LINE], f"this row has no {' and no '.join(lacks)}.", remedy)
     return rows[LINE].n_unique()
+
+
+def _models_in_play(models: Iterable[str], named: Mentions, layout: Layout) -> list[str]:
+    """Those that the plan names, itself or by their family, and the empty name. If it names none, any may be meant."""
+    has_conditions = layout.across == "condition" or (layout.rows["condition"] != NO_CONDITION).any()
+    written = named.models if has_conditions else named.bare
+    return [model for model in models if not written or not model or {model, family_of(model)} & written]
 
 
 def _measure_sources(sheet: Sheet, layout: Layout, rows: pl.DataFrame, plan: Plan) -> dict[str, str]:

@@ -8,14 +8,16 @@ import json
 import re
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from hypotest.plan.source import decode
 from hypotest.spec.errors import InputError, listing
+from hypotest.tables.numerals import is_number
 
 LINE = "line"
 SEED_HEADER = re.compile(r"(?:seed|run|trial|rep)?[ _=#-]*([0-9]{1,18})", re.IGNORECASE)
@@ -23,7 +25,8 @@ SEED_HEADER = re.compile(r"(?:seed|run|trial|rep)?[ _=#-]*([0-9]{1,18})", re.IGN
 
 _DELIMITERS = ",;\t|"
 _LINES_TO_HEADER = 100
-_CHUNK = 50_000
+_CELLS_AT_ONCE = 50_000
+_DEEPEST = 50
 _SPACE = " \t\n\u00a0\u202f\u200b\ufeff"
 _FORMATS = "Save it as CSV, TSV, Parquet or JSON Lines."
 
@@ -37,6 +40,9 @@ class Sheet:
     cells: pl.DataFrame
     typed: bool = False
     """Whether a program wrote the numbers, so that a point is always the decimal mark."""
+    delimiter: str = ""
+    short: tuple[int, ...] = ()
+    """The lines of rows that have fewer cells than others. Their last cells count as empty."""
 
     def find(self, name: str) -> str | None:
         """The column of `cells` under that header. If none has it exactly, case and spacing do not count."""
@@ -60,32 +66,46 @@ def header_key(text: str) -> str:
     return re.sub(r"[\s_-]+", " ", folded(text)).strip()
 
 
-def read_sheet(path: Path, expected: Collection[str]) -> Sheet:
-    """`expected` are names that the header may hold. They tell it from titles and notes above it."""
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        remedy = "Paths start at the plan's folder, and name one file."
-        raise InputError(f"the table {path} cannot be read: {error.strerror}.", remedy, where=("path",)) from None
+def read_sheet(path: Path, expected: Collection[str], possible: Collection[str] = ()) -> Sheet:
+    """`expected` are names of columns, and `possible` those that may stand in the header or in the rows.
+
+    They tell the header from titles and notes above it.
+    """
+    content = _content(path)
     if content.startswith(b"PAR1"):
         return _parquet(path, content)
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise InputError("this is a workbook or an archive, not a table of text.", _FORMATS, file=path)
-    text = decode(content)
-    if "\0" in text or not text.strip():
+    text = decode(content).replace("\ufeff", "")
+    del content
+    if not text or text.isspace() or "\0" in text:
         raise InputError(f"this file is {'not text' if text.strip() else 'empty'}.", _FORMATS, file=path)
     if re.match(r'\s*(\[\s*)?\{\s*"', text) or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
         return _json(path, text)
-    return _delimited(path, text, {header_key(name) for name in expected})
+    with _cells_of_any_length():
+        return _delimited(path, text, _header(text, set(map(header_key, expected)), set(map(header_key, possible))))
 
 
-def _sheet(path: Path, header: Sequence[str], cells: pl.DataFrame, *, typed: bool = False) -> Sheet:
+def _content(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        remedy = "Paths start at the plan's folder, and name one file."
+        raise InputError(f"the table {path} cannot be read: {error.strerror}.", remedy, where=("path",)) from None
+
+
+def _tidied(cells: pl.DataFrame) -> pl.DataFrame:
+    """Without spaces around the cells, and without blank rows."""
     text = pl.exclude(LINE)
-    cells = cells.with_columns(text.fill_null("").str.strip_chars(_SPACE))
-    cells = cells.filter(pl.any_horizontal(text != "")) if header else cells.clear()
+    if cells.width < 2:
+        return cells.clear()
+    return cells.with_columns(text.fill_null("").str.strip_chars(_SPACE)).filter(pl.any_horizontal(text != ""))
+
+
+def _sheet(path: Path, header: Sequence[str], cells: pl.DataFrame, delimiter: str = "") -> Sheet:
     if cells.is_empty():
         raise InputError("this table has no rows.", "Export the results again.", file=path)
-    return Sheet(path, tuple(name.strip(_SPACE) for name in header), cells, typed)
+    return Sheet(path, tuple(name.strip(_SPACE) for name in header), cells, not delimiter, delimiter)
 
 
 def _parquet(path: Path, content: bytes) -> Sheet:
@@ -102,7 +122,7 @@ def _parquet(path: Path, content: bytes) -> Sheet:
         problem = f"this Parquet file is damaged: {str(error).splitlines()[0]}."
         raise InputError(problem, "Export or download it again.", file=path) from None
     cells = pl.DataFrame({str(i): column for i, (_, column) in enumerate(columns)}).with_row_index(LINE, 1)
-    return _sheet(path, [name for name, _ in columns], cells, typed=True)
+    return _sheet(path, [name for name, _ in columns], _tidied(cells))
 
 
 class _Pairs(list[tuple[str, Any]]):
@@ -110,33 +130,54 @@ class _Pairs(list[tuple[str, Any]]):
 
 
 def _json(path: Path, text: str) -> Sheet:
-    columns: dict[str, dict[int, str | None]] = {}
+    header: dict[str, str] = {}
+    chunks = [pl.DataFrame(schema={LINE: pl.Int64})]
+    records, plain = _records(path, text), not re.search(r"\\u[dD]", text)
+    while chunk := list(itertools.islice(records, _CELLS_AT_ONCE // 10)):
+        rows = [(plain and _if_flat(record)) or _flat_record(path, line, record) for line, record in chunk]
+        columns = {LINE: pl.Series([line for line, _ in chunk], dtype=pl.Int64)}
+        for key in dict.fromkeys(itertools.chain.from_iterable(rows)):
+            columns[header.setdefault(key, str(len(header)))] = pl.Series([r.get(key) for r in rows], dtype=pl.String)
+        chunks.append(pl.DataFrame(columns))
+    return _sheet(path, list(header), _tidied(pl.concat(chunks, how="diagonal")))
 
-    def take(pairs: _Pairs, prefix: str, row: int, line: int) -> None:
+
+def _if_flat(record: _Pairs) -> dict[str, str | None] | None:
+    """The common record, which has no nesting, no booleans and no key twice, needs no walk."""
+    row = dict(record)
+    return row if len(row) == len(record) and {*map(type, row.values())} <= {str, type(None)} else None
+
+
+def _flat_record(path: Path, line: int, record: _Pairs) -> dict[str, str | None]:
+    """A record's cells by name. Nested objects give names such as `test.acc`."""
+    row: dict[str, str | None] = {}
+
+    def take(pairs: _Pairs, prefix: str, depth: int) -> None:
         for key, value in pairs:
-            if isinstance(value, _Pairs):
-                take(value, f"{prefix}{key}.", row, line)
+            name = prefix + _encodable(key)
+            if isinstance(value, _Pairs) and depth < _DEEPEST:
+                take(value, f"{name}.", depth + 1)
                 continue
-            cell = None if value is None else str(value).encode(errors="replace").decode()
-            if columns.setdefault(prefix + key, {}).setdefault(row, cell) != cell:
-                problem = f'this row has two values for "{prefix}{key}".'
-                raise InputError(problem, "Keep one of them.", file=path, line=line)
+            cell = None if value is None else "[...]" if isinstance(value, list) else _encodable(str(value))
+            if row.setdefault(name, cell) != cell:
+                raise InputError(f'this row has two values for "{name}".', "Keep one of them.", file=path, line=line)
 
-    lines: list[int] = []
-    for line, record in _records(path, text):
-        take(record, "", len(lines), line)
-        lines.append(line)
-    cells = {
-        str(i): pl.Series([column.get(row) for row in range(len(lines))], dtype=pl.String)
-        for i, column in enumerate(columns.values())
-    }
-    return _sheet(path, list(columns), pl.DataFrame({LINE: lines, **cells}), typed=True)
+    take(record, "", 0)
+    return row
+
+
+def _encodable(text: str) -> str:
+    """JSON can spell half of a surrogate pair, which UTF-8 cannot hold."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def _records(path: Path, text: str) -> Iterator[tuple[int, _Pairs]]:
-    """Each object with its line, whether they stand one to a line, over several lines, or in one array."""
+    """Each object with its line, whether they stand one to a line, over several lines, or in one array.
+
+    Comments may stand between them.
+    """
     decoder = json.JSONDecoder(object_pairs_hook=_Pairs, parse_float=str, parse_int=str, parse_constant=str)
-    between = re.compile(r"[\s,\[\]\ufeff]*")
+    between = re.compile(r"(?:[\s,\[\]]+|(?:#|//)[^\n]*)*")
     position, counted, line = 0, 0, 1
     while (gap := between.match(text, position)) and gap.end() < len(text):
         line, counted = line + text.count("\n", counted, gap.end()), gap.end()
@@ -151,68 +192,132 @@ def _records(path: Path, text: str) -> Iterator[tuple[int, _Pairs]]:
         yield line, record
 
 
-def _delimited(path: Path, text: str, expected: set[str]) -> Sheet:
-    delimiter, start, header = _header(text, expected)
-    rows = _rows(path, text, delimiter, start, header)
-    schema = {LINE: pl.Int64} | {str(i): pl.String for i in range(len(header))}
+class _Header(NamedTuple):
+    delimiter: str
+    line: int
+    names: list[str]
+
+
+@contextmanager
+def _cells_of_any_length() -> Iterator[None]:
+    limit = csv.field_size_limit(2**31 - 1)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(limit)
+
+
+def _delimited(path: Path, text: str, header: _Header) -> Sheet:
+    _check_above(path, text, header)
+    lengths: dict[int, int] = {}
+    rows = _rows(path, text, header, lengths)
+    schema = {LINE: pl.Int64} | {str(i): pl.String for i in range(len(header.names))}
     chunks = [pl.DataFrame(schema=schema)]
-    while chunk := list(itertools.islice(rows, _CHUNK)):
-        chunks.append(pl.DataFrame(dict(zip(schema, zip(*chunk, strict=True), strict=True)), schema=schema))
-    return _without_repeated_headers(_sheet(path, header, pl.concat(chunks)))
+    while chunk := list(itertools.islice(rows, 1000 + _CELLS_AT_ONCE // len(schema))):
+        chunks.append(_tidied(pl.DataFrame(dict(zip(schema, zip(*chunk, strict=True), strict=True)), schema=schema)))
+    cells = _without_inner_headers(path, [name.strip(_SPACE) for name in header.names], pl.concat(chunks))
+    longest = len(header.names) if not cells[LINE].is_in(list(lengths)).all() else max(lengths.values(), default=0)
+    short = tuple(line for line, length in lengths.items() if length < longest)
+    return dataclasses.replace(_sheet(path, header.names, cells, header.delimiter), short=short)
 
 
-def _header(text: str, expected: set[str]) -> tuple[str, int, list[str]]:
-    """The delimiter, the header's line and its cells: of the first lines, the one that holds most expected names."""
-    lines = text.split("\n", _LINES_TO_HEADER)[:_LINES_TO_HEADER]
+def _lines(text: str) -> Iterator[str]:
+    """Each line with its ending, without a second copy of the text."""
+    return map(re.Match.group, re.finditer(r"[^\n]*\n|[^\n]+", text))
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line.rstrip("\n")], delimiter=delimiter, skipinitialspace=True), [])
+
+
+def _header(text: str, expected: set[str], possible: set[str]) -> _Header:
+    """Of the first lines, the one that holds most expected names."""
+    lines = itertools.islice(_lines(text), _LINES_TO_HEADER)
     candidates = []
     for (number, line), delimiter in itertools.product(enumerate(lines, 1), _DELIMITERS):
-        cells = next(csv.reader([line[:100_000].lstrip("#")], delimiter=delimiter, skipinitialspace=True), [])
+        cells = _split(line.lstrip("#"), delimiter)
         keys = {header_key(cell) for cell in cells if cell.strip(_SPACE)}
-        numbered = sum(bool(SEED_HEADER.fullmatch(key)) and not key.isdigit() for key in keys)
-        known = len(keys & expected) + numbered
+        seeds = sum(bool(SEED_HEADER.fullmatch(key)) and not key.isdigit() for key in keys)
+        known = len(keys & expected)
+        if not any(map(is_number, cells)):  # or else "run-1" and the plan's terms are the cells of a row
+            known += seeds + (len(keys & possible) if known else 0)
+        elif seeds > 2:
+            known += seeds
         # Where no line holds a known name, the widest serves, for a message to list its columns.
-        candidates.append(((len(keys) > 1, known, 0 if known else len(keys), -number), (delimiter, number, cells)))
+        rank = len(keys) > 1, known, 0 if known else len(keys), -number
+        candidates.append((rank, _Header(delimiter, number, cells)))
     return max(candidates, key=lambda candidate: candidate[0])[1]
 
 
-def _rows(path: Path, text: str, delimiter: str, start: int, header: list[str]) -> Iterator[list[Any]]:
-    """The rows below the header, each with its line in front and as many cells as the header has."""
-    body = "".join(text.split("\n", start)[start:])
-    reader = csv.reader(io.StringIO(body), delimiter=delimiter, skipinitialspace=True)
-    width, line = len(header), start + 1
-    try:
-        for row in reader:
-            following = reader.line_num + start + 1
-            if following > line + 1 and any(_holds_rows(cell, delimiter, width) for cell in row):
-                raise csv.Error
-            if len(row) == width:
-                yield [line, *row]
-            elif row and not row[0].startswith("#"):
-                if any(cell.strip(_SPACE) for cell in row[width:]):
-                    problem = f"this row has {len(row)} cells, but the header on line {start} has {width}."
-                    remedy = f'Put quotes around any cell that holds "{delimiter}", such as a number.'
-                    raise InputError(problem, remedy, file=path, line=line)
-                yield [line, *row[:width], *[""] * (width - len(row))]
-            line = following
-    except csv.Error:
-        problem = "a quote opens in this row and swallows the rows below."
-        raise InputError(problem, "Close or remove it.", file=path, line=line) from None
+def _check_above(path: Path, text: str, header: _Header) -> None:
+    """Titles and notes above the header are passed over. Results there, as sorting a file leaves them, are not."""
+    width = sum(bool(name.strip(_SPACE)) for name in header.names)
+    for number, line in enumerate(itertools.islice(_lines(text), header.line - 1), 1):
+        filled = [cell for cell in _split(line, header.delimiter) if cell.strip(_SPACE)]
+        if len(filled) >= max(2, min(3, width)) and any(map(is_number, filled)) and not filled[0].startswith("#"):
+            problem = f"this looks like a row of results, but it stands above the header on line {header.line}."
+            remedy = 'Keep one header, above all rows. If this line is a note, start it with "#".'
+            raise InputError(problem, remedy, file=path, line=number)
+
+
+def _rows(path: Path, text: str, header: _Header, lengths: dict[int, int]) -> Iterator[list[Any]]:
+    """The rows below the header, each with its line in front and as many cells as the header has.
+
+    For the line of each row that had fewer, `lengths` receives how many.
+    """
+    delimiter, start, width = header.delimiter, header.line, len(header.names)
+    reader = csv.reader(itertools.islice(_lines(text), start, None), delimiter=delimiter, skipinitialspace=True)
+    line = start + 1
+    # A row with an empty cell to spare is shifted, if other rows end in an empty cell and have none to spare.
+    spilled, ends_empty = None, False
+    for row in reader:
+        following = reader.line_num + start + 1
+        if following > line + 1 and any(_holds_rows(cell, delimiter, width) for cell in row):
+            problem = "a quote opens in this row and swallows the rows below."
+            raise InputError(problem, "Close or remove it.", file=path, line=line)
+        if len(row) == width:
+            ends_empty = ends_empty or (not row[-1] and any(map(is_number, row)))
+            yield [line, *row]
+        elif row and not row[0].startswith("#"):
+            if any(cell.strip(_SPACE) for cell in row[width:]):
+                raise _too_wide(path, header, line, len(row))
+            if len(row) < width:
+                lengths[line] = len(row)
+            elif row[width - 1]:
+                spilled = spilled or _too_wide(path, header, line, len(row))
+            yield [line, *row[:width], *[""] * (width - len(row))]
+        line = following
+    if spilled and ends_empty:
+        raise spilled
+
+
+def _too_wide(path: Path, header: _Header, line: int, cells: int) -> InputError:
+    problem = f"this row has {cells} cells, but the header on line {header.line} has {len(header.names)}."
+    remedy = f'Give every column a name, and put quotes around any cell that holds "{header.delimiter}".'
+    return InputError(problem, remedy, file=path, line=line)
 
 
 def _holds_rows(cell: str, delimiter: str, width: int) -> bool:
     """Whether a cell of several lines is really a run of rows, and not a note with line breaks."""
     later = cell.split("\n")[1:]
-    return any(line.count(delimiter) == width - 1 and re.search("[0-9]", line) for line in later)
+    return any(
+        line.count(delimiter) >= max(1, width - 2) and any(map(is_number, line.split(delimiter))) for line in later
+    )
 
 
-def _without_repeated_headers(sheet: Sheet) -> Sheet:
-    """Files that were joined end to end repeat their header. It must name the columns in the same order."""
-    names = [name.lower() for name in sheet.header]
-    lowered = pl.exclude(LINE).str.to_lowercase()
-    is_header = pl.all_horizontal(lowered.is_in([*names, ""])) & (pl.sum_horizontal(lowered != "") > 1)
-    for line, *cells in sheet.cells.filter(is_header).iter_rows():
-        if [cell.lower() for cell in cells] != names and sorted(cell.lower() for cell in cells) == sorted(names):
-            problem = "the header is repeated here, with the columns in another order."
-            raise sheet.mistake(line, problem, "Bring all rows into one order of columns.")
-    same = pl.all_horizontal(pl.col(str(i)).str.to_lowercase() == name for i, name in enumerate(names))
-    return dataclasses.replace(sheet, cells=sheet.cells.filter(~same))
+def _without_inner_headers(path: Path, header: Sequence[str], cells: pl.DataFrame) -> pl.DataFrame:
+    """Files that were joined end to end repeat their header. It must name the same columns in the same order."""
+    if cells.is_empty():
+        return cells
+    names = [name.lower() for name in header]
+    words = [name for name in names if name and not is_number(name)]
+    known = pl.sum_horizontal(pl.exclude(LINE).str.to_lowercase().is_in(words)).alias("known")
+    counts = pl.concat([part.select(known) for part in cells.iter_slices(_CELLS_AT_ONCE)])["known"]
+    repeats = []
+    for line, *row in cells.filter(counts >= max(1, min(2, len(words)))).iter_rows():
+        if [cell.lower() for cell in row] == names:
+            repeats.append(line)
+        elif len({cell.lower() for cell in row} & set(words)) > 1 and not any(map(is_number, row)):
+            problem = "a second header stands here, with other columns or another order of them."
+            raise InputError(problem, "Bring all rows under one header.", file=path, line=line)
+    return cells.filter(~pl.col(LINE).is_in(repeats)) if repeats else cells

@@ -9,6 +9,7 @@ from hypotest.spec.tables import Column
 
 _SCORES = r"acc|accuracy|top ?[15]|f1|auc|auroc|precision|recall|map|m?iou|dice|confidence|probe|success"
 _OTHER_SHARES = r"value|score|err|error|ece|rate|wer|cer|[tf]pr"
+_NO_SHARES = r"loss|nll|time|seconds|ms|latency|steps?|epochs?|norm|ratio|count"
 
 
 class Clash(NamedTuple):
@@ -21,8 +22,14 @@ class Clash(NamedTuple):
 def is_share(name: str, column: Column, words: str = f"{_SCORES}|{_OTHER_SHARES}") -> bool:
     """Whether a measure is, by its name or its scale, a share of something."""
     text = re.sub(r"([a-z])([A-Z])", r"\1 \2", f"{name} {column.column or ''}").lower()
-    named = bool(re.search(rf"(?<![a-z])({words})(?![a-z])", text))
-    return named or (column.scale == 0.01 and words != _SCORES)
+    named, denied = (bool(re.search(rf"(?<![a-z])({these})(?![a-z])", text)) for these in (words, _NO_SHARES))
+    return (named and not denied) or (column.scale == 0.01 and words != _SCORES)
+
+
+def scaled_twice(name: str, column: Column, numbers: pl.Series) -> bool:
+    """Whether a score that the plan takes for percent looks like fractions already."""
+    finite = numbers.filter(numbers.is_finite()).abs()
+    return column.scale == 0.01 and is_share(name, column, _SCORES) and (finite > 0).any() and (finite <= 1).all()
 
 
 def span_of(name: str, column: Column, values: pl.Series) -> tuple[float, float] | None:
@@ -40,16 +47,17 @@ def span_of(name: str, column: Column, values: pl.Series) -> tuple[float, float]
 def find_clash(name: str, column: Column, rows: pl.DataFrame) -> Clash | None:
     """`rows` are one measure's trials, with each "number" as the file has it.
 
-    A score such as accuracy is suspect if it lies on both sides of 1 at all, unless the plan says that it is in
-    percent. Any other measure is if two values of one model and condition, or the medians of two, differ about
+    A score such as accuracy is suspect if it lies on both sides of 1 at all, unless the plan gives it a scale
+    or a range. Any other measure is if two values of one model and condition, or the medians of two, differ about
     a hundredfold across 1.
     """
     number = pl.col("number")
-    rows = rows.filter(number.is_finite() & (number > 0)).sort("number", "model", "condition", "seed")
-    small, large = rows.filter(number <= 1), rows.filter(number > 1 + 1e-6)
-    if column.range or small.is_empty() or large.is_empty() or (large["number"] > 100).any():
+    rows = rows.filter(number.is_finite() & (number > 0))
+    if not (rows["number"] <= 1).any() or not (rows["number"] > 1 + 1e-6).any() or (rows["number"] > 100).any():
         return None
-    if column.scale == 1 and is_share(name, column, _SCORES):
+    rows = rows.sort("number", "model", "condition", "seed")
+    small, large = rows.filter(number <= 1), rows.filter(number > 1 + 1e-6)
+    if column.scale == 1 and not column.range and is_share(name, column, _SCORES):
         return Clash(small.row(-1, named=True), large.row(-1, named=True))
     cell = ["model", "condition"]
     highest, lowest = (

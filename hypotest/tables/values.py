@@ -1,63 +1,134 @@
 """From the cells that a design asks of a table to one number for each trial."""
 
 import math
+import re
+import unicodedata
+from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
 
 import polars as pl
 
 from hypotest.plan.catalog import Cell
 from hypotest.plan.schema import Plan
-from hypotest.spec.errors import InputError, listing
+from hypotest.spec.errors import InputError, counted, listing
 from hypotest.spec.tables import Column, Table
 from hypotest.tables import numerals, units
+from hypotest.tables.numerals import Mark, Reading
 from hypotest.tables.sheets import LINE, Sheet
 from hypotest.tables.trials import CELL
 
 _TRIAL = [*CELL, "seed"]
+_SIGNS: dict[Mark, str] = {"point": ".", "comma": ","}
 
 
 def trial_values(sheet: Sheet, cells: pl.DataFrame, plan: Plan) -> tuple[pl.DataFrame, int, list[str]]:
     """The trials, the number of repeated rows that were merged away, and warnings. An empty cell is no trial."""
     assert plan.table
     cells = cells.rename({"value": "text"})
-    cells = cells.filter(
-        pl.col("text").is_in([text for text in cells["text"].unique() if not numerals.is_absent(text)])
-    )
-    cells = _with_numbers(sheet, cells, plan.table)
-    parts, warnings = [cells.clear().with_columns(value=pl.col("number"))], []
+    words = cells["text"].filter(~cells["text"].str.contains("[0-9]")).unique()
+    absent = pl.col("text").is_in([text for text in words if numerals.is_absent(text)])
+    gaps, cells = cells.filter(absent), _with_numbers(sheet, cells.filter(~absent), plan.table)
+    parts, warnings = [cells.clear().with_columns(value=pl.col("number"))], list(_filled_gaps(gaps, cells))
     for (name,), rows in sorted(cells.partition_by("measure", as_dict=True).items()):
         column = plan.columns.get(name, Column())
+        parts.append(rows.with_columns(value=_scaled(rows, column.scale)))
         warnings += _check_units(sheet, name, column, rows)
-        # A percent sign says what "scale: 0.01" says, so the two are not applied one upon the other.
-        scale = column.scale * (0.01 if rows["percent"].any() and column.scale != 0.01 else 1)
-        parts.append(rows.with_columns(value=pl.col("number") / 100 if scale == 0.01 else pl.col("number") * scale))
         _check_range(sheet, name, column, parts[-1])
     trials = _merged(sheet, pl.concat(parts).sort(LINE, maintain_order=True), plan.table)
     return trials.sort(_TRIAL), len(cells) - len(trials), warnings
 
 
+def _scaled(rows: pl.DataFrame, scale: float) -> pl.Series:
+    """A percent sign says what "scale: 0.01" says, so the two are not applied one upon the other."""
+    if abs(scale) != 0.01 and not rows["percent"].any():
+        return rows["number"] * scale
+    # Polars divides by multiplying with the reciprocal, which makes 70 into 0.7000000000000001.
+    fractions = pl.Series(rows["number"].to_numpy() / 100)
+    return fractions * (math.copysign(1, scale) if abs(scale) == 0.01 else scale)
+
+
+def _filled_gaps(gaps: pl.DataFrame, cells: pl.DataFrame) -> Iterator[str]:
+    """An empty cell may be a run that diverged, so a reader is told when another row stands in for it."""
+    filled = gaps.join(cells, on=_TRIAL, how="semi").sort(*_TRIAL)
+    if not filled.is_empty():
+        yield (
+            f"Rows without a value were passed over for {counted(filled.n_unique(_TRIAL), 'trial')} that other rows "
+            f"give, such as {_named(filled.row(0, named=True))}."
+        )
+
+
 def _with_numbers(sheet: Sheet, cells: pl.DataFrame, table: Table) -> pl.DataFrame:
-    readings = {text: numerals.read_number(text) for text in cells["text"].unique(maintain_order=True)}
-    marks = {table.decimal} if table.decimal else numerals.marks_shown(readings.values())
+    """Plain numbers are read all at once, and the others text by text."""
+    text = pl.col("text")
+    is_plain = text.str.contains(numerals.PLAIN) & ~text.str.contains(numerals.TWO_WAYS)
+    plain = cells["text"].filter(cells.select(is_plain).to_series())
+    examples = [found for sign in ".," for found in plain.filter(plain.str.contains(sign, literal=True)).head(1)]
+    others = cells.select(text.filter(~is_plain).unique(maintain_order=True))["text"]
+    readings = {found: numerals.read_number(found) for found in (*examples, *others)}
+    marks = _decimal_marks(sheet, readings, table)
     numbers = {}
-    for text, (point, comma, _) in readings.items():
-        if point is None and comma is None:
-            row = cells.filter(text=text).row(0, named=True)
-            remedy = "Write one plain number in each cell, and leave the cell of a failed run empty."
-            raise sheet.mistake(row[LINE], f'{_named(row)} is "{text}", which is not a number.', remedy)
-        if point is None or comma is None or point == comma or math.isnan(point):
-            numbers[text] = comma if point is None else point
-        elif "," not in text and (sheet.typed or "comma" not in marks):
-            numbers[text] = point
-        elif len(marks) == 1:
-            numbers[text] = comma if "comma" in marks else point
-        else:
-            problem = f'"{text}" may be {point:g} or {comma:g}, and the other numbers do not settle it.'
-            remedy = 'Add "decimal: comma" or "decimal: point" under "table" in the plan.'
-            raise sheet.mistake(cells.filter(text=text)[LINE][0], problem, remedy)
-    signs = [text for text, reading in readings.items() if reading.percent]
-    number = pl.col("text").replace_strict(numbers, default=None, return_dtype=pl.Float64)
-    return cells.with_columns(number=number, percent=pl.col("text").is_in(signs))
+    for found, reading in readings.items():
+        try:
+            numbers[found] = _number(found, reading, marks, sheet.typed, table.decimal)
+        except InputError as error:
+            row = cells.filter(text=found).row(0, named=True)
+            raise sheet.mistake(row[LINE], f'{_named(row)} is "{found}", {error.problem}', error.remedy) from None
+    number = (
+        pl.when(is_plain)
+        .then(text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False))
+        .otherwise(text.replace_strict(numbers, default=None, return_dtype=pl.Float64))
+    )
+    return cells.with_columns(number=number, percent=text.is_in([t for t, r in readings.items() if r.percent]))
+
+
+def _decimal_marks(sheet: Sheet, readings: dict[str, Reading], table: Table) -> dict[str, Mark]:
+    """The decimal mark by which to read `1.234`, under ".", and `1,234`, under ",". Left out where that is open.
+
+    One number with the other mark does not turn these into thousands: a hand may have typed it.
+    """
+    if table.decimal:
+        return {".": "point" if sheet.typed else table.decimal, ",": table.decimal}
+    shown = numerals.marks_shown(readings.values())
+    if not shown and any(r.point != r.comma and not math.isnan(r.point or 0) for r in readings.values()):
+        shown = _marks_elsewhere(sheet)
+    settled: dict[str, Mark] = {}
+    if len(shown) == 1:
+        (mark,) = shown
+        settled = dict.fromkeys(".," if any(map(numerals.shows_thousands, readings)) else _SIGNS[mark], mark)
+    return settled | ({".": "point"} if sheet.typed else {})
+
+
+def _marks_elsewhere(sheet: Sheet) -> set[Mark]:
+    """The decimal marks of the cells that are no trials. Without any, it is a point, unless semicolons part them."""
+    text = pl.exclude(LINE)
+    plain = text.str.contains(numerals.PLAIN) & ~text.str.contains(numerals.TWO_WAYS)
+    shown = {
+        mark
+        for mark, sign in _SIGNS.items()
+        if any(sheet.cells.select((plain & text.str.contains(sign, literal=True)).any()).row(0))
+    }
+    if sheet.delimiter == ",":
+        return {"point"}
+    return shown if shown or sheet.delimiter == ";" else {"point"}
+
+
+def _number(text: str, reading: Reading, marks: dict[str, Mark], typed: bool, declared: Mark | None) -> float:
+    """The problem of an error raised here ends a sentence that starts by quoting `text`."""
+    possible = {mark: number for mark in _SIGNS if (number := getattr(reading, mark)) is not None}
+    if not possible:
+        remedy = "Write one plain number in each cell, and leave the cell of a failed run empty."
+        raise InputError("which is not a number.", remedy)
+    if declared and declared not in possible and not (typed and "point" in possible):
+        raise InputError(f'but the plan says "decimal: {declared}".', "Correct the one or the other.")
+    point, comma = possible.get("point"), possible.get("comma")
+    if point is None or comma is None or point == comma or math.isnan(point):
+        return float(next(iter(possible.values())))
+    mark = marks.get("," if "," in unicodedata.normalize("NFKC", text) else ".")
+    if mark is None:
+        remedy = 'Add "decimal: comma" or "decimal: point" under "table" in the plan.'
+        raise InputError(f"which may be {point:g} or {comma:g}, and the other numbers do not settle it.", remedy)
+    return float(possible[mark])
 
 
 def _check_units(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) -> list[str]:
@@ -72,14 +143,15 @@ def _check_units(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) ->
         raise sheet.mistake(unsigned[LINE][0], f"{problem}{signed['text'][0]} on line {signed[LINE][0]}.", one_unit)
     clash = units.find_clash(name, column, rows)
     if clash is None:
-        return []
+        doubt = f'"{name}" has a scale of 0.01, as for percent, but none of its values in the table is above 1.'
+        return [doubt] if units.scaled_twice(name, column, rows["number"]) else []
     small, large = clash
     problem = f'"{name}" seems to mix percent and fractions: {_named(small)} is {small["text"]}, '
     problem += f"but {_named(large)} is {large['text']}"
-    if not units.is_share(name, column):
+    if column.range or not units.is_share(name, column):
         return [f"{problem}."]
     remedy = f"{one_unit} If they are right as they are, give the measure a range: measures: {{{name}: {{range: "
-    remedy += f"[0, {100 * column.scale:g}]}}}}."
+    remedy += f"[0, {100 * abs(column.scale):g}]}}}}."
     raise sheet.mistake(small[LINE], f"{problem} on line {large[LINE]}.", remedy)
 
 
@@ -104,7 +176,7 @@ def _merged(sheet: Sheet, rows: pl.DataFrame, table: Table) -> pl.DataFrame:
     if table.repeats == "mean":
         merged = twins.group_by(_TRIAL).agg(pl.col("value").sort().mean())
     else:
-        twins = _in_order(sheet, twins, table.order) if table.order else twins
+        twins = _in_order(sheet, twins, table.order, table.repeats) if table.order else twins
         merged = twins.unique(_TRIAL, keep=table.repeats, maintain_order=True).select(*_TRIAL, "value")
     return pl.concat([rows.filter(~repeated).select(*_TRIAL, "value"), merged])
 
@@ -115,7 +187,7 @@ def _repeated(sheet: Sheet, twins: pl.DataFrame) -> InputError:
     problem = f"{_named(first)} stands {len(same)} times, on lines {listing(same[LINE], 6)}"
     if same["spelled"].n_unique() > 1:
         spellings = listing(f'"{text.strip()}"' for text in same["spelled"].unique(maintain_order=True))
-        remedy = "Give different things names that differ in more than case, and spell one thing one way."
+        remedy = "Case and the spelling of a number do not count. If these are different things, rename one."
         return sheet.mistake(same[LINE][1], f"{problem}, spelled {spellings}.", remedy)
     rows = sheet.cells.filter(pl.col(LINE).is_in(same[LINE].to_list()))
     differing = [name for index, name in enumerate(sheet.header) if rows[str(index)].n_unique() > 1]
@@ -124,19 +196,31 @@ def _repeated(sheet: Sheet, twins: pl.DataFrame) -> InputError:
     return sheet.mistake(same[LINE][1], f"{problem}.", remedy)
 
 
-def _in_order(sheet: Sheet, twins: pl.DataFrame, column: str) -> pl.DataFrame:
-    """Sorted by a column of numbers, or of times that start with the year."""
-    order = pl.col("order")
-    if twins["order"].cast(pl.Float64, strict=False).is_not_null().all():
-        twins = twins.with_columns(order.cast(pl.Float64))
-    else:
-        for row in twins.filter(~order.str.contains(r"^\d{4}-\d\d-\d\d")).iter_rows(named=True):
-            problem = f'"{row["order"]}" under "{column}" cannot tell first from last.'
-            raise sheet.mistake(row[LINE], problem, "Order by numbers, or by times such as 2026-01-31T09:30.")
-    for row in twins.filter(pl.col("value").n_unique().over(*_TRIAL, "order") > 1).iter_rows(named=True):
+def _in_order(sheet: Sheet, twins: pl.DataFrame, column: str, keep: str) -> pl.DataFrame:
+    """Each trial's rows that come first, or last, by a column of numbers or of times. They must agree."""
+    places = {text: _place(text) for text in twins["order"].unique(maintain_order=True)}
+    kind = next(iter(places.values()))[0]
+    for text in (text for text, place in places.items() if place[0] is None or place[0] != kind):
+        remedy = "Order by numbers, or by times such as 2026-01-31T09:30, all with a time zone or all without."
+        problem = f'"{text}" under "{column}" cannot tell first from last.'
+        raise sheet.mistake(twins.filter(order=text)[LINE][0], problem, remedy)
+    order = pl.col("order").replace_strict({text: place[1] for text, place in places.items()}, return_dtype=pl.Float64)
+    twins = twins.filter(order == (order.min() if keep == "first" else order.max()).over(_TRIAL))
+    for row in twins.filter(pl.col("value").n_unique().over(_TRIAL) > 1).iter_rows(named=True):
         problem = f'{_named(row)} has several values with the same "{column}".'
         raise sheet.mistake(row[LINE], problem, "Remove a row, or order by another column.")
-    return twins.sort("order")
+    return twins
+
+
+def _place(text: str) -> tuple[str | None, float]:
+    """The kind of a number or time, and a number that orders those of one kind. The kind is None for other text."""
+    if re.fullmatch(r"[-+]?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?", text):
+        return "number", float(text)
+    try:
+        time = datetime.fromisoformat(re.sub(r"(?<=[0-9])[ T](?=[0-9]:)", "T0", text).replace("/", "-"))
+    except ValueError:
+        return None, 0.0
+    return ("zoned", time.timestamp()) if time.tzinfo else ("local", (time - datetime.min).total_seconds())
 
 
 def _named(row: dict[str, Any]) -> str:

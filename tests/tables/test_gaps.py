@@ -1,0 +1,95 @@
+"""A missing run voids a verdict and is named. It never makes n smaller."""
+
+import pytest
+
+# Student's sleep data. R's t.test(paired = TRUE) gives t = -4.0621 and a two-sided p of 0.0028328902.
+B = [0.7, -1.6, -0.2, -1.2, -0.1, 3.4, 3.7, 0.8, 0, 2]
+A = [1.9, 0.8, 1.1, 0.1, -0.1, 4.4, 5.5, 1.6, 4.6, 3.4]
+SLEEP = "measure: hours, predict: b < a"
+
+
+def long(a=A, role="condition"):
+    """The rows of `b` are sorted by value, so that only their seeds can pair them."""
+    rows = [f"{seed},a,{value}" for seed, value in enumerate(a) if value is not None]
+    rows += [f"{seed},b,{B[seed]}" for seed in sorted(range(10), key=B.__getitem__)]
+    return "\n".join([f"seed,{role},value", *rows, ""])
+
+
+def assert_invalid(result, reason, n=10):
+    assert result.verdict == "invalid"
+    assert reason in " ".join(result.reasons)
+    assert [comparison.n for comparison in result.comparisons] == [n]
+
+
+def test_rows_pair_by_seed(study):
+    result = study.verdict(long(), SLEEP)
+    assert result.verdict == "supported"
+    assert result.comparisons[0].against_zero.t == pytest.approx(-4.0621, abs=1e-4)
+    assert result.p == pytest.approx(0.0028328902 / 2)
+
+
+@pytest.mark.parametrize("role", ["condition", "model"])
+@pytest.mark.parametrize(
+    ("cell", "state"), [(None, "missing"), ("", "missing"), ("N/A", "missing"), ("NaN", "not finite")]
+)
+def test_one_side_lacks_a_seed(study, role, cell, state):
+    assert_invalid(study.verdict(long([*A[:4], cell, *A[5:]], role), SLEEP), f"is {state} for seed 4")
+
+
+def test_a_wide_row_with_only_its_seed(study):
+    assert_invalid(study.verdict("seed,a,b\n0,3,1\n1,4,1\n2,,\n3,5,1\n"), "missing for seed 2", n=4)
+
+
+def test_an_empty_column_of_a_seed(study):
+    assert_invalid(study.verdict("model,seed_0,seed_1,seed_2\na,3,4,\nb,1,1,\n"), "missing for seed 2", n=3)
+
+
+def test_a_listed_seed_without_any_row(study):
+    assert_invalid(study.verdict(long(), SLEEP, top="seeds: 11"), "missing for seed 10", n=11)
+
+
+def test_a_listed_model_without_any_row(study):
+    result = study.verdict(long(role="model"), "predict: c < a", top="seeds: 10\nmodels: {a: {}, c: {}}")
+    assert_invalid(result, 'of model "c" is missing for seeds 0, 1')
+
+
+def test_seeds_that_the_plan_does_not_list_are_disclosed(study):
+    assert "2 seeds that the plan does not list (8, 9)" in study.warnings(long(), SLEEP, top="seeds: 8")
+    assert len(study.trials(long(), SLEEP, top="seeds: 8")) == 16
+
+
+@pytest.mark.parametrize("seed", ["", "nan", "-"])
+def test_a_row_without_a_seed(study, seed):
+    content = f"seed,a,b\n0,3,1\n1,4,1\n{seed},5,1\n"
+    assert study.refusal(content).startswith("results.csv:4: this row has no seed.")
+    assert_invalid(study.verdict(content, top="seeds: 3"), "missing for seed 2", n=3)
+
+
+def test_a_row_without_a_name(study):
+    assert study.refusal(f"{long()}10,,3\n", SLEEP).startswith("results.csv:22: this row has no condition.")
+
+
+def test_a_family_does_not_lose_a_member_for_want_of_seeds(study):
+    content = "model,seed,value\na[x],0,1\na[x],1,2\na[y],,-9\na[y],,-8\n"
+    assert study.refusal(content, "predict: mean(a) > 0").startswith("results.csv:4: this row has no seed.")
+
+
+def test_a_model_that_the_plan_does_not_name_may_lack_seeds(study):
+    imported = study.read(f"{long(role='model')},pretrained,3\n", SLEEP)
+    assert imported.measurements.manifest.table.unplaced == 1
+
+
+def test_a_filter_that_removes_a_whole_seed(study):
+    content = "model,seed,state,a,b\nnet,0,ok,3,1\nnet,1,ok,4,1\nNet,2,crashed,,\nother,3,crashed,,\n"
+    table = "where: {state: ok}"
+    assert study.warnings(content, table=table).endswith('left out every row of these: 2 of "net".')
+    assert_invalid(study.verdict(content, table=table, top="seeds: 3"), "missing for seed 2", n=3)
+
+
+def test_a_name_with_stray_punctuation_is_disclosed(study):
+    content = "model,seed,a,b\nnet,0,3,1\nnet,1,4,1\nnet.,2,0,9\n"
+    assert 'also has the model "net."' in study.warnings(content, "model: net, predict: a > b")
+
+
+def test_a_table_in_which_no_row_names_a_trial(study):
+    assert study.refusal("seed,a,b\n,1,2\n,3,4\n", top="seeds: 2").startswith("results.csv: no row has both a seed")

@@ -1,0 +1,77 @@
+"""Two rows for one trial."""
+
+import pytest
+
+CLAIM = "predict: a > 0"
+
+
+def table(first, second, third=None):
+    return f"seed,when,a\n0,{first},5\n1,,7\n0,{second},2\n" + (f"0,{third},11\n" if third else "")
+
+
+def test_a_repeat_is_refused_by_default(study):
+    message = study.refusal(table(1, 2), CLAIM)
+    assert message.startswith('results.csv:4: "value" of model "model" under "a" for seed 0 stands 2 times')
+    assert "on lines 2, 4.\nThey differ in: when, a." in message
+
+
+def test_even_an_identical_row(study):
+    assert "stands 2 times" in study.refusal("seed,a\n0,5\n1,7\n0,5\n", CLAIM)
+
+
+@pytest.mark.parametrize(("repeats", "value"), [("first", 5), ("last", 11), ("mean", 6)])
+def test_merging_in_the_order_of_the_file(study, repeats, value):
+    imported = study.read(table(3, 1, 2), CLAIM, table=f"repeats: {repeats}")
+    assert imported.measurements.trials["value"].to_list() == [value, 7]
+    assert imported.measurements.manifest.table.merged == 2
+
+
+@pytest.mark.parametrize(
+    ("later", "earlier"),
+    [
+        ("10", "9"),
+        ("2026-02-01", "2026-01-31T23:59"),
+        ("2026-01-31 10:00", "2026-01-31 9:30"),
+        ("2026-01-31 10:00", "2026-01-31T09:30"),
+        ("2026-01-31T09:00:00.000Z", "2026-01-31T10:30:00+02:00"),
+    ],
+)
+def test_order(study, later, earlier):
+    assert study.values(table(later, earlier), CLAIM, table="repeats: last, order: when") == [5, 7]
+    assert study.values(table(later, earlier), CLAIM, table="repeats: first, order: when") == [2, 7]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [("2026-01-02", "01/02/2026"), ("1", "nan"), ("1", ""), ("1", "2026-01-02"), ("2026-01-02", "2026-01-02T10:00Z")],
+)
+def test_an_order_that_cannot_be_told(study, first, second):
+    message = study.refusal(table(first, second), CLAIM, table="repeats: last, order: when")
+    assert message.startswith(f'results.csv:4: "{second}" under "when" cannot tell first from last.')
+
+
+def test_a_tie_matters_only_where_it_decides(study):
+    assert study.values(table(1, 1, 2), CLAIM, table="repeats: last, order: when") == [11, 7]
+    assert 'with the same "when"' in study.refusal(table(1, 1, 2), CLAIM, table="repeats: first, order: when")
+
+
+def test_an_order_that_would_be_ignored(study):
+    assert study.refusal(table(1, 2), CLAIM, table="order: when").startswith('plan.yaml:2: "order" does nothing')
+
+
+def test_rows_that_differ_only_in_case_are_never_merged(study):
+    content = "seed,condition,value\n0,a,1\n1,a,2\n0,A,3\n"
+    assert 'spelled "model a value", "model A value"' in study.refusal(content, CLAIM, table="repeats: mean")
+
+
+@pytest.mark.parametrize("repeats", ["mean", "last"])
+def test_merging_does_not_hide_a_nan(study, repeats):
+    result = study.verdict("seed,a\n0,5\n1,7\n2,6\n0,nan\n", CLAIM, table=f"repeats: {repeats}")
+    assert result.verdict == "invalid"
+
+
+@pytest.mark.parametrize("repeats", ["error", "last", "mean"])
+def test_an_empty_cell_is_no_repeat_but_is_disclosed(study, repeats):
+    content, table = "seed,a\n0,5\n1,7\n0,\n", f"repeats: {repeats}"
+    assert study.values(content, CLAIM, table=table) == [5, 7]
+    assert "Rows without a value were passed over for 1 trial" in study.warnings(content, CLAIM, table=table)
