@@ -99,8 +99,8 @@ class Source:
             raise self._syntax_error(error) from None
         except RecursionError:
             raise InputError("the plan is nested too deeply.", "Check its brackets.", file=self.path, line=1) from None
-        except (YAMLError, ValueError, OverflowError, AssertionError) as error:
-            line = text.count("\n", 0, getattr(error, "position", 0)) + 1
+        except (YAMLError, ValueError, OverflowError, AssertionError, KeyError) as error:  # the last two: "%YAML 1.3"
+            line = text.count("\n", 0, getattr(error, "position", text.find("%YAML") + 1)) + 1
             problem = f"this is not valid YAML: {str(error).splitlines()[0]}."
             raise InputError(problem, "Remove that, and save as plain text.", file=self.path, line=line) from None
         if not nodes:

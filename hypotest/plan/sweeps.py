@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from hypotest.plan.names import member, members
+from hypotest.plan.source import MOST_DEPTH
 from hypotest.plan.validation import shown
 from hypotest.spec.errors import InputError, blame
 
@@ -28,7 +29,7 @@ def expand(name: str, entry: dict[str, Any], models: Collection[str]) -> dict[st
             values = {key: value for key, value in entry.items() if key != "sweep"}
             for (key, axis), label in zip(axes.items(), labels, strict=True):
                 with blame(key):
-                    values = _with(values, key.split("."), axis[label])
+                    values = _with(values, key.split(".", MOST_DEPTH), axis[label])
             family[member(name, ", ".join(labels))] = values
         if len(family) < size:
             raise InputError("two members of this sweep get the same name.", "Use labels without commas.")
