@@ -1,0 +1,97 @@
+"""Small plans to vary, and the shortest ways from their text to a plan, a design or a message."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from hypotest.plan.catalog import LabCatalog
+from hypotest.plan.inventory import TableCatalog, presumed_inventory
+from hypotest.plan.loading import load_plan
+from hypotest.plan.resolution import resolve
+from hypotest.plan.source import Source
+from hypotest.spec.errors import InputError
+
+LAYERS = ("bn1", "layer1.0.bn1", "layer1.0.bn2")
+NET = {"architecture": "resnet8", "train": {"epochs": 2}}
+CONDITIONS = {"global": {}, "same": {"swap": "same_class"}, "wrong": {"swap": "wrong_class"}, "sham": {"swap": "sham"}}
+
+LAB = """\
+format: 1
+title: A small study
+data: digits
+seeds: 3
+models:
+  bn: {architecture: resnet8, train: {epochs: 2}}
+conditions:
+  global: {}
+  same: {swap: same_class}
+  wrong: {swap: wrong_class}
+controls:
+  trained: {predict: global > 0.9}
+hypotheses:
+  asymmetry:
+    null: No special harm.
+    alternative: More harm.
+    predict: same < wrong
+    margin: 0.05
+analysis: {alpha: 0.05}
+"""
+
+
+def claim(predict, **options):
+    return {"null": "No.", "alternative": "Yes.", "predict": predict, **options}
+
+
+def lab(predict="same < wrong", **sections):
+    """The values of a plan that runs its own trials. A section given as None is left out."""
+    usual = {"data": "digits", "seeds": 3, "models": {"bn": NET}, "conditions": CONDITIONS}
+    return _plan(usual, predict, sections)
+
+
+def table(predict="ours > base", **sections):
+    usual = {"table": "results.csv", "seeds": 3, "measures": {"accuracy": {"column": "acc"}}}
+    return _plan(usual, predict, sections)
+
+
+def _plan(usual, predict, sections):
+    hypotheses = {"h": predict if isinstance(predict, dict) else claim(predict)}
+    values = {"format": 1, **usual, "hypotheses": hypotheses, **sections}
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def source(plan):
+    """From bytes, text or values."""
+    text = plan if isinstance(plan, str | bytes) else json.dumps(plan, indent=1)
+    return Source(Path("mine.yaml"), text if isinstance(text, bytes) else text.encode())
+
+
+def load(plan):
+    return load_plan(source(plan))
+
+
+def layers_of(plan):
+    return {name: LAYERS if model.norm == "batch" else () for name, model in plan.models.items()}
+
+
+def design(values):
+    """A table is taken to hold just the names that the plan writes."""
+    file = source(values)
+    plan = load_plan(file)
+    with file.locating():
+        catalog = TableCatalog(plan, presumed_inventory(plan)) if plan.table else LabCatalog(plan, layers_of(plan))
+        return resolve(plan, catalog)
+
+
+def refusal(plan):
+    with pytest.raises(InputError) as caught:
+        design(plan)
+    assert caught.value.file == "mine.yaml"
+    assert caught.value.line >= 1
+    assert caught.value.remedy
+    return caught.value
+
+
+def edited(old, new, text=LAB):
+    assert text.count(old) == 1
+    return text.replace(old, new)

@@ -1,0 +1,86 @@
+"""Warnings about a design, before any trial has run."""
+
+import pytest
+
+from hypotest.plan.cautions import check_resolution, claim_cautions, design_flaws
+from hypotest.spec.errors import InputError
+from tests.plan.plans import claim, design, lab, table
+
+LOADED = {"bn": {"architecture": "resnet8", "checkpoint": "a.pt"}}
+
+
+def ranged(hypothesis, span):
+    return table(hypothesis, measures={"accuracy": {"range": span}})
+
+
+def cautions(plan):
+    result = design(plan)
+    return " ".join(claim_cautions(result.claims[0], result))
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        lab(claim("same < wrong", margin=0.99)),
+        lab("same > 0.9"),
+        lab("same > 0"),
+        lab(claim("same != wrong", margin=0.01)),
+        lab(["same != wrong", "same < global"]),
+        table(claim("ours > base", margin=5)),
+        ranged(claim("ours > base", margin=0.5), [0, 100]),
+    ],
+)
+def test_a_sound_design_gets_no_warning(plan):
+    assert design_flaws(design(plan)) == []
+
+
+@pytest.mark.parametrize(
+    ("plan", "words"),
+    [
+        (lab(claim("same < wrong", margin=5)), "one point is 0.01"),
+        (lab(claim("same < wrong", margin=1)), "cannot cross"),
+        (lab(claim("same ~ wrong", margin=1)), "cannot cross"),
+        (lab("same > 90"), "between 0 and 1"),
+        (lab("same > 1"), "cannot cross"),
+        (lab("same < 0"), "cannot cross"),
+        (lab(claim("same > 0.96", margin=0.05)), "cannot cross"),
+        (lab(claim("same < wrong", given="global > 90")), '"global > 90"'),
+        (lab(controls={"trained": {"predict": "global > 90"}}), 'Control "trained"'),
+        (lab("same != wrong"), "never refuted"),
+        (ranged(claim("ours > 0.9"), [0, 100]), "scale: 0.01"),
+        (ranged(claim("ours > base", margin=0.01), [0, 100]), "scale: 0.01"),
+    ],
+)
+def test_a_design_that_cannot_succeed_or_cannot_fail(plan, words):
+    (flaw,) = design_flaws(design(plan))
+    assert words in flaw
+
+
+def test_conditions_that_read_the_label_are_named():
+    assert 'Under "same", "wrong", each image\'s true label' in cautions(lab())
+    assert cautions(lab("sham < global")) == ""
+
+
+def test_seeds_that_share_a_checkpoint_are_one_network():
+    assert "that one network" in cautions(lab("sham < global", models=LOADED))
+
+
+@pytest.mark.parametrize(
+    ("predict", "margin", "refused"),
+    [
+        ("same < wrong", 0, False),
+        ("same < wrong", 0.01, False),
+        ("same < wrong", 0.009, True),
+        ("same ~ wrong", 0.001, True),
+        ("same > wrong - 0.0001", 0, True),
+        ("same > 0.99", 0, False),
+        ("same > 0.999", 0, True),
+    ],
+)
+def test_one_network_needs_a_boundary_of_zero_or_ten_examples(predict, margin, refused):
+    result = design(lab(claim(predict, margin=margin), models=LOADED, seeds=None, analysis={"unit": "example"}))
+    if refused:
+        with pytest.raises(InputError, match="of 1,000 examples"):
+            check_resolution(result, lambda cell: 1000)
+    else:
+        check_resolution(result, lambda cell: 1000)
