@@ -124,6 +124,10 @@ class Design:
         shown = (cell for show in self.shows.values() for series in show for cell in series.value.weights)
         return tuple(dict.fromkeys([*cells_of(c for group in groups for c in group), *shown]))
 
+    def controls_on(self, claim: Claim) -> list[Comparison]:
+        """The controls' comparisons whose failure voids the claim."""
+        return [c for control in self.controls.values() for c in control if claim.depends_on(c)]
+
     def trials(self, cells: Iterable[Cell] | None = None) -> Iterator[tuple[Cell, int]]:
         """Each of `cells`, by default all, with each of its seeds."""
         for cell in self.cells if cells is None else cells:

@@ -2,15 +2,17 @@
 
 import dataclasses
 import itertools
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Claim, Design, cells_of
+from hypotest.plan.design import Claim, Comparison, Design, cells_of
 from hypotest.plan.inventory import TableCatalog
+from hypotest.plan.linear import Linear
 from hypotest.plan.lock import Lock, Run, Version
 from hypotest.plan.resolution import resolve
-from hypotest.plan.status import Definition, Exposure, Standing, standing
+from hypotest.plan.status import Definition, Exposure, Standing, oriented, standing
 from hypotest.plan.table_claims import THE_TABLE, reading, source_of, written_definitions
 
 _REVISED = "revised"
@@ -45,8 +47,7 @@ class _FirstSight:
     def holds(self, claim: Claim, read: _Reading) -> bool:
         """Whether the claim and its controls have the seeds and values first seen. Gaps may have been filled."""
         design, catalog = read.design, read.design.catalog
-        controls = [c for control in design.controls.values() for c in control if claim.depends_on(c)]
-        cells = cells_of([*claim.comparisons, *claim.given, *controls])
+        cells = cells_of([*claim.comparisons, *claim.given, *design.controls_on(claim)])
         open_models = {cell.model for cell in cells if not catalog.seeds_are_declared(cell.model)}
         if any(self._seeds[model] != catalog.seeds(model) for model in open_models):
             return False
@@ -80,7 +81,47 @@ def table_standing(lock: Lock, last: Run | None = None) -> Standing:
             now[definition.prediction] = _extent(claim) if sight.holds(claim, read) else _REVISED
     stood = [_extended(definition, first) for definition in written_definitions(blind[-1].plan)]
     current = [_extended(definition, now) for definition in written_definitions(plan)]
+    if readings and readings[-1].design.plan == plan:
+        current = list(_through_renamings(current, stood, readings, sight))
     return standing(current, [Exposure(THE_TABLE, stood)] * (len(blind) < len(entries)), notes)
+
+
+def _through_renamings(
+    current: Sequence[Definition], stood: Sequence[Definition], readings: Sequence[_Reading], sight: _FirstSight
+) -> Iterator[Definition]:
+    """A table's names pick its rows, so a new name is a new claim, unless it compares the very values of an old one."""
+    confirmed = [
+        (written, _by_values(written, claim, read))
+        for read in readings
+        if read.design.plan != readings[-1].design.plan
+        for definition, claim in zip(written_definitions(read.design.plan), read.design.claims, strict=True)
+        if any(map((written := _extended(definition, {definition.prediction: _extent(claim)})).keeps, stood))
+        and sight.holds(claim, read)
+    ]
+    for definition, claim in zip(current, readings[-1].design.claims, strict=True):
+        if confirmed and not any(map(definition.keeps, stood)):
+            values = _by_values(definition, claim, readings[-1])
+            origin = next((written for written, then in confirmed if values.keeps(then)), definition)
+            definition = dataclasses.replace(definition, prediction=origin.prediction, controls=origin.controls)
+        yield definition
+
+
+def _by_values(definition: Definition, claim: Claim, read: _Reading) -> Definition:
+    """The claim with each cell's values in the place of its names."""
+
+    def meaning(comparison: Comparison) -> Hashable:
+        def side(form: Linear) -> Hashable:
+            marks = (
+                (tuple(read.marks.get((cell, s)) for s in comparison.seeds), w) for cell, w in form.weights.items()
+            )
+            return frozenset(Counter(marks).items()), form.constant
+
+        relation = oriented(side(comparison.left), comparison.relation, side(comparison.right))
+        return relation, comparison.margin, comparison.seeds
+
+    prediction = frozenset(Counter(map(meaning, claim.comparisons)).items()), read.design.plan.analysis
+    controls = frozenset(map(meaning, (*claim.given, *read.design.controls_on(claim))))
+    return dataclasses.replace(definition, prediction=prediction, controls=controls)
 
 
 def _is_blind(entry: Version | Run) -> bool:

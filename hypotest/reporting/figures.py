@@ -1,7 +1,9 @@
 """A comparison's figure: both sides seed by seed, their differences against the margin, and the prior's say."""
 
+import functools
 import io
 import textwrap
+import threading
 import warnings
 
 import matplotlib
@@ -15,6 +17,7 @@ from hypotest.reporting.numbers import plain, power_of_ten
 from hypotest.reporting.strips import Scale, landmarks, point_differences, predicted
 
 INK, ACCENT, MUTED, SHADE = "#1b1f24", "#1f5c99", "#8a929c", "#dcebf7"
+_DRAWING = threading.Lock()
 _STYLE = {
     "font.family": "DejaVu Sans",
     "font.size": 7.0,
@@ -33,17 +36,31 @@ _STYLE = {
 
 def comparison_figure(comparison: ComparisonResult, point: str, prior_scale: float | None) -> str:
     """The figure as SVG. `point` is what each line stands for: "seed" or "class". Without a prior, no third panel."""
-    with matplotlib.rc_context(), warnings.catch_warnings():
+    with _DRAWING, matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE)  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(6.7, 1.95))
-        _levels(figure.add_axes((0.075, 0.2, 0.3, 0.68)), comparison, point)
-        _differences(figure.add_axes((0.48, 0.2, 0.19, 0.68)), comparison)
+        figure = _canvas()
+        levels, differences, prior = figure.axes
+        for artist in (artist for axes in figure.axes for artist in (*axes.lines, *axes.patches)):
+            artist.remove()
+        _levels(levels, comparison, point)
+        _differences(differences, comparison)
+        prior.set_visible(bool(comparison.prior_curve and prior_scale))
         if comparison.prior_curve and prior_scale:
-            _prior(figure.add_axes((0.8, 0.2, 0.19, 0.68)), comparison.prior_curve, prior_scale)
+            _prior(prior, comparison.prior_curve, prior_scale)
         figure.savefig(svg := io.StringIO(), format="svg", metadata={"Date": None, "Creator": None}, transparent=True)
     return svg.getvalue()
+
+
+@functools.cache
+def _canvas() -> Figure:
+    """Making axes and their ticks takes longer than drawing on them, so all figures are drawn on the same ones."""
+    figure = Figure(figsize=(6.7, 1.95))
+    for left, width in ((0.075, 0.3), (0.48, 0.19), (0.8, 0.19)):
+        figure.add_axes((left, 0.2, width, 0.68))
+    figure.axes[-1].set_xscale("log")
+    return figure
 
 
 def _levels(axes: Axes, comparison: ComparisonResult, point: str) -> None:
@@ -63,7 +80,7 @@ def _levels(axes: Axes, comparison: ComparisonResult, point: str) -> None:
         axes.axhline(constant.values[0], color=INK, linewidth=0.7, linestyle=(0, (4, 2)))
         axes.set_xlim(-0.7, 0.7)
     axes.set_xticks(range(len(sides)), [textwrap.fill(s.label, 18, max_lines=2, placeholder="…") for s in sides])
-    axes.set_title(f"Each {point}, and the mean")
+    axes.set_title(f"Each {point}, and the mean", y=1)
     _number_axis(axes, Scale([*comparison.left.values, *comparison.right.values], room=0.08))
 
 
@@ -82,7 +99,7 @@ def _differences(axes: Axes, comparison: ComparisonResult) -> None:
     axes.plot([0.6], [comparison.estimate], "D", color=INK, markersize=3)
     axes.set_xlim(-0.4, 0.95)
     axes.set_xticks([0, 0.6], ["each", "mean,\n95% CI"])
-    axes.set_title("Left minus right")
+    axes.set_title("Left minus right", y=1)
     _number_axis(axes, scale)
 
 
@@ -91,7 +108,9 @@ def _prior(axes: Axes, curve: PriorCurve, prior_scale: float) -> None:
     axes.plot([prior_scale], [curve.log10_bf10[curve.scales.index(prior_scale)]], "D", color=INK, markersize=3.5)
     axes.axhline(0, color=MUTED, linewidth=0.5)
     scale = Scale([-1, 1, *curve.log10_bf10])
-    axes.set(xscale="log", ylim=(scale.low, scale.high), xlabel="width of the prior", title="BF₁₀ against zero")
+    axes.set_xlim(min(curve.scales) / 1.18, max(curve.scales) * 1.18)
+    axes.set(ylim=(scale.low, scale.high), xlabel="width of the prior")
+    axes.set_title("BF₁₀ against zero", y=1)  # with a height given, matplotlib need not measure the axes for it
     axes.set_xticks([0.1, 0.3, 1, 2.8], ["0.1", "0.3", "1", "2.8"])
     axes.xaxis.set_minor_locator(NullLocator())
     axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))

@@ -74,8 +74,8 @@ def limits_section(dossier: Dossier) -> Iterator[Block]:
             scope[dossier.verdicts.analysis.unit],
             *(table_methods.limits(dossier) if dossier.design.plan.table else ()),
             "The frequentist and the Bayesian analysis share the data. Their agreement is no independent confirmation.",
-            "The error rate is held at α for normal differences. Skewed ones raise it, to about 12% for exponential "
-            "differences at α = 0.05: look at the plots.",
+            "The error rate is held at α for normal differences. Skewed ones raise it: at α = 0.05, exponential "
+            "differences give about 12% for one link, and more over several. Look at the plots.",
             "A verdict is about the prediction. Whether that captures the alternative as worded is for the reader to "
             "judge.",
             "Inconclusive is not evidence of no effect. Only a supported equivalence, or a refuted margin, is.",

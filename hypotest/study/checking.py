@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
-from hypotest.plan.history import standing_of
 from hypotest.plan.lab_history import lab_design
 from hypotest.plan.lock import Version
 from hypotest.plan.paths import expand
@@ -17,7 +16,7 @@ from hypotest.plan.schema import Expectation
 from hypotest.plan.status import Standing
 from hypotest.spec.errors import InputError, counted, listing
 from hypotest.study.running import PILOT
-from hypotest.study.workspace import PathLike, Workspace
+from hypotest.study.workspace import PathLike, Resolved, Workspace
 
 if TYPE_CHECKING:
     from hypotest.analysis.pairing import Floats
@@ -61,13 +60,14 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
     given = _expectation(effect, spread)
     space = Workspace(plan, out)
     with space.source.locating():
-        version, design, found = space.resolved()
-        changed, warnings = space.changes(), list(found)
+        resolved = space.resolved()
+        version, design = resolved.version, resolved.design
+        changed, warnings = space.changes(), list(resolved.warnings)
         if changed:
             places = listing((change.place for change in changed), 5)
             warnings.append(f'The plan differs from its locked version ({places}). It needs "hypotest amend" to run.')
         locked = bool(space.lock.versions) and not changed
-        standing = standing_of(space.lock if locked else space.lock.supposing(version))
+        standing = space.standing(resolved)
         unit = space.plan.analysis.unit
         result = Check(
             title=space.plan.title, unit=unit, locked=locked, work=None, standing=standing, power=(), warnings=()
@@ -78,7 +78,7 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
         from hypotest.analysis.feasibility import out_of_reach
         from hypotest.analysis.power import power
 
-        work, sizes = _table_work(design, version) if space.plan.table else _lab_work(space, design, warnings)
+        work, sizes = _table_work(design, resolved) if space.plan.table else _lab_work(space, design, warnings)
         for claim, texts in zip(design.claims, out_of_reach(design, standing, sizes), strict=True):
             warnings += [f'Hypothesis "{claim.name}": {text}' for text in texts]
         prospects = power(design, standing, sizes, given, _pilot_values(space, version, warnings))
@@ -98,8 +98,8 @@ def _seed_counts(design: Design) -> dict[str, int]:
     return {claim.name: min(len(comparison.seeds) for comparison in claim.comparisons) for claim in design.claims}
 
 
-def _table_work(design: Design, version: Version) -> tuple[Work | None, dict[str, int]]:
-    if version.table_absent and not all(design.catalog.seeds_are_declared(cell.model) for cell in design.cells):
+def _table_work(design: Design, resolved: Resolved) -> tuple[Work | None, dict[str, int]]:
+    if not resolved.table and not all(design.catalog.seeds_are_declared(cell.model) for cell in design.cells):
         return None, {}
     return Work(trials=sum(1 for _ in design.trials())), _seed_counts(design)
 

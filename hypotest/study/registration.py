@@ -7,10 +7,9 @@ from pathlib import Path
 from hypotest import templates
 from hypotest.files import write_atomically
 from hypotest.plan.changes import Change
-from hypotest.plan.history import standing_of
 from hypotest.plan.status import Standing
 from hypotest.spec.errors import InputError
-from hypotest.study.workspace import PathLike, Workspace
+from hypotest.study.workspace import PathLike, Resolved, Workspace
 
 
 @dataclass(frozen=True)
@@ -47,11 +46,11 @@ def register(plan: PathLike) -> Registration:
     space = Workspace(plan)
     with space.source.locating():
         space.refuse_changes()
-        version, _, warnings = space.resolved()
+        resolved = space.resolved()
         is_new = not space.lock.versions
         if is_new:
-            space.lock.append(version, space.lock_path)
-        return _registration(space, is_new, warnings)
+            space.lock.append(resolved.version, space.lock_path)
+        return _registration(space, is_new, resolved)
 
 
 def amend(plan: PathLike, reason: str) -> Registration:
@@ -63,15 +62,19 @@ def amend(plan: PathLike, reason: str) -> Registration:
         remedy = 'Until then it may change freely. Lock it with "hypotest register".'
         raise InputError("this plan has not been registered, so there is nothing to amend.", remedy, file=plan)
     with space.source.locating():
-        version, _, warnings = space.resolved()
+        resolved = space.resolved()
         found = tuple(space.changes())
         if not found:
             remedy = "Edit and save the plan first. Comments and layout are no change."
             raise InputError("this plan is the same as its locked version.", remedy, file=plan)
-        space.lock.append(dataclasses.replace(version, kind="amend", reason=" ".join(reason.split())), space.lock_path)
-        return dataclasses.replace(_registration(space, True, warnings), changes=found)
+        space.lock.append(
+            dataclasses.replace(resolved.version, kind="amend", reason=" ".join(reason.split())), space.lock_path
+        )
+        return dataclasses.replace(_registration(space, True, resolved), changes=found)
 
 
-def _registration(space: Workspace, is_new: bool, warnings: tuple[str, ...]) -> Registration:
+def _registration(space: Workspace, is_new: bool, resolved: Resolved) -> Registration:
     versions = space.lock.versions
-    return Registration(space.lock_path, versions[-1].hash, len(versions), is_new, standing_of(space.lock), warnings)
+    return Registration(
+        space.lock_path, versions[-1].hash, len(versions), is_new, space.standing(resolved), resolved.warnings
+    )

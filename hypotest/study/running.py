@@ -100,7 +100,7 @@ def _run_trials(space: Workspace, device: str, pilot_seeds: tuple[int, ...]) -> 
     from hypotest.runner.experiment import Experiment
 
     lock = space.lock
-    version, _, warnings = space.resolved()
+    version, _, warnings, _ = space.resolved()
     space.tell(_CHECKING, *warnings)
     if pilot_seeds:
         version = dataclasses.replace(version, kind="draft", plan=with_seeds(space.plan, pilot_seeds))

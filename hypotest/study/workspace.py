@@ -9,12 +9,15 @@ from hypotest.plan import evidence
 from hypotest.plan.cautions import design_flaws
 from hypotest.plan.changes import Change, changes
 from hypotest.plan.design import Design
-from hypotest.plan.inventory import TableCatalog, presumed_inventory
+from hypotest.plan.history import standing_of
+from hypotest.plan.inventory import Inventory, TableCatalog, presumed_inventory
 from hypotest.plan.lab_history import lab_design
 from hypotest.plan.loading import load_plan
 from hypotest.plan.lock import Lock, Run, Version
 from hypotest.plan.resolution import resolve
+from hypotest.plan.schema import Plan
 from hypotest.plan.source import Source
+from hypotest.plan.status import Standing
 from hypotest.spec.errors import InputError
 from hypotest.spec.progress import Listener, Progress
 
@@ -27,6 +30,8 @@ class Resolved(NamedTuple):
     version: Version
     design: Design | None
     warnings: tuple[str, ...]
+    table: Inventory | None = None
+    """What a run would take from the table now."""
 
 
 class Workspace:
@@ -82,14 +87,29 @@ class Workspace:
         self.lock.append(dataclasses.replace(run, commit=commit), self.lock_path)
         return self.lock.runs[-1]
 
+    def standing(self, resolved: Resolved) -> Standing:
+        """The hypotheses' standing if the plan were locked as it is, and its table, if there is one, were read."""
+        lock = self.lock if self.lock.versions and not self.changes() else self.lock.supposing(resolved.version)
+        reading = Run(kind="run", version=lock.versions[-1].hash, table=resolved.table)
+        return standing_of(lock, reading if resolved.table else None)
+
+    def _has_table(self, plan: Plan) -> bool:
+        from hypotest.tables.outside import table_path
+
+        try:
+            return table_path(plan, self.path.parent).exists()
+        except InputError:  # an earlier version's path may use a variable that is no longer set
+            return False
+
     def _resolved_table(self) -> Resolved:
         from hypotest.tables.outside import import_table, table_path
 
         path = table_path(self.plan, self.path.parent)
-        version = Version(kind="register", plan=self.plan, layers={}, table_absent=not path.exists())
-        if not version.table_absent:
-            design, _, measurements = import_table(self.plan, self.path.parent)
-            return Resolved(version, design, (*design_flaws(design), *measurements.warnings()))
+        unseen = not any(map(self._has_table, (self.plan, *(version.plan for version in self.lock.versions))))
+        version = Version(kind="register", plan=self.plan, layers={}, table_absent=unseen)
+        if path.exists():
+            design, inventory, measurements = import_table(self.plan, self.path.parent)
+            return Resolved(version, design, (*design_flaws(design), *measurements.warnings()), inventory)
         absent = f"The table {path} does not exist yet, so the plan's names and columns were not checked against it."
         try:
             with self.source.locating():

@@ -2,31 +2,29 @@
 
 import dataclasses
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
 
 from hypotest.plan.design import Design
-from hypotest.plan.inventory import NO_CONDITION, Inventory, TableCatalog, declared_seeds
+from hypotest.plan.inventory import NO_CONDITION, Inventory, TableCatalog, declared_seeds, marks_of
 from hypotest.plan.mentions import Mentions, entries_of, mentions
 from hypotest.plan.names import family_of
 from hypotest.plan.paths import expand
 from hypotest.plan.resolution import resolve
 from hypotest.plan.schema import Plan
 from hypotest.plan.terms import select
-from hypotest.spec.errors import InputError, blame, counted, listing, suggest
+from hypotest.spec.errors import InputError, blame, suggest
 from hypotest.spec.tables import Column
-from hypotest.tables import numerals, units
+from hypotest.tables import doubts, numerals, units
+from hypotest.tables.formats import read_sheet
 from hypotest.tables.layout import Layout, expected_headers, lay_out, lists_seeds, possible_headers
-from hypotest.tables.sheets import LINE, Sheet, folded, read_sheet
-from hypotest.tables.spelling import name_key, respelled
+from hypotest.tables.sheets import LINE, Sheet
+from hypotest.tables.spelling import respelled
 from hypotest.tables.trials import CELL, TRIALS, Manifest, Measurements, TableRecord
 from hypotest.tables.values import trial_values
-
-_STRAY = " .,;:!?*'\"`"
 
 
 class Imported(NamedTuple):
@@ -65,62 +63,21 @@ def import_table(plan: Plan, folder: Path) -> Imported:
         orient="row",
     )
     other_seeds = cells.join(expected, on=["model", "seed"], how="anti")["seed"].unique().sort()
-    trials, merged, doubts = trial_values(sheet, cells.join(expected, on=["model", "seed"], how="semi"), plan)
-    doubts += [*_unlisted_seeds(other_seeds), *_filtered_seeds(layout, design), *_look_alikes(rows, design)]
-    doubts += _short_rows(sheet, cells)
+    trials, merged, warnings = trial_values(sheet, cells.join(expected, on=["model", "seed"], how="semi"), plan)
+    warnings += [
+        *doubts.unlisted_seeds(other_seeds),
+        *doubts.filtered_seeds(layout, design),
+        *doubts.look_alikes(rows, design),
+    ]
+    warnings += doubts.short_rows(sheet, cells)
     record = TableRecord(
-        rows=len(sheet.cells), filtered=layout.filtered, unplaced=passed_over, merged=merged, warnings=tuple(doubts)
+        rows=len(sheet.cells), filtered=layout.filtered, unplaced=passed_over, merged=merged, warnings=tuple(warnings)
     )
     manifest = Manifest(run="", expected=tuple((*c, whole.seeds[c.model]) for c in design.cells), table=record)
     measurements = Measurements(trials.select(TRIALS.names()).cast(TRIALS), None, manifest).signed()
-    inventory = dataclasses.replace(_used(whole, design, named, trials), digest=measurements.digest)
+    marks = marks_of(trials.iter_rows(named=True))
+    inventory = dataclasses.replace(_used(whole, design, named, trials), digest=measurements.digest, marks=marks)
     return Imported(resolve(plan, TableCatalog(plan, inventory)), inventory, measurements)
-
-
-def _unlisted_seeds(unlisted: pl.Series) -> Iterator[str]:
-    if len(unlisted):
-        yield (
-            f"The table also has {counted(len(unlisted), 'seed')} that the plan does not list "
-            f"({listing(unlisted, 8)}). They were not used."
-        )
-
-
-def _filtered_seeds(layout: Layout, design: Design) -> Iterator[str]:
-    """Where the plan lists no seeds, a filter on the runs' state makes n smaller, and a reader should know."""
-    catalog = design.catalog
-    seeds = numerals.read_seeds({seed for _, seed in layout.filtered_runs})
-    keys = {model: name_key(model) for model in {model for model, _ in layout.filtered_runs} if model is not None}
-    left_out = defaultdict(set)
-    for model, seed in layout.filtered_runs:
-        if seed in seeds:
-            left_out[None if model is None else keys[model]].add(seeds[seed])
-    lost = [
-        f'{listing(sorted(gone), 8)} of "{model}"'
-        for model in sorted({cell.model for cell in design.cells})
-        if not catalog.seeds_are_declared(model)
-        and (gone := (left_out[None] | left_out[name_key(model)]) - {*catalog.seeds(model)})
-    ]
-    if lost:
-        yield f'The plan lists no seeds, and "where" left out every row of these: {listing(lost, 5)}.'
-
-
-def _short_rows(sheet: Sheet, cells: pl.DataFrame) -> Iterator[str]:
-    lines = cells.filter(pl.col(LINE).is_in(sheet.short))[LINE].unique().sort()
-    if len(lines):
-        yield (
-            f"These lines of the table have fewer cells than others: {listing(lines, 8)}. The last cells were taken "
-            "as empty. If an earlier one is lost or a line is cut off, its values are wrong."
-        )
-
-
-def _look_alikes(rows: pl.DataFrame, design: Design) -> Iterator[str]:
-    """Rows under a name that is the design's but for stray punctuation are not its trials, though they may be meant."""
-    for role in (role for role in CELL if role in rows.columns):
-        used = {getattr(cell, role) for cell in design.cells}
-        meant = {folded(name): name for name in sorted(used) if name}
-        for name in sorted({*rows[role].unique()} - used):
-            if near := meant.get(folded(name).strip(_STRAY)):
-                yield f'The table also has the {role} "{name}". Its rows were not counted under "{near}".'
 
 
 def _respelled(layout: Layout, plan: Plan, named: Mentions) -> Layout:

@@ -32,7 +32,7 @@ def show_check(check: Check) -> None:
             '\nFor a hypothesis\'s power, give --effect and --spread, write "expect: {effect: 0.02, spread: 0.01}" in '
             'it, or run "hypotest run PLAN --pilot 5". Until then it counts as p = 1 in the power of the others.'
         )
-    warn(console, check.warnings)
+    warn(console, (*check.standing.notes, *check.warnings))
 
 
 def _work(work: Work) -> Iterator[str]:

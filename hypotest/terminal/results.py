@@ -33,7 +33,7 @@ def show_registration(registration: Registration) -> None:
         console.print(f"{status:<14}{name}")
     for claim in registration.standing.withdrawn:
         console.print(f"{claim.fate:<14}{claim.name} (as first locked, it stays listed and counts as p = 1)")
-    warn(console, registration.warnings)
+    warn(console, (*registration.standing.notes, *registration.warnings))
     if registration.is_new and "confirmatory" in registration.standing.status.values():
         console.print("Commit and publish the lock before you run: that is the evidence of its date.")
 

@@ -8,6 +8,7 @@ from hypotest.plan.lab_history import lab_design, unexplained
 from hypotest.plan.lock import Inputs, Lock, Run, Version
 from hypotest.plan.pilots import pilot_seeds, with_seeds
 from hypotest.plan.resolution import resolve
+from hypotest.plan.table_claims import reading, source_of
 from tests.plan.plans import layers_of, load
 
 
@@ -40,7 +41,7 @@ class Ledger:
         return self._start("pilot", self.lock.entries[-1], ())
 
     def read(self, models=("ours", "base"), seeds=(0, 1, 2), conditions=(NO_CONDITION,), values=None, measures=()):
-        """Read a table in which every value is 0.5, but for `values` by model and seed."""
+        """Read a table in which each place has a value of its own, or that in `values` by model and seed."""
         version = self.lock.versions[-1]
         plan = version.plan
         inventory = Inventory(
@@ -48,8 +49,12 @@ class Ledger:
             conditions=dict.fromkeys(plan.listed or models, conditions),
             spans=dict.fromkeys([*plan.columns, *measures]),
         )
+
+        def usual(cell):
+            return float(hash((cell.model, cell.condition, source_of(cell.measure, plan), reading(plan))))
+
         marks = marks_of(
-            cell._asdict() | {"seed": seed, "value": (values or {}).get((cell.model, seed), 0.5)}
+            cell._asdict() | {"seed": seed, "value": (values or {}).get((cell.model, seed), usual(cell))}
             for cell, seed in resolve(plan, TableCatalog(plan, inventory)).trials()
             if seed in seeds
         )

@@ -37,7 +37,6 @@ NO_CHANGE = {
 CHANGES = {
     "seeds added": study(seeds=5),
     "seed removed": study(seeds=[0, 2]),
-    "seeds left open": study(seeds=None),
     "one model's seeds": study(models={"ours": {"seeds": 2}, "base": {"seeds": 2}}),
     "margin loosened": study(H | {"margin": 0}),
     "reversed": study(H | {"predict": "ours < base"}),
@@ -106,6 +105,12 @@ def test_hypotheses_renamed_added_and_dropped(blind):
     ledger = blind(study(hypotheses={"h": H, "failed": claim("ours > 0.9")}))
     ledger.version(study(hypotheses={"renamed": H, "new": claim("third > base")})).read(["ours", "base", "third"])
     assert ledger.outcome == ({"renamed": "confirmatory", "new": "exploratory"}, [("failed", "dropped")])
+
+
+def test_seeds_no_longer_listed_are_a_change_once_the_table_has_others(blind):
+    ledger = blind(study()).read().version(study(seeds=None))
+    assert ledger.read().outcome == KEPT
+    assert ledger.read(seeds=[0, 1]).outcome == ALTERED
 
 
 def test_another_name_picks_other_rows(blind):

@@ -1,0 +1,72 @@
+"""Statuses of a plan that is locked before its table, with real files."""
+
+import pytest
+
+import hypotest
+from tests.study.results import claim, rows_of, text_of, write_plan, write_table
+
+VALUES = {"a": [1.0, 2.0], "b": [3.0, 4.5], "c": [5.0, 7.0]}
+HYPOTHESES = {"h": claim("a < b"), "failed": claim("c < b")}
+
+
+@pytest.fixture
+def plan(tmp_path):
+    hypotest.register(path := write_plan(tmp_path, HYPOTHESES, seeds=2))
+    return path
+
+
+def run(plan, values):
+    write_table(plan.parent, rows_of(values))
+    result = hypotest.run(plan, plan.parent)
+    assert hypotest.verify(result.pdf).problems == ()
+    return {h.name: h.status for h in result.verdicts.hypotheses}, [w.name for w in result.verdicts.withdrawn]
+
+
+def amend(plan, hypotheses, **entries):
+    standing = hypotest.amend(write_plan(plan.parent, hypotheses, seeds=2, **entries), "Second thoughts.").standing
+    return standing.status, [w.name for w in standing.withdrawn]
+
+
+KEPT = {"h": "confirmatory", "failed": "confirmatory"}, []
+ALTERED = {"h": "exploratory", "failed": "confirmatory"}, ["h"]
+
+
+def test_a_gap_may_be_filled_but_a_value_not_replaced(plan):
+    assert run(plan, VALUES | {"a": [1.0]}) == KEPT
+    assert run(plan, VALUES) == KEPT
+    assert run(plan, VALUES | {"a": [1.0, 2.4]}) == ALTERED
+
+
+def test_renaming_a_condition_in_plan_and_table_is_no_change(plan):
+    run(plan, VALUES)
+    renamed = {"first": VALUES["a"], "b": VALUES["b"], "c": VALUES["c"]}
+    write_table(plan.parent, rows_of(renamed))
+    assert amend(plan, HYPOTHESES | {"h": claim("b > first")}) == KEPT
+    assert run(plan, renamed) == KEPT
+    assert run(plan, renamed | {"first": [1.0, 2.4]}) == ALTERED
+
+
+@pytest.mark.parametrize("other", [claim("a < c"), claim("a < b", margin=0.1), claim("b < a")])
+def test_other_rows_or_another_bar_are_a_change(plan, other):
+    run(plan, VALUES)
+    assert amend(plan, HYPOTHESES | {"h": other}) == ALTERED
+    assert run(plan, VALUES) == ALTERED
+
+
+def test_a_moved_table_is_no_change_and_report_reads_it(plan):
+    run(plan, VALUES)
+    (plan.parent / "results.csv").rename(plan.parent / "moved.csv")
+    assert amend(plan, HYPOTHESES, table="moved.csv") == KEPT
+    assert "from the table moved.csv" in text_of(hypotest.report(plan, plan.parent).pdf)
+
+
+def test_amendments_are_free_until_a_table_exists_wherever_the_plan_then_points(plan):
+    assert amend(plan, HYPOTHESES | {"h": claim("a < c")}) == KEPT
+    write_table(plan.parent, rows_of(VALUES))
+    assert amend(plan, {"h": claim("a < c")}, table="not-yet.csv") == ({"h": "exploratory"}, ["h", "failed"])
+
+
+def test_a_locked_plan_cannot_trade_its_table_for_networks(plan):
+    plan.write_text(hypotest.new(plan.with_name("other.yaml")).read_text())
+    with pytest.raises(hypotest.InputError, match="new name"):
+        hypotest.amend(plan, "Second thoughts.")
