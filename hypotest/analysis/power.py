@@ -137,7 +137,7 @@ class _World:
     def _voided(self, claim: Claim, size: Callable[[Claim, Comparison], int], draws: "_Draws") -> Flags:
         """Only a pilot tells how likely a control is to fail. Each fails on its own, whatever else was drawn."""
         void = np.zeros(STUDIES, dtype=bool)
-        for control in (*self._design.controls_on(claim), *claim.given):
+        for control in (*self._design.controls_on(claim), *claim.given) if self.bases[claim.name] == "pilot" else ():
             if truth := truths.piloted(control, self._pilot):
                 void |= draws.uniform(id(control)) >= truths.chance_to_pass(control, truth, size(claim, control))
         return void

@@ -38,7 +38,7 @@ class Version:
     plan: Plan
     layers: dict[str, tuple[str, ...]]
     table_absent: bool = False
-    """The plan names an outside table, and that file did not exist yet."""
+    """The plan names an outside table, and neither that file nor an earlier version's existed yet."""
     reason: str = ""
     time: str = ""
     hash: str = ""

@@ -32,6 +32,11 @@ class _Reading(NamedTuple):
         return self.rows, cell.model, cell.condition, source_of(cell.measure, self.design.plan), seed
 
 
+class _Renaming(NamedTuple):
+    new: Definition
+    origin: Definition
+
+
 class _FirstSight:
     """Each model's seeds and each trial's value, as they were when a run first read them."""
 
@@ -81,29 +86,43 @@ def table_standing(lock: Lock, last: Run | None = None) -> Standing:
             now[definition.prediction] = _extent(claim) if sight.holds(claim, read) else _REVISED
     stood = [_extended(definition, first) for definition in written_definitions(blind[-1].plan)]
     current = [_extended(definition, now) for definition in written_definitions(plan)]
-    if readings and readings[-1].design.plan == plan:
-        current = list(_through_renamings(current, stood, readings, sight))
+    renamings = _renamings(stood, readings, sight)
+    current = [_as_first_written(definition, stood, renamings) for definition in current]
     return standing(current, [Exposure(THE_TABLE, stood)] * (len(blind) < len(entries)), notes)
 
 
-def _through_renamings(
-    current: Sequence[Definition], stood: Sequence[Definition], readings: Sequence[_Reading], sight: _FirstSight
-) -> Iterator[Definition]:
-    """A table's names pick its rows, so a new name is a new claim, unless it compares the very values of an old one."""
-    confirmed = [
-        (written, _by_values(written, claim, read))
-        for read in readings
-        if read.design.plan != readings[-1].design.plan
-        for definition, claim in zip(written_definitions(read.design.plan), read.design.claims, strict=True)
-        if any(map((written := _extended(definition, {definition.prediction: _extent(claim)})).keeps, stood))
-        and sight.holds(claim, read)
-    ]
-    for definition, claim in zip(current, readings[-1].design.claims, strict=True):
-        if confirmed and not any(map(definition.keeps, stood)):
-            values = _by_values(definition, claim, readings[-1])
-            origin = next((written for written, then in confirmed if values.keeps(then)), definition)
-            definition = dataclasses.replace(definition, prediction=origin.prediction, controls=origin.controls)
-        yield definition
+def _renamings(stood: Sequence[Definition], readings: Sequence[_Reading], sight: _FirstSight) -> list[_Renaming]:
+    """A table's names pick its rows, so other names make another claim.
+
+    The exception is one that takes the place of a confirmatory claim, and compares the very values that it did.
+    """
+    renamings: list[_Renaming] = []
+    confirmed: list[tuple[Definition, Definition]] = []  # each as first written, and by its values
+    for read in readings:
+        claims = [
+            (_extended(written, {written.prediction: _extent(claim)}), claim)
+            for written, claim in zip(written_definitions(read.design.plan), read.design.claims, strict=True)
+        ]
+        measured = {cell for cell, _ in read.marks}
+        for definition, claim in claims:
+            if not sight.holds(claim, read) or not measured.issuperset(claim.cells):
+                continue
+            first, values = _as_first_written(definition, stood, renamings), _by_values(definition, claim, read)
+            if any(map(first.keeps, stood)):
+                confirmed.append((first, values))
+            elif matches := [origin for origin, then in confirmed if values.keeps(then)]:
+                taken = {_as_first_written(other, stood, renamings).prediction for other, _ in claims}
+                renamings += [_Renaming(definition, origin) for origin in matches if origin.prediction not in taken][:1]
+    return renamings
+
+
+def _as_first_written(
+    definition: Definition, stood: Sequence[Definition], renamings: Sequence[_Renaming]
+) -> Definition:
+    for new, origin in () if any(map(definition.keeps, stood)) else renamings:
+        if definition.keeps(new):
+            return dataclasses.replace(definition, prediction=origin.prediction, controls=origin.controls)
+    return definition
 
 
 def _by_values(definition: Definition, claim: Claim, read: _Reading) -> Definition:

@@ -24,6 +24,11 @@ class Dossier:
         return run
 
     @property
+    def first_run(self) -> Run:
+        """The run from which results could be seen. Evidence of a plan's date must be older than that."""
+        return next((run for run in self.lock.runs if run.kind == "run" == self.run.kind), self.run)
+
+    @property
     def version(self) -> Version:
         """The version of the plan that is judged."""
         return judged_version(self.lock, self.run)

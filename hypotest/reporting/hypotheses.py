@@ -82,15 +82,17 @@ def _links_table(result: HypothesisResult, analysis: Analysis) -> Block:
                     estimate(c),
                     p_value(link.forward.p, analysis.alpha, link.forward.log10_p),
                     "none" if posterior is None else probability(posterior, analysis.posterior),
-                    _outcome(link, analysis),
+                    _outcome(link, c, analysis),
                 ]
             )
     columns = [("Link", 25), ("Difference", 20), ("Mean [95% CI]", 24), ("Raw p", 12), ("Posterior", 10), ("Alone", 9)]
     return table(columns, [*rows, ["", scale.axis(), "", "", "", ""]])
 
 
-def _outcome(link: LinkResult, analysis: Analysis) -> Inline:
+def _outcome(link: LinkResult, comparison: ComparisonResult, analysis: Analysis) -> Inline:
     """What the link would show on its own, before any correction."""
+    if comparison.relation == "!=" and link.forward.p > min(other.forward.p for other in comparison.links):
+        return faint("other side")
     for word, evidence in (("holds", link.forward), (strong("fails"), link.reverse)):
         if evidence.meets(evidence.p, analysis):
             return word

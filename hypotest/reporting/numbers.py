@@ -15,17 +15,30 @@ def plain(value: float, digits: int = 6) -> str:
 
 
 def fixed(value: float, decimals: int) -> str:
-    if decimals > 8 or abs(value) >= 1e9:
+    """Rounded to that decimal place. Where that would take many zeros, with an exponent instead."""
+    if abs(value) >= 1e15 and decimals >= 0:
         return plain(value, 3)
+    if not 0 <= decimals <= 8:
+        digits = math.floor(math.log10(abs(value))) + 1 + decimals if value else 0
+        return plain(value, min(digits, 15)) if digits > 0 else "0"
     return f"{round(value, decimals) + 0.0:.{decimals}f}".replace("-", "−")
 
 
 def decimals_for(mean: float, ci: Interval | None) -> int:
     """Two significant digits of the interval's half-width; where it has no width, four of the mean."""
     half = (ci[1] - ci[0]) / 2 if ci else 0.0
-    if half == 0:
-        return max(0, 3 - math.floor(math.log10(abs(mean)))) if abs(mean) > 1e-12 else 0
-    return max(0, 1 - math.floor(math.log10(half)))
+    if not half and not mean:
+        return 0
+    decimals = 1 - math.floor(math.log10(half)) if half else 3 - math.floor(math.log10(abs(mean)))
+    return decimals if decimals < -4 else max(0, decimals)
+
+
+def settled(comparison: ComparisonResult) -> tuple[float, Interval]:
+    """A measured comparison's mean and interval, with 0 for equal differences that are nothing but round-off."""
+    assert comparison.estimate is not None and comparison.ci and comparison.against_zero
+    if comparison.dz is None and comparison.against_zero.p == 1:
+        return 0.0, (0.0, 0.0)
+    return comparison.estimate, comparison.ci
 
 
 def with_interval(mean: float, ci: Interval | None) -> str:
@@ -37,7 +50,7 @@ def with_interval(mean: float, ci: Interval | None) -> str:
 
 
 def estimate(comparison: ComparisonResult) -> str:
-    return "not measured" if comparison.estimate is None else with_interval(comparison.estimate, comparison.ci)
+    return "not measured" if comparison.estimate is None else with_interval(*settled(comparison))
 
 
 def power_of_ten(log10: float) -> str:

@@ -10,9 +10,12 @@ from pathlib import Path
 import matplotlib
 from matplotlib.ft2font import FT2Font
 
-from hypotest.analysis.results import Verdict, Verdicts
+from hypotest.analysis.results import HypothesisResult, Verdict, Verdicts
+from hypotest.plan.status import Status
 from hypotest.reporting.numbers import estimate, p_value
+from hypotest.reporting.sentences import tally
 
+_WORDS = {"verdict": Verdict, "status": Status}
 _CONTEXT = 5
 """Words quoted before a difference, so that it can be found on the page."""
 
@@ -33,22 +36,38 @@ def misprints(printed: Sequence[str], expected: Sequence[str]) -> Iterator[str]:
 
 
 def missing_findings(printed: Sequence[str], verdicts: Verdicts) -> Iterator[str]:
-    """Verdicts and main numbers that the pages do not print. It serves where the pages cannot be set again.
+    """Verdicts and main numbers that the summary or a hypothesis's own section does not print.
 
-    So every release must keep printing these in the same way.
+    It serves where the pages cannot be set again, so every release must keep printing these in the same way.
     """
-    text = _squashed("".join(printed))
-    badges = "|".join(typing.get_args(Verdict))
-    for h in verdicts.hypotheses:
-        name = "".join(re.escape(c) if c.isascii() else ".?" for c in _squashed(h.name))  # a font may have been lacking
-        if h.verdict not in re.findall(rf"{name}{h.status}.?({badges})", text):
-            yield f'No page says that hypothesis "{h.name}" is {h.status} and {h.verdict}.'
-        if h.verdict == "invalid":
-            continue
-        p = h.p_negation_adjusted if h.verdict == "refuted" else h.p_adjusted
-        for number in dict.fromkeys([*map(estimate, h.comparisons), p_value(p, verdicts.analysis.alpha)]):
-            if _squashed(number) not in text:
-                yield f'No page prints {number}, which is a result of hypothesis "{h.name}".'
+    text, hypotheses = _squashed("".join(printed)), verdicts.hypotheses
+    badge, status = (f"(?P<{kind}>{'|'.join(typing.get_args(words))})" for kind, words in _WORDS.items())
+    headings = list(re.finditer(rf"{status}[✓✗?–]{badge}", text))
+    summary = text[: headings[0].start() if headings else None]
+    rows = list(re.finditer(rf"[✓✗?–]{badge}{status}", summary))
+    if _squashed(tally(verdicts)) not in summary:
+        yield f'The first page does not say "{tally(verdicts)}"'
+    if not len(rows) == len(headings) == len(hypotheses):
+        yield f"The pages do not give each of the {len(hypotheses)} hypotheses one row and one section."
+        return
+    ends = [*(heading.start() for heading in headings[1:]), len(text)]
+    for h, row, heading, end in zip(hypotheses, rows, headings, ends, strict=True):
+        places = {"The summary": (row, summary), "Its section": (heading, text[heading.end() : end])}
+        for place, (match, words) in places.items():
+            if (match["verdict"], match["status"]) != (h.verdict, h.status):
+                yield f'{place} does not say that hypothesis "{h.name}" is {h.status} and {h.verdict}.'
+            for number in _main_numbers(h, verdicts, in_full=match is heading):
+                if not re.search(rf"(?<!−){re.escape(_squashed(number))}", words):
+                    yield f'{place} does not print {number}, which is a result of hypothesis "{h.name}".'
+
+
+def _main_numbers(h: HypothesisResult, verdicts: Verdicts, *, in_full: bool) -> list[str]:
+    if h.verdict == "invalid":
+        return []
+    if not in_full:
+        return [estimate(h.comparisons[h.deciding])]
+    p = h.p_negation_adjusted if h.verdict == "refuted" else h.p_adjusted
+    return list(dict.fromkeys([*map(estimate, h.comparisons), p_value(p, verdicts.analysis.alpha)]))
 
 
 def needs_system_fonts(text: str) -> bool:

@@ -21,7 +21,8 @@ def history_section(dossier: Dossier) -> Iterator[Block]:
         if isinstance(entry, Run) and entry.kind == "pilot":
             return f"Pilot started on {seed_list(seeds_of(lock.version_of(entry).plan))}."
         if isinstance(entry, Run):
-            return f"{'Table read' if entry.table else 'Trials started'} under version {numbers[entry.version]}."
+            held = f", which git commit {entry.commit[:12]} held" if entry.commit else ""
+            return f"{'Table read' if entry.table else 'Trials started'} under version {numbers[entry.version]}{held}."
         if entry.kind == "draft":
             return "Draft noted for a pilot; it locks nothing."
         done = "Plan registered as" if entry.kind == "register" else "Amended to"
@@ -42,10 +43,9 @@ def history_section(dossier: Dossier) -> Iterator[Block]:
 
 
 def _when(lock: Lock, version: Version) -> str:
-    earlier = lock.entries[: lock.entries.index(version)]
-    ran = any(isinstance(entry, Run) and entry.kind == "run" for entry in earlier)
     if version.plan.table:
-        return "before the table existed" if version.table_absent and not ran else "after the table existed"
+        return f"{'before' if version.table_absent else 'after'} the table existed"
+    ran = any(entry.kind == "run" for entry in lock.entries[: lock.entries.index(version)])
     return f"{'after' if ran else 'before any'} trials had run"
 
 
@@ -93,8 +93,8 @@ def provenance_section(dossier: Dossier) -> Iterator[Block]:
         ("Plan", code(dossier.version.hash)),
         ("Trials", lines(code(dossier.measurements.digest), counted(len(dossier.measurements.trials), "trial"))),
     ]
-    if dossier.run.commit:
-        rows.append(("Git commit", code(dossier.run.commit)))
+    if commit := dossier.first_run.commit:
+        rows.append(("Git commit", code(commit)))
     for name, record in manifest.models.items():
         weights: list[Inline] = [
             [f"seed\u00a0{seed}\u00a0", code(digest[:12]), "  "] for seed, digest in record.weights.items()

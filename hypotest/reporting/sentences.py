@@ -14,7 +14,7 @@ from hypotest.analysis.results import (
 from hypotest.plan.design import Comparison
 from hypotest.plan.schema import Analysis
 from hypotest.reporting.blocks import Inline, code, strong, symbol
-from hypotest.reporting.numbers import decimals_for, fixed, p_value, plain, power_of_ten, probability, stated
+from hypotest.reporting.numbers import decimals_for, fixed, p_value, plain, power_of_ten, probability, settled, stated
 from hypotest.spec.errors import counted, listing
 
 TESTS = {"t": "paired t test", "wilcoxon": "Wilcoxon signed-rank test", "permutation": "sign-flip permutation test"}
@@ -39,11 +39,10 @@ def units(count: int, analysis: Analysis) -> str:
 
 def finding(result: ComparisonResult, comparison: Comparison, analysis: Analysis) -> Inline:
     """What was measured: "Accuracy under same was 0.618 lower than under wrong (95% CI ...), beyond the margin"."""
-    assert result.estimate is not None and result.ci
-    decimals = decimals_for(result.estimate, result.ci)
-    sign = -1 if result.estimate < 0 else 1
-    low, high = sorted(sign * end for end in result.ci)
-    size = fixed(abs(result.estimate), decimals)
+    mean, ci = settled(result)
+    decimals, sign = decimals_for(mean, ci), -1 if mean < 0 else 1
+    low, high = sorted(sign * end for end in ci)
+    size = fixed(abs(mean), decimals)
     if result.dz is None:
         spread = f"the same in all {units(result.n, analysis)}"
     else:
@@ -98,6 +97,8 @@ def frequentist(hypothesis: HypothesisResult, analysis: Analysis) -> str:
         test = f"One-sided {TESTS[analysis.test]}" + (
             " (p is 2⁻ⁿ where all differences are equal)" if any(equal) else ""
         )
+    if _has_either_side(hypothesis):
+        test += ", doubled where != allows either side"
     if not all(link.exact for comparison in hypothesis.comparisons for link in comparison.links):
         test += ", from 99,999 random arrangements of signs"
     if corrected:
@@ -111,11 +112,11 @@ def frequentist(hypothesis: HypothesisResult, analysis: Analysis) -> str:
 def bayesian(hypothesis: HypothesisResult, analysis: Analysis) -> str:
     parts = []
     several = sum(len(comparison.links) for comparison in hypothesis.comparisons) > 1
-    subjects = (
-        ("the prediction’s weakest link", "the best link of its negation")
-        if several
-        else ("the prediction", "its negation")
-    )
+    subjects = ("the prediction", "its negation")
+    if _has_either_side(hypothesis):
+        subjects = ("the prediction’s deciding link", "its negation’s")
+    elif several:
+        subjects = ("the prediction’s weakest link", "the best link of its negation")
     for subject, value in zip(subjects, (hypothesis.posterior_probability, hypothesis.posterior_negation), strict=True):
         if value is not None:
             reach = "reaches" if value >= analysis.posterior else "falls short of"
@@ -188,6 +189,10 @@ def hierarchical(fit: HierarchicalFit, analysis: Analysis) -> Inline:
 
 def not_converged(diagnostics: Diagnostics) -> str:
     return f"The sampler did not converge: {'; '.join(diagnostics.problems)}. Its estimates are not shown."
+
+
+def _has_either_side(hypothesis: HypothesisResult) -> bool:
+    return any(comparison.relation == "!=" for comparison in hypothesis.comparisons)
 
 
 def _converged(diagnostics: Diagnostics) -> str:

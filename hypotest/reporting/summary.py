@@ -20,7 +20,7 @@ from hypotest.reporting.blocks import (
 )
 from hypotest.reporting.dossier import Dossier, moment
 from hypotest.reporting.methods import study_line
-from hypotest.reporting.numbers import decimals_for, estimate, fixed, plain
+from hypotest.reporting.numbers import decimals_for, estimate, fixed, plain, settled
 from hypotest.reporting.strips import Scale, landmarks
 from hypotest.spec.errors import counted, listing
 
@@ -33,7 +33,7 @@ _STATUSES = {
 }
 _TABLE_STATUSES = {
     "confirmatory": "locked before the table existed at its path",
-    "exploratory": "written or changed once the table existed",
+    "exploratory": "written or changed once the table existed, or the table’s values or seeds for it changed",
     "retrospective": "the results existed before the plan was locked",
 }
 
@@ -83,7 +83,7 @@ def _tested(result: ComparisonResult, comparison: Comparison) -> Inline:
     """A comparison, with its measure, the levels of both sides and its margin."""
     notes = [listing(dict.fromkeys(cell.measure for cell in comparison.cells), 3)]
     if result.left.mean is not None and result.right.mean is not None:
-        decimals = decimals_for(result.estimate or 0, result.ci)
+        decimals = decimals_for(*settled(result))
         left, right = (
             plain(s.mean or 0) if s.constant else fixed(s.mean or 0, decimals or 3) for s in (result.left, result.right)
         )
@@ -101,9 +101,11 @@ def _registration(dossier: Dossier) -> str:
     if pilots := sum(run.kind == "pilot" for run in dossier.lock.runs):
         text += f"The author ran {counted(pilots, 'pilot')} (see Registration and amendments). "
     text += "Times are by the author’s clock: a lock shows that plan and results belong together, not the plan’s age. "
-    event = "the table was read" if dossier.run.table else "the trials started"
-    if commit := dossier.run.commit:
-        return f"{text}Git commit {commit[:12]} held the lock when {event}; check when it was published."
+    run = dossier.first_run
+    event = "the table was first read" if run.table else "the first trials started"
+    if run.commit:
+        held = f"version {dossier.lock.versions.index(dossier.lock.version_of(run)) + 1}" if amendments else "the lock"
+        return f"{text}Git commit {run.commit[:12]} held {held} when {event}; check when it was published."
     return f"{text}There is no outside evidence of the date: no git commit held the lock when {event}."
 
 
@@ -142,7 +144,8 @@ def _strip(result: ComparisonResult) -> Inline:
 
 def _withdrawn(claim: Withdrawn) -> Block:
     margin = f" with margin {plain(claim.margin)}" if claim.margin else ""
-    told = f"{margin} was confirmatory when its trials ran, and was then {claim.fate}. It counts as p = 1."
+    fate = "altered, in the plan or in its inputs" if claim.fate == "altered" else claim.fate
+    told = f"{margin} was confirmatory when its trials ran, and was then {fate}. It counts as p = 1."
     return {
         "head": [strong(claim.name), "  ", code("; ".join(claim.predict)), told],
         "rows": [],

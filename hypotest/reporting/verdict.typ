@@ -140,10 +140,10 @@
     ))
   }
   if it.kind == "diff" {
-    for (sign, line) in it.body {
+    block(for (sign, line) in it.body {
       let fill = if sign == "+" { rgb("#e3f3e7") } else { rgb("#fbe9e7") }
       block(spacing: 0pt, width: 100%, inset: 3.5pt, fill: fill, inline((kind: "code", body: line)))
-    }
+    })
   }
 }
 

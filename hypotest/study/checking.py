@@ -145,7 +145,7 @@ def _pilot_values(space: Workspace, version: Version, warnings: list[str]) -> di
     from hypotest.tables import trials
 
     pilots = [run for run in space.lock.runs if run.kind == "pilot"]
-    if space.plan.table or not pilots:
+    if space.plan.table or space.plan.analysis.unit != "seed" or not pilots:
         return {}
     folder = space.trials / PILOT
     measurements = trials.load(folder) if (folder / trials.MANIFEST).exists() else None

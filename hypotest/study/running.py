@@ -1,5 +1,6 @@
 """Getting a plan's trials, from networks, a table or the store, and concluding from them."""
 
+import contextlib
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
@@ -135,6 +136,8 @@ def _conclude(space: Workspace, measurements: "Measurements") -> Result:
     verdicts = judge(design, measurements, standing_of(space.lock, entry))
     analysis, trials = (f / PILOT if entry.kind == "pilot" else f for f in (space.analysis, space.trials))
     result = Result(verdicts, analysis / "verdict.pdf", analysis / "verdict.json", trials / "trials.parquet")
+    with contextlib.suppress(OSError):  # the write that follows tells what is wrong with the folder
+        result.pdf.unlink()  # or an interruption would leave an earlier report beside the new verdicts
     write_atomically(result.json, verdicts.to_json().encode())
     space.tell("Writing the report")
     dossier = Dossier(space.lock, design, measurements, verdicts)

@@ -105,8 +105,10 @@ class Workspace:
         from hypotest.tables.outside import import_table, table_path
 
         path = table_path(self.plan, self.path.parent)
-        unseen = not any(map(self._has_table, (self.plan, *(version.plan for version in self.lock.versions))))
-        version = Version(kind="register", plan=self.plan, layers={}, table_absent=unseen)
+        earlier = self.lock.versions
+        seen = any(run.table for run in self.lock.runs) or not all(version.table_absent for version in earlier)
+        seen = seen or any(map(self._has_table, (self.plan, *(version.plan for version in earlier))))
+        version = Version(kind="register", plan=self.plan, layers={}, table_absent=not seen)
         if path.exists():
             design, inventory, measurements = import_table(self.plan, self.path.parent)
             return Resolved(version, design, (*design_flaws(design), *measurements.warnings()), inventory)

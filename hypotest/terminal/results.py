@@ -60,7 +60,7 @@ def show_verification(verification: Verification) -> None:
         told = "the report follows from its plan and trials"
         if not verification.word_for_word:
             told = "the verdicts follow from the plan and trials, but the pages were checked only in part"
-        console.print(f"\nVerified: {told}.", style="bold green")
+        console.print(f"\nVerified: {told}.", style="bold green" if verification.word_for_word else "bold yellow")
         console.print("That does not show that the trials were really measured, or when the plan was written.")
     else:
         console.print("\nNot verified.", style="bold red")

@@ -76,8 +76,8 @@ def test_simulated_studies_get_the_verdicts_of_real_ones(test, n, correction, to
     assert (simulated != expected).mean() <= tolerated
 
 
-def from_pilot(predict, pilot, n, **entries):
-    design = design_of({"h": claim(predict)}, seeds=n, analysis={"posterior": 0.5}, **entries)
+def from_pilot(predict, pilot, n, expect=None, **entries):
+    design = design_of({"h": claim(predict, expect=expect)}, seeds=n, analysis={"posterior": 0.5}, **entries)
     values = {Cell("model", name, "value"): np.array(column, dtype=float) for name, column in pilot.items()}
     return power(design, Standing({"h": "confirmatory"}), {"h": n}, pilot=values)[0]
 
@@ -95,6 +95,12 @@ def test_a_control_must_hold_in_each_of_the_seeds():
     found = from_pilot("a < b", pilot, 10, controls={"trained": {"predict": "a > 0"}})
     assert found.chances["supported"] == pytest.approx(stats.norm.cdf(2) ** 10, abs=0.025)
     assert found.chances["invalid"] == pytest.approx(1 - found.chances["supported"])
+
+
+def test_a_stated_effect_takes_nothing_from_the_pilot():
+    failing = {"trained": {"predict": "a > 5"}}
+    found = from_pilot("a < b", {"a": [1, 2], "b": [1, 3]}, 10, {"effect": 9, "spread": 1}, controls=failing)
+    assert (found.basis, found.chances["supported"]) == ("plan", 1)
 
 
 def test_equal_differences_need_five_seeds():

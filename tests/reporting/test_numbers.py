@@ -36,6 +36,8 @@ def test_numbers_beyond_the_range_of_floats(log10, printed):
         (-0.61824, (-0.65401, -0.58247), "−0.618 [−0.654, −0.582]"),
         (-0.0001, (-0.3, 0.2998), "0.00 [−0.30, 0.30]"),
         (0.3, (0.3, 0.3), "0.3000"),
+        (2e-13, (2e-13, 2e-13), "2e−13"),
+        (2.00321e9, (2.00111e9, 2.00531e9), "2.0032e+09 [2.0011e+09, 2.0053e+09]"),
     ],
 )
 def test_an_estimate_has_the_digits_that_its_interval_bears(mean, ci, printed):

@@ -48,6 +48,18 @@ def test_markup_stays_text(pages):
     assert pages[0].replace(" ", "").count(MARKUP.replace(" ", "")) == 2
 
 
+def test_only_round_off_is_called_equal(tmp_path):
+    rows = rows_of({"a": [3e-13] * 5, "b": [1e-13] * 5, "c": [0.1 + 0.2] * 5, "d": [0.3] * 5})
+    text = text_of(report(tmp_path, rows, {"tiny": claim("a > b"), "none": claim("c > d")}))
+    assert "a was 2e−13 higher than" in text and "c was equal to" in text
+
+
+def test_an_inequality_needs_one_side_only(tmp_path):
+    text = text_of(report(tmp_path, rows_of(SLEEP), {"h": claim("x != y")}))
+    assert "doubled where != allows either side. For the prediction, p = 0.0028" in text  # R's two-sided p
+    assert "fails" not in text and "weakest" not in text
+
+
 def test_a_sampler_that_did_not_converge_is_reported_without_its_estimates(tmp_path, monkeypatch):
     monkeypatch.setattr(sampling, "LEAST_ESS", 10**9)
     text = text_of(report(tmp_path, rows_of(SLEEP), {"h": claim("x < y")}))

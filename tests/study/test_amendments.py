@@ -123,6 +123,9 @@ def test_a_pilot_leaves_the_plan_open_and_is_disclosed(tmp_path):
     assert {h.status for h in pilot.verdicts.hypotheses} == {"exploratory"}
     assert hypotest.verify(pilot.pdf).problems == ()
 
+    one_network = plan_in(tmp_path, seeds=1, analysis={"unit": "example"})
+    assert [power.basis for power in hypotest.check(one_network, tmp_path).power] == [None, None]
+
     renamed = {"conditions": {"global": {}, "own": CONDITIONS["same"], "other": {"swap": "wrong_class"}}}
     plan = plan_in(tmp_path, **renamed, hypotheses={"harm": claim("own < global"), "new": claim("own < other")})
     assert [power.basis for power in hypotest.check(plan, tmp_path).power] == ["pilot", None]
@@ -133,14 +136,21 @@ def test_a_pilot_leaves_the_plan_open_and_is_disclosed(tmp_path):
     assert hypotest.verify(result.pdf).problems == ()
 
 
-def test_the_report_names_the_commit_that_held_the_lock(tmp_path):
-    def git(*arguments):
-        command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"]
-        return subprocess.run([*command, *arguments], cwd=tmp_path, check=True, capture_output=True, text=True).stdout
+def commit(folder):
+    command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"]
+    for arguments in (["init"], ["add", "*.lock"], ["commit", "-m", "Lock the plan"], ["rev-parse", "HEAD"]):
+        done = subprocess.run([*command, *arguments], cwd=folder, check=True, capture_output=True, text=True)
+    return done.stdout[:12]
 
+
+def test_the_report_names_the_commit_that_held_the_lock(tmp_path):
     hypotest.register(plan_in(tmp_path))
-    git("init")
-    git("add", ".")
-    git("commit", "-m", "Lock the plan")
-    result = hypotest.run(tmp_path / "study.yaml", tmp_path)
-    assert f"Git commit {git('rev-parse', 'HEAD')[:12]} held the lock" in page_texts(result.pdf)[0]
+    first = commit(tmp_path)
+    assert f"Git commit {first} held the lock" in page_texts(hypotest.run(tmp_path / "study.yaml", tmp_path).pdf)[0]
+    assert f"Git commit {first} held version 1" in page_texts(amended(tmp_path, hypotest.run, title="Reworded").pdf)[0]
+
+
+def test_a_commit_after_the_first_trials_is_no_evidence(folder):
+    hypotest.amend(plan_in(folder, title="Reworded"), "A better title.")
+    commit(folder)
+    assert "There is no outside evidence" in page_texts(hypotest.run(folder / "study.yaml", folder).pdf)[0]

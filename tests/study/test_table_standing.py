@@ -53,6 +53,44 @@ def test_other_rows_or_another_bar_are_a_change(plan, other):
     assert run(plan, VALUES) == ALTERED
 
 
+def test_a_gap_may_be_filled_after_a_renaming(plan):
+    run(plan, VALUES | {"a": [1.0]})
+    write_table(plan.parent, rows_of(VALUES | {"first": [1.0]}))
+    amend(plan, HYPOTHESES | {"h": claim("first < b")})
+    assert run(plan, {"first": [1.0], "b": VALUES["b"], "c": VALUES["c"]}) == KEPT
+    assert run(plan, {"first": VALUES["a"], "b": VALUES["b"], "c": VALUES["c"]}) == KEPT
+
+
+def test_swapping_two_names_in_the_table_and_the_prediction_is_a_change(plan):
+    run(plan, VALUES)
+    amend(plan, HYPOTHESES | {"h": claim("b < a")})
+    assert run(plan, VALUES | {"a": VALUES["b"], "b": VALUES["a"]})[0]["h"] == "exploratory"
+
+
+def test_a_new_hypothesis_on_values_that_coincide_with_an_old_ones_is_exploratory(plan):
+    run(plan, VALUES | {"twin": VALUES["a"]})
+    assert amend(plan, HYPOTHESES | {"new": claim("twin < b")}) == (KEPT[0] | {"new": "exploratory"}, [])
+
+
+def test_a_table_that_was_read_and_then_removed_has_been_seen(plan):
+    run(plan, VALUES)
+    (plan.parent / "results.csv").unlink()
+    amend(plan, HYPOTHESES, title="Reworded")
+    write_table(plan.parent, rows_of(VALUES))
+    assert "Amended to version 2. The table existed." in text_of(hypotest.run(plan, plan.parent).pdf)
+
+
+def test_an_interrupted_run_leaves_no_earlier_report_beside_its_verdicts(plan):
+    def interrupt(progress):
+        if progress.task == "Writing the report":
+            raise KeyboardInterrupt
+
+    run(plan, VALUES)
+    with pytest.raises(KeyboardInterrupt):
+        hypotest.run(plan, plan.parent, progress=interrupt)
+    assert [path.name for path in (plan.parent / "analysis/study").iterdir()] == ["verdict.json"]
+
+
 def test_a_moved_table_is_no_change_and_report_reads_it(plan):
     run(plan, VALUES)
     (plan.parent / "results.csv").rename(plan.parent / "moved.csv")

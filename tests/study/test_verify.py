@@ -163,9 +163,22 @@ def test_another_release_still_finds_changed_pages(tmp_path, monkeypatch):
     pages, true, forged = reprinted(tmp_path, monkeypatch, '"inconclusive"', '"supported"')
     monkeypatch.setattr(enclosures, "edition", lambda: "later")
     assert 'in the place of "? inconclusive' in differing(saved(pages, true.items(), tmp_path))["pages"]
-    assert differing(saved(pages, forged.items(), tmp_path)) == {
-        "pages": 'No page says that hypothesis "much_more" is retrospective and inconclusive.'
-    }
+    told = ' does not say that hypothesis "much_more" is retrospective and inconclusive.'
+    assert differing(saved(pages, forged.items(), tmp_path)) == {"pages": f"The summary{told} Its section{told}"}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "words"),
+    [
+        ('"inconclusive"}, {"kind": "faint"', '"supported"}, {"kind": "faint"', "The summary does not say"),
+        ('"−1.58 [−2.46, −0.70]", "10"', '"1.58 [0.70, 2.46]", "10"', "The summary does not print −1.58"),
+        ("1 supported, 1 inconclusive", "2 supported", "The first page does not say"),
+    ],
+)
+def test_claiming_another_release_does_not_hide_a_changed_first_page(tmp_path, monkeypatch, before, after, words):
+    pages, _, forged = reprinted(tmp_path, monkeypatch, before, after)
+    monkeypatch.setattr(enclosures, "edition", lambda: "later")
+    assert differing(saved(pages, forged.items(), tmp_path))["pages"].startswith(words)
 
 
 @pytest.mark.parametrize(
