@@ -4,7 +4,8 @@ from hypotest.plan.design import Design
 from hypotest.plan.lab_history import lab_design, lab_standing
 from hypotest.plan.lock import Lock, Run, Version
 from hypotest.plan.status import Standing
-from hypotest.plan.table_history import table_design, table_standing
+from hypotest.plan.table_history import table_standing
+from hypotest.plan.table_readings import table_design
 
 
 def judged_version(lock: Lock, run: Run) -> Version:

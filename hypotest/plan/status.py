@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hypotest.plan.schema import Hypothesis
+from hypotest.spec.errors import listing
 
 Status = Literal["confirmatory", "exploratory", "retrospective"]
 
@@ -69,7 +70,18 @@ def standing(current: Sequence[Definition], exposures: Sequence[Exposure], notes
         Withdrawn(d.name, d.hypothesis.predict, d.hypothesis.margin, "altered" if d.name in status else "dropped")
         for d in _unmatched([d for d in current if status[d.name] == "confirmatory"], family)[1]
     )
-    return Standing(status, withdrawn, tuple(notes))
+    others = [d for exposure in exposures for d in exposure.claims if not confirmatory(d)]
+    return Standing(status, withdrawn, (*notes, *dropped_note(others, current)))
+
+
+def dropped_note(judged: Sequence[Definition], current: Sequence[Definition]) -> list[str]:
+    """`judged` were not confirmatory, so they leave the correction when they leave the plan. A reader should know."""
+    names, predictions = {d.name for d in current}, {d.prediction for d in current}
+    gone = dict.fromkeys(d.name for d in judged if d.name not in names and d.prediction not in predictions)
+    return [
+        f"Judged in an earlier run, then removed from the plan: {listing(gone)}. Only confirmatory hypotheses stay in "
+        "the correction when they are removed, so the remaining verdicts had an easier test."
+    ] * bool(gone)
 
 
 def _unmatched(later: Sequence[Definition], earlier: Sequence[Definition]) -> tuple[list[Definition], list[Definition]]:

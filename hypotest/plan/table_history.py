@@ -6,30 +6,16 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Claim, Comparison, Design, cells_of
-from hypotest.plan.inventory import TableCatalog
+from hypotest.plan.design import Claim, Comparison
 from hypotest.plan.linear import Linear
 from hypotest.plan.lock import Lock, Run, Version
-from hypotest.plan.resolution import resolve
-from hypotest.plan.status import Definition, Exposure, Standing, oriented, standing
-from hypotest.plan.table_claims import THE_TABLE, reading, source_of, written_definitions
+from hypotest.plan.schema import Plan
+from hypotest.plan.status import Definition, Exposure, Standing, dropped_note, oriented, standing
+from hypotest.plan.table_claims import THE_TABLE, written_definitions
+from hypotest.plan.table_readings import FirstSight, Reading, reading_of, table_changes
 
 _REVISED = "revised"
 """In the place of a claim's extent, once the table no longer holds what was first seen of it."""
-
-
-class _Reading(NamedTuple):
-    """What one run took from the table. `marks` has a digest for each trial that had a value."""
-
-    design: Design
-    rows: Hashable
-    digest: str
-    marks: dict[tuple[Cell, int], str]
-
-    def key(self, cell: Cell, seed: int) -> Hashable:
-        """Equal for trials that different versions of the plan take from the same place."""
-        return self.rows, cell.model, cell.condition, source_of(cell.measure, self.design.plan), seed
 
 
 class _Renaming(NamedTuple):
@@ -37,47 +23,18 @@ class _Renaming(NamedTuple):
     origin: Definition
 
 
-class _FirstSight:
-    """Each model's seeds and each trial's value, as they were when a run first read them."""
-
-    def __init__(self, readings: Sequence[_Reading]) -> None:
-        self._seeds: dict[str, tuple[int, ...]] = {}
-        self._marks: dict[Hashable, str] = {}
-        for read in readings:
-            for model in read.design.catalog.models:
-                self._seeds.setdefault(model, read.design.catalog.seeds(model))
-            for trial, mark in read.marks.items():
-                self._marks.setdefault(read.key(*trial), mark)
-
-    def holds(self, claim: Claim, read: _Reading) -> bool:
-        """Whether the claim and its controls have the seeds and values first seen. Gaps may have been filled."""
-        design, catalog = read.design, read.design.catalog
-        cells = cells_of([*claim.comparisons, *claim.given, *design.controls_on(claim)])
-        open_models = {cell.model for cell in cells if not catalog.seeds_are_declared(cell.model)}
-        if any(self._seeds[model] != catalog.seeds(model) for model in open_models):
-            return False
-        trials = (trial for trial in design.trials(cells) if trial in read.marks)
-        return all(self._marks[read.key(*trial)] == read.marks[trial] for trial in trials)
-
-
-def table_design(lock: Lock, run: Run) -> Design:
-    assert run.table
-    plan = lock.version_of(run).plan
-    return resolve(plan, TableCatalog(plan, run.table))
-
-
 def table_standing(lock: Lock, last: Run | None = None) -> Standing:
     """The current hypotheses' standing, for the table as `last` read it, by default the latest run."""
     runs = [run for run in lock.runs if run.table]
-    readings = [_read(lock, run) for run in (*runs, *([last] if last else ()))]
+    readings = [reading_of(lock, run) for run in (*runs, *([last] if last else ()))]
     entries = [entry for entry in lock.entries if entry.kind not in ("draft", "pilot")]
     blind = lock.versions[: len(list(itertools.takewhile(_is_blind, entries)))]
-    plan, notes = lock.versions[-1].plan, tuple(_notes(blind, readings))
+    plan, notes = lock.versions[-1].plan, tuple(_notes(lock.versions[-1].plan, blind, readings))
     if not blind:
         return Standing(dict.fromkeys(plan.hypotheses, "retrospective"), notes=notes)
 
     # Seeds and family members that the plan leaves open are fixed by the first table that a claim was judged on.
-    sight = _FirstSight(readings)
+    sight = FirstSight(readings)
     first: dict[Hashable, Hashable] = {}
     now: dict[Hashable, Hashable] = {}
     for read in readings:
@@ -91,7 +48,7 @@ def table_standing(lock: Lock, last: Run | None = None) -> Standing:
     return standing(current, [Exposure(THE_TABLE, stood)] * (len(blind) < len(entries)), notes)
 
 
-def _renamings(stood: Sequence[Definition], readings: Sequence[_Reading], sight: _FirstSight) -> list[_Renaming]:
+def _renamings(stood: Sequence[Definition], readings: Sequence[Reading], sight: FirstSight) -> list[_Renaming]:
     """A table's names pick its rows, so other names make another claim.
 
     The exception is one that takes the place of a confirmatory claim, and compares the very values that it did.
@@ -125,7 +82,7 @@ def _as_first_written(
     return definition
 
 
-def _by_values(definition: Definition, claim: Claim, read: _Reading) -> Definition:
+def _by_values(definition: Definition, claim: Claim, read: Reading) -> Definition:
     """The claim with each cell's values in the place of its names."""
 
     def meaning(comparison: Comparison) -> Hashable:
@@ -147,13 +104,6 @@ def _is_blind(entry: Version | Run) -> bool:
     return isinstance(entry, Version) and entry.table_absent
 
 
-def _read(lock: Lock, run: Run) -> _Reading:
-    assert run.table
-    marks = {(Cell(*mark[:3]), mark[3]): mark[4] for mark in run.table.marks}
-    design = table_design(lock, run)
-    return _Reading(design, reading(design.plan), run.table.digest, marks)
-
-
 def _extent(claim: Claim) -> Hashable:
     """The models, conditions and seeds that a claim came to, and the number of its trials in each seed."""
     places = frozenset((cell.model, cell.condition, c.seeds) for c in claim.comparisons for cell in c.cells)
@@ -164,9 +114,11 @@ def _extended(definition: Definition, extents: dict[Hashable, Hashable]) -> Defi
     return dataclasses.replace(definition, prediction=(definition.prediction, extents.get(definition.prediction)))
 
 
-def _notes(blind: Sequence[Version], readings: Sequence[_Reading]) -> Iterator[str]:
+def _notes(plan: Plan, blind: Sequence[Version], readings: Sequence[Reading]) -> Iterator[str]:
     if len({version.plan.table.path for version in blind if version.plan.table}) > 1:
         yield "An earlier version of this plan named another table. The lock does not show whether that one was seen."
-    # Two runs that took the same cells would have got the same trials from one table.
-    if len({read.digest for read in readings if set(read.design.cells) == set(readings[-1].design.cells)}) > 1:
-        yield "The table gave other trials in another run of this plan."
+    stood = {name for version in blind[-1:] for name in version.plan.hypotheses}
+    judged = [d for read in readings for d in written_definitions(read.design.plan) if d.name not in stood]
+    yield from dropped_note(judged, list(written_definitions(plan)))
+    if readings:
+        yield from table_changes(readings[-1], readings[:-1])

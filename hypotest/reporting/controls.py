@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from hypotest.analysis.results import CheckResult, SeriesResult, Verdicts
+from hypotest.plan.design import Design
 from hypotest.reporting.blocks import Block, Inline, caption, code, faint, heading, paragraph, strong, table, warning
 from hypotest.reporting.numbers import plain, with_interval
 from hypotest.reporting.strips import Scale
@@ -43,15 +44,15 @@ def checks_table(checks: Sequence[tuple[str, CheckResult]]) -> Block:
     )
 
 
-def show_section(verdicts: Verdicts) -> Iterator[Block]:
+def show_section(verdicts: Verdicts, design: Design) -> Iterator[Block]:
     if verdicts.show:
         yield heading("Shown, not judged")
     for name, show in verdicts.show.items():
-        by_measure = defaultdict(list)
-        for series in show:
-            by_measure[series.measure].append(series)
+        groups = defaultdict(list)  # levels and differences get an axis each, or both would shrink to dots
+        for series, planned in zip(show, design.shows[name], strict=True):
+            groups[series.measure, abs(sum(planned.value.weights.values()) - 1) < 1e-9].append(series)
         yield heading(name, 2)
-        for measure, group in by_measure.items():
+        for (measure, _), group in groups.items():
             yield _series_table(group, measure or "Value")
     if verdicts.show:
         yield caption("Dots are seeds; the diamond and bar are their mean and its 95% interval.")

@@ -110,7 +110,11 @@ def _comparison(result: ComparisonResult, comparison: Comparison, analysis: Anal
         link = result.links[0]
         if len(result.links) == 1 and link.t is not None and link.boundary and analysis.test == "t":
             rows.append(("At the margin", f"t({result.n - 1}) = {fixed(link.t, 2)} from {plain(link.boundary)}."))
-        rows.append(("Against zero", sentences.against_zero(result)))
+        shifted = comparison.difference.constant and not comparison.against_constant
+        caveat = " This tests the sides as written, with their constant; it is no test of the bare trials." * bool(
+            shifted
+        )
+        rows.append(("Against zero", [sentences.against_zero(result), caveat]))
         if text := sentences.sensitivity(result, analysis):
             rows.append(("Sensitivity", text))
     if result.robust:

@@ -29,7 +29,7 @@ def _analysis(analysis: Analysis) -> str:
         "the boundary, and Jeffreys’ prior on the spread, integrated numerically. A prediction has the largest p and "
         "smallest posterior of its links. Its negation has the smallest reversed p times the number of links, and "
         f"that link’s posterior. With {sentences.CORRECTIONS[analysis.correction]}, predictions and negations form a "
-        "family each; invalid, dropped and altered hypotheses count as p = 1. Differences that agree to one part in "
-        "a million of the values compared are equal. The Student-t and hierarchical models are sampled with PyMC and "
-        "never decide a verdict."
+        "family each. Invalid hypotheses count as p = 1, and so do confirmatory ones that were later dropped or "
+        "altered. Differences that agree to one part in a million of the values compared are equal. The Student-t "
+        "and hierarchical models are sampled with PyMC and never decide a verdict."
     )

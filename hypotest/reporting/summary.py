@@ -85,7 +85,8 @@ def _tested(result: ComparisonResult, comparison: Comparison) -> Inline:
     if result.left.mean is not None and result.right.mean is not None:
         decimals = decimals_for(*settled(result))
         left, right = (
-            plain(s.mean or 0) if s.constant else fixed(s.mean or 0, decimals or 3) for s in (result.left, result.right)
+            plain(s.mean or 0) if s.constant else fixed(s.mean or 0, decimals or 3 * (abs(s.mean or 0) < 100))
+            for s in (result.left, result.right)
         )
         notes[0] += f" {left} against {right}"
     notes += [f"margin {plain(result.margin)}"] * bool(result.margin) + ["by construction"] * result.by_construction
@@ -131,7 +132,7 @@ def _claim(result: HypothesisResult, claim: Claim, design: Design) -> Block:
 def _flags(result: HypothesisResult, on_this_page: list[str]) -> list[str]:
     others = len(set(result.warnings) - set(on_this_page))
     flags = [counted(others, "warning")] * bool(others)
-    flags += ["a verdict that turns on one observation"] * any(c.leave_one_out for c in result.comparisons)
+    flags += ["the data points without which the verdict changes"] * any(c.leave_one_out for c in result.comparisons)
     disagrees = any(c.robust and c.robust.disagrees for c in result.comparisons)
     return flags + ["a second model that disagrees"] * (disagrees or any(fit.disagrees for fit in result.hierarchical))
 
@@ -173,7 +174,7 @@ def _rule(dossier: Dossier) -> Inline:
     }
     return (
         f"{unit[analysis.unit]} Supported: a one-sided {sentences.TESTS[analysis.test]} gives p below "
-        f"{plain(analysis.alpha)} after {sentences.CORRECTIONS[analysis.correction]}, and the posterior probability "
+        f"{plain(analysis.alpha)} with {sentences.CORRECTIONS[analysis.correction]}, and the posterior probability "
         f"reaches {plain(analysis.posterior)}. Refuted: the same holds for the negation. Inconclusive: neither. "
         "Invalid: a control failed or a trial is missing."
     )

@@ -29,7 +29,7 @@
   let at = 0
   for long in string.matches(regex("[!-~]{13,}")) {
     string.slice(at, long.start)
-    let parts = long.text.matches(regex("[^_./\[-]*[_./\[-]|[^_./\[-]+")).map(part => part.text)
+    let parts = long.text.matches(regex("\[?[^_./\[-]*[_./-]|\[?[^_./\[-]+|\[")).map(part => part.text)
     if long.text.contains(regex("^[A-Za-z(]{1,19}[.,:;)]*$|^[0-9.,\[\]]+$")) {
       long.text
     } else {

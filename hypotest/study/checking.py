@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design
+from hypotest.plan.design import Design, cells_of
+from hypotest.plan.inventory import Inventory
 from hypotest.plan.lab_history import lab_design
 from hypotest.plan.lock import Version
 from hypotest.plan.paths import expand
@@ -81,6 +82,7 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
         work, sizes = _table_work(design, resolved) if space.plan.table else _lab_work(space, design, warnings)
         for claim, texts in zip(design.claims, out_of_reach(design, standing, sizes), strict=True):
             warnings += [f'Hypothesis "{claim.name}": {text}' for text in texts]
+        warnings += _gaps(design, resolved.table) if resolved.table else ()
         prospects = power(design, standing, sizes, given, _pilot_values(space, version, warnings))
         return dataclasses.replace(result, work=work, power=prospects, warnings=tuple(warnings))
 
@@ -102,6 +104,14 @@ def _table_work(design: Design, resolved: Resolved) -> tuple[Work | None, dict[s
     if not resolved.table and not all(design.catalog.seeds_are_declared(cell.model) for cell in design.cells):
         return None, {}
     return Work(trials=sum(1 for _ in design.trials())), _seed_counts(design)
+
+
+def _gaps(design: Design, table: Inventory) -> Iterator[str]:
+    held = {mark[:4] for mark in table.marks}
+    for claim in design.claims:
+        cells = cells_of([*claim.comparisons, *claim.given, *design.controls_on(claim)])
+        if gaps := [f"{cell} for seed {seed}" for cell, seed in design.trials(cells) if (*cell, seed) not in held]:
+            yield f'Hypothesis "{claim.name}" is invalid until the table has a value of {listing(gaps, 2)}.'
 
 
 def _lab_work(space: Workspace, design: Design, warnings: list[str]) -> tuple[Work, dict[str, int]]:

@@ -80,6 +80,9 @@ def report(plan: PathLike, out: PathLike = ".", *, progress: Listener | None = N
             raise InputError(problem, remedy, file=space.trials)
         ran = space.lock.version_of(entry)
         if ran == judged_version(space.lock, entry):
+            table = space.table_file(space.plan) if space.plan.table else None
+            if table and table.stat().st_mtime > (space.trials / trials.MANIFEST).stat().st_mtime:
+                space.tell(_CHECKING, f'{table} is newer than the stored trials. Only "hypotest run" reads it again.')
             return _conclude(space, measurements)
         if space.plan.table:
             return _conclude(space, _saved(_read_table(space), space.trials))
@@ -87,9 +90,7 @@ def report(plan: PathLike, out: PathLike = ".", *, progress: Listener | None = N
 
 
 def _read_table(space: Workspace) -> "Measurements":
-    from hypotest.tables.outside import import_table
-
-    design, inventory, measurements = import_table(space.plan, space.path.parent)
+    design, inventory, measurements = space.imported()
     space.tell(_CHECKING, *design_flaws(design))
     if not space.lock.versions:
         space.lock.append(Version(kind="register", plan=space.plan, layers={}), space.lock_path)

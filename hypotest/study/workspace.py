@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from hypotest.plan import evidence
 from hypotest.plan.cautions import design_flaws
@@ -20,6 +20,9 @@ from hypotest.plan.source import Source
 from hypotest.plan.status import Standing
 from hypotest.spec.errors import InputError
 from hypotest.spec.progress import Listener, Progress
+
+if TYPE_CHECKING:
+    from hypotest.tables.outside import Imported
 
 PathLike = str | os.PathLike[str]
 
@@ -93,24 +96,40 @@ class Workspace:
         reading = Run(kind="run", version=lock.versions[-1].hash, table=resolved.table)
         return standing_of(lock, reading if resolved.table else None)
 
-    def _has_table(self, plan: Plan) -> bool:
+    def imported(self) -> "Imported":
+        """The trials of the plan's table."""
+        from hypotest.tables.outside import import_table
+
+        try:
+            return import_table(self.plan, self.path.parent)
+        except InputError as error:
+            if error.where is not None and any(version.table_absent for version in self.lock.versions[-1:]):
+                error.remedy += (
+                    "\nThis plan was locked before its table. If only a name differs, rename the file or its column: "
+                    "an amendment would make the hypotheses exploratory."
+                )
+            raise
+
+    def table_file(self, plan: Plan) -> Path | None:
+        """The table of a version of the plan, if it exists."""
         from hypotest.tables.outside import table_path
 
         try:
-            return table_path(plan, self.path.parent).exists()
+            path = table_path(plan, self.path.parent)
         except InputError:  # an earlier version's path may use a variable that is no longer set
-            return False
+            return None
+        return path if path.exists() else None
 
     def _resolved_table(self) -> Resolved:
-        from hypotest.tables.outside import import_table, table_path
+        from hypotest.tables.outside import table_path
 
         path = table_path(self.plan, self.path.parent)
         earlier = self.lock.versions
         seen = any(run.table for run in self.lock.runs) or not all(version.table_absent for version in earlier)
-        seen = seen or any(map(self._has_table, (self.plan, *(version.plan for version in earlier))))
+        seen = seen or any(map(self.table_file, (self.plan, *(version.plan for version in earlier))))
         version = Version(kind="register", plan=self.plan, layers={}, table_absent=not seen)
         if path.exists():
-            design, inventory, measurements = import_table(self.plan, self.path.parent)
+            design, inventory, measurements = self.imported()
             return Resolved(version, design, (*design_flaws(design), *measurements.warnings()), inventory)
         absent = f"The table {path} does not exist yet, so the plan's names and columns were not checked against it."
         try:

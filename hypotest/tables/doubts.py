@@ -6,13 +6,14 @@ from collections.abc import Iterator
 import polars as pl
 
 from hypotest.plan.design import Design
-from hypotest.spec.errors import counted, listing
+from hypotest.spec.errors import counted, listing, suggest
 from hypotest.tables import numerals
 from hypotest.tables.layout import Layout
 from hypotest.tables.sheets import LINE, Sheet, folded
 from hypotest.tables.spelling import name_key
 from hypotest.tables.trials import CELL
 
+_MOST_ABSENT = 3
 _STRAY = " .,;:!?*'\"`"
 
 
@@ -22,6 +23,15 @@ def unlisted_seeds(unlisted: pl.Series) -> Iterator[str]:
             f"The table also has {counted(len(unlisted), 'seed')} that the plan does not list "
             f"({listing(unlisted, 8)}). They were not used."
         )
+
+
+def absent_models(rows: pl.DataFrame, design: Design) -> Iterator[str]:
+    """A model that the plan lists and the table lacks may not have run yet, or be spelled otherwise there."""
+    held, used = set(rows["model"].unique()), dict.fromkeys(cell.model for cell in design.cells)
+    unused = sorted(held - used.keys())
+    for model in [model for model in used if model not in held][:_MOST_ABSENT]:
+        others = f" {suggest(model, unused, 'The models that the plan does not use are')}" if unused else ""
+        yield f'The table has no row of the model "{model}".{others}'
 
 
 def filtered_seeds(layout: Layout, design: Design) -> Iterator[str]:

@@ -65,6 +65,7 @@ def import_table(plan: Plan, folder: Path) -> Imported:
     other_seeds = cells.join(expected, on=["model", "seed"], how="anti")["seed"].unique().sort()
     trials, merged, warnings = trial_values(sheet, cells.join(expected, on=["model", "seed"], how="semi"), plan)
     warnings += [
+        *doubts.absent_models(rows, design),
         *doubts.unlisted_seeds(other_seeds),
         *doubts.filtered_seeds(layout, design),
         *doubts.look_alikes(rows, design),

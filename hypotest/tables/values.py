@@ -192,7 +192,10 @@ def _repeated(sheet: Sheet, twins: pl.DataFrame) -> InputError:
     rows = sheet.cells.filter(pl.col(LINE).is_in(same[LINE].to_list()))
     differing = [name for index, name in enumerate(sheet.header) if rows[str(index)].n_unique() > 1]
     told = f"They differ in: {listing(differing, 8)}. " if differing else ""
-    remedy = f'{told}Remove a row, pick rows with "where", or write "repeats: first", last or mean under "table".'
+    remedy = (
+        f'{told}If they are different things, put that column into a name under "table", as in model: "{{a}}[{{b}}]". '
+        'Otherwise remove a row, pick rows with "where", or write "repeats: first", last or mean.'
+    )
     return sheet.mistake(same[LINE][1], f"{problem}.", remedy)
 
 

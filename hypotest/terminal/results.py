@@ -72,7 +72,8 @@ def _show_verdicts(console: Console, verdicts: Verdicts) -> None:
         p = h.p_negation_adjusted if h.verdict == "refuted" else h.p_adjusted
         notes: list[str] = [h.status, *["by construction"] * h.by_construction]
         if h.verdict != "invalid":
-            whose = "corrected p of the negation" if h.verdict == "refuted" else "corrected p"
+            whose = "corrected " * (verdicts.analysis.correction != "none") + "p"
+            whose += " of the negation" * (h.verdict == "refuted")
             notes.append(stated(whose, p_value(p, verdicts.analysis.alpha)))
         console.print(
             Text.assemble((f"{h.verdict:<14}", _COLOURS[h.verdict]), (h.name, "bold"), f" ({', '.join(notes)})")

@@ -135,7 +135,7 @@ def test_seeds_cannot_grow_while_a_hypothesis_is_set_aside(blind):
 def test_declared_seeds_may_arrive_late(blind):
     ledger = blind(study()).read(seeds=[0, 1], values={("ours", 1): math.nan})
     assert ledger.read().outcome == KEPT
-    assert ledger.standing.notes == ("The table gave other trials in another run of this plan.",)
+    assert ledger.standing.notes[0].startswith("Since an earlier run read the table, ")
 
 
 def test_a_value_that_was_seen_cannot_be_replaced(blind):

@@ -95,6 +95,15 @@ def test_a_mistake_that_shows_without_the_table_is_pointed_out(tmp_path):
     assert "does not exist yet" in found.warnings[0] and "without a margin" in found.warnings[1]
 
 
+def test_a_table_that_lacks_a_listed_model_is_pointed_out(tmp_path):
+    (tmp_path / "results.csv").write_text("model,seed,value\nbase,0,1\nbase,1,2\nours,0,3\nours,1,5\n")
+    absent, invalid = checked(tmp_path, {"h": claim("base < our")}, seeds=2, models={"base": {}, "our": {}}).warnings
+    assert 'no row of the model "our". Did you mean "ours"?' in absent
+    assert invalid.startswith(
+        'Hypothesis "h" is invalid until the table has a value of "value" of model "our" for seed 0'
+    )
+
+
 def test_check_tells_what_an_amendment_would_cost(tmp_path):
     hypotest.register(write_plan(tmp_path, {"h": claim("a < b")}, seeds=2))
     (tmp_path / "results.csv").write_text("seed,a,b\n0,1,2\n1,2,4\n")

@@ -74,7 +74,7 @@ def test_an_export_is_judged_by_a_plan_that_was_locked_before_it(plans):
     verdicts = hypotest.run(plan, plans).verdicts
     assert {h.verdict for h in verdicts.hypotheses} == {"invalid"}
     assert '"mixup[svhn]" is missing for seed 3' in verdicts["better_everywhere"].reasons[0]
-    assert "other trials in another run" in verdicts.warnings[0]
+    assert '2 values were removed: "accuracy" of model "mixup[svhn]" for seed 3' in verdicts.warnings[0]
 
 
 @pytest.mark.parametrize(("name", "trials"), [("digits", 10 * (7 + 7)), ("checkpoint", None)])

@@ -1,5 +1,7 @@
 """Statuses of a plan that is locked before its table, with real files."""
 
+import os
+
 import pytest
 
 import hypotest
@@ -89,6 +91,34 @@ def test_an_interrupted_run_leaves_no_earlier_report_beside_its_verdicts(plan):
     with pytest.raises(KeyboardInterrupt):
         hypotest.run(plan, plan.parent, progress=interrupt)
     assert [path.name for path in (plan.parent / "analysis/study").iterdir()] == ["verdict.json"]
+
+
+def test_a_misnamed_column_comes_with_the_remedy_that_keeps_the_status(plan):
+    (plan.parent / "results.csv").write_text("run,a,b,c\n0,1,2,3\n1,2,4,7\n")
+    with pytest.raises(hypotest.InputError, match="rename the file or its column"):
+        hypotest.run(plan, plan.parent)
+
+
+def test_dropping_a_retrospective_hypothesis_is_disclosed(tmp_path):
+    run(plan := write_plan(tmp_path, HYPOTHESES, seeds=2), VALUES)
+    amend(plan, {"renamed": HYPOTHESES["h"]})
+    (warning,) = hypotest.report(plan, tmp_path).verdicts.warnings
+    assert warning.startswith("Judged in an earlier run, then removed from the plan: failed.")
+
+
+def test_report_says_when_the_table_is_newer_than_its_trials(plan):
+    run(plan, VALUES)
+    os.utime(plan.parent / "trials/study/manifest.json", (0, 0))
+    told = []
+    hypotest.report(plan, plan.parent, progress=told.append)
+    assert "newer than the stored trials" in told[0].warning
+
+
+@pytest.mark.parametrize("change", [{"measures": {"value": {"scale": 2}}}, {"seeds": [0, 1, 2]}])
+def test_asking_for_other_values_is_no_change_of_the_table(tmp_path, change):
+    run(write_plan(tmp_path, HYPOTHESES, seeds=2), {name: [*values, 9] for name, values in VALUES.items()})
+    standing = hypotest.amend(write_plan(tmp_path, HYPOTHESES, **{"seeds": 2} | change), "Second thoughts.").standing
+    assert standing.notes == ()
 
 
 def test_a_moved_table_is_no_change_and_report_reads_it(plan):
