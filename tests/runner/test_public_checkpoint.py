@@ -1,4 +1,4 @@
-"""Yerlan Idelbayev's ResNet-20 on all of CIFAR-10. These tests take about four minutes on two cores.
+"""Yerlan Idelbayev's ResNet-20 on all of CIFAR-10. Each of the two studies takes two minutes on two cores.
 
 0.9173 is the accuracy published with it (github.com/akamaster/pytorch_resnet_cifar10). The other values were
 measured by a separate prototype that shares no code with hypotest. Its batches had another size and order, for
@@ -76,9 +76,11 @@ def test_pooled_swaps_and_their_verdicts(study):
     assert verdicts["asymmetry"].verdict == verdicts["variance_matters_more"].verdict == "supported"
 
 
+@pytest.mark.slow
 def test_ema_swaps(further):
     assert {name: further[name] for name in SWAPS} == pytest.approx(EMA, abs=0.015)
 
 
+@pytest.mark.slow
 def test_single_layers(further):
     assert {name: further[f"layer[{name}]"] for name in ONE_LAYER} == pytest.approx(ONE_LAYER, abs=0.015)
