@@ -7,11 +7,12 @@ Both take standardised data, so that their priors are proper and free of units.
 import functools
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from hypotest.analysis.results import Diagnostics
@@ -74,13 +75,21 @@ def _sample(model: Any, names: tuple[str, ...]) -> tuple[dict[str, Floats], Diag
     import nutpie
 
     for accept, length in ((0.9, 1), (0.995, 3)):
-        settings = {"draws": DRAWS * length, "tune": TUNE * length, "target_accept": accept, "save_warmup": False}
-        trace = nutpie.sample(model, chains=CHAINS, seed=1, progress_bar=False, **settings)
-        draws = {name: np.asarray(trace.posterior[name]) for name in names}
-        diagnostics = diagnose(draws, int(np.asarray(trace.sample_stats["diverging"]).sum()))
+        settings = {"draws": DRAWS * length, "tune": TUNE * length, "target_accept": accept}
+        trace = nutpie.sample(model, chains=CHAINS, seed=1, progress_bar=False, return_raw_trace=True, **settings)
+        # Building ArviZ's container from the raw trace would take as long as the sampling.
+        chains, statistics = trace.get_arrow_trace()
+        draws = {name: _kept(chains, name, DRAWS * length) for name in names}
+        diagnostics = diagnose(draws, int(_kept(statistics, "diverging", DRAWS * length).sum()))
         if not diagnostics.problems:
             break
     return {name: values.reshape(-1, *values.shape[2:]) for name, values in draws.items()}, diagnostics
+
+
+def _kept(chains: Sequence[Any], name: str, draws: int) -> Floats:
+    """One column of each chain's Arrow table, as (chains, draws, ...), without the tuning steps at its start."""
+    columns = [pl.Series(chain.column(name)).tail(draws) for chain in chains]
+    return np.array([column.to_list() if column.dtype.is_nested() else column.to_numpy() for column in columns])
 
 
 @functools.cache
@@ -88,7 +97,7 @@ def _student_t() -> Any:
     import nutpie
     import pymc as pm
 
-    with pm.Model() as model:
+    with pm.Model(check_bounds=False) as model:
         values = pm.Data("values", np.zeros(3))
         scale = pm.LogNormal("scale", 0, 1.5)
         # The location is sampled in units of the scale, which removes the funnel that few differences would give.
@@ -106,7 +115,7 @@ def _hierarchy(capacity: int) -> Any:
     import nutpie
     import pymc as pm
 
-    with pm.Model() as model:
+    with pm.Model(check_bounds=False) as model:
         means, errors, sizes, used = (pm.Data(name, np.ones(capacity)) for name in ("means", "errors", "sizes", "used"))
         spread = pm.HalfNormal("spread", 2.5)
         log_ratio = pm.Normal("log_ratio", 0, 2, shape=capacity)  # of a model's true spread over seeds to its sample's

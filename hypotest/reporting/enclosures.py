@@ -35,7 +35,7 @@ class PrintRecord:
 def verdict_pdf(dossier: Dossier, plan: bytes) -> bytes:
     """The report with its enclosures. It is set twice, since one of them is the text of its own pages."""
     title, blocks = dossier.verdicts.title, pages(dossier)
-    text = tuple(page.text for page in read_pdf(render(title, blocks, {}), "the report").pages)
+    text = tuple(page.text for page in read_pdf(render(title, blocks, {}), "the report", looks=False).pages)
     record = PrintRecord(format=FORMAT, hypotest=__version__, edition=edition(), pages=text)
     enclosures = {
         PLAN: plan,

@@ -1,21 +1,25 @@
 """Reading a PDF back: what its pages print, and the files inside it."""
 
-import io
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+import hashlib
+import threading
+from collections import defaultdict
 from dataclasses import dataclass
 
-import pypdf
+import pypdfium2 as pdfium
 
 from hypotest.spec.errors import InputError
+
+_PIXELS = 842
+"""Along a page's longer side: one for each point of A4."""
+_LINE_END_HYPHENS = str.maketrans(dict.fromkeys("\ufffe\x02", "-"))  # as PDFium marks them
+_PDFIUM = threading.Lock()  # which serves one thread at a time
 
 
 @dataclass(frozen=True)
 class Page:
     text: str
-    drawing: bytes
-    """The page's instructions, which also hold its lines and shapes."""
+    look: str
+    """A digest of the page as a picture, if that was asked for."""
     annotations: int
     """Comments, stamps and the like, which a viewer draws over the page."""
 
@@ -27,28 +31,31 @@ class Printed:
     """A PDF may hold several files under one name."""
 
 
-def read_pdf(content: bytes, name: object) -> Printed:
+def read_pdf(content: bytes, name: object, *, looks: bool = True) -> Printed:
     try:
-        with _quiet():
-            reader = pypdf.PdfReader(io.BytesIO(content))
-            return Printed(tuple(map(_page, reader.pages)), dict(reader.attachments.items()))
-    except Exception as error:  # pypdf lets errors of any type escape from a damaged file
-        problem = f"this is not a PDF that can be read ({str(error).rstrip('.') or type(error).__name__})."
+        with _PDFIUM:
+            document = pdfium.PdfDocument(content)
+            try:
+                return Printed(tuple(_page(page, looks) for page in document), _attachments(document))
+            finally:
+                document.close()
+    except (pdfium.PdfiumError, ValueError) as error:
+        problem = f"this is not a PDF that can be read. {error}"
         raise InputError(problem, 'Give the verdict.pdf that "hypotest run" wrote, whole.', file=name) from None
 
 
-def _page(page: pypdf.PageObject) -> Page:
-    contents = page.get_contents()
-    marks = [mark for mark in page.annotations or () if mark.get_object().get("/Subtype") != "/Link"]
-    return Page(page.extract_text(), b"" if contents is None else contents.get_data(), len(marks))
+def _page(page: pdfium.PdfPage, looks: bool) -> Page:
+    text = page.get_textpage().get_text_range().translate(_LINE_END_HYPHENS).replace("\r\n", "\n")
+    look = hashlib.sha256(page.render(_PIXELS / max(page.get_size())).buffer).hexdigest() if looks else ""
+    return Page(text, look, pdfium.raw.FPDFPage_GetAnnotCount(page))
 
 
-@contextmanager
-def _quiet() -> Iterator[None]:
-    logger = logging.getLogger("pypdf")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
+def _attachments(document: pdfium.PdfDocument) -> dict[str, list[bytes]]:
+    found = defaultdict(list)
+    for attachment in map(document.get_attachment, range(document.count_attachments())):
+        try:
+            content = bytes(attachment.get_data())
+        except pdfium.PdfiumError:  # it is empty
+            content = b""
+        found[attachment.get_name()].append(content)
+    return dict(found)

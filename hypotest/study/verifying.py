@@ -151,10 +151,10 @@ class _Audit:
         self.word_for_word = not problems
         if not problems:
             pairs = enumerate(zip(found, proof, strict=True), 1)
-            if redrawn := [number for number, (page, other) in pairs if page.drawing != other.drawing]:
+            if redrawn := [number for number, (page, other) in pairs if page.look != other.look]:
                 self.notes.append(
-                    "Only the text was checked on pages that are drawn otherwise than here, as they are once another "
-                    f"program has saved the file: page {listing(redrawn)}."
+                    f"The text is right, but these pages look otherwise than when set here: {listing(redrawn)}. Other "
+                    "fonts or another release can cause that, and so can a changed plot or a picture over the text."
                 )
         elif other_release or proofreading.needs_system_fonts(json.dumps(blocks, ensure_ascii=False)):
             assert self.verdicts

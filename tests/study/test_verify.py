@@ -76,7 +76,13 @@ def test_the_file_alone_gives_the_verdicts(report):
 
 
 def test_a_copy_that_another_program_saved_still_verifies(report, tmp_path):
-    assert hypotest.verify(with_files(report, tmp_path)).word_for_word
+    found = hypotest.verify(with_files(report, tmp_path))
+    assert (found.word_for_word, len(found.notes)) == (True, 1)
+
+
+def test_a_changed_plot_is_pointed_out(tmp_path, monkeypatch):
+    pages, files, _ = reprinted(tmp_path, monkeypatch, '"regions": [[0.0,', '"regions": [[0.5,')
+    assert "look otherwise than when set here: 1." in hypotest.verify(saved(pages, files.items(), tmp_path)).notes[-1]
 
 
 def changed_trials(report):
@@ -207,6 +213,6 @@ def test_a_file_that_is_no_report_is_bad_input(report, tmp_path):
         assert caught.value.file == str(path)
 
 
-@pytest.mark.parametrize("title", [None, "眠りの研究 #emph[$x$] *α*"])
+@pytest.mark.parametrize("title", [None, "眠りの研究 שינה 😴 #emph[$x$] *α*"])
 def test_any_title_verifies(tmp_path, title):
     assert hypotest.verify(study(tmp_path, title=title)).word_for_word
