@@ -7,6 +7,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+Floats = NDArray[np.float64]
+
 RELATIVE_TOLERANCE = 1e-6
 
 
@@ -14,7 +16,7 @@ RELATIVE_TOLERANCE = 1e-6
 class Differences:
     """`values` are `left - right`, one for each unit. `largest` is the magnitude of the largest value compared."""
 
-    values: NDArray[np.float64]
+    values: Floats
     largest: float
 
     @property

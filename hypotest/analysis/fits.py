@@ -7,8 +7,7 @@ import numpy as np
 
 from hypotest.analysis import sampling
 from hypotest.analysis.decision import Tested
-from hypotest.analysis.differences import Differences
-from hypotest.analysis.pairing import Floats
+from hypotest.analysis.differences import Differences, Floats
 from hypotest.analysis.results import HierarchicalFit, Posterior, RobustFit
 from hypotest.plan.design import Comparison
 from hypotest.plan.schema import Analysis

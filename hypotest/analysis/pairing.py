@@ -8,14 +8,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hypotest.analysis.differences import Differences
+from hypotest.analysis.differences import Differences, Floats
 from hypotest.plan.catalog import Cell, LabCatalog
 from hypotest.plan.design import Comparison, Design
 from hypotest.plan.linear import Linear
 from hypotest.spec.errors import listing
 from hypotest.tables.trials import CELL, Measurements
-
-Floats = NDArray[np.float64]
 
 
 class MissingTrialsError(Exception):

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from hypotest.analysis import simulation, truths
-from hypotest.analysis.pairing import Floats
+from hypotest.analysis.differences import Floats
 from hypotest.analysis.results import Verdict
 from hypotest.analysis.simulation import Flags, Sample, Tails
 from hypotest.analysis.truths import Truth

@@ -13,11 +13,9 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from hypotest.analysis.differences import Floats
 from hypotest.analysis.results import Diagnostics
-
-Floats = NDArray[np.float64]
 
 CHAINS, DRAWS, TUNE = 4, 1000, 400
 MOST_R_HAT, LEAST_ESS = 1.01, 400

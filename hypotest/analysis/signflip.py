@@ -8,10 +8,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import stats
 
-Floats = NDArray[np.float64]
+from hypotest.analysis.differences import Floats
 
 MOST_SUMS = 2**20
 """Each half of the sample may have this many distinct sums: 40 differences, or far more with ties."""

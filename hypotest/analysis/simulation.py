@@ -12,7 +12,7 @@ from scipy import optimize, special
 
 from hypotest.analysis import signflip
 from hypotest.analysis.bayes import jzs
-from hypotest.analysis.pairing import Floats
+from hypotest.analysis.differences import Floats
 from hypotest.plan.design import Comparison
 from hypotest.plan.schema import Analysis
 

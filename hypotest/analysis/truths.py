@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from hypotest.analysis.pairing import Floats, differences
+from hypotest.analysis.differences import Floats
+from hypotest.analysis.pairing import differences
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Comparison
 from hypotest.plan.schema import Expectation

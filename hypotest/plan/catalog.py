@@ -28,6 +28,10 @@ class Cell(NamedTuple):
     def __str__(self) -> str:
         return f'"{self.measure}" of model "{self.model}"' + f' under "{self.condition}"' * bool(self.condition)
 
+    def named(self, seed: int) -> str:
+        """One of its trials, as a message names it."""
+        return f"{self} for seed {seed}"
+
 
 class Catalog(ABC):
     models: Sequence[str]

@@ -124,9 +124,18 @@ class Design:
         shown = (cell for show in self.shows.values() for series in show for cell in series.value.weights)
         return tuple(dict.fromkeys([*cells_of(c for group in groups for c in group), *shown]))
 
+    @cached_property
+    def models(self) -> tuple[str, ...]:
+        """The models that some cell uses."""
+        return tuple(dict.fromkeys(cell.model for cell in self.cells))
+
     def controls_on(self, claim: Claim) -> list[Comparison]:
         """The controls' comparisons whose failure voids the claim."""
         return [c for control in self.controls.values() for c in control if claim.depends_on(c)]
+
+    def needed_by(self, claim: Claim) -> tuple[Cell, ...]:
+        """The cells in which a gap voids the claim."""
+        return cells_of([*claim.comparisons, *claim.given, *self.controls_on(claim)])
 
     def trials(self, cells: Iterable[Cell] | None = None) -> Iterator[tuple[Cell, int]]:
         """Each of `cells`, by default all, with each of its seeds."""

@@ -61,7 +61,7 @@ def _notes(lock: Lock) -> Iterator[str]:
 
 def _files(design: Design) -> Iterator[Hashable]:
     """The keys of the data folders and checkpoints that a design reads."""
-    for name in {cell.model for cell in design.cells}:
+    for name in design.models:
         model = design.plan.models[name]
         if model.data.path:
             yield data_key(model.data)

@@ -29,7 +29,8 @@ def table_standing(lock: Lock, last: Run | None = None) -> Standing:
     readings = [reading_of(lock, run) for run in (*runs, *([last] if last else ()))]
     entries = [entry for entry in lock.entries if entry.kind not in ("draft", "pilot")]
     blind = lock.versions[: len(list(itertools.takewhile(_is_blind, entries)))]
-    plan, notes = lock.versions[-1].plan, tuple(_notes(lock.versions[-1].plan, blind, readings))
+    plan = lock.versions[-1].plan
+    notes = tuple(_notes(plan, blind, readings))
     if not blind:
         return Standing(dict.fromkeys(plan.hypotheses, "retrospective"), notes=notes)
 
@@ -38,7 +39,7 @@ def table_standing(lock: Lock, last: Run | None = None) -> Standing:
     first: dict[Hashable, Hashable] = {}
     now: dict[Hashable, Hashable] = {}
     for read in readings:
-        for definition, claim in zip(written_definitions(read.design.plan), read.design.claims, strict=True):
+        for definition, claim in read.claims:
             first.setdefault(definition.prediction, _extent(claim))
             now[definition.prediction] = _extent(claim) if sight.holds(claim, read) else _REVISED
     stood = [_extended(definition, first) for definition in written_definitions(blind[-1].plan)]
@@ -56,10 +57,7 @@ def _renamings(stood: Sequence[Definition], readings: Sequence[Reading], sight: 
     renamings: list[_Renaming] = []
     confirmed: list[tuple[Definition, Definition]] = []  # each as first written, and by its values
     for read in readings:
-        claims = [
-            (_extended(written, {written.prediction: _extent(claim)}), claim)
-            for written, claim in zip(written_definitions(read.design.plan), read.design.claims, strict=True)
-        ]
+        claims = [(_extended(written, {written.prediction: _extent(claim)}), claim) for written, claim in read.claims]
         measured = {cell for cell, _ in read.marks}
         for definition, claim in claims:
             if not sight.holds(claim, read) or not measured.issuperset(claim.cells):
@@ -118,7 +116,7 @@ def _notes(plan: Plan, blind: Sequence[Version], readings: Sequence[Reading]) ->
     if len({version.plan.table.path for version in blind if version.plan.table}) > 1:
         yield "An earlier version of this plan named another table. The lock does not show whether that one was seen."
     stood = {name for version in blind[-1:] for name in version.plan.hypotheses}
-    judged = [d for read in readings for d in written_definitions(read.design.plan) if d.name not in stood]
+    judged = [d for read in readings for d, _ in read.claims if d.name not in stood]
     yield from dropped_note(judged, list(written_definitions(plan)))
     if readings:
         yield from table_changes(readings[-1], readings[:-1])

@@ -4,11 +4,12 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Claim, Design, cells_of
+from hypotest.plan.design import Claim, Design
 from hypotest.plan.inventory import TableCatalog
 from hypotest.plan.lock import Lock, Run
 from hypotest.plan.resolution import resolve
-from hypotest.plan.table_claims import reading, source_of
+from hypotest.plan.status import Definition
+from hypotest.plan.table_claims import reading, source_of, written_definitions
 from hypotest.spec.errors import counted, listing
 
 
@@ -17,7 +18,8 @@ class Reading(NamedTuple):
 
     design: Design
     rows: Hashable
-    digest: str
+    claims: tuple[tuple[Definition, Claim], ...]
+    """Each as it is written, and as the table resolved it."""
     marks: dict[tuple[Cell, int], str]
 
     def asks_for(self, cell: Cell, seed: int) -> bool:
@@ -45,7 +47,7 @@ class FirstSight:
     def holds(self, claim: Claim, read: Reading) -> bool:
         """Whether the claim and its controls have the seeds and values first seen. Gaps may have been filled."""
         design, catalog = read.design, read.design.catalog
-        cells = cells_of([*claim.comparisons, *claim.given, *design.controls_on(claim)])
+        cells = design.needed_by(claim)
         open_models = {cell.model for cell in cells if not catalog.seeds_are_declared(cell.model)}
         if any(self._seeds[model] != catalog.seeds(model) for model in open_models):
             return False
@@ -63,7 +65,8 @@ def reading_of(lock: Lock, run: Run) -> Reading:
     assert run.table
     marks = {(Cell(*mark[:3]), mark[3]): mark[4] for mark in run.table.marks}
     design = table_design(lock, run)
-    return Reading(design, reading(design.plan), run.table.digest, marks)
+    claims = tuple(zip(written_definitions(design.plan), design.claims, strict=True))
+    return Reading(design, reading(design.plan), claims, marks)
 
 
 def table_changes(last: Reading, earlier: Sequence[Reading]) -> Iterator[str]:
@@ -75,7 +78,7 @@ def table_changes(last: Reading, earlier: Sequence[Reading]) -> Iterator[str]:
             asked = before != now and read.asks_for(cell, seed) and last.asks_for(cell, seed)
             if asked and read.key(cell, seed) == last.key(cell, seed):
                 event = "replaced" if before and now else "removed" if before else "added"
-                found[event][f"{cell} for seed {seed}"] = None
+                found[event][cell.named(seed)] = None
     for event, trials in found.items():
         if trials:
             values = counted(len(trials), "value was", "values were")

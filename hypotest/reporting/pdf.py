@@ -18,6 +18,8 @@ from hypotest.reporting.record import history_section, limits_section, provenanc
 from hypotest.reporting.summary import summary
 from hypotest.spec.errors import RunError
 
+FONTS = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
+
 
 def pages(dossier: Dossier) -> list[Block]:
     verdicts = dossier.verdicts
@@ -48,9 +50,8 @@ def render(title: str, blocks: list[Block], attachments: Mapping[str, bytes]) ->
             "main.typ": template,
         }.items():
             (root / name).write_bytes(content)
-        fonts = [Path(matplotlib.get_data_path()) / "fonts" / "ttf"]
         try:
-            pdf = typst.compile(root / "main.typ", root=root, font_paths=fonts)
+            pdf = typst.compile(root / "main.typ", root=root, font_paths=[FONTS])
         except typst.TypstError as error:
             raise RunError(f"The PDF could not be set: {error}. The verdicts are in verdict.json.") from error
     assert isinstance(pdf, bytes)

@@ -5,14 +5,13 @@ import itertools
 import re
 import typing
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
-import matplotlib
 from matplotlib.ft2font import FT2Font
 
 from hypotest.analysis.results import HypothesisResult, Verdict, Verdicts
 from hypotest.plan.status import Status
 from hypotest.reporting.numbers import estimate, p_value
+from hypotest.reporting.pdf import FONTS
 from hypotest.reporting.sentences import tally
 
 _WORDS = {"verdict": Verdict, "status": Status}
@@ -72,7 +71,7 @@ def _main_numbers(h: HypothesisResult, verdicts: Verdicts, *, in_full: bool) -> 
 
 def needs_system_fonts(text: str) -> bool:
     """Whether the text has characters that no font of this package draws, so that pages vary with the machine."""
-    drawn = FT2Font(str(Path(matplotlib.get_data_path()) / "fonts" / "ttf" / "DejaVuSans.ttf")).get_charmap()
+    drawn = FT2Font(str(FONTS / "DejaVuSans.ttf")).get_charmap()
     return any(ord(character) not in drawn for character in set(_squashed(text)))
 
 

@@ -26,7 +26,7 @@ def methods(dossier: Dossier) -> Iterator[Block]:
     yield facts(_mapping(*_table(dossier)))
     yield heading("Models", 2)
     alike = defaultdict(list)
-    for model in dict.fromkeys(cell.model for cell in design.cells):
+    for model in design.models:
         alike[design.catalog.seeds(model), design.catalog.seeds_are_declared(model)].append(model)
     yield facts(
         (
@@ -45,7 +45,7 @@ def limits(dossier: Dossier) -> Iterator[str]:
         "Another program wrote the table. This report cannot tell how its values were measured, whether its seeds are "
         "independent runs, or whether other results were seen first."
     )
-    if not all(dossier.design.catalog.seeds_are_declared(cell.model) for cell in dossier.design.cells):
+    if not all(map(dossier.design.catalog.seeds_are_declared, dossier.design.models)):
         yield "The plan does not list every model’s seeds, so a run with no row at all in the table goes unnoticed."
 
 

@@ -31,7 +31,7 @@ class Materials:
         self.inputs: dict[str, Inputs] = {}
         self._folder = folder
         loaded: dict[Hashable, Dataset] = {}
-        for name in dict.fromkeys(cell.model for cell in design.cells):
+        for name in design.models:
             options = design.plan.models[name].data
             with blame("models", name, "data"):
                 if data_key(options) not in loaded:
@@ -64,7 +64,7 @@ class Materials:
         return Dataset.from_arrays(*arrays, self.device)
 
     def _checkpoint_path(self, model: str, seed: int) -> Path:
-        return expand(str(self.design.plan.models[model].checkpoint).replace("{seed}", str(seed)), self._folder)
+        return expand(self.design.plan.models[model].checkpoint_of(seed), self._folder)
 
     def _check_checkpoints(self, name: str) -> dict[int, str]:
         model = self.design.plan.models[name]

@@ -39,6 +39,11 @@ class Model(Options):
                 "Write train: {epochs: 8} to train it, or checkpoint: FILE to load it.",
             )
 
+    def checkpoint_of(self, seed: int) -> str:
+        """The path, as the plan writes it, of one seed's weights."""
+        assert self.checkpoint
+        return self.checkpoint.replace("{seed}", str(seed))
+
     @property
     def shares_weights(self) -> bool:
         """Whether every seed gets the very same network."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design, cells_of
+from hypotest.plan.design import Design
 from hypotest.plan.inventory import Inventory
 from hypotest.plan.lab_history import lab_design
 from hypotest.plan.lock import Version
@@ -20,7 +20,7 @@ from hypotest.study.running import PILOT
 from hypotest.study.workspace import PathLike, Resolved, Workspace
 
 if TYPE_CHECKING:
-    from hypotest.analysis.pairing import Floats
+    from hypotest.analysis.differences import Floats
     from hypotest.analysis.power import Power
 
 
@@ -101,7 +101,7 @@ def _seed_counts(design: Design) -> dict[str, int]:
 
 
 def _table_work(design: Design, resolved: Resolved) -> tuple[Work | None, dict[str, int]]:
-    if not resolved.table and not all(design.catalog.seeds_are_declared(cell.model) for cell in design.cells):
+    if not resolved.table and not all(map(design.catalog.seeds_are_declared, design.models)):
         return None, {}
     return Work(trials=sum(1 for _ in design.trials())), _seed_counts(design)
 
@@ -109,15 +109,15 @@ def _table_work(design: Design, resolved: Resolved) -> tuple[Work | None, dict[s
 def _gaps(design: Design, table: Inventory) -> Iterator[str]:
     held = {mark[:4] for mark in table.marks}
     for claim in design.claims:
-        cells = cells_of([*claim.comparisons, *claim.given, *design.controls_on(claim)])
-        if gaps := [f"{cell} for seed {seed}" for cell, seed in design.trials(cells) if (*cell, seed) not in held]:
+        cells = design.needed_by(claim)
+        if gaps := [cell.named(seed) for cell, seed in design.trials(cells) if (*cell, seed) not in held]:
             yield f'Hypothesis "{claim.name}" is invalid until the table has a value of {listing(gaps, 2)}.'
 
 
 def _lab_work(space: Workspace, design: Design, warnings: list[str]) -> tuple[Work, dict[str, int]]:
     from hypotest.runner.experiment import Experiment
 
-    models = [design.plan.models[name] for name in dict.fromkeys(cell.model for cell in design.cells)]
+    models = [design.plan.models[name] for name in design.models]
     work = Work(
         trials=sum(1 for _ in design.trials()),
         networks_to_train=sum(len(model.seeds) for model in models if model.train),
@@ -138,9 +138,9 @@ def _lab_work(space: Workspace, design: Design, warnings: list[str]) -> tuple[Wo
 
 
 def _missing_files(space: Workspace, design: Design) -> Iterator[str]:
-    for name in dict.fromkeys(cell.model for cell in design.cells):
+    for name in design.models:
         model = design.plan.models[name]
-        checkpoints = [model.checkpoint.replace("{seed}", str(seed)) for seed in model.seeds if model.checkpoint]
+        checkpoints = [model.checkpoint_of(seed) for seed in model.seeds if model.checkpoint]
         for written in filter(None, (model.data.path, *checkpoints)):
             try:
                 if not (path := expand(written, space.path.parent)).exists():

@@ -27,8 +27,8 @@ def unlisted_seeds(unlisted: pl.Series) -> Iterator[str]:
 
 def absent_models(rows: pl.DataFrame, design: Design) -> Iterator[str]:
     """A model that the plan lists and the table lacks may not have run yet, or be spelled otherwise there."""
-    held, used = set(rows["model"].unique()), dict.fromkeys(cell.model for cell in design.cells)
-    unused = sorted(held - used.keys())
+    held, used = set(rows["model"].unique()), design.models
+    unused = sorted(held - set(used))
     for model in [model for model in used if model not in held][:_MOST_ABSENT]:
         others = f" {suggest(model, unused, 'The models that the plan does not use are')}" if unused else ""
         yield f'The table has no row of the model "{model}".{others}'
@@ -45,7 +45,7 @@ def filtered_seeds(layout: Layout, design: Design) -> Iterator[str]:
             left_out[None if model is None else keys[model]].add(seeds[seed])
     lost = [
         f'{listing(sorted(gone), 8)} of "{model}"'
-        for model in sorted({cell.model for cell in design.cells})
+        for model in sorted(design.models)
         if not catalog.seeds_are_declared(model)
         and (gone := (left_out[None] | left_out[name_key(model)]) - {*catalog.seeds(model)})
     ]

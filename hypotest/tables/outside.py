@@ -58,7 +58,7 @@ def import_table(plan: Plan, folder: Path) -> Imported:
 
     cells = _cells(layout, rows, design, sources)
     expected = pl.DataFrame(
-        [(model, seed) for model in {cell.model for cell in design.cells} for seed in whole.seeds[model]],
+        [(model, seed) for model in design.models for seed in whole.seeds[model]],
         schema={"model": pl.String, "seed": pl.Int64},
         orient="row",
     )

@@ -27,7 +27,7 @@ def carry_over(measurements: Measurements, ran: Design, now: Design) -> Measurem
         same_name = (cell, seed) in kept and ran.catalog.identity(cell, seed) == identity
         origin = cell if same_name else stored.get((identity, seed))
         if origin is None:
-            problem = f"the amended plan needs trials that have not run, such as {cell} for seed {seed}."
+            problem = f"the amended plan needs trials that have not run, such as {cell.named(seed)}."
             raise InputError(problem, remedy, where=())
         rows.append((*origin, seed, *cell))
         origins[cell.model] = origin.model

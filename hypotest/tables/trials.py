@@ -115,7 +115,7 @@ class Measurements:
         ]
         known = {(*cell, seed) for *cell, seeds in expected for seed in seeds}
         added = [(Cell(*row[:3]), row[3]) for row in self.trials.select(*CELL, "seed").iter_rows() if row not in known]
-        return [f"{cell} for seed {seed}" for cell, seed in (*changed, *added)]
+        return [cell.named(seed) for cell, seed in (*changed, *added)]
 
     def _fingerprints(self) -> tuple[str, ...]:
         values = {row[:4]: [row[4]] for row in self.trials.select(*CELL, "seed", "value").iter_rows()}

@@ -227,4 +227,4 @@ def _place(text: str) -> tuple[str | None, float]:
 
 
 def _named(row: dict[str, Any]) -> str:
-    return f"{Cell(*(row[key] for key in CELL))} for seed {row['seed']}"
+    return Cell(*(row[key] for key in CELL)).named(row["seed"])
