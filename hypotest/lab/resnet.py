@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from hypotest.spec.models import Architecture, Norm
+from hypotest.spec.models import Norm
 
 
 def norm_layer(norm: Norm, channels: int) -> nn.Module:
@@ -32,7 +32,7 @@ class Block(nn.Module):
 
 
 class ResNet(nn.Module):
-    def __init__(self, architecture: Architecture, norm: Norm, channels: int, classes: int) -> None:
+    def __init__(self, architecture: str, norm: Norm, channels: int, classes: int) -> None:
         super().__init__()
         blocks = (int(architecture.removeprefix("resnet")) - 2) // 6
 

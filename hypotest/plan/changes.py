@@ -1,12 +1,12 @@
 """What differs between two versions of a plan."""
 
-import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from hypotest.plan.schema import Plan
 from hypotest.spec.errors import Where
+from hypotest.spec.options import as_written
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def flow(value: Any) -> str:
 
 
 def _as_written(plan: Plan) -> dict[str, Any]:
-    values = dataclasses.asdict(plan)
+    values = as_written(plan)
     values["models"] |= values.pop("listed")
     values["measures"] |= values.pop("columns")
     return values

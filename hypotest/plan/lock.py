@@ -1,7 +1,6 @@
 """The lock: an append-only, hash-chained log of a plan's versions and runs. docs/registration.md gives the format."""
 
 import copy
-import dataclasses
 import hashlib
 import json
 import secrets
@@ -19,6 +18,7 @@ from hypotest.plan.schema import Plan
 from hypotest.plan.source import decode
 from hypotest.plan.validation import adapter
 from hypotest.spec.errors import InputError, RunError
+from hypotest.spec.options import as_written
 from hypotest.version import __version__
 
 FORMAT = 1
@@ -123,7 +123,7 @@ class Lock:
         if Lock.read(path).text != self.text:
             raise RunError(f"{path} was changed by another process just now. Run the command again.")
         sealed: dict[str, str] = {}
-        values = dataclasses.asdict(entry) | {"time": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")}
+        values = as_written(entry) | {"time": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")}
         del values["hash"]
         head = {"format": FORMAT, "previous": self._last_hash(), "hypotest": __version__}
         values = head | self._seal(values, sealed)

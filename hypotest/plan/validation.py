@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 
 from hypotest.plan.source import KEY
 from hypotest.spec.errors import InputError, blame, suggest
+from hypotest.spec.options import key_of
 
 T = TypeVar("T")
 
@@ -31,10 +32,10 @@ def validate(kind: type[T], values: Any, owner: str) -> T:
     A single value stands for a list of one, wherever a list is expected.
     """
     hints = typing.get_type_hints(kind)
-    fields = {field.name: field for field in dataclasses.fields(typing.cast(Any, kind))}
+    fields = {key_of(field.name): field for field in dataclasses.fields(typing.cast(Any, kind))}
     prepared = {}
     for key, value in mapping(values, fields, owner).items():
-        hint = _required_form(hints[key])
+        hint = _form_for(value, hints[fields[key].name])
         if dataclasses.is_dataclass(hint) and value is not None and not dataclasses.is_dataclass(value):
             with blame(key):
                 value = validate(typing.cast(type, hint), value, f'"{key}" of {owner}')
@@ -75,13 +76,15 @@ def shown(value: Any) -> str:
     return "empty" if value in (None, "") else f'"{value}"' if isinstance(value, str) else str(value)
 
 
-def _required_form(hint: Any) -> Any:
-    """`X` from `X | None`."""
-    return typing.get_args(hint)[0] if typing.get_origin(hint) in (UnionType, typing.Union) else hint
+def _form_for(value: Any, hint: Any) -> Any:
+    """The member of a union that `value` is meant to be: its dataclass for a mapping, else the first."""
+    forms = typing.get_args(hint) if typing.get_origin(hint) in (UnionType, typing.Union) else (hint,)
+    return next((form for form in forms if dataclasses.is_dataclass(form) and isinstance(value, dict)), forms[0])
 
 
 def _explain(detail: ErrorDetails, metadata: Mapping[str, Any], owner: str) -> InputError:
-    where, given = detail["loc"], detail["input"]
+    # Inside a union, pydantic adds the name of the member that it tried.
+    where, given = (detail["loc"][0], *(part for part in detail["loc"][1:] if isinstance(part, int))), detail["input"]
     key, meaning = where[0], metadata.get("description", "")
     if detail["type"] == "missing":
         return InputError(f'{owner} lacks "{key}".', f"Add {key}: {meaning[:1].lower()}{meaning[1:]}.", where=())

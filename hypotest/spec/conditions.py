@@ -1,20 +1,33 @@
 """Options of a condition: something done to a finished network, never to its weights."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
+from hypotest.spec.functions import function_of
 from hypotest.spec.options import Options, option
 
 LayerSweep = Literal["each_layer", "first_layers", "last_layers"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Unchanged(Options):
-    """The network as it is: `{}` in a plan."""
-
+class _Step(Options):
     @property
     def reads_label(self) -> bool:
+        """Whether an image's true label has a say in what is done to it."""
         return False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unchanged(_Step):
+    """The network as it is: `{}` in a plan."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample(Options):
+    """Images of one split, whatever their labels."""
+
+    from_: str = option("The split whose images give the statistics", min_length=1)
+    images: int | None = option("How many of them to draw; by default all", None, ge=2)
 
 
 @dataclass(frozen=True)
@@ -24,13 +37,16 @@ class Estimate:
     per_class: bool
     estimator: Literal["pooled", "ema"]
     batch: int
+    sample: Sample | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Swap(Options):
+class Swap(_Step):
     """Other statistics in the place of the norm layers' running means and variances."""
 
-    swap: Literal["same_class", "wrong_class", "random_class", "sham"] = option("Whose statistics an image gets")
+    swap: Literal["same_class", "wrong_class", "random_class", "sham"] | Sample = option(
+        "Whose statistics an image gets; {from: SPLIT} gives all images those of one split"
+    )
     only: Literal["mean", "variance"] | None = option("Swap one of the two and keep the other", None)
     layers: tuple[str, ...] | None = option("Names or globs of the layers to swap; by default all", None, min_length=1)
     blend: float = option("The weight left on the stored statistics", 0.0, ge=0, le=1)
@@ -43,12 +59,95 @@ class Swap(Options):
 
     @property
     def estimate(self) -> Estimate:
-        return Estimate(self.reads_label, self.estimator, self.batch or (256 if self.estimator == "pooled" else 128))
+        batch = self.batch or (256 if self.estimator == "pooled" else 128)
+        return Estimate(self.reads_label, self.estimator, batch, self.swap if isinstance(self.swap, Sample) else None)
 
     @property
     def reads_label(self) -> bool:
-        """Whether an image's true label has a say in what is done to it."""
-        return self.swap != "sham"
+        return self.swap in ("same_class", "wrong_class", "random_class")
 
 
-Condition = Swap | Unchanged
+@dataclass(frozen=True, kw_only=True)
+class Shuffle(_Step):
+    """The labels stay where they are, and the images are dealt out among them at random."""
+
+    shuffle: Literal["images"] = option("What is dealt out at random")
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeldOut(Options):
+    from_: str = option("The split to fit on, apart from the one that is scored", min_length=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Temperature(_Step):
+    """The outputs divided by the one positive number that gives held-out images the greatest likelihood."""
+
+    temperature: HeldOut = option("Where the temperature is fitted, as {from: SPLIT}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transform(_Step):
+    """A user's function from one image to another."""
+
+    transform: str = option("A function of your own that changes an image, as file.py:function")
+    options: dict[str, Any] | None = option("Keyword arguments for the function", None)
+    label: bool = option("Whether the function is also given the image's label", False)
+
+    def __post_init__(self) -> None:
+        function_of(self.transform, "transform")
+        self._freeze_arguments()
+
+    @property
+    def reads_label(self) -> bool:
+        return self.label
+
+
+@dataclass(frozen=True, kw_only=True)
+class Modify(_Step):
+    """A user's function that changes a copy of the network, but not its weights."""
+
+    modify: str = option("A function of your own that changes the network, as file.py:function")
+    options: dict[str, Any] | None = option("Keyword arguments for the function", None)
+
+    def __post_init__(self) -> None:
+        function_of(self.modify, "modify")
+        self._freeze_arguments()
+
+
+Step = Swap | Unchanged | Shuffle | Temperature | Transform | Modify
+
+KINDS: dict[str, type[Step]] = {
+    "swap": Swap,
+    "shuffle": Shuffle,
+    "temperature": Temperature,
+    "transform": Transform,
+    "modify": Modify,
+}
+"""The key that tells each kind of condition."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Composed(Options):
+    """Several conditions, applied in order: a list of their names in a plan."""
+
+    steps: tuple[Step, ...]
+
+    @property
+    def reads_label(self) -> bool:
+        return any(step.reads_label for step in self.steps)
+
+
+Condition = Step | Composed
+
+
+def steps(condition: Condition) -> tuple[Step, ...]:
+    """What a condition does, in order."""
+    listed = condition.steps if isinstance(condition, Composed) else (condition,)
+    return tuple(step for step in listed if not isinstance(step, Unchanged))
+
+
+def composed(listed: tuple[Step, ...]) -> Condition:
+    """The reverse of `steps`, in the one form that equal conditions share."""
+    listed = steps(Composed(steps=listed))
+    return Composed(steps=listed) if len(listed) > 1 else listed[0] if listed else Unchanged()

@@ -1,20 +1,101 @@
 """Options of a measure: one number from one network under one condition."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
+from hypotest.spec.errors import InputError
+from hypotest.spec.functions import function_of
 from hypotest.spec.options import Options, option
+
+Span = tuple[float, float]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Measure(Options):
-    measure: Literal["accuracy"] = option("The share of images whose largest output is their label's")
-    split: Literal["test", "train"] = option("The images that are scored", "test")
+class _Scored(Options):
+    measure: str
+    split: str = option("The images that are scored", "test", min_length=1)
+    class_: int | None = option("Score only this class of the split", None, ge=0)
 
     @property
-    def span(self) -> tuple[float, float]:
-        """The least and the greatest value that the measure can take."""
-        return 0.0, 1.0
+    def span(self) -> Span | None:
+        """The least and the greatest value that the measure can take, if both are known."""
+        return (0.0, 1.0) if self.measure in ("accuracy", "confidence", "ece", "probe") else None
+
+    @property
+    def is_mean(self) -> bool:
+        """Whether each image has a score of its own, and the value is their mean."""
+        return self.measure not in ("ece", "class_offset")
+
+    @property
+    def has_chance_level(self) -> bool:
+        """Whether guessing gives one over the number of classes."""
+        return self.measure in ("accuracy", "confidence", "probe")
+
+    @property
+    def ignores_temperature(self) -> bool:
+        return self.measure in ("accuracy", "probe", "class_offset")
 
 
-BUILT_IN = {"accuracy": Measure(measure="accuracy")}
+@dataclass(frozen=True, kw_only=True)
+class Measure(_Scored):
+    """The mean of a score that follows from an image's outputs and its label."""
+
+    measure: Literal["accuracy", "confidence", "nll"] = option("What is measured")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ece(_Scored):
+    """The expected calibration error of the top class, over bins of equal width."""
+
+    measure: Literal["ece"] = option("What is measured")
+    bins: int = option("The number of bins of confidence", 15, ge=1, le=1000)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Probe(_Scored):
+    """The accuracy of a logistic regression on the penultimate features, fitted anew under each condition."""
+
+    measure: Literal["probe"] = option("What is measured")
+    fit: str = option("The images that the probe is fitted on", "train", min_length=1)
+    per_class: int | None = option("Fit on at most this many images of each class", None, ge=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassOffset(_Scored):
+    """The root mean square, over classes and channels, of a class's mean normalised activation at one layer."""
+
+    measure: Literal["class_offset"] = option("What is measured")
+    layer: str | None = option("The norm layer; by default the first", None, min_length=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnMeasure(_Scored):
+    measure: str = option("A function of your own, as file.py:function")
+    options: dict[str, Any] | None = option("Keyword arguments for the function", None)
+    range: tuple[float, ...] | None = option("The least and the greatest possible value", None)
+
+    def __post_init__(self) -> None:
+        function_of(self.measure, "measure")
+        self._freeze_arguments()
+        check_range(self.range)
+
+    @property
+    def span(self) -> Span | None:
+        return (self.range[0], self.range[1]) if self.range else None
+
+
+def check_range(given: tuple[float, ...] | None) -> None:
+    if given is not None and (len(given) != 2 or given[0] >= given[1]):
+        raise InputError("a range is two numbers, the lesser first.", "Write range: [0, 1].", where=("range",))
+
+
+AnyMeasure = Measure | Ece | Probe | ClassOffset | OwnMeasure
+
+BUILT_IN: dict[str, AnyMeasure] = {
+    "accuracy": Measure(measure="accuracy"),
+    "confidence": Measure(measure="confidence"),
+    "nll": Measure(measure="nll"),
+    "ece": Ece(measure="ece"),
+    "probe": Probe(measure="probe"),
+    "class_offset": ClassOffset(measure="class_offset"),
+}

@@ -1,19 +1,25 @@
 """Options of a model: a recipe for one network per seed."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from hypotest.spec.data import Data
-from hypotest.spec.errors import InputError
+from hypotest.spec.errors import InputError, suggest
+from hypotest.spec.functions import function_of
 from hypotest.spec.options import Options, option
 
-Architecture = Literal["resnet8", "resnet20", "resnet32", "resnet44", "resnet56"]
+ARCHITECTURES = (
+    *("resnet8", "resnet20", "resnet32", "resnet44", "resnet56"),
+    *("small_resnet", "small_resnet64", "resnet18", "resnet50", "wide_resnet", "wide_resnet28"),
+    *("vgg11", "vgg13", "vgg16", "vgg19", "simple_cnn"),
+)
+LIBRARIES = ("timm", "torchvision")
 Norm = Literal["batch", "group", "layer", "instance", "none"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Train(Options):
-    """SGD with momentum on the cross-entropy, over the training split, unaugmented."""
+    """SGD with momentum on the cross-entropy."""
 
     epochs: int = option("Passes over the training split", ge=1)
     batch: int = option("Images a step", 128, ge=2)
@@ -21,23 +27,57 @@ class Train(Options):
     momentum: float = option("SGD's momentum", 0.9, ge=0, lt=1)
     weight_decay: float = option("L2 penalty on every parameter", 5e-4, ge=0)
     schedule: Literal["cosine", "constant"] = option("How the learning rate falls, step by step", "cosine")
+    augment: Literal["none", "crop", "flip", "crop_flip"] = option("Random crops after padding by 4, and flips", "none")
+    split: str = option("The images to train on", "train", min_length=1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Model(Options):
-    architecture: Architecture = option("One of He et al.'s CIFAR ResNets")
-    norm: Norm = option("The kind of normalisation layer", "batch")
+    architecture: str = option("A built-in one such as resnet8; timm:NAME; torchvision:NAME; or file.py:function")
+    norm: Norm = option("The kind of normalisation layer in a built-in architecture", "batch")
+    width: float = option("A factor on a built-in architecture's channels", 1.0, gt=0, le=64)
+    options: dict[str, Any] | None = option("Keyword arguments for an architecture that is not built in", None)
+    features: str | None = option("The layer whose input a probe reads; by default the last linear one", None)
     train: Train | None = option("Train one network per seed", None)
     checkpoint: str | None = option("Load weights from this file; {seed} may stand in it", None, min_length=1)
+    pretrained: bool = option("Use the weights that the library or your function gives the network", False)
     data: Data = option("By default, the plan's")
     seeds: tuple[int, ...] = option("By default, the plan's", min_length=1)
 
     def __post_init__(self) -> None:
-        if (self.train is None) == (self.checkpoint is None):
+        self._freeze_arguments()
+        self._check_architecture()
+        given = [key for key in ("train", "checkpoint", "pretrained") if getattr(self, key)]
+        if len(given) != 1:
             raise InputError(
-                "a model needs either train or checkpoint" + (", not both." if self.train else "."),
-                "Write train: {epochs: 8} to train it, or checkpoint: FILE to load it.",
+                f"a model needs either {' or '.join(given[:2])}, not both."
+                if given
+                else "a model needs either train or checkpoint.",
+                "Write train: {epochs: 8} to train it, or checkpoint: FILE to load it."
+                + " For the weights that it comes with, write pretrained: true." * (not self.is_built_in),
             )
+
+    def _check_architecture(self) -> None:
+        library, colon, name = self.architecture.partition(":")
+        if ".py" in self.architecture and library not in LIBRARIES:
+            function_of(self.architecture, "architecture")
+        elif not (self.is_built_in or (library in LIBRARIES and name)):
+            remedy = suggest(name if colon else library, ARCHITECTURES, "Built in")
+            remedy += ' Others are named "timm:NAME", "torchvision:NAME" or "file.py:function".'
+            raise InputError(f'"{self.architecture}" is not an architecture.', remedy, where=("architecture",))
+        idle = {"norm": self.norm != "batch", "width": self.width != 1}
+        if self.is_built_in:
+            idle = {"options": bool(self.options), "pretrained": self.pretrained}
+        for key in filter(idle.get, idle):
+            problem = (
+                f'"{key}" does not apply to {self.architecture}, which is{" not" * (not self.is_built_in)} built in.'
+            )
+            remedy = "Remove it." if self.is_built_in else 'Give what its function takes under "options:".'
+            raise InputError(problem, remedy, where=(key,))
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.architecture in ARCHITECTURES
 
     def checkpoint_of(self, seed: int) -> str:
         """The path, as the plan writes it, of one seed's weights."""
@@ -47,4 +87,4 @@ class Model(Options):
     @property
     def shares_weights(self) -> bool:
         """Whether every seed gets the very same network."""
-        return self.checkpoint is not None and "{seed}" not in self.checkpoint
+        return self.pretrained or (self.checkpoint is not None and "{seed}" not in self.checkpoint)

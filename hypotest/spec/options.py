@@ -1,7 +1,20 @@
 """How an option is declared: its default, its meaning and its limits in one place."""
 
-from dataclasses import MISSING, field
+import json
+from dataclasses import MISSING, asdict, field
 from typing import Any, ClassVar
+
+
+def key_of(field_name: str) -> str:
+    """What a plan calls a field. `from`, `except` and `class` are words of Python, so their fields end in `_`."""
+    return field_name.removesuffix("_")
+
+
+class Arguments(dict[str, Any]):
+    """The `options:` for a user's function, as a mapping that can be part of a key."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(json.dumps(self, sort_keys=True))
 
 
 class Options:
@@ -11,7 +24,21 @@ class Options:
     through these classes, and take the default.
     """
 
-    __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid", "allow_inf_nan": False}
+    __pydantic_config__: ClassVar[dict[str, Any]] = {
+        "extra": "forbid",
+        "allow_inf_nan": False,
+        "alias_generator": key_of,
+    }
+
+    def _freeze_arguments(self) -> None:
+        """For the `__post_init__` of a class with the field `options`."""
+        given = vars(self)["options"]
+        object.__setattr__(self, "options", Arguments(given) if given else None)
+
+
+def as_written(options: Any) -> dict[str, Any]:
+    """A dataclass as plain values, under the keys that a plan uses."""
+    return asdict(options, dict_factory=lambda pairs: {key_of(name): value for name, value in pairs})
 
 
 def option(description: str, default: Any = MISSING, **limits: float) -> Any:

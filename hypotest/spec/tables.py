@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from hypotest.spec.errors import InputError
+from hypotest.spec.measures import check_range
 from hypotest.spec.options import Options, option
 
 
@@ -48,5 +49,4 @@ class Column(Options):
     def __post_init__(self) -> None:
         if self.scale == 0:
             raise InputError("a scale of 0 would erase the values.", "Use 0.01 for percent.", where=("scale",))
-        if self.range is not None and (len(self.range) != 2 or self.range[0] >= self.range[1]):
-            raise InputError("a range is two numbers, the lesser first.", "Write range: [0, 1].", where=("range",))
+        check_range(self.range)
