@@ -1,0 +1,48 @@
+"""The pieces that the built-in architectures share."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from hypotest.spec.models import Norm
+
+GROUPS = 8
+
+
+def norm_layer(norm: Norm, channels: int) -> nn.Module:
+    """GroupNorm has 8 groups, or the greatest of 4, 2 and 1 that divides the channels."""
+    if norm == "batch":
+        return nn.BatchNorm2d(channels)
+    if norm == "none":
+        return nn.Identity()
+    return nn.GroupNorm({"group": math.gcd(GROUPS, channels), "layer": 1, "instance": channels}[norm], channels)
+
+
+@dataclass(frozen=True)
+class Style:
+    """What a plan chooses about an architecture."""
+
+    norm: Norm
+    width: float
+
+    def channels(self, usual: int) -> int:
+        return max(1, round(usual * self.width))
+
+    def conv(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Conv2d:
+        """It has a bias only where there is no norm layer to supply one."""
+        return nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=self.norm == "none")
+
+    def normalizer(self, channels: int) -> nn.Module:
+        return norm_layer(self.norm, channels)
+
+
+def channels_last(images: torch.Tensor) -> torch.Tensor:
+    """The memory layout in which convolutions and pooling are fastest. The layers after it keep it."""
+    return images.contiguous(memory_format=torch.channels_last)
+
+
+def pooled(x: torch.Tensor) -> torch.Tensor:
+    """The global average, as a plain mean: adaptive pooling has no deterministic backward pass on CUDA."""
+    return x.mean(dim=(2, 3))
