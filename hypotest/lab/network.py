@@ -1,6 +1,7 @@
 """A private copy of a module, with input normalisation inside and its norm layers known."""
 
 import copy
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -21,10 +22,18 @@ class Network:
     buffers and are never replaced, so frozen and fused layers keep their own arithmetic.
     """
 
-    def __init__(self, module: nn.Module, normalize: Normalize, shape: tuple[int, ...], device: torch.device) -> None:
+    def __init__(
+        self,
+        module: nn.Module,
+        normalize: Normalize,
+        shape: tuple[int, ...],
+        device: torch.device,
+        features: str | None = None,
+    ) -> None:
+        self.normalize, self._shape, self._device, self._features = normalize, shape, device, features
         self.module = copy.deepcopy(module).eval().to(device)
-        self._mean = torch.tensor(normalize.mean, device=device).view(-1, 1, 1)
-        self._std = torch.tensor(normalize.std, device=device).view(-1, 1, 1)
+        self._mean = torch.tensor(normalize.mean, device=device).view(-1, *[1] * (len(shape) - 1))
+        self._std = torch.tensor(normalize.std, device=device).view(-1, *[1] * (len(shape) - 1))
         self._layers = {
             name: layer
             for name, layer in self.module.named_modules()
@@ -32,13 +41,34 @@ class Network:
         }
         self.sites = self._call_order(torch.zeros((2, *shape), device=device))
         # On a CPU a batch is fastest while its activations fit the cache; a GPU wants many more pixels at once.
-        self.batch = max(1, (2**16 if device.type == "cpu" else 2**20) // (shape[-2] * shape[-1]))
+        self.batch = max(1, (2**16 if device.type == "cpu" else 2**20) // math.prod(shape[1:]))
 
     def __call__(self, images: torch.Tensor, buffers: Mapping[str, torch.Tensor] | None = None) -> torch.Tensor:
         """The outputs, with `buffers` standing in for the module's own for this call alone."""
         inputs = (images - self._mean) / self._std
         outputs: torch.Tensor = torch.func.functional_call(self.module, dict(buffers or {}), (inputs,))
         return outputs
+
+    def features(self, images: torch.Tensor, buffers: Mapping[str, torch.Tensor] | None = None) -> torch.Tensor:
+        """(images, features): the input of the head."""
+        seen: list[torch.Tensor] = []
+        head = self.module.get_submodule(self._features or "linear")
+        with head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].clone())):
+            self(images, buffers)
+        return seen[-1].flatten(1)
+
+    def eps(self, site: str) -> float:
+        return float(getattr(self._layers[site], "eps", 1e-5))
+
+    def modified(self, change: Callable[[nn.Module], object]) -> "Network":
+        """A copy that `change` has altered, in anything but its weights."""
+        module = copy.deepcopy(self.module)
+        returned = change(module)
+        module = returned if isinstance(returned, nn.Module) else module
+        before, after = list(self.module.parameters()), list(module.parameters())
+        if len(before) != len(after) or not all(map(torch.equal, before, after)):
+            raise InputError("the function changed the network's weights.", "Change only buffers, or add hooks.")
+        return Network(module, self.normalize, self._shape, self._device, self._features)
 
     def stored(self, site: str, statistic: str) -> torch.Tensor:
         """The running `mean` or `variance` that a layer came with."""
