@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -49,6 +49,8 @@ class Dataset:
     outputs: int
     """The largest label plus one."""
     digest: str
+    notes: tuple[str, ...] = ()
+    """What was done to the data on reading, as sentences for the report."""
 
     @classmethod
     def from_arrays(cls, train: Arrays, test: Arrays, device: torch.device) -> "Dataset":
@@ -89,11 +91,13 @@ class Dataset:
             )
         return rows
 
-    def normalization(self, given: Normalize | None) -> Normalize:
+    def normalization(self, given: Normalize | Literal["none"] | None) -> Normalize:
         """One mean and spread for each channel: those given, or else the training split's own."""
         if given is None:
             return self._moments
         channels = self.shape[0]
+        if given == "none":
+            return Normalize(mean=(0.0,) * channels, std=(1.0,) * channels)
         if not {len(given.mean), len(given.std)} <= {1, channels}:
             raise InputError(
                 f"normalize has {len(given.mean)} means and {len(given.std)} spreads, "
@@ -113,15 +117,3 @@ class Dataset:
         square = np.einsum("nchw,nchw->c", images, images, dtype=np.float64) / count / scale**2
         std = np.sqrt(np.maximum(square - mean**2, 0))
         return Normalize(mean=tuple(mean.tolist()), std=tuple(np.where(std > 1e-6, std, 1.0).tolist()))
-
-
-def read_digits() -> tuple[Arrays, Arrays]:
-    """scikit-learn's copy of the UCI handwritten digits: 8x8 pixels, 1,200 training and 597 test images, stratified."""
-    from sklearn.datasets import load_digits
-    from sklearn.model_selection import train_test_split
-
-    digits = load_digits()
-    images, labels = (digits.images[:, None] / 16).astype(np.float32), digits.target.astype(np.int64)
-    train, test = train_test_split(np.arange(len(labels)), train_size=1200, stratify=labels, random_state=0)
-    train, test = np.sort(train), np.sort(test)
-    return (images[train], labels[train]), (images[test], labels[test])

@@ -1,11 +1,14 @@
 """Options of a data set."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from hypotest.spec.errors import InputError, suggest
+from hypotest.spec.functions import function_of, is_function
 from hypotest.spec.options import Options, option
 
-BUILT_IN = ("digits",)
+BUILT_IN = ("digits", "cifar10", "cifar100", "mnist", "fashion_mnist", "svhn", "tiny_imagenet")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,28 +19,88 @@ class Normalize(Options):
     def __post_init__(self) -> None:
         if min(self.std) <= 0:
             raise InputError("std must be above 0.", "Give the spread of each channel, such as 0.25.", where=("std",))
+
+    def check_for_pixels(self) -> None:
         if max(*self.mean, *self.std) > 2:
             raise InputError(
                 "these values look like 8-bit pixel levels, but pixels reach the network in [0, 1].",
                 "Divide mean and std by 255; a plan may write 125.3/255.",
+                where=("normalize",),
             )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Data(Options):
-    name: str | None = option("A built-in data set; beside a path, what the report calls the data", None)
-    path: str | None = option("A folder of Parquet files, relative to the plan", None, min_length=1)
-    image: str | None = option("The column of images, where it cannot be told", None)
-    label: str | None = option("The column of labels, where it cannot be told", None)
-    normalize: Normalize | None = option("By default, the training split's own mean and spread", None)
+    name: str | None = option("A well-known data set; beside a path or function, what the report calls the data", None)
+    path: str | None = option("A file or folder of data, relative to the plan", None, min_length=1)
+    function: str | None = option("file.py:function, which returns the training and the test Dataset", None)
+    options: dict[str, Any] | None = option("Keyword arguments for the function", None)
+    image: str | None = option("The column or array of images, where it cannot be told", None)
+    label: str | None = option("The column or array of labels, where it cannot be told; fine or coarse", None)
+    size: tuple[int, ...] | None = option("The images' size in pixels: one number, or [height, width]", None)
+    resize: int | Literal["stretch"] | None = option(
+        "The shorter side before the centre is cropped to size, or stretch; by default just enough to cover it", None
+    )
+    interpolation: Literal["bilinear", "bicubic", "lanczos", "nearest"] = option("How images are resized", "bilinear")
+    channels: int | None = option("1 for greyscale or 3 for colour; by default colour if any image has it", None)
+    test_share: float | None = option("The share to test on, of data that comes undivided; 0.2", None, gt=0, le=1)
+    normalize: Literal["none"] | Normalize | None = option(
+        "{mean, std} or none; by default the training images' own", None
+    )
 
     def __post_init__(self) -> None:
-        if self.path is not None:
+        self._freeze_arguments()
+        self._check_origin()
+        self._check_size()
+        if self.channels not in (None, 1, 3):
+            raise InputError(f"channels cannot be {self.channels}.", "Write 1 or 3.", where=("channels",))
+        # A function or an .npz may hold other numbers than pixels. They are checked once they have been read.
+        if isinstance(self.normalize, Normalize) and not self.function and not str(self.path).endswith(".npz"):
+            self.normalize.check_for_pixels()
+
+    @property
+    def well_known(self) -> str | None:
+        """The set of `BUILT_IN` that is meant, however its name is spelt. None for the user's own data."""
+        if self.path or self.function or not self.name:
+            return None
+        return {_letters(name): name for name in BUILT_IN}.get(_letters(self.name))
+
+    @property
+    def source(self) -> Hashable:
+        """Every option that decides which images and labels are read."""
+        return replace(self, name=self.well_known, normalize=None)
+
+    def _check_origin(self) -> None:
+        if self.path and self.function:
+            raise InputError("the data has both a path and a function.", 'Give the function its path under "options:".')
+        if self.function is not None:
+            function_of(self.function, "function")
+        elif self.options:
+            raise InputError('"options" are for a function, and the data has none.', "Remove them.", where=("options",))
+        if self.path or self.function:
             return
-        if self.name not in BUILT_IN:
+        if not self.well_known:
+            own = f'function: "{self.name}"' if is_function(self.name or "") else "path: FILE_OR_FOLDER"
             raise InputError(
                 f'"{self.name}" is not a built-in data set.' if self.name else "the data has neither name nor path.",
-                suggest(self.name, BUILT_IN, "Built in") + " For your own files, write data: {path: FOLDER}.",
+                suggest(self.name, BUILT_IN, "Built in") + f" For your own data, write data: {{{own}}}.",
             )
-        if self.image or self.label:
+        if self.image or (self.label and self.well_known != "cifar100"):
             raise InputError("a built-in data set has no columns to choose.", "Remove image and label.")
+
+    def _check_size(self) -> None:
+        if self.size is None:
+            if self.resize is not None or self.interpolation != "bilinear":
+                raise InputError('"resize" and "interpolation" need a "size".', "Write, say, {resize: 256, size: 224}.")
+            return
+        if len(self.size) not in (1, 2) or not all(1 <= side <= 8192 for side in self.size):
+            remedy = "Write one number, or [height, width], from 1 to 8192. The channels have an option of their own."
+            raise InputError(f"{list(self.size)} is not a size of images.", remedy, where=("size",))
+        object.__setattr__(self, "size", (self.size[0], self.size[-1]))
+        if isinstance(self.resize, int) and not max(self.size) <= self.resize <= 8192:
+            problem = f"an image resized to {self.resize} cannot be cropped to {max(self.size)}."
+            raise InputError(problem, "Give resize a value from size up to 8192.", where=("resize",))
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-from hypotest.lab.data import Dataset, read_digits
+from hypotest.lab.data import Dataset
+from hypotest.lab.readers.digits import read_digits
 from hypotest.spec.data import Normalize
 from tests.lab.toys import CPU, toy_arrays, toy_data
 

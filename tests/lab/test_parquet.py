@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_equal
 
-from hypotest.lab.parquet import read_parquet
+from hypotest.lab.readers.parquet import read_parquet
 from hypotest.spec.errors import InputError
 from tests.lab.toys import encoded, table_of, toy_arrays, write_tables
 
