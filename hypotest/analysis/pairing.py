@@ -9,7 +9,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hypotest.analysis.differences import Differences, Floats
-from hypotest.plan.catalog import Cell, LabCatalog
+from hypotest.plan.catalog import Cell
+from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.design import Comparison, Design
 from hypotest.plan.linear import Linear
 from hypotest.spec.errors import listing

@@ -1,18 +1,48 @@
-"""Measures: from a subject to one score for each image, whose mean is the trial's value."""
+"""Measures: from a subject to a trial's value, and to each image's score where there is one."""
 
 import torch
 
+from hypotest.lab.calibration import calibration_error, reliability
 from hypotest.lab.data import Tick, no_tick
+from hypotest.lab.functions import Code
+from hypotest.lab.offsets import class_offset
+from hypotest.lab.own_measures import own_values
+from hypotest.lab.probe import probe_scores
 from hypotest.lab.subjects import Subject
-from hypotest.spec.measures import Measure
+from hypotest.spec.measures import AnyMeasure, ClassOffset, Ece, Measure, Probe
+
+Outcome = dict[str, torch.Tensor]
+"""Either "scores", one for each image, whose mean is the value; or "value", and for ECE its "bins"."""
+
+
+def take(subject: Subject, measure: AnyMeasure, code: Code, tick: Tick = no_tick) -> Outcome:
+    match measure:
+        case Measure():
+            return {"scores": scores(subject, measure, tick)}
+        case Probe():
+            return {"scores": probe_scores(subject, measure, tick)}
+        case Ece():
+            bins = reliability(subject.outputs(measure.split, tick), subject.view(measure.split).labels, measure.bins)
+            return {"value": calibration_error(bins), "bins": bins}
+        case ClassOffset():
+            return {"value": class_offset(subject, measure, tick)}
+    values = own_values(subject, measure, code, tick)
+    return {"scores" if values.dim() else "value": values}
+
+
+def value_of(outcome: Outcome) -> float:
+    return outcome["scores" if "scores" in outcome else "value"].double().mean().item()
 
 
 def scores(subject: Subject, measure: Measure, tick: Tick = no_tick) -> torch.Tensor:
-    """1 where the largest output is the label's, else 0.
+    """Whether the largest output is the label's (1 or 0), the label's probability, or minus its logarithm.
 
     An image whose outputs are not finite scores NaN. Otherwise a diverged network would pass for one at chance.
     """
-    split = subject.data.splits[measure.split]
-    outputs = subject.outputs(split, tick)
-    correct = (outputs.argmax(dim=1) == split.labels).float()
-    return correct.masked_fill(~outputs.isfinite().all(dim=1), torch.nan)
+    outputs, labels = subject.outputs(measure.split, tick), subject.view(measure.split).labels
+    if measure.measure == "accuracy":
+        found = (outputs.argmax(dim=1) == labels).float()
+    else:
+        log_probability = outputs.log_softmax(dim=1).gather(1, labels[:, None])[:, 0]
+        found = log_probability.exp() if measure.measure == "confidence" else -log_probability
+    return found.masked_fill(~outputs.isfinite().all(dim=1), torch.nan)

@@ -1,9 +1,11 @@
 """Random streams. Each derives from (seed, purpose), never from the order of jobs, and is drawn on the CPU."""
 
 import hashlib
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 
@@ -13,8 +15,23 @@ def stream(seed: int, purpose: str) -> torch.Generator:
 
 
 @contextmanager
-def global_stream(seed: int, purpose: str) -> Iterator[None]:
-    """For code that draws from torch's global CPU generator, as layers do when built. Restores it afterwards."""
-    with torch.random.fork_rng(devices=[]):
-        torch.set_rng_state(stream(seed, purpose).get_state())
-        yield
+def global_stream(seed: int, purpose: str, device: torch.device | None = None) -> Iterator[None]:
+    """For code that draws from the global generators of torch, NumPy or Python. Restores them afterwards.
+
+    Layers do when they are built, dropout does on its `device`, and users' code may.
+    """
+    generator = stream(seed, purpose)
+    number = generator.initial_seed()
+    states = random.getstate(), np.random.get_state()
+    gpus = [device] if device and device.type in ("cuda", "mps") else []
+    with torch.random.fork_rng(devices=gpus, device_type=gpus[0].type if gpus else "cuda"):
+        torch.set_rng_state(generator.get_state())
+        for gpu in gpus:
+            torch.get_device_module(gpu).set_rng_state(torch.Generator(gpu).manual_seed(number).get_state(), gpu)
+        random.seed(number)
+        np.random.seed(number % 2**32)
+        try:
+            yield
+        finally:
+            random.setstate(states[0])
+            np.random.set_state(states[1])

@@ -7,10 +7,9 @@ import torch
 from hypotest.lab.data import Dataset, Split, Tick, no_tick
 from hypotest.lab.network import BUFFERS, Network
 from hypotest.lab.randomness import stream
+from hypotest.lab.splits import View
+from hypotest.lab.subjects import Subject, Table
 from hypotest.spec.conditions import Estimate
-
-Table = dict[str, torch.Tensor]
-"""Under each buffer's name (`bn1.running_mean`), a (rows, channels) tensor: one row for each sample of images."""
 
 EMA_MOMENTUM = 0.1
 
@@ -25,16 +24,22 @@ def samples(data: Dataset, per_class: bool, seed: int) -> list[torch.Tensor]:
     return [order[: len(train) // len(data.classes)]]
 
 
-def estimate_table(network: Network, data: Dataset, estimate: Estimate, seed: int, tick: Tick = no_tick) -> Table:
-    rows = [
-        estimate_row(network, data.train, sample, estimate, tick) for sample in samples(data, estimate.per_class, seed)
-    ]
+def estimate_table(subject: Subject, estimate: Estimate, tick: Tick = no_tick) -> Table:
+    """Class and sham statistics come from the untouched training images; a split's, from what `subject` sees."""
+    network, data = subject.network, subject.data
+    if estimate.sample:
+        images = subject.view(estimate.sample.from_)
+        order = torch.randperm(len(images), generator=stream(subject.seed, "sample"))
+        rows = [estimate_row(network, images, order[: estimate.sample.images].to(data.device), estimate, tick)]
+    else:
+        drawn = samples(data, estimate.per_class, subject.seed)
+        rows = [estimate_row(network, data.train, sample, estimate, tick) for sample in drawn]
     return {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
 
 
 @torch.no_grad()
 def estimate_row(
-    network: Network, split: Split, sample: torch.Tensor, estimate: Estimate, tick: Tick = no_tick
+    network: Network, split: Split | View, sample: torch.Tensor, estimate: Estimate, tick: Tick = no_tick
 ) -> dict[str, torch.Tensor]:
     """The mean and variance at every norm layer for one sample of images.
 

@@ -1,6 +1,5 @@
 """A network under a condition: what measures are taken on."""
 
-import dataclasses
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -8,7 +7,10 @@ import torch
 
 from hypotest.lab.data import Dataset, Split, Tick, no_tick
 from hypotest.lab.network import Network
-from hypotest.lab.statistics import Table
+from hypotest.lab.splits import Source, View, untouched, view
+
+Table = dict[str, torch.Tensor]
+"""Under each buffer's name (`bn1.running_mean`), a (rows, channels) tensor: one row for each sample of images."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,32 +28,45 @@ class Subject:
     network: Network
     data: Dataset
     seed: int
-    substitution: Substitution | None = None
-    _outputs: dict[Split, torch.Tensor] = field(default_factory=dict, init=False, repr=False)
+    substitutions: tuple[Substitution, ...] = ()
+    """Where two name the same buffer, the later one holds."""
+    source: Source = untouched
+    temperature: float = 1.0
+    _outputs: dict[str, torch.Tensor] = field(default_factory=dict, init=False, repr=False)
 
-    def substituted(self, substitution: Substitution) -> "Subject":
-        return dataclasses.replace(self, substitution=substitution)
+    def view(self, split: str) -> View:
+        """A split's images as the conditions leave them."""
+        return view(self.data, split, self.source)
 
-    @torch.no_grad()
-    def outputs(self, split: Split, tick: Tick = no_tick) -> torch.Tensor:
+    def outputs(self, split: str, tick: Tick = no_tick) -> torch.Tensor:
         """(images, classes), in the split's order and on its device. Computed once."""
         if split not in self._outputs:
-            order, parts = [], []
-            for group, buffers in self._groups(split):
-                for index in group.split(self.network.batch):
-                    order.append(index)
-                    parts.append(self.network(split.pixels(index), buffers))
-                    tick(len(index))
-            self._outputs[split] = torch.cat(parts)[torch.cat(order).argsort()]
+            self._outputs[split] = self.gather(self.network, self.view(split), tick) / self.temperature
         return self._outputs[split]
 
-    def _groups(self, split: Split) -> Iterator[tuple[torch.Tensor, Table]]:
-        """The images that share one row of statistics, with that row."""
-        if self.substitution is None:
-            yield torch.arange(len(split), device=split.labels.device), {}
+    @torch.no_grad()
+    def gather(
+        self, function: Callable[[torch.Tensor, Table], torch.Tensor], images: View, tick: Tick = no_tick
+    ) -> torch.Tensor:
+        """One row of `function(pixels, buffers)` for each image, in order, each under the statistics that it gets."""
+        order, parts = [], []
+        for group, buffers in self._groups(images):
+            for index in group.split(self.network.batch):
+                order.append(index)
+                parts.append(function(images.pixels(index), buffers))
+                tick(len(index))
+        return torch.cat(parts)[torch.cat(order).argsort()]
+
+    def _groups(self, images: View) -> Iterator[tuple[torch.Tensor, Table]]:
+        """The images that share their rows of statistics, with those rows."""
+        device = images.ids.device
+        if not self.substitutions:
+            yield torch.arange(len(images), device=device), {}
             return
-        rows = self.substitution.rows(split)
-        sizes = rows.bincount().tolist()  # a copy to the host once a pass, not once a batch
-        for row, group in enumerate(rows.argsort(stable=True).split(sizes)):
-            if len(group):
-                yield group, {name: values[row] for name, values in self.substitution.table.items()}
+        # One copy to the host a pass, not one a batch.
+        rows = torch.stack([s.rows(images.root)[images.ids] for s in self.substitutions], dim=1).cpu()
+        choices, which, sizes = rows.unique(dim=0, return_inverse=True, return_counts=True)
+        groups = which.argsort(stable=True).to(device).split(sizes.tolist())
+        for choice, group in zip(choices.tolist(), groups, strict=True):
+            pairs = zip(self.substitutions, choice, strict=True)
+            yield group, {name: values[row] for chosen, row in pairs for name, values in chosen.table.items()}

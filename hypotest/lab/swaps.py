@@ -1,5 +1,6 @@
 """Swaps: which statistics each image gets, and in which layers."""
 
+import dataclasses
 import functools
 
 import torch
@@ -7,8 +8,7 @@ import torch
 from hypotest.lab.data import Dataset, Split
 from hypotest.lab.network import BUFFERS
 from hypotest.lab.randomness import stream
-from hypotest.lab.statistics import Table
-from hypotest.lab.subjects import Subject, Substitution
+from hypotest.lab.subjects import Subject, Substitution, Table
 from hypotest.spec.conditions import Swap
 
 
@@ -20,12 +20,13 @@ def swapped(subject: Subject, swap: Swap, table: Table) -> Subject:
         for statistic in [swap.only] if swap.only else BUFFERS:
             name = f"{site}.{BUFFERS[statistic]}"
             chosen[name] = table[name].lerp(network.stored(site, statistic), swap.blend)
-    return subject.substituted(Substitution(chosen, functools.partial(rows, swap, subject.data, subject.seed)))
+    added = Substitution(chosen, functools.partial(rows, swap, subject.data, subject.seed))
+    return dataclasses.replace(subject, substitutions=(*subject.substitutions, added))
 
 
 def rows(swap: Swap, data: Dataset, seed: int, split: Split) -> torch.Tensor:
     """For each image of `split`, its row in the swap's table."""
-    if swap.swap == "sham":
+    if not swap.reads_label:
         return torch.zeros_like(split.labels)
     own, classes = data.class_rows(split), len(data.classes)
     if swap.swap == "same_class":

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from hypotest.plan.catalog import Catalog, Cell, LabCatalog
+from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.design import Claim, Comparison, Design
+from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.names import family_of
 from hypotest.spec.errors import InputError, listing
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from hypotest.plan.lock import Version
 from hypotest.plan.schema import Plan
 from hypotest.spec.errors import Where
 from hypotest.spec.options import as_written
@@ -29,6 +30,13 @@ class Change:
 
 def changes(before: Plan, after: Plan) -> list[Change]:
     return list(_walk(_as_written(before), _as_written(after), ()))
+
+
+def version_changes(before: Version, after: Version) -> list[Change]:
+    """The plan's changes and its code's. Failing those, other layers, as after an update of a library of networks."""
+    then, now = ({file.path: file.digest[:12] for file in version.code} for version in (before, after))
+    code = [Change(("code", path), then[path], now[path]) for path in then if then[path] != now.get(path, then[path])]
+    return [*changes(before.plan, after.plan), *code] or list(_walk(before.layers, after.layers, ("norm layers",)))
 
 
 def flow(value: Any) -> str:

@@ -4,15 +4,16 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import combinations
 
-from hypotest.plan.catalog import Catalog, Cell, LabCatalog, data_key, weights_key
+from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.design import Comparison, Design
+from hypotest.plan.lab_catalog import LabCatalog, weights_key
 from hypotest.plan.lock import Lock, Run, Version
 from hypotest.plan.resolution import resolve
 from hypotest.plan.status import Definition, Exposure, Standing, oriented, standing
 
 
 def lab_design(version: Version, contents: dict[Hashable, str] | None = None) -> Design:
-    return resolve(version.plan, LabCatalog(version.plan, version.layers, contents))
+    return resolve(version.plan, LabCatalog(version.plan, version.layers, contents, version.code))
 
 
 def lab_standing(lock: Lock, last: Run | None = None) -> Standing:
@@ -63,8 +64,8 @@ def _files(design: Design) -> Iterator[Hashable]:
     """The keys of the data folders and checkpoints that a design reads."""
     for name in design.models:
         model = design.plan.models[name]
-        if model.data.path:
-            yield data_key(model.data)
+        if model.data.path or model.data.function:
+            yield model.data.source
         if model.checkpoint:
             yield from (weights_key(model, seed) for seed in model.seeds)
 
@@ -95,6 +96,6 @@ def _contents(lock: Lock, run: Run) -> dict[Hashable, str]:
     models = lock.version_of(run).plan.models
     contents = {}
     for name, inputs in run.inputs.items():
-        contents[data_key(models[name].data)] = inputs.data
+        contents[models[name].data.source] = inputs.data
         contents.update({weights_key(models[name], seed): digest for seed, digest in inputs.weights.items()})
     return contents

@@ -6,15 +6,17 @@ from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from hypotest.plan import grammar, sweeps
+from hypotest.plan.lab_entries import read_condition, read_measure, with_lists
 from hypotest.plan.messages import wording
+from hypotest.plan.names import family_of
 from hypotest.plan.schema import NOUNS, Analysis, Control, Entry, Hypothesis, Plan, Show
 from hypotest.plan.source import KEY, Source
 from hypotest.plan.validation import mapping, shown, validate
-from hypotest.spec.conditions import Condition, Swap, Unchanged
+from hypotest.spec.conditions import Condition
 from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError, blame
-from hypotest.spec.measures import Measure
 from hypotest.spec.models import Model
+from hypotest.spec.splits import Selection
 from hypotest.spec.tables import Column, Listed, Table
 
 T = TypeVar("T")
@@ -52,14 +54,28 @@ def _lab_sections(values: dict[str, Any]) -> dict[str, Any]:
     shared = _data_and_seeds(values, "the plan")
     models = _section(values, "models", (), lambda entry, owner: _model(entry, shared, owner))
     return {
+        "splits": _section(values, "splits", (), lambda entry, owner: validate(Selection, entry, owner)),
         "models": models,
-        "conditions": _section(values, "conditions", models, _condition),
-        "measures": _section(values, "measures", models, lambda entry, owner: validate(Measure, entry, owner)),
+        "conditions": _conditions(values, models),
+        "measures": _section(values, "measures", models, read_measure),
     }
 
 
+def _conditions(values: dict[str, Any], models: Collection[str]) -> dict[str, Condition]:
+    with blame("conditions"):
+        entries = mapping(values.get("conditions"), None, '"conditions"')
+    lists = {name: entry for name, entry in entries.items() if isinstance(entry, list)}
+    for name in lists:
+        with blame("conditions", name):
+            _check_name(name, "conditions")
+    single = {name: entry for name, entry in entries.items() if name not in lists}
+    found = with_lists(_section({"conditions": single}, "conditions", models, read_condition), lists)
+    order = {name: position for position, name in enumerate(entries)}
+    return dict(sorted(found.items(), key=lambda item: order[family_of(item[0])]))
+
+
 def _table_sections(values: dict[str, Any], analysis: Analysis) -> dict[str, Any]:
-    for key in ("data", "conditions"):
+    for key in ("data", "splits", "conditions"):
         if key in values:
             problem = f'a plan with "table" takes its trials from that file, so it has no "{key}".'
             raise InputError(problem, "Remove one of the two.", where=(key, KEY))
@@ -188,10 +204,6 @@ def _model(entry: dict[str, Any], shared: dict[str, Any], owner: str) -> Model:
     if "seeds" not in options and not model.shares_weights:
         raise InputError(f"{owner} has no seeds.", 'Add "seeds: 10" to the plan: each seed gives one network.')
     return model
-
-
-def _condition(entry: dict[str, Any], owner: str) -> Condition:
-    return validate(Swap, entry, owner) if entry else Unchanged()
 
 
 def _entries(values: dict[str, Any], section: str, models: Collection[str], kind: type[E]) -> dict[str, E]:

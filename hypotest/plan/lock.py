@@ -13,11 +13,13 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from hypotest.files import write_atomically
+from hypotest.plan.code import FUNCTION_KEYS, CodeFile
 from hypotest.plan.inventory import Inventory
 from hypotest.plan.schema import Plan
 from hypotest.plan.source import decode
 from hypotest.plan.validation import adapter
 from hypotest.spec.errors import InputError, RunError
+from hypotest.spec.functions import is_function
 from hypotest.spec.options import as_written
 from hypotest.version import __version__
 
@@ -37,6 +39,7 @@ class Version:
     kind: Literal["register", "amend", "draft"]
     plan: Plan
     layers: dict[str, tuple[str, ...]]
+    code: tuple[CodeFile, ...] = ()
     table_absent: bool = False
     """The plan names an outside table, and neither that file nor an earlier version's existed yet."""
     reason: str = ""
@@ -175,12 +178,18 @@ class Lock:
         """`values` with a salted hash for each text that could identify the author; `sealed` collects the texts."""
         if isinstance(values, dict):
             return {str(name): self._seal(value, sealed, (*keys, name)) for name, value in values.items()}
-        if keys[:3] == _ROW_FILTER and isinstance(values, tuple):
+        if isinstance(values, tuple | list):
             return [self._seal(value, sealed, keys) for value in values]
-        if isinstance(values, str) and (keys[-1] in _IDENTIFYING or keys[:3] == _ROW_FILTER):
+        if isinstance(values, str) and _could_identify(values, keys):
             sealed[self._seal_of(values)] = values
             return self._seal_of(values)
         return values
+
+
+def _could_identify(text: str, keys: tuple[object, ...]) -> bool:
+    if keys[-1] in FUNCTION_KEYS and is_function(text):
+        return True
+    return keys[-1] in _IDENTIFYING or keys[:3] == _ROW_FILTER or "options" in keys[3:]
 
 
 def _unsealed(values: Any, sealed: Mapping[str, str]) -> Any:

@@ -22,10 +22,10 @@ def pilot_seeds(plan: Plan, count: int) -> tuple[int, ...]:
         problem = f"a pilot runs other seeds, but unit: {plan.analysis.unit} is about one network."
         raise InputError(problem, "Try the design on another network, in a plan of its own.").at("analysis", "unit")
     for name, model in plan.models.items():
-        if model.checkpoint:
-            problem = f'a pilot trains networks on other seeds, but model "{name}" is loaded from a checkpoint.'
+        if not model.train:
+            problem = f'a pilot trains networks on other seeds, but model "{name}" is loaded, not trained.'
             remedy = "Try the design on other checkpoints, in a plan of its own."
-            raise InputError(problem, remedy).at("models", name, "checkpoint")
+            raise InputError(problem, remedy).at("models", name, "checkpoint" if model.checkpoint else "pretrained")
     taken = {seed for model in plan.models.values() for seed in model.seeds}
     return tuple(itertools.islice((seed for seed in itertools.count(FIRST_SEED) if seed not in taken), count))
 

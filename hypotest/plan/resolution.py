@@ -4,12 +4,14 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from hypotest.plan import grammar
-from hypotest.plan.catalog import Catalog, Cell, LabCatalog
+from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.design import Claim, Comparison, Context, Design, Series
+from hypotest.plan.lab_catalog import LabCatalog
+from hypotest.plan.lookup import select, unknown
 from hypotest.plan.messages import wording
 from hypotest.plan.schema import Entry, Hypothesis, Plan, Show, Unit
 from hypotest.plan.status import oriented
-from hypotest.plan.terms import Scope, select, unknown
+from hypotest.plan.terms import Scope
 from hypotest.spec.errors import InputError, Quote, blame, listing
 
 

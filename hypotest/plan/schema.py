@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from hypotest.spec.conditions import Condition
-from hypotest.spec.measures import Measure
+from hypotest.spec.measures import AnyMeasure
 from hypotest.spec.models import Model
 from hypotest.spec.options import Options, option
+from hypotest.spec.splits import Selection
 from hypotest.spec.tables import Column, Listed, Table
 
 Unit = Literal["seed", "example", "class"]
@@ -46,6 +47,7 @@ class Hypothesis(Control):
 @dataclass(frozen=True, kw_only=True)
 class Show(Entry):
     terms: tuple[str, ...] = option("Conditions or expressions to measure and draw", min_length=1)
+    by: Literal["class"] | None = option("Also draw each term class by class", None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,9 +64,10 @@ class Analysis(Options):
 class Plan(Options):
     format: Literal[1]
     title: str
+    splits: dict[str, Selection] = field(default_factory=dict)
     models: dict[str, Model] = field(default_factory=dict)
     conditions: dict[str, Condition] = field(default_factory=dict)
-    measures: dict[str, Measure] = field(default_factory=dict)
+    measures: dict[str, AnyMeasure] = field(default_factory=dict)
     controls: dict[str, Control] = field(default_factory=dict)
     hypotheses: dict[str, Hypothesis] = field(default_factory=dict)
     show: dict[str, Show] = field(default_factory=dict)
@@ -77,6 +80,7 @@ class Plan(Options):
 
 
 NOUNS = {
+    "splits": "split",
     "models": "model",
     "conditions": "condition",
     "measures": "measure",

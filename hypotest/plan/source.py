@@ -23,7 +23,7 @@ MOST_DEPTH = 20
 # Under these keys a value is text, however much it looks like a number: "title: 1.10", "path: 2024/05".
 _TEXT_KEYS = frozenset(
     {"title", "null", "alternative", "predict", "given", "terms", "model", "measure"}
-    | {"name", "path", "checkpoint", "image", "label", "layers"}
+    | {"name", "path", "checkpoint", "image", "label", "layers", "layer", "features", "of", "from", "split", "fit"}
     | {"table", "seed", "condition", "value", "column", "order"}
 )
 _DECIMAL = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
@@ -138,6 +138,8 @@ class Source:
             return self._text_of(node)
         if node.value in ("", "~", "null", "Null", "NULL"):
             return None
+        if any(str(step).split(".")[0] == "options" for step in where[1 if where[:1] == ("data",) else 2 :]):
+            return _as_argument(node.value)
         key = next((step for step in reversed(where) if isinstance(step, str)), "")
         return str(node.value) if key in _TEXT_KEYS or where[:2] == ("table", "where") else as_number(node.value)
 
@@ -185,6 +187,14 @@ def as_number(text: str) -> int | float | str:
     if not math.isfinite(number):
         return text
     return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
+def _as_argument(text: str) -> bool | int | float | str:
+    """A plain value for a user's function, which can tell true from "true", and 1.0 from 1."""
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    number = as_number(text)
+    return float(number) if isinstance(number, int) and re.search(r"[./]|^[^x]*[eE]", text) else number
 
 
 def decode(content: bytes) -> str:

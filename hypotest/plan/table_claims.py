@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from hypotest.plan import grammar
 from hypotest.plan.inventory import declared_seeds
+from hypotest.plan.lookup import select
 from hypotest.plan.names import family_of
 from hypotest.plan.schema import Control, Plan
 from hypotest.plan.status import Definition, oriented
-from hypotest.plan.terms import select
 from hypotest.spec.tables import Column
 
 THE_TABLE: frozenset[Hashable] = frozenset({"table"})

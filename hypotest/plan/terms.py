@@ -8,36 +8,16 @@ from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.grammar import REDUCTIONS, Arithmetic, Call, Name, Node, Number, Term
 from hypotest.plan.inventory import NO_CONDITION
 from hypotest.plan.linear import Linear
-from hypotest.plan.names import PLAIN, family_of, members, written
+from hypotest.plan.lookup import select, unknown
+from hypotest.plan.names import PLAIN, family_of, written
 from hypotest.plan.source import as_number
-from hypotest.spec.errors import InputError, Quote, listing, suggest
+from hypotest.spec.errors import InputError, Quote, listing
 
 LARGEST = 1e100
 """Far enough below the largest float that differences, and their squares, stay finite."""
 
 Family = dict[str | None, Linear]
 """An expression's value for each label. One that is no family has the single label None."""
-
-
-def select(name: str, names: Sequence[str]) -> dict[str | None, str]:
-    """What `name` picks from `names`: itself, or its family's members by label. `blend[.50]` finds `blend[0.5]`."""
-    if name in names:
-        return {None: name}
-    family = family_of(name)
-    found = members(family, names)
-    if family == name:
-        return dict(found.items())
-    wanted = [as_number(part.strip()) for part in name[len(family) + 1 : -1].split(",")]
-    same = [full for label, full in found.items() if [as_number(p.strip()) for p in label.split(",")] == wanted]
-    return {None: same[0]} if len(same) == 1 else {}
-
-
-def unknown(name: str, noun: str, names: Sequence[str], owner: str) -> str:
-    """The remedy for a name that `select` does not find."""
-    siblings = list(members(family_of(name), names).values())
-    if siblings:
-        return suggest(name, siblings, "The members of that family are")
-    return suggest(name, map(family_of, names), f"{owner} {noun}s are")
 
 
 class Scope:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
-from hypotest.plan.catalog import LabCatalog
+from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.names import members
 from hypotest.reporting.blocks import Block, Inline, code, facts, heading, paragraph
 from hypotest.reporting.dossier import Dossier
@@ -99,7 +99,7 @@ def _condition(condition: Condition) -> str:
     if not isinstance(condition, Swap):
         return "The network as it is, with its stored statistics."
     parts = [
-        _SWAPS[condition.swap],
+        _SWAPS.get(str(condition.swap), ""),
         condition.only and f"Only the {condition.only}s are swapped.",
         condition.layers and f"Only in the layers {listing(condition.layers, 200)}.",
         condition.sweep and _SWEEPS[condition.sweep],

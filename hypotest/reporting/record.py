@@ -2,8 +2,9 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from hypotest.plan.changes import Change, changes
+from hypotest.plan.changes import Change, version_changes
 from hypotest.plan.lock import Lock, Run, Version
 from hypotest.plan.pilots import seeds_of, with_seeds
 from hypotest.reporting import table_methods
@@ -35,10 +36,12 @@ def history_section(dossier: Dossier) -> Iterator[Block]:
     for before, after in itertools.pairwise(lock.versions):
         yield heading(f"Version {numbers[after.hash]}", 2, aside=faint(_when(lock, after)))
         yield paragraph("Reason given: ", after.reason)
-        yield _diff(changes(before.plan, after.plan))
+        yield _diff(version_changes(before, after))
     for draft in lock.drafts if dossier.run.kind == "run" else ():
         yield heading(f"Since the pilot of {moment(draft.time)}", 2)
-        found = changes(draft.plan, with_seeds(dossier.version.plan, seeds_of(draft.plan)))
+        found = version_changes(
+            draft, replace(dossier.version, plan=with_seeds(dossier.version.plan, seeds_of(draft.plan)))
+        )
         yield _diff(found) if found else paragraph("The plan is as it was piloted, but for the seeds.")
 
 

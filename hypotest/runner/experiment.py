@@ -7,11 +7,12 @@ from pathlib import Path
 import polars as pl
 import torch
 
-from hypotest.lab.building import layer_names
-from hypotest.lab.device import choose_device, describe_device, repeatable
+from hypotest.lab.device import describe_device, repeatable
+from hypotest.lab.measures import value_of
+from hypotest.lab.splits import view
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
-from hypotest.plan.schema import Plan
+from hypotest.runner.library import Library
 from hypotest.runner.materials import Materials
 from hypotest.runner.store import Store
 from hypotest.runner.worker import Job
@@ -21,18 +22,12 @@ from hypotest.tables.trials import EXAMPLES, TRIALS, Manifest, Measurements, Mod
 from hypotest.version import __version__
 
 
-def survey(plan: Plan) -> dict[str, tuple[str, ...]]:
-    """The names of each model's norm layers, which give layer sweeps and globs their meaning."""
-    with repeatable():
-        return {name: layer_names(model) for name, model in plan.models.items()}
-
-
 class Experiment:
     """Making one reads and checks the design's files and finds its finished work. It computes and writes nothing."""
 
-    def __init__(self, design: Design, plan_folder: Path, store_folder: Path, device: str) -> None:
+    def __init__(self, design: Design, library: Library, store_folder: Path) -> None:
         with repeatable():
-            self.materials = Materials(design, plan_folder, choose_device(device))
+            self.materials = Materials(design, library)
         cells = defaultdict(list)
         for cell, seed in design.trials():
             cells[cell.model, seed].append(cell)
@@ -62,25 +57,17 @@ class Experiment:
 
     def _trials(self) -> pl.DataFrame:
         rows = [
-            (
-                job.model,
-                job.seed,
-                cell.condition,
-                cell.measure,
-                job.scores[cell].tensors["scores"].double().mean().item(),
-            )
+            (job.model, job.seed, cell.condition, cell.measure, value_of(job.scores[cell].tensors))
             for job in self._jobs
             for cell in job.cells
         ]
         return pl.DataFrame(rows, schema=TRIALS, orient="row")
 
     def _examples(self) -> pl.DataFrame:
-        parts = []
+        parts = [EXAMPLES.to_frame()]
         for job in self._jobs:
-            for cell in job.cells:
-                split = self.materials.data[job.model].splits[
-                    self.materials.catalog.measure_options[cell.measure].split
-                ]
+            for cell in (cell for cell in job.cells if "scores" in job.scores[cell].tensors):
+                split = view(self.materials.data[job.model], self.materials.catalog.measure(cell).split)
                 columns = {"value": job.scores[cell].tensors["scores"].numpy(), "label": split.labels.cpu().numpy()}
                 keys = {name: pl.lit(value) for name, value in (cell._asdict() | {"seed": job.seed}).items()}
                 part = pl.DataFrame(columns).with_row_index("example").with_columns(**keys)
@@ -90,12 +77,12 @@ class Experiment:
     def _manifest(self, run: str) -> Manifest:
         design, models = self.materials.design, {}
         for name, data in self.materials.data.items():
-            normalize = data.normalization(design.plan.models[name].data.normalize)
+            normalize = self.materials.normalize[name]
             models[name] = ModelRecord(
                 data=data.digest,
                 shape=data.shape,
                 classes=len(data.classes),
-                examples={split.name: len(split) for split in data.splits.values()},
+                examples=self.materials.splits[name].sizes,
                 mean=normalize.mean,
                 std=normalize.std,
                 weights={job.seed: str(job.weights_digest) for job in self._jobs if job.model == name},
@@ -104,6 +91,6 @@ class Experiment:
             run=run,
             expected=tuple((*cell, design.catalog.seeds(cell.model)) for cell in design.cells),
             models=models,
-            device=describe_device(self.materials.device),
+            device=describe_device(self.materials.library.device),
             versions={"hypotest": __version__, "python": platform.python_version(), "torch": str(torch.__version__)},
         )

@@ -3,81 +3,82 @@
 from collections.abc import Hashable
 from pathlib import Path
 
-import torch
-
 from hypotest.lab.building import build_network
 from hypotest.lab.checkpoints import Weights, read_checkpoint
-from hypotest.lab.data import Dataset, read_digits
+from hypotest.lab.data import Dataset
 from hypotest.lab.digests import tensor_digest
-from hypotest.lab.parquet import read_parquet
-from hypotest.plan.catalog import LabCatalog, data_key, weights_key
+from hypotest.lab.network import Network
+from hypotest.plan.catalog import Cell
 from hypotest.plan.cautions import check_resolution
 from hypotest.plan.design import Design
+from hypotest.plan.lab_catalog import LabCatalog, weights_key
 from hypotest.plan.lock import Inputs
-from hypotest.plan.paths import expand
-from hypotest.spec.data import Data
+from hypotest.runner.library import Library
+from hypotest.runner.split_checks import ModelSplits
+from hypotest.spec.data import Normalize
 from hypotest.spec.errors import InputError, RunError, blame
 
 
 class Materials:
-    """`data` and `inputs` have an entry for each model that some trial uses. `folder` is the plan's."""
+    """Each mapping has an entry for each model that some trial uses."""
 
-    def __init__(self, design: Design, folder: Path, device: torch.device) -> None:
+    def __init__(self, design: Design, library: Library) -> None:
         assert isinstance(design.catalog, LabCatalog)
         self.design = design
         self.catalog = design.catalog
-        self.device = device
+        self.library = library
         self.data: dict[str, Dataset] = {}
+        self.normalize: dict[str, Normalize] = {}
         self.inputs: dict[str, Inputs] = {}
-        self._folder = folder
-        loaded: dict[Hashable, Dataset] = {}
+        self.splits: dict[str, ModelSplits] = {}
         for name in design.models:
             options = design.plan.models[name].data
             with blame("models", name, "data"):
-                if data_key(options) not in loaded:
-                    loaded[data_key(options)] = self._read_data(options)
-                self.data[name] = loaded[data_key(options)]
-                self.data[name].normalization(options.normalize)
-            self.inputs[name] = Inputs(data=self.data[name].digest, weights=self._check_checkpoints(name))
+                data = self.data[name] = library.data(options)
+                self.normalize[name] = data.normalization(options.normalize)
+            self.inputs[name] = Inputs(data=data.digest, weights=self._check_weights(name))
+            self.splits[name] = ModelSplits(name, data, self.catalog)
+            self.splits[name].check_training()
         for cell in design.cells:
-            if self.catalog.condition(cell).reads_label:
-                with blame("models", cell.model, "data"):
-                    data = self.data[cell.model]
-                    data.class_rows(data.splits[self.catalog.measure_options[cell.measure].split])
-        check_resolution(design, lambda cell: self.examples(cell.model, cell.measure))
+            self.splits[cell.model].check(cell)
+        check_resolution(design, self.examples)
 
-    def examples(self, model: str, measure: str) -> int:
-        return len(self.data[model].splits[self.catalog.measure_options[measure].split])
+    def examples(self, cell: Cell) -> int:
+        return self.splits[cell.model].sizes[self.catalog.measure(cell).split]
 
-    def checkpoint(self, model: str, seed: int) -> Weights:
-        """The weights that were checked at the start, read again so that only one network's are held at a time."""
-        path = self._checkpoint_path(model, seed)
-        weights = read_checkpoint(path)
-        if tensor_digest(weights) != self.inputs[model].weights[seed]:
-            raise RunError(f"{path} changed during the run. Run the command again once it is final.")
-        return weights
+    def network(self, model: str, seed: int, weights: Weights | None = None, source: object = "") -> Network:
+        """With `weights`, or else with those that the architecture comes with."""
+        options = self.design.plan.models[model]
+        seed = 0 if options.pretrained else seed  # whatever its function draws at random, all seeds get one network
+        return build_network(options, self.data[model], seed, weights, source, self.library.code)
 
-    def _read_data(self, options: Data) -> Dataset:
-        if options.path is None:
-            return Dataset.from_arrays(*read_digits(), self.device)
-        arrays = read_parquet(expand(options.path, self._folder), options.image, options.label)
-        return Dataset.from_arrays(*arrays, self.device)
+    def loaded(self, model: str, seed: int) -> Network:
+        """The network that was checked at the start, read again so that only one is held at a time."""
+        network, digest, source = self._load(model, seed)
+        if digest != self.inputs[model].weights[seed]:
+            raise RunError(f"{source} changed during the run. Run the command again once it is final.")
+        return network
 
-    def _checkpoint_path(self, model: str, seed: int) -> Path:
-        return expand(self.design.plan.models[model].checkpoint_of(seed), self._folder)
-
-    def _check_checkpoints(self, name: str) -> dict[int, str]:
+    def _load(self, name: str, seed: int) -> tuple[Network, str, Path | str]:
+        """A network that is not trained here, the digest of its weights, and where they are from."""
         model = self.design.plan.models[name]
-        if model.checkpoint is None:
+        if model.pretrained:
+            network = self.network(name, seed)
+            return network, tensor_digest(network.module.state_dict()), model.architecture
+        path = self.library.locate(model.checkpoint_of(seed))
+        weights = read_checkpoint(path)
+        return self.network(name, seed, weights, path), tensor_digest(weights), path
+
+    def _check_weights(self, name: str) -> dict[int, str]:
+        model = self.design.plan.models[name]
+        if model.train:
             return {}
         digests: dict[Hashable, str] = {}
         first_seed: dict[str, int] = {}
-        with blame("models", name, "checkpoint"):
+        with blame("models", name, "checkpoint" if model.checkpoint else "architecture"):
             for seed in model.seeds[:1] if model.shares_weights else model.seeds:
-                path = self._checkpoint_path(name, seed)
-                weights = read_checkpoint(path)
-                build_network(model, self.data[name], seed, weights, path)
-                digest = digests[weights_key(model, seed)] = tensor_digest(weights)
+                network, digest, _ = self._load(name, seed)
+                self.normalize[name], digests[weights_key(model, seed)] = network.normalize, digest
                 if first_seed.setdefault(digest, seed) != seed:
                     raise InputError(
                         f"the checkpoints of seeds {first_seed[digest]} and {seed} hold the very same weights.",

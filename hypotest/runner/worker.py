@@ -1,20 +1,22 @@
 """The trials of one network: train or load it, estimate its statistics, and score each condition."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property
 
 from hypotest.lab import measures
-from hypotest.lab.building import build_network
+from hypotest.lab.conditions import bearing_on, under
 from hypotest.lab.network import Network
-from hypotest.lab.statistics import Table, estimate_table
-from hypotest.lab.subjects import Subject
-from hypotest.lab.swaps import swapped
+from hypotest.lab.splits import view
+from hypotest.lab.statistics import estimate_table
+from hypotest.lab.subjects import Subject, Table
 from hypotest.lab.training import train
 from hypotest.plan.catalog import Cell
 from hypotest.runner.materials import Materials
 from hypotest.runner.store import Artifact, Store, recipe_key
-from hypotest.spec.conditions import Condition, Estimate, Swap
+from hypotest.spec.conditions import Condition, Estimate, Step, Swap, Temperature, steps
+from hypotest.spec.errors import blame
+from hypotest.spec.measures import ClassOffset, Probe
 from hypotest.spec.progress import Meter
 
 TRAINING_COST = 3
@@ -30,7 +32,8 @@ class Job:
 
     def __init__(self, model: str, seed: int, cells: Sequence[Cell], materials: Materials, store: Store) -> None:
         self.model, self.seed, self.cells = model, seed, cells
-        self._options = materials.design.plan.models[model]
+        self._catalog = materials.catalog
+        self._options = materials.catalog.model_options[model]
         self._data = materials.data[model]
         self._materials = materials
         self._store = store
@@ -40,43 +43,54 @@ class Job:
 
     def cost(self) -> int:
         """The work still to do, in forward passes of one image."""
-        missing = self._missing()
-        estimates = {condition.estimate for condition in missing if isinstance(condition, Swap)}
-        estimates = {e for e in estimates if not (self.weights_digest and self._store.get(self._key("statistics", e)))}
-        size = len(self._data.train)
-        epochs = self._options.train.epochs if self._options.train and not self.weights_digest else 0
-        options = self._materials.catalog.measure_options
-        passes = {(condition, options[cell.measure].split) for condition, cells in missing.items() for cell in cells}
-        scoring = sum(len(self._data.splits[split]) for _, split in passes)
-        statistics = sum(size if estimate.per_class else size // len(self._data.classes) for estimate in estimates)
-        return TRAINING_COST * epochs * size + statistics + scoring
+        sizes, options = self._materials.splits[self.model].sizes, self._options.train
+        work: dict[object, int] = {}
+        for condition, cells in self._missing().items():
+            listed = steps(condition)
+            for position, step in enumerate(listed):
+                if isinstance(step, Temperature):
+                    work[condition, position] = sizes[step.temperature.from_]
+                elif isinstance(step, Swap):
+                    key = self._table_key(step.estimate, bearing_on(step, listed[:position]))
+                    if key not in work:
+                        work[key] = (
+                            0 if self.weights_digest and self._store.get(key) else self._sample_size(step.estimate)
+                        )
+            for measure in map(self._catalog.measure, cells):
+                own_pass = measure if isinstance(measure, Probe | ClassOffset) else measure.split
+                work[condition, own_pass] = sizes[measure.split]
+                if isinstance(measure, Probe):
+                    most = measure.per_class * len(self._data.classes) if measure.per_class else sizes[measure.fit]
+                    work[condition, own_pass] += min(sizes[measure.fit], most)
+        training = options.epochs * sizes[options.split] if options and not self.weights_digest else 0
+        return TRAINING_COST * training + sum(work.values())
 
     def run(self, version: str, meter: Meter) -> None:
         """Fill `scores`, storing each piece of work as soon as it is finished."""
         self._look_up()  # another job may have needed the same things
         if not self._missing():
             return
-        plain = Subject(self._network(version, meter), self._data, self.seed)
-        tables: dict[Estimate, Table] = {}
+        with blame("models", self.model):
+            plain = Subject(self._network(version, meter), self._data, self.seed)
+        tables, code = functools.partial(self._table, version, meter), self._materials.library.code
         for condition, cells in self._missing().items():
-            subject = plain
-            if isinstance(condition, Swap):
-                if condition.estimate not in tables:
-                    tables[condition.estimate] = self._table(plain.network, condition.estimate, version, meter)
-                subject = swapped(plain, condition, tables[condition.estimate])
+            with blame("conditions", self._catalog.entry(cells[0])):
+                subject = under(condition, plain, tables, code, meter.advance)
             for cell in cells:
                 meter.begin(f"{self._name}: {cell.condition}")
-                scores = measures.scores(subject, self._materials.catalog.measure_options[cell.measure], meter.advance)
-                self.scores[cell] = self._store.put(self._scores_key(cell), {"scores": scores}, version)
+                key = self._scores_key(cell)
+                with blame("measures", cell.measure):
+                    self.scores[cell] = self._store.get(key) or self._store.put(
+                        key, measures.take(subject, self._catalog.measure(cell), code, meter.advance), version
+                    )
 
     @property
     def _name(self) -> str:
         return f"{self.model}, seed {self.seed}"
 
-    @cached_property
+    @functools.cached_property
     def _recipe(self) -> tuple[object, ...]:
-        options = self._options
-        return options.architecture, options.norm, self._data.digest, options.data.normalize, self.seed
+        return *self._catalog.build(self.model), self._data.digest, self._options.data.normalize, self.seed
 
     def _key(self, kind: str, *options: object) -> str:
         return recipe_key(kind, self._recipe, self.weights_digest, *options)
@@ -85,8 +99,15 @@ class Job:
         return recipe_key("weights", self._recipe, self._options.train)
 
     def _scores_key(self, cell: Cell) -> str:
-        catalog = self._materials.catalog
-        return self._key("scores", catalog.condition(cell), catalog.measure_options[cell.measure])
+        return self._key("scores", *self._catalog.procedure(cell))
+
+    def _table_key(self, estimate: Estimate, earlier: tuple[Step, ...]) -> str:
+        return self._key("statistics", estimate, *steps(self._catalog.pinned(earlier)))
+
+    def _sample_size(self, estimate: Estimate) -> int:
+        if estimate.sample:
+            return estimate.sample.images or self._materials.splits[self.model].sizes[estimate.sample.from_]
+        return len(self._data.train) // (1 if estimate.per_class else len(self._data.classes))
 
     def _look_up(self) -> None:
         if self.weights_digest is None and (weights := self._store.get(self._weights_key())):
@@ -99,30 +120,30 @@ class Job:
         missing = defaultdict(list)
         for cell in self.cells:
             if cell not in self.scores:
-                missing[self._materials.catalog.condition(cell)].append(cell)
+                missing[self._catalog.condition(cell)].append(cell)
         return missing
 
     def _network(self, version: str, meter: Meter) -> Network:
-        options, data, seed = self._options, self._data, self.seed
-        if options.train is None:
-            return build_network(options, data, seed, self._materials.checkpoint(self.model, seed))
+        options, materials = self._options.train, self._materials
+        if options is None:
+            return materials.loaded(self.model, self.seed)
         weights = self._store.get(self._weights_key())
         if weights is None:
             meter.begin(f"{self._name}: training")
-            network = build_network(options, data, seed)
-            train(network, data.train, options.train, seed, lambda images: meter.advance(TRAINING_COST * images))
+            network, images = materials.network(self.model, self.seed), view(self._data, options.split)
+            train(network, images, options, self.seed, lambda count: meter.advance(TRAINING_COST * count))
             weights = self._store.put(self._weights_key(), network.module.state_dict(), version)
         if weights.digest != self.weights_digest:
             self.weights_digest, self.scores = weights.digest, {}
             self._look_up()
-        return build_network(options, data, seed, weights.tensors)
+        return materials.network(self.model, self.seed, weights.tensors)
 
-    def _table(self, network: Network, estimate: Estimate, version: str, meter: Meter) -> Table:
-        key = self._key("statistics", estimate)
+    def _table(
+        self, version: str, meter: Meter, subject: Subject, estimate: Estimate, earlier: tuple[Step, ...]
+    ) -> Table:
+        key = self._table_key(estimate, earlier)
         stored = self._store.get(key)
         if stored is None:
-            meter.begin(f"{self._name}: {'class' if estimate.per_class else 'sham'} statistics")
-            stored = self._store.put(
-                key, estimate_table(network, self._data, estimate, self.seed, meter.advance), version
-            )
+            meter.begin(f"{self._name}: {'class ' * estimate.per_class}statistics")
+            stored = self._store.put(key, estimate_table(subject, estimate, meter.advance), version)
         return {name: values.to(self._data.device) for name, values in stored.tensors.items()}

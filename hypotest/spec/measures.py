@@ -70,7 +70,8 @@ class ClassOffset(_Scored):
 
 @dataclass(frozen=True, kw_only=True)
 class OwnMeasure(_Scored):
-    measure: str = option("A function of your own, as file.py:function")
+    # The pattern keeps a lock's built-in measures from being read as this class.
+    measure: str = option("A function of your own, as file.py:function", pattern=r"\.py")
     options: dict[str, Any] | None = option("Keyword arguments for the function", None)
     range: tuple[float, ...] | None = option("The least and the greatest possible value", None)
 

@@ -41,6 +41,6 @@ def as_written(options: Any) -> dict[str, Any]:
     return asdict(options, dict_factory=lambda pairs: {key_of(name): value for name, value in pairs})
 
 
-def option(description: str, default: Any = MISSING, **limits: float) -> Any:
-    """A field, required unless it has a default. `limits` are pydantic's: `gt`, `ge`, `lt`, `le`, `min_length`."""
+def option(description: str, default: Any = MISSING, **limits: float | str) -> Any:
+    """A field, required unless it has a default. `limits` are pydantic's, such as `ge` and `min_length`."""
     return field(default=default, metadata={"description": description, **limits})

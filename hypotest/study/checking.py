@@ -63,7 +63,7 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
     with space.source.locating():
         resolved = space.resolved()
         version, design = resolved.version, resolved.design
-        changed, warnings = space.changes(), list(resolved.warnings)
+        changed, warnings = space.changes(resolved), list(resolved.warnings)
         if changed:
             places = listing((change.place for change in changed), 5)
             warnings.append(f'The plan differs from its locked version ({places}). It needs "hypotest amend" to run.')
@@ -122,26 +122,27 @@ def _lab_work(space: Workspace, design: Design, warnings: list[str]) -> tuple[Wo
         trials=sum(1 for _ in design.trials()),
         networks_to_train=sum(len(model.seeds) for model in models if model.train),
         epochs=sum(len(model.seeds) * model.train.epochs for model in models if model.train),
-        networks_to_load=sum(1 if m.shares_weights else len(m.seeds) for m in models if m.checkpoint),
+        networks_to_load=sum(1 if m.shares_weights else len(m.seeds) for m in models if not m.train),
     )
     unit = design.plan.analysis.unit
     sizes = _seed_counts(design) if unit == "seed" else {}
     if missing := list(dict.fromkeys(_missing_files(space, design))):
         warnings.append(f"Not there yet, so not checked: {listing(missing, 6)}.")
         return work, sizes
-    experiment = Experiment(design, space.path.parent, space.trials / "store", "cpu")
+    experiment = Experiment(design, space.library, space.trials / "store")
     for claim in design.claims if unit != "seed" else ():
         cell, materials = claim.cells[0], experiment.materials
         classes = len(materials.data[cell.model].classes)
-        sizes[claim.name] = materials.examples(cell.model, cell.measure) if unit == "example" else classes
+        sizes[claim.name] = materials.examples(cell) if unit == "example" else classes
     return dataclasses.replace(work, trials_stored=len(experiment.stored()), images=experiment.cost()), sizes
 
 
 def _missing_files(space: Workspace, design: Design) -> Iterator[str]:
     for name in design.models:
         model = design.plan.models[name]
-        checkpoints = [model.checkpoint_of(seed) for seed in model.seeds if model.checkpoint]
-        for written in filter(None, (model.data.path, *checkpoints)):
+        if missing := space.library.absent(model.data):
+            yield missing
+        for written in (model.checkpoint_of(seed) for seed in model.seeds if model.checkpoint):
             try:
                 if not (path := expand(written, space.path.parent)).exists():
                     yield str(path)

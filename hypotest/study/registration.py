@@ -47,6 +47,7 @@ def register(plan: PathLike) -> Registration:
     with space.source.locating():
         space.refuse_changes()
         resolved = space.resolved()
+        space.refuse_changes(resolved)
         is_new = not space.lock.versions
         if is_new:
             space.lock.append(resolved.version, space.lock_path)
@@ -63,7 +64,7 @@ def amend(plan: PathLike, reason: str) -> Registration:
         raise InputError("this plan has not been registered, so there is nothing to amend.", remedy, file=plan)
     with space.source.locating():
         resolved = space.resolved()
-        found = tuple(space.changes())
+        found = tuple(space.changes(resolved))
         if not found:
             remedy = "Edit and save the plan first. Comments and layout are no change."
             raise InputError("this plan is the same as its locked version.", remedy, file=plan)

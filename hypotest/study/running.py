@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from hypotest.files import write_atomically
 from hypotest.plan.cautions import design_flaws
+from hypotest.plan.changes import version_changes
 from hypotest.plan.history import design_of, judged_version, standing_of
 from hypotest.plan.lab_history import lab_design, unexplained
 from hypotest.plan.lock import Run, Version
@@ -50,13 +51,13 @@ def run(
     With `pilot`, that many seeds outside the plan's are run instead, into a subfolder `pilot/`: the lock notes it,
     and the plan stays open to change. `progress` is called often with what is being done and the time left.
     """
-    space = Workspace(plan, out, progress)
+    space = Workspace(plan, out, progress, device)
     with space.source.locating():
         if pilot is None:
             space.refuse_changes()
         seeds = () if pilot is None else pilot_seeds(space.plan, pilot)
         space.tell(_CHECKING)
-        measurements = _read_table(space) if space.plan.table else _run_trials(space, device, seeds)
+        measurements = _read_table(space) if space.plan.table else _run_trials(space, seeds)
         return _conclude(space, _saved(measurements, space.trials / PILOT if seeds else space.trials))
 
 
@@ -98,16 +99,19 @@ def _read_table(space: Workspace) -> "Measurements":
     return dataclasses.replace(measurements, manifest=dataclasses.replace(measurements.manifest, run=entry.hash))
 
 
-def _run_trials(space: Workspace, device: str, pilot_seeds: tuple[int, ...]) -> "Measurements":
+def _run_trials(space: Workspace, pilot_seeds: tuple[int, ...]) -> "Measurements":
     from hypotest.runner.experiment import Experiment
 
     lock = space.lock
-    version, _, warnings, _ = space.resolved()
-    space.tell(_CHECKING, *warnings)
+    resolved = space.resolved()
+    version = resolved.version
     if pilot_seeds:
         version = dataclasses.replace(version, kind="draft", plan=with_seeds(space.plan, pilot_seeds))
-    experiment = Experiment(lab_design(version), space.path.parent, space.trials / "store", device)
-    locked = [draft for draft in lock.drafts if draft.plan == version.plan] if pilot_seeds else lock.versions
+    else:
+        space.refuse_changes(resolved)
+    space.tell(_CHECKING, *resolved.warnings)
+    experiment = Experiment(lab_design(version), space.library, space.trials / "store")
+    locked = [draft for draft in lock.drafts if not version_changes(draft, version)] if pilot_seeds else lock.versions
     if not locked:
         lock.append(version, space.lock_path)
     current = (locked or lock.entries)[-1].hash

@@ -2,12 +2,14 @@
 
 import dataclasses
 import os
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from hypotest.plan import evidence
 from hypotest.plan.cautions import design_flaws
-from hypotest.plan.changes import Change, changes
+from hypotest.plan.changes import Change, changes, version_changes
+from hypotest.plan.code import code_files
 from hypotest.plan.design import Design
 from hypotest.plan.history import standing_of
 from hypotest.plan.inventory import Inventory, TableCatalog, presumed_inventory
@@ -22,6 +24,7 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.progress import Listener, Progress
 
 if TYPE_CHECKING:
+    from hypotest.runner.library import Library
     from hypotest.tables.outside import Imported
 
 PathLike = str | os.PathLike[str]
@@ -38,7 +41,12 @@ class Resolved(NamedTuple):
 
 
 class Workspace:
-    def __init__(self, plan: PathLike, out: PathLike = ".", listener: Listener | None = None) -> None:
+    """`device` is where networks will run. Without one, none will, and no data is downloaded."""
+
+    def __init__(
+        self, plan: PathLike, out: PathLike = ".", listener: Listener | None = None, device: str | None = None
+    ) -> None:
+        self._device = device
         self.path = Path(plan).expanduser()
         self.source = Source(self.path)
         self.plan = load_plan(self.source)
@@ -51,16 +59,25 @@ class Workspace:
         self.trials = folder / "trials" / self.path.stem
         self.analysis = folder / "analysis" / self.path.stem
 
+    @cached_property
+    def library(self) -> "Library":
+        from hypotest.runner.library import Library
+
+        return Library(self.path.parent, self._device or "cpu", self.tell, may_download=self._device is not None)
+
     def tell(self, task: str, *warnings: str) -> None:
         for warning in warnings or (None,):
             self.listener(Progress(task, warning=warning))
 
-    def changes(self) -> list[Change]:
-        """How the plan differs from its locked version, if it has one."""
-        return [change for version in self.lock.versions[-1:] for change in changes(version.plan, self.plan)]
+    def changes(self, resolved: Resolved | None = None) -> list[Change]:
+        """How the plan differs from its locked version, if it has one. Its code counts once it is `resolved`."""
+        if not self.lock.versions:
+            return []
+        locked = self.lock.versions[-1]
+        return version_changes(locked, resolved.version) if resolved else changes(locked.plan, self.plan)
 
-    def refuse_changes(self) -> None:
-        if found := self.changes():
+    def refuse_changes(self, resolved: Resolved | None = None) -> None:
+        if found := self.changes(resolved):
             listed = "".join(f"\n  {change}" for change in found[:10]) + "\n  ..." * (len(found) > 10)
             remedy = f'Undo the change, or record it: hypotest amend "{self.path}" --reason "..."'
             error = InputError(f"the plan differs from its locked version:{listed}", remedy, file=self.path)
@@ -74,9 +91,8 @@ class Workspace:
         if self.plan.table:
             return self._resolved_table()
 
-        from hypotest.runner.experiment import survey
-
-        version = Version(kind="register", plan=self.plan, layers=survey(self.plan))
+        code = code_files(self.plan, self.path.parent)
+        version = Version(kind="register", plan=self.plan, layers=self.library.survey(self.plan), code=code)
         design = lab_design(version)
         return Resolved(version, design, tuple(design_flaws(design)))
 
@@ -92,7 +108,7 @@ class Workspace:
 
     def standing(self, resolved: Resolved) -> Standing:
         """The hypotheses' standing if the plan were locked as it is, and its table, if there is one, were read."""
-        lock = self.lock if self.lock.versions and not self.changes() else self.lock.supposing(resolved.version)
+        lock = self.lock if self.lock.versions and not self.changes(resolved) else self.lock.supposing(resolved.version)
         reading = Run(kind="run", version=lock.versions[-1].hash, table=resolved.table)
         return standing_of(lock, reading if resolved.table else None)
 

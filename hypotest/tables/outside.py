@@ -10,12 +10,12 @@ import polars as pl
 
 from hypotest.plan.design import Design
 from hypotest.plan.inventory import NO_CONDITION, Inventory, TableCatalog, declared_seeds, marks_of
+from hypotest.plan.lookup import select
 from hypotest.plan.mentions import Mentions, entries_of, mentions
 from hypotest.plan.names import family_of
 from hypotest.plan.paths import expand
 from hypotest.plan.resolution import resolve
 from hypotest.plan.schema import Plan
-from hypotest.plan.terms import select
 from hypotest.spec.errors import InputError, blame, suggest
 from hypotest.spec.tables import Column
 from hypotest.tables import doubts, numerals, units

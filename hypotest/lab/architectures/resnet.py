@@ -43,7 +43,13 @@ class ResNet(nn.Module):
     """Each stage has twice the channels of the one before, and half the resolution."""
 
     def __init__(
-        self, block: type[Basic | Bottleneck], depths: Sequence[int], first: int, style: Style, channels: int, classes: int
+        self,
+        block: type[Basic | Bottleneck],
+        depths: Sequence[int],
+        first: int,
+        style: Style,
+        channels: int,
+        classes: int,
     ) -> None:
         super().__init__()
         width = style.channels(first)

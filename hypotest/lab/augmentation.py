@@ -1,0 +1,25 @@
+"""Random crops and flips of a whole batch at once, on its device."""
+
+import torch
+from torch.nn import functional
+
+PADDING = 4
+
+
+def draw_moves(count: int, augment: str, generator: torch.Generator) -> torch.Tensor:
+    """(count, 3): each image's top and left edge within its padded self, and 1 where it is mirrored."""
+    corners = torch.randint(2 * PADDING + 1, (count, 2), generator=generator)
+    flips = torch.randint(2, (count, 1), generator=generator)
+    return torch.cat([corners if "crop" in augment else corners.fill_(PADDING), flips * ("flip" in augment)], dim=1)
+
+
+def moved(images: torch.Tensor, moves: torch.Tensor) -> torch.Tensor:
+    """(N, C, H, W) images, padded with black, cropped to their size again, and mirrored, as `moves` say."""
+    count, _, height, width = images.shape
+    top, left, flip = moves[:, :, None].unbind(1)
+    across = torch.arange(width, device=images.device)
+    rows = top + torch.arange(height, device=images.device)
+    columns = left + torch.where(flip == 1, width - 1 - across, across)
+    padded = functional.pad(images, (PADDING,) * 4)
+    which = torch.arange(count, device=images.device)
+    return padded[which[:, None, None], :, rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2).contiguous()

@@ -1,0 +1,44 @@
+"""The linear probe: how much of the class a linear map can read from a network's penultimate features."""
+
+import warnings
+
+import torch
+
+from hypotest.lab.data import Tick
+from hypotest.lab.randomness import stream
+from hypotest.lab.splits import View
+from hypotest.lab.subjects import Subject
+from hypotest.spec.measures import Probe
+
+MOST_ITERATIONS = 5000
+
+
+def fitted_on(images: View, probe: Probe, seed: int) -> View:
+    """Those of the `fit` split's images that the probe learns from."""
+    return images.at_most(probe.per_class, stream(seed, "probe")) if probe.per_class else images
+
+
+def probe_scores(subject: Subject, probe: Probe, tick: Tick) -> torch.Tensor:
+    """1 for each image that the probe gets right, else 0. All are NaN if features are not finite or the fit fails.
+
+    The probe is a multinomial logistic regression with an L2 penalty (C = 1). Features are standardised first, so a
+    condition that only rescales them does not change how hard the penalty bites.
+    """
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    fit, scored = fitted_on(subject.view(probe.fit), probe, subject.seed), subject.view(probe.split)
+    known, new = (subject.gather(subject.network.features, images, tick).cpu().double() for images in (fit, scored))
+    failed = torch.full((len(scored),), torch.nan)
+    if not (known.isfinite().all() and new.isfinite().all()):
+        return failed
+    regression = LogisticRegression(max_iter=MOST_ITERATIONS)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # told by n_iter_ below
+        warnings.filterwarnings("ignore", "The number of unique classes")  # few images a class are no mistake here
+        model = make_pipeline(StandardScaler(), regression).fit(known.numpy(), fit.labels.cpu().numpy())
+    if regression.n_iter_.max() >= MOST_ITERATIONS:
+        return failed
+    return (torch.from_numpy(model.predict(new.numpy())) == scored.labels.cpu()).float()

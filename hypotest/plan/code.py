@@ -1,0 +1,96 @@
+"""The user's own code that a plan names, and digests that tell when it has changed."""
+
+import ast
+import dataclasses
+import hashlib
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from hypotest.plan.paths import expand
+from hypotest.plan.schema import Plan
+from hypotest.spec.conditions import steps
+from hypotest.spec.errors import InputError, Where, blame
+from hypotest.spec.functions import function_of, is_function
+
+T = TypeVar("T")
+
+FUNCTION_KEYS = ("architecture", "function", "transform", "modify", "measure")
+"""The options whose value may be `file.py:function`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CodeFile:
+    path: str
+    """As the plan writes it."""
+    digest: str
+    """Of the file, and of the files beside it that it imports."""
+
+
+def functions_of(options: Any) -> dict[str, str]:
+    """Those of a dataclass's options that name a function."""
+    given = {key: getattr(options, key, None) for key in FUNCTION_KEYS}
+    return {key: value for key, value in given.items() if isinstance(value, str) and is_function(value)}
+
+
+def named_functions(plan: Plan) -> Iterator[tuple[Where, str]]:
+    """Each `file.py:function` in the plan, with its place."""
+    entries: list[tuple[Where, Any]] = [(("measures", name), measure) for name, measure in plan.measures.items()]
+    for name, model in plan.models.items():
+        entries += [(("models", name), model), (("models", name, "data"), model.data)]
+    entries += [(("conditions", name), step) for name, c in plan.conditions.items() for step in steps(c)]
+    for where, options in entries:
+        yield from (((*where, key), function) for key, function in functions_of(options).items())
+
+
+def code_files(plan: Plan, folder: Path) -> tuple[CodeFile, ...]:
+    found: dict[str, CodeFile] = {}
+    for where, function in named_functions(plan):
+        if (written := function_of(function).file) not in found:
+            with blame(*where):
+                found[written] = CodeFile(path=written, digest=_digest(expand(written, folder)))
+    return tuple(found[written] for written in sorted(found))
+
+
+def pinned(options: T, digests: Mapping[str, str]) -> T:
+    """`options` with each file's digest in the place of its path: a moved file is the same, an edited one is not."""
+    named = {key: function_of(function) for key, function in functions_of(options).items()}
+    changed = {key: f"{digests.get(file, file)}.py:{name}" for key, (file, name) in named.items()}
+    return dataclasses.replace(options, **changed) if changed else options  # type: ignore[type-var]
+
+
+def _digest(path: Path) -> str:
+    """Line endings do not count, since git may change them."""
+    if not path.is_file():
+        raise InputError(f"the Python file {path} does not exist.", "Paths start at the plan's folder.")
+    path = path.resolve()
+    contents: dict[Path, bytes] = {}
+    waiting = [path]
+    while waiting:
+        if (file := waiting.pop()) not in contents:
+            contents[file] = file.read_bytes().replace(b"\r\n", b"\n")
+            waiting += _imported(contents[file], file, path.parent)
+    return hashlib.sha256(b"".join(hashlib.sha256(content).digest() for content in contents.values())).hexdigest()
+
+
+def _imported(content: bytes, file: Path, root: Path) -> Iterator[Path]:
+    """The files under `root` that the import statements in `content` could load."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(content)
+    except (SyntaxError, ValueError) as error:
+        problem = f"this is not valid Python: {getattr(error, 'msg', error)}."
+        raise InputError(problem, "Correct it.", file=file, line=getattr(error, "lineno", None)) from None
+    modules = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            modules += [(root, alias.name) for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.level <= len(file.parents):
+            start = file.parents[node.level - 1] if node.level else root
+            modules += [(start, f"{node.module or ''}.{alias.name}") for alias in node.names]
+    for place, name in sorted(modules):
+        for part in filter(str.isidentifier, name.split(".")):
+            place /= part
+            yield from filter(Path.is_file, (place.with_suffix(".py"), place / "__init__.py"))

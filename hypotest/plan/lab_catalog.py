@@ -1,0 +1,178 @@
+"""The names of a plan that runs its own trials, and what each stands for on each network."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from hypotest.plan.catalog import Catalog, Cell
+from hypotest.plan.code import CodeFile, pinned
+from hypotest.plan.names import family_of, member
+from hypotest.plan.schema import Plan
+from hypotest.plan.splits import Splits
+from hypotest.spec.conditions import Condition, HeldOut, Sample, Step, Swap, Temperature, Unchanged, composed, steps
+from hypotest.spec.errors import InputError, suggest
+from hypotest.spec.measures import BUILT_IN, AnyMeasure, ClassOffset, OwnMeasure, Probe, Span
+from hypotest.spec.models import Model
+from hypotest.spec.options import Arguments
+from hypotest.spec.splits import Selection
+
+Layers = Mapping[str, Sequence[str]]
+"""For each model, the names of its layers that hold running statistics, in call order."""
+
+
+class LabCatalog(Catalog):
+    """The options that it gives out hold no name from the plan: splits are spelled out, and layers listed.
+
+    `contents` holds digests of the files that runs have read, under `Data.source` and `weights_key(...)`. Where
+    a digest is known it stands for the path, so that a moved file is the same and a replaced one is not.
+    """
+
+    owner = "The plan's"
+
+    def __init__(
+        self, plan: Plan, layers: Layers, contents: Mapping[Hashable, str] | None = None, code: Iterable[CodeFile] = ()
+    ) -> None:
+        self.plan = plan
+        self.layers = layers
+        self.splits = Splits(plan.splits)
+        self._contents = contents or {}
+        self._code = {file.path: file.digest for file in code}
+        taken = {family_of(name) for name in plan.measures} - {"accuracy"}
+        measures = {name: measure for name, measure in BUILT_IN.items() if name not in taken} | plan.measures
+        self.measure_options = {name: self._spelled_measure(name, measure) for name, measure in measures.items()}
+        self.model_options = {name: self._spelled_model(name, model) for name, model in plan.models.items()}
+        self.models = tuple(plan.models)
+        self.measures = tuple(self.measure_options)
+        spelled = {name: [self._spelled_step(name, s) for s in steps(c)] for name, c in plan.conditions.items()}
+        self._conditions = {model: _write_out(spelled, layers[model]) for model in plan.models}
+        everywhere = list(dict.fromkeys(layer for model in plan.models for layer in layers[model]))
+        for name, condition in plan.conditions.items():
+            _check_patterns(name, condition, everywhere, "any model")
+
+    def seeds(self, model: str) -> tuple[int, ...]:
+        return self.plan.models[model].seeds
+
+    def conditions(self, model: str) -> Sequence[str]:
+        return tuple(self._conditions[model])
+
+    def entry(self, cell: Cell) -> str:
+        """The plan's entry for a cell's condition, which for a member of a layer sweep is its family."""
+        return self._conditions[cell.model][cell.condition][0]
+
+    def condition(self, cell: Cell) -> Condition:
+        """A cell's condition on its model, without the steps that cannot change its measure."""
+        entry, listed = self._conditions[cell.model][cell.condition]
+        _check_patterns(entry, self.plan.conditions[entry], self.layers[cell.model], f'model "{cell.model}"')
+        idle = self.measure_options[cell.measure].ignores_temperature
+        return composed(tuple(step for step in listed if not (idle and isinstance(step, Temperature))))
+
+    def measure(self, cell: Cell) -> AnyMeasure:
+        """A cell's measure on its model."""
+        measure, layers = self.measure_options[cell.measure], self.layers[cell.model]
+        if not isinstance(measure, ClassOffset):
+            return measure
+        if not layers or measure.layer not in (None, *layers):
+            wanted = f'the norm layer "{measure.layer}"' if layers else "a layer with running statistics"
+            raise InputError(
+                f'takes "{cell.measure}" at {wanted}, which model "{cell.model}" does not have.',
+                suggest(measure.layer, layers, "Its norm layers are"),
+            )
+        return replace(measure, layer=measure.layer or layers[0])
+
+    def images(self, cell: Cell) -> Hashable:
+        """Equal for cells that are scored on the same images."""
+        key = self.plan.models[cell.model].data.source
+        return self._contents.get(key, key), self.measure_options[cell.measure].split
+
+    def build(self, model: str) -> tuple[object, ...]:
+        """What decides a model's module, short of its weights."""
+        options = pinned(self.model_options[model], self._code)
+        usual = options.width == 1 and not options.options
+        return (options.architecture, options.norm, *(() if usual else (options.width, options.options)))
+
+    def procedure(self, cell: Cell) -> tuple[object, ...]:
+        """What is done to a cell's network and what is then measured, with code pinned by its digest."""
+        measure = self.measure(cell)
+        tap = self.model_options[cell.model].features if isinstance(measure, Probe | OwnMeasure) else None
+        return self.pinned(steps(self.condition(cell))), pinned(measure, self._code), *([tap] if tap else [])
+
+    def pinned(self, listed: Iterable[Step]) -> Condition:
+        return composed(tuple(pinned(step, self._code) for step in listed))
+
+    def identity(self, cell: Cell, seed: int) -> Hashable:
+        model = self.model_options[cell.model]
+        key = weights_key(model, seed)
+        network = self.build(cell.model), model.data.normalize, self._contents.get(key, key)
+        return network, self.images(cell), self.procedure(cell)
+
+    def span(self, measure: str) -> Span | None:
+        return self.measure_options[measure].span
+
+    def _spelled_model(self, name: str, model: Model) -> Model:
+        if model.train is None:
+            return model
+        split = self.splits.meaning(model.train.split, "models", name, "train", "split")
+        return replace(model, train=replace(model.train, split=split))
+
+    def _spelled_measure(self, name: str, measure: AnyMeasure) -> AnyMeasure:
+        split = self.splits.meaning(measure.split, "measures", name, "split")
+        if measure.class_ is not None:
+            split = Selection(of=split, classes=(measure.class_,)).applied_to(split)
+        if isinstance(measure, Probe):
+            measure = replace(measure, fit=self.splits.meaning(measure.fit, "measures", name, "fit"))
+        return replace(measure, split=split, class_=None)
+
+    def _spelled_step(self, name: str, step: Step) -> Step:
+        if isinstance(step, Swap) and isinstance(step.swap, Sample):
+            split = self.splits.meaning(step.swap.from_, "conditions", name, "swap", "from")
+            return replace(step, swap=replace(step.swap, from_=split))
+        if isinstance(step, Temperature):
+            split = self.splits.meaning(step.temperature.from_, "conditions", name, "temperature", "from")
+            return Temperature(temperature=HeldOut(from_=split))
+        return step
+
+
+def weights_key(model: Model, seed: int) -> Hashable:
+    """The options that decide where one network's weights come from."""
+    origin = model.train or model.checkpoint or (model.architecture, Arguments(model.options or {}))
+    return origin, None if model.shares_weights else seed
+
+
+def _matches(layer: str, pattern: str) -> bool:
+    return fnmatchcase(layer, pattern) or layer.startswith(f"{pattern}.")
+
+
+def _check_patterns(name: str, condition: Condition, layers: Sequence[str], whose: str) -> None:
+    for step in steps(condition) if layers else ():
+        for index, pattern in enumerate(step.layers or () if isinstance(step, Swap) else ()):
+            if not any(_matches(layer, pattern) for layer in layers):
+                raise InputError(
+                    f'condition "{name}" swaps "{pattern}", which matches no norm layer of {whose}.',
+                    suggest(pattern, layers, "The norm layers are"),
+                ).at("conditions", name, "layers", index)
+
+
+def _write_out(conditions: Mapping[str, list[Step]], layers: Sequence[str]) -> dict[str, tuple[str, list[Step]]]:
+    """Every condition and member of a layer sweep on one network, each with the name of its entry in the plan."""
+    result = {}
+    for name, listed in conditions.items():
+        swept = next((step for step in listed if isinstance(step, Swap) and step.sweep), None)
+        labels = _chosen(swept, layers) if swept else (None,)
+        for label in labels:
+            result[name if label is None else member(name, label)] = name, [_on(s, layers, label) for s in listed]
+    return result
+
+
+def _chosen(swap: Swap, layers: Sequence[str]) -> tuple[str, ...]:
+    return tuple(layer for layer in layers if any(_matches(layer, pattern) for pattern in swap.layers or ("*",)))
+
+
+def _on(step: Step, layers: Sequence[str], label: str | None) -> Step:
+    """A swap with its layers named one by one, or `Unchanged` where it can do nothing. `label` is a sweep's."""
+    if not isinstance(step, Swap):
+        return step
+    chosen = _chosen(step, layers)
+    if step.sweep and label:
+        i = chosen.index(label)
+        chosen = {"each_layer": (label,), "first_layers": chosen[: i + 1], "last_layers": chosen[i:]}[step.sweep]
+    return replace(step, layers=chosen, sweep=None) if chosen and step.blend < 1 else Unchanged()

@@ -1,0 +1,28 @@
+"""Finding a name that a plan writes among those that there are."""
+
+from collections.abc import Sequence
+
+from hypotest.plan.names import family_of, members
+from hypotest.plan.source import as_number
+from hypotest.spec.errors import suggest
+
+
+def select(name: str, names: Sequence[str]) -> dict[str | None, str]:
+    """What `name` picks from `names`: itself, or its family's members by label. `blend[.50]` finds `blend[0.5]`."""
+    if name in names:
+        return {None: name}
+    family = family_of(name)
+    found = members(family, names)
+    if family == name:
+        return dict(found.items())
+    wanted = [as_number(part.strip()) for part in name[len(family) + 1 : -1].split(",")]
+    same = [full for label, full in found.items() if [as_number(p.strip()) for p in label.split(",")] == wanted]
+    return {None: same[0]} if len(same) == 1 else {}
+
+
+def unknown(name: str, noun: str, names: Sequence[str], owner: str) -> str:
+    """The remedy for a name that `select` does not find."""
+    siblings = list(members(family_of(name), names).values())
+    if siblings:
+        return suggest(name, siblings, "The members of that family are")
+    return suggest(name, map(family_of, names), f"{owner} {noun}s are")

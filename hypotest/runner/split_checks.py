@@ -1,0 +1,92 @@
+"""What only the data can tell about a design's splits: that they hold images, and that held-out ones are held out."""
+
+from functools import cache
+
+from hypotest.lab.data import Dataset
+from hypotest.lab.splits import View, view
+from hypotest.plan.catalog import Cell
+from hypotest.plan.lab_catalog import LabCatalog
+from hypotest.spec.conditions import Sample, Step, Swap, Temperature, steps
+from hypotest.spec.errors import InputError, blame, counted, listing
+from hypotest.spec.measures import Probe
+from hypotest.spec.splits import steps_of
+
+_DIVIDE = "Divide the test images: tune: {of: test, part: [0, 0.2]} and held: {of: test, part: [0.2, 1]}"
+
+
+class ModelSplits:
+    """The splits of one model's data."""
+
+    def __init__(self, model: str, data: Dataset, catalog: LabCatalog) -> None:
+        self._model, self._data, self._catalog = model, data, catalog
+        self.sizes = {name: len(split) for name, split in data.splits.items()}
+        """Of the roots, and of each split that was checked."""
+        self._view = cache(self._checked_view)
+
+    def check_training(self) -> None:
+        train = self._catalog.model_options[self._model].train
+        if train is None:
+            return
+        with blame("models", self._model, "train"):
+            if len(self._view(train.split)) < 2:
+                raise InputError(f"{self._named(train.split)} has one image, too few to train on.", "Widen it.")
+            if train.augment != "none" and len(self._data.shape) != 3:
+                problem = f"crops and flips are for images, but this data's examples have the shape {self._data.shape}."
+                raise InputError(problem, 'Remove "augment".', where=("augment",))
+
+    def check(self, cell: Cell) -> None:
+        measure = self._catalog.measure(cell)
+        with blame("measures", cell.measure):
+            scored = self._view(measure.split)
+            if isinstance(measure, Probe):
+                fit = self._view(measure.fit)
+                if shared := fit.shared_with(scored):
+                    problem = f'the probe "{cell.measure}" is fitted on {shared:,} of the images that it is scored on.'
+                    raise InputError(problem, f"{_DIVIDE}, then write fit: tune, split: held.", where=("fit",))
+                if len(fit.labels.cpu().unique()) < 2:
+                    problem = (
+                        f'the probe "{cell.measure}" is fitted on {self._named(measure.fit)}, which has one class.'
+                    )
+                    raise InputError(problem, "Fit it on all classes. It may be scored on one.", where=("fit",))
+        for step in steps(self._catalog.condition(cell)):
+            with blame("conditions", self._catalog.entry(cell)):
+                self._check_step(step, cell, scored)
+            if isinstance(step, Swap) and step.reads_label:
+                with blame("models", self._model, "data"):
+                    self._data.class_rows(scored.root)
+
+    def _check_step(self, step: Step, cell: Cell, scored: View) -> None:
+        if isinstance(step, Swap) and isinstance(sample := step.swap, Sample):
+            held, needed = len(self._view(sample.from_)), sample.images or 2
+            if held < needed:
+                problem = f"this swap needs {needed:,} images, but {self._named(sample.from_)} has {held:,}."
+                raise InputError(problem, "Draw fewer images, or widen the split.")
+        if isinstance(step, Temperature):
+            fit, train = self._view(step.temperature.from_), self._catalog.model_options[self._model].train
+            others = {f'that "{cell.measure}" is scored on': scored}
+            others |= {f'that model "{self._model}" is trained on': self._view(train.split)} if train else {}
+            for which, other in others.items():
+                if shared := fit.shared_with(other):
+                    problem = f'under "{cell.condition}" the temperature is fitted on {shared:,} of the images {which}.'
+                    raise InputError(problem, f'{_DIVIDE}. Fit it on tune, and give the measure "split: held".')
+
+    def _checked_view(self, split: str) -> View:
+        root, selections = steps_of(split)
+        where = self._catalog.splits.name(split)
+        present = self._data.splits[root].labels.cpu().unique().tolist()
+        named = {label for selection in selections for label in selection.classes or selection.except_ or ()}
+        images = view(self._data, split)
+        if unknown := sorted(named.difference(present)):
+            error = InputError(
+                f"{self._named(split)} names class {unknown[0]}, which its {root} images do not have.",
+                f"They have {counted(len(present), 'class', 'classes')}: {listing(present, 12)}.",
+            )
+        elif not len(images):
+            error = InputError(f"{self._named(split)} has no images.", "Widen it.")
+        else:
+            self.sizes[split] = len(images)
+            return images
+        raise error.at("splits", where) if where in self._catalog.plan.splits else error
+
+    def _named(self, split: str) -> str:
+        return f'the split "{self._catalog.splits.name(split)}" of model "{self._model}"'
