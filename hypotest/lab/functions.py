@@ -1,16 +1,19 @@
 """Calling the functions that a plan names as `file.py:function`."""
 
 import hashlib
+import importlib
 import sys
+import sysconfig
 import traceback
 import types
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from hypotest.lab.randomness import global_stream
 from hypotest.spec.errors import HypotestError, InputError, suggest
 from hypotest.spec.functions import function_of
 
@@ -52,9 +55,19 @@ class Code:
                 raise InputError(f"the Python file {path} does not exist.", "Paths start at the plan's folder.")
             module = types.ModuleType(f"hypotest_user_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
             module.__file__ = str(path)
+            # As a package of its folder, the file may import its neighbours with a leading dot too.
+            module.__package__, module.__path__ = module.__name__, [str(path.parent)]
+            for name in [name for name in sys.modules if name.startswith(f"{module.__name__}.")]:
+                del sys.modules[name]
             sys.modules[module.__name__] = module  # dataclasses and pickle look a class's module up there
-            with self._beside(path), blaming_user(path):
-                exec(compile(path.read_bytes(), path, "exec"), vars(module))
+            importlib.invalidate_caches()
+            arguments, sys.argv = sys.argv, [str(path)]  # a script that parses its arguments gets its defaults
+            try:
+                # What the file draws while it runs must not depend on which job needs it first.
+                with self._beside(path), blaming_user(path), global_stream(0, "user's file"):
+                    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+            finally:
+                sys.argv = arguments
             self._modules[path] = module
         return self._modules[path]
 
@@ -71,7 +84,8 @@ class Code:
             yield
         finally:
             sys.dont_write_bytecode = bytecode
-            sys.path.remove(str(folder))
+            with suppress(ValueError):  # the code may have rewritten the path
+                sys.path.remove(str(folder))
             for name in sys.modules.keys() - before:
                 top = folder / name.partition(".")[0]
                 if name in neighbours or _lies_in(sys.modules[name], top):
@@ -88,18 +102,30 @@ def _lies_in(module: object, top: Path) -> bool:
 
 
 @contextmanager
-def blaming_user(what: object) -> Iterator[None]:
+def blaming_user(
+    what: object, remedy: str = "Correct the code, or the options that the plan gives it."
+) -> Iterator[None]:
     """Turn an exception in the user's code into an input error that names the line of theirs that raised it."""
     try:
         yield
     except (HypotestError, MemoryError, torch.OutOfMemoryError):
         raise
     except (Exception, SystemExit) as error:
-        package = str(Path(__file__).parents[1])
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [f for f in frames if not f.filename.startswith((package, "<", sys.prefix, sys.base_prefix))]
+        own = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
         place = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
-        remedy = "Correct the code, or the options that the plan gives it."
+        text = str(error).strip()
+        if isinstance(error, SyntaxError) and error.filename:
+            place, text = f" at {error.filename}:{error.lineno}", error.msg
+        if isinstance(error, ModuleNotFoundError):
+            remedy = "Install that package where hypotest is installed, or put its file beside the one that imports it."
         if isinstance(error, SystemExit):
             remedy = 'Put what the file does as a script under if __name__ == "__main__":.'
-        raise InputError(f"{what} failed{place}: {type(error).__name__}: {error}", remedy) from error
+        raise InputError(f"{what} failed{place}: {type(error).__name__}: {text}", remedy) from error
+
+
+def _is_users(file: str) -> bool:
+    """Whether the file belongs neither to Python, nor to an installed package, nor to hypotest."""
+    path = Path(file)
+    installed = {"site-packages", "dist-packages"} & set(path.parts)
+    ours = path.is_relative_to(sysconfig.get_path("stdlib")) or path.is_relative_to(Path(__file__).parents[1])
+    return path.is_absolute() and not (installed or ours)

@@ -4,22 +4,38 @@ import copy
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
 
 import torch
 from torch import nn
 
+from hypotest.lab import vetting
+from hypotest.lab.copying import private_copy, unwrapped
+from hypotest.lab.digests import tensor_digest
+from hypotest.lab.functions import blaming_user
+from hypotest.lab.heads import find_head, named_layer
+from hypotest.lab.outputs import Reading
+from hypotest.lab.randomness import global_stream, stream
+from hypotest.lab.sites import Hook, Sites
+from hypotest.lab.tapping import BUFFERS, around_forward, first_tensor, standing_in
+from hypotest.lab.tracing import Trace, differ, norm_layers
 from hypotest.spec.data import Normalize
-from hypotest.spec.errors import InputError
+from hypotest.spec.errors import InputError, counted, listing
 
-BUFFERS = {"mean": "running_mean", "variance": "running_var"}
+__all__ = ["BUFFERS", "PROBES", "Network"]
+
+PROBES = 4
+"""The number of images on which a network is tried out."""
+
+Buffers = Mapping[str, torch.Tensor]
 
 
 class Network:
-    """Takes images in [0, 1]. The module that it was made from is never touched.
+    """Takes images in [0, 1], and gives logits in float32. The module that it was made from is never touched.
 
-    `sites` names the layers that hold running statistics, in the order of their calls. They are found by their
-    buffers and are never replaced, so frozen and fused layers keep their own arithmetic.
+    `sites` names the layers that hold running statistics, in the order of their calls. `cautions` are sentences about
+    what is legal but may not be meant.
     """
 
     def __init__(
@@ -29,71 +45,179 @@ class Network:
         shape: tuple[int, ...],
         device: torch.device,
         features: str | None = None,
+        *,
+        classes: int | None = None,
+        probes: torch.Tensor | None = None,
+        name: str | None = None,
+        trusted: bool = False,
     ) -> None:
-        self.normalize, self._shape, self._device, self._features = normalize, shape, device, features
-        self.module = copy.deepcopy(module).eval().to(device)
-        self._mean = torch.tensor(normalize.mean, device=device).view(-1, *[1] * (len(shape) - 1))
-        self._std = torch.tensor(normalize.std, device=device).view(-1, *[1] * (len(shape) - 1))
-        self._layers = {
-            name: layer
-            for name, layer in self.module.named_modules()
-            if all(isinstance(getattr(layer, buffer, None), torch.Tensor) for buffer in BUFFERS.values())
-        }
-        self.sites = self._call_order(torch.zeros((2, *shape), device=device))
+        """With a `name`, exceptions in the module become input errors. A `trusted` module is spared the checks."""
+        self.normalize = normalize
+        self._mean, self._std = (
+            torch.tensor(values, device=device).view(-1, *[1] * (len(shape) - 1))
+            for values in (normalize.mean, normalize.std)
+        )
         # On a CPU a batch is fastest while its activations fit the cache; a GPU wants many more pixels at once.
-        self.batch = max(1, (2**16 if device.type == "cpu" else 2**20) // math.prod(shape[1:]))
+        pixels = math.prod(shape[1:]) if len(shape) > 2 else max(math.prod(shape[1:]), 64)
+        self.batch = max(1, (2**16 if device.type == "cpu" else 2**20) // pixels)
+        if probes is None:
+            probes = torch.rand((PROBES, *shape), generator=stream(0, "self-check"))
+        self._probes, self._classes, self._name, self._trusted = probes.to(device), classes, name, trusted
+        self._features = features
+        module = private_copy(module)
+        with self._blaming(self._probes):
+            module.eval()  # not chained, as an override of train() often returns nothing
+        self._adopt(module, module)
 
-    def __call__(self, images: torch.Tensor, buffers: Mapping[str, torch.Tensor] | None = None) -> torch.Tensor:
-        """The outputs, with `buffers` standing in for the module's own for this call alone."""
-        inputs = (images - self._mean) / self._std
-        outputs: torch.Tensor = torch.func.functional_call(self.module, dict(buffers or {}), (inputs,))
-        return outputs
+    def __call__(self, images: torch.Tensor, buffers: Buffers | None = None) -> torch.Tensor:
+        """The logits, with `buffers` standing in for the module's own statistics for this call alone."""
+        if self._needs_two and len(images) == 1:
+            self._doubled = True
+            try:
+                return self(torch.cat([images, images]), buffers)[:1]
+            finally:
+                self._doubled = False
+        with ExitStack() as stack:
+            if buffers:
+                self.require_swappable()
+                stack.enter_context(standing_in(self._sites.layers, buffers))
+                if not self._trusted:
+                    stack.enter_context(self._sites.each_once())
+            with nullcontext() if self._trusted else self._blaming(images):
+                output = self.module(self._inputs(images))
+        return self._reading.logits(output, len(images), self.module.training)
 
-    def features(self, images: torch.Tensor, buffers: Mapping[str, torch.Tensor] | None = None) -> torch.Tensor:
-        """(images, features): the input of the head."""
-        seen: list[torch.Tensor] = []
-        head = self.module.get_submodule(self._features or "linear")
-        with head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].clone())):
+    def features(self, images: torch.Tensor, buffers: Buffers | None = None) -> torch.Tensor:
+        """(images, features): the input of the head, or of the layer that the model names."""
+        self.require_features()
+        head, seen = self._head, []
+        assert not isinstance(head, str)
+
+        def keep(forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            inputs = first_tensor(args, kwargs)
+            assert inputs is not None
+            seen.append(head.features(inputs, len(images) * (1 + self._doubled))[: len(images)])
+            return forward(*args, **kwargs)
+
+        with around_forward(head.layer, keep):
             self(images, buffers)
-        return seen[-1].flatten(1)
+        if len(seen) != 1:
+            raise _no_features("how often the layer for the features runs depends on the input.")
+        return seen[0]
 
-    def eps(self, site: str) -> float:
-        return float(getattr(self._layers[site], "eps", 1e-5))
+    def require_swappable(self) -> None:
+        """Refuse a network whose statistics cannot all be estimated and replaced. It may still be measured as it is."""
+        self._sites.require_swappable()
 
-    def modified(self, change: Callable[[nn.Module], object]) -> "Network":
-        """A copy that `change` has altered, in anything but its weights."""
-        module = copy.deepcopy(self.module)
-        returned = change(module)
-        module = returned if isinstance(returned, nn.Module) else module
-        before, after = list(self.module.parameters()), list(module.parameters())
-        if len(before) != len(after) or not all(map(torch.equal, before, after)):
-            raise InputError("the function changed the network's weights.", "Change only buffers, or add hooks.")
-        return Network(module, self.normalize, self._shape, self._device, self._features)
+    def require_features(self) -> None:
+        if isinstance(self._head, str):
+            raise _no_features(self._head)
 
     def stored(self, site: str, statistic: str) -> torch.Tensor:
-        """The running `mean` or `variance` that a layer came with."""
-        buffer: torch.Tensor = getattr(self._layers[site], BUFFERS[statistic])
-        return buffer
+        """The running `mean` or `variance` that a layer came with. Within a pass, the one that stands in for it."""
+        buffer: torch.Tensor = getattr(self._sites.layers[site], BUFFERS[statistic])
+        return buffer.detach() if buffer.requires_grad else buffer
+
+    def eps(self, site: str) -> float:
+        return self._sites.eps(site)
 
     @contextmanager
-    def before_sites(self, hook: Callable[[str, torch.Tensor], None]) -> Iterator[None]:
-        """Call `hook(site, input)` before each norm layer runs."""
-        handles = [
-            layer.register_forward_pre_hook(lambda _, inputs, name=name: hook(name, inputs[0]))
-            for name, layer in self._layers.items()
-        ]
-        try:
+    def before_sites(self, hook: Hook) -> Iterator[None]:
+        """Call `hook(site, input)` before each norm layer runs. The input has its channels along axis 1."""
+        self.require_swappable()
+        with self._sites.before(lambda site, x: hook(site, x[: len(x) // 2] if self._doubled else x)):
             yield
-        finally:
-            for handle in handles:
-                handle.remove()
 
-    def _call_order(self, images: torch.Tensor) -> tuple[str, ...]:
-        calls: Counter[str] = Counter()
-        with torch.no_grad(), self.before_sites(lambda site, _: calls.update([site])):
-            self(images)
-        for site, count in calls.items():
-            if count > 1:
-                problem = f'the norm layer "{site}" runs {count} times in one pass, so it has no one set of statistics.'
-                raise InputError(problem, "Give each use a layer of its own.")
-        return tuple(calls)
+    def modified(self, change: Callable[[nn.Module], object]) -> "Network":
+        """A copy that `change` has altered in place or returned anew, in anything but its weights."""
+        given = private_copy(self.module)
+        weights = [
+            (f"{path}.{name}".lstrip("."), layer, name, _digest(weight))
+            for path, layer in given.named_modules()
+            for name, weight in layer.named_parameters(recurse=False)
+        ]
+        old = set(given.modules())
+        returned = change(given)
+        twin = copy.copy(self)
+        twin._trusted, twin._name = False, "the modified network"
+        module = unwrapped(returned) if isinstance(returned, nn.Module) else given
+        # New layers start in train mode. Where someone may mean that, it stays, and the checks refuse it.
+        for layer in set(module.modules()) - old - set(norm_layers(module).values()):
+            layer.training &= isinstance(layer, nn.modules.dropout._DropoutNd | nn.modules.batchnorm._NormBase)
+        twin._adopt(module, given if given in set(module.modules()) else module)
+
+        kept = {_digest(tensor) for tensor in (*module.parameters(), *module.buffers())}
+        known = Counter(digest for *_, digest in weights)
+        altered = [
+            path
+            for path, layer, name, digest in weights
+            if digest not in kept or _digest(getattr(layer, name, None)) != digest
+        ]
+        for path, weight in module.named_parameters():
+            known.subtract([_digest(weight)])
+            altered += [path] * (known[_digest(weight)] < 0)
+        if altered:
+            raise InputError(
+                f"the function changed the network's weights, at {listing(dict.fromkeys(altered), 3)}.",
+                "A condition may add hooks, or change buffers. A network with other weights is a model of its own.",
+            )
+        return twin
+
+    def _adopt(self, module: nn.Module, core: nn.Module) -> None:
+        """Try the module out, and learn how to read it. Layers keep their names in `core`, a part of it."""
+        name, probes = self._name or "the network", self._probes
+        self.module, self._needs_two, self._doubled = module, False, False
+        layers = norm_layers(core)
+        layers |= {f"+{path}": layer for path, layer in norm_layers(module).items() if layer not in layers.values()}
+        named = None if self._features is None else named_layer(core, self._features)
+        with torch.no_grad(), global_stream(0, "self-check", probes.device), self._blaming(probes):
+            module.float().to(probes.device)
+            buffers = {} if self._trusted else vetting.float_buffers(module)
+            trace = Trace(module, layers, self._inputs(probes))
+            self._reading = Reading(trace, len(probes), self._classes, name)
+            self._sites = Sites(layers, trace)
+            self._head = find_head(trace, named, len(probes), self._reading.width)
+            if not self._trusted:
+                self._vet(trace, buffers, name)
+        self.sites = self._sites.names
+        self.outputs = self._reading.width
+        self.cautions = tuple(self._reading.cautions)
+        if idle := self._sites.idle:
+            self.cautions += (
+                f"Swaps leave out {counted(len(idle), 'norm layer')} that {name} does not run in eval mode: "
+                f"{listing(idle, 3)}.",
+            )
+
+    def _vet(self, trace: Trace, buffers: dict[str, torch.Tensor], name: str) -> None:
+        probes = self._probes
+        outputs = self._reading.logits(trace.output, len(probes)).clone()
+        again = Trace(self.module, self._sites.layers, self._inputs(probes))
+        vetting.check_own_weights(trace, again, name)
+        vetting.check_stored_statistics(trace, len(probes), name)
+        vetting.check_unchanged(self.module, buffers, trace, name)
+        vetting.check_repeatable(outputs, self._reading.logits(again.output, len(probes)), name)
+        vetting.check_independent(self, probes, outputs, name)
+        if not (self._sites.are_plain or self._sites.obstacles):
+            self._sites.check_timing(lambda: self(probes))
+        try:
+            self._needs_two = differ(self(probes[:1]), outputs[:1], 1e-3)
+        except Exception:  # mostly a bare squeeze(), which takes the batch's axis too
+            self._needs_two = True
+
+    def _inputs(self, images: torch.Tensor) -> torch.Tensor:
+        return (images - self._mean) / self._std
+
+    def _blaming(self, images: torch.Tensor) -> AbstractContextManager[None]:
+        if self._name is None:
+            return nullcontext()
+        remedy = "The network must take one float32 tensor of that shape. Correct its code, its options or the data."
+        return blaming_user(f"{self._name}, given inputs of the shape {tuple(images.shape)},", remedy)
+
+
+def _no_features(problem: str) -> InputError:
+    remedy = 'Name a layer that runs once under "features:" in the model. Its input is taken as the features.'
+    return InputError(problem, remedy, where=("features",))
+
+
+def _digest(tensor: object) -> str | None:
+    return tensor_digest({"": tensor}) if isinstance(tensor, torch.Tensor) else None

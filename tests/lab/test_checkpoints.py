@@ -7,7 +7,8 @@ import torch
 from safetensors.torch import save_file
 from torch.testing import assert_close
 
-from hypotest.lab.checkpoints import load_weights, read_checkpoint
+from hypotest.lab.checkpoints import read_checkpoint
+from hypotest.lab.fitting import load_weights
 from hypotest.spec.errors import InputError
 from tests.lab.toys import toy_module
 

@@ -1,0 +1,135 @@
+"""A record of what a module does in one pass. The code simply runs, so it need not be traceable or scriptable."""
+
+import functools
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from hypotest.lab.tapping import (
+    BUFFERS,
+    AroundFunctions,
+    around_forward,
+    batch_norm_arguments,
+    holder,
+    standing_in,
+)
+
+HEADS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+_SIGMOIDS = ("sigmoid", "sigmoid_", "special_expit")
+_AFFINE = ("linear", "conv1d", "conv2d", "conv3d")
+
+
+class Call(NamedTuple):
+    name: str
+    layer: nn.Module
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+class NormCall(NamedTuple):
+    """A call of torch's batch norm."""
+
+    owner: str | None
+    """The layer whose two statistics it was given."""
+    inside: Call | None
+    """The innermost layer that was running."""
+    arguments: dict[str, Any]
+
+
+class Trace:
+    def __init__(self, module: nn.Module, layers: Mapping[str, nn.Module], inputs: torch.Tensor) -> None:
+        """`layers` are those with running statistics."""
+        self.calls: list[Call] = []
+        self.norms: list[NormCall] = []
+        self.order: list[str] = []
+        """The names in `calls` and `norms` together, as they came."""
+        self.reads: set[str] = set()
+        """The layers whose statistics went into anything but batch norm."""
+        self.strangers: dict[int, nn.Parameter] = {}
+        """Parameters that were used, but do not belong to the module."""
+        self.sigmoid: torch.Tensor | None = None
+        """The last result of a sigmoid."""
+        self.affine: torch.Tensor | None = None
+        """The last result of a linear layer or a convolution."""
+        self._running: list[Call] = []
+        self._parameters = {id(parameter) for parameter in module.parameters()}
+        # Stand-ins tell a layer that looks its statistics up, as a swap needs, from one that has kept them elsewhere.
+        stand_ins = {
+            f"{name}.{buffer}": getattr(layer, buffer).detach().clone()
+            for name, layer in layers.items()
+            for buffer in BUFFERS.values()
+            if not is_script(layer)
+        }
+        self._owners = {id(tensor): key.rpartition(".")[0] for key, tensor in stand_ins.items()}
+        names = {id(layer): name for name, layer in layers.items()}
+        with ExitStack() as stack:
+            for path, layer in module.named_modules():
+                if not is_script(layer):
+                    name = names.get(id(layer), path)
+                    stack.enter_context(around_forward(layer, functools.partial(self._on_layer, name, layer)))
+            with standing_in(layers, stand_ins), AroundFunctions(self._on_function):
+                self.output: object = module(inputs)
+        self.changed = [key for key, tensor in stand_ins.items() if differ(tensor, _statistic(layers, key))]
+        """The statistics that the pass wrote to."""
+
+    def _on_layer(
+        self, name: str, layer: nn.Module, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        call = Call(name, layer, args, kwargs)
+        self.calls.append(call)
+        self.order.append(name)
+        self._running.append(call)
+        try:
+            return forward(*args, **kwargs)
+        finally:
+            self._running.pop()
+
+    def _on_function(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = function(*args, **kwargs)
+        given = [x for value in (*args, *kwargs.values()) for x in (value if type(value) in (list, tuple) else [value])]
+        self.strangers |= {id(x): x for x in given if isinstance(x, nn.Parameter) and id(x) not in self._parameters}
+        arguments, owner = batch_norm_arguments(function, args, kwargs), None
+        if arguments is not None:
+            mean, variance = (self._owners.get(id(arguments.get(buffer))) for buffer in BUFFERS.values())
+            owner = mean if mean == variance else None
+            self.norms.append(NormCall(owner, self._running[-1] if self._running else None, arguments))
+        if owner is not None:
+            self.order.append(owner)
+        elif isinstance(result, torch.Tensor):  # asking for a shape or a device is no use of the values
+            self.reads |= {self._owners[id(x)] for x in given if id(x) in self._owners}
+            if (name := getattr(function, "__name__", "")) in _SIGMOIDS:
+                self.sigmoid = result.clone()
+            elif name in _AFFINE and result.numel() <= 2**16:  # anything larger is no head's
+                self.affine = result.clone()
+        return result
+
+
+def norm_layers(module: nn.Module) -> dict[str, nn.Module]:
+    """The layers that hold running statistics, in the order of definition. One with two names goes by the first."""
+    return {
+        name: layer
+        for name, layer in module.named_modules()
+        if all(holder(layer, buffer) is not None for buffer in BUFFERS.values())
+    }
+
+
+def is_script(layer: nn.Module) -> bool:
+    return isinstance(layer, torch.jit.ScriptModule)
+
+
+def differ(one: torch.Tensor, other: torch.Tensor, tolerance: float = 0.0) -> bool:
+    """Whether they are further apart than `tolerance` times the largest value. What is not finite shows nothing."""
+    if one.shape != other.shape:
+        return True
+    one, other = (tensor.detach().cpu().double() for tensor in (one, other))
+    scale = max((float(tensor.nan_to_num(0, 0, 0).abs().max()) for tensor in (one, other) if tensor.numel()), default=0)
+    return bool(((one - other).abs() > tolerance * scale).any())
+
+
+def _statistic(layers: Mapping[str, nn.Module], key: str) -> torch.Tensor:
+    name, _, buffer = key.rpartition(".")
+    tensor: torch.Tensor = getattr(layers[name], buffer)
+    return tensor

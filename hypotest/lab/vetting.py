@@ -1,0 +1,77 @@
+"""Checks that an image's outputs depend on that image and the network's own tensors alone.
+
+Swaps sort images into batches by class. A network that looked at its batch would learn each image's label from that.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import nn
+
+from hypotest.lab.tracing import Trace, differ
+from hypotest.spec.errors import InputError
+
+_STORED_STATISTICS = (
+    "In eval mode, norm layers must use stored statistics: keep track_running_stats=True, pass "
+    "training=self.training to F.batch_norm, and let train(False) reach every layer."
+)
+
+
+def check_own_weights(first: Trace, second: Trace, name: str) -> None:
+    """Parameters that a pass makes anew are different ones in the second."""
+    for key in first.strangers.keys() & second.strangers.keys():
+        raise InputError(
+            f"{name} uses a weight of the shape {tuple(first.strangers[key].shape)} that is not among its own, "
+            "so it would be neither loaded nor trained.",
+            "Make each layer an attribute of the module: use nn.ModuleList for a list, and no global variables.",
+        )
+
+
+def check_stored_statistics(trace: Trace, images: int, name: str) -> None:
+    """This finds even a layer that leaves no mark on the outputs yet, as in a branch whose scale starts at zero."""
+    for norm in trace.norms:
+        # Batch norm also serves to standardise weights, which it then takes as a batch of one.
+        if norm.arguments.get("training") and len(norm.arguments["input"]) == images:
+            place = f'the layer "{norm.inside.name}" of {name}' if norm.inside and norm.inside.name else name
+            raise InputError(
+                f"{place} normalises by the statistics of its batch even in eval mode, so an image's outputs "
+                "depend on the images beside it.",
+                _STORED_STATISTICS,
+            )
+
+
+def check_unchanged(module: nn.Module, before: dict[str, torch.Tensor], trace: Trace, name: str) -> None:
+    now = float_buffers(module)
+    for key in (*trace.changed, *(key for key in before if key in now and differ(before[key], now[key]))):
+        raise InputError(
+            f'{name} changes its buffer "{key}" even in eval mode, so outputs depend on the images that came before.',
+            "Update buffers only if self.training. Switch a quantised network's observers off.",
+        )
+
+
+def float_buffers(module: nn.Module) -> dict[str, torch.Tensor]:
+    """Those that are saved with the weights. Others are mostly caches."""
+    saved = module.state_dict()
+    return {key: b.detach().clone() for key, b in module.named_buffers() if key in saved and b.is_floating_point()}
+
+
+def check_repeatable(first: torch.Tensor, second: torch.Tensor, name: str) -> None:
+    if differ(first, second, 1e-5):
+        raise InputError(
+            f"{name} gives other outputs each time that it sees the same images, even in eval mode.",
+            "Draw random numbers only if self.training: pass training=self.training to F.dropout, for one.",
+        )
+
+
+def check_independent(
+    run: Callable[[torch.Tensor], torch.Tensor], images: torch.Tensor, outputs: torch.Tensor, name: str
+) -> None:
+    """Give the first and the last image very different neighbours. The batch keeps its shape, and so its rounding."""
+    others = images.clone()
+    others[1:-1] = images.amax(0) + images.std(0) - images[1:-1].flip(-1)
+    changed = run(others)
+    if differ(torch.cat([outputs[:1], outputs[-1:]]), torch.cat([changed[:1], changed[-1:]]), 1e-4):
+        raise InputError(
+            f"the outputs of {name} for one image depend on the other images in its batch.",
+            f"Take no mean, softmax or attention along axis 0. {_STORED_STATISTICS}",
+        )
