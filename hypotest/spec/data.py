@@ -43,7 +43,7 @@ class Data(Options):
     )
     interpolation: Literal["bilinear", "bicubic", "lanczos", "nearest"] = option("How images are resized", "bilinear")
     channels: int | None = option("1 for greyscale or 3 for colour; by default colour if any image has it", None)
-    test_share: float | None = option("The share to test on, of data that comes undivided; 0.2", None, gt=0, le=1)
+    test_share: float | None = option("The share to test on, of data that comes undivided; 0.2", None, gt=0, lt=1)
     normalize: Literal["none"] | Normalize | None = option(
         "{mean, std} or none; by default the training images' own", None
     )
@@ -54,8 +54,8 @@ class Data(Options):
         self._check_size()
         if self.channels not in (None, 1, 3):
             raise InputError(f"channels cannot be {self.channels}.", "Write 1 or 3.", where=("channels",))
-        # A function or an .npz may hold other numbers than pixels. They are checked once they have been read.
-        if isinstance(self.normalize, Normalize) and not self.function and not str(self.path).endswith(".npz"):
+        # The user's own data may hold other numbers than pixels, so it is checked once it has been read.
+        if isinstance(self.normalize, Normalize) and self.well_known:
             self.normalize.check_for_pixels()
 
     @property

@@ -1,31 +1,41 @@
-"""Reading the data that a plan names."""
+"""Reading the data that a plan names. Each format has a reader; `assembly` makes a `Dataset` of what it finds."""
 
-from collections.abc import Callable
+from contextlib import ExitStack
 
 import torch
 
 from hypotest.lab.data import Dataset
 from hypotest.lab.functions import Code, Locate
+from hypotest.lab.readers import downloads
+from hypotest.lab.readers.assembly import assemble
 from hypotest.lab.readers.digits import read_digits
-from hypotest.lab.readers.idx import read_idx
-from hypotest.lab.readers.parquet import read_parquet
+from hypotest.lab.readers.formats import read_path
+from hypotest.lab.readers.function import read_function, seeded
+from hypotest.lab.readers.parts import Found, Part, Tell, tell_nobody
 from hypotest.spec.data import Data
-from hypotest.spec.errors import InputError
+from hypotest.spec.functions import function_of
 
 
-def read_data(
-    options: Data, locate: Locate, code: Code, device: torch.device, tell: Callable[[str], None] = lambda text: None
-) -> Dataset:
-    if options.well_known == "digits":
-        return Dataset.from_arrays(*read_digits(), device)
-    if options.path is None:
-        raise InputError("this release cannot read that data.", "Give a path.")
-    path = locate(options.path)
-    if (path / "train-images-idx3-ubyte.gz").exists():
-        return Dataset.from_arrays(*read_idx(path), device)
-    return Dataset.from_arrays(*read_parquet(path, options.image, options.label), device)
+def read_data(options: Data, locate: Locate, code: Code, device: torch.device, tell: Tell = tell_nobody) -> Dataset:
+    """A well-known set is downloaded if need be."""
+    with ExitStack() as held:  # what must last until the images are decoded
+        if options.function:
+            held.enter_context(seeded())
+            found = read_function(options, code, tell)
+        elif options.path:
+            found = read_path(locate(options.path), options, held)
+        elif options.well_known == "digits":
+            train, test = read_digits()
+            found = Found(Part("digits", *train), Part("digits", *test))
+        else:
+            found = read_path(downloads.fetch(str(options.well_known), tell), options, held)
+        return assemble(found, options, device, tell)
 
 
 def absent(options: Data, locate: Locate) -> str | None:
     """What is missing, or None if the data can be read without a download."""
-    return str(locate(options.path)) if options.path and not locate(options.path).exists() else None
+    if written := function_of(options.function).file if options.function else options.path:
+        return None if locate(written).exists() else str(locate(written))
+    name = str(options.well_known)
+    size = 0 if name == "digits" else sum(file.size for file in downloads.missing(name))
+    return f"{name}, which the first run downloads ({max(1, round(size / 1e6))} MB)" if size else None

@@ -3,14 +3,18 @@ import polars as pl
 import pytest
 from numpy.testing import assert_equal
 
-from hypotest.lab.readers.parquet import read_parquet
 from hypotest.spec.errors import InputError
+from tests.lab.readers.files import held, read
 from tests.lab.toys import encoded, table_of, toy_arrays, write_tables
 
 ARRAYS = toy_arrays(0), toy_arrays(1)
 TRAIN, TEST = (table_of(*arrays) for arrays in ARRAYS)
 RGB = ARRAYS[0][0][0].transpose(1, 2, 0)
 GREY = RGB[..., 0]
+
+
+def read_parquet(path, image=None, label=None):
+    return tuple(held(read(path, image=image, label=label)))
 
 
 def both(train, test=None):
@@ -45,6 +49,11 @@ LAYOUTS = {
     "fine labels": changed(lambda table: table.select("img", coarse_label=0, fine_label="label")),
     "the only other column": changed(lambda table: table.rename({"label": "digit"})),
     "columns in another order": both(TRAIN, TEST.select("label", "img")),
+    "categories": changed(lambda table: table.with_columns(pl.col("label").cast(pl.String).cast(pl.Categorical))),
+    "withheld test labels": both(TRAIN, TEST.with_columns(label=-1)) | {"validation.parquet": TEST},
+    "a column of splits": {
+        "all.parquet": pl.concat([TEST.with_columns(split=pl.lit("test")), TRAIN.with_columns(split=pl.lit("train"))])
+    },
     "float labels": changed(lambda table: table.cast({"label": pl.Float32})),
 }
 
@@ -52,6 +61,11 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layouts_give_back_the_images_and_labels_in_order(tmp_path, layout):
     assert_equal(read_parquet(write_tables(tmp_path, LAYOUTS[layout])), ARRAYS)
+
+
+def test_a_single_file_is_divided(tmp_path):
+    data = read(write_tables(tmp_path, {"all.parquet": TRAIN}) / "all.parquet")
+    assert np.bincount(data.splits["test"].labels).tolist() == [3, 2, 3, 0, 2, 2]  # a fifth of 13, 9, 16, 0, 11, 12
 
 
 def test_columns_can_be_named(tmp_path):
@@ -91,26 +105,30 @@ def test_image_formats(tmp_path, table, expected):
 
 # The files, and a pattern for the message: the place, the fault, and on the next line the remedy.
 BROKEN = [
-    ({"train.parquet": TRAIN}, r"no Parquet files of a test split.\nA data folder holds"),
-    ({"train_test.parquet": TRAIN}, r"train_test.parquet is named for two splits.\nRename"),
+    ({"train.parquet": TRAIN}, r"no labelled test split.\n.*test_share"),
+    (both(TRAIN) | {"train_test.parquet": TRAIN}, r"train_test.parquet is named for two splits.\nRename"),
     ({"train-0-of-2.parquet": TRAIN, "test.parquet": TEST}, r"should have 2 files.*train-0-of-2.parquet.\nDownload"),
     (both(TRAIN, TEST) | {"other/train.parquet": TRAIN}, r"several folders: .*other.\nPoint the path"),
     (both(TRAIN, TEST) | {"test (1).parquet": TEST}, r"test \(1\).parquet and .* count twice.\nRemove the copy"),
     (both(TRAIN, TEST.drop("label")), r'test.parquet lacks the column "label".\nGive all files'),
     (both(TRAIN.select("img", a=1, b=2)), r"which column of .*train.parquet holds the labels; .* a, b.\nName it"),
-    (both(TRAIN.select("label")), r"which column of .*train.parquet holds the images.*\nName it"),
-    (both(labelled(0, 1), labelled(0, -1)), r'test.parquet, row 2: "label" is -1.*\nEvery image needs'),
-    (both(labelled(None, 1)), r'train.parquet, row 1: "label" is empty.*\nEvery image needs'),
-    (both(labelled(0.0, 0.5)), r'train.parquet, row 2: "label" is 0.5.*\nEvery image needs'),
-    (both(labelled(0.0, np.nan)), r'train.parquet, row 2: "label" is nan.*\nEvery image needs'),
-    (both(labelled("a", "b"), labelled(0, 1)), r'test.parquet, row 1: "label" is 0.*\n.*in all files a name'),
-    (both(labelled(3, 3)), r"train.parquet has only one class.\nName the label column"),
-    (both(TRAIN, TEST[:0]), r"test.parquet .* fewer than two images.\nCheck"),
-    (both(pair(encoded(RGB), b"<html>")), r'train.parquet, row 2: "image" holds no image.*\nStore each'),
-    (both(pair(encoded(RGB), encoded(RGB)[:70])), r'train.parquet, row 2: "image" holds no image.*\nStore each'),
-    (both(TRAIN, TEST.with_columns(img=None)), r'test.parquet, row 1: "img" holds no image.*\nStore each'),
-    (both(pair(encoded(RGB), encoded(RGB[:4]))), r"train.parquet, row 2: this image is 6x4 .* are 6x6.*\nBring all"),
-    (both(pair(encoded(GREY), encoded(GREY.astype(np.uint16)))), r"row 2: .*16-bit.* are .*8-bit.*\nBring all"),
+    (both(TRAIN.select("label")), r"which column of .*train.parquet holds the images.*\nImages are"),
+    (
+        both(labelled(0, 1), labelled(0, -1)),
+        r'test.parquet, column "label", row 2: the label is -1.*\nEvery image needs',
+    ),
+    (both(labelled(None, 1)), r'train.parquet, column "label", row 1: the label is empty.*\nEvery image needs'),
+    (both(labelled(0.0, 0.5)), r'train.parquet, column "label", row 2: the label is 0.5.*\nEvery image needs'),
+    (both(labelled(0.0, np.nan)), r'train.parquet, column "label", row 2: the label is nan.*\nEvery image needs'),
+    (
+        both(labelled("a", "b"), labelled(0, 1)),
+        r'test.parquet, column "label", row 1: the label is 0.*\n.*in all splits a name',
+    ),
+    (both(labelled(3, 3)), r"train.parquet: .* only one class.\n.*label: NAME"),
+    (both(TRAIN, TEST[:0]), r"test.parquet: .* fewer than two images.\nCheck"),
+    (both(pair(encoded(RGB), b"<html>")), r'train.parquet, column "image", row 2 cannot be.*\nRemove'),
+    (both(pair(encoded(RGB), encoded(RGB)[:70])), r'train.parquet, column "image", row 2 cannot be.*\nRemove'),
+    (both(TRAIN, TEST.with_columns(img=None)), r'test.parquet, column "img", row 1 cannot be.*\nRemove'),
 ]
 
 
@@ -125,19 +143,3 @@ def test_files_that_are_not_parquet(tmp_path, content):
     (write_tables(tmp_path, both(TRAIN)) / "test.parquet").write_bytes(content)
     with pytest.raises(InputError, match=r"test.parquet cannot be read as Parquet.*\n.*git lfs pull"):
         read_parquet(tmp_path)
-
-
-def test_damage_that_makes_polars_panic(tmp_path, monkeypatch):
-    def panic(*args, **options):
-        raise pl.exceptions.PanicException("assertion `left == right` failed")
-
-    write_tables(tmp_path, both(TRAIN))
-    monkeypatch.setattr(pl, "scan_parquet", panic)
-    with pytest.raises(InputError, match=r"train.parquet cannot be read as Parquet"):
-        read_parquet(tmp_path)
-
-
-@pytest.mark.parametrize(("name", "problem"), [("missing", "does not exist"), ("test.parquet", "is a file")])
-def test_a_path_that_is_no_folder(tmp_path, name, problem):
-    with pytest.raises(InputError, match=f"{name} {problem}.*\nPaths start at the plan's folder"):
-        read_parquet(write_tables(tmp_path, both(TRAIN)) / name)

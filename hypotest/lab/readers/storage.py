@@ -1,0 +1,123 @@
+"""Where arrays are kept: in memory while they are small, and else in a file that is mapped.
+
+The system keeps as much of a mapped file in memory as fits, and reads the rest when a batch asks for it.
+"""
+
+import math
+import os
+import shutil
+import tempfile
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hypotest.spec.errors import RunError
+
+IN_MEMORY = 2**29
+"""The most bytes of one array that are held without a file behind them."""
+
+_VARIABLE = "HYPOTEST_CACHE"
+_ABANDONED_AFTER = 24 * 3600
+
+
+def cache_folder() -> Path:
+    if given := os.environ.get(_VARIABLE):
+        return Path(given).expanduser().absolute()
+    import pooch
+
+    return Path(pooch.os_cache("hypotest"))
+
+
+def cannot_write(reason: object) -> RunError:
+    return RunError(
+        f"cannot write to the data cache {cache_folder()}: {reason}.\n"
+        f"Make room there, or name another folder in the environment variable {_VARIABLE}."
+    )
+
+
+def gathered(pieces: Iterable[bytes], size: int = 0) -> NDArray[np.uint8]:
+    """The pieces, one after another, for as long as the process needs them. `size` is their length, if it is known."""
+    pieces, held = iter(pieces), bytearray()
+    if size <= IN_MEMORY:
+        for piece in pieces:
+            held += piece
+            if len(held) > IN_MEMORY:
+                break
+        else:
+            return np.frombuffer(held, np.uint8)
+    with ExitStack() as stack:
+        with _writing():  # the file has no name, so it goes with the process, however that ends
+            file = stack.enter_context(tempfile.TemporaryFile(dir=_folder_with_room(size), buffering=0))
+        _write(file, [held])
+        del held
+        _write(file, pieces)
+        return np.memmap(file, np.uint8, "r")
+
+
+def stacked(runs: Iterable[NDArray[Any]], shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    content = gathered((run.tobytes() for run in runs), math.prod(shape) * dtype.itemsize)
+    return content.view(dtype).reshape(shape)
+
+
+def cached(key: str, runs: Iterable[NDArray[Any]], shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """As `stacked`, but kept for later runs under `key`. Then `runs` is not touched."""
+    path, size = cache_folder() / "decoded" / f"{key}.bin", math.prod(shape) * dtype.itemsize
+    with suppress(OSError):
+        if path.stat().st_size == size:
+            return np.memmap(path, dtype, "r", shape=shape)
+    # Runs that meet each write a file of their own. Both give the same bytes, so either may replace the other's.
+    partial = path.with_name(f"{uuid.uuid4().hex}.part")
+    try:
+        with _writing():
+            _folder_with_room(size)
+            file = partial.open("x+b", buffering=0)
+    except RunError:
+        if size > IN_MEMORY:
+            raise
+        return stacked(runs, shape, dtype)
+    try:
+        with file:
+            _write(file, (run.tobytes() for run in runs))
+            with _writing():
+                os.fsync(file.fileno())
+        with _writing():
+            if not (path.exists() and path.stat().st_size == size):
+                partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    return np.memmap(path, dtype, "r", shape=shape)
+
+
+def _folder_with_room(size: int) -> Path:
+    folder = cache_folder() / "decoded"
+    folder.mkdir(parents=True, exist_ok=True)
+    for left in folder.glob("*.part"):
+        with suppress(OSError):
+            if left.stat().st_mtime < time.time() - _ABANDONED_AFTER:
+                left.unlink()
+    if (free := shutil.disk_usage(folder).free) < size:
+        raise cannot_write(f"the data needs {size / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free")
+    return folder
+
+
+def _write(file: IO[bytes], pieces: Iterable[bytes | bytearray]) -> None:
+    """By plain writes: on a full disk, a write through a mapping would kill the process."""
+    for piece in pieces:
+        rest = memoryview(piece)
+        with _writing():
+            while rest:
+                rest = rest[file.write(rest) :]
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise cannot_write(error.strerror or error) from None
