@@ -49,11 +49,13 @@ def build_network(
     given = model.data.normalize
     normalize = published if published and given is None else data.normalization(given)
     if data.shape[0] == 1:  # grey images are repeated for a network that takes colour, by broadcasting
-        channels = max(channels, len(published.mean) if published else 1)
+        asked = (model.options or {}).get("in_chans") if model.architecture.startswith("timm:") else None
+        channels = asked or max(channels, len(published.mean) if published else 1)
     normalize = Normalize(mean=(normalize.mean * channels)[:channels], std=(normalize.std * channels)[:channels])
 
     probes = _probes(data)
     _materialise(module, model, probes.cpu(), seed)
+    state_of(module)  # refuses what the store could not hold
     if weights is not None:
         cautions += load_weights(module, weights, source)
     network = Network(
@@ -172,7 +174,6 @@ def _same_start(model: Model, data: Dataset, code: Code | None) -> list[str]:
 
 
 def _require_trainable(module: nn.Module, model: Model) -> None:
-    state_of(module)
     if not any(weight.requires_grad for weight in module.parameters()):
         problem = f"{model.architecture} has no weight that requires a gradient, so there is nothing to train."
         raise InputError(problem, 'Unfreeze some, or write "pretrained: true" in the place of "train:".')

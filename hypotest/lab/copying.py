@@ -1,8 +1,10 @@
 """Private copies of users' modules: without their wrappers, and sharing nothing with the original."""
 
 import copy
+import sys
 import types
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -19,7 +21,9 @@ def private_copy(module: nn.Module) -> nn.Module:
     own = {id(part) for part in (*layers, *module.parameters(), *module.buffers())}
     cells: list[tuple[types.CellType, object]] = []
     for value in (value for layer in layers for value in _attributes(layer)):
-        if isinstance(value, torch.Tensor) and value.grad_fn is not None:
+        if isinstance(value, nn.UninitializedBuffer):
+            memo[id(value)] = nn.UninitializedBuffer().to(value.dtype)
+        elif isinstance(value, torch.Tensor) and value.grad_fn is not None:
             memo[id(value)] = value.detach().clone()  # weight_norm and pruning leave these, and deepcopy refuses them
         elif isinstance(value, types.FunctionType) and value.__closure__ and id(value) not in memo:
             memo[id(value)] = _rebound(value, own, cells)
@@ -30,9 +34,12 @@ def private_copy(module: nn.Module) -> nn.Module:
         result = copy.deepcopy(module, memo)
         for cell, content in cells:
             cell.cell_contents = copy.deepcopy(content, memo)
-    except (TypeError, RuntimeError, AttributeError) as error:
+    except (TypeError, ValueError, RuntimeError, AttributeError) as error:
         remedy = "Keep open files, locks and the like outside the module, so that copy.deepcopy(module) works."
         raise InputError(f"the network cannot be copied: {type(error).__name__}: {error}", remedy) from error
+    for weight in result.parameters():
+        if weight.grad_fn is not None:  # TorchScript copies by cloning, which ties the copy to the original
+            weight.detach_().requires_grad_()
     return result
 
 
@@ -44,6 +51,11 @@ def unwrapped(module: nn.Module) -> nn.Module:
             module = module.get_submodule("_orig_mod")
         else:
             return module
+
+
+def uncompiled() -> AbstractContextManager[object]:
+    """Let functions under torch.compile run as they are written, so that each of their steps can be seen."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
 
 
 def _attributes(layer: nn.Module) -> Iterator[object]:

@@ -27,7 +27,7 @@ class Match(NamedTuple):
     unknown: list[str]
     """Names under the prefix that the module does not have."""
     beside: list[str]
-    """Names outside the prefix."""
+    """Names outside the prefix, and those of losses and metrics."""
 
 
 def load_weights(module: nn.Module, weights: Weights, source: object) -> tuple[str, ...]:
@@ -69,7 +69,7 @@ def state_of(module: nn.Module) -> Weights:
     if odd := [name for name, value in state.items() if not isinstance(value, torch.Tensor) or value.is_quantized]:
         raise InputError(
             f"the network's state cannot be stored or loaded, as it holds more than tensors: {listing(odd, 3)}.",
-            "Load its weights inside your function, and write pretrained: true.",
+            "Use the network as it was before quantisation, and without get_extra_state.",
         )
     return state
 
@@ -127,7 +127,7 @@ def _match(wanted: Weights, weights: Weights, prefix: str) -> Match:
         for n in best.unknown
         if n.removeprefix(prefix).partition(".")[0] not in layers and _is_bookkeeping(n.removeprefix(prefix))
     ]
-    return best._replace(unknown=[name for name in best.unknown if name not in spare])
+    return best._replace(unknown=[name for name in best.unknown if name not in spare], beside=beside + spare)
 
 
 def _spellings(named: Weights, dropped: tuple[str, ...] | None) -> dict[str, str]:
@@ -161,19 +161,21 @@ def _is_bookkeeping(name: str) -> bool:
 def _left_over(match: Match, weights: Weights, source: object) -> tuple[str, ...]:
     """Layers beside the network may have been trained with it, as a head is, so only the user may drop them."""
     used = {(tensor.data_ptr(), tensor.shape) for tensor in match.found.values()}
-    rest = [n for n in match.beside if not _is_bookkeeping(n) and (weights[n].data_ptr(), weights[n].shape) not in used]
+    rest = [name for name in match.beside if (weights[name].data_ptr(), weights[name].shape) not in used]
+    layers = [n for n in rest if n.endswith("running_mean") or (weights[n].dim() > 1 and "weight" in n.split(".")[-1])]
     place = match.prefix.removesuffix(".")
-    if any((weights[n].dim() > 1 and "weight" in n.rpartition(".")[2]) or n.endswith("running_mean") for n in rest):
+    if others := [name for name in layers if not _is_bookkeeping(name.removeprefix(match.prefix))]:
         raise InputError(
-            f'{source} holds this network under "{place}", but other layers beside it: {listing(rest, 3)}.',
+            f'{source} holds this network under "{place}", but other layers beside it: {listing(others, 3)}.',
             f"If they have no part in its outputs, write {_with_part(source, place)}. "
             "Otherwise add them to the architecture.",
         )
-    if not rest:
+    doubtful = [name for name in rest if name in layers or not _is_bookkeeping(name.removeprefix(match.prefix))]
+    if not doubtful:
         return ()
     return (
-        f'Only the tensors under "{place}" in {Path(str(source)).name} were used, not {listing(rest, 3)}. '
-        "Whatever the training code did with those is not done here.",
+        f"{Path(str(source)).name} holds more than the network: {listing(doubtful, 3)}. "
+        "Whatever the training code did with that is not done here.",
     )
 
 

@@ -4,14 +4,14 @@ import copy
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import nn
 
 from hypotest.lab import vetting
-from hypotest.lab.copying import private_copy, unwrapped
+from hypotest.lab.copying import private_copy, uncompiled, unwrapped
 from hypotest.lab.digests import tensor_digest
 from hypotest.lab.functions import blaming_user
 from hypotest.lab.heads import find_head, named_layer
@@ -65,7 +65,7 @@ class Network:
         self._probes, self._classes, self._name, self._trusted = probes.to(device), classes, name, trusted
         self._features = features
         module = private_copy(module)
-        with self._blaming(self._probes):
+        with self._as_users_code(self._probes):
             module.eval()  # not chained, as an override of train() often returns nothing
         self._adopt(module, module)
 
@@ -83,7 +83,7 @@ class Network:
                 stack.enter_context(standing_in(self._sites.layers, buffers))
                 if not self._trusted:
                     stack.enter_context(self._sites.each_once())
-            with nullcontext() if self._trusted else self._blaming(images):
+            with nullcontext() if self._trusted else self._as_users_code(images):
                 output = self.module(self._inputs(images))
         return self._reading.logits(output, len(images), self.module.training)
 
@@ -141,6 +141,9 @@ class Network:
         twin = copy.copy(self)
         twin._trusted, twin._name = False, "the modified network"
         module = unwrapped(returned) if isinstance(returned, nn.Module) else given
+        if module in old and set(module.parameters()) != set(given.parameters()):
+            remedy = "Return nothing, or the whole network."
+            raise InputError(f"the function returned a part of the network, a {type(module).__name__}.", remedy)
         # New layers start in train mode. Where someone may mean that, it stays, and the checks refuse it.
         for layer in set(module.modules()) - old - set(norm_layers(module).values()):
             layer.training &= isinstance(layer, nn.modules.dropout._DropoutNd | nn.modules.batchnorm._NormBase)
@@ -170,7 +173,7 @@ class Network:
         layers = norm_layers(core)
         layers |= {f"+{path}": layer for path, layer in norm_layers(module).items() if layer not in layers.values()}
         named = None if self._features is None else named_layer(core, self._features)
-        with torch.no_grad(), global_stream(0, "self-check", probes.device), self._blaming(probes):
+        with torch.no_grad(), global_stream(0, "self-check", probes.device), self._as_users_code(probes):
             module.float().to(probes.device)
             buffers = {} if self._trusted else vetting.float_buffers(module)
             trace = Trace(module, layers, self._inputs(probes))
@@ -196,22 +199,25 @@ class Network:
         vetting.check_stored_statistics(trace, len(probes), name)
         vetting.check_unchanged(self.module, buffers, trace, name)
         vetting.check_repeatable(outputs, self._reading.logits(again.output, len(probes)), name)
-        vetting.check_independent(self, probes, outputs, name)
+        vetting.check_independent(self, probes, name)
         if not (self._sites.are_plain or self._sites.obstacles):
             self._sites.check_timing(lambda: self(probes))
-        try:
+        try:  # a network that cannot take one image alone is given it twice
             self._needs_two = differ(self(probes[:1]), outputs[:1], 1e-3)
         except Exception:  # mostly a bare squeeze(), which takes the batch's axis too
             self._needs_two = True
+        if self._needs_two:
+            vetting.check_any_size(self(probes[:1]), outputs[:1], name)
 
     def _inputs(self, images: torch.Tensor) -> torch.Tensor:
         return (images - self._mean) / self._std
 
-    def _blaming(self, images: torch.Tensor) -> AbstractContextManager[None]:
-        if self._name is None:
-            return nullcontext()
+    @contextmanager
+    def _as_users_code(self, images: torch.Tensor) -> Iterator[None]:
+        what = f"{self._name}, given inputs of the shape {tuple(images.shape)},"
         remedy = "The network must take one float32 tensor of that shape. Correct its code, its options or the data."
-        return blaming_user(f"{self._name}, given inputs of the shape {tuple(images.shape)},", remedy)
+        with uncompiled(), nullcontext() if self._name is None else blaming_user(what, remedy):
+            yield
 
 
 def _no_features(problem: str) -> InputError:

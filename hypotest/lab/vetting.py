@@ -63,15 +63,19 @@ def check_repeatable(first: torch.Tensor, second: torch.Tensor, name: str) -> No
         )
 
 
-def check_independent(
-    run: Callable[[torch.Tensor], torch.Tensor], images: torch.Tensor, outputs: torch.Tensor, name: str
-) -> None:
-    """Give the first and the last image very different neighbours. The batch keeps its shape, and so its rounding."""
-    others = images.clone()
-    others[1:-1] = images.amax(0) + images.std(0) - images[1:-1].flip(-1)
-    changed = run(others)
-    if differ(torch.cat([outputs[:1], outputs[-1:]]), torch.cat([changed[:1], changed[-1:]]), 1e-4):
+def check_independent(run: Callable[[torch.Tensor], torch.Tensor], images: torch.Tensor, name: str) -> None:
+    """A dimmed image among others, and among its own copies. The batch keeps its shape, and so its rounding."""
+    mixed = torch.cat([images[:1], images[1:2] / 2, images[2:]])
+    if differ(run(mixed)[1].clone(), run(mixed[1:2].expand_as(mixed))[1], 1e-4):
         raise InputError(
             f"the outputs of {name} for one image depend on the other images in its batch.",
             f"Take no mean, softmax or attention along axis 0. {_STORED_STATISTICS}",
+        )
+
+
+def check_any_size(alone: torch.Tensor, in_batch: torch.Tensor, name: str) -> None:
+    if differ(alone, in_batch, 0.05):  # loosely, as kernels round differently from one size to the next
+        raise InputError(
+            f"the outputs of {name} for one image depend on the size of its batch.",
+            "Let nothing in forward depend on the length of axis 0 but the shapes.",
         )

@@ -10,7 +10,8 @@ from torch import nn
 
 
 def norm_layers(module):
-    return {name: layer for name, layer in module.named_modules() if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d)}
+    kinds = nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d
+    return {name: layer for name, layer in module.named_modules() if isinstance(layer, kinds)}
 
 
 @torch.no_grad()

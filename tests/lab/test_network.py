@@ -10,7 +10,6 @@ from hypotest.lab.subjects import Subject
 from hypotest.lab.training import train
 from hypotest.spec.conditions import Swap
 from hypotest.spec.data import Data
-from hypotest.spec.errors import InputError
 from hypotest.spec.models import Model, Train
 from tests.lab.toys import inputs_of, network_of, toy_data, toy_module, under
 
@@ -21,7 +20,7 @@ class Backwards(nn.Module):
     def __init__(self):
         super().__init__()
         self.last, self.unused, self.first = (nn.BatchNorm2d(3) for _ in range(3))
-        self.untracked = nn.BatchNorm2d(3, track_running_stats=False)
+        self.untracked = nn.InstanceNorm2d(3)
 
     def forward(self, x):
         return self.last(self.untracked(self.first(x)))
@@ -31,17 +30,11 @@ def test_sites_are_the_layers_with_running_statistics_in_call_order():
     assert network_of(Backwards()).sites == ("first", "last")
 
 
-def test_a_layer_called_twice_is_refused():
-    layer = nn.BatchNorm2d(3)
-    with pytest.raises(InputError, match='"0" runs 2 times'):
-        network_of(nn.Sequential(layer, nn.ReLU(), layer))
-
-
 def test_outputs_are_the_eval_mode_modules_on_normalised_inputs():
     module, data = toy_module(), toy_data()
     network = network_of(module)
     network.batch = 8
-    assert_close(Subject(network, data, 0).outputs(data.train), module.eval()(inputs_of(data.train)))
+    assert_close(Subject(network, data, 0).outputs("train"), module.eval()(inputs_of(data.train)))
 
 
 def test_the_given_module_is_never_changed():
@@ -50,7 +43,7 @@ def test_the_given_module_is_never_changed():
     before = copy.deepcopy(module)
     network = network_of(module)
     for swap in SWAPS:
-        under(swap, network, data).outputs(data.train)
+        under(swap, network, data).outputs("train")
     train(network, data.train, Train(epochs=1), 0)
     assert_close(module.state_dict(), before.state_dict(), rtol=0, atol=0)
     assert [layer.training for layer in module.modules()] == [layer.training for layer in before.modules()]
@@ -60,7 +53,7 @@ def test_the_given_module_is_never_changed():
 @pytest.mark.parametrize("interrupted", [False, True])
 def test_a_swap_leaves_no_trace_on_the_shared_network(interrupted):
     network, data = network_of(toy_module()), toy_data()
-    before = Subject(network, data, 0).outputs(data.train)
+    before = Subject(network, data, 0).outputs("train")
     if interrupted:
         handle = network.module[-1].register_forward_hook(lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
@@ -68,16 +61,16 @@ def test_a_swap_leaves_no_trace_on_the_shared_network(interrupted):
         handle.remove()
     else:
         for swap in SWAPS:
-            under(swap, network, data).outputs(data.train)
+            under(swap, network, data).outputs("train")
     assert_close(network.module.state_dict(), toy_module().state_dict(), rtol=0, atol=0)
-    assert torch.equal(Subject(network, data, 0).outputs(data.train), before)
+    assert torch.equal(Subject(network, data, 0).outputs("train"), before)
 
 
 def test_dropout_stays_off():
     network, data, modes = network_of(toy_module()), toy_data(), set()
     network.module[3].register_forward_hook(lambda dropout, *_: modes.add(dropout.training))
     for swap in SWAPS:
-        under(swap, network, data).outputs(data.train)
+        under(swap, network, data).outputs("train")
     assert modes == {False}
 
 
@@ -89,6 +82,6 @@ def test_the_global_generator_is_neither_read_nor_moved():
         layer_names(model)
         network = build_network(model, data, 0)
         train(network, data.train, model.train, 0)
-        results.append([under(swap, network, data).outputs(data.train) for swap in SWAPS])
+        results.append([under(swap, network, data).outputs("train") for swap in SWAPS])
         assert torch.equal(torch.get_rng_state(), state)
     assert_close(*results, rtol=0, atol=0)

@@ -1,0 +1,96 @@
+"""Networks as users bring them, and their swaps held against the plain overwrite."""
+
+import numpy as np
+import torch
+from torch import nn
+
+from hypotest.lab.building import build_network
+from hypotest.lab.data import Dataset
+from hypotest.lab.statistics import estimate_table
+from hypotest.lab.subjects import Subject
+from hypotest.lab.swaps import swapped
+from hypotest.spec.conditions import Swap
+from hypotest.spec.data import Data
+from hypotest.spec.models import Model
+from tests.lab import plain
+
+CLASSES = 3
+
+
+def data_of(shape=(3, 4, 4), classes=CLASSES, size=6):
+    """Floats in [0, 1] whose level depends on the class. Each class fits into one batch."""
+    rng, labels = np.random.default_rng(0), np.tile(np.arange(classes), size)
+    level = (labels / classes).reshape(-1, *[1] * len(shape))
+    train, test = ((((rng.random((len(labels), *shape)) + level) / 2).astype(np.float32), labels) for _ in range(2))
+    return Dataset.from_arrays(train, test, torch.device("cpu"))
+
+
+DATA = data_of()
+
+
+def model_of(architecture="nets.py:build", normalize="none", **options):
+    options = options if {"train", "checkpoint"} & options.keys() else {"pretrained": True} | options
+    return Model(architecture=architecture, data=Data(name="digits", normalize=normalize), seeds=(0, 1), **options)
+
+
+class Given:
+    """In the place of a user's file, whose function returns this module."""
+
+    def __init__(self, module):
+        self.call = lambda _: module
+
+
+def built(module, data=DATA, weights=None, **options):
+    return build_network(model_of(**options), data, 0, weights, "net.pt", Given(module))
+
+
+def filled(module, seed=0):
+    """With no tensor at its default, and the same values for any module whose tensors have the same shapes."""
+    generator = torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        for name, tensor in module.state_dict().items():
+            if tensor.is_floating_point():
+                tensor.uniform_(*((0.5, 1.5) if name.endswith("var") else (-0.7, 0.7)), generator=generator)
+    return module
+
+
+class Net(nn.Module):
+    """A convolution, a norm layer and a head. `run(net, x)` may take the place of the usual pass."""
+
+    def __init__(self, run=None, norm=None, outputs=CLASSES, **more):
+        super().__init__()
+        self.conv, self.bn, self.head = nn.Conv2d(3, 4, 1), norm or nn.BatchNorm2d(4), nn.Linear(4, outputs)
+        for name, layer in more.items():
+            self.add_module(name, layer)
+        self.run = run or Net.usual
+        filled(self)
+
+    def forward(self, x):
+        return self.run(self, x)
+
+    def usual(self, x):
+        return self.top(self.bn(self.conv(x)))
+
+    def top(self, x):
+        return self.head(x.relu().mean((2, 3)))
+
+
+def swap_outputs(network, data=DATA):
+    subject, swap = Subject(network, data, 0), Swap(swap="wrong_class")
+    return swapped(subject, swap, estimate_table(subject, swap.estimate)).outputs("test")
+
+
+def plain_swap_outputs(module, data=DATA, prepare=lambda images: images):
+    train, test, classes = data.train, data.splits["test"], len(data.classes)
+    table = {label: plain.statistics(module, prepare(train.images[train.labels == label])) for label in range(classes)}
+    return plain.outputs(module, prepare(test.images), ((test.labels + classes // 2) % classes).tolist(), table)
+
+
+@torch.no_grad()
+def logits(network, data=DATA):
+    return network(data.train.images)
+
+
+@torch.no_grad()
+def plain_logits(module, data=DATA):
+    return module.eval()(data.train.images.clone())

@@ -1,0 +1,141 @@
+"""Whatever a network returns, the measures get its logits, and a probe its head's input."""
+
+from collections import namedtuple
+from dataclasses import dataclass
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from hypotest.spec.errors import InputError
+from tests.lab.own import DATA, Net, built, data_of, filled, logits, plain_logits
+
+IMAGES = DATA.train.images
+Pair = namedtuple("Pair", "aux_logits logits")
+
+
+@dataclass
+class Result:
+    hidden: torch.Tensor
+    scores: torch.Tensor
+
+
+def returning(shape, outputs=3):
+    return Net(lambda net, x: shape(net.usual(x), x.flatten(1)), outputs=outputs)
+
+
+SHAPES = {
+    "first of two": lambda z, f: (z, f),
+    "second of two": lambda z, f: [f, z],
+    "with labels and a loss": lambda z, f: (z.argmax(1), None, z.sum() * 0, z),
+    "with a list of maps": lambda z, f: (z, [f.view(-1, 3, 4, 4)]),
+    "before its softmax": lambda z, f: (z, z.softmax(1)),
+    "after its softmax": lambda z, f: (z.softmax(1), z),
+    "dict": lambda z, f: {"features": f, "out": z},
+    "dict with logits": lambda z, f: {"aux": -z, "logits": z},
+    "attribute": lambda z, f: Pair(-z, z),
+    "dataclass": lambda z, f: Result(f, z),
+    "1x1 map": lambda z, f: z[:, :, None, None],
+    "squeezed": lambda z, f: z.squeeze(),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_logits_are_found(shape):
+    network = built(returning(SHAPES[shape]))
+    assert_close(logits(network), plain_logits(Net()))
+    assert_close(network(IMAGES[:1]), plain_logits(Net())[:1])
+
+
+@pytest.mark.parametrize("last", [torch.softmax, torch.log_softmax])
+@pytest.mark.parametrize("always", [True, False])
+def test_probabilities_give_the_same_confidence_and_gradients(last, always):
+    net = Net(lambda net, x: last(net.usual(x), 1) if always or not net.training else net.usual(x))
+    network, reference = built(net), Net()
+    assert_close(logits(network).softmax(1), plain_logits(reference).softmax(1))
+    network.module.train()
+    for module in (network, reference.train()):
+        nn.functional.cross_entropy(module(IMAGES), DATA.train.labels).backward()
+    assert_close(network.module.conv.weight.grad, reference.conv.weight.grad)
+
+
+def test_a_probability_of_zero_stays_finite():
+    outputs = logits(built(returning(lambda z, _: (1e4 * z).softmax(1))))
+    assert outputs.isfinite().all()
+    assert torch.equal(outputs.argmax(1), plain_logits(Net()).argmax(1))
+
+
+@pytest.mark.parametrize(
+    "last",
+    [lambda z, _: z, lambda z, _: z[:, 0], lambda z, _: z.sigmoid().squeeze(1), lambda z, t: z if t else z.sigmoid()],
+)
+@pytest.mark.parametrize("training", [False, True])
+def test_one_output_for_two_classes(last, training):
+    data = data_of(classes=2)
+    network = built(Net(lambda net, x: last(net.usual(x), net.training), outputs=1), data)
+    network.module.train(training)
+    expected = Net(outputs=1).train(training)(data.train.images).sigmoid()
+    assert_close(network(data.train.images).softmax(1), torch.cat([1 - expected, expected], 1))
+
+
+@pytest.mark.parametrize(
+    ("net", "classes", "message"),
+    [
+        (returning(lambda z, _: (z, -z)), 3, r"\(4, 3\), \(4, 3\) for 4 images, and it is not clear which"),
+        (returning(lambda z, _: z.argmax(1)), 3, "returns no float tensor"),
+        (returning(lambda z, _: None), 3, "returns no float tensor"),
+        (Net(lambda net, x: net.conv(x)), 3, r"returns a tensor of the shape \(4, 4, 4, 4\)"),
+        (Net(outputs=2), 3, "has 2 outputs, but the data's labels run from 0 to 2.\nGive its last layer 3"),
+        (returning(lambda z, _: z.tanh(), 1), 2, "has 1 output, but"),
+    ],
+)
+def test_outputs_that_cannot_be_read(net, classes, message):
+    with pytest.raises(InputError, match=message):
+        built(net, data_of(classes=classes))
+
+
+def test_cautions():
+    assert "has 10 outputs, but the data's labels end at 2" in built(Net(outputs=10)).cautions[0]
+    assert "come from a sigmoid" in built(returning(lambda z, _: z.sigmoid())).cautions[0]
+
+
+def pooled(net):
+    return net.eval().bn(net.conv(IMAGES)).relu().mean((2, 3))
+
+
+def test_features_are_the_input_of_the_layer_that_gives_the_outputs():
+    net = Net(lambda net, x: (net.usual(x), net.projection(x.flatten(1))), projection=nn.Linear(48, 8))
+    assert_close(built(net).features(IMAGES), pooled(net))
+
+
+def test_features_under_a_swap():
+    mean = torch.arange(4.0) / 4
+    overwritten = Net()
+    overwritten.bn.running_mean.copy_(mean)
+    assert_close(built(Net()).features(IMAGES, {"bn.running_mean": mean}), pooled(overwritten))
+
+
+def test_a_convolution_may_be_the_head():
+    net = Net(lambda net, x: net.last(net.bn(net.conv(x)).relu()).mean((2, 3)), last=nn.Conv2d(4, 3, 1))
+    assert_close(built(net).features(IMAGES), pooled(net))
+
+
+def test_a_named_layer_that_works_in_place():
+    module = filled(nn.Sequential(nn.Conv2d(3, 2, 1), nn.ReLU(inplace=True), nn.Flatten(), nn.Linear(32, 3)))
+    assert_close(built(module, features="1").features(IMAGES), module[0](IMAGES).flatten(1))
+
+
+def test_features_of_one_image_that_must_be_doubled():
+    net = Net(lambda net, x: net.head(net.bn(net.conv(x)).relu().mean((2, 3)).squeeze()).log_softmax(1))
+    assert_close(built(net).features(IMAGES[:1]), pooled(net)[:1])
+
+
+def test_features_that_cannot_be_had():
+    with pytest.raises(InputError, match=r'no layer "haed".\nDid you mean "head"'):
+        built(Net(), features="haed")
+    headless = built(Net(lambda net, x: net.conv(x).mean((2, 3))[:, :3]))
+    twice = built(Net(lambda net, x: net.usual(x) + net.usual(-x)), features="conv")
+    for network, message in ((headless, "no default features"), (twice, "runs 2 times")):
+        with pytest.raises(InputError, match=f'{message}.*\nName a layer that runs once under "features:"'):
+            network.features(IMAGES)
