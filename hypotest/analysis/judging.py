@@ -19,21 +19,20 @@ from hypotest.analysis.decision import (
 from hypotest.analysis.description import describe, unmeasured
 from hypotest.analysis.differences import Differences
 from hypotest.analysis.feasibility import out_of_reach
-from hypotest.analysis.frequentist import mean_interval
-from hypotest.analysis.levels import level_warnings
-from hypotest.analysis.pairing import MissingTrialsError, Paired, Pairing, combine
+from hypotest.analysis.levels import lab_warnings, level_warnings
+from hypotest.analysis.pairing import MissingTrialsError, Paired, Pairing
 from hypotest.analysis.results import (
     CheckResult,
     ComparisonResult,
     ControlResult,
     HierarchicalFit,
     HypothesisResult,
-    SeriesResult,
     Verdict,
     Verdicts,
 )
+from hypotest.analysis.shown import describe_show
 from hypotest.plan.cautions import claim_cautions, comparison_cautions
-from hypotest.plan.design import Claim, Comparison, Design, Series
+from hypotest.plan.design import Claim, Comparison, Design
 from hypotest.plan.status import Standing
 from hypotest.tables.trials import Measurements
 from hypotest.version import __version__
@@ -85,7 +84,7 @@ class _Court:
             hypotheses=tuple(self._result(index, decision) for index, decision in enumerate(self._decide(self._cases))),
             withdrawn=self._standing.withdrawn,
             controls=tuple(self._control(name) for name in design.controls),
-            show={name: tuple(map(self._series, show)) for name, show in design.shows.items()},
+            show={name: describe_show(name, design, self._pairing) for name in design.shows},
             warnings=(*self._standing.notes, *self._measurements.warnings()),
             versions={"hypotest": __version__} | {name: version(name) for name in libraries},
         )
@@ -130,6 +129,7 @@ class _Court:
             reasons = (*self._on_boundary(weighed), why_inconclusive(case, decision, self._analysis))
         comparisons = tuple(self._comparisons(position, verdict))
         levels = level_warnings(claim, weighed.paired, self._design.catalog, self._measurements.manifest)
+        measured = lab_warnings(claim.cells, self._design, self._pairing, self._measurements.manifest)
         return HypothesisResult(
             name=claim.name,
             verdict=verdict,
@@ -147,7 +147,7 @@ class _Court:
             family_size=decision.family_size,
             deciding=case.refuting if verdict == "refuted" else case.weakest,
             reasons=reasons,
-            warnings=(*claim_cautions(claim, self._design), *self._out_of_reach[position], *levels),
+            warnings=(*claim_cautions(claim, self._design), *self._out_of_reach[position], *levels, *measured),
             by_construction=all(comparison.by_construction for comparison in claim.comparisons),
             comparisons=comparisons,
             given=weighed.given,
@@ -207,20 +207,3 @@ class _Court:
             if len(group) > 1:
                 samples = [weighed.paired[index].differences for index in group]
                 yield fits.hierarchical_fit(group, samples, verdict == "supported", self._analysis)
-
-    def _series(self, series: Series) -> SeriesResult:
-        result = SeriesResult(
-            label=series.value.label,
-            model=series.context.model,
-            measure=series.context.measure,
-            term=series.term,
-            member=series.member,
-            seeds=series.seeds,
-        )
-        try:
-            values = combine(series.value, self._pairing.by_seed(list(series.value.weights), series.seeds))
-        except MissingTrialsError as gap:
-            return dataclasses.replace(result, problem=str(gap))
-        sample = Differences(values, float(abs(values).max()))
-        ci = mean_interval(sample) if sample.n > 1 else None
-        return dataclasses.replace(result, values=tuple(values.tolist()), mean=sample.mean, ci=ci)

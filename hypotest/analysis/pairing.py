@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from hypotest.analysis.differences import Differences, Floats
 from hypotest.plan.catalog import Cell
-from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.design import Comparison, Design
+from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.linear import Linear
 from hypotest.spec.errors import listing
 from hypotest.tables.trials import CELL, Measurements
@@ -45,9 +45,18 @@ class Pairing:
         wanted = pl.DataFrame(list(design.cells), schema=dict.fromkeys(CELL, pl.String), orient="row")
         self._trials = _by_cell(measurements.trials.join(wanted, on=CELL, how="semi"))
         self._examples = {} if measurements.examples is None else _by_cell(measurements.examples)
+        self._details = {} if measurements.details is None else _by_cell(measurements.details)
 
     def by_seed(self, cells: Sequence[Cell], seeds: Sequence[int]) -> dict[Cell, Floats]:
         return {cell: _column(self._trials.get(cell), cell, "seed", seeds) for cell in cells}
+
+    def parts(self, cell: Cell, part: str, seeds: Sequence[int]) -> dict[int, Floats]:
+        """For each class or bin of a cell's details, its value in each seed."""
+        rows = self._details.get(cell)
+        if rows is None or (rows := rows.filter(part=part)).is_empty():
+            raise MissingTrialsError(f'{cell} is not stored in parts. "hypotest run" stores them, and repeats no work.')
+        groups = rows.sort("index").partition_by("index", as_dict=True)
+        return {index: _column(group, cell, "seed", seeds) for (index,), group in groups.items()}
 
     def pair(self, comparison: Comparison) -> Paired:
         """One difference for each of the plan's units."""
@@ -68,7 +77,10 @@ class Pairing:
         unit, cell = self._design.plan.analysis.unit, comparison.cells[0]
         if unit == "seed":
             return len(comparison.seeds)
-        return self._example_count(cell) if unit == "example" else self._manifest.models[cell.model].classes
+        if unit == "example":
+            return self._example_count(cell)
+        scored = self._examples.get(cell)
+        return self._manifest.models[cell.model].classes if scored is None else scored["label"].n_unique()
 
     def _example_count(self, cell: Cell) -> int:
         assert isinstance(self._design.catalog, LabCatalog)

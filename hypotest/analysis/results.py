@@ -194,6 +194,26 @@ class HypothesisResult:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ClassResult:
+    """A shown term on the images of one class: its mean over the seeds."""
+
+    label: int
+    mean: float
+    ci: Interval | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BinResult:
+    """The images, of all seeds together, whose top probability lies in (`low`, `high`]."""
+
+    low: float
+    high: float
+    images: int
+    confidence: float
+    accuracy: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class SeriesResult:
     """One term of a `show` entry: measured, never judged."""
 
@@ -207,6 +227,10 @@ class SeriesResult:
     mean: float | None = None
     ci: Interval | None = None
     problem: str | None = None
+    classes: tuple[ClassResult, ...] = ()
+    """Under `by: class`."""
+    bins: tuple[BinResult, ...] = ()
+    """Of a calibration error; those that hold an image."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,10 +16,9 @@ def draw_moves(count: int, augment: str, generator: torch.Generator) -> torch.Te
 def moved(images: torch.Tensor, moves: torch.Tensor) -> torch.Tensor:
     """(N, C, H, W) images, padded with black, cropped to their size again, and mirrored, as `moves` say."""
     count, _, height, width = images.shape
-    top, left, flip = moves[:, :, None].unbind(1)
-    across = torch.arange(width, device=images.device)
-    rows = top + torch.arange(height, device=images.device)
+    top, left, flip = moves[:, :1], moves[:, 1:2], moves[:, 2:]
+    which, down, across = (torch.arange(size).to(images.device) for size in (count, height, width))
+    rows = top + down
     columns = left + torch.where(flip == 1, width - 1 - across, across)
     padded = functional.pad(images, (PADDING,) * 4)
-    which = torch.arange(count, device=images.device)
     return padded[which[:, None, None], :, rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2).contiguous()

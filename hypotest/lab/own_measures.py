@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from hypotest.lab.data import Tick
+from hypotest.lab.data import Tick, no_tick
 from hypotest.lab.functions import Code
 from hypotest.lab.randomness import global_stream
 from hypotest.lab.subjects import Subject
@@ -28,7 +28,7 @@ def wanted_by(measure: OwnMeasure, code: Code) -> list[str]:
     return wanted
 
 
-def own_values(subject: Subject, measure: OwnMeasure, code: Code, tick: Tick) -> torch.Tensor:
+def own_values(subject: Subject, measure: OwnMeasure, code: Code, tick: Tick = no_tick) -> torch.Tensor:
     """() or (images,). The function gets copies on the CPU, so it can do no harm to another measure."""
     images = subject.view(measure.split)
     offered: dict[str, Callable[[], torch.Tensor]] = {

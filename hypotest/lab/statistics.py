@@ -9,9 +9,7 @@ from hypotest.lab.network import BUFFERS, Network
 from hypotest.lab.randomness import stream
 from hypotest.lab.splits import View
 from hypotest.lab.subjects import Subject, Table
-from hypotest.spec.conditions import Estimate
-
-EMA_MOMENTUM = 0.1
+from hypotest.spec.conditions import EMA_MOMENTUM, Estimate
 
 
 def samples(data: Dataset, per_class: bool, seed: int) -> list[torch.Tensor]:

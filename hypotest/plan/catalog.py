@@ -45,3 +45,7 @@ class Catalog(ABC):
     @abstractmethod
     def span(self, measure: str) -> tuple[float, float] | None:
         """The least and the greatest value that a measure can take, where that is known."""
+
+    def is_share(self, measure: str) -> bool:
+        """Whether a measure is like an accuracy: between 0 and 1, with chance near the bottom."""
+        return self.span(measure) == (0, 1)

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.design import Claim, Comparison, Design
 from hypotest.plan.lab_catalog import LabCatalog
+from hypotest.plan.leaks import leak_caution
 from hypotest.plan.names import family_of
+from hypotest.spec.conditions import Transform, steps
 from hypotest.spec.errors import InputError, listing
 
 FEWEST_EXAMPLES = 10
@@ -20,7 +22,8 @@ def design_flaws(design: Design) -> list[str]:
         for text in comparison_cautions(comparison, design.catalog)
     ]
     flaws += [f'Hypothesis "{claim.name}": {text}' for claim in design.claims for text in _claim_flaws(claim, design)]
-    return list(dict.fromkeys(flaws))
+    judged = {cell for claim in design.claims for cell in claim.cells}
+    return list(dict.fromkeys(flaws + leak_caution((cell for cell in design.cells if cell not in judged), design)))
 
 
 def claim_cautions(claim: Claim, design: Design) -> list[str]:
@@ -32,6 +35,7 @@ def claim_cautions(claim: Claim, design: Design) -> list[str]:
 def _claim_flaws(claim: Claim, design: Design) -> Iterator[str]:
     for comparison in claim.comparisons + claim.given:
         yield from comparison_cautions(comparison, design.catalog)
+    yield from leak_caution(claim.cells, design)
     if claim.hypothesis.margin == 0 and all(c.relation == "!=" for c in claim.comparisons):
         yield 'Without a margin, "!=" can be supported but never refuted.'
 
@@ -101,10 +105,12 @@ def label_caution(cells: Iterable[Cell], catalog: Catalog) -> list[str]:
     """The warning, if there is one, that some of these cells' conditions read the true label."""
     if not isinstance(catalog, LabCatalog):
         return []
-    readers = dict.fromkeys(family_of(cell.condition) for cell in cells if catalog.condition(cell).reads_label)
-    names = listing(f'"{name}"' for name in readers)
+    readers = [cell for cell in cells if catalog.condition(cell).reads_label]
+    names = listing(dict.fromkeys(f'"{family_of(cell.condition)}"' for cell in readers))
+    own = any(isinstance(step, Transform) and step.label for cell in readers for step in steps(catalog.condition(cell)))
+    what = "what is done to it" if own else "its statistics"
     return [
-        f"Under {names}, each image's true label chooses its statistics. No deployed system could do that, and the "
+        f"Under {names}, each image's true label chooses {what}. No deployed system could do that, and the "
         "label may leak into the outputs."
     ] * bool(readers)
 

@@ -129,6 +129,11 @@ class Design:
         """The models that some cell uses."""
         return tuple(dict.fromkeys(cell.model for cell in self.cells))
 
+    @cached_property
+    def shown_by_class(self) -> frozenset[Cell]:
+        shows = (show for name, show in self.shows.items() if self.plan.show[name].by)
+        return frozenset(cell for show in shows for series in show for cell in series.value.weights)
+
     def controls_on(self, claim: Claim) -> list[Comparison]:
         """The controls' comparisons whose failure voids the claim."""
         return [c for control in self.controls.values() for c in control if claim.depends_on(c)]

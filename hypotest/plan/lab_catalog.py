@@ -108,6 +108,9 @@ class LabCatalog(Catalog):
     def span(self, measure: str) -> Span | None:
         return self.measure_options[measure].span
 
+    def is_share(self, measure: str) -> bool:
+        return self.measure_options[measure].has_chance_level
+
     def _spelled_model(self, name: str, model: Model) -> Model:
         if model.train is None:
             return model

@@ -23,7 +23,8 @@ def pilot_seeds(plan: Plan, count: int) -> tuple[int, ...]:
         raise InputError(problem, "Try the design on another network, in a plan of its own.").at("analysis", "unit")
     for name, model in plan.models.items():
         if not model.train:
-            problem = f'a pilot trains networks on other seeds, but model "{name}" is loaded, not trained.'
+            origin = "loaded from a checkpoint" if model.checkpoint else "pretrained"
+            problem = f'a pilot trains networks on other seeds, but model "{name}" is {origin}.'
             remedy = "Try the design on other checkpoints, in a plan of its own."
             raise InputError(problem, remedy).at("models", name, "checkpoint" if model.checkpoint else "pretrained")
     taken = {seed for model in plan.models.values() for seed in model.seeds}

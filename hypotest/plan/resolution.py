@@ -103,6 +103,8 @@ def _series(show: Show, catalog: Catalog, owner: str) -> Iterator[Series]:
                     if not value.weights:
                         raise InputError("shows a constant.", "Name a condition.", quote=quote)
                     value.meaning(catalog)  # raises if a condition does not fit its model
+                    if show.by:
+                        _check_scores(value.weights, catalog, 'is shown "by: class"', 'Remove "by".')
                     yield Series(value, _shared_seeds(value.weights, catalog, quote), context, text, label)
 
 
@@ -130,6 +132,12 @@ def _no_margin(text: str, key: str) -> InputError:
     return InputError("claims equivalence without a margin.", remedy, quote=Quote(text, position, position + 1))
 
 
+def _check_scores(cells: Iterable[Cell], catalog: Catalog, need: str, remedy: str) -> None:
+    for cell in cells:
+        if not (isinstance(catalog, LabCatalog) and catalog.measure(cell).is_mean):
+            raise InputError(f'{need}, but "{cell.measure}" has no score for each image.', remedy)
+
+
 def _check_unit(comparison: Comparison, unit: Unit, catalog: Catalog) -> None:
     model, seeds = comparison.cells[0].model, len(comparison.seeds)
     if unit == "seed" and seeds < 2:
@@ -146,6 +154,8 @@ def _check_unit(comparison: Comparison, unit: Unit, catalog: Catalog) -> None:
             'Remove "unit" to judge over seeds, or give the model one seed.',
         )
     assert isinstance(catalog, LabCatalog)
+    remedy = 'Remove "unit" to judge over seeds, or move this measure to a control or to "show".'
+    _check_scores(comparison.cells, catalog, f"is judged with unit: {unit}", remedy)
     if len({catalog.images(cell) for cell in comparison.cells}) > 1:
         raise InputError(
             f"pairs by {unit}, but its terms are scored on different images.",

@@ -1,45 +1,22 @@
 """A comparison's figure: both sides seed by seed, their differences against the margin, and the prior's say."""
 
 import functools
-import io
 import textwrap
-import threading
-import warnings
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from hypotest.analysis.results import ComparisonResult, PriorCurve
-from hypotest.reporting.numbers import plain, power_of_ten
+from hypotest.reporting.drawing import ACCENT, INK, MUTED, SHADE, WIDTH, drawing, number_axis, svg_of
+from hypotest.reporting.numbers import power_of_ten
 from hypotest.reporting.strips import Scale, landmarks, point_differences, predicted
-
-INK, ACCENT, MUTED, SHADE = "#1b1f24", "#1f5c99", "#8a929c", "#dcebf7"
-_DRAWING = threading.Lock()
-_STYLE = {
-    "font.family": "DejaVu Sans",
-    "font.size": 7.0,
-    "text.parse_math": False,  # a name with dollar signs stays text
-    "svg.fonttype": "none",  # typst sets the text, with every font that it can find
-    "svg.hashsalt": "hypotest",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.linewidth": 0.5,
-    "axes.titlesize": 7.5,
-    "axes.titlelocation": "left",
-    "xtick.major.width": 0.5,
-    "ytick.major.width": 0.5,
-}
 
 
 def comparison_figure(comparison: ComparisonResult, point: str, prior_scale: float | None) -> str:
     """The figure as SVG. `point` is what each line stands for: "seed" or "class". Without a prior, no third panel."""
-    with _DRAWING, matplotlib.rc_context(), warnings.catch_warnings():
-        matplotlib.rcdefaults()
-        matplotlib.rcParams.update(_STYLE)  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with drawing():
         figure = _canvas()
         levels, differences, prior = figure.axes
         for artist in (artist for axes in figure.axes for artist in (*axes.lines, *axes.patches)):
@@ -49,14 +26,13 @@ def comparison_figure(comparison: ComparisonResult, point: str, prior_scale: flo
         prior.set_visible(bool(comparison.prior_curve and prior_scale))
         if comparison.prior_curve and prior_scale:
             _prior(prior, comparison.prior_curve, prior_scale)
-        figure.savefig(svg := io.StringIO(), format="svg", metadata={"Date": None, "Creator": None}, transparent=True)
-    return svg.getvalue()
+        return svg_of(figure)
 
 
 @functools.cache
 def _canvas() -> Figure:
     """Making axes and their ticks takes longer than drawing on them, so all figures are drawn on the same ones."""
-    figure = Figure(figsize=(6.7, 1.95))
+    figure = Figure(figsize=(WIDTH, 1.95))
     for left, width in ((0.075, 0.3), (0.48, 0.19), (0.8, 0.19)):
         figure.add_axes((left, 0.2, width, 0.68))
     figure.axes[-1].set_xscale("log")
@@ -81,7 +57,7 @@ def _levels(axes: Axes, comparison: ComparisonResult, point: str) -> None:
         axes.set_xlim(-0.7, 0.7)
     axes.set_xticks(range(len(sides)), [textwrap.fill(s.label, 18, max_lines=2, placeholder="…") for s in sides])
     axes.set_title(f"Each {point}, and the mean", y=1)
-    _number_axis(axes, Scale([*comparison.left.values, *comparison.right.values], room=0.08))
+    number_axis(axes, Scale([*comparison.left.values, *comparison.right.values], room=0.08))
 
 
 def _differences(axes: Axes, comparison: ComparisonResult) -> None:
@@ -100,7 +76,7 @@ def _differences(axes: Axes, comparison: ComparisonResult) -> None:
     axes.set_xlim(-0.4, 0.95)
     axes.set_xticks([0, 0.6], ["each", "mean,\n95% CI"])
     axes.set_title("Left minus right", y=1)
-    _number_axis(axes, scale)
+    number_axis(axes, scale)
 
 
 def _prior(axes: Axes, curve: PriorCurve, prior_scale: float) -> None:
@@ -115,12 +91,6 @@ def _prior(axes: Axes, curve: PriorCurve, prior_scale: float) -> None:
     axes.xaxis.set_minor_locator(NullLocator())
     axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda log10, _: power_of_ten(log10).removeprefix("1.0 × ")))
-
-
-def _number_axis(axes: Axes, scale: Scale) -> None:
-    axes.set_ylim(scale.low, scale.high)
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: plain(value)))
 
 
 def _spread_out(count: int) -> list[float]:

@@ -4,29 +4,22 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
 from hypotest.plan.lab_catalog import LabCatalog
-from hypotest.plan.names import members
 from hypotest.reporting.blocks import Block, Inline, code, facts, heading, paragraph
 from hypotest.reporting.dossier import Dossier
+from hypotest.reporting.lab_wording import condition_text, function_text, measure_text, split_text
 from hypotest.reporting.numbers import plain, seed_list
-from hypotest.spec.conditions import Condition, Swap
+from hypotest.spec.conditions import Swap, steps
+from hypotest.spec.data import Data
 from hypotest.spec.errors import counted, listing
+from hypotest.spec.measures import BUILT_IN
 from hypotest.spec.models import Model
 from hypotest.tables.trials import ModelRecord
 
-_SWAPS = {
-    "same_class": "Each image gets the statistics of its own class.",
-    "wrong_class": "An image of class c gets the statistics of class (c + C // 2) mod C, of C classes.",
-    "random_class": "Each image gets the statistics of a class drawn at random from those other than its own.",
-    "sham": "Every image gets the statistics of one class-blind sample, as large as one class.",
-}
-_SWEEPS = {
-    "each_layer": "Each member swaps one layer alone.",
-    "first_layers": "Each member swaps the layers up to and including the one that it names.",
-    "last_layers": "Each member swaps the layers from the one that it names to the last.",
-}
-_ESTIMATORS = {
-    "pooled": "Mean and unbiased variance, pooled over batches of {}.",
-    "ema": "A moving average from 0 and 1, with momentum 0.1, over batches of {}.",
+_AUGMENTATIONS = {
+    "none": "no augmentation",
+    "crop": "random crops after padding by 4",
+    "flip": "random flips",
+    "crop_flip": "random flips and random crops after padding by 4",
 }
 
 
@@ -35,11 +28,11 @@ def study_line(dossier: Dossier) -> str:
     described = []
     for name, record in dossier.measurements.manifest.models.items():
         model = dossier.design.plan.models[name]
-        origin = f"trained with {counted(len(model.seeds), 'seed')}" if model.train else "loaded from a checkpoint"
-        data = model.data.name or PurePosixPath(str(model.data.path)).name
-        described.append(
-            f"{name} is {model.architecture} on {data} ({record.examples['test']:,} test images), {origin}"
-        )
+        origin = "pretrained" if model.pretrained else "loaded from a checkpoint"
+        origin = f"trained with {counted(len(model.seeds), 'seed')}" if model.train else origin
+        data = model.data.name or PurePosixPath(str(model.data.path or model.data.function)).name
+        size = f"{record.examples['test']:,} test images"
+        described.append(f"{name} is {model.architecture}{_width(model)} on {data} ({size}), {origin}")
     more = f"; and {len(described) - 3} more (see Methods)" if len(described) > 3 else ""
     return f"Model {'; '.join(described[:3])}{more}."
 
@@ -50,60 +43,83 @@ def methods(dossier: Dossier) -> Iterator[Block]:
     yield heading("Models", 2)
     records = dossier.measurements.manifest.models
     yield facts((code(name), _model(plan.models[name], r, catalog.layers[name])) for name, r in records.items())
-    used = {cell.condition for cell in cells}
-    conditions = {name: c for name, c in plan.conditions.items() if name in used or members(name, used)}
+    if plan.splits:
+        yield heading("Splits", 2)
+        yield facts(
+            (code(name), split_text(selection) + _sizes(catalog.splits.meanings[name], records))
+            for name, selection in plan.splits.items()
+        )
+    used = set(map(catalog.entry, cells))
+    conditions = {name: condition for name, condition in plan.conditions.items() if name in used}
     yield heading("Conditions", 2)
-    yield facts((code(name), _condition(condition)) for name, condition in conditions.items())
-    if any(isinstance(condition, Swap) for condition in conditions.values()):
+    yield facts((code(name), condition_text(condition)) for name, condition in conditions.items())
+    if any(isinstance(step, Swap) for condition in conditions.values() for step in steps(condition)):
         yield paragraph(
-            "Statistics come from the training split, unaugmented and in a seeded, shuffled order. They are estimated "
-            "for all layers at once, in a pass in which only the norm layers use batch statistics. No weight changes, "
-            "and every condition sees the same network and the same images."
+            "Class and sham statistics come from the untouched training split, in a seeded, shuffled order. They are "
+            "estimated for all layers at once, in a pass in which only the norm layers use batch statistics. No "
+            "weight changes, and every condition starts from the same network and the same images."
         )
     yield heading("Measures", 2)
-    yield facts(
-        (
-            code(name),
-            f"The share of {catalog.measure_options[name].split} images whose largest output is their label’s.",
-        )
-        for name in dict.fromkeys(cell.measure for cell in cells)
-    )
+    measures = BUILT_IN | plan.measures
+    yield facts((code(name), measure_text(measures[name])) for name in dict.fromkeys(cell.measure for cell in cells))
+
+
+def _sizes(split: str, records: dict[str, ModelRecord]) -> str:
+    models: dict[int, list[str]] = {}
+    for name, record in records.items():
+        if split in record.examples:
+            models.setdefault(record.examples[split], []).append(name)
+    sizes = [counted(size, "image") + f" for {listing(names, 6)}" * (len(models) > 1) for size, names in models.items()]
+    return f" That is {'; '.join(sizes)}." * bool(sizes)
+
+
+def _width(model: Model) -> str:
+    return f" at width {plain(model.width)}" * (model.width != 1)
 
 
 def _model(model: Model, record: ModelRecord, layers: Sequence[str]) -> Inline:
-    norm = f"{counted(len(layers), 'BatchNorm layer')}" if layers else f"norm: {model.norm}, so no running statistics"
-    origin: Inline = ["Loaded from ", code(str(model.checkpoint)), ". "]
+    kind = "BatchNorm layer" if model.is_built_in else "norm layer"
+    norm = (
+        counted(len(layers), kind)
+        if layers
+        else f"norm: {model.norm}, so " * model.is_built_in + "no running statistics"
+    )
+    origin: Inline = (
+        ["Loaded from ", code(model.checkpoint), ". "] if model.checkpoint else "With the weights that it comes with. "
+    )
     if train := model.train:
         origin = (
-            f"Trained for {counted(train.epochs, 'epoch')} by SGD: batches of {train.batch}, learning rate "
-            f"{plain(train.lr)} ({train.schedule}), momentum {plain(train.momentum)}, weight decay "
-            f"{plain(train.weight_decay)}, no augmentation. "
+            f"Trained for {counted(train.epochs, 'epoch')}{f' on {train.split}' * (train.split != 'train')} by SGD: "
+            f"batches of {train.batch}, learning rate {plain(train.lr)} ({train.schedule}), momentum "
+            f"{plain(train.momentum)}, weight decay {plain(train.weight_decay)}, {_AUGMENTATIONS[train.augment]}. "
         )
-    channels, height, width = record.shape
-    mean, std = (", ".join(plain(value, 4) for value in values) for values in (record.mean, record.std))
-    columns = "".join(
-        f", {role} column {name}" for role, name in (("image", model.data.image), ("label", model.data.label)) if name
-    )
     return [
-        f"{model.architecture} ({norm}); {seed_list(model.seeds)}. ",
+        model.architecture if model.is_built_in else function_text(model.architecture, model.options),
+        f"{_width(model)} ({norm}); {seed_list(model.seeds)}. ",
         origin,
+        ["Its features are the input of ", code(model.features), ". "] if model.features else "",
+        _data(model.data, record),
+        "".join(f" {note}" for note in record.notes),
+    ]
+
+
+def _data(data: Data, record: ModelRecord) -> Inline:
+    source: Inline = code(" at ".join(part for part in (data.name, data.path) if part))
+    if data.function:
+        source = [f"{data.name} " if data.name else "", "from ", function_text(data.function, data.options)]
+    columns = "".join(
+        f", {role} column {name}" for role, name in (("image", data.image), ("label", data.label)) if name
+    )
+    channels, *extent = record.shape
+    size = f"examples of shape {' × '.join(map(str, record.shape))}"
+    if len(extent) == 2:
+        size = f"images of {extent[1]} × {extent[0]} pixels, {counted(channels, 'channel')}"
+    mean, std = (listing((plain(value, 4) for value in values), 6) for values in (record.mean, record.std))
+    untouched = set(record.mean) == {0} and set(record.std) == {1}
+    scaling = "not normalised" if untouched else f"normalised by mean {mean} and spread {std}"
+    return [
         "Data: ",
-        code(" at ".join(part for part in (model.data.name, model.data.path) if part)),
-        f"{columns}; {record.examples['train']:,} training and {record.examples['test']:,} test images of {width} × "
-        f"{height} pixels, {counted(channels, 'channel')} and {record.classes} classes, normalised by mean {mean} and "
-        f"spread {std}.",
+        source,
+        f"{columns}; {record.examples['train']:,} training and {record.examples['test']:,} test {size} and "
+        f"{record.classes} classes, {scaling}.",
     ]
-
-
-def _condition(condition: Condition) -> str:
-    if not isinstance(condition, Swap):
-        return "The network as it is, with its stored statistics."
-    parts = [
-        _SWAPS.get(str(condition.swap), ""),
-        condition.only and f"Only the {condition.only}s are swapped.",
-        condition.layers and f"Only in the layers {listing(condition.layers, 200)}.",
-        condition.sweep and _SWEEPS[condition.sweep],
-        condition.blend and f"A weight of {plain(condition.blend)} stays on the stored statistics.",
-        _ESTIMATORS[condition.estimator].format(condition.batch),
-    ]
-    return " ".join(part for part in parts if part)

@@ -10,11 +10,12 @@ import matplotlib
 import typst
 
 from hypotest.reporting.blocks import Block, heading, page_break
-from hypotest.reporting.controls import controls_section, show_section
+from hypotest.reporting.controls import controls_section
 from hypotest.reporting.dossier import Dossier
 from hypotest.reporting.hypotheses import hypothesis_section
 from hypotest.reporting.methods import methods_section
 from hypotest.reporting.record import history_section, limits_section, provenance_section
+from hypotest.reporting.shown import show_section
 from hypotest.reporting.summary import summary
 from hypotest.spec.errors import RunError
 

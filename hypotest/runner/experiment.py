@@ -4,26 +4,25 @@ import platform
 from collections import defaultdict
 from pathlib import Path
 
-import polars as pl
 import torch
 
 from hypotest.lab.device import describe_device, repeatable
-from hypotest.lab.measures import value_of
-from hypotest.lab.splits import view
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
 from hypotest.runner.library import Library
 from hypotest.runner.materials import Materials
+from hypotest.runner.rehearsal import rehearse
 from hypotest.runner.store import Store
+from hypotest.runner.tabulation import details_table, examples_table, trials_table
 from hypotest.runner.worker import Job
 from hypotest.spec.errors import RunError
 from hypotest.spec.progress import Listener, Meter
-from hypotest.tables.trials import EXAMPLES, TRIALS, Manifest, Measurements, ModelRecord
+from hypotest.tables.trials import Manifest, Measurements, ModelRecord
 from hypotest.version import __version__
 
 
 class Experiment:
-    """Making one reads and checks the design's files and finds its finished work. It computes and writes nothing."""
+    """Making one checks the design's files and code, and finds its finished work. It writes nothing."""
 
     def __init__(self, design: Design, library: Library, store_folder: Path) -> None:
         with repeatable():
@@ -33,6 +32,8 @@ class Experiment:
             cells[cell.model, seed].append(cell)
         store = Store(store_folder)
         self._jobs = [Job(model, seed, wanted, self.materials, store) for (model, seed), wanted in cells.items()]
+        with repeatable():
+            rehearse(self.materials, (cell for job in self._jobs for cell in job.cells if cell not in job.scores))
 
     def stored(self) -> dict[tuple[Cell, int], str]:
         """The trials that are finished already, each with the hash of the plan's version that it ran under."""
@@ -52,27 +53,9 @@ class Experiment:
         except (torch.OutOfMemoryError, MemoryError) as error:
             remedy = "Free some memory or choose another --device, then run again. Finished work is kept."
             raise RunError(f"The device ran out of memory. {remedy}") from error
-        by_example = self.materials.design.plan.analysis.unit != "seed"
-        return Measurements(self._trials(), self._examples() if by_example else None, self._manifest(run)).signed()
-
-    def _trials(self) -> pl.DataFrame:
-        rows = [
-            (job.model, job.seed, cell.condition, cell.measure, value_of(job.scores[cell].tensors))
-            for job in self._jobs
-            for cell in job.cells
-        ]
-        return pl.DataFrame(rows, schema=TRIALS, orient="row")
-
-    def _examples(self) -> pl.DataFrame:
-        parts = [EXAMPLES.to_frame()]
-        for job in self._jobs:
-            for cell in (cell for cell in job.cells if "scores" in job.scores[cell].tensors):
-                split = view(self.materials.data[job.model], self.materials.catalog.measure(cell).split)
-                columns = {"value": job.scores[cell].tensors["scores"].numpy(), "label": split.labels.cpu().numpy()}
-                keys = {name: pl.lit(value) for name, value in (cell._asdict() | {"seed": job.seed}).items()}
-                part = pl.DataFrame(columns).with_row_index("example").with_columns(**keys)
-                parts.append(part.select(EXAMPLES.names()).cast(EXAMPLES))
-        return pl.concat(parts)
+        jobs, materials = self._jobs, self.materials
+        examples = None if materials.design.plan.analysis.unit == "seed" else examples_table(jobs, materials)
+        return Measurements(trials_table(jobs), examples, self._manifest(run), details_table(jobs, materials)).signed()
 
     def _manifest(self, run: str) -> Manifest:
         design, models = self.materials.design, {}
@@ -85,6 +68,7 @@ class Experiment:
                 examples=self.materials.splits[name].sizes,
                 mean=normalize.mean,
                 std=normalize.std,
+                notes=data.notes,
                 weights={job.seed: str(job.weights_digest) for job in self._jobs if job.model == name},
             )
         return Manifest(

@@ -41,7 +41,18 @@ class Materials:
             self.splits[name].check_training()
         for cell in design.cells:
             self.splits[cell.model].check(cell)
+        for claim in design.claims if design.plan.analysis.unit != "seed" else ():
+            if min(map(self.units, claim.cells)) < 2:
+                problem = (
+                    f'hypothesis "{claim.name}" is scored on one {design.plan.analysis.unit}, and a test needs two.'
+                )
+                raise InputError(problem, "Widen its split, or choose another unit.").at("hypotheses", claim.name)
         check_resolution(design, self.examples)
+
+    def units(self, cell: Cell) -> int:
+        """The number of differences that a cell gives under `unit: example` or `class`."""
+        by_class = self.design.plan.analysis.unit == "class"
+        return self.splits[cell.model].classes(self.catalog.measure(cell).split) if by_class else self.examples(cell)
 
     def examples(self, cell: Cell) -> int:
         return self.splits[cell.model].sizes[self.catalog.measure(cell).split]

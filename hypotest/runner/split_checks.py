@@ -34,6 +34,9 @@ class ModelSplits:
                 problem = f"crops and flips are for images, but this data's examples have the shape {self._data.shape}."
                 raise InputError(problem, 'Remove "augment".', where=("augment",))
 
+    def classes(self, split: str) -> int:
+        return len(self._view(split).labels.cpu().unique())
+
     def check(self, cell: Cell) -> None:
         measure = self._catalog.measure(cell)
         with blame("measures", cell.measure):
@@ -43,7 +46,7 @@ class ModelSplits:
                 if shared := fit.shared_with(scored):
                     problem = f'the probe "{cell.measure}" is fitted on {shared:,} of the images that it is scored on.'
                     raise InputError(problem, f"{_DIVIDE}, then write fit: tune, split: held.", where=("fit",))
-                if len(fit.labels.cpu().unique()) < 2:
+                if self.classes(measure.fit) < 2:
                     problem = (
                         f'the probe "{cell.measure}" is fitted on {self._named(measure.fit)}, which has one class.'
                     )

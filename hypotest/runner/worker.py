@@ -105,9 +105,9 @@ class Job:
         return self._key("statistics", estimate, *steps(self._catalog.pinned(earlier)))
 
     def _sample_size(self, estimate: Estimate) -> int:
-        if estimate.sample:
-            return estimate.sample.images or self._materials.splits[self.model].sizes[estimate.sample.from_]
-        return len(self._data.train) // (1 if estimate.per_class else len(self._data.classes))
+        classes = len(self._data.classes)
+        images = estimate.images(self._materials.splits[self.model].sizes, classes)
+        return images * (classes if estimate.per_class else 1)
 
     def _look_up(self) -> None:
         if self.weights_digest is None and (weights := self._store.get(self._weights_key())):

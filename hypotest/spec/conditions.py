@@ -1,5 +1,6 @@
 """Options of a condition: something done to a finished network, never to its weights."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -7,6 +8,8 @@ from hypotest.spec.functions import function_of
 from hypotest.spec.options import Options, option
 
 LayerSweep = Literal["each_layer", "first_layers", "last_layers"]
+
+EMA_MOMENTUM = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +41,10 @@ class Estimate:
     estimator: Literal["pooled", "ema"]
     batch: int
     sample: Sample | None = None
+
+    def images(self, sizes: Mapping[str, int], classes: int) -> int:
+        """How many give one row of the table, on average, from the sizes of the splits."""
+        return (self.sample.images or sizes[self.sample.from_]) if self.sample else sizes["train"] // classes
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -131,9 +131,7 @@ def _lab_work(space: Workspace, design: Design, warnings: list[str]) -> tuple[Wo
         return work, sizes
     experiment = Experiment(design, space.library, space.trials / "store")
     for claim in design.claims if unit != "seed" else ():
-        cell, materials = claim.cells[0], experiment.materials
-        classes = len(materials.data[cell.model].classes)
-        sizes[claim.name] = materials.examples(cell) if unit == "example" else classes
+        sizes[claim.name] = min(map(experiment.materials.units, claim.cells))
     return dataclasses.replace(work, trials_stored=len(experiment.stored()), images=experiment.cost()), sizes
 
 

@@ -46,6 +46,6 @@ def carry_over(measurements: Measurements, ran: Design, now: Design) -> Measurem
         fingerprints=(),
         models={name: manifest.models[origin] for name, origin in origins.items() if origin in manifest.models},
     )
-    examples = None if measurements.examples is None else renamed(measurements.examples)
-    carried = Measurements(renamed(measurements.trials), examples, manifest)
+    examples, details = (None if t is None else renamed(t) for t in (measurements.examples, measurements.details))
+    carried = Measurements(renamed(measurements.trials), examples, manifest, details)
     return carried.signed() if measurements.intact else carried

@@ -22,7 +22,11 @@ TRIALS = pl.Schema(
     {"model": pl.String, "seed": pl.Int64, "condition": pl.String, "measure": pl.String, "value": pl.Float64}
 )
 EXAMPLES = pl.Schema({**TRIALS, "example": pl.Int64(), "label": pl.Int64()})
+DETAILS = pl.Schema({**TRIALS, "part": pl.String(), "index": pl.Int64()})
+CLASS_PART, BIN_PARTS = "class", ("bin_images", "bin_confidence", "bin_correct")
+"""What a row of the details is: a class's mean score, or a sum over the images in one bin of confidence."""
 MANIFEST = "manifest.json"
+_TABLES = {"trials.parquet": TRIALS, "examples.parquet": EXAMPLES, "details.parquet": DETAILS}
 _RUN_AGAIN = 'Run "hypotest run" on the plan, with the same --out. It reuses all finished work.'
 
 
@@ -34,9 +38,12 @@ class ModelRecord:
     shape: tuple[int, ...]
     classes: int
     examples: dict[str, int]
+    """By split, each as `Selection.applied_to` spells it out."""
     mean: tuple[float, ...]
     std: tuple[float, ...]
     weights: dict[int, str]
+    notes: tuple[str, ...] = ()
+    """What was done to the data or the network to make them fit."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,16 +80,22 @@ class Measurements:
     examples: pl.DataFrame | None
     """One score an image, where the plan's unit needs them."""
     manifest: Manifest
+    details: pl.DataFrame | None = None
+    """The parts of trials that figures are drawn from. No verdict depends on them."""
+
+    @property
+    def _tables(self) -> dict[str, pl.DataFrame]:
+        listed = zip(_TABLES, (self.trials, self.examples, self.details), strict=True)
+        return {name: table for name, table in listed if table is not None}
 
     @cached_property
     def digest(self) -> str:
         """SHA-256 of the tables' rows, whatever their order and however Parquet encodes them."""
         digest = hashlib.sha256()
-        for table in (self.trials, self.examples):
-            if table is not None:
-                table = table.sort(table.columns)
-                digest.update(table.drop("value").write_csv().encode())
-                digest.update(table["value"].fill_nan(None).fill_null(float("nan")).to_numpy().astype("<f8").tobytes())
+        for table in self._tables.values():
+            table = table.sort(table.columns)
+            digest.update(table.drop("value").write_csv().encode())
+            digest.update(table["value"].fill_nan(None).fill_null(float("nan")).to_numpy().astype("<f8").tobytes())
         return digest.hexdigest()
 
     @property
@@ -130,10 +143,9 @@ class Measurements:
     def files(self) -> dict[str, bytes]:
         """The content of each file, by name. The manifest comes last, as it vouches for the others."""
         contents = {}
-        for name, table in (("trials.parquet", self.trials), ("examples.parquet", self.examples)):
-            if table is not None:
-                table.write_parquet(buffer := io.BytesIO())
-                contents[name] = buffer.getvalue()
+        for name, table in self._tables.items():
+            table.write_parquet(buffer := io.BytesIO())
+            contents[name] = buffer.getvalue()
         manifest = adapter(Manifest).dump_python(self.manifest, mode="json")
         return contents | {MANIFEST: f"{json.dumps(manifest, indent=1)}\n".encode()}
 
@@ -150,23 +162,20 @@ class Measurements:
         if manifest.format != 1:
             problem = f"these trials have format {manifest.format}."
             raise InputError(problem, "Install the later release that wrote them.", file=folder / MANIFEST)
-        examples = files.get("examples.parquet")
-        return cls(
-            _table(files["trials.parquet"], TRIALS, folder / "trials.parquet"),
-            None if examples is None else _table(examples, EXAMPLES, folder / "examples.parquet"),
-            manifest,
-        )
+        tables = {name: _table(files[name], schema, folder / name) for name, schema in _TABLES.items() if name in files}
+        return cls(tables["trials.parquet"], tables.get("examples.parquet"), manifest, tables.get("details.parquet"))
 
 
 def save(measurements: Measurements, folder: Path) -> None:
-    for name, content in measurements.files().items():
+    files = measurements.files()
+    for name, content in files.items():
         write_atomically(folder / name, content)
-    if measurements.examples is None:
-        (folder / "examples.parquet").unlink(missing_ok=True)
+    for name in _TABLES.keys() - files.keys():
+        (folder / name).unlink(missing_ok=True)
 
 
 def load(folder: Path) -> Measurements:
-    paths = [folder / name for name in (MANIFEST, "trials.parquet", "examples.parquet")]
+    paths = [folder / name for name in (MANIFEST, *_TABLES)]
     return Measurements.from_files({path.name: path.read_bytes() for path in paths if path.is_file()}, folder)
 
 

@@ -6,9 +6,18 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
+from hypotest.spec.errors import InputError
 from hypotest.spec.models import Norm
 
 GROUPS = 8
+
+
+class GroupNorm(nn.GroupNorm):
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        if input.shape[1:].numel() == self.num_groups:  # each group would become a constant, and the network blind
+            problem = "the images are too small for this architecture: a norm layer's groups have one pixel each."
+            raise InputError(problem, 'Choose a shallower architecture or another norm, or give the data a "size".')
+        return super().forward(input)
 
 
 def norm_layer(norm: Norm, channels: int) -> nn.Module:
@@ -17,7 +26,7 @@ def norm_layer(norm: Norm, channels: int) -> nn.Module:
         return nn.BatchNorm2d(channels)
     if norm == "none":
         return nn.Identity()
-    return nn.GroupNorm({"group": math.gcd(GROUPS, channels), "layer": 1, "instance": channels}[norm], channels)
+    return GroupNorm({"group": math.gcd(GROUPS, channels), "layer": 1, "instance": channels}[norm], channels)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,68 @@
+"""The terms of `show` entries: described over the seeds, never judged."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from hypotest.analysis.differences import Differences, Floats
+from hypotest.analysis.frequentist import mean_interval
+from hypotest.analysis.pairing import MissingTrialsError, Pairing, combine
+from hypotest.analysis.results import BinResult, ClassResult, Interval, SeriesResult
+from hypotest.plan.catalog import Cell
+from hypotest.plan.design import Design, Series
+from hypotest.plan.lab_catalog import LabCatalog
+from hypotest.spec.measures import Ece
+from hypotest.tables.trials import BIN_PARTS, CLASS_PART
+
+
+def describe_show(name: str, design: Design, pairing: Pairing) -> tuple[SeriesResult, ...]:
+    return tuple(_series(series, bool(design.plan.show[name].by), design, pairing) for series in design.shows[name])
+
+
+def _series(series: Series, by_class: bool, design: Design, pairing: Pairing) -> SeriesResult:
+    result = SeriesResult(
+        label=series.value.label,
+        model=series.context.model,
+        measure=series.context.measure,
+        term=series.term,
+        member=series.member,
+        seeds=series.seeds,
+    )
+    first, *others = cells = list(series.value.weights)
+    try:
+        values = combine(series.value, pairing.by_seed(cells, series.seeds))
+        mean, ci = _summary(values)
+        result = dataclasses.replace(result, values=tuple(values.tolist()), mean=mean, ci=ci)
+        if by_class:
+            return dataclasses.replace(result, classes=tuple(_classes(series, pairing)))
+        bare = not others and series.value.weights[first] == 1 and not series.value.constant
+        if bare and isinstance(design.catalog, LabCatalog) and isinstance(design.catalog.measure(first), Ece):
+            return dataclasses.replace(result, bins=tuple(_bins(first, series.seeds, pairing)))
+    except MissingTrialsError as gap:
+        return dataclasses.replace(result, problem=str(gap))
+    return result
+
+
+def _summary(values: Floats) -> tuple[float, Interval | None]:
+    sample = Differences(values, float(abs(values).max()))
+    return sample.mean, mean_interval(sample) if sample.n > 1 else None
+
+
+def _classes(series: Series, pairing: Pairing) -> Iterator[ClassResult]:
+    """Those that all the term's trials have."""
+    parts = {cell: pairing.parts(cell, CLASS_PART, series.seeds) for cell in series.value.weights}
+    for label in sorted(set.intersection(*map(set, parts.values()))):
+        mean, ci = _summary(combine(series.value, {cell: classes[label] for cell, classes in parts.items()}))
+        yield ClassResult(label=label, mean=mean, ci=ci)
+
+
+def _bins(cell: Cell, seeds: tuple[int, ...], pairing: Pairing) -> Iterator[BinResult]:
+    counts, confidences, hits = (pairing.parts(cell, part, seeds) for part in BIN_PARTS)
+    for index, count in counts.items():
+        if images := int(count.sum()):
+            yield BinResult(
+                low=index / len(counts),
+                high=(index + 1) / len(counts),
+                images=images,
+                confidence=float(confidences[index].sum()) / images,
+                accuracy=float(hits[index].sum()) / images,
+            )

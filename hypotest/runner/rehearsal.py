@@ -1,0 +1,65 @@
+"""Trying the user's functions before the plan is locked, when a mistake in them still costs no amendment."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+import torch
+
+from hypotest.lab.conditions import modified, transformed
+from hypotest.lab.own_measures import own_values
+from hypotest.lab.subjects import Subject
+from hypotest.plan.catalog import Cell
+from hypotest.runner.materials import Materials
+from hypotest.spec.conditions import Modify, Transform, steps
+from hypotest.spec.errors import InputError, blame
+from hypotest.spec.measures import OwnMeasure, Probe
+from hypotest.spec.splits import Selection
+
+IMAGES = 256
+"""A measure is tried on about so many, or on four a class if that is more."""
+
+
+def rehearse(materials: Materials, cells: Iterable[Cell]) -> None:
+    """Call each function once for each model that it meets. Nothing that it returns is kept or shown."""
+    catalog, design = materials.catalog, materials.design
+    pieces: dict[str, dict[object, Cell]] = {}
+    for cell in cells:
+        measure = catalog.measure(cell)
+        own = [step for step in steps(catalog.condition(cell)) if isinstance(step, Transform | Modify)]
+        foreign_probe = isinstance(measure, Probe) and not design.plan.models[cell.model].is_built_in
+        for piece in (*own, *[measure] * (isinstance(measure, OwnMeasure) or foreign_probe)):
+            pieces.setdefault(cell.model, {}).setdefault(piece, cell)
+    for model, wanted in pieces.items():
+        seed = catalog.seeds(model)[0]
+        with blame("models", model):
+            network = (materials.network if design.plan.models[model].train else materials.loaded)(model, seed)
+        for tried, cell in wanted.items():
+            _try(tried, cell, Subject(network, materials.data[model], seed), materials)
+
+
+def _try(piece: object, cell: Cell, subject: Subject, materials: Materials) -> None:
+    code, first_two = materials.library.code, torch.arange(2, device=subject.data.device)
+    if isinstance(piece, Transform | Modify):
+        with blame("conditions", materials.catalog.entry(cell)), torch.no_grad():
+            changed = (
+                transformed(subject, piece, code) if isinstance(piece, Transform) else modified(subject, piece, code)
+            )
+            changed.network(changed.view("test").pixels(first_two))
+    elif isinstance(piece, OwnMeasure):
+        share = min(1.0, max(IMAGES, 4 * len(subject.data.classes)) / materials.examples(cell))
+        few = Selection(of=piece.split, part=(0, math.ceil(share * 1e6) / 1e6)).applied_to(piece.split)
+        with blame("measures", cell.measure):
+            values = own_values(subject, replace(piece, split=few, range=None), code)
+            if not values.dim() and _needs_scores(cell.measure, materials):
+                problem = f"{piece.measure} returns one number, but the plan needs a score for each image."
+                raise InputError(problem, 'Return one for each image, or do without "unit" and "by: class".')
+    else:
+        with blame("models", cell.model), torch.no_grad():
+            subject.network.features(subject.view("test").pixels(first_two))
+
+
+def _needs_scores(measure: str, materials: Materials) -> bool:
+    design = materials.design
+    judged = [cell for claim in design.claims for cell in claim.cells] if design.plan.analysis.unit != "seed" else []
+    return any(cell.measure == measure for cell in (*judged, *design.shown_by_class))
