@@ -100,9 +100,9 @@ def _load(path: Path) -> Any:
         if start.startswith(b"PK"):
             _refuse_other_archives(path)
         return _unpickled(path)
-    except (InputError, MemoryError):
+    except InputError:
         raise
-    except Exception:  # a damaged pickle can raise nearly anything
+    except Exception:  # a damaged pickle can raise nearly anything, even a MemoryError
         for signature, (problem, remedy) in _SIGNATURES.items():
             if start.lstrip().lower().startswith(signature):
                 raise InputError(f"{path} {problem}", remedy) from None
@@ -130,8 +130,6 @@ def _unpickled(path: Path) -> Any:
             torch.serialization.safe_globals([argparse.Namespace, *_numpy_scalars()]),
         ):
             return torch.load(file, map_location="cpu", weights_only=True, mmap=False)
-    except MemoryError:
-        raise
     except Exception:  # mostly a class that torch does not vouch for
         content, names = read_inertly(path)
     # Nothing has run and nothing would, but whoever holds such a file should hear of it.
