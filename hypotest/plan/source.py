@@ -138,10 +138,12 @@ class Source:
             return self._text_of(node)
         if node.value in ("", "~", "null", "Null", "NULL"):
             return None
+        if where[:2] == ("table", "where"):
+            return str(node.value)
         if any(str(step).split(".")[0] == "options" for step in where[1 if where[:1] == ("data",) else 2 :]):
             return _as_argument(node.value)
         key = next((step for step in reversed(where) if isinstance(step, str)), "")
-        return str(node.value) if key in _TEXT_KEYS or where[:2] == ("table", "where") else as_number(node.value)
+        return str(node.value) if key in _TEXT_KEYS else as_number(node.value)
 
     def _text_of(self, node: ScalarNode) -> str:
         """A scalar's text. JSON writers escape a rare character as two halves, which are joined here."""

@@ -69,6 +69,7 @@ class Experiment:
                 mean=normalize.mean,
                 std=normalize.std,
                 notes=data.notes,
+                cautions=tuple(self.materials.cautions[name]),
                 weights={job.seed: str(job.weights_digest) for job in self._jobs if job.model == name},
             )
         return Manifest(

@@ -15,8 +15,11 @@ from hypotest.plan.lab_catalog import LabCatalog, weights_key
 from hypotest.plan.lock import Inputs
 from hypotest.runner.library import Library
 from hypotest.runner.split_checks import ModelSplits
+from hypotest.spec.conditions import Swap, steps
 from hypotest.spec.data import Normalize
 from hypotest.spec.errors import InputError, RunError, blame
+from hypotest.spec.measures import ClassOffset, Probe
+from hypotest.tables.trials import model_warnings
 
 
 class Materials:
@@ -31,11 +34,14 @@ class Materials:
         self.normalize: dict[str, Normalize] = {}
         self.inputs: dict[str, Inputs] = {}
         self.splits: dict[str, ModelSplits] = {}
+        self.cautions: dict[str, dict[str, None]] = {name: {} for name in design.models}
+        self.starts: dict[str, str] = {}
+        """For the user's networks that are trained here, a digest of initial weights, which may come from a file."""
         for name in design.models:
             options = design.plan.models[name].data
             with blame("models", name, "data"):
                 data = self.data[name] = library.data(options)
-                self.normalize[name] = data.normalization(options.normalize)
+                data.normalization(options.normalize)
             self.inputs[name] = Inputs(data=data.digest, weights=self._check_weights(name))
             self.splits[name] = ModelSplits(name, data, self.catalog)
             self.splits[name].check_training()
@@ -49,6 +55,9 @@ class Materials:
                 raise InputError(problem, "Widen its split, or choose another unit.").at("hypotheses", claim.name)
         check_resolution(design, self.examples)
 
+    def warnings(self) -> list[str]:
+        return [warning for name, cautions in self.cautions.items() for warning in model_warnings(name, cautions)]
+
     def units(self, cell: Cell) -> int:
         """The number of differences that a cell gives under `unit: example` or `class`."""
         by_class = self.design.plan.analysis.unit == "class"
@@ -60,7 +69,6 @@ class Materials:
     def network(self, model: str, seed: int, weights: Weights | None = None, source: object = "") -> Network:
         """With `weights`, or else with those that the architecture comes with."""
         options = self.design.plan.models[model]
-        seed = 0 if options.pretrained else seed  # whatever its function draws at random, all seeds get one network
         return build_network(options, self.data[model], seed, weights, source, self.library.code)
 
     def loaded(self, model: str, seed: int) -> Network:
@@ -80,16 +88,33 @@ class Materials:
         weights = read_checkpoint(path)
         return self.network(name, seed, weights, path), tensor_digest(weights), path
 
+    def _check_network(self, name: str, network: Network) -> None:
+        self.normalize[name] = network.normalize
+        self.cautions[name] |= dict.fromkeys(network.cautions)
+        for cell in (cell for cell in self.design.cells if cell.model == name):
+            measure = self.catalog.measure(cell)
+            # As the plan writes it: on a network whose statistics are out of reach, a swap would seem to do nothing.
+            written = steps(self.design.plan.conditions[self.catalog.entry(cell)])
+            if isinstance(measure, ClassOffset) or any(isinstance(step, Swap) for step in written):
+                network.require_swappable()
+            if isinstance(measure, Probe):
+                network.require_features()
+
     def _check_weights(self, name: str) -> dict[int, str]:
         model = self.design.plan.models[name]
         if model.train:
+            with blame("models", name):
+                self._check_network(name, network := self.network(name, 0))
+            if not model.is_built_in:
+                self.starts[name] = tensor_digest(network.module.state_dict())
             return {}
         digests: dict[Hashable, str] = {}
         first_seed: dict[str, int] = {}
         with blame("models", name, "checkpoint" if model.checkpoint else "architecture"):
             for seed in model.seeds[:1] if model.shares_weights else model.seeds:
                 network, digest, _ = self._load(name, seed)
-                self.normalize[name], digests[weights_key(model, seed)] = network.normalize, digest
+                self._check_network(name, network)
+                digests[weights_key(model, seed)] = digest
                 if first_seed.setdefault(digest, seed) != seed:
                     raise InputError(
                         f"the checkpoints of seeds {first_seed[digest]} and {seed} hold the very same weights.",

@@ -13,7 +13,7 @@ from hypotest.plan.catalog import Cell
 from hypotest.runner.materials import Materials
 from hypotest.spec.conditions import Modify, Transform, steps
 from hypotest.spec.errors import InputError, blame
-from hypotest.spec.measures import OwnMeasure, Probe
+from hypotest.spec.measures import OwnMeasure
 from hypotest.spec.splits import Selection
 
 IMAGES = 256
@@ -27,8 +27,7 @@ def rehearse(materials: Materials, cells: Iterable[Cell]) -> None:
     for cell in cells:
         measure = catalog.measure(cell)
         own = [step for step in steps(catalog.condition(cell)) if isinstance(step, Transform | Modify)]
-        foreign_probe = isinstance(measure, Probe) and not design.plan.models[cell.model].is_built_in
-        for piece in (*own, *[measure] * (isinstance(measure, OwnMeasure) or foreign_probe)):
+        for piece in (*own, *[measure] * isinstance(measure, OwnMeasure)):
             pieces.setdefault(cell.model, {}).setdefault(piece, cell)
     for model, wanted in pieces.items():
         seed = catalog.seeds(model)[0]
@@ -54,9 +53,6 @@ def _try(piece: object, cell: Cell, subject: Subject, materials: Materials) -> N
             if not values.dim() and _needs_scores(cell.measure, materials):
                 problem = f"{piece.measure} returns one number, but the plan needs a score for each image."
                 raise InputError(problem, 'Return one for each image, or do without "unit" and "by: class".')
-    else:
-        with blame("models", cell.model), torch.no_grad():
-            subject.network.features(subject.view("test").pixels(first_two))
 
 
 def _needs_scores(measure: str, materials: Materials) -> bool:

@@ -96,7 +96,8 @@ class Job:
         return recipe_key(kind, self._recipe, self.weights_digest, *options)
 
     def _weights_key(self) -> str:
-        return recipe_key("weights", self._recipe, self._options.train)
+        start = self._materials.starts.get(self.model)
+        return recipe_key("weights", self._recipe, self._options.train, *([start] if start else []))
 
     def _scores_key(self, cell: Cell) -> str:
         return self._key("scores", *self._catalog.procedure(cell))

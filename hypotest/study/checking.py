@@ -130,19 +130,22 @@ def _lab_work(space: Workspace, design: Design, warnings: list[str]) -> tuple[Wo
         warnings.append(f"Not there yet, so not checked: {listing(missing, 6)}.")
         return work, sizes
     experiment = Experiment(design, space.library, space.trials / "store")
+    warnings += experiment.materials.warnings()
     for claim in design.claims if unit != "seed" else ():
         sizes[claim.name] = min(map(experiment.materials.units, claim.cells))
     return dataclasses.replace(work, trials_stored=len(experiment.stored()), images=experiment.cost()), sizes
 
 
 def _missing_files(space: Workspace, design: Design) -> Iterator[str]:
+    from hypotest.lab.checkpoints import checkpoint_file
+
     for name in design.models:
         model = design.plan.models[name]
         if missing := space.library.absent(model.data):
             yield missing
         for written in (model.checkpoint_of(seed) for seed in model.seeds if model.checkpoint):
             try:
-                if not (path := expand(written, space.path.parent)).exists():
+                if not (path := checkpoint_file(expand(written, space.path.parent))[0]).exists():
                     yield str(path)
             except InputError:  # its variable may be set where the plan will run
                 yield written

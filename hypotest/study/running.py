@@ -111,6 +111,7 @@ def _run_trials(space: Workspace, pilot_seeds: tuple[int, ...]) -> "Measurements
         space.refuse_changes(resolved)
     space.tell(_CHECKING, *resolved.warnings)
     experiment = Experiment(lab_design(version), space.library, space.trials / "store")
+    space.tell(_CHECKING, *experiment.materials.warnings())
     locked = [draft for draft in lock.drafts if not version_changes(draft, version)] if pilot_seeds else lock.versions
     if not locked:
         lock.append(version, space.lock_path)

@@ -19,7 +19,9 @@ def carry_over(measurements: Measurements, ran: Design, now: Design) -> Measurem
     if now.plan.analysis.unit != "seed" and measurements.examples is None:
         problem = "this unit needs a score for each image, and none are stored."
         raise InputError(problem, remedy).at("analysis", "unit")
-    stored = {(ran.catalog.identity(cell, seed), seed): cell for cell, seed in ran.trials()}
+    # Of several names for one trial the last is taken, and only those that were shown by class have those details.
+    cells = sorted(ran.cells, key=ran.shown_by_class.__contains__)
+    stored = {(ran.catalog.identity(cell, seed), seed): cell for cell, seed in ran.trials(cells)}
     kept = set(ran.trials())
     rows, origins = [], {}
     for cell, seed in now.trials():

@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -43,7 +44,13 @@ class ModelRecord:
     std: tuple[float, ...]
     weights: dict[int, str]
     notes: tuple[str, ...] = ()
-    """What was done to the data or the network to make them fit."""
+    """What was done to the data while it was read."""
+    cautions: tuple[str, ...] = ()
+    """What is legal about the network or its checkpoint, but may not be meant."""
+
+
+def model_warnings(model: str, cautions: Iterable[str]) -> list[str]:
+    return [f'Model "{model}": {caution}' for caution in cautions]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,6 +117,9 @@ class Measurements:
     def warnings(self) -> list[str]:
         """What a reader should know about the tables themselves."""
         found = list(self.manifest.table.warnings) if self.manifest.table else []
+        found += [
+            text for name, record in self.manifest.models.items() for text in model_warnings(name, record.cautions)
+        ]
         if not self.intact:
             named = listing(self.altered(), 5) or "a trial"
             found.append(f"The tables are not what the run wrote. Changed, added or removed since: {named}.")

@@ -4,6 +4,8 @@ torch's lazy device computes on the CPU but is another device. It is private, an
 wrong, so these tests look at placement alone.
 """
 
+import dataclasses
+
 import pytest
 import torch
 from torch.overrides import TorchFunctionMode
@@ -11,13 +13,13 @@ from torch.utils._pytree import tree_leaves
 
 from hypotest.lab import swaps
 from hypotest.lab.building import build_network
-from hypotest.lab.measures import scores
+from hypotest.lab.measures import scores, take
 from hypotest.lab.statistics import estimate_table
 from hypotest.lab.subjects import Subject
 from hypotest.lab.training import train
-from hypotest.spec.conditions import Swap
+from hypotest.spec.conditions import Composed, HeldOut, Sample, Shuffle, Swap, Temperature
 from hypotest.spec.data import Data
-from hypotest.spec.measures import Measure
+from hypotest.spec.measures import BUILT_IN, Measure
 from hypotest.spec.models import Model, Train
 from tests.lab.strict import MixedDevices, OneDevice, lazy_device
 from tests.lab.toys import network_of, toy_data, toy_module, under
@@ -51,7 +53,12 @@ def lazy():
 
 
 def test_training_stays_on_the_device(lazy):
-    model = Model(architecture="resnet8", train=Train(epochs=1, batch=32), data=Data(name="digits"), seeds=(0,))
+    model = Model(
+        architecture="resnet8",
+        train=Train(epochs=1, batch=32, augment="crop_flip"),
+        data=Data(name="digits"),
+        seeds=(0,),
+    )
     with OneDevice():
         data = toy_data(lazy)
         network = build_network(model, data, 0)
@@ -66,13 +73,29 @@ def test_swaps_stay_on_the_device(lazy, swap):
     with OneDevice():
         subject = under(swap, network_of(toy_module(), lazy), toy_data(lazy))
         result = scores(subject, ACCURACY)
-    assert {tensor.device for tensor in (result, *subject.substitution.table.values())} == {lazy}
+    assert {tensor.device for tensor in (result, *subject.substitutions[0].table.values())} == {lazy}
+
+
+@pytest.mark.parametrize("measure", BUILT_IN.values(), ids=BUILT_IN)
+def test_splits_conditions_and_measures_mix_no_devices(lazy, measure):
+    part = "test/part 0.0 0.5"
+    steps = (
+        Shuffle(shuffle="images"),
+        Swap(swap=Sample(from_=part, images=9)),
+        SWAPS[2],
+        Temperature(temperature=HeldOut(from_=part)),
+    )
+    measure = dataclasses.replace(measure, split="test/except 1")
+    with OneDevice():
+        found = take(under(Composed(steps=steps), network_of(toy_module(), lazy), toy_data(lazy)), measure, None)
+    expected = take(under(Composed(steps=steps), network_of(toy_module()), toy_data()), measure, None)
+    torch.testing.assert_close(found, expected, check_device=False, atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("bug", ["table", "normalisation", "module", "draws", "generator"])
 def test_the_check_catches_a_planted_bug(lazy, monkeypatch, bug):
     swap, network, data = Swap(swap="random_class"), network_of(toy_module(), lazy), toy_data(lazy)
-    table = estimate_table(network, data, swap.estimate, 0)
+    table = estimate_table(Subject(network, data, 0), swap.estimate)
     if bug == "table":
         table = {name: values.cpu() for name, values in table.items()}
     elif bug == "normalisation":

@@ -48,33 +48,32 @@ def by_hand(swap, module, data, seed):
 )
 def test_a_swap_equals_overwriting_the_buffers(kind, options):
     swap, module, data = Swap(swap=kind, **options), toy_module(), toy_data()
-    network, test = network_of(module), data.splits["test"]
+    network = network_of(module)
     network.batch = 5  # several batches to a row of statistics
-    outputs = under(swap, network, data, seed=3).outputs(test)
+    outputs = under(swap, network, data, seed=3).outputs("test")
     assert_close(outputs, by_hand(swap, module, data, seed=3), atol=2e-5, rtol=1e-4)
-    assert (outputs - module.eval()(inputs_of(test))).abs().max() > 0.01
+    assert (outputs - module.eval()(inputs_of(data.splits["test"]))).abs().max() > 0.01
 
 
 @pytest.mark.parametrize("estimator", ["pooled", "ema"])
 def test_frozen_layers_are_swapped_as_batch_norm_is(estimator):
     swap, data, frozen = Swap(swap="same_class", estimator=estimator, batch=7), toy_data(), toy_module(FrozenNorm)
     frozen.load_state_dict(toy_module().state_dict(), strict=False)  # it has no batch counters
-    outputs = under(swap, network_of(frozen), data).outputs(data.splits["test"])
+    outputs = under(swap, network_of(frozen), data).outputs("test")
     assert_close(outputs, by_hand(swap, toy_module(), data, seed=0), atol=2e-5, rtol=1e-4)
 
 
 def test_a_full_blend_is_the_network_as_it_is():
     network, data = network_of(toy_module()), toy_data()
     blended = under(Swap(swap="same_class", blend=1), network, data)
-    assert_close(blended.outputs(data.train), Subject(network, data, 0).outputs(data.train))
+    assert_close(blended.outputs("train"), Subject(network, data, 0).outputs("train"))
 
 
 def test_a_class_without_test_images_shifts_no_other_class():
     swap, module, data = Swap(swap="wrong_class"), toy_module(), toy_data()
     test = data.splits["test"]
     kept = (test.labels != 1) & (test.labels != 2)
-    part = type(test)("test", test.images[kept], test.labels[kept])
-    outputs = under(swap, network_of(module), data).outputs(part)
+    outputs = under(swap, network_of(module), data).outputs("test/except 1 2")
     assert_close(outputs, by_hand(swap, module, data, seed=0)[kept], atol=2e-5, rtol=1e-4)
 
 

@@ -8,12 +8,14 @@ import torch
 from PIL import Image
 from torch import nn
 
+from hypotest.lab import conditions
+from hypotest.lab.architectures import built_in
 from hypotest.lab.data import Dataset
 from hypotest.lab.network import Network
 from hypotest.lab.statistics import estimate_table
 from hypotest.lab.subjects import Subject
-from hypotest.lab.swaps import swapped
-from hypotest.spec.data import Normalize
+from hypotest.spec.data import Data, Normalize
+from hypotest.spec.models import Model
 
 CPU = torch.device("cpu")
 MEAN, STD = (0.4, 0.5, 0.6), (0.2, 0.3, 0.25)
@@ -61,6 +63,11 @@ class FrozenNorm(nn.Module):
         return x * scale.view(-1, 1, 1) + (self.bias - self.running_mean * scale).view(-1, 1, 1)
 
 
+def architecture(name, channels=3, classes=10, **options):
+    model = Model(architecture=name, checkpoint="any", data=Data(name="digits"), seeds=(0,), **options)
+    return built_in(model, channels, classes)
+
+
 def network_of(module, device=CPU):
     return Network(module, Normalize(mean=MEAN, std=STD), (3, 6, 6), device)
 
@@ -70,8 +77,8 @@ def inputs_of(split):
     return (split.images / 255 - torch.tensor(MEAN).view(3, 1, 1)) / torch.tensor(STD).view(3, 1, 1)
 
 
-def under(swap, network, data, seed=0):
-    return swapped(Subject(network, data, seed), swap, estimate_table(network, data, swap.estimate, seed))
+def under(condition, network, data, seed=0, code=None):
+    return conditions.under(condition, Subject(network, data, seed), lambda s, e, _: estimate_table(s, e), code)
 
 
 def encoded(pixels, mode=None, kind="PNG", **options):

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from hypotest.plan.catalog import LabCatalog
 from hypotest.plan.inventory import TableCatalog, presumed_inventory
+from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.loading import load_plan
 from hypotest.plan.resolution import resolve
 from hypotest.plan.source import Source

@@ -71,7 +71,7 @@ def test_a_message_in_full():
         ("resnet8,", "resnet8, checkpoint: a.pt,", 6, "not both"),
         ("resnet8", "ResNet8", 6, 'Did you mean "resnet8"?'),
         ("data: digits\n", "", 5, "has no data"),
-        ("digits", "cifar10", 3, "not a built-in data set"),
+        ("digits", "cifar", 3, "not a built-in data set"),
         ("digits", "{name: digits, normalize: {mean: 125, std: 60}}", 3, "Divide mean and std by 255"),
         ("seeds: 3\n", "", 5, "has no seeds"),
         ("seeds: 3", "seeds: 0", 4, "a count from 1"),

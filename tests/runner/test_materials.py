@@ -6,14 +6,13 @@ import pytest
 import torch
 
 import hypotest
-from hypotest.lab.resnet import ResNet
-from tests.lab.toys import table_of, toy_arrays, write_tables
+from tests.lab.toys import architecture, table_of, toy_arrays, write_tables
 from tests.runner.studies import count_work, run, values, write_plan
 
 
 def save_network(path, seed, classes=6):
     torch.manual_seed(seed)
-    torch.save(ResNet("resnet8", "batch", 3, classes).state_dict(), path)
+    torch.save(architecture("resnet8", classes=classes).state_dict(), path)
 
 
 def loading(checkpoint, **options):

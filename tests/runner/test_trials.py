@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import hypotest
-from hypotest.lab.data import read_digits
-from hypotest.lab.resnet import ResNet
+from hypotest.lab.readers.digits import read_digits
 from tests.lab import plain
+from tests.lab.toys import architecture
 from tests.runner.studies import MODEL, run, values, write_plan
 
 LAYERS = ["bn1", *(f"layer{stage}.0.bn{i}" for stage in (1, 2, 3) for i in (1, 2))]
@@ -35,7 +35,7 @@ BY_HAND = {
 
 def fitted(inputs, labels):
     torch.manual_seed(0)
-    module = ResNet("resnet8", "batch", 1, 10)
+    module = architecture("resnet8", channels=1)
     optimizer = torch.optim.Adam(module.parameters(), 3e-3)
     for x, y in zip(inputs.split(30), labels.split(30), strict=True):
         optimizer.zero_grad()
