@@ -1,0 +1,174 @@
+# The class-conditional substitution study of "Testing the 'Benign Running Statistics' Hypothesis", cut down to about
+# two hours on one CPU core. The networks are narrow, they train for a few epochs, CIFAR-100 is a subset, and the layer
+# sweeps and probes score parts of the test set. So accuracies are far below the paper's, and the controls' thresholds
+# come from a pilot on other seeds. benign-statistics.yaml is the same study at the paper's size.
+#
+# DATA names a folder with cifar10/, fashion-mnist/ and cifar100-subset/; docs/replications.md says what they hold.
+format: 1
+title: Are BatchNorm's running statistics benign? A CPU-scale replication
+
+data: {name: CIFAR-10, path: "${DATA}/cifar10"}
+seeds: [42, 43, 44, 45, 46]
+
+splits:
+  tune:   {of: test, part: [0, 0.2]}
+  held:   {of: test, part: [0.2, 0.4]}
+  train0: {of: train, classes: [0]}
+  held0:  {of: test, part: [0.2, 1], classes: [0]}
+
+models:
+  resnet: {architecture: small_resnet, width: 1/4,  train: &sgd {epochs: 3, batch: 64, lr: 0.05, augment: crop_flip}}
+  vgg:    {architecture: vgg11,        width: 1/8,  train: {<<: *sgd, epochs: 4}}
+  cnn:    {architecture: simple_cnn,   width: 1/4,  train: {<<: *sgd, epochs: 4}}
+  wide:   {architecture: wide_resnet,  width: 1/16, train: {<<: *sgd, epochs: 2}}
+  gn:     {architecture: small_resnet, width: 1/4,  train: {<<: *sgd, epochs: 1}, norm: group}
+  fashion:
+    architecture: small_resnet
+    width: 1/4
+    train: {<<: *sgd, epochs: 1}
+    data: {name: Fashion-MNIST, path: "${DATA}/fashion-mnist"}
+  c100:
+    architecture: small_resnet
+    width: 1/4
+    train: {<<: *sgd, epochs: 10}
+    data: {name: CIFAR-100 subset, path: "${DATA}/cifar100-subset"}
+
+conditions:
+  global:   {}
+  sham:     {swap: sham}
+  same:     {swap: same_class}
+  wrong:    {swap: wrong_class}
+  random:   {swap: random_class}
+  sham_ema: {swap: sham, estimator: ema}
+  same_ema: {swap: same_class, estimator: ema}
+  wrong_ema: {swap: wrong_class, estimator: ema}
+  mu:       {swap: same_class, only: mean}
+  var:      {swap: same_class, only: variance}
+  layer:    {swap: same_class, sweep: each_layer}
+  shallow:  {swap: same_class, sweep: first_layers}
+  deep:     {swap: same_class, sweep: last_layers}
+  blend:    {swap: same_class, sweep: {blend: [0, 0.2, 0.4, 0.6, 0.8, 1]}}
+  class0:   {swap: {from: train0}}      # every image gets class 0's statistics, so no label is consulted
+  shuffled: {shuffle: images}           # labels stay put, images are dealt out at random
+  scaled:   {temperature: {from: tune}}
+  same_shuffled: [shuffled, same]
+  same_scaled:   [same, scaled]
+
+measures:
+  held_accuracy: {measure: accuracy, split: held}
+  probe:  {measure: probe, fit: tune, split: held}
+  probe0: {measure: probe, fit: tune, split: held0}
+  ece:    {measure: ece, bins: 15, split: held}
+  offset: {measure: class_offset, layer: bn1, split: train}
+
+controls:
+  trained:         {model: [resnet, vgg, cnn, wide], measure: accuracy, predict: global > 0.45}
+  trained_gn:      {model: gn, measure: accuracy, predict: global > 0.25}
+  trained_fashion: {model: fashion, measure: accuracy, predict: global > 0.8}
+  trained_c100:    {model: c100, measure: accuracy, predict: global > 0.2}
+  identity:        {model: resnet, measure: offset, predict: same < 0.001}   # exact at the first layer only
+  groupnorm:       {model: gn, measure: accuracy, predict: same ~ global, margin: 0.0001}
+  temperature:     {model: resnet, measure: accuracy, predict: same_scaled ~ same, margin: 0.0001}
+  probe_floor:     {model: [resnet, vgg, cnn, wide], measure: probe, predict: shuffled < 0.15}
+
+hypotheses:
+  asymmetry:
+    null: An image's own class's statistics cost at most five points more than another class's.
+    alternative: The own class's statistics cost over five points more.
+    sweep: {model: [resnet, vgg, cnn, wide, fashion, c100]}
+    given: sham > global - 0.05         # estimating the statistics anew must do no harm in itself
+    measure: accuracy
+    predict: same < wrong
+    margin: 0.05
+  ordering:
+    null: In some architecture a random other class is not between the extremes.
+    alternative: A random other class's statistics lie between the own class's and the stored ones, in all four.
+    model: &four [resnet, vgg, cnn, wide]
+    measure: accuracy
+    predict: same < random < global
+  needs_batchnorm:
+    null: The swap costs a BatchNorm network at most 20 points more than a GroupNorm one.
+    alternative: The swap costs a BatchNorm network over 20 points more than a GroupNorm one, which it cannot touch.
+    measure: accuracy
+    predict: resnet.global - resnet.same > gn.global - gn.same
+    margin: 0.2
+  estimator_artefact:
+    null: With 100 images a class, the paper's moving average costs a class-blind sample at most five points.
+    alternative: With few images a class, the paper's moving average harms the network even on a class-blind sample.
+    model: c100
+    measure: accuracy
+    predict: sham_ema < sham
+    margin: 0.05
+  probe_survives:
+    null: Under the swap, a refitted probe reads the class in at most 95% of the images.
+    alternative: Under the swap, a refitted probe still reads the class.
+    sweep: {model: [resnet, vgg, wide]}   # the paper reports 54.7% for its SimpleCNN
+    measure: probe
+    predict: same > 0.95
+  probe_leaks:
+    null: When images are unrelated to labels, the swap adds at most ten points to the probe.
+    alternative: The probe reads which statistics the label selected, even when images are unrelated to labels.
+    model: *four
+    measure: probe
+    predict: same_shuffled > shuffled
+    margin: 0.1
+  features_survive:
+    null: Without the leak, class 0's own statistics cost its probe ten points or more.
+    alternative: Class 0 stays readable under its own statistics when every image gets them, so that no label leaks.
+    model: resnet
+    measure: probe0
+    predict: class0 > global - 0.1
+  calibration:
+    null: One temperature lowers the calibration error after the swap by at most 0.05.
+    alternative: One temperature repairs much of the calibration after the swap, though it cannot repair accuracy.
+    model: resnet
+    measure: ece
+    predict: same_scaled < same
+    margin: 0.05
+  compounding:
+    null: Swapping every layer costs at most twice the sum of the single layers' costs.
+    alternative: Swapping every layer costs more than twice the sum of the single layers' costs.
+    model: resnet
+    measure: held_accuracy
+    predict: global - same > 2 * sum(global - layer)
+  variance_matters_more:
+    null: Swapped means do at least as much harm as swapped variances.
+    alternative: Swapped variances do more harm than swapped means.
+    model: resnet
+    measure: accuracy
+    predict: var < mu
+  interaction:
+    null: The harms of swapped means and variances at most add up.
+    alternative: Together, swapped means and variances do more harm than their sum.
+    model: resnet
+    measure: accuracy
+    predict: global - same > (global - mu) + (global - var)
+  dose_response:
+    null: Accuracy does not rise steadily with the weight on the stored statistics.
+    alternative: Accuracy rises steadily with the weight on the stored statistics.
+    model: resnet
+    measure: accuracy
+    predict: blend[0] < blend[0.4] < blend[0.6] < blend[1]
+  probe_dips:
+    null: The probe at blend 0.6 is no worse than at one of the ends.
+    alternative: The probe is worse at blend 0.6 than at both ends.
+    model: resnet
+    measure: probe
+    predict: ["blend[0.6] < blend[0]", "blend[0.6] < blend[1]"]
+  translation:
+    null: Another class's statistics centre a class at the first layer nearly as well as its own.
+    alternative: At the first layer a class's own statistics centre it, and another class's only move it.
+    model: resnet
+    measure: offset
+    predict: wrong > same
+    margin: 0.05
+
+show:
+  accuracies:  {model: [resnet, vgg, cnn, wide, fashion, c100], measure: accuracy, terms: [global, sham, same, wrong, random]}
+  estimators:  {model: [resnet, c100], measure: accuracy, terms: [sham_ema, same_ema, wrong_ema]}
+  probes:      {model: *four, measure: probe, terms: [global, same, shuffled, same_shuffled]}
+  layers:      {model: resnet, measure: held_accuracy, terms: [global - layer, shallow, deep]}
+  blend:       {model: resnet, measure: [accuracy, probe], terms: [blend]}
+  calibration: {model: resnet, measure: ece, terms: [global, same, same_scaled]}
+  certainty:   {model: resnet, measure: [confidence, nll], terms: [global, same, wrong]}
+  classes:     {model: resnet, measure: accuracy, terms: [global, same, wrong], by: class}
