@@ -49,7 +49,7 @@ class Split:
         else:
             chosen = self.images[index if isinstance(index, slice) else index.cpu().numpy()]
             images = torch.from_numpy(np.require(chosen, requirements="W")).to(self.labels.device)
-        return images.float() / 255 if images.dtype == torch.uint8 else images
+        return images.float().div_(255) if images.dtype == torch.uint8 else images
 
 
 @dataclass(frozen=True, eq=False)
