@@ -17,3 +17,11 @@ def reference_data():
         return Path(folder).resolve()
     stop = pytest.fail if os.environ.get("HYPOTEST_REQUIRE_DATA") else pytest.skip
     return stop("HYPOTEST_TEST_DATA does not name the folder of reference data")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache(tmp_path_factory):
+    """No test reads or fills the developer's cache of data sets."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HYPOTEST_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield

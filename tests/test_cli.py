@@ -6,6 +6,7 @@ import pypdf
 import pytest
 from typer.testing import CliRunner
 
+from hypotest import Progress, terminal
 from hypotest.cli import app
 from tests.lab.conftest import one_thread
 
@@ -99,3 +100,10 @@ def test_help_loads_no_heavy_library():
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported and "verify" in done.stdout
     assert not imported & {"torch", "numpy", "polars", "scipy", "pydantic", "matplotlib"}
+
+
+def test_a_log_has_a_line_for_each_step_and_none_for_each_count(capsys):
+    with terminal.progress() as listener:
+        for task in ("Decoding: 1 of 3", "Decoding: 2 of 3", "Decoding: 3 of 3", "Analysing"):
+            listener(Progress(task))
+    assert capsys.readouterr().err.splitlines() == ["Decoding: 1 of 3", "Analysing"]

@@ -22,8 +22,7 @@ def test_the_committed_reports_verify(pdf):
     assert hypotest.verify(ROOT / "analysis" / pdf).problems == ()
 
 
-def test_the_paper_scale_plan_passes_its_check_without_any_data(tmp_path, monkeypatch):
-    monkeypatch.setenv("HYPOTEST_CACHE", str(tmp_path))
+def test_the_paper_scale_plan_passes_its_check_without_any_data(tmp_path):
     check = hypotest.check(ROOT / "preregistrations/benign-statistics.yaml", tmp_path)
     assert check.work.networks_to_train == 40
     assert [warning.partition(",")[0] for warning in check.warnings] == ["Not there yet"]

@@ -21,6 +21,11 @@ from hypotest.spec.errors import InputError, RunError, blame
 from hypotest.spec.measures import ClassOffset, Probe
 from hypotest.tables.trials import model_warnings
 
+_GUESSED = (
+    'The plan gives no "normalize", so inputs are normalised by the training split\'s own mean and spread. That is '
+    "right only if the network was trained so."
+)
+
 
 class Materials:
     """Each mapping has an entry for each model that some trial uses."""
@@ -91,6 +96,10 @@ class Materials:
     def _check_network(self, name: str, network: Network) -> None:
         self.normalize[name] = network.normalize
         self.cautions[name] |= dict.fromkeys(network.cautions)
+        model, data = self.design.plan.models[name], self.data[name]
+        guessed = model.data.normalize is None and data.values != "normalized"
+        if guessed and not model.train and network.normalize == data.normalization(None):
+            self.cautions[name][_GUESSED] = None
         for cell in (cell for cell in self.design.cells if cell.model == name):
             measure = self.catalog.measure(cell)
             # As the plan writes it: on a network whose statistics are out of reach, a swap would seem to do nothing.

@@ -39,16 +39,15 @@ def progress() -> Iterator[Listener]:
         nonlocal logged, last
         if update.warning:
             warn(console, [update.warning])
-        text = update.task
+        text, step = update.task, update.task.partition(":")[0]  # a count may follow the colon
         if update.fraction is not None:
             left = "" if update.seconds_left is None else f", about {duration(update.seconds_left)} left"
-            text = f"Trials {update.fraction:.0%}{left}: {update.task}"
+            text, step = f"Trials {update.fraction:.0%}{left}: {update.task}", "Trials"
         if console.is_interactive:
             display.update(task, description=text, completed=min(update.fraction or display.tasks[0].completed, 0.999))
-        elif text != logged and (update.fraction is None or time.monotonic() - last > _LOG_SECONDS):
+        elif step != logged or time.monotonic() - last > _LOG_SECONDS:
             console.print(text)
-            logged = text
-            last = last if update.fraction is None else time.monotonic()
+            logged, last = step, time.monotonic()
 
     if not console.is_interactive:
         yield listen

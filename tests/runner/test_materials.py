@@ -72,3 +72,9 @@ def test_a_checkpoint_that_changes_during_the_run_stops_it(folder):
 
     with pytest.raises(hypotest.RunError, match=r"net1.pt changed during the run"):
         run(folder, progress=overwrite, **loading("net{seed}.pt"))
+
+
+@pytest.mark.parametrize(("normalize", "warned"), [({}, True), ({"normalize": "none"}, False)])
+def test_a_checkpoint_without_its_normalisation_draws_a_warning(folder, normalize, warned):
+    plan = write_plan(folder, **loading("net{seed}.pt", data={"path": "toy"} | normalize))
+    assert any('gives no "normalize"' in text for text in hypotest.check(plan, folder).warnings) == warned
