@@ -32,7 +32,7 @@ from hypotest.analysis.results import (
 )
 from hypotest.analysis.shown import describe_show
 from hypotest.plan.cautions import claim_cautions, comparison_cautions
-from hypotest.plan.design import Claim, Comparison, Design
+from hypotest.plan.design import Claim, Comparison, Design, cells_of
 from hypotest.plan.status import Standing
 from hypotest.tables.trials import Measurements
 from hypotest.version import __version__
@@ -76,7 +76,7 @@ class _Court:
         self._out_of_reach = out_of_reach(design, standing, sizes)
 
     def verdicts(self) -> Verdicts:
-        design = self._design
+        design, manifest = self._design, self._measurements.manifest
         libraries = ("scipy", "pingouin", "polars", *(("pymc", "nutpie", "arviz") if self._sample else ()))
         return Verdicts(
             title=design.plan.title,
@@ -84,7 +84,7 @@ class _Court:
             hypotheses=tuple(self._result(index, decision) for index, decision in enumerate(self._decide(self._cases))),
             withdrawn=self._standing.withdrawn,
             controls=tuple(self._control(name) for name in design.controls),
-            show={name: describe_show(name, design, self._pairing) for name in design.shows},
+            show={name: describe_show(name, design, self._pairing, manifest) for name in design.shows},
             warnings=(*self._standing.notes, *self._measurements.warnings()),
             versions={"hypotest": __version__} | {name: version(name) for name in libraries},
         )
@@ -95,7 +95,9 @@ class _Court:
     def _control(self, name: str) -> ControlResult:
         checks, design = self._checks[name], self._design
         cautions = dict.fromkeys(text for c in design.controls[name] for text in comparison_cautions(c, design.catalog))
-        return ControlResult(name=name, passed=all(c.passed for c in checks), checks=checks, warnings=tuple(cautions))
+        measured = lab_warnings(cells_of(design.controls[name]), design, self._pairing, self._measurements.manifest)
+        warnings = (*cautions, *measured)
+        return ControlResult(name=name, passed=all(c.passed for c in checks), checks=checks, warnings=warnings)
 
     def _weigh(self, claim: Claim) -> _Weighed:
         paired, voids = {}, []
@@ -129,7 +131,9 @@ class _Court:
             reasons = (*self._on_boundary(weighed), why_inconclusive(case, decision, self._analysis))
         comparisons = tuple(self._comparisons(position, verdict))
         levels = level_warnings(claim, weighed.paired, self._design.catalog, self._measurements.manifest)
-        measured = lab_warnings(claim.cells, self._design, self._pairing, self._measurements.manifest)
+        measured = lab_warnings(
+            cells_of(claim.comparisons + claim.given), self._design, self._pairing, self._measurements.manifest
+        )
         return HypothesisResult(
             name=claim.name,
             verdict=verdict,

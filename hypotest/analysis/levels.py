@@ -9,7 +9,7 @@ from hypotest.plan.design import Claim, Design
 from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.leaks import leak_controls
 from hypotest.plan.names import family_of
-from hypotest.spec.conditions import EMA_MOMENTUM, Swap, steps
+from hypotest.spec.conditions import EMA_MOMENTUM, Swap, Temperature, steps
 from hypotest.tables.trials import Manifest
 
 NEAR_CHANCE = 1.25
@@ -40,17 +40,25 @@ def lab_warnings(cells: Sequence[Cell], design: Design, pairing: Pairing, manife
     """What the run has shown about the means by which these cells were measured."""
     if not isinstance(design.catalog, LabCatalog):
         return []
-    found = (*_leaks(cells, design, pairing, manifest), *_short_averages(cells, design.catalog, manifest))
+    found = (
+        *_leaks(cells, design, pairing, manifest),
+        *_short_averages(cells, design.catalog, manifest),
+        *_no_temperature(cells, design.catalog, pairing),
+    )
     return list(dict.fromkeys(found))
 
 
 def _leaks(cells: Sequence[Cell], design: Design, pairing: Pairing, manifest: Manifest) -> Iterator[str]:
+    catalog = design.catalog
+    assert isinstance(catalog, LabCatalog)
     for control in (control for controls in leak_controls(cells, design).values() for control in controls):
         try:
             level = pairing.by_seed([control], design.catalog.seeds(control.model))[control].mean()
         except MissingTrialsError:
             continue
-        if level > NEAR_CHANCE * (chance := 1 / manifest.models[control.model].classes):
+        record, split = manifest.models[control.model], catalog.measure(control).split
+        chance = record.guessing.get(split, 1 / record.classes)
+        if level > chance + 3 * math.sqrt(chance * (1 - chance) / record.examples[split]):
             yield (
                 f'With the images shuffled against their labels ("{control.condition}"), the probe of model '
                 f'"{control.model}" still scores {level:.3f}, where guessing gives {chance:.3g}. So it can read the '
@@ -69,3 +77,15 @@ def _short_averages(cells: Sequence[Cell], catalog: LabCatalog, manifest: Manife
                         f'Under "{family_of(cell.condition)}" the moving average of model "{cell.model}" sees about '
                         f"{images:,} images, so {reset:.0%} of each statistic is still its starting value of 0 or 1."
                     )
+
+
+def _no_temperature(cells: Sequence[Cell], catalog: LabCatalog, pairing: Pairing) -> Iterator[str]:
+    for cell in cells:
+        if any(isinstance(step, Temperature) for step in steps(catalog.condition(cell))):
+            try:
+                pairing.by_seed([cell], catalog.seeds(cell.model))
+            except MissingTrialsError:
+                yield (
+                    f'Some trials under "{family_of(cell.condition)}" have no value. A network that makes no error on '
+                    "the temperature's split has no best temperature; a larger split may help."
+                )

@@ -227,6 +227,7 @@ class SeriesResult:
     mean: float | None = None
     ci: Interval | None = None
     problem: str | None = None
+    warnings: tuple[str, ...] = ()
     classes: tuple[ClassResult, ...] = ()
     """Under `by: class`."""
     bins: tuple[BinResult, ...] = ()

@@ -5,17 +5,24 @@ from collections.abc import Iterator
 
 from hypotest.analysis.differences import Differences, Floats
 from hypotest.analysis.frequentist import mean_interval
+from hypotest.analysis.levels import lab_warnings
 from hypotest.analysis.pairing import MissingTrialsError, Pairing, combine
 from hypotest.analysis.results import BinResult, ClassResult, Interval, SeriesResult
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, Series
 from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.spec.measures import Ece
-from hypotest.tables.trials import BIN_PARTS, CLASS_PART
+from hypotest.tables.trials import BIN_PARTS, CLASS_PART, Manifest
 
 
-def describe_show(name: str, design: Design, pairing: Pairing) -> tuple[SeriesResult, ...]:
-    return tuple(_series(series, bool(design.plan.show[name].by), design, pairing) for series in design.shows[name])
+def describe_show(name: str, design: Design, pairing: Pairing, manifest: Manifest) -> tuple[SeriesResult, ...]:
+    return tuple(
+        dataclasses.replace(
+            _series(series, bool(design.plan.show[name].by), design, pairing),
+            warnings=tuple(lab_warnings(list(series.value.weights), design, pairing, manifest)),
+        )
+        for series in design.shows[name]
+    )
 
 
 def _series(series: Series, by_class: bool, design: Design, pairing: Pairing) -> SeriesResult:

@@ -1,23 +1,22 @@
 """From a model's options to its network."""
 
-import copy
-
 import torch
 from torch import nn
 
 from hypotest.lab.architectures import built_in
-from hypotest.lab.checkpoints import Checkpoint, Weights, same_values
-from hypotest.lab.copying import private_copy
 from hypotest.lab.data import Dataset
-from hypotest.lab.fitting import best_match, load_weights, state_of
 from hypotest.lab.functions import Code, blaming_user
+from hypotest.lab.inspection.copying import private_copy
+from hypotest.lab.inspection.tracing import norm_layers
 from hypotest.lab.libraries import from_library
 from hypotest.lab.network import PROBES, Network
 from hypotest.lab.randomness import global_stream
-from hypotest.lab.tracing import norm_layers
+from hypotest.lab.weights.checkpoints import Checkpoint, Weights, same_values
+from hypotest.lab.weights.fitting import best_match, load_weights, state_of
 from hypotest.spec.data import Normalize
 from hypotest.spec.errors import InputError, counted
 from hypotest.spec.models import LIBRARIES, Model
+from hypotest.spec.options import arguments
 
 
 def build_network(
@@ -112,7 +111,7 @@ def _new_module(
         if not _is_own(model):
             return from_library(model, channels, classes)
         assert code, "a network of the user's own needs the study's code"
-        module = code.call(model.architecture, **copy.deepcopy(model.options or {}))
+        module = code.call(model.architecture, **arguments(model.options))
     if not isinstance(module, nn.Module):
         is_class = isinstance(module, type) and issubclass(module, nn.Module)
         found = (

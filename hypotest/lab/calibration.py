@@ -11,12 +11,13 @@ def best_temperature(outputs: torch.Tensor, labels: torch.Tensor) -> float:
     """The T between `COLDEST` and `HOTTEST` under which softmax(outputs / T) gives `labels` the greatest likelihood.
 
     The negative log-likelihood is convex in 1 / T, so bisection on its slope finds it. Outputs that do worse than
-    guessing get `HOTTEST`, which makes them uniform; a negative T would change the predictions.
+    guessing get `HOTTEST`, which makes them uniform; a negative T would change the predictions. Outputs without an
+    error have no best T, as ever colder ones do better, so they get NaN.
     """
     logits = outputs.cpu().double()
-    if not logits.isfinite().all():
-        return math.nan
     logits = logits - logits.gather(1, labels.cpu()[:, None])
+    if not logits.isfinite().all() or logits.max() <= 0:
+        return math.nan
     low, high = COLDEST, HOTTEST
     for _ in range(40):
         middle = math.sqrt(low * high)

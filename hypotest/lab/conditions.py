@@ -9,11 +9,14 @@ import torch
 from hypotest.lab.calibration import best_temperature
 from hypotest.lab.data import Split, Tick, no_tick
 from hypotest.lab.functions import Code
+from hypotest.lab.network import BUFFERS
 from hypotest.lab.randomness import global_stream, stream
 from hypotest.lab.subjects import Subject, Table
 from hypotest.lab.swaps import swapped
 from hypotest.spec.conditions import Condition, Estimate, Modify, Shuffle, Step, Swap, Temperature, Transform, steps
 from hypotest.spec.errors import InputError
+from hypotest.spec.functions import function_of
+from hypotest.spec.options import arguments
 
 Tables = Callable[[Subject, Estimate, tuple[Step, ...]], Table]
 """Gives a subject's table of statistics, which depends on nothing but the estimate and those earlier steps."""
@@ -30,7 +33,7 @@ def under(condition: Condition, subject: Subject, tables: Tables, code: Code, ti
             case Temperature():
                 subject = scaled(subject, step.temperature.from_, tick)
             case Transform():
-                subject = transformed(subject, step, code, sum(isinstance(s, Transform) for s in listed[:position]))
+                subject = transformed(subject, step, code, listed[:position])
             case Modify():
                 subject = modified(subject, step, code)
     return subject
@@ -57,17 +60,19 @@ def scaled(subject: Subject, split: str, tick: Tick = no_tick) -> Subject:
     return dataclasses.replace(subject, temperature=subject.temperature * temperature)
 
 
-def transformed(subject: Subject, step: Transform, code: Code, earlier: int = 0) -> Subject:
+def transformed(subject: Subject, step: Transform, code: Code, earlier: tuple[Step, ...] = ()) -> Subject:
     """The function gets one image at a time, on the CPU, with random numbers that belong to that image.
 
     So an image comes out the same on every device, in every split, and whatever swap sorts it into batches.
-    `earlier` counts the transforms before this one, whose random numbers it must not repeat.
+    A function that is also among the `earlier` steps gets other numbers this time.
     """
+    function = function_of(step.transform).name
+    repeats = sum(isinstance(other, Transform) and function_of(other.transform).name == function for other in earlier)
 
     def one(image: torch.Tensor, label: int, name: str) -> torch.Tensor:
         given = {"label": label} if step.label else {}
-        with global_stream(subject.seed, f"transform {earlier}/{name}"):
-            result = code.call(step.transform, image.clone(), **given, **(step.options or {}))
+        with global_stream(subject.seed, f"transform {function} {repeats}/{name}"):
+            result = code.call(step.transform, image.clone(), **given, **arguments(step.options))
         if not (isinstance(result, torch.Tensor) and result.shape == image.shape and result.is_floating_point()):
             found = f"{result.dtype} {tuple(result.shape)}" if torch.is_tensor(result) else type(result).__name__
             remedy = f"Return a float tensor of the shape that it is given, {tuple(image.shape)}."
@@ -83,10 +88,14 @@ def transformed(subject: Subject, step: Transform, code: Code, earlier: int = 0)
 
 def modified(subject: Subject, step: Modify, code: Code) -> Subject:
     with global_stream(subject.seed, "modify", subject.data.device):
-        network = subject.network.modified(lambda module: code.call(step.modify, module, **(step.options or {})))
-    before, after = (dict(n.module.named_buffers()) for n in (subject.network, network))
-    for name in (name for substitution in subject.substitutions for name in substitution.table):
-        if name not in after or not torch.equal(before[name], after[name]):
-            problem = f'{step.modify} changes "{name}", which an earlier swap has replaced.'
-            raise InputError(problem, "Put this condition before the swap, or keep the two to different layers.")
-    return dataclasses.replace(subject, network=network)
+        network = subject.network.modified(lambda module: code.call(step.modify, module, **arguments(step.options)))
+    kept = {f"{site}.{buffer}": (site, kind) for site in network.sites for kind, buffer in BUFFERS.items()}
+    substitutions = []
+    for earlier in subject.substitutions:
+        table = {name: rows for name, rows in earlier.table.items() if name in kept}
+        for name in table:
+            if not torch.equal(subject.network.stored(*kept[name]), network.stored(*kept[name])):
+                problem = f'{step.modify} changes "{name}", which an earlier swap has replaced.'
+                raise InputError(problem, "Put this condition before the swap, or keep the two to different layers.")
+        substitutions.append(dataclasses.replace(earlier, table=table))
+    return dataclasses.replace(subject, network=network, substitutions=tuple(substitutions))

@@ -64,6 +64,10 @@ class Dataset:
     """What was done to the data on reading, as sentences for the report."""
     values: Values = "unit"
     """Whatever clips to [0, 1], or counts in pixel levels, needs "unit"."""
+    guesses: tuple[str, ...] = ()
+    """Those of the notes that a network trained elsewhere may not agree with."""
+    names: tuple[str, ...] = ()
+    """Of the classes, by label, where the files name them."""
 
     @classmethod
     def from_arrays(

@@ -25,8 +25,11 @@ class Code:
     """The user's code, as one study sees it. Each file runs once, and anew for the next study."""
 
     def __init__(self, locate: Locate) -> None:
+        self.imported: set[Path] = set()
+        """The files that the code has imported so far, but for Python's own and installed packages."""
         self._locate = locate
         self._modules: dict[Path, types.ModuleType] = {}
+        self._roots: dict[Path, list[Path]] = {}
         self._neighbours: dict[Path, dict[str, types.ModuleType]] = {}
 
     def function(self, written: str) -> Callable[..., Any]:
@@ -64,31 +67,47 @@ class Code:
             arguments, sys.argv = sys.argv, [str(path)]  # a script that parses its arguments gets its defaults
             try:
                 # What the file draws while it runs must not depend on which job needs it first.
-                with self._beside(path), blaming_user(path), global_stream(0, "user's file"):
-                    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+                with blaming_user(path):
+                    self._execute(path, module)
             finally:
                 sys.argv = arguments
             self._modules[path] = module
         return self._modules[path]
 
+    def _execute(self, path: Path, module: types.ModuleType) -> None:
+        """A file inside a package may import that package by name, as it can when run from the folder above it."""
+        code, roots = compile(path.read_bytes(), path, "exec"), self._roots.setdefault(path.parent, [path.parent])
+        while True:
+            try:
+                with self._beside(path), global_stream(0, "user's file"):
+                    return exec(code, vars(module))
+            except ModuleNotFoundError as error:
+                root = next((folder.parent for folder in path.parents if folder.name == error.name), path.parent)
+                if root in roots:
+                    raise
+                roots.append(root)
+
     @contextmanager
     def _beside(self, path: Path) -> Iterator[None]:
         """Let the file import its neighbours, as a script can. They are forgotten again, as they may be edited."""
-        folder = path.parent
-        neighbours = self._neighbours.setdefault(folder, {})
+        roots, neighbours = self._roots[path.parent], self._neighbours.setdefault(path.parent, {})
         before, bytecode = set(sys.modules), sys.dont_write_bytecode
         sys.modules.update({name: module for name, module in neighbours.items() if name not in before})
-        sys.path.insert(0, str(folder))
+        sys.path[:0] = map(str, roots)
         sys.dont_write_bytecode = True  # cached bytecode misses an edit within the same second
         try:
             yield
         finally:
             sys.dont_write_bytecode = bytecode
-            with suppress(ValueError):  # the code may have rewritten the path
-                sys.path.remove(str(folder))
+            for root in roots:
+                with suppress(ValueError):  # the code may have rewritten the path
+                    sys.path.remove(str(root))
             for name in sys.modules.keys() - before:
-                top = folder / name.partition(".")[0]
-                if name in neighbours or _lies_in(sys.modules[name], top):
+                file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+                if isinstance(file, str) and file.endswith(".py") and _is_users(file):
+                    self.imported.add(Path(file).resolve())
+                top = name.partition(".")[0]
+                if name in neighbours or any(_lies_in(sys.modules[name], root / top) for root in roots):
                     neighbours[name] = sys.modules[name]
             for name in neighbours.keys() - before:
                 sys.modules.pop(name, None)

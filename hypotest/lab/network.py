@@ -10,16 +10,16 @@ from typing import Any
 import torch
 from torch import nn
 
-from hypotest.lab import vetting
-from hypotest.lab.copying import private_copy, uncompiled, unwrapped
 from hypotest.lab.digests import tensor_digest
 from hypotest.lab.functions import blaming_user
-from hypotest.lab.heads import find_head, named_layer
-from hypotest.lab.outputs import Reading
+from hypotest.lab.inspection import vetting
+from hypotest.lab.inspection.copying import private_copy, uncompiled, unwrapped
+from hypotest.lab.inspection.heads import find_head, named_layer
+from hypotest.lab.inspection.outputs import Reading
+from hypotest.lab.inspection.sites import Hook, Sites
+from hypotest.lab.inspection.tapping import BUFFERS, around_forward, first_tensor, standing_in
+from hypotest.lab.inspection.tracing import Trace, differ, norm_layers
 from hypotest.lab.randomness import global_stream, stream
-from hypotest.lab.sites import Hook, Sites
-from hypotest.lab.tapping import BUFFERS, around_forward, first_tensor, standing_in
-from hypotest.lab.tracing import Trace, differ, norm_layers
 from hypotest.spec.data import Normalize
 from hypotest.spec.errors import InputError, counted, listing
 

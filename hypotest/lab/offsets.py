@@ -6,6 +6,7 @@ import torch
 
 from hypotest.lab.data import Tick
 from hypotest.lab.subjects import Subject, Table
+from hypotest.spec.errors import InputError
 from hypotest.spec.measures import ClassOffset
 
 
@@ -20,6 +21,8 @@ def class_offset(subject: Subject, measure: ClassOffset, tick: Tick) -> torch.Te
     statistics, the first layer centres each training class exactly.
     """
     network, layer = subject.network, measure.layer or subject.network.sites[0]
+    if layer not in network.sites:
+        raise InputError(f'the norm layer "{layer}" does not run under this condition.', "Measure another layer.")
     seen: list[torch.Tensor] = []
 
     def normalise(site: str, inputs: torch.Tensor) -> None:

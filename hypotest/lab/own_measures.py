@@ -12,6 +12,7 @@ from hypotest.lab.randomness import global_stream
 from hypotest.lab.subjects import Subject
 from hypotest.spec.errors import InputError, listing
 from hypotest.spec.measures import OwnMeasure
+from hypotest.spec.options import arguments
 
 OFFERED = ("outputs", "labels", "features", "images")
 
@@ -41,7 +42,7 @@ def own_values(subject: Subject, measure: OwnMeasure, code: Code, tick: Tick = n
     if not all(tensor.isfinite().all() for tensor in given.values()):
         return torch.full((len(images),), torch.nan)  # an argmax would make a diverged network look like a poor one
     with global_stream(subject.seed, "own measure"):
-        result = code.call(measure.measure, **given, **(measure.options or {}))
+        result = code.call(measure.measure, **given, **arguments(measure.options))
     values = _as_tensor(result)
     if values is None or values.shape not in ((), (len(images),)):
         found = f"shape {tuple(values.shape)}" if values is not None else type(result).__name__

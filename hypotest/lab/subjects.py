@@ -55,7 +55,7 @@ class Subject:
                 order.append(index)
                 parts.append(function(images.pixels(index), buffers))
                 tick(len(index))
-        return torch.cat(parts)[torch.cat(order).argsort()]
+        return torch.cat(parts)[torch.cat(order).argsort().to(parts[0].device)]
 
     def _groups(self, images: View) -> Iterator[tuple[torch.Tensor, Table]]:
         """The images that share their rows of statistics, with those rows."""

@@ -16,7 +16,8 @@ def swapped(subject: Subject, swap: Swap, table: Table) -> Subject:
     """`subject` under `swap`. `layers`, `only` and `blend` are arithmetic on `table`; nothing is estimated again."""
     network = subject.network
     chosen = {}
-    for site in swap.layers or network.sites:
+    # A user's condition may have cut some of the model's layers out.
+    for site in (site for site in network.sites if site in (swap.layers or network.sites)):
         for statistic in [swap.only] if swap.only else BUFFERS:
             name = f"{site}.{BUFFERS[statistic]}"
             chosen[name] = table[name].lerp(network.stored(site, statistic), swap.blend)

@@ -7,7 +7,7 @@ from typing import Any
 from hypotest.plan.lock import Version
 from hypotest.plan.schema import Plan
 from hypotest.spec.errors import Where
-from hypotest.spec.options import as_written
+from hypotest.spec.options import Arguments, as_written
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,18 @@ def changes(before: Plan, after: Plan) -> list[Change]:
 def version_changes(before: Version, after: Version) -> list[Change]:
     """The plan's changes and its code's. Failing those, other layers, as after an update of a library of networks."""
     then, now = ({file.path: file.digest[:12] for file in version.code} for version in (before, after))
-    code = [Change(("code", path), then[path], now[path]) for path in then if then[path] != now.get(path, then[path])]
+    code = [
+        Change((f"{path}, or a file that it imports",), then[path], now[path])
+        for path in then
+        if then[path] != now.get(path, then[path])
+    ]
     return [*changes(before.plan, after.plan), *code] or list(_walk(before.layers, after.layers, ("norm layers",)))
 
 
 def flow(value: Any) -> str:
     """Plain values on one line, in YAML's flow style, without the options that are not set."""
+    if isinstance(value, Arguments):
+        return value.text
     if isinstance(value, dict):
         return (
             "{" + ", ".join(f"{key}: {flow(item)}" for key, item in value.items() if item not in (None, (), {})) + "}"
@@ -59,7 +65,7 @@ def _as_written(plan: Plan) -> dict[str, Any]:
 
 
 def _walk(before: Any, after: Any, where: Where) -> Iterator[Change]:
-    if isinstance(before, dict) and isinstance(after, dict):
+    if type(before) is dict and type(after) is dict:  # not a function's arguments, which are compared as a whole
         for key in before | after:
             yield from _walk(before.get(key), after.get(key), (*where, key))
     elif before != after:

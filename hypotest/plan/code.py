@@ -3,6 +3,8 @@
 import ast
 import dataclasses
 import hashlib
+import io
+import tokenize
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -62,7 +64,13 @@ def pinned(options: T, digests: Mapping[str, str]) -> T:
 
 
 def _digest(path: Path) -> str:
-    """Line endings do not count, since git may change them."""
+    return hashlib.sha256(
+        b"".join(hashlib.sha256(_bare(content)).digest() for content in covered(path).values())
+    ).hexdigest()
+
+
+def covered(path: Path) -> dict[Path, bytes]:
+    """The files that go into the digest of this one."""
     if not path.is_file():
         raise InputError(f"the Python file {path} does not exist.", "Paths start at the plan's folder.")
     path = path.resolve()
@@ -70,13 +78,24 @@ def _digest(path: Path) -> str:
     waiting = [path]
     while waiting:
         if (file := waiting.pop()) not in contents:
-            contents[file] = file.read_bytes().replace(b"\r\n", b"\n")
+            contents[file] = file.read_bytes().replace(b"\r\n", b"\n").replace(b"\r", b"\n")
             waiting += _imported(contents[file], file, path.parent)
-    return hashlib.sha256(b"".join(hashlib.sha256(content).digest() for content in contents.values())).hexdigest()
+    return contents
+
+
+def _bare(content: bytes) -> bytes:
+    """Valid code without its comments and blank lines. The syntax tree would do more, but differs between Pythons."""
+    encoding = tokenize.detect_encoding(io.BytesIO(content).readline)[0]
+    lines: list[str | None] = list(content.decode(encoding).split("\n"))
+    for token in tokenize.generate_tokens(io.StringIO(content.decode(encoding)).readline):
+        row, column = token.start
+        if token.type in (tokenize.COMMENT, tokenize.NL, tokenize.NEWLINE) and row <= len(lines):
+            lines[row - 1] = (lines[row - 1] or "")[:column].rstrip() or None
+    return "\n".join(line for line in lines if line is not None).rstrip().encode()
 
 
 def _imported(content: bytes, file: Path, root: Path) -> Iterator[Path]:
-    """The files under `root` that the import statements in `content` could load."""
+    """The files under `root`, or in a package around it, that the import statements in `content` could load."""
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(content)
@@ -90,6 +109,13 @@ def _imported(content: bytes, file: Path, root: Path) -> Iterator[Path]:
         elif isinstance(node, ast.ImportFrom) and node.level <= len(file.parents):
             start = file.parents[node.level - 1] if node.level else root
             modules += [(start, f"{node.module or ''}.{alias.name}") for alias in node.names]
+    # "from src.nets import blocks", inside src/, starts from the folder above that package.
+    packages = {folder.name: folder.parent for folder in reversed([root, *root.parents])}
+    modules += [
+        (packages[top], name)
+        for place, name in modules
+        if place == root and (top := name.partition(".")[0]) and top in packages
+    ]
     for place, name in sorted(modules):
         for part in filter(str.isidentifier, name.split(".")):
             place /= part

@@ -1,5 +1,6 @@
 """The names of a plan that runs its own trials, and what each stands for on each network."""
 
+import copy
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -9,12 +10,12 @@ from hypotest.plan.code import CodeFile, pinned
 from hypotest.plan.names import family_of, member
 from hypotest.plan.schema import Plan
 from hypotest.plan.splits import Splits
-from hypotest.spec.conditions import Condition, HeldOut, Sample, Step, Swap, Temperature, Unchanged, composed, steps
+from hypotest.spec.conditions import Condition, HeldOut, Sample, Step, Swap, Temperature, composed, steps
 from hypotest.spec.errors import InputError, suggest
-from hypotest.spec.measures import BUILT_IN, AnyMeasure, ClassOffset, OwnMeasure, Probe, Span
+from hypotest.spec.measures import BUILT_IN, AnyMeasure, ClassOffset, Measure, OwnMeasure, Probe, Span
 from hypotest.spec.models import Model
 from hypotest.spec.options import Arguments
-from hypotest.spec.splits import Selection
+from hypotest.spec.splits import ROOTS, Selection, with_all_classes
 
 Layers = Mapping[str, Sequence[str]]
 """For each model, the names of its layers that hold running statistics, in call order."""
@@ -37,7 +38,12 @@ class LabCatalog(Catalog):
         self.splits = Splits(plan.splits)
         self._contents = contents or {}
         self._code = {file.path: file.digest for file in code}
-        taken = {family_of(name) for name in plan.measures} - {"accuracy"}
+        # A family takes a built-in measure's name. But in locks whose family sweeps accuracy over train and test, the
+        # bare name means the built-in one, and must go on doing so.
+        plain = [Measure(measure="accuracy", split=root) for root in ROOTS]
+        taken = {
+            family_of(name) for name, m in plan.measures.items() if family_of(name) != "accuracy" or m not in plain
+        }
         measures = {name: measure for name, measure in BUILT_IN.items() if name not in taken} | plan.measures
         self.measure_options = {name: self._spelled_measure(name, measure) for name, measure in measures.items()}
         self.model_options = {name: self._spelled_model(name, model) for name, model in plan.models.items()}
@@ -79,7 +85,7 @@ class LabCatalog(Catalog):
             )
         return replace(measure, layer=measure.layer or layers[0])
 
-    def images(self, cell: Cell) -> Hashable:
+    def images(self, cell: Cell) -> tuple[Hashable, str]:
         """Equal for cells that are scored on the same images."""
         key = self.plan.models[cell.model].data.source
         return self._contents.get(key, key), self.measure_options[cell.measure].split
@@ -87,12 +93,14 @@ class LabCatalog(Catalog):
     def build(self, model: str) -> tuple[object, ...]:
         """What decides a model's module, short of its weights."""
         options = pinned(self.model_options[model], self._code)
-        usual = options.width == 1 and not options.options
-        return (options.architecture, options.norm, *(() if usual else (options.width, options.options)))
+        # Defaults are left out, so that stored work keeps its keys. A pretrained network has its own normalisation.
+        more = () if options.width == 1 and not options.options else (options.width, options.options)
+        return options.architecture, options.norm, *more, *["pretrained"] * options.pretrained
 
     def procedure(self, cell: Cell) -> tuple[object, ...]:
         """What is done to a cell's network and what is then measured, with code pinned by its digest."""
         measure = self.measure(cell)
+        measure = replace(measure, range=None) if isinstance(measure, OwnMeasure) else measure
         tap = self.model_options[cell.model].features if isinstance(measure, Probe | OwnMeasure) else None
         return self.pinned(steps(self.condition(cell))), pinned(measure, self._code), *([tap] if tap else [])
 
@@ -100,16 +108,31 @@ class LabCatalog(Catalog):
         return composed(tuple(pinned(step, self._code) for step in listed))
 
     def identity(self, cell: Cell, seed: int) -> Hashable:
-        model = self.model_options[cell.model]
-        key = weights_key(model, seed)
-        network = self.build(cell.model), model.data.normalize, self._contents.get(key, key)
-        return network, self.images(cell), self.procedure(cell)
+        return self._network(cell.model, seed), self.images(cell), self.procedure(cell)
+
+    def whatever_the_code(self) -> "LabCatalog":
+        """The same, with Python files known by their paths and not by their contents."""
+        blind = copy.copy(self)
+        blind._code = {}
+        return blind
+
+    def across_classes(self, cell: Cell, seed: int) -> Hashable:
+        """Equal for trials that differ only in the classes that they score."""
+        condition, measure, *tap = self.procedure(cell)
+        whole = with_all_classes(self.measure(cell).split)
+        measure = replace(measure, split=whole)  # type: ignore[type-var]
+        return "by class", self._network(cell.model, seed), self.images(cell)[0], condition, measure, *tap
 
     def span(self, measure: str) -> Span | None:
         return self.measure_options[measure].span
 
     def is_share(self, measure: str) -> bool:
         return self.measure_options[measure].has_chance_level
+
+    def _network(self, name: str, seed: int) -> Hashable:
+        model = self.model_options[name]
+        key = weights_key(model, seed)
+        return self.build(name), model.data.normalize, self._contents.get(key, key)
 
     def _spelled_model(self, name: str, model: Model) -> Model:
         if model.train is None:
@@ -162,7 +185,7 @@ def _write_out(conditions: Mapping[str, list[Step]], layers: Sequence[str]) -> d
         swept = next((step for step in listed if isinstance(step, Swap) and step.sweep), None)
         labels = _chosen(swept, layers) if swept else (None,)
         for label in labels:
-            result[name if label is None else member(name, label)] = name, [_on(s, layers, label) for s in listed]
+            result[name if label is None else member(name, label)] = name, _on(listed, layers, label)
     return result
 
 
@@ -170,12 +193,20 @@ def _chosen(swap: Swap, layers: Sequence[str]) -> tuple[str, ...]:
     return tuple(layer for layer in layers if any(_matches(layer, pattern) for pattern in swap.layers or ("*",)))
 
 
-def _on(step: Step, layers: Sequence[str], label: str | None) -> Step:
-    """A swap with its layers named one by one, or `Unchanged` where it can do nothing. `label` is a sweep's."""
-    if not isinstance(step, Swap):
-        return step
-    chosen = _chosen(step, layers)
-    if step.sweep and label:
-        i = chosen.index(label)
-        chosen = {"each_layer": (label,), "first_layers": chosen[: i + 1], "last_layers": chosen[i:]}[step.sweep]
-    return replace(step, layers=chosen, sweep=None) if chosen and step.blend < 1 else Unchanged()
+def _on(listed: list[Step], layers: Sequence[str], label: str | None) -> list[Step]:
+    """The steps, with each swap's layers named one by one, less those that can do nothing. `label` is a sweep's."""
+    result: list[Step] = []
+    swapped: set[str] = set()
+    for step in listed:
+        if not isinstance(step, Swap):
+            result.append(step)
+            continue
+        chosen = _chosen(step, layers)
+        if step.sweep and label:
+            i = chosen.index(label)
+            chosen = {"each_layer": (label,), "first_layers": chosen[: i + 1], "last_layers": chosen[i:]}[step.sweep]
+        # A full blend still puts the stored statistics back where an earlier swap replaced them.
+        if chosen and (step.blend < 1 or swapped.intersection(chosen)):
+            result.append(replace(step, layers=chosen, sweep=None))
+            swapped.update(chosen)
+    return result

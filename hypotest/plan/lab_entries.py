@@ -26,6 +26,9 @@ def read_condition(entry: dict[str, Any], owner: str) -> Condition:
     if len(kinds) > 1:
         remedy = "Give each a name of its own, and apply them in order with a list: both: [first, second]."
         raise InputError(f"{owner} has both {kinds[0]} and {kinds[1]}.", remedy, where=(kinds[1], KEY))
+    if "sweep" in entry and kinds not in ([], ["swap"]):
+        remedy = "Only swaps sweep their layers by a word. Here, list the values: sweep: {options.layer: [a, b]}."
+        raise InputError(f'{owner} cannot take "sweep: {entry["sweep"]}".', remedy, where=("sweep",))
     if entry and not kinds and not entry.keys() & {"only", "layers", "blend", "estimator", "batch", "sweep"}:
         key = next(iter(entry))
         remedy = suggest(key, KINDS, "A condition is {}, a list of others, or has one of")

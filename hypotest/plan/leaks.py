@@ -1,6 +1,6 @@
 """Probes under a condition that the label chooses, and the control that tells whether they read the label from it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
@@ -14,23 +14,30 @@ from hypotest.spec.measures import Probe
 def leak_controls(cells: Iterable[Cell], design: Design) -> dict[Cell, list[Cell]]:
     """Those of `cells` that probe such a condition, each with its controls in the design.
 
-    A control probes the same model under the same kind of swap, with the images shuffled against their labels.
+    A control fits the same probe on the same model, with the images shuffled against their labels, under the same
+    kind of swap and at least as much of it.
     """
     catalog = design.catalog
     if not isinstance(catalog, LabCatalog):
         return {}
 
-    def probed(among: Iterable[Cell], shuffled: bool) -> dict[Cell, tuple[str, frozenset[object]]]:
-        listed = {cell: steps(catalog.condition(cell)) for cell in among if isinstance(catalog.measure(cell), Probe)}
-        return {
-            cell: (cell.model, _channels(done))
-            for cell, done in listed.items()
-            if _channels(done) and shuffled == _hides_images(done)
-        }
+    def probed(among: Iterable[Cell], shuffled: bool) -> Iterator[tuple[Cell, object, list[Step]]]:
+        for cell in among:
+            if isinstance(probe := catalog.measure(cell), Probe):
+                done = steps(catalog.condition(cell))
+                if (readers := [step for step in done if step.reads_label]) and shuffled == _hides_images(done):
+                    yield cell, (cell.model, probe.fit, probe.per_class), readers
 
-    exposed = probed(cells, shuffled=False)
-    controls = probed(design.cells, shuffled=True) if exposed else {}
-    return {cell: [control for control, other in controls.items() if other == kind] for cell, kind in exposed.items()}
+    exposed = list(probed(cells, shuffled=False))
+    controls = list(probed(design.cells, shuffled=True)) if exposed else []
+    return {
+        cell: [
+            control
+            for control, its_probe, its_readers in controls
+            if its_probe == probe and all(any(_includes(other, step) for other in its_readers) for step in readers)
+        ]
+        for cell, probe, readers in exposed
+    }
 
 
 def leak_caution(cells: Iterable[Cell], design: Design) -> list[str]:
@@ -47,9 +54,11 @@ def leak_caution(cells: Iterable[Cell], design: Design) -> list[str]:
     ]
 
 
-def _channels(done: Iterable[Step]) -> frozenset[object]:
-    """The ways by which the label reaches the network."""
-    return frozenset(step.swap if isinstance(step, Swap) else step for step in done if step.reads_label)
+def _includes(whole: Step, part: Step) -> bool:
+    if not (isinstance(whole, Swap) and isinstance(part, Swap)):
+        return whole == part
+    everywhere = set(whole.layers or ()) >= set(part.layers or ())
+    return whole.swap == part.swap and everywhere and whole.only in (None, part.only) and whole.blend <= part.blend
 
 
 def _hides_images(done: tuple[Step, ...]) -> bool:

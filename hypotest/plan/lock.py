@@ -19,7 +19,7 @@ from hypotest.plan.schema import Plan
 from hypotest.plan.source import decode
 from hypotest.plan.validation import adapter
 from hypotest.spec.errors import InputError, RunError
-from hypotest.spec.functions import is_function
+from hypotest.spec.functions import function_of, is_function
 from hypotest.spec.options import as_written
 from hypotest.version import __version__
 
@@ -172,7 +172,8 @@ class Lock:
 
     def _seal_of(self, text: str) -> str:
         # Whether a path varies with the seed decides what a trial is, so that much stays in view.
-        return f"sealed:{_digest(self._salt + text)}" + ("/{seed}" if "{seed}" in text else "")
+        seal = f"sealed:{_digest(self._salt + text)}" + ("/{seed}" if "{seed}" in text else "")
+        return seal + ".py" * text.endswith(".py")  # and a function must still read as one
 
     def _seal(self, values: Any, sealed: dict[str, str], keys: tuple[object, ...] = ()) -> Any:
         """`values` with a salted hash for each text that could identify the author; `sealed` collects the texts."""
@@ -180,16 +181,13 @@ class Lock:
             return {str(name): self._seal(value, sealed, (*keys, name)) for name, value in values.items()}
         if isinstance(values, tuple | list):
             return [self._seal(value, sealed, keys) for value in values]
-        if isinstance(values, str) and _could_identify(values, keys):
+        if isinstance(values, str) and keys[-1] in FUNCTION_KEYS and is_function(values):
+            file, name = function_of(values)
+            return f"{self._seal(file, sealed, ('path',))}:{name}"
+        if isinstance(values, str) and (keys[-1] in _IDENTIFYING or keys[:3] == _ROW_FILTER or "options" in keys[3:]):
             sealed[self._seal_of(values)] = values
             return self._seal_of(values)
         return values
-
-
-def _could_identify(text: str, keys: tuple[object, ...]) -> bool:
-    if keys[-1] in FUNCTION_KEYS and is_function(text):
-        return True
-    return keys[-1] in _IDENTIFYING or keys[:3] == _ROW_FILTER or "options" in keys[3:]
 
 
 def _unsealed(values: Any, sealed: Mapping[str, str]) -> Any:
@@ -197,7 +195,10 @@ def _unsealed(values: Any, sealed: Mapping[str, str]) -> Any:
         return {name: _unsealed(value, sealed) for name, value in values.items()}
     if isinstance(values, list):
         return [_unsealed(value, sealed) for value in values]
-    return sealed.get(values, values) if isinstance(values, str) else values
+    if not isinstance(values, str):
+        return values
+    file, _, name = values.rpartition(":")
+    return f"{sealed[file]}:{name}" if file in sealed else sealed.get(values, values)
 
 
 def _compact(values: Any) -> str:

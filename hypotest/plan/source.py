@@ -140,7 +140,7 @@ class Source:
             return None
         if where[:2] == ("table", "where"):
             return str(node.value)
-        if any(str(step).split(".")[0] == "options" for step in where[1 if where[:1] == ("data",) else 2 :]):
+        if any("options" in str(step).split(".") for step in where[1 if where[:1] == ("data",) else 2 :]):
             return _as_argument(node.value)
         key = next((step for step in reversed(where) if isinstance(step, str)), "")
         return str(node.value) if key in _TEXT_KEYS else as_number(node.value)

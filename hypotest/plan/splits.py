@@ -33,5 +33,5 @@ class Splits:
         return name
 
     def name(self, meaning: str) -> str:
-        """What the plan calls a split, for messages."""
-        return next((name for name, other in self.meanings.items() if other == meaning), meaning)
+        """What the plan calls a split, for messages. One that a measure's `class` makes has no name."""
+        return next((name for name, other in self.meanings.items() if other == meaning), "")

@@ -61,6 +61,8 @@ def mapping(values: Any, keys: Collection[str] | None, owner: str) -> dict[str, 
         if keys is None or key in keys:
             continue
         remedy = suggest(key, keys, "The keys here are")
+        if "options" in keys:
+            remedy += ' A function\'s arguments go under "options:", and are swept as options.NAME.'
         if value is None and ":" in key:
             remedy = "Put a space after the colon."
         elif value is None and (" " in key or key.isdigit()):

@@ -1,6 +1,5 @@
 """The figures of `show` entries: terms over layers, numbers or classes, and reliability diagrams."""
 
-import itertools
 import math
 import textwrap
 from collections.abc import Sequence
@@ -25,6 +24,7 @@ _LOOKS = (
     (INK, "v", "-"),
     (MUTED, "P", "--"),
 )
+_REFERENCES = ((6, 3), (1, 2), (6, 2, 1, 2))
 MOST_LINES = len(_LOOKS)
 MOST_TICKS = 56
 PANELS = 3
@@ -41,7 +41,17 @@ class Line(NamedTuple):
     points: Sequence[Point]
 
 
-def curve_chart(lines: Sequence[Line], across: str, measure: str) -> str:
+class Frame(NamedTuple):
+    """What stands around the lines."""
+
+    measure: str
+    span: tuple[float, float] | None = None
+    """Intervals are cut off where the measure ends."""
+    references: Sequence[tuple[str, float]] = ()
+    """Levels to draw across, each with its name."""
+
+
+def curve_chart(lines: Sequence[Line], across: str, frame: Frame) -> str:
     """Terms over the numbers that a family sweeps. A sweep that grows by factors gets a logarithmic axis."""
     with drawing():
         axes = _axes(2.3)
@@ -49,29 +59,27 @@ def curve_chart(lines: Sequence[Line], across: str, measure: str) -> str:
         if xs[0] > 0 and xs[-1] / xs[0] > 20 and xs[len(xs) // 2] < xs[-1] / 4:
             axes.set_xscale("log")
             axes.xaxis.set_minor_locator(NullLocator())
+            across += ", on a logarithmic axis"
         _draw(axes, lines, joined=True)
         ticks = xs[:: math.ceil(len(xs) / 12)]
         axes.set_xticks(ticks, [plain(x, 4) for x in ticks])
-        return _finished(axes, lines, across, measure)
+        return _finished(axes, lines, across, frame)
 
 
-def layer_chart(lines: Sequence[Line], layers: Sequence[str], measure: str, *, bars: bool) -> str:
+def layer_chart(lines: Sequence[Line], layers: Sequence[str], frame: Frame, *, bars: bool) -> str:
     """Terms over the norm layers. A point's `x` is its layer's position."""
     with drawing():
-        names = [name if len(name) <= 28 else f"…{name[-27:]}" for name in layers]
-        axes = _axes(2.1 + 0.05 * max(map(len, names)))
+        axes = _named_axes(layers)
         _draw(axes, lines, joined=not bars, bars=bars)
-        _name_ticks(axes, names, MOST_TICKS, 90)
-        return _finished(axes, lines, "norm layer, in the order of the calls", measure)
+        return _finished(axes, lines, "norm layer, in the order of the calls", frame)
 
 
-def class_chart(lines: Sequence[Line], classes: Sequence[int], measure: str) -> str:
+def class_chart(lines: Sequence[Line], classes: Sequence[str], frame: Frame) -> str:
     """Terms class by class. A point's `x` is its class's position."""
     with drawing():
-        axes = _axes(2.3)
+        axes = _named_axes(classes)
         _draw(axes, lines, joined=False)
-        _name_ticks(axes, [str(label) for label in classes], 25, 0)
-        return _finished(axes, lines, "class", measure)
+        return _finished(axes, lines, "class", frame)
 
 
 def reliability_chart(panels: Sequence[tuple[str, Sequence[BinResult]]]) -> str:
@@ -117,22 +125,32 @@ def _draw(axes: Axes, lines: Sequence[Line], *, joined: bool, bars: bool = False
         )
 
 
-def _name_ticks(axes: Axes, names: Sequence[str], most: int, rotation: int) -> None:
-    step = math.ceil(len(names) / most)
-    axes.set_xticks(range(0, len(names), step), names[::step], rotation=rotation)
+def _named_axes(names: Sequence[str]) -> Axes:
+    """Axes with a name at each whole number. The names stand upright if they do not fit side by side."""
+    step = math.ceil(len(names) / MOST_TICKS)
+    shown = [name if len(name) <= 28 else f"…{name[-27:]}" for name in names[::step]]
+    longest = max(map(len, shown))
+    upright = (longest + 1) * len(shown) > 95
+    axes = _axes(2.2 + 0.05 * longest * upright)
+    axes.set_xticks(range(0, len(names), step), shown, rotation=90 * upright)
     axes.set_xlim(-0.6, len(names) - 0.4)
+    return axes
 
 
-def _finished(axes: Axes, lines: Sequence[Line], across: str, measure: str) -> str:
-    ends = itertools.chain.from_iterable(point.ci or (point.mean,) for line in lines for point in line.points)
-    scale = Scale([*ends, *[0] * bool(axes.patches)], room=0.06)
-    names = [textwrap.shorten(line.name, 60, placeholder="…") if " " in line.name else line.name[:60] for line in lines]
+def _finished(axes: Axes, lines: Sequence[Line], across: str, frame: Frame) -> str:
+    low, high = frame.span or (-math.inf, math.inf)
+    ends = [min(high, max(low, end)) for line in lines for point in line.points for end in point.ci or (point.mean,)]
+    scale = Scale([*ends, *(level for _, level in frame.references), *[0] * bool(axes.patches)], room=0.06)
+    for (_, level), dashes in zip(frame.references, _REFERENCES, strict=False):
+        axes.axhline(level, color=INK, linewidth=0.6, linestyle=(0, dashes), zorder=1)
+    named = [*(line.name for line in lines), *(name for name, _ in frame.references)][: len(axes.lines)]
+    names = [name if len(name) <= 60 else f"{name[:59]}…" for name in named]
     columns = max(1, 100 // (max(map(len, names)) + 8))
     axes.legend(list(axes.lines), names, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, frameon=False)
     if scale.low < 0 < scale.high:
         axes.axhline(0, color=MUTED, linewidth=0.5, zorder=0)
-    number_axis(axes, scale)
-    axes.set(xlabel=across[:80], ylabel=textwrap.fill(measure, 26, max_lines=2, placeholder="…"))
+    number_axis(axes, scale, 7)
+    axes.set(xlabel=across[:100], ylabel=textwrap.fill(frame.measure, 26, max_lines=2, placeholder="…"))
     figure = axes.get_figure(root=True)
     assert figure
     return svg_of(figure)

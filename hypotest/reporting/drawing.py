@@ -49,7 +49,7 @@ def svg_of(figure: Figure) -> str:
     return svg.getvalue()
 
 
-def number_axis(axes: Axes, scale: Scale) -> None:
+def number_axis(axes: Axes, scale: Scale, most_steps: int = 5) -> None:
     axes.set_ylim(scale.low, scale.high)
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(most_steps, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: plain(value)))

@@ -30,8 +30,8 @@ def study_line(dossier: Dossier) -> str:
         model = dossier.design.plan.models[name]
         origin = "pretrained" if model.pretrained else "loaded from a checkpoint"
         origin = f"trained with {counted(len(model.seeds), 'seed')}" if model.train else origin
-        data = model.data.name or PurePosixPath(str(model.data.path or model.data.function)).name
-        size = f"{record.examples['test']:,} test images"
+        data = model.data.name or f"the data in {PurePosixPath(str(model.data.path or model.data.function)).name}"
+        size = f"{record.examples['test']:,} test {'images' if len(record.shape) == 3 else 'examples'}"
         described.append(f"{name} is {model.architecture}{_width(model)} on {data} ({size}), {origin}")
     more = f"; and {len(described) - 3} more (see Methods)" if len(described) > 3 else ""
     return f"Model {'; '.join(described[:3])}{more}."
@@ -111,7 +111,7 @@ def _data(data: Data, record: ModelRecord) -> Inline:
         f", {role} column {name}" for role, name in (("image", data.image), ("label", data.label)) if name
     )
     channels, *extent = record.shape
-    size = f"examples of shape {' × '.join(map(str, record.shape))}"
+    size = f"examples of the shape ({listing(record.shape)})"
     if len(extent) == 2:
         size = f"images of {extent[1]} × {extent[0]} pixels, {counted(channels, 'channel')}"
     mean, std = (listing((plain(value, 4) for value in values), 6) for values in (record.mean, record.std))

@@ -31,7 +31,7 @@ def pages(dossier: Dossier) -> list[Block]:
         heading("Hypotheses"),
         *(block for result, claim in results for block in hypothesis_section(result, claim, verdicts.analysis)),
         *controls_section(verdicts),
-        *show_section(verdicts, dossier.design),
+        *show_section(dossier),
         *methods_section(dossier),
         *history_section(dossier),
         *limits_section(dossier),

@@ -98,7 +98,10 @@ def provenance_section(dossier: Dossier) -> Iterator[Block]:
     ]
     if commit := dossier.first_run.commit:
         rows.append(("Git commit", code(commit)))
-    rows += [("Code", lines(code(file.path), code(file.digest))) for file in dossier.version.code]
+    rows += [
+        ("Code", lines([code(file.path), ", with the files beside it that it imports"], code(file.digest)))
+        for file in dossier.version.code
+    ]
     for name, record in manifest.models.items():
         weights: list[Inline] = [
             [f"seed\u00a0{seed}\u00a0", code(digest[:12]), "  "] for seed, digest in record.weights.items()

@@ -68,6 +68,8 @@ class Experiment:
                 examples=self.materials.splits[name].sizes,
                 mean=normalize.mean,
                 std=normalize.std,
+                guessing=self.materials.splits[name].largest_shares(),
+                names=data.names,
                 notes=data.notes,
                 cautions=tuple(self.materials.cautions[name]),
                 weights={job.seed: str(job.weights_digest) for job in self._jobs if job.model == name},

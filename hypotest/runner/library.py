@@ -11,10 +11,12 @@ from hypotest.lab.data import Dataset
 from hypotest.lab.device import choose_device, repeatable
 from hypotest.lab.functions import Code
 from hypotest.lab.readers import absent, read_data
+from hypotest.plan.code import covered, named_functions
 from hypotest.plan.paths import expand
 from hypotest.plan.schema import Plan
 from hypotest.spec.data import Data
-from hypotest.spec.errors import InputError, blame
+from hypotest.spec.errors import InputError, blame, listing
+from hypotest.spec.functions import function_of
 
 
 class Library:
@@ -39,6 +41,19 @@ class Library:
             return absent(options, self.locate)
         except InputError:  # its variable may be set where the plan will run
             return options.path
+
+    def uncovered(self, plan: Plan) -> list[str]:
+        """The warning, if one is due, that the plan's code has imported files which the lock's digests leave out."""
+        known: set[Path] = set()
+        for where, function in named_functions(plan):
+            with blame(*where):
+                self.code.function(function)
+                known |= {file.resolve() for file in covered(self.locate(function_of(function).file))}
+        others = sorted(self.code.imported - known)
+        return [
+            f"The plan's code imports {listing(others, 3)}, which the lock does not cover. An edit there goes "
+            "unnoticed, and stored results are reused. Put such files beside the one that the plan names."
+        ] * bool(others)
 
     def survey(self, plan: Plan) -> dict[str, tuple[str, ...]]:
         """The names of each model's norm layers, which give layer sweeps and globs their meaning.

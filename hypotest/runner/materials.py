@@ -4,10 +4,10 @@ from collections.abc import Hashable
 from pathlib import Path
 
 from hypotest.lab.building import build_network
-from hypotest.lab.checkpoints import Weights, read_checkpoint
 from hypotest.lab.data import Dataset
 from hypotest.lab.digests import tensor_digest
 from hypotest.lab.network import Network
+from hypotest.lab.weights.checkpoints import Weights, read_checkpoint
 from hypotest.plan.catalog import Cell
 from hypotest.plan.cautions import check_resolution
 from hypotest.plan.design import Design
@@ -52,6 +52,7 @@ class Materials:
             self.splits[name].check_training()
         for cell in design.cells:
             self.splits[cell.model].check(cell)
+            self.cautions[cell.model] |= dict.fromkeys(self.splits[cell.model].cautions(cell))
         for claim in design.claims if design.plan.analysis.unit != "seed" else ():
             if min(map(self.units, claim.cells)) < 2:
                 problem = (
@@ -61,7 +62,8 @@ class Materials:
         check_resolution(design, self.examples)
 
     def warnings(self) -> list[str]:
-        return [warning for name, cautions in self.cautions.items() for warning in model_warnings(name, cautions)]
+        of_models = [text for name, cautions in self.cautions.items() for text in model_warnings(name, cautions)]
+        return of_models + self.library.uncovered(self.design.plan)
 
     def units(self, cell: Cell) -> int:
         """The number of differences that a cell gives under `unit: example` or `class`."""
@@ -97,9 +99,11 @@ class Materials:
         self.normalize[name] = network.normalize
         self.cautions[name] |= dict.fromkeys(network.cautions)
         model, data = self.design.plan.models[name], self.data[name]
-        guessed = model.data.normalize is None and data.values != "normalized"
-        if guessed and not model.train and network.normalize == data.normalization(None):
-            self.cautions[name][_GUESSED] = None
+        if not model.train:
+            self.cautions[name] |= dict.fromkeys(data.guesses)
+            usual = model.data.normalize is None and data.values != "normalized"
+            if usual and network.normalize == data.normalization(None):
+                self.cautions[name][_GUESSED] = None
         for cell in (cell for cell in self.design.cells if cell.model == name):
             measure = self.catalog.measure(cell)
             # As the plan writes it: on a network whose statistics are out of reach, a swap would seem to do nothing.

@@ -49,7 +49,7 @@ def _try(piece: object, cell: Cell, subject: Subject, materials: Materials) -> N
         share = min(1.0, max(IMAGES, 4 * len(subject.data.classes)) / materials.examples(cell))
         few = Selection(of=piece.split, part=(0, math.ceil(share * 1e6) / 1e6)).applied_to(piece.split)
         with blame("measures", cell.measure):
-            values = own_values(subject, replace(piece, split=few, range=None), code)
+            values = own_values(subject, replace(piece, split=few), code)
             if not values.dim() and _needs_scores(cell.measure, materials):
                 problem = f"{piece.measure} returns one number, but the plan needs a score for each image."
                 raise InputError(problem, 'Return one for each image, or do without "unit" and "by: class".')

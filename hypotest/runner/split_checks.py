@@ -1,12 +1,14 @@
 """What only the data can tell about a design's splits: that they hold images, and that held-out ones are held out."""
 
+from collections.abc import Iterator
 from functools import cache
 
 from hypotest.lab.data import Dataset
 from hypotest.lab.splits import View, view
 from hypotest.plan.catalog import Cell
 from hypotest.plan.lab_catalog import LabCatalog
-from hypotest.spec.conditions import Sample, Step, Swap, Temperature, steps
+from hypotest.plan.names import family_of
+from hypotest.spec.conditions import Sample, Step, Swap, Temperature, Transform, steps
 from hypotest.spec.errors import InputError, blame, counted, listing
 from hypotest.spec.measures import Probe
 from hypotest.spec.splits import steps_of
@@ -58,6 +60,21 @@ class ModelSplits:
                 with blame("models", self._model, "data"):
                     self._data.class_rows(scored.root)
 
+    def cautions(self, cell: Cell) -> Iterator[str]:
+        train, scored = self._catalog.model_options[self._model].train, self._view(self._catalog.measure(cell).split)
+        if train and scored.root.name == "test" and (shared := self._view(train.split).shared_with(scored)):
+            yield f'It is trained on {shared:,} of the test images that "{family_of(cell.measure)}" is scored on.'
+        for step in steps(self._catalog.condition(cell)):
+            if isinstance(step, Temperature) and not train and self._view(step.temperature.from_).root.name == "train":
+                yield "A temperature is fitted on training images, which the network may have seen."
+            if isinstance(step, Transform) and self._data.values != "unit":
+                yield f"The data is not pixels in [0, 1], and {step.transform} gets it as it is. It must not clip it."
+
+    def largest_shares(self) -> dict[str, float]:
+        """For each checked split of several classes, the share of its largest: what guessing that class would score."""
+        counts = {split: self._view(split).labels.cpu().unique(return_counts=True)[1] for split in list(self.sizes)}
+        return {split: int(sizes.max()) / int(sizes.sum()) for split, sizes in counts.items() if len(sizes) > 1}
+
     def _check_step(self, step: Step, cell: Cell, scored: View) -> None:
         if isinstance(step, Swap) and isinstance(sample := step.swap, Sample):
             held, needed = len(self._view(sample.from_)), sample.images or 2
@@ -92,4 +109,5 @@ class ModelSplits:
         raise error.at("splits", where) if where in self._catalog.plan.splits else error
 
     def _named(self, split: str) -> str:
-        return f'the split "{self._catalog.splits.name(split)}" of model "{self._model}"'
+        name = self._catalog.splits.name(split)
+        return "the split" + f' "{name}"' * bool(name) + f' of model "{self._model}"'

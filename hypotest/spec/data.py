@@ -81,9 +81,10 @@ class Data(Options):
             return
         if not self.well_known:
             own = f'function: "{self.name}"' if is_function(self.name or "") else "path: FILE_OR_FOLDER"
+            known = suggest("" if "/" in str(self.name) else self.name, BUILT_IN, "Built in")
             raise InputError(
                 f'"{self.name}" is not a built-in data set.' if self.name else "the data has neither name nor path.",
-                suggest(self.name, BUILT_IN, "Built in") + f" For your own data, write data: {{{own}}}.",
+                f"{known} For your own data, write data: {{{own}}}.",
             )
         if self.image or (self.label and self.well_known != "cifar100"):
             raise InputError("a built-in data set has no columns to choose.", "Remove image and label.")

@@ -14,7 +14,9 @@ Span = tuple[float, float]
 class _Scored(Options):
     measure: str
     split: str = option("The images that are scored", "test", min_length=1)
-    class_: int | None = option("Score only this class of the split", None, ge=0)
+    class_: int | None = option(
+        "The number of the one class to score; names are numbered in sorted order, from 0", None, ge=0
+    )
 
     @property
     def span(self) -> Span | None:

@@ -1,5 +1,6 @@
 """How an option is declared: its default, its meaning and its limits in one place."""
 
+import copy
 import json
 from dataclasses import MISSING, asdict, field
 from typing import Any, ClassVar
@@ -13,8 +14,24 @@ def key_of(field_name: str) -> str:
 class Arguments(dict[str, Any]):
     """The `options:` for a user's function, as a mapping that can be part of a key."""
 
+    @property
+    def text(self) -> str:
+        """Unlike Python's equality, it tells 1 from 1.0 and from true, as the function may."""
+        return json.dumps(self, sort_keys=True, ensure_ascii=False)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, dict) and self.text == Arguments(other).text
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
     def __hash__(self) -> int:  # type: ignore[override]
-        return hash(json.dumps(self, sort_keys=True))
+        return hash(self.text)
+
+
+def arguments(options: dict[str, Any] | None) -> dict[str, Any]:
+    """A copy to call a user's function with, which it is free to change."""
+    return copy.deepcopy(dict(options or {}))
 
 
 class Options:

@@ -1,6 +1,8 @@
 """Options of a named split: some of the training or the test images."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from hypotest.spec.errors import InputError
 from hypotest.spec.options import Options, option
@@ -11,8 +13,12 @@ ROOTS = ("train", "test")
 @dataclass(frozen=True, kw_only=True)
 class Selection(Options):
     of: str = option("The split that it is taken from: train, test, or another named one", min_length=1)
-    classes: tuple[int, ...] | None = option("Keep only these classes", None, min_length=1)
-    except_: tuple[int, ...] | None = option("Leave these classes out", None, min_length=1)
+    classes: tuple[int, ...] | None = option(
+        "The numbers of the classes to keep; names are numbered in sorted order, from 0", None, min_length=1
+    )
+    except_: tuple[int, ...] | None = option(
+        "The numbers of the classes to leave out; names are numbered in sorted order, from 0", None, min_length=1
+    )
     part: tuple[float, ...] | None = option("A range between 0 and 1 of each class, in a fixed shuffled order", None)
 
     def __post_init__(self) -> None:
@@ -28,10 +34,22 @@ class Selection(Options):
             raise InputError("a part is two numbers from 0 to 1, the lesser first.", remedy, where=("part",))
 
     def applied_to(self, parent: str) -> str:
-        """A name that says what the split is: `test/part 0.0 0.2`, if `parent` is `test`."""
-        part = None if self.part == (0, 1) else self.part
-        steps = {"classes": self.classes, "except": self.except_, "part": part and tuple(map(float, part))}
-        return "/".join([parent, *(" ".join(map(str, (key, *values))) for key, values in steps.items() if values)])
+        """A name that says what the split is: `test/classes 0 1/part 0.0 0.2`.
+
+        Parts are taken class by class, so the choice of classes may stand first wherever the plan made it.
+        """
+        root, earlier = steps_of(parent)
+        chain = [*earlier, self]
+        left_out = {label for step in chain for label in step.except_ or ()}
+        wanted = [set(step.classes) for step in chain if step.classes]
+        kept = set.intersection(*wanted) - left_out if wanted else set()
+        if wanted and not kept:  # no image is left, and the name must still say so
+            kept = left_out = wanted[0]
+        elif wanted:
+            left_out = set()
+        steps: list[tuple[str, Iterable[float]]] = [("classes", sorted(kept)), ("except", sorted(left_out))]
+        steps += [("part", [float(end) for end in step.part]) for step in chain if step.part and step.part != (0, 1)]
+        return "/".join([root, *(" ".join(map(str, (key, *values))) for key, values in steps if values)])
 
 
 def steps_of(split: str) -> tuple[str, list[Selection]]:
@@ -39,6 +57,12 @@ def steps_of(split: str) -> tuple[str, list[Selection]]:
     root, *steps = split.split("/")
     selections = []
     for key, *values in map(str.split, steps):
-        numbers = tuple(map(float if key == "part" else int, values))
-        selections.append(Selection(of=root, **{"except_" if key == "except" else key: numbers}))  # type: ignore[arg-type]
+        options: dict[str, Any] = {
+            key.replace("except", "except_"): tuple(map(float if key == "part" else int, values))
+        }
+        selections.append(Selection(of=root, **options))
     return root, selections
+
+
+def with_all_classes(split: str) -> str:
+    return "/".join(step for step in split.split("/") if not step.startswith(("classes ", "except ")))

@@ -127,7 +127,7 @@ def _lab_work(space: Workspace, design: Design, warnings: list[str]) -> tuple[Wo
     unit = design.plan.analysis.unit
     sizes = _seed_counts(design) if unit == "seed" else {}
     if missing := list(dict.fromkeys(_missing_files(space, design))):
-        warnings.append(f"Not there yet, so not checked: {listing(missing, 6)}.")
+        warnings.append(f"Not there yet, so not checked: {listing(missing, 6)}. Paths start at the plan's folder.")
         return work, sizes
     experiment = Experiment(design, space.library, space.trials / "store")
     warnings += experiment.materials.warnings()
@@ -137,7 +137,7 @@ def _lab_work(space: Workspace, design: Design, warnings: list[str]) -> tuple[Wo
 
 
 def _missing_files(space: Workspace, design: Design) -> Iterator[str]:
-    from hypotest.lab.checkpoints import checkpoint_file
+    from hypotest.lab.weights.checkpoints import checkpoint_file
 
     for name in design.models:
         model = design.plan.models[name]

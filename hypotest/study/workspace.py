@@ -80,6 +80,8 @@ class Workspace:
         if found := self.changes(resolved):
             listed = "".join(f"\n  {change}" for change in found[:10]) + "\n  ..." * (len(found) > 10)
             remedy = f'Undo the change, or record it: hypotest amend "{self.path}" --reason "..."'
+            if resolved and resolved.version.code != self.lock.versions[-1].code and self.lock.runs:
+                remedy += "\nAfter a run, edited code makes the hypotheses that use it exploratory."
             error = InputError(f"the plan differs from its locked version:{listed}", remedy, file=self.path)
             error.line = self.source.line_of(found[0].where)
             raise error

@@ -43,6 +43,10 @@ class ModelRecord:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     weights: dict[int, str]
+    guessing: dict[str, float] = field(default_factory=dict)
+    """By split, the share of its largest class."""
+    names: tuple[str, ...] = ()
+    """Of the classes, by label, where the data names them."""
     notes: tuple[str, ...] = ()
     """What was done to the data while it was read."""
     cautions: tuple[str, ...] = ()

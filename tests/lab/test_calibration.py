@@ -55,3 +55,8 @@ def test_one_output_that_is_not_finite_voids_the_value():
     outputs[3, 1] = torch.inf
     assert math.isnan(best_temperature(outputs, labels))
     assert calibration_error(reliability(outputs, labels, 15)).isnan()
+
+
+def test_outputs_without_an_error_have_no_best_temperature():
+    outputs, _ = sample(1)
+    assert math.isnan(best_temperature(outputs, outputs.argmax(1)))

@@ -17,8 +17,8 @@ from safetensors.torch import save_file, save_model
 from torch import nn
 from torch.testing import assert_close
 
-from hypotest.lab.checkpoints import read_checkpoint
-from hypotest.lab.fitting import load_weights
+from hypotest.lab.weights.checkpoints import read_checkpoint
+from hypotest.lab.weights.fitting import load_weights
 from hypotest.spec.errors import InputError
 from tests.lab.toys import FrozenNorm, toy_module
 

@@ -37,6 +37,9 @@ def crop(image):
 def silence(network, layer):
     network.get_submodule(layer).register_forward_hook(lambda *args: args[2] * 0)
 
+def shorten(network):
+    network[9] = torch.nn.Identity()
+
 def forget_means(network):
     network[1].running_mean.zero_()
 """
@@ -141,6 +144,7 @@ def test_random_numbers_belong_to_the_image_the_seed_and_the_step(subject):
     step, clean = Transform(transform="own.py:noise"), seen(subject())
     once = seen(subject(step))
     assert torch.equal(seen(subject(Swap(swap="wrong_class"), step), "test/classes 4"), once[LABELS == 4])
+    assert torch.equal(seen(subject(Transform(transform="own.py:dim", options={"by": 1}), step)), once)
     assert len((once - clean)[:, 0, 0, 0].unique()) == 61
     assert not torch.equal(seen(subject(step, seed=1)), once)
     assert not torch.allclose(seen(subject(step, step)) - once, once - clean, atol=0.1)
@@ -167,3 +171,12 @@ def test_a_modified_network_is_a_copy_and_later_statistics_are_its_own(subject):
 def test_a_change_that_an_earlier_swap_would_hide_is_refused(subject):
     with pytest.raises(InputError, match="earlier swap"):
         subject(Swap(swap="sham"), Modify(modify="own.py:forget_means"))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_swap_passes_over_a_layer_that_a_condition_cuts_out(subject, order):
+    steps = Modify(modify="own.py:shorten"), Swap(swap="same_class", layers=("1", "9"))
+    module = toy_module()
+    module[9] = torch.nn.Identity()
+    expected = plain.outputs(module, TEST, LABELS.tolist(), CLASS_TABLE, layers=["1"])
+    close(subject(*steps[::order]).outputs("test"), expected)

@@ -35,6 +35,19 @@ def test_line_endings_are_no_change(tmp_path):
     assert digest(tmp_path) == digest(tmp_path, {name: text.replace("\n", "\r\n") for name, text in FILES.items()})
 
 
+@pytest.mark.parametrize(
+    ("text", "same"),
+    [
+        ('# Why.\n\nA = """#\n\n"""  # So.\n\nB = [1,   \n  # Two.\n  2]', True),
+        ('A = """# \n\n"""\nB = [1,\n  2]\n', False),
+        ('A = """#\n"""\nB = [1,\n  2]\n', False),
+    ],
+)
+def test_comments_and_blank_lines_are_no_change_outside_strings(tmp_path, text, same):
+    usual = digest(tmp_path, {"layers.py": 'A = """#\n\n"""\nB = [1,\n  2]\n'})
+    assert (digest(tmp_path, {"layers.py": text}) == usual) == same
+
+
 def test_a_syntax_error_is_named_with_its_file_and_line(tmp_path):
     with pytest.raises(InputError, match=r"layers.py:2: this is not valid Python"):
         digest(tmp_path, {"layers.py": "a = 1\ndef f(:\n"})

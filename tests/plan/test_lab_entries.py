@@ -4,6 +4,7 @@ import pytest
 
 from hypotest.plan.catalog import Cell
 from hypotest.plan.cautions import claim_cautions, design_flaws
+from hypotest.plan.changes import changes
 from hypotest.plan.lock import Lock
 from hypotest.spec.conditions import Composed, Shuffle, Swap, steps
 from tests.plan.ledger import Ledger
@@ -165,7 +166,9 @@ def test_a_lock_gives_back_every_kind_of_entry_and_keeps_file_names_out_of_its_c
     )
     Ledger(tmp_path / "a.lock").version(values)
     assert Lock.read(tmp_path / "a.lock").versions[0].plan == load(values)
-    assert "alice" not in (tmp_path / "a.lock").read_text().partition('"private"')[0]
+    public = (tmp_path / "a.lock").read_text().partition(',"private"')[0] + "}"
+    assert "alice" not in public
+    assert Lock(public, "a.lock").versions[0].plan.conditions["m"].modify.endswith(".py:g")
 
 
 @pytest.mark.parametrize(("part", "status"), [([0.2, 1], "confirmatory"), ([0.3, 1], "exploratory")])
@@ -176,3 +179,57 @@ def test_a_split_is_what_it_holds_and_not_what_it_is_called(tmp_path, part, stat
 
     ledger = Ledger(tmp_path / "a.lock").run(values("a", [0.2, 1])).version(values("b", part))
     assert ledger.outcome[0] == {"h": status}
+
+
+@pytest.mark.parametrize(("by", "status"), [({"by": "class"}, "exploratory"), ({}, "confirmatory")])
+def test_a_class_that_was_drawn_has_been_seen(tmp_path, by, status):
+    first = study(show={"s": {"measure": "accuracy", "terms": ["global", "same"]} | by})
+    later = first | {"measures": {"three": {"measure": "accuracy", "class": 3}}}
+    later["hypotheses"] = first["hypotheses"] | {"worst": claim("same < global", measure="three")}
+    assert Ledger(tmp_path / "a.lock").run(first).version(later).outcome == ({"h": "confirmatory", "worst": status}, [])
+
+
+def test_a_measures_range_makes_no_other_trial(tmp_path):
+    first, later = (
+        study(predict, "m", measures={"m": {"measure": "a.py:f"} | more})
+        for predict, more in (("same < wrong", {}), ("same > wrong", {"range": [0, 1]}))
+    )
+    assert Ledger(tmp_path / "a.lock").run(first).version(later).outcome[0] == {"h": "exploratory"}
+
+
+def test_a_full_blend_undoes_an_earlier_swap_and_is_otherwise_nothing():
+    catalog = design(study(conditions={"b": {"swap": "sham", "blend": 1}, "both": ["wrong", "b"]})).catalog
+    assert [len(steps(catalog.condition(Cell("bn", name, "accuracy")))) for name in ("b", "both")] == [0, 2]
+
+
+@pytest.mark.parametrize(("sweep", "cells"), [({"class": [0, 1]}, 4), ({"split": ["train", "test"]}, 2)])
+def test_a_family_called_accuracy_is_meant_unless_an_older_lock_could_hold_it(sweep, cells):
+    assert len(design(study(measures={"accuracy": {"measure": "accuracy", "sweep": sweep}})).cells) == cells
+
+
+def test_the_order_of_classes_and_parts_makes_no_other_split():
+    splits = {
+        "a": {"of": "held", "except": [2, 7]},
+        "b": {"of": "a", "classes": [1, 2]},
+        "c": {"of": "test", "classes": 1},
+    }
+    meanings = design(study(splits=SPLITS | splits | {"d": {"of": "c", "part": [0.2, 1]}})).catalog.splits.meanings
+    assert meanings["b"] == meanings["d"]
+
+
+@pytest.mark.parametrize("weaker", [{"layers": "bn1"}, {"only": "mean"}, {"blend": 0.9}])
+def test_a_weaker_swap_is_no_leak_control_for_a_stronger_one(weaker):
+    conditions = {"weak": {"swap": "same_class"} | weaker, "weak_leak": ["shuffled", "weak"]}
+    for predict, shown, warned in (("same > 0.9", "weak_leak", True), ("weak > 0.9", "leak", False)):
+        found = design(study(predict, "probe", conditions, show={"s": {"measure": "probe", "terms": shown}}))
+        assert bool(design_flaws(found)) == warned
+
+
+def test_swept_options_keep_their_types_and_a_change_of_type_is_a_change():
+    model = "epochs: 2}, data: {function: a.py:f}, sweep: {data.options.noisy: [false, 1.5]}}"
+    assert [m.data.options for m in load(edited("epochs: 2}}", model)).models.values()] == [
+        {"noisy": False},
+        {"noisy": 1.5},
+    ]
+    plans = [load(study(conditions={"t": {"transform": "a.py:f", "options": {"x": x}}})) for x in (1, 1.0)]
+    assert list(map(str, changes(*plans))) == ['conditions.t.options: {"x": 1} -> {"x": 1.0}']

@@ -1,5 +1,6 @@
 """A study of the user's own network, conditions and measure."""
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -43,7 +44,7 @@ ENTRIES = {
     },
     "splits": {"few": {"of": "test", "part": [0, 0.1]}},
     "measures": {
-        "own": {"measure": "scores.py:right", "split": "few"},
+        "own": {"measure": "scores.py:right", "split": "few", "range": [0, 1]},
         "usual": {"measure": "accuracy", "split": "few"},
     },
     "hypotheses": {"h": {"null": "No.", "alternative": "Yes.", "measure": "own", "predict": "blank < global"}},
@@ -65,12 +66,15 @@ def test_a_study_runs_verifies_without_the_code_and_reruns_only_what_an_edit_tou
     assert [name for _, seed, name in own if seed == 0] == ["global", "up_to[early]", "up_to[late]"]
     assert own["mine", 0, "global"] > 0.5 > 0.15 > values(trials)["mine", 0, "blank"]
 
+    (folder / "scores.py").write_text(f"# Tidied.\n{SCORES}")
+    assert not hypotest.register(folder / "study.yaml").is_new
     (folder / "scores.py").write_text(SCORES.replace("==", "!="))
     for verb in (hypotest.register, lambda plan: hypotest.run(plan, folder)):
-        with pytest.raises(InputError, match=r"differs from its locked version:\s+code.scores.py"):
+        with pytest.raises(InputError, match=r"differs from its locked version:\s+scores.py, or a file"):
             verb(folder / "study.yaml")
     amended = hypotest.amend(folder / "study.yaml", "Count the errors.")
     assert [(claim.name, claim.fate) for claim in amended.standing.withdrawn] == [("h", "altered")]
+    assert amended.standing.status == {"h": "exploratory"}
     work = count_work(monkeypatch)
     again = values(run(folder, **ENTRIES).filter(measure="own"))
     assert again["mine", 0, "global"] == pytest.approx(1 - own["mine", 0, "global"])
@@ -94,6 +98,7 @@ def test_moving_a_file_leaves_its_trials_seen(folder):
     [
         ("image * 0", "image * zero", "scores.py:9: NameError"),
         ("argmax(1) ==", "argmax(2) ==", "scores.py:3: IndexError"),
+        ("return outputs.argmax(1) == labels", "return 100 * (outputs.argmax(1) == labels)", "outside its range"),
         ("def blank", "def blanked", 'Did you mean "blanked"'),
     ],
 )
@@ -128,3 +133,39 @@ def test_weights_that_the_function_loads_are_part_of_the_recipe_and_draw_a_cauti
         result = hypotest.run(write_plan(folder, **entries), folder)
     assert work["train"] == 4
     assert 'Model "mine": Every seed of nets.py:start starts from the same weights' in result.verdicts.warnings[0]
+
+
+def test_a_module_that_the_lock_does_not_cover_draws_a_warning(folder, monkeypatch):
+    (folder / "lib").mkdir()
+    for name in ("lib/far_helper.py", "near_helper.py"):
+        (folder / name).write_text("K = 1")
+    (folder / "scores.py").write_text(f"import far_helper, near_helper{SCORES}")
+    monkeypatch.syspath_prepend(folder / "lib")
+    (warning,) = (text for text in hypotest.check(write_plan(folder, **ENTRIES), folder).warnings if "cover" in text)
+    assert "far_helper.py" in warning
+    assert "near_helper.py" not in warning
+
+
+def test_a_file_may_import_the_package_that_it_lies_in(folder):
+    (folder / "my_package/nets").mkdir(parents=True)
+    (folder / "my_package/parts.py").write_text(NETS)
+    (folder / "my_package/nets/all.py").write_text("from my_package.parts import Net")
+    model = ENTRIES["models"]["mine"] | {"architecture": "my_package/nets/all.py:Net"}
+    plan = write_plan(folder, **ENTRIES | {"models": {"mine": model}})
+    hypotest.register(plan)
+    (folder / "my_package/parts.py").write_text(NETS.replace("relu", "tanh"))
+    assert any("The plan differs from" in text for text in hypotest.check(plan, folder).warnings)
+
+
+def test_what_hypotest_chose_for_the_data_is_a_warning_for_a_network_trained_elsewhere(folder):
+    rng = np.random.default_rng(0)
+    np.savez(folder / "d.npz", x=rng.normal(size=(200, 1, 8, 8)).astype("f4"), y=np.array(list("abcdefghij") * 20))
+    for origin, warned in (({"train": {"epochs": 1}}, False), ({"pretrained": True}, True)):
+        model = {"architecture": "nets.py:Net", "options": {"hidden": 8}} | origin
+        plan = write_plan(
+            folder,
+            **ENTRIES | {"models": {"mine": model}, "data": {"path": "d.npz"}, "splits": {"few": {"of": "test"}}},
+        )
+        warnings = " ".join(hypotest.check(plan, folder).warnings)
+        assert ("set 40 of 200 examples aside" in warnings) == warned
+        assert "scores.py:blank gets it as it is" in warnings

@@ -33,3 +33,10 @@ def test_splits_that_cannot_serve_are_refused_before_the_lock(tmp_path, measure,
         hypotest.run(plan, tmp_path)
     assert caught.value.line > 1
     assert not (tmp_path / "study.lock").exists()
+
+
+def test_training_on_scored_test_images_draws_a_warning(tmp_path):
+    plan = write_plan(tmp_path, splits=SPLITS, models={"bn": MODEL | {"train": {"epochs": 1, "split": "tune"}}})
+    assert any(
+        'of the test images that "accuracy" is scored on' in text for text in hypotest.check(plan, tmp_path).warnings
+    )

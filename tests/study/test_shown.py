@@ -40,7 +40,7 @@ ENTRIES = {
         "calibration": {"measure": "ece", "terms": ["same", "same_scaled"]},
         "classes": {"measure": "accuracy", "terms": ["global - same"], "by": "class"},
         "each": {"measure": "each", "terms": ["global - same"]},
-        "probes": {"measure": "probe", "terms": ["leak", "random"]},
+        "probes": {"measure": "probe", "terms": ["leak", "random", "same"]},
     },
 }
 
@@ -90,6 +90,8 @@ def test_the_pages_draw_each_figure_and_give_each_warning(study):
         "features.9",
         "same_scaled: ECE",
         "top probability",
+        "blend: the weight on the stored statistics",
+        "difference in accuracy",
         'A probe under "random" may read the label',
         "still scores",
         "81% of each statistic",  # 120 images are two batches, and 0.9² = 0.81
@@ -117,3 +119,7 @@ def test_after_an_amendment_report_carries_the_details_over_and_names_those_it_l
     show = hypotest.report(plan, tmp_path).verdicts.show
     assert show["classes"][0].classes == study[1].verdicts.show["classes"][0].classes
     assert "hypotest run" in show["probes"][0].problem
+
+
+def test_a_shown_term_carries_the_warnings_of_its_trials(study):
+    assert [len(series.warnings) for series in study[1].verdicts.show["probes"]] == [0, 0, 1]

@@ -1,5 +1,6 @@
 """From what a reader found to a `Dataset`."""
 
+import dataclasses
 import itertools
 from typing import Any
 
@@ -9,7 +10,8 @@ from numpy.typing import NDArray
 
 from hypotest.lab.data import Dataset, Values
 from hypotest.lab.readers.arrays import prepared
-from hypotest.lab.readers.parts import Found, Part, Tell
+from hypotest.lab.readers.labels import Numbering
+from hypotest.lab.readers.parts import Found, Guess, Part, Tell
 from hypotest.lab.readers.pictures import decoded
 from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError, counted
@@ -33,7 +35,11 @@ def assemble(found: Found, options: Data, device: torch.device, tell: Tell) -> D
     if not images[0].flags.writeable:
         tell("Taking the digest of the data")
     arrays = (images[0], train.labels), (images[1], test.labels)
-    return Dataset.from_arrays(*arrays, device, tuple(dict.fromkeys(notes)), values)
+    return dataclasses.replace(
+        Dataset.from_arrays(*arrays, device, tuple(map(str, dict.fromkeys(notes))), values),
+        guesses=tuple(str(note) for note in notes if isinstance(note, Guess)),
+        names=next((note.names for note in notes if isinstance(note, Numbering)), ()),
+    )
 
 
 def _divided(whole: Part, share: float, notes: list[str]) -> tuple[Part, Part]:
@@ -43,10 +49,10 @@ def _divided(whole: Part, share: float, notes: list[str]) -> tuple[Part, Part]:
     for label in np.unique(whole.labels):
         own = np.flatnonzero(whole.labels == label)
         tested[generator.permutation(own)[: min(len(own) - 1, max(1, round(share * len(own))))]] = True
-    notes.append(
-        f"A fixed, stratified draw set {tested.sum():,} of {counted(len(tested), 'example')} aside as the test split. "
-        "A checkpoint that was trained on these examples has seen it."
+    drawn = (
+        f"A fixed, stratified draw set {tested.sum():,} of {counted(len(tested), 'example')} aside as the test split."
     )
+    notes.append(Guess(f"{drawn} A network that was trained elsewhere on these examples has seen it."))
     return whole.only(~tested), whole.only(tested)
 
 

@@ -45,6 +45,14 @@ def plain(label: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def numbering(names: Sequence[str]) -> str:
-    shown = listing((f'"{name}" is {number}' for number, name in enumerate(names)), 4)
-    return f"The classes are numbered in the sorted order of their names: {shown}."
+class Numbering(str):
+    """The note on how the classes' names became numbers. It keeps the names, in that order."""
+
+    names: tuple[str, ...]
+
+
+def numbering(names: Sequence[str]) -> Numbering:
+    shown = listing((f'"{name}" is {number}' for number, name in enumerate(names)), 20)
+    note = Numbering(f"The classes are numbered in the sorted order of their names: {shown}.")
+    note.names = tuple(names)
+    return note

@@ -30,6 +30,10 @@ def telling(items: Iterable[T], count: int | None, doing: str, tell: Tell) -> It
             tell(f"{doing}: {done:,}" + (f" of {count:,}" if count else ""))
 
 
+class Guess(str):
+    """A note on a choice that was made for the user, and that a network trained elsewhere may not agree with."""
+
+
 class Picture(NamedTuple):
     """An image that is not yet an array."""
 

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hypotest.lab.readers import storage
-from hypotest.lab.readers.parts import Picture, Pictures, Tell, telling
+from hypotest.lab.readers.parts import Guess, Picture, Pictures, Tell, telling
 from hypotest.lab.readers.sizing import fitted, fitting
 from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError, counted, listing
@@ -106,10 +106,11 @@ def _usual_size(sizes: Counter[tuple[int, ...]]) -> tuple[int, ...]:
 
 def _notes(survey: _Survey, shape: tuple[int, ...], options: Data) -> list[str]:
     count, channels, size = shape[0], shape[1], shape[2:]
-    notes = []
+    notes: list[str] = []
     if set(survey.sizes) != {size} or isinstance(options.resize, int):
         subject = "The images" if options.size else f"The images have {len(survey.sizes):,} sizes. They"
-        notes.append(f"{subject} were {fitting(size, options)}.")
+        note = f"{subject} were {fitting(size, options)}."
+        notes.append(note if options.size else Guess(f'{note} Another "size" may suit a network trained elsewhere.'))
     changes = {
         "Greyscale was repeated into three channels": survey.grey * (channels == 3),
         "Colour was turned to greyscale": (count - survey.grey) * (channels == 1),

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-from hypotest.lab.tapping import first_tensor
-from hypotest.lab.tracing import HEADS, Call, Trace, is_script
+from hypotest.lab.inspection.tapping import first_tensor
+from hypotest.lab.inspection.tracing import HEADS, Call, Trace, is_script
 from hypotest.spec.errors import InputError, suggest
 
 

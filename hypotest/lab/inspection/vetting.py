@@ -8,7 +8,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from hypotest.lab.tracing import Trace, differ
+from hypotest.lab.inspection.tracing import Trace, differ
 from hypotest.spec.errors import InputError
 
 _STORED_STATISTICS = (

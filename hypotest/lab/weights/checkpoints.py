@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from hypotest.lab.unpickling import read_inertly
+from hypotest.lab.weights.unpickling import read_inertly
 from hypotest.spec.errors import InputError, listing, suggest
 
 Weights = dict[str, torch.Tensor]

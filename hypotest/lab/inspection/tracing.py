@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from hypotest.lab.tapping import (
+from hypotest.lab.inspection.tapping import (
     BUFFERS,
     AroundFunctions,
     around_forward,

@@ -8,7 +8,7 @@ from typing import Literal
 import torch
 from torch.nn import functional
 
-from hypotest.lab.tracing import Trace, differ
+from hypotest.lab.inspection.tracing import Trace, differ
 from hypotest.spec.errors import InputError, counted, listing
 
 _RETURN_LOGITS = "Let forward return the logits alone, with the shape (images, classes)."

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from hypotest.lab.randomness import stream
-from hypotest.lab.tapping import (
+from hypotest.lab.inspection.tapping import (
     BUFFERS,
     AroundFunctions,
     around_forward,
@@ -18,7 +17,8 @@ from hypotest.lab.tapping import (
     first_tensor,
     standing_in,
 )
-from hypotest.lab.tracing import Call, Trace, differ, is_script
+from hypotest.lab.inspection.tracing import Call, Trace, differ, is_script
+from hypotest.lab.randomness import stream
 from hypotest.spec.errors import InputError
 
 Hook = Callable[[str, torch.Tensor], None]

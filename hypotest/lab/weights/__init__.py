@@ -1,0 +1,1 @@
+"""Reading checkpoints without running their code, and fitting them strictly to a module."""
