@@ -14,6 +14,7 @@ from hypotest.version import __version__
 
 if TYPE_CHECKING:
     from hypotest.analysis.results import ComparisonResult, HypothesisResult, Verdicts
+    from hypotest.spec.execution import Slurm
     from hypotest.spec.progress import Progress
     from hypotest.study import (
         Check,
@@ -39,6 +40,7 @@ __all__ = [
     "Registration",
     "Result",
     "RunError",
+    "Slurm",
     "Verdicts",
     "Verification",
     "__version__",
@@ -54,7 +56,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
-        for home in ("spec.progress", "study", "analysis.results"):
+        for home in ("spec.progress", "spec.execution", "study", "analysis.results"):
             if hasattr(module := importlib.import_module(f"hypotest.{home}"), name):
                 return getattr(module, name)
     raise AttributeError(f"module 'hypotest' has no attribute '{name}'")

@@ -5,11 +5,12 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from hypotest.spec.errors import InputError, RunError
+from hypotest.spec.execution import Slurm
 from hypotest.version import __version__
 
 app = typer.Typer(
@@ -99,13 +100,39 @@ def run(
     pilot: Annotated[
         int | None, typer.Option(metavar="N", help="Try the plan on N other seeds; it stays open to change.")
     ] = None,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", help="Networks at a time, spread over the GPUs or the cores.")
+    ] = None,
+    threads: Annotated[int | None, typer.Option(metavar="N", help="CPU threads for each network.")] = None,
+    executor: Annotated[str, typer.Option(metavar="local|slurm", help="This machine, or a job array.")] = "local",
+    partition: Annotated[str | None, typer.Option(metavar="NAME", help="Slurm: the partition.")] = None,
+    gpus: Annotated[int | None, typer.Option(metavar="N", help="Slurm: GPUs for each task; by default none.")] = None,
+    time: Annotated[
+        str | None, typer.Option(metavar="T", help="Slurm: minutes or H:M:S until a task is requeued; by default 60.")
+    ] = None,
+    memory: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Slurm: memory for each task, such as 16G.")
+    ] = None,
+    sbatch: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Slurm: another option of sbatch; may be repeated.")
+    ] = None,
 ) -> None:
     """Lock a new plan, run its trials, and write the report."""
     from hypotest import study, terminal
 
     with _exit_status():
+        slurm = _slurm(executor, partition=partition, gpus=gpus, time=time, memory=memory, sbatch=sbatch or None)
         with terminal.progress() as listener:
-            result = study.run(plan, out, device=device, pilot=pilot, progress=listener)
+            result = study.run(
+                plan,
+                out,
+                device=device,
+                pilot=pilot,
+                progress=listener,
+                workers=workers,
+                threads=threads,
+                executor=slurm,
+            )
         terminal.show_result(result)
 
 
@@ -133,6 +160,21 @@ def verify(
         verification = study.verify(pdf)
     terminal.show_verification(verification)
     raise typer.Exit(0 if verification.passed else 1)
+
+
+def _slurm(executor: str, **options: Any) -> Slurm | None:
+    given = {name: value for name, value in options.items() if value is not None}
+    if executor not in ("local", "slurm"):
+        raise InputError(f'"{executor}" is not an executor.', "Use local or slurm.")
+    if executor == "local":
+        for name in given:
+            remedy = "Add --executor slurm, or leave it out." + " For this machine's GPUs, use --workers." * (
+                name == "gpus"
+            )
+            raise InputError(f"--{name} is an option for Slurm.", remedy)
+        return None
+    pairs = (text.removeprefix("--").partition("=") for text in given.pop("sbatch", ()))
+    return Slurm(**given, sbatch={key: value for key, _, value in pairs})
 
 
 @contextmanager

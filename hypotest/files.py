@@ -1,10 +1,16 @@
-"""Writing files so that a crash leaves the old content or the new, never a part of either."""
+"""Writing files so that a crash leaves the old content or the new, never a part of either; and taking turns."""
 
 import os
+import time
 import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from hypotest.spec.errors import RunError
+
+ABANDONED_AFTER = 3600
+"""The seconds after which a temporary file has no writer any more."""
 
 
 def write_atomically(path: Path, content: bytes, *, replace: bool = True) -> None:
@@ -29,6 +35,37 @@ def write_atomically(path: Path, content: bytes, *, replace: bool = True) -> Non
             f"{path} could not be written: {error.strerror or error}.\n"
             "Check the folder's permissions and free space, then run the command again. Finished work is kept."
         ) from error
+
+
+def remove_abandoned(folder: Path) -> None:
+    for file in folder.glob(".*.tmp"):
+        with suppress(OSError):
+            if file.stat().st_mtime < time.time() - ABANDONED_AFTER:
+                file.unlink()
+
+
+@contextmanager
+def taking_turns(path: Path, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """One process at a time for each `path`, a file that is made for this. The system frees the turn of one that dies.
+
+    Where the folder is read-only or has no locks, all go ahead. Nothing is corrupted by that, but work may be repeated.
+    """
+    from filelock import FileLock, Timeout
+
+    def remove() -> None:
+        with suppress(OSError):  # while it is held, so that those who wait see that it is gone, and make another
+            path.unlink()
+
+    lock = FileLock(path, fallback_to_soft=False)
+    with ExitStack() as stack:
+        with suppress(OSError, NotImplementedError):
+            try:
+                stack.enter_context(lock.acquire(blocking=False))
+            except Timeout:
+                waiting()
+                stack.enter_context(lock.acquire(poll_interval=0.25))
+            stack.callback(remove)
+        yield
 
 
 def _link(source: Path, target: Path) -> bool:

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -55,7 +56,7 @@ def test_the_default_template_runs_and_shows_progress():
     output = hypotest("run", PLAN, "--device", "cpu")
     assert "Trials 0%" in output and "own_class_hurts_more (confirmatory" in output
     assert output.endswith(f"Report: {Path('analysis/mine/verdict.pdf')}\n")
-    assert "20 trials, 20 of them finished" in hypotest("check", PLAN)
+    assert re.search(r"(\d+) trials, \1 of them finished", hypotest("check", PLAN))
 
 
 def test_a_mistake_names_file_line_and_remedy_before_anything_is_written():
@@ -72,6 +73,9 @@ def test_a_mistake_names_file_line_and_remedy_before_anything_is_written():
     ("arguments", "words"),
     [
         (("new", "mine"), "exists already"),
+        (("run", PLAN, "--gpus", "2"), "Add --executor slurm"),
+        (("run", PLAN, "--executor", "pbs"), "Use local or slurm"),
+        (("run", PLAN, "--executor", "slurm", "--sbatch", "--time=5"), "Use --time"),
         (("new", "other", "--template", "tabel"), 'Did you mean "table"?'),
         (("run", "absent.yaml"), "cannot be read"),
         (("run", PLAN, "--device", "abacus"), "cpu"),

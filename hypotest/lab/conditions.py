@@ -11,7 +11,8 @@ from hypotest.lab.data import Split, Tick, no_tick
 from hypotest.lab.functions import Code
 from hypotest.lab.network import BUFFERS
 from hypotest.lab.randomness import global_stream, stream
-from hypotest.lab.subjects import Subject, Table
+from hypotest.lab.subjects import Subject
+from hypotest.lab.substitutions import Table
 from hypotest.lab.swaps import swapped
 from hypotest.spec.conditions import Condition, Estimate, Modify, Shuffle, Step, Swap, Temperature, Transform, steps
 from hypotest.spec.errors import InputError
@@ -22,9 +23,12 @@ Tables = Callable[[Subject, Estimate, tuple[Step, ...]], Table]
 """Gives a subject's table of statistics, which depends on nothing but the estimate and those earlier steps."""
 
 
-def under(condition: Condition, subject: Subject, tables: Tables, code: Code, tick: Tick = no_tick) -> Subject:
+def under(
+    condition: Condition, subject: Subject, tables: Tables, code: Code, tick: Tick = no_tick, done: int = 0
+) -> Subject:
+    """`subject` has been through the first `done` of the condition's steps."""
     listed = steps(condition)
-    for position, step in enumerate(listed):
+    for position, step in enumerate(listed[done:], done):
         match step:
             case Swap():
                 subject = swapped(subject, step, tables(subject, step.estimate, bearing_on(step, listed[:position])))

@@ -1,13 +1,16 @@
 """Choosing the device, and making its arithmetic repeatable."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+import torch.utils.deterministic
 
-from hypotest.spec.errors import InputError
+from hypotest.lab.memory import recycling
+from hypotest.spec.errors import InputError, counted
 
 
 def choose_device(name: str) -> torch.device:
@@ -26,10 +29,29 @@ def choose_device(name: str) -> torch.device:
     raise InputError(f'torch {torch.__version__} finds no device "{name}" on this machine.', remedy)
 
 
+def device_of_worker(name: str, number: int) -> str:
+    """Workers take the GPUs in turn, unless `name` is that of one GPU."""
+    device = choose_device(name)
+    return f"cuda:{number % torch.cuda.device_count()}" if str(device) == "cuda" else str(device)
+
+
 def describe_device(device: torch.device) -> str:
     if device.type == "cuda":
         return f"cuda ({torch.cuda.get_device_name(device)})"
-    return f"cpu ({torch.get_num_threads()} threads)" if device.type == "cpu" else device.type
+    return f"cpu ({counted(torch.get_num_threads(), 'thread')})" if device.type == "cpu" else device.type
+
+
+@contextmanager
+def working(threads: int | None, device: torch.device) -> Iterator[None]:
+    """All that is set while networks are trained and measured. Without `threads`, torch's number stays."""
+    with ExitStack() as stack:
+        if threads and threads != torch.get_num_threads():
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(threads)
+        if device.type == "cuda":
+            stack.enter_context(torch.cuda.device(device))
+        with repeatable(), recycling():
+            yield
 
 
 @contextmanager
@@ -47,6 +69,12 @@ def repeatable() -> Iterator[None]:
 
         backends: Any = torch.backends
         override(backends.cudnn, enabled=True, benchmark=False, deterministic=True)
+        if torch.cuda.is_available():
+            # cuBLAS reads this when it starts. An operation without a deterministic kernel warns, and still runs.
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            stack.callback(torch.set_deterministic_debug_mode, mode := torch.get_deterministic_debug_mode())
+            torch.set_deterministic_debug_mode(mode or "warn")
+            override(torch.utils.deterministic, fill_uninitialized_memory=False)
         # Since torch 2.9 each operation has a switch, and reading the older ones raises once those have been used.
         if hasattr(backends, "fp32_precision"):
             for owner in (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv):

@@ -11,8 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import torch
-
+from hypotest.lab.memory import is_out_of_memory
 from hypotest.lab.randomness import global_stream
 from hypotest.spec.errors import HypotestError, InputError, suggest
 from hypotest.spec.functions import function_of
@@ -127,9 +126,9 @@ def blaming_user(
     """Turn an exception in the user's code into an input error that names the line of theirs that raised it."""
     try:
         yield
-    except (HypotestError, MemoryError, torch.OutOfMemoryError):
-        raise
     except (Exception, SystemExit) as error:
+        if isinstance(error, HypotestError) or is_out_of_memory(error):
+            raise
         own = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
         place = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
         text = str(error).strip()

@@ -6,10 +6,10 @@ from hypotest.lab.calibration import calibration_error, reliability
 from hypotest.lab.data import Tick, no_tick
 from hypotest.lab.functions import Code
 from hypotest.lab.offsets import class_offset
-from hypotest.lab.own_measures import own_values
+from hypotest.lab.own_measures import own_values, wanted_by
 from hypotest.lab.probe import probe_scores
 from hypotest.lab.subjects import Subject
-from hypotest.spec.measures import AnyMeasure, ClassOffset, Ece, Measure, Probe
+from hypotest.spec.measures import AnyMeasure, ClassOffset, Ece, Measure, OwnMeasure, Probe
 
 Outcome = dict[str, torch.Tensor]
 """Either "scores", one for each image, whose mean is the value; or "value", and for ECE its "bins"."""
@@ -28,6 +28,13 @@ def take(subject: Subject, measure: AnyMeasure, code: Code, tick: Tick = no_tick
             return {"value": class_offset(subject, measure, tick)}
     values = own_values(subject, measure, code, tick)
     return {"scores" if values.dim() else "value": values}
+
+
+def reads_outputs(measure: AnyMeasure, code: Code) -> bool:
+    """Whether `take` will ask for the outputs on the measure's split."""
+    return (
+        "outputs" in wanted_by(measure, code) if isinstance(measure, OwnMeasure) else isinstance(measure, Measure | Ece)
+    )
 
 
 def value_of(outcome: Outcome) -> float:

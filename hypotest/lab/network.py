@@ -1,10 +1,11 @@
 """A private copy of a module, with input normalisation inside and its norm layers known."""
 
 import copy
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -15,10 +16,12 @@ from hypotest.lab.functions import blaming_user
 from hypotest.lab.inspection import vetting
 from hypotest.lab.inspection.copying import private_copy, uncompiled, unwrapped
 from hypotest.lab.inspection.heads import find_head, named_layer
+from hypotest.lab.inspection.outline import Outline
 from hypotest.lab.inspection.outputs import Reading
-from hypotest.lab.inspection.sites import Hook, Sites
+from hypotest.lab.inspection.sites import Hook, Instead, Sites
 from hypotest.lab.inspection.tapping import BUFFERS, around_forward, first_tensor, standing_in
 from hypotest.lab.inspection.tracing import Trace, differ, norm_layers
+from hypotest.lab.memory import is_out_of_memory
 from hypotest.lab.randomness import global_stream, stream
 from hypotest.spec.data import Normalize
 from hypotest.spec.errors import InputError, counted, listing
@@ -35,7 +38,8 @@ class Network:
     """Takes images in [0, 1], and gives logits in float32. The module that it was made from is never touched.
 
     `sites` names the layers that hold running statistics, in the order of their calls. `cautions` are sentences about
-    what is legal but may not be meant.
+    what is legal but may not be meant. `channels_last` says whether images are laid out with their channels innermost,
+    in which convolutions are fastest; it is set where the module is seen to give the same outputs so.
     """
 
     def __init__(
@@ -57,12 +61,15 @@ class Network:
             torch.tensor(values, device=device).view(-1, *[1] * (len(shape) - 1))
             for values in (normalize.mean, normalize.std)
         )
-        # On a CPU a batch is fastest while its activations fit the cache; a GPU wants many more pixels at once.
+        # On a CPU a batch is fastest while its activations fit the cache, unless it is then so small that reading the
+        # weights takes the time. A GPU wants many more pixels at once.
         pixels = math.prod(shape[1:]) if len(shape) > 2 else max(math.prod(shape[1:]), 64)
-        self.batch = max(1, (2**16 if device.type == "cpu" else 2**20) // pixels)
+        self.batch = (
+            max(1, 2**16 // pixels, min(8, 2**19 // pixels)) if device.type == "cpu" else max(1, 2**20 // pixels)
+        )
         if probes is None:
             probes = torch.rand((PROBES, *shape), generator=stream(0, "self-check"))
-        self._probes, self._classes, self._name, self._trusted = probes.to(device), classes, name, trusted
+        self._probes, self._classes, self._name, self.is_trusted = probes.to(device), classes, name, trusted
         self._features = features
         module = private_copy(module)
         with self._as_users_code(self._probes):
@@ -71,39 +78,12 @@ class Network:
 
     def __call__(self, images: torch.Tensor, buffers: Buffers | None = None) -> torch.Tensor:
         """The logits, with `buffers` standing in for the module's own statistics for this call alone."""
-        if self._needs_two and len(images) == 1:
-            self._doubled = True
-            try:
-                return self(torch.cat([images, images]), buffers)[:1]
-            finally:
-                self._doubled = False
-        with ExitStack() as stack:
-            if buffers:
-                self.require_swappable()
-                stack.enter_context(standing_in(self._sites.layers, buffers))
-                if not self._trusted:
-                    stack.enter_context(self._sites.each_once())
-            with nullcontext() if self._trusted else self._as_users_code(images):
-                output = self.module(self._inputs(images))
-        return self._reading.logits(output, len(images), self.module.training)
+        return self._in_a_layout(functools.partial(self._logits, images, buffers))
 
     def features(self, images: torch.Tensor, buffers: Buffers | None = None) -> torch.Tensor:
         """(images, features): the input of the head, or of the layer that the model names."""
         self.require_features()
-        head, seen = self._head, []
-        assert not isinstance(head, str)
-
-        def keep(forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            inputs = first_tensor(args, kwargs)
-            assert inputs is not None
-            seen.append(head.features(inputs, len(images) * (1 + self._doubled))[: len(images)])
-            return forward(*args, **kwargs)
-
-        with around_forward(head.layer, keep):
-            self(images, buffers)
-        if len(seen) != 1:
-            raise _no_features("how often the layer for the features runs depends on the input.")
-        return seen[0]
+        return self._in_a_layout(functools.partial(self._features_of, images, buffers))
 
     def require_swappable(self) -> None:
         """Refuse a network whose statistics cannot all be estimated and replaced. It may still be measured as it is."""
@@ -118,6 +98,11 @@ class Network:
         buffer: torch.Tensor = getattr(self._sites.layers[site], BUFFERS[statistic])
         return buffer.detach() if buffer.requires_grad else buffer
 
+    def buffer(self, name: str) -> torch.Tensor:
+        """As `stored`, by a name such as `bn1.running_mean`."""
+        site, _, buffer = name.rpartition(".")
+        return self.stored(site, "mean" if buffer == BUFFERS["mean"] else "variance")
+
     def eps(self, site: str) -> float:
         return self._sites.eps(site)
 
@@ -127,6 +112,10 @@ class Network:
         self.require_swappable()
         with self._sites.before(lambda site, x: hook(site, x[: len(x) // 2] if self._doubled else x)):
             yield
+
+    def instead_of_batch_norm(self, normalise: Instead) -> AbstractContextManager[object]:
+        """For a network whose outline is regular."""
+        return self._sites.instead(normalise)
 
     def modified(self, change: Callable[[nn.Module], object]) -> "Network":
         """A copy that `change` has altered in place or returned anew, in anything but its weights."""
@@ -139,7 +128,7 @@ class Network:
         old = set(given.modules())
         returned = change(given)
         twin = copy.copy(self)
-        twin._trusted, twin._name = False, "the modified network"
+        twin.is_trusted, twin._name = False, "the modified network"
         module = unwrapped(returned) if isinstance(returned, nn.Module) else given
         if module in old and set(module.parameters()) != set(given.parameters()):
             remedy = "Return nothing, or the whole network."
@@ -169,19 +158,21 @@ class Network:
     def _adopt(self, module: nn.Module, core: nn.Module) -> None:
         """Try the module out, and learn how to read it. Layers keep their names in `core`, a part of it."""
         name, probes = self._name or "the network", self._probes
-        self.module, self._needs_two, self._doubled = module, False, False
+        self.module, self._needs_two, self._doubled, self.channels_last = module, False, False, False
         layers = norm_layers(core)
         layers |= {f"+{path}": layer for path, layer in norm_layers(module).items() if layer not in layers.values()}
         named = None if self._features is None else named_layer(core, self._features)
         with torch.no_grad(), global_stream(0, "self-check", probes.device), self._as_users_code(probes):
             module.float().to(probes.device)
-            buffers = {} if self._trusted else vetting.float_buffers(module)
+            buffers = {} if self.is_trusted else vetting.float_buffers(module)
             trace = Trace(module, layers, self._inputs(probes))
             self._reading = Reading(trace, len(probes), self._classes, name)
             self._sites = Sites(layers, trace)
             self._head = find_head(trace, named, len(probes), self._reading.width)
-            if not self._trusted:
+            if not self.is_trusted:
                 self._vet(trace, buffers, name)
+            self.outline = Outline(trace, self._sites)
+            self.channels_last = probes.dim() == 4 and self._takes_channels_last()
         self.sites = self._sites.names
         self.outputs = self._reading.width
         self.cautions = tuple(self._reading.cautions)
@@ -209,8 +200,60 @@ class Network:
         if self._needs_two:
             vetting.check_any_size(self(probes[:1]), outputs[:1], name)
 
-    def _inputs(self, images: torch.Tensor) -> torch.Tensor:
-        return (images - self._mean) / self._std
+    def _takes_channels_last(self) -> bool:
+        expected = self._logits(self._probes, None, False).clone()
+        try:
+            found = self._logits(self._probes, None, True)
+        except Exception:  # mostly view(), which needs the usual layout
+            return False
+        return torch.equal(found.isfinite(), expected.isfinite()) and not differ(found, expected, 1e-4)
+
+    def _in_a_layout(self, run: Callable[[bool], torch.Tensor]) -> torch.Tensor:
+        """Only some images may lead to code that needs the usual layout. A step of training cannot be taken again."""
+        try:
+            return run(self.channels_last)
+        except Exception as error:
+            if not self.channels_last or self.is_trusted or self.module.training or is_out_of_memory(error):
+                raise
+        return run(False)
+
+    def _logits(self, images: torch.Tensor, buffers: Buffers | None, channels_last: bool) -> torch.Tensor:
+        if self._needs_two and len(images) == 1:
+            self._doubled = True
+            try:
+                return self._logits(torch.cat([images, images]), buffers, channels_last)[:1]
+            finally:
+                self._doubled = False
+        with ExitStack() as stack:
+            if buffers:
+                self.require_swappable()
+                stack.enter_context(standing_in(self._sites.layers, buffers))
+                if not self.is_trusted:
+                    stack.enter_context(self._sites.each_once())
+            with nullcontext() if self.is_trusted else self._as_users_code(images):
+                output = self.module(self._inputs(images, channels_last))
+        return self._reading.logits(output, len(images), self.module.training)
+
+    def _features_of(self, images: torch.Tensor, buffers: Buffers | None, channels_last: bool) -> torch.Tensor:
+        head, seen = self._head, []
+        assert not isinstance(head, str)
+
+        def keep(forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            inputs = first_tensor(args, kwargs)
+            assert inputs is not None
+            seen.append(head.features(inputs, len(images) * (1 + self._doubled))[: len(images)])
+            return forward(*args, **kwargs)
+
+        with around_forward(head.layer, keep):
+            self._logits(images, buffers, channels_last)
+        if len(seen) != 1:
+            raise _no_features("how often the layer for the features runs depends on the input.")
+        return seen[0]
+
+    def _inputs(self, images: torch.Tensor, channels_last: bool = False) -> torch.Tensor:
+        inputs = (images - self._mean) / self._std
+        # A clone, since with one channel the two layouts hold the same bytes, and only the strides tell them apart.
+        return inputs.clone(memory_format=torch.channels_last) if channels_last else inputs.contiguous()
 
     @contextmanager
     def _as_users_code(self, images: torch.Tensor) -> Iterator[None]:

@@ -5,7 +5,8 @@ import contextlib
 import torch
 
 from hypotest.lab.data import Tick
-from hypotest.lab.subjects import Subject, Table
+from hypotest.lab.subjects import Subject
+from hypotest.lab.substitutions import Table
 from hypotest.spec.errors import InputError
 from hypotest.spec.measures import ClassOffset
 

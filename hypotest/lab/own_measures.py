@@ -35,7 +35,7 @@ def own_values(subject: Subject, measure: OwnMeasure, code: Code, tick: Tick = n
     offered: dict[str, Callable[[], torch.Tensor]] = {
         "outputs": lambda: subject.outputs(measure.split, tick),
         "labels": lambda: images.labels,
-        "features": lambda: subject.gather(subject.network.features, images, tick),
+        "features": lambda: subject.features(images, tick),
         "images": lambda: subject.gather(lambda pixels, _: pixels.cpu(), images),
     }
     given = {name: offered[name]().to("cpu", copy=True) for name in wanted_by(measure, code)}

@@ -28,14 +28,15 @@ def probe_scores(subject: Subject, probe: Probe, tick: Tick) -> torch.Tensor:
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
+    from threadpoolctl import threadpool_limits
 
     fit, scored = fitted_on(subject.view(probe.fit), probe, subject.seed), subject.view(probe.split)
-    known, new = (subject.gather(subject.network.features, images, tick).cpu().double() for images in (fit, scored))
+    known, new = (subject.features(images, tick).cpu().double() for images in (fit, scored))
     failed = torch.full((len(scored),), torch.nan)
     if not (known.isfinite().all() and new.isfinite().all()):
         return failed
     regression = LogisticRegression(max_iter=MOST_ITERATIONS)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), threadpool_limits(torch.get_num_threads(), "blas"):  # as sums depend on them
         warnings.simplefilter("ignore", ConvergenceWarning)  # told by n_iter_ below
         warnings.filterwarnings("ignore", "The number of unique classes")  # few images a class are no mistake here
         model = make_pipeline(StandardScaler(), regression).fit(known.numpy(), fit.labels.cpu().numpy())

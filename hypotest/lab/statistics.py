@@ -8,8 +8,12 @@ from hypotest.lab.data import Dataset, Split, Tick, no_tick
 from hypotest.lab.network import BUFFERS, Network
 from hypotest.lab.randomness import stream
 from hypotest.lab.splits import View
-from hypotest.lab.subjects import Subject, Table
+from hypotest.lab.subjects import Subject
+from hypotest.lab.substitutions import Table
 from hypotest.spec.conditions import EMA_MOMENTUM, Estimate
+
+_Moments = tuple[int, torch.Tensor, torch.Tensor]
+"""Of one batch at one layer: the values in each channel, their means, and their variances."""
 
 
 def samples(data: Dataset, per_class: bool, seed: int) -> list[torch.Tensor]:
@@ -48,7 +52,8 @@ def estimate_row(
     stand_ins = {
         f"{s}.{name}": network.stored(s, kind).clone() for s in network.sites for kind, name in BUFFERS.items()
     }
-    batches: dict[str, list[tuple[int, torch.Tensor, torch.Tensor]]] = defaultdict(list)
+    batches: dict[str, list[_Moments]] = defaultdict(list)
+    latest: dict[str, _Moments] = {}  # a pass that starts again in another layout must not count twice
 
     def use_batch_statistics(site: str, inputs: torch.Tensor) -> None:
         others = [0, *range(2, inputs.dim())]
@@ -56,11 +61,13 @@ def estimate_row(
         variance = (inputs - mean).square_().mean(others)
         stand_ins[f"{site}.running_mean"].copy_(mean.flatten())
         stand_ins[f"{site}.running_var"].copy_(variance)
-        batches[site].append((inputs.numel() // inputs.shape[1], mean.flatten(), variance))
+        latest[site] = inputs.numel() // inputs.shape[1], mean.flatten(), variance
 
     with network.before_sites(use_batch_statistics):
         for index in sample.split(estimate.batch):
             network(split.pixels(index), stand_ins)
+            for site, moments in latest.items():
+                batches[site].append(moments)
             tick(len(index))
 
     combine = _pooled if estimate.estimator == "pooled" else _moving_average
@@ -70,7 +77,7 @@ def estimate_row(
     return row
 
 
-def _pooled(batches: list[tuple[int, torch.Tensor, torch.Tensor]]) -> tuple[torch.Tensor, torch.Tensor]:
+def _pooled(batches: list[_Moments]) -> tuple[torch.Tensor, torch.Tensor]:
     """The mean and unbiased variance of all values together: the spread within batches plus that between them."""
     total = sum(count for count, _, _ in batches)
     mean = torch.stack([count / total * m for count, m, _ in batches]).sum(0)
@@ -78,7 +85,7 @@ def _pooled(batches: list[tuple[int, torch.Tensor, torch.Tensor]]) -> tuple[torc
     return mean, variance
 
 
-def _moving_average(batches: list[tuple[int, torch.Tensor, torch.Tensor]]) -> tuple[torch.Tensor, torch.Tensor]:
+def _moving_average(batches: list[_Moments]) -> tuple[torch.Tensor, torch.Tensor]:
     """BatchNorm's own update, from 0 and 1. After k batches, 0.9^k of each statistic is still that starting value."""
     mean, variance = torch.zeros_like(batches[0][1]), torch.ones_like(batches[0][2])
     for count, m, v in batches:

@@ -8,7 +8,8 @@ import torch
 from hypotest.lab.data import Dataset, Split
 from hypotest.lab.network import BUFFERS
 from hypotest.lab.randomness import stream
-from hypotest.lab.subjects import Subject, Substitution, Table
+from hypotest.lab.subjects import Subject
+from hypotest.lab.substitutions import Substitution, Table
 from hypotest.spec.conditions import Swap
 
 
@@ -20,8 +21,8 @@ def swapped(subject: Subject, swap: Swap, table: Table) -> Subject:
     for site in (site for site in network.sites if site in (swap.layers or network.sites)):
         for statistic in [swap.only] if swap.only else BUFFERS:
             name = f"{site}.{BUFFERS[statistic]}"
-            chosen[name] = table[name].lerp(network.stored(site, statistic), swap.blend)
-    added = Substitution(chosen, functools.partial(rows, swap, subject.data, subject.seed))
+            chosen[name] = table[name]
+    added = Substitution(chosen, functools.partial(rows, swap, subject.data, subject.seed), swap.swap, swap.blend)
     return dataclasses.replace(subject, substitutions=(*subject.substitutions, added))
 
 

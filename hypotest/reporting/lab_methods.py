@@ -93,6 +93,9 @@ def _model(model: Model, record: ModelRecord, layers: Sequence[str]) -> Inline:
             f"batches of {train.batch}, learning rate {plain(train.lr)} ({train.schedule}), momentum "
             f"{plain(train.momentum)}, weight decay {plain(train.weight_decay)}, {_AUGMENTATIONS[train.augment]}. "
         )
+        origin += "Training was in mixed precision (bfloat16), and measuring in float32. " * (
+            train.precision == "mixed"
+        )
     return [
         model.architecture if model.is_built_in else function_text(model.architecture, model.options),
         f"{_width(model)} ({norm}); {seed_list(model.seeds)}. ",

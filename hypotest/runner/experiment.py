@@ -1,61 +1,129 @@
 """All trials of a design: the jobs, their running, and the tables that come of them."""
 
 import platform
-from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
-from hypotest.lab.device import describe_device, repeatable
+from hypotest.lab.device import describe_device, repeatable, working
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design
+from hypotest.plan.lab_history import lab_design
+from hypotest.plan.lock import Version
+from hypotest.runner.executors import slurm
+from hypotest.runner.executors.assignment import Assignment, Task
+from hypotest.runner.executors.local import run_locally
 from hypotest.runner.library import Library
 from hypotest.runner.materials import Materials
 from hypotest.runner.rehearsal import rehearse
 from hypotest.runner.store import Store
 from hypotest.runner.tabulation import details_table, examples_table, trials_table
-from hypotest.runner.worker import Job
-from hypotest.spec.errors import RunError
+from hypotest.runner.worker import Job, cells_by_task
+from hypotest.spec.errors import RunError, listing
+from hypotest.spec.execution import Execution
 from hypotest.spec.progress import Listener, Meter
 from hypotest.tables.trials import Manifest, Measurements, ModelRecord
 from hypotest.version import __version__
 
 
 class Experiment:
-    """Making one checks the design's files and code, and finds its finished work. It writes nothing."""
+    """Making one checks the version's files and code, and finds its finished work. It writes nothing."""
 
-    def __init__(self, design: Design, library: Library, store_folder: Path) -> None:
+    def __init__(self, version: Version, library: Library, store_folder: Path) -> None:
+        design = lab_design(version)
+        self._version, self.store = version, Store(store_folder)
         with repeatable():
-            self.materials = Materials(design, library)
-        cells = defaultdict(list)
-        for cell, seed in design.trials():
-            cells[cell.model, seed].append(cell)
-        store = Store(store_folder)
-        self._jobs = [Job(model, seed, wanted, self.materials, store) for (model, seed), wanted in cells.items()]
-        with repeatable():
-            rehearse(self.materials, (cell for job in self._jobs for cell in job.cells if cell not in job.scores))
+            self.materials = materials = Materials(design, library)
+            self._jobs = [Job(*task, cells, materials, self.store) for task, cells in cells_by_task(design).items()]
+            rehearse(materials, (cell for job in self._jobs for cell in job.cells if cell not in job.trials))
 
     def stored(self) -> dict[tuple[Cell, int], str]:
         """The trials that are finished already, each with the hash of the plan's version that it ran under."""
-        return {(cell, job.seed): scores.version for job in self._jobs for cell, scores in job.scores.items()}
+        return {(cell, job.seed): trial.version for job in self._jobs for cell, trial in job.trials.items()}
 
     def cost(self) -> int:
         """The work left, in forward passes of one image."""
-        return sum(job.cost() for job in self._jobs)
+        return sum(map(self._cost, self._jobs))
 
-    def run(self, version: str, run: str, listener: Listener) -> Measurements:
+    def run(self, version: str, run: str, listener: Listener, execution: Execution) -> Measurements:
         """Run the missing trials. `version` and `run` are the hashes of the lock's entries for this run."""
-        meter = Meter(listener, self.cost())
-        try:
-            with repeatable():
-                for job in self._jobs:
-                    job.run(version, meter)
-        except (torch.OutOfMemoryError, MemoryError) as error:
-            remedy = "Free some memory or choose another --device, then run again. Finished work is kept."
-            raise RunError(f"The device ran out of memory. {remedy}") from error
         jobs, materials = self._jobs, self.materials
-        examples = None if materials.design.plan.analysis.unit == "seed" else examples_table(jobs, materials)
-        return Measurements(trials_table(jobs), examples, self._manifest(run), details_table(jobs, materials)).signed()
+        self._unfinished()
+        meter = Meter(listener, self.cost())
+        with working(execution.threads, materials.library.device):
+            if execution.slurm:
+                self._run_on_slurm(version, meter, execution)
+            elif (execution.workers or 1) > 1:
+                self._run_in_workers(version, meter, execution)
+            else:
+                for job in jobs:
+                    job.run(version, meter)
+            examples = None if materials.design.plan.analysis.unit == "seed" else examples_table(jobs, materials)
+            details = details_table(jobs, materials)
+            return Measurements(trials_table(jobs), examples, self._manifest(run), details).signed()
+
+    def _cost(self, job: Job) -> int:
+        return job.cost(self.materials.splits[job.model].sizes)
+
+    def _unfinished(self) -> list[Job]:
+        self.store.tidy()
+        for job in self._jobs:
+            job.look_up()
+        return [job for job in self._jobs if not job.is_finished]
+
+    def _assignment(self, version: str, device: str, threads: int) -> Assignment:
+        return Assignment(
+            version=self._version,
+            hash=version,
+            folder=self.materials.library.folder.absolute(),
+            store=self.store.folder.resolve(),
+            inputs=self.materials.inputs,
+            starts=self.materials.starts,
+            device=device,
+            threads=threads,
+        )
+
+    def _run_in_workers(self, version: str, meter: Meter, execution: Execution) -> None:
+        assert execution.workers
+        threads = execution.threads or max(1, torch.get_num_threads() // execution.workers)
+        assignment = self._assignment(version, execution.device, threads)
+        for _ in range(2):  # the second time for a file that was damaged in the meantime
+            if jobs := self._unfinished():
+                longest_first = sorted(jobs, key=self._cost, reverse=True)
+                run_locally(assignment, [job.task for job in longest_first], execution.workers, meter)
+        if jobs := self._unfinished():
+            left = listing((f"({job.task})" for job in jobs), 5)
+            raise RunError(
+                f"What the workers stored in {self.store.folder} cannot be read for {left}. Check that disk."
+            )
+
+    def _run_on_slurm(self, version: str, meter: Meter, execution: Execution) -> None:
+        assert execution.slurm
+        left = self.cost()
+
+        def unfinished() -> Sequence[Task]:
+            nonlocal left
+            jobs, before, left = self._unfinished(), left, self.cost()
+            meter.advance(max(0, before - left))
+            return [job.task for job in jobs]
+
+        device = "cuda" if execution.slurm.gpus else "cpu"
+        assignment = self._assignment(version, device, execution.threads or slurm.THREADS)
+        if left or unfinished():
+            slurm.run_on_slurm(assignment, unfinished, execution.slurm, execution.workers, meter)
+
+    def _divergence(self, model: str) -> list[str]:
+        seeds = [job.seed for job in self._jobs if job.model == model and job.diverged]
+        return [
+            f"Training diverged for seed{'s' * (len(seeds) > 1)} {listing(seeds)}: the weights are not numbers. "
+            "A lower learning rate may help."
+        ] * bool(seeds)
+
+    def _devices(self) -> str:
+        """Those that did the work, which may have been done in several runs."""
+        used = {trial.device for job in self._jobs for trial in job.trials.values()}
+        used |= {job.trained_on for job in self._jobs}
+        return " and ".join(sorted(used - {""})) or describe_device(self.materials.library.device)
 
     def _manifest(self, run: str) -> Manifest:
         design, models = self.materials.design, {}
@@ -71,13 +139,13 @@ class Experiment:
                 guessing=self.materials.splits[name].largest_shares(),
                 names=data.names,
                 notes=data.notes,
-                cautions=tuple(self.materials.cautions[name]),
+                cautions=(*self.materials.cautions[name], *self._divergence(name)),
                 weights={job.seed: str(job.weights_digest) for job in self._jobs if job.model == name},
             )
         return Manifest(
             run=run,
             expected=tuple((*cell, design.catalog.seeds(cell.model)) for cell in design.cells),
             models=models,
-            device=describe_device(self.materials.library.device),
+            device=self._devices(),
             versions={"hypotest": __version__, "python": platform.python_version(), "torch": str(torch.__version__)},
         )

@@ -23,6 +23,7 @@ class Library:
     """`folder` is the plan's. Only a library that `may_download` reads a well-known data set that is not here yet."""
 
     def __init__(self, folder: Path, device: str, tell: Callable[[str], None], *, may_download: bool) -> None:
+        self.folder = folder
         self.locate = functools.partial(expand, folder=folder)
         self.code = Code(self.locate)
         self.device: torch.device = choose_device(device)
@@ -42,13 +43,17 @@ class Library:
         except InputError:  # its variable may be set where the plan will run
             return options.path
 
-    def uncovered(self, plan: Plan) -> list[str]:
-        """The warning, if one is due, that the plan's code has imported files which the lock's digests leave out."""
-        known: set[Path] = set()
+    def load_code(self, plan: Plan) -> None:
+        """Run each of the plan's Python files, so that a later edit changes nothing in this process."""
         for where, function in named_functions(plan):
             with blame(*where):
                 self.code.function(function)
-                known |= {file.resolve() for file in covered(self.locate(function_of(function).file))}
+
+    def uncovered(self, plan: Plan) -> list[str]:
+        """The warning, if one is due, that the plan's code has imported files which the lock's digests leave out."""
+        self.load_code(plan)
+        files = [self.locate(function_of(function).file) for _, function in named_functions(plan)]
+        known = {other.resolve() for file in files for other in covered(file)}
         others = sorted(self.code.imported - known)
         return [
             f"The plan's code imports {listing(others, 3)}, which the lock does not cover. An edit there goes "

@@ -1,23 +1,21 @@
 """The data and checkpoints that a design needs, read and checked before anything is locked or trained."""
 
 from collections.abc import Hashable
-from pathlib import Path
 
-from hypotest.lab.building import build_network
 from hypotest.lab.data import Dataset
 from hypotest.lab.digests import tensor_digest
 from hypotest.lab.network import Network
-from hypotest.lab.weights.checkpoints import Weights, read_checkpoint
 from hypotest.plan.catalog import Cell
 from hypotest.plan.cautions import check_resolution
 from hypotest.plan.design import Design
-from hypotest.plan.lab_catalog import LabCatalog, weights_key
+from hypotest.plan.lab_catalog import weights_key
 from hypotest.plan.lock import Inputs
 from hypotest.runner.library import Library
 from hypotest.runner.split_checks import ModelSplits
+from hypotest.runner.supplies import Supplies
 from hypotest.spec.conditions import Swap, steps
 from hypotest.spec.data import Normalize
-from hypotest.spec.errors import InputError, RunError, blame
+from hypotest.spec.errors import InputError, blame
 from hypotest.spec.measures import ClassOffset, Probe
 from hypotest.tables.trials import model_warnings
 
@@ -27,21 +25,15 @@ _GUESSED = (
 )
 
 
-class Materials:
+class Materials(Supplies):
     """Each mapping has an entry for each model that some trial uses."""
 
     def __init__(self, design: Design, library: Library) -> None:
-        assert isinstance(design.catalog, LabCatalog)
-        self.design = design
-        self.catalog = design.catalog
-        self.library = library
+        super().__init__(design, library, inputs={}, starts={})
         self.data: dict[str, Dataset] = {}
         self.normalize: dict[str, Normalize] = {}
-        self.inputs: dict[str, Inputs] = {}
         self.splits: dict[str, ModelSplits] = {}
         self.cautions: dict[str, dict[str, None]] = {name: {} for name in design.models}
-        self.starts: dict[str, str] = {}
-        """For the user's networks that are trained here, a digest of initial weights, which may come from a file."""
         for name in design.models:
             options = design.plan.models[name].data
             with blame("models", name, "data"):
@@ -72,28 +64,6 @@ class Materials:
 
     def examples(self, cell: Cell) -> int:
         return self.splits[cell.model].sizes[self.catalog.measure(cell).split]
-
-    def network(self, model: str, seed: int, weights: Weights | None = None, source: object = "") -> Network:
-        """With `weights`, or else with those that the architecture comes with."""
-        options = self.design.plan.models[model]
-        return build_network(options, self.data[model], seed, weights, source, self.library.code)
-
-    def loaded(self, model: str, seed: int) -> Network:
-        """The network that was checked at the start, read again so that only one is held at a time."""
-        network, digest, source = self._load(model, seed)
-        if digest != self.inputs[model].weights[seed]:
-            raise RunError(f"{source} changed during the run. Run the command again once it is final.")
-        return network
-
-    def _load(self, name: str, seed: int) -> tuple[Network, str, Path | str]:
-        """A network that is not trained here, the digest of its weights, and where they are from."""
-        model = self.design.plan.models[name]
-        if model.pretrained:
-            network = self.network(name, seed)
-            return network, tensor_digest(network.module.state_dict()), model.architecture
-        path = self.library.locate(model.checkpoint_of(seed))
-        weights = read_checkpoint(path)
-        return self.network(name, seed, weights, path), tensor_digest(weights), path
 
     def _check_network(self, name: str, network: Network) -> None:
         self.normalize[name] = network.normalize

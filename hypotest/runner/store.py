@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
-from hypotest.files import write_atomically
+from hypotest.files import remove_abandoned, write_atomically
 from hypotest.lab.digests import tensor_digest
 
 ENGINE = 1
@@ -23,6 +24,8 @@ class Artifact(NamedTuple):
     digest: str
     version: str
     """The hash of the plan's version under which it was made."""
+    device: str = ""
+    """What it was made on, where the file says."""
 
 
 def recipe_key(kind: str, *ingredients: object) -> str:
@@ -33,33 +36,58 @@ def recipe_key(kind: str, *ingredients: object) -> str:
 
 class Store:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
 
     def get(self, key: str) -> Artifact | None:
         """The artifact, on the CPU. A damaged file counts as none, and is made again."""
         try:
             with safe_open(self._path(key), framework="pt") as file:
                 tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 (not a dict)
-                artifact = Artifact(tensors, **(file.metadata() or {}))
-        except (OSError, SafetensorError, TypeError):
+                notes = file.metadata() or {}
+            seal = notes.pop("seal", None)
+            artifact = Artifact(tensors, **notes)
+        except (OSError, SafetensorError, TypeError, RuntimeError):
             return None
-        return artifact if artifact.digest == tensor_digest(tensors) else None
+        sealed = seal == _seal(artifact) or (seal is None and not artifact.device)
+        return artifact if sealed and artifact.digest == tensor_digest(tensors) else None
 
-    def put(self, key: str, tensors: Mapping[str, torch.Tensor], version: str) -> Artifact:
+    def put(
+        self, key: str, tensors: Mapping[str, torch.Tensor], version: str, device: str = "", *, replace: bool = False
+    ) -> Artifact:
         """Store the tensors, and return what the store then holds: if another run was first, its artifact."""
-        host = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-        artifact = Artifact(host, tensor_digest(host), version)
-        content = save(host, metadata={"digest": artifact.digest, "version": version})
-        if not (self._folder / ".gitignore").exists():
-            write_atomically(self._folder / ".gitignore", b"*\n")
-        write_atomically(self._path(key), content, replace=False)
-        if stored := self.get(key):
-            return stored
+        host = {
+            name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()
+        }
+        artifact = Artifact(host, tensor_digest(host), version, device)
+        content = save(host, {"digest": artifact.digest, "version": version, "device": device, "seal": _seal(artifact)})
+        self.create()
+        if not replace:
+            write_atomically(self._path(key), content, replace=False)
+            if stored := self.get(key):
+                return stored
         write_atomically(self._path(key), content)
         return artifact
 
+    def create(self) -> None:
+        if not (self.folder / ".gitignore").exists():
+            write_atomically(self.folder / ".gitignore", b"*\n")
+
+    def discard(self, key: str) -> None:
+        with suppress(OSError):
+            self._path(key).unlink()
+
+    def tidy(self) -> None:
+        """Remove what killed writers left. Listing the folders also makes NFS show what other machines added."""
+        for folder in (self.folder, *self.folder.glob("*/")):
+            remove_abandoned(folder)
+
     def _path(self, key: str) -> Path:
-        return self._folder / f"{key}.safetensors"
+        return self.folder / f"{key}.safetensors"
+
+
+def _seal(artifact: Artifact) -> str:
+    """A damaged version would pass the trial off as another plan's. Files without a device have no seal."""
+    return hashlib.sha256(f"{artifact.version}/{artifact.device}".encode()).hexdigest()[:16]
 
 
 def _options(options: Any) -> dict[str, Any]:

@@ -4,17 +4,18 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from hypotest.lab.measures import value_of
+from hypotest.lab.measures import Outcome
 from hypotest.lab.splits import view
 from hypotest.plan.catalog import Cell
 from hypotest.runner.materials import Materials
 from hypotest.runner.worker import Job
+from hypotest.spec.measures import Ece
 from hypotest.tables.trials import BIN_PARTS, CLASS_PART, DETAILS, EXAMPLES, TRIALS
 
 
 def trials_table(jobs: Sequence[Job]) -> pl.DataFrame:
     rows = [
-        (job.model, job.seed, cell.condition, cell.measure, value_of(job.scores[cell].tensors))
+        (job.model, job.seed, cell.condition, cell.measure, job.trials[cell].value)
         for job in jobs
         for cell in job.cells
     ]
@@ -23,10 +24,10 @@ def trials_table(jobs: Sequence[Job]) -> pl.DataFrame:
 
 def examples_table(jobs: Sequence[Job], materials: Materials) -> pl.DataFrame:
     parts = [
-        _keyed(_scores(job, cell, materials).with_row_index("example"), job, cell, EXAMPLES)
+        _keyed(_scores(outcome, cell, materials).with_row_index("example"), job, cell, EXAMPLES)
         for job in jobs
         for cell in job.cells
-        if "scores" in job.scores[cell].tensors
+        if "scores" in (outcome := job.outcome(cell))
     ]
     return pl.concat([EXAMPLES.to_frame(), *parts])
 
@@ -35,21 +36,23 @@ def details_table(jobs: Sequence[Job], materials: Materials) -> pl.DataFrame | N
     """The bins of each calibration error, and the classes' means of what is shown by class."""
 
     def parts(job: Job, cell: Cell) -> Iterator[pl.DataFrame]:
-        outcome = job.scores[cell].tensors
+        if cell not in materials.design.shown_by_class and not isinstance(materials.catalog.measure(cell), Ece):
+            return
+        outcome = job.outcome(cell)
         if "bins" in outcome:
             bins = pl.DataFrame(outcome["bins"].numpy(), schema=list(BIN_PARTS), orient="row").with_row_index("index")
             yield bins.unpivot(index="index", variable_name="part")
         if cell in materials.design.shown_by_class and "scores" in outcome:
-            means = _scores(job, cell, materials).group_by(index="label").agg(pl.col("value").mean())
+            means = _scores(outcome, cell, materials).group_by(index="label").agg(pl.col("value").mean())
             yield means.sort("index").with_columns(part=pl.lit(CLASS_PART))
 
     found = [_keyed(part, job, cell, DETAILS) for job in jobs for cell in job.cells for part in parts(job, cell)]
     return pl.concat(found) if found else None
 
 
-def _scores(job: Job, cell: Cell, materials: Materials) -> pl.DataFrame:
-    labels = view(materials.data[job.model], materials.catalog.measure(cell).split).labels
-    return pl.DataFrame({"value": job.scores[cell].tensors["scores"].double().numpy(), "label": labels.cpu().numpy()})
+def _scores(outcome: Outcome, cell: Cell, materials: Materials) -> pl.DataFrame:
+    labels = view(materials.data[cell.model], materials.catalog.measure(cell).split).labels
+    return pl.DataFrame({"value": outcome["scores"].double().numpy(), "label": labels.cpu().numpy()})
 
 
 def _keyed(rows: pl.DataFrame, job: Job, cell: Cell, schema: pl.Schema) -> pl.DataFrame:

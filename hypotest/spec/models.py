@@ -29,6 +29,7 @@ class Train(Options):
     schedule: Literal["cosine", "constant"] = option("How the learning rate falls, step by step", "cosine")
     augment: Literal["none", "crop", "flip", "crop_flip"] = option("Random crops after padding by 4, and flips", "none")
     split: str = option("The images to train on", "train", min_length=1)
+    precision: Literal["full", "mixed"] = option("float32, or bfloat16 where torch's autocast uses it", "full")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,14 @@ class Progress:
 
 
 Listener = Callable[[Progress], None]
+
+
+class Gauge(Protocol):
+    """What a job tells of its steps, and of its work in forward passes of one image."""
+
+    def begin(self, task: str) -> None: ...
+
+    def advance(self, work: int) -> None: ...
 
 
 class Meter:
@@ -34,9 +43,12 @@ class Meter:
 
     def advance(self, work: int) -> None:
         self._done = min(self._done + work, self._total)
-        # The clock starts after the first batch, which pays for loading kernels.
-        self._first = self._first or (time.monotonic(), self._done)
+        if work:  # the clock starts after the first batch, which pays for loading kernels
+            self._first = self._first or (time.monotonic(), self._done)
         self._tell()
+
+    def warn(self, warning: str) -> None:
+        self._listener(Progress(self._task, self._done / self._total, warning=warning))
 
     def _tell(self) -> None:
         left = None

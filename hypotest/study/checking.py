@@ -79,7 +79,7 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
         from hypotest.analysis.feasibility import out_of_reach
         from hypotest.analysis.power import power
 
-        work, sizes = _table_work(design, resolved) if space.plan.table else _lab_work(space, design, warnings)
+        work, sizes = _table_work(design, resolved) if space.plan.table else _lab_work(space, version, design, warnings)
         for claim, texts in zip(design.claims, out_of_reach(design, standing, sizes), strict=True):
             warnings += [f'Hypothesis "{claim.name}": {text}' for text in texts]
         warnings += _gaps(design, resolved.table) if resolved.table else ()
@@ -114,7 +114,7 @@ def _gaps(design: Design, table: Inventory) -> Iterator[str]:
             yield f'Hypothesis "{claim.name}" is invalid until the table has a value of {listing(gaps, 2)}.'
 
 
-def _lab_work(space: Workspace, design: Design, warnings: list[str]) -> tuple[Work, dict[str, int]]:
+def _lab_work(space: Workspace, version: Version, design: Design, warnings: list[str]) -> tuple[Work, dict[str, int]]:
     from hypotest.runner.experiment import Experiment
 
     models = [design.plan.models[name] for name in design.models]
@@ -129,7 +129,7 @@ def _lab_work(space: Workspace, design: Design, warnings: list[str]) -> tuple[Wo
     if missing := list(dict.fromkeys(_missing_files(space, design))):
         warnings.append(f"Not there yet, so not checked: {listing(missing, 6)}. Paths start at the plan's folder.")
         return work, sizes
-    experiment = Experiment(design, space.library, space.trials / "store")
+    experiment = Experiment(version, space.library, space.trials / "store")
     warnings += experiment.materials.warnings()
     for claim in design.claims if unit != "seed" else ():
         sizes[claim.name] = min(map(experiment.materials.units, claim.cells))

@@ -47,10 +47,10 @@ def register(plan: PathLike) -> Registration:
     with space.source.locating():
         space.refuse_changes()
         resolved = space.resolved()
-        space.refuse_changes(resolved)
-        is_new = not space.lock.versions
-        if is_new:
-            space.lock.append(resolved.version, space.lock_path)
+        with space.editing_lock():
+            space.refuse_changes(resolved)
+            if is_new := not space.lock.versions:
+                space.lock.append(resolved.version, space.lock_path)
         return _registration(space, is_new, resolved)
 
 
@@ -62,7 +62,7 @@ def amend(plan: PathLike, reason: str) -> Registration:
     if not space.lock.versions:
         remedy = 'Until then it may change freely. Lock it with "hypotest register".'
         raise InputError("this plan has not been registered, so there is nothing to amend.", remedy, file=plan)
-    with space.source.locating():
+    with space.source.locating(), space.editing_lock():
         resolved = space.resolved()
         found = tuple(space.changes(resolved))
         if not found:

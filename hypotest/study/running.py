@@ -13,12 +13,15 @@ from hypotest.plan.history import design_of, judged_version, standing_of
 from hypotest.plan.lab_history import lab_design, unexplained
 from hypotest.plan.lock import Run, Version
 from hypotest.plan.pilots import pilot_seeds, with_seeds
+from hypotest.runner.executors.slurm import require_slurm
 from hypotest.spec.errors import InputError
+from hypotest.spec.execution import Execution, Slurm
 from hypotest.spec.progress import Listener
 from hypotest.study.workspace import PathLike, Workspace
 
 if TYPE_CHECKING:
     from hypotest.analysis.results import Verdicts
+    from hypotest.runner.experiment import Experiment
     from hypotest.tables.trials import Measurements
 
 PILOT = "pilot"
@@ -44,21 +47,37 @@ def run(
     device: str = "auto",
     pilot: int | None = None,
     progress: Listener | None = None,
+    workers: int | None = None,
+    threads: int | None = None,
+    executor: Slurm | None = None,
 ) -> Result:
     """Register a new plan, run the trials that are not stored yet, judge them, and write the report.
 
     The files go to `trials/NAME/` and `analysis/NAME/` under `out`. A plan that differs from its lock is refused.
     With `pilot`, that many seeds outside the plan's are run instead, into a subfolder `pilot/`: the lock notes it,
     and the plan stays open to change. `progress` is called often with what is being done and the time left.
+
+    `workers` networks are worked on at a time, each with `threads` CPU threads: on this machine, or by `executor`.
     """
-    space = Workspace(plan, out, progress, device)
+    if not isinstance(executor, Slurm | None):
+        raise InputError(f"executor is {executor!r}.", "Give hypotest.Slurm(...), or nothing for this machine.")
+    execution = Execution(device=device, workers=workers, threads=threads, slurm=executor)
+    space = Workspace(plan, out, progress, "cpu" if executor else device)  # a login node has no GPU
     with space.source.locating():
         if pilot is None:
             space.refuse_changes()
         seeds = () if pilot is None else pilot_seeds(space.plan, pilot)
         space.tell(_CHECKING)
-        measurements = _read_table(space) if space.plan.table else _run_trials(space, seeds)
-        return _conclude(space, _saved(measurements, space.trials / PILOT if seeds else space.trials))
+        if space.plan.table:
+            measurements = _read_table(space)
+            with space.writing():
+                return _conclude(space, _saved(measurements, space.trials))
+        if executor:
+            require_slurm()
+        experiment, entry = _begin(space, seeds)
+        with space.writing():
+            measurements = experiment.run(entry.version, entry.hash, space.listener, execution)
+            return _conclude(space, _saved(measurements, space.trials / PILOT if seeds else space.trials))
 
 
 def report(plan: PathLike, out: PathLike = ".", *, progress: Listener | None = None) -> Result:
@@ -93,16 +112,18 @@ def report(plan: PathLike, out: PathLike = ".", *, progress: Listener | None = N
 def _read_table(space: Workspace) -> "Measurements":
     design, inventory, measurements = space.imported()
     space.tell(_CHECKING, *design_flaws(design))
-    if not space.lock.versions:
-        space.lock.append(Version(kind="register", plan=space.plan, layers={}), space.lock_path)
-    entry = space.note(Run(kind="run", version=space.lock.versions[-1].hash, table=inventory))
+    with space.editing_lock():
+        space.refuse_changes()
+        if not space.lock.versions:
+            space.lock.append(Version(kind="register", plan=space.plan, layers={}), space.lock_path)
+        entry = space.note(Run(kind="run", version=space.lock.versions[-1].hash, table=inventory))
     return dataclasses.replace(measurements, manifest=dataclasses.replace(measurements.manifest, run=entry.hash))
 
 
-def _run_trials(space: Workspace, pilot_seeds: tuple[int, ...]) -> "Measurements":
+def _begin(space: Workspace, pilot_seeds: tuple[int, ...]) -> tuple["Experiment", Run]:
+    """Check everything, and only then note the run in the lock."""
     from hypotest.runner.experiment import Experiment
 
-    lock = space.lock
     resolved = space.resolved()
     version = resolved.version
     if pilot_seeds:
@@ -110,17 +131,22 @@ def _run_trials(space: Workspace, pilot_seeds: tuple[int, ...]) -> "Measurements
     else:
         space.refuse_changes(resolved)
     space.tell(_CHECKING, *resolved.warnings)
-    experiment = Experiment(lab_design(version), space.library, space.trials / "store")
+    experiment = Experiment(version, space.library, space.trials / "store")
     space.tell(_CHECKING, *experiment.materials.warnings())
-    locked = [draft for draft in lock.drafts if not version_changes(draft, version)] if pilot_seeds else lock.versions
-    if not locked:
-        lock.append(version, space.lock_path)
-    current = (locked or lock.entries)[-1].hash
-    entry = Run(kind="pilot" if pilot_seeds else "run", version=current, inputs=experiment.materials.inputs)
-    foreign = [trial for trial, under in experiment.stored().items() if under != current]
-    found = tuple((*cell, seed) for cell, seed in unexplained(lock, entry, foreign))
-    entry = space.note(dataclasses.replace(entry, found=found))
-    return experiment.run(current, entry.hash, space.listener)
+    with space.editing_lock():
+        lock = space.lock
+        if pilot_seeds:
+            locked = [draft for draft in lock.drafts if not version_changes(draft, version)]
+        else:
+            space.refuse_changes(resolved)
+            locked = lock.versions
+        if not locked:
+            lock.append(version, space.lock_path)
+        current = (locked or lock.entries)[-1].hash
+        entry = Run(kind="pilot" if pilot_seeds else "run", version=current, inputs=experiment.materials.inputs)
+        foreign = [trial for trial, under in experiment.stored().items() if under != current]
+        found = tuple((*cell, seed) for cell, seed in unexplained(lock, entry, foreign))
+        return experiment, space.note(dataclasses.replace(entry, found=found))
 
 
 def _saved(measurements: "Measurements", folder: Path) -> "Measurements":

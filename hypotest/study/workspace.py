@@ -2,10 +2,13 @@
 
 import dataclasses
 import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from hypotest.files import taking_turns
 from hypotest.plan import evidence
 from hypotest.plan.cautions import design_flaws
 from hypotest.plan.changes import Change, changes, version_changes
@@ -68,6 +71,17 @@ class Workspace:
     def tell(self, task: str, *warnings: str) -> None:
         for warning in warnings or (None,):
             self.listener(Progress(task, warning=warning))
+
+    @contextmanager
+    def editing_lock(self) -> Iterator[None]:
+        """No other command adds to the lock meanwhile. It is read again, as one may have since this command began."""
+        with taking_turns(self.lock_path.with_name(f".{self.lock_path.name}.busy")):
+            self.lock = Lock.read(self.lock_path)
+            yield
+
+    def writing(self) -> AbstractContextManager[None]:
+        """No other run works on these trials meanwhile."""
+        return taking_turns(self.trials / ".busy", lambda: self.tell(f"Waiting for another run in {self.trials}"))
 
     def changes(self, resolved: Resolved | None = None) -> list[Change]:
         """How the plan differs from its locked version, if it has one. Its code counts once it is `resolved`."""

@@ -174,9 +174,11 @@ def test_a_change_that_an_earlier_swap_would_hide_is_refused(subject):
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_a_swap_passes_over_a_layer_that_a_condition_cuts_out(subject, order):
+def test_a_swap_passes_over_a_layer_that_a_condition_cuts_out(tmp_path, order):
+    (tmp_path / "own.py").write_text(OWN)
     steps = Modify(modify="own.py:shorten"), Swap(swap="same_class", layers=("1", "9"))
     module = toy_module()
+    module[9] = torch.nn.BatchNorm1d(7, affine=False)  # a layer with weights may not be cut out
+    found = under(Composed(steps=steps[::order]), network_of(module), DATA, 0, Code(tmp_path.joinpath))
     module[9] = torch.nn.Identity()
-    expected = plain.outputs(module, TEST, LABELS.tolist(), CLASS_TABLE, layers=["1"])
-    close(subject(*steps[::order]).outputs("test"), expected)
+    close(found.outputs("test"), plain.outputs(module, TEST, LABELS.tolist(), CLASS_TABLE, layers=["1"]))

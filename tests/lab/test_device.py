@@ -1,12 +1,12 @@
 import contextlib
 import operator
+import os
 
 import pytest
 import torch
-from torch.testing import assert_close
 
 from hypotest.lab.building import build_network
-from hypotest.lab.device import choose_device, repeatable
+from hypotest.lab.device import choose_device, device_of_worker, repeatable
 from hypotest.lab.training import train
 from hypotest.spec.conditions import Swap
 from hypotest.spec.data import Data
@@ -29,7 +29,7 @@ def experiment(device=CPU):
         network = build_network(MODEL, data, 0)
         train(network, data.train, MODEL.train, 0)
         swaps = Swap(swap="random_class"), Swap(swap="sham", estimator="ema"), Swap(swap="same_class", only="mean")
-        return torch.stack([under(swap, network, data).outputs(data.train) for swap in swaps])
+        return torch.stack([under(swap, network, data).outputs("train") for swap in swaps])
 
 
 @pytest.mark.parametrize(
@@ -64,6 +64,28 @@ def test_unknown_names(monkeypatch, name):
     pretend(monkeypatch, gpus=2)
     with pytest.raises(InputError, match=r"is not a device.\nUse auto, cpu, cuda"):
         choose_device(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "gpus", "expected"),
+    [
+        ("auto", 3, "cuda:0 cuda:1 cuda:2 cuda:0"),
+        ("cuda:1", 3, "cuda:1 " * 4),
+        ("cpu", 3, "cpu " * 4),
+        ("auto", 0, "cpu " * 4),
+    ],
+)
+def test_workers_take_the_gpus_in_turn(monkeypatch, name, gpus, expected):
+    pretend(monkeypatch, gpus=gpus)
+    assert [device_of_worker(name, number) for number in range(4)] == expected.split()
+
+
+def test_beside_a_gpu_kernels_are_deterministic_and_the_switch_comes_back(monkeypatch):
+    pretend(monkeypatch, gpus=1)
+    monkeypatch.setattr(os, "environ", {})
+    with repeatable():
+        assert torch.are_deterministic_algorithms_enabled() and os.environ["CUBLAS_WORKSPACE_CONFIG"] == ":4096:8"
+    assert not torch.are_deterministic_algorithms_enabled()
 
 
 @contextlib.contextmanager
@@ -108,11 +130,3 @@ def test_tf32_is_off_inside_and_back_after_an_error(name):
         with pytest.raises(KeyError, match="ieee"), repeatable():
             raise KeyError(operation.fp32_precision)
         assert operation.fp32_precision == "tf32"
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_cuda_repeats_itself_and_agrees_with_the_cpu():
-    first, second = experiment(torch.device("cuda")), experiment(torch.device("cuda"))
-    assert first.is_cuda
-    assert torch.equal(first, second)
-    assert_close(first.cpu(), experiment(), atol=1e-3, rtol=1e-3)

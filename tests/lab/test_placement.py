@@ -11,13 +11,14 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from hypotest.lab import swaps
+from hypotest.lab import passes, swaps
+from hypotest.lab.battery import battery
 from hypotest.lab.building import build_network
 from hypotest.lab.measures import scores, take
 from hypotest.lab.statistics import estimate_table
 from hypotest.lab.subjects import Subject
 from hypotest.lab.training import train
-from hypotest.spec.conditions import Composed, HeldOut, Sample, Shuffle, Swap, Temperature
+from hypotest.spec.conditions import Composed, HeldOut, Sample, Shuffle, Swap, Temperature, Unchanged
 from hypotest.spec.data import Data
 from hypotest.spec.measures import BUILT_IN, Measure
 from hypotest.spec.models import Model, Train
@@ -52,17 +53,18 @@ def lazy():
     return lazy_device()
 
 
-def test_training_stays_on_the_device(lazy):
+def test_training_stays_on_the_device_also_when_it_resumes(lazy):
     model = Model(
         architecture="resnet8",
-        train=Train(epochs=1, batch=32, augment="crop_flip"),
+        train=Train(epochs=2, batch=32, augment="crop_flip"),
         data=Data(name="digits"),
         seeds=(0,),
     )
     with OneDevice():
         data = toy_data(lazy)
         network = build_network(model, data, 0)
-        train(network, data.train, model.train, 0)
+        train(network, data.train, model.train, 0, keep=(kept := []).append)
+        train(network, data.train, model.train, 0, resume={name: tensor.cpu() for name, tensor in kept[0].items()})
         result = scores(Subject(network, data, 0), ACCURACY)
     tensors = [result, data.train.images, data.train.labels, *network.module.state_dict().values()]
     assert {tensor.device for tensor in tensors} == {lazy}
@@ -74,6 +76,15 @@ def test_swaps_stay_on_the_device(lazy, swap):
         subject = under(swap, network_of(toy_module(), lazy), toy_data(lazy))
         result = scores(subject, ACCURACY)
     assert {tensor.device for tensor in (result, *subject.substitutions[0].table.values())} == {lazy}
+
+
+def test_conditions_that_share_a_sweep_stay_on_the_device(lazy, monkeypatch):
+    monkeypatch.setattr(passes, "grouped", None)  # no falling back, which would hide a mistake in the fast way
+    wanted = dict.fromkeys([Unchanged(), *SWAPS], ("test",))
+    with OneDevice():
+        plain = Subject(network_of(toy_module(), lazy), toy_data(lazy), 0)
+        subjects = battery(plain, wanted, lambda subject, estimate, _: estimate_table(subject, estimate), None)
+        assert [subject.outputs("test").device for _, subject in subjects] == [lazy] * 5
 
 
 @pytest.mark.parametrize("measure", BUILT_IN.values(), ids=BUILT_IN)

@@ -1,10 +1,13 @@
 import dataclasses
 import os
+import time
 
 import pytest
 import torch
+from safetensors.torch import save_file
 from torch.testing import assert_close
 
+from hypotest.lab.digests import tensor_digest
 from hypotest.runner.store import Store, recipe_key
 from hypotest.spec.conditions import Swap, Unchanged
 from hypotest.spec.errors import RunError
@@ -37,8 +40,9 @@ def test_the_first_writer_wins(tmp_path):
         lambda content: content[:-1] + bytes([content[-1] ^ 1]),
         lambda content: content.replace(b'"F32"', b'"I32"'),
         lambda content: content.replace(b'"digest"', b'"dizest"'),
+        lambda content: content.replace(b'"first"', b'"firsu"'),
     ],
-    ids=["empty", "cut short", "one bit", "type", "metadata"],
+    ids=["empty", "cut short", "one bit", "type", "metadata", "version"],
 )
 def test_a_damaged_file_counts_as_none_and_is_replaced(tmp_path, damage):
     store = Store(tmp_path)
@@ -65,9 +69,27 @@ def test_a_file_appears_whole_or_not_at_all(tmp_path, monkeypatch, error, raised
     assert list((tmp_path / "kind").iterdir()) == []
 
 
+def test_a_file_without_a_device_or_a_seal_is_read(tmp_path):
+    (tmp_path / "kind").mkdir()
+    tensors = {name: tensor.contiguous() for name, tensor in TENSORS.items()}
+    save_file(tensors, tmp_path / "kind/key.safetensors", {"digest": tensor_digest(tensors), "version": "first"})
+    assert_holds(Store(tmp_path).get("kind/key"), "first")
+
+
+def test_only_temporary_files_that_no_one_writes_any_more_are_removed(tmp_path):
+    Store(tmp_path).put("kind/key", TENSORS, "first")
+    for name in (".old.tmp", ".new.tmp"):
+        (tmp_path / "kind" / name).touch()
+    for name in (".old.tmp", "key.safetensors"):
+        os.utime(tmp_path / "kind" / name, (time.time() - 7200,) * 2)
+    Store(tmp_path).tidy()
+    assert sorted(file.name for file in (tmp_path / "kind").iterdir()) == [".new.tmp", "key.safetensors"]
+
+
 def test_every_option_has_a_say_in_the_key():
     swaps = {"swap": "sham", "only": "mean", "layers": ("bn1",), "blend": 0.5, "estimator": "ema", "batch": 64}
     training = {"epochs": 2, "batch": 64, "lr": 0.2, "momentum": 0, "weight_decay": 0, "schedule": "constant"}
+    training |= {"precision": "mixed"}
     recipes = [Unchanged()]
     for base, changes in ((Swap(swap="same_class"), swaps), (Train(epochs=1), training)):
         recipes += [base, *(dataclasses.replace(base, **{name: value}) for name, value in changes.items())]

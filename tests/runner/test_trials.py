@@ -1,12 +1,16 @@
 """The trials of whole runs, against swaps done by hand."""
 
+import dataclasses
+
 import numpy as np
 import polars as pl
 import pytest
 import torch
 
 import hypotest
+from hypotest.lab import training
 from hypotest.lab.readers.digits import read_digits
+from hypotest.runner import worker
 from tests.lab import plain
 from tests.lab.toys import architecture
 from tests.runner.studies import MODEL, run, values, write_plan
@@ -74,6 +78,23 @@ def test_a_diverged_network_makes_the_verdict_invalid(tmp_path):
     assert result.verdicts["harm"].verdict == "invalid"
 
 
+def test_one_diverged_seed_voids_only_what_needs_it(tmp_path, monkeypatch):
+    def train(network, images, options, seed, *rest):
+        wild = seed == 1 and options.epochs == 2
+        training.train(network, images, dataclasses.replace(options, lr=1e20) if wild else options, seed, *rest)
+
+    monkeypatch.setattr(worker, "train", train)
+    claim = {"null": "No harm.", "alternative": "Harm.", "predict": "same < global", "measure": "accuracy"}
+    models = {"bn": MODEL, "shaky": MODEL | {"train": {"epochs": 2}}}
+    plan = write_plan(tmp_path, models=models, hypotheses={name: claim | {"model": name} for name in models})
+    result = hypotest.run(plan, tmp_path, device="cpu")
+    lost = pl.read_parquet(result.trials).filter(pl.col("value").is_nan())
+    assert lost.select("model", "seed").rows() == [("shaky", 1)] * 4
+    assert result.verdicts["shaky"].verdict == "invalid" != result.verdicts["bn"].verdict
+    assert "not finite for seed 1." in result.verdicts["shaky"].reasons[0]
+    assert sum('"shaky": Training diverged for seed 1:' in warning for warning in result.verdicts.warnings) == 1
+
+
 def test_measures_on_two_splits_and_their_progress(tmp_path):
     measures = {"fit": {"measure": "accuracy", "split": "train"}}
     show, told = {"fit": {"measure": "fit", "terms": ["global", "same"]}}, []
@@ -84,4 +105,4 @@ def test_measures_on_two_splits_and_their_progress(tmp_path):
         assert correct == pytest.approx(round(correct))
     fractions = [progress.fraction for progress in told if progress.fraction is not None]
     assert fractions == sorted(fractions)
-    assert fractions.index(1) == len(fractions) - 1
+    assert fractions.index(1) == len(fractions) - 5  # the last pass, then the last network's four trials

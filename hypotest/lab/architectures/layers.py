@@ -47,11 +47,6 @@ class Style:
         return norm_layer(self.norm, channels)
 
 
-def channels_last(images: torch.Tensor) -> torch.Tensor:
-    """The memory layout in which convolutions and pooling are fastest. The layers after it keep it."""
-    return images.contiguous(memory_format=torch.channels_last)
-
-
 def pooled(x: torch.Tensor) -> torch.Tensor:
     """The global average, as a plain mean: adaptive pooling has no deterministic backward pass on CUDA."""
     return x.mean(dim=(2, 3))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from hypotest.lab.architectures.layers import Style, channels_last, pooled
+from hypotest.lab.architectures.layers import Style, pooled
 
 
 def _shortcut(style: Style, inputs: int, outputs: int, stride: int) -> nn.Sequential:
@@ -65,7 +65,7 @@ class ResNet(nn.Module):
         self.linear = nn.Linear(width, classes)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        x = self.bn1(self.conv1(channels_last(x))).relu_()
+        x = self.bn1(self.conv1(x)).relu_()
         for name in self._stages:
             x = self.get_submodule(name)(x)
         logits: torch.Tensor = self.linear(pooled(x))

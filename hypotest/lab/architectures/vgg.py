@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from hypotest.lab.architectures.layers import Style, channels_last, pooled
+from hypotest.lab.architectures.layers import Style, pooled
 
 
 class Vgg(nn.Module):
@@ -22,5 +22,5 @@ class Vgg(nn.Module):
         self.linear = nn.Linear(channels, classes)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        logits: torch.Tensor = self.linear(pooled(self.features(channels_last(x))))
+        logits: torch.Tensor = self.linear(pooled(self.features(x)))
         return logits

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from hypotest.lab.architectures.layers import Style, channels_last, pooled
+from hypotest.lab.architectures.layers import Style, pooled
 
 DROPOUT = 0.3
 
@@ -39,6 +39,6 @@ class WideResNet(nn.Module):
         self.linear = nn.Linear(widths[2], classes)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        x = self.layer3(self.layer2(self.layer1(self.conv1(channels_last(x)))))
+        x = self.layer3(self.layer2(self.layer1(self.conv1(x))))
         logits: torch.Tensor = self.linear(pooled(self.bn(x).relu_()))
         return logits

@@ -22,6 +22,8 @@ from hypotest.lab.randomness import stream
 from hypotest.spec.errors import InputError
 
 Hook = Callable[[str, torch.Tensor], None]
+Instead = Callable[[str, dict[str, Any]], torch.Tensor | None]
+"""Is given a layer's name and the arguments of its batch norm. Returns the result, or None to let torch compute it."""
 Obstacle = tuple[str, str]
 """A problem and its remedy."""
 
@@ -88,6 +90,18 @@ class Sites:
             if functional:
                 stack.enter_context(AroundFunctions(on_function))
             yield
+
+    def instead(self, normalise: Instead) -> AroundFunctions:
+        """A context in which each call of torch's batch norm on a layer's own statistics goes to `normalise` first."""
+        owners = {id(layer.running_mean): name for name, layer in self.layers.items()}
+
+        def on_function(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+            arguments = batch_norm_arguments(function, args, kwargs)
+            owner = None if arguments is None else owners.get(id(arguments.get("running_mean")))
+            result = None if owner is None or arguments is None else normalise(owner, arguments)
+            return function(*args, **kwargs) if result is None else result
+
+        return AroundFunctions(on_function)
 
     @contextmanager
     def each_once(self) -> Iterator[None]:

@@ -39,11 +39,25 @@ class NormCall(NamedTuple):
     arguments: dict[str, Any]
 
 
+class Ending(NamedTuple):
+    """How a call that returned a tensor ended."""
+
+    output: torch.Tensor
+    version: int
+    """The tensor's count of changes in place, at that moment."""
+    norms: tuple[int, int]
+    """The length of the trace's `norms` before the call, and after."""
+    calls: int
+    """The length of its `calls` after."""
+
+
 class Trace:
     def __init__(self, module: nn.Module, layers: Mapping[str, nn.Module], inputs: torch.Tensor) -> None:
         """`layers` are those with running statistics."""
         self.calls: list[Call] = []
         self.norms: list[NormCall] = []
+        self.endings: dict[int, Ending] = {}
+        """By the position in `calls`."""
         self.order: list[str] = []
         """The names in `calls` and `norms` together, as they came."""
         self.reads: set[str] = set()
@@ -78,14 +92,17 @@ class Trace:
     def _on_layer(
         self, name: str, layer: nn.Module, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        call = Call(name, layer, args, kwargs)
+        call, position, norms = Call(name, layer, args, kwargs), len(self.calls), len(self.norms)
         self.calls.append(call)
         self.order.append(name)
         self._running.append(call)
         try:
-            return forward(*args, **kwargs)
+            output = forward(*args, **kwargs)
         finally:
             self._running.pop()
+        if isinstance(output, torch.Tensor) and not output.is_inference():
+            self.endings[position] = Ending(output, output._version, (norms, len(self.norms)), len(self.calls))
+        return output
 
     def _on_function(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = function(*args, **kwargs)

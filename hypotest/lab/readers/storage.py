@@ -9,6 +9,7 @@ import shutil
 import tempfile
 import time
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -24,6 +25,7 @@ IN_MEMORY = 2**29
 
 _VARIABLE = "HYPOTEST_CACHE"
 _ABANDONED_AFTER = 24 * 3600
+_PIECE = 2**22
 
 
 def cache_folder() -> Path:
@@ -66,11 +68,13 @@ def stacked(runs: Iterable[NDArray[Any]], shape: tuple[int, ...], dtype: np.dtyp
 
 
 def cached(key: str, runs: Iterable[NDArray[Any]], shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """As `stacked`, but kept for later runs under `key`. Then `runs` is not touched."""
+    """As `stacked`, but kept for later runs under `key`. Then `runs` is not touched.
+
+    The file ends in a checksum. Without one, a damaged file would pass for other images.
+    """
     path, size = cache_folder() / "decoded" / f"{key}.bin", math.prod(shape) * dtype.itemsize
-    with suppress(OSError):
-        if path.stat().st_size == size:
-            return np.memmap(path, dtype, "r", shape=shape)
+    if _is_whole(path, size):
+        return np.memmap(path, dtype, "r", shape=shape)
     # Runs that meet each write a file of their own. Both give the same bytes, so either may replace the other's.
     partial = path.with_name(f"{uuid.uuid4().hex}.part")
     try:
@@ -83,15 +87,34 @@ def cached(key: str, runs: Iterable[NDArray[Any]], shape: tuple[int, ...], dtype
         return stacked(runs, shape, dtype)
     try:
         with file:
-            _write(file, (run.tobytes() for run in runs))
+            _write(file, _with_checksum(run.tobytes() for run in runs))
             with _writing():
                 os.fsync(file.fileno())
         with _writing():
-            if not (path.exists() and path.stat().st_size == size):
+            if not _is_whole(path, size):
                 partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
     return np.memmap(path, dtype, "r", shape=shape)
+
+
+def _with_checksum(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    checksum = 0
+    for piece in pieces:
+        checksum = zlib.crc32(piece, checksum)
+        yield piece
+    yield checksum.to_bytes(4)
+
+
+def _is_whole(path: Path, size: int) -> bool:
+    try:
+        with path.open("rb") as file:
+            checksum = 0
+            for start in range(0, size, _PIECE):
+                checksum = zlib.crc32(file.read(min(_PIECE, size - start)), checksum)
+            return file.read(5) == checksum.to_bytes(4)
+    except OSError:
+        return False
 
 
 def _folder_with_room(size: int) -> Path:

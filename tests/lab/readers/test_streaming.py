@@ -127,3 +127,11 @@ def test_a_full_disk(tmp_path, little_memory, cache, monkeypatch, when):
 def test_data_that_fits_in_memory_does_without_the_cache(tmp_path, little_memory, cache):
     write(cache, {"decoded": b"a file where the folder should be"})
     assert read(write(tmp_path, FOLDERS), size=(2,)).shape == (3, 2, 2)
+
+
+def test_a_cached_file_with_one_wrong_bit_is_decoded_again(tmp_path, little_memory, cache):
+    write(tmp_path, FOLDERS)
+    read(tmp_path)
+    for file in cache.rglob("*.bin"):
+        file.write_bytes(bytes([file.read_bytes()[0] ^ 1]) + file.read_bytes()[1:])
+    assert_holds(read(tmp_path), SORTED)

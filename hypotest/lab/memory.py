@@ -1,0 +1,35 @@
+"""Memory: knowing when it has run out, and keeping what one batch frees for the next."""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # the numbers of mallopt's parameters, from malloc.h
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch has a class for it on CUDA alone. On the CPU and on MPS it is told by the text."""
+    texts = ("can't allocate memory", "not enough memory", "out of memory")
+    plain = type(error) is RuntimeError and any(text in str(error) for text in texts)
+    return plain or isinstance(error, MemoryError | torch.OutOfMemoryError)
+
+
+@contextmanager
+def recycling() -> Iterator[None]:
+    """Let glibc keep freed activations. By default it hands them back, and the next batch faults each page in anew.
+
+    Its settings cannot be read, so afterwards they are those that it reaches by itself once it has freed a large block.
+    """
+    if platform.system() != "Linux" or not hasattr(libc := ctypes.CDLL(None), "gnu_get_libc_version"):
+        yield
+        return
+    libc.mallopt(_MMAP_THRESHOLD, 2**25)
+    libc.mallopt(_TRIM_THRESHOLD, 2**30)
+    try:
+        yield
+    finally:
+        libc.mallopt(_TRIM_THRESHOLD, 2**26)
+        libc.malloc_trim(0)

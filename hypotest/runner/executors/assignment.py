@@ -1,0 +1,32 @@
+"""What another process needs to know to run a study's jobs. Reading one imports no torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from hypotest.plan.lock import Inputs, Version
+
+
+class Task(NamedTuple):
+    """One network."""
+
+    model: str
+    seed: int
+
+    def __str__(self) -> str:
+        return f"{self.model}, seed {self.seed}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assignment:
+    version: Version
+    """The plan as it was locked. The file is not read again, so it may be edited while jobs wait."""
+    hash: str
+    """Of that version's entry in the lock."""
+    folder: Path
+    """The plan's."""
+    store: Path
+    inputs: dict[str, Inputs]
+    starts: dict[str, str]
+    device: str
+    threads: int

@@ -1,0 +1,73 @@
+"""A GPU against the CPU. These need only torch, NumPy, Pillow and polars, and skip where there is no CUDA device."""
+
+import dataclasses
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from hypotest.lab.battery import battery
+from hypotest.lab.building import build_network
+from hypotest.lab.device import working
+from hypotest.lab.statistics import estimate_table
+from hypotest.lab.subjects import Subject
+from hypotest.lab.training import train
+from hypotest.spec.conditions import Swap, Unchanged
+from hypotest.spec.data import Data
+from hypotest.spec.models import Model, Train
+from tests.lab.toys import CPU, toy_data
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+CUDA = torch.device("cuda:0")
+TRAIN = Train(epochs=2, batch=32, lr=0.01, augment="crop_flip")
+CONDITIONS = [Unchanged(), Swap(swap="random_class"), Swap(swap="sham", estimator="ema")]
+CONDITIONS += [Swap(swap="same_class", only="mean"), Swap(swap="same_class", layers=("layer3.0.bn1",))]
+
+
+def trained(device, options=TRAIN, architecture="resnet8", **arguments):
+    data = toy_data(device)
+    model = Model(architecture=architecture, width=0.25, train=options, data=Data(name="digits"), seeds=(0,))
+    with working(None, device):
+        train(network := build_network(model, data, 0), data.train, options, 0, **arguments)
+    return Subject(network, data, 0)
+
+
+def outputs(plain, conditions=CONDITIONS):
+    wanted = dict.fromkeys(conditions, ("test",))
+    with working(None, plain.data.device):
+        subjects = battery(plain, wanted, lambda subject, estimate, _: estimate_table(subject, estimate), None)
+        return torch.stack([subject.outputs("test") for _, subject in subjects])
+
+
+def test_cuda_repeats_itself_and_agrees_with_the_cpu():
+    first, second = outputs(trained(CUDA)), outputs(trained(CUDA))
+    assert first.is_cuda
+    assert torch.equal(first, second)
+    assert_close(first.cpu(), outputs(trained(CPU)), atol=1e-3, rtol=1e-3)
+
+
+def test_sharing_a_sweep_changes_no_bit():
+    plain = trained(CUDA)
+    assert torch.equal(outputs(plain), torch.cat([outputs(plain, [condition]) for condition in CONDITIONS]))
+
+
+@pytest.mark.parametrize("precision", ["full", "mixed"])
+def test_training_with_dropout_resumes_bit_for_bit(precision):
+    options, kept = dataclasses.replace(TRAIN, precision=precision), []
+    whole = trained(CUDA, options, "wide_resnet", keep=kept.append)
+    resumed = trained(CUDA, options, "wide_resnet", resume={name: tensor.cpu() for name, tensor in kept[0].items()})
+    assert_close(resumed.network.module.state_dict(), whole.network.module.state_dict(), rtol=0, atol=0)
+
+
+def test_a_batch_that_does_not_fit_is_halved():
+    plain = trained(CUDA)
+    expected = outputs(plain, CONDITIONS[:1])
+    too_much = 2 * torch.cuda.get_device_properties(CUDA).total_memory
+
+    def hog(_, inputs):
+        torch.empty(too_much * (len(inputs[0]) > 20), dtype=torch.uint8, device=CUDA)
+
+    plain.network.module.register_forward_pre_hook(hog)
+    assert_close(outputs(Subject(plain.network, plain.data, 0), CONDITIONS[:1]), expected, atol=1e-4, rtol=1e-4)
+    assert plain.network.batch == 15

@@ -1,0 +1,118 @@
+"""Workers, and all that can end a run: the trials must come out as if nothing had happened."""
+
+import errno
+import json
+import os
+import signal
+import sys
+
+import polars as pl
+import pytest
+
+import hypotest
+from hypotest.plan.lock import Lock
+from hypotest.runner.executors import local
+from tests.runner.mishaps import DIE, HANG, STEPS, command, is_gone, run, steps_taken, stricken, study, wait_for
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses signals and /proc")
+
+
+def test_a_dead_worker_is_replaced_and_its_network_goes_on(tmp_path, undisturbed):
+    told = []
+    assert run(study(tmp_path, DIE), workers=2, progress=told.append).equals(undisturbed)
+    assert steps_taken(tmp_path) == STEPS + 1
+    assert ["ended by SIGKILL" in progress.warning for progress in told if progress.warning] == [True]
+    assert any(progress.task.endswith("training, from epoch 3") for progress in told)
+    assert max(progress.fraction or 0 for progress in told) > 0.5
+    assert json.loads((tmp_path / "trials/study/manifest.json").read_text())["device"] == "cpu (1 thread)"
+    assert list((tmp_path / "trials/study/store/training").iterdir()) == []
+
+
+def test_a_network_that_keeps_killing_its_worker_is_named_and_the_rest_go_on(tmp_path, undisturbed, monkeypatch):
+    monkeypatch.setattr(local, "ATTEMPTS", 1)
+    plan = study(tmp_path, "os._exit(9)")
+    with pytest.raises(hypotest.RunError, match=r"on net, seed \d \(the last exited with status 9\)\.\n"):
+        run(plan, workers=2)
+    assert hypotest.check(plan, tmp_path).work.trials_stored == 8
+    assert run(plan).equals(undisturbed)
+
+
+def test_a_mistake_in_a_worker_names_its_place(tmp_path):
+    with pytest.raises(hypotest.InputError, match=r"study.yaml:\d+: .* failed at .*net.py:\d+: AssertionError"):
+        run(study(tmp_path, "(HERE / 'broken').touch()"), workers=2)
+
+
+def test_a_worker_refuses_code_that_was_edited_after_the_start(tmp_path):
+    def edit(progress):
+        if progress.task == "starting the workers":
+            (tmp_path / "net.py").write_text((tmp_path / "net.py").read_text().replace("ReLU", "Tanh"))
+
+    with pytest.raises(hypotest.RunError, match=r"net.py changed during the run"):
+        run(study(tmp_path), workers=2, progress=edit)
+    assert not (tmp_path / "steps").exists()
+
+
+@pytest.mark.parametrize(("send", "status"), [(os.killpg, 130), (os.kill, -9)], ids=["ctrl-c", "kill -9"])
+def test_workers_end_with_the_command_and_the_next_goes_on(tmp_path, undisturbed, send, status):
+    plan = study(tmp_path, HANG)
+    with command(plan, "--workers", "2", "--device", "cpu") as process:
+        worker = stricken(tmp_path)
+        send(process.pid, signal.SIGINT if status == 130 else signal.SIGKILL)
+        assert process.wait() == status
+        wait_for(lambda: is_gone(worker))
+    assert "Traceback" not in process.log.read_text()
+    assert run(plan).equals(undisturbed)
+    assert steps_taken(tmp_path) <= STEPS + 1 + 3  # the other worker may lose the epoch in hand
+
+
+def test_two_runs_at_once_take_turns(tmp_path, undisturbed):
+    plan = study(tmp_path, "while not (HERE / 'go').exists(): time.sleep(0.05)")
+    with command(plan, "--device", "cpu") as first, command(plan, "--device", "cpu") as second:
+        wait_for(lambda: "Waiting for another run" in first.log.read_text() + second.log.read_text())
+        (tmp_path / "go").touch()
+        assert (first.wait(), second.wait()) == (0, 0)
+    assert steps_taken(tmp_path) == STEPS
+    assert [entry.kind for entry in Lock.read(plan.with_suffix(".lock")).entries] == ["register", "run"]
+    assert pl.read_parquet(tmp_path / "trials/study/trials.parquet").equals(undisturbed)
+    assert hypotest.verify(tmp_path / "analysis/study/verdict.pdf").passed
+    assert list(tmp_path.rglob("*.busy")) == []
+
+
+def test_a_disk_that_fills_up_at_any_write_loses_nothing(tmp_path, undisturbed, monkeypatch):
+    plan, flush, room = study(tmp_path), os.fsync, [0]
+
+    def fsync(descriptor):
+        if (room.append(room.pop() - 1) or room[0]) < 0:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        flush(descriptor)
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    failures = 0
+    # One more file fits each time. The last four (tables, verdicts, report) are written anew by every run.
+    for room[0] in [1] * 31 + [2, 3, 4, 5]:
+        try:
+            trials = run(plan)
+            break
+        except hypotest.RunError as error:
+            assert "No space left on device" in str(error)
+            failures += 1
+    assert failures > 30 and trials.equals(undisturbed)
+    assert steps_taken(tmp_path) <= 2 * STEPS + 3  # each epoch once to no avail, and once for good
+    assert list(tmp_path.rglob("*.tmp")) == []
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_training_goes_on_from_its_last_epoch_unless_that_is_damaged(tmp_path, undisturbed, damaged):
+    plan = study(tmp_path, "raise KeyboardInterrupt")
+    with pytest.raises(KeyboardInterrupt):
+        run(plan)
+    (snapshot,) = (tmp_path / "trials/study/store/training").iterdir()
+    if damaged:
+        snapshot.write_bytes(snapshot.read_bytes()[:-4] + b"oops")
+    assert run(plan).equals(undisturbed)
+    assert steps_taken(tmp_path) == STEPS + (7 if damaged else 1)
+
+
+def test_training_that_runs_out_of_memory_says_why_its_batch_stays(tmp_path):
+    with pytest.raises(hypotest.RunError, match=r'out of memory on net, seed 0. The "batch" of training'):
+        run(study(tmp_path, "torch.empty(2**50)"))

@@ -1,0 +1,82 @@
+"""Against a real Slurm, and only the one that tools/slurm.sh starts."""
+
+import os
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import hypotest
+from tests.runner.mishaps import HANG, STEPS, command, run, steps_taken, stricken, study, wait_for
+
+pytestmark = [
+    pytest.mark.slurm,
+    pytest.mark.skipif(not os.environ.get("HYPOTEST_TEST_SLURM"), reason="run it under tools/slurm.sh"),
+]
+WAIT = "while not (HERE / 'go').exists(): time.sleep(0.05)"
+
+
+def slurm(*arguments):
+    return subprocess.run(arguments, capture_output=True, text=True, check=True).stdout.strip()
+
+
+def task_of(pid):
+    variables = Path(f"/proc/{pid}/environ").read_text()
+    return "_".join(re.search(rf"SLURM_ARRAY_{part}_ID=(\d+)", variables)[1] for part in ("JOB", "TASK"))
+
+
+def test_the_command_attaches_to_its_array_which_gives_the_trials_of_a_local_run(tmp_path, undisturbed):
+    plan = study(tmp_path, WAIT)
+    options = ["--executor=slurm", "--partition=tests", "--time=0:10:00", "--memory=2G", "--sbatch", "comment=mine"]
+    with command(plan, *options) as first:
+        asked = slurm("scontrol", "show", "job", task_of(stricken(tmp_path)))
+        os.killpg(first.pid, signal.SIGINT)
+        assert first.wait() == 130
+    for setting in ("Partition=tests", "TimeLimit=00:10:00", "MinMemoryNode=2G", "Comment=mine", "ArrayTaskId="):
+        assert setting in asked
+    assert re.search(r"scancel\s+--name\s+hypotest-", first.log.read_text())
+
+    def release(progress):
+        if "submitted earlier" in progress.task:
+            (tmp_path / "go").touch()
+
+    assert run(plan, executor=hypotest.Slurm(), progress=release).equals(undisturbed)
+    assert steps_taken(tmp_path) == STEPS
+    assert len(list((tmp_path / "trials/study/store/slurm").glob("*_log.out"))) == 2
+
+
+def test_a_task_that_nears_its_time_limit_is_requeued_and_resumes(tmp_path, undisturbed):
+    plan = study(tmp_path, HANG)
+    with command(plan, "--executor", "slurm", "--memory", "2G") as process:
+        task = task_of(stricken(tmp_path))
+        slurm("scancel", "--signal", "USR2", task)  # what Slurm sends shortly before the limit
+        wait_for(lambda: slurm("squeue", "--noheader", "--job", task, "--format=%T") == "PENDING")
+        slurm("scontrol", "update", f"JobId={task}", "StartTime=now")
+        assert process.wait() == 0
+    assert pl.read_parquet(tmp_path / "trials/study/trials.parquet").equals(undisturbed)
+    assert steps_taken(tmp_path) == STEPS + 1
+
+
+def test_a_cancelled_task_is_named_and_the_next_command_submits_only_that(tmp_path, undisturbed):
+    plan, cancelled = study(tmp_path, HANG), []
+
+    def cancel(progress):
+        if (tmp_path / "pid").exists() and not cancelled:
+            cancelled.append(slurm("scancel", task_of(stricken(tmp_path))))
+
+    with pytest.raises(hypotest.RunError, match=r"(?s)left 1 network unfinished: \(net, seed \d\).*_log.out"):
+        run(plan, executor=hypotest.Slurm(memory="2G"), progress=cancel)
+    assert run(plan, executor=hypotest.Slurm()).equals(undisturbed)
+    assert steps_taken(tmp_path) == STEPS + 1
+    assert len(list((tmp_path / "trials/study/store/slurm").glob("*_log.out"))) == 3
+
+
+@pytest.mark.parametrize(("options", "words"), [({"partition": "none"}, "partition"), ({"gpus": 1}, "gres")])
+def test_what_slurm_refuses_is_passed_on(tmp_path, options, words):
+    with pytest.raises(
+        hypotest.RunError, match=f"(?is)could not be submitted: .*invalid.*{words}.*\nCheck --partition"
+    ):
+        run(study(tmp_path), executor=hypotest.Slurm(**options), device="auto")
