@@ -1,0 +1,61 @@
+"""How the engine's time and memory grow with images, conditions and classes, on a ResNet-20 and made-up data.
+
+Each size runs in a process of its own, for the sake of its peak memory. Needs Linux or macOS.
+"""
+
+import multiprocessing
+import resource
+import sys
+from concurrent.futures import ProcessPoolExecutor
+
+import torch
+from setting import accuracies, machine, made_up, network_for, parser_for, timed
+
+from hypotest.lab.subjects import Subject
+from hypotest.spec.conditions import Swap, Unchanged
+
+
+def sweep(device: torch.device, width: float, images: int, conditions: int) -> tuple[float, float]:
+    """Seconds and peak gigabytes. The conditions are blends, which share nothing but the first convolution."""
+    data = made_up(device, 1000, images)
+    plain, tables = Subject(network_for(data, width=width), data, 0), {}
+    blends = [Swap(swap="same_class", blend=step / conditions) for step in range(conditions)]
+    seconds, _ = timed(device, lambda: accuracies(plain, blends, tables))
+    if device.type == "cuda":
+        return seconds, torch.cuda.max_memory_allocated(device) / 1e9
+    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+
+
+def many_classes(device: torch.device, images: int) -> tuple[float, float]:
+    """The seconds of a plain pass and of a swapped one at 1,000 classes: the best of five each, taken in turns."""
+    data = made_up(device, 2000, images, classes=1000)
+    plain, tables = Subject(network_for(data), data, 0), {}
+    pair = Unchanged(), Swap(swap="same_class")
+
+    def seconds(condition: Unchanged | Swap) -> float:
+        return timed(device, lambda: accuracies(Subject(plain.network, data, 0), [condition], tables))[0]
+
+    first, second = zip(*([seconds(condition) for condition in pair] for _ in range(5)), strict=True)
+    return min(first), min(second)
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("--images", type=int, default=10_000)
+    parser.add_argument("--conditions", type=int, default=25)
+    parser.add_argument("--width", type=float, default=1, help="of the network in the sweeps")
+    given = parser.parse_args()
+    print(machine(given.device))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        for images, conditions in ((1, 1), (10, 1), (1, 10)):
+            size = images * given.images, conditions * given.conditions
+            seconds, peak = pool.submit(sweep, given.device, given.width, *size).result()
+            print(f"{size[0]:8,} images, {size[1]:4} conditions: {seconds:7.1f} s, {peak:.2f} GB", flush=True)
+        plain, swapped = pool.submit(many_classes, given.device, given.images // 2).result()
+    print(
+        f"1,000 classes: a plain pass takes {plain:.2f} s, a swapped one {swapped:.2f} s: {swapped / plain:.2f} times"
+    )
+
+
+if __name__ == "__main__":
+    main()
