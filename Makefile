@@ -8,7 +8,7 @@ demo: $(READY)
 	$(BIN)/hypotest run preregistrations/digits.yaml --out build/demo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .

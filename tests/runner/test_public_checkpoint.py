@@ -1,4 +1,4 @@
-"""Yerlan Idelbayev's ResNet-20 on all of CIFAR-10. Each of the two studies takes two minutes on two cores.
+"""Yerlan Idelbayev's ResNet-20 on all of CIFAR-10. Each of the two studies takes two minutes on one core.
 
 0.9173 is the accuracy published with it (github.com/akamaster/pytorch_resnet_cifar10). The other values were
 measured by a separate prototype that shares no code with hypotest. Its batches had another size and order, for
@@ -28,11 +28,6 @@ ONE_LAYER = {"bn1": 0.881, "layer3.2.bn1": 0.792, "layer3.2.bn2": 0.835}
 
 def accuracies(result):
     return dict(pl.read_parquet(result.trials).select("condition", "value").rows())
-
-
-@pytest.fixture(scope="module")
-def one_thread():
-    """Overrides the limit that the small tests run under."""
 
 
 @pytest.fixture(scope="module")

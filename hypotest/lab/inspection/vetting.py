@@ -1,6 +1,6 @@
 """Checks that an image's outputs depend on that image and the network's own tensors alone.
 
-Swaps sort images into batches by class. A network that looked at its batch would learn each image's label from that.
+Swaps may sort images into batches by class. A network that looked at its batch would learn labels from that.
 """
 
 from collections.abc import Callable
