@@ -9,6 +9,7 @@ import torch
 from hypotest.lab.calibration import best_temperature
 from hypotest.lab.data import Split, Tick, no_tick
 from hypotest.lab.functions import Code
+from hypotest.lab.inspection.tracing import differ
 from hypotest.lab.network import BUFFERS
 from hypotest.lab.randomness import global_stream, stream
 from hypotest.lab.subjects import Subject
@@ -98,7 +99,7 @@ def modified(subject: Subject, step: Modify, code: Code) -> Subject:
     for earlier in subject.substitutions:
         table = {name: rows for name, rows in earlier.table.items() if name in kept}
         for name in table:
-            if not torch.equal(subject.network.stored(*kept[name]), network.stored(*kept[name])):
+            if differ(subject.network.stored(*kept[name]), network.stored(*kept[name])):
                 problem = f'{step.modify} changes "{name}", which an earlier swap has replaced.'
                 raise InputError(problem, "Put this condition before the swap, or keep the two to different layers.")
         substitutions.append(dataclasses.replace(earlier, table=table))

@@ -45,13 +45,28 @@ def describe_device(device: torch.device) -> str:
 def working(threads: int | None, device: torch.device) -> Iterator[None]:
     """All that is set while networks are trained and measured. Without `threads`, torch's number stays."""
     with ExitStack() as stack:
-        if threads and threads != torch.get_num_threads():
-            stack.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(threads)
+        stack.callback(_use_threads, torch.get_num_threads())
+        _use_threads(threads)
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
         with repeatable(), recycling():
             yield
+
+
+@contextmanager
+def without_side_effects() -> Iterator[None]:
+    """For users' code. Scripts often switch TF32 on or set the threads, which must not last into the measuring."""
+    threads, gradients = torch.get_num_threads(), torch.is_grad_enabled()
+    try:
+        with repeatable(), torch.set_grad_enabled(gradients):
+            yield
+    finally:
+        _use_threads(threads)
+
+
+def _use_threads(threads: int | None) -> None:
+    if threads and threads != torch.get_num_threads():
+        torch.set_num_threads(threads)
 
 
 @contextmanager
@@ -77,13 +92,15 @@ def repeatable() -> Iterator[None]:
             override(torch.utils.deterministic, fill_uninitialized_memory=False)
         # Since torch 2.9 each operation has a switch, and reading the older ones raises once those have been used.
         if hasattr(backends, "fp32_precision"):
-            for owner in (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv):
+            for owner in (backends.cuda.matmul, backends.mkldnn.matmul):
                 override(owner, fp32_precision="ieee")
+            for library in (backends.cudnn, backends.mkldnn):
+                override(library.conv, fp32_precision="ieee")
+                override(library.rnn, fp32_precision="ieee")
         else:
             override(backends.cudnn, allow_tf32=False)
-        if (precision := torch.get_float32_matmul_precision()) != "highest":
-            stack.callback(torch.set_float32_matmul_precision, precision)
-            torch.set_float32_matmul_precision("highest")
+        stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        torch.set_float32_matmul_precision("highest")
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
         for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from hypotest.lab.device import without_side_effects
 from hypotest.lab.memory import is_out_of_memory
 from hypotest.lab.randomness import global_stream
 from hypotest.spec.errors import HypotestError, InputError, suggest
@@ -48,7 +49,7 @@ class Code:
     def call(self, written: str, /, *arguments: Any, **options: Any) -> Any:
         function = self.function(written)
         path = self._locate(function_of(written).file).resolve()
-        with self._beside(path), blaming_user(written):
+        with self._beside(path), without_side_effects(), blaming_user(written):
             return function(*arguments, **options)
 
     def _module(self, path: Path) -> types.ModuleType:
@@ -78,7 +79,7 @@ class Code:
         code, roots = compile(path.read_bytes(), path, "exec"), self._roots.setdefault(path.parent, [path.parent])
         while True:
             try:
-                with self._beside(path), global_stream(0, "user's file"):
+                with self._beside(path), without_side_effects(), global_stream(0, "user's file"):
                     return exec(code, vars(module))
             except ModuleNotFoundError as error:
                 root = next((folder.parent for folder in path.parents if folder.name == error.name), path.parent)

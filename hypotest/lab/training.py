@@ -1,19 +1,19 @@
 """Training one network."""
 
+import itertools
 import math
 from collections.abc import Callable
 
 import torch
 from torch.nn import functional
 
-from hypotest.lab import snapshots
 from hypotest.lab.augmentation import draw_moves, moved
 from hypotest.lab.data import Split, Tick, no_tick
-from hypotest.lab.inspection.tracing import differ
+from hypotest.lab.inspection.tracing import differ, norm_layers
 from hypotest.lab.memory import is_out_of_memory
-from hypotest.lab.network import PROBES, Network
+from hypotest.lab.network import BUFFERS, PROBES, Network
 from hypotest.lab.randomness import global_stream, stream
-from hypotest.lab.snapshots import Snapshot
+from hypotest.lab.snapshots import Snapshot, Snapshots
 from hypotest.lab.splits import View
 from hypotest.spec.errors import InputError
 from hypotest.spec.models import Train
@@ -27,25 +27,44 @@ def train(
     tick: Tick = no_tick,
     resume: Snapshot | None = None,
     keep: Callable[[Snapshot], object] | None = None,
+    warn: Callable[[str], None] = lambda _: None,
 ) -> None:
     """Train in place. Batches and augmentation depend on the seed alone, so all models of one seed see the same.
 
     `keep` is given a snapshot after each epoch but the last. Going on from one, as `resume`, gives the same weights
-    bit for bit. Training stops early once it has diverged.
+    bit for bit. Training that has diverged stops, and leaves every weight NaN: behind an infinite running variance,
+    outputs would be finite, and pass for those of a poor network.
     """
     module = network.module
     if network.channels_last and not network.is_trusted:
         network.channels_last = _gradients_agree(network, split)
-    trainer, unsaved = _Trainer(network, split, options, seed, tick), snapshots.unsaved_state(module)
-    first = snapshots.restore(resume, module, trainer.optimizer) if resume else 0
-    for epoch in range(first, options.epochs):
-        loss = trainer.epoch(epoch)
+    trainer, sound = _Trainer(network, split, options, seed, tick), _finite_tensors(module)
+    for epoch in range(trainer.snapshots.restore(resume) if resume else 0, options.epochs):
+        trainer.epoch(epoch)
         trainer.optimizer.zero_grad()
         module.eval()
-        if loss.isnan() and any(weight.isnan().any() for weight in module.parameters()):
+        if not sound <= _finite_tensors(module):
+            for weight in filter(torch.is_floating_point, module.parameters()):
+                weight.detach().fill_(math.nan)
             break
-        if keep and epoch + 1 < options.epochs and snapshots.unsaved_state(module) == unsaved:
-            keep(snapshots.take(module, trainer.optimizer, epoch + 1))
+        if keep and epoch + 1 < options.epochs:
+            if obstacle := trainer.snapshots.obstacle():
+                warn(
+                    f"If this training is interrupted, it starts again: it changes {obstacle}, which cannot be saved. "
+                    "Keep such state in a buffer, or in a number or tensor on the layer."
+                )
+                keep = None
+            else:
+                keep(trainer.snapshots.take(epoch + 1))
+
+
+def _finite_tensors(module: torch.nn.Module) -> set[str]:
+    """Among the weights and the running statistics."""
+    tensors: dict[str, torch.Tensor] = dict(module.named_parameters())
+    for site, layer in norm_layers(module).items():
+        tensors |= {f"{site}.{buffer}": getattr(layer, buffer) for buffer in BUFFERS.values()}
+    finite = torch.stack([tensor.isfinite().all() for tensor in tensors.values()]).tolist()
+    return set(itertools.compress(tensors, finite))
 
 
 class _Trainer:
@@ -53,26 +72,27 @@ class _Trainer:
         self._network, self._split, self._options, self._seed, self._tick = network, split, options, seed, tick
         parameters = network.module.parameters()
         self.optimizer = torch.optim.SGD(parameters, options.lr, options.momentum, weight_decay=options.weight_decay)
+        self.snapshots = Snapshots(network.module, self.optimizer)
 
-    def epoch(self, epoch: int) -> torch.Tensor:
-        """Returns the last batch's loss. An epoch that fails with the channels last is taken again without."""
+    def epoch(self, epoch: int) -> None:
+        """An epoch that fails with the channels last is taken again without."""
         network = self._network
         if network.is_trusted or not network.channels_last:
             return self._steps(epoch)
-        before = snapshots.take(network.module, self.optimizer, epoch)
+        before = self.snapshots.take(epoch)
         try:
             return self._steps(epoch)
         except (InputError, RuntimeError) as error:  # code that runs only in training may need the usual layout
             if is_out_of_memory(error):
                 raise
-        snapshots.restore(before, network.module, self.optimizer)
+        self.snapshots.restore(before)
         network.channels_last = False
         try:
             return self._steps(epoch)
         finally:
             network.channels_last = True  # as it would be after resuming
 
-    def _steps(self, epoch: int) -> torch.Tensor:
+    def _steps(self, epoch: int) -> None:
         split, options, seed, device = self._split, self._options, self._seed, self._split.labels.device
         order = torch.randperm(len(split), generator=stream(seed, f"batches/{epoch}"))
         # A last batch of one image has no variance to normalise by.
@@ -87,11 +107,9 @@ class _Trainer:
                 images = split.pixels(index)
                 self.optimizer.zero_grad()
                 outputs = self._outputs(images if options.augment == "none" else moved(images, moves[index]))
-                loss = functional.cross_entropy(outputs, split.labels[index])
-                loss.backward()
+                functional.cross_entropy(outputs, split.labels[index]).backward()
                 self.optimizer.step()
                 self._tick(len(index))
-        return loss.detach()
 
     def _outputs(self, images: torch.Tensor) -> torch.Tensor:
         if self._options.precision == "full":

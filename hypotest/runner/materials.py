@@ -3,7 +3,6 @@
 from collections.abc import Hashable
 
 from hypotest.lab.data import Dataset
-from hypotest.lab.digests import tensor_digest
 from hypotest.lab.network import Network
 from hypotest.plan.catalog import Cell
 from hypotest.plan.cautions import check_resolution
@@ -12,7 +11,7 @@ from hypotest.plan.lab_catalog import weights_key
 from hypotest.plan.lock import Inputs
 from hypotest.runner.library import Library
 from hypotest.runner.split_checks import ModelSplits
-from hypotest.runner.supplies import Supplies
+from hypotest.runner.supplies import Supplies, start_of
 from hypotest.spec.conditions import Swap, steps
 from hypotest.spec.data import Normalize
 from hypotest.spec.errors import InputError, blame
@@ -89,7 +88,7 @@ class Materials(Supplies):
             with blame("models", name):
                 self._check_network(name, network := self.network(name, 0))
             if not model.is_built_in:
-                self.starts[name] = tensor_digest(network.module.state_dict())
+                self.starts[name] = start_of(network)
             return {}
         digests: dict[Hashable, str] = {}
         first_seed: dict[str, int] = {}

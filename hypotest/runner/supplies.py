@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import torch
+
 from hypotest.lab.building import build_network
 from hypotest.lab.data import Dataset
 from hypotest.lab.digests import tensor_digest
@@ -10,21 +12,31 @@ from hypotest.lab.weights.checkpoints import Weights, read_checkpoint
 from hypotest.plan.design import Design
 from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.lock import Inputs
+from hypotest.runner.executors.assignment import Start
 from hypotest.runner.library import Library
 from hypotest.spec.errors import RunError, blame
+
+
+def start_of(network: Network) -> Start:
+    state, sketch = network.module.state_dict(), []
+    for tensor in state.values():
+        values = tensor.cpu().flatten().double().nan_to_num(0, 0, 0)
+        size = values.norm() + 1e-6
+        sketch.append(float(values @ torch.arange(len(values)).double().square().sin() / size + size.log()))
+    return Start(tensor_digest(state), tuple(sketch))
 
 
 class Supplies:
     """Files are read when they are first asked for, so a worker reads only those of its own models."""
 
-    def __init__(self, design: Design, library: Library, inputs: dict[str, Inputs], starts: dict[str, str]) -> None:
+    def __init__(self, design: Design, library: Library, inputs: dict[str, Inputs], starts: dict[str, Start]) -> None:
         assert isinstance(design.catalog, LabCatalog)
         self.design = design
         self.catalog = design.catalog
         self.library = library
         self.inputs = inputs
         self.starts = starts
-        """For the user's networks that are trained here, a digest of initial weights, which may come from a file."""
+        """For the user's networks that are trained here."""
 
     def dataset(self, model: str) -> Dataset:
         with blame("models", model, "data"):
@@ -40,6 +52,16 @@ class Supplies:
         """With `weights`, or else with those that the architecture comes with."""
         options = self.design.plan.models[model]
         return build_network(options, self.dataset(model), seed, weights, source, self.library.code)
+
+    def check_start(self, model: str) -> None:
+        if expected := self.starts.get(model):
+            found = start_of(self.network(model, 0)).sketch
+            pairs = zip(found, expected.sketch, strict=False)
+            if len(found) != len(expected.sketch) or any(abs(one - other) > 1e-4 for one, other in pairs):
+                raise RunError(
+                    f'The initial weights of model "{model}" are not those that the run began with. A file that its '
+                    "function reads may have changed. Run the command again once that is final."
+                )
 
     def loaded(self, model: str, seed: int) -> Network:
         """The network that was checked at the start, read again so that only one is held at a time."""

@@ -162,7 +162,7 @@ class Job:
 
     def _weights_key(self, kind: str = "weights") -> str:
         start = self._supplies.starts.get(self.model)
-        return recipe_key(kind, self._recipe, self._options.train, *([start] if start else []))
+        return recipe_key(kind, self._recipe, self._options.train, *([start.digest] if start else []))
 
     def _scores_key(self, cell: Cell) -> str:
         return self._key("scores", *self._catalog.procedure(cell))
@@ -207,8 +207,16 @@ class Job:
         gauge.begin(f"{self.task}: training" + (f", from epoch {epochs_of(resume) + 1}" if resume else ""))
         network, images = self._supplies.network(self.model, self.seed), view(self._data, options.split)
         keep = functools.partial(self._put, self._weights_key("training"), version=version, replace=True)
+        self._supplies.check_start(self.model)
+
+        def tick(images: int) -> None:
+            gauge.advance(TRAINING_COST * images)
+
+        def warn(warning: str) -> None:
+            gauge.warn(f'Model "{self.model}": {warning}')
+
         with self._needing_memory(_FIXED_BATCH.format("training")):
-            train(network, images, options, self.seed, lambda done: gauge.advance(TRAINING_COST * done), resume, keep)
+            train(network, images, options, self.seed, tick, resume, keep, warn)
         return self._put(self._weights_key(), network.module.state_dict(), version)
 
     def _table(

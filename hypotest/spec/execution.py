@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 from hypotest.spec.errors import InputError
 
-_OURS = {"array": "", "job-name": "", "output": "", "error": "", "signal": "", "nodes": "", "ntasks": ""}
+_OURS = dict.fromkeys(("array", "job-name", "output", "error", "signal", "nodes", "ntasks", "wait"), "")
+_OURS |= dict.fromkeys(("cluster", "clusters"), "the variable SLURM_CLUSTERS, which squeue reads too")
 _OURS |= {"time": "--time", "partition": "--partition", "cpus-per-task": "--threads", "mem": "--memory"}
 
 

@@ -26,6 +26,8 @@ class Gauge(Protocol):
 
     def advance(self, work: int) -> None: ...
 
+    def warn(self, warning: str) -> None: ...
+
 
 class Meter:
     """Counts work against a known total, and estimates the time left from the rate so far."""
@@ -35,6 +37,7 @@ class Meter:
         self._total = max(total, 1)
         self._done = 0
         self._task = ""
+        self._warned: set[str] = set()
         self._first: tuple[float, int] | None = None
 
     def begin(self, task: str) -> None:
@@ -48,7 +51,9 @@ class Meter:
         self._tell()
 
     def warn(self, warning: str) -> None:
-        self._listener(Progress(self._task, self._done / self._total, warning=warning))
+        if warning not in self._warned:
+            self._warned.add(warning)
+            self._listener(Progress(self._task, self._done / self._total, warning=warning))
 
     def _tell(self) -> None:
         left = None

@@ -182,3 +182,13 @@ def test_a_swap_passes_over_a_layer_that_a_condition_cuts_out(tmp_path, order):
     found = under(Composed(steps=steps[::order]), network_of(module), DATA, 0, Code(tmp_path.joinpath))
     module[9] = torch.nn.Identity()
     close(found.outputs("test"), plain.outputs(module, TEST, LABELS.tolist(), CLASS_TABLE, layers=["1"]))
+
+
+def test_a_diverged_network_is_not_taken_for_one_that_a_condition_changed(tmp_path):
+    (tmp_path / "own.py").write_text(OWN)
+    module = toy_module()
+    module[1].running_mean.fill_(torch.nan)
+    steps = Swap(swap="sham", layers=("1",), blend=0.5), Modify(modify="own.py:silence", options={"layer": "4"})
+    assert (
+        under(Composed(steps=steps), network_of(module), DATA, 0, Code(tmp_path.joinpath)).outputs("test").isnan().all()
+    )

@@ -123,7 +123,7 @@ def test_a_callers_settings_change_nothing_and_come_back(setting):
 
 
 @pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="needs torch 2.9")
-@pytest.mark.parametrize("name", ["cuda.matmul", "cudnn.conv"])
+@pytest.mark.parametrize("name", ["cuda.matmul", "cudnn.conv", "cudnn.rnn"])
 def test_tf32_is_off_inside_and_back_after_an_error(name):
     operation = operator.attrgetter(name)(torch.backends)
     with switched(lambda value: setattr(operation, "fp32_precision", value), "tf32", operation.fp32_precision):

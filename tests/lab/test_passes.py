@@ -20,6 +20,8 @@ from tests.lab.toys import FrozenNorm, architecture, inputs_of, network_of, toy_
 DATA = toy_data()
 TEST = DATA.splits["test"]
 SAME = Swap(swap="same_class")
+BRIGHT = inputs_of(TEST)[::20].max().item() + 0.01
+"""Some images have a brighter pixel, but none of the four on which the fast ways are tried."""
 
 
 def tables(subject, estimate, _):
@@ -50,6 +52,7 @@ class Tricky(nn.Module):
     def __init__(self, wiring):
         super().__init__()
         self.wiring, self.relu, self.stash = wiring, nn.ReLU(inplace=True), Stash()
+        self.clip = nn.Hardtanh(-99, BRIGHT, inplace=True)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
             self.a, self.b, self.c = (
@@ -130,14 +133,26 @@ def other_order_in_large_batches(net, x):
     return net.b(x) * net.c(x).tanh() if len(x) <= 4 else net.c(x).tanh() * net.b(x)
 
 
+def sorted_by_value(net, x):
+    order = (x.amax((1, 2, 3)) > BRIGHT).float().argsort(stable=True)
+    return net.c(net.b(net.a(x[order]).tanh()).tanh())[order.argsort()]
+
+
+def clipped_in_passing(net, x):
+    x = x.clone()
+    return net.c(net.b(net.a(net.clip(x)).tanh())) + x.amax((1, 2, 3), keepdim=True)
+
+
 WIRINGS = [in_place, result_ignored, through_a_list, behind_the_counter, side_by_side, halves_in_the_batch]
 WIRINGS += [batch_reversed, viewed, viewed_in_large_batches, read_by_strides, other_order_in_large_batches]
+WIRINGS += [sorted_by_value, clipped_in_passing]
 MODULES = {wiring.__name__: lambda wiring=wiring: Tricky(wiring) for wiring in WIRINGS}
 MODULES |= {"toy": toy_module, "resnet8": lambda: architecture("resnet8", classes=6)}
 
 
 @pytest.mark.parametrize("make", MODULES.values(), ids=MODULES)
 def test_every_sweep_equals_overwritten_buffers_and_sharing_changes_no_bit(make):
+    assert 3 < (inputs_of(TEST).amax((1, 2, 3)) > BRIGHT).sum() < 57
     module = make()
     network = network_of(module)
     network.batch = 20  # so the last batch has one image

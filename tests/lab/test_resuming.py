@@ -22,16 +22,30 @@ class Viewing(nn.Module):
 class WarmingUp(nn.Module):
     def __init__(self, where):
         super().__init__()
-        self.steps = 0
+        self.steps, self.history = 0, []
         self.register_buffer("count", torch.zeros(()), persistent=where == "saved buffer")
         self.where = where
 
     def forward(self, x):
         if self.training and self.where == "attribute":
             self.steps += 1
+        elif self.training and self.where == "list":
+            self.history.append(1)
         elif self.training:
             self.count += 1
         return x * (1 + (self.steps + self.count) / 10)
+
+
+class Recurrent(nn.Module):
+    """It also keeps an activation, and a weight that a hook derives."""
+
+    def __init__(self):
+        super().__init__()
+        self.gru, self.mix = nn.GRU(16, 16, batch_first=True), nn.utils.spectral_norm(nn.Linear(16, 16))
+
+    def forward(self, x):
+        self.seen = x.detach()
+        return self.mix(self.gru(x.flatten(2))[0]).reshape(x.shape)
 
 
 def with_layer(layer):
@@ -55,9 +69,10 @@ def trained(module, resume=None, epochs=3, **options):
         (toy_module(), {"precision": "mixed"}),
         (architecture("wide_resnet", classes=6, width=1 / 16), {}),
         (with_layer(Viewing()), {}),
-        (with_layer(WarmingUp("saved buffer")), {}),
+        *((with_layer(WarmingUp(where)), {}) for where in ("saved buffer", "unsaved buffer", "attribute")),
+        (with_layer(Recurrent()), {}),
     ],
-    ids=["dropout", "no momentum", "mixed", "wide resnet", "view in training", "count in a buffer"],
+    ids=["dropout", "no momentum", "mixed", "wide resnet", "view", "buffer", "unsaved buffer", "number", "recurrent"],
 )
 def test_going_on_from_any_epoch_gives_the_same_weights(module, options):
     whole, kept = trained(module, **options)
@@ -68,9 +83,27 @@ def test_going_on_from_any_epoch_gives_the_same_weights(module, options):
         assert_close(resumed, whole, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("where", ["attribute", "unsaved buffer"])
-def test_no_snapshot_is_kept_of_a_network_that_it_would_not_restore(where):
-    assert trained(with_layer(WarmingUp(where)))[1] == []
+def counting_hook():
+    class Counter:  # local, so pickle could not take it
+        steps = 0
+
+        def __call__(self, layer, inputs, output):
+            self.steps += layer.training
+            return output * (1 + self.steps / 10)
+
+    layer = nn.Identity()
+    layer.register_forward_hook(Counter())
+    return layer
+
+
+@pytest.mark.parametrize(("layer", "name"), [(counting_hook(), "3._forward_hooks"), (WarmingUp("list"), "3.history")])
+def test_a_network_that_no_snapshot_would_restore_gets_none_and_a_warning(layer, name):
+    kept, warnings = [], []
+    train(
+        network_of(with_layer(layer)), DATA.train, Train(epochs=3, lr=0.01), 0, keep=kept.append, warn=warnings.append
+    )
+    assert kept == []
+    assert [f'it changes "{name}"' in warning for warning in warnings] == [True]
 
 
 def test_an_epoch_that_is_taken_again_leaves_no_trace_of_the_first_attempt():
@@ -104,3 +137,15 @@ def test_training_stops_once_it_has_diverged():
     weights, kept = trained(toy_module(), epochs=50, lr=1e30)
     assert weights["0.weight"].isnan().all()
     assert (weights["1.num_batches_tracked"], kept) == (4, [])
+
+
+def test_an_infinite_running_variance_is_divergence_too():
+    module = toy_module()
+    module[0].weight.data *= 1e20  # batch norm hides that in training, but the variance overflows
+    weights, _ = trained(module)
+    assert weights["1.running_var"].isinf().all() and weights["10.weight"].isnan().all()
+
+
+def test_a_softmax_is_still_recognised_in_mixed_precision():
+    found, _ = trained(nn.Sequential(*toy_module(), nn.Softmax(1)), epochs=1, precision="mixed")
+    assert_close(found, trained(toy_module(), epochs=1, precision="mixed")[0], atol=5e-3, rtol=5e-3)

@@ -20,10 +20,14 @@ import torch
 
 HERE = Path(__file__).parent
 steps = []
+torch.set_float32_matmul_precision("high")  # as scripts do; none of it may last
+torch.set_num_threads(2)
 
 class Net(torch.nn.Sequential):
     def forward(self, x):
         if self.training:
+            assert (torch.get_float32_matmul_precision(), torch.get_num_threads()) == ("highest", 1)
+            assert not torch.backends.cudnn.benchmark
             steps.append(1)
             with open(HERE / "steps", "a") as log:
                 log.write("x")
@@ -45,7 +49,9 @@ def mishap():
 
 def build():
     print("users print")
-    nn = torch.nn
+    nn, torch.backends.cudnn.benchmark = torch.nn, True
+    if (HERE / "other start").exists():
+        torch.rand(1)
     return Net(nn.Conv2d(1, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Dropout(), nn.Flatten(), nn.Linear(288, 10))
 """
 STEPS = 2 * 4 * 3

@@ -16,11 +16,20 @@ from tests.runner.mishaps import DIE, HANG, STEPS, command, is_gone, run, steps_
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses signals and /proc")
 
+FORK = """
+if not os.fork():  # a child that holds the worker's pipes until the study has its report
+    for _ in range(1200):
+        (HERE / "analysis").exists() or time.sleep(0.1)
+    (HERE / "child gave up").touch() if not (HERE / "analysis").exists() else None
+    os._exit(0)
+"""
+
 
 def test_a_dead_worker_is_replaced_and_its_network_goes_on(tmp_path, undisturbed):
     told = []
-    assert run(study(tmp_path, DIE), workers=2, progress=told.append).equals(undisturbed)
+    assert run(study(tmp_path, FORK + DIE), workers=2, progress=told.append).equals(undisturbed)
     assert steps_taken(tmp_path) == STEPS + 1
+    assert not (tmp_path / "child gave up").exists()
     assert ["ended by SIGKILL" in progress.warning for progress in told if progress.warning] == [True]
     assert any(progress.task.endswith("training, from epoch 3") for progress in told)
     assert max(progress.fraction or 0 for progress in told) > 0.5
@@ -49,6 +58,16 @@ def test_a_worker_refuses_code_that_was_edited_after_the_start(tmp_path):
 
     with pytest.raises(hypotest.RunError, match=r"net.py changed during the run"):
         run(study(tmp_path), workers=2, progress=edit)
+    assert not (tmp_path / "steps").exists()
+
+
+def test_training_refuses_initial_weights_that_changed_after_the_start(tmp_path):
+    def edit(progress):
+        if progress.fraction is not None:
+            (tmp_path / "other start").touch()
+
+    with pytest.raises(hypotest.RunError, match='initial weights of model "net" are not those'):
+        run(study(tmp_path), progress=edit)
     assert not (tmp_path / "steps").exists()
 
 

@@ -28,7 +28,8 @@ def task_of(pid):
     return "_".join(re.search(rf"SLURM_ARRAY_{part}_ID=(\d+)", variables)[1] for part in ("JOB", "TASK"))
 
 
-def test_the_command_attaches_to_its_array_which_gives_the_trials_of_a_local_run(tmp_path, undisturbed):
+def test_the_command_attaches_to_its_array_which_gives_the_trials_of_a_local_run(tmp_path, undisturbed, monkeypatch):
+    monkeypatch.setenv("SQUEUE_STATES", "completed")  # a user's own filter must not hide the array
     plan = study(tmp_path, WAIT)
     options = ["--executor=slurm", "--partition=tests", "--time=0:10:00", "--memory=2G", "--sbatch", "comment=mine"]
     with command(plan, *options) as first:

@@ -27,8 +27,12 @@ class Outline:
     def __init__(self, trace: Trace, sites: Sites) -> None:
         owners = [norm.owner for norm in trace.norms]
         self.sites = tuple(owner for owner in owners if owner is not None)
-        self.is_regular = not (sites.obstacles or trace.reads) and set(self.sites) == set(sites.names)
-        """Whether the statistics are read by torch's batch norm, and by nothing else."""
+        steered = trace.steered is not None and trace.steered < len(owners)
+        self.is_regular = not (sites.obstacles or trace.reads or steered) and set(self.sites) == set(sites.names)
+        """Whether only torch's batch norm reads the statistics, and the data has no say in the way there.
+
+        A network that sorts or routes its images may leave a few of them in order, so no trial could vouch for it.
+        """
         counts = Counter(id(call.layer) for call in trace.calls)
         self._spans: dict[int, Span] = {}
         for position, ending in sorted(trace.endings.items()):

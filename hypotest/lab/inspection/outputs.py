@@ -87,7 +87,8 @@ class Reading:
 
 
 def _are_probabilities(rows: torch.Tensor) -> torch.Tensor:
-    return ((rows >= 0) & ((rows.sum(1, keepdim=True) - 1).abs() < 1e-4)).all()
+    tolerance = max(1e-4, 2 * torch.finfo(rows.dtype).eps)  # bfloat16 has three digits
+    return ((rows >= 0) & ((rows.sum(1, keepdim=True) - 1).abs() < tolerance)).all()
 
 
 def _log(probabilities: torch.Tensor) -> torch.Tensor:

@@ -20,6 +20,8 @@ from hypotest.lab.inspection.tapping import (
 HEADS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _SIGMOIDS = ("sigmoid", "sigmoid_", "special_expit")
 _AFFINE = ("linear", "conv1d", "conv2d", "conv3d")
+_INTO_PYTHON = ("item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__", "equal", "allclose")
+_MASKING = ("mul", "__mul__", "__rmul__", "mul_", "where", "masked_fill", "masked_fill_", "float", "to", "type_as")
 
 
 class Call(NamedTuple):
@@ -40,7 +42,7 @@ class NormCall(NamedTuple):
 
 
 class Ending(NamedTuple):
-    """How a call that returned a tensor ended."""
+    """How a call ended that returned a tensor, and left its arguments as they were."""
 
     output: torch.Tensor
     version: int
@@ -58,6 +60,8 @@ class Trace:
         self.norms: list[NormCall] = []
         self.endings: dict[int, Ending] = {}
         """By the position in `calls`."""
+        self.steered: int | None = None
+        """The length of `norms` when values first served as indices or in a decision, if they did."""
         self.order: list[str] = []
         """The names in `calls` and `norms` together, as they came."""
         self.reads: set[str] = set()
@@ -96,11 +100,13 @@ class Trace:
         self.calls.append(call)
         self.order.append(name)
         self._running.append(call)
+        versions = _versions((*args, *kwargs.values()))
         try:
             output = forward(*args, **kwargs)
         finally:
             self._running.pop()
-        if isinstance(output, torch.Tensor) and not output.is_inference():
+        untouched = versions is not None and versions == _versions((*args, *kwargs.values()))
+        if untouched and isinstance(output, torch.Tensor) and not output.is_inference():
             self.endings[position] = Ending(output, output._version, (norms, len(self.norms)), len(self.calls))
         return output
 
@@ -108,6 +114,10 @@ class Trace:
         result = function(*args, **kwargs)
         given = [x for value in (*args, *kwargs.values()) for x in (value if type(value) in (list, tuple) else [value])]
         self.strangers |= {id(x): x for x in given if isinstance(x, nn.Parameter) and id(x) not in self._parameters}
+        name = getattr(function, "__name__", "")
+        whole = any(isinstance(x, torch.Tensor) and not (x.is_floating_point() or x.is_complex()) for x in given)
+        if self.steered is None and (name in _INTO_PYTHON or (whole and name not in _MASKING)):
+            self.steered = len(self.norms)
         arguments, owner = batch_norm_arguments(function, args, kwargs), None
         if arguments is not None:
             mean, variance = (self._owners.get(id(arguments.get(buffer))) for buffer in BUFFERS.values())
@@ -117,11 +127,18 @@ class Trace:
             self.order.append(owner)
         elif isinstance(result, torch.Tensor):  # asking for a shape or a device is no use of the values
             self.reads |= {self._owners[id(x)] for x in given if id(x) in self._owners}
-            if (name := getattr(function, "__name__", "")) in _SIGMOIDS:
+            if name in _SIGMOIDS:
                 self.sigmoid = result.clone()
             elif name in _AFFINE and result.numel() <= 2**16:  # anything larger is no head's
                 self.affine = result.clone()
         return result
+
+
+def _versions(arguments: tuple[Any, ...]) -> list[int] | None:
+    """Each tensor's count of changes in place. None if an argument is something else that a call could change."""
+    tensors = [value for value in arguments if not isinstance(value, int | float | str | torch.Size | None)]
+    plain = all(isinstance(value, torch.Tensor) and not value.is_inference() for value in tensors)
+    return [tensor._version for tensor in tensors] if plain else None
 
 
 def norm_layers(module: nn.Module) -> dict[str, nn.Module]:

@@ -17,6 +17,14 @@ class Task(NamedTuple):
         return f"{self.model}, seed {self.seed}"
 
 
+class Start(NamedTuple):
+    """The initial weights of a user's network, which may come from a file that the lock knows nothing of."""
+
+    digest: str
+    sketch: tuple[float, ...]
+    """A number for each tensor that rounding hardly moves. Another processor may round the same draws differently."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Assignment:
     version: Version
@@ -27,6 +35,6 @@ class Assignment:
     """The plan's."""
     store: Path
     inputs: dict[str, Inputs]
-    starts: dict[str, str]
+    starts: dict[str, Start]
     device: str
     threads: int

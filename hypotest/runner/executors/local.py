@@ -63,6 +63,8 @@ def run_locally(assignment: Assignment, tasks: Sequence[Task], workers: int, met
             else:
                 meter.begin(message.step)
                 meter.advance(message.work)
+                if message.warning:
+                    meter.warn(message.warning)
                 if message.finished:
                     del busy[worker]
                     employ(worker.number, worker)
@@ -92,6 +94,7 @@ class _Worker:
             raise RunError(f"A worker could not be started: {error}. Try fewer --workers.") from error
         self._reader = threading.Thread(target=self._read, args=(inbox,), daemon=True)
         self._reader.start()
+        threading.Thread(target=self._watch, args=(inbox,), daemon=True).start()
         self.send((assignment, number))
 
     def send(self, order: object) -> None:
@@ -116,6 +119,12 @@ class _Worker:
         with suppress(OSError):
             self._process.stdin.close()
         self._reader.join(1)
+
+    def _watch(self, inbox: _Inbox) -> None:
+        """A process that the worker forked keeps the pipe open after the worker's death."""
+        self._process.wait()
+        self._reader.join(2)
+        inbox.put((self, None))
 
     def _read(self, inbox: _Inbox) -> None:
         assert self._process.stdout

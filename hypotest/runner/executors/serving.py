@@ -23,6 +23,7 @@ class Message(NamedTuple):
     work: int = 0
     """Done since the last message."""
     finished: bool = False
+    warning: str | None = None
     error: Exception | None = None
 
 
@@ -40,6 +41,9 @@ class _Reporter:
         self._work += work
         if time.monotonic() - self._last > _SECONDS_BETWEEN_MESSAGES:
             self.report()
+
+    def warn(self, warning: str) -> None:
+        self._send(Message(self._step, warning=warning))
 
     def report(self, finished: bool = False) -> None:
         self._send(Message(self._step, self._work, finished))
@@ -83,14 +87,14 @@ def _serve(assignment: "Assignment", number: int, tasks: "queue.SimpleQueue[Task
     library = Library(assignment.folder, device_of_worker(assignment.device, number), reporter.begin, may_download=True)
     supplies = Supplies(design, library, assignment.inputs, assignment.starts)
     cells, store = cells_by_task(design), Store(assignment.store)
-    with working(assignment.threads, library.device):
-        library.load_code(version.plan)
-        for changed in set(code_files(version.plan, assignment.folder)) - set(version.code):
-            raise RunError(f"{changed.path} changed during the run. Undo that or amend the plan, then run again.")
-        while True:
-            task = tasks.get()
+    library.load_code(version.plan)
+    for changed in set(code_files(version.plan, assignment.folder)) - set(version.code):
+        raise RunError(f"{changed.path} changed during the run. Undo that or amend the plan, then run again.")
+    while True:
+        task = tasks.get()
+        with working(assignment.threads, library.device):
             Job(*task, cells[task], supplies, store).run(assignment.hash, reporter)
-            reporter.report(finished=True)
+        reporter.report(finished=True)
 
 
 def _listen(orders: IO[bytes], tasks: "queue.SimpleQueue[Task]") -> None:

@@ -24,6 +24,8 @@ from hypotest.spec.errors import HypotestError, InputError, RunError, counted, l
 from hypotest.spec.execution import Slurm
 from hypotest.spec.progress import Meter, Progress
 
+_CONFIGURATION = ("SLURM_CONF", "SLURM_CLUSTERS")
+
 THREADS = 2
 MOST_TASKS = 1000
 """In one array: Slurm's default limit. Beyond it, a task takes several networks in turn."""
@@ -45,7 +47,7 @@ def run_on_slurm(
     assignment: Assignment, unfinished: Callable[[], Sequence[Task]], options: Slurm, workers: int | None, meter: Meter
 ) -> None:
     """Wait for an array that is already in the queue, then submit what is still `unfinished`, and wait for that."""
-    work = assignment.store, assignment.hash, assignment.inputs, assignment.starts
+    work = assignment.store, assignment.hash, assignment.inputs, [start.digest for start in assignment.starts.values()]
     name = f"hypotest-{hashlib.sha256(repr(work).encode()).hexdigest()[:12]}"
     try:
         _wait(name, unfinished, meter, attaching=True)
@@ -101,7 +103,7 @@ def _submit(
     shares = [tasks[start : start + size] for start in range(0, len(tasks), size)]
     further: dict[str, object] = {key.replace("-", "_"): value or True for key, value in options.sbatch.items()}
     names_gpus = any(key == "gres" or key.startswith("gpus") for key in further)
-    configuration = {key: value for key, value in os.environ.items() if key.startswith("SLURM_CONF")}
+    configuration = {key: value for key, value in os.environ.items() if key.startswith(_CONFIGURATION)}
     try:
         executor = submitit.SlurmExecutor(assignment.store / "slurm", max_num_timeout=MOST_TIMEOUTS)
         executor.update_parameters(
@@ -151,8 +153,9 @@ def _queue(name: str) -> Counter[str]:
         name,
         "--format=%T %r",
     ]
+    variables = {key: value for key, value in os.environ.items() if not key.startswith("SQUEUE_")}  # they filter
     deadline = time.monotonic() + SILENCE
-    while (answer := subprocess.run(command, capture_output=True, text=True)).returncode:
+    while (answer := subprocess.run(command, capture_output=True, text=True, env=variables)).returncode:
         if time.monotonic() > deadline or ("contact" not in answer.stderr and "timed out" not in answer.stderr):
             raise RunError(f"squeue failed: {answer.stderr.strip()}\nOnce it works, the same command goes on.")
         time.sleep(LONGEST_PAUSE)
