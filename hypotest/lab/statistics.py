@@ -58,7 +58,7 @@ def estimate_row(
     def use_batch_statistics(site: str, inputs: torch.Tensor) -> None:
         others = [0, *range(2, inputs.dim())]
         mean = inputs.mean(others, keepdim=True)
-        variance = (inputs - mean).square_().mean(others)
+        variance = _variance(inputs, mean, others)
         stand_ins[f"{site}.running_mean"].copy_(mean.flatten())
         stand_ins[f"{site}.running_var"].copy_(variance)
         latest[site] = inputs.numel() // inputs.shape[1], mean.flatten(), variance
@@ -75,6 +75,13 @@ def estimate_row(
     for site, seen in batches.items():
         row[f"{site}.running_mean"], row[f"{site}.running_var"] = combine(seen)
     return row
+
+
+def _variance(inputs: torch.Tensor, mean: torch.Tensor, axes: list[int]) -> torch.Tensor:
+    """On a CPU, in pieces that fit its cache. torch's own var() is several times slower along these axes."""
+    pieces = inputs.split(max(1, 2**18 // inputs[0].numel())) if inputs.is_cpu else [inputs]
+    sums = torch.stack([(piece - mean).square_().sum(axes) for piece in pieces])
+    return sums.sum(0) / (inputs.numel() // inputs.shape[1])
 
 
 def _pooled(batches: list[_Moments]) -> tuple[torch.Tensor, torch.Tensor]:

@@ -17,8 +17,9 @@ class Block(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         residual = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_()))
         if self.stride > 1:  # every second pixel, and zeros in the new channels, half on each side
-            x = functional.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, self.added // 2, self.added - self.added // 2))
-        return torch.relu_(residual + x)
+            x = functional.avg_pool2d(x, 1, 2)  # a slice's gradient would come in the other, slower layout
+            x = functional.pad(x, (0, 0, 0, 0, self.added // 2, self.added - self.added // 2))
+        return torch.relu_(residual.add_(x))
 
 
 class CifarResNet(nn.Module):

@@ -49,4 +49,4 @@ class Style:
 
 def pooled(x: torch.Tensor) -> torch.Tensor:
     """The global average, as a plain mean: adaptive pooling has no deterministic backward pass on CUDA."""
-    return x.mean(dim=(2, 3))
+    return x.permute(0, 2, 3, 1).mean(dim=(1, 2))  # so that the gradient has its channels last too

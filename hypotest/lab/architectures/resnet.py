@@ -22,7 +22,7 @@ class Basic(nn.Module):
         self.shortcut = _shortcut(style, inputs, inner, stride)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return torch.relu_(self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_())) + self.shortcut(x))
+        return torch.relu_(self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_())).add_(self.shortcut(x)))
 
 
 class Bottleneck(nn.Module):
@@ -36,7 +36,7 @@ class Bottleneck(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         residual = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_())).relu_()
-        return torch.relu_(self.bn3(self.conv3(residual)) + self.shortcut(x))
+        return torch.relu_(self.bn3(self.conv3(residual)).add_(self.shortcut(x)))
 
 
 class ResNet(nn.Module):
