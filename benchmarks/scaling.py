@@ -14,12 +14,16 @@ from setting import accuracies, machine, made_up, network_for, parser_for, timed
 from hypotest.lab.subjects import Subject
 from hypotest.spec.conditions import Swap, Unchanged
 
+SIZES = ((10_000, 2), (100_000, 2), (1_000, 25), (1_000, 250))
+"""Images and conditions. The usual numbers are 10,000 and 25; the other one is kept small for the time."""
 
-def sweep(device: torch.device, width: float, images: int, conditions: int) -> tuple[float, float]:
+
+def sweep(device: torch.device, images: int, conditions: int) -> tuple[float, float]:
     """Seconds and peak gigabytes. The conditions are blends, which share nothing but the first convolution."""
     data = made_up(device, 1000, images)
-    plain, tables = Subject(network_for(data, width=width), data, 0), {}
+    plain, tables = Subject(network_for(data), data, 0), {}
     blends = [Swap(swap="same_class", blend=step / conditions) for step in range(conditions)]
+    accuracies(Subject(plain.network, made_up(device, 1000, 64), 0), blends[:1], tables)  # the statistics
     seconds, _ = timed(device, lambda: accuracies(plain, blends, tables))
     if device.type == "cuda":
         return seconds, torch.cuda.max_memory_allocated(device) / 1e9
@@ -41,17 +45,13 @@ def many_classes(device: torch.device, images: int) -> tuple[float, float]:
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("--images", type=int, default=10_000)
-    parser.add_argument("--conditions", type=int, default=25)
-    parser.add_argument("--width", type=float, default=1, help="of the network in the sweeps")
-    given = parser.parse_args()
-    print(machine(given.device))
+    device = parser.parse_args().device
+    print(machine(device))
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        for images, conditions in ((1, 1), (10, 1), (1, 10)):
-            size = images * given.images, conditions * given.conditions
-            seconds, peak = pool.submit(sweep, given.device, given.width, *size).result()
-            print(f"{size[0]:8,} images, {size[1]:4} conditions: {seconds:7.1f} s, {peak:.2f} GB", flush=True)
-        plain, swapped = pool.submit(many_classes, given.device, given.images // 2).result()
+        for images, conditions in SIZES:
+            seconds, peak = pool.submit(sweep, device, images, conditions).result()
+            print(f"{images:8,} images, {conditions:4} conditions: {seconds:7.1f} s, {peak:.2f} GB", flush=True)
+        plain, swapped = pool.submit(many_classes, device, 5000).result()
     print(
         f"1,000 classes: a plain pass takes {plain:.2f} s, a swapped one {swapped:.2f} s: {swapped / plain:.2f} times"
     )
