@@ -43,7 +43,7 @@ def options(
 def new(
     name: Annotated[str, typer.Argument(metavar="NAME", help="Written to preregistrations/NAME.yaml; or a path.")],
     template: Annotated[
-        str, typer.Option(metavar="T", help="swaps (runs networks) or table (reads results).")
+        str, typer.Option(metavar="T", help="swaps, unlearning, audit (two checkpoints) or table (your results).")
     ] = "swaps",
 ) -> None:
     """Write a commented plan that runs."""

@@ -22,9 +22,12 @@ def test_the_committed_reports_verify(pdf):
     assert hypotest.verify(ROOT / "analysis" / pdf).problems == ()
 
 
-def test_the_paper_scale_plan_passes_its_check_without_any_data(tmp_path):
-    check = hypotest.check(ROOT / "preregistrations/benign-statistics.yaml", tmp_path)
-    assert check.work.networks_to_train == 40
+@pytest.mark.parametrize(
+    ("name", "trained", "derived"), [("benign-statistics", 40, 0), ("unlearning-illusion", 15, 100)]
+)
+def test_the_paper_scale_plans_pass_their_check_without_any_data(tmp_path, name, trained, derived):
+    check = hypotest.check(ROOT / f"preregistrations/{name}.yaml", tmp_path)
+    assert (check.work.networks_to_train, check.work.networks_to_derive) == (trained, derived)
     assert [warning.partition(",")[0] for warning in check.warnings] == ["Not there yet"]
 
 

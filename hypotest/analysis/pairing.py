@@ -65,12 +65,19 @@ class Pairing:
         unit = self._design.plan.analysis.unit
         if unit != "seed":
             values, labels = self._by_example(comparison.cells)
-            classes, rows, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-            points, shown = tuple(classes.tolist()), {cell: np.bincount(rows, v) / sizes for cell, v in values.items()}
+            points, shown = tuple(np.unique(labels).tolist()), _class_means(values, labels)
             values = shown if unit == "class" else values
         left, right = combine(comparison.left, shown), combine(comparison.right, shown)
         levels = {cell: math.fsum(column / len(column)) for cell, column in values.items()}
         return Paired(differences(comparison, values), points, left, right, levels)
+
+    def by_unit(self, cells: Sequence[Cell], seeds: Sequence[int]) -> dict[Cell, Floats]:
+        """One value for each of the plan's units."""
+        unit = self._design.plan.analysis.unit
+        if unit == "seed":
+            return self.by_seed(cells, seeds)
+        values, labels = self._by_example(cells)
+        return _class_means(values, labels) if unit == "class" else values
 
     def size(self, comparison: Comparison) -> int:
         """The number of differences that the comparison should have."""
@@ -109,6 +116,11 @@ def differences(comparison: Comparison, values: dict[Cell, Floats]) -> Differenc
     sides = (comparison.left, comparison.right)
     terms = [abs(weight) * float(np.abs(values[cell]).max()) for side in sides for cell, weight in side.weights.items()]
     return Differences(total, max(*terms, *(abs(side.constant) for side in sides)))
+
+
+def _class_means(values: dict[Cell, Floats], labels: NDArray[np.int64]) -> dict[Cell, Floats]:
+    _, rows, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    return {cell: np.bincount(rows, scores) / sizes for cell, scores in values.items()}
 
 
 def _by_cell(table: pl.DataFrame) -> dict[Cell, pl.DataFrame]:

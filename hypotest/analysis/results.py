@@ -203,6 +203,25 @@ class ClassResult:
 
 
 @dataclass(frozen=True, kw_only=True)
+class LayerResult:
+    """A drift at one norm layer: its mean over the seeds."""
+
+    name: str
+    mean: float
+    ci: Interval | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShareResult:
+    """A term's mean over that of another, `of`. There is none where `whole` cannot be told from zero."""
+
+    of: str
+    whole: float
+    share: float | None
+    ci: Interval | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class BinResult:
     """The images, of all seeds together, whose top probability lies in (`low`, `high`]."""
 
@@ -232,6 +251,10 @@ class SeriesResult:
     """Under `by: class`."""
     bins: tuple[BinResult, ...] = ()
     """Of a calibration error; those that hold an image."""
+    layers: tuple[LayerResult, ...] = ()
+    """Of a drift."""
+    share: ShareResult | None = None
+    """Under `share_of`."""
 
 
 @dataclass(frozen=True, kw_only=True)

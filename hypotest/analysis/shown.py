@@ -7,12 +7,14 @@ from hypotest.analysis.differences import Differences, Floats
 from hypotest.analysis.frequentist import mean_interval
 from hypotest.analysis.levels import lab_warnings
 from hypotest.analysis.pairing import MissingTrialsError, Pairing, combine
-from hypotest.analysis.results import BinResult, ClassResult, Interval, SeriesResult
+from hypotest.analysis.ratios import share_of
+from hypotest.analysis.results import BinResult, ClassResult, Interval, LayerResult, SeriesResult, ShareResult
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, Series
 from hypotest.plan.lab_catalog import LabCatalog
-from hypotest.spec.measures import Ece
-from hypotest.tables.trials import BIN_PARTS, CLASS_PART, Manifest
+from hypotest.plan.linear import Linear
+from hypotest.spec.measures import Drift, Ece
+from hypotest.tables.trials import BIN_PARTS, CLASS_PART, LAYER_PART, Manifest
 
 
 def describe_show(name: str, design: Design, pairing: Pairing, manifest: Manifest) -> tuple[SeriesResult, ...]:
@@ -39,11 +41,18 @@ def _series(series: Series, by_class: bool, design: Design, pairing: Pairing) ->
         values = combine(series.value, pairing.by_seed(cells, series.seeds))
         mean, ci = _summary(values)
         result = dataclasses.replace(result, values=tuple(values.tolist()), mean=mean, ci=ci)
+        if series.whole:
+            result = dataclasses.replace(result, share=_share(series, series.whole, pairing))
         if by_class:
             return dataclasses.replace(result, classes=tuple(_classes(series, pairing)))
         bare = not others and series.value.weights[first] == 1 and not series.value.constant
         if bare and isinstance(design.catalog, LabCatalog) and isinstance(design.catalog.measure(first), Ece):
             return dataclasses.replace(result, bins=tuple(_bins(first, series.seeds, pairing)))
+        if bare and isinstance(design.catalog, LabCatalog) and isinstance(design.catalog.measure(first), Drift):
+            names = design.catalog.layers[first.model]
+            layers = pairing.parts(first, LAYER_PART, series.seeds) if names else {}
+            found = ((names[index], *_summary(drifts)) for index, drifts in layers.items())
+            return dataclasses.replace(result, layers=tuple(LayerResult(name=n, mean=m, ci=ci) for n, m, ci in found))
     except MissingTrialsError as gap:
         return dataclasses.replace(result, problem=str(gap))
     return result
@@ -52,6 +61,13 @@ def _series(series: Series, by_class: bool, design: Design, pairing: Pairing) ->
 def _summary(values: Floats) -> tuple[float, Interval | None]:
     sample = Differences(values, float(abs(values).max()))
     return sample.mean, mean_interval(sample) if sample.n > 1 else None
+
+
+def _share(series: Series, whole: Linear, pairing: Pairing) -> ShareResult:
+    values = pairing.by_unit(series.cells, series.seeds)
+    wholes, largest = combine(whole, values), max(float(abs(values[cell]).max()) for cell in whole.weights)
+    share, ci = share_of(combine(series.value, values), wholes, largest)
+    return ShareResult(of=whole.label, whole=float(wholes.mean()), share=share, ci=ci)
 
 
 def _classes(series: Series, pairing: Pairing) -> Iterator[ClassResult]:

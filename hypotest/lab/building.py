@@ -70,7 +70,7 @@ def build_network(
     )
     if model.train:
         _require_trainable(network.module, model)
-    elif network.outputs > data.outputs:
+    if not model.train and network.outputs > data.outputs:
         cautions.append(
             f"{model.architecture} has {counted(network.outputs, 'output')}, but the data's labels end at "
             f"{data.outputs - 1}. Label k is scored against output k, which is right only if the data numbers its "

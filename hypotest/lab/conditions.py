@@ -46,7 +46,7 @@ def under(
 
 def bearing_on(swap: Swap, earlier: tuple[Step, ...]) -> tuple[Step, ...]:
     """The earlier steps that change a swap's table. Other swaps do not, as it is estimated with batch statistics."""
-    kinds = (Modify, Shuffle, Transform) if swap.estimate.sample else Modify
+    kinds = (Modify, Shuffle, Transform) if swap.estimate.sample and not swap.other_data else Modify
     return tuple(step for step in earlier if isinstance(step, kinds))
 
 

@@ -4,15 +4,17 @@ import torch
 
 from hypotest.lab.calibration import calibration_error, reliability
 from hypotest.lab.data import Tick, no_tick
+from hypotest.lab.drift import layer_drifts
 from hypotest.lab.functions import Code
+from hypotest.lab.membership import membership
 from hypotest.lab.offsets import class_offset
 from hypotest.lab.own_measures import own_values, wanted_by
 from hypotest.lab.probe import probe_scores
 from hypotest.lab.subjects import Subject
-from hypotest.spec.measures import AnyMeasure, ClassOffset, Ece, Measure, OwnMeasure, Probe
+from hypotest.spec.measures import AnyMeasure, ClassOffset, Drift, Ece, Measure, Membership, OwnMeasure, Probe
 
 Outcome = dict[str, torch.Tensor]
-"""Either "scores", one for each image, whose mean is the value; or "value", and for ECE its "bins"."""
+"""Either "scores", one an image, whose mean is the value; or "value", with ECE's "bins" or the drift's "layers"."""
 
 
 def take(subject: Subject, measure: AnyMeasure, code: Code, tick: Tick = no_tick) -> Outcome:
@@ -26,15 +28,23 @@ def take(subject: Subject, measure: AnyMeasure, code: Code, tick: Tick = no_tick
             return {"value": calibration_error(bins), "bins": bins}
         case ClassOffset():
             return {"value": class_offset(subject, measure, tick)}
+        case Membership():
+            return {"value": membership(subject, measure, tick)}
+        case Drift():
+            layers = layer_drifts(subject, measure.split)
+            return {"value": layers.sum() / max(1, len(layers)), "layers": layers}
     values = own_values(subject, measure, code, tick)
     return {"scores" if values.dim() else "value": values}
 
 
-def reads_outputs(measure: AnyMeasure, code: Code) -> bool:
-    """Whether `take` will ask for the outputs on the measure's split."""
-    return (
+def outputs_for(measure: AnyMeasure, code: Code) -> tuple[str, ...]:
+    """The splits whose outputs `take` will ask for."""
+    if isinstance(measure, Membership):
+        return measure.split, measure.others
+    reads = (
         "outputs" in wanted_by(measure, code) if isinstance(measure, OwnMeasure) else isinstance(measure, Measure | Ece)
     )
+    return (measure.split,) * reads
 
 
 def value_of(outcome: Outcome) -> float:

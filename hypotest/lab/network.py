@@ -85,6 +85,12 @@ class Network:
         self.require_features()
         return self._in_a_layout(functools.partial(self._features_of, images, buffers))
 
+    def inputs(self, images: torch.Tensor, channels_last: bool = False) -> torch.Tensor:
+        """What the module itself is given."""
+        inputs = (images - self._mean) / self._std
+        # A clone, since with one channel the two layouts hold the same bytes, and only the strides tell them apart.
+        return inputs.clone(memory_format=torch.channels_last) if channels_last else inputs.contiguous()
+
     def require_swappable(self) -> None:
         """Refuse a network whose statistics cannot all be estimated and replaced. It may still be measured as it is."""
         self._sites.require_swappable()
@@ -116,6 +122,13 @@ class Network:
     def instead_of_batch_norm(self, normalise: Instead) -> AbstractContextManager[object]:
         """For a network whose outline is regular."""
         return self._sites.instead(normalise)
+
+    def copy(self) -> "Network":
+        """In eval mode, with weights and statistics of its own."""
+        twin, module = copy.copy(self), private_copy(self.module)
+        module.eval()
+        twin._adopt(module, module)
+        return twin
 
     def modified(self, change: Callable[[nn.Module], object]) -> "Network":
         """A copy that `change` has altered in place or returned anew, in anything but its weights."""
@@ -165,7 +178,7 @@ class Network:
         with torch.no_grad(), global_stream(0, "self-check", probes.device), self._as_users_code(probes):
             module.float().to(probes.device)
             buffers = {} if self.is_trusted else vetting.float_buffers(module)
-            trace = Trace(module, layers, self._inputs(probes))
+            trace = Trace(module, layers, self.inputs(probes))
             self._reading = Reading(trace, len(probes), self._classes, name)
             self._sites = Sites(layers, trace)
             self._head = find_head(trace, named, len(probes), self._reading.width)
@@ -185,7 +198,7 @@ class Network:
     def _vet(self, trace: Trace, buffers: dict[str, torch.Tensor], name: str) -> None:
         probes = self._probes
         outputs = self._reading.logits(trace.output, len(probes)).clone()
-        again = Trace(self.module, self._sites.layers, self._inputs(probes))
+        again = Trace(self.module, self._sites.layers, self.inputs(probes))
         vetting.check_own_weights(trace, again, name)
         vetting.check_stored_statistics(trace, len(probes), name)
         vetting.check_unchanged(self.module, buffers, trace, name)
@@ -231,7 +244,7 @@ class Network:
                 if not self.is_trusted:
                     stack.enter_context(self._sites.each_once())
             with nullcontext() if self.is_trusted else self._as_users_code(images):
-                output = self.module(self._inputs(images, channels_last))
+                output = self.module(self.inputs(images, channels_last))
         return self._reading.logits(output, len(images), self.module.training)
 
     def _features_of(self, images: torch.Tensor, buffers: Buffers | None, channels_last: bool) -> torch.Tensor:
@@ -249,11 +262,6 @@ class Network:
         if len(seen) != 1:
             raise _no_features("how often the layer for the features runs depends on the input.")
         return seen[0]
-
-    def _inputs(self, images: torch.Tensor, channels_last: bool = False) -> torch.Tensor:
-        inputs = (images - self._mean) / self._std
-        # A clone, since with one channel the two layouts hold the same bytes, and only the strides tell them apart.
-        return inputs.clone(memory_format=torch.channels_last) if channels_last else inputs.contiguous()
 
     @contextmanager
     def _as_users_code(self, images: torch.Tensor) -> Iterator[None]:

@@ -52,7 +52,12 @@ def view(data: Dataset, split: str, source: Source = untouched) -> View:
     root = data.splits[name]
     ids = torch.arange(len(root))
     for selection in selections:
-        ids = ids[_kept(selection, root.labels.cpu()[ids])]
+        if selection.examples:
+            ids = ids[torch.isin(ids, torch.tensor(selection.examples))]
+        elif selection.without:
+            ids = ids[torch.isin(ids, view(data, selection.without).ids.cpu(), invert=True)]
+        else:
+            ids = ids[_kept(selection, root.labels.cpu()[ids])]
     return View(root, ids.to(data.device), source)
 
 

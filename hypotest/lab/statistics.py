@@ -7,7 +7,7 @@ import torch
 from hypotest.lab.data import Dataset, Split, Tick, no_tick
 from hypotest.lab.network import BUFFERS, Network
 from hypotest.lab.randomness import stream
-from hypotest.lab.splits import View
+from hypotest.lab.splits import View, view
 from hypotest.lab.subjects import Subject
 from hypotest.lab.substitutions import Table
 from hypotest.spec.conditions import EMA_MOMENTUM, Estimate
@@ -26,11 +26,14 @@ def samples(data: Dataset, per_class: bool, seed: int) -> list[torch.Tensor]:
     return [order[: len(train) // len(data.classes)]]
 
 
-def estimate_table(subject: Subject, estimate: Estimate, tick: Tick = no_tick) -> Table:
-    """Class and sham statistics come from the untouched training images; a split's, from what `subject` sees."""
+def estimate_table(subject: Subject, estimate: Estimate, tick: Tick = no_tick, other: Dataset | None = None) -> Table:
+    """Class and sham statistics come from the untouched training images; a split's, from what `subject` sees.
+
+    `other` is the data that the estimate's sample names, if it names any.
+    """
     network, data = subject.network, subject.data
     if estimate.sample:
-        images = subject.view(estimate.sample.from_)
+        images = view(other, estimate.sample.from_) if other else subject.view(estimate.sample.from_)
         order = torch.randperm(len(images), generator=stream(subject.seed, "sample"))
         rows = [estimate_row(network, images, order[: estimate.sample.images].to(data.device), estimate, tick)]
     else:

@@ -1,6 +1,5 @@
 """Training one network."""
 
-import itertools
 import math
 from collections.abc import Callable
 
@@ -9,9 +8,10 @@ from torch.nn import functional
 
 from hypotest.lab.augmentation import draw_moves, moved
 from hypotest.lab.data import Split, Tick, no_tick
-from hypotest.lab.inspection.tracing import differ, norm_layers
+from hypotest.lab.divergence import finite_tensors, spoil_if_diverged
+from hypotest.lab.inspection.tracing import differ
 from hypotest.lab.memory import is_out_of_memory
-from hypotest.lab.network import BUFFERS, PROBES, Network
+from hypotest.lab.network import PROBES, Network
 from hypotest.lab.randomness import global_stream, stream
 from hypotest.lab.snapshots import Snapshot, Snapshots
 from hypotest.lab.splits import View
@@ -32,20 +32,17 @@ def train(
     """Train in place. Batches and augmentation depend on the seed alone, so all models of one seed see the same.
 
     `keep` is given a snapshot after each epoch but the last. Going on from one, as `resume`, gives the same weights
-    bit for bit. Training that has diverged stops, and leaves every weight NaN: behind an infinite running variance,
-    outputs would be finite, and pass for those of a poor network.
+    bit for bit. Training that has diverged stops, and leaves every weight NaN.
     """
     module = network.module
     if network.channels_last and not network.is_trusted:
         network.channels_last = _gradients_agree(network, split)
-    trainer, sound = _Trainer(network, split, options, seed, tick), _finite_tensors(module)
+    trainer, sound = _Trainer(network, split, options, seed, tick), finite_tensors(module)
     for epoch in range(trainer.snapshots.restore(resume) if resume else 0, options.epochs):
         trainer.epoch(epoch)
         trainer.optimizer.zero_grad()
         module.eval()
-        if not sound <= _finite_tensors(module):
-            for weight in filter(torch.is_floating_point, module.parameters()):
-                weight.detach().fill_(math.nan)
+        if spoil_if_diverged(module, sound):
             break
         if keep and epoch + 1 < options.epochs:
             if obstacle := trainer.snapshots.obstacle():
@@ -56,15 +53,6 @@ def train(
                 keep = None
             else:
                 keep(trainer.snapshots.take(epoch + 1))
-
-
-def _finite_tensors(module: torch.nn.Module) -> set[str]:
-    """Among the weights and the running statistics."""
-    tensors: dict[str, torch.Tensor] = dict(module.named_parameters())
-    for site, layer in norm_layers(module).items():
-        tensors |= {f"{site}.{buffer}": getattr(layer, buffer) for buffer in BUFFERS.values()}
-    finite = torch.stack([tensor.isfinite().all() for tensor in tensors.values()]).tolist()
-    return set(itertools.compress(tensors, finite))
 
 
 class _Trainer:

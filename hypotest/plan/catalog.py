@@ -31,6 +31,10 @@ class Catalog(ABC):
     @abstractmethod
     def seeds(self, model: str) -> tuple[int, ...]: ...
 
+    def bases(self, model: str) -> tuple[str, ...]:
+        """The models that it is derived from, the nearest first."""
+        return ()
+
     def seeds_are_declared(self, model: str) -> bool:
         """False where a model's seeds are only those that happen to be in a table."""
         return True

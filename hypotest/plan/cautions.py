@@ -118,8 +118,9 @@ def label_caution(cells: Iterable[Cell], catalog: Catalog) -> list[str]:
 def _lab_cautions(claim: Claim, catalog: LabCatalog) -> Iterator[str]:
     yield from label_caution(claim.cells, catalog)
     shared = dict.fromkeys(cell.model for cell in claim.cells if catalog.plan.models[cell.model].shares_weights)
+    draws = "unlearning's and " * any(map(catalog.bases, shared)) + "conditions'"
     if shared and catalog.plan.analysis.unit == "seed":
         yield (
-            f"Every seed of {listing(shared)} loads the same checkpoint. The seeds differ only in the conditions' "
+            f"Every seed of {listing(shared)} loads the same checkpoint. The seeds differ only in the {draws} "
             "random draws, so the verdict is about that one network on this one test set."
         )

@@ -13,13 +13,13 @@ from typing import Any, TypeVar
 
 from hypotest.plan.paths import expand
 from hypotest.plan.schema import Plan
-from hypotest.spec.conditions import steps
+from hypotest.spec.conditions import Swap, steps
 from hypotest.spec.errors import InputError, Where, blame
 from hypotest.spec.functions import function_of, is_function
 
 T = TypeVar("T")
 
-FUNCTION_KEYS = ("architecture", "function", "transform", "modify", "measure")
+FUNCTION_KEYS = ("architecture", "function", "transform", "modify", "measure", "method")
 """The options whose value may be `file.py:function`."""
 
 
@@ -42,7 +42,9 @@ def named_functions(plan: Plan) -> Iterator[tuple[Where, str]]:
     entries: list[tuple[Where, Any]] = [(("measures", name), measure) for name, measure in plan.measures.items()]
     for name, model in plan.models.items():
         entries += [(("models", name), model), (("models", name, "data"), model.data)]
+        entries += [(("models", name, "unlearn"), model.unlearn)]
     entries += [(("conditions", name), step) for name, c in plan.conditions.items() for step in steps(c)]
+    entries += [((*where, "swap", "data"), step.other_data) for where, step in entries if isinstance(step, Swap)]
     for where, options in entries:
         yield from (((*where, key), function) for key, function in functions_of(options).items())
 

@@ -88,14 +88,16 @@ class Claim:
     hypothesis: Hypothesis
     comparisons: tuple[Comparison, ...]
     given: tuple[Comparison, ...]
+    bases: frozenset[str] = frozenset()
+    """The models that those which it compares are derived from."""
 
     @property
     def cells(self) -> tuple[Cell, ...]:
         return cells_of(self.comparisons)
 
     def depends_on(self, control: Comparison) -> bool:
-        """Whether the control is about a model that this claim uses."""
-        return any(comparison.models & control.models for comparison in self.comparisons)
+        """Whether the control is about a model that this claim uses, or one that such a model is derived from."""
+        return any((comparison.models | self.bases) & control.models for comparison in self.comparisons)
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,12 @@ class Series:
     context: Context
     term: str
     member: str | None
+    whole: Linear | None = None
+    """What it is also given as a share of."""
+
+    @property
+    def cells(self) -> tuple[Cell, ...]:
+        return tuple(dict.fromkeys([*self.value.weights, *(self.whole.weights if self.whole else ())]))
 
 
 @dataclass(frozen=True)
@@ -121,7 +129,7 @@ class Design:
     def cells(self) -> tuple[Cell, ...]:
         """Every cell that a control, a hypothesis or `show` names. No others are run."""
         groups = [*self.controls.values(), *(claim.comparisons + claim.given for claim in self.claims)]
-        shown = (cell for show in self.shows.values() for series in show for cell in series.value.weights)
+        shown = (cell for show in self.shows.values() for series in show for cell in series.cells)
         return tuple(dict.fromkeys([*cells_of(c for group in groups for c in group), *shown]))
 
     @cached_property

@@ -11,11 +11,23 @@ from hypotest.plan.names import family_of, member
 from hypotest.plan.schema import Plan
 from hypotest.plan.splits import Splits
 from hypotest.spec.conditions import Condition, HeldOut, Sample, Step, Swap, Temperature, composed, steps
+from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError, suggest
-from hypotest.spec.measures import BUILT_IN, AnyMeasure, ClassOffset, Measure, OwnMeasure, Probe, Span
+from hypotest.spec.measures import (
+    BUILT_IN,
+    AnyMeasure,
+    ClassOffset,
+    Measure,
+    Membership,
+    OwnMeasure,
+    Probe,
+    Span,
+    reads_features,
+)
 from hypotest.spec.models import Model
 from hypotest.spec.options import Arguments
 from hypotest.spec.splits import ROOTS, Selection, with_all_classes
+from hypotest.spec.unlearning import Unlearn
 
 Layers = Mapping[str, Sequence[str]]
 """For each model, the names of its layers that hold running statistics, in call order."""
@@ -47,6 +59,7 @@ class LabCatalog(Catalog):
         measures = {name: measure for name, measure in BUILT_IN.items() if name not in taken} | plan.measures
         self.measure_options = {name: self._spelled_measure(name, measure) for name, measure in measures.items()}
         self.model_options = {name: self._spelled_model(name, model) for name, model in plan.models.items()}
+        self.other_data = other_data(plan)
         self.models = tuple(plan.models)
         self.measures = tuple(self.measure_options)
         spelled = {name: [self._spelled_step(name, s) for s in steps(c)] for name, c in plan.conditions.items()}
@@ -57,6 +70,15 @@ class LabCatalog(Catalog):
 
     def seeds(self, model: str) -> tuple[int, ...]:
         return self.plan.models[model].seeds
+
+    def bases(self, model: str) -> tuple[str, ...]:
+        base = self.plan.models[model].from_
+        return (base, *self.bases(base)) if base else ()
+
+    def methods(self, model: str) -> list[Unlearn]:
+        """Those that lead from the network that was trained or loaded to this model's, with code pinned."""
+        found = (self.model_options[name].unlearn for name in reversed((model, *self.bases(model))))
+        return [pinned(method, self._code) for method in found if method]
 
     def conditions(self, model: str) -> Sequence[str]:
         return tuple(self._conditions[model])
@@ -101,11 +123,23 @@ class LabCatalog(Catalog):
         """What is done to a cell's network and what is then measured, with code pinned by its digest."""
         measure = self.measure(cell)
         measure = replace(measure, range=None) if isinstance(measure, OwnMeasure) else measure
-        tap = self.model_options[cell.model].features if isinstance(measure, Probe | OwnMeasure) else None
+        tap = (
+            self.model_options[cell.model].features
+            if reads_features(measure) or isinstance(measure, OwnMeasure)
+            else None
+        )
         return self.pinned(steps(self.condition(cell))), pinned(measure, self._code), *([tap] if tap else [])
 
     def pinned(self, listed: Iterable[Step]) -> Condition:
-        return composed(tuple(pinned(step, self._code) for step in listed))
+        return composed(tuple(self._pinned_sample(pinned(step, self._code)) for step in listed))
+
+    def content_of(self, data: Data) -> str | None:
+        return self._contents.get(data.source)
+
+    def knowing(self, contents: Mapping[Hashable, str]) -> "LabCatalog":
+        informed = copy.copy(self)
+        informed._contents = {**self._contents, **contents}
+        return informed
 
     def identity(self, cell: Cell, seed: int) -> Hashable:
         return self._network(cell.model, seed), self.images(cell), self.procedure(cell)
@@ -132,9 +166,21 @@ class LabCatalog(Catalog):
     def _network(self, name: str, seed: int) -> Hashable:
         model = self.model_options[name]
         key = weights_key(model, seed)
-        return self.build(name), model.data.normalize, self._contents.get(key, key)
+        derivation = (tuple(self.methods(name)), seed) if model.from_ else ()
+        return self.build(name), model.data.normalize, self._contents.get(key, key), *derivation
+
+    def _pinned_sample(self, step: Step) -> Step:
+        if isinstance(step, Swap) and isinstance(step.swap, Sample) and (data := step.swap.data):
+            digest = self.content_of(data)
+            return replace(step, swap=replace(step.swap, data=Data(path=digest) if digest else data))
+        return step
 
     def _spelled_model(self, name: str, model: Model) -> Model:
+        if method := model.unlearn:
+            where = "models", name, "unlearn"
+            forget = self.splits.meaning(method.forget, *where, "forget")
+            retain = self.splits.meaning(method.retain, *where, "retain") if method.reads_retained else "retain"
+            model = replace(model, unlearn=replace(method, forget=forget, retain=retain))
         if model.train is None:
             return model
         split = self.splits.meaning(model.train.split, "models", name, "train", "split")
@@ -146,6 +192,11 @@ class LabCatalog(Catalog):
             split = Selection(of=split, classes=(measure.class_,)).applied_to(split)
         if isinstance(measure, Probe):
             measure = replace(measure, fit=self.splits.meaning(measure.fit, "measures", name, "fit"))
+        if isinstance(measure, Membership):
+            others = self.splits.meaning(measure.others, "measures", name, "others")
+            if measure.class_ is not None:
+                others = Selection(of=others, classes=(measure.class_,)).applied_to(others)
+            measure = replace(measure, others=others)
         return replace(measure, split=split, class_=None)
 
     def _spelled_step(self, name: str, step: Step) -> Step:
@@ -156,6 +207,12 @@ class LabCatalog(Catalog):
             split = self.splits.meaning(step.temperature.from_, "conditions", name, "temperature", "from")
             return Temperature(temperature=HeldOut(from_=split))
         return step
+
+
+def other_data(plan: Plan) -> dict[str, Data]:
+    """The data sets that swaps draw from, beside the models' own, as `CONDITION/STEP`."""
+    listed = ((f"{name}/{i}", step) for name, c in plan.conditions.items() for i, step in enumerate(steps(c)))
+    return {key: step.other_data for key, step in listed if isinstance(step, Swap) and step.other_data}
 
 
 def weights_key(model: Model, seed: int) -> Hashable:

@@ -6,7 +6,7 @@ from itertools import combinations
 
 from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.design import Comparison, Design
-from hypotest.plan.lab_catalog import LabCatalog, weights_key
+from hypotest.plan.lab_catalog import LabCatalog, other_data, weights_key
 from hypotest.plan.lock import Lock, Run, Version
 from hypotest.plan.resolution import resolve
 from hypotest.plan.status import Definition, Exposure, Standing, oriented, standing
@@ -106,9 +106,11 @@ def _glimpses(design: Design, cells: Iterable[Cell], by_class: Iterable[Cell]) -
 
 
 def _contents(lock: Lock, run: Run) -> dict[Hashable, str]:
-    models = lock.version_of(run).plan.models
+    plan = lock.version_of(run).plan
+    models, others = plan.models, other_data(plan)
     contents = {}
     for name, inputs in run.inputs.items():
         contents[models[name].data.source] = inputs.data
+        contents.update({others[key].source: digest for key, digest in inputs.others.items()})
         contents.update({weights_key(models[name], seed): digest for seed, digest in inputs.weights.items()})
     return contents

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from hypotest.plan import grammar, sweeps
+from hypotest.plan.derivation import Derived, read_derived, with_bases
 from hypotest.plan.lab_entries import read_condition, read_measure, with_lists
 from hypotest.plan.messages import wording
 from hypotest.plan.names import family_of
@@ -52,7 +53,7 @@ def load_plan(source: Source) -> Plan:
 
 def _lab_sections(values: dict[str, Any]) -> dict[str, Any]:
     shared = _data_and_seeds(values, "the plan")
-    models = _section(values, "models", (), lambda entry, owner: _model(entry, shared, owner))
+    models = with_bases(_section(values, "models", (), lambda entry, owner: _model(entry, shared, owner)))
     return {
         "splits": _section(values, "splits", (), lambda entry, owner: validate(Selection, entry, owner)),
         "models": models,
@@ -196,7 +197,9 @@ def _seeds(given: Any) -> tuple[int, ...]:
     return tuple(sorted(seeds))
 
 
-def _model(entry: dict[str, Any], shared: dict[str, Any], owner: str) -> Model:
+def _model(entry: dict[str, Any], shared: dict[str, Any], owner: str) -> Model | Derived:
+    if "from" in entry or "unlearn" in entry:
+        return read_derived(entry, _data_and_seeds(entry, owner).get("seeds"), owner)
     options = shared | entry | _data_and_seeds(entry, owner)
     model = validate(Model, {"data": Data(name="digits"), "seeds": (0,)} | options, owner)
     if "data" not in options:
@@ -214,6 +217,8 @@ def _entries(values: dict[str, Any], section: str, models: Collection[str], kind
         for key, value in vars(entry).items():
             if key in ("predict", "given", "terms"):
                 tidied[key] = tuple(_parsed(text, key, index, owner) for index, text in enumerate(value))
+            elif key == "share_of" and value is not None:
+                tidied[key] = _parsed(value, key, 0, owner)
         return dataclasses.replace(entry, **tidied)
 
     return _section(values, section, models, build)
@@ -223,7 +228,7 @@ def _parsed(text: str, key: str, index: int, owner: str) -> str:
     """A prediction or term whose syntax is sound, in standard spacing."""
     text = text.strip().replace("\n", " ")
     with wording(owner, key, index):
-        (grammar.parse_expression if key == "terms" else grammar.parse_prediction)(text)
+        (grammar.parse_expression if key in ("terms", "share_of") else grammar.parse_prediction)(text)
     return grammar.spaced(text)
 
 

@@ -53,6 +53,8 @@ class Inputs:
 
     data: str
     weights: dict[int, str] = field(default_factory=dict)
+    others: dict[str, str] = field(default_factory=dict)
+    """Of the other data sets that its conditions draw from, under the keys of `other_data`."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ from hypotest.plan import grammar
 from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.design import Claim, Comparison, Context, Design, Series
 from hypotest.plan.lab_catalog import LabCatalog
+from hypotest.plan.linear import Linear
 from hypotest.plan.lookup import select, unknown
 from hypotest.plan.messages import wording
 from hypotest.plan.schema import Entry, Hypothesis, Plan, Show, Unit
@@ -25,7 +26,7 @@ def resolve(plan: Plan, catalog: Catalog) -> Design:
             claims.append(_claim(name, hypothesis, plan.analysis.unit, catalog))
     for name, show in plan.show.items():
         with blame("show", name):
-            shows[name] = tuple(_series(show, catalog, f'show entry "{name}"'))
+            shows[name] = tuple(_series(show, plan.analysis.unit, catalog, f'show entry "{name}"'))
     return Design(plan, catalog, tuple(claims), controls, shows)
 
 
@@ -34,8 +35,11 @@ def _claim(name: str, hypothesis: Hypothesis, unit: Unit, catalog: Catalog) -> C
     comparisons = _comparisons(hypothesis, "predict", hypothesis.margin, catalog, owner)
     with wording(owner, "predict", 0):
         for comparison in comparisons:
-            _check_unit(comparison, unit, catalog)
-    return Claim(name, hypothesis, comparisons, _comparisons(hypothesis, "given", 0.0, catalog, owner))
+            _check_unit(comparison.cells, len(comparison.seeds), unit, catalog)
+    bases = frozenset(
+        base for comparison in comparisons for model in comparison.models for base in catalog.bases(model)
+    )
+    return Claim(name, hypothesis, comparisons, _comparisons(hypothesis, "given", 0.0, catalog, owner), bases)
 
 
 def _contexts(entry: Entry, catalog: Catalog, owner: str) -> list[Context]:
@@ -93,8 +97,18 @@ def _chain(text: str, margin: float, context: Context, catalog: Catalog) -> Iter
             yield Comparison(left, relation, right, margin, seeds, context, not difference.meaning(catalog))
 
 
-def _series(show: Show, catalog: Catalog, owner: str) -> Iterator[Series]:
+def _whole(text: str, context: Context, catalog: Catalog, owner: str) -> Linear:
+    with wording(owner, "share_of", 0):
+        family = Scope(text, catalog, context.model, context.measure).evaluate(grammar.parse_expression(text))
+        if None not in family or not family[None].meaning(catalog):
+            problem = "gives shares of " + ("a constant." if None in family else "a whole family.")
+            raise InputError(problem, "Name one term that is measured.", quote=Quote(text, 0, len(text)))
+        return family[None]
+
+
+def _series(show: Show, unit: Unit, catalog: Catalog, owner: str) -> Iterator[Series]:
     for context in _contexts(show, catalog, owner):
+        whole = _whole(show.share_of, context, catalog, owner) if show.share_of else None
         for index, text in enumerate(show.terms):
             with wording(owner, "terms", index):
                 quote = Quote(text, 0, len(text))
@@ -105,7 +119,11 @@ def _series(show: Show, catalog: Catalog, owner: str) -> Iterator[Series]:
                     value.meaning(catalog)  # raises if a condition does not fit its model
                     if show.by:
                         _check_scores(value.weights, catalog, 'is shown "by: class"', 'Remove "by".')
-                    yield Series(value, _shared_seeds(value.weights, catalog, quote), context, text, label)
+                    cells = [*value.weights, *(whole.weights if whole else ())]
+                    seeds = _shared_seeds(cells, catalog, quote)
+                    if whole:
+                        _check_unit(cells, len(seeds), unit, catalog)
+                    yield Series(value, seeds, context, text, label, whole)
 
 
 def _shared_seeds(cells: Iterable[Cell], catalog: Catalog, quote: Quote) -> tuple[int, ...]:
@@ -138,8 +156,8 @@ def _check_scores(cells: Iterable[Cell], catalog: Catalog, need: str, remedy: st
             raise InputError(f'{need}, but "{cell.measure}" has no score for each image.', remedy)
 
 
-def _check_unit(comparison: Comparison, unit: Unit, catalog: Catalog) -> None:
-    model, seeds = comparison.cells[0].model, len(comparison.seeds)
+def _check_unit(cells: Sequence[Cell], seeds: int, unit: Unit, catalog: Catalog) -> None:
+    model = cells[0].model
     if unit == "seed" and seeds < 2:
         raise InputError(
             f'has {"one" if seeds else "no"} seed of model "{model}", and a test needs two differences or more.',
@@ -155,8 +173,8 @@ def _check_unit(comparison: Comparison, unit: Unit, catalog: Catalog) -> None:
         )
     assert isinstance(catalog, LabCatalog)
     remedy = 'Remove "unit" to judge over seeds, or move this measure to a control or to "show".'
-    _check_scores(comparison.cells, catalog, f"is judged with unit: {unit}", remedy)
-    if len({catalog.images(cell) for cell in comparison.cells}) > 1:
+    _check_scores(cells, catalog, f"is judged with unit: {unit}", remedy)
+    if len({catalog.images(cell) for cell in cells}) > 1:
         raise InputError(
             f"pairs by {unit}, but its terms are scored on different images.",
             "Compare terms that have the same data and split.",

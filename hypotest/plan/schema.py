@@ -48,6 +48,10 @@ class Hypothesis(Control):
 class Show(Entry):
     terms: tuple[str, ...] = option("Conditions or expressions to measure and draw", min_length=1)
     by: Literal["class"] | None = option("Also draw each term class by class", None)
+    figure: Literal["models", "stacked"] | None = option(
+        "Draw the terms model by model: side by side, or as parts of a sum", None
+    )
+    share_of: str | None = option("Also give each term as a share of this one, on the first page", None, min_length=1)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from hypotest.plan.source import KEY
+from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError, blame, suggest
 from hypotest.spec.options import key_of
 
@@ -36,6 +37,8 @@ def validate(kind: type[T], values: Any, owner: str) -> T:
     prepared = {}
     for key, value in mapping(values, fields, owner).items():
         hint = _form_for(value, hints[fields[key].name])
+        if hint is Data and isinstance(value, str):
+            value = {"name": value}
         if dataclasses.is_dataclass(hint) and value is not None and not dataclasses.is_dataclass(value):
             with blame(key):
                 value = validate(typing.cast(type, hint), value, f'"{key}" of {owner}')

@@ -3,7 +3,7 @@
 import math
 import textwrap
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -25,6 +25,7 @@ _LOOKS = (
     (MUTED, "P", "--"),
 )
 _REFERENCES = ((6, 3), (1, 2), (6, 2, 1, 2))
+_HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "++")
 MOST_LINES = len(_LOOKS)
 MOST_TICKS = 56
 PANELS = 3
@@ -82,6 +83,36 @@ def class_chart(lines: Sequence[Line], classes: Sequence[str], frame: Frame) -> 
         return _finished(axes, lines, "class", frame)
 
 
+def model_chart(lines: Sequence[Line], models: Sequence[str], frame: Frame) -> str:
+    """Terms model by model, over a band from the least to the greatest. A point's `x` is its model's position."""
+    with drawing():
+        axes = _named_axes(models)
+        for x in range(len(models)):
+            means = [point.mean for line in lines for point in line.points if point.x == x]
+            axes.fill_between([x - 0.42, x + 0.42], min(means), max(means), color=SHADE, linewidth=0)
+        _draw(axes, lines, joined=False)
+        return _finished(axes, lines, "model", frame)
+
+
+def stacked_chart(lines: Sequence[Line], total: Line, models: Sequence[str], frame: Frame) -> str:
+    """The parts of a sum, model by model: positive ones stacked above zero, negative ones below, and the sum."""
+    with drawing():
+        axes, bars = _named_axes(models), []
+        above, below = np.zeros(len(models)), np.zeros(len(models))
+        for line, (colour, _, _), hatch in zip(lines, _LOOKS, _HATCHES, strict=False):
+            means = np.array([point.mean for point in line.points])
+            start = np.where(means < 0, below, above)
+            looks = {"facecolor": (colour, 0.35), "edgecolor": colour, "hatch": hatch, "linewidth": 0.4}
+            bars.append((axes.bar(range(len(models)), means, 0.6, start, **looks), line.name))  # type: ignore[arg-type]
+            above, below = above + means.clip(0, None), below + means.clip(None, 0)
+        xs, means = np.array([(point.x, point.mean) for point in total.points]).T
+        axes.vlines(
+            xs, *np.array([point.ci or (point.mean,) * 2 for point in total.points]).T, color=INK, linewidth=0.8
+        )
+        axes.plot(xs, means, color=INK, marker="D", linestyle="none", markersize=3)
+        return _finished(axes, [total], "model", frame, bars, [*above, *below])
+
+
 def reliability_chart(panels: Sequence[tuple[str, Sequence[BinResult]]]) -> str:
     """Up to `PANELS` diagrams side by side, each with its title."""
     with drawing():
@@ -137,16 +168,25 @@ def _named_axes(names: Sequence[str]) -> Axes:
     return axes
 
 
-def _finished(axes: Axes, lines: Sequence[Line], across: str, frame: Frame) -> str:
+def _finished(
+    axes: Axes,
+    lines: Sequence[Line],
+    across: str,
+    frame: Frame,
+    bars: Sequence[tuple[Any, str]] = (),
+    reach: Sequence[float] = (),
+) -> str:
+    """`bars` are further entries of the legend, and `reach` further values that the axis must hold."""
     low, high = frame.span or (-math.inf, math.inf)
     ends = [min(high, max(low, end)) for line in lines for point in line.points for end in point.ci or (point.mean,)]
-    scale = Scale([*ends, *(level for _, level in frame.references), *[0] * bool(axes.patches)], room=0.06)
+    scale = Scale([*ends, *reach, *(level for _, level in frame.references), *[0] * bool(axes.patches)], room=0.06)
     for (_, level), dashes in zip(frame.references, _REFERENCES, strict=False):
         axes.axhline(level, color=INK, linewidth=0.6, linestyle=(0, dashes), zorder=1)
     named = [*(line.name for line in lines), *(name for name, _ in frame.references)][: len(axes.lines)]
+    handles, named = [*(bar for bar, _ in bars), *axes.lines], [*(name for _, name in bars), *named]
     names = [name if len(name) <= 60 else f"{name[:59]}…" for name in named]
     columns = max(1, 100 // (max(map(len, names)) + 8))
-    axes.legend(list(axes.lines), names, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, frameon=False)
+    axes.legend(handles, names, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, frameon=False)
     if scale.low < 0 < scale.high:
         axes.axhline(0, color=MUTED, linewidth=0.5, zorder=0)
     number_axis(axes, scale, 7)

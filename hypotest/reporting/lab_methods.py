@@ -7,6 +7,7 @@ from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.reporting.blocks import Block, Inline, code, facts, heading, paragraph
 from hypotest.reporting.dossier import Dossier
 from hypotest.reporting.lab_wording import condition_text, function_text, measure_text, split_text
+from hypotest.reporting.method_wording import method_text
 from hypotest.reporting.numbers import plain, seed_list
 from hypotest.spec.conditions import Swap, steps
 from hypotest.spec.data import Data
@@ -30,6 +31,7 @@ def study_line(dossier: Dossier) -> str:
         model = dossier.design.plan.models[name]
         origin = "pretrained" if model.pretrained else "loaded from a checkpoint"
         origin = f"trained with {counted(len(model.seeds), 'seed')}" if model.train else origin
+        origin = f"derived from {model.from_} by unlearning" if model.from_ else origin
         data = model.data.name or f"the data in {PurePosixPath(str(model.data.path or model.data.function)).name}"
         size = f"{record.examples['test']:,} test {'images' if len(record.shape) == 3 else 'examples'}"
         described.append(f"{name} is {model.architecture}{_width(model)} on {data} ({size}), {origin}")
@@ -42,7 +44,9 @@ def methods(dossier: Dossier) -> Iterator[Block]:
     assert isinstance(catalog, LabCatalog)
     yield heading("Models", 2)
     records = dossier.measurements.manifest.models
-    yield facts((code(name), _model(plan.models[name], r, catalog.layers[name])) for name, r in records.items())
+    users = {name: own for own in reversed(records) for name in (own, *catalog.bases(own))}
+    order = dict.fromkeys(name for own in records for name in reversed((own, *catalog.bases(own))))
+    yield facts((code(name), _model(plan.models[name], records[users[name]], catalog.layers[name])) for name in order)
     if plan.splits:
         yield heading("Splits", 2)
         yield facts(
@@ -78,6 +82,8 @@ def _width(model: Model) -> str:
 
 
 def _model(model: Model, record: ModelRecord, layers: Sequence[str]) -> Inline:
+    if model.from_ and model.unlearn:
+        return ["From ", code(model.from_), f"; {seed_list(model.seeds)}. ", method_text(model.unlearn)]
     kind = "BatchNorm layer" if model.is_built_in else "norm layer"
     norm = (
         counted(len(layers), kind)

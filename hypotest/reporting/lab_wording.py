@@ -6,7 +6,7 @@ from hypotest.reporting.blocks import Inline, code
 from hypotest.reporting.numbers import plain
 from hypotest.spec.conditions import Condition, Modify, Sample, Shuffle, Step, Swap, Temperature, Transform, steps
 from hypotest.spec.errors import counted, listing
-from hypotest.spec.measures import AnyMeasure, ClassOffset, Ece, OwnMeasure, Probe
+from hypotest.spec.measures import AnyMeasure, ClassOffset, Drift, Ece, Membership, OwnMeasure, Probe
 from hypotest.spec.splits import Selection
 
 _SWAPS = {
@@ -29,6 +29,12 @@ _SCORES = {
     "confidence": "The mean probability that the network gives the true class, over {}.",
     "nll": "The mean of minus the natural logarithm of the true class’s probability, over {}.",
 }
+_MEMBER_SCORES = {
+    "loss": "their loss",
+    "confidence": "their largest probability",
+    "entropy": "their modified entropy",
+    "gradient": "the norm of their loss’s gradient in the last layer",
+}
 
 
 def function_text(function: str, options: dict[str, object] | None) -> Inline:
@@ -40,6 +46,10 @@ def split_text(selection: Selection) -> str:
     if listed := selection.classes or selection.except_:
         classes = f"class{'es' * (len(listed) > 1)} {listing(listed, 200)}"
         text += f" in {classes}" if selection.classes else f", without {classes}"
+    if selection.examples:
+        text += f", at the {counted(len(selection.examples), 'position')} {listing(selection.examples, 20)}"
+    if selection.without:
+        text += f", without those of {selection.without}"
     if part := selection.part:
         text += f", from {plain(100 * part[0])}% to {plain(100 * part[1])}% of each class in a fixed shuffled order"
     return f"{text}."
@@ -81,7 +91,8 @@ def _step(step: Step) -> Inline:
 
 def _sample(sample: Sample) -> str:
     drawn = f"{sample.images:,} images drawn from" if sample.images else "all images of"
-    return f"Every image gets the statistics of {drawn} {sample.from_}."
+    other = f" of other data, {sample.data.title}" if sample.data else ""
+    return f"Every image gets the statistics of {drawn} {sample.from_}{other}."
 
 
 def measure_text(measure: AnyMeasure) -> Inline:
@@ -102,6 +113,15 @@ def measure_text(measure: AnyMeasure) -> Inline:
             return (
                 "The root mean square, over classes and channels, of a class’s mean normalised activation at "
                 f"{measure.layer or 'the first norm layer'}, on {images}."
+            )
+        case Membership():
+            rate = f"The true-positive rate, at a false-positive rate of at most {plain(100 * measure.fpr)}%,"
+            rate = "The area under the ROC curve" if measure.measure == "membership_auc" else rate
+            return f"{rate} of telling {images} from {measure.others} images by {_MEMBER_SCORES[measure.score]}."
+        case Drift():
+            return (
+                "How far the stored statistics lie from the condition’s: √((m₀ − m)² + (s₀ − s)²) / s for means m and "
+                "spreads s, as the root mean square over a layer’s channels, and the mean over the layers."
             )
         case OwnMeasure():
             return ["The author’s ", function_text(measure.measure, measure.options), f", on {images}."]

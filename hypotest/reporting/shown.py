@@ -1,15 +1,18 @@
 """The terms that a plan shows without judging them: a figure where they have an axis, and a table."""
 
+import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from hypotest.analysis.results import SeriesResult
 from hypotest.plan.leaks import leak_caution
 from hypotest.plan.source import as_number
 from hypotest.reporting import charts
+from hypotest.reporting.across_models import model_figures
 from hypotest.reporting.blocks import Block, Inline, caption, code, faint, figure, heading, table, together, warning
 from hypotest.reporting.charts import Frame, Line, Point
 from hypotest.reporting.dossier import Dossier
 from hypotest.reporting.numbers import plain, with_interval
+from hypotest.reporting.shares import shares
 from hypotest.reporting.shown_terms import Term, grouped, terms_of
 from hypotest.reporting.strips import Scale
 from hypotest.spec.errors import listing
@@ -46,9 +49,13 @@ def _entry(name: str, dossier: Dossier) -> Iterator[Block]:
     yield from _curves([term for term in drawn if term.is_numeric], singles)
     yield from _class_figures(terms, dossier.measurements.manifest)
     yield from _reliability_diagrams(terms)
+    yield from _drift_figures(terms)
+    if kind := dossier.design.plan.show[name].figure:
+        yield from model_figures(measured, stacked=kind == "stacked")
     listed = [term for term in terms if len(term.results) <= MOST_ROWS or term not in drawn]
     for group in grouped(listed, lambda term: (term.measure, term.scale)):
         yield _table([result for term in group for result in term.results], group[0].measure)
+    yield from shares(name, show)
     warnings = [result.problem for result in show if result.problem and result.mean is not None]
     warnings += [text for result in show for text in result.warnings]
     warnings += leak_caution((cell for series in planned for cell in series.value.weights), dossier.design)
@@ -110,6 +117,15 @@ def _class_figures(terms: Sequence[Term], manifest: Manifest) -> Iterator[Block]
         classes = [f"{c.label} {names[c.label]}" if names else str(c.label) for c in first.classes]
         chart = charts.class_chart(lines, classes, _frame([term for _, term, _ in group]))
         yield figure(chart, f"{listing(line.name for line in lines)} for each class.")
+
+
+def _drift_figures(terms: Sequence[Term]) -> Iterator[Block]:
+    drifts = [(name, result.layers) for name, _, result in _singles(terms) if result.layers]
+    for group in grouped(drifts, lambda drift: tuple(layer.name for layer in drift[1]), charts.MOST_LINES):
+        lines = [Line(name, [Point(x, own.mean, own.ci) for x, own in enumerate(layers)]) for name, layers in group]
+        frame = Frame("drift, in standard deviations", (0, math.inf))
+        chart = charts.layer_chart(lines, [layer.name for layer in group[0][1]], frame, bars=False)
+        yield figure(chart, f"The drift of {listing(line.name for line in lines)} at each norm layer.")
 
 
 def _reliability_diagrams(terms: Sequence[Term]) -> Iterator[Block]:

@@ -21,11 +21,14 @@ from hypotest.reporting.blocks import (
 from hypotest.reporting.dossier import Dossier, moment
 from hypotest.reporting.methods import study_line
 from hypotest.reporting.numbers import decimals_for, estimate, fixed, plain, settled
+from hypotest.reporting.shares import shares
 from hypotest.reporting.strips import Scale, landmarks
 from hypotest.spec.errors import counted, listing
 
 MOST_ROWS = 4
 """A claim with more comparisons than this shows only the deciding one on the first page."""
+MOST_SHARES = 4
+"""An entry with more shares than this has them in its own section alone."""
 
 _STATUSES = {
     "confirmatory": "locked before any of its trials ran",
@@ -60,6 +63,7 @@ def summary(dossier: Dossier) -> list[Block]:
             "The diamond and bar are the mean difference and its 95% interval. The prediction holds in the shaded "
             "range, which the dashed line bounds; the grey line is zero. Each row has a scale of its own."
         ),
+        *(block for name, show in verdicts.show.items() for block in shares(name, show, MOST_SHARES)),
         *map(warning, label_caution((cell for claim in design.claims for cell in claim.cells), design.catalog)),
         facts(
             [

@@ -18,7 +18,7 @@ from hypotest.runner.materials import Materials
 from hypotest.runner.rehearsal import rehearse
 from hypotest.runner.store import Store
 from hypotest.runner.tabulation import details_table, examples_table, trials_table
-from hypotest.runner.worker import Job, cells_by_task
+from hypotest.runner.worker import Job, cells_by_network, task_of
 from hypotest.spec.errors import RunError, listing
 from hypotest.spec.execution import Execution
 from hypotest.spec.progress import Listener, Meter
@@ -34,7 +34,7 @@ class Experiment:
         self._version, self.store = version, Store(store_folder)
         with repeatable():
             self.materials = materials = Materials(design, library)
-            self._jobs = [Job(*task, cells, materials, self.store) for task, cells in cells_by_task(design).items()]
+            self._jobs = [Job(*key, cells, materials, self.store) for key, cells in cells_by_network(design).items()]
             rehearse(materials, (cell for job in self._jobs for cell in job.cells if cell not in job.trials))
 
     def stored(self) -> dict[tuple[Cell, int], str]:
@@ -43,7 +43,7 @@ class Experiment:
 
     def cost(self) -> int:
         """The work left, in forward passes of one image."""
-        return sum(map(self._cost, self._jobs))
+        return self._cost(self._jobs)
 
     def run(self, version: str, run: str, listener: Listener, execution: Execution) -> Measurements:
         """Run the missing trials. `version` and `run` are the hashes of the lock's entries for this run."""
@@ -62,14 +62,20 @@ class Experiment:
             details = details_table(jobs, materials)
             return Measurements(trials_table(jobs), examples, self._manifest(run), details).signed()
 
-    def _cost(self, job: Job) -> int:
-        return job.cost(self.materials.splits[job.model].sizes)
+    def _cost(self, jobs: Sequence[Job]) -> int:
+        work: dict[object, int] = {}
+        for job in jobs:
+            work |= job.work(self.materials.splits[job.model].sizes)
+        return sum(work.values())
 
-    def _unfinished(self) -> list[Job]:
+    def _unfinished(self) -> dict[Task, list[Job]]:
         self.store.tidy()
+        tasks: dict[Task, list[Job]] = {}
         for job in self._jobs:
             job.look_up()
-        return [job for job in self._jobs if not job.is_finished]
+            if not job.is_finished:
+                tasks.setdefault(task_of(self.materials.design, job.model, job.seed), []).append(job)
+        return tasks
 
     def _assignment(self, version: str, device: str, threads: int) -> Assignment:
         return Assignment(
@@ -88,11 +94,11 @@ class Experiment:
         threads = execution.threads or max(1, torch.get_num_threads() // execution.workers)
         assignment = self._assignment(version, execution.device, threads)
         for _ in range(2):  # the second time for a file that was damaged in the meantime
-            if jobs := self._unfinished():
-                longest_first = sorted(jobs, key=self._cost, reverse=True)
-                run_locally(assignment, [job.task for job in longest_first], execution.workers, meter)
-        if jobs := self._unfinished():
-            left = listing((f"({job.task})" for job in jobs), 5)
+            if tasks := self._unfinished():
+                longest_first = sorted(tasks, key=lambda task: self._cost(tasks[task]), reverse=True)
+                run_locally(assignment, longest_first, execution.workers, meter)
+        if tasks := self._unfinished():
+            left = listing((f"({task})" for task in tasks), 5)
             raise RunError(
                 f"What the workers stored in {self.store.folder} cannot be read for {left}. Check that disk."
             )
@@ -103,9 +109,9 @@ class Experiment:
 
         def unfinished() -> Sequence[Task]:
             nonlocal left
-            jobs, before, left = self._unfinished(), left, self.cost()
+            tasks, before, left = self._unfinished(), left, self.cost()
             meter.advance(max(0, before - left))
-            return [job.task for job in jobs]
+            return list(tasks)
 
         device = "cuda" if execution.slurm.gpus else "cpu"
         assignment = self._assignment(version, device, execution.threads or slurm.THREADS)
@@ -113,16 +119,17 @@ class Experiment:
             slurm.run_on_slurm(assignment, unfinished, execution.slurm, execution.workers, meter)
 
     def _divergence(self, model: str) -> list[str]:
-        seeds = [job.seed for job in self._jobs if job.model == model and job.diverged]
+        seeds = [job.seed for job in self._jobs if job.model == model and job.weights.diverged]
+        step = "Unlearning, or its base," if self._version.plan.models[model].from_ else "Training"
         return [
-            f"Training diverged for seed{'s' * (len(seeds) > 1)} {listing(seeds)}: the weights are not numbers. "
+            f"{step} diverged for seed{'s' * (len(seeds) > 1)} {listing(seeds)}: the weights are not numbers. "
             "A lower learning rate may help."
         ] * bool(seeds)
 
     def _devices(self) -> str:
         """Those that did the work, which may have been done in several runs."""
         used = {trial.device for job in self._jobs for trial in job.trials.values()}
-        used |= {job.trained_on for job in self._jobs}
+        used |= {job.weights.made_on for job in self._jobs}
         return " and ".join(sorted(used - {""})) or describe_device(self.materials.library.device)
 
     def _manifest(self, run: str) -> Manifest:
@@ -140,7 +147,7 @@ class Experiment:
                 names=data.names,
                 notes=data.notes,
                 cautions=(*self.materials.cautions[name], *self._divergence(name)),
-                weights={job.seed: str(job.weights_digest) for job in self._jobs if job.model == name},
+                weights={job.seed: str(job.weights.digest) for job in self._jobs if job.model == name},
             )
         return Manifest(
             run=run,

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 from hypotest.lab.data import Dataset
 from hypotest.lab.network import Network
+from hypotest.lab.splits import view
 from hypotest.plan.catalog import Cell
 from hypotest.plan.cautions import check_resolution
 from hypotest.plan.design import Design
@@ -12,10 +13,10 @@ from hypotest.plan.lock import Inputs
 from hypotest.runner.library import Library
 from hypotest.runner.split_checks import ModelSplits
 from hypotest.runner.supplies import Supplies, start_of
-from hypotest.spec.conditions import Swap, steps
+from hypotest.spec.conditions import Sample, Swap, steps
 from hypotest.spec.data import Normalize
 from hypotest.spec.errors import InputError, blame
-from hypotest.spec.measures import ClassOffset, Probe
+from hypotest.spec.measures import ClassOffset, Drift, reads_features
 from hypotest.tables.trials import model_warnings
 
 _GUESSED = (
@@ -38,9 +39,12 @@ class Materials(Supplies):
             with blame("models", name, "data"):
                 data = self.data[name] = library.data(options)
                 data.normalization(options.normalize)
-            self.inputs[name] = Inputs(data=data.digest, weights=self._check_weights(name))
-            self.splits[name] = ModelSplits(name, data, self.catalog)
+            self.inputs[name] = Inputs(
+                data=data.digest, weights=self._check_weights(name), others=self._check_others(name)
+            )
+            self.splits[name] = ModelSplits(name, data, self._catalog)
             self.splits[name].check_training()
+            self.cautions[name] |= dict.fromkeys(self.splits[name].check_unlearning())
         for cell in design.cells:
             self.splits[cell.model].check(cell)
             self.cautions[cell.model] |= dict.fromkeys(self.splits[cell.model].cautions(cell))
@@ -59,10 +63,10 @@ class Materials(Supplies):
     def units(self, cell: Cell) -> int:
         """The number of differences that a cell gives under `unit: example` or `class`."""
         by_class = self.design.plan.analysis.unit == "class"
-        return self.splits[cell.model].classes(self.catalog.measure(cell).split) if by_class else self.examples(cell)
+        return self.splits[cell.model].classes(self._catalog.measure(cell).split) if by_class else self.examples(cell)
 
     def examples(self, cell: Cell) -> int:
-        return self.splits[cell.model].sizes[self.catalog.measure(cell).split]
+        return self.splits[cell.model].sizes[self._catalog.measure(cell).split]
 
     def _check_network(self, name: str, network: Network) -> None:
         self.normalize[name] = network.normalize
@@ -74,13 +78,34 @@ class Materials(Supplies):
             if usual and network.normalize == data.normalization(None):
                 self.cautions[name][_GUESSED] = None
         for cell in (cell for cell in self.design.cells if cell.model == name):
-            measure = self.catalog.measure(cell)
+            measure = self._catalog.measure(cell)
             # As the plan writes it: on a network whose statistics are out of reach, a swap would seem to do nothing.
-            written = steps(self.design.plan.conditions[self.catalog.entry(cell)])
-            if isinstance(measure, ClassOffset) or any(isinstance(step, Swap) for step in written):
+            written = steps(self.design.plan.conditions[self._catalog.entry(cell)])
+            if isinstance(measure, ClassOffset | Drift) or any(isinstance(step, Swap) for step in written):
                 network.require_swappable()
-            if isinstance(measure, Probe):
+            if reads_features(measure):
                 network.require_features()
+
+    def _check_others(self, name: str) -> dict[str, str]:
+        """The digests of the other data sets that the model's conditions draw from."""
+        own, digests = self.data[name], {}
+        entries = {self._catalog.entry(cell) for cell in self.design.cells if cell.model == name}
+        for entry in sorted(entries):
+            for position, step in enumerate(steps(self.design.plan.conditions[entry])):
+                if not (isinstance(step, Swap) and isinstance(sample := step.swap, Sample) and sample.data):
+                    continue
+                with blame("conditions", entry, "swap", "data"):
+                    other = self.library.data(sample.data)
+                    if (other.shape, other.values) != (own.shape, own.values):
+                        raise InputError(
+                            f'{sample.data.title} has {_described(other)}, but model "{name}" takes {_described(own)}.',
+                            'Give it a "size" and "channels" that match, and values in the same range.',
+                        )
+                    if (held := len(view(other, self._catalog.splits.meaning(sample.from_)))) < (sample.images or 0):
+                        problem = f"this swap needs {sample.images:,} images, but that split has {held:,}."
+                        raise InputError(problem, "Draw fewer images.")
+                digests[f"{entry}/{position}"] = other.digest
+        return digests
 
     def _check_weights(self, name: str) -> dict[int, str]:
         model = self.design.plan.models[name]
@@ -103,3 +128,8 @@ class Materials(Supplies):
                         "Each seed must be a network of its own, or one network would count as two observations.",
                     )
         return {seed: digests[weights_key(model, seed)] for seed in model.seeds}
+
+
+def _described(data: Dataset) -> str:
+    kinds = {"unit": "pixels in [0, 1]", "normalized": "normalised values", "other": "numbers of any range"}
+    return f"{kinds[data.values]} of the shape {data.shape}"

@@ -9,12 +9,14 @@ import torch
 from hypotest.lab.conditions import modified, transformed
 from hypotest.lab.own_measures import own_values
 from hypotest.lab.subjects import Subject
+from hypotest.lab.unlearning.own import check_signature
 from hypotest.plan.catalog import Cell
 from hypotest.runner.materials import Materials
 from hypotest.spec.conditions import Modify, Transform, steps
 from hypotest.spec.errors import InputError, blame
 from hypotest.spec.measures import OwnMeasure
 from hypotest.spec.splits import Selection
+from hypotest.spec.unlearning import OwnMethod
 
 IMAGES = 256
 """A measure is tried on about so many, or on four a class if that is more."""
@@ -29,6 +31,10 @@ def rehearse(materials: Materials, cells: Iterable[Cell]) -> None:
         own = [step for step in steps(catalog.condition(cell)) if isinstance(step, Transform | Modify)]
         for piece in (*own, *[measure] * isinstance(measure, OwnMeasure)):
             pieces.setdefault(cell.model, {}).setdefault(piece, cell)
+    for name in dict.fromkeys(name for model in design.models for name in (model, *catalog.bases(model))):
+        if isinstance(method := design.plan.models[name].unlearn, OwnMethod):
+            with blame("models", name, "unlearn"):
+                check_signature(method, materials.library.code)
     for model, wanted in pieces.items():
         seed = catalog.seeds(model)[0]
         with blame("models", model):

@@ -10,7 +10,7 @@ from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.names import family_of
 from hypotest.spec.conditions import Sample, Step, Swap, Temperature, Transform, steps
 from hypotest.spec.errors import InputError, blame, counted, listing
-from hypotest.spec.measures import Probe
+from hypotest.spec.measures import Membership, Probe
 from hypotest.spec.splits import steps_of
 
 _DIVIDE = "Divide the test images: tune: {of: test, part: [0, 0.2]} and held: {of: test, part: [0.2, 1]}"
@@ -36,6 +36,24 @@ class ModelSplits:
                 problem = f"crops and flips are for images, but this data's examples have the shape {self._data.shape}."
                 raise InputError(problem, 'Remove "augment".', where=("augment",))
 
+    def check_unlearning(self) -> Iterator[str]:
+        """Yields cautions."""
+        for name in (self._model, *self._catalog.bases(self._model)):
+            model = self._catalog.model_options[name]
+            if not (method := model.unlearn):
+                continue
+            with blame("models", name, "unlearn"):
+                forget = self._view(method.forget)
+                retain = self._view(method.retain) if method.reads_retained else None
+                if retain and retain.root is not forget.root:
+                    raise InputError("one of forget and retain is of train, the other of test.", "Take both of train.")
+                if retain and (shared := retain.shared_with(forget)):
+                    remedy = "Define the retained images as the rest: retain: {of: train, without: forget}."
+                    raise InputError(f"{shared:,} images are both to be forgotten and to be retained.", remedy)
+            seen = forget.shared_with(self._view(model.train.split)) if model.train else len(forget)
+            if seen < len(forget):
+                yield f"{len(forget) - seen:,} of the {len(forget):,} images that it forgets were never trained on."
+
     def classes(self, split: str) -> int:
         return len(self._view(split).labels.cpu().unique())
 
@@ -53,6 +71,9 @@ class ModelSplits:
                         f'the probe "{cell.measure}" is fitted on {self._named(measure.fit)}, which has one class.'
                     )
                     raise InputError(problem, "Fit it on all classes. It may be scored on one.", where=("fit",))
+            if isinstance(measure, Membership) and (shared := self._view(measure.others).shared_with(scored)):
+                problem = f'"{cell.measure}" takes {shared:,} images both as members and as others.'
+                raise InputError(problem, 'Give it "split", of train, and "others", of test.', where=("others",))
         for step in steps(self._catalog.condition(cell)):
             with blame("conditions", self._catalog.entry(cell)):
                 self._check_step(step, cell, scored)
@@ -64,6 +85,12 @@ class ModelSplits:
         train, scored = self._catalog.model_options[self._model].train, self._view(self._catalog.measure(cell).split)
         if train and scored.root.name == "test" and (shared := self._view(train.split).shared_with(scored)):
             yield f'It is trained on {shared:,} of the test images that "{family_of(cell.measure)}" is scored on.'
+        if isinstance(measure := self._catalog.measure(cell), Membership):
+            others, name = self._view(measure.others), family_of(cell.measure)
+            if set(others.labels.tolist()) != set(scored.labels.tolist()):
+                yield f'The members and the others of "{name}" have different classes, which alone can tell them apart.'
+            if measure.measure == "membership_tpr" and 0 < measure.fpr * len(others) < 1:
+                yield f'"{name}" has {len(others):,} others, so its false-positive rate is 0, not {measure.fpr:g}.'
         for step in steps(self._catalog.condition(cell)):
             if isinstance(step, Temperature) and not train and self._view(step.temperature.from_).root.name == "train":
                 yield "A temperature is fitted on training images, which the network may have seen."
@@ -76,7 +103,7 @@ class ModelSplits:
         return {split: int(sizes.max()) / int(sizes.sum()) for split, sizes in counts.items() if len(sizes) > 1}
 
     def _check_step(self, step: Step, cell: Cell, scored: View) -> None:
-        if isinstance(step, Swap) and isinstance(sample := step.swap, Sample):
+        if isinstance(step, Swap) and isinstance(sample := step.swap, Sample) and not sample.data:
             held, needed = len(self._view(sample.from_)), sample.images or 2
             if held < needed:
                 problem = f"this swap needs {needed:,} images, but {self._named(sample.from_)} has {held:,}."
@@ -95,8 +122,15 @@ class ModelSplits:
         where = self._catalog.splits.name(split)
         present = self._data.splits[root].labels.cpu().unique().tolist()
         named = {label for selection in selections for label in selection.classes or selection.except_ or ()}
+        last = max((example for selection in selections for example in selection.examples or ()), default=0)
+        for selection in selections:
+            if selection.without:
+                self._view(selection.without)
         images = view(self._data, split)
-        if unknown := sorted(named.difference(present)):
+        if last >= self.sizes[root]:
+            problem = f"{self._named(split)} names example {last}, but {root} has {self.sizes[root]:,} images."
+            error = InputError(problem, "Count them from 0, in the order of the data's files.")
+        elif unknown := sorted(named.difference(present)):
             error = InputError(
                 f"{self._named(split)} names class {unknown[0]}, which its {root} images do not have.",
                 f"They have {counted(len(present), 'class', 'classes')}: {listing(present, 12)}.",

@@ -1,5 +1,6 @@
 """The data and networks of a design's models, held to the digests that the run noted in the lock."""
 
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -14,6 +15,7 @@ from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.lock import Inputs
 from hypotest.runner.executors.assignment import Start
 from hypotest.runner.library import Library
+from hypotest.spec.data import Data
 from hypotest.spec.errors import RunError, blame
 
 
@@ -32,11 +34,23 @@ class Supplies:
     def __init__(self, design: Design, library: Library, inputs: dict[str, Inputs], starts: dict[str, Start]) -> None:
         assert isinstance(design.catalog, LabCatalog)
         self.design = design
-        self.catalog = design.catalog
+        self._catalog = design.catalog
         self.library = library
         self.inputs = inputs
         self.starts = starts
         """For the user's networks that are trained here."""
+
+    @cached_property
+    def catalog(self) -> LabCatalog:
+        """It knows the other data sets that swaps draw from by their contents, as the store's keys must."""
+        drawn = self._catalog.other_data
+        return self._catalog.knowing({drawn[k].source: d for i in self.inputs.values() for k, d in i.others.items()})
+
+    def other_data(self, options: Data) -> Dataset:
+        data = self.library.data(options)
+        if data.digest != self.catalog.content_of(options):
+            raise RunError(f"The data {options.title} changed during the run. Run the command again once it is final.")
+        return data
 
     def dataset(self, model: str) -> Dataset:
         with blame("models", model, "data"):

@@ -9,8 +9,8 @@ from hypotest.lab.splits import view
 from hypotest.plan.catalog import Cell
 from hypotest.runner.materials import Materials
 from hypotest.runner.worker import Job
-from hypotest.spec.measures import Ece
-from hypotest.tables.trials import BIN_PARTS, CLASS_PART, DETAILS, EXAMPLES, TRIALS
+from hypotest.spec.measures import Drift, Ece
+from hypotest.tables.trials import BIN_PARTS, CLASS_PART, DETAILS, EXAMPLES, LAYER_PART, TRIALS
 
 
 def trials_table(jobs: Sequence[Job]) -> pl.DataFrame:
@@ -33,15 +33,19 @@ def examples_table(jobs: Sequence[Job], materials: Materials) -> pl.DataFrame:
 
 
 def details_table(jobs: Sequence[Job], materials: Materials) -> pl.DataFrame | None:
-    """The bins of each calibration error, and the classes' means of what is shown by class."""
+    """The bins of each calibration error, the layers of each drift, and the means of what is shown by class."""
 
     def parts(job: Job, cell: Cell) -> Iterator[pl.DataFrame]:
-        if cell not in materials.design.shown_by_class and not isinstance(materials.catalog.measure(cell), Ece):
+        if cell not in materials.design.shown_by_class and not isinstance(materials.catalog.measure(cell), Ece | Drift):
             return
         outcome = job.outcome(cell)
         if "bins" in outcome:
             bins = pl.DataFrame(outcome["bins"].numpy(), schema=list(BIN_PARTS), orient="row").with_row_index("index")
             yield bins.unpivot(index="index", variable_name="part")
+        # Positions name no layers where a user's condition has cut some out.
+        if "layers" in outcome and len(outcome["layers"]) == len(materials.catalog.layers[job.model]) > 0:
+            layers = pl.DataFrame({"value": outcome["layers"].numpy()}).with_row_index("index")
+            yield layers.with_columns(part=pl.lit(LAYER_PART))
         if cell in materials.design.shown_by_class and "scores" in outcome:
             means = _scores(outcome, cell, materials).group_by(index="label").agg(pl.col("value").mean())
             yield means.sort("index").with_columns(part=pl.lit(CLASS_PART))

@@ -1,9 +1,10 @@
-"""The trials of one network: train or load it, estimate its statistics, and score each condition."""
+"""The trials of one network: get its weights, estimate its statistics, and score each condition."""
 
 import functools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -12,29 +13,21 @@ from hypotest.lab import measures
 from hypotest.lab.battery import battery
 from hypotest.lab.conditions import bearing_on
 from hypotest.lab.device import describe_device
-from hypotest.lab.memory import is_out_of_memory
-from hypotest.lab.network import Network
-from hypotest.lab.snapshots import Snapshot, epochs_of
-from hypotest.lab.splits import view
 from hypotest.lab.statistics import estimate_table
 from hypotest.lab.subjects import Subject
 from hypotest.lab.substitutions import Table
-from hypotest.lab.training import train
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
 from hypotest.runner.executors.assignment import Task
+from hypotest.runner.shortage import needing_memory
 from hypotest.runner.store import Artifact, Store, recipe_key
 from hypotest.runner.supplies import Supplies
+from hypotest.runner.weights import Weights
 from hypotest.spec.conditions import Condition, Estimate, Step, Swap, Temperature, steps
+from hypotest.spec.data import Data
 from hypotest.spec.errors import RunError, blame
-from hypotest.spec.measures import ClassOffset, Probe
-from hypotest.spec.models import Train
+from hypotest.spec.measures import ClassOffset, Drift, Membership, Probe
 from hypotest.spec.progress import Gauge
-
-TRAINING_COST = 3
-"""A training step on an image takes about as long as this many forward passes."""
-
-_FIXED_BATCH = 'The "batch" of {} shapes the result, so it is never made smaller unless the plan says so. '
 
 
 class Trial(NamedTuple):
@@ -45,11 +38,17 @@ class Trial(NamedTuple):
     device: str
 
 
-def cells_by_task(design: Design) -> dict[Task, list[Cell]]:
+def cells_by_network(design: Design) -> dict[tuple[str, int], list[Cell]]:
     cells = defaultdict(list)
     for cell, seed in design.trials():
-        cells[Task(cell.model, seed)].append(cell)
+        cells[cell.model, seed].append(cell)
     return cells
+
+
+def task_of(design: Design, model: str, seed: int) -> Task:
+    """A network that is trained here stays with those derived from it, or each of their workers would train it."""
+    bases = design.catalog.bases(model) if design.plan.models[model].train else ()
+    return Task((model, *bases)[-1], seed)
 
 
 class Job:
@@ -60,16 +59,16 @@ class Job:
     """
 
     def __init__(self, model: str, seed: int, cells: Sequence[Cell], supplies: Supplies, store: Store) -> None:
-        self.model, self.seed, self.cells, self.task = model, seed, cells, Task(model, seed)
+        self.model, self.seed, self.cells = model, seed, cells
+        self._name = f"{model}, seed {seed}"
         self._catalog = supplies.catalog
-        self._options = supplies.catalog.model_options[model]
         self._data = supplies.dataset(model)
         self._supplies = supplies
         self._store = store
-        self.weights_digest = supplies.inputs[model].weights.get(seed)
-        self.diverged = False
-        self.trained_on = ""
+        self.weights = Weights(model, seed, supplies, store)
         self.trials: dict[Cell, Trial] = {}
+        self._scored: str | None = None
+        """The digest of the weights that `trials` belong to."""
         self.look_up()
 
     @property
@@ -78,11 +77,9 @@ class Job:
 
     def look_up(self) -> None:
         """Take note of what the store holds by now. Another job or another process may have added to it."""
-        if self._options.train and not self.is_finished and (weights := self._store.get(self._weights_key())):
-            self._note_weights(weights)
-        for cell in self.cells if self.weights_digest else ():
-            if cell not in self.trials and (scores := self._store.get(self._scores_key(cell))):
-                self._note_scores(cell, scores)
+        if not self.is_finished:
+            self.weights.look_up()
+            self._look_up_scores()
 
     def outcome(self, cell: Cell) -> measures.Outcome:
         if not (scores := self._store.get(self._scores_key(cell))):
@@ -91,39 +88,38 @@ class Job:
             )
         return scores.tensors
 
-    def cost(self, sizes: Mapping[str, int]) -> int:
-        """The work still to do, in forward passes of one image, from the sizes of the splits."""
+    def work(self, sizes: Mapping[str, int]) -> dict[object, int]:
+        """What is still to do, in forward passes of one image, from the sizes of the splits. See `Weights.work`."""
         classes = len(self._data.classes)
-        work: dict[object, int] = {}
+        own: dict[object, int] = {}
         for condition, cells in self._missing().items():
             listed = steps(condition)
             for position, step in enumerate(listed):
                 if isinstance(step, Temperature):
-                    work[condition, position] = sizes[step.temperature.from_]
+                    own[condition, position] = sizes[step.temperature.from_]
                 elif isinstance(step, Swap):
                     key = self._table_key(step.estimate, bearing_on(step, listed[:position]))
-                    if key not in work:
+                    if key not in own:
                         images = step.estimate.images(sizes, classes) * (classes if step.estimate.per_class else 1)
-                        work[key] = 0 if self.weights_digest and self._store.get(key) else images
+                        own[key] = 0 if self.weights.digest and self._store.get(key) else images
             for measure in map(self._catalog.measure, cells):
-                own_pass = measure if isinstance(measure, Probe | ClassOffset) else measure.split
-                work[condition, own_pass] = sizes[measure.split]
+                if isinstance(measure, Membership):
+                    own[condition, measure.others] = sizes[measure.others]
+                own_pass = measure if isinstance(measure, Probe | ClassOffset | Drift) else measure.split
+                own[condition, own_pass] = 0 if isinstance(measure, Drift) else sizes[measure.split]
                 if isinstance(measure, Probe):
                     most = measure.per_class * classes if measure.per_class else sizes[measure.fit]
-                    work[condition, own_pass] += min(sizes[measure.fit], most)
-        if (options := self._options.train) and not self.weights_digest:
-            snapshot = self._snapshot()
-            epochs = options.epochs - (epochs_of(snapshot) if snapshot else 0)
-            work["training"] = TRAINING_COST * epochs * sizes[options.split]
-        return sum(work.values())
+                    own[condition, own_pass] += min(sizes[measure.fit], most)
+        return self.weights.work(sizes) | {self: sum(own.values())}
 
     def run(self, version: str, gauge: Gauge) -> None:
         """Fill `trials`, storing each piece of work as soon as it is finished."""
         self.look_up()
         if not self.is_finished:
-            with self._needing_memory():
+            with needing_memory(self._name):
                 with blame("models", self.model):
-                    network = self._network(version, gauge)
+                    network = self.weights.network(version, gauge)
+                self._look_up_scores()
                 self._measure(Subject(network, self._data, self.seed), version, gauge)
 
     def _measure(self, plain: Subject, version: str, gauge: Gauge) -> None:
@@ -132,20 +128,19 @@ class Job:
         for condition, cells in missing.items():
             for cell in cells:
                 with blame("measures", cell.measure):
-                    if measures.reads_outputs(measure := self._catalog.measure(cell), code):
-                        wanted[condition][measure.split] = None
+                    wanted[condition] |= dict.fromkeys(measures.outputs_for(self._catalog.measure(cell), code))
 
         @contextmanager
         def working_on(conditions: Sequence[Condition]) -> Iterator[None]:
             first, others = missing[conditions[0]][0], len(conditions) - 1
-            gauge.begin(f"{self.task}: {first.condition}" + f" and {others} more" * bool(others))
+            gauge.begin(f"{self._name}: {first.condition}" + f" and {others} more" * bool(others))
             with blame("conditions", self._catalog.entry(first)):
                 yield
 
         tables = functools.partial(self._table, version, gauge)
         for condition, subject in battery(plain, wanted, tables, code, gauge.advance, working_on):
             for cell in missing[condition]:
-                gauge.begin(f"{self.task}: {cell.condition}")
+                gauge.begin(f"{self._name}: {cell.condition}")
                 key, measure = self._scores_key(cell), self._catalog.measure(cell)
                 with blame("measures", cell.measure):
                     scores = self._store.get(key) or self._put(
@@ -153,30 +148,26 @@ class Job:
                     )
                 self._note_scores(cell, scores)
 
-    @functools.cached_property
-    def _recipe(self) -> tuple[object, ...]:
-        return *self._catalog.build(self.model), self._data.digest, self._options.data.normalize, self.seed
-
     def _key(self, kind: str, *options: object) -> str:
-        return recipe_key(kind, self._recipe, self.weights_digest, *options)
-
-    def _weights_key(self, kind: str = "weights") -> str:
-        start = self._supplies.starts.get(self.model)
-        return recipe_key(kind, self._recipe, self._options.train, *([start.digest] if start else []))
+        return recipe_key(kind, self.weights.recipe, self.weights.digest, *options)
 
     def _scores_key(self, cell: Cell) -> str:
         return self._key("scores", *self._catalog.procedure(cell))
 
     def _table_key(self, estimate: Estimate, earlier: tuple[Step, ...]) -> str:
+        if (sample := estimate.sample) and sample.data:
+            estimate = replace(estimate, sample=replace(sample, data=Data(path=self._catalog.content_of(sample.data))))
         return self._key("statistics", estimate, *steps(self._catalog.pinned(earlier)))
 
-    def _put(self, key: str, tensors: Mapping[str, torch.Tensor], version: str, replace: bool = False) -> Artifact:
-        return self._store.put(key, tensors, version, describe_device(self._data.device), replace=replace)
+    def _put(self, key: str, tensors: Mapping[str, torch.Tensor], version: str) -> Artifact:
+        return self._store.put(key, tensors, version, describe_device(self._data.device))
 
-    def _note_weights(self, weights: Artifact) -> None:
-        if weights.digest != self.weights_digest:
-            self.weights_digest, self.trials, self.trained_on = weights.digest, {}, weights.device
-            self.diverged = any(tensor.isnan().any() for tensor in weights.tensors.values())
+    def _look_up_scores(self) -> None:
+        if self._scored != self.weights.digest:
+            self._scored, self.trials = self.weights.digest, {}
+        for cell in self.cells if self._scored else ():
+            if cell not in self.trials and (scores := self._store.get(self._scores_key(cell))):
+                self._note_scores(cell, scores)
 
     def _note_scores(self, cell: Cell, scores: Artifact) -> None:
         self.trials[cell] = Trial(measures.value_of(scores.tensors), scores.version, scores.device)
@@ -188,56 +179,15 @@ class Job:
                 missing[self._catalog.condition(cell)].append(cell)
         return missing
 
-    def _network(self, version: str, gauge: Gauge) -> Network:
-        if self._options.train is None:
-            return self._supplies.loaded(self.model, self.seed)
-        weights = self._store.get(self._weights_key()) or self._train(self._options.train, version, gauge)
-        self._store.discard(self._weights_key("training"))
-        if weights.digest != self.weights_digest:
-            self._note_weights(weights)
-            self.look_up()
-        return self._supplies.network(self.model, self.seed, weights.tensors)
-
-    def _snapshot(self) -> Snapshot | None:
-        stored = self._store.get(self._weights_key("training"))
-        return stored.tensors if stored else None
-
-    def _train(self, options: Train, version: str, gauge: Gauge) -> Artifact:
-        resume = self._snapshot()
-        gauge.begin(f"{self.task}: training" + (f", from epoch {epochs_of(resume) + 1}" if resume else ""))
-        network, images = self._supplies.network(self.model, self.seed), view(self._data, options.split)
-        keep = functools.partial(self._put, self._weights_key("training"), version=version, replace=True)
-        self._supplies.check_start(self.model)
-
-        def tick(images: int) -> None:
-            gauge.advance(TRAINING_COST * images)
-
-        def warn(warning: str) -> None:
-            gauge.warn(f'Model "{self.model}": {warning}')
-
-        with self._needing_memory(_FIXED_BATCH.format("training")):
-            train(network, images, options, self.seed, tick, resume, keep, warn)
-        return self._put(self._weights_key(), network.module.state_dict(), version)
-
     def _table(
         self, version: str, gauge: Gauge, subject: Subject, estimate: Estimate, earlier: tuple[Step, ...]
     ) -> Table:
         key = self._table_key(estimate, earlier)
         stored = self._store.get(key)
         if stored is None:
-            gauge.begin(f"{self.task}: {'class ' * estimate.per_class}statistics")
-            with self._needing_memory(_FIXED_BATCH.format("a swap")):
-                stored = self._put(key, estimate_table(subject, estimate, gauge.advance), version)
+            gauge.begin(f"{self._name}: {'class ' * estimate.per_class}statistics")
+            sample = estimate.sample
+            other = self._supplies.other_data(sample.data) if sample and sample.data else None
+            with needing_memory(self._name, "a swap"):
+                stored = self._put(key, estimate_table(subject, estimate, gauge.advance, other), version)
         return {name: values.to(self._data.device) for name, values in stored.tensors.items()}
-
-    @contextmanager
-    def _needing_memory(self, note: str = "") -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            if not is_out_of_memory(error):
-                raise
-            raise RunError(
-                f"The device ran out of memory on {self.task}. {note}Free some memory, use fewer --workers or choose "
-                "another --device, then run again. Finished work is kept."
-            ) from error

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from hypotest.spec.data import Data
+from hypotest.spec.errors import InputError
 from hypotest.spec.functions import function_of
 from hypotest.spec.options import Options, option
 
@@ -31,6 +33,14 @@ class Sample(Options):
 
     from_: str = option("The split whose images give the statistics", min_length=1)
     images: int | None = option("How many of them to draw; by default all", None, ge=2)
+    data: Data | None = option("Another data set to draw them from, with examples of the same shape", None)
+
+    def __post_init__(self) -> None:
+        if self.data and not self.images:
+            raise InputError('a sample of other data needs "images".', "Say how many to draw.", where=("data",))
+        if self.data and self.data.normalize:
+            problem = "a sample of other data is normalised as the model's own is."
+            raise InputError(problem, 'Remove "normalize".', where=("data", "normalize"))
 
 
 @dataclass(frozen=True)
@@ -68,6 +78,10 @@ class Swap(_Step):
     def estimate(self) -> Estimate:
         batch = self.batch or (256 if self.estimator == "pooled" else 128)
         return Estimate(self.reads_label, self.estimator, batch, self.swap if isinstance(self.swap, Sample) else None)
+
+    @property
+    def other_data(self) -> Data | None:
+        return self.swap.data if isinstance(self.swap, Sample) else None
 
     @property
     def reads_label(self) -> bool:

@@ -66,6 +66,10 @@ class Data(Options):
         return {_letters(name): name for name in BUILT_IN}.get(_letters(self.name))
 
     @property
+    def title(self) -> str:
+        return str(self.name or self.path or self.function)
+
+    @property
     def source(self) -> Hashable:
         """Every option that decides which images and labels are read."""
         return replace(self, name=self.well_known, normalize=None)

@@ -9,6 +9,8 @@ from hypotest.spec.options import Options, option
 
 Span = tuple[float, float]
 
+_MEMBERSHIP = ("membership_auc", "membership_tpr")
+
 
 @dataclass(frozen=True, kw_only=True)
 class _Scored(Options):
@@ -21,12 +23,12 @@ class _Scored(Options):
     @property
     def span(self) -> Span | None:
         """The least and the greatest value that the measure can take, if both are known."""
-        return (0.0, 1.0) if self.measure in ("accuracy", "confidence", "ece", "probe") else None
+        return (0.0, 1.0) if self.measure in ("accuracy", "confidence", "ece", "probe", *_MEMBERSHIP) else None
 
     @property
     def is_mean(self) -> bool:
         """Whether each image has a score of its own, and the value is their mean."""
-        return self.measure not in ("ece", "class_offset")
+        return self.measure not in ("ece", "class_offset", "drift", *_MEMBERSHIP)
 
     @property
     def has_chance_level(self) -> bool:
@@ -35,7 +37,7 @@ class _Scored(Options):
 
     @property
     def ignores_temperature(self) -> bool:
-        return self.measure in ("accuracy", "probe", "class_offset")
+        return self.measure in ("accuracy", "probe", "class_offset", "drift")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +73,24 @@ class ClassOffset(_Scored):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Membership(_Scored):
+    """How well one score tells the images of `split`, which were trained on, from those of `others`."""
+
+    measure: Literal["membership_auc", "membership_tpr"] = option("What is measured")
+    split: str = option("The members: images that were trained on", "train", min_length=1)
+    others: str = option("Images like them that were not", "test", min_length=1)
+    score: Literal["loss", "confidence", "entropy", "gradient"] = option("What the attacker looks at", "loss")
+    fpr: float = option("The false-positive rate at which membership_tpr is read", 0.01, ge=0, lt=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Drift(_Scored):
+    """The mean, over the norm layers, of the distance between the stored statistics and the condition's."""
+
+    measure: Literal["drift"] = option("What is measured")
+
+
+@dataclass(frozen=True, kw_only=True)
 class OwnMeasure(_Scored):
     # The pattern keeps a lock's built-in measures from being read as this class.
     measure: str = option("A function of your own, as file.py:function", pattern=r"\.py")
@@ -92,7 +112,7 @@ def check_range(given: tuple[float, ...] | None) -> None:
         raise InputError("a range is two numbers, the lesser first.", "Write range: [0, 1].", where=("range",))
 
 
-AnyMeasure = Measure | Ece | Probe | ClassOffset | OwnMeasure
+AnyMeasure = Measure | Ece | Probe | ClassOffset | Membership | Drift | OwnMeasure
 
 BUILT_IN: dict[str, AnyMeasure] = {
     "accuracy": Measure(measure="accuracy"),
@@ -101,4 +121,11 @@ BUILT_IN: dict[str, AnyMeasure] = {
     "ece": Ece(measure="ece"),
     "probe": Probe(measure="probe"),
     "class_offset": ClassOffset(measure="class_offset"),
+    "membership_auc": Membership(measure="membership_auc"),
+    "membership_tpr": Membership(measure="membership_tpr"),
+    "drift": Drift(measure="drift"),
 }
+
+
+def reads_features(measure: AnyMeasure) -> bool:
+    return isinstance(measure, Probe) or (isinstance(measure, Membership) and measure.score == "gradient")

@@ -7,6 +7,7 @@ from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError, suggest
 from hypotest.spec.functions import function_of
 from hypotest.spec.options import Options, option
+from hypotest.spec.unlearning import Unlearn
 
 ARCHITECTURES = (
     *("resnet8", "resnet20", "resnet32", "resnet44", "resnet56"),
@@ -42,6 +43,8 @@ class Model(Options):
     train: Train | None = option("Train one network per seed", None)
     checkpoint: str | None = option("Load weights from this file; {seed} may stand in it", None, min_length=1)
     pretrained: bool = option("Use the weights that the library or your function gives the network", False)
+    from_: str | None = option("The model that this one is derived from, and whose other options it has", None)
+    unlearn: Unlearn | None = option("What is done to that model's network", None)
     data: Data = option("By default, the plan's")
     seeds: tuple[int, ...] = option("By default, the plan's", min_length=1)
 
@@ -87,5 +90,5 @@ class Model(Options):
 
     @property
     def shares_weights(self) -> bool:
-        """Whether every seed gets the very same network."""
+        """Whether every seed gets, or is derived from, the very same network."""
         return self.pretrained or (self.checkpoint is not None and "{seed}" not in self.checkpoint)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import quote, unquote
 
 from hypotest.spec.errors import InputError
 from hypotest.spec.options import Options, option
@@ -20,6 +21,10 @@ class Selection(Options):
         "The numbers of the classes to leave out; names are numbered in sorted order, from 0", None, min_length=1
     )
     part: tuple[float, ...] | None = option("A range between 0 and 1 of each class, in a fixed shuffled order", None)
+    examples: tuple[int, ...] | None = option(
+        "The images to keep, by their positions in all of train or all of test, from 0", None, min_length=1
+    )
+    without: str | None = option("Another split, whose images are left out", None, min_length=1)
 
     def __post_init__(self) -> None:
         if self.classes and self.except_:
@@ -29,6 +34,10 @@ class Selection(Options):
                 if min(listed) < 0:
                     raise InputError("classes are numbered from 0 up.", "Give their numbers.", where=(name.strip("_"),))
                 object.__setattr__(self, name, tuple(sorted(set(listed))))
+        if self.examples:
+            if min(self.examples) < 0:
+                raise InputError("examples are numbered from 0 up.", "Give their positions.", where=("examples",))
+            object.__setattr__(self, "examples", tuple(sorted(set(self.examples))))
         if self.part is not None and (len(self.part) != 2 or not 0 <= self.part[0] < self.part[1] <= 1):
             remedy = "Write part: [0, 0.2] for a fifth of the images, and part: [0.2, 1] for the others."
             raise InputError("a part is two numbers from 0 to 1, the lesser first.", remedy, where=("part",))
@@ -37,6 +46,7 @@ class Selection(Options):
         """A name that says what the split is: `test/classes 0 1/part 0.0 0.2`.
 
         Parts are taken class by class, so the choice of classes may stand first wherever the plan made it.
+        `without` must be spelled out already.
         """
         root, earlier = steps_of(parent)
         chain = [*earlier, self]
@@ -47,8 +57,10 @@ class Selection(Options):
             kept = left_out = wanted[0]
         elif wanted:
             left_out = set()
-        steps: list[tuple[str, Iterable[float]]] = [("classes", sorted(kept)), ("except", sorted(left_out))]
-        steps += [("part", [float(end) for end in step.part]) for step in chain if step.part and step.part != (0, 1)]
+        steps: list[tuple[str, Iterable[object]]] = [("classes", sorted(kept)), ("except", sorted(left_out))]
+        for step in chain:
+            steps += [("examples", step.examples or ()), ("without", [quote(step.without, "")] if step.without else ())]
+            steps += [("part", [float(end) for end in step.part or ()] if step.part != (0, 1) else ())]
         return "/".join([root, *(" ".join(map(str, (key, *values))) for key, values in steps if values)])
 
 
@@ -57,9 +69,8 @@ def steps_of(split: str) -> tuple[str, list[Selection]]:
     root, *steps = split.split("/")
     selections = []
     for key, *values in map(str.split, steps):
-        options: dict[str, Any] = {
-            key.replace("except", "except_"): tuple(map(float if key == "part" else int, values))
-        }
+        given = unquote(values[0]) if key == "without" else tuple(map(float if key == "part" else int, values))
+        options: dict[str, Any] = {key.replace("except", "except_"): given}
         selections.append(Selection(of=root, **options))
     return root, selections
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
 from hypotest.plan.inventory import Inventory
+from hypotest.plan.lab_catalog import other_data
 from hypotest.plan.lab_history import lab_design
 from hypotest.plan.lock import Version
 from hypotest.plan.paths import expand
@@ -33,6 +34,7 @@ class Work:
     epochs: int = 0
     """Over all networks."""
     networks_to_load: int = 0
+    networks_to_derive: int = 0
     trials_stored: int | None = None
     """Finished already under `out`. This and the next are None while a file is missing."""
     images: int | None = None
@@ -117,12 +119,20 @@ def _gaps(design: Design, table: Inventory) -> Iterator[str]:
 def _lab_work(space: Workspace, version: Version, design: Design, warnings: list[str]) -> tuple[Work, dict[str, int]]:
     from hypotest.runner.experiment import Experiment
 
-    models = [design.plan.models[name] for name in design.models]
+    models = design.plan.models
+    networks = {
+        (name, seed)
+        for own in design.models
+        for seed in models[own].seeds
+        for name in (own, *design.catalog.bases(own))
+    }
+    origins = [(name, models[name], seed) for name, seed in networks if not models[name].from_]
     work = Work(
         trials=sum(1 for _ in design.trials()),
-        networks_to_train=sum(len(model.seeds) for model in models if model.train),
-        epochs=sum(len(model.seeds) * model.train.epochs for model in models if model.train),
-        networks_to_load=sum(1 if m.shares_weights else len(m.seeds) for m in models if not m.train),
+        networks_to_train=sum(1 for _, model, _ in origins if model.train),
+        epochs=sum(model.train.epochs for _, model, _ in origins if model.train),
+        networks_to_load=len({(name, m.shares_weights or (seed,)) for name, m, seed in origins if not m.train}),
+        networks_to_derive=len(networks) - len(origins),
     )
     unit = design.plan.analysis.unit
     sizes = _seed_counts(design) if unit == "seed" else {}
@@ -139,6 +149,7 @@ def _lab_work(space: Workspace, version: Version, design: Design, warnings: list
 def _missing_files(space: Workspace, design: Design) -> Iterator[str]:
     from hypotest.lab.weights.checkpoints import checkpoint_file
 
+    yield from filter(None, map(space.library.absent, other_data(design.plan).values()))
     for name in design.models:
         model = design.plan.models[name]
         if missing := space.library.absent(model.data):

@@ -25,7 +25,8 @@ TRIALS = pl.Schema(
 EXAMPLES = pl.Schema({**TRIALS, "example": pl.Int64(), "label": pl.Int64()})
 DETAILS = pl.Schema({**TRIALS, "part": pl.String(), "index": pl.Int64()})
 CLASS_PART, BIN_PARTS = "class", ("bin_images", "bin_confidence", "bin_correct")
-"""What a row of the details is: a class's mean score, or a sum over the images in one bin of confidence."""
+LAYER_PART = "layer"
+"""What a row of the details is: a class's mean score, a layer's drift, or a sum over one bin of confidence."""
 MANIFEST = "manifest.json"
 _TABLES = {"trials.parquet": TRIALS, "examples.parquet": EXAMPLES, "details.parquet": DETAILS}
 _RUN_AGAIN = 'Run "hypotest run" on the plan, with the same --out. It reuses all finished work.'

@@ -40,6 +40,8 @@ def _work(work: Work) -> Iterator[str]:
         yield f"{counted(work.networks_to_train, 'network')} to train ({counted(work.epochs, 'epoch')} in all)"
     if work.networks_to_load:
         yield f"{counted(work.networks_to_load, 'checkpoint')} to load"
+    if work.networks_to_derive:
+        yield f"{counted(work.networks_to_derive, 'network')} to derive by unlearning"
     yield counted(work.trials, "trial") + f", {work.trials_stored or 0:,} of them finished" * bool(work.trials_stored)
     if work.images:
         yield f"what is left takes about as long as scoring {float(f'{work.images:.2g}'):,.0f} images"

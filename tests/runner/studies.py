@@ -7,7 +7,7 @@ import polars as pl
 
 import hypotest
 from hypotest.lab import measures
-from hypotest.runner import worker
+from hypotest.runner import weights, worker
 
 CONDITIONS = {
     "global": {},
@@ -42,14 +42,15 @@ def values(trials):
 
 
 def count_work(monkeypatch):
-    """Counts the calls of `train`, `estimate_table` and `scores` from now on."""
+    """Counts the calls of `train`, `unlearn`, `estimate_table` and `scores` from now on."""
     calls = Counter()
 
     def count(module, name):
         function = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *args: calls.update([name]) or function(*args))
 
-    count(worker, "train")
+    count(weights, "train")
+    count(weights, "unlearn")
     count(worker, "estimate_table")
     count(measures, "scores")
     return calls

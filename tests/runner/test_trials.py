@@ -10,7 +10,7 @@ import torch
 import hypotest
 from hypotest.lab import training
 from hypotest.lab.readers.digits import read_digits
-from hypotest.runner import worker
+from hypotest.runner import weights
 from tests.lab import plain
 from tests.lab.toys import architecture
 from tests.runner.studies import MODEL, run, values, write_plan
@@ -83,7 +83,7 @@ def test_one_diverged_seed_voids_only_what_needs_it(tmp_path, monkeypatch):
         wild = seed == 1 and options.epochs == 2
         training.train(network, images, dataclasses.replace(options, lr=1e20) if wild else options, seed, *rest)
 
-    monkeypatch.setattr(worker, "train", train)
+    monkeypatch.setattr(weights, "train", train)
     claim = {"null": "No harm.", "alternative": "Harm.", "predict": "same < global", "measure": "accuracy"}
     models = {"bn": MODEL, "shaky": MODEL | {"train": {"epochs": 2}}}
     plan = write_plan(tmp_path, models=models, hypotheses={name: claim | {"model": name} for name in models})

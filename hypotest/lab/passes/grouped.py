@@ -37,7 +37,7 @@ def plain_pass(
         return function(images.pixels(index), buffers)
 
     result = None
-    for group, buffers in _groups(network, images, variant, rows):
+    for group, buffers in groups(network, images, variant, rows):
         for index, part in in_batches(network, group, functools.partial(work, buffers)):
             result = filled(result, len(images), index, part)
             tick(len(index))
@@ -52,7 +52,7 @@ def filled(result: torch.Tensor | None, length: int, index: torch.Tensor, part: 
     return result
 
 
-def _groups(
+def groups(
     network: Network, images: View, variant: Variant, rows: Sequence[torch.Tensor]
 ) -> Iterator[tuple[torch.Tensor, Table]]:
     """The images that share their rows of statistics, with those rows."""
@@ -62,7 +62,7 @@ def _groups(
         return
     # One copy to the host a pass, not one a batch.
     choices, which, sizes = torch.stack(list(rows), dim=1).cpu().unique(dim=0, return_inverse=True, return_counts=True)
-    groups = which.argsort(stable=True).to(device).split(sizes.tolist())
-    for choice, group in zip(choices.tolist(), groups, strict=True):
+    members = which.argsort(stable=True).to(device).split(sizes.tolist())
+    for choice, group in zip(choices.tolist(), members, strict=True):
         pairs = zip(variant, choice, strict=True)
         yield group, {name: s.values(name, row, network.buffer(name)) for s, row in pairs for name in s.table}

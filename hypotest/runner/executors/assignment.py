@@ -8,7 +8,7 @@ from hypotest.plan.lock import Inputs, Version
 
 
 class Task(NamedTuple):
-    """One network."""
+    """One network, with those that are derived from it."""
 
     model: str
     seed: int

@@ -79,21 +79,23 @@ def _serve(assignment: "Assignment", number: int, tasks: "queue.SimpleQueue[Task
     from hypotest.runner.library import Library
     from hypotest.runner.store import Store
     from hypotest.runner.supplies import Supplies
-    from hypotest.runner.worker import Job, cells_by_task
+    from hypotest.runner.worker import Job, cells_by_network, task_of
     from hypotest.spec.errors import RunError
 
     version = assignment.version
     design = lab_design(version)
     library = Library(assignment.folder, device_of_worker(assignment.device, number), reporter.begin, may_download=True)
     supplies = Supplies(design, library, assignment.inputs, assignment.starts)
-    cells, store = cells_by_task(design), Store(assignment.store)
+    networks, store = cells_by_network(design), Store(assignment.store)
     library.load_code(version.plan)
     for changed in set(code_files(version.plan, assignment.folder)) - set(version.code):
         raise RunError(f"{changed.path} changed during the run. Undo that or amend the plan, then run again.")
     while True:
         task = tasks.get()
         with working(assignment.threads, library.device):
-            Job(*task, cells[task], supplies, store).run(assignment.hash, reporter)
+            for (model, seed), cells in networks.items():
+                if task_of(design, model, seed) == task:
+                    Job(model, seed, cells, supplies, store).run(assignment.hash, reporter)
         reporter.report(finished=True)
 
 

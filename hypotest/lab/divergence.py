@@ -1,0 +1,30 @@
+"""Telling that weights have diverged, and making sure that no measure overlooks it."""
+
+import itertools
+import math
+
+import torch
+from torch import nn
+
+from hypotest.lab.inspection.tapping import BUFFERS
+from hypotest.lab.inspection.tracing import norm_layers
+
+
+def finite_tensors(module: nn.Module) -> set[str]:
+    """Among the weights and the running statistics."""
+    tensors: dict[str, torch.Tensor] = dict(module.named_parameters())
+    for site, layer in norm_layers(module).items():
+        tensors |= {f"{site}.{buffer}": getattr(layer, buffer) for buffer in BUFFERS.values()}
+    finite = torch.stack([tensor.isfinite().all() for tensor in tensors.values()]).tolist() if tensors else []
+    return set(itertools.compress(tensors, finite))
+
+
+def spoil_if_diverged(module: nn.Module, sound: set[str]) -> bool:
+    """If one of the tensors that were `sound` is finite no more, make every weight NaN.
+
+    Behind an infinite running variance, outputs would be finite, and pass for those of a poor network.
+    """
+    if diverged := not sound <= finite_tensors(module):
+        for weight in filter(torch.is_floating_point, module.parameters()):
+            weight.detach().fill_(math.nan)
+    return diverged

@@ -1,0 +1,25 @@
+"""How far the statistics that a condition gives the images lie from the stored ones."""
+
+import torch
+
+from hypotest.lab.passes.grouped import groups, rows_of
+from hypotest.lab.subjects import Subject
+
+
+def layer_drifts(subject: Subject, split: str) -> torch.Tensor:
+    """For each norm layer, the root mean square, over channels and images, of sqrt((m - m')² + (s - s')²) / s'.
+
+    m and s are the stored mean and spread, m' and s' the condition's. That is the 2-Wasserstein distance between two
+    normal distributions, in units of the second's spread.
+    """
+    network, images, variant = subject.network, subject.view(split), subject.substitutions
+    squares = torch.zeros(len(network.sites), dtype=torch.float64)
+    for group, buffers in groups(network, images, variant, rows_of(images, variant)):
+        for position, site in enumerate(network.sites):
+            stored = {name: network.buffer(name) for name in (f"{site}.running_mean", f"{site}.running_var")}
+            mean, variance = (values.cpu().double() for values in stored.values())
+            new_mean, new_variance = (buffers.get(name, values).cpu().double() for name, values in stored.items())
+            spread, new_spread = ((values + network.eps(site)).sqrt() for values in (variance, new_variance))
+            distances = ((mean - new_mean).square() + (spread - new_spread).square()) / new_spread.square()
+            squares[position] += distances.mean() * len(group) / len(images)
+    return squares.sqrt()

@@ -1,0 +1,95 @@
+"""What every unlearning method works with: the network in its norm mode, the two splits, and plain SGD."""
+
+import itertools
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch.nn import functional
+
+from hypotest.lab.data import Dataset, Tick
+from hypotest.lab.inspection.tracing import norm_layers
+from hypotest.lab.network import Network
+from hypotest.lab.randomness import stream
+from hypotest.lab.splits import View, view
+from hypotest.spec.errors import InputError
+from hypotest.spec.unlearning import Unlearn
+
+Gradients = dict[torch.Tensor, torch.Tensor]
+
+
+class Batch(NamedTuple):
+    pixels: torch.Tensor
+    labels: torch.Tensor
+
+
+class Student:
+    """Only the norm layers follow `norm_mode`. All others are in eval mode, so dropout is off."""
+
+    def __init__(self, network: Network, data: Dataset, options: Unlearn, seed: int, tick: Tick) -> None:
+        self.network, self.data, self.seed = network, data, seed
+        self.weights: list[torch.Tensor] = [weight for weight in network.module.parameters() if weight.requires_grad]
+        self._options, self._tick = options, tick
+        # A pass that failed in the fast layout could not be taken again, once it had updated some statistics.
+        network.channels_last &= network.is_trusted
+        self.enter_mode()
+
+    @cached_property
+    def forget(self) -> View:
+        return view(self.data, self._options.forget)
+
+    @cached_property
+    def retain(self) -> View:
+        return view(self.data, self._options.retain)
+
+    def enter_mode(self) -> None:
+        self.network.module.eval()
+        for layer in norm_layers(self.network.module).values():
+            layer.training = self._options.norm_mode == "train"
+
+    def batches(self, images: View, purpose: str) -> Iterator[Batch]:
+        """Without end, in a new order each epoch. All are full, since a small one would skew the running statistics."""
+        size = min(self._options.batch, len(images))
+        for epoch in itertools.count():
+            order = self._order(images, f"{purpose}/{epoch}")
+            for index in order[: len(order) - len(order) % size].split(size):
+                yield Batch(images.pixels(index), images.labels[index])
+
+    def once_through(self, images: View, purpose: str, most: int | None = None) -> Iterator[Batch]:
+        """Each image once, shuffled, in batches of nearly equal size."""
+        order = self._order(images, purpose)[:most]
+        for index in order.tensor_split(min(-(-len(order) // self._options.batch), max(1, len(order) // 2))):
+            yield Batch(images.pixels(index), images.labels[index])
+
+    def outputs(self, pixels: torch.Tensor) -> torch.Tensor:
+        self._tick(len(pixels) * (3 if torch.is_grad_enabled() else 1))
+        return self.network(pixels)
+
+    def loss(self, batch: Batch) -> torch.Tensor:
+        return functional.cross_entropy(self.outputs(batch.pixels), batch.labels)
+
+    def divergence_from(self, teacher: Network, pixels: torch.Tensor, temperature: float) -> torch.Tensor:
+        """KL(teacher || student) at that temperature, times its square, which keeps the gradient's scale."""
+        with torch.no_grad():
+            target = (teacher(pixels) / temperature).log_softmax(1)
+        self._tick(len(pixels))
+        own = (self.outputs(pixels) / temperature).log_softmax(1)
+        return functional.kl_div(own, target, reduction="batchmean", log_target=True) * temperature**2
+
+    def gradients(self, loss: torch.Tensor) -> Gradients:
+        """Of the weights that the loss depends on."""
+        if not loss.requires_grad:
+            raise InputError("the network's outputs depend on no weight that requires a gradient.", "Unfreeze some.")
+        found = torch.autograd.grad(loss, self.weights, allow_unused=True)
+        return {weight: gradient for weight, gradient in zip(self.weights, found, strict=True) if gradient is not None}
+
+    def descend(self, loss: torch.Tensor, lr: float) -> None:
+        self.step(self.gradients(loss), lr)
+
+    def step(self, gradients: Gradients, lr: float) -> None:
+        for weight, gradient in gradients.items():
+            weight.detach().sub_(gradient, alpha=lr)
+
+    def _order(self, images: View, purpose: str) -> torch.Tensor:
+        return torch.randperm(len(images), generator=stream(self.seed, f"unlearning/{purpose}")).to(self.data.device)

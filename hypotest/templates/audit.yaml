@@ -1,0 +1,61 @@
+# An audit of one unlearned checkpoint. Fill in the four lines marked FILL IN, then try "hypotest check PLAN".
+# "hypotest run" locks the plan, then runs it. Paths start at this file's folder.
+format: 1
+title: How much of the forgetting survives recalibration?
+
+data:
+  name: cifar10       # FILL IN: a well-known set, or path: FOLDER. Below, the values that the networks were trained with.
+  # normalize: {mean: [0.4914, 0.4822, 0.4465], std: [0.2470, 0.2435, 0.2616]}
+
+splits:
+  forget: {of: train, classes: [0]}   # FILL IN: what was unlearned; or examples: [3, 17, ...], by position in train
+  retain: {of: train, without: forget}
+  others: {of: test}                  # for the control; if a whole class was unlearned, add except: [0]
+
+models:               # architecture is a built-in one, timm:NAME, torchvision:NAME or "my_nets.py:build"
+  original:  {architecture: &net resnet18, checkpoint: original.pt}   # FILL IN
+  unlearned: {architecture: *net, checkpoint: unlearned.pt}           # FILL IN
+
+conditions:           # no weight changes under any of them
+  stored:   {}
+  recal:    {swap: {from: retain}}                # recalibration: statistics estimated anew from the retained images
+  attacker: {swap: {from: test, images: 10}}      # ... or from ten images without labels
+
+measures:
+  forgotten: {measure: accuracy, split: forget}
+  general:   {measure: accuracy, split: others}
+
+controls:             # did the experiment itself work? A failure makes the verdicts invalid
+  loaded:   {model: original, measure: general, predict: stored > 0.5}
+  harmless: {model: original, measure: general, predict: recal > stored - 0.03}
+  intact:   {model: unlearned, measure: general, predict: recal > 0.5 * original.stored}
+
+hypotheses:
+  looks_forgotten:
+    null: As saved, the unlearned network knows the forget set as well as the original.
+    alternative: As saved, the unlearned network does worse on the forget set than the original.
+    measure: forgotten
+    predict: unlearned.stored < original.stored
+  recalibration_recovers:
+    null: Recalibration brings nothing of the forget set back.
+    alternative: Recalibration brings some of the forget set back, with no weight changed.
+    model: unlearned
+    measure: forgotten
+    predict: recal > stored
+  most_survives:
+    null: At most half of the forgetting survives recalibration.
+    alternative: Over half of the forgetting survives recalibration.
+    model: unlearned
+    measure: forgotten
+    predict: original.stored - recal > 0.5 * (original.stored - stored)
+
+show:                 # measured and drawn, never judged
+  Forgetting that survives recalibration:
+    model: unlearned
+    measure: forgotten
+    terms: [original.stored - recal]
+    share_of: original.stored - stored
+  before and after: {model: [original, unlearned], measure: [forgotten, general], terms: [stored, recal, attacker], figure: models}
+  drift: {model: [original, unlearned], measure: drift, terms: [recal]}
+
+analysis: {unit: example}   # each image is one observation, so the verdicts are about these two networks only
