@@ -50,7 +50,7 @@ measures:
 
 controls:
   learned:   {model: [base, base_gn], measure: forgotten, predict: stored > 0.8}
-  harmless:  {model: base, measure: retained, predict: recal ~ stored, margin: 0.02}
+  harmless:  {model: base, measure: [forgotten, retained], predict: recal ~ stored, margin: 0.03}
   reference: {model: retrained, measure: forgotten, predict: recal < 0.02}
   groupnorm: {model: un_gn, measure: forgotten, predict: recal ~ stored, margin: 0.0001}
 

@@ -27,6 +27,7 @@ splits: {tune: {of: test, part: [0, 0.5]}, held: {of: test, part: [0.5, 1]}}
 models:
   plain: {architecture: resnet8, train: {epochs: 12, augment: crop}}
   wide: {architecture: wide_resnet, width: 1/8, train: {epochs: 8, precision: mixed}}
+  derived: {from: plain, unlearn: {method: scrub, steps: 5, norm_mode: train, forget: tune, retain: held}}
 conditions:
   global: {}
   same: {swap: same_class}
@@ -38,7 +39,7 @@ measures: {probe: {measure: probe, fit: tune, split: held}}
 hypotheses:
   harm: {null: None., alternative: Some., model: [plain, wide], measure: accuracy, predict: same < global}
 show:
-  outputs: {model: [plain, wide], measure: [accuracy, nll], terms: [global, same, random, sham, layer, blend]}
+  outputs: {model: [plain, wide, derived], measure: [accuracy, nll], terms: [global, same, random, sham, layer, blend]}
   probes: {model: [plain, wide], measure: probe, terms: [global, same]}
 """
 BLOWS = ("kill -9 of all processes", "kill -9 of the command", "kill -9 of a worker", "Ctrl-C")

@@ -32,7 +32,8 @@ def take(subject: Subject, measure: AnyMeasure, code: Code, tick: Tick = no_tick
             return {"value": membership(subject, measure, tick)}
         case Drift():
             layers = layer_drifts(subject, measure.split)
-            return {"value": layers.sum() / max(1, len(layers)), "layers": layers}
+            diverged = any(weight.isnan().any() for weight in subject.network.module.parameters())
+            return {"value": layers.sum() / max(1, len(layers)) + (torch.nan if diverged else 0), "layers": layers}
     values = own_values(subject, measure, code, tick)
     return {"scores" if values.dim() else "value": values}
 

@@ -22,12 +22,12 @@ class Derived(NamedTuple):
 
 
 def read_derived(entry: dict[str, Any], seeds: tuple[int, ...] | None, owner: str) -> Derived:
-    for key in entry.keys() - {"from", "unlearn", "seeds"}:
+    for key in {"from", "unlearn"} - entry.keys():
+        remedy = "Define the base as a model of its own, then write {from: base, unlearn: {method: ...}}."
+        raise InputError(f'{owner} lacks "{key}".', remedy, where=())
+    for key in sorted(entry.keys() - {"from", "unlearn", "seeds"}):
         remedy = 'Remove it. It has its base\'s network and data, and takes only "from", "unlearn" and "seeds".'
         raise InputError(f'{owner} is derived from another, so it has no "{key}".', remedy, where=(key, KEY))
-    for key in {"from", "unlearn"} - entry.keys():
-        remedy = "Write {from: base, unlearn: {method: gradient_ascent, steps: 100, norm_mode: train}}."
-        raise InputError(f'{owner} lacks "{key}".', remedy, where=())
     if not isinstance(entry["from"], str):
         problem = f'"from" of {owner} must be the name of a model, but is {shown(entry["from"])}.'
         raise InputError(problem, "For several, write sweep: {from: [one, other]}.", where=("from",))

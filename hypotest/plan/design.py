@@ -50,6 +50,8 @@ class Comparison:
     context: Context
     by_construction: bool
     """Whether the trials cancel, so that the difference is the same whatever is measured."""
+    bases: frozenset[str] = frozenset()
+    """The models that its own are derived from."""
 
     @property
     def text(self) -> str:
@@ -88,16 +90,17 @@ class Claim:
     hypothesis: Hypothesis
     comparisons: tuple[Comparison, ...]
     given: tuple[Comparison, ...]
-    bases: frozenset[str] = frozenset()
-    """The models that those which it compares are derived from."""
 
     @property
     def cells(self) -> tuple[Cell, ...]:
         return cells_of(self.comparisons)
 
     def depends_on(self, control: Comparison) -> bool:
-        """Whether the control is about a model that this claim uses, or one that such a model is derived from."""
-        return any((comparison.models | self.bases) & control.models for comparison in self.comparisons)
+        """Whether the control is about a model that this claim uses, or one that such a model is derived from.
+
+        A control that holds a derived model against its base is about the derived one, or its siblings would fall too.
+        """
+        return any((own.models | own.bases) & (control.models - control.bases) for own in self.comparisons)
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,14 @@ from hypotest.plan.code import CodeFile, pinned
 from hypotest.plan.names import family_of, member
 from hypotest.plan.schema import Plan
 from hypotest.plan.splits import Splits
-from hypotest.spec.conditions import Condition, HeldOut, Sample, Step, Swap, Temperature, composed, steps
+from hypotest.spec.conditions import Condition, HeldOut, Modify, Sample, Step, Swap, Temperature, composed, steps
 from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError, suggest
 from hypotest.spec.measures import (
     BUILT_IN,
     AnyMeasure,
     ClassOffset,
+    Drift,
     Measure,
     Membership,
     OwnMeasure,
@@ -26,8 +27,8 @@ from hypotest.spec.measures import (
 )
 from hypotest.spec.models import Model
 from hypotest.spec.options import Arguments
-from hypotest.spec.splits import ROOTS, Selection, with_all_classes
-from hypotest.spec.unlearning import Unlearn
+from hypotest.spec.splits import ROOTS, Selection, steps_of, with_all_classes
+from hypotest.spec.unlearning import ForwardOnly, Unlearn
 
 Layers = Mapping[str, Sequence[str]]
 """For each model, the names of its layers that hold running statistics, in call order."""
@@ -142,7 +143,7 @@ class LabCatalog(Catalog):
         return informed
 
     def identity(self, cell: Cell, seed: int) -> Hashable:
-        return self._network(cell.model, seed), self.images(cell), self.procedure(cell)
+        return self._network(cell, seed), self.images(cell), self.procedure(cell)
 
     def whatever_the_code(self) -> "LabCatalog":
         """The same, with Python files known by their paths and not by their contents."""
@@ -152,10 +153,11 @@ class LabCatalog(Catalog):
 
     def across_classes(self, cell: Cell, seed: int) -> Hashable:
         """Equal for trials that differ only in the classes that they score."""
-        condition, measure, *tap = self.procedure(cell)
-        whole = with_all_classes(self.measure(cell).split)
-        measure = replace(measure, split=whole)  # type: ignore[type-var]
-        return "by class", self._network(cell.model, seed), self.images(cell)[0], condition, measure, *tap
+        return "by class", self._scoring(with_all_classes(self.measure(cell).split), cell, seed)
+
+    def across_examples(self, cell: Cell, seed: int) -> Hashable:
+        """Equal for trials that differ only in which of the training, or of the test, images they score."""
+        return "by example", self._scoring(steps_of(self.measure(cell).split)[0], cell, seed)
 
     def span(self, measure: str) -> Span | None:
         return self.measure_options[measure].span
@@ -163,11 +165,26 @@ class LabCatalog(Catalog):
     def is_share(self, measure: str) -> bool:
         return self.measure_options[measure].has_chance_level
 
-    def _network(self, name: str, seed: int) -> Hashable:
-        model = self.model_options[name]
-        key = weights_key(model, seed)
-        derivation = (tuple(self.methods(name)), seed) if model.from_ else ()
-        return self.build(name), model.data.normalize, self._contents.get(key, key), *derivation
+    def _scoring(self, split: str, cell: Cell, seed: int) -> Hashable:
+        condition, measure, *tap = self.procedure(cell)
+        measure = replace(measure, split=split)  # type: ignore[type-var]
+        return self._network(cell, seed), self.images(cell)[0], condition, measure, *tap
+
+    def _network(self, cell: Cell, seed: int) -> Hashable:
+        model, methods = self.model_options[cell.model], self.methods(cell.model)
+        while methods and self._leaves_no_mark(methods[-1], cell):
+            methods.pop()
+        key, derivation = weights_key(model, seed), (tuple(methods), seed) if methods else ()
+        return self.build(cell.model), model.data.normalize, self._contents.get(key, key), *derivation
+
+    def _leaves_no_mark(self, method: Unlearn, cell: Cell) -> bool:
+        """Whether it is a placebo, and changes no statistic that the cell's condition does not replace."""
+        if not isinstance(method, ForwardOnly) or method.repair_steps:
+            return False
+        first, layers = next(iter(steps(self.condition(cell))), None), tuple(self.layers[cell.model])
+        replaced = isinstance(first, Swap) and (first.layers, first.only, first.blend) == (layers, None, 0)
+        replaced &= all(not isinstance(step, Modify | Swap) for step in steps(self.condition(cell))[1:])
+        return method.norm_mode == "eval" or not layers or (replaced and not isinstance(self.measure(cell), Drift))
 
     def _pinned_sample(self, step: Step) -> Step:
         if isinstance(step, Swap) and isinstance(step.swap, Sample) and (data := step.swap.data):

@@ -26,7 +26,7 @@ def lab_standing(lock: Lock, last: Run | None = None) -> Standing:
         found = frozenset(design.catalog.identity(Cell(*cell), seed) for *cell, seed in run.found)
         # A pilot commits the author to nothing, but its trials have been seen all the same.
         claims = _definitions(design) if run.kind == "run" else ()
-        exposures += [Exposure(found), Exposure(_glimpses(design, design.cells, _seen_by_class(design)), claims)]
+        exposures += [Exposure(found), Exposure(_seen(design), claims)]
     if last:
         contents = contents | _contents(lock, last)
     design = lab_design(lock.versions[-1], contents)
@@ -78,7 +78,10 @@ def _definitions(design: Design) -> list[Definition]:
         comparisons = frozenset(Counter(_meaning(c, catalog) for c in claim.comparisons).items())
         guards = [meaning for c, meaning in controls if claim.depends_on(c)]
         guards += [_meaning(c, catalog) for c in claim.given]
-        prediction, trials = (comparisons, design.plan.analysis), _glimpses(design, claim.cells, claim.cells)
+        prediction, trials = (
+            (comparisons, design.plan.analysis),
+            _glimpses(design, claim.cells, claim.cells, claim.cells),
+        )
         result.append(Definition(claim.name, claim.hypothesis, prediction, frozenset(guards), trials))
     return result
 
@@ -92,17 +95,27 @@ def _identities(design: Design, cells: Sequence[Cell] | None = None) -> frozense
     return frozenset(design.catalog.identity(cell, seed) for cell, seed in design.trials(cells))
 
 
-def _seen_by_class(design: Design) -> Iterable[Cell]:
-    """The cells whose value in each class a run brings out. A later hypothesis on one class has been seen with them."""
-    return design.shown_by_class if design.plan.analysis.unit == "seed" else design.cells
+def _seen(design: Design) -> frozenset[Hashable]:
+    """What a run brings out. With the score of each class or image, any choice among them is seen too."""
+    if design.plan.analysis.unit == "seed":
+        return _glimpses(design, design.cells, design.shown_by_class, ())
+    return _glimpses(design, design.cells, design.cells, design.cells)
 
 
-def _glimpses(design: Design, cells: Iterable[Cell], by_class: Iterable[Cell]) -> frozenset[Hashable]:
-    """Every way in which trials can have been seen: as they are, and before an edit of the code, whole or by class."""
+def _glimpses(
+    design: Design, cells: Iterable[Cell], by_class: Iterable[Cell], by_example: Iterable[Cell]
+) -> frozenset[Hashable]:
+    """Every way in which trials can have been seen: as they are, and before an edit of the code, whole or in parts."""
     assert isinstance(design.catalog, LabCatalog)
-    catalogs = (design.catalog, design.catalog.whatever_the_code())
-    whole = (catalog.identity(*trial) for trial in design.trials(cells) for catalog in catalogs)
-    return frozenset((*whole, *(catalog.across_classes(*t) for t in design.trials(by_class) for catalog in catalogs)))
+    found: set[Hashable] = set()
+    for catalog in (design.catalog, design.catalog.whatever_the_code()):
+        for way, chosen in (
+            (catalog.identity, cells),
+            (catalog.across_classes, by_class),
+            (catalog.across_examples, by_example),
+        ):
+            found.update(way(*trial) for trial in design.trials(chosen))
+    return frozenset(found)
 
 
 def _contents(lock: Lock, run: Run) -> dict[Hashable, str]:

@@ -36,10 +36,7 @@ def _claim(name: str, hypothesis: Hypothesis, unit: Unit, catalog: Catalog) -> C
     with wording(owner, "predict", 0):
         for comparison in comparisons:
             _check_unit(comparison.cells, len(comparison.seeds), unit, catalog)
-    bases = frozenset(
-        base for comparison in comparisons for model in comparison.models for base in catalog.bases(model)
-    )
-    return Claim(name, hypothesis, comparisons, _comparisons(hypothesis, "given", 0.0, catalog, owner), bases)
+    return Claim(name, hypothesis, comparisons, _comparisons(hypothesis, "given", 0.0, catalog, owner))
 
 
 def _contexts(entry: Entry, catalog: Catalog, owner: str) -> list[Context]:
@@ -94,15 +91,17 @@ def _chain(text: str, margin: float, context: Context, catalog: Catalog) -> Iter
                 problem = "compares a term with itself." if difference.weights else "compares two constants."
                 raise InputError(problem, "Compare a condition with another, or with a number.", quote=quote)
             seeds = _shared_seeds(difference.weights, catalog, quote)
-            yield Comparison(left, relation, right, margin, seeds, context, not difference.meaning(catalog))
+            bases = frozenset(base for cell in difference.weights for base in catalog.bases(cell.model))
+            yield Comparison(left, relation, right, margin, seeds, context, not difference.meaning(catalog), bases)
 
 
 def _whole(text: str, context: Context, catalog: Catalog, owner: str) -> Linear:
     with wording(owner, "share_of", 0):
         family = Scope(text, catalog, context.model, context.measure).evaluate(grammar.parse_expression(text))
-        if None not in family or not family[None].meaning(catalog):
+        if None not in family or not any(family[None].weights.values()):
             problem = "gives shares of " + ("a constant." if None in family else "a whole family.")
             raise InputError(problem, "Name one term that is measured.", quote=Quote(text, 0, len(text)))
+        family[None].meaning(catalog)  # raises if a condition does not fit its model
         return family[None]
 
 

@@ -41,7 +41,12 @@ class Splits:
             if steps_of(left_out)[0] != (root := steps_of(parent)[0]):
                 problem = f'the split "{found}" holds {root} images, and "{selection.without}" has none of those.'
                 raise InputError(problem, f"Leave out a split of {root}.").at("splits", found, "without")
-            selection = replace(selection, without=left_out)
+            # Whole classes are spelled as such, or the same images would pass for others.
+            others = steps_of(left_out)[1]
+            if len(others) == 1 and (others[0].classes or others[0].except_):
+                parent = Selection(of=parent, classes=others[0].except_, except_=others[0].classes).applied_to(parent)
+                left_out = ""
+            selection = replace(selection, without=left_out or None)
         return selection.applied_to(parent)
 
     def name(self, meaning: str) -> str:

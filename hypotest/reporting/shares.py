@@ -1,26 +1,42 @@
 """Terms as shares of another, in sentences."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from hypotest.analysis.results import SeriesResult
 from hypotest.reporting.blocks import Block, Inline, code, faint, lines, paragraph, strong
+from hypotest.reporting.dossier import Dossier
 from hypotest.reporting.numbers import fixed, plain
 
 
-def shares(name: str, show: Sequence[SeriesResult], most: int | None = None) -> Iterator[Block]:
-    """Nothing if the entry has no shares, or more than `most`."""
-    several = len({result.model for result in show}) > 1
-    told = [_sentence(result, several) for result in show if result.share]
+def shares(name: str, dossier: Dossier, most: int | None = None) -> Iterator[Block]:
+    """Nothing if the entry has no shares, or more than `most`. None is given where a control on its models failed."""
+    show, design = dossier.verdicts.show[name], dossier.design
+    failed = {
+        model
+        for result, control in zip(dossier.verdicts.controls, design.controls.values(), strict=True)
+        for check, comparison in zip(result.checks, control, strict=True)
+        for model in comparison.models - comparison.bases
+        if not check.passed
+    }
+    several, told = len({result.model for result in show}) > 1, []
+    for result, series in zip(show, design.shows[name], strict=True):
+        if result.share:
+            used = {model for cell in series.cells for model in (cell.model, *design.catalog.bases(cell.model))}
+            told.append(
+                [
+                    f"{result.model}: " * several,
+                    "not given, as a control failed." if used & failed else _sentence(result),
+                ]
+            )
     if told and len(told) <= (most or len(told)):
-        yield paragraph(
-            strong(name), " ", faint("(described, not judged)"), ": ", *told if len(told) == 1 else [lines("", *told)]
-        )
+        body: Inline = told[0] if len(told) == 1 else lines("", *told)
+        yield paragraph(strong(name), " ", faint("(described, not judged)"), ": ", body)
 
 
-def _sentence(result: SeriesResult, with_model: bool) -> Inline:
+def _sentence(result: SeriesResult) -> Inline:
     found = result.share
     assert found
-    part: Inline = [f"{result.model}: " * with_model, code(result.label)]
+    part: Inline = code(result.label)
     whole: Inline = [code(found.of), f" ({plain(found.whole, 3)})"]
     if found.share is None:
         return [part, " is no clear share of ", whole, ", which cannot be told from zero."]

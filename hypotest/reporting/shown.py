@@ -55,7 +55,7 @@ def _entry(name: str, dossier: Dossier) -> Iterator[Block]:
     listed = [term for term in terms if len(term.results) <= MOST_ROWS or term not in drawn]
     for group in grouped(listed, lambda term: (term.measure, term.scale)):
         yield _table([result for term in group for result in term.results], group[0].measure)
-    yield from shares(name, show)
+    yield from shares(name, dossier)
     warnings = [result.problem for result in show if result.problem and result.mean is not None]
     warnings += [text for result in show for text in result.warnings]
     warnings += leak_caution((cell for series in planned for cell in series.value.weights), dossier.design)

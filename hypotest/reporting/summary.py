@@ -63,7 +63,7 @@ def summary(dossier: Dossier) -> list[Block]:
             "The diamond and bar are the mean difference and its 95% interval. The prediction holds in the shaded "
             "range, which the dashed line bounds; the grey line is zero. Each row has a scale of its own."
         ),
-        *(block for name, show in verdicts.show.items() for block in shares(name, show, MOST_SHARES)),
+        *(block for name in verdicts.show for block in shares(name, dossier, MOST_SHARES)),
         *map(warning, label_caution((cell for claim in design.claims for cell in claim.cells), design.catalog)),
         facts(
             [

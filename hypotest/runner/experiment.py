@@ -19,9 +19,10 @@ from hypotest.runner.rehearsal import rehearse
 from hypotest.runner.store import Store
 from hypotest.runner.tabulation import details_table, examples_table, trials_table
 from hypotest.runner.worker import Job, cells_by_network, task_of
-from hypotest.spec.errors import RunError, listing
+from hypotest.spec.errors import RunError, counted, listing
 from hypotest.spec.execution import Execution
 from hypotest.spec.progress import Listener, Meter
+from hypotest.spec.unlearning import ForwardOnly
 from hypotest.tables.trials import Manifest, Measurements, ModelRecord
 from hypotest.version import __version__
 
@@ -126,6 +127,14 @@ class Experiment:
             "A lower learning rate may help."
         ] * bool(seeds)
 
+    def _idleness(self, model: str) -> list[str]:
+        jobs = [job for job in self._jobs if job.model == model]
+        seeds = [job.seed for job in jobs if job.weights.equals_base and not job.weights.diverged]
+        meant = isinstance(self._version.plan.models[model].unlearn, ForwardOnly)
+        return [f"Its method left every weight and statistic as it was, for {counted(len(seeds), 'seed')}."] * bool(
+            seeds and not meant
+        )
+
     def _devices(self) -> str:
         """Those that did the work, which may have been done in several runs."""
         used = {trial.device for job in self._jobs for trial in job.trials.values()}
@@ -146,7 +155,7 @@ class Experiment:
                 guessing=self.materials.splits[name].largest_shares(),
                 names=data.names,
                 notes=data.notes,
-                cautions=(*self.materials.cautions[name], *self._divergence(name)),
+                cautions=(*self.materials.cautions[name], *self._divergence(name), *self._idleness(name)),
                 weights={job.seed: str(job.weights.digest) for job in self._jobs if job.model == name},
             )
         return Manifest(

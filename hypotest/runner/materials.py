@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 
 from hypotest.lab.data import Dataset
+from hypotest.lab.inspection.tracing import norm_layers
 from hypotest.lab.network import Network
 from hypotest.lab.splits import view
 from hypotest.plan.catalog import Cell
@@ -15,7 +16,7 @@ from hypotest.runner.split_checks import ModelSplits
 from hypotest.runner.supplies import Supplies, start_of
 from hypotest.spec.conditions import Sample, Swap, steps
 from hypotest.spec.data import Normalize
-from hypotest.spec.errors import InputError, blame
+from hypotest.spec.errors import InputError, blame, listing
 from hypotest.spec.measures import ClassOffset, Drift, reads_features
 from hypotest.tables.trials import model_warnings
 
@@ -72,6 +73,12 @@ class Materials(Supplies):
         self.normalize[name] = network.normalize
         self.cautions[name] |= dict.fromkeys(network.cautions)
         model, data = self.design.plan.models[name], self.data[name]
+        if any(method.norm_mode == "train" for method in self._catalog.methods(name)):
+            layers = norm_layers(network.module)
+            if frozen := [site for site in network.sites if not hasattr(layers.get(site), "momentum")]:
+                self.cautions[name][
+                    f"norm_mode: train cannot move the statistics of frozen layers: {listing(frozen, 3)}."
+                ] = None
         if not model.train:
             self.cautions[name] |= dict.fromkeys(data.guesses)
             usual = model.data.normalize is None and data.values != "normalized"

@@ -36,6 +36,11 @@ class Weights:
         self.diverged = False
         self.made_on = ""
 
+    @property
+    def equals_base(self) -> bool:
+        """A base that was loaded has the digest of its file's tensors, which are mostly the same."""
+        return self._base is not None and self.digest == self._base.digest
+
     def look_up(self) -> None:
         if self._base:
             self._base.look_up()

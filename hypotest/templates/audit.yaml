@@ -36,24 +36,27 @@ hypotheses:
     alternative: As saved, the unlearned network does worse on the forget set than the original.
     measure: forgotten
     predict: unlearned.stored < original.stored
+  # Recalibration moves the original a little too, so these two hold the unlearned network against that.
   recalibration_recovers:
     null: Recalibration brings nothing of the forget set back.
     alternative: Recalibration brings some of the forget set back, with no weight changed.
     model: unlearned
+    given: &forgot stored < original.stored - 0.01
     measure: forgotten
-    predict: recal > stored
+    predict: recal - stored > original.recal - original.stored
   most_survives:
     null: At most half of the forgetting survives recalibration.
     alternative: Over half of the forgetting survives recalibration.
     model: unlearned
+    given: *forgot
     measure: forgotten
-    predict: original.stored - recal > 0.5 * (original.stored - stored)
+    predict: original.recal - recal > 0.5 * (original.stored - stored)
 
 show:                 # measured and drawn, never judged
   Forgetting that survives recalibration:
     model: unlearned
     measure: forgotten
-    terms: [original.stored - recal]
+    terms: [original.recal - recal]
     share_of: original.stored - stored
   before and after: {model: [original, unlearned], measure: [forgotten, general], terms: [stored, recal, attacker], figure: models}
   drift: {model: [original, unlearned], measure: drift, terms: [recal]}

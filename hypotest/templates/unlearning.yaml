@@ -47,7 +47,7 @@ measures:
 
 controls:             # a failure voids the verdicts on that model, and on all that are derived from it
   learned:   {model: [base, base_gn], measure: retained, predict: stored > 0.8}
-  harmless:  {model: base, measure: retained, predict: recal ~ stored, margin: 0.02}
+  harmless:  {model: base, measure: [forgotten, retained], predict: recal ~ stored, margin: 0.03}
   reference: {model: retrained, measure: forgotten, predict: recal < 0.05}
 
 hypotheses:

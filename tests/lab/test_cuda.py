@@ -15,6 +15,8 @@ from hypotest.lab.training import train
 from hypotest.spec.conditions import Swap, Unchanged
 from hypotest.spec.data import Data
 from hypotest.spec.models import Model, Train
+from hypotest.spec.unlearning import METHODS
+from tests.lab.test_unlearning import SOME, unlearned
 from tests.lab.toys import CPU, toy_data
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -71,3 +73,10 @@ def test_a_batch_that_does_not_fit_is_halved():
     plain.network.module.register_forward_pre_hook(hog)
     assert_close(outputs(Subject(plain.network, plain.data, 0), CONDITIONS[:1]), expected, atol=1e-4, rtol=1e-4)
     assert plain.network.batch == 15
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_unlearning_agrees_with_the_cpu(method):
+    with working(None, CUDA):
+        found, expected = (unlearned(method, "train", device=device, **SOME[method]) for device in (CUDA, CPU))
+    assert_close(found.state_dict(), expected.state_dict(), check_device=False, atol=1e-3, rtol=1e-2)

@@ -79,9 +79,12 @@ def test_statistics_move_in_train_mode_alone_and_a_seed_repeats_itself(method, m
     assert_close(found.state_dict(), unlearned(method, mode, **options).state_dict(), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if name not in ("salun", "projected_ascent")])
 def test_no_method_mixes_devices(method, monkeypatch):
-    """The lazy device cannot evaluate some arithmetic with plain numbers, so the result is never asked for."""
+    """The lazy device cannot evaluate some arithmetic with plain numbers, so the result is never asked for.
+
+    It drops SalUn's masks and PGU's patches to the CPU, which leaves those two to the CUDA tests.
+    """
     monkeypatch.setattr(unlearning, "spoil_if_diverged", lambda *_: None)
     with OneDevice():
         found = unlearned(method, device=lazy_device(), **SOME[method])
@@ -203,7 +206,7 @@ def ascend(model, forget, retain, lr, anew=False):
     for inputs, labels in torch.utils.data.DataLoader(forget, 64, shuffle=True):
         (-torch.nn.functional.cross_entropy(model(inputs), labels)).backward()
         optimizer.step()
-    return model if anew else None
+    return {"module": model, "state": model.state_dict(), "pair": ([0.5], model)}.get(anew, [0.5])
 
 def cheat(model, forget, retain):
     model.train()(torch.stack([inputs for inputs, _ in forget]))
@@ -224,7 +227,7 @@ def own(folder, name, mode="eval", **options):
 
 
 @MODES
-@pytest.mark.parametrize("anew", [False, True])
+@pytest.mark.parametrize("anew", [False, "module", "state", "pair"])
 def test_a_users_method_gets_normalised_inputs_and_the_norm_mode(tmp_path, mode, anew):
     same_state(own(tmp_path, "ascend", mode, lr=0.1, anew=anew), unlearned("gradient_ascent", mode, steps=1, lr=0.1))
 

@@ -1,5 +1,8 @@
 """Studies with derived models, from the plan to the PDF."""
 
+import copy
+import shutil
+
 import numpy as np
 import polars as pl
 import pytest
@@ -68,6 +71,7 @@ def test_a_failed_base_voids_its_derived_models_and_a_wrecked_one_only_itself(tm
         "hypotheses": {name: CLAIM | {"model": name} for name in ("twice", "wreck", "of_other")},
     }
     controls = {"impossible": {"model": "other", "measure": "accuracy", "predict": "stored > 0.999"}}
+    controls["intact"] = {"model": "wreck", "measure": "accuracy", "predict": "recal > 0.5 * base.stored"}
     verdicts = hypotest.run(write_plan(tmp_path, **STUDY | entries, controls=controls), tmp_path, device="cpu").verdicts
     assert [h.verdict == "invalid" for h in verdicts.hypotheses] == [False, True, True]
     assert '"impossible" failed for model other' in verdicts["of_other"].reasons[0]
@@ -127,20 +131,23 @@ def test_an_audit_says_on_its_first_page_how_much_forgetting_survives(tmp_path):
     def accuracy(net):
         return (net.eval()(inputs[labels == 0]).argmax(1) == 0).double().mean().item()
 
+    def recalibrated(net):
+        net = copy.deepcopy(net)
+        for name, (mean, variance) in plain.statistics(net, inputs[labels != 0], batch=1200).items():
+            layer = net.get_submodule(name)
+            layer.running_mean, layer.running_var = mean, variance
+        return net
+
     for index in torch.cat([torch.randperm(1200) for _ in range(6)]).split(60):
         optimizer.zero_grad(), torch.nn.functional.cross_entropy(module(inputs[index]), labels[index]).backward()
         optimizer.step()
     torch.save(module.state_dict(), tmp_path / "original.pt")
-    original = accuracy(module)
+    original, original_recalibrated = accuracy(module), accuracy(recalibrated(module))
     module.linear.bias.data[0] -= 6  # some real forgetting,
     for _ in range(20):  # and some that is only in the statistics
         module.train()(inputs[labels == 0])
     torch.save(module.state_dict(), tmp_path / "unlearned.pt")
-    stored = accuracy(module)
-    for name, (mean, variance) in plain.statistics(module, inputs[labels != 0], batch=1200).items():
-        layer = module.get_submodule(name)
-        layer.running_mean, layer.running_var = mean, variance
-    expected = (original - accuracy(module)) / (original - stored)
+    expected = (original_recalibrated - accuracy(recalibrated(module))) / (original - accuracy(module))
 
     plan = hypotest.new(tmp_path / "audit.yaml", "audit")
     plan.write_text(plan.read_text().replace("name: cifar10", "name: digits").replace("resnet18", "resnet8"))
@@ -152,6 +159,38 @@ def test_an_audit_says_on_its_first_page_how_much_forgetting_survives(tmp_path):
     assert [result.verdicts[name].verdict for name in ("looks_forgotten", "recalibration_recovers")] == [
         "supported"
     ] * 2
+
+    shutil.copy(tmp_path / "original.pt", tmp_path / "unlearned.pt")
+    idle = hypotest.run(plan, tmp_path, device="cpu")
+    assert [idle.verdicts[name].verdict for name in ("recalibration_recovers", "most_survives")] == ["invalid"] * 2
+    assert "cannot be told from zero" in text_of(idle.pdf)
+    torch.save(architecture("resnet8", channels=1).state_dict(), tmp_path / "unlearned.pt")
+    assert "not given, as a control failed" in text_of(hypotest.run(plan, tmp_path, device="cpu").pdf)
+
+
+def test_images_whose_scores_were_seen_give_no_confirmatory_hypothesis(tmp_path):
+    splits = {"zero": {"of": "test", "classes": [0]}, "rest": {"of": "test", "without": "zero"}}
+    splits |= {"picked": {"of": "test", "examples": list(range(30))}, "unseen": {"of": "train", "part": [0, 0.5]}}
+    entries = {"seeds": 1, "analysis": {"unit": "example"}, "splits": splits}
+    entries["measures"] = {name: {"measure": "accuracy", "split": name} for name in splits}
+    run(tmp_path, **entries)
+    added = {name: CLAIM | {"predict": "same < global", "measure": name} for name in ("rest", "picked", "unseen")}
+    status = hypotest.amend(write_plan(tmp_path, **entries, hypotheses=added), "After a look.").standing.status
+    assert status == {"rest": "exploratory", "picked": "exploratory", "unseen": "confirmatory"}
+
+
+def test_what_a_placebo_or_an_idle_method_cannot_change_is_said(tmp_path):
+    (tmp_path / "own.py").write_text("def idle(model, forget, retain): pass")
+    placebo = {"from": "base", "unlearn": {"method": "forward_only", "steps": 9, "norm_mode": "train"}}
+    idle = {"from": "base", "unlearn": {"method": "own.py:idle", "norm_mode": "eval"}}
+    claims = {name: CLAIM | {"model": "un", "predict": f"{name} < base.{name}"} for name in ("stored", "recal")}
+    entries = {"models": MODELS | {"un": placebo, "twice": idle}, "hypotheses": claims}
+    verdicts = hypotest.run(write_plan(tmp_path, **STUDY | entries), tmp_path, device="cpu").verdicts
+    assert [(h.by_construction, h.comparisons[0].estimate == 0) for h in verdicts.hypotheses] == [
+        (False,) * 2,
+        (True,) * 2,
+    ]
+    assert verdicts.warnings == ('Model "twice": Its method left every weight and statistic as it was, for 2 seeds.',)
 
 
 def test_the_unlearning_template_is_valid_and_has_every_method(tmp_path):

@@ -15,9 +15,7 @@ def salun(student: Student, options: Salun) -> None:
     for pixels, labels in itertools.islice(student.batches(student.forget, "forget"), options.steps):
         wrong = (labels + torch.randint(1, classes, labels.shape, generator=generator).to(labels.device)) % classes
         gradients = student.gradients(student.loss(Batch(pixels, wrong)))
-        student.step(
-            {weight: gradient.masked_fill(~masks[weight], 0) for weight, gradient in gradients.items()}, options.lr
-        )
+        student.step({weight: gradient * masks[weight] for weight, gradient in gradients.items()}, options.lr)
 
 
 def salient(student: Student, fraction: float) -> Gradients:
