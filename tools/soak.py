@@ -43,6 +43,7 @@ show:
   probes: {model: [plain, wide], measure: probe, terms: [global, same]}
 """
 BLOWS = ("kill -9 of all processes", "kill -9 of the command", "kill -9 of a worker", "Ctrl-C")
+MOST_WHILE_CONCLUDING = 4
 
 
 def start(folder: Path, workers: int) -> subprocess.Popen[bytes]:
@@ -77,7 +78,7 @@ def wait_for_a_moment(process: subprocess.Popen[bytes], folder: Path, chance: ra
         time.sleep(0.002)
     # A fifth of the others come at once, which is often in the middle of a write.
     with contextlib.suppress(subprocess.TimeoutExpired):
-        process.wait(chance.uniform(0, 5) if early else chance.uniform(0, 2) * (chance.random() > 0.2))
+        process.wait(chance.uniform(0, 5) if early else chance.uniform(0, 3) * (chance.random() > 0.2))
 
 
 def strike(process: subprocess.Popen[bytes], blow: str, chance: random.Random) -> str:
@@ -108,9 +109,13 @@ def trials_of(folder: Path) -> pl.DataFrame:
 
 def battered(folder: Path, kills: int, chance: random.Random, dealt: list[tuple[str, str]]) -> None:
     """Run one study to its end, with blows until `dealt` holds `kills` of them."""
-    process, kept = start(folder, chance.choice((1, 2))), {}
+    process, kept, first = start(folder, chance.choice((1, 2))), {}, len(dealt)
     while True:
-        wait_for_a_moment(process, folder, chance) if len(dealt) < kills else process.wait()
+        # The report starts anew each time, so it would draw all the remaining blows.
+        if len(dealt) == kills or sum(when == "concluding" for _, when in dealt[first:]) == MOST_WHILE_CONCLUDING:
+            process.wait()
+        else:
+            wait_for_a_moment(process, folder, chance)
         if process.poll() is None:
             when = stage(folder)
             dealt.append((strike(process, chance.choice(BLOWS), chance), when))
