@@ -3,7 +3,6 @@
 import copy
 import functools
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
@@ -11,10 +10,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from hypotest.lab.digests import tensor_digest
 from hypotest.lab.functions import blaming_user
 from hypotest.lab.inspection import vetting
-from hypotest.lab.inspection.copying import private_copy, uncompiled, unwrapped
+from hypotest.lab.inspection.altering import Alteration
+from hypotest.lab.inspection.copying import private_copy, uncompiled
 from hypotest.lab.inspection.heads import find_head, named_layer
 from hypotest.lab.inspection.outline import Outline
 from hypotest.lab.inspection.outputs import Reading
@@ -132,40 +131,10 @@ class Network:
 
     def modified(self, change: Callable[[nn.Module], object]) -> "Network":
         """A copy that `change` has altered in place or returned anew, in anything but its weights."""
-        given = private_copy(self.module)
-        weights = [
-            (f"{path}.{name}".lstrip("."), layer, name, _digest(weight))
-            for path, layer in given.named_modules()
-            for name, weight in layer.named_parameters(recurse=False)
-        ]
-        old = set(given.modules())
-        returned = change(given)
-        twin = copy.copy(self)
+        altered, twin = Alteration(private_copy(self.module), change), copy.copy(self)
         twin.is_trusted, twin._name = False, "the modified network"
-        module = unwrapped(returned) if isinstance(returned, nn.Module) else given
-        if module in old and set(module.parameters()) != set(given.parameters()):
-            remedy = "Return nothing, or the whole network."
-            raise InputError(f"the function returned a part of the network, a {type(module).__name__}.", remedy)
-        # New layers start in train mode. Where someone may mean that, it stays, and the checks refuse it.
-        for layer in set(module.modules()) - old - set(norm_layers(module).values()):
-            layer.training &= isinstance(layer, nn.modules.dropout._DropoutNd | nn.modules.batchnorm._NormBase)
-        twin._adopt(module, given if given in set(module.modules()) else module)
-
-        kept = {_digest(tensor) for tensor in (*module.parameters(), *module.buffers())}
-        known = Counter(digest for *_, digest in weights)
-        altered = [
-            path
-            for path, layer, name, digest in weights
-            if digest not in kept or _digest(getattr(layer, name, None)) != digest
-        ]
-        for path, weight in module.named_parameters():
-            known.subtract([_digest(weight)])
-            altered += [path] * (known[_digest(weight)] < 0)
-        if altered:
-            raise InputError(
-                f"the function changed the network's weights, at {listing(dict.fromkeys(altered), 3)}.",
-                "A condition may add hooks, or change buffers. A network with other weights is a model of its own.",
-            )
+        twin._adopt(altered.module, altered.core)
+        altered.require_same_weights()
         return twin
 
     def _adopt(self, module: nn.Module, core: nn.Module) -> None:
@@ -274,7 +243,3 @@ class Network:
 def _no_features(problem: str) -> InputError:
     remedy = 'Name a layer that runs once under "features:" in the model. Its input is taken as the features.'
     return InputError(problem, remedy, where=("features",))
-
-
-def _digest(tensor: object) -> str | None:
-    return tensor_digest({"": tensor}) if isinstance(tensor, torch.Tensor) else None

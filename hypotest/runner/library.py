@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -17,6 +18,7 @@ from hypotest.plan.schema import Plan
 from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError, blame, listing
 from hypotest.spec.functions import function_of
+from hypotest.spec.models import Model
 
 
 class Library:
@@ -65,12 +67,19 @@ class Library:
 
         Only a pass shows the order in which a user's network calls them, and that takes the data's shape.
         """
-        layers = {}
+        layers: dict[Hashable, tuple[str, ...]] = {}
         with repeatable():
             for name, model in plan.models.items():
+                if _network_of(model) in layers:
+                    continue
                 at_hand = (self._may_download and model.data.well_known) or not self.absent(model.data)
                 with blame("models", name, "data"):
                     data = self.data(model.data) if at_hand and not model.is_built_in else None
                 with blame("models", name, "architecture"):
-                    layers[name] = layer_names(model, self.code, data)
-        return layers
+                    layers[_network_of(model)] = layer_names(model, self.code, data)
+        return {name: layers[_network_of(model)] for name, model in plan.models.items()}
+
+
+def _network_of(model: Model) -> Model:
+    """Equal for a model and those that are derived from it."""
+    return replace(model, from_=None, unlearn=None, seeds=(0,))
