@@ -39,7 +39,7 @@ def _series(series: Series, by_class: bool, design: Design, pairing: Pairing) ->
     first, *others = cells = list(series.value.weights)
     try:
         values = combine(series.value, pairing.by_seed(cells, series.seeds))
-        mean, ci = _summary(values)
+        mean, ci = mean_and_interval(values)
         result = dataclasses.replace(result, values=tuple(values.tolist()), mean=mean, ci=ci)
         if series.whole:
             result = dataclasses.replace(result, share=_share(series, series.whole, pairing))
@@ -51,14 +51,14 @@ def _series(series: Series, by_class: bool, design: Design, pairing: Pairing) ->
         if bare and isinstance(design.catalog, LabCatalog) and isinstance(design.catalog.measure(first), Drift):
             names = design.catalog.layers[first.model]
             layers = pairing.parts(first, LAYER_PART, series.seeds) if names else {}
-            found = ((names[index], *_summary(drifts)) for index, drifts in layers.items())
+            found = ((names[index], *mean_and_interval(drifts)) for index, drifts in layers.items())
             return dataclasses.replace(result, layers=tuple(LayerResult(name=n, mean=m, ci=ci) for n, m, ci in found))
     except MissingTrialsError as gap:
         return dataclasses.replace(result, problem=str(gap))
     return result
 
 
-def _summary(values: Floats) -> tuple[float, Interval | None]:
+def mean_and_interval(values: Floats) -> tuple[float, Interval | None]:
     sample = Differences(values, float(abs(values).max()))
     return sample.mean, mean_interval(sample) if sample.n > 1 else None
 
@@ -74,7 +74,7 @@ def _classes(series: Series, pairing: Pairing) -> Iterator[ClassResult]:
     """Those that all the term's trials have."""
     parts = {cell: pairing.parts(cell, CLASS_PART, series.seeds) for cell in series.value.weights}
     for label in sorted(set.intersection(*map(set, parts.values()))):
-        mean, ci = _summary(combine(series.value, {cell: classes[label] for cell, classes in parts.items()}))
+        mean, ci = mean_and_interval(combine(series.value, {cell: classes[label] for cell, classes in parts.items()}))
         yield ClassResult(label=label, mean=mean, ci=ci)
 
 

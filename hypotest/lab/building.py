@@ -9,7 +9,7 @@ from hypotest.lab.functions import Code, blaming_user
 from hypotest.lab.inspection.copying import private_copy
 from hypotest.lab.inspection.tracing import norm_layers
 from hypotest.lab.libraries import from_library
-from hypotest.lab.network import PROBES, Network
+from hypotest.lab.network import Network, probe_positions
 from hypotest.lab.randomness import global_stream
 from hypotest.lab.weights.checkpoints import Checkpoint, Weights, same_values
 from hypotest.lab.weights.fitting import best_match, load_weights, state_of
@@ -70,7 +70,7 @@ def build_network(
     )
     if model.train:
         _require_trainable(network.module, model)
-    if not model.train and network.outputs > data.outputs:
+    elif network.outputs > data.outputs:
         cautions.append(
             f"{model.architecture} has {counted(network.outputs, 'output')}, but the data's labels end at "
             f"{data.outputs - 1}. Label k is scored against output k, which is right only if the data numbers its "
@@ -140,8 +140,7 @@ def _sizes_in(
 
 
 def _probes(data: Dataset) -> torch.Tensor:
-    """Training images from all over the split, which may be sorted by class."""
-    return data.train.pixels(torch.linspace(0, len(data.train) - 1, PROBES, dtype=torch.float64).long().to(data.device))
+    return data.train.pixels(probe_positions(len(data.train), data.device))
 
 
 def _materialise(module: nn.Module, model: Model, probes: torch.Tensor, seed: int) -> None:

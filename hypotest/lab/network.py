@@ -19,18 +19,23 @@ from hypotest.lab.inspection.outline import Outline
 from hypotest.lab.inspection.outputs import Reading
 from hypotest.lab.inspection.sites import Hook, Instead, Sites
 from hypotest.lab.inspection.tapping import BUFFERS, around_forward, first_tensor, standing_in
-from hypotest.lab.inspection.tracing import Trace, differ, norm_layers
+from hypotest.lab.inspection.tracing import Trace, agree, differ, norm_layers
 from hypotest.lab.memory import is_out_of_memory
 from hypotest.lab.randomness import global_stream, stream
 from hypotest.spec.data import Normalize
 from hypotest.spec.errors import InputError, counted, listing
 
-__all__ = ["BUFFERS", "PROBES", "Network"]
+__all__ = ["BUFFERS", "PROBES", "Network", "probe_positions"]
 
 PROBES = 4
 """The number of images on which a network is tried out."""
 
 Buffers = Mapping[str, torch.Tensor]
+
+
+def probe_positions(images: int, device: torch.device) -> torch.Tensor:
+    """From all over a split of so many images, which may be sorted by class."""
+    return torch.linspace(0, images - 1, PROBES, dtype=torch.float64).long().to(device)
 
 
 class Network:
@@ -188,7 +193,7 @@ class Network:
             found = self._logits(self._probes, None, True)
         except Exception:  # mostly view(), which needs the usual layout
             return False
-        return torch.equal(found.isfinite(), expected.isfinite()) and not differ(found, expected, 1e-4)
+        return agree(found, expected, 1e-4)
 
     def _in_a_layout(self, run: Callable[[bool], torch.Tensor]) -> torch.Tensor:
         """Only some images may lead to code that needs the usual layout. A step of training cannot be taken again."""

@@ -35,6 +35,10 @@ class Catalog(ABC):
         """The models that it is derived from, the nearest first."""
         return ()
 
+    def lineage(self, model: str) -> tuple[str, ...]:
+        """The model, then its bases."""
+        return model, *self.bases(model)
+
     def seeds_are_declared(self, model: str) -> bool:
         """False where a model's seeds are only those that happen to be in a table."""
         return True

@@ -74,6 +74,11 @@ class Comparison:
         return frozenset(cell.model for cell in self.cells)
 
     @property
+    def about(self) -> frozenset[str]:
+        """The models that fail with it, as a control. Not a base that one is held against, lest its siblings fail."""
+        return self.models - self.bases
+
+    @property
     def against_constant(self) -> bool:
         return not (self.left.weights and self.right.weights)
 
@@ -96,11 +101,8 @@ class Claim:
         return cells_of(self.comparisons)
 
     def depends_on(self, control: Comparison) -> bool:
-        """Whether the control is about a model that this claim uses, or one that such a model is derived from.
-
-        A control that holds a derived model against its base is about the derived one, or its siblings would fall too.
-        """
-        return any((own.models | own.bases) & (control.models - control.bases) for own in self.comparisons)
+        """Whether the control is about a model that this claim uses, or one that such a model is derived from."""
+        return any((own.models | own.bases) & control.about for own in self.comparisons)
 
 
 @dataclass(frozen=True)

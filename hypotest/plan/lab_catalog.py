@@ -74,11 +74,11 @@ class LabCatalog(Catalog):
 
     def bases(self, model: str) -> tuple[str, ...]:
         base = self.plan.models[model].from_
-        return (base, *self.bases(base)) if base else ()
+        return self.lineage(base) if base else ()
 
     def methods(self, model: str) -> list[Unlearn]:
         """Those that lead from the network that was trained or loaded to this model's, with code pinned."""
-        found = (self.model_options[name].unlearn for name in reversed((model, *self.bases(model))))
+        found = (self.model_options[name].unlearn for name in reversed(self.lineage(model)))
         return [pinned(method, self._code) for method in found if method]
 
     def conditions(self, model: str) -> Sequence[str]:
@@ -132,7 +132,12 @@ class LabCatalog(Catalog):
         return self.pinned(steps(self.condition(cell))), pinned(measure, self._code), *([tap] if tap else [])
 
     def pinned(self, listed: Iterable[Step]) -> Condition:
-        return composed(tuple(self._pinned_sample(pinned(step, self._code)) for step in listed))
+        return composed(tuple(map(self._pinned_step, listed)))
+
+    def pinned_sample(self, sample: Sample) -> Sample:
+        """With the digest of its other data, if it names any and that is known, in the place of that data's options."""
+        digest = self.content_of(sample.data) if sample.data else None
+        return replace(sample, data=Data(path=digest)) if digest else sample
 
     def content_of(self, data: Data) -> str | None:
         return self._contents.get(data.source)
@@ -186,11 +191,10 @@ class LabCatalog(Catalog):
         replaced &= all(not isinstance(step, Modify | Swap) for step in steps(self.condition(cell))[1:])
         return method.norm_mode == "eval" or not layers or (replaced and not isinstance(self.measure(cell), Drift))
 
-    def _pinned_sample(self, step: Step) -> Step:
-        if isinstance(step, Swap) and isinstance(step.swap, Sample) and (data := step.swap.data):
-            digest = self.content_of(data)
-            return replace(step, swap=replace(step.swap, data=Data(path=digest) if digest else data))
-        return step
+    def _pinned_step(self, step: Step) -> Step:
+        if isinstance(step, Swap) and isinstance(step.swap, Sample):
+            return replace(step, swap=self.pinned_sample(step.swap))
+        return pinned(step, self._code)
 
     def _spelled_model(self, name: str, model: Model) -> Model:
         if method := model.unlearn:

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from hypotest.analysis.differences import Differences
-from hypotest.analysis.frequentist import mean_interval
 from hypotest.analysis.results import SeriesResult
+from hypotest.analysis.shown import mean_and_interval
 from hypotest.reporting import charts
 from hypotest.reporting.blocks import Block, caption, figure, together
 from hypotest.reporting.charts import Frame, Line, Point
@@ -42,9 +41,7 @@ def _stacked(parts: Sequence[Sequence[SeriesResult]], frame: Frame) -> Iterator[
     whole = [own for own in by_model if len(own) == len(parts) and len({result.seeds for result in own}) == 1]
     models, points = [str(own[0].model) for own in whole], []
     for x, own in enumerate(whole):
-        values = np.array([result.values for result in own])
-        total = Differences(values.sum(0), float(abs(values).max()))
-        points.append(Point(x, total.mean, mean_interval(total) if total.n > 1 else None))
+        points.append(Point(x, *mean_and_interval(np.sum([result.values for result in own], axis=0))))
     if whole:
         lines = [_line(part, models) for part in parts]
         chart = charts.stacked_chart(lines, Line("their sum", points), models, frame)

@@ -44,8 +44,8 @@ def methods(dossier: Dossier) -> Iterator[Block]:
     assert isinstance(catalog, LabCatalog)
     yield heading("Models", 2)
     records = dossier.measurements.manifest.models
-    users = {name: own for own in reversed(records) for name in (own, *catalog.bases(own))}
-    order = dict.fromkeys(name for own in records for name in reversed((own, *catalog.bases(own))))
+    users = {name: own for own in reversed(records) for name in catalog.lineage(own)}
+    order = dict.fromkeys(name for own in records for name in reversed(catalog.lineage(own)))
     yield facts((code(name), _model(plan.models[name], records[users[name]], catalog.layers[name])) for name in order)
     if plan.splits:
         yield heading("Splits", 2)

@@ -15,13 +15,13 @@ def shares(name: str, dossier: Dossier, most: int | None = None) -> Iterator[Blo
         model
         for result, control in zip(dossier.verdicts.controls, design.controls.values(), strict=True)
         for check, comparison in zip(result.checks, control, strict=True)
-        for model in comparison.models - comparison.bases
+        for model in comparison.about
         if not check.passed
     }
     several, told = len({result.model for result in show}) > 1, []
     for result, series in zip(show, design.shows[name], strict=True):
         if result.share:
-            used = {model for cell in series.cells for model in (cell.model, *design.catalog.bases(cell.model))}
+            used = {model for cell in series.cells for model in design.catalog.lineage(cell.model)}
             told.append(
                 [
                     f"{result.model}: " * several,

@@ -31,7 +31,7 @@ def rehearse(materials: Materials, cells: Iterable[Cell]) -> None:
         own = [step for step in steps(catalog.condition(cell)) if isinstance(step, Transform | Modify)]
         for piece in (*own, *[measure] * isinstance(measure, OwnMeasure)):
             pieces.setdefault(cell.model, {}).setdefault(piece, cell)
-    for name in dict.fromkeys(name for model in design.models for name in (model, *catalog.bases(model))):
+    for name in dict.fromkeys(name for model in design.models for name in catalog.lineage(model)):
         if isinstance(method := design.plan.models[name].unlearn, OwnMethod):
             with blame("models", name, "unlearn"):
                 check_signature(method, materials.library.code)

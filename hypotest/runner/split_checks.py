@@ -38,7 +38,7 @@ class ModelSplits:
 
     def check_unlearning(self) -> Iterator[str]:
         """Yields cautions."""
-        for name in (self._model, *self._catalog.bases(self._model)):
+        for name in self._catalog.lineage(self._model):
             model = self._catalog.model_options[name]
             if not (method := model.unlearn):
                 continue

@@ -60,17 +60,14 @@ class Store:
         }
         artifact = Artifact(host, tensor_digest(host), version, device)
         content = save(host, {"digest": artifact.digest, "version": version, "device": device, "seal": _seal(artifact)})
-        self.create()
+        if not (self.folder / ".gitignore").exists():
+            write_atomically(self.folder / ".gitignore", b"*\n")
         if not replace:
             write_atomically(self._path(key), content, replace=False)
             if stored := self.get(key):
                 return stored
         write_atomically(self._path(key), content)
         return artifact
-
-    def create(self) -> None:
-        if not (self.folder / ".gitignore").exists():
-            write_atomically(self.folder / ".gitignore", b"*\n")
 
     def discard(self, key: str) -> None:
         with suppress(OSError):

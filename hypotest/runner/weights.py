@@ -15,6 +15,7 @@ from hypotest.runner.store import Artifact, Store, recipe_key
 from hypotest.runner.supplies import Supplies
 from hypotest.spec.errors import InputError
 from hypotest.spec.progress import Gauge
+from hypotest.tables.trials import model_warnings
 
 TRAINING_COST = 3
 """A training step on an image takes about as long as this many forward passes."""
@@ -110,7 +111,7 @@ class Weights:
             gauge.advance(TRAINING_COST * images)
 
         def warn(warning: str) -> None:
-            gauge.warn(f'Model "{self._model}": {warning}')
+            gauge.warn(*model_warnings(self._model, [warning]))
 
         options, resume = self._options.train, self._snapshot()
         assert options

@@ -24,7 +24,6 @@ from hypotest.runner.store import Artifact, Store, recipe_key
 from hypotest.runner.supplies import Supplies
 from hypotest.runner.weights import Weights
 from hypotest.spec.conditions import Condition, Estimate, Step, Swap, Temperature, steps
-from hypotest.spec.data import Data
 from hypotest.spec.errors import RunError, blame
 from hypotest.spec.measures import ClassOffset, Drift, Membership, Probe
 from hypotest.spec.progress import Gauge
@@ -155,8 +154,8 @@ class Job:
         return self._key("scores", *self._catalog.procedure(cell))
 
     def _table_key(self, estimate: Estimate, earlier: tuple[Step, ...]) -> str:
-        if (sample := estimate.sample) and sample.data:
-            estimate = replace(estimate, sample=replace(sample, data=Data(path=self._catalog.content_of(sample.data))))
+        if estimate.sample:
+            estimate = replace(estimate, sample=self._catalog.pinned_sample(estimate.sample))
         return self._key("statistics", estimate, *steps(self._catalog.pinned(earlier)))
 
     def _put(self, key: str, tensors: Mapping[str, torch.Tensor], version: str) -> Artifact:

@@ -121,10 +121,7 @@ def _lab_work(space: Workspace, version: Version, design: Design, warnings: list
 
     models = design.plan.models
     networks = {
-        (name, seed)
-        for own in design.models
-        for seed in models[own].seeds
-        for name in (own, *design.catalog.bases(own))
+        (name, seed) for own in design.models for seed in models[own].seeds for name in design.catalog.lineage(own)
     }
     origins = [(name, models[name], seed) for name, seed in networks if not models[name].from_]
     work = Work(

@@ -163,6 +163,11 @@ def differ(one: torch.Tensor, other: torch.Tensor, tolerance: float = 0.0) -> bo
     return bool(((one - other).abs() > tolerance * scale).any())
 
 
+def agree(found: torch.Tensor, expected: torch.Tensor, tolerance: float) -> bool:
+    """Whether they do not `differ`, and are finite in the same places."""
+    return torch.equal(found.isfinite(), expected.isfinite()) and not differ(found, expected, tolerance)
+
+
 def _statistic(layers: Mapping[str, nn.Module], key: str) -> torch.Tensor:
     name, _, buffer = key.rpartition(".")
     tensor: torch.Tensor = getattr(layers[name], buffer)

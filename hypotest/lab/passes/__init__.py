@@ -10,8 +10,8 @@ from contextlib import suppress
 import torch
 
 from hypotest.lab.data import Tick, no_tick
-from hypotest.lab.inspection.tracing import differ
-from hypotest.lab.network import PROBES, Network
+from hypotest.lab.inspection.tracing import agree
+from hypotest.lab.network import PROBES, Network, probe_positions
 from hypotest.lab.passes.grouped import Function, grouped, plain_pass
 from hypotest.lab.passes.mixed import mixed
 from hypotest.lab.passes.replay import UnfitError
@@ -19,7 +19,7 @@ from hypotest.lab.splits import View
 from hypotest.lab.substitutions import Variant
 
 TOLERANCE = 1e-4
-"""How far the mixed way may be from the plain one, as a share of the largest output. Rounding gives about 1e-6."""
+"""How far the mixed way may be from the plain one, as a share of the largest output."""
 
 
 @torch.no_grad()
@@ -48,7 +48,7 @@ class _Trial:
 
     def __init__(self, network: Network, function: Function, images: View) -> None:
         self._network, self._function = network, function
-        index = torch.linspace(0, len(images) - 1, PROBES, dtype=torch.float64).long().to(images.ids.device)
+        index = probe_positions(len(images), images.ids.device)
         pixels = images.pixels(index)
         self._images = View(images.root, torch.arange(PROBES).to(index.device), lambda _, ids: pixels[ids])
 
@@ -62,8 +62,7 @@ class _Trial:
         except UnfitError:
             return None
         expected = plain_pass(network, function, images, variant, self._rows(variant))
-        same_gaps = torch.equal(found.isfinite(), expected.isfinite())
-        return found if same_gaps and not differ(found, expected, TOLERANCE) else None
+        return found if agree(found, expected, TOLERANCE) else None
 
     def replays(self, variants: Sequence[Variant], alone: Sequence[torch.Tensor]) -> bool:
         try:
