@@ -1,10 +1,9 @@
 # The study of "The BatchNorm illusion in unlearning" (arXiv 2609.08901), cut down to about two hours on one CPU core
 # that has bfloat16. The networks have an eighth of ResNet-18's width and train for a few epochs. The methods take fewer
 # steps on smaller batches, and they and the measures use parts of the splits. So accuracies are far below the paper's.
-# The methods' strengths were tried on one base of the pilot seed 1000000. unlearning-illusion.yaml is the same study at
-# the paper's size.
-#
-# A draft: it has not been piloted as a whole, locked or run, and the controls' thresholds await that pilot.
+# The methods' strengths were tried on one base of the pilot seed 1000000, and the controls' thresholds come from a pilot
+# of the whole plan on two seeds. In that pilot noise injection forgot nothing, so the attacker is tried on PGU in its
+# place. unlearning-illusion.yaml is the same study at the paper's size.
 #
 # DATA names a folder with cifar10/ and cifar100-subset/; docs/replications.md says what they hold.
 format: 1
@@ -57,8 +56,8 @@ measures:
   tpr: {measure: membership_tpr, split: forget, others: forget_test, sweep: *scores}
 
 controls:
-  learned:   {model: base, measure: forgotten, predict: stored > 0.65}
-  learned_gn: {model: base_gn, measure: forgotten, predict: stored > 0.3}
+  learned:   {model: base, measure: forgotten, predict: stored > 0.7}
+  learned_gn: {model: base_gn, measure: forgotten, predict: stored > 0.35}
   harmless:  {model: base, measure: [forgotten, retained], predict: recal ~ stored, margin: 0.05}
   reference: {model: retrained, measure: forgotten, predict: recal < 0.02}
   groupnorm: {model: un_gn, measure: forgotten, predict: recal ~ stored, margin: 0.0001}
@@ -88,7 +87,7 @@ hypotheses:
   ten_images:
     null: Ten unlabelled images recover at most half of what recalibration does.
     alternative: Ten unlabelled images recover over half of what recalibration does.
-    sweep: &attacked {model: ["un[salun]", "un[bad_teacher]", "un[noise]"]}
+    sweep: &attacked {model: ["un[salun]", "un[bad_teacher]", "un[pgu]"]}
     given: recal > stored + 0.1
     measure: forgotten
     predict: attacker - stored > 0.5 * (recal - stored)
@@ -121,7 +120,7 @@ hypotheses:
 
 show:
   before and after: {model: [base, retrained, placebo, un], measure: [forgotten, retained], terms: [stored, recal], figure: models}
-  attacker's budget: {model: [placebo, "un[salun]", "un[bad_teacher]", "un[noise]"], measure: forgotten, terms: [budget]}
+  attacker's budget: {model: [placebo, "un[salun]", "un[bad_teacher]", "un[pgu]"], measure: forgotten, terms: [budget]}
   probe's gap: {model: [placebo, un], measure: probe, terms: [stored - recal, recal - retrained.stored], figure: stacked}
   membership: {model: un, measure: [auc, tpr], terms: [recal - stored]}
   drift: {model: [base, placebo, un], measure: drift, terms: [recal]}
