@@ -30,6 +30,7 @@ from hypotest.analysis.results import (
     Verdict,
     Verdicts,
 )
+from hypotest.analysis.robustness import clean_accuracies, confounds
 from hypotest.analysis.shown import describe_show
 from hypotest.plan.cautions import claim_cautions, comparison_cautions
 from hypotest.plan.design import Claim, Comparison, Design, cells_of
@@ -151,11 +152,18 @@ class _Court:
             family_size=decision.family_size,
             deciding=case.refuting if verdict == "refuted" else case.weakest,
             reasons=reasons,
-            warnings=(*claim_cautions(claim, self._design), *self._out_of_reach[position], *levels, *measured),
+            warnings=(
+                *claim_cautions(claim, self._design),
+                *self._out_of_reach[position],
+                *levels,
+                *measured,
+                *confounds(claim, self._design, self._pairing),
+            ),
             by_construction=all(comparison.by_construction for comparison in claim.comparisons),
             comparisons=comparisons,
             given=weighed.given,
             hierarchical=tuple(self._hierarchies(weighed, verdict)),
+            clean=clean_accuracies(claim, self._design, self._pairing),
         )
 
     def _on_boundary(self, weighed: _Weighed) -> Iterator[str]:

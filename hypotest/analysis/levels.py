@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from hypotest.analysis.pairing import MissingTrialsError, Paired, Pairing
+from hypotest.analysis.robustness import gradient_warnings
 from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.design import Claim, Design
 from hypotest.plan.lab_catalog import LabCatalog
@@ -44,6 +45,7 @@ def lab_warnings(cells: Sequence[Cell], design: Design, pairing: Pairing, manife
         *_leaks(cells, design, pairing, manifest),
         *_short_averages(cells, design.catalog, manifest),
         *_no_temperature(cells, design.catalog, pairing),
+        *gradient_warnings(cells, design, pairing, manifest),
     )
     return list(dict.fromkeys(found))
 
@@ -62,7 +64,7 @@ def _leaks(cells: Sequence[Cell], design: Design, pairing: Pairing, manifest: Ma
             yield (
                 f'With the images shuffled against their labels ("{control.condition}"), the probe of model '
                 f'"{control.model}" still scores {level:.3f}, where guessing gives {chance:.3g}. So it can read the '
-                "label from the swap itself, and a high score need not mean that the features survived."
+                "label from the condition itself, and a high score need not mean that the features survived."
             )
 
 

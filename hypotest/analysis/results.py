@@ -166,6 +166,14 @@ class ControlResult:
 
 
 @dataclass(frozen=True, kw_only=True)
+class CleanResult:
+    """A network's accuracy on the images of a claim about robustness, neither attacked nor corrupted."""
+
+    label: str
+    mean: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class HypothesisResult:
     name: str
     verdict: Verdict
@@ -191,6 +199,7 @@ class HypothesisResult:
     comparisons: tuple[ComparisonResult, ...]
     given: tuple[CheckResult, ...] = ()
     hierarchical: tuple[HierarchicalFit, ...] = ()
+    clean: tuple[CleanResult, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,8 @@ from contextlib import AbstractContextManager, nullcontext
 from hypotest.lab.conditions import Tables, under
 from hypotest.lab.data import Tick, no_tick
 from hypotest.lab.functions import Code
+from hypotest.lab.outside import Outside
+from hypotest.lab.splits import view
 from hypotest.lab.subjects import Subject, compute_outputs
 from hypotest.lab.substitutions import Table
 from hypotest.spec.conditions import Condition, Estimate, Step, Swap, Temperature, composed, steps
@@ -30,6 +32,7 @@ def battery(
     code: Code,
     tick: Tick = no_tick,
     around: Around = lambda _: nullcontext(),
+    outside: Outside | None = None,
 ) -> Iterator[tuple[Condition, Subject]]:
     """Each condition with its subject, whose outputs are ready. Work is done `around` those that it is for."""
     families = defaultdict(list)
@@ -37,7 +40,7 @@ def battery(
         families[_groundwork(condition)].append(condition)
     for groundwork, conditions in families.items():
         with around(conditions):
-            base = under(composed(groundwork), plain, tables, code, tick)
+            base = under(composed(groundwork), plain, tables, code, tick, outside=outside)
         for together in _portions(base, conditions, wanted):
             shared, subjects = _Shared(tables), {}
             for condition in together:
@@ -58,7 +61,7 @@ def _groundwork(condition: Condition) -> tuple[Step, ...]:
 
 
 def _portions(base: Subject, conditions: Sequence[Condition], wanted: Wanted) -> Iterator[list[Condition]]:
-    network, images = base.network, functools.cache(lambda split: len(base.view(split)))
+    network, images = base.network, functools.cache(lambda split: len(view(base.data, split)))
     row_bytes = 8 * sum(network.stored(site, "mean").numel() for site in network.sites)
     portion: list[Condition] = []
     held: dict[object, int] = {}

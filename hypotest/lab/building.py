@@ -10,7 +10,7 @@ from hypotest.lab.inspection.copying import private_copy
 from hypotest.lab.inspection.tracing import norm_layers
 from hypotest.lab.libraries import from_library
 from hypotest.lab.network import Network, probe_positions
-from hypotest.lab.randomness import global_stream
+from hypotest.lab.randomness import global_stream, of_replica
 from hypotest.lab.weights.checkpoints import Checkpoint, Weights, same_values
 from hypotest.lab.weights.fitting import best_match, load_weights, state_of
 from hypotest.spec.data import Normalize
@@ -28,7 +28,8 @@ def build_network(
     code: Code | None = None,
 ) -> Network:
     """The network with the initial weights of `seed`, or with `weights`, which came from `source`."""
-    seed = 0 if model.shares_weights else seed  # one network must not differ by seed in what it draws and never saves
+    # One network must not differ by seed in what it draws and never saves.
+    seed = 0 if model.shares_weights else of_replica(seed, model.replica)
     channels, classes = data.shape[0], data.outputs
     if model.is_built_in and len(data.shape) != 3:
         problem = (

@@ -6,19 +6,42 @@ from hypotest.lab.calibration import calibration_error, reliability
 from hypotest.lab.data import Tick, no_tick
 from hypotest.lab.drift import layer_drifts
 from hypotest.lab.functions import Code
+from hypotest.lab.ligs import ligs
 from hypotest.lab.membership import membership
 from hypotest.lab.offsets import class_offset
 from hypotest.lab.own_measures import own_values, wanted_by
+from hypotest.lab.predictiveness import predictiveness
 from hypotest.lab.probe import probe_scores
 from hypotest.lab.subjects import Subject
-from hypotest.spec.measures import AnyMeasure, ClassOffset, Drift, Ece, Measure, Membership, OwnMeasure, Probe
+from hypotest.spec.measures import (
+    AnyMeasure,
+    ClassOffset,
+    Drift,
+    Ece,
+    Ligs,
+    Measure,
+    Membership,
+    OwnMeasure,
+    Predictiveness,
+    Probe,
+)
 
 Outcome = dict[str, torch.Tensor]
-"""Either "scores", one an image, whose mean is the value; or "value", with ECE's "bins" or the drift's "layers"."""
+"""A "value", or "scores", one an image, whose mean is the value if none is given. Beside them ECE's "bins", the
+drift's "layers", and single numbers under the names in `spec.findings`."""
 
 
 def take(subject: Subject, measure: AnyMeasure, code: Code, tick: Tick = no_tick) -> Outcome:
+    outcome = _measured(subject, measure, code, tick)
+    return outcome | {name: torch.tensor(count) for name, count in subject.view(measure.split).findings.items()}
+
+
+def _measured(subject: Subject, measure: AnyMeasure, code: Code, tick: Tick) -> Outcome:
     match measure:
+        case Ligs():
+            return ligs(subject, measure, tick)
+        case Predictiveness():
+            return {"value": predictiveness(subject, measure, tick)}
         case Measure():
             return {"scores": scores(subject, measure, tick)}
         case Probe():
@@ -49,7 +72,7 @@ def outputs_for(measure: AnyMeasure, code: Code) -> tuple[str, ...]:
 
 
 def value_of(outcome: Outcome) -> float:
-    return outcome["scores" if "scores" in outcome else "value"].double().mean().item()
+    return outcome["value" if "value" in outcome else "scores"].double().mean().item()
 
 
 def scores(subject: Subject, measure: Measure, tick: Tick = no_tick) -> torch.Tensor:

@@ -82,12 +82,12 @@ class Network:
 
     def __call__(self, images: torch.Tensor, buffers: Buffers | None = None) -> torch.Tensor:
         """The logits, with `buffers` standing in for the module's own statistics for this call alone."""
-        return self._in_a_layout(functools.partial(self._logits, images, buffers))
+        return self._in_a_layout(functools.partial(self._logits, images, buffers), images)
 
     def features(self, images: torch.Tensor, buffers: Buffers | None = None) -> torch.Tensor:
         """(images, features): the input of the head, or of the layer that the model names."""
         self.require_features()
-        return self._in_a_layout(functools.partial(self._features_of, images, buffers))
+        return self._in_a_layout(functools.partial(self._features_of, images, buffers), images)
 
     def inputs(self, images: torch.Tensor, channels_last: bool = False) -> torch.Tensor:
         """What the module itself is given."""
@@ -146,6 +146,7 @@ class Network:
         """Try the module out, and learn how to read it. Layers keep their names in `core`, a part of it."""
         name, probes = self._name or "the network", self._probes
         self.module, self._needs_two, self._doubled, self.channels_last = module, False, False, False
+        self._gradients_agree: bool | None = None
         layers = norm_layers(core)
         layers |= {f"+{path}": layer for path, layer in norm_layers(module).items() if layer not in layers.values()}
         named = None if self._features is None else named_layer(core, self._features)
@@ -195,8 +196,24 @@ class Network:
             return False
         return agree(found, expected, 1e-4)
 
-    def _in_a_layout(self, run: Callable[[bool], torch.Tensor]) -> torch.Tensor:
+    def _layout_keeps_gradients(self) -> bool:
+        """Those in the pixels. A backward pass of the user's own may need the usual layout."""
+        if self._gradients_agree is None:
+            probes = self._probes.clone().requires_grad_()
+            try:
+                found = [
+                    torch.autograd.grad(self._logits(probes, None, last)[:, -1].sum(), probes)[0]
+                    for last in (False, True)
+                ]
+                self._gradients_agree = not differ(found[0], found[1], 1e-2)
+            except Exception:
+                self._gradients_agree = False
+        return self._gradients_agree
+
+    def _in_a_layout(self, run: Callable[[bool], torch.Tensor], images: torch.Tensor) -> torch.Tensor:
         """Only some images may lead to code that needs the usual layout. A step of training cannot be taken again."""
+        if images.requires_grad and self.channels_last and not (self.is_trusted or self._layout_keeps_gradients()):
+            return run(False)
         try:
             return run(self.channels_last)
         except Exception as error:

@@ -2,7 +2,7 @@
 
 import hashlib
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -12,6 +12,16 @@ import torch
 def stream(seed: int, purpose: str) -> torch.Generator:
     digest = hashlib.sha256(f"{seed}/{purpose}".encode()).digest()
     return torch.Generator().manual_seed(int.from_bytes(digest[:8], "little") >> 1)
+
+
+def of_replica(seed: int, replica: int) -> int:
+    """The seed from which a model's initial weights and batches derive."""
+    return stream(seed, f"replica {replica}").initial_seed() if replica else seed
+
+
+def each(streams: Sequence[torch.Generator], draw: Callable[..., torch.Tensor], like: torch.Tensor) -> torch.Tensor:
+    """`torch.rand` or `torch.randn` in the shape of `like` and on its device, each row from a stream of its own."""
+    return torch.stack([draw(like.shape[1:], generator=generator) for generator in streams]).to(like.device)
 
 
 @contextmanager

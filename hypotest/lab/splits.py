@@ -1,7 +1,7 @@
 """Named splits: views of the training or the test images."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
@@ -12,6 +12,10 @@ from hypotest.spec.splits import Selection, steps_of
 
 Source = Callable[[Split, torch.Tensor], torch.Tensor]
 """The pixels that stand at some positions of the training or the test split."""
+
+
+Viewer = Callable[[str], "View"]
+"""From a split, spelled out, to its images and labels."""
 
 
 def untouched(root: Split, ids: torch.Tensor) -> torch.Tensor:
@@ -25,13 +29,21 @@ class View:
     root: Split
     ids: torch.Tensor
     source: Source = untouched
+    relabelled: torch.Tensor | None = None
+    """For all of `root`, the labels that stand in for its own."""
+    findings: Mapping[str, int] = field(default_factory=dict)
+    """What the attack that made the images has counted."""
 
     def __len__(self) -> int:
         return len(self.ids)
 
     @cached_property
     def labels(self) -> torch.Tensor:
-        return self.root.labels[self.ids]
+        return (self.root.labels if self.relabelled is None else self.relabelled)[self.ids]
+
+    def streams(self, seed: int, purpose: str, ids: torch.Tensor) -> list[torch.Generator]:
+        """Random numbers that belong to each image, whatever split and batch it is in."""
+        return [stream(seed, f"{purpose}/{self.root.name}/{id}") for id in ids.tolist()]
 
     def pixels(self, index: torch.Tensor) -> torch.Tensor:
         return self.source(self.root, self.ids[index])
@@ -46,7 +58,7 @@ class View:
         return replace(self, ids=self.ids[torch.cat(drawn).sort().values.to(self.ids.device)])
 
 
-def view(data: Dataset, split: str, source: Source = untouched) -> View:
+def view(data: Dataset, split: str) -> View:
     """The split that `split` spells out, as `Selection.applied_to` writes it. Its images keep their order."""
     name, selections = steps_of(split)
     root = data.splits[name]
@@ -58,7 +70,7 @@ def view(data: Dataset, split: str, source: Source = untouched) -> View:
             ids = ids[torch.isin(ids, view(data, selection.without).ids.cpu(), invert=True)]
         else:
             ids = ids[_kept(selection, root.labels.cpu()[ids])]
-    return View(root, ids.to(data.device), source)
+    return View(root, ids.to(data.device))
 
 
 def _kept(selection: Selection, labels: torch.Tensor) -> torch.Tensor:

@@ -1,16 +1,20 @@
 """A network under a condition: what measures are taken on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import torch
 
 from hypotest.lab import passes
 from hypotest.lab.data import Dataset, Tick, no_tick
 from hypotest.lab.network import Network
-from hypotest.lab.passes.grouped import Function, grouped
-from hypotest.lab.splits import Source, View, untouched, view
-from hypotest.lab.substitutions import Variant
+from hypotest.lab.passes.batching import in_batches
+from hypotest.lab.passes.grouped import Function, grouped, groups, rows_of
+from hypotest.lab.splits import View, Viewer, view
+from hypotest.lab.substitutions import Table, Variant
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,13 +25,13 @@ class Subject:
     data: Dataset
     seed: int
     substitutions: Variant = ()
-    source: Source = untouched
+    viewer: Viewer | None = None
     temperature: float = 1.0
     _outputs: dict[str, torch.Tensor] = field(default_factory=dict, init=False, repr=False)
 
     def view(self, split: str) -> View:
-        """A split's images as the conditions leave them."""
-        return view(self.data, split, self.source)
+        """A split's images and labels as the conditions leave them. Under an attack, the first call makes them."""
+        return self.viewer(split) if self.viewer else view(self.data, split)
 
     def outputs(self, split: str, tick: Tick = no_tick) -> torch.Tensor:
         """(images, classes), in the split's order and on its device. Computed once."""
@@ -38,6 +42,15 @@ class Subject:
         """(images, features)."""
         return passes.run(self.network, self.network.features, images, [self.substitutions], tick)[0]
 
+    def classify(self, pixels: torch.Tensor, buffers: Table) -> torch.Tensor:
+        """The outputs for one batch, through which gradients flow."""
+        return self.network(pixels, buffers) / self.temperature
+
+    def batches(self, images: View, work: Callable[[torch.Tensor, Table], T]) -> Iterator[tuple[torch.Tensor, T]]:
+        """Positions of images that get the same statistics, each with what `work` makes of both."""
+        for group, buffers in groups(self.network, images, self.substitutions, rows_of(images, self.substitutions)):
+            yield from in_batches(self.network, group, lambda index, buffers=buffers: work(index, buffers))  # type: ignore[misc]
+
     def gather(self, function: Function, images: View, tick: Tick = no_tick) -> torch.Tensor:
         """One row of `function(pixels, buffers)` for each image, in order, each under the statistics that it gets."""
         return grouped(self.network, function, images, self.substitutions, tick)
@@ -47,7 +60,7 @@ def compute_outputs(subjects: Sequence[Subject], split: str, tick: Tick = no_tic
     """In one sweep through the split, for subjects of one seed that have the same network and see the same images."""
     if waiting := [subject for subject in subjects if split not in subject._outputs]:
         first = waiting[0]
-        assert all(subject.network is first.network and subject.source is first.source for subject in waiting)
+        assert all(subject.network is first.network and subject.viewer is first.viewer for subject in waiting)
         found = passes.run(first.network, first.network, first.view(split), [s.substitutions for s in waiting], tick)
         for subject, outputs in zip(waiting, found, strict=True):
             subject._outputs[split] = outputs.div_(subject.temperature)

@@ -39,6 +39,14 @@ class Catalog(ABC):
         """The model, then its bases."""
         return model, *self.bases(model)
 
+    def sources(self, cell: Cell) -> tuple[str, ...]:
+        """The models on whose networks images are made for the cell, or for the training of a network behind it."""
+        return ()
+
+    def clean(self, cell: Cell) -> Cell | None:
+        """For a cell about robustness, the accuracy without attack or corruption. It is measured, but is no trial."""
+        return None
+
     def seeds_are_declared(self, model: str) -> bool:
         """False where a model's seeds are only those that happen to be in a table."""
         return True

@@ -7,7 +7,8 @@ from hypotest.plan.design import Claim, Comparison, Design
 from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.leaks import leak_caution
 from hypotest.plan.names import family_of
-from hypotest.spec.conditions import Transform, steps
+from hypotest.spec.attacks import Attack
+from hypotest.spec.conditions import Swap, steps
 from hypotest.spec.errors import InputError, listing
 
 FEWEST_EXAMPLES = 10
@@ -23,6 +24,7 @@ def design_flaws(design: Design) -> list[str]:
     ]
     flaws += [f'Hypothesis "{claim.name}": {text}' for claim in design.claims for text in _claim_flaws(claim, design)]
     judged = {cell for claim in design.claims for cell in claim.cells}
+    flaws += _short_attacks(design)
     return list(dict.fromkeys(flaws + leak_caution((cell for cell in design.cells if cell not in judged), design)))
 
 
@@ -30,6 +32,15 @@ def claim_cautions(claim: Claim, design: Design) -> list[str]:
     """Warnings that belong beside a claim's verdict, whatever it is."""
     scope = _lab_cautions(claim, design.catalog) if isinstance(design.catalog, LabCatalog) else ()
     return list(dict.fromkeys([*_claim_flaws(claim, design), *scope]))
+
+
+def _short_attacks(design: Design) -> Iterator[str]:
+    for name, attack in design.plan.conditions.items():
+        if isinstance(attack, Attack) and attack.start == "image" and attack.reach < 0.999 * attack.ball.radius:
+            yield (
+                f'Condition "{name}": its steps add up to {attack.reach:g}, so they cannot reach the edge of its ball '
+                f"({attack.ball.radius:g}). The attack is weaker than its radius says."
+            )
 
 
 def _claim_flaws(claim: Claim, design: Design) -> Iterator[str]:
@@ -105,9 +116,16 @@ def label_caution(cells: Iterable[Cell], catalog: Catalog) -> list[str]:
     """The warning, if there is one, that some of these cells' conditions read the true label."""
     if not isinstance(catalog, LabCatalog):
         return []
-    readers = [cell for cell in cells if catalog.condition(cell).reads_label]
+    # That an attacker knows the label is the usual threat, and can only lower a score.
+    told = {
+        cell: [
+            s for s in steps(catalog.condition(cell)) if s.reads_label and not (isinstance(s, Attack) and not s.towards)
+        ]
+        for cell in cells
+    }
+    readers = [cell for cell, listed in told.items() if listed]
     names = listing(dict.fromkeys(f'"{family_of(cell.condition)}"' for cell in readers))
-    own = any(isinstance(step, Transform) and step.label for cell in readers for step in steps(catalog.condition(cell)))
+    own = any(not isinstance(step, Swap) for listed in told.values() for step in listed)
     what = "what is done to it" if own else "its statistics"
     return [
         f"Under {names}, each image's true label chooses {what}. No deployed system could do that, and the "

@@ -52,6 +52,8 @@ class Comparison:
     """Whether the trials cancel, so that the difference is the same whatever is measured."""
     bases: frozenset[str] = frozenset()
     """The models that its own are derived from."""
+    sources: frozenset[str] = frozenset()
+    """Those on which its images are made, and their bases."""
 
     @property
     def text(self) -> str:
@@ -101,8 +103,8 @@ class Claim:
         return cells_of(self.comparisons)
 
     def depends_on(self, control: Comparison) -> bool:
-        """Whether the control is about a model that this claim uses, or one that such a model is derived from."""
-        return any((own.models | own.bases) & control.about for own in self.comparisons)
+        """Whether the control is about a model that this claim uses, or about a base or a source of one."""
+        return any((own.models | own.bases | own.sources) & control.about for own in self.comparisons)
 
 
 @dataclass(frozen=True)
@@ -139,8 +141,18 @@ class Design:
 
     @cached_property
     def models(self) -> tuple[str, ...]:
-        """The models that some cell uses."""
-        return tuple(dict.fromkeys(cell.model for cell in self.cells))
+        """The models that some cell measures, or needs as a source."""
+        return tuple(dict.fromkeys([*(cell.model for cell in self.cells), *self.sources]))
+
+    @cached_property
+    def sources(self) -> tuple[str, ...]:
+        """The models on which images are made. Each comes after those that its training needs."""
+        return tuple(dict.fromkeys(source for cell in self.cells for source in self.catalog.sources(cell)))
+
+    @cached_property
+    def clean(self) -> dict[Cell, Cell]:
+        """The cells about robustness, each with its clean counterpart."""
+        return {cell: clean for cell in self.cells if (clean := self.catalog.clean(cell))}
 
     @cached_property
     def shown_by_class(self) -> frozenset[Cell]:

@@ -1,26 +1,43 @@
 """The names of a plan that runs its own trials, and what each stands for on each network."""
 
 import copy
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 
 from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.code import CodeFile, pinned
-from hypotest.plan.names import family_of, member
+from hypotest.plan.layers import check_patterns, write_out
+from hypotest.plan.names import family_of
 from hypotest.plan.schema import Plan
 from hypotest.plan.splits import Splits
-from hypotest.spec.conditions import Condition, HeldOut, Modify, Sample, Step, Swap, Temperature, composed, steps
+from hypotest.spec.attacks import AnyAttack, Attack
+from hypotest.spec.conditions import (
+    Condition,
+    Corruption,
+    HeldOut,
+    Modify,
+    Relabel,
+    Sample,
+    Step,
+    Swap,
+    Temperature,
+    composed,
+    is_white_box,
+    sources,
+    steps,
+)
 from hypotest.spec.data import Data
-from hypotest.spec.errors import InputError, suggest
+from hypotest.spec.errors import InputError, listing, suggest
 from hypotest.spec.measures import (
     BUILT_IN,
     AnyMeasure,
     ClassOffset,
     Drift,
+    Ligs,
     Measure,
     Membership,
     OwnMeasure,
+    Predictiveness,
     Probe,
     Span,
     reads_features,
@@ -32,6 +49,9 @@ from hypotest.spec.unlearning import ForwardOnly, Unlearn
 
 Layers = Mapping[str, Sequence[str]]
 """For each model, the names of its layers that hold running statistics, in call order."""
+
+CLEAN = "`"
+"""Marks the names of a cell's clean counterpart. No name in a plan starts with it."""
 
 
 class LabCatalog(Catalog):
@@ -63,11 +83,16 @@ class LabCatalog(Catalog):
         self.other_data = other_data(plan)
         self.models = tuple(plan.models)
         self.measures = tuple(self.measure_options)
+        self.measure_options |= {
+            CLEAN + name: Measure(measure="accuracy", split=measure.split)
+            for name, measure in self.measure_options.items()
+        }
         spelled = {name: [self._spelled_step(name, s) for s in steps(c)] for name, c in plan.conditions.items()}
-        self._conditions = {model: _write_out(spelled, layers[model]) for model in plan.models}
+        self._spelled = spelled
+        self._conditions = {model: write_out(spelled, layers[model]) for model in plan.models}
         everywhere = list(dict.fromkeys(layer for model in plan.models for layer in layers[model]))
         for name, condition in plan.conditions.items():
-            _check_patterns(name, condition, everywhere, "any model")
+            check_patterns(name, condition, everywhere, "any model")
 
     def seeds(self, model: str) -> tuple[int, ...]:
         return self.plan.models[model].seeds
@@ -81,19 +106,60 @@ class LabCatalog(Catalog):
         found = (self.model_options[name].unlearn for name in reversed(self.lineage(model)))
         return [pinned(method, self._code) for method in found if method]
 
+    def under(self, model: str) -> tuple[Step, ...]:
+        """What is done to the images and labels that its origin is trained on."""
+        train = self.plan.models[model].train
+        return tuple(self._spelled[train.under]) if train and train.under else ()
+
+    def sources(self, cell: Cell) -> tuple[str, ...]:
+        return self.with_their_sources(sources((*steps(self.condition(cell)), *self.under(cell.model))))
+
+    def with_their_sources(self, models: Iterable[str]) -> tuple[str, ...]:
+        """These, and the sources that their training needs. Each comes after those that it needs."""
+        found = (name for model in models for name in (*self.with_their_sources(sources(self.under(model))), model))
+        return tuple(dict.fromkeys(found))
+
+    def seed_of_source(self, source: str, seed: int) -> int:
+        """A single checkpoint serves every seed."""
+        model = self.plan.models[source]
+        if seed not in model.seeds and not model.shares_weights:
+            problem = f'model "{source}" is the source of images for seed {seed}, but has no network of that seed.'
+            remedy = f"Give it the seeds of the models that it serves. It has {listing(model.seeds, 6)}."
+            raise InputError(problem, remedy).at("models", source, "seeds")
+        return seed if seed in model.seeds else model.seeds[0]
+
+    def clean(self, cell: Cell) -> Cell | None:
+        listed = steps(self.condition(cell))
+        robustness = any(isinstance(step, AnyAttack | Corruption) for step in listed)
+        if robustness or isinstance(self.measure_options[cell.measure], Ligs):
+            return Cell(cell.model, CLEAN + cell.condition, CLEAN + cell.measure)
+        return None
+
     def conditions(self, model: str) -> Sequence[str]:
         return tuple(self._conditions[model])
 
     def entry(self, cell: Cell) -> str:
         """The plan's entry for a cell's condition, which for a member of a layer sweep is its family."""
-        return self._conditions[cell.model][cell.condition][0]
+        return self._conditions[cell.model][cell.condition.removeprefix(CLEAN)][0]
 
     def condition(self, cell: Cell) -> Condition:
         """A cell's condition on its model, without the steps that cannot change its measure."""
-        entry, listed = self._conditions[cell.model][cell.condition]
-        _check_patterns(entry, self.plan.conditions[entry], self.layers[cell.model], f'model "{cell.model}"')
-        idle = self.measure_options[cell.measure].ignores_temperature
-        return composed(tuple(step for step in listed if not (idle and isinstance(step, Temperature))))
+        entry, listed = self._conditions[cell.model][cell.condition.removeprefix(CLEAN)]
+        check_patterns(entry, self.plan.conditions[entry], self.layers[cell.model], f'model "{cell.model}"')
+        measure = self.measure_options[cell.measure]
+        if cell.condition.startswith(CLEAN):
+            listed = [step for step in listed if not isinstance(step, AnyAttack | Corruption | Relabel)]
+        if isinstance(measure, Predictiveness) and any(isinstance(step, Swap) for step in listed):
+            problem = f'"{cell.measure}" takes steps with batch statistics, so the swap of "{entry}" would do nothing.'
+            raise InputError(problem, "Measure it under a condition that has no swap.").at("conditions", entry)
+        return composed(
+            tuple(
+                step
+                for i, step in enumerate(listed)
+                if not (measure.ignores_temperature and isinstance(step, Temperature))
+                or any(map(is_white_box, listed[i:]))
+            )
+        )
 
     def measure(self, cell: Cell) -> AnyMeasure:
         """A cell's measure on its model."""
@@ -118,10 +184,11 @@ class LabCatalog(Catalog):
         options = pinned(self.model_options[model], self._code)
         # Defaults are left out, so that stored work keeps its keys. A pretrained network has its own normalisation.
         more = () if options.width == 1 and not options.options else (options.width, options.options)
-        return options.architecture, options.norm, *more, *["pretrained"] * options.pretrained
+        style = Arguments(options.style | ({"replica": options.replica} if options.replica else {}))
+        return options.architecture, options.norm, *more, *["pretrained"] * options.pretrained, *[style] * bool(style)
 
     def procedure(self, cell: Cell) -> tuple[object, ...]:
-        """What is done to a cell's network and what is then measured, with code pinned by its digest."""
+        """What is done to a cell's network and what is then measured, with code pinned, and sources unnamed."""
         measure = self.measure(cell)
         measure = replace(measure, range=None) if isinstance(measure, OwnMeasure) else measure
         tap = (
@@ -148,7 +215,12 @@ class LabCatalog(Catalog):
         return informed
 
     def identity(self, cell: Cell, seed: int) -> Hashable:
-        return self._network(cell, seed), self.images(cell), self.procedure(cell)
+        return (
+            self._network(cell, seed),
+            self.images(cell),
+            self.procedure(cell),
+            *self._makers(self.condition(cell), seed),
+        )
 
     def whatever_the_code(self) -> "LabCatalog":
         """The same, with Python files known by their paths and not by their contents."""
@@ -173,14 +245,33 @@ class LabCatalog(Catalog):
     def _scoring(self, split: str, cell: Cell, seed: int) -> Hashable:
         condition, measure, *tap = self.procedure(cell)
         measure = replace(measure, split=split)  # type: ignore[type-var]
-        return self._network(cell, seed), self.images(cell)[0], condition, measure, *tap
+        return (
+            self._network(cell, seed),
+            self.images(cell)[0],
+            condition,
+            measure,
+            *tap,
+            *self._makers(self.condition(cell), seed),
+        )
 
     def _network(self, cell: Cell, seed: int) -> Hashable:
-        model, methods = self.model_options[cell.model], self.methods(cell.model)
+        methods = self.methods(cell.model)
         while methods and self._leaves_no_mark(methods[-1], cell):
             methods.pop()
+        return self._weights(cell.model, methods, seed)
+
+    def _weights(self, name: str, methods: Sequence[Unlearn], seed: int) -> Hashable:
+        model, under = self.model_options[name], self.under(name)
         key, derivation = weights_key(model, seed), (tuple(methods), seed) if methods else ()
-        return self.build(cell.model), model.data.normalize, self._contents.get(key, key), *derivation
+        training = self.pinned(under), *self._makers(composed(under), seed), model.stop
+        return self.build(name), model.data.normalize, self._contents.get(key, key), training, *derivation
+
+    def _makers(self, condition: Condition, seed: int) -> Iterator[Hashable]:
+        """The networks of its sources."""
+        for name in sources(steps(condition)):
+            model = self.model_options[name]
+            weights = self._weights(name, self.methods(name), self.seed_of_source(name, seed))
+            yield weights, self._contents.get(model.data.source, model.data.source), model.features
 
     def _leaves_no_mark(self, method: Unlearn, cell: Cell) -> bool:
         """Whether it is a placebo, and changes no statistic that the cell's condition does not replace."""
@@ -194,6 +285,10 @@ class LabCatalog(Catalog):
     def _pinned_step(self, step: Step) -> Step:
         if isinstance(step, Swap) and isinstance(step.swap, Sample):
             return replace(step, swap=self.pinned_sample(step.swap))
+        if isinstance(step, AnyAttack) and step.source:
+            return replace(step, source="source")
+        if isinstance(step, Corruption) and step.other_data:
+            return replace(step, path=self.content_of(step.other_data) or step.path)
         return pinned(step, self._code)
 
     def _spelled_model(self, name: str, model: Model) -> Model:
@@ -205,7 +300,7 @@ class LabCatalog(Catalog):
         if model.train is None:
             return model
         split = self.splits.meaning(model.train.split, "models", name, "train", "split")
-        return replace(model, train=replace(model.train, split=split))
+        return replace(model, train=replace(model.train, split=split, under=None))
 
     def _spelled_measure(self, name: str, measure: AnyMeasure) -> AnyMeasure:
         split = self.splits.meaning(measure.split, "measures", name, "split")
@@ -227,64 +322,16 @@ class LabCatalog(Catalog):
         if isinstance(step, Temperature):
             split = self.splits.meaning(step.temperature.from_, "conditions", name, "temperature", "from")
             return Temperature(temperature=HeldOut(from_=split))
-        return step
+        return replace(step, attack="pgd") if isinstance(step, Attack) else step  # its kind only sets defaults
 
 
 def other_data(plan: Plan) -> dict[str, Data]:
-    """The data sets that swaps draw from, beside the models' own, as `CONDITION/STEP`."""
+    """The data that swaps and corruptions read, beside the models' own, as `CONDITION/STEP`."""
     listed = ((f"{name}/{i}", step) for name, c in plan.conditions.items() for i, step in enumerate(steps(c)))
-    return {key: step.other_data for key, step in listed if isinstance(step, Swap) and step.other_data}
+    return {key: step.other_data for key, step in listed if isinstance(step, Swap | Corruption) and step.other_data}
 
 
 def weights_key(model: Model, seed: int) -> Hashable:
     """The options that decide where one network's weights come from."""
     origin = model.train or model.checkpoint or (model.architecture, Arguments(model.options or {}))
     return origin, None if model.shares_weights else seed
-
-
-def _matches(layer: str, pattern: str) -> bool:
-    return fnmatchcase(layer, pattern) or layer.startswith(f"{pattern}.")
-
-
-def _check_patterns(name: str, condition: Condition, layers: Sequence[str], whose: str) -> None:
-    for step in steps(condition) if layers else ():
-        for index, pattern in enumerate(step.layers or () if isinstance(step, Swap) else ()):
-            if not any(_matches(layer, pattern) for layer in layers):
-                raise InputError(
-                    f'condition "{name}" swaps "{pattern}", which matches no norm layer of {whose}.',
-                    suggest(pattern, layers, "The norm layers are"),
-                ).at("conditions", name, "layers", index)
-
-
-def _write_out(conditions: Mapping[str, list[Step]], layers: Sequence[str]) -> dict[str, tuple[str, list[Step]]]:
-    """Every condition and member of a layer sweep on one network, each with the name of its entry in the plan."""
-    result = {}
-    for name, listed in conditions.items():
-        swept = next((step for step in listed if isinstance(step, Swap) and step.sweep), None)
-        labels = _chosen(swept, layers) if swept else (None,)
-        for label in labels:
-            result[name if label is None else member(name, label)] = name, _on(listed, layers, label)
-    return result
-
-
-def _chosen(swap: Swap, layers: Sequence[str]) -> tuple[str, ...]:
-    return tuple(layer for layer in layers if any(_matches(layer, pattern) for pattern in swap.layers or ("*",)))
-
-
-def _on(listed: list[Step], layers: Sequence[str], label: str | None) -> list[Step]:
-    """The steps, with each swap's layers named one by one, less those that can do nothing. `label` is a sweep's."""
-    result: list[Step] = []
-    swapped: set[str] = set()
-    for step in listed:
-        if not isinstance(step, Swap):
-            result.append(step)
-            continue
-        chosen = _chosen(step, layers)
-        if step.sweep and label:
-            i = chosen.index(label)
-            chosen = {"each_layer": (label,), "first_layers": chosen[: i + 1], "last_layers": chosen[i:]}[step.sweep]
-        # A full blend still puts the stored statistics back where an earlier swap replaced them.
-        if chosen and (step.blend < 1 or swapped.intersection(chosen)):
-            result.append(replace(step, layers=chosen, sweep=None))
-            swapped.update(chosen)
-    return result

@@ -7,6 +7,7 @@ from hypotest.plan.lookup import select, unknown
 from hypotest.plan.source import KEY
 from hypotest.plan.validation import validate
 from hypotest.spec import measures
+from hypotest.spec.attacks import MatchFeatures
 from hypotest.spec.conditions import KINDS, Composed, Condition, Step, Swap, Unchanged, steps
 from hypotest.spec.errors import InputError, suggest
 
@@ -33,6 +34,8 @@ def read_condition(entry: dict[str, Any], owner: str) -> Condition:
         key = next(iter(entry))
         remedy = suggest(key, KINDS, "A condition is {}, a list of others, or has one of")
         raise InputError(f'{owner} has the unknown key "{key}".', remedy, where=(key, KEY))
+    if entry.get("attack") == "match_features":
+        return validate(MatchFeatures, entry, owner)
     return validate(KINDS[kinds[0]] if kinds else Swap, entry, owner) if entry else Unchanged()
 
 

@@ -43,7 +43,8 @@ def unexplained(lock: Lock, run: Run, stored: Sequence[tuple[Cell, int]]) -> lis
     """Those of the trials that `run` finds stored which no earlier run in the lock accounts for."""
     known: set[Hashable] = set()
     for earlier in lock.runs:
-        known |= _identities(lab_design(lock.version_of(earlier), _contents(lock, earlier)))
+        design = lab_design(lock.version_of(earlier), _contents(lock, earlier))
+        known |= _identities(design, (*design.cells, *design.clean.values()))
     catalog = lab_design(lock.version_of(run), _contents(lock, run)).catalog
     return [trial for trial in stored if catalog.identity(*trial) not in known]
 
@@ -97,9 +98,10 @@ def _identities(design: Design, cells: Sequence[Cell] | None = None) -> frozense
 
 def _seen(design: Design) -> frozenset[Hashable]:
     """What a run brings out. With the score of each class or image, any choice among them is seen too."""
+    cells = *design.cells, *design.clean.values()
     if design.plan.analysis.unit == "seed":
-        return _glimpses(design, design.cells, design.shown_by_class, ())
-    return _glimpses(design, design.cells, design.cells, design.cells)
+        return _glimpses(design, cells, design.shown_by_class, ())
+    return _glimpses(design, cells, design.cells, design.cells)
 
 
 def _glimpses(

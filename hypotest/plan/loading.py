@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from hypotest.plan import grammar, sweeps
+from hypotest.plan.dependencies import with_sources, with_training
 from hypotest.plan.derivation import Derived, read_derived, with_bases
 from hypotest.plan.lab_entries import read_condition, read_measure, with_lists
 from hypotest.plan.messages import wording
@@ -54,10 +55,11 @@ def load_plan(source: Source) -> Plan:
 def _lab_sections(values: dict[str, Any]) -> dict[str, Any]:
     shared = _data_and_seeds(values, "the plan")
     models = with_bases(_section(values, "models", (), lambda entry, owner: _model(entry, shared, owner)))
+    conditions = _conditions(values, models)
     return {
         "splits": _section(values, "splits", (), lambda entry, owner: validate(Selection, entry, owner)),
-        "models": models,
-        "conditions": _conditions(values, models),
+        "models": with_training(models, conditions),
+        "conditions": conditions,
         "measures": _section(values, "measures", models, read_measure),
     }
 
@@ -70,7 +72,8 @@ def _conditions(values: dict[str, Any], models: Collection[str]) -> dict[str, Co
         with blame("conditions", name):
             _check_name(name, "conditions")
     single = {name: entry for name, entry in entries.items() if name not in lists}
-    found = with_lists(_section({"conditions": single}, "conditions", models, read_condition), lists)
+    read = _section({"conditions": single}, "conditions", models, read_condition)
+    found = with_lists(with_sources(read, list(models)), lists)
     order = {name: position for position, name in enumerate(entries)}
     return dict(sorted(found.items(), key=lambda item: order[family_of(item[0])]))
 
@@ -198,10 +201,16 @@ def _seeds(given: Any) -> tuple[int, ...]:
 
 
 def _model(entry: dict[str, Any], shared: dict[str, Any], owner: str) -> Model | Derived:
-    if "from" in entry or "unlearn" in entry:
+    if entry.keys() & {"from", "unlearn"} or entry.keys() & {"epoch", "architecture"} == {"epoch"}:
         return read_derived(entry, _data_and_seeds(entry, owner).get("seeds"), owner)
     options = shared | entry | _data_and_seeds(entry, owner)
     model = validate(Model, {"data": Data(name="digits"), "seeds": (0,)} | options, owner)
+    if model.epoch is not None:
+        remedy = "Write train: {epochs: N} to train so long. A snapshot is a model of its own: {from: base, epoch: 2}."
+        raise InputError(f'{owner} is derived from no other, so it has no "epoch".', remedy, where=("epoch", KEY))
+    if model.train and model.train.optimizer != "sgd" and "lr" not in entry["train"]:
+        problem = f"{owner} is trained by {model.train.optimizer}, but the default learning rate is meant for sgd."
+        raise InputError(problem, 'Add "lr", such as lr: 0.001.', where=("train", "optimizer"))
     if "data" not in options:
         raise InputError(f"{owner} has no data.", 'Add "data: digits" or "data: {path: FOLDER}" to the plan.')
     if "seeds" not in options and not model.shares_weights:

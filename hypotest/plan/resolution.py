@@ -92,7 +92,10 @@ def _chain(text: str, margin: float, context: Context, catalog: Catalog) -> Iter
                 raise InputError(problem, "Compare a condition with another, or with a number.", quote=quote)
             seeds = _shared_seeds(difference.weights, catalog, quote)
             bases = frozenset(base for cell in difference.weights for base in catalog.bases(cell.model))
-            yield Comparison(left, relation, right, margin, seeds, context, not difference.meaning(catalog), bases)
+            fixed = not difference.meaning(catalog)
+            used = (source for cell in difference.weights for source in catalog.sources(cell))
+            sources = frozenset(name for source in used for name in catalog.lineage(source))
+            yield Comparison(left, relation, right, margin, seeds, context, fixed, bases, sources)
 
 
 def _whole(text: str, context: Context, catalog: Catalog, owner: str) -> Linear:

@@ -48,8 +48,8 @@ class Hypothesis(Control):
 class Show(Entry):
     terms: tuple[str, ...] = option("Conditions or expressions to measure and draw", min_length=1)
     by: Literal["class"] | None = option("Also draw each term class by class", None)
-    figure: Literal["models", "stacked"] | None = option(
-        "Draw the terms model by model: side by side, or as parts of a sum", None
+    figure: Literal["models", "stacked", "scatter", "matrix"] | None = option(
+        "Draw the terms model by model: side by side, as parts of a sum, against the first, or as a grid", None
     )
     share_of: str | None = option("Also give each term as a share of this one, on the first page", None, min_length=1)
 

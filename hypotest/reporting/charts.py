@@ -16,7 +16,7 @@ from hypotest.reporting.numbers import plain
 from hypotest.reporting.strips import Scale
 
 # Each line has a marker and dashes of its own, so that they also differ in greyscale.
-_LOOKS = (
+LOOKS = (
     (ACCENT, "o", "-"),
     ("#c2571a", "s", "--"),
     ("#2e7d4f", "^", "-."),
@@ -26,7 +26,7 @@ _LOOKS = (
 )
 _REFERENCES = ((6, 3), (1, 2), (6, 2, 1, 2))
 _HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "++")
-MOST_LINES = len(_LOOKS)
+MOST_LINES = len(LOOKS)
 MOST_TICKS = 56
 PANELS = 3
 
@@ -99,7 +99,7 @@ def stacked_chart(lines: Sequence[Line], total: Line, models: Sequence[str], fra
     with drawing():
         axes, bars = _named_axes(models), []
         above, below = np.zeros(len(models)), np.zeros(len(models))
-        for line, (colour, _, _), hatch in zip(lines, _LOOKS, _HATCHES, strict=False):
+        for line, (colour, _, _), hatch in zip(lines, LOOKS, _HATCHES, strict=False):
             means = np.array([point.mean for point in line.points])
             start = np.where(means < 0, below, above)
             looks = {"facecolor": (colour, 0.35), "edgecolor": colour, "hatch": hatch, "linewidth": 0.4}
@@ -138,7 +138,7 @@ def _axes(height: float) -> Axes:
 
 def _draw(axes: Axes, lines: Sequence[Line], *, joined: bool, bars: bool = False) -> None:
     room = 0.75 / len(lines)
-    for position, (line, (colour, marker, dashes)) in enumerate(zip(lines, _LOOKS, strict=False)):
+    for position, (line, (colour, marker, dashes)) in enumerate(zip(lines, LOOKS, strict=False)):
         points = sorted(line.points)
         xs = np.array([point.x for point in points]) + (0 if joined else (position - (len(lines) - 1) / 2) * room)
         means = [point.mean for point in points]

@@ -39,7 +39,8 @@ def hypothesis_section(result: HypothesisResult, claim: Claim, analysis: Analysi
     margin = f", with margin {plain(result.margin)}" if result.margin else ""
     prediction: Inline = [code("; ".join(result.predict)), f"{margin}. Measure: {measures}. Model: {models}."]
     yield heading(result.name, 2, aside=[faint(f"{result.status}  "), badge(result.verdict)])
-    yield facts([("Null", result.null), ("Alternative", result.alternative), ("Prediction", prediction)])
+    clean = [("Clean accuracy", f"{sentences.clean(result)}.")] * bool(result.clean)
+    yield facts([("Null", result.null), ("Alternative", result.alternative), ("Prediction", prediction), *clean])
     yield paragraph(sentences.verdict_paragraph(result, claim.comparisons[result.deciding], analysis))
     if result.verdict == "invalid":
         yield bullets(result.reasons)

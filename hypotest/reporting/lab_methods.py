@@ -9,13 +9,14 @@ from hypotest.reporting.dossier import Dossier
 from hypotest.reporting.lab_wording import condition_text, function_text, measure_text, split_text
 from hypotest.reporting.method_wording import method_text
 from hypotest.reporting.numbers import plain, seed_list
-from hypotest.spec.conditions import Swap, steps
+from hypotest.spec.conditions import Step, Swap, is_white_box, steps
 from hypotest.spec.data import Data
 from hypotest.spec.errors import counted, listing
 from hypotest.spec.measures import BUILT_IN
-from hypotest.spec.models import Model
+from hypotest.spec.models import Model, Train
 from hypotest.tables.trials import ModelRecord
 
+_OPTIMIZERS = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW", "rmsprop": "RMSprop"}
 _AUGMENTATIONS = {
     "none": "no augmentation",
     "crop": "random crops after padding by 4",
@@ -31,7 +32,8 @@ def study_line(dossier: Dossier) -> str:
         model = dossier.design.plan.models[name]
         origin = "pretrained" if model.pretrained else "loaded from a checkpoint"
         origin = f"trained with {counted(len(model.seeds), 'seed')}" if model.train else origin
-        origin = f"derived from {model.from_} by unlearning" if model.from_ else origin
+        origin = f"taken from epoch {model.epoch} of {model.from_}" if model.from_ else origin
+        origin = f"derived from {model.from_} by unlearning" if model.unlearn else origin
         data = model.data.name or f"the data in {PurePosixPath(str(model.data.path or model.data.function)).name}"
         size = f"{record.examples['test']:,} test {'images' if len(record.shape) == 3 else 'examples'}"
         described.append(f"{name} is {model.architecture}{_width(model)} on {data} ({size}), {origin}")
@@ -45,15 +47,18 @@ def methods(dossier: Dossier) -> Iterator[Block]:
     yield heading("Models", 2)
     records = dossier.measurements.manifest.models
     users = {name: own for own in reversed(records) for name in catalog.lineage(own)}
-    order = dict.fromkeys(name for own in records for name in reversed(catalog.lineage(own)))
-    yield facts((code(name), _model(plan.models[name], records[users[name]], catalog.layers[name])) for name in order)
+    order = [name for name in plan.models if name in users]
+    yield facts(
+        (code(name), _model(plan.models[name], records[users[name]], catalog.layers[name], catalog.under(name)))
+        for name in order
+    )
     if plan.splits:
         yield heading("Splits", 2)
         yield facts(
             (code(name), split_text(selection) + _sizes(catalog.splits.meanings[name], records))
             for name, selection in plan.splits.items()
         )
-    used = set(map(catalog.entry, cells))
+    used = {*map(catalog.entry, cells), *(train.under for name in order if (train := plan.models[name].train))}
     conditions = {name: condition for name, condition in plan.conditions.items() if name in used}
     yield heading("Conditions", 2)
     yield facts((code(name), condition_text(condition)) for name, condition in conditions.items())
@@ -81,9 +86,12 @@ def _width(model: Model) -> str:
     return f" at width {plain(model.width)}" * (model.width != 1)
 
 
-def _model(model: Model, record: ModelRecord, layers: Sequence[str]) -> Inline:
+def _model(model: Model, record: ModelRecord, layers: Sequence[str], under: Sequence[Step]) -> Inline:
     if model.from_ and model.unlearn:
         return ["From ", code(model.from_), f"; {seed_list(model.seeds)}. ", method_text(model.unlearn)]
+    if model.from_:
+        after = f" as it was after {counted(model.epoch or 0, 'epoch')} of that same run"
+        return [code(model.from_), f"{after}; {seed_list(model.seeds)}."]
     kind = "BatchNorm layer" if model.is_built_in else "norm layer"
     norm = (
         counted(len(layers), kind)
@@ -93,22 +101,42 @@ def _model(model: Model, record: ModelRecord, layers: Sequence[str]) -> Inline:
     origin: Inline = (
         ["Loaded from ", code(model.checkpoint), ". "] if model.checkpoint else "With the weights that it comes with. "
     )
-    if train := model.train:
-        origin = (
-            f"Trained for {counted(train.epochs, 'epoch')}{f' on {train.split}' * (train.split != 'train')} by SGD: "
-            f"batches of {train.batch}, learning rate {plain(train.lr)} ({train.schedule}), momentum "
-            f"{plain(train.momentum)}, weight decay {plain(train.weight_decay)}, {_AUGMENTATIONS[train.augment]}. "
-        )
-        origin += "Training was in mixed precision (bfloat16), and measuring in float32. " * (
-            train.precision == "mixed"
-        )
+    origin = _training(model.train, under) if model.train else origin
     return [
         model.architecture if model.is_built_in else function_text(model.architecture, model.options),
-        f"{_width(model)} ({norm}); {seed_list(model.seeds)}. ",
+        f"{_width(model)} ({norm}{''.join(_style(model))}); {seed_list(model.seeds)}. ",
+        f"Replica {model.replica}: its initial weights and batches are its own. " * bool(model.replica),
         origin,
         ["Its features are the input of ", code(model.features), ". "] if model.features else "",
         _data(model.data, record),
         "".join(f" {note}" for note in record.notes),
+    ]
+
+
+def _style(model: Model) -> Iterator[str]:
+    words = {
+        "depth": f"{plain(model.depth)} times the blocks in each stage",
+        "activation": f"{model.activation} activations",
+        "shortcuts": "no shortcuts",
+        "init": "Fixup initialisation" if model.init == "fixup" else "He initialisation",
+    }
+    return (f", {words[key]}" for key in model.style)
+
+
+def _training(train: Train, under: Sequence[Step]) -> Inline:
+    schedule = train.schedule + f", with a {plain(train.warmup)}-epoch warm-up" * bool(train.warmup)
+    clipping = f", gradients clipped to the norm {plain(train.clip)}" if train.clip else ""
+    anew = ", whose attack is made anew on each batch, in eval mode" * any(map(is_white_box, under))
+    return [
+        f"Trained for {counted(train.epochs, 'epoch')}{f' on {train.split}' * (train.split != 'train')} by "
+        f"{_OPTIMIZERS[train.optimizer]}: batches of {train.batch}, learning rate {plain(train.lr)} ({schedule}), "
+        f"momentum {plain(train.momentum)}, weight decay {plain(train.weight_decay)}{clipping}, "
+        f"{_AUGMENTATIONS[train.augment]}. ",
+        ["The images and labels are those under ", code(train.under), f"{anew}. "] if train.under else "",
+        f"The loss adds {plain(train.ligs.weight)} × (1 − LIGS), with noise of {plain(train.ligs.noise)}. "
+        if train.ligs
+        else "",
+        "Training was in mixed precision (bfloat16), and measuring in float32. " * (train.precision == "mixed"),
     ]
 
 

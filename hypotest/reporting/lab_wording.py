@@ -2,11 +2,35 @@
 
 import json
 
+from hypotest.reporting.attack_wording import gradient_measure_text, image_step_text
 from hypotest.reporting.blocks import Inline, code
 from hypotest.reporting.numbers import plain
-from hypotest.spec.conditions import Condition, Modify, Sample, Shuffle, Step, Swap, Temperature, Transform, steps
+from hypotest.spec.attacks import Attack, MatchFeatures
+from hypotest.spec.conditions import (
+    Condition,
+    Corruption,
+    Modify,
+    Relabel,
+    Sample,
+    Shuffle,
+    Step,
+    Swap,
+    Temperature,
+    Transform,
+    steps,
+)
 from hypotest.spec.errors import counted, listing
-from hypotest.spec.measures import AnyMeasure, ClassOffset, Drift, Ece, Membership, OwnMeasure, Probe
+from hypotest.spec.measures import (
+    AnyMeasure,
+    ClassOffset,
+    Drift,
+    Ece,
+    Ligs,
+    Membership,
+    OwnMeasure,
+    Predictiveness,
+    Probe,
+)
 from hypotest.spec.splits import Selection
 
 _SWAPS = {
@@ -64,6 +88,8 @@ def condition_text(condition: Condition) -> Inline:
 
 def _step(step: Step) -> Inline:
     match step:
+        case Attack() | MatchFeatures() | Corruption() | Relabel():
+            return image_step_text(step)
         case Shuffle():
             return "The labels stay in place, and the images are dealt out among them at random."
         case Temperature():
@@ -123,6 +149,8 @@ def measure_text(measure: AnyMeasure) -> Inline:
                 "How far the stored statistics lie from the condition’s: √((m₀ − m)² + (s₀ − s)²) / s for means m and "
                 "spreads s, as the root mean square over a layer’s channels, and the mean over the layers."
             )
+        case Ligs() | Predictiveness():
+            return gradient_measure_text(measure, images)
         case OwnMeasure():
             return ["The author’s ", function_text(measure.measure, measure.options), f", on {images}."]
     return _SCORES[measure.measure].format(images)

@@ -215,3 +215,10 @@ def _against_margin(result: ComparisonResult) -> str:
     if gain < 0 and result.dz is not None:
         return ", against the predicted direction"
     return f", {'beyond' if gain > result.margin else 'not beyond'} {margin}" if result.margin else ""
+
+
+def clean(result: HypothesisResult, most: int = 1000) -> str:
+    """Each model's accuracy without attack or corruption. Of more than `most`, the least and the greatest."""
+    told = result.clean if len(result.clean) <= most else sorted(result.clean, key=lambda found: found.mean)
+    words = [f"{found.label} {fixed(found.mean, 3)}" for found in told]
+    return ", ".join(words) if len(told) <= most else f"from {words[0]} to {words[-1]}"

@@ -7,7 +7,7 @@ from hypotest.analysis.results import SeriesResult
 from hypotest.plan.leaks import leak_caution
 from hypotest.plan.source import as_number
 from hypotest.reporting import charts
-from hypotest.reporting.across_models import model_figures
+from hypotest.reporting.across_models import epoch_figures, matrix_figures, model_figures, scatter_figures
 from hypotest.reporting.blocks import Block, Inline, caption, code, faint, figure, heading, table, together, warning
 from hypotest.reporting.charts import Frame, Line, Point
 from hypotest.reporting.dossier import Dossier
@@ -50,7 +50,12 @@ def _entry(name: str, dossier: Dossier) -> Iterator[Block]:
     yield from _class_figures(terms, dossier.measurements.manifest)
     yield from _reliability_diagrams(terms)
     yield from _drift_figures(terms)
-    if kind := dossier.design.plan.show[name].figure:
+    yield from epoch_figures(measured, dossier.design.plan)
+    if (kind := dossier.design.plan.show[name].figure) == "scatter":
+        yield from scatter_figures(measured, dossier.design.plan)
+    elif kind == "matrix":
+        yield from matrix_figures(measured)
+    elif kind:
         yield from model_figures(measured, stacked=kind == "stacked")
     listed = [term for term in terms if len(term.results) <= MOST_ROWS or term not in drawn]
     for group in grouped(listed, lambda term: (term.measure, term.scale)):

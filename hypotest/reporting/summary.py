@@ -27,6 +27,7 @@ from hypotest.spec.errors import counted, listing
 
 MOST_ROWS = 4
 """A claim with more comparisons than this shows only the deciding one on the first page."""
+MOST_CLEAN = 6
 MOST_SHARES = 4
 """An entry with more shares than this has them in its own section alone."""
 
@@ -121,6 +122,8 @@ def _claim(result: HypothesisResult, claim: Claim, design: Design) -> Block:
         role = {"refuted": "the one that fails most clearly", "invalid": "the first"}.get(result.verdict, "the weakest")
         notes.append([code("; ".join(result.predict)), f" makes {len(pairs)} comparisons. Shown is {role}."])
         pairs = [pairs[result.deciding]]
+    if result.clean:
+        notes.append(f"Clean accuracy: {sentences.clean(result, MOST_CLEAN)}.")
     if result.verdict == "invalid":
         notes.append(result.reasons[0])
     if flags := _flags(result, label_caution(claim.cells, design.catalog)):

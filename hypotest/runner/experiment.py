@@ -40,7 +40,8 @@ class Experiment:
 
     def stored(self) -> dict[tuple[Cell, int], str]:
         """The trials that are finished already, each with the hash of the plan's version that it ran under."""
-        return {(cell, job.seed): trial.version for job in self._jobs for cell, trial in job.trials.items()}
+        finished = ((job, cell) for job in self._jobs for cell in job.cells if cell in job.trials)
+        return {(cell, job.seed): job.trials[cell].version for job, cell in finished}
 
     def cost(self) -> int:
         """The work left, in forward passes of one image."""
@@ -78,6 +79,12 @@ class Experiment:
                 tasks.setdefault(task_of(self.materials.design, job.model, job.seed), []).append(job)
         return tasks
 
+    def _in_order(self, tasks: dict[Task, list[Job]]) -> list[Task]:
+        """Sources first, so that few workers wait for them. Then the longest first."""
+        design = self.materials.design
+        sources = [task_of(design, source, 0).model for source in design.sources]
+        return sorted(tasks, key=lambda task: ([*sources, task.model].index(task.model), -self._cost(tasks[task])))
+
     def _assignment(self, version: str, device: str, threads: int) -> Assignment:
         return Assignment(
             version=self._version,
@@ -96,8 +103,7 @@ class Experiment:
         assignment = self._assignment(version, execution.device, threads)
         for _ in range(2):  # the second time for a file that was damaged in the meantime
             if tasks := self._unfinished():
-                longest_first = sorted(tasks, key=lambda task: self._cost(tasks[task]), reverse=True)
-                run_locally(assignment, longest_first, execution.workers, meter)
+                run_locally(assignment, self._in_order(tasks), execution.workers, meter)
         if tasks := self._unfinished():
             left = listing((f"({task})" for task in tasks), 5)
             raise RunError(
@@ -112,7 +118,7 @@ class Experiment:
             nonlocal left
             tasks, before, left = self._unfinished(), left, self.cost()
             meter.advance(max(0, before - left))
-            return list(tasks)
+            return list(tasks)  # which has the sources first
 
         device = "cuda" if execution.slurm.gpus else "cpu"
         assignment = self._assignment(version, device, execution.threads or slurm.THREADS)
@@ -121,7 +127,7 @@ class Experiment:
 
     def _divergence(self, model: str) -> list[str]:
         seeds = [job.seed for job in self._jobs if job.model == model and job.weights.diverged]
-        step = "Unlearning, or its base," if self._version.plan.models[model].from_ else "Training"
+        step = "Unlearning, or its base," if self._version.plan.models[model].unlearn else "Training"
         return [
             f"{step} diverged for seed{'s' * (len(seeds) > 1)} {listing(seeds)}: the weights are not numbers. "
             "A lower learning rate may help."

@@ -12,6 +12,7 @@ from hypotest.lab.data import Dataset
 from hypotest.lab.device import choose_device, repeatable
 from hypotest.lab.functions import Code
 from hypotest.lab.readers import absent, read_data
+from hypotest.lab.readers.corrupted import read_corrupted
 from hypotest.plan.code import covered, named_functions
 from hypotest.plan.paths import expand
 from hypotest.plan.schema import Plan
@@ -32,6 +33,7 @@ class Library:
         self._tell = tell
         self._may_download = may_download
         self._data: dict[Hashable, Dataset] = {}
+        self.corrupted = functools.cache(lambda written: read_corrupted(self.locate(written)))
 
     def data(self, options: Data) -> Dataset:
         if options.source not in self._data:
@@ -82,4 +84,4 @@ class Library:
 
 def _network_of(model: Model) -> Model:
     """Equal for a model and those that are derived from it."""
-    return replace(model, from_=None, unlearn=None, seeds=(0,))
+    return replace(model, from_=None, unlearn=None, epoch=None, seeds=(0,))

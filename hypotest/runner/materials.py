@@ -11,9 +11,11 @@ from hypotest.plan.cautions import check_resolution
 from hypotest.plan.design import Design
 from hypotest.plan.lab_catalog import weights_key
 from hypotest.plan.lock import Inputs
+from hypotest.runner.image_checks import check_images, described
 from hypotest.runner.library import Library
 from hypotest.runner.split_checks import ModelSplits
 from hypotest.runner.supplies import Supplies, start_of
+from hypotest.spec.attacks import MatchFeatures
 from hypotest.spec.conditions import Sample, Swap, steps
 from hypotest.spec.data import Normalize
 from hypotest.spec.errors import InputError, blame, listing
@@ -27,7 +29,7 @@ _GUESSED = (
 
 
 class Materials(Supplies):
-    """Each mapping has an entry for each model that some trial uses."""
+    """Each mapping has an entry for each model that some trial measures, or needs as a source."""
 
     def __init__(self, design: Design, library: Library) -> None:
         super().__init__(design, library, inputs={}, starts={})
@@ -49,6 +51,8 @@ class Materials(Supplies):
         for cell in design.cells:
             self.splits[cell.model].check(cell)
             self.cautions[cell.model] |= dict.fromkeys(self.splits[cell.model].cautions(cell))
+        for name in design.models:
+            self.cautions[name] |= dict.fromkeys(check_images(name, self))
         for claim in design.claims if design.plan.analysis.unit != "seed" else ():
             if min(map(self.units, claim.cells)) < 2:
                 problem = (
@@ -84,6 +88,10 @@ class Materials(Supplies):
             usual = model.data.normalize is None and data.values != "normalized"
             if usual and network.normalize == data.normalization(None):
                 self.cautions[name][_GUESSED] = None
+        if any(
+            isinstance(step, MatchFeatures) and step.source == name for step in self.design.plan.conditions.values()
+        ):
+            network.require_features()
         for cell in (cell for cell in self.design.cells if cell.model == name):
             measure = self._catalog.measure(cell)
             # As the plan writes it: on a network whose statistics are out of reach, a swap would seem to do nothing.
@@ -94,25 +102,31 @@ class Materials(Supplies):
                 network.require_features()
 
     def _check_others(self, name: str) -> dict[str, str]:
-        """The digests of the other data sets that the model's conditions draw from."""
-        own, digests = self.data[name], {}
-        entries = {self._catalog.entry(cell) for cell in self.design.cells if cell.model == name}
-        for entry in sorted(entries):
-            for position, step in enumerate(steps(self.design.plan.conditions[entry])):
-                if not (isinstance(step, Swap) and isinstance(sample := step.swap, Sample) and sample.data):
-                    continue
+        """The digests of the other data that the model's conditions read."""
+        entries, digests = {self._catalog.entry(cell) for cell in self.design.cells if cell.model == name}, {}
+        for key, options in self._catalog.other_data.items():
+            entry, _, position = key.rpartition("/")
+            step = steps(self.design.plan.conditions[entry])[int(position)]
+            if entry in entries and isinstance(step, Swap) and isinstance(step.swap, Sample):
                 with blame("conditions", entry, "swap", "data"):
-                    other = self.library.data(sample.data)
-                    if (other.shape, other.values) != (own.shape, own.values):
-                        raise InputError(
-                            f'{sample.data.title} has {_described(other)}, but model "{name}" takes {_described(own)}.',
-                            'Give it a "size" and "channels" that match, and values in the same range.',
-                        )
-                    if (held := len(view(other, self._catalog.splits.meaning(sample.from_)))) < (sample.images or 0):
-                        problem = f"this swap needs {sample.images:,} images, but that split has {held:,}."
-                        raise InputError(problem, "Draw fewer images.")
-                digests[f"{entry}/{position}"] = other.digest
+                    digests[key] = self._check_sample(step.swap, self.library.data(options), name)
+            elif entry in entries:
+                with blame("conditions", entry, "path"):
+                    digests[key] = self.library.corrupted(options.path).digest
         return digests
+
+    def _check_sample(self, sample: Sample, other: Dataset, name: str) -> str:
+        assert sample.data
+        if (other.shape, other.values) != ((own := self.data[name]).shape, own.values):
+            raise InputError(
+                f'{sample.data.title} has {described(other)}, but model "{name}" takes {described(own)}.',
+                'Give it a "size" and "channels" that match, and values in the same range.',
+            )
+        if (held := len(view(other, self._catalog.splits.meaning(sample.from_)))) < (sample.images or 0):
+            raise InputError(
+                f"this swap needs {sample.images:,} images, but that split has {held:,}.", "Draw fewer images."
+            )
+        return other.digest
 
     def _check_weights(self, name: str) -> dict[int, str]:
         model = self.design.plan.models[name]
@@ -135,8 +149,3 @@ class Materials(Supplies):
                         "Each seed must be a network of its own, or one network would count as two observations.",
                     )
         return {seed: digests[weights_key(model, seed)] for seed in model.seeds}
-
-
-def _described(data: Dataset) -> str:
-    kinds = {"unit": "pixels in [0, 1]", "normalized": "normalised values", "other": "numbers of any range"}
-    return f"{kinds[data.values]} of the shape {data.shape}"

@@ -3,8 +3,8 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
-from hypotest.files import remove_abandoned, write_atomically
+from hypotest.files import remove_abandoned, taking_turns, write_atomically
 from hypotest.lab.digests import tensor_digest
 
 ENGINE = 1
@@ -68,6 +68,10 @@ class Store:
                 return stored
         write_atomically(self._path(key), content)
         return artifact
+
+    def turn(self, key: str, waiting: Callable[[], None]) -> AbstractContextManager[None]:
+        """For work that several workers need: the first does it, and the others wait and then find it stored."""
+        return taking_turns(self._path(key).with_suffix(".turn"), waiting)
 
     def discard(self, key: str) -> None:
         with suppress(OSError):

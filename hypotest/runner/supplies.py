@@ -9,12 +9,14 @@ from hypotest.lab.building import build_network
 from hypotest.lab.data import Dataset
 from hypotest.lab.digests import tensor_digest
 from hypotest.lab.network import Network
+from hypotest.lab.readers.corrupted import CorruptedFile
 from hypotest.lab.weights.checkpoints import Weights, read_checkpoint
 from hypotest.plan.design import Design
 from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.lock import Inputs
 from hypotest.runner.executors.assignment import Start
 from hypotest.runner.library import Library
+from hypotest.spec.conditions import Corruption
 from hypotest.spec.data import Data
 from hypotest.spec.errors import RunError, blame
 
@@ -42,15 +44,22 @@ class Supplies:
 
     @cached_property
     def catalog(self) -> LabCatalog:
-        """It knows the other data sets that swaps draw from by their contents, as the store's keys must."""
+        """It knows the other data sets that conditions read by their contents, as the store's keys must."""
         drawn = self._catalog.other_data
         return self._catalog.knowing({drawn[k].source: d for i in self.inputs.values() for k, d in i.others.items()})
 
     def other_data(self, options: Data) -> Dataset:
-        data = self.library.data(options)
-        if data.digest != self.catalog.content_of(options):
-            raise RunError(f"The data {options.title} changed during the run. Run the command again once it is final.")
+        self._require_unchanged(options, (data := self.library.data(options)).digest)
         return data
+
+    def corrupted(self, step: Corruption) -> CorruptedFile:
+        assert step.other_data
+        self._require_unchanged(step.other_data, (file := self.library.corrupted(step.other_data.path)).digest)
+        return file
+
+    def _require_unchanged(self, options: Data, digest: str) -> None:
+        if digest != self.catalog.content_of(options):
+            raise RunError(f"The data {options.title} changed during the run. Run the command again once it is final.")
 
     def dataset(self, model: str) -> Dataset:
         with blame("models", model, "data"):

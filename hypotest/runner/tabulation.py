@@ -9,6 +9,7 @@ from hypotest.lab.splits import view
 from hypotest.plan.catalog import Cell
 from hypotest.runner.materials import Materials
 from hypotest.runner.worker import Job
+from hypotest.spec.findings import CLEAN, FINDINGS, VANISHED
 from hypotest.spec.measures import Drift, Ece
 from hypotest.tables.trials import BIN_PARTS, CLASS_PART, DETAILS, EXAMPLES, LAYER_PART, TRIALS
 
@@ -33,12 +34,20 @@ def examples_table(jobs: Sequence[Job], materials: Materials) -> pl.DataFrame:
 
 
 def details_table(jobs: Sequence[Job], materials: Materials) -> pl.DataFrame | None:
-    """The bins of each calibration error, the layers of each drift, and the means of what is shown by class."""
+    """The bins of each calibration error, the layers of each drift, the means of what is shown by class, and what was
+    noted beside the trials about robustness."""
+    design = materials.design
 
     def parts(job: Job, cell: Cell) -> Iterator[pl.DataFrame]:
-        if cell not in materials.design.shown_by_class and not isinstance(materials.catalog.measure(cell), Ece | Drift):
+        has_parts = isinstance(materials.catalog.measure(cell), Ece | Drift)
+        if not (has_parts or cell in design.shown_by_class or cell in design.clean):
             return
         outcome = job.outcome(cell)
+        if clean := design.clean.get(cell):
+            noted = {name: float(outcome[name]) for name in FINDINGS if name in outcome} | {
+                CLEAN: job.trials[clean].value
+            }
+            yield pl.DataFrame({"part": list(noted), "value": list(noted.values())}).with_columns(index=0)
         if "bins" in outcome:
             bins = pl.DataFrame(outcome["bins"].numpy(), schema=list(BIN_PARTS), orient="row").with_row_index("index")
             yield bins.unpivot(index="index", variable_name="part")
@@ -46,8 +55,9 @@ def details_table(jobs: Sequence[Job], materials: Materials) -> pl.DataFrame | N
         if "layers" in outcome and len(outcome["layers"]) == len(materials.catalog.layers[job.model]) > 0:
             layers = pl.DataFrame({"value": outcome["layers"].numpy()}).with_row_index("index")
             yield layers.with_columns(part=pl.lit(LAYER_PART))
-        if cell in materials.design.shown_by_class and "scores" in outcome:
-            means = _scores(outcome, cell, materials).group_by(index="label").agg(pl.col("value").mean())
+        if cell in design.shown_by_class and "scores" in outcome:
+            scores = pl.col("value").drop_nans() if VANISHED in outcome else pl.col("value")
+            means = _scores(outcome, cell, materials).group_by(index="label").agg(scores.mean())
             yield means.sort("index").with_columns(part=pl.lit(CLASS_PART))
 
     found = [_keyed(part, job, cell, DETAILS) for job in jobs for cell in job.cells for part in parts(job, cell)]

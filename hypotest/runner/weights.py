@@ -2,27 +2,32 @@
 
 import functools
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
+from hypotest.lab.conditions import training_images
 from hypotest.lab.device import describe_device
 from hypotest.lab.network import Network
+from hypotest.lab.randomness import of_replica
 from hypotest.lab.snapshots import Snapshot, epochs_of
-from hypotest.lab.splits import view
+from hypotest.lab.subjects import Subject
 from hypotest.lab.training import train
 from hypotest.lab.unlearning import unlearn
+from hypotest.runner.costs import Work, image_work, step_cost
 from hypotest.runner.shortage import needing_memory
+from hypotest.runner.sources import Sources, Workshop
 from hypotest.runner.store import Artifact, Store, recipe_key
 from hypotest.runner.supplies import Supplies
+from hypotest.spec.conditions import is_white_box
 from hypotest.spec.errors import InputError
 from hypotest.spec.progress import Gauge
 from hypotest.tables.trials import model_warnings
 
-TRAINING_COST = 3
-"""A training step on an image takes about as long as this many forward passes."""
-
 
 class Weights:
-    """A derived model's are keyed by the digest of its base's, so they never outlive a base that was trained anew."""
+    """An unlearned model's are keyed by the digest of its base's, so they never outlive a base that was trained anew.
+
+    Those of an epoch are stored as the training passes it.
+    """
 
     def __init__(self, model: str, seed: int, supplies: Supplies, store: Store, user: str | None = None) -> None:
         """`user` is the model that these weights are needed for, if it is another: one that is derived from this."""
@@ -30,8 +35,11 @@ class Weights:
         self._supplies, self._store = supplies, store
         self._options = supplies.catalog.model_options[model]
         self._data = supplies.dataset(self._user)
-        base = self._options.from_
+        base = self._options.from_ if self._options.unlearn else None
         self._base = Weights(base, seed, supplies, store, self._user) if base else None
+        self._origin = supplies.catalog.lineage(model)[-1]
+        self._under = () if base else supplies.catalog.under(model)
+        self._sources = Sources(self._under, seed, supplies, functools.partial(Weights, supplies=supplies, store=store))
         self.recipe = *supplies.catalog.build(model), self._data.digest, self._options.data.normalize, seed
         self.digest = None if base else supplies.inputs[self._user].weights.get(seed)
         self.diverged = False
@@ -43,33 +51,38 @@ class Weights:
         return self._base is not None and self.digest == self._base.digest
 
     def look_up(self) -> None:
+        self._sources.look_up()
         if self._base:
             self._base.look_up()
             self.digest = None
-        if (key := self._key()) and (stored := self._store.get(key)):
+        if stored := self._stored(self._key()):
             self._note(stored)
 
-    def work(self, sizes: Mapping[str, int]) -> dict[object, int]:
-        """What is still to do, in forward passes of one image, under keys by which models tell what they share."""
+    def work(self, sizes: Mapping[str, int]) -> Work:
+        """What is still to do. The sources' own jobs count their training."""
         if self.digest:
             return {}
         if self._base and (method := self._options.unlearn):
             cost = method.cost(sizes[method.forget], sizes.get(method.retain, 0))
             return self._base.work(sizes) | {(self._model, self._seed): cost}
-        options, snapshot = self._options.train, self._snapshot()
+        options, snapshot = self._options.train, self._stored(self._training_key("training"))
         assert options
-        epochs = options.epochs - (epochs_of(snapshot) if snapshot else 0)
-        return {self._key(): TRAINING_COST * epochs * sizes[options.split]}
+        epochs = options.epochs - (epochs_of(snapshot.tensors) if snapshot else 0)
+        once = tuple(step for step in self._under if not is_white_box(step))
+        training = step_cost(options, self._under) * epochs * sizes[options.split]
+        return image_work(once, [options.split], sizes, self._seed, None) | {
+            (self.recipe, options, self._under): training
+        }
 
     def network(self, version: str, gauge: Gauge) -> Network:
         """With these weights, which are made and stored if need be."""
         if not (self._base or self._options.train):
             return self._supplies.loaded(self._user, self._seed)
-        stored = self._store.get(key) if (key := self._key()) else None
+        stored = self._stored(self._key())
         if stored is None:
             stored = self._derive(self._base, version, gauge) if self._base else self._train(version, gauge)
-        if not self._base:
-            self._store.discard(self._training_key("training"))
+        if not self._base and self._options.stop is None:
+            self._store.discard(str(self._training_key("training")))
         self._note(stored)
         return self._supplies.network(self._user, self._seed, stored.tensors)
 
@@ -79,57 +92,99 @@ class Weights:
 
     @contextmanager
     def _blamed(self, *where: str) -> Iterator[None]:
-        """The place is this model's, also when its weights are made for another."""
+        """The place is that model's, also when its weights are made for another."""
         try:
             yield
         except InputError as error:
-            raise error if error.placed else error.at("models", self._model, *where, *(error.where or ())) from None
+            raise error if error.placed else error.at("models", *where, *(error.where or ())) from None
 
     def _key(self) -> str | None:
         if self._base:
             method = self._supplies.catalog.methods(self._model)[-1]
             return recipe_key("weights", self.recipe, self._base.digest, method) if self._base.digest else None
-        return self._training_key("weights") if self._options.train else None
+        return self._training_key("weights", self._options.stop) if self._options.train else None
 
-    def _training_key(self, kind: str) -> str:
-        start = self._supplies.starts.get(self._user)
-        return recipe_key(kind, self.recipe, self._options.train, *([start.digest] if start else []))
+    def _training_key(self, kind: str, stop: int | None = None) -> str | None:
+        start, sources = self._supplies.starts.get(self._user), self._sources.ingredients(self._under)
+        more: list[object] = [start.digest] if start else []
+        more += [self._supplies.catalog.pinned(self._under), sources] if self._under else []
+        more += [] if stop is None else ["epoch", stop]
+        return None if sources is None else recipe_key(kind, self.recipe, self._options.train, *more)
+
+    def _stored(self, key: str | None) -> Artifact | None:
+        return self._store.get(key) if key else None
 
     def _note(self, stored: Artifact) -> None:
         self.digest, self.made_on = stored.digest, stored.device
         self.diverged = any(tensor.isnan().any() for tensor in stored.tensors.values())
 
-    def _put(self, key: str, tensors: Snapshot, version: str, replace: bool = False) -> Artifact:
+    def _put(self, key: str | None, tensors: Snapshot, version: str, replace: bool = False) -> Artifact:
+        assert key
         return self._store.put(key, tensors, version, describe_device(self._data.device), replace=replace)
 
-    def _snapshot(self) -> Snapshot | None:
-        stored = self._store.get(self._training_key("training"))
-        return stored.tensors if stored else None
+    def _turn(self, key: str | None, gauge: Gauge) -> AbstractContextManager[None]:
+        """A source is needed by the workers of other models too."""
+        design, catalog = self._supplies.design, self._supplies.catalog
+        if not (key and any(catalog.lineage(source)[-1] == self._origin for source in design.sources)):
+            return nullcontext()
+        return self._store.turn(key, functools.partial(gauge.begin, f"{self._name}: waiting for another worker"))
 
     def _train(self, version: str, gauge: Gauge) -> Artifact:
+        self._sources.make(version, gauge)
+        with self._turn(self._training_key("weights"), gauge):
+            if stored := self._stored(self._key()):
+                return stored
+            made = self._run_training(self._missing_stops(), version, gauge)
+            self._store.discard(str(self._training_key("training")))
+        return made[self._options.stop]
+
+    def _missing_stops(self) -> set[int | None]:
+        """The epochs of this run that the design needs and the store lacks. None is for the last."""
+        catalog = self._supplies.catalog
+        kin = [name for name in self._supplies.design.models if catalog.lineage(name)[-1] == self._origin]
+        stops = {None, *(catalog.model_options[name].stop for name in kin)}
+        return {self._options.stop} | {stop for stop in stops if not self._stored(self._training_key("weights", stop))}
+
+    def _run_training(self, missing: set[int | None], version: str, gauge: Gauge) -> dict[int | None, Artifact]:
+        options, made = self._options.train, dict[int | None, Artifact]()
+        assert options
+        cost, name = step_cost(options, self._under), f"{self._origin}, seed {self._seed}"
+
         def tick(images: int) -> None:
-            gauge.advance(TRAINING_COST * images)
+            gauge.advance(cost * images)
 
         def warn(warning: str) -> None:
-            gauge.warn(*model_warnings(self._model, [warning]))
+            gauge.warn(*model_warnings(self._origin, [warning]))
 
-        options, resume = self._options.train, self._snapshot()
-        assert options
-        gauge.begin(f"{self._name}: training" + (f", from epoch {epochs_of(resume) + 1}" if resume else ""))
-        network, images = self._supplies.network(self._user, self._seed), view(self._data, options.split)
+        def reached(epochs: int) -> bool:
+            if (stop := None if epochs == options.epochs else epochs) in missing:
+                made[stop] = self._put(self._training_key("weights", stop), network.module.state_dict(), version)
+            return len(made) < len(missing)
+
+        stored = self._stored(self._training_key("training"))
+        passed = stored and any(stop is not None and stop < epochs_of(stored.tensors) for stop in missing)
+        resume = stored.tensors if stored and not passed else None
+        network, seed = self._supplies.network(self._user, self._seed), of_replica(self._seed, self._options.replica)
         self._supplies.check_start(self._user)
         keep = functools.partial(self._put, self._training_key("training"), version=version, replace=True)
-        with needing_memory(self._name, "training"), self._blamed():
-            train(network, images, options, self._seed, tick, resume, keep, warn)
-        return self._put(self._training_key("weights"), network.module.state_dict(), version)
+        outside, code = (
+            Workshop(self._sources, self._data, self._store, version, gauge, name),
+            self._supplies.library.code,
+        )
+        with needing_memory(name, "training"), self._blamed(self._origin):
+            plain = Subject(network, self._data, self._seed)
+            images, attack = training_images(self._under, options.split, plain, code, gauge.advance, outside)
+            gauge.begin(f"{name}: training" + (f", from epoch {epochs_of(resume) + 1}" if resume else ""))
+            train(network, images, options, seed, tick, resume, keep, warn, attack, reached)
+        return made
 
     def _derive(self, base: "Weights", version: str, gauge: Gauge) -> Artifact:
-        network = base.network(version, gauge)
-        key = self._key()
-        assert key and self._options.unlearn
-        if stored := self._store.get(key):  # the base was made again, and came out as before
-            return stored
-        gauge.begin(f"{self._name}: unlearning")
-        with needing_memory(self._name, "unlearning"), self._blamed("unlearn"):
-            unlearn(network, self._data, self._options.unlearn, self._seed, self._supplies.library.code, gauge.advance)
-        return self._put(key, network.module.state_dict(), version)
+        network, method, code = base.network(version, gauge), self._options.unlearn, self._supplies.library.code
+        assert method
+        with self._turn(key := self._key(), gauge):
+            if stored := self._stored(key):  # by another worker, or before the base had to be made again
+                return stored
+            gauge.begin(f"{self._name}: unlearning")
+            with needing_memory(self._name, "unlearning"), self._blamed(self._model, "unlearn"):
+                unlearn(network, self._data, method, self._seed, code, gauge.advance)
+            return self._put(key, network.module.state_dict(), version)

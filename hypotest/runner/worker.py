@@ -18,14 +18,16 @@ from hypotest.lab.subjects import Subject
 from hypotest.lab.substitutions import Table
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
+from hypotest.plan.lab_catalog import CLEAN
+from hypotest.runner.costs import Work, image_work, measuring_work, splits_of
 from hypotest.runner.executors.assignment import Task
 from hypotest.runner.shortage import needing_memory
+from hypotest.runner.sources import Sources, Workshop
 from hypotest.runner.store import Artifact, Store, recipe_key
 from hypotest.runner.supplies import Supplies
 from hypotest.runner.weights import Weights
-from hypotest.spec.conditions import Condition, Estimate, Step, Swap, Temperature, steps
+from hypotest.spec.conditions import Condition, Estimate, Step, Swap, steps
 from hypotest.spec.errors import RunError, blame
-from hypotest.spec.measures import ClassOffset, Drift, Membership, Probe
 from hypotest.spec.progress import Gauge
 
 
@@ -38,7 +40,9 @@ class Trial(NamedTuple):
 
 
 def cells_by_network(design: Design) -> dict[tuple[str, int], list[Cell]]:
-    cells = defaultdict(list)
+    """Sources come first, and may have no cells."""
+    cells: dict[tuple[str, int], list[Cell]] = defaultdict(list)
+    cells |= {(source, seed): [] for source in design.sources for seed in design.catalog.seeds(source)}
     for cell, seed in design.trials():
         cells[cell.model, seed].append(cell)
     return cells
@@ -48,6 +52,10 @@ def task_of(design: Design, model: str, seed: int) -> Task:
     """A network that is trained here stays with those derived from it, or each of their workers would train it."""
     bases = design.catalog.bases(model) if design.plan.models[model].train else ()
     return Task((model, *bases)[-1], seed)
+
+
+def _told(cell: Cell) -> str:
+    return "clean accuracy" if cell.condition.startswith(CLEAN) else cell.condition
 
 
 class Job:
@@ -65,51 +73,52 @@ class Job:
         self._supplies = supplies
         self._store = store
         self.weights = Weights(model, seed, supplies, store)
+        self._wanted = [*cells, *filter(None, map(supplies.design.clean.get, cells))]
+        listed = (step for cell in cells for step in steps(self._catalog.condition(cell)))
+        self._sources = Sources(listed, seed, supplies, functools.partial(Weights, supplies=supplies, store=store))
         self.trials: dict[Cell, Trial] = {}
+        """Of the cells, and of their clean counterparts."""
         self._scored: str | None = None
         """The digest of the weights that `trials` belong to."""
         self.look_up()
 
     @property
     def is_finished(self) -> bool:
-        return len(self.trials) == len(self.cells)
+        return bool(self.weights.digest) and len(self.trials) == len(self._wanted)
 
     def look_up(self) -> None:
         """Take note of what the store holds by now. Another job or another process may have added to it."""
         if not self.is_finished:
             self.weights.look_up()
+            self._sources.look_up()
             self._look_up_scores()
 
     def outcome(self, cell: Cell) -> measures.Outcome:
-        if not (scores := self._store.get(self._scores_key(cell))):
+        if not (scores := self._stored(self._scores_key(cell))):
             raise RunError(
                 f"The stored scores of {cell.named(self.seed)} were damaged just now. Run the command again."
             )
         return scores.tensors
 
-    def work(self, sizes: Mapping[str, int]) -> dict[object, int]:
-        """What is still to do, in forward passes of one image, from the sizes of the splits. See `Weights.work`."""
-        classes = len(self._data.classes)
-        own: dict[object, int] = {}
+    def work(self, sizes: Mapping[str, int]) -> Work:
+        """What is still to do, from the sizes of the splits."""
+        classes, work = len(self._data.classes), self.weights.work(sizes)
         for condition, cells in self._missing().items():
             listed = steps(condition)
             for position, step in enumerate(listed):
-                if isinstance(step, Temperature):
-                    own[condition, position] = sizes[step.temperature.from_]
-                elif isinstance(step, Swap):
-                    key = self._table_key(step.estimate, bearing_on(step, listed[:position]))
-                    if key not in own:
-                        images = step.estimate.images(sizes, classes) * (classes if step.estimate.per_class else 1)
-                        own[key] = 0 if self.weights.digest and self._store.get(key) else images
+                if (
+                    isinstance(step, Swap)
+                    and (self, step.estimate, earlier := bearing_on(step, listed[:position])) not in work
+                ):
+                    images = step.estimate.images(sizes, classes) * (classes if step.estimate.per_class else 1)
+                    work[self, step.estimate, earlier] = (
+                        0 if self._stored(self._table_key(step.estimate, earlier)) else images
+                    )
             for measure in map(self._catalog.measure, cells):
-                if isinstance(measure, Membership):
-                    own[condition, measure.others] = sizes[measure.others]
-                own_pass = measure if isinstance(measure, Probe | ClassOffset | Drift) else measure.split
-                own[condition, own_pass] = 0 if isinstance(measure, Drift) else sizes[measure.split]
-                if isinstance(measure, Probe):
-                    most = measure.per_class * classes if measure.per_class else sizes[measure.fit]
-                    own[condition, own_pass] += min(sizes[measure.fit], most)
-        return self.weights.work(sizes) | {self: sum(own.values())}
+                work |= image_work(listed, splits_of(measure), sizes, self.seed, self)
+                passes = measuring_work(listed, measure, sizes, classes)
+                work |= {(self, condition, key): cost for key, cost in passes.items()}
+        return work
 
     def run(self, version: str, gauge: Gauge) -> None:
         """Fill `trials`, storing each piece of work as soon as it is finished."""
@@ -118,6 +127,8 @@ class Job:
             with needing_memory(self._name):
                 with blame("models", self.model):
                     network = self.weights.network(version, gauge)
+                    self._sources.look_up()
+                    self._sources.make(version, gauge)
                 self._look_up_scores()
                 self._measure(Subject(network, self._data, self.seed), version, gauge)
 
@@ -132,40 +143,47 @@ class Job:
         @contextmanager
         def working_on(conditions: Sequence[Condition]) -> Iterator[None]:
             first, others = missing[conditions[0]][0], len(conditions) - 1
-            gauge.begin(f"{self._name}: {first.condition}" + f" and {others} more" * bool(others))
+            gauge.begin(f"{self._name}: {_told(first)}" + f" and {others} more" * bool(others))
             with blame("conditions", self._catalog.entry(first)):
                 yield
 
         tables = functools.partial(self._table, version, gauge)
-        for condition, subject in battery(plain, wanted, tables, code, gauge.advance, working_on):
+        outside = Workshop(self._sources, self._data, self._store, version, gauge, self._name)
+        for condition, subject in battery(plain, wanted, tables, code, gauge.advance, working_on, outside):
             for cell in missing[condition]:
-                gauge.begin(f"{self._name}: {cell.condition}")
-                key, measure = self._scores_key(cell), self._catalog.measure(cell)
-                with blame("measures", cell.measure):
-                    scores = self._store.get(key) or self._put(
-                        key, measures.take(subject, measure, code, gauge.advance), version
-                    )
+                gauge.begin(f"{self._name}: {_told(cell)}")
+                if not (scores := self._stored(self._scores_key(cell))):
+                    with blame("measures", cell.measure):
+                        outcome = measures.take(subject, self._catalog.measure(cell), code, gauge.advance)
+                    scores = self._put(self._scores_key(cell), outcome, version)
                 self._note_scores(cell, scores)
 
-    def _key(self, kind: str, *options: object) -> str:
-        return recipe_key(kind, self.weights.recipe, self.weights.digest, *options)
+    def _key(self, kind: str, listed: tuple[Step, ...], *options: object) -> str | None:
+        """None while these weights, or those of a source of the steps, are still to be made."""
+        if not self.weights.digest or (sources := self._sources.ingredients(listed)) is None:
+            return None
+        return recipe_key(kind, self.weights.recipe, self.weights.digest, *options, *sources)
 
-    def _scores_key(self, cell: Cell) -> str:
-        return self._key("scores", *self._catalog.procedure(cell))
+    def _scores_key(self, cell: Cell) -> str | None:
+        return self._key("scores", steps(self._catalog.condition(cell)), *self._catalog.procedure(cell))
 
-    def _table_key(self, estimate: Estimate, earlier: tuple[Step, ...]) -> str:
+    def _table_key(self, estimate: Estimate, earlier: tuple[Step, ...]) -> str | None:
         if estimate.sample:
             estimate = replace(estimate, sample=self._catalog.pinned_sample(estimate.sample))
-        return self._key("statistics", estimate, *steps(self._catalog.pinned(earlier)))
+        return self._key("statistics", earlier, estimate, *steps(self._catalog.pinned(earlier)))
 
-    def _put(self, key: str, tensors: Mapping[str, torch.Tensor], version: str) -> Artifact:
+    def _stored(self, key: str | None) -> Artifact | None:
+        return self._store.get(key) if key else None
+
+    def _put(self, key: str | None, tensors: Mapping[str, torch.Tensor], version: str) -> Artifact:
+        assert key
         return self._store.put(key, tensors, version, describe_device(self._data.device))
 
     def _look_up_scores(self) -> None:
         if self._scored != self.weights.digest:
             self._scored, self.trials = self.weights.digest, {}
-        for cell in self.cells if self._scored else ():
-            if cell not in self.trials and (scores := self._store.get(self._scores_key(cell))):
+        for cell in self._wanted if self._scored else ():
+            if cell not in self.trials and (scores := self._stored(self._scores_key(cell))):
                 self._note_scores(cell, scores)
 
     def _note_scores(self, cell: Cell, scores: Artifact) -> None:
@@ -173,7 +191,7 @@ class Job:
 
     def _missing(self) -> dict[Condition, list[Cell]]:
         missing = defaultdict(list)
-        for cell in self.cells:
+        for cell in self._wanted:
             if cell not in self.trials:
                 missing[self._catalog.condition(cell)].append(cell)
         return missing
@@ -182,7 +200,7 @@ class Job:
         self, version: str, gauge: Gauge, subject: Subject, estimate: Estimate, earlier: tuple[Step, ...]
     ) -> Table:
         key = self._table_key(estimate, earlier)
-        stored = self._store.get(key)
+        stored = self._stored(key)
         if stored is None:
             gauge.begin(f"{self._name}: {'class ' * estimate.per_class}statistics")
             sample = estimate.sample

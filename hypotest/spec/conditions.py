@@ -1,17 +1,19 @@
 """Options of a condition: something done to a finished network, never to its weights."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from hypotest.spec.attacks import AnyAttack, Attack, MatchFeatures
 from hypotest.spec.data import Data
-from hypotest.spec.errors import InputError
+from hypotest.spec.errors import InputError, suggest
 from hypotest.spec.functions import function_of
 from hypotest.spec.options import Options, option
 
 LayerSweep = Literal["each_layer", "first_layers", "last_layers"]
 
 EMA_MOMENTUM = 0.1
+CORRUPTIONS = ("gaussian_noise", "shot_noise", "impulse_noise", "gaussian_blur", "fog", "contrast", "brightness")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,7 +138,37 @@ class Modify(_Step):
         self._freeze_arguments()
 
 
-Step = Swap | Unchanged | Shuffle | Temperature | Transform | Modify
+@dataclass(frozen=True, kw_only=True)
+class Corruption(_Step):
+    """One of the common corruptions of Hendrycks and Dietterich (2019), with the strengths of CIFAR-10-C."""
+
+    corruption: str = option(f"One of {', '.join(CORRUPTIONS)}; with a path, any that has a file", min_length=1)
+    severity: int = option("From 1 to 5", ge=1, le=5)
+    path: str | None = option("CIFAR-10-C's folder, whose images then stand for the test images", None, min_length=1)
+
+    def __post_init__(self) -> None:
+        if self.corruption == "blur":
+            object.__setattr__(self, "corruption", "gaussian_blur")
+        if not self.path and self.corruption not in CORRUPTIONS:
+            remedy = suggest(self.corruption, CORRUPTIONS, "Built in") + ' For CIFAR-10-C\'s files, add "path: FOLDER".'
+            raise InputError(f'"{self.corruption}" is not a corruption.', remedy, where=("corruption",))
+
+    @property
+    def other_data(self) -> Data | None:
+        """Its file, named as data is."""
+        return Data(path=f"{self.path}/{self.corruption}.npy") if self.path else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Relabel(_Step):
+    """The images stay, and get other labels: those that later attacks aim at, and that measures and training use."""
+
+    relabel: Literal["random", "next"] = option("Each image gets a class drawn at random, or the one after its own")
+
+
+Step = Swap | Unchanged | Shuffle | Temperature | Transform | Modify | Attack | MatchFeatures | Corruption | Relabel
+OnNetwork = Swap | Temperature | Modify
+"""The steps that leave images and labels alone."""
 
 KINDS: dict[str, type[Step]] = {
     "swap": Swap,
@@ -144,6 +176,9 @@ KINDS: dict[str, type[Step]] = {
     "temperature": Temperature,
     "transform": Transform,
     "modify": Modify,
+    "attack": Attack,
+    "corruption": Corruption,
+    "relabel": Relabel,
 }
 """The key that tells each kind of condition."""
 
@@ -172,3 +207,19 @@ def composed(listed: tuple[Step, ...]) -> Condition:
     """The reverse of `steps`, in the one form that equal conditions share."""
     listed = steps(Composed(steps=listed))
     return Composed(steps=listed) if len(listed) > 1 else listed[0] if listed else Unchanged()
+
+
+def is_white_box(step: Step) -> bool:
+    """Whether it makes images on the very network that they are for."""
+    return isinstance(step, Attack) and not step.source
+
+
+def sources(listed: Iterable[Step]) -> tuple[str, ...]:
+    """The models on whose networks these steps make images, one for each such step."""
+    return tuple(step.source for step in listed if isinstance(step, AnyAttack) and step.source)
+
+
+def behind_images(listed: tuple[Step, ...]) -> tuple[Step, ...]:
+    """Those of the steps that have a say in the images and labels which come out of them all."""
+    last = max((position for position, step in enumerate(listed) if is_white_box(step)), default=0)
+    return listed[:last] + tuple(step for step in listed[last:] if not isinstance(step, OnNetwork))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from hypotest.spec.attacks import Attack, Ball
 from hypotest.spec.errors import InputError
 from hypotest.spec.functions import function_of
 from hypotest.spec.options import Options, option
@@ -23,12 +24,14 @@ class _Scored(Options):
     @property
     def span(self) -> Span | None:
         """The least and the greatest value that the measure can take, if both are known."""
+        if self.measure == "ligs":
+            return -1.0, 1.0
         return (0.0, 1.0) if self.measure in ("accuracy", "confidence", "ece", "probe", *_MEMBERSHIP) else None
 
     @property
     def is_mean(self) -> bool:
         """Whether each image has a score of its own, and the value is their mean."""
-        return self.measure not in ("ece", "class_offset", "drift", *_MEMBERSHIP)
+        return self.measure not in ("ece", "class_offset", "drift", "predictiveness", *_MEMBERSHIP)
 
     @property
     def has_chance_level(self) -> bool:
@@ -37,7 +40,7 @@ class _Scored(Options):
 
     @property
     def ignores_temperature(self) -> bool:
-        return self.measure in ("accuracy", "probe", "class_offset", "drift")
+        return self.measure in ("accuracy", "probe", "class_offset", "drift", "predictiveness")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +94,44 @@ class Drift(_Scored):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Ligs(_Scored):
+    """Local input gradient similarity: the cosine between the loss's gradients at an image and at one close to it."""
+
+    measure: Literal["ligs"] = option("What is measured")
+    perturbation: Literal["gaussian", "uniform", "fgsm", "pgd"] = option("How the other image is made", "gaussian")
+    noise: float = option("The standard deviation if gaussian, else the most that a pixel changes", 0.01, gt=0, le=1)
+
+    @property
+    def attack(self) -> Attack | None:
+        if self.perturbation == "fgsm" or self.perturbation == "pgd":
+            return Attack(attack=self.perturbation, ball=Ball(linf=self.noise), keep="last")
+        return None
+
+    @property
+    def cost(self) -> int:
+        """For one image, in forward passes."""
+        return 4 + (self.attack.cost if self.attack else 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Predictiveness(_Scored):
+    """How much a batch's gradient in the weights, or its loss, changes along one step of plain SGD."""
+
+    measure: Literal["predictiveness"] = option("What is measured")
+    split: str = option("The images that the batches are drawn from", "train", min_length=1)
+    of: Literal["gradient", "loss", "direction"] = option(
+        "The distance between the two gradients, that between the two losses, or the gradients' cosine", "gradient"
+    )
+    lr: float = option("The learning rate of the step", 0.1, gt=0)
+    batch: int = option("Images a batch", 128, ge=2)
+    batches: int = option("The most batches to take the mean over", 8, ge=1)
+
+    @property
+    def span(self) -> Span | None:
+        return (-1.0, 1.0) if self.of == "direction" else None
+
+
+@dataclass(frozen=True, kw_only=True)
 class OwnMeasure(_Scored):
     # The pattern keeps a lock's built-in measures from being read as this class.
     measure: str = option("A function of your own, as file.py:function", pattern=r"\.py")
@@ -112,7 +153,7 @@ def check_range(given: tuple[float, ...] | None) -> None:
         raise InputError("a range is two numbers, the lesser first.", "Write range: [0, 1].", where=("range",))
 
 
-AnyMeasure = Measure | Ece | Probe | ClassOffset | Membership | Drift | OwnMeasure
+AnyMeasure = Measure | Ece | Probe | ClassOffset | Membership | Drift | Ligs | Predictiveness | OwnMeasure
 
 BUILT_IN: dict[str, AnyMeasure] = {
     "accuracy": Measure(measure="accuracy"),
@@ -124,6 +165,8 @@ BUILT_IN: dict[str, AnyMeasure] = {
     "membership_auc": Membership(measure="membership_auc"),
     "membership_tpr": Membership(measure="membership_tpr"),
     "drift": Drift(measure="drift"),
+    "ligs": Ligs(measure="ligs"),
+    "predictiveness": Predictiveness(measure="predictiveness"),
 }
 
 

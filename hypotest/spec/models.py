@@ -16,21 +16,39 @@ ARCHITECTURES = (
 )
 LIBRARIES = ("timm", "torchvision")
 Norm = Literal["batch", "group", "layer", "instance", "none"]
+Activation = Literal["relu", "leaky_relu", "elu", "selu", "gelu", "silu", "softplus", "tanh"]
+Init = Literal["default", "he", "fixup"]
+
+STYLE = {"depth": 1.0, "activation": "relu", "shortcuts": True, "init": "default"}
+"""Beside `norm` and `width`, the options that shape a built-in architecture, with their defaults."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Regulariser(Options):
+    """Adds `weight` times (1 - LIGS) to the loss."""
+
+    weight: float = option("The factor on 1 - LIGS", gt=0)
+    noise: float = option("The standard deviation of LIGS's Gaussian perturbation", 0.01, gt=0, le=1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Train(Options):
-    """SGD with momentum on the cross-entropy."""
+    """Gradient descent on the cross-entropy."""
 
     epochs: int = option("Passes over the training split", ge=1)
     batch: int = option("Images a step", 128, ge=2)
     lr: float = option("Learning rate at the start", 0.1, gt=0)
-    momentum: float = option("SGD's momentum", 0.9, ge=0, lt=1)
+    momentum: float = option("The optimiser's momentum, which Adam calls beta 1", 0.9, ge=0, lt=1)
     weight_decay: float = option("L2 penalty on every parameter", 5e-4, ge=0)
     schedule: Literal["cosine", "constant"] = option("How the learning rate falls, step by step", "cosine")
     augment: Literal["none", "crop", "flip", "crop_flip"] = option("Random crops after padding by 4, and flips", "none")
     split: str = option("The images to train on", "train", min_length=1)
     precision: Literal["full", "mixed"] = option("float32, or bfloat16 where torch's autocast uses it", "full")
+    optimizer: Literal["sgd", "adam", "adamw", "rmsprop"] = option("Any but sgd needs an lr of its own", "sgd")
+    warmup: float = option("The epochs over which the learning rate first rises from zero", 0.0, ge=0)
+    clip: float | None = option("The greatest norm of a step's gradient", None, gt=0)
+    under: str | None = option("Train on what this condition makes of the images and labels", None, min_length=1)
+    ligs: Regulariser | None = option("Also train for stable input gradients: {weight: 1}", None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +56,11 @@ class Model(Options):
     architecture: str = option("A built-in one such as resnet8; timm:NAME; torchvision:NAME; or file.py:function")
     norm: Norm = option("The kind of normalisation layer in a built-in architecture", "batch")
     width: float = option("A factor on a built-in architecture's channels", 1.0, gt=0, le=64)
+    depth: float = option("A factor on the blocks in each stage: resnet8 at depth 3 is resnet20", 1.0, gt=0, le=16)
+    activation: Activation = option("Of a built-in architecture", "relu")
+    shortcuts: bool = option("false takes the shortcuts out of a built-in ResNet", True)
+    init: Init = option("The initial weights: the architecture's own, He's normal ones, or Fixup", "default")
+    replica: int = option("Another number gives other initial weights and batches under the same seed", 0, ge=0)
     options: dict[str, Any] | None = option("Keyword arguments for an architecture that is not built in", None)
     features: str | None = option("The layer whose input a probe reads; by default the last linear one", None)
     train: Train | None = option("Train one network per seed", None)
@@ -45,12 +68,14 @@ class Model(Options):
     pretrained: bool = option("Use the weights that the library or your function gives the network", False)
     from_: str | None = option("The model that this one is derived from, and whose other options it has", None)
     unlearn: Unlearn | None = option("What is done to that model's network", None)
+    epoch: int | None = option("Take that model's network as it was after so many epochs", None, ge=0)
     data: Data = option("By default, the plan's")
     seeds: tuple[int, ...] = option("By default, the plan's", min_length=1)
 
     def __post_init__(self) -> None:
         self._freeze_arguments()
         self._check_architecture()
+        self._check_style()
         given = [key for key in ("train", "checkpoint", "pretrained") if getattr(self, key)]
         if len(given) != 1:
             raise InputError(
@@ -60,6 +85,8 @@ class Model(Options):
                 "Write train: {epochs: 8} to train it, or checkpoint: FILE to load it."
                 + " For the weights that it comes with, write pretrained: true." * (not self.is_built_in),
             )
+        if self.replica and not self.train:
+            raise InputError('"replica" is for a model that is trained here.', "Remove it.", where=("replica",))
 
     def _check_architecture(self) -> None:
         library, colon, name = self.architecture.partition(":")
@@ -69,7 +96,7 @@ class Model(Options):
             remedy = suggest(name if colon else library, ARCHITECTURES, "Built in")
             remedy += ' Others are named "timm:NAME", "torchvision:NAME" or "file.py:function".'
             raise InputError(f'"{self.architecture}" is not an architecture.', remedy, where=("architecture",))
-        idle = {"norm": self.norm != "batch", "width": self.width != 1}
+        idle = {"norm": self.norm != "batch", "width": self.width != 1} | dict.fromkeys(self.style, True)
         if self.is_built_in:
             idle = {"options": bool(self.options), "pretrained": self.pretrained}
         for key in filter(idle.get, idle):
@@ -78,6 +105,27 @@ class Model(Options):
             )
             remedy = "Remove it." if self.is_built_in else 'Give what its function takes under "options:".'
             raise InputError(problem, remedy, where=(key,))
+
+    def _check_style(self) -> None:
+        if not self.shortcuts and "resnet" not in self.architecture:
+            raise InputError(f"{self.architecture} has no shortcuts.", 'Remove "shortcuts".', where=("shortcuts",))
+        if self.init != "fixup":
+            return
+        if "resnet" not in self.architecture or "wide" in self.architecture or not self.shortcuts:
+            problem = "Fixup is for ResNets that have their shortcuts, and are not of the wide kind."
+            raise InputError(problem, 'Write "init: he".', where=("init",))
+        if self.norm != "none":
+            raise InputError("Fixup stands in the place of normalisation.", 'Add "norm: none".', where=("init",))
+
+    @property
+    def style(self) -> dict[str, object]:
+        """Those of `STYLE` that are not at their defaults."""
+        return {key: getattr(self, key) for key, default in STYLE.items() if getattr(self, key) != default}
+
+    @property
+    def stop(self) -> int | None:
+        """The epoch at which its weights are taken, unless that is the last."""
+        return None if self.train and self.epoch == self.train.epochs else self.epoch
 
     @property
     def is_built_in(self) -> bool:

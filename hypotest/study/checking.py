@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
 from hypotest.plan.inventory import Inventory
-from hypotest.plan.lab_catalog import other_data
 from hypotest.plan.lab_history import lab_design
 from hypotest.plan.lock import Version
 from hypotest.plan.paths import expand
 from hypotest.plan.pilots import seeds_of, with_seeds
 from hypotest.plan.schema import Expectation
 from hypotest.plan.status import Standing
+from hypotest.spec.conditions import Corruption, Swap
+from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError, counted, listing
 from hypotest.study.running import PILOT
 from hypotest.study.workspace import PathLike, Resolved, Workspace
@@ -129,7 +130,7 @@ def _lab_work(space: Workspace, version: Version, design: Design, warnings: list
         networks_to_train=sum(1 for _, model, _ in origins if model.train),
         epochs=sum(model.train.epochs for _, model, _ in origins if model.train),
         networks_to_load=len({(name, m.shares_weights or (seed,)) for name, m, seed in origins if not m.train}),
-        networks_to_derive=len(networks) - len(origins),
+        networks_to_derive=sum(1 for name, _ in networks if models[name].unlearn),
     )
     unit = design.plan.analysis.unit
     sizes = _seed_counts(design) if unit == "seed" else {}
@@ -146,7 +147,10 @@ def _lab_work(space: Workspace, version: Version, design: Design, warnings: list
 def _missing_files(space: Workspace, design: Design) -> Iterator[str]:
     from hypotest.lab.weights.checkpoints import checkpoint_file
 
-    yield from filter(None, map(space.library.absent, other_data(design.plan).values()))
+    for condition in design.plan.conditions.values():
+        if isinstance(condition, Swap | Corruption) and (other := condition.other_data):
+            whole = Data(path=condition.path) if isinstance(condition, Corruption) else other  # its folder
+            yield from filter(None, [space.library.absent(whole)])
     for name in design.models:
         model = design.plan.models[name]
         if missing := space.library.absent(model.data):

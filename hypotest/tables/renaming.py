@@ -33,6 +33,7 @@ def carry_over(measurements: Measurements, ran: Design, now: Design) -> Measurem
             raise InputError(problem, remedy, where=())
         rows.append((*origin, seed, *cell))
         origins[cell.model] = origin.model
+        origins |= dict(zip(now.catalog.sources(cell), ran.catalog.sources(origin), strict=False))
     new = {f"new {column}": column for column in CELL}
     schema = {**{column: TRIALS[column] for column in (*CELL, "seed")}, **dict.fromkeys(new, pl.String())}
     names = pl.DataFrame(rows, schema=schema, orient="row")

@@ -26,7 +26,8 @@ EXAMPLES = pl.Schema({**TRIALS, "example": pl.Int64(), "label": pl.Int64()})
 DETAILS = pl.Schema({**TRIALS, "part": pl.String(), "index": pl.Int64()})
 CLASS_PART, BIN_PARTS = "class", ("bin_images", "bin_confidence", "bin_correct")
 LAYER_PART = "layer"
-"""What a row of the details is: a class's mean score, a layer's drift, or a sum over one bin of confidence."""
+"""What a row of the details is: a class's mean score, a layer's drift, a sum over one bin of confidence, or one of
+`spec.findings`."""
 MANIFEST = "manifest.json"
 _TABLES = {"trials.parquet": TRIALS, "examples.parquet": EXAMPLES, "details.parquet": DETAILS}
 _RUN_AGAIN = 'Run "hypotest run" on the plan, with the same --out. It reuses all finished work.'

@@ -103,3 +103,49 @@ def test_every_parameter_gets_a_gradient_at_any_width_and_size(name, norm, width
 def test_instance_norm_is_refused_where_it_would_see_one_pixel(name):
     with pytest.raises(InputError, match="one pixel"):
         architecture(name, norm="instance", width=0.1)(torch.randn(2, 3, 8, 8))
+
+
+@pytest.mark.parametrize(
+    ("name", "depth", "same"), [("resnet8", 3, "resnet20"), ("resnet56", 1 / 9, "resnet8"), ("vgg13", 0.5, None)]
+)
+def test_depth_multiplies_the_blocks_of_each_stage(name, depth, same):
+    shapes = [weight.shape for weight in architecture(name, depth=depth).parameters()]
+    if same:
+        assert shapes == [weight.shape for weight in architecture(same).parameters()]
+    else:
+        assert [shape[0] for shape in shapes if len(shape) == 4] == [64, 128, 256, 512, 512]
+
+
+@pytest.mark.parametrize("name", ["resnet8", "resnet18", "resnet50", "wide_resnet", "vgg11"])
+def test_every_activation_is_the_chosen_one(name):
+    """Without biases, a network of tanh is an odd function but for max-pools, and one ReLU would spoil that."""
+    module = architecture(name, width=1 / 16, activation="tanh", norm="none", init="he").eval()
+    for position, layer in enumerate(getattr(module, "features", ())):
+        module.features[position] = torch.nn.Identity() if isinstance(layer, torch.nn.MaxPool2d) else layer
+    x = torch.randn(2, 3, 8, 8)
+    assert_close(module(x) - module.linear.bias, module.linear.bias - module(-x))
+    assert (module(x) - module.linear.bias).abs().max() > 1e-3
+
+
+@pytest.mark.parametrize("name", ["resnet8", "resnet18", "resnet50", "wide_resnet"])
+@pytest.mark.parametrize("shortcuts", [True, False])
+def test_without_shortcuts_one_silent_block_cuts_the_input_off(name, shortcuts):
+    module = architecture(name, width=1 / 8, shortcuts=shortcuts).eval()
+    torch.nn.init.zeros_(module.layer2[0].conv2.weight)
+    one, other = module(100 * torch.randn(2, 3, 8, 8))
+    assert torch.allclose(one, other, atol=1e-7, rtol=0) != shortcuts
+    assert shortcuts or not any("shortcut" in key for key in module.state_dict())
+
+
+# Zhang et al. (2019), section 3: L branches of m layers.
+@pytest.mark.parametrize(("name", "branches", "layers"), [("resnet20", 9, 2), ("resnet50", 16, 3)])
+def test_fixup_follows_its_three_rules(name, branches, layers):
+    module = architecture(name, norm="none", init="fixup")
+    block = module.layer3[1]
+    *inner, last = (block.get_submodule(f"conv{number}").weight for number in range(1, layers + 1))
+    assert not last.any() and not module(torch.randn(2, 3, 8, 8)).any()
+    for weight in inner:
+        expected = (2 / weight[0].numel()) ** 0.5 * branches ** (-1 / (2 * layers - 2))
+        assert weight.std().item() == pytest.approx(expected, rel=0.03)
+    scalars = [key.rpartition(".")[2] for key, weight in block.named_parameters() if weight.numel() == 1]
+    assert sorted(scalars) == ["shift"] * 2 * layers + ["stretch"]

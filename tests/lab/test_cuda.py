@@ -9,15 +9,18 @@ from torch.testing import assert_close
 from hypotest.lab.battery import battery
 from hypotest.lab.building import build_network
 from hypotest.lab.device import working
+from hypotest.lab.measures import take, value_of
 from hypotest.lab.statistics import estimate_table
 from hypotest.lab.subjects import Subject
 from hypotest.lab.training import train
-from hypotest.spec.conditions import Swap, Unchanged
+from hypotest.spec.attacks import Attack, Ball
+from hypotest.spec.conditions import CORRUPTIONS, Composed, Corruption, Swap, Unchanged
 from hypotest.spec.data import Data
-from hypotest.spec.models import Model, Train
+from hypotest.spec.measures import BUILT_IN
+from hypotest.spec.models import Model, Regulariser, Train
 from hypotest.spec.unlearning import METHODS
 from tests.lab.test_unlearning import SOME, unlearned
-from tests.lab.toys import CPU, toy_data
+from tests.lab.toys import CPU, network_of, toy_data, toy_module, under
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -80,3 +83,18 @@ def test_unlearning_agrees_with_the_cpu(method):
     with working(None, CUDA):
         found, expected = (unlearned(method, "train", device=device, **SOME[method]) for device in (CUDA, CPU))
     assert_close(found.state_dict(), expected.state_dict(), check_device=False, atol=1e-3, rtol=1e-2)
+
+
+@pytest.mark.parametrize("kind", ["pgd", "mi_fgsm", "di_fgsm", "ti_fgsm"])
+def test_attacks_corruptions_and_ligs_agree_with_the_cpu(kind):
+    attack = Attack(attack=kind, ball=Ball(l2=0.1), steps=2, start="random")
+    steps = *(Corruption(corruption=name, severity=1) for name in CORRUPTIONS), Swap(swap="same_class"), attack
+    with working(None, CUDA):
+        subjects = (under(Composed(steps=steps), network_of(toy_module(), d), toy_data(d)) for d in (CUDA, CPU))
+        found, expected = ([value_of(take(s, BUILT_IN[m], None)) for m in ("nll", "ligs")] for s in subjects)
+    assert found == pytest.approx(expected, abs=0.01)
+
+
+def test_adversarial_training_with_the_regulariser_repeats_itself():
+    options, attack = dataclasses.replace(TRAIN, ligs=Regulariser(weight=1)), Attack(attack="pgd", ball=Ball(l2=0.1))
+    assert torch.equal(*(outputs(trained(CUDA, options, attack=attack)) for _ in range(2)))

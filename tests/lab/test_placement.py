@@ -12,13 +12,26 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from hypotest.lab import passes, swaps
+from hypotest.lab.attacks.climbing import climb
 from hypotest.lab.battery import battery
 from hypotest.lab.building import build_network
 from hypotest.lab.measures import scores, take
 from hypotest.lab.statistics import estimate_table
 from hypotest.lab.subjects import Subject
 from hypotest.lab.training import train
-from hypotest.spec.conditions import Composed, HeldOut, Sample, Shuffle, Swap, Temperature, Unchanged
+from hypotest.spec.attacks import Attack, Ball
+from hypotest.spec.conditions import (
+    CORRUPTIONS,
+    Composed,
+    Corruption,
+    HeldOut,
+    Relabel,
+    Sample,
+    Shuffle,
+    Swap,
+    Temperature,
+    Unchanged,
+)
 from hypotest.spec.data import Data
 from hypotest.spec.measures import BUILT_IN, Measure
 from hypotest.spec.models import Model, Train
@@ -101,6 +114,24 @@ def test_splits_conditions_and_measures_mix_no_devices(lazy, measure):
         found = take(under(Composed(steps=steps), network_of(toy_module(), lazy), toy_data(lazy)), measure, None)
     expected = take(under(Composed(steps=steps), network_of(toy_module()), toy_data()), measure, None)
     torch.testing.assert_close(found, expected, check_device=False, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", CORRUPTIONS)
+def test_corruptions_and_relabelling_mix_no_devices(lazy, name):
+    with OneDevice():
+        steps = Relabel(relabel="random"), Relabel(relabel="next"), Corruption(corruption=name, severity=2)
+        found = scores(under(Composed(steps=steps), network_of(toy_module(), lazy), toy_data(lazy)), ACCURACY)
+    assert found.device == lazy
+
+
+@pytest.mark.parametrize("ball", [Ball(l2=0.1), Ball(linf=0.1)], ids=str)
+def test_an_attack_mixes_no_devices_and_reads_nothing_back(ball):
+    """On the meta device, which has no values to read."""
+    attack = Attack(attack="pgd", ball=ball, steps=2, restarts=1, momentum=1, diversity=0.5, smoothing=3)
+    module, images = toy_module().eval().to("meta"), torch.empty(4, 3, 6, 6, device="meta")
+    labels = torch.empty(4, dtype=torch.long, device="meta")
+    with OneDevice():
+        assert all(part.is_meta for part in climb(module, images, labels, attack, [torch.Generator()] * 4))
 
 
 @pytest.mark.parametrize("bug", ["table", "normalisation", "module", "draws", "generator"])

@@ -6,12 +6,13 @@ from torch import nn
 from torch.testing import assert_close
 
 from hypotest.lab.building import build_network
-from hypotest.lab.measures import scores
+from hypotest.lab.measures import scores, take
 from hypotest.lab.subjects import Subject
 from hypotest.lab.training import train
+from hypotest.spec.attacks import Attack, Ball
 from hypotest.spec.data import Data, Normalize
-from hypotest.spec.measures import Measure
-from hypotest.spec.models import Model, Train
+from hypotest.spec.measures import Ligs, Measure
+from hypotest.spec.models import Model, Regulariser, Train
 from tests.lab.toys import MEAN, STD, inputs_of, toy_data
 
 DATA = toy_data()
@@ -49,6 +50,59 @@ def test_training_equals_a_plain_sgd_loop(schedule):
             scheduler.step()
     assert_close(network.module.state_dict(), module.state_dict())
     assert not any(layer.training for layer in network.module.modules())
+
+
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        ("adam", lambda weights: torch.optim.Adam(weights, 0.01, (0.8, 0.999), weight_decay=0.05)),
+        ("adamw", lambda weights: torch.optim.AdamW(weights, 0.01, (0.8, 0.999), weight_decay=0.05)),
+        ("rmsprop", lambda weights: torch.optim.RMSprop(weights, 0.01, momentum=0.8, weight_decay=0.05)),
+    ],
+)
+def test_other_optimisers_with_warm_up_and_clipping_equal_a_plain_loop_and_resume(name, make):
+    options = {"optimizer": name, "lr": 0.01, "momentum": 0.8, "weight_decay": 0.05, "schedule": "constant"}
+    options |= {"epochs": 2, "batch": 25, "warmup": 4 / 3, "clip": 0.5}
+    network, batches = trained(norm="none", **options)
+    reference = untrained(norm="none")
+    optimizer = make(reference.module.parameters())
+    scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1 / 4, total_iters=3)
+    for batch in batches:
+        optimizer.zero_grad()
+        nn.CrossEntropyLoss()(reference(DATA.train.pixels(batch)), DATA.train.labels[batch]).backward()
+        nn.utils.clip_grad_norm_(reference.module.parameters(), 0.5)
+        optimizer.step()
+        scheduler.step()
+    assert_close(network.module.state_dict(), reference.module.state_dict(), atol=1e-4, rtol=1e-3)
+    train(untrained(norm="none"), DATA.train, Train(**options), 0, keep=(kept := []).append)
+    train(resumed := untrained(norm="none"), DATA.train, Train(**options), 0, resume=kept[0])
+    assert_close(resumed.module.state_dict(), network.module.state_dict(), atol=0, rtol=0)
+
+
+def test_adversarial_training_attacks_each_batch_in_eval_mode():
+    options, attack = Train(epochs=2, batch=25, lr=0.01, schedule="constant"), Attack(attack="fgsm", ball=Ball(l2=0.5))
+    train(network := untrained(), DATA.train, options, 0, attack=attack)
+    reference = untrained()
+    optimizer = torch.optim.SGD(reference.module.parameters(), 0.01, 0.9, weight_decay=5e-4)
+    for batch in trained()[1]:
+        images, labels = DATA.train.pixels(batch).requires_grad_(), DATA.train.labels[batch]
+        reference.module.eval()
+        (slope,) = torch.autograd.grad(nn.CrossEntropyLoss()(reference(images), labels), images)
+        attacked = (images + 0.5 * slope / slope.flatten(1).norm(dim=1).view(-1, 1, 1, 1)).clamp(0, 1).detach()
+        reference.module.train()
+        optimizer.zero_grad()
+        nn.CrossEntropyLoss()(reference(attacked), labels).backward()
+        optimizer.step()
+    assert_close(network.module.state_dict(), reference.module.state_dict(), atol=1e-3, rtol=1e-3)
+
+
+def test_the_regulariser_raises_ligs():
+    found = []
+    for ligs in (None, Regulariser(weight=10, noise=0.1)):
+        train(network := untrained(), DATA.train, Train(epochs=10, batch=25, lr=0.02, ligs=ligs), 0)
+        found.append(take(Subject(network, DATA, 0), Ligs(measure="ligs", noise=0.1), None)["value"])
+        assert network.module.bn1.num_batches_tracked == 30
+    assert found[1] > found[0] + 0.03
 
 
 def test_each_epoch_is_a_new_order_of_all_images():

@@ -6,6 +6,7 @@ from functools import partial
 from torch import nn
 
 from hypotest.lab.architectures.cifar_resnet import CifarResNet
+from hypotest.lab.architectures.initialisation import fixup, he
 from hypotest.lab.architectures.layers import Style
 from hypotest.lab.architectures.resnet import Basic, Bottleneck, ResNet
 from hypotest.lab.architectures.vgg import Vgg
@@ -30,4 +31,8 @@ _BUILDERS: dict[str, Callable[[Style, int, int], nn.Module]] = {
 
 def built_in(model: Model, channels: int, classes: int) -> nn.Module:
     """A new module, with initial weights from torch's global generator."""
-    return _BUILDERS[model.architecture](Style(model.norm, model.width), channels, classes)
+    style = Style(model.norm, model.width, model.depth, model.activation, model.shortcuts, model.init)
+    module = _BUILDERS[model.architecture](style, channels, classes)
+    if model.init != "default":
+        (fixup if model.init == "fixup" else he)(module)
+    return module

@@ -1,13 +1,16 @@
 """The pieces that the built-in architectures share."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import nn
+from torch.nn import functional
 
+from hypotest.lab.architectures.initialisation import Scalars, ShiftedConv
 from hypotest.spec.errors import InputError
-from hypotest.spec.models import Norm
+from hypotest.spec.models import Activation, Init, Norm
 
 GROUPS = 8
 
@@ -35,16 +38,38 @@ class Style:
 
     norm: Norm
     width: float
+    depth: float = 1.0
+    activation: Activation = "relu"
+    shortcuts: bool = True
+    init: Init = "default"
 
     def channels(self, usual: int) -> int:
         return max(1, round(usual * self.width))
 
+    def blocks(self, usual: int) -> int:
+        return max(1, math.floor(usual * self.depth + 0.5))
+
     def conv(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Conv2d:
-        """It has a bias only where there is no norm layer to supply one."""
-        return nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=self.norm == "none")
+        """It has a bias only where no other layer supplies one."""
+        kind, bias = (ShiftedConv, False) if self.init == "fixup" else (nn.Conv2d, self.norm == "none")
+        return kind(inputs, outputs, kernel, stride, padding=kernel // 2, bias=bias)
 
     def normalizer(self, channels: int) -> nn.Module:
-        return norm_layer(self.norm, channels)
+        return Scalars() if self.init == "fixup" else norm_layer(self.norm, channels)
+
+    @property
+    def activate(self) -> Callable[[torch.Tensor], torch.Tensor]:
+        """It may overwrite its input."""
+        return torch.relu_ if self.activation == "relu" else getattr(functional, self.activation)
+
+
+class Activate(nn.Module):
+    def __init__(self, style: Style) -> None:
+        super().__init__()
+        self.activate = style.activate
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.activate(x)
 
 
 def pooled(x: torch.Tensor) -> torch.Tensor:

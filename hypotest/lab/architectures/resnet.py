@@ -8,35 +8,41 @@ from torch import nn
 from hypotest.lab.architectures.layers import Style, pooled
 
 
-def _shortcut(style: Style, inputs: int, outputs: int, stride: int) -> nn.Sequential:
-    changes = stride > 1 or inputs != outputs
-    return nn.Sequential(*((style.conv(inputs, outputs, 1, stride), style.normalizer(outputs)) if changes else ()))
+class _Block(nn.Module):
+    shortcut: nn.Sequential | None
+
+    def _close(self, style: Style, inputs: int, outputs: int, stride: int) -> None:
+        self.outputs, self.activate = outputs, style.activate
+        changes = style.shortcuts and (stride > 1 or inputs != outputs)
+        layers = (style.conv(inputs, outputs, 1, stride), style.normalizer(outputs)) if changes else ()
+        self.shortcut = nn.Sequential(*layers) if style.shortcuts else None
+
+    def _joined(self, residual: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+        return self.activate(residual if self.shortcut is None else residual.add_(self.shortcut(x)))
 
 
-class Basic(nn.Module):
+class Basic(_Block):
     def __init__(self, style: Style, inputs: int, inner: int, stride: int) -> None:
         super().__init__()
-        self.outputs = inner
         self.conv1, self.bn1 = style.conv(inputs, inner, 3, stride), style.normalizer(inner)
         self.conv2, self.bn2 = style.conv(inner, inner), style.normalizer(inner)
-        self.shortcut = _shortcut(style, inputs, inner, stride)
+        self._close(style, inputs, inner, stride)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return torch.relu_(self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_())).add_(self.shortcut(x)))
+        return self._joined(self.bn2(self.conv2(self.activate(self.bn1(self.conv1(x))))), x)
 
 
-class Bottleneck(nn.Module):
+class Bottleneck(_Block):
     def __init__(self, style: Style, inputs: int, inner: int, stride: int) -> None:
         super().__init__()
-        self.outputs = 4 * inner
         self.conv1, self.bn1 = style.conv(inputs, inner, 1), style.normalizer(inner)
         self.conv2, self.bn2 = style.conv(inner, inner, 3, stride), style.normalizer(inner)
-        self.conv3, self.bn3 = style.conv(inner, self.outputs, 1), style.normalizer(self.outputs)
-        self.shortcut = _shortcut(style, inputs, self.outputs, stride)
+        self.conv3, self.bn3 = style.conv(inner, 4 * inner, 1), style.normalizer(4 * inner)
+        self._close(style, inputs, 4 * inner, stride)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        residual = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_())).relu_()
-        return torch.relu_(self.bn3(self.conv3(residual)).add_(self.shortcut(x)))
+        residual = self.activate(self.bn2(self.conv2(self.activate(self.bn1(self.conv1(x))))))
+        return self._joined(self.bn3(self.conv3(residual)), x)
 
 
 class ResNet(nn.Module):
@@ -52,12 +58,12 @@ class ResNet(nn.Module):
         classes: int,
     ) -> None:
         super().__init__()
-        width = style.channels(first)
+        width, self.activate = style.channels(first), style.activate
         self.conv1, self.bn1 = style.conv(channels, width), style.normalizer(width)
         self._stages = [f"layer{number}" for number in range(1, len(depths) + 1)]
         for index, (name, depth) in enumerate(zip(self._stages, depths, strict=True)):
             stage = nn.Sequential()
-            for position in range(depth):
+            for position in range(style.blocks(depth)):
                 added = block(style, width, style.channels(first * 2**index), 2 if index and not position else 1)
                 stage.append(added)
                 width = added.outputs
@@ -65,7 +71,7 @@ class ResNet(nn.Module):
         self.linear = nn.Linear(width, classes)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        x = self.bn1(self.conv1(x)).relu_()
+        x = self.activate(self.bn1(self.conv1(x)))
         for name in self._stages:
             x = self.get_submodule(name)(x)
         logits: torch.Tensor = self.linear(pooled(x))

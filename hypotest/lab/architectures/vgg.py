@@ -5,18 +5,18 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from hypotest.lab.architectures.layers import Style, pooled
+from hypotest.lab.architectures.layers import Activate, Style, pooled
 
 
 class Vgg(nn.Module):
-    """Stages of convolution, norm and ReLU, each ending in a max-pool. `features` is numbered as torchvision's is."""
+    """Stages of convolution, norm and activation, each ending in a max-pool. `features` has torchvision's order."""
 
     def __init__(self, depths: Sequence[int], style: Style, channels: int, classes: int) -> None:
         super().__init__()
         self.features = nn.Sequential()
         for depth, usual in zip(depths, (64, 128, 256, 512, 512), strict=False):
-            for width in [style.channels(usual)] * depth:
-                self.features.extend([style.conv(channels, width), style.normalizer(width), nn.ReLU(inplace=True)])
+            for width in [style.channels(usual)] * style.blocks(depth):
+                self.features.extend([style.conv(channels, width), style.normalizer(width), Activate(style)])
                 channels = width
             self.features.append(nn.MaxPool2d(2, ceil_mode=True))  # rounding up serves images under 32 pixels too
         self.linear = nn.Linear(channels, classes)

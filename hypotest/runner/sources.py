@@ -1,0 +1,76 @@
+"""The networks on which images are made for other models, and those images in the store."""
+
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from hypotest.lab.data import Dataset, Split
+from hypotest.lab.device import describe_device
+from hypotest.lab.network import Network
+from hypotest.lab.outside import Made
+from hypotest.runner.store import Store, recipe_key
+from hypotest.runner.supplies import Supplies
+from hypotest.spec.conditions import Corruption, Step, sources
+from hypotest.spec.progress import Gauge
+
+if TYPE_CHECKING:
+    from hypotest.runner.weights import Weights
+
+
+class Sources:
+    """Of one seed. What is made with them is keyed by the digests of their weights."""
+
+    def __init__(self, listed: Iterable[Step], seed: int, supplies: Supplies, weights: Callable[[str, int], "Weights"]):
+        self.seed, self.supplies = seed, supplies
+        names = dict.fromkeys(sources(listed))
+        self.weights = {name: weights(name, supplies.catalog.seed_of_source(name, seed)) for name in names}
+
+    def look_up(self) -> None:
+        for weights in self.weights.values():
+            weights.look_up()
+
+    def make(self, version: str, gauge: Gauge) -> None:
+        """Train or derive those that are not stored."""
+        for weights in self.weights.values():
+            if not weights.digest:
+                weights.network(version, gauge)
+
+    def ingredients(self, listed: Iterable[Step]) -> list[object] | None:
+        """What a key holds of these steps' sources. None while one of them is still to be made."""
+        models = self.supplies.catalog.model_options
+        used = [(self.weights[name], models[name].features) for name in sources(listed)]
+        return [(w.recipe, w.digest, tap) for w, tap in used] if all(w.digest for w, _ in used) else None
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """The lab's `Outside`, for one data set and seed. `user` is how progress names the network in hand."""
+
+    sources: Sources
+    data: Dataset
+    store: Store
+    version: str
+    gauge: Gauge
+    user: str
+
+    def network(self, source: str) -> Network:
+        network = self.sources.weights[source].network(self.version, self.gauge)
+        self.gauge.begin(f"{self.user}: making images on {source}")
+        return network
+
+    def kept(self, listed: tuple[Step, ...], split: str, part: range, make: Callable[[], Made]) -> Made:
+        def key() -> str:
+            steps = self.sources.supplies.catalog.pinned(listed), self.sources.ingredients(listed)
+            return recipe_key("images", self.data.digest, self.sources.seed, *steps, split, part.start, part.stop)
+
+        if not (stored := self.store.get(key())):
+            waiting = functools.partial(self.gauge.begin, f"{self.user}: waiting for images that another worker makes")
+            with self.store.turn(key(), waiting):
+                if not (stored := self.store.get(key())):
+                    made = make()  # before the key, as it may have to make the source's weights again
+                    stored = self.store.put(key(), made, self.version, describe_device(self.data.device))
+        return stored.tensors
+
+    def corrupted(self, step: Corruption, data: Dataset) -> Split:
+        return self.sources.supplies.corrupted(step).split(step.severity, data)

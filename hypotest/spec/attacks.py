@@ -1,0 +1,109 @@
+"""Options of the conditions that change images by following a network's gradient."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from hypotest.spec.errors import InputError
+from hypotest.spec.options import Options, option
+
+_VARIANTS = {"mi_fgsm": ("momentum", 1.0), "di_fgsm": ("diversity", 0.5), "ti_fgsm": ("smoothing", 5)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ball(Options):
+    """How far an image may be moved, for pixels in [0, 1]."""
+
+    l2: float | None = option("The greatest Euclidean length of the change", None, gt=0)
+    linf: float | None = option("The greatest change of any one pixel, such as 8/255", None, gt=0)
+
+    def __post_init__(self) -> None:
+        if (self.l2 is None) == (self.linf is None):
+            raise InputError("a ball has one radius.", "Write ball: {linf: 8/255} or ball: {l2: 0.5}.", where=())
+        if self.linf and self.linf > 1:
+            problem = f"pixels lie in [0, 1], so none can change by {self.linf:g}."
+            raise InputError(problem, f"For 8-bit levels, write {self.linf:g}/255.", where=("linf",))
+
+    @property
+    def radius(self) -> float:
+        return self.l2 or self.linf or 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attack(Options):
+    """Each image is moved, within a ball and within [0, 1], so as to raise a loss. All kinds are forms of PGD."""
+
+    attack: Literal["pgd", "fgsm", "i_fgsm", "mi_fgsm", "di_fgsm", "ti_fgsm"] = option("The kind of attack")
+    ball: Ball = option("How far an image may be moved: {linf: 8/255} or {l2: 0.5}")
+    steps: int | None = option("Steps along the gradient: 1 for fgsm, else 10", None, ge=1)
+    step: float | None = option("Their length: radius / steps, and for pgd 2.5 times that", None, gt=0)
+    loss: Literal["cross_entropy", "cw_margin"] = option("What the attack raises", "cross_entropy")
+    start: Literal["image", "random"] = option("Where the first run starts: at the image, or in the ball", "image")
+    restarts: int = option("Further runs, each from a random point of the ball", 0, ge=0)
+    keep: Literal["strongest", "last"] | None = option(
+        "Which point of a run counts: the strongest for pgd without a source, else the last", None
+    )
+    momentum: float | None = option("The weight of earlier gradients: 1 for mi_fgsm, else 0", None, ge=0)
+    diversity: float | None = option(
+        "The chance that a step sees the image shrunk and padded: 0.5 for di_fgsm, else 0", None, ge=0, le=1
+    )
+    smoothing: int | None = option(
+        "The odd width of a Gaussian that blurs the gradient: 5 for ti_fgsm, else 1", None, ge=1, le=99
+    )
+    towards: Literal["label"] | None = option("Lower the loss instead: a targeted attack, after a relabel", None)
+    source: str | None = option("The model on whose network the images are made; by default the attacked", None)
+
+    def __post_init__(self) -> None:
+        if self.attack == "fgsm" and self.steps not in (None, 1):
+            raise InputError("fgsm takes one step.", 'Remove "steps", or write attack: i_fgsm.', where=("steps",))
+        if self.smoothing and self.smoothing % 2 == 0:
+            raise InputError("the Gaussian's width must be odd.", "Write 3, 5, 7 or the like.", where=("smoothing",))
+        steps, is_pgd = self.steps or (1 if self.attack == "fgsm" else 10), self.attack == "pgd"
+        defaults = {
+            "steps": steps,
+            "step": (2.5 if is_pgd else 1) * self.ball.radius / steps,
+            "keep": "strongest" if is_pgd and not self.source else "last",
+            "momentum": 0.0,
+            "diversity": 0.0,
+            "smoothing": 1,
+        } | dict([_VARIANTS[self.attack]] if self.attack in _VARIANTS else [])
+        for name, default in defaults.items():
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, default)
+
+    @property
+    def reads_label(self) -> bool:
+        return True
+
+    @property
+    def reach(self) -> float:
+        """How far all steps of one run can lead."""
+        return (self.steps or 0) * (self.step or 0)
+
+    @property
+    def cost(self) -> int:
+        """For one image, in forward passes."""
+        return (1 + self.restarts) * (2 * (self.steps or 0) + 1) + 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatchFeatures(Options):
+    """Each image is replaced by another that was moved until it has the first one's features (Ilyas et al., 2019)."""
+
+    attack: Literal["match_features"] = option("The kind of attack")
+    source: str = option("The model whose penultimate features are matched", min_length=1)
+    steps: int = option("Steps along the gradient", 1000, ge=1)
+    step: float = option("Their Euclidean length", 0.1, gt=0)
+    start: Literal["other_image", "noise"] = option(
+        "What is moved: another image of the split, or noise", "other_image"
+    )
+
+    @property
+    def reads_label(self) -> bool:
+        return False
+
+    @property
+    def cost(self) -> int:
+        return 2 * self.steps + 1
+
+
+AnyAttack = Attack | MatchFeatures

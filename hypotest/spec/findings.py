@@ -1,0 +1,14 @@
+"""What is noted beside a trial's value: each is one number, and a part of the details table."""
+
+ATTACKED = "attacked"
+"""The images that the last attack of the condition was given."""
+ZERO_GRADIENT = "zero_gradient"
+"""Those of them that it failed on, and whose gradient was zero or not finite at some step."""
+ONE_STEP, ALL_STEPS = "one_step", "all_steps"
+"""Those on which a single step of the full radius succeeds, and those on which the attack does."""
+VANISHED = "vanished"
+"""The images that have no LIGS, as a gradient is zero or not finite."""
+CLEAN = "clean"
+"""The network's accuracy on the same images, neither attacked nor corrupted."""
+
+FINDINGS = (ATTACKED, ZERO_GRADIENT, ONE_STEP, ALL_STEPS, VANISHED, CLEAN)
