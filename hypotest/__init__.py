@@ -18,11 +18,13 @@ if TYPE_CHECKING:
     from hypotest.spec.progress import Progress
     from hypotest.study import (
         Check,
+        Export,
         Registration,
         Result,
         Verification,
         amend,
         check,
+        export,
         new,
         register,
         report,
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Check",
     "ComparisonResult",
+    "Export",
     "HypotestError",
     "HypothesisResult",
     "InputError",
@@ -46,6 +49,7 @@ __all__ = [
     "__version__",
     "amend",
     "check",
+    "export",
     "new",
     "register",
     "report",

@@ -24,6 +24,9 @@ app = typer.Typer(
 
 PlanArgument = Annotated[Path, typer.Argument(metavar="PLAN", help="The plan's YAML file.", show_default=False)]
 OutOption = Annotated[Path, typer.Option(metavar="DIR", help="The folder that holds trials/ and analysis/.")]
+AnonymousOption = Annotated[
+    bool, typer.Option("--anonymous", help="Withhold authors, paths and links from the PDF, for double-blind review.")
+]
 
 
 def _print_version(wanted: bool) -> None:
@@ -43,7 +46,8 @@ def options(
 def new(
     name: Annotated[str, typer.Argument(metavar="NAME", help="Written to preregistrations/NAME.yaml; or a path.")],
     template: Annotated[
-        str, typer.Option(metavar="T", help="swaps, unlearning, audit (two checkpoints) or table (your results).")
+        str,
+        typer.Option(metavar="T", help="swaps, unlearning, robustness, audit (two checkpoints) or table (results)."),
     ] = "swaps",
 ) -> None:
     """Write a commented plan that runs."""
@@ -72,12 +76,16 @@ def check(
 
 
 @app.command()
-def register(plan: PlanArgument) -> None:
+def register(
+    plan: PlanArgument,
+    pdf: Annotated[bool, typer.Option("--pdf", help="Also write NAME.pdf, with the hash, for a registry.")] = False,
+    anonymous: AnonymousOption = False,
+) -> None:
     """Lock a plan, before any trial runs."""
     from hypotest import study, terminal
 
     with _exit_status():
-        terminal.show_registration(study.register(plan))
+        terminal.show_registration(study.register(plan, pdf=pdf, anonymous=anonymous))
 
 
 @app.command()
@@ -116,6 +124,7 @@ def run(
     sbatch: Annotated[
         list[str] | None, typer.Option(metavar="KEY=VALUE", help="Slurm: another option of sbatch; may be repeated.")
     ] = None,
+    anonymous: AnonymousOption = False,
 ) -> None:
     """Lock a new plan, run its trials, and write the report."""
     from hypotest import study, terminal
@@ -132,18 +141,19 @@ def run(
                 workers=workers,
                 threads=threads,
                 executor=slurm,
+                anonymous=anonymous,
             )
         terminal.show_result(result)
 
 
 @app.command()
-def report(plan: PlanArgument, out: OutOption = Path()) -> None:
+def report(plan: PlanArgument, out: OutOption = Path(), anonymous: AnonymousOption = False) -> None:
     """Write the report again from stored trials."""
     from hypotest import study, terminal
 
     with _exit_status():
         with terminal.progress() as listener:
-            result = study.report(plan, out, progress=listener)
+            result = study.report(plan, out, progress=listener, anonymous=anonymous)
         terminal.show_result(result)
 
 
@@ -160,6 +170,42 @@ def verify(
         verification = study.verify(pdf)
     terminal.show_verification(verification)
     raise typer.Exit(0 if verification.passed else 1)
+
+
+@app.command()
+def export(
+    source: Annotated[
+        Path, typer.Argument(metavar="PLAN|VERDICT.pdf", help="A report, or the plan that has one.", show_default=False)
+    ],
+    out: OutOption = Path(),
+    to: Annotated[Path | None, typer.Option(metavar="DIR", help="By default export/, beside the report.")] = None,
+) -> None:
+    """Write a LaTeX table, a Markdown summary, and the figures."""
+    from hypotest import study, terminal
+
+    with _exit_status():
+        terminal.show_export(study.export(source, out, to=to))
+
+
+@app.command("list")
+def list_(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="A topic, such as models, or a name, such as ligs.")
+    ] = None,
+) -> None:
+    """List architectures, conditions, measures and methods, with their options."""
+    from hypotest import terminal
+
+    with _exit_status():
+        terminal.show_reference(name)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of plans, for editors."""
+    from hypotest.plan.json_schema import schema_text
+
+    typer.echo(schema_text(), nl=False)
 
 
 def _slurm(executor: str, **options: Any) -> Slurm | None:

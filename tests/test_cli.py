@@ -66,7 +66,7 @@ def test_a_mistake_names_file_line_and_remedy_before_anything_is_written():
     for verb in ("check", "register", "run"):
         output = hypotest(verb, PLAN, status=2)
         assert f"{Path(PLAN)}:{line}: " in output and 'Did you mean "other"?' in output
-    assert [path.name for path in Path().rglob("*.*")] == ["mine.yaml"]
+    assert {path.name for path in Path().rglob("*.*")} == {"mine.yaml", "hypotest.schema.json"}
 
 
 @pytest.mark.parametrize(

@@ -172,6 +172,8 @@ def transformed(subject: Subject, step: Transform, code: Code, earlier: tuple[St
     repeats = sum(isinstance(other, Transform) and function_of(other.transform).name == function for other in earlier)
 
     def one(image: torch.Tensor, label: int, name: str) -> torch.Tensor:
+        if image.isnan().all():  # it was made on a diverged network, which a cast to 8 bits must not hide
+            return image
         given = {"label": label} if step.label else {}
         with global_stream(subject.seed, f"transform {function} {repeats}/{name}"):
             result = code.call(step.transform, image.clone(), **given, **arguments(step.options))

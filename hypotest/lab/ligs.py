@@ -3,6 +3,7 @@
 import functools
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from hypotest.lab.attacks.climbing import climb
 from hypotest.lab.attacks.gradients import Classify, Slope, largest, loss_of, slope, unit
@@ -47,7 +48,8 @@ def ligs(subject: Subject, measure: Ligs, tick: Tick) -> dict[str, torch.Tensor]
 
 def instability(classify: Classify, images: torch.Tensor, labels: torch.Tensor, change: torch.Tensor) -> torch.Tensor:
     """The batch's mean of 1 - LIGS, to be differentiated in the weights. A vanishing gradient adds nothing."""
-    here, there = (_slope(classify, point, labels, graph=True).gradient for point in (images, images + change))
+    with sdpa_kernel(SDPBackend.MATH):  # the fused kernels of attention have no second derivative
+        here, there = (_slope(classify, point, labels, graph=True).gradient for point in (images, images + change))
     counts = (largest(here.detach()) > 0) & (largest(there.detach()) > 0)
     return ((1 - (unit(here) * unit(there)).flatten(1).sum(1)) * counts).mean()
 

@@ -123,6 +123,10 @@ class Network:
         with self._sites.before(lambda site, x: hook(site, x[: len(x) // 2] if self._doubled else x)):
             yield
 
+    def holding(self, buffers: Buffers) -> AbstractContextManager[object]:
+        """Keeps stand-ins in place beyond a call. With activation checkpoints, the backward pass runs layers again."""
+        return standing_in(self._sites.layers, buffers)
+
     def instead_of_batch_norm(self, normalise: Instead) -> AbstractContextManager[object]:
         """For a network whose outline is regular."""
         return self._sites.instead(normalise)
@@ -147,6 +151,7 @@ class Network:
         name, probes = self._name or "the network", self._probes
         self.module, self._needs_two, self._doubled, self.channels_last = module, False, False, False
         self._gradients_agree: bool | None = None
+        self._is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in module.modules())
         layers = norm_layers(core)
         layers |= {f"+{path}": layer for path, layer in norm_layers(module).items() if layer not in layers.values()}
         named = None if self._features is None else named_layer(core, self._features)
@@ -234,6 +239,9 @@ class Network:
                 stack.enter_context(standing_in(self._sites.layers, buffers))
                 if not self.is_trusted:
                     stack.enter_context(self._sites.each_once())
+            if self._is_recurrent and images.is_cuda and torch.is_grad_enabled() and not self.module.training:
+                stack.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
+                torch.backends.cudnn.enabled = False  # its recurrent layers have no backward pass in eval mode
             with nullcontext() if self.is_trusted else self._as_users_code(images):
                 output = self.module(self.inputs(images, channels_last))
         return self._reading.logits(output, len(images), self.module.training)

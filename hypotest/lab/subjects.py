@@ -1,5 +1,6 @@
 """A network under a condition: what measures are taken on."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -48,8 +49,13 @@ class Subject:
 
     def batches(self, images: View, work: Callable[[torch.Tensor, Table], T]) -> Iterator[tuple[torch.Tensor, T]]:
         """Positions of images that get the same statistics, each with what `work` makes of both."""
+
+        def held(buffers: Table, index: torch.Tensor) -> T:
+            with self.network.holding(buffers):
+                return work(index, buffers)
+
         for group, buffers in groups(self.network, images, self.substitutions, rows_of(images, self.substitutions)):
-            yield from in_batches(self.network, group, lambda index, buffers=buffers: work(index, buffers))  # type: ignore[misc]
+            yield from in_batches(self.network, group, functools.partial(held, buffers))
 
     def gather(self, function: Function, images: View, tick: Tick = no_tick) -> torch.Tensor:
         """One row of `function(pixels, buffers)` for each image, in order, each under the statistics that it gets."""

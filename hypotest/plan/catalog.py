@@ -43,6 +43,10 @@ class Catalog(ABC):
         """The models on whose networks images are made for the cell, or for the training of a network behind it."""
         return ()
 
+    def seed_of_source(self, source: str, seed: int) -> int:
+        """That of the source's network on which this seed's images are made."""
+        return seed
+
     def clean(self, cell: Cell) -> Cell | None:
         """For a cell about robustness, the accuracy without attack or corruption. It is measured, but is no trial."""
         return None

@@ -36,10 +36,10 @@ def claim_cautions(claim: Claim, design: Design) -> list[str]:
 
 def _short_attacks(design: Design) -> Iterator[str]:
     for name, attack in design.plan.conditions.items():
-        if isinstance(attack, Attack) and attack.start == "image" and attack.reach < 0.999 * attack.ball.radius:
+        if isinstance(attack, Attack) and attack.reach < 0.999 * attack.ball.radius:
             yield (
-                f'Condition "{name}": its steps add up to {attack.reach:g}, so they cannot reach the edge of its ball '
-                f"({attack.ball.radius:g}). The attack is weaker than its radius says."
+                f'Condition "{name}": its steps add up to {attack.reach:g}, less than the radius of its ball '
+                f"({attack.ball.radius:g}). The attack is weaker than that radius says."
             )
 
 

@@ -32,6 +32,11 @@ def changes(before: Plan, after: Plan) -> list[Change]:
     return list(_walk(_as_written(before), _as_written(after), ()))
 
 
+def differences(one: Any, other: Any) -> list[Change]:
+    """Between two entries of a section."""
+    return list(_walk(as_written(one), as_written(other), ()))
+
+
 def version_changes(before: Version, after: Version) -> list[Change]:
     """The plan's changes and its code's. Failing those, other layers, as after an update of a library of networks."""
     then, now = ({file.path: file.digest[:12] for file in version.code} for version in (before, after))

@@ -43,7 +43,7 @@ def _one(given: str, noun: str, names: Sequence[str], opening: str, where: tuple
     if None in found:
         return found[None]
     remedy = unknown(given, noun, names, "The plan's")
-    remedy = f"Name one member, or sweep over them: {listing(found.values(), 4)}." if found else remedy
+    remedy = f"Name one member, or list them in a sweep: {listing(found.values(), 4)}." if found else remedy
     raise InputError(f'{opening} "{given}", which is {"a family" if found else f"not a {noun}"}.', remedy).at(*where)
 
 

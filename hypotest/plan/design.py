@@ -150,6 +150,16 @@ class Design:
         return tuple(dict.fromkeys(source for cell in self.cells for source in self.catalog.sources(cell)))
 
     @cached_property
+    def networks(self) -> tuple[tuple[str, int], ...]:
+        """Each of `models` with each seed that is needed of it, the sources first."""
+        catalog, seeds = self.catalog, {source: set[int]() for source in self.sources}
+        for cell in self.cells:
+            for source in catalog.sources(cell):
+                seeds[source].update(catalog.seed_of_source(source, seed) for seed in catalog.seeds(cell.model))
+        needed = ((source, seed) for source, own in seeds.items() for seed in sorted(own))
+        return tuple(dict.fromkeys([*needed, *((cell.model, seed) for cell, seed in self.trials())]))
+
+    @cached_property
     def clean(self) -> dict[Cell, Cell]:
         """The cells about robustness, each with its clean counterpart."""
         return {cell: clean for cell in self.cells if (clean := self.catalog.clean(cell))}

@@ -16,6 +16,7 @@ from hypotest.spec.conditions import (
     Corruption,
     HeldOut,
     Modify,
+    OnNetwork,
     Relabel,
     Sample,
     Step,
@@ -119,13 +120,19 @@ class LabCatalog(Catalog):
         found = (name for model in models for name in (*self.with_their_sources(sources(self.under(model))), model))
         return tuple(dict.fromkeys(found))
 
+    def taps(self, listed: Iterable[Step]) -> Iterator[tuple[str, str | None]]:
+        """The steps' sources, each with the layer that it names for its features, if the step reads those."""
+        for step in listed:
+            if isinstance(step, AnyAttack) and step.source:
+                yield step.source, None if isinstance(step, Attack) else self.model_options[step.source].features
+
     def seed_of_source(self, source: str, seed: int) -> int:
         """A single checkpoint serves every seed."""
         model = self.plan.models[source]
         if seed not in model.seeds and not model.shares_weights:
             problem = f'model "{source}" is the source of images for seed {seed}, but has no network of that seed.'
             remedy = f"Give it the seeds of the models that it serves. It has {listing(model.seeds, 6)}."
-            raise InputError(problem, remedy).at("models", source, "seeds")
+            raise InputError(problem, remedy).at("models", source)
         return seed if seed in model.seeds else model.seeds[0]
 
     def clean(self, cell: Cell) -> Cell | None:
@@ -147,6 +154,10 @@ class LabCatalog(Catalog):
         entry, listed = self._conditions[cell.model][cell.condition.removeprefix(CLEAN)]
         check_patterns(entry, self.plan.conditions[entry], self.layers[cell.model], f'model "{cell.model}"')
         measure = self.measure_options[cell.measure]
+        listed = [
+            replace(step, source=None) if self._is_on_itself(cell.model, step, listed[:position]) else step  # type: ignore[arg-type]
+            for position, step in enumerate(listed)
+        ]
         if cell.condition.startswith(CLEAN):
             listed = [step for step in listed if not isinstance(step, AnyAttack | Corruption | Relabel)]
         if isinstance(measure, Predictiveness) and any(isinstance(step, Swap) for step in listed):
@@ -254,6 +265,13 @@ class LabCatalog(Catalog):
             *self._makers(self.condition(cell), seed),
         )
 
+    def _is_on_itself(self, model: str, step: Step, earlier: Sequence[Step]) -> bool:
+        """Whether the step is an attack whose source is the very network that it is for."""
+        if not (isinstance(step, Attack) and step.source) or any(isinstance(other, OnNetwork) for other in earlier):
+            return False
+        one, other = ((self.lineage(m)[-1], self.model_options[m].stop, self.methods(m)) for m in (model, step.source))
+        return one == other and set(self.seeds(model)) <= set(self.seeds(step.source))
+
     def _network(self, cell: Cell, seed: int) -> Hashable:
         methods = self.methods(cell.model)
         while methods and self._leaves_no_mark(methods[-1], cell):
@@ -268,10 +286,10 @@ class LabCatalog(Catalog):
 
     def _makers(self, condition: Condition, seed: int) -> Iterator[Hashable]:
         """The networks of its sources."""
-        for name in sources(steps(condition)):
+        for name, tap in self.taps(steps(condition)):
             model = self.model_options[name]
             weights = self._weights(name, self.methods(name), self.seed_of_source(name, seed))
-            yield weights, self._contents.get(model.data.source, model.data.source), model.features
+            yield weights, self._contents.get(model.data.source, model.data.source), tap
 
     def _leaves_no_mark(self, method: Unlearn, cell: Cell) -> bool:
         """Whether it is a placebo, and changes no statistic that the cell's condition does not replace."""

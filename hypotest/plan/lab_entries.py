@@ -1,5 +1,6 @@
 """The conditions and measures of a plan that runs its own trials, each read as the kind that it names."""
 
+import typing
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,9 +8,11 @@ from hypotest.plan.lookup import select, unknown
 from hypotest.plan.source import KEY
 from hypotest.plan.validation import validate
 from hypotest.spec import measures
-from hypotest.spec.attacks import MatchFeatures
+from hypotest.spec.attacks import Attack, MatchFeatures
 from hypotest.spec.conditions import KINDS, Composed, Condition, Step, Swap, Unchanged, steps
 from hypotest.spec.errors import InputError, suggest
+
+_ATTACKS = (*typing.get_args(typing.get_type_hints(Attack)["attack"]), "match_features")
 
 
 def read_measure(entry: dict[str, Any], owner: str) -> measures.AnyMeasure:
@@ -34,7 +37,10 @@ def read_condition(entry: dict[str, Any], owner: str) -> Condition:
         key = next(iter(entry))
         remedy = suggest(key, KINDS, "A condition is {}, a list of others, or has one of")
         raise InputError(f'{owner} has the unknown key "{key}".', remedy, where=(key, KEY))
-    if entry.get("attack") == "match_features":
+    if isinstance(attack := entry.get("attack"), str) and attack not in _ATTACKS:
+        problem = f'"attack" of {owner} must be one of its choices, but is "{attack}".'
+        raise InputError(problem, suggest(attack, _ATTACKS, "The choices are"), where=("attack",))
+    if attack == "match_features":
         return validate(MatchFeatures, entry, owner)
     return validate(KINDS[kinds[0]] if kinds else Swap, entry, owner) if entry else Unchanged()
 

@@ -11,7 +11,7 @@ from hypotest.plan.derivation import Derived, read_derived, with_bases
 from hypotest.plan.lab_entries import read_condition, read_measure, with_lists
 from hypotest.plan.messages import wording
 from hypotest.plan.names import family_of
-from hypotest.plan.schema import NOUNS, Analysis, Control, Entry, Hypothesis, Plan, Show
+from hypotest.plan.schema import KEYS, NOUNS, Analysis, Byline, Control, Entry, Hypothesis, Plan, Show
 from hypotest.plan.source import KEY, Source
 from hypotest.plan.validation import mapping, shown, validate
 from hypotest.spec.conditions import Condition
@@ -27,14 +27,14 @@ E = TypeVar("E", bound=Entry)
 MOST_SEEDS = 10_000
 MOST_ENTRIES = 5_000
 _PROSE = ("null", "alternative")
-_KEYS = ("format", "title", "data", "table", "seeds", *NOUNS, "analysis")
+_BYLINE = tuple(field.name for field in dataclasses.fields(Byline))
 
 
 def load_plan(source: Source) -> Plan:
     with source.locating(), blame():
         values = mapping(source.values, None, "the plan")
         _check_format(values)
-        mapping(values, _KEYS, "the plan")
+        mapping(values, (*KEYS, *_BYLINE), "the plan")
         with blame("analysis"):
             analysis = validate(Analysis, values.get("analysis"), '"analysis"')
         trials = _table_sections(values, analysis) if "table" in values else _lab_sections(values)
@@ -50,6 +50,12 @@ def load_plan(source: Source) -> Plan:
         )
         _check_complete(plan)
     return _with_sole_names(plan)
+
+
+def load_byline(source: Source) -> Byline:
+    """For a source that `load_plan` has read."""
+    with source.locating(), blame():
+        return validate(Byline, {key: source.values[key] for key in _BYLINE if source.values.get(key)}, "the plan")
 
 
 def _lab_sections(values: dict[str, Any]) -> dict[str, Any]:

@@ -3,8 +3,9 @@
 import copy
 import hashlib
 import json
+import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,6 +16,7 @@ from pydantic import ValidationError
 from hypotest.files import write_atomically
 from hypotest.plan.code import FUNCTION_KEYS, CodeFile
 from hypotest.plan.inventory import Inventory
+from hypotest.plan.privacy import WITHHELD, identifying
 from hypotest.plan.schema import Plan
 from hypotest.plan.source import decode
 from hypotest.plan.validation import adapter
@@ -25,6 +27,8 @@ from hypotest.version import __version__
 
 FORMAT = 1
 _IDENTIFYING = ("path", "checkpoint", "commit")
+_PROSE = ("title", "null", "alternative", "reason")
+_SEAL = re.compile(r"sealed:([0-9a-f]{64})")
 _ROW_FILTER = ("plan", "table", "where")  # may pick the rows of one user
 _RESTORE = "A lock is never edited by hand. Restore it from version control or a backup."
 
@@ -79,6 +83,8 @@ class Lock:
     def __init__(self, text: str, name: object) -> None:
         self.text = ""
         self.entries: list[Version | Run] = []
+        self.is_anonymous = False
+        """Whether it came without the texts that it seals. Each then reads as `withheld-` and a few digits."""
         self._name = name
         self._salt = secrets.token_hex(16)
         self._sealed: dict[str, str] = {}
@@ -117,21 +123,30 @@ class Lock:
     def version_of(self, run: Run) -> Version:
         return next(entry for entry in self.entries if isinstance(entry, Version) and entry.hash == run.version)
 
+    @property
+    def private_texts(self) -> list[str]:
+        return list(self._sealed.values())
+
+    def anonymous(self) -> "Lock":
+        """The same chain, without its salt and the texts that it seals."""
+        lines = (json.loads(line) for line in self.text.split("\n") if line)
+        return Lock("\n".join(_compact({key: line[key] for key in ("hash", "entry")}) for line in lines), self._name)
+
     def supposing(self, version: Version) -> "Lock":
         """The lock as it would be with one more version. It cannot be saved."""
         supposed = copy.copy(self)
         supposed.entries, supposed.text = [*self.entries, version], "unsaved"
         return supposed
 
-    def append(self, entry: Version | Run, path: Path) -> None:
-        """Add an entry, stamped with the time, and save the lock."""
+    def append(self, entry: Version | Run, path: Path, words: Iterable[str] = ()) -> None:
+        """Add an entry, stamped with the time, and save the lock. `words` are sealed where its prose has them."""
         if Lock.read(path).text != self.text:
             raise RunError(f"{path} was changed by another process just now. Run the command again.")
         sealed: dict[str, str] = {}
         values = as_written(entry) | {"time": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")}
         del values["hash"]
         head = {"format": FORMAT, "previous": self._last_hash(), "hypotest": __version__}
-        values = head | self._seal(values, sealed)
+        values = head | self._seal(self._seal_within(values, identifying(words), sealed), sealed)
         line = {"hash": _digest(_compact(values)), "entry": values, "private": {"salt": self._salt, "values": sealed}}
         text = Lock(f"{self.text}{_compact(line)}", path).text  # never save a lock that would not be read back
         write_atomically(path, text.encode())
@@ -153,9 +168,10 @@ class Lock:
                 raise broken("the lock's chain breaks here: an earlier entry was changed, moved or removed.")
             if values["format"] != FORMAT:
                 raise broken(f"this lock has format {values['format']}.", "Install the later release that wrote it.")
+            self.is_anonymous |= "private" not in parts
             self._salt = private.get("salt", self._salt)
             for seal, text in private.get("values", {}).items():
-                if seal != self._seal_of(text):
+                if seal not in (self._seal_of(text), self._bare_seal(text)):
                     raise broken(f'"{text}" is not what this entry of the lock sealed.')
                 self._sealed[seal] = text
             values = _unsealed(values, self._sealed) | {"hash": parts["hash"]}
@@ -172,9 +188,35 @@ class Lock:
         self.entries.append(entry)
         self.text += f"{line}\n"
 
+    def _bare_seal(self, text: str) -> str:
+        return f"sealed:{_digest(self._salt + text)}"
+
+    def _seal_within(self, values: dict[str, Any], pattern: re.Pattern[str], sealed: dict[str, str]) -> dict[str, Any]:
+        """`values` with a seal for each match in its free text. The rest of that text stays open to a reviewer."""
+
+        def seal(match: re.Match[str]) -> str:
+            sealed[self._bare_seal(match[0])] = match[0]
+            return self._bare_seal(match[0])
+
+        def walk(value: Any) -> Any:
+            if not isinstance(value, dict):
+                return list(map(walk, value)) if isinstance(value, tuple | list) else value
+            free = (*_PROSE, *["name"] * bool(value.get("path") or value.get("function")))
+            free += ("architecture",) * str(value.get("architecture")).startswith("timm:")  # it may name a repository
+            return {
+                key: pattern.sub(seal, item)
+                if key in free and isinstance(item, str)
+                else item
+                if key == "options"
+                else walk(item)
+                for key, item in value.items()
+            }
+
+        return dict(walk(values))
+
     def _seal_of(self, text: str) -> str:
         # Whether a path varies with the seed decides what a trial is, so that much stays in view.
-        seal = f"sealed:{_digest(self._salt + text)}" + ("/{seed}" if "{seed}" in text else "")
+        seal = self._bare_seal(text) + ("/{seed}" if "{seed}" in text else "")
         return seal + ".py" * text.endswith(".py")  # and a function must still read as one
 
     def _seal(self, values: Any, sealed: dict[str, str], keys: tuple[object, ...] = ()) -> Any:
@@ -200,7 +242,9 @@ def _unsealed(values: Any, sealed: Mapping[str, str]) -> Any:
     if not isinstance(values, str):
         return values
     file, _, name = values.rpartition(":")
-    return f"{sealed[file]}:{name}" if file in sealed else sealed.get(values, values)
+    if file in sealed or values in sealed:
+        return f"{sealed[file]}:{name}" if file in sealed else sealed[values]
+    return _SEAL.sub(lambda seal: sealed.get(seal[0], f"{WITHHELD}-{seal[1][:8]}"), values)
 
 
 def _compact(values: Any) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from hypotest.plan.privacy import WITHHELD
 from hypotest.spec.conditions import Condition
 from hypotest.spec.measures import AnyMeasure
 from hypotest.spec.models import Model
@@ -18,8 +19,8 @@ Test = Literal["t", "wilcoxon", "permutation"]
 class Entry(Options):
     """What controls, hypotheses and `show` entries share: whom their bare terms are about."""
 
-    model: tuple[str, ...] = option("One model, or several, each taken in turn", ())
-    measure: tuple[str, ...] = option("One measure, or several, each taken in turn", ())
+    model: tuple[str, ...] = option("Whom bare terms are about, each in turn; by default the only model", ())
+    measure: tuple[str, ...] = option("What is compared; by default the only one that is named, else accuracy", ())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +41,7 @@ class Expectation(Options):
 class Hypothesis(Control):
     null: str = option("The null hypothesis, in words", min_length=1)
     alternative: str = option("The alternative hypothesis, in words", min_length=1)
-    given: tuple[str, ...] = option("Controls for this verdict alone", ())
+    given: tuple[str, ...] = option("Controls for this verdict alone; they take no margin", ())
     expect: Expectation | None = option("The effect and spread that power is worked out from", None)
 
 
@@ -82,6 +83,34 @@ class Plan(Options):
     listed: dict[str, Listed] = field(default_factory=dict)
     columns: dict[str, Column] = field(default_factory=dict)
 
+
+@dataclass(frozen=True, kw_only=True)
+class Byline(Options):
+    """What a plan says beside its design. It enters no lock, so it may change at any time."""
+
+    authors: tuple[str, ...] = option("Printed under the title; no part of the lock", ())
+    registration: str | None = option("A link to where the plan was published before it ran; no part of the lock", None)
+
+    def withheld(self) -> "Byline":
+        return Byline(registration=self.registration and WITHHELD)
+
+
+KEYS = {
+    "format": "The version of the plan format",
+    "title": "Heads the report; by default the file's name",
+    "data": "A well-known set such as digits, or {path: ...}; required here or in each model",
+    "table": "In the place of data and conditions: a file of results from another program",
+    "seeds": "A count (5 is 0 to 4) or a list; required but for a single checkpoint or a table",
+    "splits": "Named parts of the training or the test images",
+    "models": "Named recipes, each of which gives one network a seed",
+    "conditions": "Named things to do to a finished network or its images",
+    "measures": "Named numbers to take from a network under a condition",
+    "controls": "Named checks that the experiment worked; a failure voids the verdicts on its models",
+    "hypotheses": "Named claims, each with a null, an alternative and a prediction",
+    "show": "Named terms to measure and draw, never judged",
+    "analysis": "The decision rule",
+}
+"""The top level of a plan, beside its `Byline`."""
 
 NOUNS = {
     "splits": "split",

@@ -13,18 +13,22 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, ReusedAnchorWarning, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
+from hypotest.plan import slips
 from hypotest.plan.names import family_of
 from hypotest.spec.errors import InputError, Quote, Where
 
 MOST_BYTES = 1_000_000
 MOST_VALUES = 200_000
 MOST_DEPTH = 20
+_WIDEST = 200
+"""Of a line that a message quotes."""
+_TOO_MUCH = f"the plan is nested over {MOST_DEPTH} levels deep, or holds over {MOST_VALUES:,} values."
 
 # Under these keys a value is text, however much it looks like a number: "title: 1.10", "path: 2024/05".
 _TEXT_KEYS = frozenset(
     {"title", "null", "alternative", "predict", "given", "terms", "model", "measure"}
     | {"name", "path", "checkpoint", "image", "label", "layers", "layer", "features", "of", "from", "split", "fit"}
-    | {"table", "seed", "condition", "value", "column", "order"}
+    | {"table", "seed", "condition", "value", "column", "order", "source", "under", "authors", "registration"}
 )
 _DECIMAL = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _NUMBER = re.compile(rf"([-+]?{_DECIMAL})(?:\s*/\s*({_DECIMAL}))?")
@@ -37,7 +41,7 @@ class Source:
     def __init__(self, path: Path, content: bytes | None = None) -> None:
         self.path = path
         self.content = _read(path) if content is None else content
-        text = decode(self.content).replace("\xa0", " ")  # text pasted from a web page has no-break spaces
+        text = slips.mended(decode(self.content))
         self._lines = text.split("\n")
         self._marks: dict[Where, tuple[Node, Node]] = {}
         self._count = 0
@@ -85,13 +89,18 @@ class Source:
         line = self._lines[min(start.line, len(self._lines) - 1)]
         indent = len(line) - len(line.lstrip())
         stop = end.column if end.line == start.line else len(line)
-        return Quote(line.strip(), max(0, start.column - indent), stop - indent) if line.strip() else None
+        first = max(indent, start.column - _WIDEST // 2) if len(line) > _WIDEST else indent
+        shown = line[first : first + _WIDEST].rstrip()
+        return Quote(shown, max(0, start.column - first), min(stop - first, _WIDEST)) if shown else None
 
     def _mistake(self, node: Node, problem: str, remedy: str) -> InputError:
         quote = self._quote(node.start_mark, node.end_mark)
         return InputError(problem, remedy, file=self.path, line=node.start_mark.line + 1, quote=quote)
 
     def _compose(self, text: str) -> Node:
+        # The parser would take many seconds to get as far as the limits.
+        if text.count(",") + text.count("\n") > MOST_VALUES or re.search(r"[\[{](?:\s*[\[{]){99}", text):
+            raise InputError(_TOO_MUCH, "Check its brackets, or split the plan.", file=self.path, line=1)
         try:
             with warnings.catch_warnings(action="ignore", category=ReusedAnchorWarning):
                 nodes = [node for node in YAML(typ="safe", pure=True).compose_all(text) if node.value != ""]
@@ -115,15 +124,14 @@ class Source:
         opened = re.search("flow|quoted|simple key", error.context or "") and error.context_mark
         mark = opened or error.problem_mark or error.context_mark
         number = min(mark.line, len(self._lines) - 1)
-        remedy = _syntax_remedy(self._lines[number], f"{error.context} {error.problem}")
+        remedy = slips.syntax_remedy(self._lines[number], f"{error.context} {error.problem}")
         problem = f"this is not valid YAML: {error.problem}."
         return InputError(problem, remedy, file=self.path, line=number + 1, quote=self._quote(mark, mark))
 
     def _convert(self, node: Node, where: Where) -> Any:
         self._count += 1
         if len(where) > MOST_DEPTH or self._count > MOST_VALUES:
-            problem = f"the plan is nested over {MOST_DEPTH} levels deep, or holds over {MOST_VALUES:,} values."
-            raise self._mistake(node, problem, "Look for an alias (*name) that contains or multiplies itself.")
+            raise self._mistake(node, _TOO_MUCH, "Look for an alias (*name) that contains or multiplies itself.")
         if not _CORE_TAG.fullmatch(str(node.tag)):
             raise self._mistake(node, f"a plan cannot use the YAML tag {node.tag}.", "Put the value in quotes.")
         if isinstance(node, MappingNode):
@@ -138,12 +146,22 @@ class Source:
             return self._text_of(node)
         if node.value in ("", "~", "null", "Null", "NULL"):
             return None
+        key = next((step for step in reversed(where) if isinstance(step, str)), "")
+        self._check_unquoted(node, key)
         if where[:2] == ("table", "where"):
             return str(node.value)
         if any("options" in str(step).split(".") for step in where[1 if where[:1] == ("data",) else 2 :]):
             return _as_argument(node.value)
-        key = next((step for step in reversed(where) if isinstance(step, str)), "")
         return str(node.value) if key in _TEXT_KEYS else as_number(node.value)
+
+    def _check_unquoted(self, node: ScalarNode, key: str) -> None:
+        """Two ways in which YAML reads valid text otherwise than it was meant."""
+        if key not in slips.PROSE and slips.is_in_curly_quotes(node.value):
+            raise self._mistake(node, f"this value of {key} stands in curly quotes.", slips.STRAIGHTEN)
+        rest = self._lines[min(node.end_mark.line, len(self._lines) - 1)][node.end_mark.column :]
+        if key in slips.PROSE and re.match(r" #\d", rest):
+            remedy = f"{slips.quoting(key, node.value + rest)}, or put a space after the # of a comment."
+            raise self._mistake(node, 'a "#" starts a comment, and would cut this text short.', remedy)
 
     def _text_of(self, node: ScalarNode) -> str:
         """A scalar's text. JSON writers escape a rare character as two halves, which are joined here."""
@@ -182,7 +200,7 @@ def as_number(text: str) -> int | float | str:
     """The finite number that `text` spells (`8/255` too, and whole numbers as int), or else `text` itself."""
     if re.fullmatch(r"[-+]?[0-9]{1,30}|0x[0-9a-fA-F]{1,16}|0o[0-7]{1,21}", text):
         return int(text, 0 if text[1:2] in ("x", "o") else 10)
-    match = _NUMBER.fullmatch(text.replace("−", "-"))
+    match = _NUMBER.fullmatch(text.replace("−", "-").replace("–", "-"))
     if not match or float(match[2] or 1) == 0:
         return text
     number = float(match[1]) / float(match[2] or 1)
@@ -225,25 +243,3 @@ def _read(path: Path) -> bytes:
     if len(content) > MOST_BYTES:
         raise InputError("this file is over 1 MB, too large for a plan.", "Give the plan's YAML file.", file=path)
     return content
-
-
-def _syntax_remedy(line: str, problem: str) -> str:
-    if "\t" in line or "\\t" in problem:
-        return "Replace the tab with spaces."
-    if "escape" in problem:
-        return "Inside double quotes a backslash starts an escape. Use single quotes, or / in paths."
-    if line.lstrip().startswith("```"):
-        return "Remove the lines of backticks: they belong to the Markdown that the plan was copied from."
-    if re.search(r":\s+\{\w+\}\S", line):
-        return 'A pattern that starts with { needs quotes around it all: model: "{method}[{dataset}]".'
-    if "'`'" in problem:
-        return 'A value that starts with a backtick needs quotes around it all: predict: "`my name` < other".'
-    if "alias" in problem:
-        return "Define the anchor (&name) above its use. If this is text that starts with *, put it in quotes."
-    if "flow" in problem:
-        return "Close every { and [. Inside them, text that holds a bracket, comma or colon needs quotes."
-    if "quoted" in problem:
-        return "Close the quote that opens here."
-    if "mapping values" in problem:
-        return 'Text that holds ": " needs quotes. Otherwise, indent this line like the other keys of its level.'
-    return 'Write "key: value" with a space after the colon, and indent the keys of one level alike.'

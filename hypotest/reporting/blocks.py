@@ -32,8 +32,12 @@ def badge(verdict: str) -> Block:
     return {"kind": "badge", "body": verdict}
 
 
-def heading(title: Inline, level: int = 1, aside: Inline = "") -> Block:
-    return {"kind": "heading", "body": title, "level": level, "aside": aside}
+def title(text: str, authors: Sequence[str]) -> list[Block]:
+    return [{"kind": "title", "body": text, "authors": "; ".join(authors)}]
+
+
+def heading(text: Inline, level: int = 1, aside: Inline = "") -> Block:
+    return {"kind": "heading", "body": text, "level": level, "aside": aside}
 
 
 def paragraph(*body: Inline) -> Block:

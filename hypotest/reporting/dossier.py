@@ -1,11 +1,13 @@
 """Everything that a report is made from. Its pages depend on nothing else: no clock, no path, no machine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hypotest.analysis.results import Verdicts
 from hypotest.plan.design import Design
 from hypotest.plan.history import judged_version
 from hypotest.plan.lock import Lock, Run, Version
+from hypotest.plan.privacy import WITHHELD
+from hypotest.plan.schema import Byline
 from hypotest.tables.trials import Measurements
 
 
@@ -15,6 +17,7 @@ class Dossier:
     design: Design
     measurements: Measurements
     verdicts: Verdicts
+    byline: Byline = field(default_factory=Byline)
 
     @property
     def run(self) -> Run:
@@ -37,3 +40,7 @@ class Dossier:
 def moment(time: str) -> str:
     """`2026-01-31 09:30 UTC` from a lock's time stamp."""
     return f"{time[:10]} {time[11:16]} UTC"
+
+
+def commit_name(commit: str) -> str:
+    return f"({WITHHELD})" if commit.startswith(WITHHELD) else commit[:12]

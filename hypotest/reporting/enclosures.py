@@ -8,13 +8,24 @@ from dataclasses import dataclass
 from importlib import resources
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
+from hypotest.analysis.results import Verdicts
+from hypotest.plan.history import design_of
+from hypotest.plan.loading import load_byline, load_plan
+from hypotest.plan.lock import Lock, Version
+from hypotest.plan.pilots import seeds_of, with_seeds
+from hypotest.plan.schema import Byline, Plan
+from hypotest.plan.source import Source, decode
 from hypotest.plan.validation import adapter
 from hypotest.reporting.dossier import Dossier
+from hypotest.reporting.fonts import font_warnings
 from hypotest.reporting.pdf import pages, render
 from hypotest.reporting.printed import Printed, read_pdf
+from hypotest.reporting.registration import registration_pages
 from hypotest.spec.errors import InputError
-from hypotest.tables.trials import MANIFEST
+from hypotest.spec.options import without_defaults
+from hypotest.tables.trials import MANIFEST, Measurements
 from hypotest.version import __version__
 
 FORMAT = 1
@@ -32,27 +43,79 @@ class PrintRecord:
     pages: tuple[str, ...]
 
 
-def verdict_pdf(dossier: Dossier, plan: bytes) -> bytes:
+class Written(NamedTuple):
+    content: bytes
+    attachments: dict[str, bytes]
+    warnings: list[str]
+
+
+def verdict_pdf(dossier: Dossier, plan: bytes) -> Written:
     """The report with its enclosures. It is set twice, since one of them is the text of its own pages."""
     title, blocks = dossier.verdicts.title, pages(dossier)
     text = tuple(page.text for page in read_pdf(render(title, blocks, {}), "the report", looks=False).pages)
     record = PrintRecord(format=FORMAT, hypotest=__version__, edition=edition(), pages=text)
     enclosures = {
-        PLAN: plan,
-        LOCK: dossier.lock.text.encode(),
+        **_plan_and_lock(dossier.lock, dossier.version, dossier.byline, plan),
         **dossier.measurements.files(),
         VERDICTS: dossier.verdicts.to_json().encode(),
         PRINTED: json.dumps(dataclasses.asdict(record), indent=1).encode(),
     }
-    return render(title, blocks, enclosures)
+    return Written(render(title, blocks, enclosures), enclosures, font_warnings(blocks))
+
+
+def registration_pdf(lock: Lock, byline: Byline, plan: bytes) -> Written:
+    blocks, enclosures = registration_pages(lock, byline), _plan_and_lock(lock, lock.versions[-1], byline, plan)
+    return Written(render(lock.versions[-1].plan.title, blocks, enclosures), enclosures, font_warnings(blocks))
+
+
+def is_registration(content: bytes) -> bool:
+    try:
+        return read_pdf(content, "", looks=False).attachments.keys() == {PLAN, LOCK}
+    except InputError:
+        return False
+
+
+def _plan_and_lock(lock: Lock, version: Version, byline: Byline, plan: bytes) -> dict[str, bytes]:
+    """The author's own file has comments and paths. An anonymous PDF has the plan as the lock holds it, as JSON."""
+    if lock.is_anonymous:
+        values = without_defaults(byline) | {"plan": without_defaults(version.plan)}
+        plan = json.dumps(values, indent=1, ensure_ascii=False).encode()
+    return {PLAN: plan, LOCK: lock.text.encode()}
+
+
+def attached_plan(content: bytes, lock: Lock, version: Version) -> tuple[Plan, Byline]:
+    """The reverse of `_plan_and_lock`, in the form in which `version` should hold it."""
+    if lock.is_anonymous:
+        values = json.loads(content)
+        return adapter(Plan).validate_python(values.pop("plan")), adapter(Byline).validate_python(values)
+    source = Source(Path(PLAN), content)
+    plan = load_plan(source)
+    if not source.values.get("title"):  # it was then the name of the author's file
+        plan = dataclasses.replace(plan, title=version.plan.title)
+    return with_seeds(plan, seeds_of(version.plan)) if version.kind == "draft" else plan, load_byline(source)
 
 
 def opened(printed: Printed, path: Path) -> dict[str, bytes]:
     """The enclosures by name. A PDF that has none of them is no verdict PDF."""
+    if printed.attachments.keys() == {PLAN, LOCK}:
+        raise InputError(
+            "this PDF is a registered plan, and has no results.", "Give the study's verdict.pdf.", file=path
+        )
     if not printed.attachments.keys() & _REQUIRED:
         remedy = "Printing to PDF or merging files drops them. Ask the author for verdict.pdf as hypotest wrote it."
         raise InputError("this PDF has no plan, lock or trials attached.", remedy, file=path)
     return {name: contents[0] for name, contents in printed.attachments.items()}
+
+
+def stated_dossier(printed: Printed, path: Path) -> Dossier:
+    """What a report says of itself, with no verdict recomputed."""
+    files = opened(printed, path)
+    try:
+        lock, measurements = Lock(decode(files[LOCK]), LOCK), Measurements.from_files(files, Path())
+        run = next(run for run in lock.runs if run.hash == measurements.manifest.run)
+        return Dossier(lock, design_of(lock, run), measurements, adapter(Verdicts).validate_json(files[VERDICTS]))
+    except (InputError, LookupError, ValueError, StopIteration):
+        raise InputError("this report's attachments are damaged.", '"hypotest verify" tells how.', file=path) from None
 
 
 def irregularities(printed: Printed) -> list[str]:

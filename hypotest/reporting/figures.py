@@ -55,7 +55,10 @@ def _levels(axes: Axes, comparison: ComparisonResult, point: str) -> None:
         axes.plot([0.35], np.array([sides[0].mean]), "D", color=INK, markersize=3.5)
         axes.axhline(constant.values[0], color=INK, linewidth=0.7, linestyle=(0, (4, 2)))
         axes.set_xlim(-0.7, 0.7)
-    axes.set_xticks(range(len(sides)), [textwrap.fill(s.label, 18, max_lines=2, placeholder="…") for s in sides])
+    names = [textwrap.fill(side.label, 15 if sides[1:] else 30) for side in sides]
+    if any(name.count("\n") > 1 for name in names):  # the heading above has them in full
+        names = ["left" if side is comparison.left else "right" for side in sides]
+    axes.set_xticks(range(len(sides)), names)
     axes.set_title(f"Each {point}, and the mean", y=1)
     number_axis(axes, Scale([*comparison.left.values, *comparison.right.values], room=0.08))
 

@@ -62,7 +62,7 @@ def hypothesis_section(result: HypothesisResult, claim: Claim, analysis: Analysi
     if len(measured) > MOST_FIGURES:
         measured = [result.deciding if result.deciding in measured else measured[0]]
     for index in measured:
-        yield _comparison(result.comparisons[index], claim.comparisons[index], analysis, judged)
+        yield from _comparison(result.comparisons[index], claim.comparisons[index], analysis, judged)
     for fit in result.hierarchical:
         yield from _hierarchy(fit, result, analysis)
 
@@ -100,7 +100,7 @@ def _outcome(link: LinkResult, comparison: ComparisonResult, analysis: Analysis)
     return strong("unclear")
 
 
-def _comparison(result: ComparisonResult, comparison: Comparison, analysis: Analysis, judged: bool) -> Block:
+def _comparison(result: ComparisonResult, comparison: Comparison, analysis: Analysis, judged: bool) -> Iterator[Block]:
     point = "seed" if analysis.unit == "seed" else "class"
     levels: list[Inline] = []
     for side in (result.left, result.right):
@@ -121,11 +121,11 @@ def _comparison(result: ComparisonResult, comparison: Comparison, analysis: Anal
     if result.robust:
         rows.append(("Robust model", sentences.robust(result.robust, analysis)))
     drawing = comparison_figure(result, point, analysis.prior_scale if judged else None)
-    return together(
+    yield together(
         heading(code(result.label), 3, aside=faint("" if judged else "shown for the record; it supports no claim")),
         figure(drawing, f"Both sides of {comparison.label} for each {point}, and their differences."),
-        facts(rows),
     )
+    yield facts(rows)
 
 
 def _hierarchy(fit: HierarchicalFit, result: HypothesisResult, analysis: Analysis) -> Iterator[Block]:

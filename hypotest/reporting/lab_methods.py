@@ -1,21 +1,27 @@
 """The methods of a study that ran its own trials: networks, conditions and measures."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
+from hypotest.plan.changes import differences, flow
+from hypotest.plan.design import Design
 from hypotest.plan.lab_catalog import LabCatalog
-from hypotest.reporting.blocks import Block, Inline, code, facts, heading, paragraph
+from hypotest.plan.names import family_of
+from hypotest.reporting.blocks import Block, Inline, code, facts, heading, lines, paragraph
 from hypotest.reporting.dossier import Dossier
 from hypotest.reporting.lab_wording import condition_text, function_text, measure_text, split_text
 from hypotest.reporting.method_wording import method_text
 from hypotest.reporting.numbers import plain, seed_list
+from hypotest.reporting.shown_terms import grouped
 from hypotest.spec.conditions import Step, Swap, is_white_box, steps
 from hypotest.spec.data import Data
 from hypotest.spec.errors import counted, listing
 from hypotest.spec.measures import BUILT_IN
 from hypotest.spec.models import Model, Train
+from hypotest.spec.options import without_defaults
 from hypotest.tables.trials import ModelRecord
 
+_NAMED = ("name", "path", "function", "options", "image", "label")
 _OPTIMIZERS = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW", "rmsprop": "RMSprop"}
 _AUGMENTATIONS = {
     "none": "no augmentation",
@@ -27,41 +33,45 @@ _AUGMENTATIONS = {
 
 def study_line(dossier: Dossier) -> str:
     """The networks and data in one line, for the first page."""
-    described = []
+    alike: dict[tuple[str, str], dict[str, None]] = {}
     for name, record in dossier.measurements.manifest.models.items():
         model = dossier.design.plan.models[name]
-        origin = "pretrained" if model.pretrained else "loaded from a checkpoint"
-        origin = f"trained with {counted(len(model.seeds), 'seed')}" if model.train else origin
-        origin = f"taken from epoch {model.epoch} of {model.from_}" if model.from_ else origin
-        origin = f"derived from {model.from_} by unlearning" if model.unlearn else origin
         data = model.data.name or f"the data in {PurePosixPath(str(model.data.path or model.data.function)).name}"
         size = f"{record.examples['test']:,} test {'images' if len(record.shape) == 3 else 'examples'}"
-        described.append(f"{name} is {model.architecture}{_width(model)} on {data} ({size}), {origin}")
-    more = f"; and {len(described) - 3} more (see Methods)" if len(described) > 3 else ""
-    return f"Model {'; '.join(described[:3])}{more}."
+        origin = "pretrained" if model.pretrained else "loaded from a checkpoint"
+        origin = f"trained with {counted(len(model.seeds), 'seed')}" if model.train else origin
+        alike.setdefault((f"{data} ({size})", origin), {})[f"{model.architecture}{_width(model)}"] = None
+    told = [f"{listing(networks, 4)} on {data}, {origin}" for (data, origin), networks in alike.items()]
+    models = dossier.measurements.manifest.models
+    derived = sum(bool(dossier.design.plan.models[name].unlearn) for name in models)
+    count = counted(len(models), "model") + f", {derived} of them derived by unlearning" * bool(derived)
+    return f"{count}: {'; '.join(told[:3])}{'; and more (see Methods)' * (len(told) > 3)}."
 
 
-def methods(dossier: Dossier) -> Iterator[Block]:
-    plan, cells, catalog = dossier.design.plan, dossier.design.cells, dossier.design.catalog
+def methods(design: Design, records: Mapping[str, ModelRecord]) -> Iterator[Block]:
+    """Before a run there are no `records`, and so no sizes."""
+    plan, cells, catalog = design.plan, design.cells, design.catalog
     assert isinstance(catalog, LabCatalog)
-    yield heading("Models", 2)
-    records = dossier.measurements.manifest.models
-    users = {name: own for own in reversed(records) for name in catalog.lineage(own)}
-    order = [name for name in plan.models if name in users]
+    users = {name: own for own in reversed(design.models) for name in catalog.lineage(own)}
+    models = {name: model for name, model in plan.models.items() if name in users}
+    data = {name: _data(model.data, records.get(users[name])) for name, model in models.items() if not model.from_}
+    alike = list(grouped(data, lambda name: repr(data[name])))
+    yield heading("Data", 2)
     yield facts(
-        (code(name), _model(plan.models[name], records[users[name]], catalog.layers[name], catalog.under(name)))
-        for name in order
+        (listing(dict.fromkeys(map(family_of, names)), 6) if alike[1:] else "All models", data[names[0]])
+        for names in alike
     )
+    yield heading("Models", 2)
+    yield _entries(models, lambda name: _model(models[name], catalog.layers[name], catalog.under(name)))
     if plan.splits:
         yield heading("Splits", 2)
-        yield facts(
-            (code(name), split_text(selection) + _sizes(catalog.splits.meanings[name], records))
-            for name, selection in plan.splits.items()
+        yield _entries(
+            plan.splits, lambda name: split_text(plan.splits[name]) + _sizes(catalog.splits.meanings[name], records)
         )
-    used = {*map(catalog.entry, cells), *(train.under for name in order if (train := plan.models[name].train))}
+    used = {*map(catalog.entry, cells), *(model.train.under for model in models.values() if model.train)}
     conditions = {name: condition for name, condition in plan.conditions.items() if name in used}
     yield heading("Conditions", 2)
-    yield facts((code(name), condition_text(condition)) for name, condition in conditions.items())
+    yield _entries(conditions, lambda name: condition_text(conditions[name]))
     if any(isinstance(step, Swap) for condition in conditions.values() for step in steps(condition)):
         yield paragraph(
             "Class and sham statistics come from the untouched training split, in a seeded, shuffled order. They are "
@@ -69,11 +79,31 @@ def methods(dossier: Dossier) -> Iterator[Block]:
             "weight changes, and every condition starts from the same network and the same images."
         )
     yield heading("Measures", 2)
-    measures = BUILT_IN | plan.measures
-    yield facts((code(name), measure_text(measures[name])) for name in dict.fromkeys(cell.measure for cell in cells))
+    measures = {cell.measure: (BUILT_IN | plan.measures)[cell.measure] for cell in cells}
+    yield _entries(measures, lambda name: measure_text(measures[name]))
 
 
-def _sizes(split: str, records: dict[str, ModelRecord]) -> str:
+def _entries(options: Mapping[str, object], text: Callable[[str], Inline]) -> Block:
+    """A family whose members differ in little is described once."""
+    rows: list[tuple[Inline, Inline]] = []
+    for first, *others in grouped(options, family_of):
+        found = {name: differences(options[first], options[name]) for name in others}
+        if not others or not all(
+            0 < len(own) <= 2 and all(c.after and c.before for c in own) for own in found.values()
+        ):
+            rows += [(code(name), text(name)) for name in (first, *others)]
+            continue
+        told = "; ".join(
+            f"{name.removeprefix(family_of(name))} " + ", ".join(f"{c.place} {c.after}" for c in own)
+            for name, own in found.items()
+        )
+        rows.append(
+            (code(family_of(first)), lines([code(first), ": ", text(first)], ["The others differ so: ", code(told)]))
+        )
+    return facts(rows)
+
+
+def _sizes(split: str, records: Mapping[str, ModelRecord]) -> str:
     models: dict[int, list[str]] = {}
     for name, record in records.items():
         if split in record.examples:
@@ -86,7 +116,7 @@ def _width(model: Model) -> str:
     return f" at width {plain(model.width)}" * (model.width != 1)
 
 
-def _model(model: Model, record: ModelRecord, layers: Sequence[str], under: Sequence[Step]) -> Inline:
+def _model(model: Model, layers: Sequence[str], under: Sequence[Step]) -> Inline:
     if model.from_ and model.unlearn:
         return ["From ", code(model.from_), f"; {seed_list(model.seeds)}. ", method_text(model.unlearn)]
     if model.from_:
@@ -108,14 +138,12 @@ def _model(model: Model, record: ModelRecord, layers: Sequence[str], under: Sequ
         f"Replica {model.replica}: its initial weights and batches are its own. " * bool(model.replica),
         origin,
         ["Its features are the input of ", code(model.features), ". "] if model.features else "",
-        _data(model.data, record),
-        "".join(f" {note}" for note in record.notes),
     ]
 
 
 def _style(model: Model) -> Iterator[str]:
     words = {
-        "depth": f"{plain(model.depth)} times the blocks in each stage",
+        "depth": f"{model.depth} times the blocks in each stage",
         "activation": f"{model.activation} activations",
         "shortcuts": "no shortcuts",
         "init": "Fixup initialisation" if model.init == "fixup" else "He initialisation",
@@ -140,13 +168,16 @@ def _training(train: Train, under: Sequence[Step]) -> Inline:
     ]
 
 
-def _data(data: Data, record: ModelRecord) -> Inline:
+def _data(data: Data, record: ModelRecord | None) -> Inline:
     source: Inline = code(" at ".join(part for part in (data.name, data.path) if part))
     if data.function:
         source = [f"{data.name} " if data.name else "", "from ", function_text(data.function, data.options)]
     columns = "".join(
         f", {role} column {name}" for role, name in (("image", data.image), ("label", data.label)) if name
     )
+    if record is None:
+        given = {key: value for key, value in without_defaults(data).items() if key not in _NAMED}
+        return [source, columns, [", with ", code(flow(given))] if given else "", "."]
     channels, *extent = record.shape
     size = f"examples of the shape ({listing(record.shape)})"
     if len(extent) == 2:
@@ -155,8 +186,8 @@ def _data(data: Data, record: ModelRecord) -> Inline:
     untouched = set(record.mean) == {0} and set(record.std) == {1}
     scaling = "not normalised" if untouched else f"normalised by mean {mean} and spread {std}"
     return [
-        "Data: ",
         source,
         f"{columns}; {record.examples['train']:,} training and {record.examples['test']:,} test {size} and "
         f"{record.classes} classes, {scaling}.",
+        "".join(f" {note}" for note in record.notes),
     ]

@@ -11,9 +11,12 @@ from hypotest.reporting.numbers import plain
 
 def methods_section(dossier: Dossier) -> Iterator[Block]:
     yield heading("Methods")
-    yield from (table_methods if dossier.design.plan.table else lab_methods).methods(dossier)
+    if dossier.design.plan.table:
+        yield from table_methods.methods(dossier)
+    else:
+        yield from lab_methods.methods(dossier.design, dossier.measurements.manifest.models)
     yield heading("Analysis", 2)
-    yield paragraph(_analysis(dossier.verdicts.analysis))
+    yield paragraph(analysis_text(dossier.verdicts.analysis))
 
 
 def study_line(dossier: Dossier) -> str:
@@ -21,7 +24,7 @@ def study_line(dossier: Dossier) -> str:
     return table_methods.study_line(dossier) if dossier.design.plan.table else lab_methods.study_line(dossier)
 
 
-def _analysis(analysis: Analysis) -> str:
+def analysis_text(analysis: Analysis) -> str:
     return (
         f"Trials pair by {analysis.unit}. Each prediction reduces to one-sided links, each with a boundary set by the "
         f"margin. A link gets a {sentences.TESTS[analysis.test]} and a posterior probability under the JZS model: "

@@ -5,21 +5,20 @@ import tempfile
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
-import matplotlib
 import typst
 
 from hypotest.reporting.blocks import Block, heading, page_break
 from hypotest.reporting.controls import controls_section
 from hypotest.reporting.dossier import Dossier
+from hypotest.reporting.fonts import FONTS
 from hypotest.reporting.hypotheses import hypothesis_section
 from hypotest.reporting.methods import methods_section
 from hypotest.reporting.record import history_section, limits_section, provenance_section
 from hypotest.reporting.shown import show_section
 from hypotest.reporting.summary import summary
 from hypotest.spec.errors import RunError
-
-FONTS = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
 
 
 def pages(dossier: Dossier) -> list[Block]:
@@ -33,7 +32,7 @@ def pages(dossier: Dossier) -> list[Block]:
         *controls_section(verdicts),
         *show_section(dossier),
         *methods_section(dossier),
-        *history_section(dossier),
+        *history_section(dossier.lock, dossier.version if dossier.run.kind == "run" else None),
         *limits_section(dossier),
         *provenance_section(dossier),
     ]
@@ -55,5 +54,15 @@ def render(title: str, blocks: list[Block], attachments: Mapping[str, bytes]) ->
             pdf = typst.compile(root / "main.typ", root=root, font_paths=[FONTS])
         except typst.TypstError as error:
             raise RunError(f"The PDF could not be set: {error}. The verdicts are in verdict.json.") from error
+    assert isinstance(pdf, bytes)
+    return pdf
+
+
+def figure_pdf(svg: bytes) -> bytes:
+    """One figure, on a page of its own size."""
+    source = b"""#set document(date: none)
+    #set page(width: auto, height: auto, margin: 0pt, fill: none)
+    #image(bytes(sys.inputs.svg), format: "svg")"""
+    pdf = typst.compile(source, font_paths=list[Any]([FONTS]), sys_inputs={"svg": svg.decode()})
     assert isinstance(pdf, bytes)
     return pdf

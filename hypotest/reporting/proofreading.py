@@ -6,12 +6,9 @@ import re
 import typing
 from collections.abc import Iterator, Sequence
 
-from matplotlib.ft2font import FT2Font
-
 from hypotest.analysis.results import HypothesisResult, Verdict, Verdicts
 from hypotest.plan.status import Status
 from hypotest.reporting.numbers import estimate, p_value
-from hypotest.reporting.pdf import FONTS
 from hypotest.reporting.sentences import tally
 
 _WORDS = {"verdict": Verdict, "status": Status}
@@ -46,6 +43,9 @@ def missing_findings(printed: Sequence[str], verdicts: Verdicts) -> Iterator[str
     rows = list(re.finditer(rf"[✓✗?–]{badge}{status}", summary))
     if _squashed(tally(verdicts)) not in summary:
         yield f'The first page does not say "{tally(verdicts)}"'
+    overview = re.findall(rf"[✓✗?–]{badge}(?!{'|'.join(typing.get_args(Status))})", summary)
+    if overview and overview != [h.verdict for h in hypotheses]:
+        yield "The first page's overview does not give each hypothesis its verdict."
     if not len(rows) == len(headings) == len(hypotheses):
         yield f"The pages do not give each of the {len(hypotheses)} hypotheses one row and one section."
         return
@@ -67,12 +67,6 @@ def _main_numbers(h: HypothesisResult, verdicts: Verdicts, *, in_full: bool) -> 
         return [estimate(h.comparisons[h.deciding])]
     p = h.p_negation_adjusted if h.verdict == "refuted" else h.p_adjusted
     return list(dict.fromkeys([*map(estimate, h.comparisons), p_value(p, verdicts.analysis.alpha)]))
-
-
-def needs_system_fonts(text: str) -> bool:
-    """Whether the text has characters that no font of this package draws, so that pages vary with the machine."""
-    drawn = FT2Font(str(FONTS / "DejaVuSans.ttf")).get_charmap()
-    return any(ord(character) not in drawn for character in set(_squashed(text)))
 
 
 def _squashed(text: str) -> str:

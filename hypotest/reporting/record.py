@@ -9,20 +9,20 @@ from hypotest.plan.lock import Lock, Run, Version
 from hypotest.plan.pilots import seeds_of, with_seeds
 from hypotest.reporting import table_methods
 from hypotest.reporting.blocks import Block, Inline, bullets, code, facts, faint, heading, lines, paragraph, table
-from hypotest.reporting.dossier import Dossier, moment
+from hypotest.reporting.dossier import Dossier, commit_name, moment
 from hypotest.reporting.numbers import seed_list
 from hypotest.spec.errors import counted
 
 
-def history_section(dossier: Dossier) -> Iterator[Block]:
-    lock = dossier.lock
+def history_section(lock: Lock, current: Version | None) -> Iterator[Block]:
+    """Each pilot's plan is held against `current`."""
     numbers = {version.hash: number for number, version in enumerate(lock.versions, 1)}
 
     def event(entry: Version | Run) -> str:
         if isinstance(entry, Run) and entry.kind == "pilot":
             return f"Pilot started on {seed_list(seeds_of(lock.version_of(entry).plan))}."
         if isinstance(entry, Run):
-            held = f", which git commit {entry.commit[:12]} held" if entry.commit else ""
+            held = f", which git commit {commit_name(entry.commit)} held" if entry.commit else ""
             return f"{'Table read' if entry.table else 'Trials started'} under version {numbers[entry.version]}{held}."
         if entry.kind == "draft":
             return "Draft noted for a pilot; it locks nothing."
@@ -37,11 +37,10 @@ def history_section(dossier: Dossier) -> Iterator[Block]:
         yield heading(f"Version {numbers[after.hash]}", 2, aside=faint(_when(lock, after)))
         yield paragraph("Reason given: ", after.reason)
         yield _diff(version_changes(before, after))
-    for draft in lock.drafts if dossier.run.kind == "run" else ():
+    for draft in lock.drafts if current else ():
+        assert current
         yield heading(f"Since the pilot of {moment(draft.time)}", 2)
-        found = version_changes(
-            draft, replace(dossier.version, plan=with_seeds(dossier.version.plan, seeds_of(draft.plan)))
-        )
+        found = version_changes(draft, replace(current, plan=with_seeds(current.plan, seeds_of(draft.plan))))
         yield _diff(found) if found else paragraph("The plan is as it was piloted, but for the seeds.")
 
 
@@ -106,7 +105,7 @@ def provenance_section(dossier: Dossier) -> Iterator[Block]:
         weights: list[Inline] = [
             [f"seed\u00a0{seed}\u00a0", code(digest[:12]), "  "] for seed, digest in record.weights.items()
         ]
-        rows.append((code(name), lines(["data: ", code(record.data[:12])], ["weights: ", *weights])))
+        rows.append((code(name), ["data\u00a0", code(record.data[:12]), "; weights of ", *weights]))
     if manifest.device:
         rows.append(("Measured on", f"{manifest.device}, with {versions(manifest.versions)}"))
     yield heading("Provenance")

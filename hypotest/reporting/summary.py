@@ -3,6 +3,8 @@
 from hypotest.analysis.results import ComparisonResult, HypothesisResult
 from hypotest.plan.cautions import label_caution
 from hypotest.plan.design import Claim, Comparison, Design
+from hypotest.plan.privacy import WITHHELD
+from hypotest.plan.schema import Analysis
 from hypotest.plan.status import Withdrawn
 from hypotest.reporting import sentences
 from hypotest.reporting.blocks import (
@@ -13,14 +15,17 @@ from hypotest.reporting.blocks import (
     code,
     facts,
     faint,
+    heading,
     lines,
     paragraph,
     strong,
+    title,
     warning,
 )
-from hypotest.reporting.dossier import Dossier, moment
+from hypotest.reporting.dossier import Dossier, commit_name, moment
 from hypotest.reporting.methods import study_line
 from hypotest.reporting.numbers import decimals_for, estimate, fixed, plain, settled
+from hypotest.reporting.overview import overviews
 from hypotest.reporting.shares import shares
 from hypotest.reporting.strips import Scale, landmarks
 from hypotest.spec.errors import counted, listing
@@ -28,6 +33,9 @@ from hypotest.spec.errors import counted, listing
 MOST_ROWS = 4
 """A claim with more comparisons than this shows only the deciding one on the first page."""
 MOST_CLEAN = 6
+MOST_WARNINGS = 3
+"""On a first page that cannot hold everything."""
+ANONYMOUS = "Authors, paths, links and commits are withheld. The lock holds a salted hash of each path and commit."
 MOST_SHARES = 4
 """An entry with more shares than this has them in its own section alone."""
 
@@ -43,45 +51,51 @@ _TABLE_STATUSES = {
 
 
 def summary(dossier: Dossier) -> list[Block]:
+    """The first page takes the fullest of its forms that fits. After a shorter one, the whole table follows."""
     verdicts, design = dossier.verdicts, dossier.design
     claims = [_claim(result, claim, design) for result, claim in zip(verdicts.hypotheses, design.claims, strict=True)]
-    return [
-        {"kind": "title", "body": verdicts.title},
-        paragraph(strong(sentences.tally(verdicts)), " ", _controls(dossier)),
-        *map(warning, verdicts.warnings),
-        {
-            "kind": "claims",
-            "headings": [
-                "Claim, and the prediction as tested",
-                "Against the margin",
-                "Left − right [95% CI]",
-                "n",
-                "Verdict",
-            ],
-            "body": [*claims, *map(_withdrawn, verdicts.withdrawn)],
-        },
+    headings = ["Claim, and the prediction as tested", "Against the margin", "Left − right [95% CI]", "n", "Verdict"]
+    whole = [
+        {"kind": "claims", "headings": headings, "body": [*claims, *map(_withdrawn, verdicts.withdrawn)]},
         caption(
             "The diamond and bar are the mean difference and its 95% interval. The prediction holds in the shaded "
             "range, which the dashed line bounds; the grey line is zero. Each row has a scale of its own."
         ),
+    ]
+    top = [
+        *title(verdicts.title, dossier.byline.authors),
+        paragraph(strong(sentences.tally(verdicts)), " ", _controls(dossier)),
+    ]
+    warnings, later = list(map(warning, verdicts.warnings[:MOST_WARNINGS])), verdicts.warnings[MOST_WARNINGS:]
+    recompute: Inline = [
+        code("hypotest verify verdict.pdf"),
+        " needs only this file: the plan, lock and trials are attached.",
+    ]
+    foot = [
         *(block for name in verdicts.show for block in shares(name, dossier, MOST_SHARES)),
         *map(warning, label_caution((cell for claim in design.claims for cell in claim.cells), design.catalog)),
         facts(
             [
                 ("Study", study_line(dossier)),
-                ("Decision", _rule(dossier)),
+                ("Decision", decision_rule(verdicts.analysis)),
                 ("Status", _status(dossier)),
                 ("Registration", _registration(dossier)),
-                (
-                    "Recompute",
-                    [
-                        code("hypotest verify verdict.pdf"),
-                        " needs only this file: the plan, lock and trials are attached.",
-                    ],
-                ),
+                *[("Anonymous", ANONYMOUS)] * dossier.lock.is_anonymous,
+                ("Recompute", recompute),
             ]
         ),
     ]
+    others = f", and {counted(len(later), 'more warning')}" * bool(later)
+    more = caption(f"The next page gives every claim in full{others}.")
+    forms = [
+        [*top, *warnings, *map(warning, later), *whole, *foot],
+        *([*top, *warnings, form, more, *foot] for form in overviews(verdicts)),
+    ]
+    return [{"kind": "first page", "forms": forms, "rest": [heading("Every claim"), *map(warning, later), *whole]}]
+
+
+def outcome(dossier: Dossier) -> str:
+    return f"{sentences.tally(dossier.verdicts)} {_controls(dossier)}"
 
 
 def _tested(result: ComparisonResult, comparison: Comparison) -> Inline:
@@ -109,9 +123,15 @@ def _registration(dossier: Dossier) -> str:
     text += "Times are by the author’s clock: a lock shows that plan and results belong together, not the plan’s age. "
     run = dossier.first_run
     event = "the table was first read" if run.table else "the first trials started"
+    if link := dossier.byline.registration:
+        cited = f"a registration, whose link is {WITHHELD}" if link == WITHHELD else f"the registration {link}"
+        hashes = "a hash under Registration and amendments" if amendments else f"the hash {first.hash[:16]}"
+        text += f"The author cites {cited}; it should show {hashes}, and date from before {moment(run.time)}. "
+        if not run.commit:
+            return text.rstrip()
     if run.commit:
         held = f"version {dossier.lock.versions.index(dossier.lock.version_of(run)) + 1}" if amendments else "the lock"
-        return f"{text}Git commit {run.commit[:12]} held {held} when {event}; check when it was published."
+        return f"{text}Git commit {commit_name(run.commit)} held {held} when {event}; check when it was published."
     return f"{text}There is no outside evidence of the date: no git commit held the lock when {event}."
 
 
@@ -172,8 +192,7 @@ def _controls(dossier: Dossier) -> str:
     )
 
 
-def _rule(dossier: Dossier) -> Inline:
-    analysis = dossier.verdicts.analysis
+def decision_rule(analysis: Analysis) -> str:
     unit = {
         "seed": "Each seed gives one difference; n counts seeds.",
         "example": "Each image gives one difference; n counts images, and the verdicts are about one network only.",

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import PureWindowsPath
 
+from hypotest.plan.schema import Plan
 from hypotest.reporting.blocks import Block, Inline, code, facts, heading
 from hypotest.reporting.dossier import Dossier
 from hypotest.reporting.numbers import plain, seed_list
@@ -40,6 +41,22 @@ def methods(dossier: Dossier) -> Iterator[Block]:
     yield facts((code(name), _measure(name, design.plan.columns.get(name, Column()))) for name in measures)
 
 
+def planned(plan: Plan) -> Iterator[Block]:
+    """What the plan alone says."""
+    assert plan.table
+    seeds = f"The table must have {seed_list(plan.seeds)}." if plan.seeds else "Those that the table has."
+    yield heading("Table", 2)
+    yield facts([*_mapping(plan.table, None), ("Seeds", seeds)])
+    if plan.listed:
+        yield heading("Models", 2)
+        yield facts(
+            (code(name), seed_list(m.seeds) if m.seeds else "The plan’s seeds.") for name, m in plan.listed.items()
+        )
+    if plan.columns:
+        yield heading("Measures", 2)
+        yield facts((code(name), _measure(name, column)) for name, column in plan.columns.items())
+
+
 def limits(dossier: Dossier) -> Iterator[str]:
     yield (
         "Another program wrote the table. This report cannot tell how its values were measured, whether its seeds are "
@@ -55,23 +72,22 @@ def _table(dossier: Dossier) -> tuple[Table, TableRecord]:
     return table, record
 
 
-def _mapping(table: Table, record: TableRecord) -> Iterator[tuple[Inline, Inline]]:
-    yield "File", [code(table.path), f", with {counted(record.rows, 'row')}."]
+def _mapping(table: Table, record: TableRecord | None) -> Iterator[tuple[Inline, Inline]]:
+    """There is no record before the table is read."""
+    yield "File", [code(table.path), f", with {counted(record.rows, 'row')}." if record else ""]
     if table.where:
         kept = "; ".join(f"{column}: {' or '.join(values)}" for column, values in table.where.items())
-        yield "Rows kept", ["Those with ", code(kept), f", which left out {counted(record.filtered, 'row')}."]
-    if record.unplaced:
+        left_out = f", which left out {counted(record.filtered, 'row')}" if record else ""
+        yield "Rows kept", ["Those with ", code(kept), f"{left_out}."]
+    if record and record.unplaced:
         yield "Passed over", f"{counted(record.unplaced, 'row')} that named no trial, for want of a seed or a name."
     for role in ("model", "seed", "condition", "measure", "value"):
         if pattern := getattr(table, role):
             yield role.capitalize(), code(pattern)
     if table.repeats != "error":
         order = "" if table.repeats == "mean" else f", by {table.order or 'the order of the file'}"
-        merged = counted(record.merged, "value")
-        yield (
-            "Repeats",
-            f"Of several values for one trial, the {table.repeats} counts{order}. That merged away {merged}.",
-        )
+        merged = f" That merged away {counted(record.merged, 'value')}." if record else ""
+        yield "Repeats", f"Of several values for one trial, the {table.repeats} counts{order}.{merged}"
 
 
 def _measure(name: str, column: Column) -> Inline:

@@ -11,7 +11,7 @@
 #set page(
   paper: "a4",
   margin: (x: 20mm, top: 18mm, bottom: 20mm),
-  footer: context text(8pt, grey, align(right)[hypotest · page #counter(page).display()]),
+  footer: context text(8pt, grey, align(right)[hypotest · page #counter(page).display() of #counter(page).final().first()]),
 )
 #set text(font: ("Libertinus Serif", "DejaVu Sans"), size: 10.5pt, fill: ink, hyphenate: false, ligatures: false)
 #set par(leading: 0.58em, spacing: 1.05em)
@@ -27,13 +27,13 @@
 #let words(string) = {
   let string = string.replace(" × 10", "\u{a0}×\u{a0}10").replace(" = ", "\u{a0}=\u{a0}")
   let at = 0
-  for long in string.matches(regex("[!-~]{13,}")) {
+  for long in string.matches(regex("[^\s\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Arabic}\p{Hebrew}]{13,}")) {
     string.slice(at, long.start)
     let parts = long.text.matches(regex("\[?[^_./\[-]*[_./-]|\[?[^_./\[-]+|\[")).map(part => part.text)
     if long.text.contains(regex("^[A-Za-z(]{1,19}[.,:;)]*$|^[0-9.,\[\]]+$")) {
       long.text
     } else {
-      parts.map(part => if part.len() > 13 { part.clusters().join(box()) } else { part }).join(box())
+      parts.map(part => if part.clusters().len() > 13 { part.clusters().join(box()) } else { part }).join(box())
     }
     at = long.end
   }
@@ -41,14 +41,15 @@
 }
 
 // Filled or outlined, and each with a sign of its own, so that verdicts also read in greyscale.
-#let badge(verdict) = {
+#let badge(verdict, small) = {
   let (sign, fill, colour, stroke) = (
     supported: ("✓", rgb("#1c6b3c"), white, none),
     refuted: ("✗", rgb("#fbe3e0"), rgb("#9c1f14"), 1pt + rgb("#9c1f14")),
     inconclusive: ("?", white, ink, 0.5pt + ink),
   ).at(verdict, default: ("–", luma(240), grey, (thickness: 0.5pt, paint: grey, dash: "dashed")))
-  let label = text(font: "DejaVu Sans", size: 7.3pt, weight: "bold", fill: colour, sign + " " + verdict)
-  box(fill: fill, stroke: stroke, radius: 2pt, inset: (x: 3.5pt, y: 3pt), baseline: 3pt, label)
+  let label = text(font: "DejaVu Sans", size: if small { 6.3pt } else { 7.3pt }, weight: "bold", fill: colour, sign + " " + verdict)
+  let room = if small { (inset: (x: 3pt), outset: (y: 1.8pt)) } else { (inset: (x: 3.5pt, y: 3pt), baseline: 3pt) }
+  box(fill: fill, stroke: stroke, radius: 2pt, ..room, label)
 }
 
 #let strip(it) = box(width: 100%, height: 11pt, {
@@ -76,7 +77,7 @@
   if it.kind == "faint" { text(size: 8.5pt, fill: grey, weight: "regular", inline(it.body)) }
   if it.kind == "symbol" [#it.body#sub(typographic: false, it.subscript)]
   if it.kind == "lines" { it.body.map(inline).join(linebreak()) }
-  if it.kind == "badge" { badge(it.body) }
+  if it.kind == "badge" { badge(it.body, it.at("small", default: false)) }
   if it.kind == "strip" { strip(it) }
   if it.kind == "axis" { axis(it) }
 }
@@ -108,7 +109,10 @@
 }
 
 #let set-block(it) = {
-  if it.kind == "title" { block(below: 1.2em, text(19pt, weight: "bold", inline(it.body))) }
+  if it.kind == "title" {
+    block(below: 1.2em, text(if it.body.len() > 120 { 15pt } else { 19pt }, weight: "bold", inline(it.body)))
+    if it.authors != "" { par(inline(it.authors)) }
+  }
   if it.kind == "heading" { section-heading(it) }
   if it.kind == "paragraph" { par(inline(it.body)) }
   if it.kind == "caption" { block(below: 1.2em, text(8.5pt, grey, inline(it.body))) }
@@ -127,11 +131,13 @@
     grid(columns: (24mm, 1fr), column-gutter: 3mm, row-gutter: 0.8em, ..cells.flatten())
   }
   if it.kind == "table" {
-    set text(9pt)
+    let tight = it.at("tight", default: false)
+    set text(if tight { 8.5pt } else { 9pt })
+    set par(leading: if tight { 0.45em } else { 0.58em })
     block(breakable: it.body.len() > 8, table(
       columns: it.widths.map(width => width * 1fr),
-      stroke: none,
-      inset: (x: 3pt, y: 3pt),
+      stroke: if tight { (bottom: hairline) } else { none },
+      inset: (x: 3pt, y: if tight { 2.6pt } else { 3pt }),
       align: left + horizon,
       table.hline(stroke: 0.7pt + ink),
       table.header(..it.headings.map(column-heading), table.hline(stroke: hairline)),
@@ -147,4 +153,16 @@
   }
 }
 
-#for it in data.blocks { set-block(it) }
+// The first of its forms that fits one page.
+#let first-page(it) = context {
+  let forms = it.forms.map(form => form.map(set-block).join())
+  let fits(form) = measure(block(width: 170mm, form)).height < 257mm
+  let chosen = forms.position(fits)
+  forms.at(if chosen == none { -1 } else { chosen })
+  if chosen != 0 {
+    pagebreak()
+    it.rest.map(set-block).join()
+  }
+}
+
+#for it in data.blocks { if it.kind == "first page" { first-page(it) } else { set-block(it) } }

@@ -2,11 +2,28 @@
 
 from collections.abc import Iterable, Iterator
 
+import torch
+
+from hypotest.lab.attacks.gradients import loss_of, slope
 from hypotest.lab.data import Dataset
+from hypotest.lab.functions import blaming_user
+from hypotest.lab.ligs import instability
+from hypotest.lab.network import Network, probe_positions
+from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.runner.costs import splits_of
 from hypotest.runner.supplies import Supplies
-from hypotest.spec.attacks import AnyAttack, Attack
-from hypotest.spec.conditions import Corruption, Relabel, Sample, Step, Swap, Temperature, behind_images, steps
+from hypotest.spec.attacks import AnyAttack, Attack, MatchFeatures
+from hypotest.spec.conditions import (
+    Corruption,
+    Relabel,
+    Sample,
+    Step,
+    Swap,
+    Temperature,
+    behind_images,
+    is_white_box,
+    steps,
+)
 from hypotest.spec.errors import InputError, blame
 from hypotest.spec.measures import AnyMeasure, Ligs
 from hypotest.spec.splits import steps_of
@@ -18,12 +35,48 @@ def check_images(name: str, supplies: Supplies) -> Iterator[str]:
     if train and train.under:
         with blame("conditions", train.under):
             yield from _check_steps(catalog.under(name), (), name, supplies)
+        done = (step for cell in supplies.design.cells if cell.model == name for step in steps(catalog.condition(cell)))
+        swaps = any(isinstance(step, Swap) for step in done)
+        if (swaps or catalog.methods(name)) and not all(map(is_white_box, catalog.under(name))):
+            yield f'It is trained under "{train.under}", but swaps and unlearning read the data as it was before that.'
     for cell in (cell for cell in supplies.design.cells if cell.model == name):
         measure = catalog.measure(cell)
         with blame("conditions", catalog.entry(cell)):
             yield from _check_steps(steps(catalog.condition(cell)), splits_of(measure), name, supplies)
         with blame("measures", cell.measure):
             yield from _check_measure(measure, name, data)
+
+
+def check_gradient(name: str, network: Network, supplies: Supplies) -> Iterator[str]:
+    """Try what the plan needs of a user's network's gradient in the pixels. Yields cautions.
+
+    The trials of an attack tell of zero gradients themselves; training data and matched features have no such trials.
+    """
+    design, catalog, train = supplies.design, supplies.design.catalog, supplies.design.plan.models[name].train
+    assert isinstance(catalog, LabCatalog)
+    measured = [(cell.model, step) for cell in design.cells for step in steps(catalog.condition(cell))]
+    unchecked = [(model, step) for model in design.models for step in catalog.under(model)]
+    unchecked += [(model, step) for model, step in measured if isinstance(step, MatchFeatures)]
+
+    def is_needed(pairs: list[tuple[str, Step]]) -> bool:
+        return any(isinstance(step, AnyAttack) and (step.source or model) == name for model, step in pairs)
+
+    regularised = bool(train and train.ligs)
+    has_ligs = any(cell.model == name and isinstance(catalog.measure(cell), Ligs) for cell in design.cells)
+    if network.is_trusted or not (regularised or has_ligs or is_needed(measured + unchecked)):
+        return
+    data = supplies.dataset(name)
+    index = probe_positions(len(data.train), data.device)
+    images, labels = data.train.pixels(index), data.train.labels[index]
+    if not slope(lambda pixels: loss_of(network(pixels), labels), images).gradient.any():
+        if regularised or is_needed(unchecked):
+            yield (
+                "No gradient reaches its pixels before the run. If that lasts, what the plan makes with its gradient, "
+                "be it training data, adversarial training or a regulariser, does nothing."
+            )
+    elif regularised:
+        with blaming_user("the network's second derivative", 'Remove "ligs" from its training.'):
+            instability(network, images, labels, torch.full_like(images, 0.01)).backward()
 
 
 def described(data: Dataset) -> str:

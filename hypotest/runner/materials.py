@@ -11,7 +11,7 @@ from hypotest.plan.cautions import check_resolution
 from hypotest.plan.design import Design
 from hypotest.plan.lab_catalog import weights_key
 from hypotest.plan.lock import Inputs
-from hypotest.runner.image_checks import check_images, described
+from hypotest.runner.image_checks import check_gradient, check_images, described
 from hypotest.runner.library import Library
 from hypotest.runner.split_checks import ModelSplits
 from hypotest.runner.supplies import Supplies, start_of
@@ -62,8 +62,7 @@ class Materials(Supplies):
         check_resolution(design, self.examples)
 
     def warnings(self) -> list[str]:
-        of_models = [text for name, cautions in self.cautions.items() for text in model_warnings(name, cautions)]
-        return of_models + self.library.uncovered(self.design.plan)
+        return model_warnings(self.cautions) + self.library.uncovered(self.design.plan)
 
     def units(self, cell: Cell) -> int:
         """The number of differences that a cell gives under `unit: example` or `class`."""
@@ -75,7 +74,7 @@ class Materials(Supplies):
 
     def _check_network(self, name: str, network: Network) -> None:
         self.normalize[name] = network.normalize
-        self.cautions[name] |= dict.fromkeys(network.cautions)
+        self.cautions[name] |= dict.fromkeys((*network.cautions, *check_gradient(name, network, self)))
         model, data = self.design.plan.models[name], self.data[name]
         if any(method.norm_mode == "train" for method in self._catalog.methods(name)):
             layers = norm_layers(network.module)

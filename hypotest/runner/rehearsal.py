@@ -6,23 +6,20 @@ from dataclasses import replace
 
 import torch
 
-from hypotest.lab.attacks.gradients import loss_of, slope
 from hypotest.lab.conditions import modified, transformed
 from hypotest.lab.own_measures import own_values
 from hypotest.lab.subjects import Subject
 from hypotest.lab.unlearning.own import check_signature
 from hypotest.plan.catalog import Cell
 from hypotest.runner.materials import Materials
-from hypotest.spec.attacks import AnyAttack
 from hypotest.spec.conditions import Modify, Transform, steps
 from hypotest.spec.errors import InputError, blame
-from hypotest.spec.measures import Ligs, OwnMeasure
+from hypotest.spec.measures import OwnMeasure
 from hypotest.spec.splits import Selection
 from hypotest.spec.unlearning import OwnMethod
 
 IMAGES = 256
 """A measure is tried on about so many, or on four a class if that is more."""
-_GRADIENT = "gradient"
 
 
 def rehearse(materials: Materials, cells: Iterable[Cell]) -> None:
@@ -38,12 +35,8 @@ def rehearse(materials: Materials, cells: Iterable[Cell]) -> None:
         for name, step, entry in found:
             if isinstance(step, Transform | Modify):
                 pieces.setdefault(name, {}).setdefault(step, (cell, entry))
-            elif isinstance(step, AnyAttack) and not design.plan.models[step.source or name].is_built_in:
-                pieces.setdefault(step.source or name, {}).setdefault(_GRADIENT, (cell, entry))
         if isinstance(measure, OwnMeasure):
             pieces.setdefault(cell.model, {}).setdefault(measure, (cell, entry))
-        elif isinstance(measure, Ligs) and not design.plan.models[cell.model].is_built_in:
-            pieces.setdefault(cell.model, {}).setdefault(_GRADIENT, (cell, entry))
     for name in dict.fromkeys(name for model in design.models for name in catalog.lineage(model)):
         if isinstance(method := design.plan.models[name].unlearn, OwnMethod):
             with blame("models", name, "unlearn"):
@@ -54,16 +47,7 @@ def rehearse(materials: Materials, cells: Iterable[Cell]) -> None:
             network = (materials.network if design.plan.models[model].train else materials.loaded)(model, seed)
         subject = Subject(network, materials.data[model], seed)
         for tried, (cell, entry) in wanted.items():
-            if tried is _GRADIENT:
-                with blame("models", model):
-                    _try_gradient(subject)
-            else:
-                _try(tried, cell, entry, subject, materials)
-
-
-def _try_gradient(subject: Subject) -> None:
-    images, first_two = subject.view("test"), torch.arange(2, device=subject.data.device)
-    slope(lambda pixels: loss_of(subject.network(pixels), images.labels[first_two]), images.pixels(first_two))
+            _try(tried, cell, entry, subject, materials)
 
 
 def _try(piece: object, cell: Cell, entry: str, subject: Subject, materials: Materials) -> None:

@@ -36,10 +36,12 @@ class Sources:
             if not weights.digest:
                 weights.network(version, gauge)
 
+    def have_diverged(self, listed: Iterable[Step]) -> bool:
+        return any(self.weights[name].diverged for name in sources(listed))
+
     def ingredients(self, listed: Iterable[Step]) -> list[object] | None:
         """What a key holds of these steps' sources. None while one of them is still to be made."""
-        models = self.supplies.catalog.model_options
-        used = [(self.weights[name], models[name].features) for name in sources(listed)]
+        used = [(self.weights[name], tap) for name, tap in self.supplies.catalog.taps(listed)]
         return [(w.recipe, w.digest, tap) for w, tap in used] if all(w.digest for w, _ in used) else None
 
 

@@ -154,7 +154,7 @@ class Weights:
             gauge.advance(cost * images)
 
         def warn(warning: str) -> None:
-            gauge.warn(*model_warnings(self._origin, [warning]))
+            gauge.warn(*model_warnings({self._origin: [warning]}))
 
         def reached(epochs: int) -> bool:
             if (stop := None if epochs == options.epochs else epochs) in missing:

@@ -41,8 +41,7 @@ class Trial(NamedTuple):
 
 def cells_by_network(design: Design) -> dict[tuple[str, int], list[Cell]]:
     """Sources come first, and may have no cells."""
-    cells: dict[tuple[str, int], list[Cell]] = defaultdict(list)
-    cells |= {(source, seed): [] for source in design.sources for seed in design.catalog.seeds(source)}
+    cells: dict[tuple[str, int], list[Cell]] = {network: [] for network in design.networks}
     for cell, seed in design.trials():
         cells[cell.model, seed].append(cell)
     return cells
@@ -155,6 +154,8 @@ class Job:
                 if not (scores := self._stored(self._scores_key(cell))):
                     with blame("measures", cell.measure):
                         outcome = measures.take(subject, self._catalog.measure(cell), code, gauge.advance)
+                    if self._sources.have_diverged(steps(condition)):  # whatever the network makes of such images
+                        outcome |= {key: outcome[key] * torch.nan for key in outcome.keys() & {"scores", "value"}}
                     scores = self._put(self._scores_key(cell), outcome, version)
                 self._note_scores(cell, scores)
 

@@ -69,9 +69,11 @@ class Swap(_Step):
     only: Literal["mean", "variance"] | None = option("Swap one of the two and keep the other", None)
     layers: tuple[str, ...] | None = option("Names or globs of the layers to swap; by default all", None, min_length=1)
     blend: float = option("The weight left on the stored statistics", 0.0, ge=0, le=1)
-    estimator: Literal["pooled", "ema"] = option("How the statistics are estimated", "pooled")
+    estimator: Literal["pooled", "ema"] = option("Over all batches, or as a moving average from 0 and 1", "pooled")
     batch: int | None = option("Images a batch while estimating: 256 for pooled, 128 for ema", None, ge=2)
-    sweep: LayerSweep | None = option("Make a family with one member a layer", None)
+    sweep: LayerSweep | None = option(
+        "A family with a member for each layer: that one alone, up to it, or from it on", None
+    )
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "batch", self.estimate.batch)

@@ -8,7 +8,15 @@ from hypotest.spec.errors import InputError, suggest
 from hypotest.spec.functions import function_of, is_function
 from hypotest.spec.options import Options, option
 
-BUILT_IN = ("digits", "cifar10", "cifar100", "mnist", "fashion_mnist", "svhn", "tiny_imagenet")
+BUILT_IN = {
+    "digits": "scikit-learn's 8x8 digits: 1,200 training and 597 test images, with no download",
+    "cifar10": "CIFAR-10; a download of 170 MB",
+    "cifar100": "CIFAR-100; 169 MB",
+    "mnist": "MNIST; 12 MB",
+    "fashion_mnist": "Fashion-MNIST; 31 MB",
+    "svhn": "SVHN without its extra images; 246 MB",
+    "tiny_imagenet": "Tiny-ImageNet, tested on its validation split; 248 MB",
+}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -133,6 +133,8 @@ class Predictiveness(_Scored):
 
 @dataclass(frozen=True, kw_only=True)
 class OwnMeasure(_Scored):
+    """A function of your own, which gets those of outputs, labels, features and images that it names."""
+
     # The pattern keeps a lock's built-in measures from being read as this class.
     measure: str = option("A function of your own, as file.py:function", pattern=r"\.py")
     options: dict[str, Any] | None = option("Keyword arguments for the function", None)
@@ -168,6 +170,15 @@ BUILT_IN: dict[str, AnyMeasure] = {
     "ligs": Ligs(measure="ligs"),
     "predictiveness": Predictiveness(measure="predictiveness"),
 }
+
+MEANINGS = {
+    "accuracy": "The share of images whose largest output is their label's.",
+    "confidence": "The true class's mean probability.",
+    "nll": "The mean of minus the natural logarithm of the true class's probability.",
+    "membership_auc": "The area under the ROC curve of telling members from other images by one score.",
+    "membership_tpr": "The share of the members that a threshold admits while it admits at most fpr of the others.",
+}
+"""Of those that share their class with others."""
 
 
 def reads_features(measure: AnyMeasure) -> bool:

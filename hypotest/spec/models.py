@@ -9,17 +9,26 @@ from hypotest.spec.functions import function_of
 from hypotest.spec.options import Options, option
 from hypotest.spec.unlearning import Unlearn
 
-ARCHITECTURES = (
-    *("resnet8", "resnet20", "resnet32", "resnet44", "resnet56"),
-    *("small_resnet", "small_resnet64", "resnet18", "resnet50", "wide_resnet", "wide_resnet28"),
-    *("vgg11", "vgg13", "vgg16", "vgg19", "simple_cnn"),
-)
+ARCHITECTURES = {
+    **{
+        f"resnet{depth}": f"He et al.'s CIFAR ResNet of {depth} layers: 16 to 64 channels, weightless shortcuts"
+        for depth in (8, 20, 32, 44, 56)
+    },
+    "small_resnet": "Four stages of two basic blocks, 32 to 256 channels, 1x1 convolutions on the shortcuts",
+    "small_resnet64": "small_resnet with a fifth stage of 512 channels, for 64x64 images",
+    "resnet18": "With a 3x3 stem and no pooling, for small images; torchvision:resnet18 is the ImageNet form",
+    "resnet50": "Likewise, with bottleneck blocks",
+    "wide_resnet": "WRN-16-8, with dropout 0.3",
+    "wide_resnet28": "WRN-28-10, with dropout 0.3",
+    **{f"vgg{depth}": f"The convolutions of VGG-{depth}, each followed by a norm layer" for depth in (11, 13, 16, 19)},
+    "simple_cnn": "Three blocks of convolution, norm, ReLU and max-pool: 64, 128 and 256 channels",
+}
 LIBRARIES = ("timm", "torchvision")
 Norm = Literal["batch", "group", "layer", "instance", "none"]
 Activation = Literal["relu", "leaky_relu", "elu", "selu", "gelu", "silu", "softplus", "tanh"]
 Init = Literal["default", "he", "fixup"]
 
-STYLE = {"depth": 1.0, "activation": "relu", "shortcuts": True, "init": "default"}
+STYLE = {"depth": 1, "activation": "relu", "shortcuts": True, "init": "default"}
 """Beside `norm` and `width`, the options that shape a built-in architecture, with their defaults."""
 
 
@@ -43,20 +52,26 @@ class Train(Options):
     schedule: Literal["cosine", "constant"] = option("How the learning rate falls, step by step", "cosine")
     augment: Literal["none", "crop", "flip", "crop_flip"] = option("Random crops after padding by 4, and flips", "none")
     split: str = option("The images to train on", "train", min_length=1)
-    precision: Literal["full", "mixed"] = option("float32, or bfloat16 where torch's autocast uses it", "full")
+    precision: Literal["full", "mixed"] = option("float32, or bfloat16 by autocast; measures use float32", "full")
     optimizer: Literal["sgd", "adam", "adamw", "rmsprop"] = option("Any but sgd needs an lr of its own", "sgd")
     warmup: float = option("The epochs over which the learning rate first rises from zero", 0.0, ge=0)
     clip: float | None = option("The greatest norm of a step's gradient", None, gt=0)
     under: str | None = option("Train on what this condition makes of the images and labels", None, min_length=1)
     ligs: Regulariser | None = option("Also train for stable input gradients: {weight: 1}", None)
 
+    def __post_init__(self) -> None:
+        if self.warmup > self.epochs:
+            raise InputError(
+                "the warm-up outlasts the training.", "Give it in epochs, not in steps.", where=("warmup",)
+            )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Model(Options):
     architecture: str = option("A built-in one such as resnet8; timm:NAME; torchvision:NAME; or file.py:function")
-    norm: Norm = option("The kind of normalisation layer in a built-in architecture", "batch")
+    norm: Norm = option("Of a built-in architecture; group has 8 groups, or fewer if 8 do not fit", "batch")
     width: float = option("A factor on a built-in architecture's channels", 1.0, gt=0, le=64)
-    depth: float = option("A factor on the blocks in each stage: resnet8 at depth 3 is resnet20", 1.0, gt=0, le=16)
+    depth: int = option("A factor on the blocks in each stage: resnet8 at depth 3 is resnet20", 1, ge=1, le=16)
     activation: Activation = option("Of a built-in architecture", "relu")
     shortcuts: bool = option("false takes the shortcuts out of a built-in ResNet", True)
     init: Init = option("The initial weights: the architecture's own, He's normal ones, or Fixup", "default")
@@ -69,8 +84,8 @@ class Model(Options):
     from_: str | None = option("The model that this one is derived from, and whose other options it has", None)
     unlearn: Unlearn | None = option("What is done to that model's network", None)
     epoch: int | None = option("Take that model's network as it was after so many epochs", None, ge=0)
-    data: Data = option("By default, the plan's")
-    seeds: tuple[int, ...] = option("By default, the plan's", min_length=1)
+    data: Data = option("This model's data; by default the plan's")
+    seeds: tuple[int, ...] = option("This model's seeds, as a count or a list; by default the plan's", min_length=1)
 
     def __post_init__(self) -> None:
         self._freeze_arguments()

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from dataclasses import MISSING, asdict, field
+from dataclasses import MISSING, asdict, field, fields, is_dataclass
 from typing import Any, ClassVar
 
 
@@ -56,6 +56,16 @@ class Options:
 def as_written(options: Any) -> dict[str, Any]:
     """A dataclass as plain values, under the keys that a plan uses."""
     return asdict(options, dict_factory=lambda pairs: {key_of(name): value for name, value in pairs})
+
+
+def without_defaults(value: Any) -> Any:
+    """As `as_written`, with only the options that are not at their defaults."""
+    if is_dataclass(value):
+        given = ((f.name, getattr(value, f.name), f.default) for f in fields(value))
+        return {key_of(name): without_defaults(item) for name, item, default in given if item != default}
+    if isinstance(value, dict):
+        return {name: without_defaults(item) for name, item in value.items()}
+    return list(map(without_defaults, value)) if isinstance(value, tuple | list) else value
 
 
 def option(description: str, default: Any = MISSING, **limits: float | str) -> Any:

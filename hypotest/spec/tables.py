@@ -10,7 +10,7 @@ from hypotest.spec.options import Options, option
 
 @dataclass(frozen=True, kw_only=True)
 class Table(Options):
-    """`model`, `seed`, `condition` and `measure` are patterns such as "{method}[{dataset}]", over the columns."""
+    """`model`, `condition` and `measure` may be patterns over the columns, such as "{method}[{dataset}]"."""
 
     path: str = option("A CSV, TSV, Parquet or JSON Lines file, relative to the plan", min_length=1)
     where: dict[str, tuple[str, ...]] = field(
@@ -35,7 +35,7 @@ class Table(Options):
 class Listed(Options):
     """A model that must be in the table."""
 
-    seeds: tuple[int, ...] | None = option("By default, the plan's", None, min_length=1)
+    seeds: tuple[int, ...] | None = option("The seeds that it must have; by default the plan's", None, min_length=1)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -52,6 +52,8 @@ class ForwardOnly(_Method):
 
 @dataclass(frozen=True, kw_only=True)
 class GradientAscent(_Stepping):
+    """Ascends the forget set's cross-entropy. With repair_steps, this is ascent and fine-tuning."""
+
     method: Literal["gradient_ascent"] = option("The unlearning method")
 
 
@@ -83,6 +85,8 @@ class BadTeacher(_Stepping):
 
 @dataclass(frozen=True, kw_only=True)
 class WeightNoise(_Method):
+    """Adds Gaussian noise to every weight."""
+
     method: Literal["weight_noise"] = option("The unlearning method")
     scale: float = option("The noise's standard deviation, as a multiple of each weight tensor's own", gt=0)
 
@@ -107,6 +111,8 @@ class ProjectedAscent(_Stepping):
 
 @dataclass(frozen=True, kw_only=True)
 class OwnMethod(_Method):
+    """A function of your own, which gets the module and the two splits."""
+
     # The pattern keeps a lock's built-in methods from being read as this class.
     method: str = option("A function of your own, as file.py:function", pattern=r"\.py")
     options: dict[str, Any] | None = option("Keyword arguments for the function", None)

@@ -121,9 +121,7 @@ def _lab_work(space: Workspace, version: Version, design: Design, warnings: list
     from hypotest.runner.experiment import Experiment
 
     models = design.plan.models
-    networks = {
-        (name, seed) for own in design.models for seed in models[own].seeds for name in design.catalog.lineage(own)
-    }
+    networks = {(name, seed) for own, seed in design.networks for name in design.catalog.lineage(own)}
     origins = [(name, models[name], seed) for name, seed in networks if not models[name].from_]
     work = Work(
         trials=sum(1 for _ in design.trials()),

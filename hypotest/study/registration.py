@@ -6,9 +6,11 @@ from pathlib import Path
 
 from hypotest import templates
 from hypotest.files import write_atomically
+from hypotest.plan import json_schema
 from hypotest.plan.changes import Change
 from hypotest.plan.status import Standing
 from hypotest.spec.errors import InputError
+from hypotest.study.anonymity import traces
 from hypotest.study.workspace import PathLike, Resolved, Workspace
 
 
@@ -23,10 +25,14 @@ class Registration:
     standing: Standing
     warnings: tuple[str, ...] = ()
     changes: tuple[Change, ...] = ()
+    pdf: Path | None = None
 
 
 def new(name: PathLike, template: str = templates.DEFAULT) -> Path:
-    """Write a commented plan that runs, to `preregistrations/NAME.yaml` or to the path given. Never overwrites."""
+    """Write a commented plan that runs, to `preregistrations/NAME.yaml` or to the path given.
+
+    It never overwrites a plan. The schema for editors, which the plan points to, is written beside it.
+    """
     path = Path(name)
     if not path.name.strip(". "):
         raise InputError(f'"{name}" cannot name a plan.', "Give a name such as my-study.")
@@ -38,11 +44,17 @@ def new(name: PathLike, template: str = templates.DEFAULT) -> Path:
             raise InputError("this file exists already, and was left as it is.", "Choose another name.", file=taken)
     for target, text in files.items():
         write_atomically(target, text.encode(), replace=False)
+    write_atomically(path.with_name(json_schema.FILE), json_schema.schema_text().encode())
     return path
 
 
-def register(plan: PathLike) -> Registration:
-    """Lock a plan. Registering an unchanged plan again does nothing; a changed one needs `amend`."""
+def register(plan: PathLike, *, pdf: bool = False, anonymous: bool = False) -> Registration:
+    """Lock a plan. Registering an unchanged plan again does nothing; a changed one needs `amend`.
+
+    With `pdf`, the locked plan is also written as `NAME.pdf` beside it; with `anonymous`, for double-blind review.
+    """
+    if anonymous and not pdf:
+        raise InputError("only the plan's PDF can be anonymous.", "Add --pdf.")
     space = Workspace(plan)
     with space.source.locating():
         space.refuse_changes()
@@ -50,8 +62,9 @@ def register(plan: PathLike) -> Registration:
         with space.editing_lock():
             space.refuse_changes(resolved)
             if is_new := not space.lock.versions:
-                space.lock.append(resolved.version, space.lock_path)
-        return _registration(space, is_new, resolved)
+                space.append(resolved.version)
+        done = _registration(space, is_new, resolved)
+    return _with_pdf(done, space, anonymous) if pdf else done
 
 
 def amend(plan: PathLike, reason: str) -> Registration:
@@ -68,9 +81,7 @@ def amend(plan: PathLike, reason: str) -> Registration:
         if not found:
             remedy = "Edit and save the plan first. Comments and layout are no change."
             raise InputError("this plan is the same as its locked version.", remedy, file=plan)
-        space.lock.append(
-            dataclasses.replace(resolved.version, kind="amend", reason=" ".join(reason.split())), space.lock_path
-        )
+        space.append(dataclasses.replace(resolved.version, kind="amend", reason=" ".join(reason.split())))
         return dataclasses.replace(_registration(space, True, resolved), changes=found)
 
 
@@ -79,3 +90,17 @@ def _registration(space: Workspace, is_new: bool, resolved: Resolved) -> Registr
     return Registration(
         space.lock_path, versions[-1].hash, len(versions), is_new, space.standing(resolved), resolved.warnings
     )
+
+
+def _with_pdf(done: Registration, space: Workspace, anonymous: bool) -> Registration:
+    from hypotest.reporting import enclosures
+
+    target = space.path.with_suffix(".pdf")
+    if target.exists() and not enclosures.is_registration(target.read_bytes()):
+        remedy = "The plan is locked. Move that file away, and give the command again."
+        raise InputError("this file is not a plan's PDF, and was left as it is.", remedy, file=target)
+    lock, byline = (space.lock.anonymous(), space.byline.withheld()) if anonymous else (space.lock, space.byline)
+    written = enclosures.registration_pdf(lock, byline, space.source.content)
+    write_atomically(target, written.content)
+    warnings = *done.warnings, *written.warnings, *(traces(written.attachments, space) if anonymous else ())
+    return dataclasses.replace(done, pdf=target, warnings=warnings)

@@ -17,10 +17,12 @@ from hypotest.runner.executors.slurm import require_slurm
 from hypotest.spec.errors import InputError
 from hypotest.spec.execution import Execution, Slurm
 from hypotest.spec.progress import Listener
+from hypotest.study.anonymity import traces, without_places
 from hypotest.study.workspace import PathLike, Workspace
 
 if TYPE_CHECKING:
     from hypotest.analysis.results import Verdicts
+    from hypotest.reporting.dossier import Dossier
     from hypotest.runner.experiment import Experiment
     from hypotest.tables.trials import Measurements
 
@@ -32,12 +34,20 @@ _CHECKING = "Checking the plan and its files"
 
 @dataclass(frozen=True)
 class Result:
-    """A study's verdicts, and the files that hold them."""
+    """A study's verdicts, and the files that hold them. In a notebook it shows itself as a table with the figures."""
 
     verdicts: "Verdicts"
     pdf: Path
     json: Path
     trials: Path
+    warnings: tuple[str, ...] = ()
+    """About the PDF itself: a font that is missing, or a name that an anonymous report still holds."""
+    _dossier: "Dossier | None" = dataclasses.field(default=None, repr=False, compare=False)
+
+    def _repr_html_(self) -> str | None:
+        from hypotest.reporting.exports import notebook_html
+
+        return notebook_html(self._dossier) if self._dossier else None
 
 
 def run(
@@ -50,6 +60,7 @@ def run(
     workers: int | None = None,
     threads: int | None = None,
     executor: Slurm | None = None,
+    anonymous: bool = False,
 ) -> Result:
     """Register a new plan, run the trials that are not stored yet, judge them, and write the report.
 
@@ -58,6 +69,7 @@ def run(
     and the plan stays open to change. `progress` is called often with what is being done and the time left.
 
     `workers` networks are worked on at a time, each with `threads` CPU threads: on this machine, or by `executor`.
+    An `anonymous` report withholds authors, paths and links, for double-blind review.
     """
     if not isinstance(executor, Slurm | None):
         raise InputError(f"executor is {executor!r}.", "Give hypotest.Slurm(...), or nothing for this machine.")
@@ -71,16 +83,16 @@ def run(
         if space.plan.table:
             measurements = _read_table(space)
             with space.writing():
-                return _conclude(space, _saved(measurements, space.trials))
+                return _conclude(space, _saved(measurements, space.trials), anonymous)
         if executor:
             require_slurm()
         experiment, entry = _begin(space, seeds)
         with space.writing():
             measurements = experiment.run(entry.version, entry.hash, space.listener, execution)
-            return _conclude(space, _saved(measurements, space.trials / PILOT if seeds else space.trials))
+            return _conclude(space, _saved(measurements, space.trials / PILOT if seeds else space.trials), anonymous)
 
 
-def report(plan: PathLike, out: PathLike = ".", *, progress: Listener | None = None) -> Result:
+def report(plan: PathLike, out: PathLike = ".", *, progress: Listener | None = None, anonymous: bool = False) -> Result:
     """Judge the trials stored under `out`, and write the report again. Needs neither torch nor the data.
 
     An amended plan may ask for other cells of its outside table, so in that case the table is read again.
@@ -103,10 +115,10 @@ def report(plan: PathLike, out: PathLike = ".", *, progress: Listener | None = N
             table = space.table_file(space.plan) if space.plan.table else None
             if table and table.stat().st_mtime > (space.trials / trials.MANIFEST).stat().st_mtime:
                 space.tell(_CHECKING, f'{table} is newer than the stored trials. Only "hypotest run" reads it again.')
-            return _conclude(space, measurements)
+            return _conclude(space, measurements, anonymous)
         if space.plan.table:
-            return _conclude(space, _saved(_read_table(space), space.trials))
-        return _conclude(space, carry_over(measurements, lab_design(ran), design_of(space.lock, entry)))
+            return _conclude(space, _saved(_read_table(space), space.trials), anonymous)
+        return _conclude(space, carry_over(measurements, lab_design(ran), design_of(space.lock, entry)), anonymous)
 
 
 def _read_table(space: Workspace) -> "Measurements":
@@ -115,7 +127,7 @@ def _read_table(space: Workspace) -> "Measurements":
     with space.editing_lock():
         space.refuse_changes()
         if not space.lock.versions:
-            space.lock.append(Version(kind="register", plan=space.plan, layers={}), space.lock_path)
+            space.append(Version(kind="register", plan=space.plan, layers={}))
         entry = space.note(Run(kind="run", version=space.lock.versions[-1].hash, table=inventory))
     return dataclasses.replace(measurements, manifest=dataclasses.replace(measurements.manifest, run=entry.hash))
 
@@ -141,7 +153,7 @@ def _begin(space: Workspace, pilot_seeds: tuple[int, ...]) -> tuple["Experiment"
             space.refuse_changes(resolved)
             locked = lock.versions
         if not locked:
-            lock.append(version, space.lock_path)
+            space.append(version)
         current = (locked or lock.entries)[-1].hash
         entry = Run(kind="pilot" if pilot_seeds else "run", version=current, inputs=experiment.materials.inputs)
         foreign = [trial for trial, under in experiment.stored().items() if under != current]
@@ -156,22 +168,27 @@ def _saved(measurements: "Measurements", folder: Path) -> "Measurements":
     return measurements
 
 
-def _conclude(space: Workspace, measurements: "Measurements") -> Result:
+def _conclude(space: Workspace, measurements: "Measurements", anonymous: bool) -> Result:
     from hypotest.analysis.judging import judge
     from hypotest.reporting.dossier import Dossier
     from hypotest.reporting.enclosures import verdict_pdf
 
     space.tell("Analysing")
-    entry = space.lock.run(measurements.manifest.run)
+    lock, byline = space.lock, space.byline
+    if anonymous:
+        lock, byline, measurements = lock.anonymous(), byline.withheld(), without_places(measurements, space)
+    entry = lock.run(measurements.manifest.run)
     assert entry
-    design = design_of(space.lock, entry)
-    verdicts = judge(design, measurements, standing_of(space.lock, entry))
+    design = design_of(lock, entry)
+    verdicts = judge(design, measurements, standing_of(lock, entry))
     analysis, trials = (f / PILOT if entry.kind == "pilot" else f for f in (space.analysis, space.trials))
-    result = Result(verdicts, analysis / "verdict.pdf", analysis / "verdict.json", trials / "trials.parquet")
+    pdf, json = analysis / "verdict.pdf", analysis / "verdict.json"
     with contextlib.suppress(OSError):  # the write that follows tells what is wrong with the folder
-        result.pdf.unlink()  # or an interruption would leave an earlier report beside the new verdicts
-    write_atomically(result.json, verdicts.to_json().encode())
+        pdf.unlink()  # or an interruption would leave an earlier report beside the new verdicts
+    write_atomically(json, verdicts.to_json().encode())
     space.tell("Writing the report")
-    dossier = Dossier(space.lock, design, measurements, verdicts)
-    write_atomically(result.pdf, verdict_pdf(dossier, space.source.content))
-    return result
+    dossier = Dossier(lock, design, measurements, verdicts, byline)
+    written = verdict_pdf(dossier, space.source.content)
+    write_atomically(pdf, written.content)
+    warnings = *written.warnings, *(traces(written.attachments, space) if anonymous else ())
+    return Result(verdicts, pdf, json, trials / "trials.parquet", warnings, dossier)

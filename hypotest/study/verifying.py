@@ -1,6 +1,5 @@
 """Recomputing a verdict PDF from the files inside it. Nothing else is read, and none of the author's code runs."""
 
-import dataclasses
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,10 +7,8 @@ from typing import TYPE_CHECKING
 
 from hypotest.plan.changes import changes
 from hypotest.plan.history import design_of, judged_version, standing_of
-from hypotest.plan.loading import load_plan
 from hypotest.plan.lock import Lock, Run
-from hypotest.plan.pilots import seeds_of, with_seeds
-from hypotest.plan.source import Source, decode
+from hypotest.plan.source import decode
 from hypotest.plan.validation import adapter
 from hypotest.spec.errors import InputError, counted, listing
 from hypotest.study.workspace import PathLike
@@ -58,17 +55,9 @@ def verify(pdf: PathLike) -> Verification:
 
     A file that is no verdict PDF raises `InputError`. One that was changed gives a result that has not `passed`.
     """
-    path = Path(pdf).expanduser()
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        remedy = 'Give the verdict.pdf that "hypotest run" wrote.'
-        raise InputError(f"this file cannot be read: {error.strerror}.", remedy, file=path) from None
-
     from hypotest.reporting.enclosures import opened
-    from hypotest.reporting.printed import read_pdf
 
-    printed = read_pdf(content, path)
+    printed = opened_report(path := Path(pdf).expanduser())
     audit = _Audit(printed, opened(printed, path))
     try:
         audit.run()
@@ -78,6 +67,18 @@ def verify(pdf: PathLike) -> Verification:
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, AssertionError) as error:
         audit.fail(f"The attachments are malformed, or do not belong together ({type(error).__name__}).")
     return Verification(tuple(audit.steps), tuple(audit.notes), audit.verdicts, audit.word_for_word)
+
+
+def opened_report(path: Path, *, looks: bool = True) -> "Printed":
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        remedy = 'Give the verdict.pdf that "hypotest run" wrote.'
+        raise InputError(f"this file cannot be read: {error.strerror}.", remedy, file=path) from None
+
+    from hypotest.reporting.printed import read_pdf
+
+    return read_pdf(content, path, looks=looks)
 
 
 class _Audit:
@@ -121,9 +122,9 @@ class _Audit:
 
         self._stage = "plan"
         version = judged_version(lock, run)
-        self._done(
-            f"It is the one in the lock, {version.hash[:16]}.", _changed_plan(self._files[enclosures.PLAN], lock, run)
-        )
+        plan, byline = enclosures.attached_plan(self._files[enclosures.PLAN], lock, version)
+        problems = [f"The attached plan differs from the locked one in {c}" for c in changes(version.plan, plan)]
+        self._done(f"It is the one in the lock, {version.hash[:16]}.", problems)
 
         self._stage = "verdicts"
         design, stated = design_of(lock, run), self._files[enclosures.VERDICTS]
@@ -133,12 +134,12 @@ class _Audit:
         self.notes.append("The sampled Student-t and hierarchical models were not run again. They decide no verdict.")
 
         self._stage = "pages"
-        dossier = Dossier(lock, design, measurements, adapter(Verdicts).validate_json(stated))
+        dossier = Dossier(lock, design, measurements, adapter(Verdicts).validate_json(stated), byline)
         return self._proofread(dossier, record.pages, None if same_release else record.hypotest)
 
     def _proofread(self, dossier: "Dossier", recorded: tuple[str, ...], other_release: str | None) -> None:
         """Set the pages again and compare. Where they may rightly differ, do what can be done without them."""
-        from hypotest.reporting import proofreading
+        from hypotest.reporting import fonts, proofreading
         from hypotest.reporting.pdf import pages, render
         from hypotest.reporting.printed import read_pdf
 
@@ -156,7 +157,7 @@ class _Audit:
                     f"The text is right, but these pages look otherwise than when set here: {listing(redrawn)}. Other "
                     "fonts or another release can cause that, and so can a changed plot or a picture over the text."
                 )
-        elif other_release or proofreading.needs_system_fonts(json.dumps(blocks, ensure_ascii=False)):
+        elif other_release or fonts.beyond_bundled(json.dumps(blocks, ensure_ascii=False)):
             assert self.verdicts
             cause = "Their text needs fonts that differ between machines"
             if other_release:
@@ -182,14 +183,3 @@ def _changed_trials(measurements: "Measurements", lock: Lock, run: Run) -> list[
     if run.table and (run.table.digest != measurements.digest or lock.version_of(run) != judged_version(lock, run)):
         return ["These are not the trials that the lock says were read from the table under its latest version."]
     return []
-
-
-def _changed_plan(content: bytes, lock: Lock, run: Run) -> list[str]:
-    locked = judged_version(lock, run).plan
-    source = Source(Path("plan.yaml"), content)
-    plan = load_plan(source)
-    if not source.values.get("title"):  # it was then the name of the author's file
-        plan = dataclasses.replace(plan, title=locked.title)
-    if run.kind == "pilot":
-        plan = with_seeds(plan, seeds_of(locked))
-    return [f"The attached plan differs from the locked one in {change}" for change in changes(locked, plan)]

@@ -17,8 +17,9 @@ from hypotest.plan.design import Design
 from hypotest.plan.history import standing_of
 from hypotest.plan.inventory import Inventory, TableCatalog, presumed_inventory
 from hypotest.plan.lab_history import lab_design
-from hypotest.plan.loading import load_plan
+from hypotest.plan.loading import load_byline, load_plan
 from hypotest.plan.lock import Lock, Run, Version
+from hypotest.plan.privacy import own_words
 from hypotest.plan.resolution import resolve
 from hypotest.plan.schema import Plan
 from hypotest.plan.source import Source
@@ -53,6 +54,7 @@ class Workspace:
         self.path = Path(plan).expanduser()
         self.source = Source(self.path)
         self.plan = load_plan(self.source)
+        self.byline = load_byline(self.source)
         self.lock_path = self.path.with_suffix(".lock")
         self.lock = Lock.read(self.lock_path)
         self.listener = listener or (lambda progress: None)
@@ -112,6 +114,9 @@ class Workspace:
         design = lab_design(version)
         return Resolved(version, design, tuple(design_flaws(design)))
 
+    def append(self, entry: Version | Run) -> None:
+        self.lock.append(entry, self.lock_path, own_words(self.byline.authors))
+
     def note(self, run: Run) -> Run:
         """The lock's entry for this run. Only the first run of a version on the same files gets one."""
         for earlier in self.lock.runs:
@@ -119,7 +124,7 @@ class Workspace:
             if same and not run.found:
                 return earlier
         commit = evidence.commit_holding(self.lock_path, run.version)
-        self.lock.append(dataclasses.replace(run, commit=commit), self.lock_path)
+        self.append(dataclasses.replace(run, commit=commit))
         return self.lock.runs[-1]
 
     def standing(self, resolved: Resolved) -> Standing:

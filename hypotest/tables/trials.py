@@ -5,7 +5,7 @@ import hashlib
 import io
 import json
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -55,8 +55,13 @@ class ModelRecord:
     """What is legal about the network or its checkpoint, but may not be meant."""
 
 
-def model_warnings(model: str, cautions: Iterable[str]) -> list[str]:
-    return [f'Model "{model}": {caution}' for caution in cautions]
+def model_warnings(cautions: Mapping[str, Iterable[str]]) -> list[str]:
+    """From each model's cautions. One that several models have is told once."""
+    having: dict[str, list[str]] = {}
+    for model, texts in cautions.items():
+        for text in texts:
+            having.setdefault(text, []).append(f'"{model}"')
+    return [f"Model{'s' * (len(models) > 1)} {listing(models, 6)}: {text}" for text, models in having.items()]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,9 +128,7 @@ class Measurements:
     def warnings(self) -> list[str]:
         """What a reader should know about the tables themselves."""
         found = list(self.manifest.table.warnings) if self.manifest.table else []
-        found += [
-            text for name, record in self.manifest.models.items() for text in model_warnings(name, record.cautions)
-        ]
+        found += model_warnings({name: record.cautions for name, record in self.manifest.models.items()})
         if not self.intact:
             named = listing(self.altered(), 5) or "a trial"
             found.append(f"The tables are not what the run wrote. Changed, added or removed since: {named}.")

@@ -4,6 +4,7 @@ import json
 from importlib import resources
 from pathlib import Path
 
+from hypotest.plan import json_schema
 from hypotest.spec.errors import InputError, suggest
 
 DEFAULT = "swaps"
@@ -15,7 +16,7 @@ def files_for(name: str, plan: Path) -> dict[Path, str]:
     names = sorted(file.removesuffix(".yaml") for file in files if file.endswith(".yaml"))
     if name not in names:
         raise InputError(f'there is no template "{name}".', suggest(name, names, "The templates are"))
-    text = files[f"{name}.yaml"].read_text(encoding="utf-8")
+    text = f"# yaml-language-server: $schema={json_schema.FILE}\n" + files[f"{name}.yaml"].read_text(encoding="utf-8")
     if f"{name}.csv" not in files:
         return {plan: text}
     table = plan.with_suffix(".csv")

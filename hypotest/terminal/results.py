@@ -9,7 +9,7 @@ from rich.text import Text
 from hypotest.analysis.results import Verdicts
 from hypotest.reporting.numbers import estimate, p_value, plain, stated
 from hypotest.reporting.sentences import tally
-from hypotest.study import Registration, Result, Verification
+from hypotest.study import Export, Registration, Result, Verification
 from hypotest.terminal.console import plain_console, warn
 
 _COLOURS = {"supported": "bold green", "refuted": "bold red", "inconclusive": "bold yellow", "invalid": "bold magenta"}
@@ -34,6 +34,8 @@ def show_registration(registration: Registration) -> None:
     for claim in registration.standing.withdrawn:
         console.print(f"{claim.fate:<14}{claim.name} (as first locked, it stays listed and counts as p = 1)")
     warn(console, (*registration.standing.notes, *registration.warnings))
+    if registration.pdf:
+        console.print(f'Wrote {registration.pdf}. Once it is uploaded, cite it in the plan: "registration: LINK".')
     if registration.is_new and "confirmatory" in registration.standing.status.values():
         console.print("Commit and publish the lock before you run: that is the evidence of its date.")
 
@@ -41,7 +43,16 @@ def show_registration(registration: Registration) -> None:
 def show_result(result: Result) -> None:
     console = plain_console()
     _show_verdicts(console, result.verdicts)
+    warn(console, result.warnings)
     console.print(f"Report: {result.pdf}")
+
+
+def show_export(export: Export) -> None:
+    console = plain_console()
+    warn(console, export.warnings)
+    console.print(f"LaTeX table: {export.latex}\nMarkdown summary: {export.markdown}")
+    if export.figures:
+        console.print(f"Figures, each as SVG and PDF: {len(export.figures) // 2} in {export.figures[0].parent}")
 
 
 def show_verification(verification: Verification) -> None:

@@ -105,15 +105,14 @@ def test_instance_norm_is_refused_where_it_would_see_one_pixel(name):
         architecture(name, norm="instance", width=0.1)(torch.randn(2, 3, 8, 8))
 
 
-@pytest.mark.parametrize(
-    ("name", "depth", "same"), [("resnet8", 3, "resnet20"), ("resnet56", 1 / 9, "resnet8"), ("vgg13", 0.5, None)]
-)
+@pytest.mark.parametrize(("name", "depth", "same"), [("resnet8", 3, "resnet20"), ("simple_cnn", 2, None)])
 def test_depth_multiplies_the_blocks_of_each_stage(name, depth, same):
     shapes = [weight.shape for weight in architecture(name, depth=depth).parameters()]
     if same:
         assert shapes == [weight.shape for weight in architecture(same).parameters()]
     else:
-        assert [shape[0] for shape in shapes if len(shape) == 4] == [64, 128, 256, 512, 512]
+        assert [shape[0] for shape in shapes if len(shape) == 4] == [64, 64, 128, 128, 256, 256]
+        assert sum(isinstance(layer, torch.nn.ReLU) for layer in architecture(name, depth=depth).modules()) == 6
 
 
 @pytest.mark.parametrize("name", ["resnet8", "resnet18", "resnet50", "wide_resnet", "vgg11"])

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 from hypotest.lab.attacks import making
 from hypotest.lab.attacks.climbing import climb
@@ -260,3 +261,12 @@ def test_a_backward_pass_that_needs_the_usual_layout_gets_it_and_a_broken_one_is
     assert_close(fgsm(own).images, fgsm().images)
     with pytest.raises(InputError, match="backward pass failed"):
         fgsm(network_of(nn.Sequential(_Own(lambda x: x.sigmoid().mul_(2)), toy_module())))
+
+
+def test_activation_checkpoints_run_again_under_the_swap():
+    class Checkpointed(nn.Sequential):
+        def forward(self, x):
+            return checkpoint(super().forward, x, use_reentrant=False)
+
+    steps = Swap(swap="same_class"), Attack(attack="fgsm", ball=Ball(l2=0.3))
+    assert_close(pixels_under(*steps, network=network_of(Checkpointed(*toy_module()))), pixels_under(*steps))

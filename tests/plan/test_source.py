@@ -69,7 +69,7 @@ def test_document_marks_and_no_break_spaces(text):
         ("    margin", "\tmargin", 18, "Replace the tab"),
         ("More harm.", "More harm: much.", 16, "needs quotes"),
         ("{swap: same_class}", "{swap: same_class", 9, "Close every {"),
-        ("global > 0.9", "blend[0.5] > 0.9", 12, "bracket, comma or colon needs quotes"),
+        ("global > 0.9", "blend[0.5] > 0.9", 12, "square brackets needs quotes"),
         ("More harm.", '"More harm.', 16, "Close the quote"),
         ("same < wrong", "`same` < wrong", 17, "starts with a backtick"),
         ("digits", '{path: "C:\\Users"}', 3, "backslash"),

@@ -1,9 +1,14 @@
 """What a reader finds in the PDF."""
 
+import functools
+
+import pypdfium2
 import pytest
+import typst
 
 import hypotest
 from hypotest.analysis import sampling
+from hypotest.reporting.proofreading import missing_findings
 from tests.study.results import SLEEP, claim, page_texts, rows_of, text_of, write_plan, write_table
 
 MARKUP = '#panic("x") $a^b$ *bold* _it_ <tag> @ref \\ // `raw`'
@@ -70,3 +75,32 @@ def test_a_list_of_models_gets_a_forest_plot_with_a_new_model(tmp_path):
     rows = [row for i in range(3) for row in rows_of({"x": SLEEP["x"], "y": [y + i for y in SLEEP["y"]]}, f"net{i}")]
     text = text_of(report(tmp_path, rows, {"h": claim("x < y", model=["net0", "net1", "net2"])}))
     assert all(words in text for words in ("x < y across models", "The average model", "A new model"))
+
+
+def test_greek_is_drawn_and_a_font_that_is_missing_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(typst, "Fonts", functools.partial(typst.Fonts, include_system_fonts=False))
+    write_table(tmp_path, rows_of({name: values[:2] for name, values in SLEEP.items()}))
+    result = hypotest.run(write_plan(tmp_path, {"ύπνος": claim("x < y")}, title="Ἡ ὑπόθεση: 睡眠, 수면"), tmp_path)
+    (warning,) = result.warnings
+    assert "睡眠수면" in warning and "Noto Sans CJK" in warning
+    assert "Ἡ ὑπόθεση" in text_of(result.pdf) and "ύπνος" in text_of(result.pdf)
+
+
+@pytest.mark.parametrize(
+    ("count", "stem", "sign"), [(10, "h", "It holds."), (30, "h", "x < y"), (40, "long_" * 14, "")]
+)
+def test_the_first_page_stands_alone_and_nothing_leaves_the_margins(tmp_path, count, stem, sign):
+    long = "Κατακαημένοσχεδόνατελείωτοόνομα" * 3
+    rows = rows_of({name: values[:2] for name, values in (SLEEP | {long: SLEEP["y"]}).items()})
+    hypotheses = {f"{stem}{number}x": claim("x < y" if number else f"x < {long}") for number in range(count)}
+    pdf = report(tmp_path, rows, hypotheses)
+    first = page_texts(pdf)[0].replace(" ", "")
+    assert all(words.replace(" ", "") in first for words in (*hypotheses, sign, "Decision", "hypotest verify"))
+    document = pypdfium2.PdfDocument(pdf)
+    for page in (page.get_textpage() for page in document):
+        boxes = [page.get_rect(index) for index in range(page.count_rects())]
+        assert min(box[0] for box in boxes) > 54 and max(box[2] for box in boxes) < 542  # 20 mm are 57 points
+    assert f"page1of{len(document)}" in first
+    assert set(hypotheses) < {mark.get_title() for mark in document.get_toc()}
+    document.close()
+    assert not list(missing_findings(page_texts(pdf), hypotest.verify(pdf).verdicts))

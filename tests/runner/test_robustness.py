@@ -141,11 +141,18 @@ def test_a_failed_or_diverged_source_voids_what_is_made_on_it(tmp_path):
     conditions["same"]["ball"] = FGSM["ball"]
     conditions |= {name: FGSM | {"source": name} for name in ("weak", "wreck_at")}
     claims = {name: CLAIM | {"model": "target", "predict": f"{name} < clean"} for name in ("white", "weak", "wreck_at")}
-    claims["same"] = CLAIM | {"model": "target", "predict": "same < white"}
+    claims["same"] = CLAIM | {"model": "target", "predict": ["same < white", "own < white"]}
+    claims["hidden"] = CLAIM | {"model": "target", "predict": "hidden < clean"}
+    (tmp_path / "own.py").write_text("def bits(image):\n    return (image * 15).byte() / 15\n")
+    conditions |= {
+        "own": FGSM | {"source": "target"},
+        "bits": {"transform": "own.py:bits"},
+        "hidden": ["wreck_at", "bits"],
+    }
     entries = {"splits": SPLITS, "models": models, "conditions": conditions, "hypotheses": claims, "show": {}}
     controls = {"perfect": {"model": "weak", "measure": "accuracy", "predict": "clean > 0.999"}}
     verdicts = hypotest.run(write_plan(tmp_path, **entries, controls=controls), tmp_path).verdicts
-    assert [h.verdict == "invalid" for h in verdicts.hypotheses] == [False, True, True, False]
+    assert [h.verdict == "invalid" for h in verdicts.hypotheses] == [False, True, True, False, True]
     assert "not finite" in verdicts["wreck_at"].reasons[0] and verdicts["same"].by_construction
 
 
@@ -159,6 +166,10 @@ class Rounding(torch.nn.Linear):
 class Gated(torch.nn.Linear):
     def forward(self, x):
         return super().forward(x.flatten(1) * (x.flatten(1)[:, 20:21] > 0))
+
+class Attending(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(torch.nn.functional.scaled_dot_product_attention(x, x, x).flatten(1))
 
 def build(kind):
     return globals()[kind](64, 10)
@@ -179,7 +190,7 @@ def test_masked_gradients_vanishing_ones_and_a_gap_in_clean_accuracy_are_told(tm
     plan = write_plan(
         tmp_path, models={"own": own}, conditions=conditions, measures=measures, hypotheses=claims, show={}
     )
-    assert any("cannot reach the edge of its ball" in warning for warning in hypotest.check(plan, tmp_path).warnings)
+    assert any("less than the radius of its ball" in warning for warning in hypotest.check(plan, tmp_path).warnings)
     told = {h.name: " ".join(h.warnings) for h in hypotest.run(plan, tmp_path).verdicts.hypotheses}
     assert 'Under "pgd" on model "own[Rounding]", the attack met a gradient of zero' in told["masked"]
     assert 'Model "own[Gated]" is less accurate than "own[Rounding]" on clean images too' in told["masked"]
@@ -189,6 +200,29 @@ def test_masked_gradients_vanishing_ones_and_a_gap_in_clean_accuracy_are_told(tm
     )
     (train, _), (test, _) = read_digits()
     assert f"vanishes for {2 * (test.reshape(-1, 64)[:, 20] <= train.mean()).sum()} of 1,194 images" in told["ligs"]
+
+
+def test_training_that_needs_a_gradient_is_tried_before_the_lock(tmp_path):
+    (tmp_path / "nets.py").write_text(MASKED)
+
+    def warnings(kind, **train):
+        own = {"architecture": "nets.py:build", "options": {"kind": kind}, "train": {"epochs": 1} | train}
+        plan = write_plan(tmp_path, models={"own": own}, conditions={"clean": {}, "fgsm": FGSM})
+        return " ".join(hypotest.check(plan, tmp_path).warnings)
+
+    assert "No gradient reaches its pixels" in warnings("Rounding", under="fgsm")
+    assert warnings("Rounding") == warnings("Attending", ligs={"weight": 1}) == ""
+
+
+def test_a_source_is_trained_only_for_the_seeds_that_it_serves_and_its_features_are_no_part_of_an_attack(tmp_path):
+    def plan(**source):
+        models = {"target": NET, "source": NET | {"seeds": 20, "replica": 1} | source}
+        conditions = {"clean": {}, "moved": FGSM | {"source": "source"}}
+        return write_plan(tmp_path, splits=SPLITS, models=models, conditions=conditions, show={})
+
+    assert hypotest.check(plan(), tmp_path).work.networks_to_train == 4
+    hypotest.run(plan(), tmp_path)
+    assert hypotest.amend(plan(features="linear"), "For a probe.").standing.status == {"harm": "confirmatory"}
 
 
 def test_published_corruptions_stand_for_the_test_images_and_count_by_their_contents(tmp_path):
@@ -220,6 +254,9 @@ def under(name):
         ({}, {"attack": "pgd", "ball": {"linf": 0.1, "l2": 1}}, "one radius"),
         ({}, {"attack": "pdg", "ball": {"l2": 1}}, 'Did you mean "pgd"'),
         ({}, FGSM | {"steps": 3}, "i_fgsm"),
+        ({}, FGSM | {"step": 2}, "write 2/255"),
+        ({}, {"attack": "match_feature", "source": "bn"}, 'Did you mean "match_features"'),
+        ({"bn": NET | {"train": TRAIN | {"warmup": 500}}}, FGSM, "in epochs, not in steps"),
         ({}, FGSM | {"source": "nb"}, "which is not a model"),
         ({"at": {"from": "bn", "sweep": {"epoch": [1, 2]}}}, FGSM | {"source": "at"}, "which is a family"),
         ({"one": NET | {"seeds": [1]}}, FGSM | {"source": "one"}, "seed 0, but has no network"),

@@ -31,7 +31,7 @@ class CifarResNet(nn.Module):
         widths = [style.channels(usual) for usual in (16, 32, 64)]
 
         def stage(inputs: int, outputs: int, stride: int) -> nn.Sequential:
-            first, blocks = Block(style, inputs, outputs, stride), style.blocks((depth - 2) // 6)
+            first, blocks = Block(style, inputs, outputs, stride), (depth - 2) // 6 * style.depth
             return nn.Sequential(first, *(Block(style, outputs, outputs, 1) for _ in range(blocks - 1)))
 
         self.activate = style.activate

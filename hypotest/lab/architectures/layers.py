@@ -13,6 +13,10 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.models import Activation, Init, Norm
 
 GROUPS = 8
+_LAYERS: dict[str, Callable[[], nn.Module]] = {
+    **{"leaky_relu": nn.LeakyReLU, "elu": nn.ELU, "selu": nn.SELU, "gelu": nn.GELU},
+    **{"silu": nn.SiLU, "softplus": nn.Softplus, "tanh": nn.Tanh},
+}
 
 
 class GroupNorm(nn.GroupNorm):
@@ -38,16 +42,13 @@ class Style:
 
     norm: Norm
     width: float
-    depth: float = 1.0
+    depth: int = 1
     activation: Activation = "relu"
     shortcuts: bool = True
     init: Init = "default"
 
     def channels(self, usual: int) -> int:
         return max(1, round(usual * self.width))
-
-    def blocks(self, usual: int) -> int:
-        return max(1, math.floor(usual * self.depth + 0.5))
 
     def conv(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Conv2d:
         """It has a bias only where no other layer supplies one."""
@@ -62,14 +63,8 @@ class Style:
         """It may overwrite its input."""
         return torch.relu_ if self.activation == "relu" else getattr(functional, self.activation)
 
-
-class Activate(nn.Module):
-    def __init__(self, style: Style) -> None:
-        super().__init__()
-        self.activate = style.activate
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.activate(x)
+    def activation_layer(self) -> nn.Module:
+        return nn.ReLU(inplace=True) if self.activation == "relu" else _LAYERS[self.activation]()
 
 
 def pooled(x: torch.Tensor) -> torch.Tensor:

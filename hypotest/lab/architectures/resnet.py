@@ -63,7 +63,7 @@ class ResNet(nn.Module):
         self._stages = [f"layer{number}" for number in range(1, len(depths) + 1)]
         for index, (name, depth) in enumerate(zip(self._stages, depths, strict=True)):
             stage = nn.Sequential()
-            for position in range(style.blocks(depth)):
+            for position in range(depth * style.depth):
                 added = block(style, width, style.channels(first * 2**index), 2 if index and not position else 1)
                 stage.append(added)
                 width = added.outputs

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from hypotest.lab.architectures.layers import Activate, Style, pooled
+from hypotest.lab.architectures.layers import Style, pooled
 
 
 class Vgg(nn.Module):
@@ -15,8 +15,8 @@ class Vgg(nn.Module):
         super().__init__()
         self.features = nn.Sequential()
         for depth, usual in zip(depths, (64, 128, 256, 512, 512), strict=False):
-            for width in [style.channels(usual)] * style.blocks(depth):
-                self.features.extend([style.conv(channels, width), style.normalizer(width), Activate(style)])
+            for width in [style.channels(usual)] * (depth * style.depth):
+                self.features.extend([style.conv(channels, width), style.normalizer(width), style.activation_layer()])
                 channels = width
             self.features.append(nn.MaxPool2d(2, ceil_mode=True))  # rounding up serves images under 32 pixels too
         self.linear = nn.Linear(channels, classes)

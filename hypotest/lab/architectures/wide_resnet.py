@@ -33,7 +33,7 @@ class WideResNet(nn.Module):
         stem, *widths = (style.channels(usual) for usual in (16, 16 * widening, 32 * widening, 64 * widening))
 
         def stage(inputs: int, outputs: int, stride: int) -> nn.Sequential:
-            first, blocks = Block(style, inputs, outputs, stride), style.blocks((depth - 4) // 6)
+            first, blocks = Block(style, inputs, outputs, stride), (depth - 4) // 6 * style.depth
             return nn.Sequential(first, *(Block(style, outputs, outputs, 1) for _ in range(blocks - 1)))
 
         self.conv1 = style.conv(channels, stem)

@@ -1,0 +1,108 @@
+"""A JSON Schema of plans, for completion and help in editors.
+
+It accepts all that a plan may say, and so less is refused than by `check`: any key may be left to a sweep.
+"""
+
+import dataclasses
+import json
+import typing
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from hypotest.plan.reference import Key, condition_kinds, keys_of, summary, top_level
+from hypotest.plan.schema import Analysis, Control, Hypothesis, Show
+from hypotest.spec import conditions, data, measures, models, unlearning
+from hypotest.spec.splits import Selection
+from hypotest.spec.tables import Column
+
+FILE = "hypotest.schema.json"
+
+Schema = dict[str, Any]
+
+_BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
+_TEXT: Schema = {"type": ["string", "number", "boolean"]}  # YAML takes some names for those
+_SPELLED = {"type": "string", "pattern": r"^[-+−]?[0-9.][0-9.eE+−-]*( */ *[0-9.][0-9.eE+-]*)?$"}
+_FUNCTION = {"type": "string", "pattern": r"\.py:", "description": "A function of your own"}
+_SWEEP = {"type": "object", "description": "Makes a family: {KEY: [values]}, or {KEY: {label: value}}"}
+
+
+def schema_text() -> str:
+    return json.dumps(plan_schema(), indent=1) + "\n"
+
+
+def plan_schema() -> Schema:
+    steps = [_entry(kind) for kind in condition_kinds().values()]
+    sections = {
+        "splits": [_entry(Selection)],
+        "models": [_entry(models.Model)],
+        "conditions": [*steps, {"type": "array", "items": _TEXT, "description": "Other conditions, applied in order"}],
+        "measures": [*map(_entry, (*typing.get_args(measures.AnyMeasure), Column))],
+        "controls": [_entry(Control)],
+        "hypotheses": [_entry(Hypothesis)],
+        "show": [_entry(Show)],
+    }
+    properties = {key.name: _property(key, None) for key in top_level()}
+    for name, forms in sections.items():
+        properties[name] |= {"type": ["object", "null"], "additionalProperties": _any_of([*forms, {"type": "null"}])}
+    properties["analysis"] = _object(Analysis) | {"description": properties["analysis"]["description"]}
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "A hypotest plan",
+        "type": "object",
+        "required": ["format", "hypotheses"],
+        "properties": properties,
+        "additionalProperties": False,
+        "definitions": {"data": _any_of([*_named(data.BUILT_IN), {"type": "string"}, _object(data.Data)])},
+    }
+
+
+def _entry(kind: type) -> Schema:
+    found = _object(kind)
+    own = found["properties"].get("sweep")
+    found["properties"]["sweep"] = _any_of([own, _SWEEP]) | {"description": _SWEEP["description"]} if own else _SWEEP
+    return found
+
+
+def _object(kind: type) -> Schema:
+    properties = {key.name: _property(key, kind) for key in keys_of(kind)}
+    about = {} if summary(kind).startswith(f"{kind.__name__}(") else {"description": summary(kind)}
+    return {"type": "object", "properties": properties, "additionalProperties": False} | about
+
+
+def _property(key: Key, owner: type | None) -> Schema:
+    library = {"type": "string", "pattern": f"^({'|'.join(models.LIBRARIES)}):"}
+    special: dict[tuple[type | None, str], list[Schema]] = {
+        (models.Model, "architecture"): [*_named(models.ARCHITECTURES), library, _FUNCTION],
+        (models.Model, "seeds"): [_form(int, {}), _form(tuple[int, ...], {})],
+        (conditions.Corruption, "corruption"): [{"enum": list(conditions.CORRUPTIONS)}, _TEXT],
+        (measures.OwnMeasure, "measure"): [_FUNCTION],
+        (unlearning.OwnMethod, "method"): [_FUNCTION],
+    }
+    found = _any_of(special.get((owner, key.name)) or [_form(form, key.limits) for form in key.forms])
+    if key.usual in ("", "required"):
+        return found | {"description": key.meaning}
+    return found | {"description": f"{key.meaning}. Default: {key.usual}", "default": key.default}
+
+
+def _form(form: Any, limits: Mapping[str, float]) -> Schema:
+    if typing.get_origin(form) is Literal:
+        return {"enum": list(typing.get_args(form))}
+    if typing.get_origin(form) is tuple:
+        item = _form(typing.get_args(form)[0], {})
+        return _any_of([item, {"type": "array", "items": item}])
+    if form in (int, float):
+        bounds = {_BOUNDS[kind]: bound for kind, bound in limits.items()}
+        return _any_of([{"type": "integer" if form is int else "number", **bounds}, _SPELLED])
+    if form is data.Data:
+        return {"allOf": [{"$ref": "#/definitions/data"}]}  # beside a bare $ref, a description is ignored
+    if isinstance(form, type) and dataclasses.is_dataclass(form):
+        return _object(form)
+    return dict(_TEXT) if form is str else {"type": "boolean" if form is bool else "object"}
+
+
+def _named(meanings: Mapping[str, str]) -> list[Schema]:
+    return [{"const": name, "description": meaning} for name, meaning in meanings.items()]
+
+
+def _any_of(forms: list[Schema]) -> Schema:
+    return {"anyOf": forms} if len(forms) > 1 else dict(forms[0])

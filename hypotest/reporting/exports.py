@@ -1,0 +1,162 @@
+"""The verdicts for other documents: a LaTeX table, a Markdown summary, HTML for notebooks, and the figures alone."""
+
+import base64
+import html
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from hypotest.analysis.results import Verdicts
+from hypotest.reporting.blocks import Block
+from hypotest.reporting.dossier import Dossier
+from hypotest.reporting.overview import rows_of
+from hypotest.reporting.pdf import pages
+from hypotest.reporting.summary import decision_rule, outcome
+
+HEADINGS = ("Hypothesis", "Deciding comparison", "Left − right [95% CI]", "n", "Corrected p", "Verdict")
+NOTE = "For a refuted hypothesis, p is that of its negation."
+MOST_FLOATING = 14
+"""A table with more rows is a longtable, which can break across pages."""
+MOST_IN_NOTEBOOK = 40
+
+_LATEX = {
+    **{character: f"\\{character}" for character in "#$%&_{}"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "`": r"\textasciigrave{}", '"': r"\textquotedbl{}"},
+    **{"[": "{[}", "]": "{]}", "*": "{*}", "-": "{-}", "'": r"\textquotesingle{}", "−": "$-$", "×": r"$\times$"},
+}
+_SMALL = r"\footnotesize\setlength{\tabcolsep}{3pt}"
+_RAISED = "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"
+
+
+class Picture(NamedTuple):
+    file: str
+    """A name without an ending, which every file system and LaTeX take."""
+    section: str
+    description: str
+    svg: str
+
+
+def pictures(dossier: Dossier) -> list[Picture]:
+    """The report's figures, in its order."""
+
+    def flat(blocks: Iterable[Block]) -> Iterator[Block]:
+        for block in blocks:
+            yield from flat(block["body"]) if block["kind"] == "together" else [block]
+
+    found: list[Picture] = []
+    section = ""
+    for block in flat(pages(dossier)):
+        if block["kind"] == "heading" and block["level"] == 2:
+            section = str(block["body"])
+        elif block["kind"] == "figure":
+            words = re.findall("[a-z0-9]+", unicodedata.normalize("NFKD", section).lower())
+            file = f"{len(found) + 1:02}-{'-'.join(words)[:40]}".rstrip("-")
+            found.append(Picture(file, section, block["description"], block["body"]))
+    return found
+
+
+def latex_table(dossier: Dossier) -> str:
+    verdicts = dossier.verdicts
+    rows = [
+        " & ".join(
+            [
+                _latex(row.name),
+                rf"\texttt{{{_latex(row.tested)}}}" + rf" ({_latex(row.remark)})" * bool(row.remark),
+                *map(_latex, (row.estimate, row.n, row.p)),
+                rf"\textbf{{{row.verdict}}} {row.status}",
+            ]
+        )
+        + r" \\"
+        for row in rows_of(verdicts)
+    ]
+    columns = "".join(
+        rf">{{\raggedright\arraybackslash}}p{{\dimexpr{share}\linewidth-2\tabcolsep}}"
+        for share in (0.17, 0.26, 0.21, 0.06, 0.13, 0.17)
+    )
+    told = f"{verdicts.title}{'.' * (verdicts.title[-1] not in '.?!')} {outcome(dossier)} {NOTE}"
+    caption, head = (
+        rf"\caption{{{_latex(told)}}}",
+        [r"\toprule", " & ".join(map(_latex, HEADINGS)) + r" \\", r"\midrule"],
+    )
+    if len(rows) > MOST_FLOATING:
+        start = [rf"\begin{{longtable}}{{{columns}}}", caption + r" \\", *head, r"\endfirsthead", *head, r"\endhead"]
+        body = ["{" + _SMALL, *start, *rows, r"\bottomrule", r"\end{longtable}}"]
+    else:
+        start = [r"\begin{table}", caption, r"\centering" + _SMALL, rf"\begin{{tabular}}{{{columns}}}", *head]
+        body = [*start, *rows, r"\bottomrule", r"\end{tabular}", r"\end{table}"]
+    packages = "array,booktabs" + ",longtable" * (len(rows) > MOST_FLOATING)
+    needs = [rf"% Needs \usepackage{{{packages}}} and \usepackage[T1]{{fontenc}}."]
+    if any(ord(character) > 0x17F and character not in "–—‘’“”…" for character in "".join(body)):
+        needs = [rf"% Needs \usepackage{{{packages}}}, and XeLaTeX or LuaLaTeX with a font for the scripts below."]
+    return "\n".join([*needs, *body, ""])
+
+
+def markdown_summary(dossier: Dossier, figures: Sequence[Picture]) -> str:
+    """It expects the figures as SVG files in `figures/` beside it."""
+    verdicts = dossier.verdicts
+    table = [map(_markdown, cells) for cells in (HEADINGS, *_cells(verdicts))]
+    lines = [f"| {' | '.join(cells)} |" for cells in table]
+    parts = [f"# {_markdown(verdicts.title)}", _markdown(outcome(dossier))]
+    parts += [f"> {_markdown(warning)}" for warning in verdicts.warnings]
+    parts += ["\n".join([lines[0], "|---" * len(HEADINGS) + "|", *lines[1:]])]
+    parts += [_markdown(f"{decision_rule(verdicts.analysis)} {NOTE} The plan’s hash is {dossier.version.hash}.")]
+    sections = {
+        h.name: [f"**Null:** {_markdown(h.null)}", f"**Alternative:** {_markdown(h.alternative)}"]
+        + [f"> {_markdown(text)}" for text in (*h.reasons, *h.warnings)]
+        for h in verdicts.hypotheses
+    }
+    for picture in figures:
+        image = f"![{_markdown(picture.description)}](figures/{picture.file}.svg)"
+        sections.setdefault(picture.section, []).append(image)
+    parts += [part for name, own in sections.items() for part in (f"## {_markdown(name)}", *own)]
+    return "\n\n".join(parts) + "\n"
+
+
+def notebook_html(dossier: Dossier) -> str:
+    def row(tag: str, cells: Iterable[str]) -> str:
+        return (
+            "<tr>" + "".join(f'<{tag} style="text-align:left">{html.escape(cell)}</{tag}>' for cell in cells) + "</tr>"
+        )
+
+    verdicts, figures = dossier.verdicts, pictures(dossier)
+    parts = [f"<h3>{html.escape(verdicts.title)}</h3>"]
+    parts += [f"<p>{html.escape(text)}</p>" for text in (outcome(dossier), *verdicts.warnings)]
+    parts += ["<table>", row("th", HEADINGS), *(row("td", cells) for cells in _cells(verdicts)), "</table>"]
+    parts += [f"<p><small>{NOTE}</small></p>"]
+    for picture in figures[:MOST_IN_NOTEBOOK]:
+        source, told = base64.b64encode(picture.svg.encode()).decode(), html.escape(picture.description)
+        parts += [f"<p><b>{html.escape(picture.section)}</b>: {told}</p>"]
+        parts += [
+            f'<img src="data:image/svg+xml;base64,{source}" alt="{told}" style="background:white;max-width:100%">'
+        ]
+    parts += ["<p>The report has the other figures.</p>"] * (len(figures) > MOST_IN_NOTEBOOK)
+    # These classes keep MathJax from reading dollar signs in names.
+    return '<div class="tex2jax_ignore mathjax_ignore">' + "\n".join(parts) + "</div>"
+
+
+def _cells(verdicts: Verdicts) -> Iterator[tuple[str, ...]]:
+    for row in rows_of(verdicts):
+        tested = row.tested + f" ({row.remark})" * bool(row.remark)
+        yield row.name, tested, row.estimate, row.n, row.p, row.verdict + f" ({row.status})" * bool(row.status)
+
+
+def _latex(text: str) -> str:
+    """A long name may break after its punctuation, and failing that anywhere."""
+
+    def escaped(match: re.Match[str]) -> str:
+        if match["raised"]:
+            return "$^{" + match[0].translate(str.maketrans(_RAISED, "-0123456789")) + "}$"
+        if match["long"]:
+            pieces = re.findall(r"[^_./\[,-]{1,12}[_./,-]?|.", match[0])
+            return r"\allowbreak{}".join("".join(_LATEX.get(c, c) for c in piece) for piece in pieces)
+        return _LATEX.get(match[0], match[0])
+
+    return re.sub(rf"(?P<raised>[{_RAISED}]+)|(?P<long>[!-~]{{14,}})|.", escaped, " ".join(text.split()))
+
+
+def _markdown(text: str) -> str:
+    """Also against what GitHub and notebooks add: tables, formulas, emoji, mentions and bare links."""
+    one_line = " ".join(text.split())
+    return re.sub(r"[\\`*_\[\]<>#|$~&@{}^]|:(?=\S)|^[-+]|(?<=www)\.", r"\\\g<0>", one_line)

@@ -1,0 +1,68 @@
+"""The verdicts in one row each: for a first page that the whole table would overflow, and for exports."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from hypotest.analysis.results import Verdicts
+from hypotest.reporting import sentences
+from hypotest.reporting.blocks import Block, Inline, badge, code, facts, faint, lines, strong, table
+from hypotest.reporting.numbers import estimate, p_value, plain
+from hypotest.reporting.shown_terms import grouped
+from hypotest.spec.errors import listing
+
+MOST_NAMES = 60
+_ORDER = ("supported", "refuted", "inconclusive", "invalid", "altered", "dropped")
+
+
+class Row(NamedTuple):
+    """Of a hypothesis's comparisons, the deciding one. All is plain text."""
+
+    name: str
+    alternative: str
+    tested: str
+    remark: str
+    estimate: str
+    n: str
+    p: str
+    """Corrected; for a refuted hypothesis, its negation's."""
+    verdict: str
+    status: str
+
+
+def rows_of(verdicts: Verdicts) -> Iterator[Row]:
+    for h in verdicts.hypotheses:
+        deciding, several = h.comparisons[h.deciding], len(h.comparisons) > 1
+        remarks = [f"margin {plain(h.margin)}"] * bool(h.margin) + [f"decides among {len(h.comparisons)}"] * several
+        remarks += ["by construction"] * h.by_construction + [f"clean accuracy {sentences.clean(h, 3)}"] * bool(h.clean)
+        remarks += ["has warnings"] * bool(h.warnings)
+        p = h.p_negation_adjusted if h.verdict == "refuted" else h.p_adjusted
+        told = "" if h.verdict == "invalid" else p_value(p, verdicts.analysis.alpha)
+        numbers = estimate(deciding), f"{deciding.n:,}", told
+        yield Row(h.name, h.alternative, deciding.label, "; ".join(remarks), *numbers, h.verdict, h.status)
+    for claim in verdicts.withdrawn:
+        yield Row(claim.name, "", "; ".join(claim.predict), "counts as p = 1", "", "", "", claim.fate, "")
+
+
+def overviews(verdicts: Verdicts) -> Iterator[Block]:
+    """Ever shorter: with the claims in words, with their comparisons, with their numbers alone, and by verdict."""
+    rows, mixed = list(rows_of(verdicts)), len({hypothesis.status for hypothesis in verdicts.hypotheses}) > 1
+
+    def name(row: Row) -> Inline:
+        return [strong(row.name), faint(f" ({row.status})") if mixed and row.status not in ("confirmatory", "") else ""]
+
+    def worded(row: Row) -> list[Inline]:
+        return [lines([name(row), "  ", row.alternative], [code(row.tested), faint(f"  {row.remark}")])]
+
+    def listed(columns: list[tuple[Inline, float]], claim: Callable[[Row], list[Inline]], small: bool) -> Block:
+        body = (
+            [faint(str(number)), *claim(row), row.estimate, row.n, badge(row.verdict) | {"small": small}]
+            for number, row in enumerate(rows, 1)
+        )
+        numbers = ("Left − right [95% CI]", 21), ("n", 5), ("Verdict", 15.5)
+        return table([("", 3.5), *columns, *numbers], body) | {"tight": True}
+
+    yield listed([("Claim, and its deciding comparison", 55)], worded, False)
+    yield listed([("Claim", 26), ("Deciding comparison", 34)], lambda row: [name(row), code(row.tested)], True)
+    yield listed([("Claim", 60)], lambda row: [name(row)], True)
+    groups = grouped(sorted(rows, key=lambda row: _ORDER.index(row.verdict)), lambda row: row.verdict)
+    yield facts((strong(own[0].verdict), listing((row.name for row in own), MOST_NAMES)) for own in groups)

@@ -1,0 +1,51 @@
+"""Writes docs/reference.md from the classes that plans are checked against: python tools/reference.py"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from hypotest.plan.reference import Item, topics
+
+PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
+OPENING = """# Plan reference
+
+Every key of a plan. `hypotest list` prints the same, and [editors](plans.md#in-an-editor) show it as you type.
+[Plans](plans.md) explains how the parts work together. This page is written by `python tools/reference.py`.
+"""
+GUIDES = {
+    "data": "See [Data](data.md).",
+    "methods": "The value of a model's `unlearn`; `method` names one. See [Unlearning audits](unlearning.md).",
+    "conditions": "A condition is `{}`, a list of others, or one of these. See [Conditions](conditions.md).",
+    "measures": "`measure` names one. Without options it needs no entry. See [Conditions and measures](conditions.md).",
+    "analysis": "See [Statistics](statistics.md).",
+    "table": "See [Outside tables](tables.md).",
+}
+
+
+def page() -> str:
+    parts = [OPENING]
+    for topic, items in topics().items():
+        parts += [f"## {topic.capitalize()}\n", *[f"{GUIDES.get(topic)}\n"] * (topic in GUIDES), *_sections(items)]
+    return "\n".join(parts)
+
+
+def _sections(items: Sequence[Item]) -> Iterator[str]:
+    """The shared keys, the names that have no keys of their own, then each of the others."""
+    bare = [(f"`{item.name}`", item.meaning) for item in items if not item.keys]
+    for item in itertools.chain(
+        filter(lambda i: not i.name, items), [None], filter(lambda i: i.name and i.keys, items)
+    ):
+        if item is None:
+            yield from [_table(("name", "is"), bare)] * bool(bare)
+            continue
+        yield from [f"### `{item.name}`\n\n{item.meaning}\n"] * bool(item.name)
+        rows = [(f"`{key.name}`", key.values, key.usual, key.meaning) for key in item.keys]
+        yield _table(("key", "values", "default", "meaning"), rows)
+
+
+def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in (headings, ["---"] * len(headings), *rows))
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
