@@ -5,11 +5,17 @@ import shutil
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
 import hypotest
+from hypotest.cli import app
+from tests.lab.conftest import one_thread
+
+__all__ = ["one_thread"]
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RUNS = [(optimizer, task) for optimizer in ("sgd", "lion") for task in ("birds", "cars")]
 
 
 def examples(language):
@@ -23,7 +29,8 @@ def test_the_committed_reports_verify(pdf):
 
 
 @pytest.mark.parametrize(
-    ("name", "trained", "derived"), [("benign-statistics", 40, 0), ("unlearning-illusion", 15, 100)]
+    ("name", "trained", "derived"),
+    [("benign-statistics", 40, 0), ("unlearning-illusion", 15, 100), ("adversarial-vulnerability", 165, 0)],
 )
 def test_the_paper_scale_plans_pass_their_check_without_any_data(tmp_path, name, trained, derived):
     check = hypotest.check(ROOT / f"preregistrations/{name}.yaml", tmp_path)
@@ -45,10 +52,27 @@ def test_the_demo_adds_nothing_to_its_lock(tmp_path):
     assert (folder / "digits.lock").read_bytes() == (ROOT / "preregistrations/digits.lock").read_bytes()
 
 
-@pytest.mark.parametrize("text", examples("yaml"))
-def test_the_docs_plans_are_valid(tmp_path, text):
-    (tmp_path / "example.yaml").write_text(text, encoding="utf-8")
-    assert hypotest.check(tmp_path / "example.yaml", tmp_path).work.trials > 0
+def shortened(plan):
+    return re.sub(r"seeds: \d+", "seeds: 2", plan).replace("epochs: 8", "epochs: 2").replace("[2, 4, 8]", "[0, 1, 2]")
+
+
+@pytest.mark.parametrize("text", [plan for plan in examples("yaml") if plan.id != "first-study.md"])
+def test_the_docs_plans_run(tmp_path, text):
+    rows = [f"finished,{s},{name},{task},{80 + s + len(name)}" for s in (0, 1) for name, task in RUNS]
+    (tmp_path / "export.csv").write_text("\n".join(["State,seed,optimizer,task,eval/top1", *rows]))
+    (tmp_path / "example.yaml").write_text(shortened(text), encoding="utf-8")
+    verdicts = hypotest.run(tmp_path / "example.yaml", tmp_path).verdicts
+    assert "invalid" not in [hypothesis.verdict for hypothesis in verdicts.hypotheses]
+
+
+def test_the_first_study_goes_through(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (plan,), commands = ([p.values[0] for p in examples(kind) if p.id == "first-study.md"] for kind in ("yaml", "sh"))
+    Path("contrast.yaml").write_text(shortened(plan), encoding="utf-8")
+    for command in "".join(commands).splitlines():
+        result = CliRunner().invoke(app, command.split()[1:], catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+    assert "Verified: the report follows" in result.output
 
 
 @pytest.mark.parametrize("text", examples("python"))
