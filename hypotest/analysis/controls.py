@@ -6,7 +6,7 @@ from hypotest.analysis.pairing import MissingTrialsError, Pairing, combine, diff
 from hypotest.analysis.results import CheckResult
 from hypotest.plan.design import Comparison
 from hypotest.plan.schema import Unit
-from hypotest.spec.errors import listing
+from hypotest.spec.errors import listing, named
 
 
 def check(comparison: Comparison, pairing: Pairing, unit: Unit) -> CheckResult:
@@ -47,5 +47,5 @@ def failure(result: CheckResult, owner: str) -> str:
     if result.problem:
         return f"{owner} cannot be checked: {result.problem}"
     seeds = result.failed_seeds
-    where = f"in seed{'s' * (len(seeds) > 1)} {listing(seeds, 10)}" if seeds else "on the mean"
+    where = f"in {named('seed', seeds, 10)}" if seeds else "on the mean"
     return f'{owner} failed for model {listing(result.models)}: "{result.label}" does not hold {where}.'

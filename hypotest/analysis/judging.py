@@ -19,7 +19,8 @@ from hypotest.analysis.decision import (
 from hypotest.analysis.description import describe, unmeasured
 from hypotest.analysis.differences import Differences
 from hypotest.analysis.feasibility import out_of_reach
-from hypotest.analysis.levels import lab_warnings, level_warnings
+from hypotest.analysis.lab_warnings import lab_warnings
+from hypotest.analysis.levels import level_warnings
 from hypotest.analysis.pairing import MissingTrialsError, Paired, Pairing
 from hypotest.analysis.results import (
     CheckResult,

@@ -1,23 +1,15 @@
 """Warnings that come from where the measured values lie."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
-from hypotest.analysis.pairing import MissingTrialsError, Paired, Pairing
-from hypotest.analysis.robustness import gradient_warnings
-from hypotest.plan.catalog import Catalog, Cell
-from hypotest.plan.design import Claim, Design
-from hypotest.plan.lab_catalog import LabCatalog
-from hypotest.plan.leaks import leak_controls
-from hypotest.plan.names import family_of
-from hypotest.spec.conditions import EMA_MOMENTUM, Swap, Temperature, steps
+from hypotest.analysis.pairing import Paired
+from hypotest.plan.catalog import Catalog
+from hypotest.plan.design import Claim
 from hypotest.tables.trials import Manifest
 
 NEAR_CHANCE = 1.25
 """An accuracy of at most this many times 1 / classes."""
 NEAR_CEILING = 0.99
-MOST_RESET = 0.1
-"""The share of a moving average that may still be its starting value, without a warning."""
 
 
 def level_warnings(claim: Claim, paired: Mapping[int, Paired], catalog: Catalog, manifest: Manifest) -> Iterator[str]:
@@ -35,59 +27,3 @@ def level_warnings(claim: Claim, paired: Mapping[int, Paired], catalog: Catalog,
             )
         elif min(pair.levels.values()) >= NEAR_CEILING:
             yield f'In "{comparison.label}" both sides are at the ceiling, where a difference has little room.'
-
-
-def lab_warnings(cells: Sequence[Cell], design: Design, pairing: Pairing, manifest: Manifest) -> list[str]:
-    """What the run has shown about the means by which these cells were measured."""
-    if not isinstance(design.catalog, LabCatalog):
-        return []
-    found = (
-        *_leaks(cells, design, pairing, manifest),
-        *_short_averages(cells, design.catalog, manifest),
-        *_no_temperature(cells, design.catalog, pairing),
-        *gradient_warnings(cells, design, pairing, manifest),
-    )
-    return list(dict.fromkeys(found))
-
-
-def _leaks(cells: Sequence[Cell], design: Design, pairing: Pairing, manifest: Manifest) -> Iterator[str]:
-    catalog = design.catalog
-    assert isinstance(catalog, LabCatalog)
-    for control in (control for controls in leak_controls(cells, design).values() for control in controls):
-        try:
-            level = pairing.by_seed([control], design.catalog.seeds(control.model))[control].mean()
-        except MissingTrialsError:
-            continue
-        record, split = manifest.models[control.model], catalog.measure(control).split
-        chance = record.guessing.get(split, 1 / record.classes)
-        if level > chance + 3 * math.sqrt(chance * (1 - chance) / record.examples[split]):
-            yield (
-                f'With the images shuffled against their labels ("{control.condition}"), the probe of model '
-                f'"{control.model}" still scores {level:.3f}, where guessing gives {chance:.3g}. So it can read the '
-                "label from the condition itself, and a high score need not mean that the features survived."
-            )
-
-
-def _short_averages(cells: Sequence[Cell], catalog: LabCatalog, manifest: Manifest) -> Iterator[str]:
-    for cell in cells:
-        record = manifest.models[cell.model]
-        for step in steps(catalog.condition(cell)):
-            if isinstance(step, Swap) and step.estimator == "ema":
-                images = step.estimate.images(record.examples, record.classes)
-                if (reset := (1 - EMA_MOMENTUM) ** math.ceil(images / step.estimate.batch)) > MOST_RESET:
-                    yield (
-                        f'Under "{family_of(cell.condition)}" the moving average of model "{cell.model}" sees about '
-                        f"{images:,} images, so {reset:.0%} of each statistic is still its starting value of 0 or 1."
-                    )
-
-
-def _no_temperature(cells: Sequence[Cell], catalog: LabCatalog, pairing: Pairing) -> Iterator[str]:
-    for cell in cells:
-        if any(isinstance(step, Temperature) for step in steps(catalog.condition(cell))):
-            try:
-                pairing.by_seed([cell], catalog.seeds(cell.model))
-            except MissingTrialsError:
-                yield (
-                    f'Some trials under "{family_of(cell.condition)}" have no value. A network that makes no error on '
-                    "the temperature's split has no best temperature; a larger split may help."
-                )

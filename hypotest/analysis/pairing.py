@@ -13,7 +13,7 @@ from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Comparison, Design
 from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.linear import Linear
-from hypotest.spec.errors import listing
+from hypotest.spec.errors import named
 from hypotest.tables.trials import CELL, Measurements
 
 
@@ -138,5 +138,5 @@ def _column(rows: pl.DataFrame | None, cell: Cell, key: str, wanted: Sequence[in
             item for item, value in zip(wanted, values, strict=True) if item in found and not np.isfinite(value)
         ],
     }
-    told = [f"{state} for {key}{'s' * (len(items) > 1)} {listing(items, 10)}" for state, items in gaps.items() if items]
+    told = [f"{state} for {named(key, items, 10)}" for state, items in gaps.items() if items]
     raise MissingTrialsError(f"{cell} is {' and '.join(told)}.")

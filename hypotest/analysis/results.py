@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 from hypotest.plan.grammar import Relation
 from hypotest.plan.schema import Analysis
@@ -10,6 +10,7 @@ from hypotest.plan.status import Status, Withdrawn
 from hypotest.plan.validation import adapter
 
 Verdict = Literal["supported", "refuted", "inconclusive", "invalid"]
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 Interval = tuple[float, float]
 
 
@@ -200,6 +201,11 @@ class HypothesisResult:
     given: tuple[CheckResult, ...] = ()
     hierarchical: tuple[HierarchicalFit, ...] = ()
     clean: tuple[CleanResult, ...] = ()
+
+    @property
+    def deciding_p(self) -> float:
+        """Corrected; for a refuted hypothesis, its negation's."""
+        return self.p_negation_adjusted if self.verdict == "refuted" else self.p_adjusted
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ from hypotest.plan.design import Claim, Design
 from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.names import family_of
 from hypotest.spec import findings
-from hypotest.spec.errors import counted, listing
+from hypotest.spec.errors import counted, named
 from hypotest.tables.trials import Manifest
 
 WIDEST_GAP = 0.05
@@ -73,8 +73,8 @@ def gradient_warnings(cells: Sequence[Cell], design: Design, pairing: Pairing, m
             for sign, shares in signs.items():
                 if which := [seed for seed, share in zip(seeds, shares, strict=True) if share >= FEWEST_MASKED]:
                     yield (
-                        f"{where}, {sign.format(f'{shares.max():.1%}')} (seed{'s' * (len(which) > 1)} "
-                        f"{listing(which, 6)}). Gradients may be masked, and the network less robust than it seems."
+                        f"{where}, {sign.format(f'{shares.max():.1%}')} ({named('seed', which, 6)}). "
+                        f"Gradients may be masked, and the network less robust than it seems."
                     )
         if vanished is not None and vanished.any():
             images = len(seeds) * manifest.models[cell.model].examples[design.catalog.measure(cell).split]

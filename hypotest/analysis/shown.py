@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from hypotest.analysis.differences import Differences, Floats
 from hypotest.analysis.frequentist import mean_interval
-from hypotest.analysis.levels import lab_warnings
+from hypotest.analysis.lab_warnings import lab_warnings
 from hypotest.analysis.pairing import MissingTrialsError, Pairing, combine
 from hypotest.analysis.ratios import share_of
 from hypotest.analysis.results import BinResult, ClassResult, Interval, LayerResult, SeriesResult, ShareResult
@@ -13,6 +13,7 @@ from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, Series
 from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.linear import Linear
+from hypotest.spec.conditions import Modify, steps
 from hypotest.spec.measures import Drift, Ece
 from hypotest.tables.trials import BIN_PARTS, CLASS_PART, LAYER_PART, Manifest
 
@@ -50,7 +51,13 @@ def _series(series: Series, by_class: bool, design: Design, pairing: Pairing) ->
             return dataclasses.replace(result, bins=tuple(_bins(first, series.seeds, pairing)))
         if bare and isinstance(design.catalog, LabCatalog) and isinstance(design.catalog.measure(first), Drift):
             names = design.catalog.layers[first.model]
-            layers = pairing.parts(first, LAYER_PART, series.seeds) if names else {}
+            cut = any(isinstance(step, Modify) for step in steps(design.catalog.condition(first)))
+            try:
+                layers = pairing.parts(first, LAYER_PART, series.seeds) if names else {}
+            except MissingTrialsError:
+                if not cut:
+                    raise
+                return dataclasses.replace(result, problem=f'"{result.label}" has other layers, so none is drawn.')
             found = ((names[index], *mean_and_interval(drifts)) for index, drifts in layers.items())
             return dataclasses.replace(result, layers=tuple(LayerResult(name=n, mean=m, ci=ci) for n, m, ci in found))
     except MissingTrialsError as gap:

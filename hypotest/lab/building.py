@@ -4,8 +4,9 @@ import torch
 from torch import nn
 
 from hypotest.lab.architectures import built_in
+from hypotest.lab.blaming import blaming_user
 from hypotest.lab.data import Dataset
-from hypotest.lab.functions import Code, blaming_user
+from hypotest.lab.functions import Code
 from hypotest.lab.inspection.copying import private_copy
 from hypotest.lab.inspection.tracing import norm_layers
 from hypotest.lab.libraries import from_library

@@ -14,7 +14,7 @@ from hypotest.lab.functions import Code
 from hypotest.lab.inspection.tracing import differ
 from hypotest.lab.network import BUFFERS
 from hypotest.lab.outside import Outside
-from hypotest.lab.randomness import global_stream, stream
+from hypotest.lab.randomness import global_stream, shuffled_order, stream
 from hypotest.lab.splits import Source, View, view
 from hypotest.lab.subjects import Subject
 from hypotest.lab.substitutions import Table
@@ -104,7 +104,7 @@ def shuffled(subject: Subject) -> Subject:
     @functools.cache
     def dealt(name: str) -> Source:
         whole = subject.view(name)
-        dealing = torch.randperm(len(whole), generator=stream(subject.seed, f"shuffle/{name}")).to(subject.data.device)
+        dealing = shuffled_order(len(whole), subject.seed, f"shuffle/{name}", subject.data.device)
         return lambda _, ids: whole.pixels(dealing[ids])
 
     def viewer(split: str) -> View:

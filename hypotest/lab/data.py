@@ -21,7 +21,7 @@ Values = Literal["unit", "normalized", "other"]
 """What `Split.pixels` gives: values in [0, 1], values that came normalised, or numbers of any range."""
 
 Tick = Callable[[int], None]
-"""Told the number of images that have just been through a network."""
+"""Told of work that has just been done, in forward passes of one image."""
 
 CHUNK_BYTES = 2**23
 

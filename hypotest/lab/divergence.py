@@ -6,15 +6,13 @@ import math
 import torch
 from torch import nn
 
-from hypotest.lab.inspection.tapping import BUFFERS
+from hypotest.lab.inspection.tapping import statistics_of
 from hypotest.lab.inspection.tracing import norm_layers
 
 
 def finite_tensors(module: nn.Module) -> set[str]:
     """Among the weights and the running statistics."""
-    tensors: dict[str, torch.Tensor] = dict(module.named_parameters())
-    for site, layer in norm_layers(module).items():
-        tensors |= {f"{site}.{buffer}": getattr(layer, buffer) for buffer in BUFFERS.values()}
+    tensors = {**dict(module.named_parameters()), **statistics_of(norm_layers(module))}
     finite = torch.stack([tensor.isfinite().all() for tensor in tensors.values()]).tolist() if tensors else []
     return set(itertools.compress(tensors, finite))
 

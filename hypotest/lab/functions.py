@@ -3,18 +3,16 @@
 import hashlib
 import importlib
 import sys
-import sysconfig
-import traceback
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from hypotest.lab.blaming import blaming_user, is_users
 from hypotest.lab.device import without_side_effects
-from hypotest.lab.memory import is_out_of_memory
 from hypotest.lab.randomness import global_stream
-from hypotest.spec.errors import HypotestError, InputError, suggest
+from hypotest.spec.errors import InputError, suggest
 from hypotest.spec.functions import function_of
 
 Locate = Callable[[str], Path]
@@ -104,7 +102,7 @@ class Code:
                     sys.path.remove(str(root))
             for name in sys.modules.keys() - before:
                 file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
-                if isinstance(file, str) and file.endswith(".py") and _is_users(file):
+                if isinstance(file, str) and file.endswith(".py") and is_users(file):
                     self.imported.add(Path(file).resolve())
                 top = name.partition(".")[0]
                 if name in neighbours or any(_lies_in(sys.modules[name], root / top) for root in roots):
@@ -118,33 +116,3 @@ def _lies_in(module: object, top: Path) -> bool:
     known = getattr(module, "__dict__", {})
     places = [known["__file__"]] if known.get("__file__") else list(known.get("__path__") or ())
     return any(Path(place) == top.with_suffix(".py") or Path(place).is_relative_to(top) for place in places)
-
-
-@contextmanager
-def blaming_user(
-    what: object, remedy: str = "Correct the code, or the options that the plan gives it."
-) -> Iterator[None]:
-    """Turn an exception in the user's code into an input error that names the line of theirs that raised it."""
-    try:
-        yield
-    except (Exception, SystemExit) as error:
-        if isinstance(error, HypotestError) or is_out_of_memory(error):
-            raise
-        own = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
-        place = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
-        text = str(error).strip()
-        if isinstance(error, SyntaxError) and error.filename:
-            place, text = f" at {error.filename}:{error.lineno}", error.msg
-        if isinstance(error, ModuleNotFoundError):
-            remedy = "Install that package where hypotest is installed, or put its file beside the one that imports it."
-        if isinstance(error, SystemExit):
-            remedy = 'Put what the file does as a script under if __name__ == "__main__":.'
-        raise InputError(f"{what} failed{place}: {type(error).__name__}: {text}", remedy) from error
-
-
-def _is_users(file: str) -> bool:
-    """Whether the file belongs neither to Python, nor to an installed package, nor to hypotest."""
-    path = Path(file)
-    installed = {"site-packages", "dist-packages"} & set(path.parts)
-    ours = path.is_relative_to(sysconfig.get_path("stdlib")) or path.is_relative_to(Path(__file__).parents[1])
-    return path.is_absolute() and not (installed or ours)

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from hypotest.lab.functions import blaming_user
+from hypotest.lab.blaming import blaming_user
 from hypotest.spec.data import Normalize
 from hypotest.spec.errors import InputError
 from hypotest.spec.models import Model
+from hypotest.spec.options import arguments
 
 _DOWNLOAD = "Check the options, and that the weights can be downloaded or are in the cache. Or name a checkpoint."
 
@@ -20,7 +21,7 @@ def from_library(model: Model, channels: int, classes: int) -> tuple[nn.Module, 
     """The module and, if it has published weights, the normalisation that those were trained with."""
     library, _, name = model.architecture.partition(":")
     build = _from_timm if library == "timm" else _from_torchvision
-    return build(model, name, dict(model.options or {}), channels, classes)
+    return build(model, name, arguments(model.options), channels, classes)
 
 
 def _from_timm(

@@ -64,7 +64,7 @@ def _measured(subject: Subject, measure: AnyMeasure, code: Code, tick: Tick) -> 
 def outputs_for(measure: AnyMeasure, code: Code) -> tuple[str, ...]:
     """The splits whose outputs `take` will ask for."""
     if isinstance(measure, Membership):
-        return measure.split, measure.others
+        return measure.splits
     reads = (
         "outputs" in wanted_by(measure, code) if isinstance(measure, OwnMeasure) else isinstance(measure, Measure | Ece)
     )

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from hypotest.lab.functions import blaming_user
+from hypotest.lab.blaming import blaming_user
 from hypotest.lab.inspection import vetting
 from hypotest.lab.inspection.altering import Alteration
 from hypotest.lab.inspection.copying import private_copy, uncompiled
@@ -123,6 +123,22 @@ class Network:
         with self._sites.before(lambda site, x: hook(site, x[: len(x) // 2] if self._doubled else x)):
             yield
 
+    def use_batch_statistics(self, wanted: bool) -> None:
+        """Only the norm layers follow this. All others are put in eval mode, so dropout is off."""
+        self.module.eval()
+        for layer in norm_layers(self.module).values():
+            layer.training = wanted
+        # A pass that failed in the fast layout could not be taken again, once it had updated some statistics.
+        self.channels_last &= self.is_trusted
+
+    def gradients(self, loss: torch.Tensor) -> dict[torch.Tensor, torch.Tensor]:
+        """Of the weights that the loss depends on."""
+        if not loss.requires_grad:
+            raise InputError("the network's outputs depend on no weight that requires a gradient.", "Unfreeze some.")
+        weights: list[torch.Tensor] = [weight for weight in self.module.parameters() if weight.requires_grad]
+        found = torch.autograd.grad(loss, weights, allow_unused=True)
+        return {weight: gradient for weight, gradient in zip(weights, found, strict=True) if gradient is not None}
+
     def holding(self, buffers: Buffers) -> AbstractContextManager[object]:
         """Keeps stand-ins in place beyond a call. With activation checkpoints, the backward pass runs layers again."""
         return standing_in(self._sites.layers, buffers)
@@ -135,7 +151,7 @@ class Network:
         """In eval mode, with weights and statistics of its own."""
         twin, module = copy.copy(self), private_copy(self.module)
         module.eval()
-        twin._adopt(module, module)
+        twin._adopt(module, module.get_submodule(self._core))
         return twin
 
     def modified(self, change: Callable[[nn.Module], object]) -> "Network":
@@ -152,6 +168,7 @@ class Network:
         self.module, self._needs_two, self._doubled, self.channels_last = module, False, False, False
         self._gradients_agree: bool | None = None
         self._is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in module.modules())
+        self._core = next((path for path, layer in module.named_modules() if layer is core), "")
         layers = norm_layers(core)
         layers |= {f"+{path}": layer for path, layer in norm_layers(module).items() if layer not in layers.values()}
         named = None if self._features is None else named_layer(core, self._features)

@@ -51,7 +51,8 @@ def own_values(subject: Subject, measure: OwnMeasure, code: Code, tick: Tick = n
         )
     if measure.span and (values.mean() < measure.span[0] - 1e-6 or values.mean() > measure.span[1] + 1e-6):
         raise InputError(
-            f"{measure.measure} gave {values.mean():g}, which is outside its range.", 'Correct the function or "range".'
+            f"{measure.measure} gave {values.mean():g}, which is outside its range {list(measure.span)}.",
+            'Correct the function or "range".',
         )
     return values
 

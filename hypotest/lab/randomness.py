@@ -14,6 +14,16 @@ def stream(seed: int, purpose: str) -> torch.Generator:
     return torch.Generator().manual_seed(int.from_bytes(digest[:8], "little") >> 1)
 
 
+def shuffled_order(count: int, seed: int, purpose: str, device: torch.device) -> torch.Tensor:
+    return torch.randperm(count, generator=stream(seed, purpose)).to(device)
+
+
+def full_batches(order: torch.Tensor, size: int) -> tuple[torch.Tensor, ...]:
+    """Without the rest. Fewer than `size` make one batch."""
+    size = min(size, len(order))
+    return tuple(order[: len(order) - len(order) % size].split(size))
+
+
 def of_replica(seed: int, replica: int) -> int:
     """The seed from which a model's initial weights and batches derive."""
     return stream(seed, f"replica {replica}").initial_seed() if replica else seed

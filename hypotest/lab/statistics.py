@@ -6,7 +6,7 @@ import torch
 
 from hypotest.lab.data import Dataset, Split, Tick, no_tick
 from hypotest.lab.network import BUFFERS, Network
-from hypotest.lab.randomness import stream
+from hypotest.lab.randomness import shuffled_order
 from hypotest.lab.splits import View, view
 from hypotest.lab.subjects import Subject
 from hypotest.lab.substitutions import Table
@@ -19,8 +19,7 @@ _Moments = tuple[int, torch.Tensor, torch.Tensor]
 def samples(data: Dataset, per_class: bool, seed: int) -> list[torch.Tensor]:
     """Training images in a seeded, shuffled order: those of each class, or a class-blind sample of a class's size."""
     train = data.train
-    order = torch.randperm(len(train), generator=stream(seed, "class statistics" if per_class else "sham"))
-    order = order.to(data.device)
+    order = shuffled_order(len(train), seed, "class statistics" if per_class else "sham", data.device)
     if per_class:
         return [order[train.labels[order] == label] for label in data.classes]
     return [order[: len(train) // len(data.classes)]]
@@ -34,8 +33,8 @@ def estimate_table(subject: Subject, estimate: Estimate, tick: Tick = no_tick, o
     network, data = subject.network, subject.data
     if estimate.sample:
         images = view(other, estimate.sample.from_) if other else subject.view(estimate.sample.from_)
-        order = torch.randperm(len(images), generator=stream(subject.seed, "sample"))
-        rows = [estimate_row(network, images, order[: estimate.sample.images].to(data.device), estimate, tick)]
+        order = shuffled_order(len(images), subject.seed, "sample", data.device)
+        rows = [estimate_row(network, images, order[: estimate.sample.images], estimate, tick)]
     else:
         drawn = samples(data, estimate.per_class, subject.seed)
         rows = [estimate_row(network, data.train, sample, estimate, tick) for sample in drawn]

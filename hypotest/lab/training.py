@@ -15,7 +15,7 @@ from hypotest.lab.inspection.tracing import differ
 from hypotest.lab.ligs import instability
 from hypotest.lab.memory import is_out_of_memory
 from hypotest.lab.network import PROBES, Network
-from hypotest.lab.randomness import global_stream, stream
+from hypotest.lab.randomness import global_stream, shuffled_order, stream
 from hypotest.lab.snapshots import Snapshot, Snapshots
 from hypotest.lab.splits import View
 from hypotest.spec.attacks import Attack
@@ -95,9 +95,9 @@ class _Trainer:
 
     def _steps(self, epoch: int) -> None:
         split, options, seed, device = self._split, self._options, self._seed, self._split.labels.device
-        order = torch.randperm(len(split), generator=stream(seed, f"batches/{epoch}"))
+        order = shuffled_order(len(split), seed, f"batches/{epoch}", device)
         # A last batch of one image has no variance to normalise by.
-        batches = order[: len(split) - (len(split) % options.batch == 1)].to(device).split(options.batch)
+        batches = order[: len(split) - (len(split) % options.batch == 1)].split(options.batch)
         moves = draw_moves(len(split), options.augment, stream(seed, f"augmentation/{epoch}")).to(device)
         self._network.module.train()
         with global_stream(seed, f"dropout/{epoch}", device):

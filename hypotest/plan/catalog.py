@@ -43,6 +43,10 @@ class Catalog(ABC):
         """The models on whose networks images are made for the cell, or for the training of a network behind it."""
         return ()
 
+    def behind(self, cell: Cell) -> set[str]:
+        """Its model and its sources, with their bases."""
+        return {name for model in (cell.model, *self.sources(cell)) for name in self.lineage(model)}
+
     def seed_of_source(self, source: str, seed: int) -> int:
         """That of the source's network on which this seed's images are made."""
         return seed

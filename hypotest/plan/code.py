@@ -121,4 +121,10 @@ def _imported(content: bytes, file: Path, root: Path) -> Iterator[Path]:
     for place, name in sorted(modules):
         for part in filter(str.isidentifier, name.split(".")):
             place /= part
-            yield from filter(Path.is_file, (place.with_suffix(".py"), place / "__init__.py"))
+            yield from filter(_is_file, (place.with_suffix(".py"), place / "__init__.py"))
+
+
+def _is_file(path: Path) -> bool:
+    """In this very case of letters, so that the digest is the same on disks that ignore case."""
+    module = path.parent if path.name == "__init__.py" else path
+    return path.is_file() and module.name in (other.name for other in module.parent.iterdir())

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from hypotest.plan.lookup import select, unknown
+from hypotest.plan.lookup import select_one
 from hypotest.plan.names import family_of
 from hypotest.spec.attacks import AnyAttack
 from hypotest.spec.conditions import Condition, Corruption, OnNetwork, is_white_box, sources, steps
-from hypotest.spec.errors import InputError, listing
+from hypotest.spec.errors import InputError
 from hypotest.spec.models import Model
 
 
@@ -17,7 +17,7 @@ def with_sources(conditions: Mapping[str, Condition], models: Sequence[str]) -> 
     for name, step in conditions.items():
         if isinstance(step, AnyAttack) and step.source is not None:
             where = "conditions", family_of(name), "source"
-            source = _one(step.source, "model", models, f'condition "{name}" has the source', where)
+            source = select_one(step.source, "model", models, f'condition "{name}" has the source', where)
             found[name] = replace(step, source=source)
     return found
 
@@ -28,7 +28,9 @@ def with_training(models: Mapping[str, Model], conditions: Mapping[str, Conditio
     for name, model in sorted(models.items(), key=lambda item: bool(item[1].from_)):  # a mistake is the base's
         if model.train and model.train.under:
             where = "models", family_of(name), "train", "under"
-            under = _one(model.train.under, "condition", list(conditions), f'model "{name}" is trained under', where)
+            under = select_one(
+                model.train.under, "condition", list(conditions), f'model "{name}" is trained under', where
+            )
             if flaw := _flaw(conditions[under]):
                 raise InputError(f'model "{name}" cannot be trained under "{under}": {flaw[0]}', flaw[1]).at(*where)
             found[name] = replace(model, train=replace(model.train, under=under))
@@ -36,15 +38,6 @@ def with_training(models: Mapping[str, Model], conditions: Mapping[str, Conditio
     for name in found:
         _refuse_circles((name,), found, conditions, done)
     return found
-
-
-def _one(given: str, noun: str, names: Sequence[str], opening: str, where: tuple[str, ...]) -> str:
-    found = select(given, names)
-    if None in found:
-        return found[None]
-    remedy = unknown(given, noun, names, "The plan's")
-    remedy = f"Name one member, or list them in a sweep: {listing(found.values(), 4)}." if found else remedy
-    raise InputError(f'{opening} "{given}", which is {"a family" if found else f"not a {noun}"}.', remedy).at(*where)
 
 
 def _flaw(condition: Condition) -> tuple[str, str] | None:

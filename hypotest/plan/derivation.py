@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from hypotest.plan.lookup import select, unknown
+from hypotest.plan.lookup import select_one
 from hypotest.plan.names import family_of
 from hypotest.plan.source import KEY
 from hypotest.plan.validation import mapping, shown, validate
@@ -52,28 +52,19 @@ def with_bases(entries: Mapping[str, Model | Derived]) -> dict[str, Model]:
         entry, where = entries[name], ("models", family_of(name))
         if isinstance(entry, Model):
             return entry
-        found = select(entry.base, list(entries))
-        if None not in found:
-            remedy = unknown(entry.base, "model", list(entries), "The plan's")
-            remedy = (
-                f"Name one member, or write sweep: {{from: [...]}}: {listing(found.values(), 4)}." if found else remedy
-            )
-            problem = (
-                f'model "{name}" is derived from "{entry.base}", which is {"a family" if found else "not a model"}.'
-            )
-            raise InputError(problem, remedy).at(*where, "from")
-        if found[None] in (*within, name):
+        source = select_one(entry.base, "model", list(entries), f'model "{name}" is derived from', (*where, "from"))
+        if source in (*within, name):
             raise InputError(f'model "{name}" is derived from itself.', "Start from another model.").at(*where, "from")
-        base = resolved(found[None], (*within, name))
+        base = resolved(source, (*within, name))
         seeds = entry.seeds or base.seeds
         if not base.shares_weights and (others := sorted(set(seeds) - set(base.seeds))):
             problem = f'model "{name}" has the seeds {listing(others, 6)}, for which its base has no network.'
             raise InputError(problem, 'Give it only seeds of its base, or leave "seeds" out.').at(*where, "seeds")
         if entry.epoch is not None and (flaw := _no_snapshot(base, entry.epoch)):
-            problem = f'model "{name}" is taken from epoch {entry.epoch} of "{found[None]}", {flaw[0]}.'
+            problem = f'model "{name}" is taken from epoch {entry.epoch} of "{source}", {flaw[0]}.'
             raise InputError(problem, flaw[1]).at(*where, "epoch")
         epoch = base.epoch if entry.epoch is None else entry.epoch
-        return dataclasses.replace(base, from_=found[None], unlearn=entry.unlearn, epoch=epoch, seeds=seeds)
+        return dataclasses.replace(base, from_=source, unlearn=entry.unlearn, epoch=epoch, seeds=seeds)
 
     return {name: resolved(name, ()) for name in entries}
 

@@ -52,8 +52,8 @@ class Comparison:
     """Whether the trials cancel, so that the difference is the same whatever is measured."""
     bases: frozenset[str] = frozenset()
     """The models that its own are derived from."""
-    sources: frozenset[str] = frozenset()
-    """Those on which its images are made, and their bases."""
+    behind: frozenset[str] = frozenset()
+    """Its models, their sources, and the bases of both."""
 
     @property
     def text(self) -> str:
@@ -104,7 +104,7 @@ class Claim:
 
     def depends_on(self, control: Comparison) -> bool:
         """Whether the control is about a model that this claim uses, or about a base or a source of one."""
-        return any((own.models | own.bases | own.sources) & control.about for own in self.comparisons)
+        return any(own.behind & control.about for own in self.comparisons)
 
 
 @dataclass(frozen=True)

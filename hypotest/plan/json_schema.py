@@ -65,7 +65,9 @@ def _entry(kind: type) -> Schema:
 
 def _object(kind: type) -> Schema:
     properties = {key.name: _property(key, kind) for key in keys_of(kind)}
-    about = {} if summary(kind).startswith(f"{kind.__name__}(") else {"description": summary(kind)}
+    about: Schema = {} if summary(kind).startswith(f"{kind.__name__}(") else {"description": summary(kind)}
+    # The YAML language server reads the bare key as no text, and then finds it only by a pattern.
+    about |= {"patternProperties": {"^null$": properties["null"]}} if "null" in properties else {}
     return {"type": "object", "properties": properties, "additionalProperties": False} | about
 
 

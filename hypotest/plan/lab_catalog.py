@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.code import CodeFile, pinned
+from hypotest.plan.identity import identity
 from hypotest.plan.layers import check_patterns, write_out
 from hypotest.plan.names import family_of
 from hypotest.plan.schema import Plan
@@ -15,7 +16,6 @@ from hypotest.spec.conditions import (
     Condition,
     Corruption,
     HeldOut,
-    Modify,
     OnNetwork,
     Relabel,
     Sample,
@@ -33,7 +33,6 @@ from hypotest.spec.measures import (
     BUILT_IN,
     AnyMeasure,
     ClassOffset,
-    Drift,
     Ligs,
     Measure,
     Membership,
@@ -45,13 +44,13 @@ from hypotest.spec.measures import (
 )
 from hypotest.spec.models import Model
 from hypotest.spec.options import Arguments
-from hypotest.spec.splits import ROOTS, Selection, steps_of, with_all_classes
-from hypotest.spec.unlearning import ForwardOnly, Unlearn
+from hypotest.spec.splits import ROOTS, Selection
+from hypotest.spec.unlearning import Unlearn
 
 Layers = Mapping[str, Sequence[str]]
 """For each model, the names of its layers that hold running statistics, in call order."""
 
-CLEAN = "`"
+CLEAN_MARK = "`"
 """Marks the names of a cell's clean counterpart. No name in a plan starts with it."""
 
 
@@ -85,7 +84,7 @@ class LabCatalog(Catalog):
         self.models = tuple(plan.models)
         self.measures = tuple(self.measure_options)
         self.measure_options |= {
-            CLEAN + name: Measure(measure="accuracy", split=measure.split)
+            CLEAN_MARK + name: Measure(measure="accuracy", split=measure.split)
             for name, measure in self.measure_options.items()
         }
         spelled = {name: [self._spelled_step(name, s) for s in steps(c)] for name, c in plan.conditions.items()}
@@ -139,7 +138,7 @@ class LabCatalog(Catalog):
         listed = steps(self.condition(cell))
         robustness = any(isinstance(step, AnyAttack | Corruption) for step in listed)
         if robustness or isinstance(self.measure_options[cell.measure], Ligs):
-            return Cell(cell.model, CLEAN + cell.condition, CLEAN + cell.measure)
+            return Cell(cell.model, CLEAN_MARK + cell.condition, CLEAN_MARK + cell.measure)
         return None
 
     def conditions(self, model: str) -> Sequence[str]:
@@ -147,18 +146,18 @@ class LabCatalog(Catalog):
 
     def entry(self, cell: Cell) -> str:
         """The plan's entry for a cell's condition, which for a member of a layer sweep is its family."""
-        return self._conditions[cell.model][cell.condition.removeprefix(CLEAN)][0]
+        return self._conditions[cell.model][cell.condition.removeprefix(CLEAN_MARK)][0]
 
     def condition(self, cell: Cell) -> Condition:
         """A cell's condition on its model, without the steps that cannot change its measure."""
-        entry, listed = self._conditions[cell.model][cell.condition.removeprefix(CLEAN)]
+        entry, listed = self._conditions[cell.model][cell.condition.removeprefix(CLEAN_MARK)]
         check_patterns(entry, self.plan.conditions[entry], self.layers[cell.model], f'model "{cell.model}"')
         measure = self.measure_options[cell.measure]
         listed = [
             replace(step, source=None) if self._is_on_itself(cell.model, step, listed[:position]) else step  # type: ignore[arg-type]
             for position, step in enumerate(listed)
         ]
-        if cell.condition.startswith(CLEAN):
+        if cell.condition.startswith(CLEAN_MARK):
             listed = [step for step in listed if not isinstance(step, AnyAttack | Corruption | Relabel)]
         if isinstance(measure, Predictiveness) and any(isinstance(step, Swap) for step in listed):
             problem = f'"{cell.measure}" takes steps with batch statistics, so the swap of "{entry}" would do nothing.'
@@ -187,8 +186,7 @@ class LabCatalog(Catalog):
 
     def images(self, cell: Cell) -> tuple[Hashable, str]:
         """Equal for cells that are scored on the same images."""
-        key = self.plan.models[cell.model].data.source
-        return self._contents.get(key, key), self.measure_options[cell.measure].split
+        return self.known(self.plan.models[cell.model].data.source), self.measure_options[cell.measure].split
 
     def build(self, model: str) -> tuple[object, ...]:
         """What decides a model's module, short of its weights."""
@@ -220,18 +218,25 @@ class LabCatalog(Catalog):
     def content_of(self, data: Data) -> str | None:
         return self._contents.get(data.source)
 
+    def known(self, key: Hashable) -> Hashable:
+        """The digest of a file's contents if a run has read it, and else its key."""
+        return self._contents.get(key, key)
+
+    def read_for(self, cells: Iterable[Cell]) -> Iterator[tuple[str, Step, Data]]:
+        """The other data that these cells' conditions read, each with its key in `other_data` and its step."""
+        entries = set(map(self.entry, cells))
+        for key, data in self.other_data.items():
+            entry, _, position = key.rpartition("/")
+            if entry in entries:
+                yield key, steps(self.plan.conditions[entry])[int(position)], data
+
     def knowing(self, contents: Mapping[Hashable, str]) -> "LabCatalog":
         informed = copy.copy(self)
         informed._contents = {**self._contents, **contents}
         return informed
 
     def identity(self, cell: Cell, seed: int) -> Hashable:
-        return (
-            self._network(cell, seed),
-            self.images(cell),
-            self.procedure(cell),
-            *self._makers(self.condition(cell), seed),
-        )
+        return identity(self, cell, seed)
 
     def whatever_the_code(self) -> "LabCatalog":
         """The same, with Python files known by their paths and not by their contents."""
@@ -239,31 +244,11 @@ class LabCatalog(Catalog):
         blind._code = {}
         return blind
 
-    def across_classes(self, cell: Cell, seed: int) -> Hashable:
-        """Equal for trials that differ only in the classes that they score."""
-        return "by class", self._scoring(with_all_classes(self.measure(cell).split), cell, seed)
-
-    def across_examples(self, cell: Cell, seed: int) -> Hashable:
-        """Equal for trials that differ only in which of the training, or of the test, images they score."""
-        return "by example", self._scoring(steps_of(self.measure(cell).split)[0], cell, seed)
-
     def span(self, measure: str) -> Span | None:
         return self.measure_options[measure].span
 
     def is_share(self, measure: str) -> bool:
         return self.measure_options[measure].has_chance_level
-
-    def _scoring(self, split: str, cell: Cell, seed: int) -> Hashable:
-        condition, measure, *tap = self.procedure(cell)
-        measure = replace(measure, split=split)  # type: ignore[type-var]
-        return (
-            self._network(cell, seed),
-            self.images(cell)[0],
-            condition,
-            measure,
-            *tap,
-            *self._makers(self.condition(cell), seed),
-        )
 
     def _is_on_itself(self, model: str, step: Step, earlier: Sequence[Step]) -> bool:
         """Whether the step is an attack whose source is the very network that it is for."""
@@ -271,34 +256,6 @@ class LabCatalog(Catalog):
             return False
         one, other = ((self.lineage(m)[-1], self.model_options[m].stop, self.methods(m)) for m in (model, step.source))
         return one == other and set(self.seeds(model)) <= set(self.seeds(step.source))
-
-    def _network(self, cell: Cell, seed: int) -> Hashable:
-        methods = self.methods(cell.model)
-        while methods and self._leaves_no_mark(methods[-1], cell):
-            methods.pop()
-        return self._weights(cell.model, methods, seed)
-
-    def _weights(self, name: str, methods: Sequence[Unlearn], seed: int) -> Hashable:
-        model, under = self.model_options[name], self.under(name)
-        key, derivation = weights_key(model, seed), (tuple(methods), seed) if methods else ()
-        training = self.pinned(under), *self._makers(composed(under), seed), model.stop
-        return self.build(name), model.data.normalize, self._contents.get(key, key), training, *derivation
-
-    def _makers(self, condition: Condition, seed: int) -> Iterator[Hashable]:
-        """The networks of its sources."""
-        for name, tap in self.taps(steps(condition)):
-            model = self.model_options[name]
-            weights = self._weights(name, self.methods(name), self.seed_of_source(name, seed))
-            yield weights, self._contents.get(model.data.source, model.data.source), tap
-
-    def _leaves_no_mark(self, method: Unlearn, cell: Cell) -> bool:
-        """Whether it is a placebo, and changes no statistic that the cell's condition does not replace."""
-        if not isinstance(method, ForwardOnly) or method.repair_steps:
-            return False
-        first, layers = next(iter(steps(self.condition(cell))), None), tuple(self.layers[cell.model])
-        replaced = isinstance(first, Swap) and (first.layers, first.only, first.blend) == (layers, None, 0)
-        replaced &= all(not isinstance(step, Modify | Swap) for step in steps(self.condition(cell))[1:])
-        return method.norm_mode == "eval" or not layers or (replaced and not isinstance(self.measure(cell), Drift))
 
     def _pinned_step(self, step: Step) -> Step:
         if isinstance(step, Swap) and isinstance(step.swap, Sample):
@@ -347,9 +304,3 @@ def other_data(plan: Plan) -> dict[str, Data]:
     """The data that swaps and corruptions read, beside the models' own, as `CONDITION/STEP`."""
     listed = ((f"{name}/{i}", step) for name, c in plan.conditions.items() for i, step in enumerate(steps(c)))
     return {key: step.other_data for key, step in listed if isinstance(step, Swap | Corruption) and step.other_data}
-
-
-def weights_key(model: Model, seed: int) -> Hashable:
-    """The options that decide where one network's weights come from."""
-    origin = model.train or model.checkpoint or (model.architecture, Arguments(model.options or {}))
-    return origin, None if model.shares_weights else seed

@@ -6,7 +6,8 @@ from itertools import combinations
 
 from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.design import Comparison, Design
-from hypotest.plan.lab_catalog import LabCatalog, other_data, weights_key
+from hypotest.plan.identity import across_classes, across_examples, identity, weights_key
+from hypotest.plan.lab_catalog import LabCatalog, other_data
 from hypotest.plan.lock import Lock, Run, Version
 from hypotest.plan.resolution import resolve
 from hypotest.plan.status import Definition, Exposure, Standing, oriented, standing
@@ -69,6 +70,8 @@ def _files(design: Design) -> Iterator[Hashable]:
             yield model.data.source
         if model.checkpoint:
             yield from (weights_key(model, seed) for seed in model.seeds)
+    assert isinstance(design.catalog, LabCatalog)
+    yield from (data.source for _, _, data in design.catalog.read_for(design.cells) if not data.well_known)
 
 
 def _definitions(design: Design) -> list[Definition]:
@@ -92,7 +95,7 @@ def _meaning(comparison: Comparison, catalog: Catalog) -> Hashable:
     return oriented(left, comparison.relation, right), comparison.margin, comparison.seeds
 
 
-def _identities(design: Design, cells: Sequence[Cell] | None = None) -> frozenset[Hashable]:
+def _identities(design: Design, cells: Sequence[Cell]) -> frozenset[Hashable]:
     return frozenset(design.catalog.identity(cell, seed) for cell, seed in design.trials(cells))
 
 
@@ -112,11 +115,11 @@ def _glimpses(
     found: set[Hashable] = set()
     for catalog in (design.catalog, design.catalog.whatever_the_code()):
         for way, chosen in (
-            (catalog.identity, cells),
-            (catalog.across_classes, by_class),
-            (catalog.across_examples, by_example),
+            (identity, cells),
+            (across_classes, by_class),
+            (across_examples, by_example),
         ):
-            found.update(way(*trial) for trial in design.trials(chosen))
+            found.update(way(catalog, *trial) for trial in design.trials(chosen))
     return frozenset(found)
 
 

@@ -5,7 +5,7 @@ import hashlib
 import json
 import re
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,9 +16,9 @@ from pydantic import ValidationError
 from hypotest.files import write_atomically
 from hypotest.plan.code import FUNCTION_KEYS, CodeFile
 from hypotest.plan.inventory import Inventory
-from hypotest.plan.privacy import WITHHELD, identifying
+from hypotest.plan.privacy import WITHHELD, alone, looks_like_path
 from hypotest.plan.schema import Plan
-from hypotest.plan.source import decode
+from hypotest.plan.text import decode
 from hypotest.plan.validation import adapter
 from hypotest.spec.errors import InputError, RunError
 from hypotest.spec.functions import function_of, is_function
@@ -86,7 +86,7 @@ class Lock:
         self.is_anonymous = False
         """Whether it came without the texts that it seals. Each then reads as `withheld-` and a few digits."""
         self._name = name
-        self._salt = secrets.token_hex(16)
+        self._salt, self._has_salt = secrets.token_hex(16), False
         self._sealed: dict[str, str] = {}
         for number, line in enumerate(text.split("\n"), 1):
             if line.strip():
@@ -138,15 +138,17 @@ class Lock:
         supposed.entries, supposed.text = [*self.entries, version], "unsaved"
         return supposed
 
-    def append(self, entry: Version | Run, path: Path, words: Iterable[str] = ()) -> None:
-        """Add an entry, stamped with the time, and save the lock. `words` are sealed where its prose has them."""
+    def append(self, entry: Version | Run, path: Path, private: str = "(?!)") -> None:
+        """Add an entry, stamped with the time, and save the lock. In its prose, the pattern `private` is sealed too."""
         if Lock.read(path).text != self.text:
             raise RunError(f"{path} was changed by another process just now. Run the command again.")
         sealed: dict[str, str] = {}
         values = as_written(entry) | {"time": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")}
         del values["hash"]
         head = {"format": FORMAT, "previous": self._last_hash(), "hypotest": __version__}
-        values = head | self._seal(self._seal_within(values, identifying(words), sealed), sealed)
+        values = self._seal(values, sealed)
+        paths = alone(filter(looks_like_path, {*self.private_texts, *sealed.values()}))
+        values = head | self._seal_within(values, re.compile("|".join([private, *paths])), sealed)
         line = {"hash": _digest(_compact(values)), "entry": values, "private": {"salt": self._salt, "values": sealed}}
         text = Lock(f"{self.text}{_compact(line)}", path).text  # never save a lock that would not be read back
         write_atomically(path, text.encode())
@@ -169,6 +171,9 @@ class Lock:
             if values["format"] != FORMAT:
                 raise broken(f"this lock has format {values['format']}.", "Install the later release that wrote it.")
             self.is_anonymous |= "private" not in parts
+            if self._has_salt and private.get("salt", self._salt) != self._salt:
+                raise broken("this entry has another salt than those before it.")
+            self._has_salt |= "salt" in private
             self._salt = private.get("salt", self._salt)
             for seal, text in private.get("values", {}).items():
                 if seal not in (self._seal_of(text), self._bare_seal(text)):
@@ -225,6 +230,8 @@ class Lock:
             return {str(name): self._seal(value, sealed, (*keys, name)) for name, value in values.items()}
         if isinstance(values, tuple | list):
             return [self._seal(value, sealed, keys) for value in values]
+        if keys[0] not in ("plan", "code", "commit", "path"):  # elsewhere the keys are the user's names
+            return values
         if isinstance(values, str) and keys[-1] in FUNCTION_KEYS and is_function(values):
             file, name = function_of(values)
             return f"{self._seal(file, sealed, ('path',))}:{name}"

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from hypotest.plan.names import family_of, members
-from hypotest.plan.source import as_number
-from hypotest.spec.errors import suggest
+from hypotest.plan.text import as_number
+from hypotest.spec.errors import InputError, listing, suggest
 
 
 def select(name: str, names: Sequence[str]) -> dict[str | None, str]:
@@ -26,3 +26,13 @@ def unknown(name: str, noun: str, names: Sequence[str], owner: str) -> str:
     if siblings:
         return suggest(name, siblings, "The members of that family are")
     return suggest(name, map(family_of, names), f"{owner} {noun}s are")
+
+
+def select_one(given: str, noun: str, names: Sequence[str], opening: str, where: tuple[str, ...]) -> str:
+    """The exact name of one of a plan's entries. `opening` starts the error if there is none, or a family."""
+    found = select(given, names)
+    if None in found:
+        return found[None]
+    remedy = unknown(given, noun, names, "The plan's")
+    remedy = f"Name one member, or list them in a sweep: {listing(found.values(), 4)}." if found else remedy
+    raise InputError(f'{opening} "{given}", which is {"a family" if found else f"not a {noun}"}.', remedy).at(*where)

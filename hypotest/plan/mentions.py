@@ -40,7 +40,9 @@ def mentions(entries: Iterable[Entry]) -> Mentions:
 def _nodes(entry: Entry) -> Iterator[grammar.Node]:
     predictions = (*getattr(entry, "predict", ()), *getattr(entry, "given", ()))
     nodes = [side for text in predictions for side in grammar.parse_prediction(text).sides]
-    nodes += map(grammar.parse_expression, getattr(entry, "terms", ()))
+    nodes += map(
+        grammar.parse_expression, filter(None, (*getattr(entry, "terms", ()), getattr(entry, "share_of", None)))
+    )
     while nodes:
         yield (node := nodes.pop())
         if isinstance(node, grammar.Call):

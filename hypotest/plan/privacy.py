@@ -3,33 +3,49 @@
 import getpass
 import re
 import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 WITHHELD = "withheld"
 
 _END = r"""[^\s"'<>()\[\]{}]*[^\s"'<>()\[\]{}.,;:!?]"""
+_FOLDERS = r"(?:[\w.-]+(?: [\w.-]+){0,2}[/\\])*"
 _ADDRESSES = (
     rf"\b(?:[a-z][a-z0-9+]*://|www\.|(?:hf[-_]hub|local-dir):){_END}",
-    rf"\b(?:[\w-]+\.)+(?:com|org|io|co|net|edu|ai|dev)/{_END}",
+    rf"\b(?:[\w-]+\.)+[a-z]{{2,}}/[a-z~]{_END}",
     rf"\b[\w.+-]+@[\w-]+\.[a-z]{_END}",
-    rf"(?<![\w./)\]])(?:~[\w-]*|/[\w.-]+)/{_END}",
-    rf"(?<!\w)(?:[a-z]:[\\/]|\\\\\w){_END}",
+    rf"(?<![\w./)\]])(?:~[\w-]*|/[\w.-]+)/{_FOLDERS}{_END}",
+    rf"(?<!\w)(?:[a-z]:[\\/]|\\\\(?=\w)){_FOLDERS}{_END}",
 )
 _COMMON = {"root", "user", "admin", "ubuntu", "debian", "runner", "localhost", "host", "node", "test", "data", "main"}
 
 
-def own_words(authors: Iterable[str]) -> set[str]:
-    """The authors' names and surnames, and those of this user and this machine unless they tell nothing."""
-    names = [re.split(r"[(<]", author)[0].strip() for author in authors]
-    words = {*names, *(name.partition(",")[0].split()[-1] for name in names if name.partition(",")[0].strip())}
-    with suppress(OSError, KeyError):
-        words |= {socket.gethostname(), socket.gethostname().partition(".")[0]}
-        words.add(getpass.getuser())
-    return {word for word in words if len(word.encode()) > 2 and word.lower() not in _COMMON}
+def identifying(authors: Iterable[str]) -> str:
+    """A pattern for links, e-mail addresses, absolute paths, and the names of authors, user and machine.
+
+    A surname alone counts only with its capital, since many are words too.
+    """
+    names = {name for author in authors for name in _people(author)}
+    machine: set[str] = set()
+    with suppress(OSError, KeyError, ImportError):
+        machine |= {socket.gethostname(), socket.gethostname().partition(".")[0]}
+        machine.add(getpass.getuser())
+    in_any_case = {word for word in names | machine if len(word.encode()) > 2 and word.lower() not in _COMMON}
+    surnames = {name.split()[-1] for name in names if len(name.split()[-1].encode()) > 2}
+    return "|".join([f"(?i:{'|'.join([*_ADDRESSES, *alone(in_any_case)])})", *alone(surnames)])
 
 
-def identifying(words: Iterable[str] = ()) -> re.Pattern[str]:
-    """Matches links, e-mail addresses, absolute paths, and each of `words` where it stands alone."""
-    alone = (rf"(?<![a-z0-9]){re.escape(word)}(?![a-z0-9])" for word in sorted(words, key=len, reverse=True))
-    return re.compile("|".join((*_ADDRESSES, *alone)), re.IGNORECASE)
+def alone(words: Iterable[str]) -> list[str]:
+    """Patterns for the words where they are no part of a longer one, the longest first."""
+    return [rf"(?<![A-Za-z0-9]){re.escape(w)}(?![A-Za-z0-9])" for w in sorted(words, key=lambda w: (-len(w), w))]
+
+
+def looks_like_path(text: str) -> bool:
+    return bool(re.search(r"[^\W\d][/\\]|[/\\][^\W\d]|\w\.[A-Za-z]\w{0,11}$", text))
+
+
+def _people(author: str) -> Iterator[str]:
+    """The names in one entry, which may list several, and give marks and affiliations."""
+    for part in re.split(r",|;|&| and ", re.sub(r"\(.*?\)|<.*?>", "", author)):
+        if name := re.sub(r"[*†‡\d¹²³]+|\b(?:Jr|Sr|II|III)\b\.?", "", part).strip():
+            yield name

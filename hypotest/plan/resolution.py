@@ -93,9 +93,8 @@ def _chain(text: str, margin: float, context: Context, catalog: Catalog) -> Iter
             seeds = _shared_seeds(difference.weights, catalog, quote)
             bases = frozenset(base for cell in difference.weights for base in catalog.bases(cell.model))
             fixed = not difference.meaning(catalog)
-            used = (source for cell in difference.weights for source in catalog.sources(cell))
-            sources = frozenset(name for source in used for name in catalog.lineage(source))
-            yield Comparison(left, relation, right, margin, seeds, context, fixed, bases, sources)
+            behind = frozenset().union(*map(catalog.behind, difference.weights))
+            yield Comparison(left, relation, right, margin, seeds, context, fixed, bases, behind)
 
 
 def _whole(text: str, context: Context, catalog: Catalog, owner: str) -> Linear:

@@ -11,21 +11,26 @@ _BRACKETED = r"""[^{}\[\],:"'\s][^{}\[\],:"']*(?:\[[^\[\]]*\][^{}\[\],"']*)+"""
 
 
 def mended(text: str) -> str:
-    """Without what pasting leaves unseen, and with spaces for tabs.
+    """With plain spaces for the no-break ones of pasted text, and for tabs.
 
     Tabs in quotes stay. So do those that indent, where other lines are indented by spaces: their width is unknown.
     """
-    text = re.sub("[\u200b\u2060\ufeff]", "", text).replace("\xa0", " ")
+    text = text.replace("\xa0", " ")
     if "\t" not in text:
         return text
     if not re.search(r"^\t* [ \t]*[^\s#]", text, re.MULTILINE):
         text = re.sub(r"^\t+", lambda tabs: "  " * len(tabs[0]), text, flags=re.MULTILINE)
-    kept = r"""^[ \t]++(?=[^\s#])|"[^"\n]*"|'[^'\n]*'"""
+    kept = r"""^[ \t]++(?=[^\s#])|(?<!\w)(?:"[^"\n]*"|'[^'\n]*')"""
     return re.sub(rf"({kept})|\t", lambda found: found[1] or " ", text, flags=re.MULTILINE)
 
 
 def is_in_curly_quotes(value: str) -> bool:
     return bool(re.fullmatch(f"{_CURLY}.*{_CURLY}", value))
+
+
+def seems_cut(text: str, rest: str) -> bool:
+    """Whether the comment after some prose looks like more of that prose."""
+    return not text.endswith((".", "?", "!")) and bool(re.match(r" #| +#\S", rest))
 
 
 def quoting(key: str, text: str) -> str:

@@ -1,7 +1,5 @@
 """Reading a plan's YAML into plain values, while remembering the line of each."""
 
-import codecs
-import math
 import re
 import warnings
 from collections.abc import Iterator
@@ -15,6 +13,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from hypotest.plan import slips
 from hypotest.plan.names import family_of
+from hypotest.plan.text import as_number, decode
 from hypotest.spec.errors import InputError, Quote, Where
 
 MOST_BYTES = 1_000_000
@@ -29,9 +28,8 @@ _TEXT_KEYS = frozenset(
     {"title", "null", "alternative", "predict", "given", "terms", "model", "measure"}
     | {"name", "path", "checkpoint", "image", "label", "layers", "layer", "features", "of", "from", "split", "fit"}
     | {"table", "seed", "condition", "value", "column", "order", "source", "under", "authors", "registration"}
+    | {"without", "forget", "retain", "others", "share_of"}
 )
-_DECIMAL = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
-_NUMBER = re.compile(rf"([-+]?{_DECIMAL})(?:\s*/\s*({_DECIMAL}))?")
 _CORE_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|map|seq|merge|timestamp|value|yaml)")
 
 
@@ -45,6 +43,7 @@ class Source:
         self._lines = text.split("\n")
         self._marks: dict[Where, tuple[Node, Node]] = {}
         self._count = 0
+        self.warnings: dict[str, None] = {}
         self.values: Any = self._convert(self._compose(text), ())
 
     @contextmanager
@@ -147,21 +146,24 @@ class Source:
         if node.value in ("", "~", "null", "Null", "NULL"):
             return None
         key = next((step for step in reversed(where) if isinstance(step, str)), "")
-        self._check_unquoted(node, key)
+        self._check_unquoted(node, key, where)
         if where[:2] == ("table", "where"):
             return str(node.value)
         if any("options" in str(step).split(".") for step in where[1 if where[:1] == ("data",) else 2 :]):
             return _as_argument(node.value)
         return str(node.value) if key in _TEXT_KEYS else as_number(node.value)
 
-    def _check_unquoted(self, node: ScalarNode, key: str) -> None:
+    def _check_unquoted(self, node: ScalarNode, key: str, where: Where) -> None:
         """Two ways in which YAML reads valid text otherwise than it was meant."""
-        if key not in slips.PROSE and slips.is_in_curly_quotes(node.value):
+        is_free = key in (*slips.PROSE, "name", "authors") or "options" in where or "where" in where
+        if not is_free and slips.is_in_curly_quotes(node.value):
             raise self._mistake(node, f"this value of {key} stands in curly quotes.", slips.STRAIGHTEN)
         rest = self._lines[min(node.end_mark.line, len(self._lines) - 1)][node.end_mark.column :]
-        if key in slips.PROSE and re.match(r" #\d", rest):
-            remedy = f"{slips.quoting(key, node.value + rest)}, or put a space after the # of a comment."
-            raise self._mistake(node, 'a "#" starts a comment, and would cut this text short.', remedy)
+        if key in slips.PROSE and slips.seems_cut(node.value, rest):
+            self.warnings[
+                f'On line {node.end_mark.line + 1}, "#" starts a comment, so the text ends with "{node.value[-30:]}". '
+                f"If it should go on: {slips.quoting(key, node.value + rest)}"
+            ] = None
 
     def _text_of(self, node: ScalarNode) -> str:
         """A scalar's text. JSON writers escape a rare character as two halves, which are joined here."""
@@ -196,41 +198,12 @@ KEY = "<key>"
 """As the last step of an error's `where`: the mistake is in the key's name, not in its value."""
 
 
-def as_number(text: str) -> int | float | str:
-    """The finite number that `text` spells (`8/255` too, and whole numbers as int), or else `text` itself."""
-    if re.fullmatch(r"[-+]?[0-9]{1,30}|0x[0-9a-fA-F]{1,16}|0o[0-7]{1,21}", text):
-        return int(text, 0 if text[1:2] in ("x", "o") else 10)
-    match = _NUMBER.fullmatch(text.replace("−", "-").replace("–", "-"))
-    if not match or float(match[2] or 1) == 0:
-        return text
-    number = float(match[1]) / float(match[2] or 1)
-    if not math.isfinite(number):
-        return text
-    return int(number) if number.is_integer() and abs(number) < 2**53 else number
-
-
 def _as_argument(text: str) -> bool | int | float | str:
     """A plain value for a user's function, which can tell true from "true", and 1.0 from 1."""
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     number = as_number(text)
     return float(number) if isinstance(number, int) and re.search(r"[./]|^[^x]*[eE]", text) else number
-
-
-def decode(content: bytes) -> str:
-    """Text as editors and spreadsheets save it: UTF-8, -16 or -32, else Windows-1252, with any line ending."""
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        text = content.decode("utf-32", errors="replace")
-    elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = content.decode("utf-16", errors="replace")
-    elif b"\0" in content[:2]:
-        text = content.decode("utf-16-be" if content[0] == 0 else "utf-16-le", errors="replace")
-    else:
-        try:
-            text = content.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = content.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
 def _read(path: Path) -> bytes:

@@ -10,7 +10,7 @@ from hypotest.plan.inventory import NO_CONDITION
 from hypotest.plan.linear import Linear
 from hypotest.plan.lookup import select, unknown
 from hypotest.plan.names import PLAIN, family_of, written
-from hypotest.plan.source import as_number
+from hypotest.plan.text import as_number
 from hypotest.spec.errors import InputError, Quote, listing
 
 LARGEST = 1e100

@@ -10,8 +10,9 @@ from hypotest.plan.schema import Plan
 from hypotest.reporting import charts, model_charts
 from hypotest.reporting.blocks import Block, caption, figure, together
 from hypotest.reporting.charts import Frame, Line, Point
+from hypotest.reporting.grouping import chunks, grouped
 from hypotest.reporting.model_charts import Spot, Trail
-from hypotest.reporting.shown_terms import Term, grouped
+from hypotest.reporting.shown_terms import Term
 from hypotest.spec.errors import listing
 
 
@@ -20,13 +21,14 @@ def model_figures(terms: Sequence[Term], *, stacked: bool) -> Iterator[Block]:
     for group in grouped(terms, lambda term: (term.measure, term.is_level)):
         results = [result for term in group for result in term.results]
         parts = list(grouped(results, lambda result: (result.term, result.member)))
-        models = list(dict.fromkeys(str(result.model) for result in results))
+        models = list(dict.fromkeys((result.model or "") for result in results))
         frame = _frame(group[0])
         if stacked and len(parts) <= charts.MOST_LINES:
             yield from _stacked(parts, frame._replace(span=None))
             continue
-        for some in grouped(parts, lambda _: None, charts.MOST_LINES):
-            shown = [model for model in models if any(str(r.model) == model for part in some for r in part)]
+        yield from [caption(f"More than {charts.MOST_LINES} parts are drawn side by side, and not stacked.")] * stacked
+        for some in chunks(parts, charts.MOST_LINES):
+            shown = [model for model in models if any((r.model or "") == model for part in some for r in part)]
             lines = [_line(part, shown) for part in some]
             yield figure(charts.model_chart(lines, shown, frame), f"{listing(line.name for line in lines)} by model.")
 
@@ -41,7 +43,7 @@ def epoch_figures(terms: Sequence[Term], plan: Plan) -> Iterator[Block]:
             for curve in curves
             if len(curve) > 1
         ]
-        for some in grouped(lines, lambda _: None, charts.MOST_LINES):
+        for some in chunks(lines, charts.MOST_LINES):
             chart = charts.curve_chart(some, "epoch", _frame(group[0][0]))
             yield figure(chart, f"{listing(line.name for line in some)} over the epochs.")
 
@@ -54,14 +56,18 @@ def scatter_figures(terms: Sequence[Term], plan: Plan) -> Iterator[Block]:
         for r in term.results
     ]
     across, *others = list(grouped(named, lambda found: found[0])) or [[]]
+    if across and not others:
+        yield caption("A scatter needs two terms or measures, so none is drawn.")
     xs = {result.model: result for _, result in across}
     for upwards in others:
-        spots = [(_place_in_run(r, plan) or (str(r.model), None), xs[r.model], r) for _, r in upwards if r.model in xs]
+        spots = [
+            (_place_in_run(r, plan) or ((r.model or ""), None), xs[r.model], r) for _, r in upwards if r.model in xs
+        ]
         trails = [
             Trail(own[0][0][0], [Spot(x.mean or 0.0, x.ci, y.mean or 0.0, y.ci, at[1]) for at, x, y in own])
             for own in grouped(spots, lambda spot: (spot[0][0], spot[0][1] is None))
         ]
-        for some in grouped(trails, lambda _: None, model_charts.MOST_TRAILS):
+        for some in chunks(trails, model_charts.MOST_TRAILS):
             chart = figure(
                 model_charts.scatter_chart(some, across[0][0], upwards[0][0]),
                 f"{upwards[0][0]} against {across[0][0]}.",
@@ -78,18 +84,18 @@ def matrix_figures(terms: Sequence[Term]) -> Iterator[Block]:
     """For each measure a grid: a row for each term or member, and a column for each model."""
     for group in grouped(terms, lambda term: (term.measure, term.is_level)):
         results = [result for term in group for result in term.results]
-        for columns in grouped(dict.fromkeys(r.model for r in results), lambda _: None, model_charts.MOST_COLUMNS):
-            rows = grouped((r for r in results if r.model in columns), lambda result: result.label)
-            for some in grouped(rows, lambda _: None, model_charts.MOST_ROWS):
-                cells = {row[0].label: {str(r.model): r.mean or 0.0 for r in row} for row in some}
+        for columns in chunks(dict.fromkeys(r.model or "" for r in results), model_charts.MOST_COLUMNS):
+            rows = grouped((r for r in results if (r.model or "") in columns), lambda result: result.label)
+            for some in chunks(rows, model_charts.MOST_ROWS):
+                cells = {row[0].label: {(r.model or ""): r.mean or 0.0 for r in row} for row in some}
                 what = _frame(group[0]).measure
-                chart = model_charts.matrix_chart(cells, list(map(str, columns)), what)
+                chart = model_charts.matrix_chart(cells, columns, what)
                 yield figure(chart, f"{what} of each model under {listing(cells)}.")
 
 
 def _place_in_run(result: SeriesResult, plan: Plan) -> tuple[str, int] | None:
     """The model whose training a snapshot is from, and its epoch."""
-    model = plan.models.get(str(result.model))
+    model = plan.models.get(result.model or "")
     return (
         (model.from_, model.epoch) if model and model.from_ and model.epoch is not None and not model.unlearn else None
     )
@@ -100,7 +106,7 @@ def _frame(term: Term) -> Frame:
 
 
 def _line(part: Sequence[SeriesResult], models: list[str]) -> Line:
-    points = [Point(models.index(str(r.model)), r.mean or 0.0, r.ci) for r in part if str(r.model) in models]
+    points = [Point(models.index(r.model or ""), r.mean or 0.0, r.ci) for r in part if (r.model or "") in models]
     return Line(part[0].label, points)
 
 
@@ -108,7 +114,7 @@ def _stacked(parts: Sequence[Sequence[SeriesResult]], frame: Frame) -> Iterator[
     """A model that lacks a part is left out, since the rest would pass for its sum."""
     by_model = grouped((result for part in parts for result in part), lambda result: result.model)
     whole = [own for own in by_model if len(own) == len(parts) and len({result.seeds for result in own}) == 1]
-    models, points = [str(own[0].model) for own in whole], []
+    models, points = [(own[0].model or "") for own in whole], []
     for x, own in enumerate(whole):
         points.append(Point(x, *mean_and_interval(np.sum([result.values for result in own], axis=0))))
     if whole:

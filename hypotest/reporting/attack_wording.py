@@ -16,7 +16,7 @@ _PERTURBATIONS = {
     "gaussian": "with Gaussian noise of standard deviation {}, unclipped",
     "uniform": "with uniform noise of at most {}, unclipped",
     "fgsm": "after FGSM with an L∞ radius of {}",
-    "pgd": "after 10 steps of PGD with an L∞ radius of {}",
+    "pgd": "after {1} steps of PGD with an L∞ radius of {0}",
 }
 _CHANGES = {
     "gradient": "Euclidean distance between a batch’s gradients in the weights",
@@ -40,7 +40,7 @@ def image_step_text(step: Attack | MatchFeatures | Corruption | Relabel) -> Inli
                 f"Each image is replaced by {start} after {counted(step.steps, 'step')} of length {plain(step.step)} "
                 "towards its own penultimate features on ",
                 code(step.source),
-                " of the same seed.",
+                ".",
             ]
     return _attack(step)
 
@@ -64,16 +64,17 @@ def _attack(attack: Attack) -> Inline:
         f"{name} in an {'L∞' if attack.ball.linf else 'L2'} ball of {size}, within [0, 1]: "
         f"{counted(attack.steps or 0, 'step')} of {plain(attack.step or 0, 3)} from "
         f"{start}, {aim} {_LOSSES[attack.loss]} of its label, on ",
-        [code(attack.source), " of the same seed"] if attack.source else "the network itself",
+        code(attack.source) if attack.source else "the network itself",
         ". " + " ".join(part for part in more if part),
     ]
 
 
 def gradient_measure_text(measure: Ligs | Predictiveness, images: str) -> str:
     if isinstance(measure, Ligs):
+        sizes = plain(measure.noise, 4), measure.attack and measure.attack.steps
         return (
             f"LIGS: the mean, over {images}, of the cosine between the cross-entropy’s gradient in the pixels at the "
-            f"image and at the image {_PERTURBATIONS[measure.perturbation].format(plain(measure.noise, 4))}."
+            f"image and at the image {_PERTURBATIONS[measure.perturbation].format(*sizes)}."
         )
     return (
         f"Gradient predictiveness: the {_CHANGES[measure.of]} before and after a step of plain SGD at "

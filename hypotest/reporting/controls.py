@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from hypotest.analysis.results import CheckResult, Verdicts
 from hypotest.reporting.blocks import Block, Inline, caption, code, faint, heading, paragraph, strong, table, warning
 from hypotest.reporting.numbers import plain
-from hypotest.spec.errors import listing
+from hypotest.spec.errors import listing, named
 
 
 def controls_section(verdicts: Verdicts) -> Iterator[Block]:
@@ -25,7 +25,7 @@ def checks_table(checks: Sequence[tuple[str, CheckResult]]) -> Block:
     for name, check in checks:
         notes = [f"margin {plain(check.margin)}"] * bool(check.margin) + ["by construction"] * check.by_construction
         observed = " to ".join(dict.fromkeys(plain(value, 4) for value in check.observed or ())) or str(check.problem)
-        seeds = f" (seed {listing(check.failed_seeds, 8)})" if check.failed_seeds else ""
+        seeds = f" ({named('seed', check.failed_seeds, 8)})" if check.failed_seeds else ""
         rows.append(
             [
                 name,

@@ -16,7 +16,8 @@ from hypotest.plan.loading import load_byline, load_plan
 from hypotest.plan.lock import Lock, Version
 from hypotest.plan.pilots import seeds_of, with_seeds
 from hypotest.plan.schema import Byline, Plan
-from hypotest.plan.source import Source, decode
+from hypotest.plan.source import Source
+from hypotest.plan.text import decode
 from hypotest.plan.validation import adapter
 from hypotest.reporting.dossier import Dossier
 from hypotest.reporting.fonts import font_warnings

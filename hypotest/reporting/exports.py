@@ -77,19 +77,20 @@ def latex_table(dossier: Dossier) -> str:
     )
     told = f"{verdicts.title}{'.' * (verdicts.title[-1] not in '.?!')} {outcome(dossier)} {NOTE}"
     caption, head = (
-        rf"\caption{{{_latex(told)}}}",
+        rf"\caption{{{_latex(told)}}}\label{{tab:verdicts}}",
         [r"\toprule", " & ".join(map(_latex, HEADINGS)) + r" \\", r"\midrule"],
     )
     if len(rows) > MOST_FLOATING:
         start = [rf"\begin{{longtable}}{{{columns}}}", caption + r" \\", *head, r"\endfirsthead", *head, r"\endhead"]
         body = ["{" + _SMALL, *start, *rows, r"\bottomrule", r"\end{longtable}}"]
     else:
-        start = [r"\begin{table}", caption, r"\centering" + _SMALL, rf"\begin{{tabular}}{{{columns}}}", *head]
-        body = [*start, *rows, r"\bottomrule", r"\end{tabular}", r"\end{table}"]
+        start = [r"\begin{table*}", caption, r"\centering" + _SMALL, rf"\begin{{tabular}}{{{columns}}}", *head]
+        body = [*start, *rows, r"\bottomrule", r"\end{tabular}", r"\end{table*}"]
     packages = "array,booktabs" + ",longtable" * (len(rows) > MOST_FLOATING)
     needs = [rf"% Needs \usepackage{{{packages}}} and \usepackage[T1]{{fontenc}}."]
     if any(ord(character) > 0x17F and character not in "–—‘’“”…" for character in "".join(body)):
         needs = [rf"% Needs \usepackage{{{packages}}}, and XeLaTeX or LuaLaTeX with a font for the scripts below."]
+    needs += [r"% In a paper of two columns, put it after \onecolumn."] * (len(rows) > MOST_FLOATING)
     return "\n".join([*needs, *body, ""])
 
 

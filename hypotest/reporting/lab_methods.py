@@ -9,10 +9,10 @@ from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.names import family_of
 from hypotest.reporting.blocks import Block, Inline, code, facts, heading, lines, paragraph
 from hypotest.reporting.dossier import Dossier
+from hypotest.reporting.grouping import grouped
 from hypotest.reporting.lab_wording import condition_text, function_text, measure_text, split_text
 from hypotest.reporting.method_wording import method_text
 from hypotest.reporting.numbers import plain, seed_list
-from hypotest.reporting.shown_terms import grouped
 from hypotest.spec.conditions import Step, Swap, is_white_box, steps
 from hypotest.spec.data import Data
 from hypotest.spec.errors import counted, listing
@@ -78,6 +78,8 @@ def methods(design: Design, records: Mapping[str, ModelRecord]) -> Iterator[Bloc
             "estimated for all layers at once, in a pass in which only the norm layers use batch statistics. No "
             "weight changes, and every condition starts from the same network and the same images."
         )
+    if design.sources:
+        yield paragraph("Images are made on the source’s network of the same seed, or on its one checkpoint.")
     yield heading("Measures", 2)
     measures = {cell.measure: (BUILT_IN | plan.measures)[cell.measure] for cell in cells}
     yield _entries(measures, lambda name: measure_text(measures[name]))
@@ -98,7 +100,10 @@ def _entries(options: Mapping[str, object], text: Callable[[str], Inline]) -> Bl
             for name, own in found.items()
         )
         rows.append(
-            (code(family_of(first)), lines([code(first), ": ", text(first)], ["The others differ so: ", code(told)]))
+            (
+                code(family_of(first)),
+                lines([code(first), ": ", text(first)], ["The others are the same, but for: ", code(told)]),
+            )
         )
     return facts(rows)
 

@@ -7,6 +7,7 @@ from hypotest.reporting.blocks import Inline, code
 from hypotest.reporting.numbers import plain
 from hypotest.spec.attacks import Attack, MatchFeatures
 from hypotest.spec.conditions import (
+    EMA_MOMENTUM,
     Condition,
     Corruption,
     Modify,
@@ -19,7 +20,7 @@ from hypotest.spec.conditions import (
     Transform,
     steps,
 )
-from hypotest.spec.errors import counted, listing
+from hypotest.spec.errors import counted, listing, named
 from hypotest.spec.measures import (
     AnyMeasure,
     ClassOffset,
@@ -46,7 +47,7 @@ _SWEEPS = {
 }
 _ESTIMATORS = {
     "pooled": "Mean and unbiased variance, pooled over batches of {}.",
-    "ema": "A moving average from 0 and 1, with momentum 0.1, over batches of {}.",
+    "ema": f"A moving average from 0 and 1, with momentum {EMA_MOMENTUM}, over batches of {{}}.",
 }
 _SCORES = {
     "accuracy": "The share of {} whose largest output is their label’s.",
@@ -68,7 +69,7 @@ def function_text(function: str, options: dict[str, object] | None) -> Inline:
 def split_text(selection: Selection) -> str:
     text = f"The images of {selection.of}"
     if listed := selection.classes or selection.except_:
-        classes = f"class{'es' * (len(listed) > 1)} {listing(listed, 200)}"
+        classes = named("class", listed, 200, "classes")
         text += f" in {classes}" if selection.classes else f", without {classes}"
     if selection.examples:
         text += f", at the {counted(len(selection.examples), 'position')} {listing(selection.examples, 20)}"

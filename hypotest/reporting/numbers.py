@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from hypotest.analysis.results import ComparisonResult, Interval
-from hypotest.spec.errors import listing
+from hypotest.spec.errors import named
 
 _SUPERSCRIPT = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
@@ -87,7 +87,7 @@ def seed_list(seeds: Sequence[int]) -> str:
     """`seeds 0 to 9`, or each of them where they have gaps."""
     if len(seeds) > 2 and seeds[-1] - seeds[0] == len(seeds) - 1:
         return f"seeds {seeds[0]} to {seeds[-1]}"
-    return f"seed{'s' * (len(seeds) > 1)} {listing(seeds, 200)}"
+    return named("seed", seeds, 200)
 
 
 def _clear_of(value: float, threshold: float, digits: int) -> str:

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from hypotest.analysis.results import Verdicts
+from hypotest.analysis.results import VERDICTS, Verdicts
 from hypotest.reporting import sentences
 from hypotest.reporting.blocks import Block, Inline, badge, code, facts, faint, lines, strong, table
+from hypotest.reporting.grouping import grouped
 from hypotest.reporting.numbers import estimate, p_value, plain
-from hypotest.reporting.shown_terms import grouped
 from hypotest.spec.errors import listing
 
 MOST_NAMES = 60
-_ORDER = ("supported", "refuted", "inconclusive", "invalid", "altered", "dropped")
+_ORDER = (*VERDICTS, "altered", "dropped")
 
 
 class Row(NamedTuple):
@@ -27,6 +27,8 @@ class Row(NamedTuple):
     """Corrected; for a refuted hypothesis, its negation's."""
     verdict: str
     status: str
+    has_caveat: bool = False
+    """Whether it has a warning, or holds by construction."""
 
 
 def rows_of(verdicts: Verdicts) -> Iterator[Row]:
@@ -35,12 +37,16 @@ def rows_of(verdicts: Verdicts) -> Iterator[Row]:
         remarks = [f"margin {plain(h.margin)}"] * bool(h.margin) + [f"decides among {len(h.comparisons)}"] * several
         remarks += ["by construction"] * h.by_construction + [f"clean accuracy {sentences.clean(h, 3)}"] * bool(h.clean)
         remarks += ["has warnings"] * bool(h.warnings)
-        p = h.p_negation_adjusted if h.verdict == "refuted" else h.p_adjusted
-        told = "" if h.verdict == "invalid" else p_value(p, verdicts.analysis.alpha)
+        told = "" if h.verdict == "invalid" else p_value(h.deciding_p, verdicts.analysis.alpha)
+        caveat = h.by_construction or bool(h.warnings)
         numbers = estimate(deciding), f"{deciding.n:,}", told
-        yield Row(h.name, h.alternative, deciding.label, "; ".join(remarks), *numbers, h.verdict, h.status)
+        yield Row(h.name, h.alternative, deciding.label, "; ".join(remarks), *numbers, h.verdict, h.status, caveat)
     for claim in verdicts.withdrawn:
         yield Row(claim.name, "", "; ".join(claim.predict), "counts as p = 1", "", "", "", claim.fate, "")
+
+
+def _marked(row: Row) -> str:
+    return row.name + "†" * row.has_caveat
 
 
 def overviews(verdicts: Verdicts) -> Iterator[Block]:
@@ -48,7 +54,10 @@ def overviews(verdicts: Verdicts) -> Iterator[Block]:
     rows, mixed = list(rows_of(verdicts)), len({hypothesis.status for hypothesis in verdicts.hypotheses}) > 1
 
     def name(row: Row) -> Inline:
-        return [strong(row.name), faint(f" ({row.status})") if mixed and row.status not in ("confirmatory", "") else ""]
+        return [
+            strong(_marked(row)),
+            faint(f" ({row.status})") if mixed and row.status not in ("confirmatory", "") else "",
+        ]
 
     def worded(row: Row) -> list[Inline]:
         return [lines([name(row), "  ", row.alternative], [code(row.tested), faint(f"  {row.remark}")])]
@@ -65,4 +74,4 @@ def overviews(verdicts: Verdicts) -> Iterator[Block]:
     yield listed([("Claim", 26), ("Deciding comparison", 34)], lambda row: [name(row), code(row.tested)], True)
     yield listed([("Claim", 60)], lambda row: [name(row)], True)
     groups = grouped(sorted(rows, key=lambda row: _ORDER.index(row.verdict)), lambda row: row.verdict)
-    yield facts((strong(own[0].verdict), listing((row.name for row in own), MOST_NAMES)) for own in groups)
+    yield facts((strong(own[0].verdict), listing(map(_marked, own), MOST_NAMES)) for own in groups)

@@ -65,8 +65,7 @@ def _main_numbers(h: HypothesisResult, verdicts: Verdicts, *, in_full: bool) -> 
         return []
     if not in_full:
         return [estimate(h.comparisons[h.deciding])]
-    p = h.p_negation_adjusted if h.verdict == "refuted" else h.p_adjusted
-    return list(dict.fromkeys([*map(estimate, h.comparisons), p_value(p, verdicts.analysis.alpha)]))
+    return list(dict.fromkeys([*map(estimate, h.comparisons), p_value(h.deciding_p, verdicts.analysis.alpha)]))
 
 
 def _squashed(text: str) -> str:

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from hypotest.analysis.results import (
+    VERDICTS,
     ComparisonResult,
     Diagnostics,
     HierarchicalFit,
@@ -25,7 +26,7 @@ PLURALS = {"seed": "seeds", "example": "examples", "class": "classes"}
 def tally(verdicts: Verdicts) -> str:
     """`4 hypotheses: 3 supported, 1 refuted.`"""
     counts = Counter(hypothesis.verdict for hypothesis in verdicts.hypotheses)
-    parts = [f"{counts[v]} {v}" for v in ("supported", "refuted", "inconclusive", "invalid") if v in counts]
+    parts = [f"{counts[v]} {v}" for v in VERDICTS if v in counts]
     return f"{counted(len(verdicts.hypotheses), 'hypothesis', 'hypotheses')}: {', '.join(parts)}."
 
 
@@ -100,7 +101,7 @@ def frequentist(hypothesis: HypothesisResult, analysis: Analysis) -> str:
     if _has_either_side(hypothesis):
         test += ", doubled where != allows either side"
     if not all(link.exact for comparison in hypothesis.comparisons for link in comparison.links):
-        test += ", from 99,999 random arrangements of signs"
+        test += ", from random arrangements of signs"
     if corrected:
         test += f", with {CORRECTIONS[analysis.correction]} over {hypothesis.family_size} hypotheses"
     return (

@@ -21,7 +21,7 @@ def shares(name: str, dossier: Dossier, most: int | None = None) -> Iterator[Blo
     several, told = len({result.model for result in show}) > 1, []
     for result, series in zip(show, design.shows[name], strict=True):
         if result.share:
-            used = {model for cell in series.cells for model in design.catalog.lineage(cell.model)}
+            used = {model for cell in series.cells for model in design.catalog.behind(cell)}
             told.append(
                 [
                     f"{result.model}: " * several,

@@ -5,15 +5,16 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from hypotest.analysis.results import SeriesResult
 from hypotest.plan.leaks import leak_caution
-from hypotest.plan.source import as_number
+from hypotest.plan.text import as_number
 from hypotest.reporting import charts
 from hypotest.reporting.across_models import epoch_figures, matrix_figures, model_figures, scatter_figures
 from hypotest.reporting.blocks import Block, Inline, caption, code, faint, figure, heading, table, together, warning
 from hypotest.reporting.charts import Frame, Line, Point
 from hypotest.reporting.dossier import Dossier
+from hypotest.reporting.grouping import chunks, grouped
 from hypotest.reporting.numbers import plain, with_interval
 from hypotest.reporting.shares import shares
-from hypotest.reporting.shown_terms import Term, grouped, terms_of
+from hypotest.reporting.shown_terms import Term, terms_of
 from hypotest.reporting.strips import Scale
 from hypotest.spec.errors import listing
 from hypotest.tables.trials import Manifest
@@ -135,7 +136,7 @@ def _drift_figures(terms: Sequence[Term]) -> Iterator[Block]:
 
 def _reliability_diagrams(terms: Sequence[Term]) -> Iterator[Block]:
     panels = [(f"{name}: ECE {plain(r.mean or 0.0, 2)}", r.bins) for name, _, r in _singles(terms) if r.bins]
-    for row in grouped(panels, lambda _: None, charts.PANELS):
+    for row in chunks(panels, charts.PANELS):
         yield figure(charts.reliability_chart(row), f"Reliability diagrams of {listing(name for name, _ in row)}.")
     if panels:
         yield caption(

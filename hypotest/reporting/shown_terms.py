@@ -1,21 +1,19 @@
 """The series of a `show` entry, gathered into terms that know what they could be drawn against."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from hypotest.analysis.results import SeriesResult
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, Series
 from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.names import family_of
-from hypotest.plan.source import as_number
+from hypotest.plan.text import as_number
+from hypotest.reporting.grouping import grouped
 from hypotest.spec.conditions import Swap, steps
 from hypotest.spec.errors import listing
 from hypotest.spec.options import as_written
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -43,13 +41,6 @@ class Term:
     def is_numeric(self) -> bool:
         numbers = not self.layer_sweeps and not any(isinstance(as_number(label), str) for label in self.labels)
         return numbers and len(self.results) > 2
-
-
-def grouped(items: Iterable[T], key: Callable[[T], Hashable], most: int = 10**9) -> Iterator[list[T]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return (group[start : start + most] for group in groups.values() for start in range(0, len(group), most))
 
 
 def terms_of(show: Sequence[SeriesResult], planned: Sequence[Series], design: Design) -> Iterator[Term]:

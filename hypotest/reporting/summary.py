@@ -25,7 +25,7 @@ from hypotest.reporting.blocks import (
 from hypotest.reporting.dossier import Dossier, commit_name, moment
 from hypotest.reporting.methods import study_line
 from hypotest.reporting.numbers import decimals_for, estimate, fixed, plain, settled
-from hypotest.reporting.overview import overviews
+from hypotest.reporting.overview import overviews, rows_of
 from hypotest.reporting.shares import shares
 from hypotest.reporting.strips import Scale, landmarks
 from hypotest.spec.errors import counted, listing
@@ -35,7 +35,7 @@ MOST_ROWS = 4
 MOST_CLEAN = 6
 MOST_WARNINGS = 3
 """On a first page that cannot hold everything."""
-ANONYMOUS = "Authors, paths, links and commits are withheld. The lock holds a salted hash of each path and commit."
+ANONYMOUS = "Withheld are authors, links, commits, paths, the texts given to functions, and a table’s row filter."
 MOST_SHARES = 4
 """An entry with more shares than this has them in its own section alone."""
 
@@ -86,7 +86,8 @@ def summary(dossier: Dossier) -> list[Block]:
         ),
     ]
     others = f", and {counted(len(later), 'more warning')}" * bool(later)
-    more = caption(f"The next page gives every claim in full{others}.")
+    marks = "† has a warning, or holds by construction. " * any(row.has_caveat for row in rows_of(verdicts))
+    more = caption(f"{marks}The next page gives every claim in full, with its margin{others}.")
     forms = [
         [*top, *warnings, *map(warning, later), *whole, *foot],
         *([*top, *warnings, form, more, *foot] for form in overviews(verdicts)),

@@ -136,7 +136,7 @@
     set par(leading: if tight { 0.45em } else { 0.58em })
     block(breakable: it.body.len() > 8, table(
       columns: it.widths.map(width => width * 1fr),
-      stroke: if tight { (bottom: hairline) } else { none },
+      stroke: if tight { (x: none, y: hairline) } else { none },
       inset: (x: 3pt, y: if tight { 2.6pt } else { 3pt }),
       align: left + horizon,
       table.hline(stroke: 0.7pt + ink),

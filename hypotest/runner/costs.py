@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Mapping
 
 from hypotest.spec.attacks import AnyAttack
 from hypotest.spec.conditions import Step, Temperature, behind_images, is_white_box
-from hypotest.spec.measures import AnyMeasure, ClassOffset, Drift, Ligs, Membership, Predictiveness, Probe
+from hypotest.spec.measures import AnyMeasure, ClassOffset, Drift, Ligs, Predictiveness, Probe
 from hypotest.spec.models import Train
 
 TRAINING_COST = 3
@@ -36,13 +36,6 @@ def image_work(
     return work
 
 
-def splits_of(measure: AnyMeasure) -> tuple[str, ...]:
-    """Those whose images it looks at."""
-    if isinstance(measure, Probe):
-        return measure.split, measure.fit
-    return (measure.split, measure.others) if isinstance(measure, Membership) else (measure.split,)
-
-
 def measuring_work(listed: tuple[Step, ...], measure: AnyMeasure, sizes: Mapping[str, int], classes: int) -> Work:
     """Of one measure under one condition, but for attacks and tables of statistics."""
     work: Work = {i: sizes[step.temperature.from_] for i, step in enumerate(listed) if isinstance(step, Temperature)}
@@ -57,5 +50,5 @@ def measuring_work(listed: tuple[Step, ...], measure: AnyMeasure, sizes: Mapping
         case ClassOffset():
             work[measure] = scored
         case _ if not isinstance(measure, Drift):
-            work |= {split: sizes[split] for split in splits_of(measure)}
+            work |= {split: sizes[split] for split in measure.splits}
     return work

@@ -19,7 +19,7 @@ from hypotest.runner.rehearsal import rehearse
 from hypotest.runner.store import Store
 from hypotest.runner.tabulation import details_table, examples_table, trials_table
 from hypotest.runner.worker import Job, cells_by_network, task_of
-from hypotest.spec.errors import RunError, counted, listing
+from hypotest.spec.errors import RunError, counted, listing, named
 from hypotest.spec.execution import Execution
 from hypotest.spec.progress import Listener, Meter
 from hypotest.spec.unlearning import ForwardOnly
@@ -129,8 +129,7 @@ class Experiment:
         seeds = [job.seed for job in self._jobs if job.model == model and job.weights.diverged]
         step = "Unlearning, or its base," if self._version.plan.models[model].unlearn else "Training"
         return [
-            f"{step} diverged for seed{'s' * (len(seeds) > 1)} {listing(seeds)}: the weights are not numbers. "
-            "A lower learning rate may help."
+            f"{step} diverged for {named('seed', seeds)}: the weights are not numbers. A lower learning rate may help."
         ] * bool(seeds)
 
     def _idleness(self, model: str) -> list[str]:

@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator
 import torch
 
 from hypotest.lab.attacks.gradients import loss_of, slope
+from hypotest.lab.blaming import blaming_user
 from hypotest.lab.data import Dataset
-from hypotest.lab.functions import blaming_user
 from hypotest.lab.ligs import instability
 from hypotest.lab.network import Network, probe_positions
 from hypotest.plan.lab_catalog import LabCatalog
-from hypotest.runner.costs import splits_of
 from hypotest.runner.supplies import Supplies
 from hypotest.spec.attacks import AnyAttack, Attack, MatchFeatures
 from hypotest.spec.conditions import (
@@ -42,7 +41,7 @@ def check_images(name: str, supplies: Supplies) -> Iterator[str]:
     for cell in (cell for cell in supplies.design.cells if cell.model == name):
         measure = catalog.measure(cell)
         with blame("conditions", catalog.entry(cell)):
-            yield from _check_steps(steps(catalog.condition(cell)), splits_of(measure), name, supplies)
+            yield from _check_steps(steps(catalog.condition(cell)), measure.splits, name, supplies)
         with blame("measures", cell.measure):
             yield from _check_measure(measure, name, data)
 
@@ -143,7 +142,9 @@ def _check_file(
         raise InputError(problem, 'Use splits of test, or remove "path" to have the images corrupted here.')
     if supplies.corrupted(step).order(data) is None:
         return
-    if supplies.design.plan.analysis.unit == "example" or any("/examples " in split for split in splits):
+    if supplies.design.plan.analysis.unit == "example" or any(
+        part.examples for split in splits for part in steps_of(split)[1]
+    ):
         problem = "the data has its test images in another order than these files, so no image can be paired."
         raise InputError(problem, "Use the data set as it was published.", where=("path",))
     yield (

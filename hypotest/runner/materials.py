@@ -9,7 +9,7 @@ from hypotest.lab.splits import view
 from hypotest.plan.catalog import Cell
 from hypotest.plan.cautions import check_resolution
 from hypotest.plan.design import Design
-from hypotest.plan.lab_catalog import weights_key
+from hypotest.plan.identity import weights_key
 from hypotest.plan.lock import Inputs
 from hypotest.runner.image_checks import check_gradient, check_images, described
 from hypotest.runner.library import Library
@@ -102,15 +102,13 @@ class Materials(Supplies):
 
     def _check_others(self, name: str) -> dict[str, str]:
         """The digests of the other data that the model's conditions read."""
-        entries, digests = {self._catalog.entry(cell) for cell in self.design.cells if cell.model == name}, {}
-        for key, options in self._catalog.other_data.items():
-            entry, _, position = key.rpartition("/")
-            step = steps(self.design.plan.conditions[entry])[int(position)]
-            if entry in entries and isinstance(step, Swap) and isinstance(step.swap, Sample):
-                with blame("conditions", entry, "swap", "data"):
+        digests = {}
+        for key, step, options in self._catalog.read_for(cell for cell in self.design.cells if cell.model == name):
+            if isinstance(step, Swap) and isinstance(step.swap, Sample):
+                with blame("conditions", key.rpartition("/")[0], "swap", "data"):
                     digests[key] = self._check_sample(step.swap, self.library.data(options), name)
-            elif entry in entries:
-                with blame("conditions", entry, "path"):
+            else:
+                with blame("conditions", key.rpartition("/")[0], "path"):
                     digests[key] = self.library.corrupted(options.path).digest
         return digests
 

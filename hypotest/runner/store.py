@@ -38,8 +38,10 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def get(self, key: str) -> Artifact | None:
-        """The artifact, on the CPU. A damaged file counts as none, and is made again."""
+    def get(self, key: str | None) -> Artifact | None:
+        """The artifact, on the CPU. A damaged file counts as none, and is made again. No key has none."""
+        if key is None:
+            return None
         try:
             with safe_open(self._path(key), framework="pt") as file:
                 tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 (not a dict)

@@ -55,7 +55,7 @@ class Weights:
         if self._base:
             self._base.look_up()
             self.digest = None
-        if stored := self._stored(self._key()):
+        if stored := self._store.get(self._key()):
             self._note(stored)
 
     def work(self, sizes: Mapping[str, int]) -> Work:
@@ -65,7 +65,7 @@ class Weights:
         if self._base and (method := self._options.unlearn):
             cost = method.cost(sizes[method.forget], sizes.get(method.retain, 0))
             return self._base.work(sizes) | {(self._model, self._seed): cost}
-        options, snapshot = self._options.train, self._stored(self._training_key("training"))
+        options, snapshot = self._options.train, self._store.get(self._training_key("training"))
         assert options
         epochs = options.epochs - (epochs_of(snapshot.tensors) if snapshot else 0)
         once = tuple(step for step in self._under if not is_white_box(step))
@@ -78,7 +78,7 @@ class Weights:
         """With these weights, which are made and stored if need be."""
         if not (self._base or self._options.train):
             return self._supplies.loaded(self._user, self._seed)
-        stored = self._stored(self._key())
+        stored = self._store.get(self._key())
         if stored is None:
             stored = self._derive(self._base, version, gauge) if self._base else self._train(version, gauge)
         if not self._base and self._options.stop is None:
@@ -111,9 +111,6 @@ class Weights:
         more += [] if stop is None else ["epoch", stop]
         return None if sources is None else recipe_key(kind, self.recipe, self._options.train, *more)
 
-    def _stored(self, key: str | None) -> Artifact | None:
-        return self._store.get(key) if key else None
-
     def _note(self, stored: Artifact) -> None:
         self.digest, self.made_on = stored.digest, stored.device
         self.diverged = any(tensor.isnan().any() for tensor in stored.tensors.values())
@@ -132,7 +129,7 @@ class Weights:
     def _train(self, version: str, gauge: Gauge) -> Artifact:
         self._sources.make(version, gauge)
         with self._turn(self._training_key("weights"), gauge):
-            if stored := self._stored(self._key()):
+            if stored := self._store.get(self._key()):
                 return stored
             made = self._run_training(self._missing_stops(), version, gauge)
             self._store.discard(str(self._training_key("training")))
@@ -143,7 +140,9 @@ class Weights:
         catalog = self._supplies.catalog
         kin = [name for name in self._supplies.design.models if catalog.lineage(name)[-1] == self._origin]
         stops = {None, *(catalog.model_options[name].stop for name in kin)}
-        return {self._options.stop} | {stop for stop in stops if not self._stored(self._training_key("weights", stop))}
+        return {self._options.stop} | {
+            stop for stop in stops if not self._store.get(self._training_key("weights", stop))
+        }
 
     def _run_training(self, missing: set[int | None], version: str, gauge: Gauge) -> dict[int | None, Artifact]:
         options, made = self._options.train, dict[int | None, Artifact]()
@@ -161,7 +160,7 @@ class Weights:
                 made[stop] = self._put(self._training_key("weights", stop), network.module.state_dict(), version)
             return len(made) < len(missing)
 
-        stored = self._stored(self._training_key("training"))
+        stored = self._store.get(self._training_key("training"))
         passed = stored and any(stop is not None and stop < epochs_of(stored.tensors) for stop in missing)
         resume = stored.tensors if stored and not passed else None
         network, seed = self._supplies.network(self._user, self._seed), of_replica(self._seed, self._options.replica)
@@ -182,7 +181,7 @@ class Weights:
         network, method, code = base.network(version, gauge), self._options.unlearn, self._supplies.library.code
         assert method
         with self._turn(key := self._key(), gauge):
-            if stored := self._stored(key):  # by another worker, or before the base had to be made again
+            if stored := self._store.get(key):  # by another worker, or before the base had to be made again
                 return stored
             gauge.begin(f"{self._name}: unlearning")
             with needing_memory(self._name, "unlearning"), self._blamed(self._model, "unlearn"):

@@ -18,8 +18,8 @@ from hypotest.lab.subjects import Subject
 from hypotest.lab.substitutions import Table
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
-from hypotest.plan.lab_catalog import CLEAN
-from hypotest.runner.costs import Work, image_work, measuring_work, splits_of
+from hypotest.plan.lab_catalog import CLEAN_MARK
+from hypotest.runner.costs import Work, image_work, measuring_work
 from hypotest.runner.executors.assignment import Task
 from hypotest.runner.shortage import needing_memory
 from hypotest.runner.sources import Sources, Workshop
@@ -54,7 +54,7 @@ def task_of(design: Design, model: str, seed: int) -> Task:
 
 
 def _told(cell: Cell) -> str:
-    return "clean accuracy" if cell.condition.startswith(CLEAN) else cell.condition
+    return "clean accuracy" if cell.condition.startswith(CLEAN_MARK) else cell.condition
 
 
 class Job:
@@ -93,7 +93,7 @@ class Job:
             self._look_up_scores()
 
     def outcome(self, cell: Cell) -> measures.Outcome:
-        if not (scores := self._stored(self._scores_key(cell))):
+        if not (scores := self._store.get(self._scores_key(cell))):
             raise RunError(
                 f"The stored scores of {cell.named(self.seed)} were damaged just now. Run the command again."
             )
@@ -111,10 +111,10 @@ class Job:
                 ):
                     images = step.estimate.images(sizes, classes) * (classes if step.estimate.per_class else 1)
                     work[self, step.estimate, earlier] = (
-                        0 if self._stored(self._table_key(step.estimate, earlier)) else images
+                        0 if self._store.get(self._table_key(step.estimate, earlier)) else images
                     )
             for measure in map(self._catalog.measure, cells):
-                work |= image_work(listed, splits_of(measure), sizes, self.seed, self)
+                work |= image_work(listed, measure.splits, sizes, self.seed, self)
                 passes = measuring_work(listed, measure, sizes, classes)
                 work |= {(self, condition, key): cost for key, cost in passes.items()}
         return work
@@ -151,7 +151,7 @@ class Job:
         for condition, subject in battery(plain, wanted, tables, code, gauge.advance, working_on, outside):
             for cell in missing[condition]:
                 gauge.begin(f"{self._name}: {_told(cell)}")
-                if not (scores := self._stored(self._scores_key(cell))):
+                if not (scores := self._store.get(self._scores_key(cell))):
                     with blame("measures", cell.measure):
                         outcome = measures.take(subject, self._catalog.measure(cell), code, gauge.advance)
                     if self._sources.have_diverged(steps(condition)):  # whatever the network makes of such images
@@ -173,9 +173,6 @@ class Job:
             estimate = replace(estimate, sample=self._catalog.pinned_sample(estimate.sample))
         return self._key("statistics", earlier, estimate, *steps(self._catalog.pinned(earlier)))
 
-    def _stored(self, key: str | None) -> Artifact | None:
-        return self._store.get(key) if key else None
-
     def _put(self, key: str | None, tensors: Mapping[str, torch.Tensor], version: str) -> Artifact:
         assert key
         return self._store.put(key, tensors, version, describe_device(self._data.device))
@@ -184,7 +181,7 @@ class Job:
         if self._scored != self.weights.digest:
             self._scored, self.trials = self.weights.digest, {}
         for cell in self._wanted if self._scored else ():
-            if cell not in self.trials and (scores := self._stored(self._scores_key(cell))):
+            if cell not in self.trials and (scores := self._store.get(self._scores_key(cell))):
                 self._note_scores(cell, scores)
 
     def _note_scores(self, cell: Cell, scores: Artifact) -> None:
@@ -201,7 +198,7 @@ class Job:
         self, version: str, gauge: Gauge, subject: Subject, estimate: Estimate, earlier: tuple[Step, ...]
     ) -> Table:
         key = self._table_key(estimate, earlier)
-        stored = self._stored(key)
+        stored = self._store.get(key)
         if stored is None:
             gauge.begin(f"{self._name}: {'class ' * estimate.per_class}statistics")
             sample = estimate.sample

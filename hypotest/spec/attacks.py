@@ -54,9 +54,15 @@ class Attack(Options):
 
     def __post_init__(self) -> None:
         if self.attack == "fgsm" and self.steps not in (None, 1):
-            raise InputError("fgsm takes one step.", 'Remove "steps", or write attack: i_fgsm.', where=("steps",))
+            raise InputError(
+                f"fgsm takes one step, not {self.steps}.", 'Remove "steps", or write attack: i_fgsm.', where=("steps",)
+            )
         if self.smoothing and self.smoothing % 2 == 0:
-            raise InputError("the Gaussian's width must be odd.", "Write 3, 5, 7 or the like.", where=("smoothing",))
+            raise InputError(
+                f"the Gaussian's width must be odd, not {self.smoothing}.",
+                "Write 3, 5, 7 or the like.",
+                where=("smoothing",),
+            )
         if self.ball.linf and self.step and self.step > 1 and self.step > 2.5 * self.ball.linf:
             problem = f"pixels lie in [0, 1], so no step can change one by {self.step:g}."
             raise InputError(problem, f"For 8-bit levels, write {self.step:g}/255.", where=("step",))

@@ -1,4 +1,4 @@
-"""Options of a condition: something done to a finished network, never to its weights."""
+"""Options of a condition: something done to a finished network or its inputs, never to its weights."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -190,10 +190,6 @@ class Composed(Options):
     """Several conditions, applied in order: a list of their names in a plan."""
 
     steps: tuple[Step, ...]
-
-    @property
-    def reads_label(self) -> bool:
-        return any(step.reads_label for step in self.steps)
 
 
 Condition = Step | Composed

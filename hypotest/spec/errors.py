@@ -1,7 +1,7 @@
 """The errors that hypotest raises, and the wording that their messages share."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -85,6 +85,11 @@ def listing(items: Iterable[object], most: int = 20) -> str:
 def counted(number: int, noun: str, plural: str = "") -> str:
     """`1 seed`, `10 seeds`."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def named(noun: str, items: Sequence[object], most: int = 20, plural: str = "") -> str:
+    """`seed 3`, `seeds 3, 5`."""
+    return f"{noun if len(items) == 1 else plural or noun + 's'} {listing(items, most)}"
 
 
 def suggest(given: object, choices: Iterable[str], introduction: str) -> str:

@@ -29,6 +29,11 @@ class _Scored(Options):
         return (0.0, 1.0) if self.measure in ("accuracy", "confidence", "ece", "probe", *_MEMBERSHIP) else None
 
     @property
+    def splits(self) -> tuple[str, ...]:
+        """Those whose images it looks at."""
+        return tuple(vars(self)[key] for key in ("split", "fit", "others") if key in vars(self))
+
+    @property
     def is_mean(self) -> bool:
         """Whether each image has a score of its own, and the value is their mean."""
         return self.measure not in ("ece", "class_offset", "drift", "predictiveness", *_MEMBERSHIP)
@@ -152,7 +157,9 @@ class OwnMeasure(_Scored):
 
 def check_range(given: tuple[float, ...] | None) -> None:
     if given is not None and (len(given) != 2 or given[0] >= given[1]):
-        raise InputError("a range is two numbers, the lesser first.", "Write range: [0, 1].", where=("range",))
+        raise InputError(
+            f"a range is two numbers, the lesser first, not {list(given)}.", "Write range: [0, 1].", where=("range",)
+        )
 
 
 AnyMeasure = Measure | Ece | Probe | ClassOffset | Membership | Drift | Ligs | Predictiveness | OwnMeasure

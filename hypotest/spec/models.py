@@ -48,7 +48,7 @@ class Train(Options):
     batch: int = option("Images a step", 128, ge=2)
     lr: float = option("Learning rate at the start", 0.1, gt=0)
     momentum: float = option("The optimiser's momentum, which Adam calls beta 1", 0.9, ge=0, lt=1)
-    weight_decay: float = option("L2 penalty on every parameter", 5e-4, ge=0)
+    weight_decay: float = option("On every parameter; an L2 penalty but under adamw", 5e-4, ge=0)
     schedule: Literal["cosine", "constant"] = option("How the learning rate falls, step by step", "cosine")
     augment: Literal["none", "crop", "flip", "crop_flip"] = option("Random crops after padding by 4, and flips", "none")
     split: str = option("The images to train on", "train", min_length=1)
@@ -62,7 +62,9 @@ class Train(Options):
     def __post_init__(self) -> None:
         if self.warmup > self.epochs:
             raise InputError(
-                "the warm-up outlasts the training.", "Give it in epochs, not in steps.", where=("warmup",)
+                f"a warm-up of {self.warmup:g} epochs outlasts the training.",
+                "Give it in epochs, not in steps.",
+                where=("warmup",),
             )
 
 

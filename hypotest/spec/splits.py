@@ -40,7 +40,9 @@ class Selection(Options):
             object.__setattr__(self, "examples", tuple(sorted(set(self.examples))))
         if self.part is not None and (len(self.part) != 2 or not 0 <= self.part[0] < self.part[1] <= 1):
             remedy = "Write part: [0, 0.2] for a fifth of the images, and part: [0.2, 1] for the others."
-            raise InputError("a part is two numbers from 0 to 1, the lesser first.", remedy, where=("part",))
+            raise InputError(
+                f"a part is two numbers from 0 to 1, the lesser first, not {list(self.part)}.", remedy, where=("part",)
+            )
 
     def applied_to(self, parent: str) -> str:
         """A name that says what the split is: `test/classes 0 1/part 0.0 0.2`.

@@ -7,8 +7,10 @@ from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING
 
+from hypotest.plan.history import design_of, standing_of
+from hypotest.plan.lock import Lock
 from hypotest.plan.paths import expand
-from hypotest.plan.privacy import WITHHELD, identifying, own_words
+from hypotest.plan.privacy import WITHHELD, alone, identifying, looks_like_path
 from hypotest.spec.errors import InputError, listing
 from hypotest.study.workspace import Workspace
 
@@ -16,10 +18,25 @@ if TYPE_CHECKING:
     from hypotest.tables.trials import Measurements
 
 
+def anonymous_lock(space: Workspace, run: str) -> Lock:
+    """The lock without its private texts, once it is seen to ask for the same trials and to give the same statuses."""
+
+    def meaning(lock: Lock) -> object:
+        entry = lock.run(run)
+        assert entry
+        standing = standing_of(lock, entry)
+        return design_of(lock, entry).cells, standing.status, [claim.name for claim in standing.withdrawn]
+
+    if meaning(anonymous := space.lock.anonymous()) != meaning(space.lock):
+        problem = "without the texts that it seals, this lock would give other trials or statuses."
+        raise InputError(problem, "Its report cannot be anonymous. Leave --anonymous out.", file=space.lock_path)
+    return anonymous
+
+
 def without_places(measurements: "Measurements", space: Workspace) -> "Measurements":
     """The manifest's notes and warnings may name files. No digest covers them."""
     private = re.compile("|".join(sorted(_spellings(space), key=len, reverse=True)) or "(?!)")
-    others = identifying(own_words(space.byline.authors))
+    others = re.compile(identifying(space.byline.authors))
 
     def scrubbed(texts: Iterable[str]) -> tuple[str, ...]:
         return tuple(others.sub(f"({WITHHELD})", private.sub(f"({WITHHELD})", text)) for text in texts)
@@ -35,13 +52,14 @@ def without_places(measurements: "Measurements", space: Workspace) -> "Measureme
 
 def traces(files: Mapping[str, bytes], space: Workspace) -> list[str]:
     """The warning, if one is due, that the attachments still hold something. The pages follow from them."""
-    pattern = identifying(own_words(space.byline.authors))
+    paths = alone(filter(looks_like_path, space.lock.private_texts))
+    pattern = re.compile("|".join([identifying(space.byline.authors), *paths]))
     texts = (content.decode() for name, content in files.items() if not name.endswith(".parquet"))
     unescaped = (re.sub(r"\\u([0-9a-f]{4})|\\.", lambda m: chr(int(m[1], 16)) if m[1] else " ", text) for text in texts)
     found = dict.fromkeys(f'"{match}"' for text in unescaped for match in pattern.findall(text))
     return [
-        f"The report is not anonymous: it holds {listing(found, 5)}. The lock has that in the open, as a name or in "
-        "text that it did not seal, and cannot lose it without breaking its chain."
+        f"The report is not anonymous: it holds {listing(found, 5)}. The lock has that in the open, as in a name or "
+        "a sweep's label, and cannot lose it without breaking its chain."
     ] * bool(found)
 
 

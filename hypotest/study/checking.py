@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
 from hypotest.plan.inventory import Inventory
+from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.lab_history import lab_design
 from hypotest.plan.lock import Version
 from hypotest.plan.paths import expand
 from hypotest.plan.pilots import seeds_of, with_seeds
 from hypotest.plan.schema import Expectation
 from hypotest.plan.status import Standing
-from hypotest.spec.conditions import Corruption, Swap
+from hypotest.spec.conditions import Corruption
 from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError, counted, listing
 from hypotest.study.running import PILOT
@@ -39,7 +40,7 @@ class Work:
     trials_stored: int | None = None
     """Finished already under `out`. This and the next are None while a file is missing."""
     images: int | None = None
-    """The work left, in forward passes of one image. An image of a training epoch counts as three."""
+    """The work left, in forward passes of one image. Training and attacks take several for each."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,10 +146,10 @@ def _lab_work(space: Workspace, version: Version, design: Design, warnings: list
 def _missing_files(space: Workspace, design: Design) -> Iterator[str]:
     from hypotest.lab.weights.checkpoints import checkpoint_file
 
-    for condition in design.plan.conditions.values():
-        if isinstance(condition, Swap | Corruption) and (other := condition.other_data):
-            whole = Data(path=condition.path) if isinstance(condition, Corruption) else other  # its folder
-            yield from filter(None, [space.library.absent(whole)])
+    assert isinstance(design.catalog, LabCatalog)
+    for _, step, other in design.catalog.read_for(design.cells):
+        whole = Data(path=step.path) if isinstance(step, Corruption) else other  # its folder
+        yield from filter(None, [space.library.absent(whole)])
     for name in design.models:
         model = design.plan.models[name]
         if missing := space.library.absent(model.data):

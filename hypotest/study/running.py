@@ -14,10 +14,10 @@ from hypotest.plan.lab_history import lab_design, unexplained
 from hypotest.plan.lock import Run, Version
 from hypotest.plan.pilots import pilot_seeds, with_seeds
 from hypotest.runner.executors.slurm import require_slurm
-from hypotest.spec.errors import InputError
+from hypotest.spec.errors import InputError, RunError
 from hypotest.spec.execution import Execution, Slurm
 from hypotest.spec.progress import Listener
-from hypotest.study.anonymity import traces, without_places
+from hypotest.study.anonymity import anonymous_lock, traces, without_places
 from hypotest.study.workspace import PathLike, Workspace
 
 if TYPE_CHECKING:
@@ -123,7 +123,7 @@ def report(plan: PathLike, out: PathLike = ".", *, progress: Listener | None = N
 
 def _read_table(space: Workspace) -> "Measurements":
     design, inventory, measurements = space.imported()
-    space.tell(_CHECKING, *design_flaws(design))
+    space.tell(_CHECKING, *space.source.warnings, *design_flaws(design))
     with space.editing_lock():
         space.refuse_changes()
         if not space.lock.versions:
@@ -176,7 +176,8 @@ def _conclude(space: Workspace, measurements: "Measurements", anonymous: bool) -
     space.tell("Analysing")
     lock, byline = space.lock, space.byline
     if anonymous:
-        lock, byline, measurements = lock.anonymous(), byline.withheld(), without_places(measurements, space)
+        lock, byline = anonymous_lock(space, measurements.manifest.run), byline.withheld()
+        measurements = without_places(measurements, space)
     entry = lock.run(measurements.manifest.run)
     assert entry
     design = design_of(lock, entry)
@@ -185,6 +186,8 @@ def _conclude(space: Workspace, measurements: "Measurements", anonymous: bool) -
     pdf, json = analysis / "verdict.pdf", analysis / "verdict.json"
     with contextlib.suppress(OSError):  # the write that follows tells what is wrong with the folder
         pdf.unlink()  # or an interruption would leave an earlier report beside the new verdicts
+    if pdf.is_file():
+        raise RunError(f"{pdf} could not be written anew. Close it in any viewer, and check the folder's permissions.")
     write_atomically(json, verdicts.to_json().encode())
     space.tell("Writing the report")
     dossier = Dossier(lock, design, measurements, verdicts, byline)

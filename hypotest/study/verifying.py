@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from hypotest.plan.changes import changes
 from hypotest.plan.history import design_of, judged_version, standing_of
 from hypotest.plan.lock import Lock, Run
-from hypotest.plan.source import decode
+from hypotest.plan.text import decode
 from hypotest.plan.validation import adapter
 from hypotest.spec.errors import InputError, counted, listing
 from hypotest.study.workspace import PathLike
@@ -110,6 +110,12 @@ class _Audit:
         self._stage = "lock"
         lock = Lock(decode(self._files[enclosures.LOCK]), enclosures.LOCK)
         self._done(f"Its {counted(len(lock.entries), 'entry', 'entries')} form an unbroken chain.", [])
+
+        if lock.is_anonymous:
+            self.notes.append(
+                "Paths, options and row filters are withheld. Where an amendment changed one, ask for the ordinary "
+                "report to see that it is another."
+            )
 
         self._stage = "trials"
         measurements = Measurements.from_files(self._files, Path())

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
@@ -19,7 +20,7 @@ from hypotest.plan.inventory import Inventory, TableCatalog, presumed_inventory
 from hypotest.plan.lab_history import lab_design
 from hypotest.plan.loading import load_byline, load_plan
 from hypotest.plan.lock import Lock, Run, Version
-from hypotest.plan.privacy import own_words
+from hypotest.plan.privacy import identifying
 from hypotest.plan.resolution import resolve
 from hypotest.plan.schema import Plan
 from hypotest.plan.source import Source
@@ -103,6 +104,10 @@ class Workspace:
             raise error
 
     def resolved(self) -> Resolved:
+        resolved = self._resolved()
+        return resolved._replace(warnings=(*self.source.warnings, *resolved.warnings))
+
+    def _resolved(self) -> Resolved:
         if self.lock.versions and (self.lock.versions[-1].plan.table is None) != (self.plan.table is None):
             problem = "a locked plan cannot change between running its own trials and reading them from a table."
             raise InputError(problem, "Save this one under a new name.").at("table" if self.plan.table else "models")
@@ -115,7 +120,8 @@ class Workspace:
         return Resolved(version, design, tuple(design_flaws(design)))
 
     def append(self, entry: Version | Run) -> None:
-        self.lock.append(entry, self.lock_path, own_words(self.byline.authors))
+        by_default = [] if self.source.values.get("title") else [f"^{re.escape(self.plan.title)}$"]  # the file's name
+        self.lock.append(entry, self.lock_path, "|".join([*by_default, identifying(self.byline.authors)]))
 
     def note(self, run: Run) -> Run:
         """The lock's entry for this run. Only the first run of a version on the same files gets one."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from hypotest.plan.source import decode
+from hypotest.plan.text import decode
 from hypotest.spec.errors import InputError
 from hypotest.tables.delimited import read_delimited
 from hypotest.tables.records import read_records

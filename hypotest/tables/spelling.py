@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Hashable, Iterable
 
 from hypotest.plan.names import family_of, member
-from hypotest.plan.source import as_number
+from hypotest.plan.text import as_number
 from hypotest.tables.sheets import folded
 
 

@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from hypotest.files import write_atomically
 from hypotest.plan.catalog import Cell
 from hypotest.plan.validation import adapter
-from hypotest.spec.errors import InputError, listing
+from hypotest.spec.errors import InputError, listing, named
 
 CELL = ["model", "condition", "measure"]
 TRIALS = pl.Schema(
@@ -61,7 +61,7 @@ def model_warnings(cautions: Mapping[str, Iterable[str]]) -> list[str]:
     for model, texts in cautions.items():
         for text in texts:
             having.setdefault(text, []).append(f'"{model}"')
-    return [f"Model{'s' * (len(models) > 1)} {listing(models, 6)}: {text}" for text, models in having.items()]
+    return [f"{named('Model', models, 6)}: {text}" for text, models in having.items()]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,7 +99,7 @@ class Measurements:
     """One score an image, where the plan's unit needs them."""
     manifest: Manifest
     details: pl.DataFrame | None = None
-    """The parts of trials that figures are drawn from. No verdict depends on them."""
+    """What figures are drawn from, and what is noted beside trials about robustness. No verdict depends on them."""
 
     @property
     def _tables(self) -> dict[str, pl.DataFrame]:
@@ -130,8 +130,8 @@ class Measurements:
         found = list(self.manifest.table.warnings) if self.manifest.table else []
         found += model_warnings({name: record.cautions for name, record in self.manifest.models.items()})
         if not self.intact:
-            named = listing(self.altered(), 5) or "a trial"
-            found.append(f"The tables are not what the run wrote. Changed, added or removed since: {named}.")
+            which = listing(self.altered(), 5) or "a trial"
+            found.append(f"The tables are not what the run wrote. Changed, added or removed since: {which}.")
         return found
 
     def altered(self) -> list[str]:

@@ -1,16 +1,19 @@
 """What `check` found, on standard output."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from hypotest.analysis.power import MOST_NEEDED, STUDIES, TARGET, Power
+from hypotest.analysis.results import VERDICTS
 from hypotest.reporting.sentences import PLURALS
 from hypotest.spec.errors import counted
 from hypotest.study.checking import Check, Work
 from hypotest.terminal.console import plain_console, warn
 
-_VERDICTS = ("supported", "refuted", "inconclusive", "invalid")
+if TYPE_CHECKING:
+    from hypotest.analysis.power import Power
+
 _BASES = {"given": "--effect", "plan": "expect", "pilot": "pilot"}
 
 
@@ -48,7 +51,9 @@ def _work(work: Work) -> Iterator[str]:
 
 
 def _show_power(console: Console, check: Check) -> None:
-    rows = [["hypothesis", "from", "n", *_VERDICTS, f"n for {TARGET:.0%}"]]
+    from hypotest.analysis.power import STUDIES, TARGET  # which brings SciPy, and would delay every other command
+
+    rows = [["hypothesis", "from", "n", *VERDICTS, f"n for {TARGET:.0%}"]]
     rows += [[power.name, _BASES[power.basis], *_numbers(power, check.unit)] for power in check.power if power.basis]
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     console.print(f"\nThe chance of each verdict in {STUDIES:,} simulated studies; n counts {PLURALS[check.unit]}.")
@@ -60,7 +65,9 @@ def _show_power(console: Console, check: Check) -> None:
         console.print("Only a pilot can tell how likely the controls are to pass.")
 
 
-def _numbers(power: Power, unit: str) -> list[str]:
-    chances = [f"{chance:.0%}" for chance in power.chances.values()] if power.chances else ["?"] * len(_VERDICTS)
+def _numbers(power: "Power", unit: str) -> list[str]:
+    from hypotest.analysis.power import MOST_NEEDED
+
+    chances = [f"{chance:.0%}" for chance in power.chances.values()] if power.chances else ["?"] * len(VERDICTS)
     needed = f"{power.needed:,}" if power.needed else f"none to {MOST_NEEDED[unit]:,}"
     return [f"{power.n:,}" if power.n else "?", *chances, needed]

@@ -1,7 +1,8 @@
 """The keys and names that a plan may use, on standard output."""
 
+import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from rich.text import Text
 
@@ -15,10 +16,12 @@ MAIN = ("architectures", "conditions", "measures", "methods")
 def show_reference(wanted: str | None) -> None:
     """`wanted` is a topic, or one name in a topic. Without, all of `MAIN`."""
     known, console = topics(), plain_console()
+    wanted = "methods" if wanted == "unlearning" else wanted
     chosen = {topic: known[topic] for topic in ([wanted] if wanted in known else MAIN)}
     if wanted is not None and wanted not in known:
-        having = {topic: items for topic, items in known.items() if any(item.name == wanted for item in items)}
-        chosen = {topic: tuple(i for i in items if i.name in ("", wanted)) for topic, items in having.items()}
+        chosen = _having(known, lambda item: item.name == wanted) or _having(
+            known, lambda item: _mentions(item, wanted)
+        )
     if not chosen:
         names = (item.name for items in known.values() for item in items if item.name)
         guess = suggest(wanted, (*known, *names), "").partition(": ")[0]
@@ -32,6 +35,17 @@ def show_reference(wanted: str | None) -> None:
         console.print()
     if wanted is None:
         console.print(f'"hypotest list NAME" shows one of these, or a topic: {", ".join(known)}.')
+
+
+def _having(known: dict[str, tuple[Item, ...]], test: Callable[[Item], bool]) -> dict[str, tuple[Item, ...]]:
+    """The items that pass, each with the keys that its whole topic takes."""
+    having = {topic: items for topic, items in known.items() if any(map(test, items))}
+    return {topic: tuple(item for item in items if not item.name or test(item)) for topic, items in having.items()}
+
+
+def _mentions(item: Item, word: str) -> bool:
+    """As a key or a choice, such as `contrast` or `pgd`."""
+    return any(word in re.findall(r"\w+", f"{key.name} {key.values} {key.meaning}") for key in item.keys)
 
 
 def _lines(items: Sequence[Item], width: int) -> Iterator[Text]:

@@ -1,6 +1,8 @@
 """Registrations, verdicts and verifications, on standard output."""
 
+import os
 import shlex
+import subprocess
 from pathlib import Path
 
 from rich.console import Console
@@ -18,9 +20,8 @@ _MOST_PROBLEMS = 8
 
 
 def show_new(path: Path) -> None:
-    plain_console().print(
-        f"Wrote {path}. Edit it, then lock and run it:\n  hypotest run {shlex.quote(path.as_posix())}"
-    )
+    quoted = subprocess.list2cmdline([str(path)]) if os.name == "nt" else shlex.quote(str(path))
+    plain_console().print(f"Wrote {path}. Edit it, then lock and run it:\n  hypotest run {quoted}")
 
 
 def show_registration(registration: Registration) -> None:
@@ -80,12 +81,11 @@ def show_verification(verification: Verification) -> None:
 def _show_verdicts(console: Console, verdicts: Verdicts) -> None:
     console.print(f"\n{verdicts.title}\n", style="bold")
     for h in verdicts.hypotheses:
-        p = h.p_negation_adjusted if h.verdict == "refuted" else h.p_adjusted
         notes: list[str] = [h.status, *["by construction"] * h.by_construction]
         if h.verdict != "invalid":
             whose = "corrected " * (verdicts.analysis.correction != "none") + "p"
             whose += " of the negation" * (h.verdict == "refuted")
-            notes.append(stated(whose, p_value(p, verdicts.analysis.alpha)))
+            notes.append(stated(whose, p_value(h.deciding_p, verdicts.analysis.alpha)))
         console.print(
             Text.assemble((f"{h.verdict:<14}", _COLOURS[h.verdict]), (h.name, "bold"), f" ({', '.join(notes)})")
         )

@@ -75,7 +75,7 @@ def test_the_list_has_each_name_with_its_options():
         "fraction: The share of the weights that may change. [number (above 0, at most 1); default 0.5]" in everything
     )
     assert "perturbation:" in listed("ligs")[1] and "bins:" not in listed("ligs")[1]
-    assert "train.epochs:" in listed("models")[1]
+    assert "severity:" in listed("contrast")[1] and "train.epochs:" in listed("models")[1]
     assert listed("slaun") == (2, listed("slaun")[1]) and 'Did you mean "salun"?' in listed("slaun")[1]
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import hypotest
 from hypotest.plan.loading import load_plan
 from hypotest.plan.source import Source
 from hypotest.spec.errors import InputError
@@ -34,6 +35,7 @@ def read(text):
         (": ", ":\t"),
         ("0.005\n", "0.005\t# half a point\n\t\n"),
         ("A gain", "A\tgain"),
+        ("A gain.", "A gain.\t# it's\tso, it's"),
         ("A gain.", "A gain. # 1 of 2"),
         ("0.005", "5e-3"),
         ("0.005", "5e−3"),
@@ -58,7 +60,6 @@ def test_these_are_the_same_plan(usual, typed):
         ("A gain.", "[H1] A gain.", 6, 'Write alternative: "[H1] A gain."'),
         ("A gain.", "> 5% better", 6, 'Write alternative: "> 5% better"'),
         ("A gain.", '"A" gains.', 6, r'Write alternative: "\"A\" gains."'),
-        ("A gain.", "A is #1 here.", 6, 'Write alternative: "A is #1 here."'),
         ("[a, b]", "[a, b[1] - b[2]]", 10, 'needs quotes: "b[1] - b[2]".'),
         ("[a, b]", "mean(b[0.5]), by: class", 10, 'needs quotes: "mean(b[0.5])".'),
         ("margin: ", "margin\uff1a", 8, "full-width"),
@@ -76,3 +77,11 @@ def test_these_get_their_remedy(usual, typed, line, remedy):
 def test_a_tab_or_curly_quotes_inside_text_are_kept():
     assert read(PLAN.replace("r.csv", '"r\t.csv"')).table.path == "r\t.csv"
     assert read(PLAN.replace("A gain.", "“A gain.”")).hypotheses["better"].alternative == "“A gain.”"
+
+
+@pytest.mark.parametrize(
+    ("typed", "is_cut"), [("A is #1.", True), ("The # of errors", True), ("Run  #3", True), ("A gain   # mine", False)]
+)
+def test_prose_that_a_comment_seems_to_cut_gets_a_warning(tmp_path, typed, is_cut):
+    (tmp_path / "p.yaml").write_text(PLAN.replace("A gain.", typed))
+    assert (f'Write alternative: "{typed}"' in " ".join(hypotest.check(tmp_path / "p.yaml").warnings)) == is_cut

@@ -100,7 +100,7 @@ def test_the_report_has_the_clean_accuracy_the_figures_and_the_methods(study):
         "numbers are epochs",
         "bn: ligs(clean)",
         "those under d_det",
-        "on early[1] of the same seed",
+        "network of the same seed",
     ):
         assert words in text_of(pdf)
     assert hypotest.verify(pdf).word_for_word

@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import re
 import socket
 import subprocess
 
@@ -10,6 +11,7 @@ import pytest
 import torch
 
 import hypotest
+from hypotest.plan.privacy import identifying
 from tests.lab.toys import architecture
 from tests.study.results import SLEEP, claim, rows_of, text_of, write_plan, write_table
 from tests.study.test_verify import attached, differing, with_files
@@ -126,3 +128,51 @@ def test_another_pdf_of_that_name_is_never_overwritten(home):
     with pytest.raises(hypotest.InputError, match="left as it is"):
         hypotest.register(write_plan(home, {"h": claim("x < y")}), pdf=True)
     assert (home / "study.pdf").read_bytes() == b"my paper"
+
+
+@pytest.mark.parametrize(
+    ("text", "left"),
+    [
+        ("As Turing, Smith and alan turing say, a long run is best.", "As _, _ and _ say, a long run is best."),
+        (r"In C:\Users\Ada King\data.csv or /home/Ada King/x.pt now.", "In _ or _ now."),
+        ("See gitlab.ethz.ch/lab/x, git@host.org:a/b.git or hf_hub:me/net.", "See _, _ or _."),
+        (
+            "Ratios a/b and 8/255, e.g. train/test, and/or 0.5/2.",
+            "Ratios a/b and 8/255, e.g. train/test, and/or 0.5/2.",
+        ),
+    ],
+)
+def test_what_counts_as_identifying(text, left):
+    assert re.sub(identifying(["Mingsheng Long*, Alan Turing and Jo Smith Jr. (MIT)"]), "_", text) == left
+
+
+def test_a_default_title_and_a_relative_path_in_a_reason_are_sealed_and_a_swept_path_is_told(home):
+    write_table(home, rows_of({name: values[:2] for name, values in SLEEP.items()}))
+    plan = write_plan(home, {"h": claim("x < y")}, title=None).rename(home / "babbage.yaml")
+    hypotest.register(plan)
+    (home / "secret").mkdir()
+    (home / "results.csv").rename(home / "secret/r.csv")
+    write_plan(home, {"h": claim("x < y")}, title=None, table="secret/r.csv").replace(plan)
+    hypotest.amend(plan, "Moved to secret/r.csv.")
+    result = hypotest.run(plan, home, anonymous=True)
+    assert [word for word in SECRETS if word in everything_in(result.pdf)] == [] and result.warnings == ()
+
+    net = {"architecture": "resnet8", "train": {"epochs": 1}, "sweep": {"data.path": ["secret/a.npz"]}}
+    entries = {"format": 1, "seeds": 2, "models": {"checkpoint": net}, "conditions": {"a": {}}}
+    (home / "lab.yaml").write_text(json.dumps(entries | {"hypotheses": {"h": claim("a > 0.5")}}))
+    assert 'it holds "secret/a.npz"' in hypotest.register(home / "lab.yaml", pdf=True, anonymous=True).warnings[-1]
+
+
+def test_a_users_name_is_not_taken_for_a_key_and_the_salt_may_not_change(home):
+    net = {"architecture": "resnet8", "train": {"epochs": 1}}
+    entries = {"format": 1, "data": "digits", "seeds": 2, "models": {"checkpoint": net}, "conditions": {"a": {}}}
+    for margin in (0, 0.1):
+        (plan := home / "lab.yaml").write_text(
+            json.dumps(entries | {"hypotheses": {"h": claim("a > 0.5", margin=margin)}})
+        )
+        lock = (hypotest.amend(plan, "More.") if margin else hypotest.register(plan)).lock
+    first, second = map(json.loads, lock.read_text().splitlines())
+    assert first["entry"]["layers"]["checkpoint"][0] == "bn1"
+    lock.write_text(f"{json.dumps(first)}\n{json.dumps(second | {'private': {'salt': 'other', 'values': {}}})}")
+    with pytest.raises(hypotest.InputError, match="another salt"):
+        hypotest.check(plan)

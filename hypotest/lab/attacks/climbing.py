@@ -13,7 +13,7 @@ from hypotest.spec.attacks import Attack, Ball
 
 
 class Climbed(NamedTuple):
-    """Beside the images, one truth value for each. They are all false unless the attack was `checked`."""
+    """Beside the images, one truth value for each. They count only if the attack was `checked`."""
 
     images: torch.Tensor
     succeeded: torch.Tensor

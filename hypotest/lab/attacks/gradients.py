@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from hypotest.lab.functions import blaming_user
+from hypotest.lab.blaming import blaming_user
 
 Classify = Callable[[torch.Tensor], torch.Tensor]
 """From pixels to outputs. An image's outputs depend on no other image."""

@@ -15,7 +15,7 @@ from hypotest.lab.attacks.climbing import climb
 from hypotest.lab.attacks.matching import matched
 from hypotest.lab.data import Split, Tick
 from hypotest.lab.outside import Made, Outside
-from hypotest.lab.randomness import each, stream
+from hypotest.lab.randomness import each, shuffled_order
 from hypotest.lab.splits import View
 from hypotest.lab.subjects import Subject
 from hypotest.lab.substitutions import Table
@@ -86,8 +86,8 @@ def _made(maker: Subject, whole: View, part: range, step: AnyAttack, tick: Tick)
 
 def _other_images(images: View, seed: int) -> torch.Tensor:
     """For each image the position of another, whatever their labels: its neighbour in a shuffled ring."""
-    ring = torch.randperm(len(images), generator=stream(seed, "other image"))
-    return ring.roll(1)[ring.argsort()].to(images.ids.device)
+    ring = shuffled_order(len(images), seed, "other image", images.ids.device)
+    return ring.roll(1)[ring.argsort()]
 
 
 def _positions(images: View) -> torch.Tensor:

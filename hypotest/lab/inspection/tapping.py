@@ -61,6 +61,11 @@ def holder(layer: nn.Module, name: str) -> Any:
     return None
 
 
+def statistics_of(layers: Mapping[str, nn.Module]) -> dict[str, torch.Tensor]:
+    """The layers' running means and variances, named as in `bn1.running_mean`."""
+    return {f"{site}.{buffer}": getattr(layer, buffer) for site, layer in layers.items() for buffer in BUFFERS.values()}
+
+
 @contextmanager
 def standing_in(layers: Mapping[str, nn.Module], tensors: Mapping[str, torch.Tensor]) -> Iterator[None]:
     """Put each tensor, named as in `bn1.running_mean`, in the place of that layer's own."""

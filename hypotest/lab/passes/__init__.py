@@ -28,10 +28,10 @@ def run(
 ) -> list[torch.Tensor]:
     """For each variant, one row of `function` for each image. `function` is the network, or its `features`."""
     results: dict[int, torch.Tensor] = {}
-    trial = _Trial(network, function, images) if any(variants) and network.outline.is_regular else None
-    fit = {i: found for i, variant in enumerate(variants) if trial and (found := trial.alone(variant)) is not None}
+    check = _SelfCheck(network, function, images) if any(variants) and network.outline.is_regular else None
+    fit = {i: found for i, variant in enumerate(variants) if check and (found := check.alone(variant)) is not None}
     together = [variants[i] for i in fit]
-    if trial and len(fit) > 1 and trial.replays(together, list(fit.values())):
+    if check and len(fit) > 1 and check.replays(together, list(fit.values())):
         with suppress(UnfitError):
             results = dict(zip(fit, mixed(network, function, images, together, tick), strict=True))
     for i, variant in enumerate(variants):
@@ -43,7 +43,7 @@ def run(
     return [results[i] for i in range(len(variants))]
 
 
-class _Trial:
+class _SelfCheck:
     """The fast ways, tried on a few images from all over the split."""
 
     def __init__(self, network: Network, function: Function, images: View) -> None:

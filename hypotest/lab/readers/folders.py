@@ -57,7 +57,7 @@ def read(tree: Tree, options: Data) -> Found:
         part_of(tree, folder, [(name, label) for label in sorted(own) for name in own[label]], classes)
         for folder, own in (layout[split] for split in splits)
     ]
-    return Found(parts[0], parts[1] if parts[1:] else None, notes)
+    return Found.of(parts, notes)
 
 
 def in_classes(pictures: Sequence[Name], folder: Name) -> Classes:

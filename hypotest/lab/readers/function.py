@@ -11,13 +11,15 @@ import torch
 from numpy.typing import NDArray
 from torch.utils import data as loading
 
-from hypotest.lab.functions import Code, blaming_user
+from hypotest.lab.blaming import blaming_user
+from hypotest.lab.functions import Code
 from hypotest.lab.readers.labels import numbered, plain
 from hypotest.lab.readers.naming import IMAGE_NAMES, LABEL_NAMES, UNDIVIDED, chosen_splits, split_of
 from hypotest.lab.readers.parts import Found, Part, Picture, Pictures, Tell, telling
 from hypotest.lab.readers.storage import gathered
 from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError, listing
+from hypotest.spec.options import arguments
 
 _RETURN = "Return (train, test): two Datasets whose items are (image, label), or two pairs of arrays."
 _READ_TWICE = 32
@@ -40,13 +42,13 @@ def seeded() -> Iterator[None]:
 
 def read_function(options: Data, code: Code, tell: Tell) -> Found:
     name = str(options.function)
-    given = _by_split(code.call(name, **(options.options or {})), name)
+    given = _by_split(code.call(name, **arguments(options.options)), name)
     splits, notes = chosen_splits(given, f"what {name} returns", options)
     places = [f"the {split} split of {name}" if split else f"the data of {name}" for split in splits]
     read = [_read(given[split], place, options, tell) for split, place in zip(splits, places, strict=True)]
     labels = numbered([(place, listed) for place, (_, listed) in zip(places, read, strict=True)], notes)
     parts = [Part(place, images, own) for place, (images, _), own in zip(places, read, labels, strict=True)]
-    return Found(parts[0], parts[1] if parts[1:] else None, notes)
+    return Found.of(parts, notes)
 
 
 def _by_split(result: Any, name: str) -> dict[str, Any]:

@@ -46,7 +46,7 @@ def read(tree: Tree, folder: Name, options: Data) -> Found:
         images, labels = files[split]["images"], files[split]["labels"]
         (classes,) = numbered([(tree.place(labels[0]), np.atleast_1d(_one_of(tree, labels)))], notes)
         parts.append(Part(tree.place(images[0]), _one_of(tree, images), classes))
-    return Found(parts[0], parts[1] if parts[1:] else None, notes)
+    return Found.of(parts, notes)
 
 
 def _one_of(tree: Tree, names: list[Name]) -> NDArray[Any]:

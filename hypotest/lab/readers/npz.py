@@ -46,7 +46,7 @@ def read(tree: Tree, names: list[Name], options: Data) -> Found:
     columns = [_sole(tree, entries, split, options.label, LABEL_NAMES, "label") for split in splits]
     labels = numbered([(entry.place, _rows(_array(entry))) for entry in columns], notes)
     parts = [Part(entry.place, _array(entry), own) for entry, own in zip(images, labels, strict=True)]
-    return Found(parts[0], parts[1] if parts[1:] else None, notes)
+    return Found.of(parts, notes)
 
 
 def _entries(tree: Tree, names: list[Name]) -> list[_Entry]:

@@ -45,7 +45,7 @@ def read(files: list[Path], root: Path, options: Data) -> Found:
         named = np.array([split_of(str(cell)) for file in found[UNDIVIDED] for cell in _cells(file, _SPLIT_COLUMN)])
         splits, chosen = chosen_splits(set(named.tolist()), root, options)
         parts, notes = [parts[0].only(named == split) for split in splits], notes + chosen
-    return Found(parts[0], parts[1] if parts[1:] else None, notes)
+    return Found.of(parts, notes)
 
 
 def _by_split(files: list[Path], root: Path) -> dict[str, list[Path]]:

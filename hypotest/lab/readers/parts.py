@@ -75,3 +75,8 @@ class Found:
     """All the data, where there is no `test`."""
     test: Part | None
     notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, parts: list[Part], notes: list[str]) -> "Found":
+        """From the training part and, if there is one, the test part."""
+        return cls(parts[0], parts[1] if parts[1:] else None, notes)

@@ -30,7 +30,7 @@ def read(tree: Tree, folder: Name, options: Data) -> Found:
         (labels,) = numbered([(place, arrays["y"].ravel())], notes)
         parts.append(Part(place, arrays["X"].transpose(3, 2, 0, 1), np.where(labels == 10, 0, labels)))
     notes.append("SVHN's label 10 was read as the digit 0. Its extra images are not used.")
-    return Found(parts[0], parts[1] if parts[1:] else None, notes)
+    return Found.of(parts, notes)
 
 
 def _is_named(name: Name) -> bool:

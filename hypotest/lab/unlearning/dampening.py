@@ -23,6 +23,6 @@ def fisher(student: Student, images: View) -> Gradients:
     total, count = {weight: torch.zeros_like(weight) for weight in student.weights}, 0
     for batch in student.once_through(images, "fisher"):
         count += 1
-        for weight, gradient in student.gradients(student.loss(batch)).items():
+        for weight, gradient in student.network.gradients(student.loss(batch)).items():
             total[weight] += gradient.square()
     return {weight: squares / count for weight, squares in total.items()}

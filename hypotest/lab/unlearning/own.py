@@ -8,7 +8,7 @@ import torch
 from hypotest.lab.digests import tensor_digest
 from hypotest.lab.functions import Code
 from hypotest.lab.inspection.copying import unwrapped
-from hypotest.lab.inspection.tapping import BUFFERS
+from hypotest.lab.inspection.tapping import statistics_of
 from hypotest.lab.inspection.tracing import norm_layers
 from hypotest.lab.network import Network
 from hypotest.lab.splits import View
@@ -71,5 +71,4 @@ def _state_in(returned: object, names: Collection[str]) -> Mapping[str, torch.Te
 
 
 def _statistics(network: Network) -> str:
-    layers = norm_layers(network.module).items()
-    return tensor_digest({f"{name}.{b}": getattr(layer, b) for name, layer in layers for b in BUFFERS.values()})
+    return tensor_digest(statistics_of(norm_layers(network.module)))

@@ -23,7 +23,7 @@ def projected_ascent(student: Student, options: ProjectedAscent) -> None:
     """The gradients of other weights than the convolutions' kernels stay as they are."""
     projectors = protected(student, options)
     for batch in itertools.islice(student.batches(student.forget, "forget"), options.steps):
-        gradients = student.gradients(-student.loss(batch))
+        gradients = student.network.gradients(-student.loss(batch))
         for weight in projectors.keys() & gradients.keys():
             rows = gradients[weight].reshape(len(projectors[weight]), -1, projectors[weight].shape[-1])
             gradients[weight] = (rows - rows @ projectors[weight]).view(weight.shape)

@@ -14,7 +14,7 @@ def salun(student: Student, options: Salun) -> None:
     classes = student.data.outputs
     for pixels, labels in itertools.islice(student.batches(student.forget, "forget"), options.steps):
         wrong = (labels + torch.randint(1, classes, labels.shape, generator=generator).to(labels.device)) % classes
-        gradients = student.gradients(student.loss(Batch(pixels, wrong)))
+        gradients = student.network.gradients(student.loss(Batch(pixels, wrong)))
         student.step({weight: gradient * masks[weight] for weight, gradient in gradients.items()}, options.lr)
 
 
@@ -22,7 +22,7 @@ def salient(student: Student, fraction: float) -> Gradients:
     """True for that share of all weights, over all layers, whose gradient on the whole forget set is largest."""
     total = {weight: torch.zeros_like(weight) for weight in student.weights}
     for batch in student.once_through(student.forget, "saliency"):
-        for weight, gradient in student.gradients(student.loss(batch)).items():
+        for weight, gradient in student.network.gradients(student.loss(batch)).items():
             total[weight] += len(batch.labels) * gradient
     sizes = torch.cat([gradient.abs().flatten() for gradient in total.values()])
     ranks = sizes.argsort(descending=True, stable=True).argsort()

@@ -9,11 +9,9 @@ import torch
 from torch.nn import functional
 
 from hypotest.lab.data import Dataset, Tick
-from hypotest.lab.inspection.tracing import norm_layers
 from hypotest.lab.network import Network
-from hypotest.lab.randomness import stream
+from hypotest.lab.randomness import full_batches, shuffled_order
 from hypotest.lab.splits import View, view
-from hypotest.spec.errors import InputError
 from hypotest.spec.unlearning import Unlearn
 
 Gradients = dict[torch.Tensor, torch.Tensor]
@@ -31,8 +29,6 @@ class Student:
         self.network, self.data, self.seed = network, data, seed
         self.weights: list[torch.Tensor] = [weight for weight in network.module.parameters() if weight.requires_grad]
         self._options, self._tick = options, tick
-        # A pass that failed in the fast layout could not be taken again, once it had updated some statistics.
-        network.channels_last &= network.is_trusted
         self.enter_mode()
 
     @cached_property
@@ -44,16 +40,12 @@ class Student:
         return view(self.data, self._options.retain)
 
     def enter_mode(self) -> None:
-        self.network.module.eval()
-        for layer in norm_layers(self.network.module).values():
-            layer.training = self._options.norm_mode == "train"
+        self.network.use_batch_statistics(self._options.norm_mode == "train")
 
     def batches(self, images: View, purpose: str) -> Iterator[Batch]:
         """Without end, in a new order each epoch. All are full, since a small one would skew the running statistics."""
-        size = min(self._options.batch, len(images))
         for epoch in itertools.count():
-            order = self._order(images, f"{purpose}/{epoch}")
-            for index in order[: len(order) - len(order) % size].split(size):
+            for index in full_batches(self._order(images, f"{purpose}/{epoch}"), self._options.batch):
                 yield Batch(images.pixels(index), images.labels[index])
 
     def once_through(self, images: View, purpose: str, most: int | None = None) -> Iterator[Batch]:
@@ -77,19 +69,12 @@ class Student:
         own = (self.outputs(pixels) / temperature).log_softmax(1)
         return functional.kl_div(own, target, reduction="batchmean", log_target=True) * temperature**2
 
-    def gradients(self, loss: torch.Tensor) -> Gradients:
-        """Of the weights that the loss depends on."""
-        if not loss.requires_grad:
-            raise InputError("the network's outputs depend on no weight that requires a gradient.", "Unfreeze some.")
-        found = torch.autograd.grad(loss, self.weights, allow_unused=True)
-        return {weight: gradient for weight, gradient in zip(self.weights, found, strict=True) if gradient is not None}
-
     def descend(self, loss: torch.Tensor, lr: float) -> None:
-        self.step(self.gradients(loss), lr)
+        self.step(self.network.gradients(loss), lr)
 
     def step(self, gradients: Gradients, lr: float) -> None:
         for weight, gradient in gradients.items():
             weight.detach().sub_(gradient, alpha=lr)
 
     def _order(self, images: View, purpose: str) -> torch.Tensor:
-        return torch.randperm(len(images), generator=stream(self.seed, f"unlearning/{purpose}")).to(self.data.device)
+        return shuffled_order(len(images), self.seed, f"unlearning/{purpose}", self.data.device)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-from hypotest.lab.functions import blaming_user
+from hypotest.lab.blaming import blaming_user
 from hypotest.lab.weights.checkpoints import Weights, same_values, under_prefix, without_common_prefixes
 from hypotest.spec.errors import InputError, listing
 
