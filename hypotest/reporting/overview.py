@@ -1,6 +1,6 @@
 """The verdicts in one row each: for a first page that the whole table would overflow, and for exports."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from hypotest.analysis.results import VERDICTS, Verdicts
@@ -31,15 +31,17 @@ class Row(NamedTuple):
     """Whether it has a warning, or holds by construction."""
 
 
-def rows_of(verdicts: Verdicts) -> Iterator[Row]:
+def rows_of(verdicts: Verdicts, told: Collection[str] = ()) -> Iterator[Row]:
+    """`told` are warnings that the reader sees anyway."""
     for h in verdicts.hypotheses:
         deciding, several = h.comparisons[h.deciding], len(h.comparisons) > 1
         remarks = [f"margin {plain(h.margin)}"] * bool(h.margin) + [f"decides among {len(h.comparisons)}"] * several
         remarks += ["by construction"] * h.by_construction + [f"clean accuracy {sentences.clean(h, 3)}"] * bool(h.clean)
-        remarks += ["has warnings"] * bool(h.warnings)
-        told = "" if h.verdict == "invalid" else p_value(h.deciding_p, verdicts.analysis.alpha)
-        caveat = h.by_construction or bool(h.warnings)
-        numbers = estimate(deciding), f"{deciding.n:,}", told
+        is_warned = any(warning not in told for warning in h.warnings)
+        remarks += ["has warnings"] * is_warned
+        p = "" if h.verdict == "invalid" else p_value(h.deciding_p, verdicts.analysis.alpha)
+        caveat = h.by_construction or is_warned
+        numbers = estimate(deciding), f"{deciding.n:,}", p
         yield Row(h.name, h.alternative, deciding.label, "; ".join(remarks), *numbers, h.verdict, h.status, caveat)
     for claim in verdicts.withdrawn:
         yield Row(claim.name, "", "; ".join(claim.predict), "counts as p = 1", "", "", "", claim.fate, "")
@@ -49,9 +51,9 @@ def _marked(row: Row) -> str:
     return row.name + "†" * row.has_caveat
 
 
-def overviews(verdicts: Verdicts) -> Iterator[Block]:
-    """Ever shorter: with the claims in words, with their comparisons, with their numbers alone, and by verdict."""
-    rows, mixed = list(rows_of(verdicts)), len({hypothesis.status for hypothesis in verdicts.hypotheses}) > 1
+def overviews(rows: Sequence[Row]) -> Iterator[Block]:
+    """Ever shorter: with words and comparisons, with either, with the numbers alone, and by verdict."""
+    mixed = len({row.status for row in rows} - {""}) > 1
 
     def name(row: Row) -> Inline:
         return [
@@ -67,10 +69,11 @@ def overviews(verdicts: Verdicts) -> Iterator[Block]:
             [faint(str(number)), *claim(row), row.estimate, row.n, badge(row.verdict) | {"small": small}]
             for number, row in enumerate(rows, 1)
         )
-        numbers = ("Left − right [95% CI]", 21), ("n", 5), ("Verdict", 15.5)
+        numbers = ("Left − right [95% CI]", 24), ("n", 5), ("Verdict", 15.5 if small else 17)
         return table([("", 3.5), *columns, *numbers], body) | {"tight": True}
 
     yield listed([("Claim, and its deciding comparison", 55)], worded, False)
+    yield listed([("Claim", 62)], lambda row: [[name(row), "  ", row.alternative]], True)
     yield listed([("Claim", 26), ("Deciding comparison", 34)], lambda row: [name(row), code(row.tested)], True)
     yield listed([("Claim", 60)], lambda row: [name(row)], True)
     groups = grouped(sorted(rows, key=lambda row: _ORDER.index(row.verdict)), lambda row: row.verdict)

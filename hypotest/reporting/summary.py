@@ -86,11 +86,12 @@ def summary(dossier: Dossier) -> list[Block]:
         ),
     ]
     others = f", and {counted(len(later), 'more warning')}" * bool(later)
-    marks = "† has a warning, or holds by construction. " * any(row.has_caveat for row in rows_of(verdicts))
+    rows = list(rows_of(verdicts, {text for c in design.claims for text in label_caution(c.cells, design.catalog)}))
+    marks = "† has a warning, or holds by construction. " * any(row.has_caveat for row in rows)
     more = caption(f"{marks}The next page gives every claim in full, with its margin{others}.")
     forms = [
         [*top, *warnings, *map(warning, later), *whole, *foot],
-        *([*top, *warnings, form, more, *foot] for form in overviews(verdicts)),
+        *([*top, *warnings, form, more, *foot] for form in overviews(rows)),
     ]
     return [{"kind": "first page", "forms": forms, "rest": [heading("Every claim"), *map(warning, later), *whole]}]
 

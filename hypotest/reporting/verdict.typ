@@ -134,6 +134,10 @@
     let tight = it.at("tight", default: false)
     set text(if tight { 8.5pt } else { 9pt })
     set par(leading: if tight { 0.45em } else { 0.58em })
+    // An axis in the last row stands under the table on each of its pages.
+    let has-axis = it.body.len() > 0 and it.body.last().any(cell => type(cell) == dictionary and cell.kind == "axis")
+    let rows = it.body.map(cells => cells.map(inline))
+    let foot = if has-axis { rows.pop() } else { () }
     block(breakable: it.body.len() > 8, table(
       columns: it.widths.map(width => width * 1fr),
       stroke: if tight { (x: none, y: hairline) } else { none },
@@ -141,8 +145,8 @@
       align: left + horizon,
       table.hline(stroke: 0.7pt + ink),
       table.header(..it.headings.map(column-heading), table.hline(stroke: hairline)),
-      ..it.body.map(cells => cells.map(inline)).flatten(),
-      table.hline(stroke: hairline),
+      ..rows.flatten(),
+      ..if has-axis { (table.footer(..foot, table.hline(stroke: hairline)),) } else { (table.hline(stroke: hairline),) },
     ))
   }
   if it.kind == "diff" {

@@ -1,0 +1,2 @@
+def dim(image, factor):
+    return image * factor

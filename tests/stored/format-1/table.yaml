@@ -1,0 +1,36 @@
+# A preregistration for results that another program writes. Edit it freely until it is locked.
+# Lock it with "hypotest register" while the table does not exist yet, and its hypotheses are confirmatory.
+# If the table exists already, they are retrospective.
+format: 1
+title: Does the new method beat the baseline? (made-up example data)
+
+table:
+  path: "table.csv"             # CSV, TSV, Parquet or JSON Lines; put your own in the place of this example
+  where: {state: finished}      # which rows count
+  model: "{method}"             # patterns over the columns; "{method}[{dataset}]" makes families
+  seed: "{seed}"
+
+seeds: 5                        # seeds 0 to 4 must be there: a crashed run voids a verdict, and never shrinks n
+
+measures:
+  accuracy: {column: test_acc, scale: 0.01}     # logged in percent, judged as a fraction
+  loss:     {column: test_loss}
+
+controls:                       # did the experiment itself work? A failure makes the verdicts invalid
+  trained: {measure: accuracy, predict: baseline > 0.8}
+
+hypotheses:
+  more_accurate:
+    null: The new method gains at most half a point of accuracy.
+    alternative: It gains more.
+    measure: accuracy
+    predict: ours > baseline
+    margin: 0.005                               # the smallest effect that matters
+    expect: {effect: 0.015, spread: 0.005}      # optional: "hypotest check" works out the power from it
+  same_loss:
+    null: The two methods' test losses differ by 0.03 or more.
+    alternative: They differ by less.
+    measure: loss
+    predict: ours ~ baseline
+    margin: 0.03
+    expect: {effect: 0, spread: 0.015}
