@@ -23,9 +23,9 @@ def examples(language):
     return [pytest.param(text, id=page.name) for page in PAGES for text in pattern.findall(page.read_text("utf-8"))]
 
 
-@pytest.mark.parametrize("pdf", ["digits/verdict.pdf", "digits/pilot/verdict.pdf", "benign-statistics-cpu/verdict.pdf"])
-def test_the_committed_reports_verify(pdf):
-    assert hypotest.verify(ROOT / "analysis" / pdf).problems == ()
+@pytest.mark.parametrize("study", ["digits", "digits/pilot", "benign-statistics-cpu", "unlearning-illusion-cpu"])
+def test_the_committed_reports_verify(study):
+    assert hypotest.verify(ROOT / "analysis" / study / "verdict.pdf").problems == ()
 
 
 @pytest.mark.parametrize(

@@ -55,8 +55,10 @@ def _levels(axes: Axes, comparison: ComparisonResult, point: str) -> None:
         axes.plot([0.35], np.array([sides[0].mean]), "D", color=INK, markersize=3.5)
         axes.axhline(constant.values[0], color=INK, linewidth=0.7, linestyle=(0, (4, 2)))
         axes.set_xlim(-0.7, 0.7)
-    names = [textwrap.fill(side.label, 15 if sides[1:] else 30) for side in sides]
-    if any(name.count("\n") > 1 for name in names):  # the heading above has them in full
+    width = 17 if sides[1:] else 34
+    wrapped = [textwrap.wrap(side.label, width, break_long_words=False) for side in sides]
+    names = ["\n".join(rows) for rows in wrapped]
+    if any(len(rows) > 2 or max(map(len, rows)) > width for rows in wrapped):  # the heading above has them in full
         names = ["left" if side is comparison.left else "right" for side in sides]
     axes.set_xticks(range(len(sides)), names)
     axes.set_title(f"Each {point}, and the mean", y=1)

@@ -64,7 +64,13 @@ def hypothesis_section(result: HypothesisResult, claim: Claim, analysis: Analysi
     for index in measured:
         yield from _comparison(result.comparisons[index], claim.comparisons[index], analysis, judged)
     for fit in result.hierarchical:
-        yield from _hierarchy(fit, result, analysis)
+        measure = (
+            claim.comparisons[fit.comparisons[0]].context.measure
+            if len({cell.measure for cell in claim.cells}) > 1
+            else None
+        )
+        blocks = list(_hierarchy(fit, measure, result, analysis))
+        yield from [together(*blocks)] if len(fit.models) <= MOST_FIGURES else blocks
 
 
 def _links_table(result: HypothesisResult, analysis: Analysis) -> Block:
@@ -128,8 +134,11 @@ def _comparison(result: ComparisonResult, comparison: Comparison, analysis: Anal
     yield facts(rows)
 
 
-def _hierarchy(fit: HierarchicalFit, result: HypothesisResult, analysis: Analysis) -> Iterator[Block]:
-    yield heading([code(fit.label), " across models"], 3, aside=faint("a hierarchical model; it decides nothing"))
+def _hierarchy(
+    fit: HierarchicalFit, measure: str | None, result: HypothesisResult, analysis: Analysis
+) -> Iterator[Block]:
+    name: Inline = [code(fit.label), f" in {measure}" if measure else "", " across models"]
+    yield heading(name, 3, aside=faint("a hierarchical model; it decides nothing"))
     yield paragraph(sentences.hierarchical(fit, analysis))
     if fit.mean is None or fit.new_model is None or (fit.diagnostics and fit.diagnostics.problems):
         return
@@ -141,12 +150,12 @@ def _hierarchy(fit: HierarchicalFit, result: HypothesisResult, analysis: Analysi
     scale = Scale([*landmarks(against), *(x for e in entries for x in e.interval), *(x for row in dots for x in row)])
     rows: list[list[Inline]] = [
         [
-            name,
+            row_name,
             scale.strip(entry.median, entry.interval, seeds, against),
             with_interval(entry.median, entry.interval),
             probability(entry.probability, analysis.posterior),
         ]
-        for name, entry, seeds in zip(names, entries, dots, strict=True)
+        for row_name, entry, seeds in zip(names, entries, dots, strict=True)
     ]
     columns = [("Model", 22), ("Difference", 40), ("Median [95% interval]", 26), ("Probability", 12)]
     yield table(columns, [*rows, ["", scale.axis(), "", ""]])
