@@ -1,5 +1,7 @@
 """From a model's options to its network."""
 
+from dataclasses import replace
+
 import torch
 from torch import nn
 
@@ -89,7 +91,9 @@ def layer_names(model: Model, code: Code | None = None, data: Dataset | None = N
     include those that never run.
     """
     if model.is_built_in:
-        module, _ = _new_module(model, channels=1, classes=2, seed=0, code=None)
+        module, _ = _new_module(
+            replace(model, width=1 / 16), channels=1, classes=2, seed=0, code=None
+        )  # the same names
         plain = Normalize(mean=(0.0,), std=(1.0,))
         return Network(
             module, plain, (1, 64, 64), torch.device("cpu"), probes=torch.zeros(2, 1, 64, 64), trusted=True

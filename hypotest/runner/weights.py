@@ -163,6 +163,8 @@ class Weights:
         stored = self._store.get(self._training_key("training"))
         passed = stored and any(stop is not None and stop < epochs_of(stored.tensors) for stop in missing)
         resume = stored.tensors if stored and not passed else None
+        training = f"{name}: training" + (f", from epoch {epochs_of(resume) + 1}" if resume else "")
+        gauge.begin(training)
         network, seed = self._supplies.network(self._user, self._seed), of_replica(self._seed, self._options.replica)
         self._supplies.check_start(self._user)
         keep = functools.partial(self._put, self._training_key("training"), version=version, replace=True)
@@ -173,7 +175,8 @@ class Weights:
         with needing_memory(name, "training"), self._blamed(self._origin):
             plain = Subject(network, self._data, self._seed)
             images, attack = training_images(self._under, options.split, plain, code, gauge.advance, outside)
-            gauge.begin(f"{name}: training" + (f", from epoch {epochs_of(resume) + 1}" if resume else ""))
+            if self._under:  # which may have told of making images
+                gauge.begin(training)
             train(network, images, options, seed, tick, resume, keep, warn, attack, reached)
         return made
 
