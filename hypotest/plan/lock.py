@@ -3,9 +3,7 @@
 import copy
 import hashlib
 import json
-import re
 import secrets
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,22 +12,17 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from hypotest.files import write_atomically
-from hypotest.plan.code import FUNCTION_KEYS, CodeFile
+from hypotest.plan.code import CodeFile
 from hypotest.plan.inventory import Inventory
-from hypotest.plan.privacy import WITHHELD, alone, looks_like_path
 from hypotest.plan.schema import Plan
+from hypotest.plan.sealing import Seals
 from hypotest.plan.text import decode
 from hypotest.plan.validation import adapter
 from hypotest.spec.errors import InputError, RunError
-from hypotest.spec.functions import function_of, is_function
 from hypotest.spec.options import as_written
 from hypotest.version import __version__
 
 FORMAT = 1
-_IDENTIFYING = ("path", "checkpoint", "commit")
-_PROSE = ("title", "null", "alternative", "reason")
-_SEAL = re.compile(r"sealed:([0-9a-f]{64})")
-_ROW_FILTER = ("plan", "table", "where")  # may pick the rows of one user
 _RESTORE = "A lock is never edited by hand. Restore it from version control or a backup."
 
 
@@ -86,8 +79,7 @@ class Lock:
         self.is_anonymous = False
         """Whether it came without the texts that it seals. Each then reads as `withheld-` and a few digits."""
         self._name = name
-        self._salt, self._has_salt = secrets.token_hex(16), False
-        self._sealed: dict[str, str] = {}
+        self._seals, self._has_salt = Seals(secrets.token_hex(16)), False
         for number, line in enumerate(text.split("\n"), 1):
             if line.strip():
                 self._take(line.strip(), number)
@@ -125,7 +117,7 @@ class Lock:
 
     @property
     def private_texts(self) -> list[str]:
-        return list(self._sealed.values())
+        return list(self._seals.texts.values())
 
     def anonymous(self) -> "Lock":
         """The same chain, without its salt and the texts that it seals."""
@@ -142,14 +134,11 @@ class Lock:
         """Add an entry, stamped with the time, and save the lock. In its prose, the pattern `private` is sealed too."""
         if Lock.read(path).text != self.text:
             raise RunError(f"{path} was changed by another process just now. Run the command again.")
-        sealed: dict[str, str] = {}
         values = as_written(entry) | {"time": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")}
         del values["hash"]
-        head = {"format": FORMAT, "previous": self._last_hash(), "hypotest": __version__}
-        values = self._seal(values, sealed)
-        paths = alone(filter(looks_like_path, {*self.private_texts, *sealed.values()}))
-        values = head | self._seal_within(values, re.compile("|".join([private, *paths])), sealed)
-        line = {"hash": _digest(_compact(values)), "entry": values, "private": {"salt": self._salt, "values": sealed}}
+        values, texts = self._seals.close(values, private)
+        values = {"format": FORMAT, "previous": self._last_hash(), "hypotest": __version__} | values
+        line = {"hash": _hash(values), "entry": values, "private": {"salt": self._seals.salt, "values": texts}}
         text = Lock(f"{self.text}{_compact(line)}", path).text  # never save a lock that would not be read back
         write_atomically(path, text.encode())
         self._take(_compact(line), len(self.entries) + 1)
@@ -164,22 +153,22 @@ class Lock:
         try:
             parts = json.loads(line)
             values, private = parts["entry"], parts.get("private", {})
-            if parts["hash"] != _digest(_compact(values)):
+            if parts["hash"] != _hash(values):
                 raise broken("this entry of the lock does not match its hash: it was changed after it was written.")
             if values["previous"] != self._last_hash():
                 raise broken("the lock's chain breaks here: an earlier entry was changed, moved or removed.")
             if values["format"] != FORMAT:
                 raise broken(f"this lock has format {values['format']}.", "Install the later release that wrote it.")
             self.is_anonymous |= "private" not in parts
-            if self._has_salt and private.get("salt", self._salt) != self._salt:
+            if self._has_salt and private.get("salt", self._seals.salt) != self._seals.salt:
                 raise broken("this entry has another salt than those before it.")
             self._has_salt |= "salt" in private
-            self._salt = private.get("salt", self._salt)
+            self._seals.salt = private.get("salt", self._seals.salt)
             for seal, text in private.get("values", {}).items():
-                if seal not in (self._seal_of(text), self._bare_seal(text)):
+                if not self._seals.fits(seal, text):
                     raise broken(f'"{text}" is not what this entry of the lock sealed.')
-                self._sealed[seal] = text
-            values = _unsealed(values, self._sealed) | {"hash": parts["hash"]}
+                self._seals.texts[seal] = text
+            values = self._seals.open(values) | {"hash": parts["hash"]}
             entry = adapter(Run if "version" in values else Version).validate_python(values)
             if isinstance(entry, Run):
                 self.version_of(entry)
@@ -193,70 +182,10 @@ class Lock:
         self.entries.append(entry)
         self.text += f"{line}\n"
 
-    def _bare_seal(self, text: str) -> str:
-        return f"sealed:{_digest(self._salt + text)}"
-
-    def _seal_within(self, values: dict[str, Any], pattern: re.Pattern[str], sealed: dict[str, str]) -> dict[str, Any]:
-        """`values` with a seal for each match in its free text. The rest of that text stays open to a reviewer."""
-
-        def seal(match: re.Match[str]) -> str:
-            sealed[self._bare_seal(match[0])] = match[0]
-            return self._bare_seal(match[0])
-
-        def walk(value: Any) -> Any:
-            if not isinstance(value, dict):
-                return list(map(walk, value)) if isinstance(value, tuple | list) else value
-            free = (*_PROSE, *["name"] * bool(value.get("path") or value.get("function")))
-            free += ("architecture",) * str(value.get("architecture")).startswith("timm:")  # it may name a repository
-            return {
-                key: pattern.sub(seal, item)
-                if key in free and isinstance(item, str)
-                else item
-                if key == "options"
-                else walk(item)
-                for key, item in value.items()
-            }
-
-        return dict(walk(values))
-
-    def _seal_of(self, text: str) -> str:
-        # Whether a path varies with the seed decides what a trial is, so that much stays in view.
-        seal = self._bare_seal(text) + ("/{seed}" if "{seed}" in text else "")
-        return seal + ".py" * text.endswith(".py")  # and a function must still read as one
-
-    def _seal(self, values: Any, sealed: dict[str, str], keys: tuple[object, ...] = ()) -> Any:
-        """`values` with a salted hash for each text that could identify the author; `sealed` collects the texts."""
-        if isinstance(values, dict):
-            return {str(name): self._seal(value, sealed, (*keys, name)) for name, value in values.items()}
-        if isinstance(values, tuple | list):
-            return [self._seal(value, sealed, keys) for value in values]
-        if keys[0] not in ("plan", "code", "commit", "path"):  # elsewhere the keys are the user's names
-            return values
-        if isinstance(values, str) and keys[-1] in FUNCTION_KEYS and is_function(values):
-            file, name = function_of(values)
-            return f"{self._seal(file, sealed, ('path',))}:{name}"
-        if isinstance(values, str) and (keys[-1] in _IDENTIFYING or keys[:3] == _ROW_FILTER or "options" in keys[3:]):
-            sealed[self._seal_of(values)] = values
-            return self._seal_of(values)
-        return values
-
-
-def _unsealed(values: Any, sealed: Mapping[str, str]) -> Any:
-    if isinstance(values, dict):
-        return {name: _unsealed(value, sealed) for name, value in values.items()}
-    if isinstance(values, list):
-        return [_unsealed(value, sealed) for value in values]
-    if not isinstance(values, str):
-        return values
-    file, _, name = values.rpartition(":")
-    if file in sealed or values in sealed:
-        return f"{sealed[file]}:{name}" if file in sealed else sealed[values]
-    return _SEAL.sub(lambda seal: sealed.get(seal[0], f"{WITHHELD}-{seal[1][:8]}"), values)
-
 
 def _compact(values: Any) -> str:
     return json.dumps(values, separators=(",", ":"), allow_nan=False)
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
+def _hash(values: Any) -> str:
+    return hashlib.sha256(_compact(values).encode()).hexdigest()

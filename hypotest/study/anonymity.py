@@ -8,6 +8,7 @@ from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING
 
 from hypotest.plan.history import design_of, standing_of
+from hypotest.plan.lab_history import lab_design
 from hypotest.plan.lock import Lock
 from hypotest.plan.paths import expand
 from hypotest.plan.privacy import WITHHELD, alone, identifying, looks_like_path
@@ -18,18 +19,21 @@ if TYPE_CHECKING:
     from hypotest.tables.trials import Measurements
 
 
-def anonymous_lock(space: Workspace, run: str) -> Lock:
-    """The lock without its private texts, once it is seen to ask for the same trials and to give the same statuses."""
+def anonymous_lock(space: Workspace, run: str | None = None) -> Lock:
+    """The lock without its private texts, once it is seen to ask for the same trials and to give the same statuses.
+
+    That is with the trials of the run whose hash is given, or else before any more are run.
+    """
 
     def meaning(lock: Lock) -> object:
-        entry = lock.run(run)
-        assert entry
+        entry = lock.run(run) if run else None
         standing = standing_of(lock, entry)
-        return design_of(lock, entry).cells, standing.status, [claim.name for claim in standing.withdrawn]
+        design = design_of(lock, entry) if entry else None if space.plan.table else lab_design(lock.versions[-1])
+        return design and design.cells, standing.status, [claim.name for claim in standing.withdrawn]
 
     if meaning(anonymous := space.lock.anonymous()) != meaning(space.lock):
         problem = "without the texts that it seals, this lock would give other trials or statuses."
-        raise InputError(problem, "Its report cannot be anonymous. Leave --anonymous out.", file=space.lock_path)
+        raise InputError(problem, "Its PDF cannot be anonymous. Leave --anonymous out.", file=space.lock_path)
     return anonymous
 
 

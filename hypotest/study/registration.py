@@ -10,7 +10,7 @@ from hypotest.plan import json_schema
 from hypotest.plan.changes import Change
 from hypotest.plan.status import Standing
 from hypotest.spec.errors import InputError
-from hypotest.study.anonymity import traces
+from hypotest.study.anonymity import anonymous_lock, traces
 from hypotest.study.workspace import PathLike, Resolved, Workspace
 
 
@@ -99,7 +99,7 @@ def _with_pdf(done: Registration, space: Workspace, anonymous: bool) -> Registra
     if target.exists() and not enclosures.is_registration(target.read_bytes()):
         remedy = "The plan is locked. Move that file away, and give the command again."
         raise InputError("this file is not a plan's PDF, and was left as it is.", remedy, file=target)
-    lock, byline = (space.lock.anonymous(), space.byline.withheld()) if anonymous else (space.lock, space.byline)
+    lock, byline = (anonymous_lock(space), space.byline.withheld()) if anonymous else (space.lock, space.byline)
     written = enclosures.registration_pdf(lock, byline, space.source.content)
     write_atomically(target, written.content)
     warnings = *done.warnings, *written.warnings, *(traces(written.attachments, space) if anonymous else ())
