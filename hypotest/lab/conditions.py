@@ -33,6 +33,7 @@ from hypotest.spec.conditions import (
     Transform,
     behind_images,
     composed,
+    is_white_box,
     steps,
 )
 from hypotest.spec.errors import InputError
@@ -84,7 +85,7 @@ def training_images(
     def no_tables(*_: object) -> Table:
         raise AssertionError("no network is trained under a swap")
 
-    attack = listed[-1] if listed and isinstance(listed[-1], Attack) and not listed[-1].source else None
+    attack = listed[-1] if listed and is_white_box(listed[-1]) else None
     once = composed(listed[:-1] if attack else listed)
     return under(once, subject, no_tables, code, tick, outside=outside).view(split), attack
 

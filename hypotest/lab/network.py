@@ -219,17 +219,14 @@ class Network:
         return agree(found, expected, 1e-4)
 
     def _layout_keeps_gradients(self) -> bool:
-        """Those in the pixels. A backward pass of the user's own may need the usual layout."""
-        if self._gradients_agree is None:
+        """Those in the pixels."""
+
+        def gradient(channels_last: bool) -> torch.Tensor:
             probes = self._probes.clone().requires_grad_()
-            try:
-                found = [
-                    torch.autograd.grad(self._logits(probes, None, last)[:, -1].sum(), probes)[0]
-                    for last in (False, True)
-                ]
-                self._gradients_agree = not differ(found[0], found[1], 1e-2)
-            except Exception:
-                self._gradients_agree = False
+            return torch.autograd.grad(self._logits(probes, None, channels_last)[:, -1].sum(), probes)[0]
+
+        if self._gradients_agree is None:
+            self._gradients_agree = vetting.layout_keeps(gradient)
         return self._gradients_agree
 
     def _in_a_layout(self, run: Callable[[bool], torch.Tensor], images: torch.Tensor) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """Training one network."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from hypotest.lab.attacks.climbing import climb
 from hypotest.lab.augmentation import draw_moves, moved
 from hypotest.lab.data import Split, Tick, no_tick
 from hypotest.lab.divergence import finite_tensors, spoil_if_diverged
-from hypotest.lab.inspection.tracing import differ
+from hypotest.lab.inspection.vetting import layout_keeps
 from hypotest.lab.ligs import instability
 from hypotest.lab.memory import is_out_of_memory
 from hypotest.lab.network import PROBES, Network
@@ -43,7 +44,7 @@ def train(
     """
     module = network.module
     if network.channels_last and not network.is_trusted:
-        network.channels_last = _gradients_agree(network, split)
+        network.channels_last = layout_keeps(functools.partial(_gradient, network, split))
     trainer, sound = _Trainer(network, split, options, seed, tick, attack), finite_tensors(module)
     first = trainer.snapshots.restore(resume) if resume else 0
     for epoch in range(first, options.epochs if reached(first) else 0):
@@ -156,18 +157,8 @@ def _rate(options: Train, step: int, steps_an_epoch: int) -> float:
     return rate * min(1.0, (step + 1) / (options.warmup * steps_an_epoch)) if options.warmup else rate
 
 
-def _gradients_agree(network: Network, split: Split | View) -> bool:
-    """Whether the layout leaves the gradients as they are. In eval mode, since dropout draws in the order of memory."""
-    index = torch.arange(min(PROBES, len(split))).to(split.labels.device)
-    weights = [weight for weight in network.module.parameters() if weight.requires_grad]
-    found = []
-    try:
-        for network.channels_last in (False, True):
-            network.module.zero_grad()
-            functional.cross_entropy(network(split.pixels(index)), split.labels[index]).backward()
-            found.append(torch.cat([weight.grad.flatten() for weight in weights if weight.grad is not None]))
-    except (InputError, RuntimeError, ValueError):
-        return False
-    finally:
-        network.module.zero_grad()
-    return not differ(found[0], found[1], 1e-2)
+def _gradient(network: Network, split: Split | View, channels_last: bool) -> torch.Tensor:
+    """In the weights, on a few images. In eval mode, since dropout draws in the order of memory."""
+    index, network.channels_last = torch.arange(min(PROBES, len(split))).to(split.labels.device), channels_last
+    loss = functional.cross_entropy(network(split.pixels(index)), split.labels[index])
+    return torch.cat([gradient.flatten() for gradient in network.gradients(loss).values()])

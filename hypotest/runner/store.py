@@ -1,12 +1,11 @@
 """Finished work on disk: weights, statistics tables and scores, each in a file of its own."""
 
-import dataclasses
 import hashlib
 import json
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -14,6 +13,7 @@ from safetensors.torch import save
 
 from hypotest.files import remove_abandoned, taking_turns, write_atomically
 from hypotest.lab.digests import tensor_digest
+from hypotest.spec.options import changed_fields
 
 ENGINE = 1
 """Raise this when a correction changes what a recipe gives, so that work stored before it is not reused."""
@@ -29,8 +29,11 @@ class Artifact(NamedTuple):
 
 
 def recipe_key(kind: str, *ingredients: object) -> str:
-    """A file name from options, seeds and the digests of dependencies. No name from the plan goes into it."""
-    text = json.dumps([ENGINE, *ingredients], default=_options, sort_keys=True)
+    """A file name from options, seeds and the digests of dependencies. No name from the plan goes into it.
+
+    Nor do options at their defaults, so that a release which adds one keeps the old keys.
+    """
+    text = json.dumps([ENGINE, *ingredients], default=changed_fields, sort_keys=True)
     return f"{kind}/{hashlib.sha256(text.encode()).hexdigest()[:32]}"
 
 
@@ -91,9 +94,3 @@ class Store:
 def _seal(artifact: Artifact) -> str:
     """A damaged version would pass the trial off as another plan's. Files without a device have no seal."""
     return hashlib.sha256(f"{artifact.version}/{artifact.device}".encode()).hexdigest()[:16]
-
-
-def _options(options: Any) -> dict[str, Any]:
-    """Only the options that differ from their defaults, so that a release which adds one keeps the old keys."""
-    fields = dataclasses.fields(options)
-    return {f.name: getattr(options, f.name) for f in fields if getattr(options, f.name) != f.default}

@@ -1,14 +1,16 @@
 """One network's weights: loaded or trained, then changed by each unlearning step between its origin and itself."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+import torch
 
 from hypotest.lab.conditions import training_images
 from hypotest.lab.device import describe_device
 from hypotest.lab.network import Network
 from hypotest.lab.randomness import of_replica
-from hypotest.lab.snapshots import Snapshot, epochs_of
+from hypotest.lab.snapshots import epochs_of
 from hypotest.lab.subjects import Subject
 from hypotest.lab.training import train
 from hypotest.lab.unlearning import unlearn
@@ -17,7 +19,7 @@ from hypotest.runner.shortage import needing_memory
 from hypotest.runner.sources import Sources, Workshop
 from hypotest.runner.store import Artifact, Store, recipe_key
 from hypotest.runner.supplies import Supplies
-from hypotest.spec.conditions import is_white_box
+from hypotest.spec.conditions import Step, is_white_box
 from hypotest.spec.errors import InputError
 from hypotest.spec.progress import Gauge
 from hypotest.tables.trials import model_warnings
@@ -39,7 +41,7 @@ class Weights:
         self._base = Weights(base, seed, supplies, store, self._user) if base else None
         self._origin = supplies.catalog.lineage(model)[-1]
         self._under = () if base else supplies.catalog.under(model)
-        self._sources = Sources(self._under, seed, supplies, functools.partial(Weights, supplies=supplies, store=store))
+        self._sources = self.sources_of(self._under)
         self.recipe = *supplies.catalog.build(model), self._data.digest, self._options.data.normalize, seed
         self.digest = None if base else supplies.inputs[self._user].weights.get(seed)
         self.diverged = False
@@ -49,6 +51,18 @@ class Weights:
     def equals_base(self) -> bool:
         """A base that was loaded has the digest of its file's tensors, which are mostly the same."""
         return self._base is not None and self.digest == self._base.digest
+
+    def sources_of(self, listed: Iterable[Step]) -> Sources:
+        """The networks on which these steps make images for this one."""
+        weights = functools.partial(Weights, supplies=self._supplies, store=self._store)
+        return Sources(listed, self._seed, self._supplies, weights)
+
+    def put(
+        self, key: str | None, tensors: Mapping[str, torch.Tensor], version: str, replace: bool = False
+    ) -> Artifact:
+        """Store what was made with this network, and on which device."""
+        assert key
+        return self._store.put(key, tensors, version, describe_device(self._data.device), replace=replace)
 
     def look_up(self) -> None:
         self._sources.look_up()
@@ -115,10 +129,6 @@ class Weights:
         self.digest, self.made_on = stored.digest, stored.device
         self.diverged = any(tensor.isnan().any() for tensor in stored.tensors.values())
 
-    def _put(self, key: str | None, tensors: Snapshot, version: str, replace: bool = False) -> Artifact:
-        assert key
-        return self._store.put(key, tensors, version, describe_device(self._data.device), replace=replace)
-
     def _turn(self, key: str | None, gauge: Gauge) -> AbstractContextManager[None]:
         """A source is needed by the workers of other models too."""
         design, catalog = self._supplies.design, self._supplies.catalog
@@ -157,7 +167,7 @@ class Weights:
 
         def reached(epochs: int) -> bool:
             if (stop := None if epochs == options.epochs else epochs) in missing:
-                made[stop] = self._put(self._training_key("weights", stop), network.module.state_dict(), version)
+                made[stop] = self.put(self._training_key("weights", stop), network.module.state_dict(), version)
             return len(made) < len(missing)
 
         stored = self._store.get(self._training_key("training"))
@@ -167,7 +177,7 @@ class Weights:
         gauge.begin(training)
         network, seed = self._supplies.network(self._user, self._seed), of_replica(self._seed, self._options.replica)
         self._supplies.check_start(self._user)
-        keep = functools.partial(self._put, self._training_key("training"), version=version, replace=True)
+        keep = functools.partial(self.put, self._training_key("training"), version=version, replace=True)
         outside, code = (
             Workshop(self._sources, self._data, self._store, version, gauge, name),
             self._supplies.library.code,
@@ -189,4 +199,4 @@ class Weights:
             gauge.begin(f"{self._name}: unlearning")
             with needing_memory(self._name, "unlearning"), self._blamed(self._model, "unlearn"):
                 unlearn(network, self._data, method, self._seed, code, gauge.advance)
-            return self._put(key, network.module.state_dict(), version)
+            return self.put(key, network.module.state_dict(), version)

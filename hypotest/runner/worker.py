@@ -12,7 +12,6 @@ import torch
 from hypotest.lab import measures
 from hypotest.lab.battery import battery
 from hypotest.lab.conditions import bearing_on
-from hypotest.lab.device import describe_device
 from hypotest.lab.statistics import estimate_table
 from hypotest.lab.subjects import Subject
 from hypotest.lab.substitutions import Table
@@ -22,7 +21,7 @@ from hypotest.plan.lab_catalog import CLEAN_MARK
 from hypotest.runner.costs import Work, image_work, measuring_work
 from hypotest.runner.executors.assignment import Task
 from hypotest.runner.shortage import needing_memory
-from hypotest.runner.sources import Sources, Workshop
+from hypotest.runner.sources import Workshop
 from hypotest.runner.store import Artifact, Store, recipe_key
 from hypotest.runner.supplies import Supplies
 from hypotest.runner.weights import Weights
@@ -74,7 +73,7 @@ class Job:
         self.weights = Weights(model, seed, supplies, store)
         self._wanted = [*cells, *filter(None, map(supplies.design.clean.get, cells))]
         listed = (step for cell in cells for step in steps(self._catalog.condition(cell)))
-        self._sources = Sources(listed, seed, supplies, functools.partial(Weights, supplies=supplies, store=store))
+        self._sources = self.weights.sources_of(listed)
         self.trials: dict[Cell, Trial] = {}
         """Of the cells, and of their clean counterparts."""
         self._scored: str | None = None
@@ -126,7 +125,7 @@ class Job:
             with needing_memory(self._name):
                 with blame("models", self.model):
                     network = self.weights.network(version, gauge)
-                    self._sources.look_up()
+                    self._sources.look_up()  # making those weights may have made a source's too
                     self._sources.make(version, gauge)
                 self._look_up_scores()
                 self._measure(Subject(network, self._data, self.seed), version, gauge)
@@ -156,7 +155,7 @@ class Job:
                         outcome = measures.take(subject, self._catalog.measure(cell), code, gauge.advance)
                     if self._sources.have_diverged(steps(condition)):  # whatever the network makes of such images
                         outcome |= {key: outcome[key] * torch.nan for key in outcome.keys() & {"scores", "value"}}
-                    scores = self._put(self._scores_key(cell), outcome, version)
+                    scores = self.weights.put(self._scores_key(cell), outcome, version)
                 self._note_scores(cell, scores)
 
     def _key(self, kind: str, listed: tuple[Step, ...], *options: object) -> str | None:
@@ -172,10 +171,6 @@ class Job:
         if estimate.sample:
             estimate = replace(estimate, sample=self._catalog.pinned_sample(estimate.sample))
         return self._key("statistics", earlier, estimate, *steps(self._catalog.pinned(earlier)))
-
-    def _put(self, key: str | None, tensors: Mapping[str, torch.Tensor], version: str) -> Artifact:
-        assert key
-        return self._store.put(key, tensors, version, describe_device(self._data.device))
 
     def _look_up_scores(self) -> None:
         if self._scored != self.weights.digest:
@@ -204,5 +199,5 @@ class Job:
             sample = estimate.sample
             other = self._supplies.other_data(sample.data) if sample and sample.data else None
             with needing_memory(self._name, "a swap"):
-                stored = self._put(key, estimate_table(subject, estimate, gauge.advance, other), version)
+                stored = self.weights.put(key, estimate_table(subject, estimate, gauge.advance, other), version)
         return {name: values.to(self._data.device) for name, values in stored.tensors.items()}

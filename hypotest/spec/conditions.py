@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 from hypotest.spec.attacks import AnyAttack, Attack, MatchFeatures
 from hypotest.spec.data import Data
@@ -207,7 +207,7 @@ def composed(listed: tuple[Step, ...]) -> Condition:
     return Composed(steps=listed) if len(listed) > 1 else listed[0] if listed else Unchanged()
 
 
-def is_white_box(step: Step) -> bool:
+def is_white_box(step: Step) -> TypeGuard[Attack]:
     """Whether it makes images on the very network that they are for."""
     return isinstance(step, Attack) and not step.source
 

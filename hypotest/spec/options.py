@@ -58,11 +58,15 @@ def as_written(options: Any) -> dict[str, Any]:
     return asdict(options, dict_factory=lambda pairs: {key_of(name): value for name, value in pairs})
 
 
+def changed_fields(options: Any) -> dict[str, Any]:
+    """Those of a dataclass that are not at their defaults."""
+    return {f.name: getattr(options, f.name) for f in fields(options) if getattr(options, f.name) != f.default}
+
+
 def without_defaults(value: Any) -> Any:
     """As `as_written`, with only the options that are not at their defaults."""
     if is_dataclass(value):
-        given = ((f.name, getattr(value, f.name), f.default) for f in fields(value))
-        return {key_of(name): without_defaults(item) for name, item, default in given if item != default}
+        return {key_of(name): without_defaults(item) for name, item in changed_fields(value).items()}
     if isinstance(value, dict):
         return {name: without_defaults(item) for name, item in value.items()}
     return list(map(without_defaults, value)) if isinstance(value, tuple | list) else value

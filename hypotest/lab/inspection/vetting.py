@@ -79,3 +79,11 @@ def check_any_size(alone: torch.Tensor, in_batch: torch.Tensor, name: str) -> No
             f"the outputs of {name} for one image depend on the size of its batch.",
             "Let nothing in forward depend on the length of axis 0 but the shapes.",
         )
+
+
+def layout_keeps(gradient: Callable[[bool], torch.Tensor]) -> bool:
+    """Whether a gradient is the same with the channels last. A user's own backward pass may need the usual layout."""
+    try:
+        return not differ(gradient(False), gradient(True), 1e-2)
+    except Exception:
+        return False
