@@ -104,6 +104,9 @@ def _table_sections(values: dict[str, Any], analysis: Analysis) -> dict[str, Any
 
 
 def _table(given: Any) -> Table:
+    if isinstance(given.get("path") if isinstance(given, dict) else given, list):
+        remedy = "Join the files into one. Its header may be repeated."
+        raise InputError("a table is one file, not a list of them.", remedy, where=())
     options = dict(mapping({"path": given} if isinstance(given, str) else given, None, '"table"'))
     with blame("where"):
         wanted = mapping(options.get("where"), None, '"where"')

@@ -175,6 +175,7 @@ class Workspace:
             design, inventory, measurements = self.imported()
             return Resolved(version, design, (*design_flaws(design), *measurements.warnings()), inventory)
         absent = f"The table {path} does not exist yet, so the plan's names and columns were not checked against it."
+        absent += " A table is one file, and no pattern: join the files into one." * ("*" in path.name)
         try:
             with self.source.locating():
                 design = resolve(self.plan, TableCatalog(self.plan, presumed_inventory(self.plan)))

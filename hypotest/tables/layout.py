@@ -13,7 +13,7 @@ from hypotest.plan.names import family_of
 from hypotest.plan.schema import Plan
 from hypotest.spec.errors import InputError, blame, listing, suggest
 from hypotest.spec.tables import Table
-from hypotest.tables.sheets import LINE, SEED_HEADER, Sheet, header_key
+from hypotest.tables.sheets import LINE, SEED_HEADER, Sheet, header_key, is_index
 from hypotest.tables.spelling import value_key, with_point
 
 ROLES = ("model", "seed", "condition", "measure", "value")
@@ -34,6 +34,8 @@ class Layout:
     """The number of rows that `where` left out."""
     filtered_runs: list[tuple[str | None, str]]
     """The models and seeds of those rows, as the table writes them. The model is None if no column holds it."""
+    free: dict[str, str]
+    """The columns that play no role, with their headers. In a wide table they include `columns`."""
 
 
 def expected_headers(plan: Plan) -> set[str]:
@@ -67,10 +69,11 @@ def lay_out(sheet: Sheet, plan: Plan, named: Mentions) -> Layout:
         order = pl.col(_column(sheet, table.order, used)) if table.order else pl.lit("")
     cells = _chosen(sheet, table, used)
     filtered_runs = _runs_left_out(sheet, cells, roles)
-    free = {str(i): name for i, name in enumerate(sheet.header) if str(i) not in used and not _is_index(name)}
+    free = {str(i): name for i, name in enumerate(sheet.header) if str(i) not in used and not is_index(name)}
     rows = cells.with_columns(order=order, **roles)
     if "seed" not in roles:
-        rows = _seeds_across(rows, _seed_columns(sheet, free, roles, plan), roles)
+        seeds = _seed_columns(sheet, free, roles, plan)
+        rows, free = _seeds_across(rows, seeds, roles), {column: free[column] for column in free if column not in seeds}
         roles |= {"seed": pl.col("seed"), "value": pl.col("value")}
 
     across = None if "value" in roles else _role_across(sheet, rows, free.values(), roles, named)
@@ -85,7 +88,7 @@ def lay_out(sheet: Sheet, plan: Plan, named: Mentions) -> Layout:
     if "condition" in roles:  # an empty cell is no name, while a table without the column has NO_CONDITION
         rows = rows.with_columns(pl.col("condition").replace("", None))
     columns = _value_columns(sheet, cells, free, possible_headers(plan, named)) if across else {}
-    return Layout(rows, across, columns, len(sheet.cells) - len(cells), filtered_runs)
+    return Layout(rows, across, columns, len(sheet.cells) - len(cells), filtered_runs, free)
 
 
 def _roles(sheet: Sheet, table: Table, used: set[str]) -> dict[str, pl.Expr]:
@@ -106,10 +109,6 @@ def _no_column(sheet: Sheet, missing: str, advice: str, role: str) -> InputError
     columns = listing(filter(None, sheet.header), 30)
     remedy = f'{advice}: table: {{path: ..., {role}: "{{COLUMN}}"}}. Its columns are: {columns}.'
     return InputError(f"{sheet.path} has no column {missing}.", remedy)
-
-
-def _is_index(header: str) -> bool:
-    return bool(re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", header))
 
 
 def _sole(names: Collection[str], otherwise: str) -> str:
@@ -173,7 +172,10 @@ def _seed_columns(sheet: Sheet, free: dict[str, str], roles: Collection[str], pl
     numbered = {column: name for column, name in free.items() if SEED_HEADER.fullmatch(name)}
     worded = {column: name for column, name in numbered.items() if not name.isdigit()}
     if len(worded or numbered) < 2 or "value" in roles:
-        raise _no_column(sheet, '"seed"', "Trials pair by seed. Say which column holds it", "seed")
+        error = _no_column(sheet, '"seed"', "Trials pair by seed. Say which column holds it", "seed")
+        if is_index(sheet.header[0]):
+            error.remedy += f' If the index in front of them holds it, write seed: "{sheet.header[0] or "Unnamed: 0"}".'
+        raise error
     if not worded and not lists_seeds(plan):
         problem = f'{sheet.path} has no column "seed", and the columns {listing(numbered.values(), 8)} may be anything.'
         raise InputError(problem, 'If they are seeds, list them under "seeds" in the plan, or call them seed_0, ...')

@@ -63,7 +63,12 @@ def import_table(plan: Plan, folder: Path) -> Imported:
         orient="row",
     )
     other_seeds = cells.join(expected, on=["model", "seed"], how="anti")["seed"].unique().sort()
-    trials, merged, warnings = trial_values(sheet, cells.join(expected, on=["model", "seed"], how="semi"), plan)
+    read = {
+        layout.columns.get(cell.condition if layout.across == "condition" else sources[cell.measure])
+        for cell in design.cells
+    }
+    spare = {column: header for column, header in layout.free.items() if column not in read}
+    trials, merged, warnings = trial_values(sheet, cells.join(expected, on=["model", "seed"], how="semi"), plan, spare)
     warnings += [
         *doubts.absent_models(rows, design),
         *doubts.unlisted_seeds(other_seeds),
@@ -127,7 +132,8 @@ def _check_unplaced(sheet: Sheet, rows: pl.DataFrame, plan: Plan, named: Mention
             remedy = 'Give every run a whole number as its seed, or leave such rows out with "where" under "table".'
             raise sheet.mistake(row[LINE], f'the seed "{row["seed"]}" is not a whole number.', remedy)
         if not lists_seeds(plan) and not declared_seeds(plan, row["model"]):
-            remedy = 'Fill it in, or remove the row. To pass over such rows, list the "seeds" in the plan.'
+            remedy = "Fill it in, also where a spreadsheet had merged cells, or remove the row. "
+            remedy += 'If it is no result, you may instead list the "seeds" in the plan.'
             raise sheet.mistake(row[LINE], f"this row has no {' and no '.join(lacks)}.", remedy)
     return rows[LINE].n_unique()
 

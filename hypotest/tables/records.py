@@ -1,4 +1,4 @@
-"""Reading JSON Lines, or a JSON array of objects, into a sheet."""
+"""Reading JSON Lines, a JSON array of objects, or one object of columns, into a sheet."""
 
 import itertools
 import json
@@ -22,7 +22,7 @@ class _Pairs(list[tuple[str, Any]]):
 def read_records(path: Path, text: str) -> Sheet:
     header: dict[str, str] = {}
     chunks = [pl.DataFrame(schema={LINE: pl.Int64})]
-    records, plain = _records(path, text), not re.search(r"\\u[dD]", text)
+    records, plain = _rows(_records(path, text)), not re.search(r"\\u[dD]", text)
     while chunk := list(itertools.islice(records, CELLS_AT_ONCE // 10)):
         rows = [(plain and _if_flat(record)) or _flat_record(path, line, record) for line, record in chunk]
         columns = {LINE: pl.Series([line for line, _ in chunk], dtype=pl.Int64)}
@@ -30,6 +30,27 @@ def read_records(path: Path, text: str) -> Sheet:
             columns[header.setdefault(key, str(len(header)))] = pl.Series([r.get(key) for r in rows], dtype=pl.String)
         chunks.append(pl.DataFrame(columns))
     return sheet_of(path, list(header), tidied(pl.concat(chunks, how="diagonal")))
+
+
+def _rows(records: Iterator[tuple[int, _Pairs]]) -> Iterator[tuple[int, _Pairs]]:
+    """A single object may be a whole table. Its rows then count from 1, in the place of lines."""
+    first = list(itertools.islice(records, 2))
+    rows = _table_in(first[0][1]) if len(first) == 1 else []
+    return enumerate(rows, 1) if rows else itertools.chain(first, records)
+
+
+def _table_in(record: _Pairs) -> list[_Pairs]:
+    """The rows of lists of one length, or of what pandas writes by columns or by index. The index has no name."""
+    names, parts = [name for name, _ in record], [part for _, part in record]
+    if {type(part) for part in parts} == {list} and len({len(part) for part in parts}) == 1:
+        return [_Pairs(zip(names, row, strict=True)) for row in zip(*parts, strict=True)]
+    if {type(part) for part in parts} != {_Pairs}:
+        return []
+    columns = [dict(part) for part in parts]
+    index = dict.fromkeys(key for column in columns for key in column)
+    if all(map(str.isdigit, index)) and list(map(len, columns)) == list(map(len, parts)):
+        return [_Pairs([("", key), *zip(names, (column.get(key) for column in columns), strict=True)]) for key in index]
+    return [_Pairs([("", name), *part]) for name, part in record] if all(map(str.isdigit, names)) else []
 
 
 def _if_flat(record: _Pairs) -> dict[str, str | None] | None:

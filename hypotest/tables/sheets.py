@@ -32,8 +32,11 @@ class Sheet:
     """The lines of rows that have fewer cells than others. Their last cells count as empty."""
 
     def find(self, name: str) -> str | None:
-        """The column of `cells` under that header. If none has it exactly, case and spacing do not count."""
-        found = [i for i, header in enumerate(self.header) if header == name]
+        """The column of `cells` under that header. If none has it exactly, case and spacing do not count.
+
+        A column without a header goes by the name that pandas gives it, such as "Unnamed: 0".
+        """
+        found = [i for i, header in enumerate(self.header) if (header or f"Unnamed: {i}") == name]
         found = found or [i for i, header in enumerate(self.header) if header_key(header) == header_key(name)]
         if any(not self.cells[str(i)].equals(self.cells[str(found[0])]) for i in found[1:]):
             problem = f'the columns {listing(i + 1 for i in found)} are all called "{name}", and they differ.'
@@ -43,6 +46,10 @@ class Sheet:
     def mistake(self, line: int, problem: str, remedy: str) -> InputError:
         """For Parquet, `line` is the row's number."""
         return InputError(problem, remedy, file=self.path, line=line)
+
+
+def is_index(header: str) -> bool:
+    return bool(re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", header))
 
 
 def folded(text: str) -> str:

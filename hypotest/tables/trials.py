@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 from pydantic import ValidationError
@@ -19,6 +20,7 @@ from hypotest.plan.validation import adapter
 from hypotest.spec.errors import InputError, listing, named
 
 CELL = ["model", "condition", "measure"]
+TRIAL = [*CELL, "seed"]
 TRIALS = pl.Schema(
     {"model": pl.String, "seed": pl.Int64, "condition": pl.String, "measure": pl.String, "value": pl.Float64}
 )
@@ -53,6 +55,10 @@ class ModelRecord:
     """What was done to the data while it was read."""
     cautions: tuple[str, ...] = ()
     """What is legal about the network or its checkpoint, but may not be meant."""
+
+
+def trial_name(row: Mapping[str, Any]) -> str:
+    return Cell(*(row[key] for key in CELL)).named(row["seed"])
 
 
 def model_warnings(cautions: Mapping[str, Iterable[str]]) -> list[str]:

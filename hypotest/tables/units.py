@@ -26,10 +26,15 @@ def is_share(name: str, column: Column, words: str = f"{_SCORES}|{_OTHER_SHARES}
     return (named and not denied) or (column.scale == 0.01 and words != _SCORES)
 
 
+def is_score(name: str, column: Column) -> bool:
+    """Whether it is, by its name, a share such as accuracy."""
+    return is_share(name, column, _SCORES)
+
+
 def scaled_twice(name: str, column: Column, numbers: pl.Series) -> bool:
     """Whether a score that the plan takes for percent looks like fractions already."""
     finite = numbers.filter(numbers.is_finite()).abs()
-    return column.scale == 0.01 and is_share(name, column, _SCORES) and (finite > 0).any() and (finite <= 1).all()
+    return column.scale == 0.01 and is_score(name, column) and (finite > 0).any() and (finite <= 1).all()
 
 
 def span_of(name: str, column: Column, values: pl.Series) -> tuple[float, float] | None:
@@ -41,7 +46,7 @@ def span_of(name: str, column: Column, values: pl.Series) -> tuple[float, float]
         return None
     if (finite <= 1).all():
         return 0.0, 1.0
-    return (0.0, 100.0) if (finite <= 100).all() and is_share(name, Column(column=column.column), _SCORES) else None
+    return (0.0, 100.0) if (finite <= 100).all() and is_score(name, column) else None
 
 
 def find_clash(name: str, column: Column, rows: pl.DataFrame) -> Clash | None:
@@ -57,7 +62,7 @@ def find_clash(name: str, column: Column, rows: pl.DataFrame) -> Clash | None:
         return None
     rows = rows.sort("number", "model", "condition", "seed")
     small, large = rows.filter(number <= 1), rows.filter(number > 1 + 1e-6)
-    if column.scale == 1 and not column.range and is_share(name, column, _SCORES):
+    if column.scale == 1 and not column.range and is_score(name, column):
         return Clash(small.row(-1, named=True), large.row(-1, named=True))
     cell = ["model", "condition"]
     highest, lowest = (

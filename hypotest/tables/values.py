@@ -1,29 +1,29 @@
 """From the cells that a design asks of a table to one number for each trial."""
 
 import math
-import re
 import unicodedata
-from collections.abc import Iterator
-from datetime import datetime
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import polars as pl
 
-from hypotest.plan.catalog import Cell
 from hypotest.plan.schema import Plan
-from hypotest.spec.errors import InputError, counted, listing
+from hypotest.spec.errors import InputError, counted
 from hypotest.spec.tables import Column, Table
-from hypotest.tables import numerals, units
+from hypotest.tables import numerals, repeats, units
 from hypotest.tables.numerals import Mark, Reading
 from hypotest.tables.sheets import LINE, Sheet
-from hypotest.tables.trials import CELL
+from hypotest.tables.trials import TRIAL, trial_name
 
-_TRIAL = [*CELL, "seed"]
 _SIGNS: dict[Mark, str] = {"point": ".", "comma": ","}
 
 
-def trial_values(sheet: Sheet, cells: pl.DataFrame, plan: Plan) -> tuple[pl.DataFrame, int, list[str]]:
-    """The trials, the number of repeated rows that were merged away, and warnings. An empty cell is no trial."""
+def trial_values(
+    sheet: Sheet, cells: pl.DataFrame, plan: Plan, spare: Mapping[str, str]
+) -> tuple[pl.DataFrame, int, list[str]]:
+    """The trials, the number of repeated rows that were merged away, and warnings. An empty cell is no trial.
+
+    `spare` has the sheet's columns that the plan does not read, with their headers.
+    """
     assert plan.table
     cells = cells.rename({"value": "text"})
     words = cells["text"].filter(~cells["text"].str.contains("[0-9]")).unique()
@@ -34,9 +34,12 @@ def trial_values(sheet: Sheet, cells: pl.DataFrame, plan: Plan) -> tuple[pl.Data
         column = plan.columns.get(name, Column())
         parts.append(rows.with_columns(value=_scaled(rows, column.scale)))
         warnings += _check_units(sheet, name, column, rows)
+        warnings += _negative_scores(name, column, rows)
         _check_range(sheet, name, column, parts[-1])
-    trials = _merged(sheet, pl.concat(parts).sort(LINE, maintain_order=True), plan.table)
-    return trials.sort(_TRIAL), len(cells) - len(trials), warnings
+    trials = repeats.merged(sheet, pl.concat(parts).sort(LINE, maintain_order=True), plan.table)
+    if plan.table.repeats != "mean":
+        warnings += repeats.doubts(sheet, cells, trials, spare, plan.table.order)
+    return trials.drop(LINE).sort(TRIAL), len(cells) - len(trials), warnings
 
 
 def _scaled(rows: pl.DataFrame, scale: float) -> pl.Series:
@@ -50,11 +53,11 @@ def _scaled(rows: pl.DataFrame, scale: float) -> pl.Series:
 
 def _filled_gaps(gaps: pl.DataFrame, cells: pl.DataFrame) -> Iterator[str]:
     """An empty cell may be a run that diverged, so a reader is told when another row stands in for it."""
-    filled = gaps.join(cells, on=_TRIAL, how="semi").sort(*_TRIAL)
+    filled = gaps.join(cells, on=TRIAL, how="semi").sort(*TRIAL)
     if not filled.is_empty():
         yield (
-            f"Rows without a value were passed over for {counted(filled.n_unique(_TRIAL), 'trial')} that other rows "
-            f"give, such as {_named(filled.row(0, named=True))}."
+            f"Rows without a value were passed over for {counted(filled.n_unique(TRIAL), 'trial')} that other rows "
+            f"give, such as {trial_name(filled.row(0, named=True))}."
         )
 
 
@@ -73,7 +76,7 @@ def _with_numbers(sheet: Sheet, cells: pl.DataFrame, table: Table) -> pl.DataFra
             numbers[found] = _number(found, reading, marks, sheet.typed, table.decimal)
         except InputError as error:
             row = cells.filter(text=found).row(0, named=True)
-            raise sheet.mistake(row[LINE], f'{_named(row)} is "{found}", {error.problem}', error.remedy) from None
+            raise sheet.mistake(row[LINE], f'{trial_name(row)} is "{found}", {error.problem}', error.remedy) from None
     number = (
         pl.when(is_plain)
         .then(text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False))
@@ -146,13 +149,23 @@ def _check_units(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) ->
         doubt = f'"{name}" has a scale of 0.01, as for percent, but none of its values in the table is above 1.'
         return [doubt] if units.scaled_twice(name, column, rows["number"]) else []
     small, large = clash
-    problem = f'"{name}" seems to mix percent and fractions: {_named(small)} is {small["text"]}, '
-    problem += f"but {_named(large)} is {large['text']}"
+    problem = f'"{name}" seems to mix percent and fractions: {trial_name(small)} is {small["text"]}, '
+    problem += f"but {trial_name(large)} is {large['text']}"
     if column.range or not units.is_share(name, column):
         return [f"{problem}."]
     remedy = f"{one_unit} If they are right as they are, give the measure a range: measures: {{{name}: {{range: "
     remedy += f"[0, {100 * abs(column.scale):g}]}}}}."
     raise sheet.mistake(small[LINE], f"{problem} on line {large[LINE]}.", remedy)
+
+
+def _negative_scores(name: str, column: Column, rows: pl.DataFrame) -> Iterator[str]:
+    negative = rows.filter(pl.col("number").is_finite() & (pl.col("number") < 0))
+    if 0 < len(negative) <= len(rows) / 2 and not column.range and units.is_score(name, column):
+        first = negative.row(0, named=True)
+        yield (
+            f"{trial_name(first)} is {first['text']}, and counts as that. If it marks a failed run, empty its cell. "
+            "If the measure can be negative, give it a range."
+        )
 
 
 def _check_range(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) -> None:
@@ -161,70 +174,5 @@ def _check_range(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) ->
     low, high = column.range
     slack, value = 1e-6 * (high - low), pl.col("value")
     for row in rows.filter(value.is_finite() & ~value.is_between(low - slack, high + slack)).iter_rows(named=True):
-        problem = f'{_named(row)} comes to {row["value"]:g}, outside the range of "{name}", {low:g} to {high:g}.'
+        problem = f'{trial_name(row)} comes to {row["value"]:g}, outside the range of "{name}", {low:g} to {high:g}.'
         raise sheet.mistake(row[LINE], problem, 'Correct the value, or the measure\'s "scale" or "range" in the plan.')
-
-
-def _merged(sheet: Sheet, rows: pl.DataFrame, table: Table) -> pl.DataFrame:
-    repeated = pl.len().over(_TRIAL) > 1
-    twins = rows.filter(repeated)
-    if twins.is_empty():
-        return rows.select(*_TRIAL, "value")
-    unlike = twins.filter(pl.col("spelled").n_unique().over(_TRIAL) > 1)
-    if table.repeats == "error" or not unlike.is_empty():
-        raise _repeated(sheet, twins if unlike.is_empty() else unlike)
-    if table.repeats == "mean":
-        merged = twins.group_by(_TRIAL).agg(pl.col("value").sort().mean())
-    else:
-        twins = _in_order(sheet, twins, table.order, table.repeats) if table.order else twins
-        merged = twins.unique(_TRIAL, keep=table.repeats, maintain_order=True).select(*_TRIAL, "value")
-    return pl.concat([rows.filter(~repeated).select(*_TRIAL, "value"), merged])
-
-
-def _repeated(sheet: Sheet, twins: pl.DataFrame) -> InputError:
-    first = twins.row(0, named=True)
-    same = twins.filter(**{key: first[key] for key in _TRIAL})
-    problem = f"{_named(first)} stands {len(same)} times, on lines {listing(same[LINE], 6)}"
-    if same["spelled"].n_unique() > 1:
-        spellings = listing(f'"{text.strip()}"' for text in same["spelled"].unique(maintain_order=True))
-        remedy = "Case and the spelling of a number do not count. If these are different things, rename one."
-        return sheet.mistake(same[LINE][1], f"{problem}, spelled {spellings}.", remedy)
-    rows = sheet.cells.filter(pl.col(LINE).is_in(same[LINE].to_list()))
-    differing = [name for index, name in enumerate(sheet.header) if rows[str(index)].n_unique() > 1]
-    told = f"They differ in: {listing(differing, 8)}. " if differing else ""
-    remedy = (
-        f'{told}If they are different things, put that column into a name under "table", as in model: "{{a}}[{{b}}]". '
-        'Otherwise remove a row, pick rows with "where", or write "repeats: first", last or mean.'
-    )
-    return sheet.mistake(same[LINE][1], f"{problem}.", remedy)
-
-
-def _in_order(sheet: Sheet, twins: pl.DataFrame, column: str, keep: str) -> pl.DataFrame:
-    """Each trial's rows that come first, or last, by a column of numbers or of times. They must agree."""
-    places = {text: _place(text) for text in twins["order"].unique(maintain_order=True)}
-    kind = next(iter(places.values()))[0]
-    for text in (text for text, place in places.items() if place[0] is None or place[0] != kind):
-        remedy = "Order by numbers, or by times such as 2026-01-31T09:30, all with a time zone or all without."
-        problem = f'"{text}" under "{column}" cannot tell first from last.'
-        raise sheet.mistake(twins.filter(order=text)[LINE][0], problem, remedy)
-    order = pl.col("order").replace_strict({text: place[1] for text, place in places.items()}, return_dtype=pl.Float64)
-    twins = twins.filter(order == (order.min() if keep == "first" else order.max()).over(_TRIAL))
-    for row in twins.filter(pl.col("value").n_unique().over(_TRIAL) > 1).iter_rows(named=True):
-        problem = f'{_named(row)} has several values with the same "{column}".'
-        raise sheet.mistake(row[LINE], problem, "Remove a row, or order by another column.")
-    return twins
-
-
-def _place(text: str) -> tuple[str | None, float]:
-    """The kind of a number or time, and a number that orders those of one kind. The kind is None for other text."""
-    if re.fullmatch(r"[-+]?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?", text):
-        return "number", float(text)
-    try:
-        time = datetime.fromisoformat(re.sub(r"(?<=[0-9])[ T](?=[0-9]:)", "T0", text).replace("/", "-"))
-    except ValueError:
-        return None, 0.0
-    return ("zoned", time.timestamp()) if time.tzinfo else ("local", (time - datetime.min).total_seconds())
-
-
-def _named(row: dict[str, Any]) -> str:
-    return Cell(*(row[key] for key in CELL)).named(row["seed"])

@@ -75,3 +75,23 @@ def test_an_empty_cell_is_no_repeat_but_is_disclosed(study, repeats):
     content, table = "seed,a\n0,5\n1,7\n0,\n", f"repeats: {repeats}"
     assert study.values(content, CLAIM, table=table) == [5, 7]
     assert "Rows without a value were passed over for 1 trial" in study.warnings(content, CLAIM, table=table)
+
+
+def log(epochs):
+    rows = (f"{seed},{name},{epoch},0.{epoch}{seed}" for name in "ab" for seed in (0, 1) for epoch in epochs[name])
+    return "\n".join(["seed,condition,trainer/epoch,value", *rows])
+
+
+@pytest.mark.parametrize("order", ["", ", order: trainer/epoch"])
+def test_runs_that_end_at_different_epochs_are_told(study, order):
+    told = study.warnings(log({"a": [1, 2, 3], "b": [1]}), table=f"repeats: last{order}")
+    assert 'under "b" for seed 0 is from 1, but' in told and 'under "a" for seed 1 from 3' in told
+    assert study.warnings(log({"a": [1, 2, 3], "b": [1, 3]}), table=f"repeats: last{order}") == ""
+
+
+def test_a_forgotten_column_is_told_and_a_runs_name_is_not(study):
+    rows = [f"run {seed}{data},{seed},{data},{seed + 5}" for seed in (0, 1, 2) for data in ("cars", "birds")]
+    content = "\n".join(["name,seed,data,a", *rows])
+    (told,) = study.read(content, CLAIM, table="repeats: last").measurements.warnings()
+    assert 'differ in "data" (birds, cars)' in told
+    assert study.warnings(content, CLAIM, table="repeats: mean") == ""

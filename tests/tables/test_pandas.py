@@ -1,0 +1,33 @@
+"""Tables as pandas writes them when it is given no options."""
+
+import json
+
+import pandas as pd
+import pytest
+
+WIDE = pd.DataFrame({"a": [0.91, 0.93], "b": [0.5, 0.25]}, index=[7, 42])
+TRIALS = [(7, "a", 0.91), (7, "b", 0.5), (42, "a", 0.93), (42, "b", 0.25)]
+LONG = pd.DataFrame(TRIALS, columns=["seed", "condition", "value"])
+
+
+def read(study, *given, **options):
+    return [(seed, condition, value) for _, seed, condition, _, value in study.trials(*given, **options)]
+
+
+@pytest.mark.parametrize(
+    "content", [LONG.to_json(), LONG.to_json(orient="index", indent=1), json.dumps(LONG.to_dict(orient="list"))]
+)
+def test_a_whole_table_in_one_json_object(study, content):
+    assert read(study, content, name="results.json") == TRIALS
+
+
+@pytest.mark.parametrize("content", [WIDE.to_csv(), WIDE.to_json()])
+def test_an_index_holds_the_seeds_only_if_the_plan_says_so(study, content):
+    message = study.refusal(content)
+    assert "Its columns are: a, b." in message and 'write seed: "Unnamed: 0"' in message
+    assert read(study, content, table='seed: "Unnamed: 0"') == TRIALS
+
+
+def test_an_index_is_not_among_the_columns_in_which_repeats_differ(study):
+    twice = pd.concat([LONG.assign(data="cars"), LONG.assign(data="birds")], ignore_index=True)
+    assert "They differ in: data." in study.refusal(twice.to_csv())

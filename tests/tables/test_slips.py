@@ -1,0 +1,55 @@
+"""Tables and plans that can be judged, but hardly mean what they say."""
+
+import pytest
+
+import hypotest
+from tests.study.results import claim, rows_of, write_plan, write_table
+
+CLOSE = "seed,a,b\n0,0.93,0.91\n1,0.935,0.912\n2,0.931,0.914\n"
+
+
+@pytest.mark.parametrize("predict", ["a ~ b", "a > b"])
+def test_a_margin_that_is_meant_in_points(study, predict):
+    (told,) = study.verdict(CLOSE, f"predict: {predict}, margin: 0.5").warnings
+    assert "a margin of 0.005" in told
+    assert study.verdict(CLOSE, f"predict: {predict}, margin: 0.005").warnings == ()
+
+
+def test_a_wide_margin_on_a_large_effect_is_no_slip(study):
+    assert study.verdict("seed,a,b\n0,0.93,0.3\n1,0.95,0.31\n", "predict: a > b, margin: 0.5").warnings == ()
+
+
+def test_seeds_that_changed_nothing(study):
+    (told,) = study.verdict("seed,a,b\n" + "".join(f"{seed},0.93,0.91\n" for seed in range(5))).warnings
+    assert "one result and not 5" in told
+
+
+def test_a_negative_accuracy_may_mark_a_failed_run(study):
+    content, about = CLOSE.replace("0.912", "-1"), "predict: a > b, measure: {}"
+    assert 'under "b" for seed 1 is -1, and counts as that' in study.warnings(content, about.format("accuracy"))
+    assert study.warnings(content, about.format("reward")) == ""
+
+
+def test_several_files_are_refused_with_the_remedy(tmp_path):
+    with pytest.raises(hypotest.InputError, match="Join the files"):
+        hypotest.check(write_plan(tmp_path, {"h": claim("x < y")}, table=["a.csv", "b.csv"]))
+    assert "no pattern" in hypotest.check(write_plan(tmp_path, {"h": claim("x < y")}, table="run*.csv")).warnings[0]
+
+
+def test_check_tells_of_models_that_share_no_seed(tmp_path):
+    write_table(
+        tmp_path, [(model, seed, "x", 0.5) for model, seeds in {"a": (0, 1), "b": (2, 3)}.items() for seed in seeds]
+    )
+    (told,) = hypotest.check(write_plan(tmp_path, {"h": claim("a.x < b.x")}), tmp_path).warnings
+    assert "is invalid until the table has a value of" in told and 'model "a" under "x" for seed 2' in told
+
+
+def test_a_report_from_a_table_that_has_changed_since(tmp_path):
+    write_table(tmp_path, rows_of({"x": [1, 2], "y": [3, 5]}))
+    plan = write_plan(tmp_path, {"h": claim("x < y")})
+    assert hypotest.run(plan, tmp_path).warnings == ()
+    write_table(tmp_path, rows_of({"x": [1, 2], "y": [3, 9]}))
+    result = hypotest.report(plan, tmp_path)
+    assert "is newer than the stored trials" in result.warnings[0]
+    assert [h.comparisons[0].estimate for h in result.verdicts] == [-2.5]
+    assert "h" in result.verdicts and "other" not in result.verdicts
