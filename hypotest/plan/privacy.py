@@ -3,6 +3,7 @@
 import getpass
 import re
 import socket
+import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
@@ -23,7 +24,7 @@ _COMMON = {"root", "user", "admin", "ubuntu", "debian", "runner", "localhost", "
 def identifying(authors: Iterable[str]) -> str:
     """A pattern for links, e-mail addresses, absolute paths, and the names of authors, user and machine.
 
-    A surname alone counts only with its capital, since many are words too.
+    A surname alone counts only with its capital, or all in capitals, since many are words too.
     """
     names = {name for author in authors for name in _people(author)}
     machine: set[str] = set()
@@ -31,7 +32,8 @@ def identifying(authors: Iterable[str]) -> str:
         machine |= {socket.gethostname(), socket.gethostname().partition(".")[0]}
         machine.add(getpass.getuser())
     in_any_case = {word for word in names | machine if len(word.encode()) > 2 and word.lower() not in _COMMON}
-    surnames = {name.split()[-1] for name in names if len(name.split()[-1].encode()) > 2}
+    surnames = {name.split()[-1] for name in names if len(name.split()[-1].rstrip(".").encode()) > 1}
+    surnames |= {surname.upper() for surname in surnames if len(surname) > 2}
     return "|".join([f"(?i:{'|'.join([*_ADDRESSES, *alone(in_any_case)])})", *alone(surnames)])
 
 
@@ -45,7 +47,8 @@ def looks_like_path(text: str) -> bool:
 
 
 def _people(author: str) -> Iterator[str]:
-    """The names in one entry, which may list several, and give marks and affiliations."""
+    """The names in one entry, which may list several, and give marks and affiliations. Each in all its spellings."""
     for part in re.split(r",|;|&| and ", re.sub(r"\(.*?\)|<.*?>", "", author)):
         if name := re.sub(r"[*†‡\d¹²³]+|\b(?:Jr|Sr|II|III)\b\.?", "", part).strip():
-            yield name
+            for spelling in (re.sub("['’]", apostrophe, name) for apostrophe in "'’"):
+                yield from (unicodedata.normalize("NFC", spelling), unicodedata.normalize("NFD", spelling))

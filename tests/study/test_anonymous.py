@@ -146,6 +146,11 @@ def test_what_counts_as_identifying(text, left):
     assert re.sub(identifying(["Mingsheng Long*, Alan Turing and Jo Smith Jr. (MIT)"]), "_", text) == left
 
 
+def test_short_surnames_capitals_and_other_spellings_count_too():
+    pattern = identifying(["Wei Li", "Aoife O'Brien", "Jan Müller"])
+    assert re.sub(pattern, "_", "Li, O’Brien, MÜLLER and Mu\u0308ller on Linux") == "_, _, _ and _ on Linux"
+
+
 def test_a_default_title_and_a_relative_path_in_a_reason_are_sealed_and_a_swept_path_is_told(home):
     write_table(home, rows_of({name: values[:2] for name, values in SLEEP.items()}))
     plan = write_plan(home, {"h": claim("x < y")}, title=None).rename(home / "babbage.yaml")
