@@ -20,7 +20,7 @@ from hypotest.analysis.description import describe, unmeasured
 from hypotest.analysis.differences import Differences
 from hypotest.analysis.feasibility import out_of_reach
 from hypotest.analysis.lab_warnings import lab_warnings
-from hypotest.analysis.levels import level_warnings
+from hypotest.analysis.levels import level_warnings, slip_warnings
 from hypotest.analysis.pairing import MissingTrialsError, Paired, Pairing
 from hypotest.analysis.results import (
     CheckResult,
@@ -132,7 +132,7 @@ class _Court:
         if verdict == "inconclusive":
             reasons = (*self._on_boundary(weighed), why_inconclusive(case, decision, self._analysis))
         comparisons = tuple(self._comparisons(position, verdict))
-        levels = level_warnings(claim, weighed.paired, self._design.catalog, self._measurements.manifest)
+        seen = claim, weighed.paired, self._design.catalog, self._measurements.manifest
         measured = lab_warnings(
             cells_of(claim.comparisons + claim.given), self._design, self._pairing, self._measurements.manifest
         )
@@ -156,7 +156,8 @@ class _Court:
             warnings=(
                 *claim_cautions(claim, self._design),
                 *self._out_of_reach[position],
-                *levels,
+                *level_warnings(*seen),
+                *slip_warnings(*seen),
                 *measured,
                 *confounds(claim, self._design, self._pairing),
             ),

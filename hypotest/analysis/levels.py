@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
+import numpy as np
+
 from hypotest.analysis.pairing import Paired
 from hypotest.plan.catalog import Catalog
 from hypotest.plan.design import Claim
@@ -10,6 +12,8 @@ from hypotest.tables.trials import Manifest
 NEAR_CHANCE = 1.25
 """An accuracy of at most this many times 1 / classes."""
 NEAR_CEILING = 0.99
+WIDE_MARGIN = 0.2
+"""From here on, a margin on fractions may well be meant in points."""
 
 
 def level_warnings(claim: Claim, paired: Mapping[int, Paired], catalog: Catalog, manifest: Manifest) -> Iterator[str]:
@@ -27,3 +31,21 @@ def level_warnings(claim: Claim, paired: Mapping[int, Paired], catalog: Catalog,
             )
         elif min(pair.levels.values()) >= NEAR_CEILING:
             yield f'In "{comparison.label}" both sides are at the ceiling, where a difference has little room.'
+
+
+def slip_warnings(claim: Claim, paired: Mapping[int, Paired], catalog: Catalog, manifest: Manifest) -> Iterator[str]:
+    """Results that look like a slip in the plan or in the table."""
+    for index, pair in paired.items():
+        comparison = claim.comparisons[index]
+        margin, fractions = comparison.margin, all(catalog.span(cell.measure) == (0, 1) for cell in comparison.cells)
+        if fractions and WIDE_MARGIN <= margin < 1 and abs(pair.differences.mean) < margin / 5:
+            yield (
+                f'In "{comparison.label}" the margin of {margin:g} is {100 * margin:g} percentage points, far more '
+                f"than the sides differ. If {margin:g} points were meant, that is a margin of {margin / 100:g}."
+            )
+        constant = not (np.ptp(pair.left) or np.ptp(pair.right))
+        if manifest.table and constant and not set(pair.levels.values()) <= {0, 1, 100}:
+            yield (
+                f'In "{comparison.label}" every seed has the very same values. If the seed had no effect on the runs, '
+                f"they are one result and not {pair.differences.n}, and the verdict does not stand."
+            )

@@ -1,6 +1,7 @@
 """What an analysis finds. These classes are verdict.json, field for field; docs/outputs.md describes them."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
@@ -286,6 +287,12 @@ class Verdicts:
 
     def __getitem__(self, name: str) -> HypothesisResult:
         return {hypothesis.name: hypothesis for hypothesis in self.hypotheses}[name]
+
+    def __iter__(self) -> Iterator[HypothesisResult]:
+        return iter(self.hypotheses)
+
+    def __contains__(self, name: object) -> bool:
+        return any(name in (hypothesis.name, hypothesis) for hypothesis in self.hypotheses)
 
     def to_json(self) -> str:
         """Strict JSON: never NaN or Infinity."""

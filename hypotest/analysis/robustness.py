@@ -11,6 +11,8 @@ from hypotest.plan.design import Claim, Design
 from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.names import family_of
 from hypotest.spec import findings
+from hypotest.spec.attacks import Attack
+from hypotest.spec.conditions import steps
 from hypotest.spec.errors import counted, named
 from hypotest.tables.trials import Manifest
 
@@ -70,11 +72,15 @@ def gradient_warnings(cells: Sequence[Cell], design: Design, pairing: Pairing, m
                     (one_step - all_steps) / attacked
                 ),
             }
+            source = [step.source for step in steps(design.catalog.condition(cell)) if isinstance(step, Attack)][-1]
+            place, upshot = where, "the network less robust than it seems"
+            if source:
+                place, upshot = f'Under "{cell.condition}" on its source "{source}"', "the transfer weaker for that"
             for sign, shares in signs.items():
                 if which := [seed for seed, share in zip(seeds, shares, strict=True) if share >= FEWEST_MASKED]:
                     yield (
-                        f"{where}, {sign.format(f'{shares.max():.1%}')} ({named('seed', which, 6)}). "
-                        f"Gradients may be masked, and the network less robust than it seems."
+                        f"{place}, {sign.format(f'{shares.max():.1%}')} ({named('seed', which, 6)}). "
+                        f"Gradients may be masked, and {upshot}."
                     )
         if vanished is not None and vanished.any():
             images = len(seeds) * manifest.models[cell.model].examples[design.catalog.measure(cell).split]

@@ -1,5 +1,6 @@
 """What can be said against a design before any trial has run."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 
 from hypotest.plan.catalog import Catalog, Cell
@@ -8,7 +9,7 @@ from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.leaks import leak_caution
 from hypotest.plan.names import family_of
 from hypotest.spec.attacks import Attack
-from hypotest.spec.conditions import Swap, steps
+from hypotest.spec.conditions import Relabel, Swap, sources, steps
 from hypotest.spec.errors import InputError, listing
 
 FEWEST_EXAMPLES = 10
@@ -47,8 +48,25 @@ def _claim_flaws(claim: Claim, design: Design) -> Iterator[str]:
     for comparison in claim.comparisons + claim.given:
         yield from comparison_cautions(comparison, design.catalog)
     yield from leak_caution(claim.cells, design)
+    if isinstance(design.catalog, LabCatalog):
+        yield from dict.fromkeys(text for cell in claim.cells for text in _mistaken_attacks(cell, design.catalog))
     if claim.hypothesis.margin == 0 and all(c.relation == "!=" for c in claim.comparisons):
         yield 'Without a margin, "!=" can be supported but never refuted.'
+
+
+def _mistaken_attacks(cell: Cell, catalog: LabCatalog) -> Iterator[str]:
+    listed = steps(catalog.condition(cell))
+    if len(sources(steps(catalog.plan.conditions[catalog.entry(cell)]))) > len(sources(listed)):
+        yield (
+            f'The source of "{cell.condition}" is the very network of model "{cell.model}". There it is a white-box '
+            "attack, and shows no transfer."
+        )
+    unrelabelled = itertools.takewhile(lambda step: not isinstance(step, Relabel), listed)
+    if any(isinstance(step, Attack) and step.towards for step in unrelabelled):
+        yield (
+            f'Under "{family_of(cell.condition)}" an attack aims at the true label, so it helps the network. For a '
+            "targeted attack, list a relabel before it."
+        )
 
 
 def comparison_cautions(comparison: Comparison, catalog: Catalog) -> Iterator[str]:

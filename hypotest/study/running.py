@@ -41,7 +41,7 @@ class Result:
     json: Path
     trials: Path
     warnings: tuple[str, ...] = ()
-    """About the PDF itself: a font that is missing, or a name that an anonymous report still holds."""
+    """About the PDF itself: a missing font, a name that an anonymous report still holds, or a newer table."""
     _dossier: "Dossier | None" = dataclasses.field(default=None, repr=False, compare=False)
 
     def _repr_html_(self) -> str | None:
@@ -112,10 +112,12 @@ def report(plan: PathLike, out: PathLike = ".", *, progress: Listener | None = N
             raise InputError(problem, remedy, file=space.trials)
         ran = space.lock.version_of(entry)
         if ran == judged_version(space.lock, entry):
+            result = _conclude(space, measurements, anonymous)
             table = space.table_file(space.plan) if space.plan.table else None
             if table and table.stat().st_mtime > (space.trials / trials.MANIFEST).stat().st_mtime:
-                space.tell(_CHECKING, f'{table} is newer than the stored trials. Only "hypotest run" reads it again.')
-            return _conclude(space, measurements, anonymous)
+                stale = f'{table} is newer than the stored trials. Only "hypotest run" reads it again.'
+                return dataclasses.replace(result, warnings=(stale, *result.warnings))
+            return result
         if space.plan.table:
             return _conclude(space, _saved(_read_table(space), space.trials), anonymous)
         return _conclude(space, carry_over(measurements, lab_design(ran), design_of(space.lock, entry)), anonymous)

@@ -84,3 +84,21 @@ def test_one_network_needs_a_boundary_of_zero_or_ten_examples(predict, margin, r
             check_resolution(result, lambda cell: 1000)
     else:
         check_resolution(result, lambda cell: 1000)
+
+
+FGSM = {"attack": "fgsm", "ball": {"linf": 0.1}}
+
+
+def test_a_source_that_is_the_target_itself_shows_no_transfer():
+    net = {"architecture": "resnet8", "train": {"epochs": 2}}
+    models = {"bn": net, "other": net | {"replica": 1}, "at": {"from": "bn", "sweep": {"epoch": [1, 2]}}}
+    conditions = {"global": {}, "from": FGSM | {"sweep": {"source": ["bn", "other", "at[1]", "at[2]"]}}}
+    flaws = design_flaws(design(lab(claim("from < global", model="bn"), models=models, conditions=conditions)))
+    assert [flaw.split('"')[3] for flaw in flaws if "shows no transfer" in flaw] == ["from[bn]", "from[at[2]]"]
+
+
+def test_an_attack_towards_the_true_label_is_none():
+    conditions = {"global": {}, "aimed": FGSM | {"towards": "label"}, "next": {"relabel": "next"}}
+    conditions["targeted"] = ["next", "aimed"]
+    assert "it helps the network" in cautions(lab("aimed < global", conditions=conditions))
+    assert "it helps the network" not in cautions(lab("targeted < global", conditions=conditions))

@@ -181,7 +181,9 @@ def test_masked_gradients_vanishing_ones_and_a_gap_in_clean_accuracy_are_told(tm
     own = {"architecture": "nets.py:build", "train": {"epochs": 3}, "sweep": {"options.kind": ["Rounding", "Gated"]}}
     conditions = {"clean": {}, "pgd": {"attack": "pgd", "ball": {"linf": 0.3}}}
     conditions["timid"] = conditions["pgd"] | {"step": 1e-4}
+    conditions["moved"] = conditions["pgd"] | {"source": "own[Rounding]"}
     claims = {
+        "moved": CLAIM | {"model": "own[Gated]", "predict": "moved < clean"},
         "masked": CLAIM | {"predict": "own[Rounding].pgd > own[Gated].pgd"},
         "timid": CLAIM | {"model": "own[Gated]", "predict": "timid > pgd"},
         "ligs": CLAIM | {"model": "own[Gated]", "measure": "ligs", "predict": "clean > 0.5"},
@@ -193,6 +195,7 @@ def test_masked_gradients_vanishing_ones_and_a_gap_in_clean_accuracy_are_told(tm
     assert any("less than the radius of its ball" in warning for warning in hypotest.check(plan, tmp_path).warnings)
     told = {h.name: " ".join(h.warnings) for h in hypotest.run(plan, tmp_path).verdicts.hypotheses}
     assert 'Under "pgd" on model "own[Rounding]", the attack met a gradient of zero' in told["masked"]
+    assert 'Under "moved" on its source "own[Rounding]", the attack met a gradient of zero' in told["moved"]
     assert 'Model "own[Gated]" is less accurate than "own[Rounding]" on clean images too' in told["masked"]
     assert (
         'Under "timid" on model "own[Gated]", one step' in told["timid"]
