@@ -24,7 +24,7 @@ LOOKS = (
     (INK, "v", "-"),
     (MUTED, "P", "--"),
 )
-_REFERENCES = ((6, 3), (1, 2), (6, 2, 1, 2))
+_REFERENCES = ((6, 3), (1, 2), (6, 2, 1, 2), (2, 5), (12, 3), (6, 2, 1, 2, 1, 2))
 _HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "++")
 MOST_LINES = len(LOOKS)
 MOST_TICKS = 56

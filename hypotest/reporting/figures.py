@@ -10,8 +10,13 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from hypotest.analysis.results import ComparisonResult, PriorCurve
 from hypotest.reporting.drawing import ACCENT, INK, MUTED, SHADE, WIDTH, drawing, number_axis, svg_of
-from hypotest.reporting.numbers import power_of_ten
+from hypotest.reporting.numbers import plain, power_of_ten
 from hypotest.reporting.strips import Scale, landmarks, point_differences, predicted
+
+_PANELS = (0.075, 0.3), (0.48, 0.19), (0.8, 0.19)
+"""The left edge and the width of each, as shares of the figure's."""
+_BOTTOM, _HEIGHT = 0.2, 0.68
+_DIGIT = 0.0095
 
 
 def comparison_figure(comparison: ComparisonResult, point: str, prior_scale: float | None) -> str:
@@ -23,6 +28,8 @@ def comparison_figure(comparison: ComparisonResult, point: str, prior_scale: flo
             artist.remove()
         _levels(levels, comparison, point)
         _differences(differences, comparison)
+        for axes, (left, width) in zip((levels, differences), _PANELS, strict=False):
+            _make_room_for_numbers(axes, left, width)
         prior.set_visible(bool(comparison.prior_curve and prior_scale))
         if comparison.prior_curve and prior_scale:
             _prior(prior, comparison.prior_curve, prior_scale)
@@ -33,10 +40,16 @@ def comparison_figure(comparison: ComparisonResult, point: str, prior_scale: flo
 def _canvas() -> Figure:
     """Making axes and their ticks takes longer than drawing on them, so all figures are drawn on the same ones."""
     figure = Figure(figsize=(WIDTH, 1.95))
-    for left, width in ((0.075, 0.3), (0.48, 0.19), (0.8, 0.19)):
-        figure.add_axes((left, 0.2, width, 0.68))
+    for left, width in _PANELS:
+        figure.add_axes((left, _BOTTOM, width, _HEIGHT))
     figure.axes[-1].set_xscale("log")
     return figure
+
+
+def _make_room_for_numbers(axes: Axes, left: float, width: float) -> None:
+    """Beside each panel, six characters fit as it is."""
+    more = _DIGIT * max(0, max(len(plain(tick)) for tick in axes.yaxis.get_majorticklocs()) - 6)
+    axes.set_position((left + more, _BOTTOM, width - more, _HEIGHT))
 
 
 def _levels(axes: Axes, comparison: ComparisonResult, point: str) -> None:

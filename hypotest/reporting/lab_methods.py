@@ -16,7 +16,7 @@ from hypotest.reporting.numbers import plain, seed_list
 from hypotest.spec.conditions import Step, Swap, is_white_box, steps
 from hypotest.spec.data import Data
 from hypotest.spec.errors import counted, listing
-from hypotest.spec.measures import BUILT_IN
+from hypotest.spec.measures import BUILT_IN, Drift, Predictiveness
 from hypotest.spec.models import Model, Train
 from hypotest.spec.options import without_defaults
 from hypotest.tables.trials import ModelRecord
@@ -38,6 +38,7 @@ def study_line(dossier: Dossier) -> str:
         model = dossier.design.plan.models[name]
         data = model.data.name or f"the data in {PurePosixPath(str(model.data.path or model.data.function)).name}"
         size = f"{record.examples['test']:,} test {'images' if len(record.shape) == 3 else 'examples'}"
+        size += _measured_on(model.data, dossier)
         origin = "pretrained" if model.pretrained else "loaded from a checkpoint"
         origin = f"trained with {counted(len(model.seeds), 'seed')}" if model.train else origin
         alike.setdefault((f"{data} ({size})", origin), {})[f"{model.architecture}{_width(model)}"] = None
@@ -46,6 +47,18 @@ def study_line(dossier: Dossier) -> str:
     derived = sum(bool(dossier.design.plan.models[name].unlearn) for name in models)
     count = counted(len(models), "model") + f", {derived} of them derived by unlearning" * bool(derived)
     return f"{count}: {'; '.join(told[:3])}{'; and more (see Methods)' * (len(told) > 3)}."
+
+
+def _measured_on(data: Data, dossier: Dossier) -> str:
+    """The sizes of the splits that the hypotheses score on this data, unless that is the whole test split."""
+    design, records = dossier.design, dossier.measurements.manifest.models
+    assert isinstance(design.catalog, LabCatalog)
+    cells = (cell for claim in design.claims for cell in claim.cells if design.plan.models[cell.model].data == data)
+    measures = ((records[cell.model], design.catalog.measure(cell)) for cell in cells)
+    sizes = {m.split: record.examples[m.split] for record, m in measures if not isinstance(m, Drift | Predictiveness)}
+    if sizes.keys() <= {"test"}:
+        return ""
+    return "; claims scored on " + " to ".join(dict.fromkeys(f"{pick(sizes.values()):,}" for pick in (min, max)))
 
 
 def methods(design: Design, records: Mapping[str, ModelRecord]) -> Iterator[Block]:

@@ -32,7 +32,7 @@ from hypotest.spec.measures import (
     Predictiveness,
     Probe,
 )
-from hypotest.spec.splits import Selection
+from hypotest.spec.splits import ROOTS, Selection
 
 _SWAPS = {
     "same_class": "Each image gets the statistics of its own class.",
@@ -122,8 +122,12 @@ def _sample(sample: Sample) -> str:
     return f"Every image gets the statistics of {drawn} {sample.from_}{other}."
 
 
+def _images(split: str) -> str:
+    return f"{split} images" if split in ROOTS else f"images of the split “{split}”"
+
+
 def measure_text(measure: AnyMeasure) -> Inline:
-    images = f"{measure.split} images" + f" of class {measure.class_}" * (measure.class_ is not None)
+    images = _images(measure.split) + f" in class {measure.class_}" * (measure.class_ is not None)
     match measure:
         case Ece():
             return (
@@ -134,7 +138,7 @@ def measure_text(measure: AnyMeasure) -> Inline:
             most = f" (at most {measure.per_class:,} a class)" if measure.per_class else ""
             return (
                 f"The accuracy on {images} of a logistic regression (L2 penalty, C = 1) on the standardised "
-                f"penultimate features, fitted anew under each condition on {measure.fit} images{most}."
+                f"penultimate features, fitted anew under each condition on {_images(measure.fit)}{most}."
             )
         case ClassOffset():
             return (
@@ -144,7 +148,7 @@ def measure_text(measure: AnyMeasure) -> Inline:
         case Membership():
             rate = f"The true-positive rate, at a false-positive rate of at most {plain(100 * measure.fpr)}%,"
             rate = "The area under the ROC curve" if measure.measure == "membership_auc" else rate
-            return f"{rate} of telling {images} from {measure.others} images by {_MEMBER_SCORES[measure.score]}."
+            return f"{rate} of telling {images} from {_images(measure.others)} by {_MEMBER_SCORES[measure.score]}."
         case Drift():
             return (
                 "How far the stored statistics lie from the condition’s: √((m₀ − m)² + (s₀ − s)²) / s for means m and "

@@ -30,6 +30,19 @@ def tally(verdicts: Verdicts) -> str:
     return f"{counted(len(verdicts.hypotheses), 'hypothesis', 'hypotheses')}: {', '.join(parts)}."
 
 
+def controls(verdicts: Verdicts) -> str:
+    """`All 3 controls passed.`, or those that failed, each with the models that it failed for."""
+    count = len(verdicts.controls)
+    failed = [
+        f"{control.name} (for {listing(dict.fromkeys(m for c in control.checks if not c.passed for m in c.models), 3)})"
+        for control in verdicts.controls
+        if not control.passed
+    ]
+    if failed:
+        return f"{len(failed)} of {counted(count, 'control')} failed: {listing(failed)}."
+    return {0: "The plan has no controls.", 1: "Its control passed."}.get(count, f"{every(count)} controls passed.")
+
+
 def every(count: int) -> str:
     return "Both" if count == 2 else f"All {count}"
 
@@ -60,7 +73,7 @@ def finding(result: ComparisonResult, comparison: Comparison, analysis: Analysis
         opening += f"in {measure}, "
     if measure in ("accuracy", "confidence") or not opening.startswith(str(measure)):
         opening = opening[:1].upper() + opening[1:]
-    amount = f"{size} {'lower' if sign < 0 else 'higher'} than " if float(size.replace("−", "-")) else "equal to "
+    amount = f"{size} {'lower' if sign < 0 else 'higher'} than " if float(size.replace("−", "-")) else "the same as "
     return [
         opening,
         code(result.left.label),

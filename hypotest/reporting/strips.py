@@ -1,5 +1,6 @@
 """Interval plots that fit in a table's row. verdict.typ draws them from positions between 0 and 1."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 from matplotlib.ticker import MaxNLocator
@@ -8,6 +9,9 @@ from hypotest.analysis.results import ComparisonResult, Interval
 from hypotest.plan.design import links_of
 from hypotest.reporting.blocks import Block
 from hypotest.reporting.numbers import plain
+
+_COLUMN = 22
+"""The characters that the narrowest axis holds."""
 
 
 class Scale:
@@ -42,8 +46,15 @@ class Scale:
         }
 
     def axis(self) -> Block:
-        ticks = [float(tick) for tick in MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(self.low, self.high)]
-        return {"kind": "axis", "ticks": [(self(t), plain(t)) for t in ticks if 0.03 < self(t) < 0.97]}
+        """With as many ticks as fit side by side in the narrowest column."""
+        for steps in (4, 3, 2):
+            values = map(float, MaxNLocator(steps, steps=[1, 2, 5, 10]).tick_values(self.low, self.high))
+            ticks = [(self(value), plain(value)) for value in values if 0.03 < self(value) < 0.97]
+            if all(
+                _COLUMN * (b - a) > (len(one) + len(other)) / 2 for (a, one), (b, other) in itertools.pairwise(ticks)
+            ):
+                break
+        return {"kind": "axis", "ticks": ticks}
 
 
 def predicted(comparison: ComparisonResult, low: float, high: float) -> list[Interval]:

@@ -64,7 +64,7 @@ def summary(dossier: Dossier) -> list[Block]:
     ]
     top = [
         *title(verdicts.title, dossier.byline.authors),
-        paragraph(strong(sentences.tally(verdicts)), " ", _controls(dossier)),
+        paragraph(strong(sentences.tally(verdicts)), " ", sentences.controls(verdicts)),
     ]
     warnings, later = list(map(warning, verdicts.warnings[:MOST_WARNINGS])), verdicts.warnings[MOST_WARNINGS:]
     recompute: Inline = [
@@ -97,7 +97,7 @@ def summary(dossier: Dossier) -> list[Block]:
 
 
 def outcome(dossier: Dossier) -> str:
-    return f"{sentences.tally(dossier.verdicts)} {_controls(dossier)}"
+    return f"{sentences.tally(dossier.verdicts)} {sentences.controls(dossier.verdicts)}"
 
 
 def _tested(result: ComparisonResult, comparison: Comparison) -> Inline:
@@ -175,23 +175,13 @@ def _strip(result: ComparisonResult) -> Inline:
 def _withdrawn(claim: Withdrawn) -> Block:
     margin = f" with margin {plain(claim.margin)}" if claim.margin else ""
     fate = "altered, in the plan or in its inputs" if claim.fate == "altered" else claim.fate
-    told = f"{margin} was confirmatory when its trials ran, and was then {fate}. It counts as p = 1."
+    told = f"{margin} was confirmatory. After its trials could be seen, it was {fate}. It counts as p = 1."
     return {
         "head": [strong(claim.name), "  ", code("; ".join(claim.predict)), told],
         "rows": [],
         "notes": [],
         "verdict": lines(badge(claim.fate)),
     }
-
-
-def _controls(dossier: Dossier) -> str:
-    controls = dossier.verdicts.controls
-    failed = [control.name for control in controls if not control.passed]
-    if failed:
-        return f"{len(failed)} of {counted(len(controls), 'control')} failed: {listing(failed)}."
-    return {0: "The plan has no controls.", 1: "Its control passed."}.get(
-        len(controls), f"{sentences.every(len(controls))} controls passed."
-    )
 
 
 def decision_rule(analysis: Analysis) -> str:

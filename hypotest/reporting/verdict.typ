@@ -89,8 +89,8 @@
   let row = grid.with(columns: (1fr, 27mm, 37mm, 9mm, 24mm), column-gutter: 2.5mm, row-gutter: 7pt)
   let ruled = block.with(spacing: 0pt, width: 100%, inset: (y: 8pt), breakable: false)
   v(12pt)
-  ruled(stroke: (y: 0.7pt + ink), inset: (y: 4pt), row(..it.headings.map(column-heading)))
-  for claim in it.body {
+  let head = ruled(stroke: (y: 0.7pt + ink), inset: (y: 4pt), row(..it.headings.map(column-heading)))
+  block(spacing: 0pt, grid(columns: 1fr, grid.header(head), ..it.body.map(claim => {
     ruled(stroke: (bottom: hairline), row(
       align: left + horizon,
       grid.cell(colspan: 4, inline(claim.head)),
@@ -98,7 +98,7 @@
       ..claim.rows.map(cells => cells.map(cell => text(9pt, inline(cell)))).flatten(),
       ..claim.notes.map(note => grid.cell(colspan: 4, text(8.5pt, grey, style: "italic", inline(note)))),
     ))
-  }
+  })))
 }
 
 #let section-heading(it) = {
@@ -106,6 +106,31 @@
   let line = grid(columns: (1fr, auto), column-gutter: 3mm, align: horizon, title, inline(it.aside))
   let rule = if it.level == 1 { (stroke: (bottom: 0.7pt + ink), inset: (bottom: 5pt)) } else { (:) }
   block(sticky: true, width: 100%, above: (2em, 1.7em, 1.2em).at(it.level - 1), below: 0.8em, ..rule, line)
+}
+
+#let ruled-table(it) = {
+  let tight = it.at("tight", default: false)
+  set text(if tight { 8.5pt } else { 9pt })
+  set par(leading: if tight { 0.45em } else { 0.58em })
+  context {
+    // An axis in the last row stands under the table on each of its pages.
+    let has-axis = it.body.len() > 0 and it.body.last().any(cell => type(cell) == dictionary and cell.kind == "axis")
+    let rows = it.body.map(cells => cells.map(inline))
+    // Rows whose first cells take several lines need rules between them.
+    let room = 170mm * it.widths.first() / it.widths.sum()
+    let wraps = rows.any(cells => measure(cells.first()).width > 2 * room)
+    let foot = if has-axis { rows.pop() } else { () }
+    block(breakable: it.body.len() > 8, table(
+      columns: it.widths.map(width => width * 1fr),
+      stroke: if tight or wraps { (x: none, y: hairline) } else { none },
+      inset: (x: 3pt, y: if tight { 2.6pt } else { 3pt }),
+      align: left + horizon,
+      table.hline(stroke: 0.7pt + ink),
+      table.header(..it.headings.map(column-heading), table.hline(stroke: hairline)),
+      ..rows.flatten(),
+      ..if has-axis { (table.footer(..foot, table.hline(stroke: hairline)),) } else { (table.hline(stroke: hairline),) },
+    ))
+  }
 }
 
 #let set-block(it) = {
@@ -130,25 +155,7 @@
     let cells = it.body.map(((label, body)) => (text(grey, inline(label)), inline(body)))
     grid(columns: (24mm, 1fr), column-gutter: 3mm, row-gutter: 0.8em, ..cells.flatten())
   }
-  if it.kind == "table" {
-    let tight = it.at("tight", default: false)
-    set text(if tight { 8.5pt } else { 9pt })
-    set par(leading: if tight { 0.45em } else { 0.58em })
-    // An axis in the last row stands under the table on each of its pages.
-    let has-axis = it.body.len() > 0 and it.body.last().any(cell => type(cell) == dictionary and cell.kind == "axis")
-    let rows = it.body.map(cells => cells.map(inline))
-    let foot = if has-axis { rows.pop() } else { () }
-    block(breakable: it.body.len() > 8, table(
-      columns: it.widths.map(width => width * 1fr),
-      stroke: if tight { (x: none, y: hairline) } else { none },
-      inset: (x: 3pt, y: if tight { 2.6pt } else { 3pt }),
-      align: left + horizon,
-      table.hline(stroke: 0.7pt + ink),
-      table.header(..it.headings.map(column-heading), table.hline(stroke: hairline)),
-      ..rows.flatten(),
-      ..if has-axis { (table.footer(..foot, table.hline(stroke: hairline)),) } else { (table.hline(stroke: hairline),) },
-    ))
-  }
+  if it.kind == "table" { ruled-table(it) }
   if it.kind == "diff" {
     block(for (sign, line) in it.body {
       let fill = if sign == "+" { rgb("#e3f3e7") } else { rgb("#fbe9e7") }

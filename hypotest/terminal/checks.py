@@ -31,11 +31,16 @@ def show_check(check: Check) -> None:
     if any(power.basis for power in check.power):
         _show_power(console, check)
     if not all(power.basis for power in check.power):
+        pilot = ', or run "hypotest run PLAN --pilot 5"' * _runs_networks(check)
         console.print(
-            '\nFor a hypothesis\'s power, give --effect and --spread, write "expect: {effect: 0.02, spread: 0.01}" in '
-            'it, or run "hypotest run PLAN --pilot 5". Until then it counts as p = 1 in the power of the others.'
+            '\nFor a hypothesis\'s power, give --effect and --spread, or write "expect: {effect: 0.02, spread: 0.01}" '
+            f"in it{pilot}. Until then it counts as p = 1 in the power of the others."
         )
     warn(console, (*check.standing.notes, *check.warnings))
+
+
+def _runs_networks(check: Check) -> bool:
+    return bool(check.work and check.work.networks_to_train + check.work.networks_to_load)
 
 
 def _work(work: Work) -> Iterator[str]:
@@ -61,7 +66,7 @@ def _show_power(console: Console, check: Check) -> None:
         console.print("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]))
     if any(power.basis == "pilot" for power in check.power):
         console.print("A pilot's means and spreads are taken as the truth. From few seeds they are rough: leave room.")
-    else:
+    elif _runs_networks(check):
         console.print("Only a pilot can tell how likely the controls are to pass.")
 
 

@@ -10,13 +10,15 @@ from rich.text import Text
 
 from hypotest.analysis.results import Verdicts
 from hypotest.reporting.numbers import estimate, p_value, plain, stated
-from hypotest.reporting.sentences import tally
+from hypotest.reporting.sentences import controls, tally
+from hypotest.spec.errors import counted
 from hypotest.study import Export, Registration, Result, Verification
 from hypotest.terminal.console import plain_console, warn
 
 _COLOURS = {"supported": "bold green", "refuted": "bold red", "inconclusive": "bold yellow", "invalid": "bold magenta"}
 _MOST_COMPARISONS = 4
 _MOST_PROBLEMS = 8
+_MOST_WARNINGS = 5
 
 
 def show_new(path: Path) -> None:
@@ -97,5 +99,7 @@ def _show_verdicts(console: Console, verdicts: Verdicts) -> None:
             console.print(f"{'':14}{reason}")
     for claim in verdicts.withdrawn:
         console.print(f"{claim.fate:<14}{claim.name} (counts as p = 1)")
-    warn(console, verdicts.warnings)
-    console.print(f"\n{tally(verdicts)}")
+    own = list(dict.fromkeys(text for h in verdicts.hypotheses for text in h.warnings))
+    more = [f"The report has {counted(len(own) - _MOST_WARNINGS, 'more warning')}."] * (len(own) > _MOST_WARNINGS)
+    warn(console, (*verdicts.warnings, *own[:_MOST_WARNINGS], *more))
+    console.print(f"\n{tally(verdicts)}" + f" {controls(verdicts)}" * bool(verdicts.controls))

@@ -8,8 +8,11 @@ import typst
 
 import hypotest
 from hypotest.analysis import sampling
+from hypotest.reporting import figures
+from hypotest.reporting.drawing import drawing
 from hypotest.reporting.proofreading import missing_findings
-from tests.study.results import SLEEP, claim, page_texts, rows_of, text_of, write_plan, write_table
+from hypotest.terminal.results import show_result
+from tests.study.results import SLEEP, claim, judged, page_texts, rows_of, text_of, write_plan, write_table
 
 MARKUP = '#panic("x") $a^b$ *bold* _it_ <tag> @ref \\ // `raw`'
 
@@ -56,7 +59,7 @@ def test_markup_stays_text(pages):
 def test_only_round_off_is_called_equal(tmp_path):
     rows = rows_of({"a": [3e-13] * 5, "b": [1e-13] * 5, "c": [0.1 + 0.2] * 5, "d": [0.3] * 5})
     text = text_of(report(tmp_path, rows, {"tiny": claim("a > b"), "none": claim("c > d")}))
-    assert "a was 2e−13 higher than" in text and "c was equal to" in text
+    assert "a was 2e−13 higher than" in text and "c was the same as" in text
 
 
 def test_an_inequality_needs_one_side_only(tmp_path):
@@ -104,3 +107,25 @@ def test_the_first_page_stands_alone_and_nothing_leaves_the_margins(tmp_path, co
     assert set(hypotheses) < {mark.get_title() for mark in document.get_toc()}
     document.close()
     assert not list(missing_findings(page_texts(pdf), hypotest.verify(pdf).verdicts))
+
+
+@pytest.mark.parametrize("level", [0.5, 1.23456e9, -1.2345e-7])
+def test_the_numbers_on_an_axis_are_whole_however_long(tmp_path, level):
+    rows = rows_of({name: [level * (1 + value / 1000) for value in values] for name, values in SLEEP.items()})
+    (comparison,) = judged(tmp_path, rows, {"h": claim("x < y")})["h"].comparisons
+    figures.comparison_figure(comparison, "seed", 0.7)
+    with drawing():
+        levels, differences, _ = (axes.get_tightbbox() for axes in figures._canvas().axes)
+    assert levels.x0 >= 0 and differences.x0 >= levels.x1
+
+
+def test_a_failed_control_is_told_with_its_models_on_the_first_page_and_in_the_terminal(tmp_path, capsys):
+    write_table(tmp_path, rows_of({"x": [0.91, 0.93], "y": [0.9, 0.91]}, "good") + rows_of({"x": [0.1, 0.9]}, "bad"))
+    controls = {"learned": {"model": ["good", "bad"], "predict": "x > 0.5"}}
+    result = hypotest.run(
+        write_plan(tmp_path, {"h": claim("x ~ y", model="good", margin=0.5)}, controls=controls), tmp_path
+    )
+    show_result(result)
+    printed = " ".join(capsys.readouterr().out.split())
+    assert all("1 of 1 control failed: learned (for bad)." in text for text in (page_texts(result.pdf)[0], printed))
+    assert "50 percentage points" in printed
