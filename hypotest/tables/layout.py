@@ -1,7 +1,8 @@
 """Telling which cells of a sheet are which trials, whether it is long or wide."""
 
+import difflib
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -89,6 +90,15 @@ def lay_out(sheet: Sheet, plan: Plan, named: Mentions) -> Layout:
         rows = rows.with_columns(pl.col("condition").replace("", None))
     columns = _value_columns(sheet, cells, free, possible_headers(plan, named)) if across else {}
     return Layout(rows, across, columns, len(sheet.cells) - len(cells), filtered_runs, free)
+
+
+def misspelled_columns(sheet: Sheet, plan: Plan) -> Iterator[str]:
+    """Text that names no column is taken as the name for every row, also where a column was meant."""
+    for role in ("model", "condition", "measure"):
+        text = getattr(plan.table, role)
+        if text and not _FIELD.search(text) and sheet.find(text) is None:
+            for near in difflib.get_close_matches(text, sheet.header, 1):
+                yield f'Under "table", "{role}: {text}" names no column. Did you mean "{near}"?'
 
 
 def _roles(sheet: Sheet, table: Table, used: set[str]) -> dict[str, pl.Expr]:

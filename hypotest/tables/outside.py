@@ -20,7 +20,7 @@ from hypotest.spec.errors import InputError, blame, suggest
 from hypotest.spec.tables import Column
 from hypotest.tables import doubts, numerals, units
 from hypotest.tables.formats import read_sheet
-from hypotest.tables.layout import Layout, expected_headers, lay_out, lists_seeds, possible_headers
+from hypotest.tables.layout import Layout, expected_headers, lay_out, lists_seeds, misspelled_columns, possible_headers
 from hypotest.tables.sheets import LINE, Sheet
 from hypotest.tables.spelling import respelled
 from hypotest.tables.trials import CELL, TRIALS, Manifest, Measurements, TableRecord
@@ -54,7 +54,11 @@ def import_table(plan: Plan, folder: Path) -> Imported:
         raise InputError(problem, 'Fill them in, or name other columns under "table" in the plan.', file=path)
     sources = _measure_sources(sheet, layout, rows, plan)
     whole = _inventory(layout, rows, plan, sources)
-    design = resolve(plan, TableCatalog(plan, whole))
+    try:
+        design = resolve(plan, TableCatalog(plan, whole))
+    except InputError as error:
+        error.remedy += "".join(f"\n{hint}" for hint in misspelled_columns(sheet, plan))
+        raise
 
     cells = _cells(layout, rows, design, sources)
     expected = pl.DataFrame(

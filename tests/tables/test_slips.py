@@ -53,3 +53,8 @@ def test_a_report_from_a_table_that_has_changed_since(tmp_path):
     assert "is newer than the stored trials" in result.warnings[0]
     assert [h.comparisons[0].estimate for h in result.verdicts] == [-2.5]
     assert "h" in result.verdicts and "other" not in result.verdicts
+
+
+def test_a_misspelled_column_is_suggested(study):
+    content = "seed,Method,value\n0,a,1\n0,b,2\n1,a,3\n1,b,5\n"
+    assert 'names no column. Did you mean "Method"?' in study.refusal(content, table="model: Methd")
