@@ -111,8 +111,8 @@ def _comparison(result: ComparisonResult, comparison: Comparison, analysis: Anal
     levels: list[Inline] = []
     for side in (result.left, result.right):
         if not side.constant and side.mean is not None:
-            levels += [code(side.label), f" {plain(side.mean, 4)}; "]
-    rows: list[tuple[Inline, Inline]] = [("Means", [*levels, f"left − right {estimate(result)}."])]
+            levels += [code(side.label), f" = {plain(side.mean, 4)}; "]
+    rows: list[tuple[Inline, Inline]] = [("Means", [*levels, f"left − right = {estimate(result)}."])]
     if judged:
         link = result.links[0]
         if len(result.links) == 1 and link.t is not None and link.boundary and analysis.test == "t":

@@ -10,7 +10,7 @@ from hypotest.plan.names import family_of
 from hypotest.reporting.blocks import Block, Inline, code, facts, heading, lines, paragraph
 from hypotest.reporting.dossier import Dossier
 from hypotest.reporting.grouping import grouped
-from hypotest.reporting.lab_wording import condition_text, function_text, measure_text, split_text
+from hypotest.reporting.lab_wording import condition_text, function_text, images_of, measure_text, split_text
 from hypotest.reporting.method_wording import method_text
 from hypotest.reporting.numbers import plain, seed_list
 from hypotest.spec.conditions import Step, Swap, is_white_box, steps
@@ -172,9 +172,10 @@ def _style(model: Model) -> Iterator[str]:
 def _training(train: Train, under: Sequence[Step]) -> Inline:
     schedule = train.schedule + f", with a {plain(train.warmup)}-epoch warm-up" * bool(train.warmup)
     clipping = f", gradients clipped to the norm {plain(train.clip)}" if train.clip else ""
+    on = f" on {images_of(train.split)}" * (train.split != "train")
     anew = ", whose attack is made anew on each batch, in eval mode" * any(map(is_white_box, under))
     return [
-        f"Trained for {counted(train.epochs, 'epoch')}{f' on {train.split}' * (train.split != 'train')} by "
+        f"Trained for {counted(train.epochs, 'epoch')}{on} by "
         f"{_OPTIMIZERS[train.optimizer]}: batches of {train.batch}, learning rate {plain(train.lr)} ({schedule}), "
         f"momentum {plain(train.momentum)}, weight decay {plain(train.weight_decay)}{clipping}, "
         f"{_AUGMENTATIONS[train.augment]}. ",

@@ -122,12 +122,12 @@ def _sample(sample: Sample) -> str:
     return f"Every image gets the statistics of {drawn} {sample.from_}{other}."
 
 
-def _images(split: str) -> str:
+def images_of(split: str) -> str:
     return f"{split} images" if split in ROOTS else f"images of the split “{split}”"
 
 
 def measure_text(measure: AnyMeasure) -> Inline:
-    images = _images(measure.split) + f" in class {measure.class_}" * (measure.class_ is not None)
+    images = images_of(measure.split) + f" in class {measure.class_}" * (measure.class_ is not None)
     match measure:
         case Ece():
             return (
@@ -138,7 +138,7 @@ def measure_text(measure: AnyMeasure) -> Inline:
             most = f" (at most {measure.per_class:,} a class)" if measure.per_class else ""
             return (
                 f"The accuracy on {images} of a logistic regression (L2 penalty, C = 1) on the standardised "
-                f"penultimate features, fitted anew under each condition on {_images(measure.fit)}{most}."
+                f"penultimate features, fitted anew under each condition on {images_of(measure.fit)}{most}."
             )
         case ClassOffset():
             return (
@@ -148,7 +148,7 @@ def measure_text(measure: AnyMeasure) -> Inline:
         case Membership():
             rate = f"The true-positive rate, at a false-positive rate of at most {plain(100 * measure.fpr)}%,"
             rate = "The area under the ROC curve" if measure.measure == "membership_auc" else rate
-            return f"{rate} of telling {images} from {_images(measure.others)} by {_MEMBER_SCORES[measure.score]}."
+            return f"{rate} of telling {images} from {images_of(measure.others)} by {_MEMBER_SCORES[measure.score]}."
         case Drift():
             return (
                 "How far the stored statistics lie from the condition’s: √((m₀ − m)² + (s₀ − s)²) / s for means m and "

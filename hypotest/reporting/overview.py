@@ -29,6 +29,8 @@ class Row(NamedTuple):
     status: str
     has_caveat: bool = False
     """Whether it has a warning, or holds by construction."""
+    clean: str = ""
+    """The part of the remark that gives the models' clean accuracy."""
 
 
 def rows_of(verdicts: Verdicts, told: Collection[str] = ()) -> Iterator[Row]:
@@ -36,13 +38,15 @@ def rows_of(verdicts: Verdicts, told: Collection[str] = ()) -> Iterator[Row]:
     for h in verdicts.hypotheses:
         deciding, several = h.comparisons[h.deciding], len(h.comparisons) > 1
         remarks = [f"margin {plain(h.margin)}"] * bool(h.margin) + [f"decides among {len(h.comparisons)}"] * several
-        remarks += ["by construction"] * h.by_construction + [f"clean accuracy {sentences.clean(h, 3)}"] * bool(h.clean)
+        clean = f"clean accuracy {sentences.clean(h, 3)}" if h.clean else ""
+        remarks += ["by construction"] * h.by_construction + [clean] * bool(clean)
         is_warned = any(warning not in told for warning in h.warnings)
         remarks += ["has warnings"] * is_warned
         p = "" if h.verdict == "invalid" else p_value(h.deciding_p, verdicts.analysis.alpha)
         caveat = h.by_construction or is_warned
         numbers = estimate(deciding), f"{deciding.n:,}", p
-        yield Row(h.name, h.alternative, deciding.label, "; ".join(remarks), *numbers, h.verdict, h.status, caveat)
+        words = h.name, h.alternative, deciding.label, "; ".join(remarks)
+        yield Row(*words, *numbers, h.verdict, h.status, caveat, clean)
     for claim in verdicts.withdrawn:
         yield Row(claim.name, "", "; ".join(claim.predict), "counts as p = 1", "", "", "", claim.fate, "")
 
@@ -73,6 +77,8 @@ def overviews(rows: Sequence[Row]) -> Iterator[Block]:
         return table([("", 3.5), *columns, *numbers], body) | {"tight": True}
 
     yield listed([("Claim, and its deciding comparison", 55)], worded, False)
+    if any(row.clean for row in rows):
+        yield listed([("Claim", 62)], lambda row: [[name(row), "  ", row.alternative, faint(f"  {row.clean}")]], True)
     yield listed([("Claim", 62)], lambda row: [[name(row), "  ", row.alternative]], True)
     yield listed([("Claim", 26), ("Deciding comparison", 34)], lambda row: [name(row), code(row.tested)], True)
     yield listed([("Claim", 60)], lambda row: [name(row)], True)

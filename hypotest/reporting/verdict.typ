@@ -112,6 +112,7 @@
   let tight = it.at("tight", default: false)
   set text(if tight { 8.5pt } else { 9pt })
   set par(leading: if tight { 0.45em } else { 0.58em })
+  set table.cell(breakable: false)
   context {
     // An axis in the last row stands under the table on each of its pages.
     let has-axis = it.body.len() > 0 and it.body.last().any(cell => type(cell) == dictionary and cell.kind == "axis")

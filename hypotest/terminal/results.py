@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from hypotest.analysis.results import Verdicts
+from hypotest.reporting.grouping import grouped
 from hypotest.reporting.numbers import estimate, p_value, plain, stated
 from hypotest.reporting.sentences import controls, tally
 from hypotest.spec.errors import counted
@@ -100,6 +101,8 @@ def _show_verdicts(console: Console, verdicts: Verdicts) -> None:
     for claim in verdicts.withdrawn:
         console.print(f"{claim.fate:<14}{claim.name} (counts as p = 1)")
     own = list(dict.fromkeys(text for h in verdicts.hypotheses for text in h.warnings))
-    more = [f"The report has {counted(len(own) - _MOST_WARNINGS, 'more warning')}."] * (len(own) > _MOST_WARNINGS)
-    warn(console, (*verdicts.warnings, *own[:_MOST_WARNINGS], *more))
+    # Warnings of one kind end in the same sentence. The first of each kind stands for the others.
+    told = [kind[0] for kind in grouped(own, lambda text: text.rpartition(". ")[2])][:_MOST_WARNINGS]
+    more = [f"The report has {counted(len(own) - len(told), 'more warning')}."] * (len(own) > len(told))
+    warn(console, (*verdicts.warnings, *told, *more))
     console.print(f"\n{tally(verdicts)}" + f" {controls(verdicts)}" * bool(verdicts.controls))

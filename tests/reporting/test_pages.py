@@ -1,5 +1,6 @@
 """What a reader finds in the PDF."""
 
+import dataclasses
 import functools
 
 import pypdfium2
@@ -8,7 +9,8 @@ import typst
 
 import hypotest
 from hypotest.analysis import sampling
-from hypotest.reporting import figures
+from hypotest.analysis.results import CleanResult
+from hypotest.reporting import figures, overview
 from hypotest.reporting.drawing import drawing
 from hypotest.reporting.proofreading import missing_findings
 from hypotest.terminal.results import show_result
@@ -129,3 +131,10 @@ def test_a_failed_control_is_told_with_its_models_on_the_first_page_and_in_the_t
     printed = " ".join(capsys.readouterr().out.split())
     assert all("1 of 1 control failed: learned (for bad)." in text for text in (page_texts(result.pdf)[0], printed))
     assert "50 percentage points" in printed
+
+
+def test_a_short_first_page_gives_up_the_comparisons_before_the_clean_accuracy(tmp_path):
+    verdicts = judged(tmp_path, rows_of(SLEEP), {"h": claim("x < y")})
+    robust = dataclasses.replace(verdicts["h"], clean=(CleanResult(label="m", mean=0.809),))
+    forms = map(str, overview.overviews(list(overview.rows_of(dataclasses.replace(verdicts, hypotheses=(robust,))))))
+    assert ["x < y" in form for form in forms if "clean accuracy m 0.809" in form] == [True, False]
