@@ -23,7 +23,10 @@ def examples(language):
     return [pytest.param(text, id=page.name) for page in PAGES for text in pattern.findall(page.read_text("utf-8"))]
 
 
-@pytest.mark.parametrize("study", ["digits", "digits/pilot", "benign-statistics-cpu", "unlearning-illusion-cpu"])
+@pytest.mark.parametrize(
+    "study",
+    ["digits", "digits/pilot", "benign-statistics-cpu", "unlearning-illusion-cpu", "adversarial-vulnerability-cpu"],
+)
 def test_the_committed_reports_verify(study):
     assert hypotest.verify(ROOT / "analysis" / study / "verdict.pdf").problems == ()
 
