@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -112,15 +113,21 @@ def report(plan: PathLike, out: PathLike = ".", *, progress: Listener | None = N
             raise InputError(problem, remedy, file=space.trials)
         ran = space.lock.version_of(entry)
         if ran == judged_version(space.lock, entry):
+            stale = tuple(_stale_table(space))
+            space.tell(_CHECKING, *stale)
             result = _conclude(space, measurements, anonymous)
-            table = space.table_file(space.plan) if space.plan.table else None
-            if table and table.stat().st_mtime > (space.trials / trials.MANIFEST).stat().st_mtime:
-                stale = f'{table} is newer than the stored trials. Only "hypotest run" reads it again.'
-                return dataclasses.replace(result, warnings=(stale, *result.warnings))
-            return result
+            return dataclasses.replace(result, warnings=(*stale, *result.warnings))
         if space.plan.table:
             return _conclude(space, _saved(_read_table(space), space.trials), anonymous)
         return _conclude(space, carry_over(measurements, lab_design(ran), design_of(space.lock, entry)), anonymous)
+
+
+def _stale_table(space: Workspace) -> Iterator[str]:
+    from hypotest.tables.trials import MANIFEST
+
+    table = space.table_file(space.plan) if space.plan.table else None
+    if table and table.stat().st_mtime > (space.trials / MANIFEST).stat().st_mtime:
+        yield f'{table} is newer than the stored trials. Only "hypotest run" reads it again.'
 
 
 def _read_table(space: Workspace) -> "Measurements":
