@@ -38,7 +38,9 @@ def test_outputs_worse_than_guessing_become_uniform_and_are_not_turned_round():
 def test_the_bins_are_scikit_learns(bins):
     outputs, labels = sample(3)
     confidence, predicted = outputs.double().softmax(1).max(1)
-    accuracies, confidences = calibration_curve((predicted == labels).numpy(), confidence.numpy(), n_bins=bins)
+    accuracies, confidences = calibration_curve(
+        (predicted == labels).numpy(), confidence.numpy(), n_bins=bins, strategy="uniform"
+    )
     counts = np.histogram(confidence, bins, (0, 1))[0]
     expected = np.average(np.abs(accuracies - confidences), weights=counts[counts > 0])
     assert float(calibration_error(reliability(outputs, labels, bins))) == pytest.approx(expected)
