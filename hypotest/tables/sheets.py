@@ -34,10 +34,11 @@ class Sheet:
     def find(self, name: str) -> str | None:
         """The column of `cells` under that header. If none has it exactly, case and spacing do not count.
 
-        A column without a header goes by the name that pandas gives it, such as "Unnamed: 0".
+        A column without a header goes by the name that pandas gives it, such as "Unnamed: 0", unless that is taken.
         """
-        found = [i for i, header in enumerate(self.header) if (header or f"Unnamed: {i}") == name]
+        found = [i for i, header in enumerate(self.header) if header == name]
         found = found or [i for i, header in enumerate(self.header) if header_key(header) == header_key(name)]
+        found = found or [i for i, header in enumerate(self.header) if not header and name == f"Unnamed: {i}"]
         if any(not self.cells[str(i)].equals(self.cells[str(found[0])]) for i in found[1:]):
             problem = f'the columns {listing(i + 1 for i in found)} are all called "{name}", and they differ.'
             raise InputError(problem, "Rename all but the one that is meant.", file=self.path)

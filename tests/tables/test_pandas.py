@@ -31,3 +31,8 @@ def test_an_index_holds_the_seeds_only_if_the_plan_says_so(study, content):
 def test_an_index_is_not_among_the_columns_in_which_repeats_differ(study):
     twice = pd.concat([LONG.assign(data="cars"), LONG.assign(data="birds")], ignore_index=True)
     assert "They differ in: data." in study.refusal(twice.to_csv())
+
+
+def test_a_column_that_is_really_called_unnamed_comes_before_the_index(study):
+    saved_twice = WIDE.reset_index(names="Unnamed: 0").to_csv()
+    assert read(study, saved_twice, table='seed: "Unnamed: 0"') == TRIALS
