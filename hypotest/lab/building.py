@@ -91,9 +91,8 @@ def layer_names(model: Model, code: Code | None = None, data: Dataset | None = N
     include those that never run.
     """
     if model.is_built_in:
-        module, _ = _new_module(
-            replace(model, width=1 / 16), channels=1, classes=2, seed=0, code=None
-        )  # the same names
+        narrow = replace(model, width=1 / 16)  # it has the same names, and is built sooner
+        module, _ = _new_module(narrow, channels=1, classes=2, seed=0, code=None)
         plain = Normalize(mean=(0.0,), std=(1.0,))
         return Network(
             module, plain, (1, 64, 64), torch.device("cpu"), probes=torch.zeros(2, 1, 64, 64), trusted=True

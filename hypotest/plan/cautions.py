@@ -49,7 +49,7 @@ def _claim_flaws(claim: Claim, design: Design) -> Iterator[str]:
         yield from comparison_cautions(comparison, design.catalog)
     yield from leak_caution(claim.cells, design)
     if isinstance(design.catalog, LabCatalog):
-        yield from dict.fromkeys(text for cell in claim.cells for text in _mistaken_attacks(cell, design.catalog))
+        yield from (text for cell in claim.cells for text in _mistaken_attacks(cell, design.catalog))
     if claim.hypothesis.margin == 0 and all(c.relation == "!=" for c in claim.comparisons):
         yield 'Without a margin, "!=" can be supported but never refuted.'
 

@@ -173,9 +173,9 @@ class Design:
         """The controls' comparisons whose failure voids the claim."""
         return [c for control in self.controls.values() for c in control if claim.depends_on(c)]
 
-    def needed_by(self, claim: Claim) -> tuple[Cell, ...]:
-        """The cells in which a gap voids the claim."""
-        return cells_of([*claim.comparisons, *claim.given, *self.controls_on(claim)])
+    def needed_by(self, claim: Claim) -> tuple[Comparison, ...]:
+        """The comparisons in which a gap voids the claim."""
+        return *claim.comparisons, *claim.given, *self.controls_on(claim)
 
     def trials(self, cells: Iterable[Cell] | None = None) -> Iterator[tuple[Cell, int]]:
         """Each of `cells`, by default all, with each of its seeds."""

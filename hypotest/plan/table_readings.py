@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Claim, Design
+from hypotest.plan.design import Claim, Design, cells_of
 from hypotest.plan.inventory import TableCatalog
 from hypotest.plan.lock import Lock, Run
 from hypotest.plan.resolution import resolve
@@ -47,7 +47,7 @@ class FirstSight:
     def holds(self, claim: Claim, read: Reading) -> bool:
         """Whether the claim and its controls have the seeds and values first seen. Gaps may have been filled."""
         design, catalog = read.design, read.design.catalog
-        cells = design.needed_by(claim)
+        cells = cells_of(design.needed_by(claim))
         open_models = {cell.model for cell in cells if not catalog.seeds_are_declared(cell.model)}
         if any(self._seeds[model] != catalog.seeds(model) for model in open_models):
             return False

@@ -63,12 +63,9 @@ def hypothesis_section(result: HypothesisResult, claim: Claim, analysis: Analysi
         measured = [result.deciding if result.deciding in measured else measured[0]]
     for index in measured:
         yield from _comparison(result.comparisons[index], claim.comparisons[index], analysis, judged)
+    several = len({cell.measure for cell in claim.cells}) > 1
     for fit in result.hierarchical:
-        measure = (
-            claim.comparisons[fit.comparisons[0]].context.measure
-            if len({cell.measure for cell in claim.cells}) > 1
-            else None
-        )
+        measure = claim.comparisons[fit.comparisons[0]].context.measure if several else None
         blocks = list(_hierarchy(fit, measure, result, analysis))
         yield from [together(*blocks)] if len(fit.models) <= MOST_FIGURES else blocks
 

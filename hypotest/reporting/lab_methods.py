@@ -1,5 +1,6 @@
 """The methods of a study that ran its own trials: networks, conditions and measures."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
@@ -34,11 +35,12 @@ _AUGMENTATIONS = {
 def study_line(dossier: Dossier) -> str:
     """The networks and data in one line, for the first page."""
     alike: dict[tuple[str, str], dict[str, None]] = {}
+    measured_on = functools.cache(lambda data: _measured_on(data, dossier))
     for name, record in dossier.measurements.manifest.models.items():
         model = dossier.design.plan.models[name]
         data = model.data.name or f"the data in {PurePosixPath(str(model.data.path or model.data.function)).name}"
         size = f"{record.examples['test']:,} test {'images' if len(record.shape) == 3 else 'examples'}"
-        size += _measured_on(model.data, dossier)
+        size += measured_on(model.data)
         origin = "pretrained" if model.pretrained else "loaded from a checkpoint"
         origin = f"trained with {counted(len(model.seeds), 'seed')}" if model.train else origin
         alike.setdefault((f"{data} ({size})", origin), {})[f"{model.architecture}{_width(model)}"] = None

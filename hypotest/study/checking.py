@@ -113,8 +113,7 @@ def _table_work(design: Design, resolved: Resolved) -> tuple[Work | None, dict[s
 def _gaps(design: Design, table: Inventory) -> Iterator[str]:
     held = {mark[:4] for mark in table.marks}
     for claim in design.claims:
-        comparisons = *claim.comparisons, *claim.given, *design.controls_on(claim)
-        needed = dict.fromkeys((cell, seed) for c in comparisons for cell in c.cells for seed in c.seeds)
+        needed = dict.fromkeys((cell, seed) for c in design.needed_by(claim) for cell in c.cells for seed in c.seeds)
         if gaps := [cell.named(seed) for cell, seed in needed if (*cell, seed) not in held]:
             yield f'Hypothesis "{claim.name}" is invalid until the table has a value of {listing(gaps, 2)}.'
 

@@ -38,20 +38,22 @@ def doubts(
     """About taking the first or last of `rows`. `spare` has the columns that the plan does not read, with headers."""
     if len(kept) == len(rows) or not sheet.cells[LINE].is_unique().all():
         return
-    most = rows.group_by(TRIAL).len()["len"].max()
+    most, is_used = max(rows.group_by(TRIAL).len()["len"]), sheet.cells[LINE].is_in(rows[LINE].implode())
     ordering = {str(sheet.find(order)): order} if order and _PROGRESS.search(order) else {}
     for column, header in {**ordering, **spare}.items():
         texts = sheet.cells.select(LINE, cell=column)
         if _PROGRESS.search(header):
             yield from _unequal_progress(kept.join(texts, on=LINE), header)
             continue
-        found = rows.select(*TRIAL, LINE).join(texts, on=LINE)
         # A setting takes a few values again and again, where a run's name or time is new in each row.
-        kinds = found["cell"].unique().sort()
-        if len(kinds) <= most and (found.group_by(TRIAL).agg(pl.col("cell").n_unique())["cell"] > 1).sum() > 1:  # type: ignore[operator]
+        kinds = texts.filter(is_used)["cell"].unique()
+        if not 1 < len(kinds) <= most:
+            continue
+        found = rows.select(*TRIAL, LINE).join(texts, on=LINE)
+        if (found.group_by(TRIAL).agg(pl.col("cell").n_unique())["cell"] > 1).sum() > 1:
             yield (
-                f'Rows that were taken for repeats of one trial differ in "{header}" ({listing(kinds, 5)}), and only '
-                'one of them counts. If they are different things, name that column under "table".'
+                f'Rows that were taken for repeats of one trial differ in "{header}" ({listing(kinds.sort(), 5)}), and '
+                'only one of them counts. If they are different things, name that column under "table".'
             )
 
 
