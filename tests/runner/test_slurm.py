@@ -62,7 +62,8 @@ def test_a_task_that_nears_its_time_limit_is_requeued_and_resumes(tmp_path, undi
 
 
 def test_a_cancelled_task_is_named_and_the_next_command_submits_only_that(tmp_path, undisturbed):
-    plan, cancelled = study(tmp_path, HANG), []
+    # A worker that died of Slurm's SIGTERM would be replaced, and the next might finish before the SIGKILL.
+    plan, cancelled = study(tmp_path, f"signal.signal(signal.SIGTERM, signal.SIG_IGN); {HANG}"), []
 
     def cancel(progress):
         if (tmp_path / "pid").exists() and not cancelled:
