@@ -14,6 +14,7 @@ import polars as pl
 from hypotest.spec.errors import InputError
 from hypotest.tables.numerals import is_number
 from hypotest.tables.sheets import CELLS_AT_ONCE, LINE, SEED_HEADER, SPACE, Sheet, header_key, sheet_of, tidied
+from hypotest.tables.stacked import MOST_LEVELS, find_stack, made_long
 
 _DELIMITERS = ",;\t|"
 _LINES_TO_HEADER = 100
@@ -26,8 +27,23 @@ class _Header(NamedTuple):
 
 
 def read_delimited(path: Path, text: str, expected: Collection[str], possible: Collection[str]) -> Sheet:
+    names = set(map(header_key, expected)), set(map(header_key, possible))
     with _cells_of_any_length():
-        return _delimited(path, text, _header(text, set(map(header_key, expected)), set(map(header_key, possible))))
+        header = _header(text, *names)
+        lines, rows = zip(*_first_rows(text, header), strict=True)
+        stack = find_stack(rows, lines.index(header.line) + 1, *names)
+        first, last = (lines[stack.rows[end] - 1] if stack else header.line for end in (0, -1))
+        _check_above(path, text, header._replace(line=first))
+        sheet = _delimited(path, text, _Header(header.delimiter, last, list(stack.names)) if stack else header)
+        return made_long(sheet, stack) if stack else sheet
+
+
+def _first_rows(text: str, header: _Header) -> Iterator[tuple[int, list[str]]]:
+    """As far as a stacked header may reach, without blank rows and comments. Each comes with its line."""
+    for number, line in enumerate(itertools.islice(_lines(text), header.line + 2 * MOST_LEVELS), 1):
+        cells = [cell.strip(SPACE) for cell in _split(line, header.delimiter)]
+        if number == header.line or (any(cells) and not cells[0].startswith("#")):
+            yield number, cells
 
 
 @contextmanager
@@ -40,7 +56,6 @@ def _cells_of_any_length() -> Iterator[None]:
 
 
 def _delimited(path: Path, text: str, header: _Header) -> Sheet:
-    _check_above(path, text, header)
     lengths: dict[int, int] = {}
     rows = _rows(path, text, header, lengths)
     schema = {LINE: pl.Int64} | {str(i): pl.String for i in range(len(header.names))}

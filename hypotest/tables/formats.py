@@ -12,6 +12,7 @@ from hypotest.spec.errors import InputError
 from hypotest.tables.delimited import read_delimited
 from hypotest.tables.records import read_records
 from hypotest.tables.sheets import LINE, Sheet, sheet_of, tidied
+from hypotest.tables.stacked import without_tuples
 
 _FORMATS = "Save it as CSV, TSV, Parquet or JSON Lines."
 
@@ -23,7 +24,7 @@ def read_sheet(path: Path, expected: Collection[str], possible: Collection[str] 
     """
     content = _content(path)
     if content.startswith(b"PAR1"):
-        return _parquet(path, content)
+        return without_tuples(_parquet(path, content))
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise InputError("this is a workbook or an archive, not a table of text.", _FORMATS, file=path)
     text = decode(content).replace("\ufeff", "")
@@ -31,7 +32,7 @@ def read_sheet(path: Path, expected: Collection[str], possible: Collection[str] 
     if not text or text.isspace() or "\0" in text:
         raise InputError(f"this file is {'not text' if text.strip() else 'empty'}.", _FORMATS, file=path)
     if re.match(r'\s*(\[\s*)?\{\s*"', text) or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
-        return read_records(path, text)
+        return without_tuples(read_records(path, text))
     return read_delimited(path, text, expected, possible)
 
 

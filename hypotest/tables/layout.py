@@ -16,6 +16,7 @@ from hypotest.spec.errors import InputError, blame, listing, suggest
 from hypotest.spec.tables import Table
 from hypotest.tables.sheets import LINE, SEED_HEADER, Sheet, header_key, is_index
 from hypotest.tables.spelling import value_key, with_point
+from hypotest.tables.stacked import unnamed_level
 
 ROLES = ("model", "seed", "condition", "measure", "value")
 _FIELD = re.compile(r"\{([^{}]+)\}")
@@ -63,12 +64,14 @@ def lay_out(sheet: Sheet, plan: Plan, named: Mentions) -> Layout:
     assert table
     used: set[str] = set()
     roles = _roles(sheet, table, used)
-    if "measure" not in roles and not table.value and _has_measures_across(sheet, plan, named):
+    roles |= _level_roles(sheet, plan, named, roles, used)
+    if "measure" not in roles and not (table.value or sheet.levels) and _has_measures_across(sheet, plan, named):
         roles.pop("value", None)
         used.discard(sheet.find("value") or "")
     with blame("order"):
         order = pl.col(_column(sheet, table.order, used)) if table.order else pl.lit("")
     cells = _chosen(sheet, table, used)
+    _check_levels(sheet, used)
     filtered_runs = _runs_left_out(sheet, cells, roles)
     free = {str(i): name for i, name in enumerate(sheet.header) if str(i) not in used and not is_index(name)}
     rows = cells.with_columns(order=order, **roles)
@@ -89,7 +92,8 @@ def lay_out(sheet: Sheet, plan: Plan, named: Mentions) -> Layout:
     if "condition" in roles:  # an empty cell is no name, while a table without the column has NO_CONDITION
         rows = rows.with_columns(pl.col("condition").replace("", None))
     columns = _value_columns(sheet, cells, free, possible_headers(plan, named)) if across else {}
-    return Layout(rows, across, columns, len(sheet.cells) - len(cells), filtered_runs, free)
+    filtered = sheet.cells[LINE].n_unique() - cells[LINE].n_unique() if sheet.levels else len(sheet.cells) - len(cells)
+    return Layout(rows, across, columns, filtered, filtered_runs, free)
 
 
 def misspelled_columns(sheet: Sheet, plan: Plan) -> Iterator[str]:
@@ -108,6 +112,53 @@ def _roles(sheet: Sheet, table: Table, used: set[str]) -> dict[str, pl.Expr]:
             if (text := _role(sheet, role, getattr(table, role), used)) is not None:
                 roles[role] = text
     return roles
+
+
+def _level_roles(
+    sheet: Sheet, plan: Plan, named: Mentions, taken: Collection[str], used: set[str]
+) -> dict[str, pl.Expr]:
+    """A row of a stacked header that has no name plays the role in which the plan uses its labels.
+
+    The first one that is left holds the measures, as pandas has it.
+    """
+    assert plan.table
+    filters = set(map(sheet.find, plan.table.where))
+    unnamed = [c for number, c in enumerate(sheet.levels, 1) if sheet.header[int(c)] == unnamed_level(number)]
+    left = {column: _families(sheet.cells[column].unique()) for column in unnamed if column not in used}
+    worded = (label for labels in left.values() for label in labels if not label.isdigit())
+    written = {
+        "measure": _measure_names(plan, named),
+        "model": {*plan.listed, *named.models},
+        "condition": named.conditions | named.bare,
+        "seed": set(filter(SEED_HEADER.fullmatch, worded)),
+    }
+    found = {}
+    for role in (role for role in written if role not in taken):
+        for column in [column for column, labels in left.items() if labels & _families(written[role])][:1]:
+            found[role] = column
+            del left[column]
+    if "measure" not in {*taken, *found}:
+        for column in [c for c, labels in left.items() if labels != {"value"} and c not in filters][:1]:
+            found["measure"] = column
+    used.update(found.values())
+    return {role: pl.col(column) for role, column in found.items()}
+
+
+def _check_levels(sheet: Sheet, used: Collection[str]) -> None:
+    """Columns that differ in their header are no repeats of one trial."""
+    for column in sheet.levels:
+        labels, name = sheet.cells[column].unique(maintain_order=True), sheet.header[int(column)]
+        if column not in used and len(labels) > 1:
+            problem = (
+                f"one row of the header of {sheet.path} holds {listing(labels, 8)}, which the plan does not place."
+            )
+            remedy = f'Under "table", give it a role, as in model: "{name}". '
+            remedy += f'Or pick one of them: where: {{"{name}": "{labels[0]}"}}.'
+            raise InputError(problem, remedy)
+
+
+def _families(names: Iterable[str]) -> set[str]:
+    return {header_key(family_of(name)) for name in names}
 
 
 def _has_measures_across(sheet: Sheet, plan: Plan, named: Mentions) -> bool:
@@ -210,14 +261,10 @@ def _role_across(
 
     A bare term that names a model is no condition, even if a setting of the runs has a column of that name.
     """
-
-    def families(names: Iterable[str]) -> set[str]:
-        return {header_key(family_of(name)) for name in names}
-
-    models = families(rows["model"].unique()) if "model" in roles and not named.models else set()
-    bare = families(named.bare)
-    terms = families(named.conditions) | (set() if bare <= models else bare)
-    if "condition" not in roles and terms & families(headers):
+    models = _families(rows["model"].unique()) if "model" in roles and not named.models else set()
+    bare = _families(named.bare)
+    terms = _families(named.conditions) | (set() if bare <= models else bare)
+    if "condition" not in roles and terms & _families(headers):
         return "condition"
     if "measure" in roles:
         raise _no_column(sheet, '"value"', "Say which column holds the values", "value")

@@ -81,7 +81,11 @@ def import_table(plan: Plan, folder: Path) -> Imported:
     ]
     warnings += doubts.short_rows(sheet, cells)
     record = TableRecord(
-        rows=len(sheet.cells), filtered=layout.filtered, unplaced=passed_over, merged=merged, warnings=tuple(warnings)
+        rows=sheet.written_rows or len(sheet.cells),
+        filtered=layout.filtered,
+        unplaced=passed_over,
+        merged=merged,
+        warnings=tuple(warnings),
     )
     manifest = Manifest(run="", expected=tuple((*c, whole.seeds[c.model]) for c in design.cells), table=record)
     measurements = Measurements(trials.select(TRIALS.names()).cast(TRIALS), None, manifest).signed()

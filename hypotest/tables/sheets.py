@@ -30,6 +30,10 @@ class Sheet:
     delimiter: str = ""
     short: tuple[int, ...] = ()
     """The lines of rows that have fewer cells than others. Their last cells count as empty."""
+    levels: tuple[str, ...] = ()
+    """Where a header of several rows was made long: the columns that hold its labels. Lines then repeat."""
+    written_rows: int | None = None
+    """The number of rows before that."""
 
     def find(self, name: str) -> str | None:
         """The column of `cells` under that header. If none has it exactly, case and spacing do not count.
