@@ -19,6 +19,7 @@ from hypotest.spec.errors import InputError, RunError
 from hypotest.spec.execution import Execution, Slurm
 from hypotest.spec.progress import Listener
 from hypotest.study.anonymity import anonymous_lock, traces, without_places
+from hypotest.study.table_files import older_table
 from hypotest.study.workspace import PathLike, Workspace
 
 if TYPE_CHECKING:
@@ -132,7 +133,8 @@ def _stale_table(space: Workspace) -> Iterator[str]:
 
 def _read_table(space: Workspace) -> "Measurements":
     design, inventory, measurements = space.imported()
-    space.tell(_CHECKING, *space.source.warnings, *design_flaws(design))
+    older = older_table(space.table_file(space.plan), space.lock)
+    space.tell(_CHECKING, *space.source.warnings, *design_flaws(design), *older)
     with space.editing_lock():
         space.refuse_changes()
         if not space.lock.versions:

@@ -27,6 +27,7 @@ from hypotest.plan.source import Source
 from hypotest.plan.status import Standing
 from hypotest.spec.errors import InputError
 from hypotest.spec.progress import Listener, Progress
+from hypotest.study.table_files import absent_table, older_table
 
 if TYPE_CHECKING:
     from hypotest.runner.library import Library
@@ -173,9 +174,9 @@ class Workspace:
         version = Version(kind="register", plan=self.plan, layers={}, table_absent=not seen)
         if path.exists():
             design, inventory, measurements = self.imported()
-            return Resolved(version, design, (*design_flaws(design), *measurements.warnings()), inventory)
-        absent = f"The table {path} does not exist yet, so the plan's names and columns were not checked against it."
-        absent += " A table is one file, and no pattern: join the files into one." * ("*" in path.name)
+            warnings = *design_flaws(design), *measurements.warnings(), *older_table(path, self.lock)
+            return Resolved(version, design, warnings, inventory)
+        absent = absent_table(path)
         try:
             with self.source.locating():
                 design = resolve(self.plan, TableCatalog(self.plan, presumed_inventory(self.plan)))

@@ -106,6 +106,24 @@ def test_dropping_a_retrospective_hypothesis_is_disclosed(tmp_path):
     assert warning.startswith("Judged in an earlier run, then removed from the plan: failed.")
 
 
+def test_a_misspelled_path_is_told_of_the_table_beside_it(tmp_path):
+    write_table(tmp_path, rows_of(VALUES))
+    (slip,) = hypotest.register(write_plan(tmp_path, HYPOTHESES, table="resutls.csv")).warnings
+    assert 'If "results.csv" is meant' in slip
+    (other,) = hypotest.amend(write_plan(tmp_path, HYPOTHESES, table="second.csv"), "Another name.").warnings
+    assert "does not exist yet" in other and "is meant" not in other
+
+
+@pytest.mark.parametrize("is_older", [True, False])
+def test_a_table_that_is_older_than_its_lock_gets_a_warning(plan, is_older):
+    write_table(plan.parent, rows_of(VALUES))
+    if is_older:
+        os.utime(plan.parent / "results.csv", (0, 0))
+    told = []
+    hypotest.run(plan, plan.parent, progress=told.append)
+    assert any("before the plan was locked" in (progress.warning or "") for progress in told) is is_older
+
+
 def test_report_says_when_the_table_is_newer_than_its_trials(plan):
     run(plan, VALUES)
     os.utime(plan.parent / "trials/study/manifest.json", (0, 0))
