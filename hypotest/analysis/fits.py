@@ -14,6 +14,8 @@ from hypotest.plan.schema import Analysis
 
 _NOISE = 0.01
 """A sampled probability must miss the threshold by this much to disagree, so that sampler noise alone does not."""
+_PRIORS_GAP = 3
+"""The priors alone can double the probability against a prediction. To disagree, it must differ by more than this."""
 _MAD_TO_SPREAD = 1.4826
 """The standard deviation of normal values over their median absolute deviation."""
 
@@ -107,7 +109,9 @@ def _posterior(draws: Floats, comparison: Comparison) -> Posterior:
 
 
 def _disagree(sampled: float, exact: float | None, threshold: float) -> bool:
-    return exact is not None and (sampled >= threshold) != (exact >= threshold) and abs(sampled - threshold) > _NOISE
+    if exact is None or (sampled >= threshold) == (exact >= threshold) or abs(sampled - threshold) <= _NOISE:
+        return False
+    return 1 - min(sampled, exact) > _PRIORS_GAP * (1 - max(sampled, exact))
 
 
 def _failure(error: Exception) -> str:

@@ -59,6 +59,13 @@ def test_an_outlier_that_hides_an_effect_is_resisted_and_flagged(n, outlier):
     assert fit.disagrees
 
 
+def test_probabilities_that_only_straddle_the_threshold_are_no_disagreement():
+    sample = with_t(2.45, 5)
+    fit = robust(sample)
+    assert weigh_comparison(sample, ">", 0.0, DEFAULT).support.posterior < 0.95 < 0.96 < fit.location.probability
+    assert not fit.disagrees
+
+
 def test_disagreement_about_the_negation_is_flagged_too():
     fit = robust(paired([*np.linspace(0.9, 1.1, 9), -100]), "<")
     assert fit.location.probability < 0.01
