@@ -11,6 +11,7 @@ from hypotest.plan.names import family_of
 from hypotest.spec.attacks import Attack
 from hypotest.spec.conditions import Relabel, Swap, sources, steps
 from hypotest.spec.errors import InputError, listing
+from hypotest.spec.options import changed_fields
 
 FEWEST_EXAMPLES = 10
 
@@ -25,7 +26,7 @@ def design_flaws(design: Design) -> list[str]:
     ]
     flaws += [f'Hypothesis "{claim.name}": {text}' for claim in design.claims for text in _claim_flaws(claim, design)]
     judged = {cell for claim in design.claims for cell in claim.cells}
-    flaws += _short_attacks(design)
+    flaws += [*_short_attacks(design), *_idle_options(design)]
     return list(dict.fromkeys(flaws + leak_caution((cell for cell in design.cells if cell not in judged), design)))
 
 
@@ -42,6 +43,15 @@ def _short_attacks(design: Design) -> Iterator[str]:
                 f'Condition "{name}": its steps add up to {attack.reach:g}, less than the radius of its ball '
                 f"({attack.ball.radius:g}). The attack is weaker than that radius says."
             )
+
+
+def _idle_options(design: Design) -> Iterator[str]:
+    for name, model in design.plan.models.items():
+        if model.unlearn and not model.unlearn.repair_steps and "repair_lr" in changed_fields(model.unlearn):
+            yield f'Model "{name}": "repair_lr" does nothing without "repair_steps".'
+    for name, measure in design.plan.measures.items():
+        if measure.measure == "membership_auc" and "fpr" in changed_fields(measure):
+            yield f'Measure "{name}": "fpr" does nothing to membership_auc, which covers all rates. See membership_tpr.'
 
 
 def _claim_flaws(claim: Claim, design: Design) -> Iterator[str]:

@@ -4,7 +4,7 @@ import pytest
 
 from hypotest.plan.cautions import check_resolution, claim_cautions, design_flaws
 from hypotest.spec.errors import InputError
-from tests.plan.plans import claim, design, lab, table
+from tests.plan.plans import NET, claim, design, lab, table
 
 LOADED = {"bn": {"architecture": "resnet8", "checkpoint": "a.pt"}}
 
@@ -38,6 +38,7 @@ def test_a_sound_design_gets_no_warning(plan):
     ("plan", "words"),
     [
         (lab(claim("same < wrong", margin=5)), "one point is 0.01"),
+        (lab(measures={"auc": {"measure": "membership_auc", "fpr": 0.1}}), '"fpr" does nothing'),
         (lab(claim("same < wrong", margin=1)), "cannot cross"),
         (lab(claim("same ~ wrong", margin=1)), "cannot cross"),
         (lab("same > 90"), "between 0 and 1"),
@@ -102,3 +103,11 @@ def test_an_attack_towards_the_true_label_is_none():
     conditions["targeted"] = ["next", "aimed"]
     assert "it helps the network" in cautions(lab("aimed < global", conditions=conditions))
     assert "it helps the network" not in cautions(lab("targeted < global", conditions=conditions))
+
+
+@pytest.mark.parametrize(("steps", "is_idle"), [(0, True), (5, False)])
+def test_a_rate_for_a_repair_that_never_runs(steps, is_idle):
+    method = {"method": "weight_noise", "norm_mode": "eval", "scale": 0.1, "repair_lr": 0.01, "repair_steps": steps}
+    splits = {"forget": {"of": "train", "classes": [0]}, "retain": {"of": "train", "except": [0]}}
+    plan = lab("un.global < bn.global", splits=splits, models={"bn": NET, "un": {"from": "bn", "unlearn": method}})
+    assert any('"repair_lr" does nothing' in flaw for flaw in design_flaws(design(plan))) is is_idle
