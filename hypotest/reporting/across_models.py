@@ -1,6 +1,7 @@
 """The figures that set a `show` entry's models side by side."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +15,15 @@ from hypotest.reporting.grouping import chunks, grouped
 from hypotest.reporting.model_charts import Spot, Trail
 from hypotest.reporting.shown_terms import Term
 from hypotest.spec.errors import listing
+
+
+def as_models(term: Term) -> Term:
+    """In a table without conditions the terms are the models, and each has one value of a measure."""
+    if not term.models:
+        return term
+    pairs = zip(term.results, term.models, strict=True)
+    results = [replace(r, model=model, label=term.measure, term=term.measure, member=None) for r, model in pairs]
+    return replace(term, results=results)
 
 
 def model_figures(terms: Sequence[Term], *, stacked: bool) -> Iterator[Block]:
@@ -51,7 +61,7 @@ def epoch_figures(terms: Sequence[Term], plan: Plan) -> Iterator[Block]:
 def scatter_figures(terms: Sequence[Term], plan: Plan) -> Iterator[Block]:
     """Each further series against the first, with a point for each model. A run's snapshots are joined."""
     named = [
-        (f"{term.measure} under {r.label}" if "(" not in r.label else r.label, r)
+        (f"{term.measure} under {r.label}" if "(" not in r.label and r.label != term.measure else r.label, r)
         for term in terms
         for r in term.results
     ]

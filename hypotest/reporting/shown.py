@@ -7,7 +7,7 @@ from hypotest.analysis.results import SeriesResult
 from hypotest.plan.leaks import leak_caution
 from hypotest.plan.text import as_number
 from hypotest.reporting import charts
-from hypotest.reporting.across_models import epoch_figures, matrix_figures, model_figures, scatter_figures
+from hypotest.reporting.across_models import as_models, epoch_figures, matrix_figures, model_figures, scatter_figures
 from hypotest.reporting.blocks import Block, Inline, caption, code, faint, figure, heading, table, together, warning
 from hypotest.reporting.charts import Frame, Line, Point
 from hypotest.reporting.dossier import Dossier
@@ -52,7 +52,9 @@ def _entry(name: str, dossier: Dossier) -> Iterator[Block]:
     yield from _reliability_diagrams(terms)
     yield from _drift_figures(terms)
     yield from epoch_figures(measured, dossier.design.plan)
-    if (kind := dossier.design.plan.show[name].figure) == "scatter":
+    if (kind := dossier.design.plan.show[name].figure) not in (None, "stacked"):
+        measured = list(map(as_models, measured))
+    if kind == "scatter":
         yield from scatter_figures(measured, dossier.design.plan)
     elif kind == "matrix":
         yield from matrix_figures(measured)

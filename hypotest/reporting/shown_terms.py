@@ -7,6 +7,7 @@ from typing import Any
 from hypotest.analysis.results import SeriesResult
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, Series
+from hypotest.plan.inventory import NO_CONDITION
 from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.names import family_of
 from hypotest.plan.text import as_number
@@ -32,6 +33,8 @@ class Term:
     """The kind of each that it runs over, by name."""
     swept: tuple[str, ...]
     """What its members differ in."""
+    models: tuple[str, ...]
+    """In a table without conditions: the model, or the expression over models, that each result is."""
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -61,6 +64,11 @@ def terms_of(show: Sequence[SeriesResult], planned: Sequence[Series], design: De
             scale=(is_level, "share" if all(catalog.is_share(cell.measure) for cell in cells) else measure),
             layer_sweeps=_layer_sweeps(varying, first, catalog) if isinstance(catalog, LabCatalog) else {},
             swept=tuple(dict.fromkeys(_swept(varying, first, last, design))),
+            models=tuple(
+                next(iter(series.value.weights)).model if bare else result.label
+                for result, series in pairs
+                if cells[0].condition == NO_CONDITION
+            ),
         )
 
 

@@ -88,6 +88,9 @@ def summary(dossier: Dossier) -> list[Block]:
     others = f", and {counted(len(later), 'more warning')}" * bool(later)
     rows = list(rows_of(verdicts, {text for c in design.claims for text in label_caution(c.cells, design.catalog)}))
     marks = "† has a warning, or holds by construction. " * any(row.has_caveat for row in rows)
+    marks += "Of several comparisons, the numbers are the deciding one’s. " * any(
+        c.comparisons[1:] for c in design.claims
+    )
     more = caption(f"{marks}The next page gives every claim in full, with its margin{others}.")
     forms = [
         [*top, *warnings, *map(warning, later), *whole, *foot],

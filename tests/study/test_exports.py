@@ -97,3 +97,14 @@ def test_what_is_no_report_is_refused(tmp_path):
         hypotest.export(write_plan(tmp_path, {"h": claim("x < y")}), tmp_path)
     with pytest.raises(hypotest.InputError, match="cannot be read"):
         hypotest.export(tmp_path / "verdict.pdf")
+
+
+def test_in_a_table_without_conditions_a_scatter_has_a_point_for_each_model(tmp_path):
+    (tmp_path / "results.csv").write_text(
+        "model,seed,acc,loss\nsgd,0,0.8,1\nsgd,1,0.7,2\nlion,0,0.9,3\nlion,1,0.85,5\n"
+    )
+    show = {"both": {"measure": ["acc", "loss"], "terms": ["sgd", "lion"], "figure": "scatter"}}
+    plan = write_plan(tmp_path, {"h": claim("lion > sgd", measure="acc")}, show=show)
+    done = hypotest.export(hypotest.run(plan, tmp_path).pdf)
+    (scatter,) = (file for file in done.figures if file.suffix == ".svg" and "both" in file.name)
+    assert {"acc", "loss", "sgd", "lion"} <= set(ElementTree.parse(scatter).getroot().itertext())
