@@ -147,7 +147,7 @@ def made_long(sheet: Sheet, stack: Stack) -> Sheet:
 
 def without_tuples(sheet: Sheet) -> Sheet:
     """In Parquet and JSON, pandas joins the levels into one name, such as `('loss', 'a')` or `('seed', '')`."""
-    is_tuple = re.compile(rf"\((?:{_TUPLE_ITEM})(?:, (?:{_TUPLE_ITEM}))+\)").fullmatch
+    is_tuple = re.compile(rf"(?=.*')\((?:{_TUPLE_ITEM})(?:, (?:{_TUPLE_ITEM}))+\)").fullmatch
     parts = [list(map("".join, re.findall(_TUPLE_ITEM, name))) if is_tuple(name) else [name] for name in sheet.header]
     values = [i for i, own in enumerate(parts) if any(own[1:])]
     if len({len(parts[i]) for i in values}) != 1 or len(values) < 2:

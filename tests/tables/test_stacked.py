@@ -111,3 +111,8 @@ def test_a_mistake_names_its_line_in_the_file(study):
 )
 def test_units_titles_and_failed_runs_are_no_levels(study, content):
     assert study.values(content, top="seeds: [7, 9]") == [0.9, 0.7, 0.8, 0.6]
+
+
+def test_pairs_of_numbers_as_names_are_no_levels(study):
+    wide = pd.DataFrame({"seed": [7, 9], "a": [0.9, 0.8], "b": [0.7, 0.6], "(0.9, 0.99)": 1, "(0.9, 0.999)": 2})
+    assert study.values(wide.to_parquet()) == [0.9, 0.7, 0.8, 0.6]
