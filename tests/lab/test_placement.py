@@ -33,7 +33,7 @@ from hypotest.spec.conditions import (
     Unchanged,
 )
 from hypotest.spec.data import Data
-from hypotest.spec.measures import BUILT_IN, Measure
+from hypotest.spec.measures import BUILT_IN, Measure, Membership
 from hypotest.spec.models import Model, Train
 from tests.lab.strict import MixedDevices, OneDevice, lazy_device
 from tests.lab.toys import network_of, toy_data, toy_module, under
@@ -109,7 +109,9 @@ def test_splits_conditions_and_measures_mix_no_devices(lazy, measure):
         SWAPS[2],
         Temperature(temperature=HeldOut(from_=part)),
     )
-    measure = dataclasses.replace(measure, split="test/except 1")
+    # An image among both members and others would tie with itself, and rounding would settle the tie.
+    others = {"others": "train"} if isinstance(measure, Membership) else {}
+    measure = dataclasses.replace(measure, split="test/except 1", **others)
     with OneDevice():
         found = take(under(Composed(steps=steps), network_of(toy_module(), lazy), toy_data(lazy)), measure, None)
     expected = take(under(Composed(steps=steps), network_of(toy_module()), toy_data()), measure, None)
