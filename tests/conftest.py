@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -7,6 +8,11 @@ from hypothesis import HealthCheck, settings
 # Property tests draw the same examples on every run and machine.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+
+# Several processes share the cores, so torch's idle threads must sleep instead of spinning.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# With torch and PyMC loaded, each full collection walks millions of objects.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ if [ ! -x .venv/bin/python ]; then
     "$PYTHON" -m venv .venv
 fi
 
-install() { .venv/bin/python -m pip install --quiet "$@"; }
+install() { .venv/bin/python -m pip install --quiet --no-compile "$@"; }
 
 if .venv/bin/python -c 'import importlib.util as u, sys; sys.exit(u.find_spec("torch") is None)'; then
     echo "Keeping the torch that .venv already has."
@@ -30,3 +30,6 @@ fi
 
 echo "Installing hypotest and its dependencies."
 install --editable '.[dev]'
+
+# pip would compile on one core, and the packages' tests too. Some packages hold files for other versions of Python.
+.venv/bin/python -m compileall -qq -j 0 -x /tests/ .venv/lib >/dev/null 2>&1 || true
