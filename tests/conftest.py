@@ -15,6 +15,12 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 gc.set_threshold(50_000)
 
 
+def pytest_collection_modifyitems(items):
+    """The end-to-end files at the top of tests/ are slow. They go first, so that no worker finishes them alone."""
+    here = Path(__file__).parent
+    items.sort(key=lambda item: item.path.parent != here)
+
+
 @pytest.fixture(scope="session")
 def reference_data():
     """The folder of public data, checkpoints and example plans that docs/development.md describes."""
