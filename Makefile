@@ -7,7 +7,7 @@ READY := .venv/.installed
 demo: $(READY)
 	$(BIN)/hypotest run preregistrations/digits.yaml --out build/demo
 
-# Files go in their own order. Sorted by their number of tests, the slowest would run last and alone.
+# Files keep the order that tests/conftest.py gives them. Sorted by their number of tests, the slowest would run last and alone.
 test: lint
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 

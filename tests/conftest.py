@@ -9,8 +9,6 @@ from hypothesis import HealthCheck, settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 
-# Several processes share the cores, so torch's idle threads must sleep instead of spinning.
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 # With torch and PyMC loaded, each full collection walks millions of objects.
 gc.set_threshold(50_000)
 
