@@ -3,38 +3,56 @@
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from hypotest.spec.errors import RunError
+from hypotest.spec.errors import InputError, RunError
 
 ABANDONED_AFTER = 3600
 """The seconds after which a temporary file has no writer any more."""
 
 
 def write_atomically(path: Path, content: bytes, *, replace: bool = True) -> None:
-    """Write a temporary file beside `path`, flush it to disk, then move it into place.
+    """With `replace=False` the first writer wins and a file that exists is left as it is."""
+    write_together({path: content}, replace=replace)
 
-    With `replace=False` the first writer wins and a file that exists is left as it is.
-    """
-    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+
+def write_together(contents: Mapping[Path, bytes], *, replace: bool = True) -> None:
+    """Write a temporary file beside each path and flush it to disk. Once all are whole, move them into place."""
+    temporaries = {path: path.with_name(f".{uuid.uuid4().hex}.tmp") for path in contents}
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
+        for path, temporary in temporaries.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
             with temporary.open("wb") as file:
-                file.write(content)
+                file.write(contents[path])
                 file.flush()
                 os.fsync(file.fileno())
+        for path, temporary in temporaries.items():
             if replace or not _link(temporary, path):
                 temporary.replace(path)
-        finally:
-            temporary.unlink(missing_ok=True)
     except OSError as error:
         raise RunError(
             f"{path} could not be written: {error.strerror or error}.\n"
-            "Check the folder's permissions and free space, then run the command again. Finished work is kept."
+            "Close it in any viewer, check the folder's permissions and free space, then run the command again. "
+            "Finished work is kept."
         ) from error
+    finally:
+        for temporary in temporaries.values():
+            with suppress(OSError):
+                temporary.unlink()
+
+
+def read_at_most(path: Path, limit: int, kind: str, remedy: str) -> bytes:
+    """The file's content. One of over `limit` bytes, or a device, is refused unread; `kind` is what it should be."""
+    if path.is_char_device() or path.stat().st_size > limit:
+        raise InputError(f"this file is over {limit // 10**6:,} MB, too large for {kind}.", remedy, file=path)
+    return path.read_bytes()
+
+
+def keep_out_of_git(folder: Path) -> None:
+    if not (folder / ".gitignore").exists():
+        write_atomically(folder / ".gitignore", b"*\n")
 
 
 def remove_abandoned(folder: Path) -> None:

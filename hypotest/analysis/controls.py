@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hypotest.analysis.pairing import MissingTrialsError, Pairing, combine, differences
+from hypotest.analysis.pairing import MissingTrialsError, Pairing, combine
 from hypotest.analysis.results import CheckResult
 from hypotest.plan.design import Comparison
 from hypotest.plan.schema import Unit
@@ -26,7 +26,7 @@ def check(comparison: Comparison, pairing: Pairing, unit: Unit) -> CheckResult:
 
     try:
         values = pairing.by_seed(comparison.cells, comparison.seeds)
-        sample = differences(comparison, values)
+        sample = pairing.differences(comparison, values)
         measured = comparison.left if comparison.left.weights else comparison.right
         shown = combine(measured, values) if comparison.against_constant else sample.values
     except MissingTrialsError as gap:

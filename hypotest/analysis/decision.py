@@ -1,14 +1,16 @@
 """The decision rule: from differences to links, from links to a prediction's evidence, and from that to verdicts."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+
+import numpy as np
 
 from hypotest.analysis import signflip
 from hypotest.analysis.bayes import jzs
 from hypotest.analysis.differences import Differences
-from hypotest.analysis.frequentist import corrected, t_test
+from hypotest.analysis.frequentist import corrected, corrected_among, t_test
 from hypotest.analysis.results import Evidence, LinkResult, Verdict
 from hypotest.plan.design import Link, links_of
 from hypotest.plan.grammar import Relation
@@ -87,6 +89,24 @@ def decide(cases: Sequence[Case], confirmatory: Sequence[bool], withdrawn: int, 
             if confirmatory[i] == is_confirmatory:
                 decisions[i] = Decision(_verdict(cases[i], p, p_negation, analysis), p, p_negation, len(supports))
     return [decisions[i] for i in everyone]
+
+
+class Family:
+    """The hypotheses of a plan, for asking what one's verdict would be on other evidence while the others stay put."""
+
+    def __init__(self, cases: Sequence[Case], confirmatory: Sequence[bool], withdrawn: int, analysis: Analysis) -> None:
+        self.decisions = decide(cases, confirmatory, withdrawn, analysis)
+        self._analysis, self._confirmatory = analysis, np.array(confirmatory)
+        self._p = np.array([(case.support.p, case.negation.p) for case in cases])
+        self._withdrawn = withdrawn
+
+    def supposing(self, position: int) -> Callable[[Case], Verdict]:
+        is_member = self._confirmatory.copy() if self._confirmatory[position] else np.ones_like(self._confirmatory)
+        is_member[position] = False
+        absent = np.ones((self._withdrawn if self._confirmatory[position] else 0, 2))
+        others = np.sort(np.concatenate([self._p[is_member], absent]), axis=0)
+        support, negation = (corrected_among(column, self._analysis.correction) for column in others.T)
+        return lambda case: _verdict(case, support(case.support.p), negation(case.negation.p), self._analysis)
 
 
 def why_inconclusive(case: Case, decision: Decision, analysis: Analysis) -> str:

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
-RELATIVE_TOLERANCE = 1e-6
+SINGLE_PRECISION = 1e-6
+"""The share of a value that a computation in float32 may leave as round-off."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +19,8 @@ class Differences:
 
     values: Floats
     largest: float
+    round_off: float = SINGLE_PRECISION
+    """The share of `largest` that may be round-off."""
 
     @property
     def n(self) -> int:
@@ -26,7 +29,7 @@ class Differences:
     @property
     def tolerance(self) -> float:
         """Differences that agree to within this are equal: what separates them is round-off."""
-        return RELATIVE_TOLERANCE * self.largest
+        return self.round_off * self.largest
 
     @cached_property
     def all_equal(self) -> bool:
@@ -50,4 +53,19 @@ class Differences:
         return 0 if abs(self.mean - boundary) <= self.tolerance else 1 if self.mean > boundary else -1
 
     def without(self, index: int) -> "Differences":
-        return Differences(np.delete(self.values, index), self.largest)
+        return Differences(np.delete(self.values, index), self.largest, self.round_off)
+
+
+def round_off_of(values: Floats, differences: Floats, largest: float) -> float:
+    """The share of `largest` that may be round-off in `values` of unknown origin, which have these `differences`.
+
+    It is float32's, unless that would swallow over a hundredth of the differences themselves. Then it is as little as
+    the values' digits allow: two steps of float32 if they all could be that, and else a wide margin over float64's.
+    """
+    swallowed = 0.01 * float(np.abs(differences).max()) / largest if largest else 1.0
+    if swallowed >= SINGLE_PRECISION:
+        return SINGLE_PRECISION
+    with np.errstate(over="ignore"):
+        single = values.astype(np.float32)
+    printed = single.astype(str).astype(np.float64)
+    return max(swallowed, 2.0**-22 if ((single == values) | (printed == values)).all() else 1e-12)

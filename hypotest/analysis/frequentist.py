@@ -1,7 +1,7 @@
 """The t distribution's tail, confidence intervals, and corrections over a family of hypotheses."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pingouin
@@ -72,3 +72,17 @@ def corrected(p_values: Sequence[float], correction: str) -> list[float]:
         return list(p_values)
     adjusted = pingouin.multicomp(np.array(p_values), method=correction)[1]
     return [float(p) for p in adjusted]
+
+
+def corrected_among(others: NDArray[np.float64], correction: str) -> Callable[[float], float]:
+    """What `corrected` makes of one more p in a family whose other p-values, in ascending order, are `others`."""
+    size = len(others) + 1
+    if correction != "holm":
+        return lambda p: min(1.0, p * size) if correction == "bonferroni" else p
+    before = np.maximum.accumulate(np.append(0, others * np.arange(size, 1, -1)))
+
+    def holm(p: float) -> float:
+        rank = int(np.searchsorted(others, p))
+        return min(1.0, max(float(before[rank]), p * (size - rank)))
+
+    return holm

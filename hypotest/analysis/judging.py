@@ -3,25 +3,16 @@
 import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from importlib.metadata import version
 
 from hypotest.analysis import controls, fits
-from hypotest.analysis.decision import (
-    Case,
-    Decision,
-    Tested,
-    decide,
-    weigh_comparison,
-    weigh_prediction,
-    why_inconclusive,
-)
+from hypotest.analysis.decision import Decision, Family, Tested, weigh_comparison, weigh_prediction, why_inconclusive
 from hypotest.analysis.description import describe, unmeasured
 from hypotest.analysis.differences import Differences
 from hypotest.analysis.feasibility import out_of_reach
-from hypotest.analysis.lab_warnings import lab_warnings
-from hypotest.analysis.levels import level_warnings, slip_warnings
-from hypotest.analysis.pairing import MissingTrialsError, Paired, Pairing
+from hypotest.analysis.lab_notes import lab_notes
+from hypotest.analysis.levels import level_notes, margin_notes
+from hypotest.analysis.pairing import MissingTrialsError, Pairing
 from hypotest.analysis.results import (
     CheckResult,
     ComparisonResult,
@@ -33,9 +24,10 @@ from hypotest.analysis.results import (
 )
 from hypotest.analysis.robustness import clean_accuracies, confounds
 from hypotest.analysis.shown import describe_show
-from hypotest.plan.cautions import claim_cautions, comparison_cautions
+from hypotest.analysis.voiding import Objections, Voiding, Weighed
 from hypotest.plan.design import Claim, Comparison, Design, cells_of
-from hypotest.plan.status import Standing
+from hypotest.plan.notes import claim_notes
+from hypotest.plan.status import GIVEN, Standing
 from hypotest.tables.trials import Measurements
 from hypotest.version import __version__
 
@@ -43,28 +35,20 @@ MOST_LEFT_OUT = 100
 """Leaving out each seed in turn is tried up to this many; beyond it, no one seed has much say."""
 
 
-@dataclass(frozen=True)
-class _Weighed:
-    """One claim with its comparisons paired and tested, by index. Those that lack a trial are absent."""
+def judge(
+    design: Design, measurements: Measurements, standing: Standing, *, sample: bool = True, heed_flaws: bool = True
+) -> Verdicts:
+    """With `sample=False` the PyMC models are left out. No verdict depends on them.
 
-    claim: Claim
-    paired: dict[int, Paired]
-    tested: dict[int, Tested]
-    given: tuple[CheckResult, ...]
-    voids: tuple[str, ...]
-
-    @property
-    def case(self) -> Case:
-        return Case() if self.voids else weigh_prediction(list(self.tested.values()))
-
-
-def judge(design: Design, measurements: Measurements, standing: Standing, *, sample: bool = True) -> Verdicts:
-    """With `sample=False` the PyMC models are left out. No verdict depends on them."""
-    return _Court(design, measurements, standing, sample).verdicts()
+    With `heed_flaws=False`, every flaw is a mere note. That serves to recompute a report of format 1, which had none.
+    """
+    return _Court(design, measurements, standing, sample, heed_flaws).verdicts()
 
 
 class _Court:
-    def __init__(self, design: Design, measurements: Measurements, standing: Standing, sample: bool) -> None:
+    def __init__(
+        self, design: Design, measurements: Measurements, standing: Standing, sample: bool, heed_flaws: bool
+    ) -> None:
         self._design = design
         self._analysis = design.plan.analysis
         self._measurements = measurements
@@ -72,8 +56,25 @@ class _Court:
         self._sample = sample
         self._pairing = Pairing(design, measurements)
         self._checks = {name: self._check(comparisons) for name, comparisons in design.controls.items()}
-        self._weighed = [self._weigh(claim) for claim in design.claims]
-        self._cases = [weighed.case for weighed in self._weighed]
+        self._failed = [
+            (name, comparison, result)
+            for name, comparisons in design.controls.items()
+            for comparison, result in zip(comparisons, self._checks[name], strict=True)
+            if not result.passed
+        ]
+        self._voiding = Voiding(design, measurements, self._pairing)
+        self._weighed = [self._weigh(claim, heed_flaws) for claim in design.claims]
+        # What a flaw could have produced depends on the verdict. Voiding one weakens others, but decides none anew.
+        self._family = self._decide()
+        self._objections = [
+            self._voiding.against(weighed, self._family, position) if heed_flaws else Objections()
+            for position, weighed in enumerate(self._weighed)
+        ]
+        self._weighed = [
+            dataclasses.replace(weighed, voids=(*weighed.voids, *objections.voids))
+            for weighed, objections in zip(self._weighed, self._objections, strict=True)
+        ]
+        self._family = self._decide()
         sizes = {claim.name: min(map(self._pairing.size, claim.comparisons)) for claim in design.claims}
         self._out_of_reach = out_of_reach(design, standing, sizes)
 
@@ -83,10 +84,13 @@ class _Court:
         return Verdicts(
             title=design.plan.title,
             analysis=self._analysis,
-            hypotheses=tuple(self._result(index, decision) for index, decision in enumerate(self._decide(self._cases))),
+            hypotheses=tuple(self._result(index, decision) for index, decision in enumerate(self._family.decisions)),
             withdrawn=self._standing.withdrawn,
             controls=tuple(self._control(name) for name in design.controls),
-            show={name: describe_show(name, design, self._pairing, manifest) for name in design.shows},
+            show={
+                name: tuple(describe_show(name, design, self._pairing, manifest, self._voiding.flaws))
+                for name in design.shows
+            },
             warnings=(*self._standing.notes, *self._measurements.warnings()),
             versions={"hypotest": __version__} | {name: version(name) for name in libraries},
         )
@@ -96,46 +100,45 @@ class _Court:
 
     def _control(self, name: str) -> ControlResult:
         checks, design = self._checks[name], self._design
-        cautions = dict.fromkeys(text for c in design.controls[name] for text in comparison_cautions(c, design.catalog))
-        measured = lab_warnings(cells_of(design.controls[name]), design, self._pairing, self._measurements.manifest)
-        warnings = (*cautions, *measured)
+        cells = cells_of(design.controls[name])
+        flaws = dict.fromkeys(flaw.problem for flaw in self._voiding.flaws.on(cells))
+        warnings = (*flaws, *lab_notes(cells, design, self._pairing, self._measurements.manifest))
         return ControlResult(name=name, passed=all(c.passed for c in checks), checks=checks, warnings=warnings)
 
-    def _weigh(self, claim: Claim) -> _Weighed:
+    def _weigh(self, claim: Claim, heed_flaws: bool) -> Weighed:
         paired, voids = {}, []
         for index, comparison in enumerate(claim.comparisons):
             try:
                 paired[index] = self._pairing.pair(comparison)
             except MissingTrialsError as gap:
                 voids.append(str(gap))
-        for name, comparisons in self._design.controls.items():
-            for comparison, result in zip(comparisons, self._checks[name], strict=True):
-                if not result.passed and claim.depends_on(comparison):
-                    voids.append(controls.failure(result, f'The control "{name}"'))
-        given = self._check(claim.given)
-        voids += [controls.failure(result, 'Its own "given"') for result in given if not result.passed]
+        given, late = self._check(claim.given), self._standing.late.get(claim.name, ()) if heed_flaws else ()
+        failures = [
+            (name, controls.failure(r, f'The control "{name}"')) for name, c, r in self._failed if claim.depends_on(c)
+        ]
+        failures += [(GIVEN, controls.failure(result, 'Its own "given"')) for result in given if not result.passed]
+        voids += [text for name, text in failures if name not in late]
+        belated = tuple(dict.fromkeys(text for name, text in failures if name in late))
         tested = {index: self._test(claim.comparisons[index], pair.differences) for index, pair in paired.items()}
-        return _Weighed(claim, paired, tested, given, tuple(dict.fromkeys(voids)))
+        return Weighed(claim, paired, tested, given, tuple(dict.fromkeys(voids)), belated)
 
     def _test(self, comparison: Comparison, differences: Differences) -> Tested:
         return weigh_comparison(differences, comparison.relation, comparison.margin, self._analysis)
 
-    def _decide(self, cases: Sequence[Case]) -> list[Decision]:
+    def _decide(self) -> Family:
         confirmatory = [self._standing.status[claim.name] == "confirmatory" for claim in self._design.claims]
-        return decide(cases, confirmatory, len(self._standing.withdrawn), self._analysis)
+        return Family(
+            [weighed.case for weighed in self._weighed], confirmatory, len(self._standing.withdrawn), self._analysis
+        )
 
     def _result(self, position: int, decision: Decision) -> HypothesisResult:
-        weighed, case = self._weighed[position], self._cases[position]
-        claim, hypothesis = weighed.claim, weighed.claim.hypothesis
+        weighed, manifest = self._weighed[position], self._measurements.manifest
+        claim, hypothesis, case, catalog = weighed.claim, weighed.claim.hypothesis, weighed.case, self._design.catalog
         verdict = "invalid" if weighed.voids else decision.verdict
         reasons = weighed.voids
         if verdict == "inconclusive":
             reasons = (*self._on_boundary(weighed), why_inconclusive(case, decision, self._analysis))
         comparisons = tuple(self._comparisons(position, verdict))
-        seen = claim, weighed.paired, self._design.catalog, self._measurements.manifest
-        measured = lab_warnings(
-            cells_of(claim.comparisons + claim.given), self._design, self._pairing, self._measurements.manifest
-        )
         return HypothesisResult(
             name=claim.name,
             verdict=verdict,
@@ -154,21 +157,23 @@ class _Court:
             deciding=case.refuting if verdict == "refuted" else case.weakest,
             reasons=reasons,
             warnings=(
-                *claim_cautions(claim, self._design),
+                *self._objections[position].notes,
+                *claim_notes(claim, self._design),
                 *self._out_of_reach[position],
-                *level_warnings(*seen),
-                *slip_warnings(*seen),
-                *measured,
-                *confounds(claim, self._design, self._pairing),
+                *level_notes(claim, weighed.paired, catalog, manifest),
+                *margin_notes(claim, weighed.paired, catalog),
+                *lab_notes(cells_of(claim.comparisons + claim.given), self._design, self._pairing, manifest),
+                *confounds(claim, self._pairing),
             ),
             by_construction=all(comparison.by_construction for comparison in claim.comparisons),
             comparisons=comparisons,
             given=weighed.given,
             hierarchical=tuple(self._hierarchies(weighed, verdict)),
-            clean=clean_accuracies(claim, self._design, self._pairing),
+            clean=clean_accuracies(claim, self._pairing),
+            accepted=tuple(sorted(self._design.plan.accepted(hypothesis))),
         )
 
-    def _on_boundary(self, weighed: _Weighed) -> Iterator[str]:
+    def _on_boundary(self, weighed: Weighed) -> Iterator[str]:
         for index, pair in weighed.paired.items():
             comparison, sample = weighed.claim.comparisons[index], pair.differences
             if sample.all_equal and any(sample.side_of(link.boundary) == 0 for link in comparison.links):
@@ -201,17 +206,16 @@ class _Court:
         same_points = all(weighed.paired[i].points == points for i in sharing)
         if self._analysis.unit == "example" or len(points) > MOST_LEFT_OUT or not same_points:
             return None
-        changed = {}
+        changed, verdict_on = {}, self._family.supposing(position)
         for out, point in enumerate(points):
             tested = weighed.tested | {
                 i: self._test(weighed.claim.comparisons[i], weighed.paired[i].differences.without(out)) for i in sharing
             }
-            cases = [*self._cases[:position], weigh_prediction(list(tested.values())), *self._cases[position + 1 :]]
-            if (other := self._decide(cases)[position].verdict) != verdict:
+            if (other := verdict_on(weigh_prediction(list(tested.values())))) != verdict:
                 changed[point] = other
         return changed
 
-    def _hierarchies(self, weighed: _Weighed, verdict: Verdict) -> Iterator[HierarchicalFit]:
+    def _hierarchies(self, weighed: Weighed, verdict: Verdict) -> Iterator[HierarchicalFit]:
         if not self._sample or verdict == "invalid" or self._analysis.unit != "seed":
             return
         groups: dict[object, dict[int, Comparison]] = defaultdict(dict)

@@ -1,10 +1,9 @@
-"""Warnings that come from where the measured values lie."""
+"""Notes that come from where the measured values lie."""
 
 from collections.abc import Iterator, Mapping
 
-import numpy as np
-
 from hypotest.analysis.pairing import Paired
+from hypotest.plan.boundaries import WIDE_MARGIN
 from hypotest.plan.catalog import Catalog
 from hypotest.plan.design import Claim
 from hypotest.tables.trials import Manifest
@@ -12,11 +11,9 @@ from hypotest.tables.trials import Manifest
 NEAR_CHANCE = 1.25
 """An accuracy of at most this many times 1 / classes."""
 NEAR_CEILING = 0.99
-WIDE_MARGIN = 0.2
-"""From here on, a margin on fractions may well be meant in points."""
 
 
-def level_warnings(claim: Claim, paired: Mapping[int, Paired], catalog: Catalog, manifest: Manifest) -> Iterator[str]:
+def level_notes(claim: Claim, paired: Mapping[int, Paired], catalog: Catalog, manifest: Manifest) -> Iterator[str]:
     """Two conditions that both sit at chance, or at the ceiling, leave no room for a difference to show."""
     for index, pair in paired.items():
         comparison = claim.comparisons[index]
@@ -33,19 +30,18 @@ def level_warnings(claim: Claim, paired: Mapping[int, Paired], catalog: Catalog,
             yield f'In "{comparison.label}" both sides are at the ceiling, where a difference has little room.'
 
 
-def slip_warnings(claim: Claim, paired: Mapping[int, Paired], catalog: Catalog, manifest: Manifest) -> Iterator[str]:
-    """Results that look like a slip in the plan or in the table."""
+def margin_notes(claim: Claim, paired: Mapping[int, Paired], catalog: Catalog) -> Iterator[str]:
+    """A wide margin that the sides come nowhere near. Its refutation is right, but may say less than it seems."""
     for index, pair in paired.items():
         comparison = claim.comparisons[index]
         margin, fractions = comparison.margin, all(catalog.span(cell.measure) == (0, 1) for cell in comparison.cells)
-        if fractions and WIDE_MARGIN <= margin < 1 and abs(pair.differences.mean) < margin / 5:
+        if (
+            fractions
+            and comparison.relation in "<>"
+            and WIDE_MARGIN <= margin < 1
+            and abs(pair.differences.mean) < margin / 5
+        ):
             yield (
                 f'In "{comparison.label}" the margin of {margin:g} is {100 * margin:g} percentage points, far more '
-                f"than the sides differ. If {margin:g} points were meant, that is a margin of {margin / 100:g}."
-            )
-        constant = not (np.ptp(pair.left) or np.ptp(pair.right))
-        if manifest.table and constant and not set(pair.levels.values()) <= {0, 1, 100}:
-            yield (
-                f'In "{comparison.label}" every seed has the very same values. If the seed had no effect on the runs, '
-                f"they are one result and not {pair.differences.n}, and the verdict does not stand."
+                "than the sides differ. The verdict is about that margin, and says nothing of a smaller difference."
             )

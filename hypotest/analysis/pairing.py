@@ -1,14 +1,15 @@
 """Pairing trials by key, never by order. A gap is reported; it never shrinks the sample."""
 
+import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hypotest.analysis.differences import Differences, Floats
+from hypotest.analysis.differences import Differences, Floats, round_off_of
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Comparison, Design
 from hypotest.plan.lab_catalog import LabCatalog
@@ -50,6 +51,17 @@ class Pairing:
     def by_seed(self, cells: Sequence[Cell], seeds: Sequence[int]) -> dict[Cell, Floats]:
         return {cell: _column(self._trials.get(cell), cell, "seed", seeds) for cell in cells}
 
+    def noted(self, cell: Cell, finding: str) -> Floats | None:
+        """One of `spec.findings` for each seed of the cell's model, if all have it."""
+        try:
+            return self.parts(cell, finding, self._design.catalog.seeds(cell.model))[0]
+        except MissingTrialsError:
+            return None
+
+    def as_stored(self, cell: Cell, seeds: Sequence[int]) -> Floats:
+        """The cell's values, with NaN for a seed that has none."""
+        return _looked_up(self._trials.get(cell), "seed", seeds)[1]
+
     def parts(self, cell: Cell, part: str, seeds: Sequence[int]) -> dict[int, Floats]:
         """For each class or bin of a cell's details, its value in each seed."""
         rows = self._details.get(cell)
@@ -69,7 +81,13 @@ class Pairing:
             values = shown if unit == "class" else values
         left, right = combine(comparison.left, shown), combine(comparison.right, shown)
         levels = {cell: math.fsum(column / len(column)) for cell, column in values.items()}
-        return Paired(differences(comparison, values), points, left, right, levels)
+        return Paired(self.differences(comparison, values), points, left, right, levels)
+
+    def differences(self, comparison: Comparison, values: dict[Cell, Floats]) -> Differences:
+        sample, round_off = differences(comparison, values), self._design.plan.analysis.round_off
+        if round_off is None and self._manifest.table:
+            round_off = round_off_of(np.concatenate(list(values.values())), sample.values, sample.largest)
+        return sample if round_off is None else dataclasses.replace(sample, round_off=round_off)
 
     def by_unit(self, cells: Sequence[Cell], seeds: Sequence[int]) -> dict[Cell, Floats]:
         """One value for each of the plan's units."""
@@ -112,6 +130,7 @@ def combine(form: Linear, values: dict[Cell, Floats]) -> Floats:
 
 
 def differences(comparison: Comparison, values: dict[Cell, Floats]) -> Differences:
+    """For values that were computed in float32."""
     total = combine(comparison.difference, values)
     sides = (comparison.left, comparison.right)
     terms = [abs(weight) * float(np.abs(values[cell]).max()) for side in sides for cell, weight in side.weights.items()]
@@ -127,9 +146,13 @@ def _by_cell(table: pl.DataFrame) -> dict[Cell, pl.DataFrame]:
     return {Cell(*key): rows for key, rows in table.partition_by(CELL, as_dict=True).items()}
 
 
-def _column(rows: pl.DataFrame | None, cell: Cell, key: str, wanted: Sequence[int]) -> Floats:
+def _looked_up(rows: pl.DataFrame | None, key: str, wanted: Sequence[int]) -> tuple[Container[int], Floats]:
     found = {} if rows is None else dict(zip(rows[key].to_list(), rows["value"].to_list(), strict=True))
-    values = np.array([found.get(item) for item in wanted], dtype=np.float64)
+    return found, np.array([found.get(item) for item in wanted], dtype=np.float64)
+
+
+def _column(rows: pl.DataFrame | None, cell: Cell, key: str, wanted: Sequence[int]) -> Floats:
+    found, values = _looked_up(rows, key, wanted)
     if np.isfinite(values).all():
         return values
     gaps = {

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import special
 
-from hypotest.analysis.differences import RELATIVE_TOLERANCE, Floats
+from hypotest.analysis.differences import SINGLE_PRECISION, Floats
 from hypotest.analysis.results import Interval
 
 
@@ -16,7 +16,7 @@ def share_of(part: Floats, whole: Floats, largest: float) -> tuple[float | None,
     magnitude of the trials, against which round-off is judged.
     """
     a, b, n = float(part.mean()), float(whole.mean()), len(part)
-    if abs(b) <= RELATIVE_TOLERANCE * largest:
+    if abs(b) <= SINGLE_PRECISION * largest:
         return None, None
     if n < 2:
         return a / b, None

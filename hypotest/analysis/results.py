@@ -9,6 +9,7 @@ from hypotest.plan.grammar import Relation
 from hypotest.plan.schema import Analysis
 from hypotest.plan.status import Status, Withdrawn
 from hypotest.plan.validation import adapter
+from hypotest.spec.flaws import Acceptable
 
 Verdict = Literal["supported", "refuted", "inconclusive", "invalid"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
@@ -197,11 +198,14 @@ class HypothesisResult:
     reasons: tuple[str, ...]
     """Why the verdict is invalid or inconclusive."""
     warnings: tuple[str, ...]
+    """Notes, which limit what the verdict is about."""
     by_construction: bool
     comparisons: tuple[ComparisonResult, ...]
     given: tuple[CheckResult, ...] = ()
     hierarchical: tuple[HierarchicalFit, ...] = ()
     clean: tuple[CleanResult, ...] = ()
+    accepted: tuple[Acceptable, ...] = ()
+    """The flaws that the plan lets pass for it."""
 
     @property
     def deciding_p(self) -> float:

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 from hypotest.analysis.differences import Differences, Floats
 from hypotest.analysis.frequentist import mean_interval
-from hypotest.analysis.lab_warnings import lab_warnings
+from hypotest.analysis.lab_notes import lab_notes
 from hypotest.analysis.pairing import MissingTrialsError, Pairing, combine
 from hypotest.analysis.ratios import share_of
 from hypotest.analysis.results import BinResult, ClassResult, Interval, LayerResult, SeriesResult, ShareResult
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, Series
+from hypotest.plan.flaws import Flaws
 from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.linear import Linear
 from hypotest.spec.conditions import Modify, steps
@@ -18,14 +19,14 @@ from hypotest.spec.measures import Drift, Ece
 from hypotest.tables.trials import BIN_PARTS, CLASS_PART, LAYER_PART, Manifest
 
 
-def describe_show(name: str, design: Design, pairing: Pairing, manifest: Manifest) -> tuple[SeriesResult, ...]:
-    return tuple(
-        dataclasses.replace(
-            _series(series, bool(design.plan.show[name].by), design, pairing),
-            warnings=tuple(lab_warnings(list(series.value.weights), design, pairing, manifest)),
-        )
-        for series in design.shows[name]
-    )
+def describe_show(
+    name: str, design: Design, pairing: Pairing, manifest: Manifest, flaws: Flaws
+) -> Iterator[SeriesResult]:
+    for series in design.shows[name]:
+        cells = list(series.value.weights)
+        notes = *(flaw.problem for flaw in flaws.on(cells)), *lab_notes(cells, design, pairing, manifest)
+        result = _series(series, bool(design.plan.show[name].by), design, pairing)
+        yield dataclasses.replace(result, warnings=tuple(dict.fromkeys(notes)))
 
 
 def _series(series: Series, by_class: bool, design: Design, pairing: Pairing) -> SeriesResult:
@@ -66,7 +67,7 @@ def _series(series: Series, by_class: bool, design: Design, pairing: Pairing) ->
 
 
 def mean_and_interval(values: Floats) -> tuple[float, Interval | None]:
-    sample = Differences(values, float(abs(values).max()))
+    sample = Differences(values, float(abs(values).max()), round_off=1e-12)
     return sample.mean, mean_interval(sample) if sample.n > 1 else None
 
 

@@ -18,6 +18,7 @@ from hypotest.lab.weights.checkpoints import Checkpoint, Weights, same_values
 from hypotest.lab.weights.fitting import best_match, load_weights, state_of
 from hypotest.spec.data import Normalize
 from hypotest.spec.errors import InputError, counted
+from hypotest.spec.flaws import Flaw
 from hypotest.spec.models import LIBRARIES, Model
 from hypotest.spec.options import arguments
 
@@ -40,8 +41,6 @@ def build_network(
         )
         raise InputError(problem, 'Name a network of your own: "file.py:function".', where=("architecture",))
     cautions = [*(weights.cautions if isinstance(weights, Checkpoint) else ())]
-    if model.train and weights is None and _is_own(model):
-        cautions += _same_start(model, data, code)
     module, published = _new_module(model, channels, classes, seed, code)
     if weights is not None and not _is_own(model):
         saved_channels, saved_classes = _sizes_in(weights, source, module, model, channels, classes)
@@ -75,11 +74,12 @@ def build_network(
     if model.train:
         _require_trainable(network.module, model)
     elif network.outputs > data.outputs:
-        cautions.append(
+        problem = (
             f"{model.architecture} has {counted(network.outputs, 'output')}, but the data's labels end at "
             f"{data.outputs - 1}. Label k is scored against output k, which is right only if the data numbers its "
             "classes as the network's training data did."
         )
+        network.flaws += (Flaw(problem, "Fine-tune a head for these classes, or measure a probe.", "spare_outputs"),)
     network.cautions += tuple(cautions)
     return network
 
@@ -161,8 +161,10 @@ def _materialise(module: nn.Module, model: Model, probes: torch.Tensor, seed: in
         raise InputError(problem, "Give that layer its sizes, or remove it.")
 
 
-def _same_start(model: Model, data: Dataset, code: Code | None) -> list[str]:
-    """A caution if the seed has no hold on the initial weights. A cached module is made here, under a fixed seed."""
+def same_start(model: Model, data: Dataset, code: Code) -> list[Flaw]:
+    """The flaw, if there is one, that the seed has no hold on the initial weights of a user's network."""
+    if not (model.train and _is_own(model)):
+        return []
     starts = []
     for seed in (0, 1):
         module, _ = _new_module(model, data.shape[0], data.outputs, seed, code)
@@ -170,10 +172,12 @@ def _same_start(model: Model, data: Dataset, code: Code | None) -> list[str]:
         starts.append({name: weight.detach() for name, weight in module.named_parameters()})
     if not same_values(*starts):
         return []
-    return [
-        f"Every seed of {model.architecture} starts from the same weights, so the networks differ only through "
-        "their training. That is so if the function loads weights, sets a seed, or returns a module that it keeps."
-    ]
+    problem = (
+        f"Every seed of {model.architecture} starts from the same weights, so the seeds are no sample of networks, "
+        "and one lucky start would pass for an effect."
+    )
+    remedy = "Let the function set no seed, load no weights, and build a new module each time."
+    return [Flaw(problem, remedy, "same_start")]
 
 
 def _require_trainable(module: nn.Module, model: Model) -> None:

@@ -16,7 +16,7 @@ from hypotest.lab.network import BUFFERS
 from hypotest.lab.outside import Outside
 from hypotest.lab.randomness import global_stream, shuffled_order, stream
 from hypotest.lab.splits import Source, View, view
-from hypotest.lab.subjects import Subject
+from hypotest.lab.subjects import Effect, Subject
 from hypotest.lab.substitutions import Table
 from hypotest.lab.swaps import swapped
 from hypotest.spec.attacks import Attack, MatchFeatures
@@ -169,7 +169,7 @@ def transformed(subject: Subject, step: Transform, code: Code, earlier: tuple[St
     So an image comes out the same on every device, in every split, and whatever swap sorts it into batches.
     A function that is also among the `earlier` steps gets other numbers this time.
     """
-    function = function_of(step.transform).name
+    function, effect = function_of(step.transform).name, Effect()
     repeats = sum(isinstance(other, Transform) and function_of(other.transform).name == function for other in earlier)
 
     def one(image: torch.Tensor, label: int, name: str) -> torch.Tensor:
@@ -182,6 +182,7 @@ def transformed(subject: Subject, step: Transform, code: Code, earlier: tuple[St
             found = f"{result.dtype} {tuple(result.shape)}" if torch.is_tensor(result) else type(result).__name__
             remedy = f"Return a float tensor of the shape that it is given, {tuple(image.shape)}."
             raise InputError(f"{step.transform} returned {found}.", remedy)
+        effect.has_changed = effect.has_changed or not torch.equal(result.detach().float(), image)
         return result.detach().float()
 
     def change(images: View, ids: torch.Tensor) -> torch.Tensor:
@@ -189,7 +190,7 @@ def transformed(subject: Subject, step: Transform, code: Code, earlier: tuple[St
         given = zip(images.source(root, ids).cpu(), labels.tolist(), ids.tolist(), strict=True)
         return torch.stack([one(image, label, f"{root.name}/{id}") for image, label, id in given]).to(ids.device)
 
-    return _with_pixels(subject, change)
+    return dataclasses.replace(_with_pixels(subject, change), effects=(*subject.effects, effect))
 
 
 def modified(subject: Subject, step: Modify, code: Code) -> Subject:
@@ -204,4 +205,5 @@ def modified(subject: Subject, step: Modify, code: Code) -> Subject:
                 problem = f'{step.modify} changes "{name}", which an earlier swap has replaced.'
                 raise InputError(problem, "Put this condition before the swap, or keep the two to different layers.")
         substitutions.append(dataclasses.replace(earlier, table=table))
-    return dataclasses.replace(subject, network=network, substitutions=tuple(substitutions))
+    effects = *subject.effects, Effect(network.differs_from(subject.network), network.idle_hooks)
+    return dataclasses.replace(subject, network=network, substitutions=tuple(substitutions), effects=effects)

@@ -20,6 +20,10 @@ Arrays = tuple[NDArray[Any], NDArray[np.int64]]
 Values = Literal["unit", "normalized", "other"]
 """What `Split.pixels` gives: values in [0, 1], values that came normalised, or numbers of any range."""
 
+Division = Literal["given", "drawn", "none", "same"]
+"""Where the test split is from: the data or a named split of it; a draw from data that has no named split; all of the
+data, by `test_share: 1`; or the data's own, which is its training split over again."""
+
 Tick = Callable[[int], None]
 """Told of work that has just been done, in forward passes of one image."""
 
@@ -64,8 +68,9 @@ class Dataset:
     """What was done to the data on reading, as sentences for the report."""
     values: Values = "unit"
     """Whatever clips to [0, 1], or counts in pixel levels, needs "unit"."""
-    guesses: tuple[str, ...] = ()
-    """Those of the notes that a network trained elsewhere may not agree with."""
+    guessed_size: bool = False
+    """Whether the images had several sizes, and were brought to one that the plan does not give."""
+    division: Division = "given"
     names: tuple[str, ...] = ()
     """Of the classes, by label, where the files name them."""
 

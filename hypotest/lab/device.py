@@ -8,18 +8,22 @@ from typing import Any
 
 import torch
 import torch.utils.deterministic
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from hypotest.lab.memory import recycling
 from hypotest.spec.errors import InputError, counted
 
 
 def choose_device(name: str) -> torch.device:
-    """`auto` is CUDA if there is any, else Apple's MPS, else the CPU. A device asked for by name must exist."""
+    """`auto` is CUDA if there is any, else the CPU. A device asked for by name must exist.
+
+    Apple's MPS has to be asked for, since its kernels have given wrong gradients without an error.
+    """
     mps = torch.backends.mps.is_available()
     # device_count also counts the GPUs that a driver too old for this torch cannot start.
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if name == "auto":
-        name = "cuda" if gpus else "mps" if mps else "cpu"
+        name = "cuda" if gpus else "cpu"
     match = re.fullmatch(r"cpu|mps|cuda(?::([1-9]?[0-9]))?", name)
     if not match:
         raise InputError(f'"{name}" is not a device.', "Use auto, cpu, cuda (or cuda:1, ...) or mps.")
@@ -33,6 +37,11 @@ def device_of_worker(name: str, number: int) -> str:
     """Workers take the GPUs in turn, unless `name` is that of one GPU."""
     device = choose_device(name)
     return f"cuda:{number % torch.cuda.device_count()}" if str(device) == "cuda" else str(device)
+
+
+def suits_channels_last(device: torch.device) -> bool:
+    """On MPS, BatchNorm's backward pass is wrong in that layout (PyTorch issues 175189, 181411, 188371, 189233)."""
+    return device.type != "mps"
 
 
 def describe_device(device: torch.device) -> str:
@@ -49,6 +58,9 @@ def working(threads: int | None, device: torch.device) -> Iterator[None]:
         _use_threads(threads)
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
+            # The fused kernels' backward passes are repeatable only in the mode that forbids operations, such as
+            # adaptive pooling's backward pass, which ordinary networks need.
+            stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         with repeatable(), recycling():
             yield
 
@@ -90,13 +102,17 @@ def repeatable() -> Iterator[None]:
             stack.callback(torch.set_deterministic_debug_mode, mode := torch.get_deterministic_debug_mode())
             torch.set_deterministic_debug_mode(mode or "warn")
             override(torch.utils.deterministic, fill_uninitialized_memory=False)
-        # Since torch 2.9 each operation has a switch, and reading the older ones raises once those have been used.
+        # Since torch 2.9 each operation has a switch. Reading cuDNN's older one, as torch.backends.cudnn.flags does,
+        # raises unless it agrees with those. Setting it resets them, so it is set first and put back first.
         if hasattr(backends, "fp32_precision"):
-            for owner in (backends.cuda.matmul, backends.mkldnn.matmul):
-                override(owner, fp32_precision="ieee")
-            for library in (backends.cudnn, backends.mkldnn):
-                override(library.conv, fp32_precision="ieee")
-                override(library.rnn, fp32_precision="ieee")
+            cudnn, mkldnn = backends.cudnn, backends.mkldnn
+            owners = backends.cuda.matmul, mkldnn.matmul, cudnn.conv, cudnn.rnn, mkldnn.conv, mkldnn.rnn
+            for owner in owners:
+                stack.callback(setattr, owner, "fp32_precision", owner.fp32_precision)
+            stack.callback(setattr, cudnn, "allow_tf32", cudnn.conv.fp32_precision == "tf32")
+            cudnn.allow_tf32 = False
+            for owner in owners:
+                owner.fp32_precision = "ieee"
         else:
             override(backends.cudnn, allow_tf32=False)
         stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())

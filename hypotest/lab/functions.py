@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from hypotest.lab.blaming import blaming_user, is_users
+from hypotest.lab.blaming import blaming_user
 from hypotest.lab.device import without_side_effects
 from hypotest.lab.randomness import global_stream
 from hypotest.spec.errors import InputError, suggest
@@ -23,8 +23,8 @@ class Code:
     """The user's code, as one study sees it. Each file runs once, and anew for the next study."""
 
     def __init__(self, locate: Locate) -> None:
-        self.imported: set[Path] = set()
-        """The files that the code has imported so far, but for Python's own and installed packages."""
+        self.running: Path | None = None
+        """The file that is being run, or whose function is."""
         self._locate = locate
         self._modules: dict[Path, types.ModuleType] = {}
         self._roots: dict[Path, list[Path]] = {}
@@ -92,18 +92,16 @@ class Code:
         before, bytecode = set(sys.modules), sys.dont_write_bytecode
         sys.modules.update({name: module for name, module in neighbours.items() if name not in before})
         sys.path[:0] = map(str, roots)
-        sys.dont_write_bytecode = True  # cached bytecode misses an edit within the same second
+        sys.dont_write_bytecode = True
+        outer, self.running = self.running, path
         try:
             yield
         finally:
-            sys.dont_write_bytecode = bytecode
+            sys.dont_write_bytecode, self.running = bytecode, outer
             for root in roots:
                 with suppress(ValueError):  # the code may have rewritten the path
                     sys.path.remove(str(root))
             for name in sys.modules.keys() - before:
-                file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
-                if isinstance(file, str) and file.endswith(".py") and is_users(file):
-                    self.imported.add(Path(file).resolve())
                 top = name.partition(".")[0]
                 if name in neighbours or any(_lies_in(sys.modules[name], root / top) for root in roots):
                     neighbours[name] = sys.modules[name]

@@ -13,6 +13,7 @@ from hypotest.lab.own_measures import own_values, wanted_by
 from hypotest.lab.predictiveness import predictiveness
 from hypotest.lab.probe import probe_scores
 from hypotest.lab.subjects import Subject
+from hypotest.spec.findings import IDLE_HOOKS, IDLE_STEPS
 from hypotest.spec.measures import (
     AnyMeasure,
     ClassOffset,
@@ -32,8 +33,11 @@ drift's "layers", and single numbers under the names in `spec.findings`."""
 
 
 def take(subject: Subject, measure: AnyMeasure, code: Code, tick: Tick = no_tick) -> Outcome:
-    outcome = _measured(subject, measure, code, tick)
-    return outcome | {name: torch.tensor(count) for name, count in subject.view(measure.split).findings.items()}
+    outcome, noted = _measured(subject, measure, code, tick), dict(subject.view(measure.split).findings)
+    if subject.effects:
+        noted[IDLE_HOOKS] = sum(effect.idle_hooks for effect in subject.effects)
+        noted[IDLE_STEPS] = sum(effect.has_changed is False for effect in subject.effects)
+    return outcome | {name: torch.tensor(count) for name, count in noted.items()}
 
 
 def _measured(subject: Subject, measure: AnyMeasure, code: Code, tick: Tick) -> Outcome:

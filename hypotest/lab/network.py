@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from hypotest.lab.blaming import blaming_user
+from hypotest.lab.device import suits_channels_last
 from hypotest.lab.inspection import vetting
 from hypotest.lab.inspection.altering import Alteration
 from hypotest.lab.inspection.copying import private_copy, uncompiled
@@ -41,9 +42,9 @@ def probe_positions(images: int, device: torch.device) -> torch.Tensor:
 class Network:
     """Takes images in [0, 1], and gives logits in float32. The module that it was made from is never touched.
 
-    `sites` names the layers that hold running statistics, in the order of their calls. `cautions` are sentences about
-    what is legal but may not be meant. `channels_last` says whether images are laid out with their channels innermost,
-    in which convolutions are fastest; it is set where the module is seen to give the same outputs so.
+    `sites` names the layers that hold running statistics, in the order of their calls. `cautions` are notes for the
+    report, and `flaws` what voids verdicts. `channels_last` says whether images are laid out with their channels
+    innermost, in which convolutions are fastest; it is set where the module is seen to give the same outputs so.
     """
 
     def __init__(
@@ -75,6 +76,7 @@ class Network:
             probes = torch.rand((PROBES, *shape), generator=stream(0, "self-check"))
         self._probes, self._classes, self._name, self.is_trusted = probes.to(device), classes, name, trusted
         self._features = features
+        self.idle_hooks = 0
         module = private_copy(module)
         with self._as_users_code(self._probes):
             module.eval()  # not chained, as an override of train() often returns nothing
@@ -160,7 +162,14 @@ class Network:
         twin.is_trusted, twin._name = False, "the modified network"
         twin._adopt(altered.module, altered.core)
         altered.require_same_weights()
+        with torch.no_grad():
+            twin.idle_hooks = altered.idle_hooks(lambda: twin(twin._probes))
         return twin
+
+    def differs_from(self, other: "Network") -> bool:
+        """Whether the two give other outputs, beyond round-off, on the few images that they are tried out on."""
+        with torch.no_grad():
+            return differ(self(self._probes).clone(), other(self._probes), 1e-5)
 
     def _adopt(self, module: nn.Module, core: nn.Module) -> None:
         """Try the module out, and learn how to read it. Layers keep their names in `core`, a part of it."""
@@ -175,17 +184,21 @@ class Network:
         with torch.no_grad(), global_stream(0, "self-check", probes.device), self._as_users_code(probes):
             module.float().to(probes.device)
             buffers = {} if self.is_trusted else vetting.float_buffers(module)
-            trace = Trace(module, layers, self.inputs(probes))
+            with vetting.requiring_whole_tokens(module, self.inputs(probes), name):
+                trace = Trace(module, layers, self.inputs(probes))
             self._reading = Reading(trace, len(probes), self._classes, name)
             self._sites = Sites(layers, trace)
             self._head = find_head(trace, named, len(probes), self._reading.width)
             if not self.is_trusted:
                 self._vet(trace, buffers, name)
             self.outline = Outline(trace, self._sites)
-            self.channels_last = probes.dim() == 4 and self._takes_channels_last()
+            self.channels_last = (
+                probes.dim() == 4 and suits_channels_last(probes.device) and self._takes_channels_last()
+            )
         self.sites = self._sites.names
         self.outputs = self._reading.width
-        self.cautions = tuple(self._reading.cautions)
+        self.cautions: tuple[str, ...] = ()
+        self.flaws = tuple(self._reading.flaws)
         if idle := self._sites.idle:
             self.cautions += (
                 f"Swaps leave out {counted(len(idle), 'norm layer')} that {name} does not run in eval mode: "

@@ -18,6 +18,15 @@ from hypotest.lab.substitutions import Table, Variant
 T = TypeVar("T")
 
 
+@dataclass
+class Effect:
+    """What a user's function has been seen to do so far."""
+
+    has_changed: bool | None = None
+    """Whether any image or output came out otherwise. None before the function has been given any."""
+    idle_hooks: int = 0
+
+
 @dataclass(frozen=True, eq=False)
 class Subject:
     """A condition turns one subject into another. The network is shared by all of them, and none changes it."""
@@ -28,6 +37,8 @@ class Subject:
     substitutions: Variant = ()
     viewer: Viewer | None = None
     temperature: float = 1.0
+    effects: tuple[Effect, ...] = ()
+    """One for each function of the user's that it has been through."""
     _outputs: dict[str, torch.Tensor] = field(default_factory=dict, init=False, repr=False)
 
     def view(self, split: str) -> View:

@@ -70,6 +70,23 @@ class Catalog(ABC):
     def span(self, measure: str) -> tuple[float, float] | None:
         """The least and the greatest value that a measure can take, where that is known."""
 
+    def bounds(self, measure: str) -> tuple[float, float] | None:
+        """The span, unless it is a guess from values that may well have been larger."""
+        return self.span(measure)
+
+    def is_guessed(self, measure: str) -> bool:
+        """Whether the span comes from a table's values."""
+        return False
+
+    def better(self, measure: str) -> int:
+        """1 if a better network has a higher value, -1 if a lower one, and 0 if that is not known."""
+        return 0
+
+    @property
+    def default_measure(self) -> str | None:
+        """What an entry that names no measure is about."""
+        return self.measures[0] if len(self.measures) == 1 else None
+
     def is_share(self, measure: str) -> bool:
         """Whether a measure is like an accuracy: between 0 and 1, with chance near the bottom."""
         return self.span(measure) == (0, 1)

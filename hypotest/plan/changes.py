@@ -1,12 +1,13 @@
 """What differs between two versions of a plan."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
+from hypotest.plan.code import CodeFile
 from hypotest.plan.lock import Version
 from hypotest.plan.schema import Plan
-from hypotest.spec.errors import Where
+from hypotest.spec.errors import Where, listing
 from hypotest.spec.options import Arguments, as_written
 
 
@@ -29,6 +30,8 @@ class Change:
 
 
 def changes(before: Plan, after: Plan) -> list[Change]:
+    if before.table and after.table and before.table.text is None:  # a lock of format 1 kept no quotes
+        after = replace(after, table=replace(after.table, text=None))
     return list(_walk(_as_written(before), _as_written(after), ()))
 
 
@@ -39,13 +42,22 @@ def differences(one: Any, other: Any) -> list[Change]:
 
 def version_changes(before: Version, after: Version) -> list[Change]:
     """The plan's changes and its code's. Failing those, other layers, as after an update of a library of networks."""
-    then, now = ({file.path: file.digest[:12] for file in version.code} for version in (before, after))
-    code = [
-        Change((f"{path}, or a file that it imports",), then[path], now[path])
-        for path in then
-        if then[path] != now.get(path, then[path])
-    ]
+    code = code_changes(before.code, after.code)
     return [*changes(before.plan, after.plan), *code] or list(_walk(before.layers, after.layers, ("norm layers",)))
+
+
+def code_changes(before: Iterable[CodeFile], after: Iterable[CodeFile]) -> list[Change]:
+    """The edits to files that both name, and to the files that those read."""
+    found, earlier = [], {file.path: file for file in before}
+    for now in after:
+        then = earlier.get(now.path, now)
+        if then.digest != now.digest:
+            found.append(Change((f"{now.path}, or a file that it imports",), then.digest[:12], now.digest[:12]))
+        elif then.revision != now.revision:
+            edited = listing((read.path for read in now.reads if read not in then.reads), 3) or "a file"
+            revisions = (file.revision[:12] or "as first locked" for file in (then, now))
+            found.append(Change((f"{edited}, which {now.path} reads",), *revisions))
+    return found
 
 
 def flow(value: Any) -> str:

@@ -7,6 +7,7 @@ import io
 import tokenize
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,8 +20,20 @@ from hypotest.spec.functions import function_of, is_function
 
 T = TypeVar("T")
 
+_LARGEST_TEXT = 2**24
+
 FUNCTION_KEYS = ("architecture", "function", "transform", "modify", "measure", "method")
 """The options whose value may be `file.py:function`."""
+
+
+@dataclass(frozen=True, order=True)
+class Read:
+    """A file that the user's code opened or imported, beyond those that `covered` finds."""
+
+    path: str
+    """From the plan's folder."""
+    digest: str
+    """Empty for a file that the code wrote itself, which is no input."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +42,9 @@ class CodeFile:
     """As the plan writes it."""
     digest: str
     """Of the file, and of the files beside it that it imports."""
+    reads: tuple[Read, ...] = ()
+    revision: str = ""
+    """Tells apart the contents that the files which it reads have had. Empty for those first locked."""
 
 
 def functions_of(options: Any) -> dict[str, str]:
@@ -37,8 +53,8 @@ def functions_of(options: Any) -> dict[str, str]:
     return {key: value for key, value in given.items() if isinstance(value, str) and is_function(value)}
 
 
-def named_functions(plan: Plan) -> Iterator[tuple[Where, str]]:
-    """Each `file.py:function` in the plan, with its place."""
+def functions_with_options(plan: Plan) -> Iterator[tuple[Where, str, Any]]:
+    """Each `file.py:function` in the plan, with its place and the entry that names it."""
     entries: list[tuple[Where, Any]] = [(("measures", name), measure) for name, measure in plan.measures.items()]
     for name, model in plan.models.items():
         entries += [(("models", name), model), (("models", name, "data"), model.data)]
@@ -46,15 +62,15 @@ def named_functions(plan: Plan) -> Iterator[tuple[Where, str]]:
     entries += [(("conditions", name), step) for name, c in plan.conditions.items() for step in steps(c)]
     entries += [((*where, "swap", "data"), step.other_data) for where, step in entries if isinstance(step, Swap)]
     for where, options in entries:
-        yield from (((*where, key), function) for key, function in functions_of(options).items())
+        yield from (((*where, key), function, options) for key, function in functions_of(options).items())
 
 
 def code_files(plan: Plan, folder: Path) -> tuple[CodeFile, ...]:
     found: dict[str, CodeFile] = {}
-    for where, function in named_functions(plan):
+    for where, function, _ in functions_with_options(plan):
         if (written := function_of(function).file) not in found:
             with blame(*where):
-                found[written] = CodeFile(path=written, digest=_digest(expand(written, folder)))
+                found[written] = CodeFile(path=written, digest=file_digest(expand(written, folder)))
     return tuple(found[written] for written in sorted(found))
 
 
@@ -65,7 +81,24 @@ def pinned(options: T, digests: Mapping[str, str]) -> T:
     return dataclasses.replace(options, **changed) if changed else options  # type: ignore[type-var]
 
 
-def _digest(path: Path) -> str:
+def content_digest(path: Path) -> str | None:
+    """Of a file that the code reads, or None if it is not there. Line endings and Python's comments do not count."""
+    try:
+        with path.open("rb") as file:
+            if path.stat().st_size > _LARGEST_TEXT:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+            content = file.read()
+    except OSError:
+        return None
+    if b"\0" not in content:
+        content = content.replace(b"\r\n", b"\n")
+    with suppress(SyntaxError, ValueError, tokenize.TokenError):
+        content = _bare(content) if path.suffix == ".py" else content
+    return hashlib.sha256(content).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    """Of a Python file that a plan names, and of the files beside it that it imports."""
     return hashlib.sha256(
         b"".join(hashlib.sha256(_bare(content)).digest() for content in covered(path).values())
     ).hexdigest()

@@ -4,13 +4,14 @@ import hashlib
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.mentions import entries_of, mentions
 from hypotest.plan.names import family_of
 from hypotest.plan.schema import Plan
-from hypotest.spec.tables import Column
+from hypotest.spec.tables import NO_SHARES, Column
 
 NO_CONDITION = ""
 
@@ -72,6 +73,21 @@ class TableCatalog(Catalog):
 
     def span(self, measure: str) -> tuple[float, float] | None:
         return self.inventory.spans[measure]
+
+    def bounds(self, measure: str) -> tuple[float, float] | None:
+        is_unbounded = self.plan.columns.get(measure, Column()).is_called(measure, NO_SHARES)
+        return None if self.is_guessed(measure) and is_unbounded else self.span(measure)
+
+    def is_guessed(self, measure: str) -> bool:
+        return self.plan.columns.get(measure, Column()).range is None
+
+    @cached_property
+    def default_measure(self) -> str | None:
+        """The table's only measure, or the only one that the plan names; if it names none, accuracy."""
+        named = {*self.plan.columns, *(name for entry in entries_of(self.plan) for name in entry.measure)}
+        wanted = {name.casefold() for name in named} or {"accuracy"}
+        found = [name for name in self.measures if len(self.measures) == 1 or {name.casefold()} == wanted]
+        return found[0] if len(found) == 1 else None
 
 
 def presumed_inventory(plan: Plan) -> Inventory:

@@ -16,6 +16,7 @@ from hypotest.spec.splits import Selection
 from hypotest.spec.tables import Column
 
 FILE = "hypotest.schema.json"
+TITLE = "A hypotest plan"
 
 Schema = dict[str, Any]
 
@@ -47,7 +48,7 @@ def plan_schema() -> Schema:
     properties["analysis"] = _object(Analysis) | {"description": properties["analysis"]["description"]}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
-        "title": "A hypotest plan",
+        "title": TITLE,
         "type": "object",
         "required": ["format", "hypotheses"],
         "properties": properties,

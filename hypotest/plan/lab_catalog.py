@@ -70,7 +70,7 @@ class LabCatalog(Catalog):
         self.layers = layers
         self.splits = Splits(plan.splits)
         self._contents = contents or {}
-        self._code = {file.path: file.digest for file in code}
+        self._code = {file.path: file.digest + file.revision for file in code}
         # A family takes a built-in measure's name. But in locks whose family sweeps accuracy over train and test, the
         # bare name means the built-in one, and must go on doing so.
         plain = [Measure(measure="accuracy", split=root) for root in ROOTS]
@@ -87,7 +87,10 @@ class LabCatalog(Catalog):
             CLEAN_MARK + name: Measure(measure="accuracy", split=measure.split)
             for name, measure in self.measure_options.items()
         }
-        spelled = {name: [self._spelled_step(name, s) for s in steps(c)] for name, c in plan.conditions.items()}
+        spelled = {
+            name: [self._spelled_step(name, step) for step in steps(condition) if not _has_no_radius(step)]
+            for name, condition in plan.conditions.items()
+        }
         self._spelled = spelled
         self._conditions = {model: write_out(spelled, layers[model]) for model in plan.models}
         everywhere = list(dict.fromkeys(layer for model in plan.models for layer in layers[model]))
@@ -247,6 +250,9 @@ class LabCatalog(Catalog):
     def span(self, measure: str) -> Span | None:
         return self.measure_options[measure].span
 
+    def better(self, measure: str) -> int:
+        return self.measure_options[measure].better
+
     def is_share(self, measure: str) -> bool:
         return self.measure_options[measure].has_chance_level
 
@@ -298,6 +304,11 @@ class LabCatalog(Catalog):
             split = self.splits.meaning(step.temperature.from_, "conditions", name, "temperature", "from")
             return Temperature(temperature=HeldOut(from_=split))
         return replace(step, attack="pgd") if isinstance(step, Attack) else step  # its kind only sets defaults
+
+
+def _has_no_radius(step: Step) -> bool:
+    """Whether it is an attack that cannot move any image, as at the start of a sweep over radii."""
+    return isinstance(step, Attack) and not step.ball.radius
 
 
 def other_data(plan: Plan) -> dict[str, Data]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations
 
 from hypotest.plan.catalog import Catalog, Cell
@@ -10,7 +11,8 @@ from hypotest.plan.identity import across_classes, across_examples, identity, we
 from hypotest.plan.lab_catalog import LabCatalog, other_data
 from hypotest.plan.lock import Lock, Run, Version
 from hypotest.plan.resolution import resolve
-from hypotest.plan.status import Definition, Exposure, Standing, oriented, standing
+from hypotest.plan.status import GIVEN, Definition, Exposure, Standing, late_controls, oriented, standing
+from hypotest.spec.errors import named
 
 
 def lab_design(version: Version, contents: dict[Hashable, str] | None = None) -> Design:
@@ -37,7 +39,9 @@ def lab_standing(lock: Lock, last: Run | None = None) -> Standing:
             "The plan names files that no run has read yet. If they hold what earlier runs read under another path, "
             "the next run counts those trials as seen, and the statuses may change."
         )
-    return standing(_definitions(design), exposures, notes)
+    current = _definitions(design)
+    late = late_controls(current, (claim for exposure in exposures for claim in exposure.claims))
+    return replace(standing(current, exposures, notes), late=late)
 
 
 def unexplained(lock: Lock, run: Run, stored: Sequence[tuple[Cell, int]]) -> list[tuple[Cell, int]]:
@@ -57,9 +61,26 @@ def _notes(lock: Lock) -> Iterator[str]:
             "Some trials were already stored when this lock first asked for them, from a run that it does not record. "
             "Hypotheses that use them are exploratory."
         )
+    yield from _earlier_weights(lock)
     contents = [_contents(lock, run) for run in runs]
     if any(later.get(key, digest) != digest for a, later in combinations(contents, 2) for key, digest in a.items()):
         yield "A data set or checkpoint had other contents in another run of this plan."
+
+
+def _earlier_weights(lock: Lock) -> Iterator[str]:
+    """Whoever had the weights could have measured them. A version counts for the checkpoints that it first names."""
+    first: dict[Hashable, bool | None] = {}
+    for version in lock.versions:
+        for name, model in version.plan.models.items():
+            existed = None if version.checkpoints is None else name in version.checkpoints
+            first.setdefault(weights_key(model, model.seeds[0]), existed)
+    loaded = {name: model for name, model in lock.versions[-1].plan.models.items() if not (model.train or model.from_)}
+    for existed, told in ((True, "existed"), (None, "may have existed")):
+        if names := [name for name, model in loaded.items() if first[weights_key(model, model.seeds[0])] is existed]:
+            yield (
+                f"The weights of {named('model', names, 6)} {told} before the plan was locked. The lock cannot show "
+                "that the author had not measured them by other means."
+            )
 
 
 def _files(design: Design) -> Iterator[Hashable]:
@@ -76,17 +97,17 @@ def _files(design: Design) -> Iterator[Hashable]:
 
 def _definitions(design: Design) -> list[Definition]:
     catalog = design.catalog
-    controls = [(c, _meaning(c, catalog)) for control in design.controls.values() for c in control]
+    controls = [(c, _meaning(c, catalog), name) for name, control in design.controls.items() for c in control]
     result = []
     for claim in design.claims:
         comparisons = frozenset(Counter(_meaning(c, catalog) for c in claim.comparisons).items())
-        guards = [meaning for c, meaning in controls if claim.depends_on(c)]
-        guards += [_meaning(c, catalog) for c in claim.given]
+        guards = {_meaning(c, catalog): GIVEN for c in claim.given}
+        guards |= {meaning: name for c, meaning, name in controls if claim.depends_on(c)}
         prediction, trials = (
-            (comparisons, design.plan.analysis),
+            (comparisons, design.plan.analysis, design.plan.accepted(claim.hypothesis)),
             _glimpses(design, claim.cells, claim.cells, claim.cells),
         )
-        result.append(Definition(claim.name, claim.hypothesis, prediction, frozenset(guards), trials))
+        result.append(Definition(claim.name, claim.hypothesis, prediction, guards, trials))
     return result
 
 

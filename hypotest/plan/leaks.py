@@ -7,7 +7,7 @@ from hypotest.plan.design import Design
 from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.names import family_of
 from hypotest.spec.conditions import Shuffle, Step, Swap, steps
-from hypotest.spec.errors import listing
+from hypotest.spec.flaws import Flaw
 from hypotest.spec.measures import Probe
 
 
@@ -40,18 +40,21 @@ def leak_controls(cells: Iterable[Cell], design: Design) -> dict[Cell, list[Cell
     }
 
 
-def leak_caution(cells: Iterable[Cell], design: Design) -> list[str]:
-    """The warning, if one is due, that some of these cells lack that control."""
-    lacking = [cell for cell, controls in leak_controls(cells, design).items() if not controls]
-    if not lacking:
-        return []
-    names = listing(dict.fromkeys(f'"{family_of(cell.condition)}"' for cell in lacking))
-    models = listing(dict.fromkeys(f'"{cell.model}"' for cell in lacking))
-    return [
-        f"A probe under {names} may read the label from the condition itself, and the plan has no label-leak control "
-        f"for it on model {models}. That is the same probe after a shuffle: shuffled: {{shuffle: images}} and leak: "
-        f"[shuffled, {family_of(lacking[0].condition)}]. Without a leak it falls to chance."
-    ]
+def uncontrolled_leaks(design: Design) -> Iterator[Flaw]:
+    """A flaw for each probe under such a condition that lacks that control."""
+    for cell, controls in leak_controls(design.cells, design).items():
+        if not controls:
+            name = family_of(cell.condition)
+            yield Flaw(
+                f'A probe under "{name}" may read the label from the condition itself, and the plan has no label-leak '
+                f'control for it on model "{cell.model}".',
+                f"Show the same probe after a shuffle: shuffled: {{shuffle: images}} and leak: [shuffled, {name}]. "
+                "Without a leak it falls to chance.",
+                "label_leak",
+                (cell,),
+                flatters=True,
+                where=("conditions", name),
+            )
 
 
 def _includes(whole: Step, part: Step) -> bool:

@@ -24,11 +24,15 @@ class Linear:
     def times(self, factor: float, label: str) -> "Linear":
         return Linear(label).plus(self, factor, label)
 
-    def meaning(self, catalog: Catalog) -> dict[Hashable, float]:
+    def cancels(self, catalog: Catalog) -> bool:
+        """Whether no trial is left of it. The first seed mostly shows that one is."""
+        return not (self.meaning(catalog, 1) or self.meaning(catalog))
+
+    def meaning(self, catalog: Catalog, seeds: int | None = None) -> dict[Hashable, float]:
         """The weights by what their trials are, not by what they are called. Those that cancel are left out."""
         weights: dict[Hashable, float] = {}
         for cell, weight in self.weights.items():
-            trials = tuple(catalog.identity(cell, seed) for seed in catalog.seeds(cell.model))
+            trials = tuple(catalog.identity(cell, seed) for seed in catalog.seeds(cell.model)[:seeds])
             weights[trials] = weights.get(trials, 0.0) + weight
         largest = max(map(abs, self.weights.values()), default=0.0)
         return {trials: weight for trials, weight in weights.items() if abs(weight) > 1e-12 * largest}

@@ -8,15 +8,16 @@ from typing import Any, TypeVar
 from hypotest.plan import grammar, sweeps
 from hypotest.plan.dependencies import with_sources, with_training
 from hypotest.plan.derivation import Derived, read_derived, with_bases
+from hypotest.plan.formats import FORMAT, with_defaults
 from hypotest.plan.lab_entries import read_condition, read_measure, with_lists
 from hypotest.plan.messages import wording
 from hypotest.plan.names import family_of
-from hypotest.plan.schema import KEYS, NOUNS, Analysis, Byline, Control, Entry, Hypothesis, Plan, Show
+from hypotest.plan.schema import KEYS, NOUNS, Acceptance, Analysis, Byline, Control, Entry, Hypothesis, Plan, Show
 from hypotest.plan.source import KEY, Source
 from hypotest.plan.validation import mapping, shown, validate
 from hypotest.spec.conditions import Condition
 from hypotest.spec.data import Data
-from hypotest.spec.errors import InputError, blame
+from hypotest.spec.errors import InputError, Where, blame
 from hypotest.spec.models import Model
 from hypotest.spec.splits import Selection
 from hypotest.spec.tables import Column, Listed, Table
@@ -30,14 +31,15 @@ _PROSE = ("null", "alternative")
 _BYLINE = tuple(field.name for field in dataclasses.fields(Byline))
 
 
-def load_plan(source: Source) -> Plan:
+def load_plan(source: Source, format: int = FORMAT) -> Plan:
+    """`format` is that of the plan's lock, whose defaults it keeps."""
     with source.locating(), blame():
         values = mapping(source.values, None, "the plan")
         _check_format(values)
         mapping(values, (*KEYS, *_BYLINE), "the plan")
         with blame("analysis"):
             analysis = validate(Analysis, values.get("analysis"), '"analysis"')
-        trials = _table_sections(values, analysis) if "table" in values else _lab_sections(values)
+        trials = _table_sections(values, analysis, source.quoted) if "table" in values else _lab_sections(values)
         models = trials.get("models") or trials.get("listed", ())
         plan = Plan(
             format=1,
@@ -46,10 +48,11 @@ def load_plan(source: Source) -> Plan:
             hypotheses=_entries(values, "hypotheses", models, Hypothesis),
             show=_entries(values, "show", models, Show),
             analysis=analysis,
+            accept=validate(Acceptance, {"accept": values.get("accept") or ()}, "the plan").accept,
             **trials,
         )
         _check_complete(plan)
-    return _with_sole_names(plan)
+    return with_defaults(_with_sole_names(plan), format)
 
 
 def load_byline(source: Source) -> Byline:
@@ -84,7 +87,7 @@ def _conditions(values: dict[str, Any], models: Collection[str]) -> dict[str, Co
     return dict(sorted(found.items(), key=lambda item: order[family_of(item[0])]))
 
 
-def _table_sections(values: dict[str, Any], analysis: Analysis) -> dict[str, Any]:
+def _table_sections(values: dict[str, Any], analysis: Analysis, quoted: Collection[Where]) -> dict[str, Any]:
     for key in ("data", "splits", "conditions"):
         if key in values:
             problem = f'a plan with "table" takes its trials from that file, so it has no "{key}".'
@@ -93,7 +96,7 @@ def _table_sections(values: dict[str, Any], analysis: Analysis) -> dict[str, Any
         problem = f"unit: {analysis.unit} needs a score for each image, and a table has one value for each seed."
         raise InputError(problem, 'Remove "unit".', where=("analysis", "unit"))
     with blame("table"):
-        table = _table(values["table"])
+        table = _table(values["table"], quoted)
     listed = _section(values, "models", (), _listed, keys=("seeds",))
     return {
         "table": table,
@@ -103,7 +106,7 @@ def _table_sections(values: dict[str, Any], analysis: Analysis) -> dict[str, Any
     }
 
 
-def _table(given: Any) -> Table:
+def _table(given: Any, quoted: Collection[Where]) -> Table:
     if isinstance(given.get("path") if isinstance(given, dict) else given, list):
         remedy = "Join the files into one. Its header may be repeated."
         raise InputError("a table is one file, not a list of them.", remedy, where=())
@@ -114,6 +117,7 @@ def _table(given: Any) -> Table:
         column: ["" if item is None else item for item in (value if isinstance(value, list) else [value])]
         for column, value in wanted.items()
     }
+    options.setdefault("text", sorted({str(where[2]) for where in quoted if where[:2] == ("table", "where")}))
     for key, value in options.items():
         if key != "where" and isinstance(value, dict) and list(value.values()) == [None]:
             options[key] = f"{{{next(iter(value))}}}"  # without quotes, YAML reads the pattern {seed} as a mapping

@@ -4,15 +4,16 @@ import copy
 import hashlib
 import json
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import ValidationError
 
-from hypotest.files import write_atomically
+from hypotest.files import read_at_most, write_atomically
 from hypotest.plan.code import CodeFile
+from hypotest.plan.formats import FORMAT, with_defaults
 from hypotest.plan.inventory import Inventory
 from hypotest.plan.schema import Plan
 from hypotest.plan.sealing import Seals
@@ -22,7 +23,7 @@ from hypotest.spec.errors import InputError, RunError
 from hypotest.spec.options import as_written
 from hypotest.version import __version__
 
-FORMAT = 1
+MOST_BYTES = 500_000_000
 _RESTORE = "A lock is never edited by hand. Restore it from version control or a backup."
 
 
@@ -39,7 +40,25 @@ class Version:
     code: tuple[CodeFile, ...] = ()
     table_absent: bool = False
     """The plan names an outside table, and neither that file nor an earlier version's existed yet."""
+    other_tables: tuple[str, ...] = ()
+    """Digests of the files with similar names that lay where that table was expected."""
+    checkpoints: tuple[str, ...] | None = None
+    """The models whose weights existed already. Format 1 does not say."""
+    unchecked: bool = False
+    """Data or checkpoints were missing, so the first run has to look the plan over."""
     reason: str = ""
+    format: int = FORMAT
+    time: str = ""
+    hash: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LaterReads:
+    """Files that the code of the version whose hash is `version` was first seen to read after it was locked."""
+
+    kind: Literal["reads"] = "reads"
+    version: str
+    code: tuple[CodeFile, ...]
     time: str = ""
     hash: str = ""
 
@@ -64,10 +83,15 @@ class Run:
     table: Inventory | None = None
     found: tuple[tuple[str, str, str, int], ...] = ()
     """Trials (model, condition, measure, seed) that were already stored, though this lock knows no run of them."""
+    table_predates: bool = False
+    """The table was absent from its path when the plan was locked, but had been written by then."""
     commit: str | None = None
     """The git commit that already held the version."""
     time: str = ""
     hash: str = ""
+
+
+LockEntry = Version | Run | LaterReads
 
 
 class Lock:
@@ -75,7 +99,7 @@ class Lock:
 
     def __init__(self, text: str, name: object) -> None:
         self.text = ""
-        self.entries: list[Version | Run] = []
+        self.entries: list[LockEntry] = []
         self.is_anonymous = False
         """Whether it came without the texts that it seals. Each then reads as `withheld-` and a few digits."""
         self._name = name
@@ -87,7 +111,7 @@ class Lock:
     @classmethod
     def read(cls, path: Path) -> "Lock":
         try:
-            return cls(decode(path.read_bytes()), path)
+            return cls(decode(read_at_most(path, MOST_BYTES, "a lock", _RESTORE)), path)
         except FileNotFoundError:
             return cls("", path)
         except OSError as error:
@@ -101,6 +125,11 @@ class Lock:
         return [entry for entry in self.entries if isinstance(entry, Version) and entry.kind != "draft"]
 
     @property
+    def format(self) -> int:
+        """The format under which the plan was registered, whose defaults it keeps through all amendments."""
+        return next((version.format for version in self.versions), FORMAT)
+
+    @property
     def drafts(self) -> list[Version]:
         return [entry for entry in self.entries if isinstance(entry, Version) and entry.kind == "draft"]
 
@@ -112,8 +141,12 @@ class Lock:
     def run(self, hash: str) -> Run | None:
         return next((run for run in self.runs if run.hash == hash), None)
 
-    def version_of(self, run: Run) -> Version:
+    def version_of(self, run: Run | LaterReads) -> Version:
         return next(entry for entry in self.entries if isinstance(entry, Version) and entry.hash == run.version)
+
+    def is_kin(self, other: "Lock") -> bool:
+        """Whether both began as one lock."""
+        return bool(self.entries and other.entries and self.entries[0].hash == other.entries[0].hash)
 
     @property
     def private_texts(self) -> list[str]:
@@ -130,7 +163,7 @@ class Lock:
         supposed.entries, supposed.text = [*self.entries, version], "unsaved"
         return supposed
 
-    def append(self, entry: Version | Run, path: Path, private: str = "(?!)") -> None:
+    def append(self, entry: LockEntry, path: Path, private: str = "(?!)") -> None:
         """Add an entry, stamped with the time, and save the lock. In its prose, the pattern `private` is sealed too."""
         if Lock.read(path).text != self.text:
             raise RunError(f"{path} was changed by another process just now. Run the command again.")
@@ -157,7 +190,7 @@ class Lock:
                 raise broken("this entry of the lock does not match its hash: it was changed after it was written.")
             if values["previous"] != self._last_hash():
                 raise broken("the lock's chain breaks here: an earlier entry was changed, moved or removed.")
-            if values["format"] != FORMAT:
+            if values["format"] not in range(1, FORMAT + 1):
                 raise broken(f"this lock has format {values['format']}.", "Install the later release that wrote it.")
             self.is_anonymous |= "private" not in parts
             if self._has_salt and private.get("salt", self._seals.salt) != self._seals.salt:
@@ -169,16 +202,19 @@ class Lock:
                     raise broken(f'"{text}" is not what this entry of the lock sealed.')
                 self._seals.texts[seal] = text
             values = self._seals.open(values) | {"hash": parts["hash"]}
-            entry = adapter(Run if "version" in values else Version).validate_python(values)
-            if isinstance(entry, Run):
+            kind = LaterReads if values["kind"] == "reads" else Run if "version" in values else Version
+            entry = adapter(kind).validate_python(values)
+            if isinstance(entry, Run | LaterReads):
                 self.version_of(entry)
+            elif isinstance(entry, Version) and entry.format < FORMAT:
+                entry = replace(entry, plan=with_defaults(entry.plan, entry.format))
         except ValidationError:
             raise broken(
                 "this entry uses options that are unknown here.", "Install the release that wrote it."
             ) from None
         except (ValueError, TypeError, KeyError, AttributeError, StopIteration, RecursionError):
             raise broken("this line is not an entry of a hypotest lock.") from None
-        assert isinstance(entry, Version | Run)
+        assert isinstance(entry, LockEntry)
         self.entries.append(entry)
         self.text += f"{line}\n"
 

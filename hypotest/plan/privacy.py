@@ -18,6 +18,9 @@ _ADDRESSES = (
     rf"(?<![\w./)\]])(?:~[\w-]*|/[\w.-]+)/{_FOLDERS}{_END}",
     rf"(?<!\w)(?:[a-z]:[\\/]|\\\\(?=\w)){_FOLDERS}{_END}",
 )
+ADDRESSES = f"(?i:{'|'.join(_ADDRESSES)})"
+"""A pattern for links, e-mail addresses and absolute paths."""
+_FILES = r"py|pth?|th|ckpt|safetensors|bin|pkl|np[yz]|parquet|csv|tsv|jsonl?|ya?ml|txt|zip|tar|gz|h5"
 _COMMON = {"root", "user", "admin", "ubuntu", "debian", "runner", "localhost", "host", "node", "test", "data", "main"}
 
 
@@ -44,6 +47,11 @@ def alone(words: Iterable[str]) -> list[str]:
 
 def looks_like_path(text: str) -> bool:
     return bool(re.search(r"[^\W\d][/\\]|[/\\][^\W\d]|\w\.[A-Za-z]\w{0,11}$", text))
+
+
+def is_file_name(text: str) -> bool:
+    """Stricter than `looks_like_path`, which also takes a layer's name such as `layer1.conv`."""
+    return bool(re.search(rf"[^\W\d][/\\]|[/\\][^\W\d]|\w\.(?:{_FILES})$", text))
 
 
 def _people(author: str) -> Iterator[str]:

@@ -14,6 +14,7 @@ from typing import Any, Literal
 from hypotest.plan.schema import KEYS, Analysis, Byline, Control, Hypothesis, Show
 from hypotest.spec import conditions, data, measures, models, unlearning
 from hypotest.spec.attacks import MatchFeatures
+from hypotest.spec.flaws import Acceptable
 from hypotest.spec.options import key_of
 from hypotest.spec.splits import Selection
 from hypotest.spec.tables import Column, Listed, Table
@@ -92,6 +93,7 @@ def top_level() -> tuple[Key, ...]:
         "data": data.Data,
         "table": str | Table,
         "seeds": int | tuple[int, ...],
+        "accept": tuple[Acceptable, ...],
     }
     required = {"format", "hypotheses"}
     own = (Key(k, hints.get(k, dict), dataclasses.MISSING if k in required else None, text) for k, text in KEYS.items())

@@ -7,6 +7,7 @@ from hypotest.plan import grammar
 from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.design import Claim, Comparison, Context, Design, Series
 from hypotest.plan.lab_catalog import LabCatalog
+from hypotest.plan.limits import Size
 from hypotest.plan.linear import Linear
 from hypotest.plan.lookup import select, unknown
 from hypotest.plan.messages import wording
@@ -17,26 +18,26 @@ from hypotest.spec.errors import InputError, Quote, blame, listing
 
 
 def resolve(plan: Plan, catalog: Catalog) -> Design:
-    controls, claims, shows = {}, [], {}
+    controls, claims, shows, size = {}, [], {}, Size()
     for name, control in plan.controls.items():
         with blame("controls", name):
-            controls[name] = _comparisons(control, "predict", control.margin, catalog, f'control "{name}"')
+            controls[name] = _comparisons(control, "predict", control.margin, catalog, f'control "{name}"', size)
     for name, hypothesis in plan.hypotheses.items():
         with blame("hypotheses", name):
-            claims.append(_claim(name, hypothesis, plan.analysis.unit, catalog))
+            claims.append(_claim(name, hypothesis, plan.analysis.unit, catalog, size))
     for name, show in plan.show.items():
         with blame("show", name):
-            shows[name] = tuple(_series(show, plan.analysis.unit, catalog, f'show entry "{name}"'))
+            shows[name] = tuple(_series(show, plan.analysis.unit, catalog, f'show entry "{name}"', size))
     return Design(plan, catalog, tuple(claims), controls, shows)
 
 
-def _claim(name: str, hypothesis: Hypothesis, unit: Unit, catalog: Catalog) -> Claim:
+def _claim(name: str, hypothesis: Hypothesis, unit: Unit, catalog: Catalog, size: Size) -> Claim:
     owner = f'hypothesis "{name}"'
-    comparisons = _comparisons(hypothesis, "predict", hypothesis.margin, catalog, owner)
+    comparisons = _comparisons(hypothesis, "predict", hypothesis.margin, catalog, owner, size)
     with wording(owner, "predict", 0):
         for comparison in comparisons:
             _check_unit(comparison.cells, len(comparison.seeds), unit, catalog)
-    return Claim(name, hypothesis, comparisons, _comparisons(hypothesis, "given", 0.0, catalog, owner))
+    return Claim(name, hypothesis, comparisons, _comparisons(hypothesis, "given", 0.0, catalog, owner, size))
 
 
 def _contexts(entry: Entry, catalog: Catalog, owner: str) -> list[Context]:
@@ -44,8 +45,9 @@ def _contexts(entry: Entry, catalog: Catalog, owner: str) -> list[Context]:
     if entry.model and catalog.whole_models:
         remedy = 'Remove "model:" and name the models in the prediction, or say in "table:" where the conditions are.'
         raise InputError(f"{owner} chooses a model, but the table has no conditions.", remedy, where=("model",))
-    models = _chosen(entry.model, "model", catalog.models, catalog, owner)
-    measures = _chosen(entry.measure, "measure", catalog.measures, catalog, owner)
+    only = catalog.models[0] if len(catalog.models) == 1 else None
+    models = _chosen(entry.model, "model", catalog.models, catalog, owner) or [only]
+    measures = _chosen(entry.measure, "measure", catalog.measures, catalog, owner) or [catalog.default_measure]
     return [
         Context(
             model, measure, ", ".join(str(n) for n, among in ((model, models), (measure, measures)) if len(among) > 1)
@@ -62,10 +64,12 @@ def _chosen(given: Sequence[str], noun: str, names: Sequence[str], catalog: Cata
             remedy = unknown(name, noun, names, catalog.owner)
             raise InputError(f'{owner} is about "{name}", which is not a {noun}.', remedy, where=(noun, index))
         chosen += found.values()
-    return list(dict.fromkeys(chosen)) or [names[0] if len(names) == 1 else None]
+    return list(dict.fromkeys(chosen))
 
 
-def _comparisons(entry: Entry, key: str, margin: float, catalog: Catalog, owner: str) -> tuple[Comparison, ...]:
+def _comparisons(
+    entry: Entry, key: str, margin: float, catalog: Catalog, owner: str, size: Size
+) -> tuple[Comparison, ...]:
     found: dict[object, Comparison] = {}
     for context in _contexts(entry, catalog, owner):
         for index, text in enumerate(getattr(entry, key)):
@@ -73,6 +77,7 @@ def _comparisons(entry: Entry, key: str, margin: float, catalog: Catalog, owner:
                 for new in _chain(text, margin, context, catalog):
                     if new.relation == "~" and margin == 0:
                         raise _no_margin(text, key)
+                    size.add(len(new.cells), len(new.seeds))
                     # A comparison that names its own models comes up again for each model of a list. It is one link.
                     left, right = ((frozenset(side.weights.items()), side.constant) for side in (new.left, new.right))
                     found.setdefault(oriented(left, new.relation, right), new)
@@ -92,7 +97,7 @@ def _chain(text: str, margin: float, context: Context, catalog: Catalog) -> Iter
                 raise InputError(problem, "Compare a condition with another, or with a number.", quote=quote)
             seeds = _shared_seeds(difference.weights, catalog, quote)
             bases = frozenset(base for cell in difference.weights for base in catalog.bases(cell.model))
-            fixed = not difference.meaning(catalog)
+            fixed = difference.cancels(catalog)
             behind = frozenset().union(*map(catalog.behind, difference.weights))
             yield Comparison(left, relation, right, margin, seeds, context, fixed, bases, behind)
 
@@ -103,11 +108,11 @@ def _whole(text: str, context: Context, catalog: Catalog, owner: str) -> Linear:
         if None not in family or not any(family[None].weights.values()):
             problem = "gives shares of " + ("a constant." if None in family else "a whole family.")
             raise InputError(problem, "Name one term that is measured.", quote=Quote(text, 0, len(text)))
-        family[None].meaning(catalog)  # raises if a condition does not fit its model
+        family[None].cancels(catalog)  # raises if a condition does not fit its model
         return family[None]
 
 
-def _series(show: Show, unit: Unit, catalog: Catalog, owner: str) -> Iterator[Series]:
+def _series(show: Show, unit: Unit, catalog: Catalog, owner: str, size: Size) -> Iterator[Series]:
     for context in _contexts(show, catalog, owner):
         whole = _whole(show.share_of, context, catalog, owner) if show.share_of else None
         for index, text in enumerate(show.terms):
@@ -117,11 +122,12 @@ def _series(show: Show, unit: Unit, catalog: Catalog, owner: str) -> Iterator[Se
                 for label, value in family.items():
                     if not value.weights:
                         raise InputError("shows a constant.", "Name a condition.", quote=quote)
-                    value.meaning(catalog)  # raises if a condition does not fit its model
+                    value.cancels(catalog)  # raises if a condition does not fit its model
                     if show.by:
                         _check_scores(value.weights, catalog, 'is shown "by: class"', 'Remove "by".')
                     cells = [*value.weights, *(whole.weights if whole else ())]
                     seeds = _shared_seeds(cells, catalog, quote)
+                    size.add(len(cells), len(seeds))
                     if whole:
                         _check_unit(cells, len(seeds), unit, catalog)
                     yield Series(value, seeds, context, text, label, whole)
@@ -157,13 +163,20 @@ def _check_scores(cells: Iterable[Cell], catalog: Catalog, need: str, remedy: st
             raise InputError(f'{need}, but "{cell.measure}" has no score for each image.', remedy)
 
 
+def _more_differences(model: str, catalog: Catalog) -> str:
+    if not isinstance(catalog, LabCatalog):
+        return "Run the experiment with several seeds. One result under several seeds is still one."
+    if catalog.plan.models[model].shares_weights:
+        return 'Judge this one network over its images with "analysis: {unit: example}", or give a checkpoint a seed.'
+    return 'Give the model several seeds. To judge one network over its images, write "analysis: {unit: example}".'
+
+
 def _check_unit(cells: Sequence[Cell], seeds: int, unit: Unit, catalog: Catalog) -> None:
     model = cells[0].model
     if unit == "seed" and seeds < 2:
         raise InputError(
             f'has {"one" if seeds else "no"} seed of model "{model}", and a test needs two differences or more.',
-            "Give the model several seeds."
-            + ' For a single checkpoint, write "analysis: {unit: example}".' * isinstance(catalog, LabCatalog),
+            _more_differences(model, catalog),
         )
     if unit == "seed":
         return

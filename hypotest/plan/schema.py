@@ -5,6 +5,7 @@ from typing import Literal
 
 from hypotest.plan.privacy import WITHHELD
 from hypotest.spec.conditions import Condition
+from hypotest.spec.flaws import Acceptable
 from hypotest.spec.measures import AnyMeasure
 from hypotest.spec.models import Model
 from hypotest.spec.options import Options, option
@@ -43,6 +44,7 @@ class Hypothesis(Control):
     alternative: str = option("The alternative hypothesis, in words", min_length=1)
     given: tuple[str, ...] = option("Controls for this verdict alone; they take no margin", ())
     expect: Expectation | None = option("The effect and spread that power is worked out from", None)
+    accept: tuple[Acceptable, ...] = option("Flaws that this hypothesis intends; the first page prints them", ())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +65,17 @@ class Analysis(Options):
     posterior: float = option("A posterior probability must reach this", 0.95, ge=0.5, lt=1)
     prior_scale: float = option("Scale of the Cauchy prior on the standardised effect", 0.70710678, ge=1e-3, le=1e3)
     unit: Unit = option("What gives one difference", "seed")
+    round_off: float | None = option(
+        "Differences within this share of the values are equal; by default what their precision allows",
+        None,
+        ge=0,
+        lt=1,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Acceptance(Options):
+    accept: tuple[Acceptable, ...] = option("Flaws that the whole study intends; the first page prints them", ())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +95,15 @@ class Plan(Options):
     """This and the next two are the `seeds:`, `models:` and `measures:` of a plan with a table."""
     listed: dict[str, Listed] = field(default_factory=dict)
     columns: dict[str, Column] = field(default_factory=dict)
+    accept: tuple[Acceptable, ...] = ()
+
+    def accepted(self, hypothesis: Hypothesis) -> frozenset[Acceptable]:
+        return frozenset((*self.accept, *hypothesis.accept))
+
+    @property
+    def lists_seeds(self) -> bool:
+        """Whether a plan with a table says of every model which seeds it must have."""
+        return bool(self.seeds or (self.listed and all(model.seeds for model in self.listed.values())))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,7 +122,7 @@ KEYS = {
     "title": "Heads the report; by default the file's name",
     "data": "A well-known set such as digits, or {path: ...}; required here or in each model",
     "table": "In the place of data and conditions: a file of results from another program",
-    "seeds": "A count (5 is 0 to 4) or a list; required but for a single checkpoint or a table",
+    "seeds": "A count (5 is 0 to 4) or a list; required but for a single checkpoint or a retrospective table",
     "splits": "Named parts of the training or the test images",
     "models": "Named recipes, each of which gives one network a seed",
     "conditions": "Named things to do to a finished network or its images",
@@ -109,6 +131,7 @@ KEYS = {
     "hypotheses": "Named claims, each with a null, an alternative and a prediction",
     "show": "Named terms to measure and draw, never judged",
     "analysis": "The decision rule",
+    "accept": "Flaws that the whole study intends; the first page prints them",
 }
 """The top level of a plan, beside its `Byline`."""
 

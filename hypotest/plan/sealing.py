@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hypotest.plan.code import FUNCTION_KEYS
-from hypotest.plan.privacy import WITHHELD, alone, looks_like_path
+from hypotest.plan.privacy import ADDRESSES, WITHHELD, alone, is_file_name, looks_like_path
 from hypotest.spec.functions import function_of, is_function
 
 _IDENTIFYING = ("path", "checkpoint", "commit")
@@ -34,12 +34,13 @@ class Seals:
         new = Seals(self.salt)
         entry = new._close_values(entry)
         paths = alone(filter(looks_like_path, {*self.texts.values(), *new.texts.values()}))
-        return new._close_matches(entry, re.compile("|".join([private, *paths]))), new.texts
+        entry = new._close_matches(entry, re.compile("|".join([private, *paths])))
+        return new._close_names(entry, {*self.texts.values(), *new.texts.values()}), new.texts
 
     def open(self, values: Any) -> Any:
         """The reverse of `close`. A seal whose text is unknown reads as `withheld-` and a few digits."""
         if isinstance(values, dict):
-            return {name: self.open(value) for name, value in values.items()}
+            return {self.open(name): self.open(value) for name, value in values.items()}
         if isinstance(values, list):
             return [self.open(value) for value in values]
         if not isinstance(values, str):
@@ -75,6 +76,23 @@ class Seals:
         if keys[-1] in _IDENTIFYING or keys[:3] == _ROW_FILTER or "options" in keys[3:]:
             return self._kept(self._marked(values), values)
         return values
+
+    def _close_names(self, values: Any, sealed: set[str]) -> Any:
+        """A sweep over paths has them as its labels, which then stand in names, predictions and prose."""
+
+        def closed(label: str) -> str:
+            file = function_of(label).file if is_function(label) else label
+            is_private = (file in sealed and looks_like_path(file)) or is_file_name(file) or re.search(ADDRESSES, file)
+            return self._kept(self._bare(label), label) if is_private and not _SEAL.search(label) else label
+
+        def labels(match: re.Match[str]) -> str:
+            return f"[{', '.join(map(closed, match[1].split(', ')))}]"
+
+        if isinstance(values, dict):
+            return {self._close_names(name, sealed): self._close_names(value, sealed) for name, value in values.items()}
+        if isinstance(values, list):
+            return [self._close_names(value, sealed) for value in values]
+        return re.sub(r"\[([^\[\]]+)\]", labels, values) if isinstance(values, str) else values
 
     def _close_matches(self, values: Any, pattern: re.Pattern[str]) -> Any:
         if isinstance(values, list):

@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, ReusedAnchorWarning, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
+from hypotest.files import read_at_most
 from hypotest.plan import slips
 from hypotest.plan.names import family_of
 from hypotest.plan.text import as_number, decode
@@ -28,7 +29,7 @@ _TEXT_KEYS = frozenset(
     {"title", "null", "alternative", "predict", "given", "terms", "model", "measure"}
     | {"name", "path", "checkpoint", "image", "label", "layers", "layer", "features", "of", "from", "split", "fit"}
     | {"table", "seed", "condition", "value", "column", "order", "source", "under", "authors", "registration"}
-    | {"without", "forget", "retain", "others", "share_of"}
+    | {"without", "forget", "retain", "others", "share_of", "text"}
 )
 _CORE_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|map|seq|merge|timestamp|value|yaml)")
 
@@ -44,6 +45,8 @@ class Source:
         self._marks: dict[Where, tuple[Node, Node]] = {}
         self._count = 0
         self.warnings: dict[str, None] = {}
+        self.quoted: set[Where] = set()
+        """The places of the values that would be numbers without their quotes."""
         self.values: Any = self._convert(self._compose(text), ())
 
     @contextmanager
@@ -142,6 +145,8 @@ class Source:
             return [self._convert(item, (*where, index)) for index, item in enumerate(node.value)]
         assert isinstance(node, ScalarNode)
         if node.style:
+            if not isinstance(as_number(node.value.replace(",", ".")), str):
+                self.quoted.add(where)
             return self._text_of(node)
         if node.value in ("", "~", "null", "Null", "NULL"):
             return None
@@ -208,11 +213,7 @@ def _as_argument(text: str) -> bool | int | float | str:
 
 def _read(path: Path) -> bytes:
     try:
-        with path.open("rb") as file:
-            content = file.read(MOST_BYTES + 1)
+        return read_at_most(path, MOST_BYTES, "a plan", "Give the plan's YAML file.")
     except OSError as error:
         remedy = 'Give the path of a plan\'s YAML file, or write one with "hypotest new NAME".'
         raise InputError(f"the plan cannot be read: {error.strerror}.", remedy, file=path) from None
-    if len(content) > MOST_BYTES:
-        raise InputError("this file is over 1 MB, too large for a plan.", "Give the plan's YAML file.", file=path)
-    return content

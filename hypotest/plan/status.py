@@ -1,13 +1,18 @@
 """Which hypotheses are confirmatory, given what stood in the plan each time that trials could be seen."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from hypotest.plan.schema import Hypothesis
 from hypotest.spec.errors import listing
 
 Status = Literal["confirmatory", "exploratory", "retrospective"]
+
+GIVEN = ""
+"""Stands for a hypothesis's own `given` among the names of controls."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,8 @@ class Standing:
     withdrawn: tuple[Withdrawn, ...] = ()
     notes: tuple[str, ...] = ()
     """What else a reader should know about the order of events."""
+    late: dict[str, frozenset[str]] = field(default_factory=dict)
+    """By hypothesis, the controls that it got after its trials could be seen. They can void only its support."""
 
 
 @dataclass(frozen=True)
@@ -35,12 +42,13 @@ class Definition:
     name: str
     hypothesis: Hypothesis
     prediction: Hashable
-    controls: frozenset[Hashable]
+    controls: Mapping[Hashable, str]
+    """What each comparison of its controls comes to, with the control's name."""
     trials: frozenset[Hashable]
 
     def keeps(self, earlier: "Definition") -> bool:
         """Whether this is still the earlier claim. Added controls do not count."""
-        return self.prediction == earlier.prediction and self.controls >= earlier.controls
+        return self.prediction == earlier.prediction and self.controls.keys() >= earlier.controls.keys()
 
 
 @dataclass(frozen=True)
@@ -50,6 +58,17 @@ class Exposure:
     trials: frozenset[Hashable]
     claims: Sequence[Definition] = ()
 
+    def holds(self, definition: Definition) -> bool:
+        """Whether the definition is still one of these claims."""
+        return any(map(definition.keeps, self._by_prediction.get(definition.prediction, ())))
+
+    @cached_property
+    def _by_prediction(self) -> dict[Hashable, list[Definition]]:
+        found = defaultdict(list)
+        for claim in self.claims:
+            found[claim.prediction].append(claim)
+        return found
+
 
 def oriented(left: Hashable, relation: str, right: Hashable) -> Hashable:
     """One form for `a < b` and `b > a`, and for `a ~ b` and `b ~ a`."""
@@ -58,8 +77,8 @@ def oriented(left: Hashable, relation: str, right: Hashable) -> Hashable:
 
 def standing(current: Sequence[Definition], exposures: Sequence[Exposure], notes: Sequence[str] = ()) -> Standing:
     def confirmatory(definition: Definition) -> bool:
-        first = next((exposure for exposure in exposures if exposure.trials & definition.trials), None)
-        return first is None or any(definition.keeps(stood) for stood in first.claims)
+        first = next((exposure for exposure in exposures if not exposure.trials.isdisjoint(definition.trials)), None)
+        return first is None or first.holds(definition)
 
     # A claim that stays through several runs is one member of the family; one stated twice in a version is two.
     family: list[Definition] = []
@@ -74,6 +93,20 @@ def standing(current: Sequence[Definition], exposures: Sequence[Exposure], notes
     return Standing(status, withdrawn, (*notes, *dropped_note(others, current)))
 
 
+def late_controls(current: Iterable[Definition], judged: Iterable[Definition]) -> dict[str, frozenset[str]]:
+    """The controls that each current claim lacked when it was first judged. `judged` are in the order of time."""
+    first: dict[Hashable, Definition] = {}
+    for definition in judged:
+        first.setdefault((definition.prediction, definition.name), definition)
+        first.setdefault(definition.prediction, definition)
+    late = {}
+    for now in current:
+        then = first.get((now.prediction, now.name)) or first.get(now.prediction, now)
+        if added := frozenset(name for meaning, name in now.controls.items() if meaning not in then.controls):
+            late[now.name] = added
+    return late
+
+
 def dropped_note(judged: Sequence[Definition], current: Sequence[Definition]) -> list[str]:
     """`judged` were not confirmatory, so they leave the correction when they leave the plan. A reader should know."""
     names, predictions = {d.name for d in current}, {d.prediction for d in current}
@@ -86,11 +119,13 @@ def dropped_note(judged: Sequence[Definition], current: Sequence[Definition]) ->
 
 def _unmatched(later: Sequence[Definition], earlier: Sequence[Definition]) -> tuple[list[Definition], list[Definition]]:
     """Pair each later claim with an earlier one that it keeps. Returns what is left over on each side."""
-    new, left = [], list(earlier)
+    new, left = [], dict(enumerate(earlier))
+    alike = defaultdict(list)
+    for position, other in left.items():
+        alike[other.prediction].append(position)
     for definition in later:
-        fits = [other for other in left if definition.keeps(other)]
-        if fits:
-            left.remove(max(fits, key=lambda other: (len(other.controls), other.name == definition.name)))
+        if fits := [i for i in alike[definition.prediction] if i in left and definition.keeps(left[i])]:
+            del left[max(fits, key=lambda i: (len(left[i].controls), left[i].name == definition.name))]
         else:
             new.append(definition)
-    return new, left
+    return new, list(left.values())

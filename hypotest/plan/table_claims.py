@@ -14,7 +14,7 @@ from hypotest.plan.inventory import declared_seeds
 from hypotest.plan.lookup import select
 from hypotest.plan.names import family_of
 from hypotest.plan.schema import Control, Plan
-from hypotest.plan.status import Definition, oriented
+from hypotest.plan.status import GIVEN, Definition, oriented
 from hypotest.spec.tables import Column
 
 THE_TABLE: frozenset[Hashable] = frozenset({"table"})
@@ -33,21 +33,23 @@ class _Written(NamedTuple):
 
 def written_definitions(plan: Plan) -> Iterator[Definition]:
     controls = [
-        c for control in plan.controls.values() for c in _written(control, control.predict, control.margin, plan)
+        (c, name)
+        for name, control in plan.controls.items()
+        for c in _written(control, control.predict, control.margin, plan)
     ]
     for name, hypothesis in plan.hypotheses.items():
         own = list(_written(hypothesis, hypothesis.predict, hypothesis.margin, plan))
-        guards = [control for control in controls if any(map(control.may_share_a_model, own))]
-        guards += _written(hypothesis, hypothesis.given, 0.0, plan)
-        prediction = frozenset(c.form for c in own), plan.analysis, reading(plan)
-        yield Definition(name, hypothesis, prediction, frozenset(c.form for c in guards), THE_TABLE)
+        guards = {c.form: GIVEN for c in _written(hypothesis, hypothesis.given, 0.0, plan)}
+        guards |= {c.form: control for c, control in controls if any(map(c.may_share_a_model, own))}
+        prediction = frozenset(c.form for c in own), plan.analysis, reading(plan), plan.accepted(hypothesis)
+        yield Definition(name, hypothesis, prediction, guards, THE_TABLE)
 
 
 def reading(plan: Plan) -> Hashable:
     """Equal for plans that take the same rows of the same file in the same roles."""
     assert plan.table
     rows = frozenset((column, frozenset(values)) for column, values in plan.table.where.items())
-    return repr(dataclasses.replace(plan.table, where={}, decimal=None)), rows
+    return repr(dataclasses.replace(plan.table, where={}, decimal=None, text=None)), rows
 
 
 def source_of(measure: str, plan: Plan) -> Hashable:

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from hypotest.plan.design import Claim, Comparison
 from hypotest.plan.linear import Linear
-from hypotest.plan.lock import Lock, Run, Version
+from hypotest.plan.lock import Lock, LockEntry, Run, Version
 from hypotest.plan.schema import Plan
-from hypotest.plan.status import Definition, Exposure, Standing, dropped_note, oriented, standing
+from hypotest.plan.status import Definition, Exposure, Standing, dropped_note, late_controls, oriented, standing
 from hypotest.plan.table_claims import THE_TABLE, written_definitions
 from hypotest.plan.table_readings import FirstSight, Reading, reading_of, table_changes
 
+_PREDATES = "The table had been written before the plan was locked, though not to the path that the plan names."
 _REVISED = "revised"
 """In the place of a claim's extent, once the table no longer holds what was first seen of it."""
 
@@ -27,12 +28,16 @@ def table_standing(lock: Lock, last: Run | None = None) -> Standing:
     """The current hypotheses' standing, for the table as `last` read it, by default the latest run."""
     runs = [run for run in lock.runs if run.table]
     readings = [reading_of(lock, run) for run in (*runs, *([last] if last else ()))]
-    entries = [entry for entry in lock.entries if entry.kind not in ("draft", "pilot")]
+    entries = [entry for entry in lock.entries if entry.kind in ("register", "amend", "run")]
     blind = lock.versions[: len(list(itertools.takewhile(_is_blind, entries)))]
     plan = lock.versions[-1].plan
     notes = tuple(_notes(plan, blind, readings))
+    seen = lock.versions[max(0, len(blind) - 1) :]
+    late = late_controls(written_definitions(plan), (d for version in seen for d in written_definitions(version.plan)))
+    if blind and any(run.table_predates for run in (*runs, *([last] if last else ()))):
+        blind, notes = [], (_PREDATES, *notes)
     if not blind:
-        return Standing(dict.fromkeys(plan.hypotheses, "retrospective"), notes=notes)
+        return Standing(dict.fromkeys(plan.hypotheses, "retrospective"), notes=notes, late=late)
 
     # Seeds and family members that the plan leaves open are fixed by the first table that a claim was judged on.
     sight = FirstSight(readings)
@@ -46,7 +51,21 @@ def table_standing(lock: Lock, last: Run | None = None) -> Standing:
     current = [_extended(definition, now) for definition in written_definitions(plan)]
     renamings = _renamings(stood, readings, sight)
     current = [_as_first_written(definition, stood, renamings) for definition in current]
-    return standing(current, [Exposure(THE_TABLE, stood)] * (len(blind) < len(entries)), notes)
+    exposures = [Exposure(THE_TABLE, stood)] if len(blind) < len(entries) else []
+    return dataclasses.replace(standing(current, exposures, notes), late=late)
+
+
+def unconfirmed(lock: Lock, last: Run | None) -> str | None:
+    """Why no hypothesis is confirmatory although the plan was locked before its table, if that is so."""
+    if any(run.found for run in (*lock.runs, *([last] if last else ()))):
+        return "A run that this lock does not record had read a table for this plan, so no hypothesis is confirmatory."
+    blind = [version for version in lock.versions if version.table_absent]
+    if blind and not blind[-1].plan.lists_seeds:
+        return (
+            'The plan does not list its "seeds", so the author could stop at whichever runs had arrived. No hypothesis '
+            "is confirmatory unless they are listed before the table exists."
+        )
+    return None
 
 
 def _renamings(stood: Sequence[Definition], readings: Sequence[Reading], sight: FirstSight) -> list[_Renaming]:
@@ -93,12 +112,17 @@ def _by_values(definition: Definition, claim: Claim, read: Reading) -> Definitio
         relation = oriented(side(comparison.left), comparison.relation, side(comparison.right))
         return relation, comparison.margin, comparison.seeds
 
-    prediction = frozenset(Counter(map(meaning, claim.comparisons)).items()), read.design.plan.analysis
-    controls = frozenset(map(meaning, (*claim.given, *read.design.controls_on(claim))))
+    plan = read.design.plan
+    prediction = (
+        frozenset(Counter(map(meaning, claim.comparisons)).items()),
+        plan.analysis,
+        plan.accepted(claim.hypothesis),
+    )
+    controls = dict.fromkeys(map(meaning, (*claim.given, *read.design.controls_on(claim))), "")
     return dataclasses.replace(definition, prediction=prediction, controls=controls)
 
 
-def _is_blind(entry: Version | Run) -> bool:
+def _is_blind(entry: LockEntry) -> bool:
     return isinstance(entry, Version) and entry.table_absent
 
 

@@ -60,10 +60,11 @@ def _attack(attack: Attack) -> Inline:
         "the image" if attack.start == "image" else "a random point",
         "lowering" if attack.towards else "raising",
     )
+    clamp = "" if attack.confidence is None else f", clamped at κ = {plain(attack.confidence)}"
     return [
         f"{name} in an {'L∞' if attack.ball.linf else 'L2'} ball of {size}, within [0, 1]: "
         f"{counted(attack.steps or 0, 'step')} of {plain(attack.step or 0, 3)} from "
-        f"{start}, {aim} {_LOSSES[attack.loss]} of its label, on ",
+        f"{start}, {aim} {_LOSSES[attack.loss]} of its label{clamp}, on ",
         code(attack.source) if attack.source else "the network itself",
         ". " + " ".join(part for part in more if part),
     ]

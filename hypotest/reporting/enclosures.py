@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import resources
 from importlib.metadata import version
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hypotest.analysis.results import Verdicts
+from hypotest.plan.formats import FORMAT, with_defaults
 from hypotest.plan.history import design_of
 from hypotest.plan.loading import load_byline, load_plan
 from hypotest.plan.lock import Lock, Version
@@ -22,14 +24,13 @@ from hypotest.plan.validation import adapter
 from hypotest.reporting.dossier import Dossier
 from hypotest.reporting.fonts import font_warnings
 from hypotest.reporting.pdf import pages, render
-from hypotest.reporting.printed import Printed, read_pdf
+from hypotest.reporting.printed import Printed, open_pdf, read_pdf
 from hypotest.reporting.registration import registration_pages
 from hypotest.spec.errors import InputError
 from hypotest.spec.options import without_defaults
 from hypotest.tables.trials import MANIFEST, Measurements
 from hypotest.version import __version__
 
-FORMAT = 1
 PLAN, LOCK, VERDICTS, PRINTED = "plan.yaml", "plan.lock", "verdict.json", "printed.json"
 _REQUIRED = (PLAN, LOCK, "trials.parquet", MANIFEST, VERDICTS, PRINTED)
 
@@ -69,11 +70,12 @@ def registration_pdf(lock: Lock, byline: Byline, plan: bytes) -> Written:
     return Written(render(lock.versions[-1].plan.title, blocks, enclosures), enclosures, font_warnings(blocks))
 
 
-def is_registration(content: bytes) -> bool:
-    try:
-        return read_pdf(content, "", looks=False).attachments.keys() == {PLAN, LOCK}
-    except InputError:
-        return False
+def registered_version(path: Path) -> str | None:
+    """The hash of the version that a plan's PDF holds. None for any other file."""
+    with suppress(InputError, IndexError):
+        if (files := open_pdf(path, looks=False).attachments).keys() == {PLAN, LOCK}:
+            return Lock(decode(files[LOCK][0]), path).versions[-1].hash
+    return None
 
 
 def _plan_and_lock(lock: Lock, version: Version, byline: Byline, plan: bytes) -> dict[str, bytes]:
@@ -88,9 +90,10 @@ def attached_plan(content: bytes, lock: Lock, version: Version) -> tuple[Plan, B
     """The reverse of `_plan_and_lock`, in the form in which `version` should hold it."""
     if lock.is_anonymous:
         values = json.loads(content)
-        return adapter(Plan).validate_python(values.pop("plan")), adapter(Byline).validate_python(values)
+        plan = with_defaults(adapter(Plan).validate_python(values.pop("plan")), lock.format)
+        return plan, adapter(Byline).validate_python(values)
     source = Source(Path(PLAN), content)
-    plan = load_plan(source)
+    plan = load_plan(source, lock.format)
     if not source.values.get("title"):  # it was then the name of the author's file
         plan = dataclasses.replace(plan, title=version.plan.title)
     return with_seeds(plan, seeds_of(version.plan)) if version.kind == "draft" else plan, load_byline(source)
@@ -126,7 +129,7 @@ def irregularities(printed: Printed) -> list[str]:
 
 
 def print_record(files: Mapping[str, bytes]) -> PrintRecord:
-    if (found := json.loads(files[PRINTED])["format"]) != FORMAT:
+    if (found := json.loads(files[PRINTED])["format"]) not in range(1, FORMAT + 1):
         raise InputError(f"this report has format {found}. Install the later release that wrote it.", file=PRINTED)
     return adapter(PrintRecord).validate_json(files[PRINTED])
 

@@ -1,6 +1,6 @@
 """The section of one hypothesis: its statements, verdict, both analyses, and each comparison with its figure."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from hypotest.analysis.results import ComparisonResult, HierarchicalFit, HypothesisResult, LinkResult
 from hypotest.plan.design import Claim, Comparison
@@ -33,7 +33,10 @@ MOST_FIGURES = 12
 """A hypothesis with more comparisons than this lists them all, and draws only the deciding one in full."""
 
 
-def hypothesis_section(result: HypothesisResult, claim: Claim, analysis: Analysis) -> Iterator[Block]:
+def hypothesis_section(
+    result: HypothesisResult, claim: Claim, analysis: Analysis, told: Collection[str] = ()
+) -> Iterator[Block]:
+    """`told` are the notes that the first page has."""
     models = listing(dict.fromkeys(cell.model for cell in claim.cells))
     measures = listing(dict.fromkeys(cell.measure for cell in claim.cells))
     margin = f", with margin {plain(result.margin)}" if result.margin else ""
@@ -51,7 +54,7 @@ def hypothesis_section(result: HypothesisResult, claim: Claim, analysis: Analysi
     if fixed_outcomes:
         told = f"{listing(fixed_outcomes, 6)} cannot come out otherwise, as both sides are the same computation."
         yield warning(strong("By construction. "), told, " It tests nothing about the network.")
-    yield from map(warning, result.warnings)
+    yield from (warning(note) for note in result.warnings if note not in told)
     if result.given:
         yield checks_table([("given", check) for check in result.given])
 

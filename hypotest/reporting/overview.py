@@ -28,7 +28,7 @@ class Row(NamedTuple):
     verdict: str
     status: str
     has_caveat: bool = False
-    """Whether it has a warning, or holds by construction."""
+    """Whether it has a note, or holds by construction."""
     clean: str = ""
     """The part of the remark that gives the models' clean accuracy."""
 
@@ -41,9 +41,9 @@ def rows_of(verdicts: Verdicts, told: Collection[str] = ()) -> Iterator[Row]:
         clean = f"clean accuracy {sentences.clean(h, 3)}" if h.clean else ""
         remarks += ["by construction"] * h.by_construction + [clean] * bool(clean)
         is_warned = any(warning not in told for warning in h.warnings)
-        remarks += ["has warnings"] * is_warned
+        remarks += ["has notes"] * is_warned + [f"accepts {name}" for name in h.accepted]
         p = "" if h.verdict == "invalid" else p_value(h.deciding_p, verdicts.analysis.alpha)
-        caveat = h.by_construction or is_warned
+        caveat = h.by_construction or is_warned or bool(h.accepted)
         numbers = estimate(deciding), f"{deciding.n:,}", p
         words = h.name, h.alternative, deciding.label, "; ".join(remarks)
         yield Row(*words, *numbers, h.verdict, h.status, caveat, clean)

@@ -9,6 +9,7 @@ from typing import Any
 
 import typst
 
+from hypotest.plan.notes import label_note
 from hypotest.reporting.blocks import Block, heading, page_break
 from hypotest.reporting.controls import controls_section
 from hypotest.reporting.dossier import Dossier
@@ -23,12 +24,15 @@ from hypotest.spec.errors import RunError
 
 def pages(dossier: Dossier) -> list[Block]:
     verdicts = dossier.verdicts
-    results = zip(verdicts.hypotheses, dossier.design.claims, strict=True)
+    sections = (
+        hypothesis_section(result, claim, verdicts.analysis, label_note(claim.cells, dossier.design.catalog))
+        for result, claim in zip(verdicts.hypotheses, dossier.design.claims, strict=True)
+    )
     return [
         *summary(dossier),
         page_break(),
         heading("Hypotheses"),
-        *(block for result, claim in results for block in hypothesis_section(result, claim, verdicts.analysis)),
+        *(block for section in sections for block in section),
         *controls_section(verdicts),
         *show_section(dossier),
         *methods_section(dossier),
@@ -53,7 +57,7 @@ def render(title: str, blocks: list[Block], attachments: Mapping[str, bytes]) ->
         try:
             pdf = typst.compile(root / "main.typ", root=root, font_paths=[FONTS])
         except typst.TypstError as error:
-            raise RunError(f"The PDF could not be set: {error}. The verdicts are in verdict.json.") from error
+            raise RunError(f"The PDF could not be set: {error}. The trials are stored.") from error
     assert isinstance(pdf, bytes)
     return pdf
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from hypotest.plan.changes import Change, version_changes
-from hypotest.plan.lock import Lock, Run, Version
+from hypotest.plan.lock import LaterReads, Lock, LockEntry, Run, Version
 from hypotest.plan.pilots import seeds_of, with_seeds
 from hypotest.reporting import table_methods
 from hypotest.reporting.blocks import Block, Inline, bullets, code, facts, faint, heading, lines, paragraph, table
@@ -13,12 +13,17 @@ from hypotest.reporting.dossier import Dossier, commit_name, moment
 from hypotest.reporting.numbers import seed_list
 from hypotest.spec.errors import counted
 
+MOST_READS = 20
+
 
 def history_section(lock: Lock, current: Version | None) -> Iterator[Block]:
     """Each pilot's plan is held against `current`."""
     numbers = {version.hash: number for number, version in enumerate(lock.versions, 1)}
 
-    def event(entry: Version | Run) -> str:
+    def event(entry: LockEntry) -> str:
+        if isinstance(entry, LaterReads):
+            files = counted(len({read for file in entry.code for read in file.reads}), "more file")
+            return f"The code of version {numbers[entry.version]} was seen to use {files}."
         if isinstance(entry, Run) and entry.kind == "pilot":
             return f"Pilot started on {seed_list(seeds_of(lock.version_of(entry).plan))}."
         if isinstance(entry, Run):
@@ -101,6 +106,12 @@ def provenance_section(dossier: Dossier) -> Iterator[Block]:
         ("Code", lines([code(file.path), ", with the files beside it that it imports"], code(file.digest)))
         for file in dossier.version.code
     ]
+    later = (entry for entry in dossier.lock.entries if isinstance(entry, LaterReads))
+    files = *dossier.version.code, *(f for entry in later if entry.version == dossier.version.hash for f in entry.code)
+    if reads := sorted({read for file in files for read in file.reads if read.digest}):
+        shown: list[Inline] = [[code(read.path), "\u00a0", code(read.digest[:12])] for read in reads[:MOST_READS]]
+        more = [f"and {len(reads) - MOST_READS:,} more, which the lock lists"] if reads[MOST_READS:] else []
+        rows.append(("Read by the code", lines(*shown, *more)))
     for name, record in manifest.models.items():
         weights: list[Inline] = [
             [f"seed\u00a0{seed}\u00a0", code(digest[:12]), "  "] for seed, digest in record.weights.items()

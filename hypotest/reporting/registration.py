@@ -11,7 +11,7 @@ from hypotest.reporting.dossier import moment
 from hypotest.reporting.methods import analysis_text
 from hypotest.reporting.numbers import plain
 from hypotest.reporting.record import history_section
-from hypotest.reporting.summary import ANONYMOUS, decision_rule
+from hypotest.reporting.summary import ANONYMOUS, acceptances, decision_rule
 from hypotest.spec.errors import counted, listing
 
 
@@ -28,6 +28,7 @@ def registration_pages(lock: Lock, byline: Byline) -> list[Block]:
         ("Plan hash", code(version.hash)),
         ("Locked", f"{moment(version.time)}, by the author’s clock, as version {len(lock.versions)}. {state}"),
         ("Decision", decision_rule(plan.analysis)),
+        *acceptances(plan),
         (
             "Later",
             "The study’s report gives the hash of each version. The plan and its lock are attached to this file.",

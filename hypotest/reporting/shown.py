@@ -4,7 +4,6 @@ import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from hypotest.analysis.results import SeriesResult
-from hypotest.plan.leaks import leak_caution
 from hypotest.plan.text import as_number
 from hypotest.reporting import charts
 from hypotest.reporting.across_models import as_models, epoch_figures, matrix_figures, model_figures, scatter_figures
@@ -66,7 +65,6 @@ def _entry(name: str, dossier: Dossier) -> Iterator[Block]:
     yield from shares(name, dossier)
     warnings = [result.problem for result in show if result.problem and result.mean is not None]
     warnings += [text for result in show for text in result.warnings]
-    warnings += leak_caution((cell for series in planned for cell in series.value.weights), dossier.design)
     yield from map(warning, dict.fromkeys(warnings))
 
 

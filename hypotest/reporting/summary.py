@@ -1,10 +1,12 @@
 """The first page: one row for each claim, and what a reader must know to trust the rows."""
 
+from collections.abc import Iterator
+
 from hypotest.analysis.results import ComparisonResult, HypothesisResult
-from hypotest.plan.cautions import label_caution
 from hypotest.plan.design import Claim, Comparison, Design
+from hypotest.plan.notes import label_note
 from hypotest.plan.privacy import WITHHELD
-from hypotest.plan.schema import Analysis
+from hypotest.plan.schema import Analysis, Plan
 from hypotest.plan.status import Withdrawn
 from hypotest.reporting import sentences
 from hypotest.reporting.blocks import (
@@ -29,6 +31,7 @@ from hypotest.reporting.overview import overviews, rows_of
 from hypotest.reporting.shares import shares
 from hypotest.reporting.strips import Scale, landmarks
 from hypotest.spec.errors import counted, listing
+from hypotest.spec.flaws import MEANINGS
 
 MOST_ROWS = 4
 """A claim with more comparisons than this shows only the deciding one on the first page."""
@@ -45,7 +48,7 @@ _STATUSES = {
 }
 _TABLE_STATUSES = {
     "confirmatory": "locked before the table existed at its path",
-    "exploratory": "written or changed once the table existed, or the table’s values or seeds for it changed",
+    "exploratory": "not fixed in full before the table existed, or the table’s values for it changed",
     "retrospective": "the results existed before the plan was locked",
 }
 
@@ -73,21 +76,22 @@ def summary(dossier: Dossier) -> list[Block]:
     ]
     foot = [
         *(block for name in verdicts.show for block in shares(name, dossier, MOST_SHARES)),
-        *map(warning, label_caution((cell for claim in design.claims for cell in claim.cells), design.catalog)),
+        *map(warning, label_note((cell for claim in design.claims for cell in claim.cells), design.catalog)),
         facts(
             [
                 ("Study", study_line(dossier)),
                 ("Decision", decision_rule(verdicts.analysis)),
                 ("Status", _status(dossier)),
+                *acceptances(design.plan),
                 ("Registration", _registration(dossier)),
                 *[("Anonymous", ANONYMOUS)] * dossier.lock.is_anonymous,
                 ("Recompute", recompute),
             ]
         ),
     ]
-    others = f", and {counted(len(later), 'more warning')}" * bool(later)
-    rows = list(rows_of(verdicts, {text for c in design.claims for text in label_caution(c.cells, design.catalog)}))
-    marks = "† has a warning, or holds by construction. " * any(row.has_caveat for row in rows)
+    others = f", and {counted(len(later), 'more note')}" * bool(later)
+    rows = list(rows_of(verdicts, {text for c in design.claims for text in label_note(c.cells, design.catalog)}))
+    marks = "† has a note, or holds by construction. " * any(row.has_caveat for row in rows)
     marks += "Of several comparisons, the numbers are the deciding one’s. " * any(
         c.comparisons[1:] for c in design.claims
     )
@@ -151,7 +155,7 @@ def _claim(result: HypothesisResult, claim: Claim, design: Design) -> Block:
         notes.append(f"Clean accuracy: {sentences.clean(result, MOST_CLEAN)}.")
     if result.verdict == "invalid":
         notes.append(result.reasons[0])
-    if flags := _flags(result, label_caution(claim.cells, design.catalog)):
+    if flags := _flags(result, label_note(claim.cells, design.catalog)):
         notes.append(f"Read its section for {' and '.join(flags)}.")
     return {
         "head": [strong(result.name), "  ", result.alternative],
@@ -163,7 +167,7 @@ def _claim(result: HypothesisResult, claim: Claim, design: Design) -> Block:
 
 def _flags(result: HypothesisResult, on_this_page: list[str]) -> list[str]:
     others = len(set(result.warnings) - set(on_this_page))
-    flags = [counted(others, "warning")] * bool(others)
+    flags = [counted(others, "note")] * bool(others)
     flags += ["the data points without which the verdict changes"] * any(c.leave_one_out for c in result.comparisons)
     disagrees = any(c.robust and c.robust.disagrees for c in result.comparisons)
     return flags + ["a second model that disagrees"] * (disagrees or any(fit.disagrees for fit in result.hierarchical))
@@ -187,6 +191,15 @@ def _withdrawn(claim: Withdrawn) -> Block:
     }
 
 
+def acceptances(plan: Plan) -> Iterator[tuple[Inline, Inline]]:
+    """A row for each flaw that the plan lets pass, with the hypotheses that it does so for."""
+    for name, meaning in MEANINGS.items():
+        whose = [title for title, hypothesis in plan.hypotheses.items() if name in plan.accepted(hypothesis)]
+        if whose:
+            scope = "all hypotheses" if len(whose) == len(plan.hypotheses) else listing(whose, 6)
+            yield "Accepted", [strong(name), f", for {scope}: {meaning}."]
+
+
 def decision_rule(analysis: Analysis) -> str:
     unit = {
         "seed": "Each seed gives one difference; n counts seeds.",
@@ -197,7 +210,7 @@ def decision_rule(analysis: Analysis) -> str:
         f"{unit[analysis.unit]} Supported: a one-sided {sentences.TESTS[analysis.test]} gives p below "
         f"{plain(analysis.alpha)} with {sentences.CORRECTIONS[analysis.correction]}, and the posterior probability "
         f"reaches {plain(analysis.posterior)}. Refuted: the same holds for the negation. Inconclusive: neither. "
-        "Invalid: a control failed or a trial is missing."
+        "Invalid: a control failed, a trial is missing, or a flaw could have produced the verdict."
     )
 
 

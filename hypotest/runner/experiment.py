@@ -6,16 +6,13 @@ from pathlib import Path
 
 import torch
 
-from hypotest.lab.device import describe_device, repeatable, working
+from hypotest.lab.device import describe_device, working
 from hypotest.plan.catalog import Cell
-from hypotest.plan.lab_history import lab_design
 from hypotest.plan.lock import Version
 from hypotest.runner.executors import slurm
 from hypotest.runner.executors.assignment import Assignment, Task
 from hypotest.runner.executors.local import run_locally
-from hypotest.runner.library import Library
 from hypotest.runner.materials import Materials
-from hypotest.runner.rehearsal import rehearse
 from hypotest.runner.store import Store
 from hypotest.runner.tabulation import details_table, examples_table, trials_table
 from hypotest.runner.worker import Job, cells_by_network, task_of
@@ -28,15 +25,21 @@ from hypotest.version import __version__
 
 
 class Experiment:
-    """Making one checks the version's files and code, and finds its finished work. It writes nothing."""
+    """Making one finds the finished work. It writes nothing.
 
-    def __init__(self, version: Version, library: Library, store_folder: Path) -> None:
-        design = lab_design(version)
-        self._version, self.store = version, Store(store_folder)
-        with repeatable():
-            self.materials = materials = Materials(design, library)
-            self._jobs = [Job(*key, cells, materials, self.store) for key, cells in cells_by_network(design).items()]
-            rehearse(materials, (cell for job in self._jobs for cell in job.cells if cell not in job.trials))
+    `version` is the plan with its code's digests alone, which is all that the store's keys hold of the code.
+    """
+
+    def __init__(self, version: Version, materials: Materials, store_folder: Path) -> None:
+        self._version, self.materials = version, materials
+        self.store = Store(store_folder, materials.library, version.code)
+        networks = cells_by_network(materials.design)
+        self._jobs = [Job(*key, cells, materials, self.store) for key, cells in networks.items()]
+
+    def reads(self) -> dict[str, dict[str, str]]:
+        """For each of the plan's Python files, what it is known to read by now."""
+        library = self.materials.library
+        return {file.path: library.reads.of(library.file_of(file.path)) for file in self._version.code}
 
     def stored(self) -> dict[tuple[Cell, int], str]:
         """The trials that are finished already, each with the hash of the plan's version that it ran under."""
@@ -52,7 +55,7 @@ class Experiment:
         jobs, materials = self._jobs, self.materials
         self._unfinished()
         meter = Meter(listener, self.cost())
-        with working(execution.threads, materials.library.device):
+        with working(execution.threads, materials.library.device), materials.library.running_code(self._version.plan):
             if execution.slurm:
                 self._run_on_slurm(version, meter, execution)
             elif (execution.workers or 1) > 1:
@@ -93,6 +96,7 @@ class Experiment:
             store=self.store.folder.resolve(),
             inputs=self.materials.inputs,
             starts=self.materials.starts,
+            reads={path: digest for reads in self.reads().values() for path, digest in reads.items() if digest},
             device=device,
             threads=threads,
         )
@@ -167,6 +171,7 @@ class Experiment:
             run=run,
             expected=tuple((*cell, design.catalog.seeds(cell.model)) for cell in design.cells),
             models=models,
+            flaws=tuple(self.materials.flaws),
             device=self._devices(),
             versions={"hypotest": __version__, "python": platform.python_version(), "torch": str(torch.__version__)},
         )

@@ -9,6 +9,7 @@ from hypotest.lab.blaming import blaming_user
 from hypotest.lab.data import Dataset
 from hypotest.lab.ligs import instability
 from hypotest.lab.network import Network, probe_positions
+from hypotest.lab.randomness import stream
 from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.runner.supplies import Supplies
 from hypotest.spec.attacks import AnyAttack, Attack, MatchFeatures
@@ -24,6 +25,7 @@ from hypotest.spec.conditions import (
     steps,
 )
 from hypotest.spec.errors import InputError, blame
+from hypotest.spec.flaws import Flaw
 from hypotest.spec.measures import AnyMeasure, Ligs
 from hypotest.spec.splits import steps_of
 
@@ -46,11 +48,13 @@ def check_images(name: str, supplies: Supplies) -> Iterator[str]:
             yield from _check_measure(measure, name, data)
 
 
-def check_gradient(name: str, network: Network, supplies: Supplies) -> Iterator[str]:
-    """Try what the plan needs of a user's network's gradient in the pixels. Yields cautions.
+def check_gradient(name: str, network: Network, supplies: Supplies) -> Iterator[Flaw]:
+    """Try what the plan needs of a user's network's gradient in the pixels.
 
     The trials of an attack tell of zero gradients themselves; training data and matched features have no such trials.
     """
+    if network.is_trusted:
+        return
     design, catalog, train = supplies.design, supplies.design.catalog, supplies.design.plan.models[name].train
     assert isinstance(catalog, LabCatalog)
     measured = [(cell.model, step) for cell in design.cells for step in steps(catalog.condition(cell))]
@@ -62,16 +66,22 @@ def check_gradient(name: str, network: Network, supplies: Supplies) -> Iterator[
 
     regularised = bool(train and train.ligs)
     has_ligs = any(cell.model == name and isinstance(catalog.measure(cell), Ligs) for cell in design.cells)
-    if network.is_trusted or not (regularised or has_ligs or is_needed(measured + unchecked)):
+    if not (regularised or has_ligs or is_needed(measured + unchecked)):
         return
     data = supplies.dataset(name)
     index = probe_positions(len(data.train), data.device)
     images, labels = data.train.pixels(index), data.train.labels[index]
+    if train:  # a layer that starts at zero lets gradients through once it is trained
+        network = network.copy()
+        for weight in network.module.parameters():
+            weight.data += 0.01 * torch.randn(weight.shape, generator=stream(0, "self-check")).to(weight.device)
     if not slope(lambda pixels: loss_of(network(pixels), labels), images).gradient.any():
         if regularised or is_needed(unchecked):
-            yield (
-                "No gradient reaches its pixels before the run. If that lasts, what the plan makes with its gradient, "
-                "be it training data, adversarial training or a regulariser, does nothing."
+            yield Flaw(
+                "No gradient reaches its pixels, so what the plan makes with its gradient, be it training data, "
+                "adversarial training or a regulariser, does nothing.",
+                "Take rounding, detach() and no_grad() out of its forward pass.",
+                "masked_gradients",
             )
     elif regularised:
         with blaming_user("the network's second derivative", 'Remove "ligs" from its training.'):

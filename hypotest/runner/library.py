@@ -1,7 +1,8 @@
 """The data and code that one plan names. Each is read once, however many steps of a command ask for it."""
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,13 +12,15 @@ from hypotest.lab.building import layer_names
 from hypotest.lab.data import Dataset
 from hypotest.lab.device import choose_device, repeatable
 from hypotest.lab.functions import Code
+from hypotest.lab.imports import FreshImports
 from hypotest.lab.readers import absent, read_data
 from hypotest.lab.readers.corrupted import read_corrupted
-from hypotest.plan.code import covered, named_functions
+from hypotest.plan.code import functions_with_options
 from hypotest.plan.paths import expand
 from hypotest.plan.schema import Plan
+from hypotest.runner.reads import Reads
 from hypotest.spec.data import Data
-from hypotest.spec.errors import InputError, blame, listing
+from hypotest.spec.errors import InputError, blame
 from hypotest.spec.functions import function_of
 from hypotest.spec.models import Model
 
@@ -29,6 +32,7 @@ class Library:
         self.folder = folder
         self.locate = functools.partial(expand, folder=folder)
         self.code = Code(self.locate)
+        self.reads, self._imports = Reads(folder, self.code), FreshImports()
         self.device: torch.device = choose_device(device)
         self._tell = tell
         self._may_download = may_download
@@ -37,7 +41,8 @@ class Library:
 
     def data(self, options: Data) -> Dataset:
         if options.source not in self._data:
-            self._data[options.source] = read_data(options, self.locate, self.code, self.device, self._tell)
+            with self.reads.reading_data():
+                self._data[options.source] = read_data(options, self.locate, self.code, self.device, self._tell)
         return self._data[options.source]
 
     def absent(self, options: Data) -> str | None:
@@ -47,22 +52,25 @@ class Library:
         except InputError:  # its variable may be set where the plan will run
             return options.path
 
-    def load_code(self, plan: Plan) -> None:
-        """Run each of the plan's Python files, so that a later edit changes nothing in this process."""
-        for where, function in named_functions(plan):
-            with blame(*where):
-                self.code.function(function)
+    @contextmanager
+    def running_code(self, plan: Plan) -> Iterator[None]:
+        """Inside, the plan's code imports the user's modules anew, and what it reads is noted.
 
-    def uncovered(self, plan: Plan) -> list[str]:
-        """The warning, if one is due, that the plan's code has imported files which the lock's digests leave out."""
-        self.load_code(plan)
-        files = [self.locate(function_of(function).file) for _, function in named_functions(plan)]
-        known = {other.resolve() for file in files for other in covered(file)}
-        others = sorted(self.code.imported - known)
-        return [
-            f"The plan's code imports {listing(others, 3)}, which the lock does not cover. An edit there goes "
-            "unnoticed, and stored results are reused. Put such files beside the one that the plan names."
-        ] * bool(others)
+        Each of its Python files is run at once, so that a later edit changes nothing in this process.
+        """
+        with ExitStack() as stack:
+            if functions := list(functions_with_options(plan)):
+                stack.enter_context(self._imports.in_force())
+                stack.enter_context(self.reads.watching())
+            for where, function, options in functions:
+                with blame(*where):
+                    arguments = "" if isinstance(options, Data) else repr(options.options)
+                    self.reads.follow(self.file_of(function_of(function).file), arguments)
+                    self.code.function(function)
+            yield
+
+    def file_of(self, written: str) -> Path:
+        return self.locate(written).resolve()
 
     def survey(self, plan: Plan) -> dict[str, tuple[str, ...]]:
         """The names of each model's norm layers, which give layer sweeps and globs their meaning.

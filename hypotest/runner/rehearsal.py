@@ -1,7 +1,6 @@
 """Trying the user's functions before the plan is locked, when a mistake in them still costs no amendment."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import replace
 
 import torch
@@ -14,6 +13,7 @@ from hypotest.plan.catalog import Cell
 from hypotest.runner.materials import Materials
 from hypotest.spec.conditions import Modify, Transform, steps
 from hypotest.spec.errors import InputError, blame
+from hypotest.spec.flaws import Flaw, idle_hooks
 from hypotest.spec.measures import OwnMeasure
 from hypotest.spec.splits import Selection
 from hypotest.spec.unlearning import OwnMethod
@@ -22,11 +22,11 @@ IMAGES = 256
 """A measure is tried on about so many, or on four a class if that is more."""
 
 
-def rehearse(materials: Materials, cells: Iterable[Cell]) -> None:
+def rehearse(materials: Materials) -> list[Flaw]:
     """Call each function once for each model that it meets. Nothing that it returns is kept or shown."""
     catalog, design = materials.catalog, materials.design
     pieces: dict[str, dict[object, tuple[Cell, str]]] = {}
-    for cell in cells:
+    for cell in design.cells:
         measure, listed, entry = catalog.measure(cell), steps(catalog.condition(cell)), catalog.entry(cell)
         found = [(cell.model, step, entry) for step in listed]
         for name in (cell.model, *catalog.sources(cell)):
@@ -41,16 +41,21 @@ def rehearse(materials: Materials, cells: Iterable[Cell]) -> None:
         if isinstance(method := design.plan.models[name].unlearn, OwnMethod):
             with blame("models", name, "unlearn"):
                 check_signature(method, materials.library.code)
+    flaws = []
     for model, wanted in pieces.items():
         seed = catalog.seeds(model)[0]
         with blame("models", model):
             network = (materials.network if design.plan.models[model].train else materials.loaded)(model, seed)
         subject = Subject(network, materials.data[model], seed)
         for tried, (cell, entry) in wanted.items():
-            _try(tried, cell, entry, subject, materials)
+            if _try(tried, cell, entry, subject, materials).network.idle_hooks:
+                cells = (c for c in design.cells if c.model == model and tried in steps(catalog.condition(c)))
+                flaws.append(idle_hooks(entry, tuple(cells)))
+    return flaws
 
 
-def _try(piece: object, cell: Cell, entry: str, subject: Subject, materials: Materials) -> None:
+def _try(piece: object, cell: Cell, entry: str, subject: Subject, materials: Materials) -> Subject:
+    """Returns the subject as the piece leaves it."""
     code, first_two = materials.library.code, torch.arange(2, device=subject.data.device)
     if isinstance(piece, Transform | Modify):
         with blame("conditions", entry), torch.no_grad():
@@ -58,7 +63,8 @@ def _try(piece: object, cell: Cell, entry: str, subject: Subject, materials: Mat
                 transformed(subject, piece, code) if isinstance(piece, Transform) else modified(subject, piece, code)
             )
             changed.network(changed.view("test").pixels(first_two))
-    elif isinstance(piece, OwnMeasure):
+        return changed
+    if isinstance(piece, OwnMeasure):
         share = min(1.0, max(IMAGES, 4 * len(subject.data.classes)) / materials.examples(cell))
         few = Selection(of=piece.split, part=(0, math.ceil(share * 1e6) / 1e6)).applied_to(piece.split)
         with blame("measures", cell.measure):
@@ -66,6 +72,7 @@ def _try(piece: object, cell: Cell, entry: str, subject: Subject, materials: Mat
             if not values.dim() and _needs_scores(cell.measure, materials):
                 problem = f"{piece.measure} returns one number, but the plan needs a score for each image."
                 raise InputError(problem, 'Return one for each image, or do without "unit" and "by: class".')
+    return subject
 
 
 def _needs_scores(measure: str, materials: Materials) -> bool:

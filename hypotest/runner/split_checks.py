@@ -10,6 +10,7 @@ from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.names import family_of
 from hypotest.spec.conditions import Sample, Step, Swap, Temperature, Transform, steps
 from hypotest.spec.errors import InputError, blame, counted, listing
+from hypotest.spec.flaws import Flaw
 from hypotest.spec.measures import Membership, Probe
 from hypotest.spec.splits import steps_of
 
@@ -81,28 +82,52 @@ class ModelSplits:
                 with blame("models", self._model, "data"):
                     self._data.class_rows(scored.root)
 
-    def cautions(self, cell: Cell) -> Iterator[str]:
-        train, scored = self._catalog.model_options[self._model].train, self._view(self._catalog.measure(cell).split)
+    def flaws(self, cell: Cell) -> Iterator[Flaw]:
+        measure, name = self._catalog.measure(cell), family_of(cell.measure)
+        train, scored = self._catalog.model_options[self._model].train, self._view(measure.split)
+
+        def seen(problem: str, remedy: str, *where: str) -> Flaw:
+            return Flaw(f'Model "{self._model}": {problem}', remedy, "seen_images", (cell,), where=where)
+
+        if scored.root.name == "test" and self._data.division == "same":
+            problem, remedy = "Its test split is its training split over again.", "Give it images of its own."
+            yield seen(problem, remedy, "models", self._model, "data")
         if train and scored.root.name == "test" and (shared := self._view(train.split).shared_with(scored)):
-            yield f'It is trained on {shared:,} of the test images that "{family_of(cell.measure)}" is scored on.'
+            problem = f'It is trained on {shared:,} of the test images that "{name}" is scored on.'
+            yield seen(problem, f"{_DIVIDE}. Train on the one, and score the other.", "models", self._model, "train")
+        for step in steps(self._catalog.condition(cell)):
+            if isinstance(step, Temperature) and not train and self._view(step.temperature.from_).root.name == "train":
+                problem = "A temperature is fitted on training images, which the network may have seen."
+                yield seen(problem, f"{_DIVIDE}. Fit it on tune.", "conditions", self._catalog.entry(cell))
+        if isinstance(measure, Membership) and set(self._view(measure.others).labels.tolist()) != set(
+            scored.labels.tolist()
+        ):
+            yield Flaw(
+                f'The members and the others of "{name}" have different classes, which alone can tell them apart.',
+                'Give "others" a split of test with the same classes.',
+                "unmatched_classes",
+                (cell,),
+                where=("measures", cell.measure),
+            )
+
+    def cautions(self, cell: Cell) -> Iterator[str]:
         if isinstance(measure := self._catalog.measure(cell), Membership):
             others, name = self._view(measure.others), family_of(cell.measure)
-            if set(others.labels.tolist()) != set(scored.labels.tolist()):
-                yield f'The members and the others of "{name}" have different classes, which alone can tell them apart.'
             if measure.measure == "membership_tpr" and 0 < measure.fpr * len(others) < 1:
                 yield f'"{name}" has {len(others):,} others, so its false-positive rate is 0, not {measure.fpr:g}.'
         for step in steps(self._catalog.condition(cell)):
-            if isinstance(step, Temperature) and not train and self._view(step.temperature.from_).root.name == "train":
-                yield "A temperature is fitted on training images, which the network may have seen."
             if isinstance(step, Transform) and self._data.values != "unit":
-                yield f"The data is not pixels in [0, 1], and {step.transform} gets it as it is. It must not clip it."
+                yield f"The data is not pixels in [0, 1], and {step.transform} gets it as it is."
 
     def largest_shares(self) -> dict[str, float]:
         """For each checked split of several classes, the share of its largest: what guessing that class would score."""
-        counts = {split: self._view(split).labels.cpu().unique(return_counts=True)[1] for split in list(self.sizes)}
+        splits = [split for split in self.sizes if split != "train" or self._data.division != "none"]
+        counts = {split: self._view(split).labels.cpu().unique(return_counts=True)[1] for split in splits}
         return {split: int(sizes.max()) / int(sizes.sum()) for split, sizes in counts.items() if len(sizes) > 1}
 
     def _check_step(self, step: Step, cell: Cell, scored: View) -> None:
+        if isinstance(step, Swap) and not isinstance(step.swap, Sample):
+            self._view("train")
         if isinstance(step, Swap) and isinstance(sample := step.swap, Sample) and not sample.data:
             held, needed = len(self._view(sample.from_)), sample.images or 2
             if held < needed:
@@ -119,6 +144,9 @@ class ModelSplits:
 
     def _checked_view(self, split: str) -> View:
         root, selections = steps_of(split)
+        if root == "train" and self._data.division == "none":
+            problem = f'this needs training images, but the data of model "{self._model}" has "test_share: 1".'
+            raise InputError(problem, 'Leave some for it, as with "test_share: 0.8".')
         where = self._catalog.splits.name(split)
         present = self._data.splits[root].labels.cpu().unique().tolist()
         named = {label for selection in selections for label in selection.classes or selection.except_ or ()}

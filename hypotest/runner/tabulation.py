@@ -9,6 +9,7 @@ from hypotest.lab.splits import view
 from hypotest.plan.catalog import Cell
 from hypotest.runner.materials import Materials
 from hypotest.runner.worker import Job
+from hypotest.spec.conditions import Modify, Transform, steps
 from hypotest.spec.findings import CLEAN, FINDINGS, VANISHED
 from hypotest.spec.measures import Drift, Ece
 from hypotest.tables.trials import BIN_PARTS, CLASS_PART, DETAILS, EXAMPLES, LAYER_PART, TRIALS
@@ -35,18 +36,19 @@ def examples_table(jobs: Sequence[Job], materials: Materials) -> pl.DataFrame:
 
 def details_table(jobs: Sequence[Job], materials: Materials) -> pl.DataFrame | None:
     """The bins of each calibration error, the layers of each drift, the means of what is shown by class, and what was
-    noted beside the trials about robustness."""
+    noted beside the trials about robustness and users' functions."""
     design = materials.design
 
     def parts(job: Job, cell: Cell) -> Iterator[pl.DataFrame]:
         has_parts = isinstance(materials.catalog.measure(cell), Ece | Drift)
-        if not (has_parts or cell in design.shown_by_class or cell in design.clean):
+        is_own = any(isinstance(step, Transform | Modify) for step in steps(materials.catalog.condition(cell)))
+        if not (has_parts or is_own or cell in design.shown_by_class or cell in design.clean):
             return
         outcome = job.outcome(cell)
+        noted = {name: float(outcome[name]) for name in FINDINGS if name in outcome}
         if clean := design.clean.get(cell):
-            noted = {name: float(outcome[name]) for name in FINDINGS if name in outcome} | {
-                CLEAN: job.trials[clean].value
-            }
+            noted[CLEAN] = job.trials[clean].value
+        if noted:
             yield pl.DataFrame({"part": list(noted), "value": list(noted.values())}).with_columns(index=0)
         if "bins" in outcome:
             bins = pl.DataFrame(outcome["bins"].numpy(), schema=list(BIN_PARTS), orient="row").with_row_index("index")

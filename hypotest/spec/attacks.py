@@ -13,8 +13,8 @@ _VARIANTS = {"mi_fgsm": ("momentum", 1.0), "di_fgsm": ("diversity", 0.5), "ti_fg
 class Ball(Options):
     """How far an image may be moved, for pixels in [0, 1]."""
 
-    l2: float | None = option("The greatest Euclidean length of the change", None, gt=0)
-    linf: float | None = option("The greatest change of any one pixel, such as 8/255", None, gt=0)
+    l2: float | None = option("The greatest Euclidean length of the change", None, ge=0)
+    linf: float | None = option("The greatest change of any one pixel, such as 8/255", None, ge=0)
 
     def __post_init__(self) -> None:
         if (self.l2 is None) == (self.linf is None):
@@ -35,8 +35,11 @@ class Attack(Options):
     attack: Literal["pgd", "fgsm", "i_fgsm", "mi_fgsm", "di_fgsm", "ti_fgsm"] = option("The kind of attack")
     ball: Ball = option("How far an image may be moved: {linf: 8/255} or {l2: 0.5}")
     steps: int | None = option("Steps along the gradient: 1 for fgsm, else 10", None, ge=1)
-    step: float | None = option("Their length: radius / steps, and for pgd 2.5 times that", None, gt=0)
+    step: float | None = option("Their length: radius / steps, and for pgd 2.5 times that", None, ge=0)
     loss: Literal["cross_entropy", "cw_margin"] = option("What the attack raises", "cross_entropy")
+    confidence: float | None = option(
+        "Carlini and Wagner's kappa: cw_margin is raised no further than this; 0 by default", None, ge=0
+    )
     start: Literal["image", "random"] = option("Where the first run starts: at the image, or in the ball", "image")
     restarts: int = option("Further runs, each from a random point of the ball", 0, ge=0)
     keep: Literal["strongest", "last"] | None = option(
@@ -57,6 +60,8 @@ class Attack(Options):
             raise InputError(
                 f"fgsm takes one step, not {self.steps}.", 'Remove "steps", or write attack: i_fgsm.', where=("steps",)
             )
+        if self.confidence is not None and self.loss != "cw_margin":
+            raise InputError('"confidence" is for "loss: cw_margin".', "Remove it.", where=("confidence",))
         if self.smoothing and self.smoothing % 2 == 0:
             raise InputError(
                 f"the Gaussian's width must be odd, not {self.smoothing}.",

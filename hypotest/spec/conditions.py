@@ -212,6 +212,18 @@ def is_white_box(step: Step) -> TypeGuard[Attack]:
     return isinstance(step, Attack) and not step.source
 
 
+def is_random(step: Step) -> bool:
+    """Whether the seed can have a say in what the step does."""
+    match step:
+        case Attack():
+            return step.start == "random" or bool(step.restarts or step.diversity)
+        case Corruption():
+            return not step.path and step.corruption not in ("gaussian_blur", "contrast", "brightness")
+        case Relabel():
+            return step.relabel == "random"
+    return not isinstance(step, Temperature)
+
+
 def sources(listed: Iterable[Step]) -> tuple[str, ...]:
     """The models on whose networks these steps make images, one for each such step."""
     return tuple(step.source for step in listed if isinstance(step, AnyAttack) and step.source)

@@ -51,7 +51,15 @@ class Data(Options):
     )
     interpolation: Literal["bilinear", "bicubic", "lanczos", "nearest"] = option("How images are resized", "bilinear")
     channels: int | None = option("1 for greyscale or 3 for colour; by default colour if any image has it", None)
-    test_share: float | None = option("The share to test on, of data that comes undivided; 0.2", None, gt=0, lt=1)
+    values: Literal["pixels", "numbers"] | None = option(
+        "Whether arrays hold levels to divide by 255, or numbers such as token ids; by default told from them", None
+    )
+    test_share: float | None = option(
+        "The share to test on, of data that comes undivided; 0.2. With 1, a checkpoint is tested on all",
+        None,
+        gt=0,
+        le=1,
+    )
     normalize: Literal["none"] | Normalize | None = option(
         "{mean, std} or none; by default the training images' own", None
     )

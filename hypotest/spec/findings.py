@@ -10,5 +10,9 @@ VANISHED = "vanished"
 """The images that have no LIGS, as a gradient is zero or not finite."""
 CLEAN = "clean"
 """The network's accuracy on the same images, neither attacked nor corrupted."""
+IDLE_HOOKS = "idle_hooks"
+"""The hooks that a user's function added to the network, and that never ran."""
+IDLE_STEPS = "idle_steps"
+"""The user's functions in the condition that left the images and outputs tried as they were."""
 
-FINDINGS = (ATTACKED, ZERO_GRADIENT, ONE_STEP, ALL_STEPS, VANISHED, CLEAN)
+FINDINGS = (ATTACKED, ZERO_GRADIENT, ONE_STEP, ALL_STEPS, VANISHED, CLEAN, IDLE_HOOKS, IDLE_STEPS)

@@ -44,6 +44,21 @@ class _Scored(Options):
         return self.measure in ("accuracy", "confidence", "probe")
 
     @property
+    def better(self) -> int:
+        """1 if a better network has a higher value, -1 if a lower one, and 0 if that is not known."""
+        return 1 if self.has_chance_level else -1 if self.measure == "nll" else 0
+
+    @property
+    def is_random(self) -> bool:
+        """Whether the seed can have a say in its value on a given network."""
+        return self.measure not in ("accuracy", "confidence", "nll", "ece", "class_offset", "drift", *_MEMBERSHIP)
+
+    @property
+    def scores_head(self) -> bool:
+        """Whether it takes output k for the score of label k."""
+        return self.measure in ("accuracy", "confidence", "nll", "ece", "ligs", "predictiveness", *_MEMBERSHIP)
+
+    @property
     def ignores_temperature(self) -> bool:
         return self.measure in ("accuracy", "probe", "class_offset", "drift", "predictiveness")
 

@@ -1,11 +1,15 @@
 """Options of an outside table: results that another program wrote, and how they map onto trials."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal
 
 from hypotest.spec.errors import InputError
 from hypotest.spec.measures import check_range
 from hypotest.spec.options import Options, option
+
+NO_SHARES = r"loss|nll|time|seconds|ms|latency|steps?|epochs?|norm|ratio|count|r?mse|mae|distance|kl"
+"""Words in the names of measures that have no upper bound."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +19,9 @@ class Table(Options):
     path: str = option("A CSV, TSV, Parquet or JSON Lines file, relative to the plan", min_length=1)
     where: dict[str, tuple[str, ...]] = field(
         default_factory=dict, metadata={"description": "For each column, the values that a row must have one of"}
+    )
+    text: tuple[str, ...] | None = option(
+        'The columns under "where" in which 1.10 is not 1.1; by default those with a number in quotes', None
     )
     model: str | None = option('A row\'s model; by default its column "model"', None, min_length=1)
     seed: str | None = option('A row\'s seed; by default its column "seed"', None, min_length=1)
@@ -50,3 +57,8 @@ class Column(Options):
         if self.scale == 0:
             raise InputError("a scale of 0 would erase the values.", "Use 0.01 for percent.", where=("scale",))
         check_range(self.range)
+
+    def is_called(self, name: str, words: str) -> bool:
+        """Whether the plan's `name` for the measure, or the table's, holds one of the `words`, a pattern."""
+        text = re.sub(r"([a-z])([A-Z])", r"\1 \2", f"{name} {self.column or ''}").lower()
+        return bool(re.search(rf"(?<![a-z])({words})(?![a-z])", text))

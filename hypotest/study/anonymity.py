@@ -11,7 +11,7 @@ from hypotest.plan.history import design_of, standing_of
 from hypotest.plan.lab_history import lab_design
 from hypotest.plan.lock import Lock
 from hypotest.plan.paths import expand
-from hypotest.plan.privacy import WITHHELD, alone, identifying, looks_like_path
+from hypotest.plan.privacy import ADDRESSES, WITHHELD, alone, identifying, is_file_name
 from hypotest.spec.errors import InputError, listing
 from hypotest.study.workspace import Workspace
 
@@ -29,7 +29,7 @@ def anonymous_lock(space: Workspace, run: str | None = None) -> Lock:
         entry = lock.run(run) if run else None
         standing = standing_of(lock, entry)
         design = design_of(lock, entry) if entry else None if space.plan.table else lab_design(lock.versions[-1])
-        return design and design.cells, standing.status, [claim.name for claim in standing.withdrawn]
+        return design and len(design.cells), list(standing.status.values()), len(standing.withdrawn)
 
     if meaning(anonymous := space.lock.anonymous()) != meaning(space.lock):
         problem = "without the texts that it seals, this lock would give other trials or statuses."
@@ -37,34 +37,53 @@ def anonymous_lock(space: Workspace, run: str | None = None) -> Lock:
     return anonymous
 
 
-def without_places(measurements: "Measurements", space: Workspace) -> "Measurements":
-    """The manifest's notes and warnings may name files. No digest covers them."""
+def anonymous_trials(measurements: "Measurements", anonymous: Lock, space: Workspace) -> "Measurements":
+    """The trials under the names that the `anonymous` lock gives them, and with no place in the manifest's prose."""
+    from hypotest.tables.renaming import renamed
+
+    run = measurements.manifest.run
+    known, shown = (design_of(lock, lock.run(run) or lock.runs[-1]) for lock in (space.lock, anonymous))
+    if known.cells != shown.cells or known.models != shown.models:
+        cells, models = zip(shown.cells, known.cells, strict=True), zip(shown.models, known.models, strict=True)
+        measurements = renamed(measurements, shown, dict(cells), dict(models))
     private = re.compile("|".join(sorted(_spellings(space), key=len, reverse=True)) or "(?!)")
     others = re.compile(identifying(space.byline.authors))
 
-    def scrubbed(texts: Iterable[str]) -> tuple[str, ...]:
-        return tuple(others.sub(f"({WITHHELD})", private.sub(f"({WITHHELD})", text)) for text in texts)
+    def scrubbed(text: str) -> str:
+        return others.sub(f"({WITHHELD})", private.sub(f"({WITHHELD})", text))
+
+    def each(texts: Iterable[str]) -> tuple[str, ...]:
+        return tuple(map(scrubbed, texts))
 
     manifest = measurements.manifest
-    models = {
-        name: dataclasses.replace(record, notes=scrubbed(record.notes), cautions=scrubbed(record.cautions))
-        for name, record in manifest.models.items()
-    }
-    table = manifest.table and dataclasses.replace(manifest.table, warnings=scrubbed(manifest.table.warnings))
-    return dataclasses.replace(measurements, manifest=dataclasses.replace(manifest, models=models, table=table))
+    manifest = dataclasses.replace(
+        manifest,
+        models={
+            name: dataclasses.replace(record, notes=each(record.notes), cautions=each(record.cautions))
+            for name, record in manifest.models.items()
+        },
+        table=manifest.table and dataclasses.replace(manifest.table, warnings=each(manifest.table.warnings)),
+        flaws=tuple(dataclasses.replace(flaw, problem=scrubbed(flaw.problem), where=()) for flaw in manifest.flaws),
+    )
+    return dataclasses.replace(measurements, manifest=manifest)
 
 
 def traces(files: Mapping[str, bytes], space: Workspace) -> list[str]:
-    """The warning, if one is due, that the attachments still hold something. The pages follow from them."""
-    paths = alone(filter(looks_like_path, space.lock.private_texts))
-    pattern = re.compile("|".join([identifying(space.byline.authors), *paths]))
+    """Refuse attachments that still hold a path or an address, and warn of a name. The pages follow from them."""
     texts = (content.decode() for name, content in files.items() if not name.endswith(".parquet"))
-    unescaped = (re.sub(r"\\u([0-9a-f]{4})|\\.", lambda m: chr(int(m[1], 16)) if m[1] else " ", text) for text in texts)
-    found = dict.fromkeys(f'"{match}"' for text in unescaped for match in pattern.findall(text))
-    return [
-        f"The report is not anonymous: it holds {listing(found, 5)}. The lock has that in the open, as in a name or "
-        "a sweep's label, and cannot lose it without breaking its chain."
-    ] * bool(found)
+    whole = re.sub(r"\\u([0-9a-f]{4})|\\.", lambda m: chr(int(m[1], 16)) if m[1] else " ", "\n".join(texts))
+    paths = [text for text in space.lock.private_texts if is_file_name(text)]
+    if found := dict.fromkeys(re.findall("|".join([ADDRESSES, *alone(paths)]), whole)):
+        problem = (
+            f"this lock has {listing((f'{text!r}' for text in found), 5)} in the open, so no PDF of it is anonymous."
+        )
+        remedy = "Nothing was written. Save the plan under a new name, with a plain name in that place, and run that."
+        raise InputError(problem, remedy, file=space.lock_path)
+    names = listing(dict.fromkeys(f'"{name}"' for name in re.findall(identifying(space.byline.authors), whole)), 5)
+    told = (
+        f"The report keeps the names of the plan's entries and classes, and those hold {names}. That may give you away."
+    )
+    return [told] if names else []
 
 
 def _spellings(space: Workspace) -> Iterator[str]:

@@ -9,18 +9,15 @@ from typing import TYPE_CHECKING
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
 from hypotest.plan.inventory import Inventory
-from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.lab_history import lab_design
 from hypotest.plan.lock import Version
-from hypotest.plan.paths import expand
 from hypotest.plan.pilots import seeds_of, with_seeds
 from hypotest.plan.schema import Expectation
 from hypotest.plan.status import Standing
-from hypotest.spec.conditions import Corruption
-from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError, counted, listing
-from hypotest.study.running import PILOT
-from hypotest.study.workspace import PathLike, Resolved, Workspace
+from hypotest.study import outputs
+from hypotest.study.preflight import Preflight, preflight, standing_if_locked, vetted
+from hypotest.study.workspace import PILOT, PathLike, Workspace
 
 if TYPE_CHECKING:
     from hypotest.analysis.differences import Floats
@@ -65,14 +62,19 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
     given = _expectation(effect, spread)
     space = Workspace(plan, out)
     with space.source.locating():
-        resolved = space.resolved()
-        version, design = resolved.version, resolved.design
-        changed, warnings = space.changes(resolved), list(resolved.warnings)
+        warnings = []
+        try:
+            outputs.adopt(space, write=False)
+        except InputError as error:  # it may be run with another --out
+            warnings.append(str(error))
+        found = vetted(space, preflight(space))
+        version, design, changed = found.version, found.design, space.changes(found.version)
+        warnings += found.warnings
         if changed:
             places = listing((change.place for change in changed), 5)
             warnings.append(f'The plan differs from its locked version ({places}). It needs "hypotest amend" to run.')
         locked = bool(space.lock.versions) and not changed
-        standing = space.standing(resolved)
+        standing = standing_if_locked(space, found)
         unit = space.plan.analysis.unit
         result = Check(
             title=space.plan.title, unit=unit, locked=locked, work=None, standing=standing, power=(), warnings=()
@@ -83,10 +85,10 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
         from hypotest.analysis.feasibility import out_of_reach
         from hypotest.analysis.power import power
 
-        work, sizes = _table_work(design, resolved) if space.plan.table else _lab_work(space, version, design, warnings)
+        work, sizes = _table_work(design, found) if space.plan.table else _lab_work(space, found, design)
         for claim, texts in zip(design.claims, out_of_reach(design, standing, sizes), strict=True):
             warnings += [f'Hypothesis "{claim.name}": {text}' for text in texts]
-        warnings += _gaps(design, resolved.table) if resolved.table else ()
+        warnings += _gaps(design, found.table.inventory) if found.table else ()
         prospects = power(design, standing, sizes, given, _pilot_values(space, version, warnings))
         return dataclasses.replace(result, work=work, power=prospects, warnings=tuple(warnings))
 
@@ -104,8 +106,8 @@ def _seed_counts(design: Design) -> dict[str, int]:
     return {claim.name: min(len(comparison.seeds) for comparison in claim.comparisons) for claim in design.claims}
 
 
-def _table_work(design: Design, resolved: Resolved) -> tuple[Work | None, dict[str, int]]:
-    if not resolved.table and not all(map(design.catalog.seeds_are_declared, design.models)):
+def _table_work(design: Design, found: Preflight) -> tuple[Work | None, dict[str, int]]:
+    if not found.table and not all(map(design.catalog.seeds_are_declared, design.models)):
         return None, {}
     return Work(trials=sum(1 for _ in design.trials())), _seed_counts(design)
 
@@ -118,9 +120,7 @@ def _gaps(design: Design, table: Inventory) -> Iterator[str]:
             yield f'Hypothesis "{claim.name}" is invalid until the table has a value of {listing(gaps, 2)}.'
 
 
-def _lab_work(space: Workspace, version: Version, design: Design, warnings: list[str]) -> tuple[Work, dict[str, int]]:
-    from hypotest.runner.experiment import Experiment
-
+def _lab_work(space: Workspace, found: Preflight, design: Design) -> tuple[Work, dict[str, int]]:
     models = design.plan.models
     networks = {(name, seed) for own, seed in design.networks for name in design.catalog.lineage(own)}
     origins = [(name, models[name], seed) for name, seed in networks if not models[name].from_]
@@ -133,33 +133,12 @@ def _lab_work(space: Workspace, version: Version, design: Design, warnings: list
     )
     unit = design.plan.analysis.unit
     sizes = _seed_counts(design) if unit == "seed" else {}
-    if missing := list(dict.fromkeys(_missing_files(space, design))):
-        warnings.append(f"Not there yet, so not checked: {listing(missing, 6)}. Paths start at the plan's folder.")
+    if not found.materials:
         return work, sizes
-    experiment = Experiment(version, space.library, space.trials / "store")
-    warnings += experiment.materials.warnings()
+    experiment = found.experiment(space)
     for claim in design.claims if unit != "seed" else ():
         sizes[claim.name] = min(map(experiment.materials.units, claim.cells))
     return dataclasses.replace(work, trials_stored=len(experiment.stored()), images=experiment.cost()), sizes
-
-
-def _missing_files(space: Workspace, design: Design) -> Iterator[str]:
-    from hypotest.lab.weights.checkpoints import checkpoint_file
-
-    assert isinstance(design.catalog, LabCatalog)
-    for _, step, other in design.catalog.read_for(design.cells):
-        whole = Data(path=step.path) if isinstance(step, Corruption) else other  # its folder
-        yield from filter(None, [space.library.absent(whole)])
-    for name in design.models:
-        model = design.plan.models[name]
-        if missing := space.library.absent(model.data):
-            yield missing
-        for written in (model.checkpoint_of(seed) for seed in model.seeds if model.checkpoint):
-            try:
-                if not (path := checkpoint_file(expand(written, space.path.parent))[0]).exists():
-                    yield str(path)
-            except InputError:  # its variable may be set where the plan will run
-                yield written
 
 
 def _pilot_values(space: Workspace, version: Version, warnings: list[str]) -> dict[Cell, "Floats"]:

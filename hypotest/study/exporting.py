@@ -1,12 +1,27 @@
 """A report's table, summary and figures as files of their own."""
 
+import hashlib
+import json
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from hypotest.files import write_atomically
+from hypotest.files import write_together
+from hypotest.plan.formats import FORMAT
 from hypotest.spec.errors import InputError
-from hypotest.study.verifying import opened_report
+from hypotest.study import outputs
+from hypotest.study.currency import require_current
+from hypotest.study.preflight import preflight, table_file
+from hypotest.study.verifying import reconsidered
 from hypotest.study.workspace import PathLike, Workspace
+
+if TYPE_CHECKING:
+    from hypotest.reporting.dossier import Dossier
+
+_RECORD = ".hypotest-export.json"
+"""In the folder of an export: the study that it is from, and a digest of each file as it was written."""
 
 
 @dataclass(frozen=True)
@@ -20,27 +35,74 @@ class Export:
 
 
 def export(source: PathLike, out: PathLike = ".", *, to: PathLike | None = None) -> Export:
-    """Write `verdicts.tex`, `summary.md` and `figures/` from a verdict PDF, or from a plan's under `out`.
+    """Write `verdicts.tex`, `summary.md` and `figures/` from a verdict PDF, or from a plan's current one under `out`.
 
-    They go into the folder `to`, by default `export/` beside the PDF. Nothing is recomputed.
+    They go into the folder `to`, by default `export/` beside the PDF. Only this study's own, unedited exports are
+    replaced.
     """
     from hypotest.reporting import enclosures, exports, fonts, pdf
+    from hypotest.reporting.printed import open_pdf
 
     path = Path(source).expanduser()
-    if path.suffix.lower() != ".pdf":
-        space = Workspace(path, out)
-        if not (path := space.analysis / "verdict.pdf").exists():
-            raise InputError(
-                "there is no report here.", 'Run "hypotest run" on the plan, with the same --out.', file=path
-            )
-    dossier = enclosures.stated_dossier(opened_report(path, looks=False), path)
+    if space := None if path.suffix.lower() == ".pdf" else Workspace(path, out):
+        outputs.adopt(space, write=False)
+        if not (path := space.analysis / outputs.REPORT).exists():
+            remedy = 'Run "hypotest run" on the plan, with the same --out.'
+            raise InputError("there is no report here.", remedy, file=path)
+    printed = open_pdf(path, looks=False)
+    dossier = enclosures.stated_dossier(printed, path)
+    is_older = enclosures.print_record(enclosures.opened(printed, path)).format < FORMAT
+    outdated = reconsidered(dossier) if is_older else []
+    if space:
+        with space.source.locating():
+            _require_latest(space, dossier, path, outdated)
     folder, pictures = Path(to).expanduser() if to is not None else path.parent / "export", exports.pictures(dossier)
     figures = {folder / "figures" / f"{picture.file}.svg": picture.svg.encode() for picture in pictures}
     figures |= {file.with_suffix(".pdf"): pdf.figure_pdf(svg) for file, svg in figures.items()}
-    result = Export(
-        folder / "verdicts.tex", folder / "summary.md", tuple(sorted(figures)), tuple(fonts.font_warnings(pictures))
-    )
+    warnings = *outdated, *fonts.font_warnings(pictures)
+    result = Export(folder / "verdicts.tex", folder / "summary.md", tuple(sorted(figures)), warnings)
     texts = {result.latex: exports.latex_table(dossier), result.markdown: exports.markdown_summary(dossier, pictures)}
-    for file, content in (figures | {file: text.encode() for file, text in texts.items()}).items():
-        write_atomically(file, content)
+    _write(figures | {file: text.encode() for file, text in texts.items()}, folder, dossier.lock.entries[0].hash)
     return result
+
+
+def _require_latest(space: Workspace, dossier: "Dossier", path: Path, outdated: list[str]) -> None:
+    """Refuse a report that is not what `hypotest report` would write now."""
+    space.refuse_changes()
+    run, runs = space.lock.run(dossier.run.hash), [run for run in space.lock.runs if run.kind == "run"]
+    is_latest = bool(run and dossier.version.hash == space.lock.versions[-1].hash and dossier.lock.run(runs[-1].hash))
+    if is_latest and run and run.table and table_file(space, space.plan):
+        table = preflight(space).table
+        is_latest = table is not None and table.inventory.digest == run.table.digest
+    if not (run and is_latest) or any(text.startswith("This release") for text in outdated):
+        remedy = 'Run "hypotest report" on the plan first. To export this one as it is, name the PDF.'
+        raise InputError(
+            "this report is outdated: the plan, its lock, its table or the rule is newer.", remedy, file=path
+        )
+    if not run.table:
+        require_current(space, run)
+
+
+def _write(contents: Mapping[Path, bytes], folder: Path, study: str) -> None:
+    """Files of an earlier export that this one lacks are removed, so that no outdated figure is left."""
+    earlier: dict[Path, str] = {}
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        record = json.loads((folder / _RECORD).read_bytes())
+        if record["study"] == study:
+            earlier = {folder / name: digest for name, digest in record["files"].items()}
+
+    def is_own(file: Path) -> bool:
+        return file.is_file() and _digest(file.read_bytes()) == earlier.get(file)
+
+    for file, content in contents.items():
+        if file.exists() and not (is_own(file) or (file.is_file() and file.read_bytes() == content)):
+            problem = "this file is no export of this study, or was edited since. Nothing was written."
+            raise InputError(problem, "Move it away, or give --to another folder.", file=file)
+    digests = {file.relative_to(folder).as_posix(): _digest(content) for file, content in contents.items()}
+    write_together({**contents, folder / _RECORD: json.dumps({"study": study, "files": digests}, indent=1).encode()})
+    for file in filter(is_own, set(folder.glob("figures/*")) - contents.keys()):
+        file.unlink()
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -11,7 +11,8 @@ from hypotest.plan.changes import Change
 from hypotest.plan.status import Standing
 from hypotest.spec.errors import InputError
 from hypotest.study.anonymity import anonymous_lock, traces
-from hypotest.study.workspace import PathLike, Resolved, Workspace
+from hypotest.study.preflight import Preflight, preflight, standing_if_locked, vetted
+from hypotest.study.workspace import PathLike, Workspace
 
 
 @dataclass(frozen=True)
@@ -44,26 +45,31 @@ def new(name: PathLike, template: str = templates.DEFAULT) -> Path:
             raise InputError("this file exists already, and was left as it is.", "Choose another name.", file=taken)
     for target, text in files.items():
         write_atomically(target, text.encode(), replace=False)
-    write_atomically(path.with_name(json_schema.FILE), json_schema.schema_text().encode())
+    schema = path.with_name(json_schema.FILE)
+    if not schema.exists() or json_schema.TITLE.encode() in schema.read_bytes():
+        write_atomically(schema, json_schema.schema_text().encode())
     return path
 
 
 def register(plan: PathLike, *, pdf: bool = False, anonymous: bool = False) -> Registration:
     """Lock a plan. Registering an unchanged plan again does nothing; a changed one needs `amend`.
 
-    With `pdf`, the locked plan is also written as `NAME.pdf` beside it; with `anonymous`, for double-blind review.
+    With `pdf`, the locked plan is also written as `NAME.pdf` beside it, or as `NAME-v2.pdf` and so on where that
+    holds an earlier version; with `anonymous`, for double-blind review.
     """
     if anonymous and not pdf:
         raise InputError("only the plan's PDF can be anonymous.", "Add --pdf.")
     space = Workspace(plan)
     with space.source.locating():
         space.refuse_changes()
-        resolved = space.resolved()
+        found = preflight(space)
+        space.refuse_changes(found.version)
+        found = vetted(space, found)
         with space.editing_lock():
-            space.refuse_changes(resolved)
+            space.refuse_changes(found.version)
             if is_new := not space.lock.versions:
-                space.append(resolved.version)
-        done = _registration(space, is_new, resolved)
+                space.append(found.version)
+        done = _registration(space, is_new, found)
     return _with_pdf(done, space, anonymous) if pdf else done
 
 
@@ -76,31 +82,32 @@ def amend(plan: PathLike, reason: str) -> Registration:
         remedy = 'Until then it may change freely. Lock it with "hypotest register".'
         raise InputError("this plan has not been registered, so there is nothing to amend.", remedy, file=plan)
     with space.source.locating(), space.editing_lock():
-        resolved = space.resolved()
-        found = tuple(space.changes(resolved))
-        if not found:
+        found = vetted(space, preflight(space))
+        if not (changes := tuple(space.changes(found.version))):
             remedy = "Edit and save the plan first. Comments and layout are no change."
             raise InputError("this plan is the same as its locked version.", remedy, file=plan)
-        space.append(dataclasses.replace(resolved.version, kind="amend", reason=" ".join(reason.split())))
-        return dataclasses.replace(_registration(space, True, resolved), changes=found)
+        space.append(dataclasses.replace(found.version, kind="amend", reason=" ".join(reason.split())))
+        return dataclasses.replace(_registration(space, True, found), changes=changes)
 
 
-def _registration(space: Workspace, is_new: bool, resolved: Resolved) -> Registration:
+def _registration(space: Workspace, is_new: bool, found: Preflight) -> Registration:
     versions = space.lock.versions
     return Registration(
-        space.lock_path, versions[-1].hash, len(versions), is_new, space.standing(resolved), resolved.warnings
+        space.lock_path, versions[-1].hash, len(versions), is_new, standing_if_locked(space, found), found.warnings
     )
 
 
 def _with_pdf(done: Registration, space: Workspace, anonymous: bool) -> Registration:
     from hypotest.reporting import enclosures
 
-    target = space.path.with_suffix(".pdf")
-    if target.exists() and not enclosures.is_registration(target.read_bytes()):
+    target, versions = space.path.with_suffix(".pdf"), [version.hash for version in space.lock.versions]
+    if target.exists() and enclosures.registered_version(target) in versions[:-1]:
+        target = target.with_stem(f"{target.stem}-v{len(versions)}")
+    if target.exists() and enclosures.registered_version(target) != versions[-1]:
         remedy = "The plan is locked. Move that file away, and give the command again."
-        raise InputError("this file is not a plan's PDF, and was left as it is.", remedy, file=target)
+        raise InputError("this file is not this plan's PDF, and was left as it is.", remedy, file=target)
     lock, byline = (anonymous_lock(space), space.byline.withheld()) if anonymous else (space.lock, space.byline)
     written = enclosures.registration_pdf(lock, byline, space.source.content)
-    write_atomically(target, written.content)
     warnings = *done.warnings, *written.warnings, *(traces(written.attachments, space) if anonymous else ())
+    write_atomically(target, written.content)
     return dataclasses.replace(done, pdf=target, warnings=warnings)

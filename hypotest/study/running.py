@@ -1,35 +1,33 @@
 """Getting a plan's trials, from networks, a table or the store, and concluding from them."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hypotest.files import write_atomically
-from hypotest.plan.cautions import design_flaws
+from hypotest.files import write_together
+from hypotest.plan.catalog import Cell
 from hypotest.plan.changes import version_changes
 from hypotest.plan.history import design_of, judged_version, standing_of
 from hypotest.plan.lab_history import lab_design, unexplained
-from hypotest.plan.lock import Run, Version
-from hypotest.plan.pilots import pilot_seeds, with_seeds
+from hypotest.plan.lock import LaterReads, Run
+from hypotest.plan.pilots import pilot_seeds
+from hypotest.plan.revisions import unrecorded
 from hypotest.runner.executors.slurm import require_slurm
-from hypotest.spec.errors import InputError, RunError
+from hypotest.spec.errors import InputError
 from hypotest.spec.execution import Execution, Slurm
 from hypotest.spec.progress import Listener
-from hypotest.study.anonymity import anonymous_lock, traces, without_places
-from hypotest.study.table_files import older_table
-from hypotest.study.workspace import PathLike, Workspace
+from hypotest.study import outputs
+from hypotest.study.anonymity import anonymous_lock, anonymous_trials, traces
+from hypotest.study.currency import require_current
+from hypotest.study.preflight import Preflight, preflight, table_file, vetted
+from hypotest.study.workspace import PILOT, PathLike, Workspace
 
 if TYPE_CHECKING:
     from hypotest.analysis.results import Verdicts
     from hypotest.reporting.dossier import Dossier
     from hypotest.runner.experiment import Experiment
     from hypotest.tables.trials import Measurements
-
-PILOT = "pilot"
-"""The subfolder of a study's trials and analysis that holds its latest pilot's."""
 
 _CHECKING = "Checking the plan and its files"
 
@@ -43,7 +41,7 @@ class Result:
     json: Path
     trials: Path
     warnings: tuple[str, ...] = ()
-    """About the PDF itself: a missing font, a name that an anonymous report still holds, or a newer table."""
+    """About the PDF itself: a missing font, a name that an anonymous report holds, or files that were not here."""
     _dossier: "Dossier | None" = dataclasses.field(default=None, repr=False, compare=False)
 
     def _repr_html_(self) -> str | None:
@@ -78,29 +76,32 @@ def run(
     execution = Execution(device=device, workers=workers, threads=threads, slurm=executor)
     space = Workspace(plan, out, progress, "cpu" if executor else device)  # a login node has no GPU
     with space.source.locating():
+        outputs.adopt(space)
         if pilot is None:
             space.refuse_changes()
         seeds = () if pilot is None else pilot_seeds(space.plan, pilot)
-        space.tell(_CHECKING)
         if space.plan.table:
-            measurements = _read_table(space)
-            with space.writing():
-                return _conclude(space, _saved(measurements, space.trials), anonymous)
+            return _judge_table(space, anonymous)
         if executor:
             require_slurm()
-        experiment, entry = _begin(space, seeds)
+        experiment, entry = _begin(space, _checked(space, seeds))
         with space.writing():
-            measurements = experiment.run(entry.version, entry.hash, space.listener, execution)
+            try:
+                measurements = experiment.run(entry.version, entry.hash, space.listener, execution)
+            finally:
+                _note_reads(space, experiment, entry)
             return _conclude(space, _saved(measurements, space.trials / PILOT if seeds else space.trials), anonymous)
 
 
 def report(plan: PathLike, out: PathLike = ".", *, progress: Listener | None = None, anonymous: bool = False) -> Result:
     """Judge the trials stored under `out`, and write the report again. Needs neither torch nor the data.
 
-    An amended plan may ask for other cells of its outside table, so in that case the table is read again.
+    Whatever is there is held against the trials: an outside table is read again, and changed code, data or
+    checkpoints are refused.
     """
     space = Workspace(plan, out, progress)
     with space.source.locating():
+        outputs.adopt(space)
         space.refuse_changes()
 
         from hypotest.tables import trials
@@ -113,63 +114,88 @@ def report(plan: PathLike, out: PathLike = ".", *, progress: Listener | None = N
             remedy = 'Restore the lock that they ran under, or run "hypotest run" on the plan.'
             raise InputError(problem, remedy, file=space.trials)
         ran = space.lock.version_of(entry)
-        if ran == judged_version(space.lock, entry):
-            stale = tuple(_stale_table(space))
-            space.tell(_CHECKING, *stale)
+        is_amended = ran != judged_version(space.lock, entry)
+        if space.plan.table and (is_amended or table_file(space, space.plan)):
+            return _judge_table(Workspace(plan, out, progress, "cpu"), anonymous)
+        notes = (
+            ["The table is not here, so its stored trials were judged."]
+            if space.plan.table
+            else require_current(space, entry)
+        )
+        if is_amended:
+            measurements = carry_over(measurements, lab_design(ran), design_of(space.lock, entry))
+        with space.writing():
             result = _conclude(space, measurements, anonymous)
-            return dataclasses.replace(result, warnings=(*stale, *result.warnings))
-        if space.plan.table:
-            return _conclude(space, _saved(_read_table(space), space.trials), anonymous)
-        return _conclude(space, carry_over(measurements, lab_design(ran), design_of(space.lock, entry)), anonymous)
+        return dataclasses.replace(result, warnings=(*notes, *result.warnings))
 
 
-def _stale_table(space: Workspace) -> Iterator[str]:
-    from hypotest.tables.trials import MANIFEST
+def _checked(space: Workspace, pilot_seeds: tuple[int, ...] = ()) -> Preflight:
+    space.tell(_CHECKING)
+    found = preflight(space, pilot_seeds)
+    if not pilot_seeds:
+        space.refuse_changes(found.version)
+    found = vetted(space, found)
+    space.tell(_CHECKING, *found.warnings)
+    return found
 
-    table = space.table_file(space.plan) if space.plan.table else None
-    if table and table.stat().st_mtime > (space.trials / MANIFEST).stat().st_mtime:
-        yield f'{table} is newer than the stored trials. Only "hypotest run" reads it again.'
 
-
-def _read_table(space: Workspace) -> "Measurements":
-    design, inventory, measurements = space.imported()
-    older = older_table(space.table_file(space.plan), space.lock)
-    space.tell(_CHECKING, *space.source.warnings, *design_flaws(design), *older)
+def _judge_table(space: Workspace, anonymous: bool) -> Result:
+    found = _checked(space)
+    assert found.table
     with space.editing_lock():
         space.refuse_changes()
         if not space.lock.versions:
-            space.append(Version(kind="register", plan=space.plan, layers={}))
-        entry = space.note(Run(kind="run", version=space.lock.versions[-1].hash, table=inventory))
-    return dataclasses.replace(measurements, manifest=dataclasses.replace(measurements.manifest, run=entry.hash))
+            space.append(found.version)
+        lost = tuple(outputs.unrecorded_trials(space))
+        entry = _noted(space, dataclasses.replace(found.reading(space.lock.versions[-1].hash), found=lost))
+    measurements = found.table.measurements
+    measurements = dataclasses.replace(
+        measurements, manifest=dataclasses.replace(measurements.manifest, run=entry.hash)
+    )
+    with space.writing():
+        return _conclude(space, _saved(measurements, space.trials), anonymous)
 
 
-def _begin(space: Workspace, pilot_seeds: tuple[int, ...]) -> tuple["Experiment", Run]:
-    """Check everything, and only then note the run in the lock."""
-    from hypotest.runner.experiment import Experiment
-
-    resolved = space.resolved()
-    version = resolved.version
-    if pilot_seeds:
-        version = dataclasses.replace(version, kind="draft", plan=with_seeds(space.plan, pilot_seeds))
-    else:
-        space.refuse_changes(resolved)
-    space.tell(_CHECKING, *resolved.warnings)
-    experiment = Experiment(version, space.library, space.trials / "store")
-    space.tell(_CHECKING, *experiment.materials.warnings())
+def _begin(space: Workspace, found: Preflight) -> tuple["Experiment", Run]:
+    """Note the run in the lock, with the trials that it finds and that the lock knows no run of."""
+    assert found.design
+    version, experiment, is_pilot = found.version, found.experiment(space), found.version.kind == "draft"
     with space.editing_lock():
         lock = space.lock
-        if pilot_seeds:
+        if is_pilot:
             locked = [draft for draft in lock.drafts if not version_changes(draft, version)]
         else:
-            space.refuse_changes(resolved)
+            space.refuse_changes(version)
             locked = lock.versions
         if not locked:
             space.append(version)
         current = (locked or lock.entries)[-1].hash
-        entry = Run(kind="pilot" if pilot_seeds else "run", version=current, inputs=experiment.materials.inputs)
+        entry = Run(kind="pilot" if is_pilot else "run", version=current, inputs=experiment.materials.inputs)
         foreign = [trial for trial, under in experiment.stored().items() if under != current]
-        found = tuple((*cell, seed) for cell, seed in unexplained(lock, entry, foreign))
-        return experiment, space.note(dataclasses.replace(entry, found=found))
+        lost = {(Cell(*cell), seed) for *cell, seed in outputs.unrecorded_trials(space)}
+        seen = [*unexplained(lock, entry, foreign), *(trial for trial in found.design.trials() if trial in lost)]
+        entry = _noted(
+            space, dataclasses.replace(entry, found=tuple((*cell, seed) for cell, seed in dict.fromkeys(seen)))
+        )
+    _note_reads(space, experiment, entry)
+    return experiment, entry
+
+
+def _noted(space: Workspace, run: Run) -> Run:
+    outputs.keep_unrecorded_report(space)
+    entry = space.note(run)
+    outputs.record(space)
+    return entry
+
+
+def _note_reads(space: Workspace, experiment: "Experiment", run: Run) -> None:
+    """Some files are first read by a trial, as by an unlearning method."""
+    version = space.lock.version_of(run)
+    if run.kind == "run" and version.code:
+        with space.editing_lock():
+            if code := tuple(unrecorded(version.code, experiment.reads(), space.lock)):
+                space.append(LaterReads(version=version.hash, code=code))
+                outputs.record(space)
 
 
 def _saved(measurements: "Measurements", folder: Path) -> "Measurements":
@@ -186,23 +212,19 @@ def _conclude(space: Workspace, measurements: "Measurements", anonymous: bool) -
 
     space.tell("Analysing")
     lock, byline = space.lock, space.byline
+    run = measurements.manifest.run
     if anonymous:
-        lock, byline = anonymous_lock(space, measurements.manifest.run), byline.withheld()
-        measurements = without_places(measurements, space)
-    entry = lock.run(measurements.manifest.run)
+        lock, byline = anonymous_lock(space, run), byline.withheld()
+        measurements = anonymous_trials(measurements, lock, space)
+    entry = lock.run(run)
     assert entry
     design = design_of(lock, entry)
     verdicts = judge(design, measurements, standing_of(lock, entry))
-    analysis, trials = (f / PILOT if entry.kind == "pilot" else f for f in (space.analysis, space.trials))
-    pdf, json = analysis / "verdict.pdf", analysis / "verdict.json"
-    with contextlib.suppress(OSError):  # the write that follows tells what is wrong with the folder
-        pdf.unlink()  # or an interruption would leave an earlier report beside the new verdicts
-    if pdf.is_file():
-        raise RunError(f"{pdf} could not be written anew. Close it in any viewer, and check the folder's permissions.")
-    write_atomically(json, verdicts.to_json().encode())
     space.tell("Writing the report")
     dossier = Dossier(lock, design, measurements, verdicts, byline)
     written = verdict_pdf(dossier, space.source.content)
-    write_atomically(pdf, written.content)
     warnings = *written.warnings, *(traces(written.attachments, space) if anonymous else ())
+    analysis, trials = (f / PILOT if entry.kind == "pilot" else f for f in (space.analysis, space.trials))
+    pdf, json = analysis / outputs.REPORT, analysis / outputs.VERDICTS
+    write_together({pdf: written.content, json: written.attachments[outputs.VERDICTS]})
     return Result(verdicts, pdf, json, trials / "trials.parquet", warnings, dossier)

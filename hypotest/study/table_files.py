@@ -1,35 +1,45 @@
 """What a table's file, and those beside it, tell about whether its results were unseen."""
 
 import difflib
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
+from hypotest.plan.code import content_digest
 from hypotest.plan.lock import Lock
+from hypotest.spec.errors import InputError
 
 _TABLES = (".csv", ".tsv", ".txt", ".parquet", ".json", ".jsonl", ".ndjson")
 _CLOCK_SKEW = 300
 """The seconds by which a file server's clock may lag."""
 
 
-def absent_table(path: Path) -> str:
-    """A misspelled path makes results that exist look unseen."""
-    text = f"The table {path} does not exist yet, so the plan's names and columns were not checked against it."
-    if "*" in path.name:
-        return f"{text} A table is one file, and no pattern: join the files into one."
+def refuse_pattern(written: str) -> None:
+    """For a table that does not exist. No file will ever have a pattern's name, so its results would look unseen."""
+    if any(mark in written.replace("${", "") for mark in "*?{"):
+        problem = f'"{written}" is a pattern, but a table is one file.'
+        raise InputError(problem, "Join the files into one. Its header may be repeated.").at("table", "path")
+
+
+def similar_tables(path: Path) -> list[Path]:
+    """The files that a misspelled `path` may mean, the likeliest first."""
     with suppress(OSError):
-        others = {file.name.casefold(): file.name for file in path.parent.iterdir() if file.suffix.lower() in _TABLES}
-        for near in difflib.get_close_matches(path.name.casefold(), others, 1, cutoff=0.8):
-            text += f' If "{others[near]}" is meant, correct the path: its results exist, and cannot be confirmatory.'
+        others = {file.name.casefold(): file for file in path.parent.iterdir() if file.suffix.lower() in _TABLES}
+        return [others[name] for name in difflib.get_close_matches(path.name.casefold(), others, 5, cutoff=0.8)]
+    return []
+
+
+def absent_table(path: Path) -> str:
+    text = f"The table {path} does not exist yet, so the plan's names and columns were not checked against it."
+    for near in similar_tables(path)[:1]:
+        text += f' If "{near.name}" is meant, correct the path: its results exist, and cannot be confirmatory.'
     return text
 
 
-def older_table(path: Path | None, lock: Lock) -> Iterator[str]:
-    """The warning, if one is due, that a table was written before a version that was locked in its absence."""
+def predates(path: Path, lock: Lock) -> bool:
+    """Whether a table that no run has read was written before a version that was locked in its absence."""
     blind = [version for version in lock.versions if version.table_absent]
-    if path and blind and path.stat().st_mtime < datetime.fromisoformat(blind[-1].time).timestamp() - _CLOCK_SKEW:
-        yield (
-            f"{path} was last changed before the plan was locked, though it was not at that path. If its results "
-            "could be seen then, nothing is confirmatory: give the plan a new name, and run that."
-        )
+    if not blind or lock.runs:
+        return False
+    is_older = path.stat().st_mtime < datetime.fromisoformat(blind[-1].time).timestamp() - _CLOCK_SKEW
+    return is_older or bool(blind[-1].other_tables and content_digest(path) in blind[-1].other_tables)

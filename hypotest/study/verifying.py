@@ -1,12 +1,15 @@
 """Recomputing a verdict PDF from the files inside it. Nothing else is read, and none of the author's code runs."""
 
+import dataclasses
 import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hypotest.plan.changes import changes
-from hypotest.plan.history import design_of, judged_version, standing_of
+from hypotest.plan.formats import FORMAT
+from hypotest.plan.history import design_of, judged_version, standing_by_order, standing_of
+from hypotest.plan.inventory import marks_of
 from hypotest.plan.lock import Lock, Run
 from hypotest.plan.text import decode
 from hypotest.plan.validation import adapter
@@ -40,6 +43,10 @@ class Verification:
     verdicts: "Verdicts | None"
     word_for_word: bool
     """Whether the pages were set again, and their whole text found the same."""
+    complete: bool = False
+    """Whether they also look the same, so that nothing on them is left unchecked."""
+    outdated: tuple[str, ...] = ()
+    """Where this release would judge an older report's trials otherwise. These are among the `notes` too."""
 
     @property
     def problems(self) -> tuple[str, ...]:
@@ -56,8 +63,9 @@ def verify(pdf: PathLike) -> Verification:
     A file that is no verdict PDF raises `InputError`. One that was changed gives a result that has not `passed`.
     """
     from hypotest.reporting.enclosures import opened
+    from hypotest.reporting.printed import open_pdf
 
-    printed = opened_report(path := Path(pdf).expanduser())
+    printed = open_pdf(path := Path(pdf).expanduser())
     audit = _Audit(printed, opened(printed, path))
     try:
         audit.run()
@@ -66,19 +74,30 @@ def verify(pdf: PathLike) -> Verification:
         audit.fail(f"{place} {error.problem}".strip())
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, AssertionError) as error:
         audit.fail(f"The attachments are malformed, or do not belong together ({type(error).__name__}).")
-    return Verification(tuple(audit.steps), tuple(audit.notes), audit.verdicts, audit.word_for_word)
+    notes = *audit.notes, *audit.outdated
+    return Verification(
+        tuple(audit.steps), notes, audit.verdicts, audit.word_for_word, audit.complete, tuple(audit.outdated)
+    )
 
 
-def opened_report(path: Path, *, looks: bool = True) -> "Printed":
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        remedy = 'Give the verdict.pdf that "hypotest run" wrote.'
-        raise InputError(f"this file cannot be read: {error.strerror}.", remedy, file=path) from None
+def reconsidered(dossier: "Dossier") -> list[str]:
+    """Where this release would judge the trials of a report otherwise than its `verdicts` say."""
+    from hypotest.analysis.judging import judge
 
-    from hypotest.reporting.printed import read_pdf
-
-    return read_pdf(content, path, looks=looks)
+    design, standing = dossier.design, standing_of(dossier.lock, dossier.run)
+    today = judge(design, dossier.measurements, standing, sample=False)
+    plan = dataclasses.replace(design.plan, analysis=dataclasses.replace(design.plan.analysis, round_off=None))
+    by_default = judge(dataclasses.replace(design, plan=plan), dossier.measurements, standing, sample=False)
+    found = []
+    for then, now, other in zip(dossier.verdicts, today, by_default, strict=True):
+        if now.verdict != then.verdict:
+            reason = f" {now.reasons[0]}" if now.verdict == "invalid" else ""
+            found.append(f'This release finds "{now.name}" {now.verdict}, not {then.verdict}.{reason}')
+        elif other.verdict != then.verdict:
+            found.append(f'Under today\'s default rule, "{now.name}" would be {other.verdict}, not {then.verdict}.')
+        if now.status != then.status:
+            found.append(f'This release finds "{now.name}" {now.status}, not {then.status}. {standing.notes[0]}')
+    return found
 
 
 class _Audit:
@@ -86,7 +105,8 @@ class _Audit:
         self.steps: list[Step] = []
         self.notes: list[str] = []
         self.verdicts: Verdicts | None = None
-        self.word_for_word = False
+        self.word_for_word = self.complete = False
+        self.outdated: list[str] = []
         self._printed = printed
         self._files = files
         self._stage = "attachments"
@@ -134,13 +154,17 @@ class _Audit:
 
         self._stage = "verdicts"
         design, stated = design_of(lock, run), self._files[enclosures.VERDICTS]
-        self.verdicts = judge(design, measurements, standing_of(lock, run), sample=False)
+        is_older = record.format < FORMAT and not same_release
+        standing = (standing_by_order if is_older else standing_of)(lock, run)
+        self.verdicts = judge(design, measurements, standing, sample=False, heed_flaws=not is_older)
         problems = disagreements(json.loads(stated), json.loads(self.verdicts.to_json()), same_release=same_release)
         self._done("Each verdict, status and statistic recomputes to what the report states.", problems)
         self.notes.append("The sampled Student-t and hierarchical models were not run again. They decide no verdict.")
 
         self._stage = "pages"
         dossier = Dossier(lock, design, measurements, adapter(Verdicts).validate_json(stated), byline)
+        if is_older and not problems:
+            self.outdated = reconsidered(dossier)
         return self._proofread(dossier, record.pages, None if same_release else record.hypotest)
 
     def _proofread(self, dossier: "Dossier", recorded: tuple[str, ...], other_release: str | None) -> None:
@@ -156,14 +180,21 @@ class _Audit:
         if marked := [number for number, page in enumerate(found, 1) if page.annotations]:
             self.notes.append(f"Comments or stamps were added, and may cover the text: page {listing(marked)}.")
         self.word_for_word = not problems
+        may_differ = other_release or fonts.beyond_bundled(json.dumps(blocks, ensure_ascii=False))
         if not problems:
             pairs = enumerate(zip(found, proof, strict=True), 1)
-            if redrawn := [number for number, (page, other) in pairs if page.look != other.look]:
+            redrawn = [number for number, (page, other) in pairs if page.look != other.look]
+            self.complete = not redrawn
+            if redrawn and may_differ:
                 self.notes.append(
                     f"The text is right, but these pages look otherwise than when set here: {listing(redrawn)}. Other "
                     "fonts or another release can cause that, and so can a changed plot or a picture over the text."
                 )
-        elif other_release or fonts.beyond_bundled(json.dumps(blocks, ensure_ascii=False)):
+            else:
+                problems = [
+                    f"Page {n} has the right text, but something on it is drawn over or redrawn." for n in redrawn
+                ]
+        elif may_differ:
             assert self.verdicts
             cause = "Their text needs fonts that differ between machines"
             if other_release:
@@ -186,6 +217,12 @@ def _changed_trials(measurements: "Measurements", lock: Lock, run: Run) -> list[
     if not measurements.intact:
         named = [f"{trial} was changed, added or removed." for trial in measurements.altered()]
         return named or ["The tables do not match the digest in their manifest."]
-    if run.table and (run.table.digest != measurements.digest or lock.version_of(run) != judged_version(lock, run)):
+    if not run.table:
+        return []
+    # An anonymous report may withhold names that the digest covers. The marks hold the values, by name.
+    is_same = run.table.digest == measurements.digest or (
+        lock.is_anonymous and set(marks_of(measurements.trials.iter_rows(named=True))) == set(run.table.marks)
+    )
+    if not is_same or lock.version_of(run) != judged_version(lock, run):
         return ["These are not the trials that the lock says were read from the table under its latest version."]
     return []

@@ -1,20 +1,23 @@
 """Telling what kind of file a table is by its content, and reading it."""
 
-import io
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import polars as pl
 
+from hypotest.files import read_at_most
 from hypotest.plan.text import decode
 from hypotest.spec.errors import InputError
 from hypotest.tables.delimited import read_delimited
+from hypotest.tables.parquet import read_parquet
 from hypotest.tables.records import read_records
 from hypotest.tables.sheets import LINE, Sheet, sheet_of, tidied
 from hypotest.tables.stacked import without_tuples
 
 _FORMATS = "Save it as CSV, TSV, Parquet or JSON Lines."
+MOST_BYTES = 1_000_000_000
+_SMALLER = "Export only the runs and columns that the plan needs."
 
 
 def read_sheet(path: Path, expected: Collection[str], possible: Collection[str] = ()) -> Sheet:
@@ -38,7 +41,7 @@ def read_sheet(path: Path, expected: Collection[str], possible: Collection[str] 
 
 def _content(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        return read_at_most(path, MOST_BYTES, "a table", _SMALLER)
     except OSError as error:
         remedy = "Paths start at the plan's folder, and name one file."
         raise InputError(f"the table {path} cannot be read: {error.strerror}.", remedy, where=("path",)) from None
@@ -53,7 +56,7 @@ def _parquet(path: Path, content: bytes) -> Sheet:
             yield name, column.cast(pl.String)
 
     try:
-        columns = [pair for column in pl.read_parquet(io.BytesIO(content)) for pair in flat(column, column.name)]
+        columns = [pair for column in read_parquet(content, path, _SMALLER) for pair in flat(column, column.name)]
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         problem = f"this Parquet file is damaged: {str(error).splitlines()[0]}."
         raise InputError(problem, "Export or download it again.", file=path) from None

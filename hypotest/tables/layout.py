@@ -15,7 +15,7 @@ from hypotest.plan.schema import Plan
 from hypotest.spec.errors import InputError, blame, listing, suggest
 from hypotest.spec.tables import Table
 from hypotest.tables.sheets import LINE, SEED_HEADER, Sheet, header_key, is_index
-from hypotest.tables.spelling import value_key, with_point
+from hypotest.tables.spelling import text_key, value_key, with_point
 from hypotest.tables.stacked import unnamed_level
 
 ROLES = ("model", "seed", "condition", "measure", "value")
@@ -212,8 +212,9 @@ def _chosen(sheet: Sheet, table: Table, used: set[str]) -> pl.DataFrame:
     for name, wanted in table.where.items():
         with blame("where", name):
             column = _column(sheet, name, used)
-            seen, keys = sorted(cells[column].unique()), set(map(value_key, wanted))
-            cells = cells.filter(pl.col(column).is_in([text for text in seen if value_key(text) in keys]))
+            key = text_key if name in (table.text or ()) else value_key
+            seen, keys = sorted(cells[column].unique()), set(map(key, wanted))
+            cells = cells.filter(pl.col(column).is_in([text for text in seen if key(text) in keys]))
             if cells.is_empty():
                 remedy = suggest(listing(wanted), seen, "The values in that column are")
                 raise InputError(f'no row of {sheet.path} is left with {listing(wanted)} under "{name}".', remedy)
@@ -237,15 +238,10 @@ def _seed_columns(sheet: Sheet, free: dict[str, str], roles: Collection[str], pl
         if is_index(sheet.header[0]):
             error.remedy += f' If the index in front of them holds it, write seed: "{sheet.header[0] or "Unnamed: 0"}".'
         raise error
-    if not worded and not lists_seeds(plan):
+    if not worded and not plan.lists_seeds:
         problem = f'{sheet.path} has no column "seed", and the columns {listing(numbered.values(), 8)} may be anything.'
         raise InputError(problem, 'If they are seeds, list them under "seeds" in the plan, or call them seed_0, ...')
     return worded or numbered
-
-
-def lists_seeds(plan: Plan) -> bool:
-    """Whether the plan says of every model which seeds it must have."""
-    return bool(plan.seeds or (plan.listed and all(model.seeds for model in plan.listed.values())))
 
 
 def _seeds_across(rows: pl.DataFrame, seeds: dict[str, str], roles: Collection[str]) -> pl.DataFrame:

@@ -20,7 +20,7 @@ from hypotest.spec.errors import InputError, blame, suggest
 from hypotest.spec.tables import Column
 from hypotest.tables import doubts, numerals, units
 from hypotest.tables.formats import read_sheet
-from hypotest.tables.layout import Layout, expected_headers, lay_out, lists_seeds, misspelled_columns, possible_headers
+from hypotest.tables.layout import Layout, expected_headers, lay_out, misspelled_columns, possible_headers
 from hypotest.tables.sheets import LINE, Sheet
 from hypotest.tables.spelling import respelled
 from hypotest.tables.trials import CELL, TRIALS, Manifest, Measurements, TableRecord
@@ -33,6 +33,8 @@ class Imported(NamedTuple):
     design: Design
     inventory: Inventory
     measurements: Measurements
+    hints: tuple[str, ...] = ()
+    """For the author alone, since they name rows that the plan does not use."""
 
 
 def table_path(plan: Plan, folder: Path) -> Path:
@@ -72,14 +74,11 @@ def import_table(plan: Plan, folder: Path) -> Imported:
         for cell in design.cells
     }
     spare = {column: header for column, header in layout.free.items() if column not in read}
-    trials, merged, warnings = trial_values(sheet, cells.join(expected, on=["model", "seed"], how="semi"), plan, spare)
-    warnings += [
-        *doubts.absent_models(rows, design),
-        *doubts.unlisted_seeds(other_seeds),
-        *doubts.filtered_seeds(layout, design),
-        *doubts.look_alikes(rows, design),
-    ]
-    warnings += doubts.short_rows(sheet, cells)
+    cells = cells.join(expected, on=["model", "seed"], how="semi")
+    trials, merged, warnings, flaws = trial_values(sheet, cells, plan, spare)
+    absent = doubts.absent_models(rows, design)
+    warnings += [*absent, *doubts.unlisted_seeds(other_seeds), *doubts.filtered_seeds(layout, design)]
+    flaws += [*doubts.look_alikes(rows, design), *doubts.short_rows(sheet, cells)]
     record = TableRecord(
         rows=sheet.written_rows or len(sheet.cells),
         filtered=layout.filtered,
@@ -87,11 +86,13 @@ def import_table(plan: Plan, folder: Path) -> Imported:
         merged=merged,
         warnings=tuple(warnings),
     )
-    manifest = Manifest(run="", expected=tuple((*c, whole.seeds[c.model]) for c in design.cells), table=record)
+    wanted = tuple((*cell, whole.seeds[cell.model]) for cell in design.cells)
+    manifest = Manifest(run="", expected=wanted, table=record, flaws=tuple(flaws))
     measurements = Measurements(trials.select(TRIALS.names()).cast(TRIALS), None, manifest).signed()
     marks = marks_of(trials.iter_rows(named=True))
     inventory = dataclasses.replace(_used(whole, design, named, trials), digest=measurements.digest, marks=marks)
-    return Imported(resolve(plan, TableCatalog(plan, inventory)), inventory, measurements)
+    hints = tuple(f"{note} {hint}" for note, hint in absent.items() if hint)
+    return Imported(resolve(plan, TableCatalog(plan, inventory)), inventory, measurements, hints)
 
 
 def _respelled(layout: Layout, plan: Plan, named: Mentions) -> Layout:
@@ -139,7 +140,7 @@ def _check_unplaced(sheet: Sheet, rows: pl.DataFrame, plan: Plan, named: Mention
         if not lacks:
             remedy = 'Give every run a whole number as its seed, or leave such rows out with "where" under "table".'
             raise sheet.mistake(row[LINE], f'the seed "{row["seed"]}" is not a whole number.', remedy)
-        if not lists_seeds(plan) and not declared_seeds(plan, row["model"]):
+        if not plan.lists_seeds and not declared_seeds(plan, row["model"]):
             remedy = "Fill it in, also where a spreadsheet had merged cells, or remove the row. "
             remedy += 'If it is no result, you may instead list the "seeds" in the plan.'
             raise sheet.mistake(row[LINE], f"this row has no {' and no '.join(lacks)}.", remedy)

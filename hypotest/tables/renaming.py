@@ -1,9 +1,12 @@
 """Carrying stored trials over to an amended plan, which may call them by other names."""
 
 import dataclasses
+from collections import defaultdict
+from collections.abc import Mapping
 
 import polars as pl
 
+from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
 from hypotest.spec.errors import InputError
 from hypotest.tables.trials import CELL, TRIALS, Measurements
@@ -23,7 +26,7 @@ def carry_over(measurements: Measurements, ran: Design, now: Design) -> Measurem
     cells = sorted(ran.cells, key=ran.shown_by_class.__contains__)
     stored = {(ran.catalog.identity(cell, seed), seed): cell for cell, seed in ran.trials(cells)}
     kept = set(ran.trials())
-    rows, origins = [], {}
+    origins, heirs = {}, dict[Cell, Cell]()
     for cell, seed in now.trials():
         identity = now.catalog.identity(cell, seed)
         same_name = (cell, seed) in kept and ran.catalog.identity(cell, seed) == identity
@@ -31,24 +34,38 @@ def carry_over(measurements: Measurements, ran: Design, now: Design) -> Measurem
         if origin is None:
             problem = f"the amended plan needs trials that have not run, such as {cell.named(seed)}."
             raise InputError(problem, remedy, where=())
-        rows.append((*origin, seed, *cell))
+        heirs[cell] = origin
         origins[cell.model] = origin.model
         origins |= dict(zip(now.catalog.sources(cell), ran.catalog.sources(origin), strict=False))
+    return renamed(measurements, now, heirs, origins)
+
+
+def renamed(
+    measurements: Measurements, design: Design, cells: Mapping[Cell, Cell], models: Mapping[str, str]
+) -> Measurements:
+    """The design's trials. `cells` and `models` give, for each of its names, the one under which it is stored."""
     new = {f"new {column}": column for column in CELL}
     schema = {**{column: TRIALS[column] for column in (*CELL, "seed")}, **dict.fromkeys(new, pl.String())}
-    names = pl.DataFrame(rows, schema=schema, orient="row")
+    names = pl.DataFrame([(*cells[cell], seed, *cell) for cell, seed in design.trials()], schema=schema, orient="row")
 
-    def renamed(table: pl.DataFrame) -> pl.DataFrame:
+    def rename(table: pl.DataFrame) -> pl.DataFrame:
         joined = names.join(table, on=[*CELL, "seed"], maintain_order="left_right")
         return joined.drop(CELL).rename(new).select(table.columns)
 
+    heirs = defaultdict(list)
+    for cell, origin in cells.items():
+        heirs[origin].append(cell)
     manifest = measurements.manifest
     manifest = dataclasses.replace(
         manifest,
-        expected=tuple((*cell, now.catalog.seeds(cell.model)) for cell in now.cells),
+        expected=tuple((*cell, design.catalog.seeds(cell.model)) for cell in design.cells),
         fingerprints=(),
-        models={name: manifest.models[origin] for name, origin in origins.items() if origin in manifest.models},
+        models={name: manifest.models[origin] for name, origin in models.items() if origin in manifest.models},
+        flaws=tuple(
+            dataclasses.replace(flaw, cells=tuple(heir for cell in flaw.cells for heir in heirs[Cell(*cell)]), where=())
+            for flaw in manifest.flaws
+        ),
     )
-    examples, details = (None if t is None else renamed(t) for t in (measurements.examples, measurements.details))
-    carried = Measurements(renamed(measurements.trials), examples, manifest, details)
+    examples, details = (None if t is None else rename(t) for t in (measurements.examples, measurements.details))
+    carried = Measurements(rename(measurements.trials), examples, manifest, details)
     return carried.signed() if measurements.intact else carried

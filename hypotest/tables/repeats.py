@@ -7,12 +7,19 @@ from datetime import datetime
 import polars as pl
 
 from hypotest.spec.errors import InputError, listing
+from hypotest.spec.flaws import Flaw
 from hypotest.spec.tables import Table
+from hypotest.tables import numerals
 from hypotest.tables.sheets import LINE, Sheet, is_index
-from hypotest.tables.trials import TRIAL, trial_name
+from hypotest.tables.trials import CELL, TRIAL, cells_in, trial_name
 
 _KEPT = [*TRIAL, "value", LINE]
 _PROGRESS = re.compile(r"(?<![a-z])(epoch|step|iter|iteration|round|update)s?$", re.IGNORECASE)
+_COUNTER = re.compile(
+    r"(?:(?<![a-z])(?:rep|repeat|repetition|replicate|run|rerun|restart|retry|trial|attempt|try|draw|eval)s?"
+    r"[ _.-]*(?:id|idx|index|no|nr|num|number)?|^(?:i|k|n|id|idx|index|#))$",
+    re.IGNORECASE,
+)
 
 
 def merged(sheet: Sheet, rows: pl.DataFrame, table: Table) -> pl.DataFrame:
@@ -32,40 +39,61 @@ def merged(sheet: Sheet, rows: pl.DataFrame, table: Table) -> pl.DataFrame:
     return pl.concat([rows.filter(~repeated).select(_KEPT), one])
 
 
-def doubts(
-    sheet: Sheet, rows: pl.DataFrame, kept: pl.DataFrame, spare: Mapping[str, str], order: str | None
-) -> Iterator[str]:
-    """About taking the first or last of `rows`. `spare` has the columns that the plan does not read, with headers."""
-    if len(kept) == len(rows) or not sheet.cells[LINE].is_unique().all():
+def flaws(
+    sheet: Sheet, rows: pl.DataFrame, kept: pl.DataFrame, spare: Mapping[str, str], table: Table
+) -> Iterator[Flaw]:
+    """What merging `rows` into `kept` would hide. `spare` has the columns that the plan does not read, with headers."""
+    if len(kept) == len(rows):
         return
-    most, is_used = max(rows.group_by(TRIAL).len()["len"]), sheet.cells[LINE].is_in(rows[LINE].implode())
-    ordering = {str(sheet.find(order)): order} if order and _PROGRESS.search(order) else {}
+    ordering = {str(sheet.find(table.order)): table.order} if table.order and _PROGRESS.search(table.order) else {}
     for column, header in {**ordering, **spare}.items():
-        texts = sheet.cells.select(LINE, cell=column)
-        if _PROGRESS.search(header):
-            yield from _unequal_progress(kept.join(texts, on=LINE), header)
-            continue
-        # A setting takes a few values again and again, where a run's name or time is new in each row.
-        kinds = texts.filter(is_used)["cell"].unique()
-        if not 1 < len(kinds) <= most:
-            continue
-        found = rows.select(*TRIAL, LINE).join(texts, on=LINE)
-        if (found.group_by(TRIAL).agg(pl.col("cell").n_unique())["cell"] > 1).sum() > 1:
-            yield (
-                f'Rows that were taken for repeats of one trial differ in "{header}" ({listing(kinds.sort(), 5)}), and '
-                'only one of them counts. If they are different things, name that column under "table".'
-            )
+        texts = sheet.cells.select(LINE, cell=column).unique(LINE, keep="first")
+        if _PROGRESS.search(_words(header)):
+            if table.repeats != "mean":
+                yield from _unequal_progress(kept.join(texts, on=LINE), header)
+        elif not _COUNTER.search(_words(header)):
+            yield from _mixed(rows.select(*TRIAL, LINE).join(texts, on=LINE), header, table.repeats)
 
 
-def _unequal_progress(kept: pl.DataFrame, header: str) -> Iterator[str]:
+def _words(header: str) -> str:
+    return re.sub(r"([a-z])([A-Z])", r"\1 \2", header).strip()
+
+
+def _mixed(rows: pl.DataFrame, header: str, repeats: str) -> Iterator[Flaw]:
+    """A setting takes the same few values under each seed, where a run's name, time or other result is new."""
+    cell = pl.col("cell")
+    rows = rows.filter(cell != "").filter(cell.n_unique().over(TRIAL) > 1)
+    if rows.is_empty() or rows.n_unique(TRIAL) < 2:
+        return
+    is_numbers = rows["cell"].str.contains(numerals.PLAIN).all()
+    few = rows["cell"].n_unique() <= max(rows.group_by(TRIAL).len()["len"])
+    recurring = 2 * rows.select(pl.col("seed").n_unique().over("cell") > 1).sum().item() > len(rows)
+    if few or (recurring and not is_numbers):
+        merging = "be averaged as if they were one" if repeats == "mean" else "count as one, and the others be left out"
+        yield Flaw(
+            f'Rows that differ in "{header}", as on line {rows[LINE].min()!s} of the table, would {merging}.',
+            f'Pick one of its values with "where", or put the column into a name: model: "{{COLUMN}}[{{{header}}}]".',
+            "mixed_repeats",
+            cells_in(rows),
+            where=("table", "repeats"),
+        )
+
+
+def _unequal_progress(kept: pl.DataFrame, header: str) -> Iterator[Flaw]:
     numbered = kept.with_columns(at=pl.col("cell").cast(pl.Float64, strict=False)).drop_nulls("at").sort("at", *TRIAL)
     for rows in numbered.partition_by("measure"):
-        if (early := rows.row(0, named=True))["at"] != (late := rows.row(-1, named=True))["at"]:
-            yield (
+        # Models may be trained for different lengths. The runs of one model and condition may not.
+        if len(uneven := rows.filter(pl.col("at").n_unique().over(CELL) > 1)):
+            own = uneven.filter(**{key: uneven[key][0] for key in CELL})
+            early, late = own.row(0, named=True), own.row(-1, named=True)
+            yield Flaw(
                 f'The rows that count are not all from the same "{header}": {trial_name(early)} is from '
-                f"{early['cell']}, but {trial_name(late)} from {late['cell']}. A run may have stopped early."
+                f"{early['cell']}, but seed {late['seed']} from {late['cell']}. A run may have crashed.",
+                'Finish that run, or pick one value with "where".',
+                "unequal_progress",
+                cells_in(uneven),
+                where=("table", "repeats"),
             )
-            return
 
 
 def _repeated(sheet: Sheet, twins: pl.DataFrame) -> InputError:
@@ -83,7 +111,7 @@ def _repeated(sheet: Sheet, twins: pl.DataFrame) -> InputError:
     told = f"They differ in: {listing(differing, 8)}. " if differing else ""
     remedy = (
         f'{told}If they are different things, put that column into a name under "table", as in model: "{{a}}[{{b}}]". '
-        'Otherwise remove a row, pick rows with "where", or write "repeats: first", last or mean.'
+        'Otherwise remove a row, pick rows with "where", or for true repeats write "repeats: first", last or mean.'
     )
     return sheet.mistake(same[LINE][1], f"{problem}.", remedy)
 

@@ -1,4 +1,4 @@
-"""Matching a table's names to a plan's, where they differ only in case, spacing or the spelling of a number."""
+"""Matching a table's names to a plan's, but for case, spacing, emphasis and the spelling of a number."""
 
 import re
 from collections.abc import Collection, Hashable, Iterable
@@ -7,10 +7,29 @@ from hypotest.plan.names import family_of, member
 from hypotest.plan.text import as_number
 from hypotest.tables.sheets import folded
 
+_MARKUP = re.compile(
+    r"(\*{1,3}|_{1,2}|`)(?P<markdown>\S.*?)\1"
+    r"|<(\w+)[^<>]*>(?P<html>.+)</\3>"
+    r"|\[([\w #]+)\](?P<rich>.+)\[/[\w #]*\]"
+    r"|\\(?:text|math)?(?:bf|it|tt|sc|sf|rm|emph|underline)\{(?P<latex>.+)\}"
+)
+
+
+def unmarked(name: str) -> str:
+    """A name without the emphasis that Markdown, HTML, Rich or LaTeX puts around it."""
+    while match := _MARKUP.fullmatch(name):
+        name = match[str(match.lastgroup)].strip()
+    return name
+
+
+def text_key(text: str) -> str:
+    """Equal for `Finished`, `finished` and `**finished**`."""
+    return folded(unmarked(text))
+
 
 def value_key(text: str) -> Hashable:
-    """Equal for `Finished` and `finished`, and for `0.10`, `0,1` and `1e-1`."""
-    return as_number(with_point(folded(text)))
+    """As `text_key`, and equal for `0.10`, `0,1` and `1e-1` too."""
+    return as_number(with_point(text_key(text)))
 
 
 def with_point(text: str) -> str:
@@ -29,11 +48,12 @@ def respelled(found: Iterable[str], written: Collection[str]) -> dict[str, str]:
 
     Names that the plan itself tells apart stay apart. Labels get one spelling over all families, so that they pair.
     """
-    found, ordered = sorted(found), sorted(written)
+    plain = {name: name if name in written else _unmarked_name(name) for name in found}
+    ordered = sorted(written)
     names: dict[Hashable, str] = {}
     families: dict[str, str] = {}
     labels: dict[Hashable, str] = {}
-    for name in (*ordered, *found):
+    for name in (*ordered, *sorted(plain.values())):
         family, label = name_key(name)
         families.setdefault(family, family_of(name))
         labels.setdefault(label, name[len(family_of(name)) + 1 : -1])
@@ -50,4 +70,10 @@ def respelled(found: Iterable[str], written: Collection[str]) -> dict[str, str]:
             return names[key]
         return own if label is None else member(own, labels[label])
 
-    return {name: spelling(name) for name in found}
+    return {name: spelling(plain[name]) for name in sorted(plain)}
+
+
+def _unmarked_name(name: str) -> str:
+    """Emphasis may stand around a whole name, or around the family's part of it."""
+    name = unmarked(name)
+    return unmarked(family_of(name)) + name[len(family_of(name)) :]

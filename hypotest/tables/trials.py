@@ -12,12 +12,15 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
-from pydantic import ValidationError
 
-from hypotest.files import write_atomically
+from hypotest.files import write_together
 from hypotest.plan.catalog import Cell
+from hypotest.plan.formats import FORMAT
 from hypotest.plan.validation import adapter
-from hypotest.spec.errors import InputError, listing, named
+from hypotest.spec.errors import InputError, named
+from hypotest.spec.flaws import Flaw
+from hypotest.tables.migration import migrated
+from hypotest.tables.parquet import read_parquet
 
 CELL = ["model", "condition", "measure"]
 TRIAL = [*CELL, "seed"]
@@ -32,6 +35,7 @@ LAYER_PART = "layer"
 `spec.findings`."""
 MANIFEST = "manifest.json"
 _TABLES = {"trials.parquet": TRIALS, "examples.parquet": EXAMPLES, "details.parquet": DETAILS}
+FILES = (MANIFEST, *_TABLES)
 _RUN_AGAIN = 'Run "hypotest run" on the plan, with the same --out. It reuses all finished work.'
 
 
@@ -54,11 +58,15 @@ class ModelRecord:
     notes: tuple[str, ...] = ()
     """What was done to the data while it was read."""
     cautions: tuple[str, ...] = ()
-    """What is legal about the network or its checkpoint, but may not be meant."""
+    """Notes about the network or its checkpoint."""
 
 
 def trial_name(row: Mapping[str, Any]) -> str:
     return Cell(*(row[key] for key in CELL)).named(row["seed"])
+
+
+def cells_in(rows: pl.DataFrame) -> tuple[Cell, ...]:
+    return tuple(Cell(*row) for row in sorted(rows.select(CELL).unique().iter_rows()))
 
 
 def model_warnings(cautions: Mapping[str, Iterable[str]]) -> list[str]:
@@ -83,13 +91,15 @@ class TableRecord:
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
-    format: int = 1
+    format: int = FORMAT
     run: str
     """The hash of the lock's entry for the run."""
     expected: tuple[tuple[str, str, str, tuple[int, ...]], ...]
     """Model, condition, measure and seeds."""
     models: dict[str, ModelRecord] = field(default_factory=dict)
     table: TableRecord | None = None
+    flaws: tuple[Flaw, ...] = ()
+    """Those that only the data, the networks or the table's file could show."""
     device: str | None = None
     versions: dict[str, str] = field(default_factory=dict)
     digest: str = ""
@@ -105,7 +115,7 @@ class Measurements:
     """One score an image, where the plan's unit needs them."""
     manifest: Manifest
     details: pl.DataFrame | None = None
-    """What figures are drawn from, and what is noted beside trials about robustness. No verdict depends on them."""
+    """What figures are drawn from, and what is noted beside trials about robustness and users' functions."""
 
     @property
     def _tables(self) -> dict[str, pl.DataFrame]:
@@ -135,9 +145,6 @@ class Measurements:
         """What a reader should know about the tables themselves."""
         found = list(self.manifest.table.warnings) if self.manifest.table else []
         found += model_warnings({name: record.cautions for name, record in self.manifest.models.items()})
-        if not self.intact:
-            which = listing(self.altered(), 5) or "a trial"
-            found.append(f"The tables are not what the run wrote. Changed, added or removed since: {which}.")
         return found
 
     def altered(self) -> list[str]:
@@ -181,10 +188,10 @@ class Measurements:
             if name not in files:
                 raise InputError("there are no stored trials here.", _RUN_AGAIN, file=folder / name)
         try:
-            manifest = adapter(Manifest).validate_json(files[MANIFEST])
-        except ValidationError:
+            manifest = adapter(Manifest).validate_python(migrated(json.loads(files[MANIFEST])))
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise InputError("this manifest is damaged.", _RUN_AGAIN, file=folder / MANIFEST) from None
-        if manifest.format != 1:
+        if manifest.format != FORMAT:
             problem = f"these trials have format {manifest.format}."
             raise InputError(problem, "Install the later release that wrote them.", file=folder / MANIFEST)
         tables = {name: _table(files[name], schema, folder / name) for name, schema in _TABLES.items() if name in files}
@@ -193,20 +200,19 @@ class Measurements:
 
 def save(measurements: Measurements, folder: Path) -> None:
     files = measurements.files()
-    for name, content in files.items():
-        write_atomically(folder / name, content)
+    write_together({folder / name: content for name, content in files.items()})
     for name in _TABLES.keys() - files.keys():
         (folder / name).unlink(missing_ok=True)
 
 
 def load(folder: Path) -> Measurements:
-    paths = [folder / name for name in (MANIFEST, *_TABLES)]
+    paths = [folder / name for name in FILES]
     return Measurements.from_files({path.name: path.read_bytes() for path in paths if path.is_file()}, folder)
 
 
 def _table(content: bytes, schema: pl.Schema, path: Path) -> pl.DataFrame:
     try:
-        table = pl.read_parquet(io.BytesIO(content)).select(schema.names()).cast(schema)
+        table = read_parquet(content, path, _RUN_AGAIN).select(schema.names()).cast(schema)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise InputError(f"this table is damaged: {str(error).splitlines()[0]}.", _RUN_AGAIN, file=path) from None
     keys = table.drop("value", "label", strict=False)

@@ -1,15 +1,13 @@
 """Telling fractions from percent, and noticing a measure that mixes the two."""
 
-import re
 from typing import Any, NamedTuple
 
 import polars as pl
 
-from hypotest.spec.tables import Column
+from hypotest.spec.tables import NO_SHARES, Column
 
 _SCORES = r"acc|accuracy|top ?[15]|f1|auc|auroc|precision|recall|map|m?iou|dice|confidence|probe|success"
 _OTHER_SHARES = r"value|score|err|error|ece|rate|wer|cer|[tf]pr"
-_NO_SHARES = r"loss|nll|time|seconds|ms|latency|steps?|epochs?|norm|ratio|count"
 
 
 class Clash(NamedTuple):
@@ -21,9 +19,8 @@ class Clash(NamedTuple):
 
 def is_share(name: str, column: Column, words: str = f"{_SCORES}|{_OTHER_SHARES}") -> bool:
     """Whether a measure is, by its name or its scale, a share of something."""
-    text = re.sub(r"([a-z])([A-Z])", r"\1 \2", f"{name} {column.column or ''}").lower()
-    named, denied = (bool(re.search(rf"(?<![a-z])({these})(?![a-z])", text)) for these in (words, _NO_SHARES))
-    return (named and not denied) or (column.scale == 0.01 and words != _SCORES)
+    named = column.is_called(name, words) and not column.is_called(name, NO_SHARES)
+    return named or (column.scale == 0.01 and words != _SCORES)
 
 
 def is_score(name: str, column: Column) -> bool:

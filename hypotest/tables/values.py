@@ -8,19 +8,20 @@ import polars as pl
 
 from hypotest.plan.schema import Plan
 from hypotest.spec.errors import InputError, counted
+from hypotest.spec.flaws import Flaw
 from hypotest.spec.tables import Column, Table
 from hypotest.tables import numerals, repeats, units
 from hypotest.tables.numerals import Mark, Reading
 from hypotest.tables.sheets import LINE, Sheet
-from hypotest.tables.trials import TRIAL, trial_name
+from hypotest.tables.trials import TRIAL, cells_in, trial_name
 
 _SIGNS: dict[Mark, str] = {"point": ".", "comma": ","}
 
 
 def trial_values(
     sheet: Sheet, cells: pl.DataFrame, plan: Plan, spare: Mapping[str, str]
-) -> tuple[pl.DataFrame, int, list[str]]:
-    """The trials, the number of repeated rows that were merged away, and warnings. An empty cell is no trial.
+) -> tuple[pl.DataFrame, int, list[str], list[Flaw]]:
+    """The trials, the number of repeated rows that were merged away, notes and flaws. An empty cell is no trial.
 
     `spare` has the sheet's columns that the plan does not read, with their headers.
     """
@@ -30,16 +31,16 @@ def trial_values(
     absent = pl.col("text").is_in([text for text in words if numerals.is_absent(text)])
     gaps, cells = cells.filter(absent), _with_numbers(sheet, cells.filter(~absent), plan.table)
     parts, warnings = [cells.clear().with_columns(value=pl.col("number"))], list(_filled_gaps(gaps, cells))
+    flaws: list[Flaw] = []
     for (name,), rows in sorted(cells.partition_by("measure", as_dict=True).items()):
         column = plan.columns.get(name, Column())
         parts.append(rows.with_columns(value=_scaled(rows, column.scale)))
         warnings += _check_units(sheet, name, column, rows)
-        warnings += _negative_scores(name, column, rows)
+        flaws += _misread_scores(name, column, rows)
         _check_range(sheet, name, column, parts[-1])
     trials = repeats.merged(sheet, pl.concat(parts).sort(LINE, maintain_order=True), plan.table)
-    if plan.table.repeats != "mean":
-        warnings += repeats.doubts(sheet, cells, trials, spare, plan.table.order)
-    return trials.drop(LINE).sort(TRIAL), len(cells) - len(trials), warnings
+    flaws += repeats.flaws(sheet, cells, trials, spare, plan.table)
+    return trials.drop(LINE).sort(TRIAL), len(cells) - len(trials), warnings, flaws
 
 
 def _scaled(rows: pl.DataFrame, scale: float) -> pl.Series:
@@ -135,7 +136,7 @@ def _number(text: str, reading: Reading, marks: dict[str, Mark], typed: bool, de
 
 
 def _check_units(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) -> list[str]:
-    """Refuse a share that mixes percent and fractions. Other measures may well differ a hundredfold: only warn."""
+    """Refuse a share that mixes percent and fractions. Other measures may well differ a hundredfold: a note."""
     one_unit = "Bring all its values to one unit."
     signed = rows.filter("percent")
     unsigned = rows.filter(~pl.col("percent") & pl.col("number").is_finite() & (pl.col("number") != 0))
@@ -146,8 +147,7 @@ def _check_units(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) ->
         raise sheet.mistake(unsigned[LINE][0], f"{problem}{signed['text'][0]} on line {signed[LINE][0]}.", one_unit)
     clash = units.find_clash(name, column, rows)
     if clash is None:
-        doubt = f'"{name}" has a scale of 0.01, as for percent, but none of its values in the table is above 1.'
-        return [doubt] if units.scaled_twice(name, column, rows["number"]) else []
+        return []
     small, large = clash
     problem = f'"{name}" seems to mix percent and fractions: {trial_name(small)} is {small["text"]}, '
     problem += f"but {trial_name(large)} is {large['text']}"
@@ -158,13 +158,25 @@ def _check_units(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) ->
     raise sheet.mistake(small[LINE], f"{problem} on line {large[LINE]}.", remedy)
 
 
-def _negative_scores(name: str, column: Column, rows: pl.DataFrame) -> Iterator[str]:
+def _misread_scores(name: str, column: Column, rows: pl.DataFrame) -> Iterator[Flaw]:
+    """Values that a score such as accuracy hardly has. A declared range says that they are meant."""
+    if column.range:
+        return
     negative = rows.filter(pl.col("number").is_finite() & (pl.col("number") < 0))
-    if 0 < len(negative) <= len(rows) / 2 and not column.range and units.is_score(name, column):
+    if 0 < len(negative) <= len(rows) / 2 and units.is_score(name, column):
         first = negative.row(0, named=True)
-        yield (
-            f"{trial_name(first)} is {first['text']}, and counts as that. If it marks a failed run, empty its cell. "
-            "If the measure can be negative, give it a range."
+        yield Flaw(
+            f"On line {first[LINE]} of the table, {trial_name(first)} is {first['text']}, which may mark a failed run.",
+            'Empty its cell. If the measure can be negative, give it a "range".',
+            cells=cells_in(negative),
+            where=("measures", name),
+        )
+    if not rows["percent"].any() and units.scaled_twice(name, column, rows["number"]):
+        yield Flaw(
+            f'"{name}" has a scale of 0.01, as for percent, but none of its values in the table is above 1.',
+            'Remove "scale". If they are all below one percent, give the measure a "range".',
+            cells=cells_in(rows),
+            where=("measures", name, "scale"),
         )
 
 

@@ -71,20 +71,25 @@ def show_verification(verification: Verification) -> None:
         console.print(Text.assemble((f"{mark:<9}", style), f"{step.name:<13}", f"\n{'':22}".join(lines)))
     for note in verification.notes:
         console.print(f"Note: {note}")
-    if verification.passed:
-        told = "the report follows from its plan and trials"
-        if not verification.word_for_word:
-            told = "the verdicts follow from the plan and trials, but the pages were checked only in part"
-        console.print(f"\nVerified: {told}.", style="bold green" if verification.word_for_word else "bold yellow")
-        console.print("That does not show that the trials were really measured, or when the plan was written.")
-    else:
+    if not verification.passed:
         console.print("\nNot verified.", style="bold red")
+        return
+    if verification.outdated:
+        headline = "Outdated: the report recomputes as its release wrote it, but this release judges it otherwise."
+        console.print(f"\n{headline} The notes above say where.", style="bold red")
+    if not verification.complete:
+        told = "the verdicts follow from the plan and trials, but the pages could not be checked in full"
+        console.print(f"\nChecked only in part: {told}.", style="bold yellow")
+    elif not verification.outdated:
+        console.print("\nVerified: the report follows from its plan and trials.", style="bold green")
+    console.print("That does not show that the trials were really measured, or when the plan was written.")
 
 
 def _show_verdicts(console: Console, verdicts: Verdicts) -> None:
     console.print(f"\n{verdicts.title}\n", style="bold")
     for h in verdicts.hypotheses:
         notes: list[str] = [h.status, *["by construction"] * h.by_construction]
+        notes += [f"accepts {name}" for name in h.accepted]
         if h.verdict != "invalid":
             whose = "corrected " * (verdicts.analysis.correction != "none") + "p"
             whose += " of the negation" * (h.verdict == "refuted")
@@ -101,8 +106,9 @@ def _show_verdicts(console: Console, verdicts: Verdicts) -> None:
     for claim in verdicts.withdrawn:
         console.print(f"{claim.fate:<14}{claim.name} (counts as p = 1)")
     own = list(dict.fromkeys(text for h in verdicts.hypotheses for text in h.warnings))
-    # Warnings of one kind end in the same sentence. The first of each kind stands for the others.
+    # Notes of one kind end in the same sentence. The first of each kind stands for the others.
     told = [kind[0] for kind in grouped(own, lambda text: text.rpartition(". ")[2])][:_MOST_WARNINGS]
-    more = [f"The report has {counted(len(own) - len(told), 'more warning')}."] * (len(own) > len(told))
-    warn(console, (*verdicts.warnings, *told, *more))
+    more = [f"The report has {counted(len(own) - len(told), 'more note')}."] * (len(own) > len(told))
+    for note in (*verdicts.warnings, *told, *more):
+        console.print(f"Note: {note}")
     console.print(f"\n{tally(verdicts)}" + f" {controls(verdicts)}" * bool(verdicts.controls))

@@ -36,7 +36,7 @@ def experiment(device=CPU):
     ("name", "machine", "expected"),
     [
         ("auto", {}, "cpu"),
-        ("auto", {"mps": True}, "mps"),
+        ("auto", {"mps": True}, "cpu"),
         ("auto", {"gpus": 1, "mps": True}, "cuda"),
         ("auto", {"gpus": 1, "driver": False}, "cpu"),
         ("cpu", {"gpus": 1}, "cpu"),

@@ -1,10 +1,12 @@
 """Splits, lists of conditions, the kinds of measure, and what is said of them before a run."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.cautions import claim_cautions, design_flaws
 from hypotest.plan.changes import changes
+from hypotest.plan.flaws import design_flaws, refuse_flaws
 from hypotest.plan.lock import Lock
 from hypotest.spec.conditions import Composed, Shuffle, Swap, steps
 from tests.plan.ledger import Ledger
@@ -142,13 +144,14 @@ def test_options_reach_a_function_with_their_types():
 )
 def test_a_probe_of_a_label_chosen_swap_needs_its_leak_control(predict, measure, shown, warned):
     found = design(study(predict, measure, show={"s": {"measure": "probe", "terms": shown}}))
-    for warnings in (claim_cautions(found.claims[0], found), design_flaws(found)):
-        assert any("label-leak control" in text for text in warnings) == warned
+    with pytest.raises(InputError, match="label-leak control") if warned else nullcontext():
+        refuse_flaws(found, ())
 
 
-def test_a_probe_that_is_only_shown_is_warned_of_too():
-    (warning,) = design_flaws(design(study(show={"s": {"measure": "probe", "terms": "wrong"}})))
-    assert "leak: [shuffled, wrong]" in warning
+def test_a_probe_that_is_only_shown_has_the_flaw_but_may_run():
+    (flaw,) = design_flaws(found := design(study(show={"s": {"measure": "probe", "terms": "wrong"}})))
+    assert "leak: [shuffled, wrong]" in flaw.remedy
+    refuse_flaws(found, ())
 
 
 def test_a_lock_gives_back_every_kind_of_entry_and_keeps_file_names_out_of_its_chain(tmp_path):
@@ -222,7 +225,7 @@ def test_a_weaker_swap_is_no_leak_control_for_a_stronger_one(weaker):
     conditions = {"weak": {"swap": "same_class"} | weaker, "weak_leak": ["shuffled", "weak"]}
     for predict, shown, warned in (("same > 0.9", "weak_leak", True), ("weak > 0.9", "leak", False)):
         found = design(study(predict, "probe", conditions, show={"s": {"measure": "probe", "terms": shown}}))
-        assert bool(design_flaws(found)) == warned
+        assert any(design_flaws(found)) == warned
 
 
 def test_swept_options_keep_their_types_and_a_change_of_type_is_a_change():

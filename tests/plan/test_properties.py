@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hypotest.plan import grammar
-from hypotest.plan.cautions import claim_cautions, design_flaws
 from hypotest.plan.changes import changes
+from hypotest.plan.flaws import design_flaws
+from hypotest.plan.notes import claim_notes
 from hypotest.spec.errors import InputError
 from tests.plan.ledger import Ledger
 from tests.plan.plans import CONDITIONS, LAB, NET, claim, design, lab, table
@@ -122,9 +123,9 @@ def settle(plan):
         assert (error.file, error.line >= 1, bool(error.remedy)) == ("mine.yaml", True, True)
         str(error).encode()
         return
-    design_flaws(result)
+    list(design_flaws(result))
     for each in result.claims:
-        claim_cautions(each, result)
+        claim_notes(each, result)
     with TemporaryDirectory() as folder:
         ledger = Ledger(Path(folder, "mine.lock")).version(plan, absent=True)
         assert changes(ledger.lock.versions[0].plan, result.plan) == []

@@ -67,8 +67,10 @@ class _Climber:
         attack, velocity = self._attack, torch.zeros_like(point)
         assert attack.steps and attack.step and attack.smoothing
         for _ in range(attack.steps):
-            gradient = slope(functools.partial(self._losses, point), point).gradient
+            losses, gradient = slope(functools.partial(self._losses, point), point)
             self.stalled = self.stalled | (largest(gradient) == 0)
+            if attack.confidence is not None:  # the gradient of min(margin, confidence)
+                gradient = gradient.masked_fill(per_image(losses > attack.confidence, gradient), 0)
             gradient = smoothed(gradient, attack.smoothing) if attack.smoothing > 1 else gradient
             if attack.momentum:
                 gradient = velocity = attack.momentum * velocity + unit(gradient, 1)

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from hypotest.lab.inspection.tracing import Trace, differ
 from hypotest.spec.errors import InputError, counted, listing
+from hypotest.spec.flaws import Flaw
 
 _RETURN_LOGITS = "Let forward return the logits alone, with the shape (images, classes)."
 
@@ -27,7 +28,7 @@ class Reading:
         self.width = 0 if rows is None else rows.shape[1]
         """The number of outputs as the network gives them."""
         self.kind: Literal["logits", "softmax", "one logit", "one probability"] = "logits"
-        self.cautions: list[str] = []
+        self.flaws: list[Flaw] = []
         if rows is not None:
             self._settle_kind(rows, trace, classes)
 
@@ -80,10 +81,11 @@ class Reading:
         elif self.width > 1 and bool(_are_probabilities(rows)):
             self.kind = "softmax"
         elif came_from(trace.sigmoid):
-            self.cautions.append(
+            problem = (
                 f"The outputs of {self._name} come from a sigmoid, but are taken as logits. That leaves accuracy "
                 "right, and distorts training and every measure of confidence."
             )
+            self.flaws.append(Flaw(problem, "Let forward return the logits.", "sigmoid_outputs"))
 
 
 def _are_probabilities(rows: torch.Tensor) -> torch.Tensor:

@@ -3,7 +3,9 @@
 Swaps may sort images into batches by class. A network that looked at its batch would learn labels from that.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from torch import nn
@@ -15,6 +17,26 @@ _STORED_STATISTICS = (
     "In eval mode, norm layers must use stored statistics: keep track_running_stats=True, pass "
     "training=self.training to F.batch_norm, and let train(False) reach every layer."
 )
+
+
+@contextmanager
+def requiring_whole_tokens(module: nn.Module, inputs: torch.Tensor, name: str) -> Iterator[None]:
+    """Refuse a pass that looks `inputs` up in an embedding after they were scaled. A cast would cut them silently."""
+
+    def check(layer: nn.Module, args: tuple[Any, ...]) -> None:
+        ids = args[0].flatten() if args else inputs.new_empty(0)
+        if len(ids) == inputs.numel() and bool((ids.sort().values == inputs.flatten().long().sort().values).all()):
+            raise InputError(
+                f"{name} takes token ids, but they reach it scaled or normalised as pixels are.",
+                'Give the data "values: numbers" and "normalize: none".',
+            )
+
+    embeddings = [layer for layer in module.modules() if isinstance(layer, nn.Embedding | nn.EmbeddingBag)]
+    with ExitStack() as stack:
+        if embeddings and bool((inputs != inputs.round()).any()):
+            for layer in embeddings:
+                stack.enter_context(layer.register_forward_pre_hook(check))
+        yield
 
 
 def check_own_weights(first: Trace, second: Trace, name: str) -> None:

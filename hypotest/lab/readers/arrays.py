@@ -29,7 +29,7 @@ def prepared(parts: Sequence[Part], options: Data, notes: list[str]) -> tuple[li
     views = _channels_first(parts, options, notes)
     shape = _wanted_shape(parts, views, options, notes)
     ranges = [_range(part, view) for part, view in zip(parts, views, strict=True)]
-    divisors = _divisors(views, ranges, notes)
+    divisors = _divisors(views, ranges, options, notes)
     spans = [(each.low / divisor, each.high / divisor) for each, divisor in zip(ranges, divisors, strict=True)]
     unit = [low >= 0 and high <= 1 for low, high in spans]
     if len(shape) == 3 and any(unit) and any(low < _SIGNED or high > 2 for low, high in spans):
@@ -69,7 +69,8 @@ def _channels_first(parts: Sequence[Part], options: Data, notes: list[str]) -> l
                 "Give real numbers: (N, features), (N, C, H, W), (N, H, W, C), (N, H, W) or (N, C, D, H, W).",
             )
         # A Dataset's (C, L) is what its network takes. In files, and in 8 bits, two axes are a greyscale image.
-        is_sequence = options.function and images.dtype != np.uint8 and not (options.size or options.channels)
+        may_be_image = images.dtype == np.uint8 and options.values != "numbers"
+        is_sequence = options.function and not may_be_image and not (options.size or options.channels)
         if images.ndim == 1 or (images.ndim == 3 and not is_sequence):
             images = images[:, None]
         elif images.ndim > 3 and _has_channels_last(images.shape[1:]):
@@ -138,14 +139,18 @@ def _range(part: Part, view: NDArray[Any]) -> _Range:
     return _Range(low, high, whole)
 
 
-def _divisors(views: list[NDArray[Any]], ranges: list[_Range], notes: list[str]) -> list[int]:
+def _divisors(views: list[NDArray[Any]], ranges: list[_Range], options: Data, notes: list[str]) -> list[int]:
     """The level that stands for white in each split, or 1 where the values are left as they are."""
     low, high = min(each.low for each in ranges), max(each.high for each in ranges)
     divisors = []
     for view, own in zip(views, ranges, strict=True):
         is_image = view.ndim == 4
-        if view.dtype == np.uint8:
+        if options.values == "numbers":
+            divisor = 1
+        elif options.values == "pixels" and low >= 0 and high <= 255:
             divisor = 255 if high > 1 else 1
+        elif view.dtype == np.uint8:
+            divisor = 255 if high > 1 and (is_image or _are_flattened_images(view, high)) else 1
         elif is_image and low >= 0 and own.high > 2 and 32 < high <= 255:
             divisor = 255
         else:
@@ -154,6 +159,12 @@ def _divisors(views: list[NDArray[Any]], ranges: list[_Range], notes: list[str])
             notes.append(f"The values reach {high:.5g}, so they were taken for pixel levels and divided by {divisor}.")
         divisors.append(divisor)
     return divisors
+
+
+def _are_flattened_images(rows: NDArray[Any], high: float) -> bool:
+    """Whether 8-bit rows have bright values and the length of a square image. Others may be token ids or counts."""
+    length = math.prod(rows.shape[1:])
+    return high > 127 and any(math.isqrt(length // channels) ** 2 * channels == length for channels in (1, 3))
 
 
 def _is_normalized(train: NDArray[Any]) -> bool:

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from hypotest.lab.data import Dataset, Values
+from hypotest.lab.data import Dataset, Division, Values
 from hypotest.lab.readers.arrays import prepared
 from hypotest.lab.readers.labels import Numbering
-from hypotest.lab.readers.parts import Found, Guess, Part, Tell
+from hypotest.lab.readers.parts import Found, GuessedSize, LoneSplit, Part, Tell
 from hypotest.lab.readers.pictures import decoded
 from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError, counted
@@ -21,8 +21,13 @@ TEST_SHARE = 0.2
 
 def assemble(found: Found, options: Data, device: torch.device, tell: Tell) -> Dataset:
     notes = list(found.notes)
-    if found.test is None:
+    division: Division = "given"
+    if found.test is None and options.test_share == 1:
+        train, test, division = found.train, found.train, "none"
+        notes.append("All examples are tested on.")
+    elif found.test is None:
         train, test = _divided(found.train, options.test_share or TEST_SHARE, notes)
+        division = "given" if any(isinstance(note, LoneSplit) for note in notes) else "drawn"
     elif options.test_share:
         problem = f"test_share is for undivided data, but there is a test split: {found.test.place}."
         raise InputError(problem, "Remove test_share.", where=("test_share",))
@@ -30,14 +35,16 @@ def assemble(found: Found, options: Data, device: torch.device, tell: Tell) -> D
         train, test = found.train, found.test
     _check_labels(train, test, notes)
     images, values = _images(train, test, options, notes, tell)
-    if np.array_equal(train.labels, test.labels) and np.array_equal(images[0][:8], images[1][:8]):
+    if found.test and np.array_equal(train.labels, test.labels) and np.array_equal(images[0][:8], images[1][:8]):
+        division = "same"
         notes.append("The test split appears to be the training split itself.")
     if not images[0].flags.writeable:
         tell("Taking the digest of the data")
     arrays = (images[0], train.labels), (images[1], test.labels)
     return dataclasses.replace(
         Dataset.from_arrays(*arrays, device, tuple(map(str, dict.fromkeys(notes))), values),
-        guesses=tuple(str(note) for note in notes if isinstance(note, Guess)),
+        guessed_size=any(isinstance(note, GuessedSize) for note in notes),
+        division=division,
         names=next((note.names for note in notes if isinstance(note, Numbering)), ()),
     )
 
@@ -49,10 +56,9 @@ def _divided(whole: Part, share: float, notes: list[str]) -> tuple[Part, Part]:
     for label in np.unique(whole.labels):
         own = np.flatnonzero(whole.labels == label)
         tested[generator.permutation(own)[: min(len(own) - 1, max(1, round(share * len(own))))]] = True
-    drawn = (
+    notes.append(
         f"A fixed, stratified draw set {tested.sum():,} of {counted(len(tested), 'example')} aside as the test split."
     )
-    notes.append(Guess(f"{drawn} A network that was trained elsewhere on these examples has seen it."))
     return whole.only(~tested), whole.only(tested)
 
 

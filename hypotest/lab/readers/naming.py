@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 
+from hypotest.lab.readers.parts import LoneSplit
 from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError
 
@@ -53,4 +54,5 @@ def chosen_splits(present: Collection[str], place: object, options: Data) -> tup
             f"Add it, or give the folder that holds both. Or divide the {named[0]} split with "
             f"data: {{..., test_share: {share}}}: the rest is used for training and for class statistics.",
         )
-    return named[:1], [f"Only the data's own {named[0]} split was read."]
+    note = f"Only the data's own {named[0]} split was read."
+    return named[:1], [note if "train" in named else LoneSplit(note)]

@@ -30,8 +30,12 @@ def telling(items: Iterable[T], count: int | None, doing: str, tell: Tell) -> It
             tell(f"{doing}: {done:,}" + (f" of {count:,}" if count else ""))
 
 
-class Guess(str):
-    """A note on a choice that was made for the user, and that a network trained elsewhere may not agree with."""
+class GuessedSize(str):
+    """The note that images were brought to a size which the plan does not give."""
+
+
+class LoneSplit(str):
+    """The note that the data has one named split, of which the test images are a part."""
 
 
 class Picture(NamedTuple):

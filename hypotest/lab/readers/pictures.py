@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hypotest.lab.readers import storage
-from hypotest.lab.readers.parts import Guess, Picture, Pictures, Tell, telling
+from hypotest.lab.readers.parts import GuessedSize, Picture, Pictures, Tell, telling
 from hypotest.lab.readers.sizing import fitted, fitting
 from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError, counted, listing
@@ -110,7 +110,7 @@ def _notes(survey: _Survey, shape: tuple[int, ...], options: Data) -> list[str]:
     if set(survey.sizes) != {size} or isinstance(options.resize, int):
         subject = "The images" if options.size else f"The images have {len(survey.sizes):,} sizes. They"
         note = f"{subject} were {fitting(size, options)}."
-        notes.append(note if options.size else Guess(f'{note} Another "size" may suit a network trained elsewhere.'))
+        notes.append(note if options.size else GuessedSize(note))
     changes = {
         "Greyscale was repeated into three channels": survey.grey * (channels == 3),
         "Colour was turned to greyscale": (count - survey.grey) * (channels == 1),

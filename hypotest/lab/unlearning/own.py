@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 
 import torch
 
+from hypotest.lab.data import Split
 from hypotest.lab.digests import tensor_digest
 from hypotest.lab.functions import Code
 from hypotest.lab.inspection.copying import unwrapped
@@ -19,18 +20,28 @@ from hypotest.spec.unlearning import OwnMethod
 
 
 class Examples(torch.utils.data.Dataset[tuple[torch.Tensor, torch.Tensor]]):
-    """Pairs of an input, normalised as the module takes it, and its label. Both are on the module's device."""
+    """Pairs of an input, normalised as the module takes it, and its label. They are held on the host.
+
+    A DataLoader's worker cannot use a GPU, so it gets them on the CPU. Anyone else gets them on the module's device.
+    """
 
     def __init__(self, network: Network, images: View) -> None:
-        self._network, self._images = network, images
+        root, normalize = images.root, network.normalize
+        on_host = root.images.cpu() if isinstance(root.images, torch.Tensor) else root.images
+        self._root, self._ids = Split(root.name, on_host, root.labels.cpu()), images.ids.cpu()
+        self._mean, self._std = (
+            torch.tensor(values).view(-1, *[1] * (on_host.ndim - 2)) for values in (normalize.mean, normalize.std)
+        )
+        self._device = root.labels.device
 
     def __len__(self) -> int:
-        return len(self._images)
+        return len(self._ids)
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, torch.Tensor]:
-        label = self._images.labels[index]
-        pixels = self._images.pixels(torch.tensor([index], device=label.device))
-        return self._network.inputs(pixels)[0], label.clone()
+        position = self._ids[index]
+        inputs = (self._root.pixels(position[None])[0] - self._mean) / self._std
+        device = "cpu" if torch.utils.data.get_worker_info() else self._device
+        return inputs.contiguous().to(device), self._root.labels[position].clone().to(device)
 
 
 def check_signature(options: OwnMethod, code: Code) -> None:

@@ -14,6 +14,8 @@ from hypotest.lab.weights.checkpoints import Weights, same_values, under_prefix,
 from hypotest.spec.errors import InputError, listing
 
 _COUNTER = "num_batches_tracked"
+_PROFILED = ("total_ops", "total_params")
+"""The buffers that a FLOP counter such as thop leaves on every layer."""
 _WRAPPERS = ("module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 _BOOKKEEPING = re.compile(r"loss|criteri|metric|(^|_)acc(uracy)?($|_)|^n_averaged$", re.IGNORECASE)
 _CHECK = "Check that the architecture, its norm and the data are those that the checkpoint was trained with."
@@ -31,7 +33,7 @@ class Match(NamedTuple):
 
 
 def load_weights(module: nn.Module, weights: Weights, source: object) -> tuple[str, ...]:
-    """Fill `module`, and say what was left over. Only batch counters, which no output depends on, may be absent."""
+    """Fill `module`, and say what was left over. Only counters, which no output depends on, may be absent."""
     wanted, match = state_of(module), best_match(module, weights, source)
     found = match.found
     misfits = {
@@ -103,6 +105,7 @@ def _prefixes(weights: Weights, wanted: Weights) -> Iterator[str]:
 
 def _match(wanted: Weights, weights: Weights, prefix: str) -> Match:
     """Names are compared as they are, then without ever more wrappers, while that leaves them distinct."""
+    weights = {name: tensor for name, tensor in weights.items() if not name.endswith(_PROFILED)}
     given = under_prefix(weights, prefix)
     beside = [name for name in weights if not name.startswith(prefix)]
     matches = []
@@ -114,7 +117,7 @@ def _match(wanted: Weights, weights: Weights, prefix: str) -> Match:
         for names in _tied(wanted):  # safetensors files hold a shared tensor once
             if present := [found[name] for name in names if name in found]:
                 found = dict.fromkeys(names, present[0]) | found
-        lacking = [name for name in wanted if name not in found and not name.endswith(_COUNTER)]
+        lacking = [name for name in wanted if name not in found and not name.endswith((_COUNTER, *_PROFILED))]
         unknown = [prefix + name for key, name in theirs.items() if key not in ours and not name.endswith(_COUNTER)]
         matches.append(Match(prefix, {name: found[name] for name in wanted if name in found}, lacking, unknown, beside))
         if not (lacking or unknown):

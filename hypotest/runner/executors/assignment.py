@@ -36,5 +36,7 @@ class Assignment:
     store: Path
     inputs: dict[str, Inputs]
     starts: dict[str, Start]
+    reads: dict[str, str]
+    """The digests of the files that the code is known to read, by their paths from `folder`."""
     device: str
     threads: int

@@ -86,17 +86,19 @@ def _serve(assignment: "Assignment", number: int, tasks: "queue.SimpleQueue[Task
     design = lab_design(version)
     library = Library(assignment.folder, device_of_worker(assignment.device, number), reporter.begin, may_download=True)
     supplies = Supplies(design, library, assignment.inputs, assignment.starts)
-    networks, store = cells_by_network(design), Store(assignment.store)
-    library.load_code(version.plan)
-    for changed in set(code_files(version.plan, assignment.folder)) - set(version.code):
-        raise RunError(f"{changed.path} changed during the run. Undo that or amend the plan, then run again.")
-    while True:
-        task = tasks.get()
-        with working(assignment.threads, library.device):
-            for (model, seed), cells in networks.items():
-                if task_of(design, model, seed) == task:
-                    Job(model, seed, cells, supplies, store).run(assignment.hash, reporter)
-        reporter.report(finished=True)
+    networks, store = cells_by_network(design), Store(assignment.store, library, version.code)
+    with library.running_code(version.plan):
+        edited = [file.path for file in set(code_files(version.plan, assignment.folder)) - set(version.code)]
+        edited += [path for path, digest in assignment.reads.items() if not library.reads.hold({path: digest}, ())]
+        for path in edited:
+            raise RunError(f"{path} changed during the run. Undo that or amend the plan, then run again.")
+        while True:
+            task = tasks.get()
+            with working(assignment.threads, library.device):
+                for (model, seed), cells in networks.items():
+                    if task_of(design, model, seed) == task:
+                        Job(model, seed, cells, supplies, store).run(assignment.hash, reporter)
+            reporter.report(finished=True)
 
 
 def _listen(orders: IO[bytes], tasks: "queue.SimpleQueue[Task]") -> None:

@@ -9,6 +9,7 @@ import importlib.util
 import math
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import time
@@ -28,7 +29,7 @@ _CONFIGURATION = ("SLURM_CONF", "SLURM_CLUSTERS")
 
 THREADS = 2
 MOST_TASKS = 1000
-"""In one array: Slurm's default limit. Beyond it, a task takes several networks in turn."""
+"""In one array, unless the cluster allows fewer. Beyond it, a task takes several networks in turn."""
 MOST_TIMEOUTS = 20
 LONGEST_PAUSE = 30
 SILENCE = 600
@@ -99,7 +100,7 @@ def _submit(
     from submitit.core.utils import FailedJobError, FailedSubmissionError
 
     side_by_side = max(1, options.gpus)
-    size = side_by_side * math.ceil(len(tasks) / side_by_side / MOST_TASKS)
+    size = side_by_side * math.ceil(len(tasks) / side_by_side / _most_tasks())
     shares = [tasks[start : start + size] for start in range(0, len(tasks), size)]
     further: dict[str, object] = {key.replace("-", "_"): value or True for key, value in options.sbatch.items()}
     names_gpus = any(key == "gres" or key.startswith("gpus") for key in further)
@@ -118,6 +119,7 @@ def _submit(
             array_parallelism=max(1, workers // side_by_side) if workers else len(shares),
             signal_delay_s=30,
             stderr_to_stdout=True,
+            wckey=None,  # clusters that track these keys refuse submitit's own (its issues 1632 and 1758)
             additional_parameters=further if "no_requeue" in further else {"requeue": True} | further,
         )
         with submitit.helpers.clean_env():  # or a command given inside an allocation would pass that one's on
@@ -127,6 +129,15 @@ def _submit(
         remedy = "Check --partition, --gpus, --time, --memory and --sbatch, and the free space under --out."
         raise RunError(f"The jobs could not be submitted: {str(error).strip()}\n{remedy}") from error
     return list(zip(jobs, shares, strict=True))
+
+
+def _most_tasks() -> int:
+    """The size of the largest array that the cluster takes. Task ids start at 0, and must lie below MaxArraySize."""
+    if not shutil.which("scontrol"):
+        return MOST_TASKS
+    configuration = subprocess.run(["scontrol", "show", "config"], capture_output=True, text=True).stdout
+    limits = re.findall(r"(?:MaxArraySize|max_array_tasks)\s*=\s*([0-9]+)", configuration)
+    return max(1, min([MOST_TASKS, *map(int, limits)]))
 
 
 def _wait(name: str, unfinished: Callable[[], object], meter: Meter, attaching: bool = False) -> None:

@@ -1,51 +1,31 @@
-"""Warnings about the means by which trials were measured, from what the run has shown."""
+"""Notes about the means by which trials were measured, from what the run has shown."""
 
 import math
 from collections.abc import Iterator, Sequence
 
 from hypotest.analysis.pairing import MissingTrialsError, Pairing
-from hypotest.analysis.robustness import gradient_warnings
+from hypotest.analysis.robustness import vanished_gradients
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
 from hypotest.plan.lab_catalog import LabCatalog
-from hypotest.plan.leaks import leak_controls
 from hypotest.plan.names import family_of
 from hypotest.spec.conditions import EMA_MOMENTUM, Swap, Temperature, steps
 from hypotest.tables.trials import Manifest
 
 MOST_RESET = 0.1
-"""The share of a moving average that may still be its starting value, without a warning."""
+"""The share of a moving average that may still be its starting value, without a note."""
 
 
-def lab_warnings(cells: Sequence[Cell], design: Design, pairing: Pairing, manifest: Manifest) -> list[str]:
+def lab_notes(cells: Sequence[Cell], design: Design, pairing: Pairing, manifest: Manifest) -> list[str]:
     """What the run has shown about the means by which these cells were measured."""
     if not isinstance(design.catalog, LabCatalog):
         return []
     found = (
-        *_leaks(cells, design, pairing, manifest),
         *_short_averages(cells, design.catalog, manifest),
         *_no_temperature(cells, design.catalog, pairing),
-        *gradient_warnings(cells, design, pairing, manifest),
+        *vanished_gradients(cells, design, pairing, manifest),
     )
     return list(dict.fromkeys(found))
-
-
-def _leaks(cells: Sequence[Cell], design: Design, pairing: Pairing, manifest: Manifest) -> Iterator[str]:
-    catalog = design.catalog
-    assert isinstance(catalog, LabCatalog)
-    for control in (control for controls in leak_controls(cells, design).values() for control in controls):
-        try:
-            level = pairing.by_seed([control], design.catalog.seeds(control.model))[control].mean()
-        except MissingTrialsError:
-            continue
-        record, split = manifest.models[control.model], catalog.measure(control).split
-        chance = record.guessing.get(split, 1 / record.classes)
-        if level > chance + 3 * math.sqrt(chance * (1 - chance) / record.examples[split]):
-            yield (
-                f'With the images shuffled against their labels ("{control.condition}"), the probe of model '
-                f'"{control.model}" still scores {level:.3f}, where guessing gives {chance:.3g}. So it can read the '
-                "label from the condition itself, and a high score need not mean that the features survived."
-            )
 
 
 def _short_averages(cells: Sequence[Cell], catalog: LabCatalog, manifest: Manifest) -> Iterator[str]:

@@ -1,0 +1,72 @@
+"""Notes that follow from a design alone. A note limits what a right verdict is about, and voids none."""
+
+from collections.abc import Iterable, Iterator
+
+from hypotest.plan.catalog import Catalog, Cell
+from hypotest.plan.design import Claim, Design
+from hypotest.plan.lab_catalog import LabCatalog
+from hypotest.plan.names import family_of
+from hypotest.spec.attacks import Attack
+from hypotest.spec.conditions import Swap, steps
+from hypotest.spec.errors import listing
+
+
+def design_notes(design: Design) -> list[str]:
+    """The notes that an author should see before the run."""
+    return [f'Hypothesis "{claim.name}": {text}' for claim in design.claims for text in _on_reach(claim, design)]
+
+
+def claim_notes(claim: Claim, design: Design) -> list[str]:
+    """The notes that belong beside a claim's verdict, whatever it is."""
+    scope = _on_scope(claim, design.catalog) if isinstance(design.catalog, LabCatalog) else ()
+    return list(dict.fromkeys([*_on_reach(claim, design), *scope]))
+
+
+def _on_reach(claim: Claim, design: Design) -> Iterator[str]:
+    if isinstance(design.catalog, LabCatalog):
+        yield from dict.fromkeys(text for cell in claim.cells for text in _own_source(cell, design.catalog))
+    if claim.hypothesis.margin == 0 and all(c.relation == "!=" for c in claim.comparisons):
+        yield 'Without a margin, "!=" can be supported but never refuted.'
+
+
+def _own_source(cell: Cell, catalog: LabCatalog) -> Iterator[str]:
+    def transfers(listed: Iterable[object]) -> int:
+        return sum(bool(isinstance(step, Attack) and step.source and step.ball.radius) for step in listed)
+
+    if transfers(steps(catalog.plan.conditions[catalog.entry(cell)])) > transfers(steps(catalog.condition(cell))):
+        yield (
+            f'The source of "{cell.condition}" is the very network of model "{cell.model}". There it is a white-box '
+            "attack, and shows no transfer."
+        )
+
+
+def label_note(cells: Iterable[Cell], catalog: Catalog) -> list[str]:
+    """The note, if there is one, that some of these cells' conditions read the true label."""
+    if not isinstance(catalog, LabCatalog):
+        return []
+    # That an attacker knows the label is the usual threat, and can only lower a score.
+    told = {
+        cell: [
+            s for s in steps(catalog.condition(cell)) if s.reads_label and not (isinstance(s, Attack) and not s.towards)
+        ]
+        for cell in cells
+    }
+    readers = [cell for cell, listed in told.items() if listed]
+    names = listing(dict.fromkeys(f'"{family_of(cell.condition)}"' for cell in readers))
+    own = any(not isinstance(step, Swap) for listed in told.values() for step in listed)
+    what = "what is done to it" if own else "its statistics"
+    return [
+        f"Under {names}, each image's true label chooses {what}. No deployed system could do that, and the "
+        "label may leak into the outputs."
+    ] * bool(readers)
+
+
+def _on_scope(claim: Claim, catalog: LabCatalog) -> Iterator[str]:
+    yield from label_note(claim.cells, catalog)
+    shared = dict.fromkeys(cell.model for cell in claim.cells if catalog.plan.models[cell.model].shares_weights)
+    draws = "unlearning's and " * any(map(catalog.bases, shared)) + "conditions'"
+    if shared and catalog.plan.analysis.unit == "seed":
+        yield (
+            f"Every seed of {listing(shared)} loads the same checkpoint. The seeds differ only in the {draws} "
+            "random draws, so the verdict is about that one network on this one test set."
+        )

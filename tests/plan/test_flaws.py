@@ -1,0 +1,170 @@
+"""Errors and notes about a design, before any trial has run."""
+
+import pytest
+
+from hypotest.plan.boundaries import check_resolution
+from hypotest.plan.flaws import refuse_flaws
+from hypotest.plan.notes import claim_notes, design_notes
+from hypotest.spec.errors import InputError
+from tests.plan.plans import NET, claim, design, lab, table
+
+LOADED = {"bn": {"architecture": "resnet8", "checkpoint": "a.pt"}}
+
+
+def ranged(hypothesis, span):
+    return table(hypothesis, measures={"accuracy": {"range": span}})
+
+
+def cautions(plan):
+    result = design(plan)
+    return " ".join(claim_notes(result.claims[0], result))
+
+
+def refusal(plan):
+    """The message, or nothing if the plan may be locked."""
+    try:
+        refuse_flaws(design(plan), ())
+    except InputError as error:
+        assert error.where and error.remedy
+        return str(error)
+    return ""
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        lab(claim("same < wrong", margin=0.99)),
+        lab("same > 0.9"),
+        lab("same > 0"),
+        lab(claim("same != wrong", margin=0.01)),
+        lab(["same != wrong", "same < global"]),
+        table(claim("ours > base", margin=5)),
+        ranged(claim("ours > base", margin=0.5), [0, 100]),
+        ranged(claim("ours > base", margin=0.01), [0, 100]),
+    ],
+)
+def test_a_sound_design_gets_no_error_and_no_note(plan):
+    assert not refusal(plan) and not design_notes(design(plan))
+
+
+@pytest.mark.parametrize(
+    ("plan", "words"),
+    [
+        (lab(claim("same < wrong", margin=5)), "One percentage point is 0.01"),
+        (lab(measures={"auc": {"measure": "membership_auc", "fpr": 0.1}}), '"fpr" does nothing'),
+        (lab(claim("same < wrong", margin=1)), "cannot cross"),
+        (lab(claim("same ~ wrong", margin=1)), "cannot cross"),
+        (lab("same > 90"), "between 0 and 1"),
+        (lab("same > 1"), "cannot cross"),
+        (lab("same < 0"), "cannot cross"),
+        (lab(claim("same > 0.96", margin=0.05)), "cannot cross"),
+        (lab(claim("same < wrong", given="global > 90")), '"global > 90"'),
+        (lab(controls={"trained": {"predict": "global > 90"}}), 'control "trained"'),
+        (lab(claim("same ~ wrong", margin=2)), "cannot cross"),
+        (lab(claim("same ~ wrong", margin=0.5)), "write margin: 0.005"),
+        (ranged(claim("ours ~ base", margin=2), [0, 1]), "cannot cross"),
+    ],
+)
+def test_a_design_that_cannot_succeed_or_cannot_fail_is_refused(plan, words):
+    assert words in refusal(plan)
+
+
+def test_a_difference_without_a_margin_gets_a_note():
+    assert "never refuted" in design_notes(design(lab("same != wrong")))[0]
+
+
+def test_a_flaw_passes_where_the_plan_or_every_hypothesis_that_rests_on_it_accepts_it():
+    wide = claim("same ~ wrong", margin=0.5)
+    accepting = wide | {"accept": "wide_margin"}
+    assert 'add "accept: [wide_margin]"' in refusal(lab(wide))
+    assert not refusal(lab(wide, accept=["wide_margin"])) and not refusal(lab(accepting))
+    assert refusal(lab(hypotheses={"one": accepting, "other": wide}))
+    assert refusal(lab(wide, accept=["own_split"]))
+    assert refusal(lab(claim("same ~ wrong", margin=2), accept=["wide_margin"]))
+
+
+def test_a_misspelled_name_of_a_flaw_is_refused():
+    with pytest.raises(InputError, match='Did you mean "same_start"'):
+        design(lab(accept=["same_starts"]))
+
+
+@pytest.mark.parametrize(
+    ("condition", "is_refused"),
+    [
+        ({"corruption": "contrast", "severity": 3}, True),
+        ({"attack": "fgsm", "ball": {"linf": 0.1}}, True),
+        ({"corruption": "gaussian_noise", "severity": 3}, False),
+        ({"attack": "pgd", "ball": {"linf": 0.1}, "start": "random"}, False),
+    ],
+)
+def test_one_checkpoint_under_many_seeds_is_refused_unless_something_is_drawn(condition, is_refused):
+    message = refusal(lab("changed < global", models=LOADED, conditions={"global": {}, "changed": condition}))
+    assert ("unit: example" in message and "identical_seeds" in message) is is_refused
+
+
+def test_an_attack_that_cannot_reach_its_radius_is_refused():
+    conditions = {"global": {}, "short": {"attack": "pgd", "ball": {"linf": 0.1}, "steps": 2, "step": 0.01}}
+    assert "add up to 0.02" in refusal(lab("short < global", conditions=conditions))
+
+
+def test_a_sweep_of_radii_may_start_at_zero():
+    conditions = {"global": {}, "pgd": {"attack": "pgd", "sweep": {"ball.linf": [0, 0.1]}}}
+    plan = lab("pgd < global", conditions=conditions)
+    assert [c.by_construction for c in design(plan).claims[0].comparisons] == [True, False]
+    assert not refusal(plan)
+
+
+def test_conditions_that_read_the_label_are_named():
+    assert 'Under "same", "wrong", each image\'s true label' in cautions(lab())
+    assert cautions(lab("sham < global")) == ""
+
+
+def test_seeds_that_share_a_checkpoint_are_one_network():
+    assert "that one network" in cautions(lab("sham < global", models=LOADED))
+
+
+@pytest.mark.parametrize(
+    ("predict", "margin", "refused"),
+    [
+        ("same < wrong", 0, False),
+        ("same < wrong", 0.01, False),
+        ("same < wrong", 0.009, True),
+        ("same ~ wrong", 0.001, True),
+        ("same > wrong - 0.0001", 0, True),
+        ("same > 0.99", 0, False),
+        ("same > 0.999", 0, True),
+    ],
+)
+def test_one_network_needs_a_boundary_of_zero_or_ten_examples(predict, margin, refused):
+    result = design(lab(claim(predict, margin=margin), models=LOADED, seeds=None, analysis={"unit": "example"}))
+    if refused:
+        with pytest.raises(InputError, match="of 1,000 examples"):
+            check_resolution(result, lambda cell: 1000)
+    else:
+        check_resolution(result, lambda cell: 1000)
+
+
+FGSM = {"attack": "fgsm", "ball": {"linf": 0.1}}
+
+
+def test_a_source_that_is_the_target_itself_shows_no_transfer():
+    net = {"architecture": "resnet8", "train": {"epochs": 2}}
+    models = {"bn": net, "other": net | {"replica": 1}, "at": {"from": "bn", "sweep": {"epoch": [1, 2]}}}
+    conditions = {"global": {}, "from": FGSM | {"sweep": {"source": ["bn", "other", "at[1]", "at[2]"]}}}
+    flaws = design_notes(design(lab(claim("from < global", model="bn"), models=models, conditions=conditions)))
+    assert [flaw.split('"')[3] for flaw in flaws if "shows no transfer" in flaw] == ["from[bn]", "from[at[2]]"]
+
+
+def test_an_attack_towards_the_true_label_is_none():
+    conditions = {"global": {}, "aimed": FGSM | {"towards": "label"}, "next": {"relabel": "next"}}
+    conditions["targeted"] = ["next", "aimed"]
+    assert "it helps the network" in refusal(lab("aimed < global", conditions=conditions))
+    assert not refusal(lab("targeted < global", conditions=conditions))
+
+
+@pytest.mark.parametrize(("steps", "is_idle"), [(0, True), (5, False)])
+def test_a_rate_for_a_repair_that_never_runs(steps, is_idle):
+    method = {"method": "weight_noise", "norm_mode": "eval", "scale": 0.1, "repair_lr": 0.01, "repair_steps": steps}
+    splits = {"forget": {"of": "train", "classes": [0]}, "retain": {"of": "train", "except": [0]}}
+    plan = lab("un.global < bn.global", splits=splits, models={"bn": NET, "un": {"from": "bn", "unlearn": method}})
+    assert ('"repair_lr" does nothing' in refusal(plan)) is is_idle
