@@ -28,7 +28,8 @@ def examples(language):
     ["digits", "digits/pilot", "benign-statistics-cpu", "unlearning-illusion-cpu", "adversarial-vulnerability-cpu"],
 )
 def test_the_committed_reports_verify(study):
-    assert hypotest.verify(ROOT / "analysis" / study / "verdict.pdf").problems == ()
+    verification = hypotest.verify(ROOT / "analysis" / study / "verdict.pdf")
+    assert verification.problems == verification.outdated == ()
 
 
 @pytest.mark.parametrize(

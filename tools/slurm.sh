@@ -42,6 +42,7 @@ SlurmdSpoolDir=$home/spool
 SlurmctldPidFile=$home/slurmctld.pid
 SlurmdPidFile=$home/slurmd.pid
 ProctrackType=proctrack/linuxproc
+MaxArraySize=2
 TaskPlugin=task/none
 MpiDefault=none
 MailProg=/bin/true

@@ -78,9 +78,17 @@ def _may_tie_by_chance(values: Floats, ties: int) -> bool:
     """
     rows = (row[np.isfinite(row)] for row in values)
     chances = sorted(
-        min(1.0, float(np.diff(levels).min() / (2 * math.sqrt(math.pi) * row.std())))
+        min(1.0, _step(np.diff(levels)) / (2 * math.sqrt(math.pi) * float(row.std())))
         for row in rows
         if len(levels := np.unique(row)) > 1
     )
     expected = math.comb(values.shape[1], 2) * math.prod(chances[:2])
     return ties <= 2 * expected or bool(special.pdtrc(ties - 1, expected) > 0.05)
+
+
+def _step(gaps: Floats) -> float:
+    """The widest step of which most of the gaps between neighbouring values are whole multiples, but for rounding."""
+    steps = gaps.min() / np.arange(1, 31)
+    multiples = gaps / steps[:, None]
+    fits = (np.abs(multiples - multiples.round()) < 0.15).mean(axis=1) >= 0.8
+    return float(steps[fits.argmax() if fits.any() else -1])

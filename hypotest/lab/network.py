@@ -184,7 +184,7 @@ class Network:
         with torch.no_grad(), global_stream(0, "self-check", probes.device), self._as_users_code(probes):
             module.float().to(probes.device)
             buffers = {} if self.is_trusted else vetting.float_buffers(module)
-            with vetting.requiring_whole_tokens(module, self.inputs(probes), name):
+            with vetting.requiring_whole_tokens(module, probes, self.inputs(probes), name):
                 trace = Trace(module, layers, self.inputs(probes))
             self._reading = Reading(trace, len(probes), self._classes, name)
             self._sites = Sites(layers, trace)

@@ -42,7 +42,8 @@ def unrecorded(code: Iterable[CodeFile], seen: Mapping[str, Digests], lock: Lock
     """Each of the locked files with those of the files that it was `seen` to read which the lock does not have."""
     for file in code:
         known = _known(file, lock)[file.revision]
-        if new := {path: d for path, d in seen[file.path].items() if path not in known or (known[path] and not d)}:
+        new = {path: d for path, d in seen[file.path].items() if (path not in known if d else known.get(path))}
+        if new:
             yield replace(file, reads=_listed(new))
 
 

@@ -88,12 +88,13 @@ def _plan_and_lock(lock: Lock, version: Version, byline: Byline, plan: bytes) ->
 
 def attached_plan(content: bytes, lock: Lock, version: Version) -> tuple[Plan, Byline]:
     """The reverse of `_plan_and_lock`, in the form in which `version` should hold it."""
+    format = min(lock.format, version.format)  # a pilot may come before any registration
     if lock.is_anonymous:
         values = json.loads(content)
-        plan = with_defaults(adapter(Plan).validate_python(values.pop("plan")), lock.format)
+        plan = with_defaults(adapter(Plan).validate_python(values.pop("plan")), format)
         return plan, adapter(Byline).validate_python(values)
     source = Source(Path(PLAN), content)
-    plan = load_plan(source, lock.format)
+    plan = load_plan(source, format)
     if not source.values.get("title"):  # it was then the name of the author's file
         plan = dataclasses.replace(plan, title=version.plan.title)
     return with_seeds(plan, seeds_of(version.plan)) if version.kind == "draft" else plan, load_byline(source)

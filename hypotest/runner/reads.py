@@ -188,13 +188,13 @@ def _listen() -> None:
     """Python has no way to remove an audit hook, so there is one, which is idle unless a study is watching."""
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if not _watching or event not in ("open", "os.rename") or (reads := _watching[-1])._is_noting:
+        if not _watching or event not in ("open", "os.rename", "os.remove") or (reads := _watching[-1])._is_noting:
             return
         name = arguments[event == "os.rename"]
         if isinstance(name, str | bytes | os.PathLike):
             reads._is_noting = True
             try:
-                reads._opened(os.fsdecode(name), event == "os.rename" or bool(arguments[2] & _WRITING))
+                reads._opened(os.fsdecode(name), event != "open" or bool(arguments[2] & _WRITING))
             finally:
                 reads._is_noting = False
 

@@ -15,6 +15,7 @@ from hypotest.plan.history import standing_of
 from hypotest.plan.inventory import TableCatalog, presumed_inventory
 from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.lab_history import lab_design
+from hypotest.plan.limits import TooLargeError
 from hypotest.plan.lock import Run, Version
 from hypotest.plan.notes import design_notes
 from hypotest.plan.paths import expand
@@ -194,6 +195,8 @@ def _of_table(space: Workspace) -> Preflight:
             return Preflight(
                 version, resolve(plan, TableCatalog(plan, presumed_inventory(plan))), (absent_table(path),)
             )
+    except TooLargeError:
+        raise
     except InputError as error:
         mistake = f"Unless the table holds what settles it, this is a mistake:\n{error}"
         return Preflight(version, None, (absent_table(path), mistake))

@@ -11,7 +11,7 @@ from hypotest.spec.flaws import Flaw
 from hypotest.spec.tables import Table
 from hypotest.tables import numerals
 from hypotest.tables.sheets import LINE, Sheet, is_index
-from hypotest.tables.trials import CELL, TRIAL, cells_in, trial_name
+from hypotest.tables.trials import TRIAL, cells_in, trial_name
 
 _KEPT = [*TRIAL, "value", LINE]
 _PROGRESS = re.compile(r"(?<![a-z])(epoch|step|iter|iteration|round|update)s?$", re.IGNORECASE)
@@ -82,16 +82,13 @@ def _mixed(rows: pl.DataFrame, header: str, repeats: str) -> Iterator[Flaw]:
 def _unequal_progress(kept: pl.DataFrame, header: str) -> Iterator[Flaw]:
     numbered = kept.with_columns(at=pl.col("cell").cast(pl.Float64, strict=False)).drop_nulls("at").sort("at", *TRIAL)
     for rows in numbered.partition_by("measure"):
-        # Models may be trained for different lengths. The runs of one model and condition may not.
-        if len(uneven := rows.filter(pl.col("at").n_unique().over(CELL) > 1)):
-            own = uneven.filter(**{key: uneven[key][0] for key in CELL})
-            early, late = own.row(0, named=True), own.row(-1, named=True)
+        if (early := rows.row(0, named=True))["at"] != (late := rows.row(-1, named=True))["at"]:
             yield Flaw(
                 f'The rows that count are not all from the same "{header}": {trial_name(early)} is from '
-                f"{early['cell']}, but seed {late['seed']} from {late['cell']}. A run may have crashed.",
+                f"{early['cell']}, but {trial_name(late)} from {late['cell']}. A run may have crashed.",
                 'Finish that run, or pick one value with "where".',
                 "unequal_progress",
-                cells_in(uneven),
+                cells_in(rows),
                 where=("table", "repeats"),
             )
 

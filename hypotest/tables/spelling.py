@@ -16,15 +16,16 @@ _MARKUP = re.compile(
 
 
 def unmarked(name: str) -> str:
-    """A name without the emphasis that Markdown, HTML, Rich or LaTeX puts around it."""
+    """A name without a terminal's colours, and without the emphasis of Markdown, HTML, Rich or LaTeX around it."""
+    name = re.sub(r"\x1b\[[0-9;]*m|^(?:&nbsp;)+|(?:&nbsp;)+$", "", name)
     while match := _MARKUP.fullmatch(name):
         name = match[str(match.lastgroup)].strip()
     return name
 
 
 def text_key(text: str) -> str:
-    """Equal for `Finished`, `finished` and `**finished**`."""
-    return folded(unmarked(text))
+    """Equal for `Finished`, `finished.` and `**finished**`."""
+    return re.sub(r"(?<=[^\W\d])\.$", "", folded(unmarked(text)))
 
 
 def value_key(text: str) -> Hashable:

@@ -1,10 +1,11 @@
-# An audit of one unlearned checkpoint. Fill in the four lines marked FILL IN, then try "hypotest check PLAN".
+# An audit of one unlearned checkpoint. Fill in the five lines marked FILL IN, then try "hypotest check PLAN".
 # "hypotest run" locks the plan, then runs it. Paths start at this file's folder.
 format: 1
 title: How much of the forgetting survives recalibration?
 
 data:
-  name: cifar10       # FILL IN: a well-known set, or path: FOLDER. Below, the values that the networks were trained with.
+  name: cifar10       # FILL IN: a well-known set, or path: FOLDER
+  # FILL IN the values that the networks were trained with, or "none", and remove the # before them:
   # normalize: {mean: [0.4914, 0.4822, 0.4465], std: [0.2470, 0.2435, 0.2616]}
 
 splits:

@@ -10,6 +10,7 @@ from scipy import stats
 
 from hypotest.analysis.decision import Case, decide, weigh_comparison, weigh_prediction, why_inconclusive
 from hypotest.analysis.differences import Differences
+from hypotest.analysis.frequentist import corrected, corrected_among
 from hypotest.analysis.results import Evidence
 from hypotest.plan.schema import Analysis
 from tests.analysis.known_answers import SLEEP_X, SLEEP_Y, paired, posterior_above, with_t
@@ -319,3 +320,11 @@ def test_random_plans_get_the_verdicts_of_a_plain_implementation():
             assert (decision.verdict, decision.p_adjusted, decision.p_negation_adjusted) == pytest.approx(plain)
             seen.append(decision.verdict)
     assert min(map(seen.count, ("supported", "refuted", "inconclusive"))) > 30
+
+
+@pytest.mark.parametrize("correction", ["holm", "bonferroni", "none"])
+def test_one_more_p_is_corrected_as_the_whole_family_would_be(correction):
+    for size in range(1, 30):
+        *others, p = np.random.default_rng(size).uniform(0, 0.5, size).round(2) ** 2
+        found = corrected_among(np.sort(others), correction)(p)
+        assert found == pytest.approx(corrected([*others, p], correction)[-1])

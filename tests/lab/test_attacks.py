@@ -270,3 +270,17 @@ def test_activation_checkpoints_run_again_under_the_swap():
 
     steps = Swap(swap="same_class"), Attack(attack="fgsm", ball=Ball(l2=0.3))
     assert_close(pixels_under(*steps, network=network_of(Checkpointed(*toy_module()))), pixels_under(*steps))
+
+
+@pytest.mark.parametrize("kappa", [0.0, 0.05])
+def test_the_margin_of_carlini_and_wagner_is_clamped_at_kappa(kappa):
+    attack = Attack(attack="i_fgsm", ball=Ball(linf=0.3), loss="cw_margin", confidence=kappa)
+    point = IMAGES
+    for _ in range(10):
+        logits = NETWORK(point := point.detach().requires_grad_())
+        others = logits.scatter(1, LABELS[:, None], -torch.inf).amax(1)
+        loss = (logits.gather(1, LABELS[:, None])[:, 0] - others).clamp(min=-kappa).sum()
+        point = (point - 0.03 * torch.autograd.grad(loss, point)[0].sign()).clamp(0, 1)
+    climbed = climb(NETWORK, IMAGES, LABELS, attack, [stream(0, "attack")] * len(IMAGES))
+    assert_close(climbed.images, point.detach())
+    assert (climbed.images == IMAGES).flatten(1).all(1).any() and not climbed.stalled.any()

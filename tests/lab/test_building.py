@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn.utils import parametrizations, prune
 from torch.testing import assert_close
 
-from hypotest.lab.building import build_network, layer_names
+from hypotest.lab.building import build_network, layer_names, same_start
 from hypotest.lab.functions import Code
 from hypotest.lab.training import train
 from hypotest.spec.errors import InputError
@@ -93,14 +93,17 @@ def test_each_seed_has_its_own_start_and_trained_weights_load_again(code, name):
 
 
 @pytest.mark.parametrize("name", ["cached", "kept", "seeded"])
-def test_a_start_that_ignores_the_seed_is_pointed_out_and_never_trained_twice(code, tmp_path, name):
+def test_a_start_that_ignores_the_seed_is_a_flaw_and_never_trained_twice(code, tmp_path, name):
+    model = model_of(f"nets.py:{name}", train=TRAIN)
+    assert [flaw.name for flaw in same_start(model, DATA, code)] == ["same_start"]
     first = network(code, name, 3, train=TRAIN)
     start = logits(first)
-    assert "starts from the same weights" in first.cautions[0]
     train(first, DATA.train, TRAIN, 3)
     network(code, name, 3, first.module.state_dict(), train=TRAIN)
-    for study in (code, Code(lambda path: tmp_path / path)):
-        assert torch.equal(logits(network(study, name, 4, train=TRAIN)), start)
+    study = Code(lambda path: tmp_path / path)
+    same_start(model, DATA, study)  # which every study asks first
+    for each in (code, study):
+        assert torch.equal(logits(network(each, name, 4, train=TRAIN)), start)
 
 
 def test_one_pretrained_network_is_the_same_for_every_seed(code):
@@ -243,3 +246,14 @@ def exchange(net):
 def test_modifications_that_are_refused(change, message):
     with pytest.raises(InputError, match=message):
         built(Net()).modified(change)
+
+
+def test_a_flop_counters_buffers_in_a_checkpoint_are_passed_over(code):
+    saved = network(code, seed=1)
+    counted = {
+        f"{path}.{name}".lstrip("."): torch.zeros(1)
+        for path, _ in saved.module.named_modules()
+        for name in ("total_ops", "total_params")
+    }
+    loaded = network(code, weights=saved.module.state_dict() | counted)
+    assert torch.equal(logits(loaded), logits(saved)) and loaded.cautions == ()

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from hypotest.lab.building import build_network
-from hypotest.lab.device import choose_device, device_of_worker, repeatable
+from hypotest.lab.device import choose_device, device_of_worker, repeatable, suits_channels_last, working
 from hypotest.lab.training import train
 from hypotest.spec.conditions import Swap
 from hypotest.spec.data import Data
@@ -130,3 +130,26 @@ def test_tf32_is_off_inside_and_back_after_an_error(name):
         with pytest.raises(KeyError, match="ieee"), repeatable():
             raise KeyError(operation.fp32_precision)
         assert operation.fp32_precision == "tf32"
+
+
+def test_users_code_may_set_cudnns_flags():
+    with repeatable():
+        with torch.backends.cudnn.flags(enabled=False):
+            assert not torch.backends.cudnn.enabled
+        assert torch.backends.cudnn.enabled and not torch.backends.cudnn.allow_tf32
+    assert torch.backends.cudnn.allow_tf32
+
+
+def test_on_cuda_attention_takes_the_repeatable_kernel(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device", lambda device: contextlib.nullcontext())
+    cuda = torch.backends.cuda
+    with working(None, torch.device("cuda")):
+        assert cuda.math_sdp_enabled()
+        assert not (cuda.flash_sdp_enabled() or cuda.mem_efficient_sdp_enabled() or cuda.cudnn_sdp_enabled())
+    assert cuda.flash_sdp_enabled()
+
+
+def test_no_network_is_laid_out_channels_last_on_mps(monkeypatch):
+    assert build_network(MODEL, toy_data(), 0).channels_last
+    monkeypatch.setattr("hypotest.lab.network.suits_channels_last", lambda _: suits_channels_last(torch.device("mps")))
+    assert not build_network(MODEL, toy_data(), 0).channels_last

@@ -95,9 +95,9 @@ def test_outputs_that_cannot_be_read(net, classes, message):
         built(net, data_of(classes=classes))
 
 
-def test_cautions():
-    assert "has 10 outputs, but the data's labels end at 2" in built(Net(outputs=10)).cautions[0]
-    assert "come from a sigmoid" in built(returning(lambda z, _: z.sigmoid())).cautions[0]
+def test_flaws():
+    assert "has 10 outputs, but the data's labels end at 2" in built(Net(outputs=10)).flaws[0].problem
+    assert "come from a sigmoid" in built(returning(lambda z, _: z.sigmoid())).flaws[0].problem
 
 
 def pooled(net):

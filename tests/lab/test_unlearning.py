@@ -12,7 +12,9 @@ from torch.testing import assert_close
 
 from hypotest.lab import unlearning
 from hypotest.lab.functions import Code
+from hypotest.lab.splits import view
 from hypotest.lab.unlearning import unlearn
+from hypotest.lab.unlearning.own import Examples
 from hypotest.lab.unlearning.teachers import random_twin
 from hypotest.spec.errors import InputError
 from hypotest.spec.unlearning import METHODS, OwnMethod
@@ -236,3 +238,13 @@ def test_a_users_method_gets_normalised_inputs_and_the_norm_mode(tmp_path, mode,
 def test_a_users_method_is_held_to_the_plan(tmp_path, name, words):
     with pytest.raises(InputError, match=words):
         own(tmp_path, name)
+
+
+def test_a_loaders_workers_get_examples_on_the_cpu_wherever_the_module_is(monkeypatch):
+    data = toy_data()
+    examples = Examples(network := network_of(toy_module()), view(data, "train"))
+    assert torch.equal(examples[3][0], network.inputs(data.train.pixels(slice(3, 4)))[0])
+    examples._device = torch.device("meta")
+    assert {tensor.device.type for tensor in examples[3]} == {"meta"}
+    monkeypatch.setattr(torch.utils.data, "get_worker_info", lambda: "a worker")
+    assert {tensor.device.type for tensor in examples[3]} == {"cpu"}

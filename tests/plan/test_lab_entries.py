@@ -9,6 +9,7 @@ from hypotest.plan.changes import changes
 from hypotest.plan.flaws import design_flaws, refuse_flaws
 from hypotest.plan.lock import Lock
 from hypotest.spec.conditions import Composed, Shuffle, Swap, steps
+from hypotest.spec.errors import InputError
 from tests.plan.ledger import Ledger
 from tests.plan.plans import CONDITIONS, LAYERS, NET, claim, design, edited, lab, load, refusal, table
 

@@ -206,7 +206,7 @@ def test_moved_files_are_the_same_files(ledger, hypothesis, outcome):
     ledger.run(loaded("a{seed}.pt", data={"path": "here"}))
     ledger.files = {"there": "here"} | {f"b{seed}.pt": f"a{seed}.pt" for seed in range(3)}
     ledger.version(loaded("b{seed}.pt", hypothesis, data={"path": "there"}))
-    assert "no run has read yet" in ledger.standing.notes[0]
+    assert "no run has read yet" in ledger.standing.notes[-1]
     assert ledger.run().outcome == outcome
     assert ledger.standing.notes == ()
 
@@ -216,7 +216,7 @@ def test_replaced_checkpoints_are_other_trials(ledger, seeds, outcome):
     ledger.run(loaded("a{seed}.pt"))
     ledger.files = {f"a{seed}.pt": f"retrained {seed}" for seed in seeds}
     assert ledger.run().outcome == outcome
-    assert "other contents" in ledger.standing.notes[0]
+    assert "other contents" in ledger.standing.notes[-1]
 
 
 def test_other_seeds_do_not_make_one_checkpoint_fresh(ledger):

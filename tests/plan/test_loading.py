@@ -1,6 +1,7 @@
 """Defaults, shorthands, and the message for each kind of mistake in a plan's keys."""
 
 import dataclasses
+import json
 
 import pytest
 
@@ -15,7 +16,7 @@ LOADED = {"architecture": "resnet8", "checkpoint": "a.pt"}
 
 def test_defaults():
     plan = load(lab(conditions={"same": {"swap": "sham"}, "wrong": {"swap": "sham", "estimator": "ema"}}))
-    assert dataclasses.astuple(plan.analysis) == (0.05, "holm", "t", 0.95, 0.70710678, "seed")
+    assert dataclasses.astuple(plan.analysis) == (0.05, "holm", "t", 0.95, 0.70710678, "seed", None)
     assert (plan.title, plan.models["bn"].seeds, plan.models["bn"].norm) == ("mine", (0, 1, 2), "batch")
     assert [(c.estimator, c.batch) for c in plan.conditions.values()] == [("pooled", 256), ("ema", 128)]
     hypothesis = plan.hypotheses["h"]
@@ -139,3 +140,9 @@ def test_a_pilots_seeds_are_none_of_the_plans():
 def test_pilots_that_cannot_be_run(plan, count, words):
     with pytest.raises(InputError, match=words):
         pilot_seeds(load(plan), count)
+
+
+def test_the_margin_of_carlini_and_wagner_is_clamped_but_in_a_plan_that_was_locked_without(tmp_path):
+    plan = lab(conditions={"same": {}, "wrong": {"attack": "pgd", "ball": {"l2": 1}, "loss": "cw_margin"}})
+    source = Source(tmp_path / "mine.yaml", json.dumps(plan).encode())
+    assert [load_plan(source, format).conditions["wrong"].confidence for format in (1, 2)] == [None, 0]

@@ -98,7 +98,7 @@ def test_a_run_must_belong_to_a_version(lines):
     assert broken([lines[0], rewritten(lines[1], lambda entry: entry.update(version="0" * 64))]).line == 2
 
 
-@pytest.mark.parametrize("change", [lambda e: e.update(format=2), lambda e: e["plan"]["analysis"].update(tails=2)])
+@pytest.mark.parametrize("change", [lambda e: e.update(format=99), lambda e: e["plan"]["analysis"].update(tails=2)])
 def test_a_lock_from_a_later_release_asks_for_that_release(lines, change):
     assert "Install" in broken([rewritten(lines[0], change)]).remedy
 

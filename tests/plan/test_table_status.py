@@ -119,12 +119,14 @@ def test_another_name_picks_other_rows(blind):
 
 
 @pytest.mark.parametrize("seeds", [range(5), [0, 2], [0, 1, 7]])
-def test_seeds_left_open_are_fixed_by_the_first_table(blind, seeds):
-    ledger = blind(study(seeds=None)).read()
-    assert ledger.outcome == KEPT
+def test_a_plan_that_leaves_its_seeds_open_is_never_confirmatory(blind, seeds):
+    ledger, open_ended = blind(study(seeds=None)), ({"h": "exploratory"}, [])
+    assert ledger.outcome == open_ended and 'does not list its "seeds"' in ledger.standing.notes[0]
+    assert ledger.read().outcome == open_ended
     assert ledger.read(seeds=seeds).outcome == ALTERED
     assert ledger.version(study(seeds=None, title="Reworded")).outcome == ALTERED
-    assert ledger.read().outcome == KEPT
+    assert ledger.read().outcome == open_ended
+    assert ledger.version(study(seeds=3)).read().outcome == ALTERED
 
 
 def test_seeds_cannot_grow_while_a_hypothesis_is_set_aside(blind):

@@ -60,7 +60,7 @@ def test_markup_stays_text(pages):
 
 def test_only_round_off_is_called_equal(tmp_path):
     rows = rows_of({"a": [3e-13] * 5, "b": [1e-13] * 5, "c": [0.1 + 0.2] * 5, "d": [0.3] * 5})
-    text = text_of(report(tmp_path, rows, {"tiny": claim("a > b"), "none": claim("c > d")}))
+    text = text_of(report(tmp_path, rows, {"tiny": claim("a > b"), "none": claim("c > d")}, accept="identical_seeds"))
     assert "a was 2e−13 higher than" in text and "c was the same as" in text
 
 
@@ -125,7 +125,8 @@ def test_a_failed_control_is_told_with_its_models_on_the_first_page_and_in_the_t
     write_table(tmp_path, rows_of({"x": [0.91, 0.93], "y": [0.9, 0.91]}, "good") + rows_of({"x": [0.1, 0.9]}, "bad"))
     controls = {"learned": {"model": ["good", "bad"], "predict": "x > 0.5"}}
     result = hypotest.run(
-        write_plan(tmp_path, {"h": claim("x ~ y", model="good", margin=0.5)}, controls=controls), tmp_path
+        write_plan(tmp_path, {"h": claim("x ~ y", model="good", margin=0.5, accept="wide_margin")}, controls=controls),
+        tmp_path,
     )
     show_result(result)
     printed = " ".join(capsys.readouterr().out.split())

@@ -107,8 +107,8 @@ def test_a_disk_that_fills_up_at_any_write_loses_nothing(tmp_path, undisturbed, 
 
     monkeypatch.setattr(os, "fsync", fsync)
     failures = 0
-    # One more file fits each time. The last four (tables, verdicts, report) are written anew by every run.
-    for room[0] in [1] * 31 + [2, 3, 4, 5]:
+    # One more file fits each time. The study's record, the tables, verdicts and report are written by every run.
+    for room[0] in [1, 1, 1] + [2] * 33 + [3, 4, 5, 6]:
         try:
             trials = run(plan)
             break

@@ -150,7 +150,8 @@ def test_an_audit_says_on_its_first_page_how_much_forgetting_survives(tmp_path):
     expected = (original_recalibrated - accuracy(recalibrated(module))) / (original - accuracy(module))
 
     plan = hypotest.new(tmp_path / "audit.yaml", "audit")
-    plan.write_text(plan.read_text().replace("name: cifar10", "name: digits").replace("resnet18", "resnet8"))
+    data = f"name: digits\n  normalize: {{mean: {pixels.mean():.9f}, std: {pixels.std(correction=0):.9f}}}"
+    plan.write_text(plan.read_text().replace("name: cifar10", data).replace("resnet18", "resnet8"))
     result = hypotest.run(plan, tmp_path, device="cpu")
     (series,) = result.verdicts.show["Forgetting that survives recalibration"]
     assert 0.02 < expected < 0.9 and series.share.share == pytest.approx(expected, abs=0.03)

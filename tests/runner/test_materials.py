@@ -16,7 +16,10 @@ def save_network(path, seed, classes=6):
 
 
 def loading(checkpoint, **options):
-    return {"data": {"path": "toy"}, "models": {"net": {"architecture": "resnet8", "checkpoint": checkpoint} | options}}
+    return {
+        "data": {"path": "toy", "normalize": "none"},
+        "models": {"net": {"architecture": "resnet8", "checkpoint": checkpoint} | options},
+    }
 
 
 @pytest.fixture
@@ -58,7 +61,9 @@ def test_a_mistake_names_its_line_and_leaves_nothing_behind(folder, entries, key
 
 def test_a_replaced_checkpoint_is_measured_anew(folder, monkeypatch):
     before = values(run(folder, **loading("net{seed}.pt")))
-    save_network(folder / "net1.pt", 2, classes=10)  # more outputs than the data has classes
+    save_network(folder / "net1.pt", 2)
+    with pytest.raises(hypotest.InputError, match="have changed since the stored trials ran"):
+        hypotest.report(folder / "study.yaml", folder)
     work = count_work(monkeypatch)
     after = values(run(folder, **loading("net{seed}.pt")))
     assert work == {"estimate_table": 2, "scores": 4}
@@ -74,7 +79,9 @@ def test_a_checkpoint_that_changes_during_the_run_stops_it(folder):
         run(folder, progress=overwrite, **loading("net{seed}.pt"))
 
 
-@pytest.mark.parametrize(("normalize", "warned"), [({}, True), ({"normalize": "none"}, False)])
-def test_a_checkpoint_without_its_normalisation_draws_a_warning(folder, normalize, warned):
-    plan = write_plan(folder, **loading("net{seed}.pt", data={"path": "toy"} | normalize))
-    assert any('gives no "normalize"' in text for text in hypotest.check(plan, folder).warnings) == warned
+def test_a_checkpoint_without_its_normalisation_is_refused_before_the_lock(folder):
+    plan = write_plan(folder, **loading("net{seed}.pt", data={"path": "toy"}))
+    for verb in (hypotest.check, hypotest.register, hypotest.run):
+        with pytest.raises(hypotest.InputError, match=r'(?s)study.yaml:\d+: .* gives no "normalize".*normalize: none'):
+            verb(plan)
+    assert not plan.with_suffix(".lock").exists()

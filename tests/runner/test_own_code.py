@@ -125,25 +125,19 @@ def test_a_layer_that_runs_twice_can_be_measured_but_not_swapped(folder):
     assert not (folder / "study.lock").exists()
 
 
-def test_weights_that_the_function_loads_are_part_of_the_recipe_and_draw_a_caution(folder, monkeypatch):
+def test_weights_that_the_function_loads_are_part_of_the_recipe_and_must_be_accepted(folder, monkeypatch):
     entries = ENTRIES | {"show": {}, "models": {"mine": ENTRIES["models"]["mine"] | {"architecture": "nets.py:start"}}}
     work = count_work(monkeypatch)
-    for start in "12":
-        (folder / "start").write_text(start)
-        result = hypotest.run(write_plan(folder, **entries), folder)
+    (folder / "start").write_text("1")
+    with pytest.raises(hypotest.InputError, match=r"accept: \[same_start\]"):
+        hypotest.run(write_plan(folder, **entries), folder)
+    hypotest.run(plan := write_plan(folder, **entries, accept=["same_start"]), folder)
+    (folder / "start").write_text("2")
+    hypotest.amend(plan, "Another start.")
+    (result,) = hypotest.run(plan, folder).verdicts
     assert work["train"] == 4
-    assert 'Model "mine": Every seed of nets.py:start starts from the same weights' in result.verdicts.warnings[0]
-
-
-def test_a_module_that_the_lock_does_not_cover_draws_a_warning(folder, monkeypatch):
-    (folder / "lib").mkdir()
-    for name in ("lib/far_helper.py", "near_helper.py"):
-        (folder / name).write_text("K = 1")
-    (folder / "scores.py").write_text(f"import far_helper, near_helper{SCORES}")
-    monkeypatch.syspath_prepend(folder / "lib")
-    (warning,) = (text for text in hypotest.check(write_plan(folder, **ENTRIES), folder).warnings if "cover" in text)
-    assert "far_helper.py" in warning
-    assert "near_helper.py" not in warning
+    assert 'Model "mine": Every seed of nets.py:start starts from the same weights' in result.warnings[0]
+    assert result.accepted == ("same_start",) and result.verdict != "invalid"
 
 
 def test_a_file_may_import_the_package_that_it_lies_in(folder):
@@ -157,15 +151,11 @@ def test_a_file_may_import_the_package_that_it_lies_in(folder):
     assert any("The plan differs from" in text for text in hypotest.check(plan, folder).warnings)
 
 
-def test_what_hypotest_chose_for_the_data_is_a_warning_for_a_network_trained_elsewhere(folder):
+def test_a_transform_on_data_that_is_not_pixels_gets_a_note(folder):
     rng = np.random.default_rng(0)
     np.savez(folder / "d.npz", x=rng.normal(size=(200, 1, 8, 8)).astype("f4"), y=np.array(list("abcdefghij") * 20))
-    for origin, warned in (({"train": {"epochs": 1}}, False), ({"pretrained": True}, True)):
-        model = {"architecture": "nets.py:Net", "options": {"hidden": 8}} | origin
-        plan = write_plan(
-            folder,
-            **ENTRIES | {"models": {"mine": model}, "data": {"path": "d.npz"}, "splits": {"few": {"of": "test"}}},
-        )
-        warnings = " ".join(hypotest.check(plan, folder).warnings)
-        assert ("set 40 of 200 examples aside" in warnings) == warned
-        assert "scores.py:blank gets it as it is" in warnings
+    model = {"architecture": "nets.py:Net", "options": {"hidden": 8}, "train": {"epochs": 1}}
+    plan = write_plan(
+        folder, **ENTRIES | {"models": {"mine": model}, "data": {"path": "d.npz"}, "splits": {"few": {"of": "test"}}}
+    )
+    assert "scores.py:blank gets it as it is" in " ".join(hypotest.check(plan, folder).warnings)

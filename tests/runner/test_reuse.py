@@ -41,17 +41,19 @@ def test_a_second_run_does_no_work(first, work, tmp_path):
 
 
 def test_names_are_no_part_of_the_work(first, work, tmp_path):
+    (tmp_path / "study.lock").unlink()
     # Two names change places, so work that was kept by name would come back under the wrong one.
     names = {"global": "stored", "same": "random", "random": "same", "sham": "sham"}
     conditions = {names[name]: options for name, options in CONDITIONS.items()}
-    renamed = run(tmp_path / "renamed", tmp_path, models={"net": MODEL}, conditions=conditions)
+    renamed = run(tmp_path, models={"net": MODEL}, conditions=conditions)
     assert values(renamed) == {("net", seed, names[name]): value for (_, seed, name), value in values(first).items()}
     assert work == {}
 
 
 def test_an_added_condition_is_the_only_new_work(first, work, tmp_path):
+    (tmp_path / "study.lock").unlink()
     conditions = CONDITIONS | {"mean": {"swap": "same_class", "only": "mean"}}
-    assert values(first).items() < values(run(tmp_path / "more", tmp_path, conditions=conditions)).items()
+    assert values(first).items() < values(run(tmp_path, conditions=conditions)).items()
     assert work == {"scores": 2}
 
 

@@ -185,15 +185,14 @@ def test_masked_gradients_vanishing_ones_and_a_gap_in_clean_accuracy_are_told(tm
     claims = {
         "moved": CLAIM | {"model": "own[Gated]", "predict": "moved < clean"},
         "masked": CLAIM | {"predict": "own[Rounding].pgd > own[Gated].pgd"},
-        "timid": CLAIM | {"model": "own[Gated]", "predict": "timid > pgd"},
+        "timid": CLAIM | {"model": "own[Gated]", "predict": "timid > pgd", "accept": "weak_attack"},
         "ligs": CLAIM | {"model": "own[Gated]", "measure": "ligs", "predict": "clean > 0.5"},
     }
     measures = {"ligs": {"measure": "ligs", "noise": 1e-4}}  # too little to open a gate
     plan = write_plan(
         tmp_path, models={"own": own}, conditions=conditions, measures=measures, hypotheses=claims, show={}
     )
-    assert any("less than the radius of its ball" in warning for warning in hypotest.check(plan, tmp_path).warnings)
-    told = {h.name: " ".join(h.warnings) for h in hypotest.run(plan, tmp_path).verdicts.hypotheses}
+    told = {h.name: " ".join(h.reasons + h.warnings) for h in hypotest.run(plan, tmp_path).verdicts.hypotheses}
     assert 'Under "pgd" on model "own[Rounding]", the attack met a gradient of zero' in told["masked"]
     assert 'Under "moved" on its source "own[Rounding]", the attack met a gradient of zero' in told["moved"]
     assert 'Model "own[Gated]" is less accurate than "own[Rounding]" on clean images too' in told["masked"]
@@ -213,7 +212,8 @@ def test_training_that_needs_a_gradient_is_tried_before_the_lock(tmp_path):
         plan = write_plan(tmp_path, models={"own": own}, conditions={"clean": {}, "fgsm": FGSM})
         return " ".join(hypotest.check(plan, tmp_path).warnings)
 
-    assert "No gradient reaches its pixels" in warnings("Rounding", under="fgsm")
+    with pytest.raises(hypotest.InputError, match="No gradient reaches its pixels"):
+        warnings("Rounding", under="fgsm")
     assert warnings("Rounding") == warnings("Attending", ligs={"weight": 1}) == ""
 
 

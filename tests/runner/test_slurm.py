@@ -11,6 +11,7 @@ import pytest
 
 import hypotest
 from tests.runner.mishaps import HANG, STEPS, command, run, steps_taken, stricken, study, wait_for
+from tests.runner.studies import write_plan
 
 pytestmark = [
     pytest.mark.slurm,
@@ -82,3 +83,13 @@ def test_what_slurm_refuses_is_passed_on(tmp_path, options, words):
         hypotest.RunError, match=f"(?is)could not be submitted: .*invalid.*{words}.*\nCheck --partition"
     ):
         run(study(tmp_path), executor=hypotest.Slurm(**options), device="auto")
+
+
+def test_an_array_fits_the_clusters_largest_and_names_no_wckey(tmp_path):
+    plan = write_plan(tmp_path, seeds=3, show={})  # tools/slurm.sh allows arrays of two
+    assert (
+        len(hypotest.run(plan, tmp_path, executor=hypotest.Slurm(memory="2G")).verdicts["harm"].comparisons[0].points)
+        == 3
+    )
+    (script,) = {path.read_text() for path in tmp_path.glob("trials/study/store/slurm/*_submission.sh")}
+    assert "--array=0-1" in script and "wckey" not in script

@@ -35,8 +35,7 @@ def test_splits_that_cannot_serve_are_refused_before_the_lock(tmp_path, measure,
     assert not (tmp_path / "study.lock").exists()
 
 
-def test_training_on_scored_test_images_draws_a_warning(tmp_path):
+def test_training_on_scored_test_images_is_refused(tmp_path):
     plan = write_plan(tmp_path, splits=SPLITS, models={"bn": MODEL | {"train": {"epochs": 1, "split": "tune"}}})
-    assert any(
-        'of the test images that "accuracy" is scored on' in text for text in hypotest.check(plan, tmp_path).warnings
-    )
+    with pytest.raises(hypotest.InputError, match=r'(?s)of the test images that "accuracy" is scored on.*seen_images'):
+        hypotest.check(plan, tmp_path)

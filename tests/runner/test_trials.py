@@ -50,11 +50,15 @@ def fitted(inputs, labels):
 
 def test_every_example_of_a_checkpoint_scores_as_it_does_by_hand(tmp_path):
     (train, train_labels), (test, labels) = read_digits()
+    normalize = {"mean": float(train.mean()), "std": float(train.std())}
     train, test = (torch.from_numpy((images - train.mean()) / train.std()) for images in (train, test))
     module = fitted(train, torch.from_numpy(train_labels))
     torch.save(module.state_dict(), tmp_path / "net.pt")
     models = {"net": {"architecture": "resnet8", "checkpoint": "net.pt"}}
-    trials = values(run(tmp_path, models=models, seeds=None, conditions=CONDITIONS, analysis={"unit": "example"}))
+    data = {"name": "digits", "normalize": normalize}
+    trials = values(
+        run(tmp_path, data=data, models=models, seeds=None, conditions=CONDITIONS, analysis={"unit": "example"})
+    )
     examples = pl.read_parquet(tmp_path / "trials/study/examples.parquet")
 
     assert set(trials) == {("net", 0, name) for name in BY_HAND}

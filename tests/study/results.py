@@ -40,7 +40,7 @@ def write_plan(folder, hypotheses, **entries):
 def judged(folder, rows, hypotheses, **entries):
     """The verdicts alone: no lock, no sampler and no PDF."""
     write_table(folder, rows)
-    design, _, measurements = import_table(load_plan(Source(write_plan(folder, hypotheses, **entries))), folder)
+    design, _, measurements, _ = import_table(load_plan(Source(write_plan(folder, hypotheses, **entries))), folder)
     standing = Standing(dict.fromkeys(design.plan.hypotheses, "retrospective"))
     return judge(design, measurements, standing, sample=False)
 

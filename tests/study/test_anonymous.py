@@ -6,6 +6,7 @@ import re
 import socket
 import subprocess
 
+import polars as pl
 import pypdf
 import pytest
 import torch
@@ -54,7 +55,7 @@ format: 1
 title: Dimming, after github.com/alovel/dim
 authors: Ada Lovelace
 registration: https://osf.io/abc12
-data: digits
+data: {{name: digits, normalize: none}}
 seeds: 2
 models:
   net: {{architecture: resnet8, width: 0.25, checkpoint: "{home}/secret/lovelace-{{seed}}.pt"}}
@@ -102,7 +103,7 @@ def test_a_table_is_withheld_with_its_filter_and_a_changed_plan_is_caught(home):
 def test_a_name_that_the_lock_holds_in_the_open_is_told(home):
     write_table(home, rows_of({name: values[:2] for name, values in SLEEP.items()}))
     result = hypotest.run(write_plan(home, {"alovel_best": claim("x < y")}), home, anonymous=True)
-    assert 'not anonymous: it holds "alovel"' in result.warnings[0]
+    assert 'those hold "alovel"' in result.warnings[0]
 
 
 def test_the_plans_pdf_has_its_hash_and_the_link_to_it_is_no_amendment(home):
@@ -151,7 +152,7 @@ def test_short_surnames_capitals_and_other_spellings_count_too():
     assert re.sub(pattern, "_", "Li, O’Brien, MÜLLER and Mu\u0308ller on Linux") == "_, _, _ and _ on Linux"
 
 
-def test_a_default_title_and_a_relative_path_in_a_reason_are_sealed_and_a_swept_path_is_told(home):
+def test_a_default_title_and_a_relative_path_in_a_reason_are_sealed_and_so_is_a_swept_path(home):
     write_table(home, rows_of({name: values[:2] for name, values in SLEEP.items()}))
     plan = write_plan(home, {"h": claim("x < y")}, title=None).rename(home / "babbage.yaml")
     hypotest.register(plan)
@@ -165,7 +166,7 @@ def test_a_default_title_and_a_relative_path_in_a_reason_are_sealed_and_a_swept_
     net = {"architecture": "resnet8", "train": {"epochs": 1}, "sweep": {"data.path": ["secret/a.npz"]}}
     entries = {"format": 1, "seeds": 2, "models": {"checkpoint": net}, "conditions": {"a": {}}}
     (home / "lab.yaml").write_text(json.dumps(entries | {"hypotheses": {"h": claim("a > 0.5")}}))
-    assert 'it holds "secret/a.npz"' in hypotest.register(home / "lab.yaml", pdf=True, anonymous=True).warnings[-1]
+    assert "secret" not in everything_in(hypotest.register(home / "lab.yaml", pdf=True, anonymous=True).pdf)
 
 
 def test_a_users_name_is_not_taken_for_a_key_and_the_salt_may_not_change(home):
@@ -181,3 +182,41 @@ def test_a_users_name_is_not_taken_for_a_key_and_the_salt_may_not_change(home):
     lock.write_text(f"{json.dumps(first)}\n{json.dumps(second | {'private': {'salt': 'other', 'values': {}}})}")
     with pytest.raises(hypotest.InputError, match="another salt"):
         hypotest.check(plan)
+
+
+def test_paths_that_label_a_sweep_are_withheld(home):
+    (home / "secret").mkdir()
+    for name in ("babbage", "lovelace"):
+        torch.save(architecture("resnet8", channels=1, width=0.25).state_dict(), home / f"secret/{name}.pt")
+    net = {
+        "architecture": "resnet8",
+        "width": 0.25,
+        "sweep": {"checkpoint": ["secret/babbage.pt", "secret/lovelace.pt"]},
+    }
+    entries = {"format": 1, "data": {"name": "digits", "normalize": "none"}, "models": {"net": net}}
+    entries |= {"conditions": {"a": {}}, "analysis": {"unit": "class"}}
+    hypotheses = {"h": claim("net[secret/babbage.pt].a > net[secret/lovelace.pt].a", measure="nll")}
+    (home / "lab.yaml").write_text(json.dumps(entries | {"hypotheses": hypotheses}))
+    ordinary, result = (hypotest.run(home / "lab.yaml", home, anonymous=flag) for flag in (False, True))
+    assert [word for word in SECRETS if word in everything_in(result.pdf)] == []
+    assert not any("secret" in name for name in pl.read_parquet(attached(result.pdf)["trials.parquet"])["model"])
+    assert result.verdicts["h"].p == pytest.approx(ordinary.verdicts["h"].p) and hypotest.verify(result.pdf).complete
+
+
+def test_a_tables_swept_paths_and_the_rows_that_the_plan_does_not_use_are_withheld(home):
+    runs = ["m[secret/a.pt]", "m[secret/b.pt]", "babbage", "lovelace_net"]
+    write_table(
+        home, [(run, seed, "x", seed + len(run) + (run[-5] == "b") * (3 + seed)) for run in runs for seed in (0, 1)]
+    )
+    models = {"m": {"sweep": {"file": ["secret/a.pt", "secret/b.pt"]}}, "net": {}}
+    hypotheses = {"h": claim("m[secret/a.pt].x < m[secret/b.pt].x"), "absent": claim("net.x > 0")}
+    result = hypotest.run(write_plan(home, hypotheses, models=models), home, anonymous=True)
+    assert [word for word in SECRETS if word in everything_in(result.pdf)] == []
+    assert hypotest.verify(result.pdf).complete
+
+
+def test_a_path_that_the_lock_holds_in_the_open_leaves_no_pdf(home):
+    write_table(home, rows_of({"x": [1, 2], "/home/alovel/y": [3, 5]}))
+    with pytest.raises(hypotest.InputError, match="in the open, so no PDF of it is anonymous"):
+        hypotest.run(write_plan(home, {"h": claim("x < `/home/alovel/y`")}), home, anonymous=True)
+    assert not list(home.rglob("*.pdf"))

@@ -67,8 +67,8 @@ def test_too_few_seeds_for_an_exact_test_are_warned_of(tmp_path, test, predictio
         assert f"cannot be {verdict}" in warning and f"takes {n} or more" in warning
 
 
-def test_the_work_ahead_and_designs_that_cannot_succeed_or_fail(tmp_path):
-    hypotheses = {"points": claim("same < global", margin=5), "either": claim("same != global")}
+def test_the_work_ahead_and_a_design_that_cannot_fail(tmp_path):
+    hypotheses = {"points": claim("same < global", margin=0.05), "either": claim("same != global")}
     plan = studies.write_plan(tmp_path, seeds=3, hypotheses=hypotheses, show={})
     found = hypotest.check(plan, tmp_path)
     assert (found.work.networks_to_train, found.work.epochs, found.work.trials, found.work.trials_stored) == (
@@ -78,7 +78,7 @@ def test_the_work_ahead_and_designs_that_cannot_succeed_or_fail(tmp_path):
         0,
     )
     assert found.work.images == 3 * (3 * 1200 + 1200 + 2 * 597)  # an epoch, the class statistics, two conditions
-    assert "cannot cross" in found.warnings[0] and "never refuted" in found.warnings[1]
+    assert "never refuted" in found.warnings[0]
     assert [path.name for path in tmp_path.iterdir()] == ["study.yaml"]
 
 
@@ -97,7 +97,7 @@ def test_a_mistake_that_shows_without_the_table_is_pointed_out(tmp_path):
 
 def test_a_table_that_lacks_a_listed_model_is_pointed_out(tmp_path):
     (tmp_path / "results.csv").write_text("model,seed,value\nbase,0,1\nbase,1,2\nours,0,3\nours,1,5\n")
-    absent, invalid = checked(tmp_path, {"h": claim("base < our")}, seeds=2, models={"base": {}, "our": {}}).warnings
+    _, absent, invalid = checked(tmp_path, {"h": claim("base < our")}, seeds=2, models={"base": {}, "our": {}}).warnings
     assert 'no row of the model "our". Did you mean "ours"?' in absent
     assert invalid.startswith(
         'Hypothesis "h" is invalid until the table has a value of "value" of model "our" for seed 0'

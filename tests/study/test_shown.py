@@ -122,4 +122,4 @@ def test_after_an_amendment_report_carries_the_details_over_and_names_those_it_l
 
 
 def test_a_shown_term_carries_the_warnings_of_its_trials(study):
-    assert [len(series.warnings) for series in study[1].verdicts.show["probes"]] == [0, 0, 1]
+    assert [len(series.warnings) for series in study[1].verdicts.show["probes"]] == [0, 1, 1]

@@ -82,15 +82,18 @@ def test_a_table_that_was_read_and_then_removed_has_been_seen(plan):
     assert "Amended to version 2. The table existed." in text_of(hypotest.run(plan, plan.parent).pdf)
 
 
-def test_an_interrupted_run_leaves_no_earlier_report_beside_its_verdicts(plan):
+def test_an_interrupted_report_leaves_the_earlier_one_with_its_verdicts(plan):
     def interrupt(progress):
         if progress.task == "Writing the report":
             raise KeyboardInterrupt
 
     run(plan, VALUES)
+    before = {path: path.read_bytes() for path in (plan.parent / "analysis/study").iterdir()}
     with pytest.raises(KeyboardInterrupt):
-        hypotest.run(plan, plan.parent, progress=interrupt)
-    assert [path.name for path in (plan.parent / "analysis/study").iterdir()] == ["verdict.json"]
+        hypotest.report(plan, plan.parent, progress=interrupt, anonymous=True)
+    assert (
+        len(before) == 2 and {path: path.read_bytes() for path in (plan.parent / "analysis/study").iterdir()} == before
+    )
 
 
 def test_a_misnamed_column_comes_with_the_remedy_that_keeps_the_status(plan):
@@ -114,22 +117,11 @@ def test_a_misspelled_path_is_told_of_the_table_beside_it(tmp_path):
     assert "does not exist yet" in other and "is meant" not in other
 
 
-@pytest.mark.parametrize("is_older", [True, False])
-def test_a_table_that_is_older_than_its_lock_gets_a_warning(plan, is_older):
+def test_a_table_that_is_older_than_its_lock_is_retrospective(plan):
     write_table(plan.parent, rows_of(VALUES))
-    if is_older:
-        os.utime(plan.parent / "results.csv", (0, 0))
-    told = []
-    hypotest.run(plan, plan.parent, progress=told.append)
-    assert any("before the plan was locked" in (progress.warning or "") for progress in told) is is_older
-
-
-def test_report_says_when_the_table_is_newer_than_its_trials(plan):
-    run(plan, VALUES)
-    os.utime(plan.parent / "trials/study/manifest.json", (0, 0))
-    told = []
-    hypotest.report(plan, plan.parent, progress=told.append)
-    assert "newer than the stored trials" in told[0].warning
+    os.utime(plan.parent / "results.csv", (0, 0))
+    verdicts = hypotest.run(plan, plan.parent).verdicts
+    assert {h.status for h in verdicts} == {"retrospective"} and "written before the plan" in verdicts.warnings[0]
 
 
 @pytest.mark.parametrize("change", [{"measures": {"value": {"scale": 2}}}, {"seeds": [0, 1, 2]}])

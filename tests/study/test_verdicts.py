@@ -48,7 +48,10 @@ def test_a_listed_seed_with_no_row_at_all_is_missing(tmp_path):
 
 @pytest.mark.parametrize(
     ("x", "y", "p", "verdict"),
-    [([0.3] * 10, [0.6] * 10, 2**-10, "supported"), ([4.28, 4.34], [4.33, 4.39], 0.25, "inconclusive")],
+    [
+        ([i / 20 for i in range(10)], [0.3 + i / 20 for i in range(10)], 2**-10, "supported"),
+        ([4.28, 4.34], [4.33, 4.39], 0.25, "inconclusive"),
+    ],
 )
 def test_equal_differences_give_no_infinite_t(tmp_path, x, y, p, verdict):
     verdicts = judged(tmp_path, rows_of({"x": x, "y": y}), LESS)
@@ -74,10 +77,10 @@ def test_equivalence_has_the_larger_p_with_bounds_in_raw_units(tmp_path):
     assert (result.p, result.verdict) == (pytest.approx(0.989, abs=5e-4), "refuted")  # TOSTER
 
 
-def test_a_margin_in_points_on_fractions_is_warned_of(tmp_path):
+def test_a_margin_in_points_on_fractions_voids_the_verdict(tmp_path):
     rows = rows_of({"x": [0.81, 0.83, 0.80], "y": [0.85, 0.88, 0.86]})
-    (warning,) = judged(tmp_path, rows, {"h": claim("x < y", margin=1.0)})["h"].warnings
-    assert "points and fractions" in warning
+    result = judged(tmp_path, rows, {"h": claim("x < y", margin=1.0)})["h"]
+    assert result.verdict == "invalid" and "One percentage point is 0.01" in result.reasons[0]
 
 
 def test_both_sides_at_the_ceiling_are_warned_of(tmp_path):

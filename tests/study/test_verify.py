@@ -12,6 +12,7 @@ from pypdf.annotations import FreeText
 import hypotest
 from hypotest.reporting import enclosures, pdf, summary
 from hypotest.tables.trials import Measurements
+from hypotest.terminal import show_verification
 from tests.study.results import SLEEP, claim, rows_of, write_plan, write_table
 
 HYPOTHESES = {"more_sleep": claim("x < y"), "much_more": claim("x < y", margin=1.5)}
@@ -80,9 +81,9 @@ def test_a_copy_that_another_program_saved_still_verifies(report, tmp_path):
     assert (found.word_for_word, len(found.notes)) == (True, 1)
 
 
-def test_a_changed_plot_is_pointed_out(tmp_path, monkeypatch):
+def test_a_changed_plot_fails(tmp_path, monkeypatch):
     pages, files, _ = reprinted(tmp_path, monkeypatch, '"regions": [[0.0,', '"regions": [[0.5,')
-    assert "look otherwise than when set here: 1." in hypotest.verify(saved(pages, files.items(), tmp_path)).notes[-1]
+    assert "Page 1 has the right text, but" in differing(saved(pages, files.items(), tmp_path))["pages"]
 
 
 def changed_trials(report):
@@ -96,7 +97,7 @@ def test_a_changed_trial_is_named_with_the_verdict_that_it_changes(report, tmp_p
     found = differing(with_files(report, tmp_path, trials_parquet=content.getvalue()))
     assert 'under "x" for seed 3 was changed' in found["trials"]
     assert found["verdicts"].startswith(
-        'hypothesis "more_sleep", verdict: the report has "supported", but it recomputes as "inconclusive".'
+        'hypothesis "more_sleep", verdict: the report has "supported", but it recomputes as "invalid".'
     )
 
 
@@ -216,3 +217,21 @@ def test_a_file_that_is_no_report_is_bad_input(report, tmp_path):
 @pytest.mark.parametrize("title", [None, "眠りの研究 שינה 😴 #emph[$x$] *α*"])
 def test_any_title_verifies(tmp_path, title):
     assert hypotest.verify(study(tmp_path, title=title)).word_for_word
+
+
+def test_a_box_over_a_verdict_fails(report, tmp_path):
+    writer = pypdf.PdfWriter(clone_from=report)
+    content = writer.pages[0].get_contents()
+    content.set_data(b"q\n" + content.get_data() + b"\nQ 1 1 1 rg 450 500 120 250 re f")
+    writer.pages[0].replace_contents(content)
+    writer.write(tmp_path / "covered.pdf")
+    assert "Page 1 has the right text, but" in differing(tmp_path / "covered.pdf")["pages"]
+
+
+def test_the_headline_says_when_a_report_was_checked_only_in_part(report, monkeypatch, capsys):
+    show_verification(hypotest.verify(report))
+    assert "Verified: " in capsys.readouterr().out
+    monkeypatch.setattr("hypotest.reporting.enclosures.edition", lambda: "another")
+    monkeypatch.setattr("hypotest.reporting.summary.decision_rule", lambda analysis: "Worded anew.")
+    show_verification(hypotest.verify(report))
+    assert "Checked only in part: " in (printed := capsys.readouterr().out) and "Verified" not in printed

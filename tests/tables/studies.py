@@ -66,6 +66,9 @@ class Study:
     def warnings(self, *given, **options):
         return " ".join(self.read(*given, **options).measurements.warnings())
 
+    def flaws(self, *given, **options):
+        return " ".join(map(str, self.read(*given, **options).measurements.manifest.flaws))
+
     def verdict(self, *given, **options):
         return verdicts(self.read(*given, **options))["claim"]
 

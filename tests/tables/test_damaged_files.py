@@ -59,5 +59,6 @@ def test_a_missing_file_is_blamed_on_the_plan(tmp_path):
         import_table(load_plan(source), tmp_path)
 
 
-def test_a_line_that_may_be_cut_off_is_disclosed(study):
-    assert "fewer cells than others: 4." in study.warnings("seed,a,b,c\n0,0.91,0.85,7\n1,0.92,0.86,7\n2,0.93,0.8")
+def test_a_line_that_lacks_a_number_is_a_flaw_and_one_that_lacks_a_remark_is_not(study):
+    assert "lacks a cell on line 4" in study.flaws("seed,a,b,c\n0,0.91,0.85,7\n1,0.92,0.86,7\n2,0.93,0.8")
+    assert study.flaws("seed,a,b,remark\n0,0.91,0.85,rerun\n1,0.92,0.86\n2,0.93,0.8") == ""

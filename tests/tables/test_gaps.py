@@ -86,9 +86,44 @@ def test_a_filter_that_removes_a_whole_seed(study):
     assert_invalid(study.verdict(content, table=table, top="seeds: 3"), "missing for seed 2", n=3)
 
 
-def test_a_name_with_stray_punctuation_is_disclosed(study):
-    content = "model,seed,a,b\nnet,0,3,1\nnet,1,4,1\nnet.,2,0,9\n"
-    assert 'also has the model "net."' in study.warnings(content, "model: net, predict: a > b")
+@pytest.mark.parametrize("name", ["net.", "net*", "$net$", "ne\u200bt", "net</b>"])
+def test_a_run_under_a_name_with_stray_punctuation_is_a_flaw(study, name):
+    content, about = f"model,seed,a,b\nnet,0,3,1\nnet,1,4,1\n{name},2,0,9\n", "model: net, predict: a > b"
+    assert 'On line 4 of the table, the model is "net" but for' in study.flaws(content, about)
+    assert study.verdict(content, about).verdict == "invalid"
+    assert study.flaws(f"{content}{name},0,1,1\n", about) == ""  # with runs of its own, it is another model
+
+
+@pytest.mark.parametrize(
+    "marked", ["**{}**", "`{}`", "<b>{}</b>&nbsp;", "\\textbf{{{}}}", "[bold]{}[/bold]", "\x1b[32m{}\x1b[0m"]
+)
+def test_emphasis_around_a_name_loses_no_row(study, marked):
+    content = "model,seed,state,a,b\nnet,0,done,3,1\n{},1,done,4,1\nnet,2,{},0,9\n"
+    options = {"claim": "model: net, predict: a > b", "table": "where: {state: done}"}
+    assert study.values(content.format(marked.format("net"), marked.format("done")), **options) == [3, 1, 4, 1, 0, 9]
+
+
+@pytest.mark.parametrize(("wanted", "values"), [('"1.10"', [5, 6]), ("'1.1'", [1, 2]), ('["1.10", "9"]', [5, 6])])
+def test_quoted_text_in_a_filter_is_text(study, wanted, values):
+    content = "v,seed,a\n1.1,0,1\n1.1,1,2\n1.10,0,5\n1.10,1,6\n"
+    assert study.values(content, "predict: a > 0", table=f"where: {{v: {wanted}}}") == values
+
+
+def test_a_number_in_a_filter_is_a_number(study):
+    content = "v,seed,a\n1.1,0,1\n11e-1,1,2\n"
+    assert study.values(content, "predict: a > 0", table="where: {v: 1.10}") == [1, 2]
+    assert "no row" in study.refusal(content, "predict: a > 0", table='where: {v: "1.10"}')
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "model,seed,loss,Accuracy\na,0,9,0.5\na,1,9,0.6\nb,0,9,0.3\nb,1,9,0.4\n",
+        "model,seed,measure,value\na,0,loss,9\na,0,accuracy,.5\na,1,accuracy,.6\nb,0,accuracy,.3\nb,1,accuracy,.4\n",
+    ],
+)
+def test_a_plan_that_names_no_measure_is_about_accuracy(study, content):
+    assert study.values(content) == [0.5, 0.6, 0.3, 0.4]
 
 
 def test_a_table_in_which_no_row_names_a_trial(study):

@@ -83,15 +83,18 @@ def log(epochs):
 
 
 @pytest.mark.parametrize("order", ["", ", order: trainer/epoch"])
-def test_runs_that_end_at_different_epochs_are_told(study, order):
-    told = study.warnings(log({"a": [1, 2, 3], "b": [1]}), table=f"repeats: last{order}")
+def test_runs_that_end_at_different_epochs_are_a_flaw(study, order):
+    told = study.flaws(log({"a": [1, 2, 3], "b": [1]}), table=f"repeats: last{order}")
     assert 'under "b" for seed 0 is from 1, but' in told and 'under "a" for seed 1 from 3' in told
-    assert study.warnings(log({"a": [1, 2, 3], "b": [1, 3]}), table=f"repeats: last{order}") == ""
+    assert study.flaws(log({"a": [1, 2, 3], "b": [1, 3]}), table=f"repeats: last{order}") == ""
 
 
-def test_a_forgotten_column_is_told_and_a_runs_name_is_not(study):
-    rows = [f"run {seed}{data},{seed},{data},{seed + 5}" for seed in (0, 1, 2) for data in ("cars", "birds")]
-    content = "\n".join(["name,seed,data,a", *rows])
-    (told,) = study.read(content, CLAIM, table="repeats: last").measurements.warnings()
-    assert 'differ in "data" (birds, cars)' in told
-    assert study.warnings(content, CLAIM, table="repeats: mean") == ""
+@pytest.mark.parametrize("repeats", ["last", "mean"])
+@pytest.mark.parametrize(
+    ("header", "kinds", "is_setting"),
+    [("data", ("cars", "birds"), True), ("lr", (0.1, 0.01), True), ("fold", (0, 1), True), ("repeat", (0, 1), False)],
+)
+def test_repeats_may_differ_in_a_counter_or_a_runs_name_but_not_in_a_setting(study, repeats, header, kinds, is_setting):
+    rows = [f"run {seed}{kind},{seed},{kind},{seed + 5}" for seed in (0, 1, 2) for kind in kinds]
+    told = study.flaws("\n".join([f"name,seed,{header},a", *rows]), CLAIM, table=f"repeats: {repeats}")
+    assert (f'differ in "{header}"' in told) is is_setting and '"name"' not in told

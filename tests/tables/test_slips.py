@@ -8,32 +8,40 @@ from tests.study.results import claim, rows_of, write_plan, write_table
 CLOSE = "seed,a,b\n0,0.93,0.91\n1,0.935,0.912\n2,0.931,0.914\n"
 
 
-@pytest.mark.parametrize("predict", ["a ~ b", "a > b"])
-def test_a_margin_that_is_meant_in_points(study, predict):
-    (told,) = study.verdict(CLOSE, f"predict: {predict}, margin: 0.5").warnings
-    assert "a margin of 0.005" in told
+@pytest.mark.parametrize(("predict", "verdict"), [("a ~ b", "invalid"), ("a > b", "refuted")])
+def test_a_wide_margin_voids_an_equivalence_and_is_noted_beside_a_refutation(study, predict, verdict):
+    result = study.verdict(CLOSE, f"predict: {predict}, margin: 0.5")
+    assert result.verdict == verdict and "50 percentage points" in (result.reasons + result.warnings)[0]
     assert study.verdict(CLOSE, f"predict: {predict}, margin: 0.005").warnings == ()
+
+
+@pytest.mark.parametrize(("measure", "verdict"), [("accuracy", "invalid"), ("loss", "supported")])
+def test_a_margin_of_two_is_a_flaw_unless_the_measure_has_no_bound(study, measure, verdict):
+    assert study.verdict(CLOSE, f"predict: a ~ b, margin: 2, measure: {measure}").verdict == verdict
+
+
+@pytest.mark.parametrize("claimed", ["predict: a > 0.9", "predict: a ~ b, margin: 0.01"])
+def test_fractions_against_a_table_in_percent_are_a_flaw(study, claimed):
+    result = study.verdict("seed,a,b\n0,93,91\n1,93.5,91.2\n2,93.1,91.4\n", f"{claimed}, measure: accuracy")
+    assert result.verdict == "invalid" and "scale: 0.01" in result.reasons[0]
 
 
 def test_a_wide_margin_on_a_large_effect_is_no_slip(study):
     assert study.verdict("seed,a,b\n0,0.93,0.3\n1,0.95,0.31\n", "predict: a > b, margin: 0.5").warnings == ()
 
 
-def test_seeds_that_changed_nothing(study):
-    (told,) = study.verdict("seed,a,b\n" + "".join(f"{seed},0.93,0.91\n" for seed in range(5))).warnings
-    assert "one result and not 5" in told
-
-
 def test_a_negative_accuracy_may_mark_a_failed_run(study):
     content, about = CLOSE.replace("0.912", "-1"), "predict: a > b, measure: {}"
-    assert 'under "b" for seed 1 is -1, and counts as that' in study.warnings(content, about.format("accuracy"))
-    assert study.warnings(content, about.format("reward")) == ""
+    assert 'under "b" for seed 1 is -1, which may mark' in study.flaws(content, about.format("accuracy"))
+    assert study.flaws(content, about.format("reward")) == ""
 
 
 def test_several_files_are_refused_with_the_remedy(tmp_path):
     with pytest.raises(hypotest.InputError, match="Join the files"):
         hypotest.check(write_plan(tmp_path, {"h": claim("x < y")}, table=["a.csv", "b.csv"]))
-    assert "no pattern" in hypotest.check(write_plan(tmp_path, {"h": claim("x < y")}, table="run*.csv")).warnings[0]
+    for pattern in ("run*.csv", "*/r.csv", "runs/{seed}.csv"):
+        with pytest.raises(hypotest.InputError, match="is a pattern, but a table is one file"):
+            hypotest.check(write_plan(tmp_path, {"h": claim("x < y")}, table=pattern))
 
 
 def test_check_tells_of_models_that_share_no_seed(tmp_path):
@@ -50,8 +58,7 @@ def test_a_report_from_a_table_that_has_changed_since(tmp_path):
     assert hypotest.run(plan, tmp_path).warnings == ()
     write_table(tmp_path, rows_of({"x": [1, 2], "y": [3, 9]}))
     result = hypotest.report(plan, tmp_path)
-    assert "is newer than the stored trials" in result.warnings[0]
-    assert [h.comparisons[0].estimate for h in result.verdicts] == [-2.5]
+    assert [h.comparisons[0].estimate for h in result.verdicts] == [-4.5]
     assert "h" in result.verdicts and "other" not in result.verdicts
 
 

@@ -69,7 +69,8 @@ def test_merged_cells(study, content, top):
 
 
 def test_the_lower_row_is_not_passed_over_where_the_plan_lists_seeds(study):
-    assert "The table's measures are: accuracy, loss." in study.refusal(MERGED, top="seeds: [7, 9]")
+    content = MERGED.replace("accuracy", "recall")
+    assert "The table's measures are: loss, recall." in study.refusal(content, top="seeds: [7, 9]")
 
 
 def test_whole_numbers_may_be_labels(study):

@@ -64,7 +64,7 @@ def test_a_range_turns_the_refusal_into_a_warning(study):
 
 
 def test_fractions_under_a_scale_for_percent(study):
-    assert "none of its values" in study.warnings(table(0.9, 0.8, 0.91, 0.82), about("accuracy"), top=PERCENT)
+    assert "none of its values" in study.flaws(table(0.9, 0.8, 0.91, 0.82), about("accuracy"), top=PERCENT)
 
 
 def test_a_value_outside_the_range(study):

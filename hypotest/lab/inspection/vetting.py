@@ -20,12 +20,17 @@ _STORED_STATISTICS = (
 
 
 @contextmanager
-def requiring_whole_tokens(module: nn.Module, inputs: torch.Tensor, name: str) -> Iterator[None]:
-    """Refuse a pass that looks `inputs` up in an embedding after they were scaled. A cast would cut them silently."""
+def requiring_whole_tokens(module: nn.Module, data: torch.Tensor, inputs: torch.Tensor, name: str) -> Iterator[None]:
+    """Refuse a pass that looks `inputs` up in an embedding after they were scaled. A cast would cut them silently.
+
+    `data` are the same examples before their normalisation. An embedding of positions gets the same ids for each.
+    """
 
     def check(layer: nn.Module, args: tuple[Any, ...]) -> None:
-        ids = args[0].flatten() if args else inputs.new_empty(0)
-        if len(ids) == inputs.numel() and bool((ids.sort().values == inputs.flatten().long().sort().values).all()):
+        if not args or args[0].numel() != inputs.numel():
+            return
+        ids, cut = args[0].reshape(len(inputs), -1), inputs.flatten(1).long()
+        if bool((ids == cut).all() | ((data == data.round()).all() & (ids != ids[0]).any())):
             raise InputError(
                 f"{name} takes token ids, but they reach it scaled or normalised as pixels are.",
                 'Give the data "values: numbers" and "normalize: none".',

@@ -150,7 +150,7 @@ def _divisors(views: list[NDArray[Any]], ranges: list[_Range], options: Data, no
         elif options.values == "pixels" and low >= 0 and high <= 255:
             divisor = 255 if high > 1 else 1
         elif view.dtype == np.uint8:
-            divisor = 255 if high > 1 and (is_image or _are_flattened_images(view, high)) else 1
+            divisor = 255 if high > 1 and (view.ndim >= 4 or _are_flattened_images(view, high)) else 1
         elif is_image and low >= 0 and own.high > 2 and 32 < high <= 255:
             divisor = 255
         else:

@@ -1,0 +1,69 @@
+"""Seeds count only where something shows that they differ."""
+
+import numpy as np
+import pytest
+
+from tests.study.results import claim, judged, rows_of
+
+BETTER = {"h": claim("new > old")}
+NEW, OLD = [0.8312, 0.8275, 0.8391, 0.8338, 0.8246], [0.8031, 0.7962, 0.8077, 0.7989, 0.8012]
+
+
+def verdict(folder, conditions, hypotheses=BETTER, **entries):
+    return judged(folder, rows_of(conditions), hypotheses, **entries)["h"]
+
+
+def test_one_result_under_ten_seeds_is_one_observation(tmp_path):
+    result = verdict(tmp_path, {"new": [0.6] * 10, "old": [0.3] * 10})
+    assert result.verdict == "invalid" and "10 seeds are copies of one result" in result.reasons[0]
+
+
+def test_accepted_copies_are_judged_by_their_signs(tmp_path):
+    result = verdict(tmp_path, {"new": [0.6] * 10, "old": [0.3] * 10}, accept="identical_seeds")
+    assert (result.verdict, result.p, result.accepted) == ("supported", 2**-10, ("identical_seeds",))
+
+
+def test_a_few_results_repeated_void_a_verdict_that_they_alone_would_not_give(tmp_path):
+    few = {"new": [0.8312, 0.8075, 0.8191], "old": [0.8031, 0.8082, 0.8077]}
+    assert verdict(tmp_path, few).verdict == "inconclusive"
+    repeated = verdict(tmp_path, {name: values * 4 for name, values in few.items()})
+    assert repeated.verdict == "invalid" and "12 seeds hold only 3 different results" in repeated.reasons[0]
+
+
+def test_a_copy_that_the_verdict_does_not_rest_on_is_a_note(tmp_path):
+    result = verdict(tmp_path, {"new": NEW + NEW[:2], "old": OLD + OLD[:2]})
+    assert result.verdict == "supported" and "hold only 5 different results" in result.warnings[0]
+
+
+def test_one_fixed_baseline_against_real_seeds_is_fine(tmp_path):
+    result = verdict(tmp_path, {"new": NEW, "old": [0.8] * 5})
+    assert (result.verdict, result.warnings) == ("supported", ())
+
+
+def test_any_value_that_is_read_tells_seeds_apart(tmp_path):
+    conditions = {"new": [0.6] * 5, "old": [0.3] * 5, "other": NEW}
+    assert verdict(tmp_path, conditions).verdict == "invalid"
+    assert verdict(tmp_path, conditions, show={"finer": {"terms": "other"}}).verdict == "supported"
+
+
+def test_values_at_the_ends_of_the_range_are_no_sign_of_copying(tmp_path):
+    assert verdict(tmp_path, {"new": [1] * 6, "old": [0] * 6}).verdict == "supported"
+
+
+@pytest.mark.parametrize(("seeds", "examples"), [(10, 100), (10, 597), (100, 597)])
+def test_accuracies_that_tie_by_chance_hardly_ever_lose_their_verdict(tmp_path, seeds, examples):
+    random, effect = np.random.default_rng(0), 2.5 * np.sqrt(2 * 0.09 / examples / seeds)
+
+    def study():
+        draws = {"new": 0.9 + effect, "old": 0.9}
+        return {name: (random.binomial(examples, p, seeds) / examples).tolist() for name, p in draws.items()}
+
+    assert sum(verdict(tmp_path, study()).verdict == "invalid" for _ in range(15)) == 0
+
+
+def test_differences_that_only_float32_tells_apart_are_equal(tmp_path):
+    old = np.float32([0.9123, 0.2871, 0.1402])
+    for factor in (1, 100):
+        conditions = {"new": (old + np.float32(0.01)).astype(float) * factor, "old": old.astype(float) * factor}
+        assert np.ptp(conditions["new"] - conditions["old"]) > 0
+        assert verdict(tmp_path, conditions).p == 2**-3

@@ -1,0 +1,80 @@
+"""The plans in tests/cases, each of which once gave a wrong verdict. Their first lines state the right result."""
+
+import shutil
+from pathlib import Path
+
+import polars as pl
+import pytest
+from scipy import stats
+
+import hypotest
+from tests.study.results import claim, page_texts, write_plan
+
+CASES = Path(__file__).parents[1] / "cases"
+
+
+@pytest.fixture
+def case(tmp_path):
+    return lambda name: shutil.copytree(CASES / name, tmp_path / "case") / "plan.yaml"
+
+
+def refused_before_the_lock(plan, words):
+    for verb in (hypotest.check, hypotest.register, lambda plan: hypotest.run(plan, plan.parent)):
+        with pytest.raises(hypotest.InputError, match=words) as caught:
+            verb(plan)
+        assert caught.value.file == str(plan) and caught.value.line > 1
+    assert not plan.with_suffix(".lock").exists()
+
+
+def test_a_function_that_seeds_itself(case):
+    refused_before_the_lock(case("networks/self_seeding"), r"(?s)starts from the same weights.*\[same_start\]")
+
+
+def test_a_hook_that_never_runs(case):
+    refused_before_the_lock(case("networks/idle_hook"), "adds a hook that never runs")
+
+
+def test_a_function_that_changes_nothing_voids_the_equivalence(case):
+    plan = case("networks/idle_hook")
+    text = plan.read_text().replace("seeds: 5", "seeds: 2").replace("epochs: 10", "epochs: 1").replace("0.7", "0")
+    plan.write_text(text.replace("vit.py:silence", "idle.py:silence"))
+    (plan.parent / "idle.py").write_text("def silence(network, layer):\n    network.is_silent = True\n")
+    (result,) = hypotest.run(plan, plan.parent).verdicts
+    assert result.verdict == "invalid" and 'under "cut" changed nothing' in result.reasons[0]
+
+
+def test_masked_gradients_void_the_defence_but_not_its_refutation(case):
+    plan = case("networks/masked_gradients")
+    more = """\
+  weak: {null: n, alternative: a, measure: accuracy, predict: "q.pgd > p.pgd", margin: 0.99}
+  meant: {null: n, alternative: a, measure: accuracy, predict: "q.pgd > p.pgd", accept: masked_gradients}
+"""
+    plan.write_text(plan.read_text() + more)
+    result = hypotest.run(plan, plan.parent)
+    found = {h.name: h.verdict for h in result.verdicts}
+    assert found.pop("transfer") != "supported"
+    assert found == {"defence_works": "invalid", "weak": "refuted", "meant": "supported"}
+    assert "accept: [masked_gradients]" in result.verdicts["defence_works"].reasons[0]
+    assert "Accepted masked_gradients, for meant" in page_texts(result.pdf)[0]
+    assert hypotest.verify(result.pdf).complete
+
+    plan.write_text(
+        plan.read_text().replace('"q.pgd > p.pgd", margin', '"q.pgd > p.pgd", accept: masked_gradients, margin', 1)
+    )
+    standing = hypotest.amend(plan, "It is meant after all.").standing
+    assert [name for name, status in standing.status.items() if status != "confirmatory"] == ["defence_works"]
+
+
+def test_tiny_differences_are_no_round_off(case):
+    plan = case("tables/tiny_differences")
+    table = pl.read_csv(plan.parent / "t.csv").pivot("model", index="seed", values="score")
+    expected = stats.ttest_rel(table["yc"], table["yb"], alternative="greater").pvalue
+    (result,) = hypotest.run(plan, plan.parent).verdicts
+    assert result.p == pytest.approx(expected, 1e-6) == pytest.approx(1.26754e-9, 1e-5)
+
+
+def test_data_sets_are_not_averaged_as_repeats(case):
+    folder = case("tables/data_sets_and_seeds").parent
+    table = {"path": "scores.csv", "model": "classifier", "seed": "repeat", "repeats": "mean"}
+    plan = write_plan(folder, {"claim": claim("wide > slim")}, table=table, seeds=5)
+    refused_before_the_lock(plan, 'differ in "dataset", as on line 2')
