@@ -1,8 +1,14 @@
 """The names that a plan's predictions may use, and what each of them stands for."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections import defaultdict
+from collections.abc import Hashable
+from functools import cached_property
 from typing import NamedTuple
+
+from hypotest.plan.names import PLAIN, Names
+from hypotest.plan.text import as_number
 
 
 class Cell(NamedTuple):
@@ -21,8 +27,8 @@ class Cell(NamedTuple):
 
 
 class Catalog(ABC):
-    models: Sequence[str]
-    measures: Sequence[str]
+    models: Names
+    measures: Names
     owner: str
     """Where the names come from, for messages: "The plan's"."""
     whole_models = False
@@ -60,7 +66,24 @@ class Catalog(ABC):
         return True
 
     @abstractmethod
-    def conditions(self, model: str) -> Sequence[str]: ...
+    def conditions(self, model: str) -> Names: ...
+
+    @cached_property
+    def all_conditions(self) -> Names:
+        return Names(dict.fromkeys(name for model in self.models for name in self.conditions(model)))
+
+    @cached_property
+    def odd_names(self) -> dict[str, list[tuple[str, list[str]]]]:
+        """The families that a prediction must write in backticks, but for numbers, with their words and signs.
+
+        They are listed under the longest of those.
+        """
+        found = defaultdict(list)
+        for name in {**self.models.families, **self.all_conditions.families}:
+            if name.strip() and not PLAIN.fullmatch(name) and isinstance(as_number(name), str):
+                parts = re.findall(r"\w+|\S", name)
+                found[max(parts, key=len)].append((name, parts))
+        return dict(found)
 
     @abstractmethod
     def identity(self, cell: Cell, seed: int) -> Hashable:

@@ -1,5 +1,6 @@
 """A plan's design: every prediction reduced to comparisons of trials, and those to one-sided links."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -140,6 +141,10 @@ class Design:
         return tuple(dict.fromkeys([*cells_of(c for group in groups for c in group), *shown]))
 
     @cached_property
+    def cell_set(self) -> frozenset[Cell]:
+        return frozenset(self.cells)
+
+    @cached_property
     def models(self) -> tuple[str, ...]:
         """The models that some cell measures, or needs as a source."""
         return tuple(dict.fromkeys([*(cell.model for cell in self.cells), *self.sources]))
@@ -171,7 +176,20 @@ class Design:
 
     def controls_on(self, claim: Claim) -> list[Comparison]:
         """The controls' comparisons whose failure voids the claim."""
-        return [c for control in self.controls.values() for c in control if claim.depends_on(c)]
+        found = {item for own in claim.comparisons for model in own.behind for item in self._controls_about[model]}
+        return [self._all_controls[position] for position in sorted(found)]
+
+    @cached_property
+    def _all_controls(self) -> list[Comparison]:
+        return [comparison for control in self.controls.values() for comparison in control]
+
+    @cached_property
+    def _controls_about(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = defaultdict(list)
+        for position, comparison in enumerate(self._all_controls):
+            for model in comparison.about:
+                positions[model].append(position)
+        return positions
 
     def needed_by(self, claim: Claim) -> tuple[Comparison, ...]:
         """The comparisons in which a gap voids the claim."""

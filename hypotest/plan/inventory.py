@@ -2,14 +2,14 @@
 
 import hashlib
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.mentions import entries_of, mentions
-from hypotest.plan.names import family_of
+from hypotest.plan.names import Names, family_of
 from hypotest.plan.schema import Plan
 from hypotest.spec.tables import NO_SHARES, Column
 
@@ -54,8 +54,9 @@ class TableCatalog(Catalog):
     def __init__(self, plan: Plan, inventory: Inventory) -> None:
         self.plan = plan
         self.inventory = inventory
-        self.models = tuple(inventory.seeds)
-        self.measures = tuple(inventory.spans)
+        self.models = Names(inventory.seeds)
+        self.measures = Names(inventory.spans)
+        self._conditions = {model: Names(names) for model, names in inventory.conditions.items()}
         self.whole_models = any(NO_CONDITION in names for names in inventory.conditions.values())
         self.owner = "The plan's" if plan.listed and self.whole_models else self.owner
 
@@ -65,8 +66,8 @@ class TableCatalog(Catalog):
     def seeds_are_declared(self, model: str) -> bool:
         return declared_seeds(self.plan, model) is not None
 
-    def conditions(self, model: str) -> Sequence[str]:
-        return self.inventory.conditions[model]
+    def conditions(self, model: str) -> Names:
+        return self._conditions[model]
 
     def identity(self, cell: Cell, seed: int) -> Hashable:
         return cell, seed

@@ -8,7 +8,7 @@ from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.code import CodeFile, pinned
 from hypotest.plan.identity import identity
 from hypotest.plan.layers import check_patterns, write_out
-from hypotest.plan.names import family_of
+from hypotest.plan.names import Names, family_of
 from hypotest.plan.schema import Plan
 from hypotest.plan.splits import Splits
 from hypotest.spec.attacks import AnyAttack, Attack
@@ -81,8 +81,8 @@ class LabCatalog(Catalog):
         self.measure_options = {name: self._spelled_measure(name, measure) for name, measure in measures.items()}
         self.model_options = {name: self._spelled_model(name, model) for name, model in plan.models.items()}
         self.other_data = other_data(plan)
-        self.models = tuple(plan.models)
-        self.measures = tuple(self.measure_options)
+        self.models = Names(plan.models)
+        self.measures = Names(self.measure_options)
         self.measure_options |= {
             CLEAN_MARK + name: Measure(measure="accuracy", split=measure.split)
             for name, measure in self.measure_options.items()
@@ -92,7 +92,10 @@ class LabCatalog(Catalog):
             for name, condition in plan.conditions.items()
         }
         self._spelled = spelled
-        self._conditions = {model: write_out(spelled, layers[model]) for model in plan.models}
+        written = {own: write_out(spelled, own) for own in {tuple(layers[model]) for model in plan.models}}
+        names = {own: Names(conditions) for own, conditions in written.items()}
+        self._conditions = {model: written[tuple(layers[model])] for model in plan.models}
+        self._names = {model: names[tuple(layers[model])] for model in plan.models}
         everywhere = list(dict.fromkeys(layer for model in plan.models for layer in layers[model]))
         for name, condition in plan.conditions.items():
             check_patterns(name, condition, everywhere, "any model")
@@ -144,8 +147,8 @@ class LabCatalog(Catalog):
             return Cell(cell.model, CLEAN_MARK + cell.condition, CLEAN_MARK + cell.measure)
         return None
 
-    def conditions(self, model: str) -> Sequence[str]:
-        return tuple(self._conditions[model])
+    def conditions(self, model: str) -> Names:
+        return self._names[model]
 
     def entry(self, cell: Cell) -> str:
         """The plan's entry for a cell's condition, which for a member of a layer sweep is its family."""

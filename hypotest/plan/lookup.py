@@ -1,13 +1,13 @@
 """Finding a name that a plan writes among those that there are."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from hypotest.plan.names import family_of, members
 from hypotest.plan.text import as_number
 from hypotest.spec.errors import InputError, listing, suggest
 
 
-def select(name: str, names: Sequence[str]) -> dict[str | None, str]:
+def select(name: str, names: Collection[str]) -> dict[str | None, str]:
     """What `name` picks from `names`: itself, or its family's members by label. `blend[.50]` finds `blend[0.5]`."""
     if name in names:
         return {None: name}

@@ -2,9 +2,31 @@
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
 
 PLAIN = re.compile(r"[^\W\d]\w*")
 """A name that needs no backticks in a prediction."""
+
+
+class Names(tuple[str, ...]):
+    """Names in their order, among which one, or a family, is found without a search."""
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._all
+
+    @cached_property
+    def _all(self) -> frozenset[str]:
+        return frozenset(self)
+
+    @cached_property
+    def families(self) -> dict[str, dict[str, str]]:
+        """Each family's members by label. A name that is no member stands for a family without any."""
+        found: dict[str, dict[str, str]] = {}
+        for name in self:
+            own = found.setdefault(family := family_of(name), {})
+            if name != family:
+                own[name[len(family) + 1 : -1]] = name
+        return found
 
 
 def member(family: str, label: str) -> str:
@@ -18,7 +40,7 @@ def family_of(name: str) -> str:
 
 def members(family: str, names: Iterable[str]) -> dict[str, str]:
     """The members of `family` among `names`, by label."""
-    return {name[len(family) + 1 : -1]: name for name in names if name != family == family_of(name)}
+    return (names if isinstance(names, Names) else Names(names)).families.get(family, {})
 
 
 def written(name: str) -> str:

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.design import Claim, Design
 from hypotest.plan.lab_catalog import LabCatalog
+from hypotest.plan.mentions import mentions
 from hypotest.plan.names import family_of
 from hypotest.spec.attacks import Attack
-from hypotest.spec.conditions import Swap, steps
+from hypotest.spec.conditions import Modify, Swap, Transform, steps
 from hypotest.spec.errors import listing
 
 
@@ -18,7 +19,9 @@ def design_notes(design: Design) -> list[str]:
 
 def claim_notes(claim: Claim, design: Design) -> list[str]:
     """The notes that belong beside a claim's verdict, whatever it is."""
-    scope = _on_scope(claim, design.catalog) if isinstance(design.catalog, LabCatalog) else ()
+    scope = (
+        _on_scope(claim, design.catalog) if isinstance(design.catalog, LabCatalog) else _open_families(claim, design)
+    )
     return list(dict.fromkeys([*_on_reach(claim, design), *scope]))
 
 
@@ -38,6 +41,40 @@ def _own_source(cell: Cell, catalog: LabCatalog) -> Iterator[str]:
             f'The source of "{cell.condition}" is the very network of model "{cell.model}". There it is a white-box '
             "attack, and shows no transfer."
         )
+
+
+def _open_families(claim: Claim, design: Design) -> Iterator[str]:
+    """Of a table, whose families have the members that its rows have, unless the plan lists or names them."""
+    named = mentions([claim.hypothesis])
+    written = {*named.models, *named.conditions, *named.bare}
+    found = (
+        name for cell in claim.cells for name in cell[:2] if name not in written and name not in design.plan.listed
+    )
+    if families := dict.fromkeys(f'"{family_of(name)}"' for name in found if family_of(name) in written - {name}):
+        yield f"The verdict is about those members of {listing(families)} that the table holds. The plan does not list them."
+
+
+def _unseen_by_attacks(cell: Cell, catalog: LabCatalog) -> Iterator[str]:
+    listed, models = steps(catalog.condition(cell)), catalog.plan.models
+    for position, step in enumerate(listed):
+        if not isinstance(step, Attack):
+            continue
+        if any(isinstance(later, Transform | Modify) for later in listed[position:]):
+            yield (
+                f'Under "{family_of(cell.condition)}" the attack does not see the function that follows it. The verdict '
+                "is about an attacker who does not know of that."
+            )
+        is_other = step.source and catalog.lineage(step.source)[-1] != catalog.lineage(cell.model)[-1]
+        if (
+            step.source
+            and is_other
+            and models[cell.model].train
+            and catalog.build(step.source) == catalog.build(cell.model)
+        ):
+            yield (
+                f'Model "{cell.model}" starts from the same weights as its source "{step.source}", which may ease the '
+                "transfer."
+            )
 
 
 def label_note(cells: Iterable[Cell], catalog: Catalog) -> list[str]:
@@ -63,6 +100,7 @@ def label_note(cells: Iterable[Cell], catalog: Catalog) -> list[str]:
 
 def _on_scope(claim: Claim, catalog: LabCatalog) -> Iterator[str]:
     yield from label_note(claim.cells, catalog)
+    yield from (note for cell in claim.cells for note in _unseen_by_attacks(cell, catalog))
     shared = dict.fromkeys(cell.model for cell in claim.cells if catalog.plan.models[cell.model].shares_weights)
     draws = "unlearning's and " * any(map(catalog.bases, shared)) + "conditions'"
     if shared and catalog.plan.analysis.unit == "seed":

@@ -71,7 +71,7 @@ def _written(entry: Control, texts: Sequence[str], margin: float, plan: Plan) ->
 
 def _listed(name: str, plan: Plan) -> list[str]:
     """The models that `name` stands for. One that the plan does not list is left for the table to explain."""
-    return list(select(name, list(plan.listed)).values()) or [name]
+    return list(select(name, plan.listed).values()) or [name]
 
 
 class _Reader:
@@ -99,14 +99,14 @@ class _Reader:
     def _term(self, term: grammar.Term) -> Hashable:
         plan, name = self._plan, term.name.text
         model = term.model.text if term.model else self._model
-        about = model or (name if select(name, list(plan.listed)) else None)
+        about = model or (name if select(name, plan.listed) else None)
         self.models.add(about)
         members = _listed(about, plan) if about else plan.listed
         return model, name, frozenset((m, declared_seeds(plan, m)) for m in members) or plan.seeds
 
     def _measure(self, name: str) -> Hashable:
         plan = self._plan
-        declared = select(name, list(plan.columns))
+        declared = select(name, plan.columns)
         # A column that the plan gives another name is no longer a member of its family in the table.
         renamed = {c.column for c in plan.columns.values() if c.column and c.column != name == family_of(c.column)}
         sources = frozenset((label, source_of(measure, plan)) for label, measure in (declared or {None: name}).items())

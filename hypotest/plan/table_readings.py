@@ -23,7 +23,7 @@ class Reading(NamedTuple):
     marks: dict[tuple[Cell, int], str]
 
     def asks_for(self, cell: Cell, seed: int) -> bool:
-        if cell not in self.design.cells:
+        if cell not in self.design.cell_set:
             return False
         return seed in self.design.catalog.seeds(cell.model) or not self.design.catalog.seeds_are_declared(cell.model)
 

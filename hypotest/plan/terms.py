@@ -1,6 +1,5 @@
 """Giving meaning to a parsed expression: names become trials, and families pair by label."""
 
-import itertools
 import re
 from collections.abc import Sequence
 
@@ -9,8 +8,7 @@ from hypotest.plan.grammar import REDUCTIONS, Arithmetic, Call, Name, Node, Numb
 from hypotest.plan.inventory import NO_CONDITION
 from hypotest.plan.linear import Linear
 from hypotest.plan.lookup import select, unknown
-from hypotest.plan.names import PLAIN, family_of, written
-from hypotest.plan.text import as_number
+from hypotest.plan.names import written
 from hypotest.spec.errors import InputError, Quote, listing
 
 LARGEST = 1e100
@@ -139,12 +137,13 @@ class Scope:
     def _check_odd_names(self) -> None:
         """Without its backticks, a name such as `a-b` would be read as a difference."""
         catalog = self._catalog
-        models = [self._model] if self._model else catalog.models
+        conditions = catalog.conditions(self._model) if self._model else catalog.all_conditions
         bare = re.sub(r"`[^`]*`|\[[^\]]*\]", lambda match: "\0" * len(match[0]), self._text)
-        for name in dict.fromkeys(map(family_of, itertools.chain(catalog.models, *map(catalog.conditions, models)))):
-            if not name or PLAIN.fullmatch(name) or not isinstance(as_number(name), str):
+        words = set(re.findall(r"\w+|\S", bare))
+        for name, parts in (odd for word in sorted(words) for odd in catalog.odd_names.get(word, ())):
+            if not (words.issuperset(parts) and (name in catalog.models.families or name in conditions.families)):
                 continue
-            pattern = r"\s*".join(map(re.escape, re.findall(r"\w+|\S", name)))
+            pattern = r"\s*".join(map(re.escape, parts))
             if match := re.search(rf"(?<!\w){pattern}(?!\w)", bare):
                 remedy = f"Write `{name}`. If you mean arithmetic, put one of its terms in round brackets."
                 problem = f'writes the name "{name}" without backticks.'
@@ -153,8 +152,8 @@ class Scope:
     def _check_is_no_name(self, number: Number) -> None:
         """Without its backticks, a condition called `0.5` would be read as a constant."""
         catalog, text = self._catalog, self._source(number)
-        models = [self._model] if self._model else catalog.models
-        names = catalog.models if catalog.whole_models else itertools.chain(*map(catalog.conditions, models))
+        conditions = catalog.conditions(self._model) if self._model else catalog.all_conditions
+        names = catalog.models if catalog.whole_models else conditions
         if text not in ("-", "+") and text in names:
             remedy = f"Write `{text}` for the name. For the number, spell it otherwise: 0{text}."
             raise self._error(number, f'writes "{text}", which is both a name and a number.', remedy)

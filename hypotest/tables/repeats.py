@@ -15,6 +15,7 @@ from hypotest.tables.trials import TRIAL, cells_in, trial_name
 
 _KEPT = [*TRIAL, "value", LINE]
 _PROGRESS = re.compile(r"(?<![a-z])(epoch|step|iter|iteration|round|update)s?$", re.IGNORECASE)
+_TIME = re.compile(r"created|started|finished|timestamp|date|(start|end)[ _]?time", re.IGNORECASE)
 _COUNTER = re.compile(
     r"(?:(?<![a-z])(?:rep|repeat|repetition|replicate|run|rerun|restart|retry|trial|attempt|try|draw|eval)s?"
     r"[ _.-]*(?:id|idx|index|no|nr|num|number)?|^(?:i|k|n|id|idx|index|#))$",
@@ -48,7 +49,10 @@ def flaws(
     ordering = {str(sheet.find(table.order)): table.order} if table.order and _PROGRESS.search(table.order) else {}
     for column, header in {**ordering, **spare}.items():
         texts = sheet.cells.select(LINE, cell=column).unique(LINE, keep="first")
-        if _PROGRESS.search(_words(header)):
+        is_progress = _PROGRESS.search(_words(header))
+        if table.repeats != "mean" and not table.order and (is_progress or _TIME.search(header)):
+            yield from _newest_first(rows.select(*TRIAL, LINE).join(texts, on=LINE), header, table.repeats)
+        if is_progress:
             if table.repeats != "mean":
                 yield from _unequal_progress(kept.join(texts, on=LINE), header)
         elif not _COUNTER.search(_words(header)):
@@ -75,6 +79,22 @@ def _mixed(rows: pl.DataFrame, header: str, repeats: str) -> Iterator[Flaw]:
             f'Pick one of its values with "where", or put the column into a name: model: "{{COLUMN}}[{{{header}}}]".',
             "mixed_repeats",
             cells_in(rows),
+            where=("table", "repeats"),
+        )
+
+
+def _newest_first(rows: pl.DataFrame, header: str, keep: str) -> Iterator[Flaw]:
+    """Without `order`, first and last are the file's. Many exports list the newest row first."""
+    places = {text: place for text in rows["cell"].unique() if (place := _place(text))[0]}
+    at = pl.col("cell").replace_strict(
+        {text: p[1] for text, p in places.items()}, default=None, return_dtype=pl.Float64
+    )
+    repeated = rows.with_columns(at=at).drop_nulls("at").sort(LINE).filter(pl.col("at").n_unique().over(TRIAL) > 1)
+    if len(repeated) and not (repeated.select(pl.col("at").diff().over(TRIAL))["at"] > 0).any():
+        yield Flaw(
+            f'The table lists later values of "{header}" first, so "repeats: {keep}" would take the wrong end.',
+            f'Add order: "{header}" under "table".',
+            cells=cells_in(repeated),
             where=("table", "repeats"),
         )
 

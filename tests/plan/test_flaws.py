@@ -168,3 +168,15 @@ def test_a_rate_for_a_repair_that_never_runs(steps, is_idle):
     splits = {"forget": {"of": "train", "classes": [0]}, "retain": {"of": "train", "except": [0]}}
     plan = lab("un.global < bn.global", splits=splits, models={"bn": NET, "un": {"from": "bn", "unlearn": method}})
     assert ('"repair_lr" does nothing' in refusal(plan)) is is_idle
+
+
+def test_what_an_attack_does_not_see_or_shares_with_its_target_gets_a_note():
+    models = {"bn": NET, "twin": NET | {"train": {"epochs": 3}}, "other": NET | {"replica": 1}}
+    conditions = {"global": {}, "moved": FGSM | {"sweep": {"source": ["twin", "other"]}}, "fgsm": FGSM}
+    conditions |= {"jpeg": {"transform": "mine.py:jpeg"}, "defended": ["fgsm", "jpeg"]}
+
+    def notes(predict):
+        return cautions(lab(claim(predict, model="bn"), models=models, conditions=conditions))
+
+    assert 'same weights as its source "twin"' in notes("moved[twin] < global") and not notes("moved[other] < global")
+    assert "does not see the function that follows it" in notes("defended > fgsm")

@@ -98,3 +98,12 @@ def test_repeats_may_differ_in_a_counter_or_a_runs_name_but_not_in_a_setting(stu
     rows = [f"run {seed}{kind},{seed},{kind},{seed + 5}" for seed in (0, 1, 2) for kind in kinds]
     told = study.flaws("\n".join([f"name,seed,{header},a", *rows]), CLAIM, table=f"repeats: {repeats}")
     assert (f'differ in "{header}"' in told) is is_setting and '"name"' not in told
+
+
+@pytest.mark.parametrize(("header", "places"), [("epoch", (9, 3)), ("Created", ("2026-02-01", "2026-01-31"))])
+def test_a_table_that_lists_its_newest_rows_first_needs_an_order(study, header, places):
+    content = "\n".join(
+        [f"seed,{header},a", *(f"{seed},{at},{seed + n}" for seed in (0, 1) for n, at in enumerate(places))]
+    )
+    assert f'Add order: "{header}"' in study.flaws(content, CLAIM, table="repeats: last")
+    assert study.flaws(content, CLAIM, table=f"repeats: last, order: {header}") == ""

@@ -65,3 +65,9 @@ def test_a_report_from_a_table_that_has_changed_since(tmp_path):
 def test_a_misspelled_column_is_suggested(study):
     content = "seed,Method,value\n0,a,1\n0,b,2\n1,a,3\n1,b,5\n"
     assert 'names no column. Did you mean "Method"?' in study.refusal(content, table="model: Methd")
+
+
+def test_a_family_that_the_plan_does_not_list_gets_a_note(study):
+    content = "model,seed,value\nm[a],0,3\nm[a],1,4\nm[b],0,5\nm[b],1,7\n"
+    assert 'those members of "m" that the table holds' in study.verdict(content, "predict: m > 2").warnings[0]
+    assert study.verdict(content, "predict: m > 2", top="models: {m: {sweep: {k: [a, b]}}}").warnings == ()
