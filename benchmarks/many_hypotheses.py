@@ -1,4 +1,4 @@
-"""Time and peak memory of `hypotest run` on 200 and on 1,000 hypotheses, each about two models of its own in a table."""
+"""Time and peak memory of `hypotest run` on 200 and on 1,000 hypotheses, each about two models of its own."""
 
 import argparse
 import json

@@ -51,7 +51,7 @@ def _open_families(claim: Claim, design: Design) -> Iterator[str]:
         name for cell in claim.cells for name in cell[:2] if name not in written and name not in design.plan.listed
     )
     if families := dict.fromkeys(f'"{family_of(name)}"' for name in found if family_of(name) in written - {name}):
-        yield f"The verdict is about those members of {listing(families)} that the table holds. The plan does not list them."
+        yield f"The verdict is about those members of {listing(families)} that the table holds, as the plan lists none."
 
 
 def _unseen_by_attacks(cell: Cell, catalog: LabCatalog) -> Iterator[str]:
@@ -61,8 +61,8 @@ def _unseen_by_attacks(cell: Cell, catalog: LabCatalog) -> Iterator[str]:
             continue
         if any(isinstance(later, Transform | Modify) for later in listed[position:]):
             yield (
-                f'Under "{family_of(cell.condition)}" the attack does not see the function that follows it. The verdict '
-                "is about an attacker who does not know of that."
+                f'Under "{family_of(cell.condition)}" the attack does not see the function that follows it. '
+                "The verdict is about an attacker who does not know of that."
             )
         is_other = step.source and catalog.lineage(step.source)[-1] != catalog.lineage(cell.model)[-1]
         if (
