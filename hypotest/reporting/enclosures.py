@@ -6,7 +6,6 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib import resources
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
@@ -33,6 +32,8 @@ from hypotest.version import __version__
 
 PLAN, LOCK, VERDICTS, PRINTED = "plan.yaml", "plan.lock", "verdict.json", "printed.json"
 _REQUIRED = (PLAN, LOCK, "trials.parquet", MANIFEST, VERDICTS, PRINTED)
+_WORDLESS = ("cli", "lab", "runner", "study", "templates")
+"""The packages that have no say in what a page prints."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,10 +137,9 @@ def print_record(files: Mapping[str, bytes]) -> PrintRecord:
 
 
 def edition() -> str:
-    """A digest of all that words and sets the pages. Installations that agree in it print the same from one dossier."""
-    digest = hashlib.sha256(f"{version('typst')} {version('matplotlib')}".encode())
-    for package in ("analysis", "plan", "reporting", "spec", "tables"):
-        for file in sorted(resources.files(f"hypotest.{package}").iterdir(), key=lambda file: file.name):
-            if file.name.endswith((".py", ".typ")):
-                digest.update(file.read_bytes().replace(b"\r\n", b"\n"))
+    """A digest of all that words and sets the pages. Installations that agree in it print the same from one study."""
+    digest, package = hashlib.sha256(f"{version('typst')} {version('matplotlib')}".encode()), Path(__file__).parents[1]
+    for name in sorted(file.relative_to(package).as_posix() for file in package.rglob("*")):
+        if name.endswith((".py", ".typ")) and not name.startswith(_WORDLESS):
+            digest.update((package / name).read_bytes().replace(b"\r\n", b"\n"))
     return digest.hexdigest()
