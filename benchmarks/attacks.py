@@ -8,11 +8,12 @@ import torch
 from setting import NO_CODE, NORMALIZE, machine, made_up, network_for, parser_for, read, timed
 
 from hypotest.lab.conditions import under
+from hypotest.lab.conditions.kind import Means
 from hypotest.lab.device import working
-from hypotest.lab.measures import scores
+from hypotest.lab.measures.score import scores
 from hypotest.lab.subjects import Subject
-from hypotest.spec.attacks import Attack, Ball
-from hypotest.spec.measures import Measure
+from hypotest.spec.conditions.attack import Attack, Ball
+from hypotest.spec.measures.score import Score
 
 ATTACKS = {
     "L2 0.25": Attack(attack="pgd", ball=Ball(l2=0.25), step=0.1),
@@ -38,7 +39,7 @@ def by_foolbox(plain: Subject, split: str, attack: Attack, batch: int) -> float:
 def by_engine(plain: Subject, split: str, attack: Attack) -> float:
     """As a run takes it: with the check for masked gradients, and a pass of its own for the measure."""
     with working(None, plain.data.device):
-        return scores(under(attack, plain, None, NO_CODE), Measure(measure="accuracy", split=split)).mean().item()
+        return scores(under(attack, plain, Means(NO_CODE)), Score(measure="accuracy", split=split)).mean().item()
 
 
 def main() -> None:

@@ -10,13 +10,14 @@ import by_hand
 import torch
 from setting import accuracies, machine, made_up, network_for, normalised, parser_for, read, timed
 
-from hypotest.lab.data import Dataset
+from hypotest.lab.conditions.statistics import estimate_table, samples
+from hypotest.lab.conditions.swap import rows
+from hypotest.lab.data.dataset import Dataset
 from hypotest.lab.device import working
-from hypotest.lab.network import Network
-from hypotest.lab.statistics import estimate_table, samples
+from hypotest.lab.models.network import Network
 from hypotest.lab.subjects import Subject
-from hypotest.lab.swaps import rows
-from hypotest.spec.conditions import Condition, Swap, Unchanged
+from hypotest.spec.conditions import Condition, Unchanged
+from hypotest.spec.conditions.swap import Swap
 
 RESNET20_FLOPS = 2 * 40.55e6
 """In a forward pass of one image: two for each multiply-add of its convolutions."""

@@ -14,10 +14,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hypotest.analysis.decision import decide, weigh_comparison, weigh_prediction
-from hypotest.analysis.differences import Differences
-from hypotest.plan.grammar import Relation
-from hypotest.plan.schema import Analysis
+from hypotest.spec.analysis import Analysis, Relation
+from hypotest.stats.decision import Family, weigh_comparison, weigh_prediction
+from hypotest.stats.differences import Differences, Sample
 
 Noise = Callable[[np.random.Generator, int], NDArray[np.float64]]
 
@@ -71,21 +70,20 @@ LEGEND = """\
 
 def simulate(scenario: Scenario, noise: Noise, n: int, studies: int, random: np.random.Generator) -> list[float]:
     """The shares of studies in which some hypothesis is supported, and in which some is refuted."""
-    analysis, supported, refuted = scenario.analysis, 0, 0
-    for _ in range(studies):
-        cases = [
-            weigh_prediction(
-                [
-                    weigh_comparison(Differences(mean + noise(random, n), largest=1.0), relation, margin, analysis)
-                    for relation, margin, mean in truths
-                ]
-            )
-            for truths in scenario.hypotheses
+    drawn = [
+        [[mean + noise(random, n) for *_, mean in truths] for truths in scenario.hypotheses] for _ in range(studies)
+    ]
+    cases = []
+    for truths, values in zip(scenario.hypotheses, zip(*drawn, strict=True), strict=True):
+        samples = (Sample.of([Differences(own, largest=1.0) for own in link]) for link in zip(*values, strict=True))
+        tested = [
+            weigh_comparison(s, t.relation, t.margin, scenario.analysis) for s, t in zip(samples, truths, strict=True)
         ]
-        verdicts = {decision.verdict for decision in decide(cases, [True] * len(cases), 0, analysis)}
-        supported += "supported" in verdicts
-        refuted += "refuted" in verdicts
-    return [supported / studies, refuted / studies]
+        cases.append(weigh_prediction(tested))
+    decisions = Family(cases, [True] * len(cases), 0, scenario.analysis).decisions
+    return [
+        float(np.any([getattr(d, verdict) for d in decisions], axis=0).mean()) for verdict in ("supported", "refuted")
+    ]
 
 
 def main() -> int:

@@ -12,7 +12,8 @@ import torch
 from setting import accuracies, machine, made_up, network_for, parser_for, timed
 
 from hypotest.lab.subjects import Subject
-from hypotest.spec.conditions import Swap, Unchanged
+from hypotest.spec.conditions import Unchanged
+from hypotest.spec.conditions.swap import Swap
 
 SIZES = ((10_000, 2), (100_000, 2), (1_000, 25), (1_000, 250))
 """Images and conditions. The usual numbers are 10,000 and 25; the other one is kept small for the time."""

@@ -10,17 +10,18 @@ import numpy as np
 import torch
 
 from hypotest.lab.battery import battery
-from hypotest.lab.building import build_network
-from hypotest.lab.data import Dataset
+from hypotest.lab.conditions.kind import Means
+from hypotest.lab.conditions.statistics import estimate_table
+from hypotest.lab.data.dataset import Dataset
 from hypotest.lab.device import choose_device, describe_device, working
 from hypotest.lab.functions import Code
-from hypotest.lab.measures import scores
-from hypotest.lab.network import Network
-from hypotest.lab.statistics import estimate_table
+from hypotest.lab.measures.score import scores
+from hypotest.lab.models.building import build_network
+from hypotest.lab.models.network import Network
 from hypotest.lab.subjects import Subject
 from hypotest.spec.conditions import Condition
 from hypotest.spec.data import Data, Normalize
-from hypotest.spec.measures import Measure
+from hypotest.spec.measures.score import Score
 from hypotest.spec.models import Model
 
 T = TypeVar("T")
@@ -46,7 +47,7 @@ def made_up(device: torch.device, train: int, test: int, classes: int = 10) -> D
 
 
 def read(path: str, device: torch.device) -> Dataset:
-    from hypotest.lab.readers import read_data
+    from hypotest.lab.data.reading import read_data
 
     return read_data(Data(path=path), Path, NO_CODE, device)
 
@@ -54,7 +55,7 @@ def read(path: str, device: torch.device) -> Dataset:
 def network_for(
     data: Dataset, checkpoint: str | None = None, architecture: str = "resnet20", width: float = 1
 ) -> Network:
-    from hypotest.lab.weights.checkpoints import read_checkpoint
+    from hypotest.lab.models.weights.checkpoints import read_checkpoint
 
     options = Data(path="given", normalize=NORMALIZE)
     model = Model(architecture=architecture, width=width, checkpoint="given", data=options, seeds=(0,))
@@ -75,8 +76,8 @@ def accuracies(plain: Subject, conditions: list[Condition], tables: dict) -> lis
         return tables[estimate]
 
     with working(None, plain.data.device):
-        subjects = battery(plain, dict.fromkeys(conditions, ("test",)), table, NO_CODE)
-        return [scores(subject, Measure(measure="accuracy")).double().mean().item() for _, subject in subjects]
+        subjects = battery(plain, dict.fromkeys(conditions, ("test",)), Means(NO_CODE, table))
+        return [scores(subject, Score(measure="accuracy")).double().mean().item() for _, subject in subjects]
 
 
 def timed(device: torch.device, work: Callable[[], T]) -> tuple[float, T]:

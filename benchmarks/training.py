@@ -5,9 +5,9 @@ import functools
 import by_hand
 from setting import NORMALIZE, machine, made_up, network_for, parser_for, timed
 
-from hypotest.lab.data import Dataset
+from hypotest.lab.data.dataset import Dataset
 from hypotest.lab.device import working
-from hypotest.lab.training import train
+from hypotest.lab.training.loop import train
 from hypotest.spec.models import Train
 
 NETWORKS = {"resnet20": 1, "small_resnet": 1 / 2, "vgg11": 1 / 4}

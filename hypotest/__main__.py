@@ -1,5 +1,5 @@
 """`python -m hypotest`."""
 
-from hypotest.cli import main
+from hypotest.cli.commands import main
 
 main()

@@ -1,5 +1,6 @@
 """Writing files so that a crash leaves the old content or the new, never a part of either; and taking turns."""
 
+import codecs
 import os
 import time
 import uuid
@@ -63,7 +64,7 @@ def remove_abandoned(folder: Path) -> None:
 
 
 @contextmanager
-def taking_turns(path: Path, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
+def file_lock(path: Path, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
     """One process at a time for each `path`, a file that is made for this. The system frees the turn of one that dies.
 
     Where the folder is read-only or has no locks, all go ahead. Nothing is corrupted by that, but work may be repeated.
@@ -93,3 +94,19 @@ def _link(source: Path, target: Path) -> bool:
     except OSError:
         return target.exists()
     return True
+
+
+def decode(content: bytes) -> str:
+    """Text as editors and spreadsheets save it: UTF-8, -16 or -32, else Windows-1252, with any line ending."""
+    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        text = content.decode("utf-32", errors="replace")
+    elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = content.decode("utf-16", errors="replace")
+    elif b"\0" in content[:2]:
+        text = content.decode("utf-16-be" if content[0] == 0 else "utf-16-le", errors="replace")
+    else:
+        try:
+            text = content.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = content.decode("cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")

@@ -8,10 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 import hypotest
-from hypotest.cli import app
-from tests.lab.conftest import one_thread
-
-__all__ = ["one_thread"]
+from hypotest.cli.commands import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

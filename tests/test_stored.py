@@ -9,12 +9,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import hypotest
-from hypotest.terminal import show_verification
-from tests.lab.conftest import one_thread
-from tests.runner.studies import count_work
+from hypotest.cli.results import show_verification
+from tests.sources.networks.studies import count_work
 from tests.study.results import text_of
-
-__all__ = ["one_thread"]
 
 STORED = Path(__file__).parent / "stored"
 SOUND = pytest.mark.parametrize("plan", sorted(STORED.glob("format-1/*.yaml")), ids=lambda plan: plan.stem)

@@ -5,8 +5,8 @@ import numpy as np
 from hypotest.analysis.pairing import MissingTrialsError, Pairing, combine
 from hypotest.analysis.results import CheckResult
 from hypotest.plan.design import Comparison
-from hypotest.plan.schema import Unit
-from hypotest.spec.errors import listing, named
+from hypotest.spec.analysis import Unit
+from hypotest.spec.wording import listing, named
 
 
 def check(comparison: Comparison, pairing: Pairing, unit: Unit) -> CheckResult:

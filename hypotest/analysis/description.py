@@ -3,14 +3,14 @@
 import dataclasses
 import math
 
-from hypotest.analysis.bayes import jzs
-from hypotest.analysis.decision import Tested
-from hypotest.analysis.differences import Differences
-from hypotest.analysis.frequentist import dz_interval, mean_interval, t_test
 from hypotest.analysis.pairing import Paired
-from hypotest.analysis.results import AgainstZero, ComparisonResult, PriorCurve, Side
+from hypotest.analysis.results import AgainstZero, ComparisonResult, EvidenceResult, LinkResult, PriorCurve, Side
 from hypotest.plan.design import Comparison
-from hypotest.plan.schema import Analysis
+from hypotest.spec.analysis import Analysis
+from hypotest.stats.bayes import jzs
+from hypotest.stats.decision import Evidence, Tested, TestedLink
+from hypotest.stats.differences import Differences
+from hypotest.stats.frequentist import dz_interval, mean_interval, t_test
 
 PRIOR_SCALES = (0.1, 0.14, 0.2, 0.28, 0.4, 0.5, 0.7, 1.0, 1.4, 2.0, 2.8)
 
@@ -29,7 +29,7 @@ def unmeasured(comparison: Comparison, n: int) -> ComparisonResult:
 
 
 def describe(comparison: Comparison, paired: Paired, tested: Tested, analysis: Analysis) -> ComparisonResult:
-    sample = paired.differences
+    sample, support = paired.differences, as_result(tested.support)
     t = None if sample.all_equal else sample.t(0)
     left, right = (
         Side(label=side.label, constant=not side.weights, mean=paired.mean(side), values=tuple(values.tolist()))
@@ -44,12 +44,24 @@ def describe(comparison: Comparison, paired: Paired, tested: Tested, analysis: A
         ci=mean_interval(sample),
         dz=None if t is None else t / math.sqrt(sample.n),
         dz_ci=None if t is None else dz_interval(t, sample.n),
-        p=tested.support.p,
-        posterior_probability=tested.support.posterior,
-        links=tested.links,
+        p=support.p,
+        posterior_probability=support.posterior,
+        links=tuple(_link(link, sample) for link in tested.links),
         against_zero=against_zero(sample, analysis.prior_scale),
         prior_curve=None if t is None else _prior_curve(comparison, sample, analysis.prior_scale),
     )
+
+
+def as_result(evidence: Evidence) -> EvidenceResult:
+    """The evidence of one study, as plain numbers."""
+    p, log10_p, posterior = map(float, evidence)
+    return EvidenceResult(p, log10_p, None if math.isnan(posterior) else posterior)
+
+
+def _link(tested: TestedLink, sample: Differences) -> LinkResult:
+    (side, boundary), forward, reverse = tested.link, as_result(tested.forward), as_result(tested.reverse)
+    t = None if sample.all_equal else sample.t(boundary)
+    return LinkResult(side=side, boundary=boundary, t=t, forward=forward, reverse=reverse, exact=tested.exact)
 
 
 def against_zero(sample: Differences, prior_scale: float) -> AgainstZero:
@@ -58,7 +70,7 @@ def against_zero(sample: Differences, prior_scale: float) -> AgainstZero:
         halvings = df if sample.side_of(0) else 0
         return AgainstZero(t=None, df=df, p=2.0**-halvings, log10_p=0.0 - halvings * math.log10(2))
     t = sample.t(0)
-    p, log10_p = t_test(abs(t), df)
+    p, log10_p = map(float, t_test(abs(t), df))
     factors = jzs(t, sample.n, prior_scale)
     return AgainstZero(
         t=t,

@@ -3,48 +3,51 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from hypotest.analysis.decision import Case, Decision, decide
-from hypotest.analysis.results import Evidence
+import numpy as np
+
 from hypotest.plan.design import Claim, Design
-from hypotest.plan.schema import Analysis
-from hypotest.plan.status import Standing
+from hypotest.registration.status import Statuses
+from hypotest.spec.analysis import Analysis
+from hypotest.stats.decision import NO_EVIDENCE, Case, Decision, Evidence, Family
+from hypotest.stats.differences import Floats
+from hypotest.stats.paired_tests import TESTS
+
+MOST_ADDED = 64
 
 
-def out_of_reach(design: Design, standing: Standing, sizes: Mapping[str, int]) -> list[list[str]]:
+def out_of_reach(design: Design, statuses: Statuses, sizes: Mapping[str, int]) -> list[list[str]]:
     """For each claim, warnings of the verdicts that it cannot get. `sizes` has the claims' n, where that is known."""
     analysis, claims = design.plan.analysis, design.claims
-    if analysis.test == "t":
+    if not TESTS[analysis.test].is_exact:
         return [[] for _ in claims]
-    confirmatory = [standing.status[claim.name] == "confirmatory" for claim in claims]
-
-    def at_best(more: int) -> list[Decision]:
-        cases = [_best_case(claim, sizes.get(claim.name, math.inf) + more) for claim in claims]
-        return decide(cases, confirmatory, len(standing.withdrawn), analysis)
-
-    ladder = [at_best(more) for more in range(64)]
+    cases = [
+        _best_case(claim, sizes.get(claim.name, math.inf) + np.arange(MOST_ADDED, dtype=float)) for claim in claims
+    ]
     return [
-        list(_warnings([decisions[index] for decisions in ladder], sizes[claim.name], analysis))
-        if claim.name in sizes
-        else []
-        for index, claim in enumerate(claims)
+        list(_warnings(decision, sizes[claim.name], analysis)) if claim.name in sizes else []
+        for claim, decision in zip(claims, family_in(design, statuses, cases).decisions, strict=True)
     ]
 
 
-def _warnings(ladder: Sequence[Decision], n: int, analysis: Analysis) -> Iterator[str]:
-    """`ladder` has a claim's best decision with n differences, with n + 1, and so on."""
-    for verdict, key in (("supported", "p_adjusted"), ("refuted", "p_negation_adjusted")):
-        smallest = [getattr(decision, key) for decision in ladder]
-        if more := next((more for more, p in enumerate(smallest) if p < analysis.alpha), 0):
+def family_in(design: Design, statuses: Statuses, cases: Sequence[Case]) -> Family:
+    """The design's claims with these cases, and the withdrawn ones that they are corrected with."""
+    confirmatory = [statuses.status[claim.name] == "confirmatory" for claim in design.claims]
+    return Family(cases, confirmatory, len(statuses.withdrawn), design.plan.analysis)
+
+
+def _warnings(best: Decision, n: int, analysis: Analysis) -> Iterator[str]:
+    """`best` has a claim's best decision with n differences, with n + 1, and so on."""
+    for verdict, smallest in (("supported", best.p_adjusted), ("refuted", best.p_negation_adjusted)):
+        if more := int(np.argmax(smallest < analysis.alpha)):
             yield (
                 f"It cannot be {verdict}: with {n} differences, the {analysis.test} test's corrected p is at least "
                 f"{smallest[0]:.3g}, and alpha is {analysis.alpha:g}. That takes {n + more} or more."
             )
 
 
-def _best_case(claim: Claim, n: float) -> Case:
+def _best_case(claim: Claim, n: Floats) -> Case:
     def evidence(ways: int) -> Evidence:
-        p = min(1.0, ways * 2.0**-n) if ways else 1.0
-        return Evidence(p, math.log10(max(p, 1e-300)), None)
+        return NO_EVIDENCE._replace(p=np.minimum(1.0, ways * 2.0**-n)) if ways else NO_EVIDENCE
 
     two_sided = [c for c in claim.comparisons if c.relation == "!="]
     refutations = sum(len(c.links) for c in claim.comparisons if c.relation != "!=")

@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from hypotest.analysis import sampling
-from hypotest.analysis.decision import Tested
-from hypotest.analysis.differences import Differences, Floats
+from hypotest.analysis.description import as_result
 from hypotest.analysis.results import HierarchicalFit, Posterior, RobustFit
 from hypotest.plan.design import Comparison
-from hypotest.plan.schema import Analysis
+from hypotest.spec.analysis import Analysis
+from hypotest.stats import sampling
+from hypotest.stats.decision import Tested
+from hypotest.stats.differences import Differences, Floats
 
 _NOISE = 0.01
 """A sampled probability must miss the threshold by this much to disagree, so that sampler noise alone does not."""
@@ -34,10 +35,10 @@ def robust_fit(comparison: Comparison, differences: Differences, tested: Tested,
     draws = centre + unit * draws
     location = _posterior(draws, comparison)
     reverse = [float((link.side * (draws - link.boundary) < 0).mean()) for link in comparison.links]
-    pairs = [(location.probability, tested.support.posterior)]
+    pairs = [(location.probability, as_result(tested.support).posterior)]
     if tested.refutations:
         sampled = min(reverse) if comparison.relation == "!=" else max(reverse)
-        pairs.append((sampled, max(evidence.posterior or 0 for evidence in tested.refutations)))
+        pairs.append((sampled, max(as_result(evidence).posterior or 0 for evidence in tested.refutations)))
     disagrees = not diagnostics.problems and any(_disagree(*pair, analysis.posterior) for pair in pairs)
     return RobustFit(location=location, diagnostics=diagnostics, disagrees=disagrees)
 
@@ -76,7 +77,7 @@ def hierarchical_fit(
     return HierarchicalFit(
         label=label,
         comparisons=indices,
-        models={str(c.context.model): summary(effects[:, i]) for i, c in enumerate(comparisons.values())},
+        models={str(c.topic.model): summary(effects[:, i]) for i, c in enumerate(comparisons.values())},
         mean=average,
         spread=unit * float(np.median(spread)),
         new_model=summary(mean + spread * noise[:, :1]),

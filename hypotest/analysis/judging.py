@@ -6,55 +6,49 @@ from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 
 from hypotest.analysis import controls, fits
-from hypotest.analysis.decision import Decision, Family, Tested, weigh_comparison, weigh_prediction, why_inconclusive
-from hypotest.analysis.description import describe, unmeasured
-from hypotest.analysis.differences import Differences
-from hypotest.analysis.feasibility import out_of_reach
-from hypotest.analysis.lab_notes import lab_notes
+from hypotest.analysis.description import as_result, describe, unmeasured
+from hypotest.analysis.feasibility import family_in, out_of_reach
+from hypotest.analysis.inspector import Inspector
 from hypotest.analysis.levels import level_notes, margin_notes
-from hypotest.analysis.pairing import MissingTrialsError, Pairing
+from hypotest.analysis.pairing import MissingTrialsError
 from hypotest.analysis.results import (
     CheckResult,
     ComparisonResult,
     ControlResult,
     HierarchicalFit,
     HypothesisResult,
-    Verdict,
     Verdicts,
 )
-from hypotest.analysis.robustness import clean_accuracies, confounds
 from hypotest.analysis.shown import describe_show
 from hypotest.analysis.voiding import Objections, Voiding, Weighed
-from hypotest.plan.design import Claim, Comparison, Design, cells_of
-from hypotest.plan.notes import claim_notes
-from hypotest.plan.status import GIVEN, Standing
-from hypotest.tables.trials import Measurements
+from hypotest.plan.design import Claim, Comparison, cells_of
+from hypotest.registration.status import GIVEN, Statuses
+from hypotest.spec.analysis import Verdict
+from hypotest.stats.decision import Decision, Family, Tested, weigh_comparison, weigh_prediction, why_inconclusive
+from hypotest.stats.differences import Sample
 from hypotest.version import __version__
 
 MOST_LEFT_OUT = 100
 """Leaving out each seed in turn is tried up to this many; beyond it, no one seed has much say."""
 
 
-def judge(
-    design: Design, measurements: Measurements, standing: Standing, *, sample: bool = True, heed_flaws: bool = True
-) -> Verdicts:
+def judge(inspector: Inspector, standing: Statuses, *, sample: bool = True, heed_flaws: bool = True) -> Verdicts:
     """With `sample=False` the PyMC models are left out. No verdict depends on them.
 
     With `heed_flaws=False`, every flaw is a mere note. That serves to recompute a report of format 1, which had none.
     """
-    return _Court(design, measurements, standing, sample, heed_flaws).verdicts()
+    return _Evaluator(inspector, standing, sample, heed_flaws).verdicts()
 
 
-class _Court:
-    def __init__(
-        self, design: Design, measurements: Measurements, standing: Standing, sample: bool, heed_flaws: bool
-    ) -> None:
-        self._design = design
+class _Evaluator:
+    def __init__(self, inspector: Inspector, standing: Statuses, sample: bool, heed_flaws: bool) -> None:
+        self._inspector = inspector
+        self._design = design = inspector.design
         self._analysis = design.plan.analysis
-        self._measurements = measurements
-        self._standing = standing
+        self._measurements = inspector.measurements
+        self._statuses = standing
         self._sample = sample
-        self._pairing = Pairing(design, measurements)
+        self._pairing = inspector.pairing
         self._checks = {name: self._check(comparisons) for name, comparisons in design.controls.items()}
         self._failed = [
             (name, comparison, result)
@@ -62,7 +56,7 @@ class _Court:
             for comparison, result in zip(comparisons, self._checks[name], strict=True)
             if not result.passed
         ]
-        self._voiding = Voiding(design, measurements, self._pairing)
+        self._voiding = Voiding(inspector)
         self._weighed = [self._weigh(claim, heed_flaws) for claim in design.claims]
         # What a flaw could have produced depends on the verdict. Voiding one weakens others, but decides none anew.
         self._family = self._decide()
@@ -79,19 +73,16 @@ class _Court:
         self._out_of_reach = out_of_reach(design, standing, sizes)
 
     def verdicts(self) -> Verdicts:
-        design, manifest = self._design, self._measurements.manifest
+        design = self._design
         libraries = ("scipy", "pingouin", "polars", *(("pymc", "nutpie", "arviz") if self._sample else ()))
         return Verdicts(
             title=design.plan.title,
             analysis=self._analysis,
             hypotheses=tuple(self._result(index, decision) for index, decision in enumerate(self._family.decisions)),
-            withdrawn=self._standing.withdrawn,
+            withdrawn=self._statuses.withdrawn,
             controls=tuple(self._control(name) for name in design.controls),
-            show={
-                name: tuple(describe_show(name, design, self._pairing, manifest, self._voiding.flaws))
-                for name in design.shows
-            },
-            warnings=(*self._standing.notes, *self._measurements.warnings()),
+            show={name: tuple(describe_show(name, self._inspector, self._voiding.flaws)) for name in design.shows},
+            warnings=(*self._statuses.notes, *self._measurements.warnings()),
             versions={"hypotest": __version__} | {name: version(name) for name in libraries},
         )
 
@@ -102,7 +93,7 @@ class _Court:
         checks, design = self._checks[name], self._design
         cells = cells_of(design.controls[name])
         flaws = dict.fromkeys(flaw.problem for flaw in self._voiding.flaws.on(cells))
-        warnings = (*flaws, *lab_notes(cells, design, self._pairing, self._measurements.manifest))
+        warnings = (*flaws, *self._inspector.cell_notes(cells))
         return ControlResult(name=name, passed=all(c.passed for c in checks), checks=checks, warnings=warnings)
 
     def _weigh(self, claim: Claim, heed_flaws: bool) -> Weighed:
@@ -112,24 +103,23 @@ class _Court:
                 paired[index] = self._pairing.pair(comparison)
             except MissingTrialsError as gap:
                 voids.append(str(gap))
-        given, late = self._check(claim.given), self._standing.late.get(claim.name, ()) if heed_flaws else ()
+        given, late = self._check(claim.given), self._statuses.late.get(claim.name, ()) if heed_flaws else ()
         failures = [
             (name, controls.failure(r, f'The control "{name}"')) for name, c, r in self._failed if claim.depends_on(c)
         ]
         failures += [(GIVEN, controls.failure(result, 'Its own "given"')) for result in given if not result.passed]
         voids += [text for name, text in failures if name not in late]
         belated = tuple(dict.fromkeys(text for name, text in failures if name in late))
-        tested = {index: self._test(claim.comparisons[index], pair.differences) for index, pair in paired.items()}
+        tested = {
+            index: self._test(claim.comparisons[index], pair.differences.sample) for index, pair in paired.items()
+        }
         return Weighed(claim, paired, tested, given, tuple(dict.fromkeys(voids)), belated)
 
-    def _test(self, comparison: Comparison, differences: Differences) -> Tested:
-        return weigh_comparison(differences, comparison.relation, comparison.margin, self._analysis)
+    def _test(self, comparison: Comparison, sample: Sample) -> Tested:
+        return weigh_comparison(sample, comparison.relation, comparison.margin, self._analysis)
 
     def _decide(self) -> Family:
-        confirmatory = [self._standing.status[claim.name] == "confirmatory" for claim in self._design.claims]
-        return Family(
-            [weighed.case for weighed in self._weighed], confirmatory, len(self._standing.withdrawn), self._analysis
-        )
+        return family_in(self._design, self._statuses, [weighed.case for weighed in self._weighed])
 
     def _result(self, position: int, decision: Decision) -> HypothesisResult:
         weighed, manifest = self._weighed[position], self._measurements.manifest
@@ -139,37 +129,38 @@ class _Court:
         if verdict == "inconclusive":
             reasons = (*self._on_boundary(weighed), why_inconclusive(case, decision, self._analysis))
         comparisons = tuple(self._comparisons(position, verdict))
+        support, negation = as_result(case.support), as_result(case.negation)
         return HypothesisResult(
             name=claim.name,
             verdict=verdict,
-            status=self._standing.status[claim.name],
+            status=self._statuses.status[claim.name],
             null=hypothesis.null,
             alternative=hypothesis.alternative,
             predict=hypothesis.predict,
             margin=hypothesis.margin,
-            p=case.support.p,
-            p_adjusted=decision.p_adjusted,
-            p_negation=case.negation.p,
-            p_negation_adjusted=decision.p_negation_adjusted,
-            posterior_probability=case.support.posterior,
-            posterior_negation=case.negation.posterior,
+            p=support.p,
+            p_adjusted=float(decision.p_adjusted),
+            p_negation=negation.p,
+            p_negation_adjusted=float(decision.p_negation_adjusted),
+            posterior_probability=support.posterior,
+            posterior_negation=negation.posterior,
             family_size=decision.family_size,
-            deciding=case.refuting if verdict == "refuted" else case.weakest,
+            deciding=int(case.refuting if verdict == "refuted" else case.weakest),
             reasons=reasons,
             warnings=(
                 *self._objections[position].notes,
-                *claim_notes(claim, self._design),
+                *dict.fromkeys([*self._design.notes_on(claim), *self._inspector.scope_notes(claim)]),
                 *self._out_of_reach[position],
                 *level_notes(claim, weighed.paired, catalog, manifest),
                 *margin_notes(claim, weighed.paired, catalog),
-                *lab_notes(cells_of(claim.comparisons + claim.given), self._design, self._pairing, manifest),
-                *confounds(claim, self._pairing),
+                *self._inspector.cell_notes(cells_of(claim.comparisons + claim.given)),
+                *self._inspector.confounds(claim),
             ),
             by_construction=all(comparison.by_construction for comparison in claim.comparisons),
             comparisons=comparisons,
             given=weighed.given,
             hierarchical=tuple(self._hierarchies(weighed, verdict)),
-            clean=clean_accuracies(claim, self._pairing),
+            clean=self._inspector.clean(claim),
             accepted=tuple(sorted(self._design.plan.accepted(hypothesis))),
         )
 
@@ -206,21 +197,19 @@ class _Court:
         same_points = all(weighed.paired[i].points == points for i in sharing)
         if self._analysis.unit == "example" or len(points) > MOST_LEFT_OUT or not same_points:
             return None
-        changed, verdict_on = {}, self._family.supposing(position)
-        for out, point in enumerate(points):
-            tested = weighed.tested | {
-                i: self._test(weighed.claim.comparisons[i], weighed.paired[i].differences.without(out)) for i in sharing
-            }
-            if (other := verdict_on(weigh_prediction(list(tested.values())))) != verdict:
-                changed[point] = other
-        return changed
+        tested = dict(weighed.tested)
+        for index in sharing:
+            fewer = Sample.of([weighed.paired[index].differences.without(out) for out in range(len(points))])
+            tested[index] = self._test(weighed.claim.comparisons[index], fewer)
+        others = self._family.supposing(position, weigh_prediction(list(tested.values()))).verdicts
+        return {point: other for point, other in zip(points, others, strict=True) if other != verdict}
 
     def _hierarchies(self, weighed: Weighed, verdict: Verdict) -> Iterator[HierarchicalFit]:
         if not self._sample or verdict == "invalid" or self._analysis.unit != "seed":
             return
         groups: dict[object, dict[int, Comparison]] = defaultdict(dict)
         for index, comparison in enumerate(weighed.claim.comparisons):
-            groups[comparison.text, comparison.context.measure][index] = comparison
+            groups[comparison.text, comparison.topic.measure][index] = comparison
         for group in groups.values():
             if len(group) > 1:
                 samples = [weighed.paired[index].differences for index in group]

@@ -9,13 +9,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hypotest.analysis.differences import Differences, Floats, round_off_of
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Comparison, Design
-from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.linear import Linear
-from hypotest.spec.errors import named
-from hypotest.tables.trials import CELL, Measurements
+from hypotest.spec.wording import named
+from hypotest.stats.differences import Differences, Floats, round_off_of
+from hypotest.trials.measurements import CELL, Measurements
 
 
 class MissingTrialsError(Exception):
@@ -85,7 +84,7 @@ class Pairing:
 
     def differences(self, comparison: Comparison, values: dict[Cell, Floats]) -> Differences:
         sample, round_off = differences(comparison, values), self._design.plan.analysis.round_off
-        if round_off is None and self._manifest.table:
+        if round_off is None and not self._design.catalog.is_single_precision:
             round_off = round_off_of(np.concatenate(list(values.values())), sample.values, sample.largest)
         return sample if round_off is None else dataclasses.replace(sample, round_off=round_off)
 
@@ -108,8 +107,7 @@ class Pairing:
         return self._manifest.models[cell.model].classes if scored is None else scored["label"].n_unique()
 
     def _example_count(self, cell: Cell) -> int:
-        assert isinstance(self._design.catalog, LabCatalog)
-        return self._manifest.models[cell.model].examples[self._design.catalog.measure_options[cell.measure].split]
+        return self._manifest.models[cell.model].examples[self._design.catalog.images(cell)[1]]
 
     def _by_example(self, cells: Sequence[Cell]) -> tuple[dict[Cell, Floats], NDArray[np.int64]]:
         ids = range(self._example_count(cells[0]))

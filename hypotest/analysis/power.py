@@ -8,15 +8,17 @@ from typing import Literal
 
 import numpy as np
 
-from hypotest.analysis import simulation, truths
-from hypotest.analysis.differences import Floats
-from hypotest.analysis.results import Verdict
-from hypotest.analysis.simulation import Flags, Sample, Tails
-from hypotest.analysis.truths import Truth
+from hypotest.analysis import effect_sizes
+from hypotest.analysis.effect_sizes import EffectSize
+from hypotest.analysis.feasibility import family_in
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Claim, Comparison, Design
 from hypotest.plan.schema import Expectation
-from hypotest.plan.status import Standing
+from hypotest.registration.status import Statuses
+from hypotest.spec.analysis import Verdict
+from hypotest.stats.decision import Case, weigh_comparison, weigh_prediction
+from hypotest.stats.differences import Flags, Floats, Sample
+from hypotest.stats.paired_tests import TESTS
 
 STUDIES = 4000
 """Simulated for each n, which gives a chance to within about 1.5 points."""
@@ -41,7 +43,7 @@ class Power:
 
 def power(
     design: Design,
-    standing: Standing,
+    standing: Statuses,
     sizes: Mapping[str, int],
     given: Expectation | None = None,
     pilot: Mapping[Cell, Floats] | None = None,
@@ -88,58 +90,50 @@ class _World:
     """A design in which the expected effects are true."""
 
     def __init__(
-        self, design: Design, standing: Standing, given: Expectation | None, pilot: Mapping[Cell, Floats]
+        self, design: Design, standing: Statuses, given: Expectation | None, pilot: Mapping[Cell, Floats]
     ) -> None:
         self._design = design
-        self._standing = standing
+        self._statuses = standing
         self._pilot = pilot
         self.bases: dict[str, Basis | None] = {}
-        self._truths: dict[str, list[Truth]] = {}
+        self._effects: dict[str, list[EffectSize]] = {}
         for claim in design.claims:
             basis: Basis = "given" if given else "plan" if claim.hypothesis.expect else "pilot"
             expectation = given or claim.hypothesis.expect
             found = [
-                truths.expected(c, expectation) if expectation else truths.piloted(c, pilot) for c in claim.comparisons
+                effect_sizes.expected(c, expectation) if expectation else effect_sizes.piloted(c, pilot)
+                for c in claim.comparisons
             ]
             self.bases[claim.name] = basis if all(found) else None
-            self._truths[claim.name] = [truth for truth in found if truth and all(found)]
+            self._effects[claim.name] = [effect for effect in found if effect and all(found)]
 
     def chances(self, size: Callable[[Claim, Comparison], int]) -> list[dict[Verdict, float]]:
         design, draws = self._design, _Draws(len(next(iter(self._pilot.values()), ())))
-        analysis, supports, negations, voids = design.plan.analysis, [], [], []
-        nothing = Tails(np.ones(STUDIES), np.zeros(STUDIES, dtype=bool))
+        analysis, cases, voids = design.plan.analysis, [], []
         for claim in design.claims:
-            evidence = nothing, nothing
-            if known := self._truths[claim.name]:
-                sizes = [size(claim, comparison) for comparison in claim.comparisons]
-                samples = (
-                    draws.sample(t, n, simulation.needs_values(n, analysis)) for t, n in zip(known, sizes, strict=True)
-                )
-                evidence = simulation.weigh(claim.comparisons, samples, analysis)
+            tested = []
+            for comparison, effect in zip(claim.comparisons, self._effects[claim.name], strict=False):
+                n = size(claim, comparison)
+                sample = draws.sample(effect, n, with_values=n <= TESTS[analysis.test].most_simulated)
+                tested.append(weigh_comparison(sample, comparison.relation, comparison.margin, analysis))
             voids.append(void := self._voided(claim, size, draws))
-            supports.append(evidence[0]._replace(p=np.where(void, 1.0, evidence[0].p)))
-            negations.append(evidence[1]._replace(p=np.where(void, 1.0, evidence[1].p)))
-        confirmatory = [self._standing.status[claim.name] == "confirmatory" for claim in design.claims]
-        supported, against = (
-            simulation.meets(side, confirmatory, len(self._standing.withdrawn), analysis)
-            for side in (supports, negations)
-        )
+            cases.append(weigh_prediction(tested).unless(void) if tested else Case())
         return [
             {
-                "supported": float(yes.mean()),
-                "refuted": float((no & ~yes).mean()),
-                "inconclusive": float((~(yes | no | void)).mean()),
+                "supported": float(decision.supported.mean()),
+                "refuted": float(decision.refuted.mean()),
+                "inconclusive": float((~(decision.supported | decision.refuted | void)).mean()),
                 "invalid": float(void.mean()),
             }
-            for yes, no, void in zip(supported, against, voids, strict=True)
+            for decision, void in zip(family_in(design, self._statuses, cases).rough_decisions(), voids, strict=True)
         ]
 
     def _voided(self, claim: Claim, size: Callable[[Claim, Comparison], int], draws: "_Draws") -> Flags:
         """Only a pilot tells how likely a control is to fail. Each fails on its own, whatever else was drawn."""
         void = np.zeros(STUDIES, dtype=bool)
         for control in (*self._design.controls_on(claim), *claim.given) if self.bases[claim.name] == "pilot" else ():
-            if truth := truths.piloted(control, self._pilot):
-                void |= draws.uniform(id(control)) >= truths.chance_to_pass(control, truth, size(claim, control))
+            if effect := effect_sizes.piloted(control, self._pilot):
+                void |= draws.uniform(id(control)) >= effect_sizes.chance_to_pass(control, effect, size(claim, control))
         return void
 
 
@@ -157,16 +151,17 @@ class _Draws:
             self._uniform[key] = self._random.random(STUDIES)
         return self._uniform[key]
 
-    def sample(self, truth: Truth, n: int, with_values: bool) -> Sample:
-        if truth.loadings is None:
+    def sample(self, effect: EffectSize, n: int, with_values: bool) -> Sample:
+        if effect.loadings is None:
             means, deviations = (noise[..., 0] for noise in self._noise(n, 1, with_values))
         else:
             if (n, with_values) not in self._shared:
                 self._shared[n, with_values] = self._noise(n, self._pilot_seeds, with_values)
-            means, deviations = (noise @ truth.loadings for noise in self._shared[n, with_values])
-        means = truth.mean + truth.spread * means
-        spreads = truth.spread * np.sqrt((deviations**2).sum(axis=1) / (n - 1))
-        return Sample(n, means, spreads, means[:, None] + truth.spread * deviations if with_values else None)
+            means, deviations = (noise @ effect.loadings for noise in self._shared[n, with_values])
+        means = effect.mean + effect.spread * means
+        spreads = effect.spread * np.sqrt((deviations**2).sum(axis=1) / (n - 1))
+        values = means[:, None] + effect.spread * deviations if with_values else None
+        return Sample(n, means, spreads, values, is_simulated=True)
 
     def _noise(self, n: int, factors: int, with_values: bool) -> tuple[Floats, Floats]:
         """The means (studies, factors) of n standard normals, and their deviations (studies, n, factors) from it.

@@ -3,30 +3,23 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import Literal
 
-from hypotest.plan.grammar import Relation
-from hypotest.plan.schema import Analysis
-from hypotest.plan.status import Status, Withdrawn
-from hypotest.plan.validation import adapter
+from hypotest.plan.reading.validation import adapter
+from hypotest.registration.status import Status, Withdrawn
+from hypotest.spec.analysis import Analysis, Relation, Verdict
 from hypotest.spec.flaws import Acceptable
-
-Verdict = Literal["supported", "refuted", "inconclusive", "invalid"]
-VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
-Interval = tuple[float, float]
+from hypotest.stats.differences import Interval
+from hypotest.stats.sampling import Diagnostics
 
 
 @dataclass(frozen=True)
-class Evidence:
+class EvidenceResult:
     """Both analyses of one claim. The posterior is None where all differences are equal, and p decides alone."""
 
     p: float
     log10_p: float
     posterior: float | None
-
-    def meets(self, p: float, analysis: Analysis) -> bool:
-        """Whether both analyses are met, with `p` as corrected."""
-        return p < analysis.alpha and (self.posterior is None or self.posterior >= analysis.posterior)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,8 +29,8 @@ class LinkResult:
     side: int
     boundary: float
     t: float | None
-    forward: Evidence
-    reverse: Evidence
+    forward: EvidenceResult
+    reverse: EvidenceResult
     exact: bool = True
     """False where a sign-flip test had too many arrangements to count, and sampled them."""
 
@@ -62,15 +55,6 @@ class PriorCurve:
     scales: tuple[float, ...]
     log10_bf10: tuple[float, ...]
     posterior_probability: tuple[float, ...]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Diagnostics:
-    r_hat: float | None
-    ess: float | None
-    divergences: int
-    problems: tuple[str, ...]
-    """Empty if the sampler converged."""
 
 
 @dataclass(frozen=True, kw_only=True)

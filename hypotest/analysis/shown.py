@@ -3,37 +3,32 @@
 import dataclasses
 from collections.abc import Iterator
 
-from hypotest.analysis.differences import Differences, Floats
-from hypotest.analysis.frequentist import mean_interval
-from hypotest.analysis.lab_notes import lab_notes
+from hypotest.analysis.inspector import Inspector
 from hypotest.analysis.pairing import MissingTrialsError, Pairing, combine
-from hypotest.analysis.ratios import share_of
-from hypotest.analysis.results import BinResult, ClassResult, Interval, LayerResult, SeriesResult, ShareResult
-from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design, Series
+from hypotest.analysis.results import ClassResult, SeriesResult, ShareResult
+from hypotest.plan.design import Series
 from hypotest.plan.flaws import Flaws
-from hypotest.plan.lab_catalog import LabCatalog
 from hypotest.plan.linear import Linear
-from hypotest.spec.conditions import Modify, steps
-from hypotest.spec.measures import Drift, Ece
-from hypotest.tables.trials import BIN_PARTS, CLASS_PART, LAYER_PART, Manifest
+from hypotest.stats.differences import Differences, Floats, Interval
+from hypotest.stats.frequentist import mean_interval
+from hypotest.stats.ratios import share_of
+from hypotest.trials.measurements import CLASS_PART
 
 
-def describe_show(
-    name: str, design: Design, pairing: Pairing, manifest: Manifest, flaws: Flaws
-) -> Iterator[SeriesResult]:
-    for series in design.shows[name]:
+def describe_show(name: str, inspector: Inspector, flaws: Flaws) -> Iterator[SeriesResult]:
+    for series in inspector.design.shows[name]:
         cells = list(series.value.weights)
-        notes = *(flaw.problem for flaw in flaws.on(cells)), *lab_notes(cells, design, pairing, manifest)
-        result = _series(series, bool(design.plan.show[name].by), design, pairing)
+        notes = *(flaw.problem for flaw in flaws.on(cells)), *inspector.cell_notes(cells)
+        result = _series(series, bool(inspector.design.plan.show[name].by), inspector)
         yield dataclasses.replace(result, warnings=tuple(dict.fromkeys(notes)))
 
 
-def _series(series: Series, by_class: bool, design: Design, pairing: Pairing) -> SeriesResult:
+def _series(series: Series, by_class: bool, inspector: Inspector) -> SeriesResult:
+    pairing = inspector.pairing
     result = SeriesResult(
         label=series.value.label,
-        model=series.context.model,
-        measure=series.context.measure,
+        model=series.topic.model,
+        measure=series.topic.measure,
         term=series.term,
         member=series.member,
         seeds=series.seeds,
@@ -47,20 +42,8 @@ def _series(series: Series, by_class: bool, design: Design, pairing: Pairing) ->
             result = dataclasses.replace(result, share=_share(series, series.whole, pairing))
         if by_class:
             return dataclasses.replace(result, classes=tuple(_classes(series, pairing)))
-        bare = not others and series.value.weights[first] == 1 and not series.value.constant
-        if bare and isinstance(design.catalog, LabCatalog) and isinstance(design.catalog.measure(first), Ece):
-            return dataclasses.replace(result, bins=tuple(_bins(first, series.seeds, pairing)))
-        if bare and isinstance(design.catalog, LabCatalog) and isinstance(design.catalog.measure(first), Drift):
-            names = design.catalog.layers[first.model]
-            cut = any(isinstance(step, Modify) for step in steps(design.catalog.condition(first)))
-            try:
-                layers = pairing.parts(first, LAYER_PART, series.seeds) if names else {}
-            except MissingTrialsError:
-                if not cut:
-                    raise
-                return dataclasses.replace(result, problem=f'"{result.label}" has other layers, so none is drawn.')
-            found = ((names[index], *mean_and_interval(drifts)) for index, drifts in layers.items())
-            return dataclasses.replace(result, layers=tuple(LayerResult(name=n, mean=m, ci=ci) for n, m, ci in found))
+        if not others and series.value.weights[first] == 1 and not series.value.constant:
+            return inspector.with_parts(result, first)
     except MissingTrialsError as gap:
         return dataclasses.replace(result, problem=str(gap))
     return result
@@ -84,16 +67,3 @@ def _classes(series: Series, pairing: Pairing) -> Iterator[ClassResult]:
     for label in sorted(set.intersection(*map(set, parts.values()))):
         mean, ci = mean_and_interval(combine(series.value, {cell: classes[label] for cell, classes in parts.items()}))
         yield ClassResult(label=label, mean=mean, ci=ci)
-
-
-def _bins(cell: Cell, seeds: tuple[int, ...], pairing: Pairing) -> Iterator[BinResult]:
-    counts, confidences, hits = (pairing.parts(cell, part, seeds) for part in BIN_PARTS)
-    for index, count in counts.items():
-        if images := int(count.sum()):
-            yield BinResult(
-                low=index / len(counts),
-                high=(index + 1) / len(counts),
-                images=images,
-                confidence=float(confidences[index].sum()) / images,
-                accuracy=float(hits[index].sum()) / images,
-            )

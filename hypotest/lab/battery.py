@@ -5,15 +5,16 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 
-from hypotest.lab.conditions import Tables, under
-from hypotest.lab.data import Tick, no_tick
-from hypotest.lab.functions import Code
-from hypotest.lab.outside import Outside
-from hypotest.lab.splits import view
+from hypotest.lab.conditions import under
+from hypotest.lab.conditions.kind import Means, Tables
+from hypotest.lab.data.splits import view
 from hypotest.lab.subjects import Subject, compute_outputs
 from hypotest.lab.substitutions import Table
-from hypotest.spec.conditions import Condition, Estimate, Step, Swap, Temperature, composed, steps
+from hypotest.spec.conditions import Condition, composed, steps
+from hypotest.spec.conditions.kind import Step
+from hypotest.spec.conditions.statistics import Estimate
 
 MOST_TOGETHER = 64
 MOST_BYTES = 2**27
@@ -26,13 +27,7 @@ Around = Callable[[Sequence[Condition]], AbstractContextManager[object]]
 
 
 def battery(
-    plain: Subject,
-    wanted: Wanted,
-    tables: Tables,
-    code: Code,
-    tick: Tick = no_tick,
-    around: Around = lambda _: nullcontext(),
-    outside: Outside | None = None,
+    plain: Subject, wanted: Wanted, means: Means, around: Around = lambda _: nullcontext()
 ) -> Iterator[tuple[Condition, Subject]]:
     """Each condition with its subject, whose outputs are ready. Work is done `around` those that it is for."""
     families = defaultdict(list)
@@ -40,23 +35,23 @@ def battery(
         families[_groundwork(condition)].append(condition)
     for groundwork, conditions in families.items():
         with around(conditions):
-            base = under(composed(groundwork), plain, tables, code, tick, outside=outside)
+            base = under(composed(groundwork), plain, means)
         for together in _portions(base, conditions, wanted):
-            shared, subjects = _Shared(tables), {}
+            shared, subjects = replace(means, tables=means.tables and _Shared(means.tables)), {}
             for condition in together:
                 with around([condition]):
-                    subjects[condition] = under(condition, base, shared, code, tick, done=len(groundwork))
+                    subjects[condition] = under(condition, base, shared, done=len(groundwork))
             for split in dict.fromkeys(split for condition in together for split in wanted[condition]):
                 asking = [condition for condition in together if split in wanted[condition]]
                 with around(asking):
-                    compute_outputs([subjects[condition] for condition in asking], split, tick)
+                    compute_outputs([subjects[condition] for condition in asking], split, means.tick)
             for condition in together:
                 yield condition, subjects.pop(condition)
 
 
 def _groundwork(condition: Condition) -> tuple[Step, ...]:
     """The steps up to the last that changes the network or the images. Conditions that agree in them can share."""
-    backwards = itertools.dropwhile(lambda step: isinstance(step, Swap | Temperature), reversed(steps(condition)))
+    backwards = itertools.dropwhile(lambda step: step.changes in ("statistics", "outputs"), reversed(steps(condition)))
     return tuple(backwards)[::-1]
 
 
@@ -66,7 +61,7 @@ def _portions(base: Subject, conditions: Sequence[Condition], wanted: Wanted) ->
     portion: list[Condition] = []
     held: dict[object, int] = {}
     for condition in conditions:
-        estimates = [step.estimate for step in steps(condition) if isinstance(step, Swap)]
+        estimates = [step.estimate for step in steps(condition) if step.estimate]
         needs: dict[object, int] = {e: row_bytes * (len(base.data.classes) if e.per_class else 1) for e in estimates}
         needs[condition] = sum(map(images, wanted[condition])) * (4 * network.outputs + 8 * len(estimates))
         added = sum(size for key, size in needs.items() if key not in held)

@@ -11,7 +11,8 @@ import torch.utils.deterministic
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from hypotest.lab.memory import recycling
-from hypotest.spec.errors import InputError, counted
+from hypotest.spec.errors import InputError
+from hypotest.spec.wording import counted
 
 
 def choose_device(name: str) -> torch.device:

@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from hypotest.lab.blaming import blaming_user
 from hypotest.lab.device import without_side_effects
 from hypotest.lab.randomness import global_stream
+from hypotest.lab.user_code import user_code
 from hypotest.spec.errors import InputError, suggest
 from hypotest.spec.functions import function_of
 
@@ -47,7 +47,7 @@ class Code:
     def call(self, written: str, /, *arguments: Any, **options: Any) -> Any:
         function = self.function(written)
         path = self._locate(function_of(written).file).resolve()
-        with self._beside(path), without_side_effects(), blaming_user(written):
+        with self._beside(path), without_side_effects(), user_code(written):
             return function(*arguments, **options)
 
     def _module(self, path: Path) -> types.ModuleType:
@@ -65,7 +65,7 @@ class Code:
             arguments, sys.argv = sys.argv, [str(path)]  # a script that parses its arguments gets its defaults
             try:
                 # What the file draws while it runs must not depend on which job needs it first.
-                with blaming_user(path):
+                with user_code(path):
                     self._execute(path, module)
             finally:
                 sys.argv = arguments

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 
-from hypotest.lab.blaming import is_users
+from hypotest.lab.user_code import is_users
 
 
 class FreshImports:

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 import torch
 
+from hypotest.spec.errors import RunError
+
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # the numbers of mallopt's parameters, from malloc.h
 
 
@@ -33,3 +35,18 @@ def recycling() -> Iterator[None]:
     finally:
         libc.mallopt(_TRIM_THRESHOLD, 2**26)
         libc.malloc_trim(0)
+
+
+@contextmanager
+def needing_memory(network: str, step: str | None = None) -> Iterator[None]:
+    """`step` is one whose batch the plan sets."""
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        note = f'The "batch" of {step} shapes the result, so it is never made smaller unless the plan says so. '
+        raise RunError(
+            f"The device ran out of memory on {network}. {note * bool(step)}Free some memory, use fewer --workers or "
+            "choose another --device, then run again. Finished work is kept."
+        ) from error

@@ -5,9 +5,10 @@ from typing import Protocol
 
 import torch
 
-from hypotest.lab.data import Dataset, Split
-from hypotest.lab.network import Network
-from hypotest.spec.conditions import Corruption, Step
+from hypotest.lab.data.dataset import Dataset, Split
+from hypotest.lab.models.network import Network
+from hypotest.spec.conditions.corruption import Corruption
+from hypotest.spec.conditions.kind import Step
 
 Made = dict[str, torch.Tensor]
 """Some images of a split as an attack left them, under "images", and its counts."""

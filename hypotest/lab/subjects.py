@@ -8,11 +8,11 @@ from typing import TypeVar
 import torch
 
 from hypotest.lab import passes
-from hypotest.lab.data import Dataset, Tick, no_tick
-from hypotest.lab.network import Network
+from hypotest.lab.data.dataset import Dataset, Tick, no_tick
+from hypotest.lab.data.splits import View, Viewer, view
+from hypotest.lab.models.network import Network
 from hypotest.lab.passes.batching import in_batches
 from hypotest.lab.passes.grouped import Function, grouped, groups, rows_of
-from hypotest.lab.splits import View, Viewer, view
 from hypotest.lab.substitutions import Table, Variant
 
 T = TypeVar("T")

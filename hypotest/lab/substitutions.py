@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from hypotest.lab.data import Split
+from hypotest.lab.data.dataset import Split
 
 Table = dict[str, torch.Tensor]
 """Under each buffer's name (`bn1.running_mean`), a (rows, channels) tensor: one row for each sample of images."""

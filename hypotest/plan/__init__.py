@@ -1,1 +1,1 @@
-"""From a preregistration's YAML to what it predicts, and the lock that records it. Never imports torch."""
+"""From a preregistration's YAML to the design that it predicts. Nothing here imports torch."""

@@ -3,12 +3,14 @@
 import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from functools import cached_property
 from typing import NamedTuple
 
 from hypotest.plan.names import PLAIN, Names
-from hypotest.plan.text import as_number
+from hypotest.plan.numbers import as_number
+
+NO_CONDITION = ""
 
 
 class Cell(NamedTuple):
@@ -26,16 +28,56 @@ class Cell(NamedTuple):
         return f"{self} for seed {seed}"
 
 
+class LayerSweep(NamedTuple):
+    """A family of conditions over the layers. Its members are `apart` if each acts on one layer alone."""
+
+    name: str
+    caption: str
+    apart: bool
+
+
 class Catalog(ABC):
+    """Each source of trials has one."""
+
     models: Names
     measures: Names
     owner: str
     """Where the names come from, for messages: "The plan's"."""
     whole_models = False
     """Whether there are no conditions, so that a model's name is a whole term."""
+    is_single_precision = False
+    """Whether the values are known to come from computations in float32."""
 
     @abstractmethod
     def seeds(self, model: str) -> tuple[int, ...]: ...
+
+    @abstractmethod
+    def more_differences(self, model: str) -> str:
+        """The remedy for a model that has fewer than two seeds."""
+
+    def scores_examples(self, cell: Cell) -> bool:
+        """Whether the cell's value is the mean of a score for each image."""
+        return False
+
+    def images(self, cell: Cell) -> tuple[Hashable, str]:
+        """The data and the split that a cell is scored on, where they are known."""
+        return None, ""
+
+    def notes(self, cell: Cell) -> Iterable[str]:
+        """What an author should know of a cell before the run."""
+        return ()
+
+    def label_notes(self, cells: Iterable[Cell]) -> list[str]:
+        """The note, if there is one, that some of these cells' conditions read the true label."""
+        return []
+
+    def layer_sweep(self, cell: Cell) -> LayerSweep | None:
+        """The sweep over layers that the cell's condition is a member of."""
+        return None
+
+    def axis_label(self, key: str) -> str:
+        """What a figure's axis says of an option that is swept."""
+        return key
 
     def bases(self, model: str) -> tuple[str, ...]:
         """The models that it is derived from, the nearest first."""

@@ -4,34 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from hypotest.plan.catalog import Catalog, Cell
-from hypotest.plan.grammar import Relation
 from hypotest.plan.linear import Linear
 from hypotest.plan.schema import Hypothesis, Plan
+from hypotest.spec.analysis import Link, Relation, links_of
 
 
-class Link(NamedTuple):
-    """The claim that the mean difference lies above (`side` 1) or below (-1) `boundary`."""
-
-    side: Literal[1, -1]
-    boundary: float
-
-
-def links_of(relation: Relation, margin: float) -> tuple[Link, ...]:
-    """All of them must hold, except under `!=`, where one is enough."""
-    low, high = 0.0 - margin, margin
-    links: dict[Relation, tuple[Link, ...]] = {
-        "<": (Link(-1, low),),
-        ">": (Link(1, high),),
-        "~": (Link(1, low), Link(-1, high)),
-        "!=": (Link(-1, low), Link(1, high)),
-    }
-    return links[relation]
-
-
-class Context(NamedTuple):
+class Topic(NamedTuple):
     """The model and measure that bare terms are about. `label` names those of which the entry takes several."""
 
     model: str | None
@@ -48,7 +29,7 @@ class Comparison:
     right: Linear
     margin: float
     seeds: tuple[int, ...]
-    context: Context
+    topic: Topic
     by_construction: bool
     """Whether the trials cancel, so that the difference is the same whatever is measured."""
     bases: frozenset[str] = frozenset()
@@ -62,7 +43,7 @@ class Comparison:
 
     @property
     def label(self) -> str:
-        return f"{self.context.label}: {self.text}" if self.context.label else self.text
+        return f"{self.topic.label}: {self.text}" if self.topic.label else self.text
 
     @cached_property
     def difference(self) -> Linear:
@@ -114,7 +95,7 @@ class Series:
 
     value: Linear
     seeds: tuple[int, ...]
-    context: Context
+    topic: Topic
     term: str
     member: str | None
     whole: Linear | None = None
@@ -190,6 +171,13 @@ class Design:
             for model in comparison.about:
                 positions[model].append(position)
         return positions
+
+    def notes_on(self, claim: Claim) -> list[str]:
+        """The notes that an author should see before the run. They limit what a verdict is about, and void none."""
+        notes = list(dict.fromkeys(text for cell in claim.cells for text in self.catalog.notes(cell)))
+        if claim.hypothesis.margin == 0 and all(c.relation == "!=" for c in claim.comparisons):
+            notes.append('Without a margin, "!=" can be supported but never refuted.')
+        return notes
 
     def needed_by(self, claim: Claim) -> tuple[Comparison, ...]:
         """The comparisons in which a gap voids the claim."""

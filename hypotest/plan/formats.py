@@ -6,8 +6,9 @@ This is the one place that knows them. What leaves it is an ordinary plan.
 from dataclasses import replace
 
 from hypotest.plan.schema import Plan
-from hypotest.spec.attacks import Attack
-from hypotest.spec.conditions import Composed, Condition, Step
+from hypotest.spec.conditions import Composed, Condition, Unchanged
+from hypotest.spec.conditions.attack import Attack
+from hypotest.spec.conditions.kind import Step
 
 FORMAT = 2
 """The format of the lock entries, manifests and reports that this release writes."""
@@ -23,9 +24,10 @@ def with_defaults(plan: Plan, format: int) -> Plan:
 
 def _clamped(condition: Condition) -> Condition:
     def clamped(step: Step) -> Step:
-        is_open = isinstance(step, Attack) and step.loss == "cw_margin" and step.confidence is None
-        return replace(step, confidence=0.0) if isinstance(step, Attack) and is_open else step
+        if isinstance(step, Attack) and step.loss == "cw_margin" and step.confidence is None:
+            return replace(step, confidence=0.0)
+        return step
 
     if isinstance(condition, Composed):
         return Composed(steps=tuple(map(clamped, condition.steps)))
-    return clamped(condition)
+    return condition if isinstance(condition, Unchanged) else clamped(condition)

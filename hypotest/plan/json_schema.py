@@ -10,10 +10,14 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from hypotest.plan.reference import Key, condition_kinds, keys_of, summary, top_level
-from hypotest.plan.schema import Analysis, Control, Hypothesis, Show
-from hypotest.spec import conditions, data, measures, models, unlearning
+from hypotest.plan.schema import Control, Hypothesis, Show
+from hypotest.spec import data, measures, models
+from hypotest.spec.analysis import Analysis
+from hypotest.spec.conditions.corruption import CORRUPTIONS, Corruption
+from hypotest.spec.measures.own import OwnMeasure
 from hypotest.spec.splits import Selection
 from hypotest.spec.tables import Column
+from hypotest.spec.unlearning.own import OwnMethod
 
 FILE = "hypotest.schema.json"
 TITLE = "A hypotest plan"
@@ -37,7 +41,7 @@ def plan_schema() -> Schema:
         "splits": [_entry(Selection)],
         "models": [_entry(models.Model)],
         "conditions": [*steps, {"type": "array", "items": _TEXT, "description": "Other conditions, applied in order"}],
-        "measures": [*map(_entry, (*typing.get_args(measures.AnyMeasure), Column))],
+        "measures": [*map(_entry, (*measures.KINDS, Column))],
         "controls": [_entry(Control)],
         "hypotheses": [_entry(Hypothesis)],
         "show": [_entry(Show)],
@@ -77,9 +81,9 @@ def _property(key: Key, owner: type | None) -> Schema:
     special: dict[tuple[type | None, str], list[Schema]] = {
         (models.Model, "architecture"): [*_named(models.ARCHITECTURES), library, _FUNCTION],
         (models.Model, "seeds"): [_form(int, {}), _form(tuple[int, ...], {})],
-        (conditions.Corruption, "corruption"): [{"enum": list(conditions.CORRUPTIONS)}, _TEXT],
-        (measures.OwnMeasure, "measure"): [_FUNCTION],
-        (unlearning.OwnMethod, "method"): [_FUNCTION],
+        (Corruption, "corruption"): [{"enum": list(CORRUPTIONS)}, _TEXT],
+        (OwnMeasure, "measure"): [_FUNCTION],
+        (OwnMethod, "method"): [_FUNCTION],
     }
     found = _any_of(special.get((owner, key.name)) or [_form(form, key.limits) for form in key.forms])
     if key.usual in ("", "required"):

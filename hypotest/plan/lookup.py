@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
-from hypotest.plan.names import family_of, members
-from hypotest.plan.text import as_number
-from hypotest.spec.errors import InputError, listing, suggest
+from hypotest.plan.names import members
+from hypotest.plan.numbers import as_number
+from hypotest.spec.errors import InputError, suggest
+from hypotest.spec.wording import family_of, listing
 
 
 def select(name: str, names: Collection[str]) -> dict[str | None, str]:

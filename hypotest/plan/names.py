@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 
+from hypotest.spec.wording import family_of
+
 PLAIN = re.compile(r"[^\W\d]\w*")
 """A name that needs no backticks in a prediction."""
 
@@ -31,11 +33,6 @@ class Names(tuple[str, ...]):
 
 def member(family: str, label: str) -> str:
     return f"{family}[{label}]"
-
-
-def family_of(name: str) -> str:
-    """The family of a member; any other name is returned as it is."""
-    return (name.partition("[")[0] if name.endswith("]") else "") or name
 
 
 def members(family: str, names: Iterable[str]) -> dict[str, str]:

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Sequence
 
-from hypotest.plan.loading import MOST_SEEDS
+from hypotest.plan.reading.loading import MOST_SEEDS
 from hypotest.plan.schema import Plan
 from hypotest.spec.errors import InputError
 
@@ -15,9 +15,6 @@ FIRST_SEED = 1_000_000
 def pilot_seeds(plan: Plan, count: int) -> tuple[int, ...]:
     if not 2 <= count <= MOST_SEEDS:
         raise InputError(f"a pilot of {count} seeds cannot be run.", f"Give --pilot from 2 to {MOST_SEEDS:,} seeds.")
-    if plan.table:
-        remedy = 'Give "hypotest check" the --effect and --spread that your own pilot showed.'
-        raise InputError("a pilot runs trials, but this plan reads them from a table.", remedy).at("table")
     if plan.analysis.unit != "seed":
         problem = f"a pilot runs other seeds, but unit: {plan.analysis.unit} is about one network."
         raise InputError(problem, "Try the design on another network, in a plan of its own.").at("analysis", "unit")

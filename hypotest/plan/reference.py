@@ -11,17 +11,20 @@ from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Any, Literal
 
-from hypotest.plan.schema import KEYS, Analysis, Byline, Control, Hypothesis, Show
+from hypotest.plan.schema import KEYS, Byline, Control, Hypothesis, Show
 from hypotest.spec import conditions, data, measures, models, unlearning
-from hypotest.spec.attacks import MatchFeatures
+from hypotest.spec.analysis import Analysis
 from hypotest.spec.flaws import Acceptable
+from hypotest.spec.measures.kind import Measure
+from hypotest.spec.measures.own import OwnMeasure
 from hypotest.spec.options import key_of
 from hypotest.spec.splits import Selection
 from hypotest.spec.tables import Column, Listed, Table
+from hypotest.spec.unlearning.own import OwnMethod
 
 LIMITS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 _NOUNS = {int: "whole number", float: "number", str: "text", bool: "true or false", dict: "mapping"}
-_ELSEWHERE = {data.Data: "data", **dict.fromkeys(typing.get_args(unlearning.Unlearn), "methods")}
+_ELSEWHERE = {data.Data: "data", **dict.fromkeys(unlearning.KINDS, "methods")}
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,8 @@ def summary(kind: type) -> str:
 
 
 def condition_kinds() -> dict[str, type]:
-    return {**conditions.KINDS, "match_features": MatchFeatures}
+    """Each kind of condition, under the name of its file."""
+    return {kind.__module__.rpartition(".")[2]: kind for kind in conditions.KINDS}
 
 
 def top_level() -> tuple[Key, ...]:
@@ -101,8 +105,8 @@ def top_level() -> tuple[Key, ...]:
 
 
 def topics() -> dict[str, tuple[Item, ...]]:
-    scored = Item("", "", _rows(measures.Measure, ["measure"]))
-    shared = Item("", "", _rows(unlearning.OwnMethod, ["method", "options"]))
+    scored = Item("", "", _rows(Measure, ["measure"]))
+    shared = Item("", "", _rows(OwnMethod, ["method", "options"]))
     own = "file.py:function"
     return {
         "plan": (Item("", "", top_level()),),
@@ -113,16 +117,13 @@ def topics() -> dict[str, tuple[Item, ...]]:
         "methods": (
             shared,
             *(_item(name, kind, "method", shared) for name, kind in unlearning.METHODS.items()),
-            _item(own, unlearning.OwnMethod, "method", shared),
+            _item(own, OwnMethod, "method", shared),
         ),
         "conditions": tuple(Item(name, summary(kind), _rows(kind)) for name, kind in condition_kinds().items()),
         "measures": (
             scored,
-            *(
-                _item(name, type(m), "measure", scored, measures.MEANINGS.get(name))
-                for name, m in measures.BUILT_IN.items()
-            ),
-            _item(own, measures.OwnMeasure, "measure", scored),
+            *(_item(name, type(m), "measure", scored, m.meanings.get(name)) for name, m in measures.BUILT_IN.items()),
+            _item(own, OwnMeasure, "measure", scored),
         ),
         "hypotheses": (Item("", "", _rows(Hypothesis)),),
         "controls": (Item("", "", _rows(Control)),),

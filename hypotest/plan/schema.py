@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from hypotest.plan.privacy import WITHHELD
+from hypotest.spec.analysis import Analysis
 from hypotest.spec.conditions import Condition
 from hypotest.spec.flaws import Acceptable
 from hypotest.spec.measures import AnyMeasure
@@ -12,8 +12,7 @@ from hypotest.spec.options import Options, option
 from hypotest.spec.splits import Selection
 from hypotest.spec.tables import Column, Listed, Table
 
-Unit = Literal["seed", "example", "class"]
-Test = Literal["t", "wilcoxon", "permutation"]
+WITHHELD = "withheld"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,22 +54,6 @@ class Show(Entry):
         "Draw the terms model by model: side by side, as parts of a sum, against the first, or as a grid", None
     )
     share_of: str | None = option("Also give each term as a share of this one, on the first page", None, min_length=1)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Analysis(Options):
-    alpha: float = option("A corrected p must be below this", 0.05, gt=0, lt=0.5)
-    correction: Literal["holm", "bonferroni", "none"] = option("How p is corrected over the hypotheses", "holm")
-    test: Test = option("The one-sided paired test of each link", "t")
-    posterior: float = option("A posterior probability must reach this", 0.95, ge=0.5, lt=1)
-    prior_scale: float = option("Scale of the Cauchy prior on the standardised effect", 0.70710678, ge=1e-3, le=1e3)
-    unit: Unit = option("What gives one difference", "seed")
-    round_off: float | None = option(
-        "Differences within this share of the values are equal; by default what their precision allows",
-        None,
-        ge=0,
-        lt=1,
-    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,13 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from hypotest.spec.wording import Inline
+
 Block = dict[str, Any]
-Inline = str | Block | Sequence["Inline"]
-"""Text, a styled span, or a run of them."""
-
-
-def code(text: str) -> Block:
-    return {"kind": "code", "body": text}
 
 
 def strong(body: Inline) -> Block:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from hypotest.analysis.results import Verdicts
 from hypotest.reporting.blocks import Block
-from hypotest.reporting.dossier import Dossier
-from hypotest.reporting.overview import rows_of
-from hypotest.reporting.pdf import pages
-from hypotest.reporting.summary import decision_rule, outcome
+from hypotest.reporting.context import Context
+from hypotest.reporting.pages import pages
+from hypotest.reporting.sections.overview import rows_of
+from hypotest.reporting.sections.summary import decision_rule, outcome
 
 HEADINGS = ("Hypothesis", "Deciding comparison", "Left − right [95% CI]", "n", "Corrected p", "Verdict")
 NOTE = "For a refuted hypothesis, p is that of its negation."
@@ -38,7 +38,7 @@ class Picture(NamedTuple):
     svg: str
 
 
-def pictures(dossier: Dossier) -> list[Picture]:
+def pictures(context: Context) -> list[Picture]:
     """The report's figures, in its order."""
 
     def flat(blocks: Iterable[Block]) -> Iterator[Block]:
@@ -47,7 +47,7 @@ def pictures(dossier: Dossier) -> list[Picture]:
 
     found: list[Picture] = []
     section = ""
-    for block in flat(pages(dossier)):
+    for block in flat(pages(context)):
         if block["kind"] == "heading" and block["level"] == 2:
             section = str(block["body"])
         elif block["kind"] == "figure":
@@ -57,8 +57,8 @@ def pictures(dossier: Dossier) -> list[Picture]:
     return found
 
 
-def latex_table(dossier: Dossier) -> str:
-    verdicts = dossier.verdicts
+def latex_table(context: Context) -> str:
+    verdicts = context.verdicts
     rows = [
         " & ".join(
             [
@@ -75,7 +75,7 @@ def latex_table(dossier: Dossier) -> str:
         rf">{{\raggedright\arraybackslash}}p{{\dimexpr{share}\linewidth-2\tabcolsep}}"
         for share in (0.17, 0.26, 0.21, 0.06, 0.13, 0.17)
     )
-    told = f"{verdicts.title}{'.' * (verdicts.title[-1] not in '.?!')} {outcome(dossier)} {NOTE}"
+    told = f"{verdicts.title}{'.' * (verdicts.title[-1] not in '.?!')} {outcome(context)} {NOTE}"
     caption, head = (
         rf"\caption{{{_latex(told)}}}\label{{tab:verdicts}}",
         [r"\toprule", " & ".join(map(_latex, HEADINGS)) + r" \\", r"\midrule"],
@@ -94,15 +94,15 @@ def latex_table(dossier: Dossier) -> str:
     return "\n".join([*needs, *body, ""])
 
 
-def markdown_summary(dossier: Dossier, figures: Sequence[Picture]) -> str:
+def markdown_summary(context: Context, figures: Sequence[Picture]) -> str:
     """It expects the figures as SVG files in `figures/` beside it."""
-    verdicts = dossier.verdicts
+    verdicts = context.verdicts
     table = [map(_markdown, cells) for cells in (HEADINGS, *_cells(verdicts))]
     lines = [f"| {' | '.join(cells)} |" for cells in table]
-    parts = [f"# {_markdown(verdicts.title)}", _markdown(outcome(dossier))]
+    parts = [f"# {_markdown(verdicts.title)}", _markdown(outcome(context))]
     parts += [f"> {_markdown(warning)}" for warning in verdicts.warnings]
     parts += ["\n".join([lines[0], "|---" * len(HEADINGS) + "|", *lines[1:]])]
-    parts += [_markdown(f"{decision_rule(verdicts.analysis)} {NOTE} The plan’s hash is {dossier.version.hash}.")]
+    parts += [_markdown(f"{decision_rule(verdicts.analysis)} {NOTE} The plan’s hash is {context.version.hash}.")]
     sections = {
         h.name: [f"**Null:** {_markdown(h.null)}", f"**Alternative:** {_markdown(h.alternative)}"]
         + [f"> {_markdown(text)}" for text in (*h.reasons, *h.warnings)]
@@ -115,15 +115,15 @@ def markdown_summary(dossier: Dossier, figures: Sequence[Picture]) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def notebook_html(dossier: Dossier) -> str:
+def notebook_html(context: Context) -> str:
     def row(tag: str, cells: Iterable[str]) -> str:
         return (
             "<tr>" + "".join(f'<{tag} style="text-align:left">{html.escape(cell)}</{tag}>' for cell in cells) + "</tr>"
         )
 
-    verdicts, figures = dossier.verdicts, pictures(dossier)
+    verdicts, figures = context.verdicts, pictures(context)
     parts = [f"<h3>{html.escape(verdicts.title)}</h3>"]
-    parts += [f"<p>{html.escape(text)}</p>" for text in (outcome(dossier), *verdicts.warnings)]
+    parts += [f"<p>{html.escape(text)}</p>" for text in (outcome(context), *verdicts.warnings)]
     parts += ["<table>", row("th", HEADINGS), *(row("td", cells) for cells in _cells(verdicts)), "</table>"]
     parts += [f"<p><small>{NOTE}</small></p>"]
     for picture in figures[:MOST_IN_NOTEBOOK]:

@@ -3,15 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from hypotest.analysis.results import ComparisonResult, Interval
-from hypotest.spec.errors import named
+from hypotest.analysis.results import ComparisonResult
+from hypotest.spec.wording import named, plain
+from hypotest.stats.differences import Interval
 
 _SUPERSCRIPT = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
-
-
-def plain(value: float, digits: int = 6) -> str:
-    """A number with up to `digits` significant digits."""
-    return f"{value + 0.0:.{digits}g}".replace("-", "−")
 
 
 def fixed(value: float, decimals: int) -> str:

@@ -3,9 +3,7 @@
 from collections import Counter
 
 from hypotest.analysis.results import (
-    VERDICTS,
     ComparisonResult,
-    Diagnostics,
     HierarchicalFit,
     HypothesisResult,
     Posterior,
@@ -13,12 +11,13 @@ from hypotest.analysis.results import (
     Verdicts,
 )
 from hypotest.plan.design import Comparison
-from hypotest.plan.schema import Analysis
-from hypotest.reporting.blocks import Inline, code, strong, symbol
-from hypotest.reporting.numbers import decimals_for, fixed, p_value, plain, power_of_ten, probability, settled, stated
-from hypotest.spec.errors import counted, listing
+from hypotest.reporting.blocks import strong, symbol
+from hypotest.reporting.numbers import decimals_for, fixed, p_value, power_of_ten, probability, settled, stated
+from hypotest.spec.analysis import VERDICTS, Analysis
+from hypotest.spec.wording import Inline, code, counted, listing, plain
+from hypotest.stats.paired_tests import TESTS
+from hypotest.stats.sampling import Diagnostics
 
-TESTS = {"t": "paired t test", "wilcoxon": "Wilcoxon signed-rank test", "permutation": "sign-flip permutation test"}
 CORRECTIONS = {"holm": "Holm’s correction", "bonferroni": "Bonferroni’s correction", "none": "no correction"}
 PLURALS = {"seed": "seeds", "example": "examples", "class": "classes"}
 
@@ -66,7 +65,7 @@ def finding(result: ComparisonResult, comparison: Comparison, analysis: Analysis
     sides = (comparison.left, comparison.right)
     simple = [list(side.weights.values()) == [1] and not side.constant and "(" not in side.label for side in sides]
     under = "under " if comparison.cells[0].condition else "of "
-    opening = f"For {comparison.context.model}, " if comparison.context.label and comparison.context.model else ""
+    opening = f"For {comparison.topic.model}, " if comparison.topic.label and comparison.topic.model else ""
     if measure and simple[0]:
         opening += f"{measure} {under}"
     elif measure:
@@ -108,7 +107,7 @@ def frequentist(hypothesis: HypothesisResult, analysis: Analysis) -> str:
     equal = [comparison.dz is None for comparison in hypothesis.comparisons]
     test = "All differences are equal, so p is 2⁻ⁿ for the side that they lie on"
     if not all(equal):
-        test = f"One-sided {TESTS[analysis.test]}" + (
+        test = f"One-sided {TESTS[analysis.test].title}" + (
             " (p is 2⁻ⁿ where all differences are equal)" if any(equal) else ""
         )
     if _has_either_side(hypothesis):

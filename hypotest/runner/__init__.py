@@ -1,1 +1,1 @@
-"""From a design to tables of trials: what must be computed, what is already stored, and the work itself."""
+"""The store of finished work, and the executors that run jobs in other processes. Nothing here imports torch."""

@@ -1,9 +1,11 @@
-"""The errors that hypotest raises, and the wording that their messages share."""
+"""The errors that hypotest raises, and how they get their place in a plan."""
 
 import difflib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
+
+from hypotest.spec.wording import listing
 
 Where = tuple[str | int, ...]
 """A place in a plan, as the keys that lead to it: `("hypotheses", "asymmetry", "predict")`."""
@@ -75,21 +77,13 @@ def blame(*where: str | int) -> Iterator[None]:
         raise
 
 
-def listing(items: Iterable[object], most: int = 20) -> str:
-    """`a, b, c`, cut short after `most` items."""
-    names = [str(item) for item in items]
-    rest = len(names) - most
-    return ", ".join(names[:most]) + (f" and {rest} more" if rest > 0 else "")
-
-
-def counted(number: int, noun: str, plural: str = "") -> str:
-    """`1 seed`, `10 seeds`."""
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
-def named(noun: str, items: Sequence[object], most: int = 20, plural: str = "") -> str:
-    """`seed 3`, `seeds 3, 5`."""
-    return f"{noun if len(items) == 1 else plural or noun + 's'} {listing(items, most)}"
+@contextmanager
+def placing(*where: str | int) -> Iterator[None]:
+    """Put input errors raised inside under `where`, counted from the top of the plan, whatever `blame` is around."""
+    try:
+        yield
+    except InputError as error:
+        raise error if error.placed else error.at(*where, *(error.where or ())) from None
 
 
 def suggest(given: object, choices: Iterable[str], introduction: str) -> str:

@@ -64,13 +64,3 @@ class Flaw:
 
     def __str__(self) -> str:
         return f"{self.problem} {self.advice}"
-
-
-def idle_hooks(condition: str, cells: tuple[tuple[str, str, str], ...]) -> Flaw:
-    return Flaw(
-        f'Under "{condition}" the function adds a hook that never runs, so it does not change what it aims at.',
-        "Hook a module that the network calls. nn.MultiheadAttention, for one, never calls its out_proj.",
-        "idle_condition",
-        cells,
-        where=("conditions", condition),
-    )

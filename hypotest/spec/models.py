@@ -1,13 +1,14 @@
 """Options of a model: a recipe for one network per seed."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError, suggest
 from hypotest.spec.functions import function_of
-from hypotest.spec.options import Options, option
-from hypotest.spec.unlearning import Unlearn
+from hypotest.spec.options import Arguments, Options, option
+from hypotest.spec.unlearning import AnyMethod
 
 ARCHITECTURES = {
     **{
@@ -84,7 +85,7 @@ class Model(Options):
     checkpoint: str | None = option("Load weights from this file; {seed} may stand in it", None, min_length=1)
     pretrained: bool = option("Use the weights that the library or your function gives the network", False)
     from_: str | None = option("The model that this one is derived from, and whose other options it has", None)
-    unlearn: Unlearn | None = option("What is done to that model's network", None)
+    unlearn: AnyMethod | None = option("What is done to that model's network", None)
     epoch: int | None = option("Take that model's network as it was after so many epochs", None, ge=0)
     data: Data = option("This model's data; by default the plan's")
     seeds: tuple[int, ...] = option("This model's seeds, as a count or a list; by default the plan's", min_length=1)
@@ -157,3 +158,9 @@ class Model(Options):
     def shares_weights(self) -> bool:
         """Whether every seed gets, or is derived from, the very same network."""
         return self.pretrained or (self.checkpoint is not None and "{seed}" not in self.checkpoint)
+
+
+def weights_key(model: Model, seed: int) -> Hashable:
+    """The options that decide where one network's weights come from."""
+    origin = model.train or model.checkpoint or (model.architecture, Arguments(model.options or {}))
+    return origin, None if model.shares_weights else seed

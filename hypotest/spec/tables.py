@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from hypotest.spec.errors import InputError
-from hypotest.spec.measures import check_range
+from hypotest.spec.measures.kind import check_range
 from hypotest.spec.options import Options, option
 
 NO_SHARES = r"loss|nll|time|seconds|ms|latency|steps?|epochs?|norm|ratio|count|r?mse|mae|distance|kl"

@@ -7,16 +7,17 @@ from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING
 
-from hypotest.plan.history import design_of, standing_of
-from hypotest.plan.lab_history import lab_design
-from hypotest.plan.lock import Lock
 from hypotest.plan.paths import expand
-from hypotest.plan.privacy import ADDRESSES, WITHHELD, alone, identifying, is_file_name
-from hypotest.spec.errors import InputError, listing
-from hypotest.study.workspace import Workspace
+from hypotest.plan.schema import WITHHELD
+from hypotest.registration.lock import Lock
+from hypotest.registration.privacy import ADDRESSES, alone, identifying, is_file_name
+from hypotest.registration.workspace import Workspace
+from hypotest.sources import source_of
+from hypotest.spec.errors import InputError
+from hypotest.spec.wording import listing
 
 if TYPE_CHECKING:
-    from hypotest.tables.trials import Measurements
+    from hypotest.trials.measurements import Measurements
 
 
 def anonymous_lock(space: Workspace, run: str | None = None) -> Lock:
@@ -24,11 +25,12 @@ def anonymous_lock(space: Workspace, run: str | None = None) -> Lock:
 
     That is with the trials of the run whose hash is given, or else before any more are run.
     """
+    source = source_of(space.plan)
 
     def meaning(lock: Lock) -> object:
         entry = lock.run(run) if run else None
-        standing = standing_of(lock, entry)
-        design = design_of(lock, entry) if entry else None if space.plan.table else lab_design(lock.versions[-1])
+        standing = source.statuses(lock, entry)
+        design = source.design(lock, entry) if entry else source.planned_design(lock.versions[-1])
         return design and len(design.cells), list(standing.status.values()), len(standing.withdrawn)
 
     if meaning(anonymous := space.lock.anonymous()) != meaning(space.lock):
@@ -39,10 +41,12 @@ def anonymous_lock(space: Workspace, run: str | None = None) -> Lock:
 
 def anonymous_trials(measurements: "Measurements", anonymous: Lock, space: Workspace) -> "Measurements":
     """The trials under the names that the `anonymous` lock gives them, and with no place in the manifest's prose."""
-    from hypotest.tables.renaming import renamed
+    from hypotest.trials.renaming import renamed
 
     run = measurements.manifest.run
-    known, shown = (design_of(lock, lock.run(run) or lock.runs[-1]) for lock in (space.lock, anonymous))
+    known, shown = (
+        source_of(space.plan).design(lock, lock.run(run) or lock.runs[-1]) for lock in (space.lock, anonymous)
+    )
     if known.cells != shown.cells or known.models != shown.models:
         cells, models = zip(shown.cells, known.cells, strict=True), zip(shown.models, known.models, strict=True)
         measurements = renamed(measurements, shown, dict(cells), dict(models))

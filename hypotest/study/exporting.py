@@ -8,17 +8,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hypotest.files import write_together
+from hypotest.files import decode, write_together
 from hypotest.plan.formats import FORMAT
+from hypotest.plan.reading.validation import adapter
+from hypotest.registration.lock import Lock
+from hypotest.registration.workspace import REPORT, PathLike, Workspace
+from hypotest.sources import source_of
 from hypotest.spec.errors import InputError
 from hypotest.study import outputs
-from hypotest.study.currency import require_current
-from hypotest.study.preflight import preflight, table_file
 from hypotest.study.verifying import reconsidered
-from hypotest.study.workspace import PathLike, Workspace
 
 if TYPE_CHECKING:
-    from hypotest.reporting.dossier import Dossier
+    from hypotest.reporting.context import Context
 
 _RECORD = ".hypotest-export.json"
 """In the folder of an export: the study that it is from, and a digest of each file as it was written."""
@@ -40,47 +41,65 @@ def export(source: PathLike, out: PathLike = ".", *, to: PathLike | None = None)
     They go into the folder `to`, by default `export/` beside the PDF. Only this study's own, unedited exports are
     replaced.
     """
-    from hypotest.reporting import enclosures, exports, fonts, pdf
-    from hypotest.reporting.printed import open_pdf
+    from hypotest.reporting import attachments, exports
+    from hypotest.reporting.pdf import fonts, typesetting
+    from hypotest.reporting.pdf.printed import open_pdf
 
     path = Path(source).expanduser()
     if space := None if path.suffix.lower() == ".pdf" else Workspace(path, out):
         outputs.adopt(space, write=False)
-        if not (path := space.analysis / outputs.REPORT).exists():
+        if not (path := space.analysis / REPORT).exists():
             remedy = 'Run "hypotest run" on the plan, with the same --out.'
             raise InputError("there is no report here.", remedy, file=path)
     printed = open_pdf(path, looks=False)
-    dossier = enclosures.stated_dossier(printed, path)
-    is_older = enclosures.print_record(enclosures.opened(printed, path)).format < FORMAT
-    outdated = reconsidered(dossier) if is_older else []
+    context = _stated_context(attachments.opened(printed, path), path)
+    is_older = attachments.print_record(attachments.opened(printed, path)).format < FORMAT
+    outdated = reconsidered(context) if is_older else []
     if space:
-        with space.source.locating():
-            _require_latest(space, dossier, path, outdated)
-    folder, pictures = Path(to).expanduser() if to is not None else path.parent / "export", exports.pictures(dossier)
+        with space.file.locating():
+            _require_latest(space, context, path, outdated)
+    folder, pictures = Path(to).expanduser() if to is not None else path.parent / "export", exports.pictures(context)
     figures = {folder / "figures" / f"{picture.file}.svg": picture.svg.encode() for picture in pictures}
-    figures |= {file.with_suffix(".pdf"): pdf.figure_pdf(svg) for file, svg in figures.items()}
+    figures |= {file.with_suffix(".pdf"): typesetting.figure_pdf(svg) for file, svg in figures.items()}
     warnings = *outdated, *fonts.font_warnings(pictures)
     result = Export(folder / "verdicts.tex", folder / "summary.md", tuple(sorted(figures)), warnings)
-    texts = {result.latex: exports.latex_table(dossier), result.markdown: exports.markdown_summary(dossier, pictures)}
-    _write(figures | {file: text.encode() for file, text in texts.items()}, folder, dossier.lock.entries[0].hash)
+    texts = {result.latex: exports.latex_table(context), result.markdown: exports.markdown_summary(context, pictures)}
+    _write(figures | {file: text.encode() for file, text in texts.items()}, folder, context.lock.entries[0].hash)
     return result
 
 
-def _require_latest(space: Workspace, dossier: "Dossier", path: Path, outdated: list[str]) -> None:
+def _stated_context(files: dict[str, bytes], path: Path) -> "Context":
+    """What a report says of itself, with no verdict recomputed."""
+    from hypotest.analysis.results import Verdicts
+    from hypotest.reporting.attachments import LOCK, VERDICTS
+    from hypotest.reporting.context import Context
+    from hypotest.trials.measurements import Measurements
+
+    try:
+        lock, measurements = Lock(decode(files[LOCK]), LOCK), Measurements.from_files(files, Path())
+        run = next(run for run in lock.runs if run.hash == measurements.manifest.run)
+        source, verdicts = source_of(lock.judged_version(run).plan), adapter(Verdicts).validate_json(files[VERDICTS])
+        return Context(lock, source.design(lock, run), measurements, verdicts, source.wording())
+    except (InputError, LookupError, ValueError, StopIteration):
+        raise InputError("this report's attachments are damaged.", '"hypotest verify" tells how.', file=path) from None
+
+
+def _require_latest(space: Workspace, context: "Context", path: Path, outdated: list[str]) -> None:
     """Refuse a report that is not what `hypotest report` would write now."""
     space.refuse_changes()
-    run, runs = space.lock.run(dossier.run.hash), [run for run in space.lock.runs if run.kind == "run"]
-    is_latest = bool(run and dossier.version.hash == space.lock.versions[-1].hash and dossier.lock.run(runs[-1].hash))
-    if is_latest and run and run.table and table_file(space, space.plan):
-        table = preflight(space).table
-        is_latest = table is not None and table.inventory.digest == run.table.digest
-    if not (run and is_latest) or any(text.startswith("This release") for text in outdated):
+    run, runs = space.lock.run(context.run.hash), [run for run in space.lock.runs if run.kind == "run"]
+    is_latest = bool(run and context.version.hash == space.lock.versions[-1].hash and context.lock.run(runs[-1].hash))
+    source = source_of(space.plan)
+    if (
+        not (run and is_latest)
+        or source.is_outdated(space, run)
+        or any(text.startswith("This release") for text in outdated)
+    ):
         remedy = 'Run "hypotest report" on the plan first. To export this one as it is, name the PDF.'
         raise InputError(
             "this report is outdated: the plan, its lock, its table or the rule is newer.", remedy, file=path
         )
-    if not run.table:
-        require_current(space, run)
+    source.require_current(space, run)
 
 
 def _write(contents: Mapping[Path, bytes], folder: Path, study: str) -> None:

@@ -6,15 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from hypotest.files import keep_out_of_git, write_atomically
-from hypotest.plan.loading import load_plan
-from hypotest.plan.lock import Lock
-from hypotest.plan.text import decode
+from hypotest.files import decode, keep_out_of_git, write_atomically
+from hypotest.plan.reading.loading import load_plan
+from hypotest.registration.lock import Lock
+from hypotest.registration.workspace import PILOT, REPORT, TRIAL_FILES, Workspace
 from hypotest.spec.errors import InputError
-from hypotest.study.workspace import PILOT, Workspace
 
-REPORT, VERDICTS = "verdict.pdf", "verdict.json"
-_TRIALS = ("manifest.json", "trials.parquet", "examples.parquet", "details.parquet")
 _OWNER = Path("store", "study.json")
 """Under a study's trials, and out of git: the path to its plan, and its lock as of the latest run."""
 
@@ -37,7 +34,7 @@ def adopt(space: Workspace, *, write: bool = True) -> None:
             if _extends(earlier, space.lock):
                 write_atomically(space.lock_path, earlier.text.encode())
     space.lock = earlier
-    space.plan = load_plan(space.source, earlier.format)
+    space.plan = load_plan(space.file, earlier.format)
     space.tell("Restoring the lock", f"{space.lock_path} lacked its last entries, which {space.trials} records.")
 
 
@@ -64,19 +61,6 @@ def keep_unrecorded_report(space: Workspace) -> None:
         write_atomically(space.analysis / name, (space.analysis / REPORT).read_bytes(), replace=False)
 
 
-def refuse_as_input(space: Workspace, table: Path) -> None:
-    if table.resolve() in {file.resolve() for folder in ("", PILOT) for file in _files(space, folder)}:
-        problem = f"the run writes {table} itself, and would replace this table."
-        raise InputError(problem, "Keep the table elsewhere, or give another --out.").at("table", "path")
-
-
-def _files(space: Workspace, folder: str) -> list[Path]:
-    return [
-        *(space.analysis / folder / name for name in (REPORT, VERDICTS)),
-        *(space.trials / folder / n for n in _TRIALS),
-    ]
-
-
 def _extends(longer: Lock, lock: Lock) -> bool:
     count = len(lock.entries)
     return 0 < count < len(longer.entries) and longer.entries[count - 1].hash == lock.entries[-1].hash
@@ -91,7 +75,7 @@ def _earlier_lock(space: Workspace) -> Lock | None:
         raise _taken(space.trials, f"this folder belongs to the study {os.path.normpath(plan)}, and was left as it is.")
     attached = None
     for folder in (PILOT, ""):
-        present = [file for file in _files(space, folder) if file.exists()]
+        present = [file for file in space.outputs(folder) if file.exists()]
         stored = _stored(space.trials / folder)
         if present and not (stored and space.lock.run(stored.run)):
             attached = _attached_lock(space.analysis / folder / REPORT)
@@ -117,14 +101,14 @@ def _owner(space: Workspace) -> tuple[Path, Lock] | None:
 
 def _stored(folder: Path) -> _Stored | None:
     with suppress(OSError, ValueError, LookupError, TypeError):
-        manifest = json.loads((folder / _TRIALS[0]).read_bytes())
+        manifest = json.loads((folder / TRIAL_FILES[0]).read_bytes())
         return _Stored(manifest["run"], [(m, c, n, seed) for m, c, n, seeds in manifest["expected"] for seed in seeds])
     return None
 
 
 def _attached_lock(report: Path) -> Lock | None:
-    from hypotest.reporting.enclosures import LOCK
-    from hypotest.reporting.printed import open_pdf
+    from hypotest.reporting.attachments import LOCK
+    from hypotest.reporting.pdf.printed import open_pdf
 
     with suppress(InputError, LookupError):
         return Lock(decode(open_pdf(report, looks=False).attachments[LOCK][0]), report)

@@ -7,12 +7,14 @@ from pathlib import Path
 from hypotest import templates
 from hypotest.files import write_atomically
 from hypotest.plan import json_schema
-from hypotest.plan.changes import Change
-from hypotest.plan.status import Standing
+from hypotest.registration.changes import Change
+from hypotest.registration.status import Statuses
+from hypotest.registration.workspace import PathLike, Workspace
+from hypotest.sources import source_of
+from hypotest.sources.source import Prepared
 from hypotest.spec.errors import InputError
 from hypotest.study.anonymity import anonymous_lock, traces
-from hypotest.study.preflight import Preflight, preflight, standing_if_locked, vetted
-from hypotest.study.workspace import PathLike, Workspace
+from hypotest.study.preflight import preflight, statuses_if_locked, vetted
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Registration:
     hash: str
     version: int
     is_new: bool
-    standing: Standing
+    standing: Statuses
     warnings: tuple[str, ...] = ()
     changes: tuple[Change, ...] = ()
     pdf: Path | None = None
@@ -60,7 +62,7 @@ def register(plan: PathLike, *, pdf: bool = False, anonymous: bool = False) -> R
     if anonymous and not pdf:
         raise InputError("only the plan's PDF can be anonymous.", "Add --pdf.")
     space = Workspace(plan)
-    with space.source.locating():
+    with space.file.locating():
         space.refuse_changes()
         found = preflight(space)
         space.refuse_changes(found.version)
@@ -81,7 +83,7 @@ def amend(plan: PathLike, reason: str) -> Registration:
     if not space.lock.versions:
         remedy = 'Until then it may change freely. Lock it with "hypotest register".'
         raise InputError("this plan has not been registered, so there is nothing to amend.", remedy, file=plan)
-    with space.source.locating(), space.editing_lock():
+    with space.file.locating(), space.editing_lock():
         found = vetted(space, preflight(space))
         if not (changes := tuple(space.changes(found.version))):
             remedy = "Edit and save the plan first. Comments and layout are no change."
@@ -90,24 +92,24 @@ def amend(plan: PathLike, reason: str) -> Registration:
         return dataclasses.replace(_registration(space, True, found), changes=changes)
 
 
-def _registration(space: Workspace, is_new: bool, found: Preflight) -> Registration:
+def _registration(space: Workspace, is_new: bool, found: Prepared) -> Registration:
     versions = space.lock.versions
     return Registration(
-        space.lock_path, versions[-1].hash, len(versions), is_new, standing_if_locked(space, found), found.warnings
+        space.lock_path, versions[-1].hash, len(versions), is_new, statuses_if_locked(space, found), found.warnings
     )
 
 
 def _with_pdf(done: Registration, space: Workspace, anonymous: bool) -> Registration:
-    from hypotest.reporting import enclosures
+    from hypotest.reporting import attachments
 
     target, versions = space.path.with_suffix(".pdf"), [version.hash for version in space.lock.versions]
-    if target.exists() and enclosures.registered_version(target) in versions[:-1]:
+    if target.exists() and attachments.registered_version(target) in versions[:-1]:
         target = target.with_stem(f"{target.stem}-v{len(versions)}")
-    if target.exists() and enclosures.registered_version(target) != versions[-1]:
+    if target.exists() and attachments.registered_version(target) != versions[-1]:
         remedy = "The plan is locked. Move that file away, and give the command again."
         raise InputError("this file is not this plan's PDF, and was left as it is.", remedy, file=target)
     lock, byline = (anonymous_lock(space), space.byline.withheld()) if anonymous else (space.lock, space.byline)
-    written = enclosures.registration_pdf(lock, byline, space.source.content)
+    written = attachments.registration_pdf(lock, byline, source_of(space.plan).wording(), space.file.content)
     warnings = *done.warnings, *written.warnings, *(traces(written.attachments, space) if anonymous else ())
     write_atomically(target, written.content)
     return dataclasses.replace(done, pdf=target, warnings=warnings)

@@ -6,21 +6,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hypotest.plan.changes import changes
+from hypotest.files import decode
 from hypotest.plan.formats import FORMAT
-from hypotest.plan.history import design_of, judged_version, standing_by_order, standing_of
-from hypotest.plan.inventory import marks_of
-from hypotest.plan.lock import Lock, Run
-from hypotest.plan.text import decode
-from hypotest.plan.validation import adapter
-from hypotest.spec.errors import InputError, counted, listing
-from hypotest.study.workspace import PathLike
+from hypotest.plan.reading.validation import adapter
+from hypotest.registration.changes import changes
+from hypotest.registration.lock import Lock
+from hypotest.registration.workspace import PathLike
+from hypotest.sources import source_of
+from hypotest.spec.errors import InputError
+from hypotest.spec.wording import counted, listing
 
 if TYPE_CHECKING:
     from hypotest.analysis.results import Verdicts
-    from hypotest.reporting.dossier import Dossier
-    from hypotest.reporting.printed import Printed
-    from hypotest.tables.trials import Measurements
+    from hypotest.reporting.context import Context
+    from hypotest.reporting.pdf.printed import Printed
+    from hypotest.trials.measurements import Measurements
 
 _MOST_SHOWN = 5
 
@@ -62,8 +62,8 @@ def verify(pdf: PathLike) -> Verification:
 
     A file that is no verdict PDF raises `InputError`. One that was changed gives a result that has not `passed`.
     """
-    from hypotest.reporting.enclosures import opened
-    from hypotest.reporting.printed import open_pdf
+    from hypotest.reporting.attachments import opened
+    from hypotest.reporting.pdf.printed import open_pdf
 
     printed = open_pdf(path := Path(pdf).expanduser())
     audit = _Audit(printed, opened(printed, path))
@@ -80,16 +80,19 @@ def verify(pdf: PathLike) -> Verification:
     )
 
 
-def reconsidered(dossier: "Dossier") -> list[str]:
+def reconsidered(context: "Context") -> list[str]:
     """Where this release would judge the trials of a report otherwise than its `verdicts` say."""
     from hypotest.analysis.judging import judge
 
-    design, standing = dossier.design, standing_of(dossier.lock, dossier.run)
-    today = judge(design, dossier.measurements, standing, sample=False)
+    design, source = context.design, source_of(context.design.plan)
+    standing = source.statuses(context.lock, context.run)
+    today = judge(source.inspector(design, context.measurements), standing, sample=False)
     plan = dataclasses.replace(design.plan, analysis=dataclasses.replace(design.plan.analysis, round_off=None))
-    by_default = judge(dataclasses.replace(design, plan=plan), dossier.measurements, standing, sample=False)
+    by_default = judge(
+        source.inspector(dataclasses.replace(design, plan=plan), context.measurements), standing, sample=False
+    )
     found = []
-    for then, now, other in zip(dossier.verdicts, today, by_default, strict=True):
+    for then, now, other in zip(context.verdicts, today, by_default, strict=True):
         if now.verdict != then.verdict:
             reason = f" {now.reasons[0]}" if now.verdict == "invalid" else ""
             found.append(f'This release finds "{now.name}" {now.verdict}, not {then.verdict}.{reason}')
@@ -118,17 +121,17 @@ class _Audit:
         from hypotest.analysis.agreement import disagreements
         from hypotest.analysis.judging import judge
         from hypotest.analysis.results import Verdicts
-        from hypotest.reporting import enclosures
-        from hypotest.reporting.dossier import Dossier
-        from hypotest.tables.trials import Measurements
+        from hypotest.reporting import attachments
+        from hypotest.reporting.context import Context
+        from hypotest.trials.measurements import Measurements
 
-        if problems := enclosures.irregularities(self._printed):
+        if problems := attachments.irregularities(self._printed):
             return self._done("", problems)
-        record = enclosures.print_record(self._files)
-        same_release = record.edition == enclosures.edition()
+        record = attachments.print_record(self._files)
+        same_release = record.edition == attachments.edition()
 
         self._stage = "lock"
-        lock = Lock(decode(self._files[enclosures.LOCK]), enclosures.LOCK)
+        lock = Lock(decode(self._files[attachments.LOCK]), attachments.LOCK)
         self._done(f"Its {counted(len(lock.entries), 'entry', 'entries')} form an unbroken chain.", [])
 
         if lock.is_anonymous:
@@ -142,39 +145,39 @@ class _Audit:
         run = lock.run(measurements.manifest.run)
         if run is None:
             return self.fail("The trials come from a run that the attached lock does not record.")
-        self._done(
-            f"All {len(measurements.trials):,} are as the run wrote them.", _changed_trials(measurements, lock, run)
-        )
+        source = source_of((version := lock.judged_version(run)).plan)
+        problems = _changed_trials(measurements) or source.altered_trials(measurements, lock, run)
+        self._done(f"All {len(measurements.trials):,} are as the run wrote them.", problems)
 
         self._stage = "plan"
-        version = judged_version(lock, run)
-        plan, byline = enclosures.attached_plan(self._files[enclosures.PLAN], lock, version)
+        plan, byline = attachments.attached_plan(self._files[attachments.PLAN], lock, version)
         problems = [f"The attached plan differs from the locked one in {c}" for c in changes(version.plan, plan)]
         self._done(f"It is the one in the lock, {version.hash[:16]}.", problems)
 
         self._stage = "verdicts"
-        design, stated = design_of(lock, run), self._files[enclosures.VERDICTS]
+        design, stated = source.design(lock, run), self._files[attachments.VERDICTS]
         is_older = record.format < FORMAT and not same_release
-        standing = (standing_by_order if is_older else standing_of)(lock, run)
-        self.verdicts = judge(design, measurements, standing, sample=False, heed_flaws=not is_older)
+        standing = source.statuses(lock, run, record.format if is_older else FORMAT)
+        self.verdicts = judge(source.inspector(design, measurements), standing, sample=False, heed_flaws=not is_older)
         problems = disagreements(json.loads(stated), json.loads(self.verdicts.to_json()), same_release=same_release)
         self._done("Each verdict, status and statistic recomputes to what the report states.", problems)
         self.notes.append("The sampled Student-t and hierarchical models were not run again. They decide no verdict.")
 
         self._stage = "pages"
-        dossier = Dossier(lock, design, measurements, adapter(Verdicts).validate_json(stated), byline)
+        context = Context(lock, design, measurements, adapter(Verdicts).validate_json(stated), source.wording(), byline)
         if is_older and not problems:
-            self.outdated = reconsidered(dossier)
-        return self._proofread(dossier, record.pages, None if same_release else record.hypotest)
+            self.outdated = reconsidered(context)
+        return self._proofread(context, record.pages, None if same_release else record.hypotest)
 
-    def _proofread(self, dossier: "Dossier", recorded: tuple[str, ...], other_release: str | None) -> None:
+    def _proofread(self, context: "Context", recorded: tuple[str, ...], other_release: str | None) -> None:
         """Set the pages again and compare. Where they may rightly differ, do what can be done without them."""
-        from hypotest.reporting import fonts, proofreading
-        from hypotest.reporting.pdf import pages, render
-        from hypotest.reporting.printed import read_pdf
+        from hypotest.reporting.pages import pages
+        from hypotest.reporting.pdf import fonts, proofreading
+        from hypotest.reporting.pdf.printed import read_pdf
+        from hypotest.reporting.pdf.typesetting import render
 
-        blocks, found = pages(dossier), self._printed.pages
-        proof = read_pdf(render(dossier.verdicts.title, blocks, {}), "the proof").pages
+        blocks, found = pages(context), self._printed.pages
+        proof = read_pdf(render(context.verdicts.title, blocks, {}), "the proof").pages
         text = [page.text for page in found]
         problems = list(proofreading.misprints(text, [page.text for page in proof]))
         if marked := [number for number, page in enumerate(found, 1) if page.annotations]:
@@ -213,16 +216,8 @@ class _Audit:
         self.steps.append(Step(self._stage, claim, tuple(problems)))
 
 
-def _changed_trials(measurements: "Measurements", lock: Lock, run: Run) -> list[str]:
-    if not measurements.intact:
-        named = [f"{trial} was changed, added or removed." for trial in measurements.altered()]
-        return named or ["The tables do not match the digest in their manifest."]
-    if not run.table:
+def _changed_trials(measurements: "Measurements") -> list[str]:
+    if measurements.intact:
         return []
-    # An anonymous report may withhold names that the digest covers. The marks hold the values, by name.
-    is_same = run.table.digest == measurements.digest or (
-        lock.is_anonymous and set(marks_of(measurements.trials.iter_rows(named=True))) == set(run.table.marks)
-    )
-    if not is_same or lock.version_of(run) != judged_version(lock, run):
-        return ["These are not the trials that the lock says were read from the table under its latest version."]
-    return []
+    named = [f"{trial} was changed, added or removed." for trial in measurements.altered()]
+    return named or ["The tables do not match the digest in their manifest."]

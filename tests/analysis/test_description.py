@@ -3,11 +3,11 @@ import math
 import numpy as np
 import pytest
 
-from hypotest.analysis.decision import weigh_comparison
 from hypotest.analysis.description import against_zero, describe, unmeasured
 from hypotest.analysis.pairing import Paired
-from hypotest.plan.schema import Analysis
-from tests.analysis.known_answers import (
+from hypotest.spec.analysis import Analysis
+from hypotest.stats.decision import weigh_comparison
+from tests.stats.known_answers import (
     MEDIUM,
     SLEEP_X,
     SLEEP_Y,
@@ -23,7 +23,7 @@ def described(left, right, relation="<", margin=0.0, **options):
     compared, sample, analysis = comparison(relation, margin), paired(left, right), Analysis(**options)
     levels = dict(zip(compared.cells, (np.mean(left), np.mean(right)), strict=True))
     pairs = Paired(sample, tuple(range(sample.n)), np.array(left), np.array(right), levels)
-    return describe(compared, pairs, weigh_comparison(sample, relation, margin, analysis), analysis)
+    return describe(compared, pairs, weigh_comparison(sample.sample, relation, margin, analysis), analysis)
 
 
 def test_the_sleep_data():
@@ -90,3 +90,14 @@ def test_an_unmeasured_comparison_keeps_its_size_and_has_no_numbers():
     result = unmeasured(comparison("~", 0.1), 10)
     assert (result.label, result.margin, result.n) == ("a ~ b", 0.1, 10)
     assert {result.estimate, result.p, result.left.mean, result.against_zero} == {None}
+
+
+@pytest.mark.parametrize("test", ["t", "wilcoxon", "permutation"])
+def test_the_links_of_equal_differences_have_no_t(test):
+    sample = paired([0.3] * 10, [0.6] * 10)
+    pairs, analysis = (
+        Paired(sample, (), sample.values, sample.values, dict.fromkeys(comparison().cells, 0.0)),
+        Analysis(test=test),
+    )
+    found = describe(comparison("~", 0.1), pairs, weigh_comparison(sample.sample, "~", 0.1, analysis), analysis)
+    assert [link.t for link in found.links] == [None, None]

@@ -3,17 +3,17 @@ import polars as pl
 import pytest
 from scipy import special, stats
 
-from hypotest.analysis import sampling
-from hypotest.analysis.decision import weigh_comparison
 from hypotest.analysis.fits import hierarchical_fit, robust_fit
-from hypotest.plan.schema import Analysis
-from tests.analysis.known_answers import comparison, hierarchy_on_a_grid, paired, with_t
+from hypotest.spec.analysis import Analysis
+from hypotest.stats import sampling
+from hypotest.stats.decision import weigh_comparison
+from tests.stats.known_answers import comparison, hierarchy_on_a_grid, paired, with_t
 
 DEFAULT = Analysis()
 
 
 def robust(sample, relation=">", margin=0.0, analysis=DEFAULT):
-    tested = weigh_comparison(sample, relation, margin, analysis)
+    tested = weigh_comparison(sample.sample, relation, margin, analysis)
     return robust_fit(comparison(relation, margin), sample, tested, analysis)
 
 
@@ -62,7 +62,7 @@ def test_an_outlier_that_hides_an_effect_is_resisted_and_flagged(n, outlier):
 def test_probabilities_that_only_straddle_the_threshold_are_no_disagreement():
     sample = with_t(2.45, 5)
     fit = robust(sample)
-    assert weigh_comparison(sample, ">", 0.0, DEFAULT).support.posterior < 0.95 < 0.96 < fit.location.probability
+    assert weigh_comparison(sample.sample, ">", 0.0, DEFAULT).support.posterior < 0.95 < 0.96 < fit.location.probability
     assert not fit.disagrees
 
 

@@ -1,4 +1,4 @@
-"""The simulation against the code that gives real verdicts, and power from a pilot against closed forms."""
+"""A simulation's shortcuts against exact verdicts, and power from a pilot against closed forms."""
 
 import json
 import math
@@ -8,22 +8,22 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hypotest.analysis import simulation
-from hypotest.analysis.decision import decide, weigh_comparison, weigh_prediction
-from hypotest.analysis.differences import Differences
 from hypotest.analysis.power import power
 from hypotest.plan.catalog import Cell
-from hypotest.plan.inventory import TableCatalog, presumed_inventory
-from hypotest.plan.loading import load_plan
-from hypotest.plan.resolution import resolve
-from hypotest.plan.source import Source
-from hypotest.plan.status import Standing
+from hypotest.plan.predictions.resolution import resolve
+from hypotest.plan.reading.file import PlanFile
+from hypotest.plan.reading.loading import load_plan
+from hypotest.registration.status import Statuses
+from hypotest.sources.tables.catalog import TableCatalog, presumed_inventory
+from hypotest.stats.decision import Family, weigh_comparison, weigh_prediction
+from hypotest.stats.differences import Differences, Sample
+from hypotest.stats.paired_tests import TESTS
 from tests.study.results import claim
 
 
 def design_of(hypotheses, **entries):
     text = json.dumps({"format": 1, "table": "none.csv", "hypotheses": hypotheses, **entries})
-    plan = load_plan(Source(Path("plan.yaml"), text.encode()))
+    plan = load_plan(PlanFile(Path("plan.yaml"), text.encode()))
     return resolve(plan, TableCatalog(plan, presumed_inventory(plan)))
 
 
@@ -56,22 +56,21 @@ def test_simulated_studies_get_the_verdicts_of_real_ones(test, n, correction, to
         for c in stated.comparisons
     }
 
-    def sample(comparison):
-        drawn = values[id(comparison)]
-        kept = drawn if simulation.needs_values(n, analysis) else None
-        return simulation.Sample(n, drawn.mean(axis=1), drawn.std(axis=1, ddof=1), kept)
+    def simulated_sample(drawn):
+        kept = drawn if n <= TESTS[test].most_simulated else None
+        return Sample(n, drawn.mean(axis=1), drawn.std(axis=1, ddof=1), kept, is_simulated=True)
 
-    def real(study):
+    def family(sample_of):
         def tested(c):
-            return weigh_comparison(Differences(values[id(c)][study], 1.0), c.relation, c.margin, analysis)
+            return weigh_comparison(sample_of(values[id(c)]), c.relation, c.margin, analysis)
 
-        cases = [weigh_prediction(list(map(tested, stated.comparisons))) for stated in design.claims]
-        return [decision.verdict for decision in decide(cases, confirmatory, 1, analysis)]
+        return Family(
+            [weigh_prediction(list(map(tested, s.comparisons))) for s in design.claims], confirmatory, 1, analysis
+        )
 
-    evidence = [simulation.weigh(c.comparisons, map(sample, c.comparisons), analysis) for c in design.claims]
-    supported, refuted = (simulation.meets(side, confirmatory, 1, analysis) for side in zip(*evidence, strict=True))
-    simulated = np.where(supported, "supported", np.where(refuted, "refuted", "inconclusive"))
-    expected = np.array([real(study) for study in range(studies)]).T
+    simulated = np.array([decision.verdicts for decision in family(simulated_sample).rough_decisions()])
+    exact = family(lambda drawn: Sample.of([Differences(own, 1.0) for own in drawn]))
+    expected = np.array([decision.verdicts for decision in exact.decisions])
     assert len(set(expected.ravel())) == 3
     assert (simulated != expected).mean() <= tolerated
 
@@ -79,7 +78,7 @@ def test_simulated_studies_get_the_verdicts_of_real_ones(test, n, correction, to
 def from_pilot(predict, pilot, n, expect=None, **entries):
     design = design_of({"h": claim(predict, expect=expect)}, seeds=n, analysis={"posterior": 0.5}, **entries)
     values = {Cell("model", name, "value"): np.array(column, dtype=float) for name, column in pilot.items()}
-    return power(design, Standing({"h": "confirmatory"}), {"h": n}, pilot=values)[0]
+    return power(design, Statuses({"h": "confirmatory"}), {"h": n}, pilot=values)[0]
 
 
 @pytest.mark.parametrize("n", [3, 8])  # fewer seeds than the pilot's, and more

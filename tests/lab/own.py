@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from hypotest.lab.building import build_network
-from hypotest.lab.data import Dataset
-from hypotest.lab.statistics import estimate_table
+from hypotest.lab.conditions.statistics import estimate_table
+from hypotest.lab.conditions.swap import swapped
+from hypotest.lab.data.dataset import Dataset
+from hypotest.lab.models.building import build_network
 from hypotest.lab.subjects import Subject
-from hypotest.lab.swaps import swapped
-from hypotest.spec.conditions import Swap
+from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.data import Data
 from hypotest.spec.models import Model
 from tests.lab import plain

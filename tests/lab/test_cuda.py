@@ -7,20 +7,21 @@ import torch
 from torch.testing import assert_close
 
 from hypotest.lab.battery import battery
-from hypotest.lab.building import build_network
 from hypotest.lab.device import working
 from hypotest.lab.measures import take, value_of
-from hypotest.lab.statistics import estimate_table
+from hypotest.lab.models.building import build_network
 from hypotest.lab.subjects import Subject
-from hypotest.lab.training import train
-from hypotest.spec.attacks import Attack, Ball
-from hypotest.spec.conditions import CORRUPTIONS, Composed, Corruption, Swap, Unchanged
+from hypotest.lab.training.loop import train
+from hypotest.spec.conditions import Composed, Unchanged
+from hypotest.spec.conditions.attack import Attack, Ball
+from hypotest.spec.conditions.corruption import CORRUPTIONS, Corruption
+from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.data import Data
 from hypotest.spec.measures import BUILT_IN
 from hypotest.spec.models import Model, Regulariser, Train
 from hypotest.spec.unlearning import METHODS
-from tests.lab.test_unlearning import SOME, unlearned
-from tests.lab.toys import CPU, network_of, toy_data, toy_module, under
+from tests.lab.toys import CPU, means, network_of, toy_data, toy_module, under
+from tests.lab.unlearning.test_unlearning import SOME, unlearned
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -41,7 +42,7 @@ def trained(device, options=TRAIN, architecture="resnet8", **arguments):
 def outputs(plain, conditions=CONDITIONS):
     wanted = dict.fromkeys(conditions, ("test",))
     with working(None, plain.data.device):
-        subjects = battery(plain, wanted, lambda subject, estimate, _: estimate_table(subject, estimate), None)
+        subjects = battery(plain, wanted, means())
         return torch.stack([subject.outputs("test") for _, subject in subjects])
 
 

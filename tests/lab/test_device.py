@@ -5,10 +5,10 @@ import os
 import pytest
 import torch
 
-from hypotest.lab.building import build_network
 from hypotest.lab.device import choose_device, device_of_worker, repeatable, suits_channels_last, working
-from hypotest.lab.training import train
-from hypotest.spec.conditions import Swap
+from hypotest.lab.models.building import build_network
+from hypotest.lab.training.loop import train
+from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError
 from hypotest.spec.models import Model, Train
@@ -151,5 +151,7 @@ def test_on_cuda_attention_takes_the_repeatable_kernel(monkeypatch):
 
 def test_no_network_is_laid_out_channels_last_on_mps(monkeypatch):
     assert build_network(MODEL, toy_data(), 0).channels_last
-    monkeypatch.setattr("hypotest.lab.network.suits_channels_last", lambda _: suits_channels_last(torch.device("mps")))
+    monkeypatch.setattr(
+        "hypotest.lab.models.network.suits_channels_last", lambda _: suits_channels_last(torch.device("mps"))
+    )
     assert not build_network(MODEL, toy_data(), 0).channels_last

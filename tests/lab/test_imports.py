@@ -21,7 +21,8 @@ def imported(node):
 
 def foreign(source):
     allowed = tuple(
-        f"{name}." for name in (*sys.stdlib_module_names, "torch", "numpy", "hypotest.spec", "hypotest.lab")
+        f"{name}."
+        for name in (*sys.stdlib_module_names, "torch", "numpy", "hypotest.spec", "hypotest.files", "hypotest.lab")
     )
     return [name for name in imported(ast.parse(source)) if not f"{name}.".startswith(allowed)]
 

@@ -11,34 +11,33 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from hypotest.lab import passes, swaps
-from hypotest.lab.attacks.climbing import climb
+from hypotest.lab import passes
+from hypotest.lab.attacks.pgd import pgd
 from hypotest.lab.battery import battery
-from hypotest.lab.building import build_network
-from hypotest.lab.measures import scores, take
-from hypotest.lab.statistics import estimate_table
+from hypotest.lab.conditions import swap as swaps
+from hypotest.lab.conditions.statistics import estimate_table
+from hypotest.lab.measures import take
+from hypotest.lab.measures.score import scores
+from hypotest.lab.models.building import build_network
 from hypotest.lab.subjects import Subject
-from hypotest.lab.training import train
-from hypotest.spec.attacks import Attack, Ball
-from hypotest.spec.conditions import (
-    CORRUPTIONS,
-    Composed,
-    Corruption,
-    HeldOut,
-    Relabel,
-    Sample,
-    Shuffle,
-    Swap,
-    Temperature,
-    Unchanged,
-)
+from hypotest.lab.training.loop import train
+from hypotest.spec.conditions import Composed, Unchanged
+from hypotest.spec.conditions.attack import Attack, Ball
+from hypotest.spec.conditions.corruption import CORRUPTIONS, Corruption
+from hypotest.spec.conditions.relabel import Relabel
+from hypotest.spec.conditions.shuffle import Shuffle
+from hypotest.spec.conditions.statistics import Sample
+from hypotest.spec.conditions.swap import Swap
+from hypotest.spec.conditions.temperature import HeldOut, Temperature
 from hypotest.spec.data import Data
-from hypotest.spec.measures import BUILT_IN, Measure, Membership
+from hypotest.spec.measures import BUILT_IN
+from hypotest.spec.measures.membership import Membership
+from hypotest.spec.measures.score import Score
 from hypotest.spec.models import Model, Train
 from tests.lab.strict import MixedDevices, OneDevice, lazy_device
-from tests.lab.toys import network_of, toy_data, toy_module, under
+from tests.lab.toys import means, network_of, toy_data, toy_module, under
 
-ACCURACY = Measure(measure="accuracy")
+ACCURACY = Score(measure="accuracy")
 SWAPS = [
     Swap(swap="same_class", only="mean", blend=0.5),
     Swap(swap="wrong_class", estimator="ema"),
@@ -96,7 +95,7 @@ def test_conditions_that_share_a_sweep_stay_on_the_device(lazy, monkeypatch):
     wanted = dict.fromkeys([Unchanged(), *SWAPS], ("test",))
     with OneDevice():
         plain = Subject(network_of(toy_module(), lazy), toy_data(lazy), 0)
-        subjects = battery(plain, wanted, lambda subject, estimate, _: estimate_table(subject, estimate), None)
+        subjects = battery(plain, wanted, means())
         assert [subject.outputs("test").device for _, subject in subjects] == [lazy] * 5
 
 
@@ -133,7 +132,7 @@ def test_an_attack_mixes_no_devices_and_reads_nothing_back(ball):
     module, images = toy_module().eval().to("meta"), torch.empty(4, 3, 6, 6, device="meta")
     labels = torch.empty(4, dtype=torch.long, device="meta")
     with OneDevice():
-        assert all(part.is_meta for part in climb(module, images, labels, attack, [torch.Generator()] * 4))
+        assert all(part.is_meta for part in pgd(module, images, labels, attack, [torch.Generator()] * 4))
 
 
 @pytest.mark.parametrize("bug", ["table", "normalisation", "module", "draws", "generator"])

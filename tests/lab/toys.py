@@ -9,10 +9,11 @@ from PIL import Image
 from torch import nn
 
 from hypotest.lab import conditions
-from hypotest.lab.architectures import built_in
-from hypotest.lab.data import Dataset
-from hypotest.lab.network import Network
-from hypotest.lab.statistics import estimate_table
+from hypotest.lab.conditions.kind import Means
+from hypotest.lab.conditions.statistics import estimate_table
+from hypotest.lab.data.dataset import Dataset
+from hypotest.lab.models.architectures import built_in
+from hypotest.lab.models.network import Network
 from hypotest.lab.subjects import Subject
 from hypotest.spec.data import Data, Normalize
 from hypotest.spec.models import Model
@@ -77,8 +78,12 @@ def inputs_of(split):
     return (split.images / 255 - torch.tensor(MEAN).view(3, 1, 1)) / torch.tensor(STD).view(3, 1, 1)
 
 
+def means(code=None):
+    return Means(code, lambda subject, estimate, _: estimate_table(subject, estimate))
+
+
 def under(condition, network, data, seed=0, code=None):
-    return conditions.under(condition, Subject(network, data, seed), lambda s, e, _: estimate_table(s, e), code)
+    return conditions.under(condition, Subject(network, data, seed), means(code))
 
 
 def encoded(pixels, mode=None, kind="PNG", **options):

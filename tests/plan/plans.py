@@ -5,11 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from hypotest.plan.inventory import TableCatalog, presumed_inventory
-from hypotest.plan.lab_catalog import LabCatalog
-from hypotest.plan.loading import load_plan
-from hypotest.plan.resolution import resolve
-from hypotest.plan.source import Source
+from hypotest.plan.predictions.resolution import resolve
+from hypotest.plan.reading.file import PlanFile
+from hypotest.plan.reading.loading import load_plan
+from hypotest.sources.networks.flaws import network_flaws, one_network
+from hypotest.sources.networks.identity import IdentifyingCatalog
+from hypotest.sources.networks.notes import scope_notes
+from hypotest.sources.tables.catalog import TableCatalog, presumed_inventory
 from hypotest.spec.errors import InputError
 
 LAYERS = ("bn1", "layer1.0.bn1", "layer1.0.bn2")
@@ -63,7 +65,7 @@ def _plan(usual, predict, sections):
 def source(plan):
     """From bytes, text or values."""
     text = plan if isinstance(plan, str | bytes) else json.dumps(plan, indent=1)
-    return Source(Path("mine.yaml"), text if isinstance(text, bytes) else text.encode())
+    return PlanFile(Path("mine.yaml"), text if isinstance(text, bytes) else text.encode())
 
 
 def load(plan):
@@ -79,7 +81,9 @@ def design(values):
     file = source(values)
     plan = load_plan(file)
     with file.locating():
-        catalog = TableCatalog(plan, presumed_inventory(plan)) if plan.table else LabCatalog(plan, layers_of(plan))
+        catalog = (
+            TableCatalog(plan, presumed_inventory(plan)) if plan.table else IdentifyingCatalog(plan, layers_of(plan))
+        )
         return resolve(plan, catalog)
 
 
@@ -95,3 +99,13 @@ def refusal(plan):
 def edited(old, new, text=LAB):
     assert text.count(old) == 1
     return text.replace(old, new)
+
+
+def flaws_of(found):
+    """What a design shows before its files are read: the flaws, then those that only a new plan is refused for."""
+    return ([], []) if found.plan.table else (list(network_flaws(found)), list(one_network(found)))
+
+
+def notes_of(found, claim):
+    """The notes that follow from a design of networks, or from any claim's wording."""
+    return [*found.notes_on(claim), *(() if found.plan.table else scope_notes(claim, found.catalog))]

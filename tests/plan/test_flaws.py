@@ -1,12 +1,13 @@
 """Errors and notes about a design, before any trial has run."""
 
+from itertools import chain
+
 import pytest
 
 from hypotest.plan.boundaries import check_resolution
 from hypotest.plan.flaws import refuse_flaws
-from hypotest.plan.notes import claim_notes, design_notes
 from hypotest.spec.errors import InputError
-from tests.plan.plans import NET, claim, design, lab, table
+from tests.plan.plans import NET, claim, design, flaws_of, lab, notes_of, table
 
 LOADED = {"bn": {"architecture": "resnet8", "checkpoint": "a.pt"}}
 
@@ -17,13 +18,17 @@ def ranged(hypothesis, span):
 
 def cautions(plan):
     result = design(plan)
-    return " ".join(claim_notes(result.claims[0], result))
+    return " ".join(notes_of(result, result.claims[0]))
+
+
+def design_notes(found):
+    return found.notes_on(found.claims[0])
 
 
 def refusal(plan):
     """The message, or nothing if the plan may be locked."""
     try:
-        refuse_flaws(design(plan), ())
+        refuse_flaws(found := design(plan), chain(*flaws_of(found)))
     except InputError as error:
         assert error.where and error.remedy
         return str(error)
@@ -152,7 +157,7 @@ def test_a_source_that_is_the_target_itself_shows_no_transfer():
     models = {"bn": net, "other": net | {"replica": 1}, "at": {"from": "bn", "sweep": {"epoch": [1, 2]}}}
     conditions = {"global": {}, "from": FGSM | {"sweep": {"source": ["bn", "other", "at[1]", "at[2]"]}}}
     flaws = design_notes(design(lab(claim("from < global", model="bn"), models=models, conditions=conditions)))
-    assert [flaw.split('"')[3] for flaw in flaws if "shows no transfer" in flaw] == ["from[bn]", "from[at[2]]"]
+    assert [flaw.split('"')[1] for flaw in flaws if "shows no transfer" in flaw] == ["from[bn]", "from[at[2]]"]
 
 
 def test_an_attack_towards_the_true_label_is_none():

@@ -8,13 +8,12 @@ from tempfile import TemporaryDirectory
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hypotest.plan import grammar
-from hypotest.plan.changes import changes
 from hypotest.plan.flaws import design_flaws
-from hypotest.plan.notes import claim_notes
+from hypotest.plan.predictions import grammar
+from hypotest.registration.changes import changes
 from hypotest.spec.errors import InputError
-from tests.plan.ledger import Ledger
-from tests.plan.plans import CONDITIONS, LAB, NET, claim, design, lab, table
+from tests.plan.plans import CONDITIONS, LAB, NET, claim, design, flaws_of, lab, notes_of, table
+from tests.registration.ledger import Ledger
 
 many = settings(max_examples=int(os.environ.get("HYPOTEST_TEST_EXAMPLES", 150)))
 
@@ -124,8 +123,9 @@ def settle(plan):
         str(error).encode()
         return
     list(design_flaws(result))
+    flaws_of(result)
     for each in result.claims:
-        claim_notes(each, result)
+        notes_of(result, each)
     with TemporaryDirectory() as folder:
         ledger = Ledger(Path(folder, "mine.lock")).version(plan, absent=True)
         assert changes(ledger.lock.versions[0].plan, result.plan) == []

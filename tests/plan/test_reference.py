@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
 import hypotest
-from hypotest.cli import app
+from hypotest.cli.commands import app
 from hypotest.plan.json_schema import plan_schema
 from hypotest.plan.reference import topics
 

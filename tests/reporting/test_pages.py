@@ -8,12 +8,13 @@ import pytest
 import typst
 
 import hypotest
-from hypotest.analysis import sampling
 from hypotest.analysis.results import CleanResult
-from hypotest.reporting import figures, overview
-from hypotest.reporting.drawing import drawing
-from hypotest.reporting.proofreading import missing_findings
-from hypotest.terminal.results import show_result
+from hypotest.cli.results import show_result
+from hypotest.reporting.figures import comparison as figures
+from hypotest.reporting.figures.drawing import drawing
+from hypotest.reporting.pdf.proofreading import missing_findings
+from hypotest.reporting.sections import overview
+from hypotest.stats import sampling
 from tests.study.results import SLEEP, claim, judged, page_texts, rows_of, text_of, write_plan, write_table
 
 MARKUP = '#panic("x") $a^b$ *bold* _it_ <tag> @ref \\ // `raw`'

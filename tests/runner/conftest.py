@@ -1,9 +1,6 @@
 import pytest
 
-from tests.lab.conftest import one_thread
 from tests.runner import mishaps
-
-__all__ = ["one_thread"]
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ from pathlib import Path
 import polars as pl
 
 import hypotest
-from tests.runner.studies import write_plan
+from tests.sources.networks.studies import write_plan
 
 NET = """
 import os, signal, time

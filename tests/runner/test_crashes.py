@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 import hypotest
-from hypotest.plan.lock import Lock
+from hypotest.registration.lock import Lock
 from hypotest.runner.executors import local
 from tests.runner.mishaps import DIE, HANG, STEPS, command, is_gone, run, steps_taken, stricken, study, wait_for
 

@@ -1,7 +1,7 @@
 import pytest
 
 import hypotest
-from tests.runner.studies import write_plan
+from tests.sources.networks.studies import write_plan
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import pytest
 
 import hypotest
 from tests.runner.mishaps import HANG, STEPS, command, run, steps_taken, stricken, study, wait_for
-from tests.runner.studies import write_plan
+from tests.sources.networks.studies import write_plan
 
 pytestmark = [
     pytest.mark.slurm,

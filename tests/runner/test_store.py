@@ -8,8 +8,10 @@ from safetensors.torch import save_file
 from torch.testing import assert_close
 
 from hypotest.lab.digests import tensor_digest
-from hypotest.runner.store import Store, recipe_key
-from hypotest.spec.conditions import Swap, Unchanged
+from hypotest.runner.store import recipe_key
+from hypotest.sources.networks.collector.artifacts import TensorStore
+from hypotest.spec.conditions import Unchanged
+from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.errors import RunError
 from hypotest.spec.models import Train
 
@@ -22,14 +24,14 @@ def assert_holds(artifact, version):
 
 
 def test_what_is_put_comes_back(tmp_path):
-    assert Store(tmp_path).get("kind/key") is None
-    Store(tmp_path).put("kind/key", TENSORS, "first")
-    assert_holds(Store(tmp_path).get("kind/key"), "first")
+    assert TensorStore(tmp_path).get("kind/key") is None
+    TensorStore(tmp_path).put("kind/key", TENSORS, "first")
+    assert_holds(TensorStore(tmp_path).get("kind/key"), "first")
 
 
 def test_the_first_writer_wins(tmp_path):
-    Store(tmp_path).put("kind/key", TENSORS, "first")
-    assert_holds(Store(tmp_path).put("kind/key", {"scores": torch.ones(3)}, "second"), "first")
+    TensorStore(tmp_path).put("kind/key", TENSORS, "first")
+    assert_holds(TensorStore(tmp_path).put("kind/key", {"scores": torch.ones(3)}, "second"), "first")
 
 
 @pytest.mark.parametrize(
@@ -45,7 +47,7 @@ def test_the_first_writer_wins(tmp_path):
     ids=["empty", "cut short", "one bit", "type", "metadata", "version"],
 )
 def test_a_damaged_file_counts_as_none_and_is_replaced(tmp_path, damage):
-    store = Store(tmp_path)
+    store = TensorStore(tmp_path)
     store.put("kind/key", TENSORS, "first")
     (file,) = (tmp_path / "kind").iterdir()
     file.write_bytes(damage(file.read_bytes()))
@@ -62,10 +64,10 @@ def test_a_file_appears_whole_or_not_at_all(tmp_path, monkeypatch, error, raised
         assert not list(tmp_path.glob("kind/*.safetensors"))  # what a kill at this moment would leave
         raise error
 
-    Store(tmp_path).put("other/key", TENSORS, "first")
+    TensorStore(tmp_path).put("other/key", TENSORS, "first")
     monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(raised):
-        Store(tmp_path).put("kind/key", TENSORS, "first")
+        TensorStore(tmp_path).put("kind/key", TENSORS, "first")
     assert list((tmp_path / "kind").iterdir()) == []
 
 
@@ -73,16 +75,16 @@ def test_a_file_without_a_device_or_a_seal_is_read(tmp_path):
     (tmp_path / "kind").mkdir()
     tensors = {name: tensor.contiguous() for name, tensor in TENSORS.items()}
     save_file(tensors, tmp_path / "kind/key.safetensors", {"digest": tensor_digest(tensors), "version": "first"})
-    assert_holds(Store(tmp_path).get("kind/key"), "first")
+    assert_holds(TensorStore(tmp_path).get("kind/key"), "first")
 
 
 def test_only_temporary_files_that_no_one_writes_any_more_are_removed(tmp_path):
-    Store(tmp_path).put("kind/key", TENSORS, "first")
+    TensorStore(tmp_path).put("kind/key", TENSORS, "first")
     for name in (".old.tmp", ".new.tmp"):
         (tmp_path / "kind" / name).touch()
     for name in (".old.tmp", "key.safetensors"):
         os.utime(tmp_path / "kind" / name, (time.time() - 7200,) * 2)
-    Store(tmp_path).tidy()
+    TensorStore(tmp_path).tidy()
     assert sorted(file.name for file in (tmp_path / "kind").iterdir()) == [".new.tmp", "key.safetensors"]
 
 

@@ -5,10 +5,11 @@ import json
 import pypdf
 
 from hypotest.analysis.judging import judge
-from hypotest.plan.loading import load_plan
-from hypotest.plan.source import Source
-from hypotest.plan.status import Standing
-from hypotest.tables.outside import import_table
+from hypotest.plan.reading.file import PlanFile
+from hypotest.plan.reading.loading import load_plan
+from hypotest.registration.status import Statuses
+from hypotest.sources.tables.collector.importing import import_table
+from hypotest.sources.tables.inspector import TableInspector
 
 # Student (1908): hours of sleep gained under two drugs.
 SLEEP = {
@@ -40,9 +41,9 @@ def write_plan(folder, hypotheses, **entries):
 def judged(folder, rows, hypotheses, **entries):
     """The verdicts alone: no lock, no sampler and no PDF."""
     write_table(folder, rows)
-    design, _, measurements, _ = import_table(load_plan(Source(write_plan(folder, hypotheses, **entries))), folder)
-    standing = Standing(dict.fromkeys(design.plan.hypotheses, "retrospective"))
-    return judge(design, measurements, standing, sample=False)
+    design, _, measurements, _ = import_table(load_plan(PlanFile(write_plan(folder, hypotheses, **entries))), folder)
+    standing = Statuses(dict.fromkeys(design.plan.hypotheses, "retrospective"))
+    return judge(TableInspector(design, measurements), standing, sample=False)
 
 
 def page_texts(pdf):

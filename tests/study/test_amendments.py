@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import hypotest
-from tests.runner.studies import count_work, write_plan
+from tests.sources.networks.studies import count_work, write_plan
 from tests.study.results import claim, page_texts, text_of
 
 CONDITIONS = {"global": {}, "same": {"swap": "same_class"}}

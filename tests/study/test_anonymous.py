@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import hypotest
-from hypotest.plan.privacy import identifying
+from hypotest.registration.privacy import identifying
 from tests.lab.toys import architecture
 from tests.study.results import SLEEP, claim, rows_of, text_of, write_plan, write_table
 from tests.study.test_verify import attached, differing, with_files

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 import hypotest
-from tests.runner import studies
+from tests.sources.networks import studies
 from tests.study.results import claim, write_plan
 
 FREQUENTIST = {"posterior": 0.5}

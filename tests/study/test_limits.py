@@ -9,8 +9,8 @@ import polars as pl
 import pytest
 
 import hypotest
-from hypotest.reporting import printed
-from tests.runner import studies
+from hypotest.reporting.pdf import printed
+from tests.sources.networks import studies
 from tests.study.results import claim, write_plan
 
 MEMBERS = list(range(1000))
@@ -34,7 +34,7 @@ def test_a_table_a_report_or_a_lock_that_is_too_large_is_not_read(tmp_path):
 
 
 def test_a_small_parquet_file_of_very_many_cells_is_not_unpacked(tmp_path, monkeypatch):
-    monkeypatch.setattr("hypotest.tables.parquet.MOST_CELLS", 10**5)
+    monkeypatch.setattr("hypotest.trials.parquet.MOST_CELLS", 10**5)
     pl.DataFrame({"seed": [0] * 10**5, "x": 1}).write_parquet(content := io.BytesIO())
     (tmp_path / "results.csv").write_bytes(content.getvalue())
     with pytest.raises(hypotest.InputError, match="unpacks to over 100,000 cells"):
@@ -58,6 +58,6 @@ def test_ten_thousand_seeds_of_a_thousand_members_are_refused_in_little_memory(t
         conditions = {"global": {}, "same": {"swap": "same_class", "sweep": {"blend": [k / 1000 for k in MEMBERS]}}}
         plan = studies.write_plan(tmp_path, seeds=10_000, conditions=conditions)
     limited = "import resource; resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9,) * 2)\n"
-    limited += "from hypotest.cli import main; main()"
+    limited += "from hypotest.cli.commands import main; main()"
     done = subprocess.run([sys.executable, "-c", limited, "register", plan], capture_output=True, text=True)
     assert done.returncode == 2 and "2,000,000 uses of a trial" in done.stderr

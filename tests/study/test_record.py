@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import hypotest
-from tests.runner import studies
+from tests.sources.networks import studies
 from tests.study.results import claim, rows_of, write_plan, write_table
 
 AGAINST = {"new": [1.0, 2.0], "old": [5.0, 6.01]}

@@ -10,9 +10,10 @@ import pytest
 from pypdf.annotations import FreeText
 
 import hypotest
-from hypotest.reporting import enclosures, pdf, summary
-from hypotest.tables.trials import Measurements
-from hypotest.terminal import show_verification
+from hypotest.cli.results import show_verification
+from hypotest.reporting import attachments
+from hypotest.sources.tables.wording import TableWording
+from hypotest.trials.measurements import Measurements
 from tests.study.results import SLEEP, claim, rows_of, write_plan, write_table
 
 HYPOTHESES = {"more_sleep": claim("x < y"), "much_more": claim("x < y", margin=1.5)}
@@ -60,10 +61,10 @@ def differing(path):
 def reprinted(folder, monkeypatch, before, after):
     """The pages of a report on which a text was replaced, with the files of the true one."""
     true = study(folder)
-    files, pages = attached(true), pdf.pages
+    files, pages = attached(true), attachments.pages
     with monkeypatch.context() as patch:
         patch.setattr(
-            enclosures, "pages", lambda d: json.loads(json.dumps(pages(d), ensure_ascii=False).replace(before, after))
+            attachments, "pages", lambda d: json.loads(json.dumps(pages(d), ensure_ascii=False).replace(before, after))
         )
         forged = hypotest.report(folder / "study.yaml", folder).pdf
     return pypdf.PdfReader(forged).pages, files, attached(forged)
@@ -159,8 +160,8 @@ def test_a_comment_over_the_text_is_pointed_out(report, tmp_path):
 
 
 def test_another_release_checks_the_pages_in_part_and_says_so(report, monkeypatch):
-    monkeypatch.setattr(enclosures, "edition", lambda: "later")
-    monkeypatch.setitem(summary._TABLE_STATUSES, "retrospective", "worded anew")
+    monkeypatch.setattr(attachments, "edition", lambda: "later")
+    monkeypatch.setitem(TableWording.statuses, "retrospective", "worded anew")
     found = hypotest.verify(report)
     assert (found.passed, found.word_for_word) == (True, False)
     assert any("worded anew" in note for note in found.notes)
@@ -168,7 +169,7 @@ def test_another_release_checks_the_pages_in_part_and_says_so(report, monkeypatc
 
 def test_another_release_still_finds_changed_pages(tmp_path, monkeypatch):
     pages, true, forged = reprinted(tmp_path, monkeypatch, '"inconclusive"', '"supported"')
-    monkeypatch.setattr(enclosures, "edition", lambda: "later")
+    monkeypatch.setattr(attachments, "edition", lambda: "later")
     assert 'in the place of "? inconclusive' in differing(saved(pages, true.items(), tmp_path))["pages"]
     told = ' does not say that hypothesis "much_more" is retrospective and inconclusive.'
     assert differing(saved(pages, forged.items(), tmp_path)) == {"pages": f"The summary{told} Its section{told}"}
@@ -184,7 +185,7 @@ def test_another_release_still_finds_changed_pages(tmp_path, monkeypatch):
 )
 def test_claiming_another_release_does_not_hide_a_changed_first_page(tmp_path, monkeypatch, before, after, words):
     pages, _, forged = reprinted(tmp_path, monkeypatch, before, after)
-    monkeypatch.setattr(enclosures, "edition", lambda: "later")
+    monkeypatch.setattr(attachments, "edition", lambda: "later")
     assert differing(saved(pages, forged.items(), tmp_path))["pages"].startswith(words)
 
 
@@ -231,7 +232,7 @@ def test_a_box_over_a_verdict_fails(report, tmp_path):
 def test_the_headline_says_when_a_report_was_checked_only_in_part(report, monkeypatch, capsys):
     show_verification(hypotest.verify(report))
     assert "Verified: " in capsys.readouterr().out
-    monkeypatch.setattr("hypotest.reporting.enclosures.edition", lambda: "another")
-    monkeypatch.setattr("hypotest.reporting.summary.decision_rule", lambda analysis: "Worded anew.")
+    monkeypatch.setattr("hypotest.reporting.attachments.edition", lambda: "another")
+    monkeypatch.setattr("hypotest.reporting.sections.summary.decision_rule", lambda analysis: "Worded anew.")
     show_verification(hypotest.verify(report))
     assert "Checked only in part: " in (printed := capsys.readouterr().out) and "Verified" not in printed

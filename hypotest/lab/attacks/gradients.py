@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from hypotest.lab.blaming import blaming_user
+from hypotest.lab.user_code import user_code
 
 Classify = Callable[[torch.Tensor], torch.Tensor]
 """From pixels to outputs. An image's outputs depend on no other image."""
@@ -35,7 +35,7 @@ def slope(losses_of: Callable[[torch.Tensor], torch.Tensor], images: torch.Tenso
         losses = losses_of(images)
         if not losses.requires_grad:
             return Slope(losses, torch.zeros_like(images))
-        with blaming_user("the network's backward pass", "Attacks and LIGS need its gradient in the pixels."):
+        with user_code("the network's backward pass", "Attacks and LIGS need its gradient in the pixels."):
             (gradient,) = torch.autograd.grad(losses.sum(), images, create_graph=graph, materialize_grads=True)
     is_finite = per_image(gradient.detach().flatten(1).sum(1).isfinite(), gradient)
     return Slope(losses.detach(), gradient.masked_fill(~is_finite, 0))

@@ -5,32 +5,34 @@ import functools
 import math
 import tempfile
 from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from hypotest.lab.attacks.climbing import climb
-from hypotest.lab.attacks.matching import matched
-from hypotest.lab.data import Split, Tick
+from hypotest.lab.data.dataset import Split, Tick
+from hypotest.lab.data.splits import View
 from hypotest.lab.outside import Made, Outside
-from hypotest.lab.randomness import each, shuffled_order
-from hypotest.lab.splits import View
+from hypotest.lab.setting import Setting, described
 from hypotest.lab.subjects import Subject
 from hypotest.lab.substitutions import Table
-from hypotest.spec import findings
-from hypotest.spec.attacks import AnyAttack, Attack, MatchFeatures
-from hypotest.spec.conditions import Step, behind_images, is_white_box
+from hypotest.spec.conditions.kind import Step, behind_images
+from hypotest.spec.errors import InputError
 
 PART_BYTES = 2**25
 """Of the images that are made and stored together. An interruption costs at most one such part."""
 MOST_BYTES = 2**28
 """More images than this are held in a temporary file."""
 
+Move = Callable[[Subject, View, torch.Tensor, Table, Sequence[torch.Generator]], Made]
+"""Moves the images at some positions of a split, under given statistics and with a random stream for each. Beside
+"images" it may return marks under the names in `spec.findings`, which are counted."""
+
 
 def attacked(
-    subject: Subject, step: AnyAttack, earlier: tuple[Step, ...], tick: Tick, outside: Outside | None
+    subject: Subject, step: Step, move: Move, earlier: tuple[Step, ...], tick: Tick, outside: Outside | None
 ) -> Subject:
     """Without a source the attack sees the network under the earlier steps. A source is taken as it is."""
     listed = behind_images((*earlier, step))
@@ -50,9 +52,13 @@ def attacked(
             part = range(start, min(start + size, len(images)))
 
             def make(part: range = part) -> Made:
-                return _made(maker(), images, part, step, tick)
+                return _made(maker(), images, part, move, step, tick)
 
-            made = outside.kept(listed, split, part, make) if outside and not any(map(is_white_box, listed)) else make()
+            made = (
+                outside.kept(listed, split, part, make)
+                if outside and not any(s.is_white_box for s in listed)
+                else make()
+            )
             held[part.start : part.stop] = made["images"].numpy()
             counts.update({name: int(count) for name, count in made.items() if name != "images"})
         changed, positions = Split(split, held, images.labels), _positions(images)
@@ -61,33 +67,32 @@ def attacked(
     return dataclasses.replace(subject, viewer=viewer)
 
 
-def _made(maker: Subject, whole: View, part: range, step: AnyAttack, tick: Tick) -> Made:
+def _made(maker: Subject, whole: View, part: range, move: Move, step: Step, tick: Tick) -> Made:
     images = dataclasses.replace(whole, ids=whole.ids[part.start : part.stop])
-    others = _other_images(whole, maker.seed)[part.start : part.stop] if isinstance(step, MatchFeatures) else None
-
-    def work(index: torch.Tensor, buffers: Table) -> tuple[torch.Tensor, ...]:
-        pixels, streams = images.pixels(index), images.streams(maker.seed, "attack", images.ids[index])
-        if isinstance(step, Attack):
-            return climb(
-                functools.partial(maker.classify, buffers=buffers), pixels, images.labels[index], step, streams
-            )
-        assert others is not None
-        starts = each(streams, torch.rand, pixels) if step.start == "noise" else whole.pixels(others[index])
-        return (matched(maker.network, pixels, starts, step),)
-
     made = {"images": torch.empty(len(images), *maker.data.shape)}
-    for index, (pixels, *marks) in maker.batches(images, work):
-        made["images"][index.cpu()] = pixels.cpu()
-        for name, marked in zip((findings.ALL_STEPS, findings.ONE_STEP, findings.ZERO_GRADIENT), marks, strict=False):
+
+    def work(index: torch.Tensor, buffers: Table) -> Made:
+        return move(maker, whole, index + part.start, buffers, images.streams(maker.seed, "attack", images.ids[index]))
+
+    for index, moved in maker.batches(images, work):
+        made["images"][index.cpu()] = moved.pop("images").cpu()
+        for name, marked in moved.items():
             made[name] = made.get(name, 0) + marked.sum().cpu()
         tick(len(index) * step.cost)
-    return made | ({findings.ATTACKED: torch.tensor(len(images))} if isinstance(step, Attack) else {})
+    return made
 
 
-def _other_images(images: View, seed: int) -> torch.Tensor:
-    """For each image the position of another, whatever their labels: its neighbour in a shuffled ring."""
-    ring = shuffled_order(len(images), seed, "other image", images.ids.device)
-    return ring.roll(1)[ring.argsort()]
+def require_fitting_source(step: Step, setting: Setting) -> None:
+    if not step.source:
+        return
+    name, data, theirs = setting.model, setting.data, setting.data_of(step.source)
+    if (theirs.shape, theirs.values) != (data.shape, data.values):
+        problem = f'the source "{step.source}" takes {described(theirs)}, but model "{name}" takes {described(data)}.'
+        raise InputError(problem, 'Give their data the same "size" and "channels".', where=("source",))
+    renamed = theirs.names and data.names and theirs.names != data.names
+    if step.follows_gradient == "outputs" and (theirs.outputs != data.outputs or renamed):
+        problem = f'the source "{step.source}" and model "{name}" have data with different classes.'
+        raise InputError(problem, "An attack needs a source that knows the same labels.", where=("source",))
 
 
 def _positions(images: View) -> torch.Tensor:

@@ -4,8 +4,7 @@ import math
 from collections.abc import Sequence
 
 import torch
-
-from hypotest.lab.corruptions import blurred
+from torch.nn import functional
 
 SMALLEST = 0.9
 """The least share of its side that an image is shrunk to."""
@@ -29,3 +28,11 @@ def diversified(images: torch.Tensor, chance: float, streams: Sequence[torch.Gen
 def smoothed(gradient: torch.Tensor, width: int) -> torch.Tensor:
     """TI-FGSM (Dong et al., 2019): a Gaussian that spans three standard deviations each way, with zeros outside."""
     return blurred(gradient, (width // 2) / 3, width // 2, repeat_edges=False)
+
+
+def blurred(images: torch.Tensor, spread: float, radius: int, *, repeat_edges: bool) -> torch.Tensor:
+    """Each channel under a Gaussian of that standard deviation, which is cut off at `radius` pixels."""
+    line = (-0.5 * (torch.arange(-radius, radius + 1) / spread).square()).exp()
+    line = (line / line.sum()).to(images.device)
+    planes = functional.pad(images.flatten(0, 1)[:, None], (radius,) * 4, "replicate" if repeat_edges else "constant")
+    return functional.conv2d(functional.conv2d(planes, line.view(1, 1, -1, 1)), line.view(1, 1, 1, -1)).view_as(images)

@@ -9,13 +9,13 @@ from contextlib import suppress
 
 import torch
 
-from hypotest.lab.data import Tick, no_tick
-from hypotest.lab.inspection.tracing import agree
-from hypotest.lab.network import PROBES, Network, probe_positions
+from hypotest.lab.data.dataset import Tick, no_tick
+from hypotest.lab.data.splits import View
+from hypotest.lab.models.inspection.tracing import agree
+from hypotest.lab.models.network import PROBES, Network, probe_positions
 from hypotest.lab.passes.grouped import Function, grouped, plain_pass
 from hypotest.lab.passes.mixed import mixed
 from hypotest.lab.passes.replay import UnfitError
-from hypotest.lab.splits import View
 from hypotest.lab.substitutions import Variant
 
 TOLERANCE = 1e-4

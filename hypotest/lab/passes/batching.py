@@ -6,7 +6,7 @@ from typing import TypeVar
 import torch
 
 from hypotest.lab.memory import is_out_of_memory
-from hypotest.lab.network import Network
+from hypotest.lab.models.network import Network
 
 T = TypeVar("T")
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
-from hypotest.lab.data import Tick, no_tick
-from hypotest.lab.network import Network
+from hypotest.lab.data.dataset import Tick, no_tick
+from hypotest.lab.data.splits import View
+from hypotest.lab.models.network import Network
 from hypotest.lab.passes.batching import in_batches
-from hypotest.lab.splits import View
 from hypotest.lab.substitutions import Table, Variant
 
 Function = Callable[[torch.Tensor, Table], torch.Tensor]

@@ -9,13 +9,14 @@ from typing import Any
 
 import torch
 
-from hypotest.lab.data import Tick, no_tick
+from hypotest.lab.data.dataset import Tick, no_tick
+from hypotest.lab.data.splits import View
 from hypotest.lab.memory import is_out_of_memory
-from hypotest.lab.network import BUFFERS, Network
+from hypotest.lab.models.inspection.tapping import BUFFERS
+from hypotest.lab.models.network import Network
 from hypotest.lab.passes.batching import in_batches
 from hypotest.lab.passes.grouped import Function, filled, rows_of
 from hypotest.lab.passes.replay import Replay, UnfitError
-from hypotest.lab.splits import View
 from hypotest.lab.substitutions import Variant
 
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from hypotest.lab.inspection.outline import Outline, Span
-from hypotest.lab.inspection.tapping import around_forward
+from hypotest.lab.models.inspection.outline import Outline, Span
+from hypotest.lab.models.inspection.tapping import around_forward
 
 
 class UnfitError(Exception):

@@ -5,18 +5,20 @@ from collections.abc import Collection, Mapping
 
 import torch
 
-from hypotest.lab.data import Split
+from hypotest.lab.data.dataset import Split
+from hypotest.lab.data.splits import View
 from hypotest.lab.digests import tensor_digest
 from hypotest.lab.functions import Code
-from hypotest.lab.inspection.copying import unwrapped
-from hypotest.lab.inspection.tapping import statistics_of
-from hypotest.lab.inspection.tracing import norm_layers
-from hypotest.lab.network import Network
-from hypotest.lab.splits import View
+from hypotest.lab.models.inspection.copying import unwrapped
+from hypotest.lab.models.inspection.tapping import statistics_of
+from hypotest.lab.models.inspection.tracing import norm_layers
+from hypotest.lab.models.network import Network
+from hypotest.lab.unlearning.kind import check, forget
 from hypotest.lab.unlearning.student import Student
-from hypotest.spec.errors import InputError, listing
+from hypotest.spec.errors import InputError
 from hypotest.spec.options import arguments
-from hypotest.spec.unlearning import OwnMethod
+from hypotest.spec.unlearning.own import OwnMethod
+from hypotest.spec.wording import listing
 
 
 class Examples(torch.utils.data.Dataset[tuple[torch.Tensor, torch.Tensor]]):
@@ -44,6 +46,7 @@ class Examples(torch.utils.data.Dataset[tuple[torch.Tensor, torch.Tensor]]):
         return inputs.contiguous().to(device), self._root.labels[position].clone().to(device)
 
 
+@check.register
 def check_signature(options: OwnMethod, code: Code) -> None:
     try:
         inspect.signature(code.function(options.method)).bind(None, None, None, **(options.options or {}))
@@ -52,12 +55,13 @@ def check_signature(options: OwnMethod, code: Code) -> None:
         raise InputError(f"{options.method} cannot be called: {error}.", remedy) from None
 
 
-def own_method(student: Student, options: OwnMethod, code: Code) -> None:
+@forget.register
+def own_method(options: OwnMethod, student: Student) -> None:
     network = student.network
     module, before = network.module, _statistics(network)
     names = {name: tensor.shape for name, tensor in module.state_dict().items()}
     sets = (Examples(network, images) for images in (student.forget, student.retain))
-    returned = code.call(options.method, module, *sets, **arguments(options.options))
+    returned = student.code.call(options.method, module, *sets, **arguments(options.options))
     result = _state_in(returned, names) or module.state_dict()
     now = {name: tensor.shape for name, tensor in result.items()}
     if changed := sorted({name for name, _ in names.items() ^ now.items()}):

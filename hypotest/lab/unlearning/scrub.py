@@ -2,11 +2,13 @@
 
 import itertools
 
+from hypotest.lab.unlearning.kind import forget
 from hypotest.lab.unlearning.student import Student
-from hypotest.spec.unlearning import Scrub
+from hypotest.spec.unlearning.scrub import Scrub
 
 
-def scrub(student: Student, options: Scrub) -> None:
+@forget.register
+def scrub(options: Scrub, student: Student) -> None:
     original, retained = student.network.copy(), student.batches(student.retain, "retain")
     for batch in itertools.islice(student.batches(student.forget, "forget"), options.steps):
         student.descend(-student.loss(batch), options.lr)

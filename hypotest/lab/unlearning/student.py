@@ -8,11 +8,12 @@ from typing import NamedTuple
 import torch
 from torch.nn import functional
 
-from hypotest.lab.data import Dataset, Tick
-from hypotest.lab.network import Network
+from hypotest.lab.data.dataset import Dataset, Tick
+from hypotest.lab.data.splits import View, view
+from hypotest.lab.functions import Code
+from hypotest.lab.models.network import Network
 from hypotest.lab.randomness import full_batches, shuffled_order
-from hypotest.lab.splits import View, view
-from hypotest.spec.unlearning import Unlearn
+from hypotest.spec.unlearning.kind import Method
 
 Gradients = dict[torch.Tensor, torch.Tensor]
 
@@ -25,8 +26,8 @@ class Batch(NamedTuple):
 class Student:
     """Only the norm layers follow `norm_mode`. All others are in eval mode, so dropout is off."""
 
-    def __init__(self, network: Network, data: Dataset, options: Unlearn, seed: int, tick: Tick) -> None:
-        self.network, self.data, self.seed = network, data, seed
+    def __init__(self, network: Network, data: Dataset, options: Method, seed: int, code: Code, tick: Tick) -> None:
+        self.network, self.data, self.seed, self.code = network, data, seed, code
         self.weights: list[torch.Tensor] = [weight for weight in network.module.parameters() if weight.requires_grad]
         self._options, self._tick = options, tick
         self.enter_mode()

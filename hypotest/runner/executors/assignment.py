@@ -1,10 +1,12 @@
 """What another process needs to know to run a study's jobs. Reading one imports no torch."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from hypotest.plan.lock import Inputs, Version
+from hypotest.spec.progress import Gauge
 
 
 class Task(NamedTuple):
@@ -17,26 +19,18 @@ class Task(NamedTuple):
         return f"{self.model}, seed {self.seed}"
 
 
-class Start(NamedTuple):
-    """The initial weights of a user's network, which may come from a file that the lock knows nothing of."""
-
-    digest: str
-    sketch: tuple[float, ...]
-    """A number for each tensor that rounding hardly moves. Another processor may round the same draws differently."""
-
-
 @dataclass(frozen=True, kw_only=True)
-class Assignment:
-    version: Version
-    """The plan as it was locked. The file is not read again, so it may be edited while jobs wait."""
-    hash: str
-    """Of that version's entry in the lock."""
-    folder: Path
-    """The plan's."""
+class Assignment(ABC):
+    """A source's part of it says what the jobs are."""
+
     store: Path
-    inputs: dict[str, Inputs]
-    starts: dict[str, Start]
-    reads: dict[str, str]
-    """The digests of the files that the code is known to read, by their paths from `folder`."""
-    device: str
     threads: int
+
+    @property
+    @abstractmethod
+    def work(self) -> object:
+        """A value whose text is the same whenever the same work is asked for."""
+
+    @abstractmethod
+    def serve(self, number: int, tasks: Iterable[Task], gauge: Gauge) -> Iterator[Task]:
+        """Do each task in the worker of that number, and yield it once its results are stored."""

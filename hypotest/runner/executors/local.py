@@ -13,8 +13,9 @@ from contextlib import ExitStack, suppress
 
 from hypotest.runner.executors.assignment import Assignment, Task
 from hypotest.runner.executors.serving import Message
-from hypotest.spec.errors import RunError, listing
+from hypotest.spec.errors import RunError
 from hypotest.spec.progress import Meter
+from hypotest.spec.wording import listing
 
 ATTEMPTS = 3
 """So often a network is given to a worker that may die of it."""

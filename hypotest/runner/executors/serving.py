@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from hypotest.runner.executors.assignment import Assignment, Task
+    from hypotest.runner.executors.assignment import Task
 
 _SECONDS_BETWEEN_MESSAGES = 0.2
 
@@ -64,41 +64,13 @@ def main() -> None:
     from hypotest.spec.errors import HypotestError, RunError
 
     try:
-        _serve(assignment, number, tasks, _Reporter(send))
+        for _ in assignment.serve(number, iter(tasks.get, None), reporter := _Reporter(send)):
+            reporter.report(finished=True)
     except HypotestError as error:
         send(Message(error=error))
     except Exception:
         send(Message(error=RunError(f"A worker failed. Finished work is kept.\n{traceback.format_exc()}")))
     _leave()
-
-
-def _serve(assignment: "Assignment", number: int, tasks: "queue.SimpleQueue[Task]", reporter: _Reporter) -> None:
-    from hypotest.lab.device import device_of_worker, working
-    from hypotest.plan.code import code_files
-    from hypotest.plan.lab_history import lab_design
-    from hypotest.runner.library import Library
-    from hypotest.runner.store import Store
-    from hypotest.runner.supplies import Supplies
-    from hypotest.runner.worker import Job, cells_by_network, task_of
-    from hypotest.spec.errors import RunError
-
-    version = assignment.version
-    design = lab_design(version)
-    library = Library(assignment.folder, device_of_worker(assignment.device, number), reporter.begin, may_download=True)
-    supplies = Supplies(design, library, assignment.inputs, assignment.starts)
-    networks, store = cells_by_network(design), Store(assignment.store, library, version.code)
-    with library.running_code(version.plan):
-        edited = [file.path for file in set(code_files(version.plan, assignment.folder)) - set(version.code)]
-        edited += [path for path, digest in assignment.reads.items() if not library.reads.hold({path: digest}, ())]
-        for path in edited:
-            raise RunError(f"{path} changed during the run. Undo that or amend the plan, then run again.")
-        while True:
-            task = tasks.get()
-            with working(assignment.threads, library.device):
-                for (model, seed), cells in networks.items():
-                    if task_of(design, model, seed) == task:
-                        Job(model, seed, cells, supplies, store).run(assignment.hash, reporter)
-            reporter.report(finished=True)
 
 
 def _listen(orders: IO[bytes], tasks: "queue.SimpleQueue[Task]") -> None:

@@ -21,9 +21,10 @@ from typing import Any
 
 from hypotest.runner.executors.assignment import Assignment, Task
 from hypotest.runner.executors.local import run_locally
-from hypotest.spec.errors import HypotestError, InputError, RunError, counted, listing
+from hypotest.spec.errors import HypotestError, InputError, RunError
 from hypotest.spec.execution import Slurm
 from hypotest.spec.progress import Meter, Progress
+from hypotest.spec.wording import counted, listing
 
 _CONFIGURATION = ("SLURM_CONF", "SLURM_CLUSTERS")
 
@@ -48,8 +49,7 @@ def run_on_slurm(
     assignment: Assignment, unfinished: Callable[[], Sequence[Task]], options: Slurm, workers: int | None, meter: Meter
 ) -> None:
     """Wait for an array that is already in the queue, then submit what is still `unfinished`, and wait for that."""
-    work = assignment.store, assignment.hash, assignment.inputs, [start.digest for start in assignment.starts.values()]
-    name = f"hypotest-{hashlib.sha256(repr(work).encode()).hexdigest()[:12]}"
+    name = f"hypotest-{hashlib.sha256(repr(assignment.work).encode()).hexdigest()[:12]}"
     try:
         _wait(name, unfinished, meter, attaching=True)
         if not (tasks := unfinished()):

@@ -1,0 +1,79 @@
+"""What `check` found, on standard output."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+
+from hypotest.cli.console import plain_console, warn
+from hypotest.reporting.sentences import PLURALS
+from hypotest.sources.source import Work
+from hypotest.spec.analysis import VERDICTS
+from hypotest.spec.wording import counted
+from hypotest.study.checking import Check
+
+if TYPE_CHECKING:
+    from hypotest.analysis.power import Power
+
+_BASES = {"given": "--effect", "plan": "expect", "pilot": "pilot"}
+
+
+def show_check(check: Check) -> None:
+    console = plain_console()
+    console.print(check.title, style="bold")
+    console.print(f"The plan is valid, and {'locked' if check.locked else 'not locked as it stands'}.")
+    if check.work:
+        console.print(f"Work: {'; '.join(_work(check.work))}.")
+    for status in dict.fromkeys(check.standing.status.values()):
+        names = [name for name, other in check.standing.status.items() if other == status]
+        console.print(f"{status.capitalize()}: {', '.join(names)}.")
+    for claim in check.standing.withdrawn:
+        console.print(f"{claim.fate.capitalize()}, and counted as p = 1: {claim.name}.")
+    if any(power.basis for power in check.power):
+        _show_power(console, check)
+    if not all(power.basis for power in check.power):
+        pilot = ', or run "hypotest run PLAN --pilot 5"' * _runs_networks(check)
+        console.print(
+            '\nFor a hypothesis\'s power, give --effect and --spread, or write "expect: {effect: 0.02, spread: 0.01}" '
+            f"in it{pilot}. Until then it counts as p = 1 in the power of the others."
+        )
+    warn(console, (*check.standing.notes, *check.warnings))
+
+
+def _runs_networks(check: Check) -> bool:
+    return bool(check.work and check.work.networks_to_train + check.work.networks_to_load)
+
+
+def _work(work: Work) -> Iterator[str]:
+    if work.networks_to_train:
+        yield f"{counted(work.networks_to_train, 'network')} to train ({counted(work.epochs, 'epoch')} in all)"
+    if work.networks_to_load:
+        yield f"{counted(work.networks_to_load, 'checkpoint')} to load"
+    if work.networks_to_derive:
+        yield f"{counted(work.networks_to_derive, 'network')} to derive by unlearning"
+    yield counted(work.trials, "trial") + f", {work.trials_stored or 0:,} of them finished" * bool(work.trials_stored)
+    if work.images:
+        yield f"what is left takes about as long as scoring {float(f'{work.images:.2g}'):,.0f} images"
+
+
+def _show_power(console: Console, check: Check) -> None:
+    from hypotest.analysis.power import STUDIES, TARGET  # which brings SciPy, and would delay every other command
+
+    rows = [["hypothesis", "from", "n", *VERDICTS, f"n for {TARGET:.0%}"]]
+    rows += [[power.name, _BASES[power.basis], *_numbers(power, check.unit)] for power in check.power if power.basis]
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    console.print(f"\nThe chance of each verdict in {STUDIES:,} simulated studies; n counts {PLURALS[check.unit]}.")
+    for name, *cells in rows:
+        console.print("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]))
+    if any(power.basis == "pilot" for power in check.power):
+        console.print("A pilot's means and spreads are taken as the truth. From few seeds they are rough: leave room.")
+    elif _runs_networks(check):
+        console.print("Only a pilot can tell how likely the controls are to pass.")
+
+
+def _numbers(power: "Power", unit: str) -> list[str]:
+    from hypotest.analysis.power import MOST_NEEDED
+
+    chances = [f"{chance:.0%}" for chance in power.chances.values()] if power.chances else ["?"] * len(VERDICTS)
+    needed = f"{power.needed:,}" if power.needed else f"none to {MOST_NEEDED[unit]:,}"
+    return [f"{power.n:,}" if power.n else "?", *chances, needed]

@@ -1,0 +1,252 @@
+"""The command line: arguments in, messages and an exit status out. Imports little, so that `--help` is quick."""
+
+import io
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hypotest.spec.errors import InputError, RunError
+from hypotest.spec.execution import Slurm
+from hypotest.version import __version__
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog="Exit status: 0 when the work is done, whatever the verdicts; 1 when it failed; 2 for bad input.",
+)
+
+PlanArgument = Annotated[Path, typer.Argument(metavar="PLAN", help="The plan's YAML file.", show_default=False)]
+OutOption = Annotated[Path, typer.Option(metavar="DIR", help="The folder that holds trials/ and analysis/.")]
+AnonymousOption = Annotated[
+    bool, typer.Option("--anonymous", help="Withhold authors, paths and links from the PDF, for double-blind review.")
+]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"hypotest {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Preregistered hypothesis tests for neural networks: from a YAML plan to a verdict PDF."""
+
+
+@app.command()
+def new(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Written to preregistrations/NAME.yaml; or a path.")],
+    template: Annotated[
+        str,
+        typer.Option(metavar="T", help="swaps, unlearning, robustness, audit (two checkpoints) or table (results)."),
+    ] = "swaps",
+) -> None:
+    """Write a commented plan that runs."""
+    from hypotest import study
+    from hypotest.cli.results import show_new
+
+    with _exit_status():
+        show_new(study.new(name, template))
+
+
+@app.command()
+def check(
+    plan: PlanArgument,
+    out: OutOption = Path(),
+    effect: Annotated[
+        float | None, typer.Option(metavar="X", help="The expected mean difference, in the predicted direction.")
+    ] = None,
+    spread: Annotated[
+        float | None, typer.Option(metavar="X", help="The expected standard deviation of the differences.")
+    ] = None,
+) -> None:
+    """Validate a plan; show the work ahead and its power."""
+    from hypotest import study
+    from hypotest.cli.checks import show_check
+
+    with _exit_status():
+        show_check(study.check(plan, out, effect=effect, spread=spread))
+
+
+@app.command()
+def register(
+    plan: PlanArgument,
+    pdf: Annotated[bool, typer.Option("--pdf", help="Also write NAME.pdf, with the hash, for a registry.")] = False,
+    anonymous: AnonymousOption = False,
+) -> None:
+    """Lock a plan, before any trial runs."""
+    from hypotest import study
+    from hypotest.cli.results import show_registration
+
+    with _exit_status():
+        show_registration(study.register(plan, pdf=pdf, anonymous=anonymous))
+
+
+@app.command()
+def amend(
+    plan: PlanArgument,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why it changed; printed in the report.")],
+) -> None:
+    """Lock a changed plan, and record why."""
+    from hypotest import study
+    from hypotest.cli.results import show_registration
+
+    with _exit_status():
+        show_registration(study.amend(plan, reason))
+
+
+@app.command()
+def run(
+    plan: PlanArgument,
+    out: OutOption = Path(),
+    device: Annotated[str, typer.Option(metavar="auto|cpu|cuda|mps", help="Where the networks run.")] = "auto",
+    pilot: Annotated[
+        int | None, typer.Option(metavar="N", help="Try the plan on N other seeds; it stays open to change.")
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", help="Networks at a time, spread over the GPUs or the cores.")
+    ] = None,
+    threads: Annotated[int | None, typer.Option(metavar="N", help="CPU threads for each network.")] = None,
+    executor: Annotated[str, typer.Option(metavar="local|slurm", help="This machine, or a job array.")] = "local",
+    partition: Annotated[str | None, typer.Option(metavar="NAME", help="Slurm: the partition.")] = None,
+    gpus: Annotated[int | None, typer.Option(metavar="N", help="Slurm: GPUs for each task; by default none.")] = None,
+    time: Annotated[
+        str | None, typer.Option(metavar="T", help="Slurm: minutes or H:M:S until a task is requeued; by default 60.")
+    ] = None,
+    memory: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Slurm: memory for each task, such as 16G.")
+    ] = None,
+    sbatch: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Slurm: another option of sbatch; may be repeated.")
+    ] = None,
+    anonymous: AnonymousOption = False,
+) -> None:
+    """Lock a new plan, run its trials, and write the report."""
+    from hypotest import study
+    from hypotest.cli.progress import progress
+    from hypotest.cli.results import show_result
+
+    with _exit_status():
+        slurm = _slurm(executor, partition=partition, gpus=gpus, time=time, memory=memory, sbatch=sbatch or None)
+        with progress() as listener:
+            result = study.run(
+                plan,
+                out,
+                device=device,
+                pilot=pilot,
+                progress=listener,
+                workers=workers,
+                threads=threads,
+                executor=slurm,
+                anonymous=anonymous,
+            )
+        show_result(result)
+
+
+@app.command()
+def report(plan: PlanArgument, out: OutOption = Path(), anonymous: AnonymousOption = False) -> None:
+    """Write the report again from stored trials."""
+    from hypotest import study
+    from hypotest.cli.progress import progress
+    from hypotest.cli.results import show_result
+
+    with _exit_status():
+        with progress() as listener:
+            result = study.report(plan, out, progress=listener, anonymous=anonymous)
+        show_result(result)
+
+
+@app.command()
+def verify(
+    pdf: Annotated[
+        Path, typer.Argument(metavar="VERDICT.pdf", help="A report that hypotest wrote.", show_default=False)
+    ],
+) -> None:
+    """Recompute a report's verdicts from its attachments."""
+    from hypotest import study
+    from hypotest.cli.results import show_verification
+
+    with _exit_status():
+        verification = study.verify(pdf)
+    show_verification(verification)
+    raise typer.Exit(0 if verification.passed else 1)
+
+
+@app.command()
+def export(
+    source: Annotated[
+        Path, typer.Argument(metavar="PLAN|VERDICT.pdf", help="A report, or the plan that has one.", show_default=False)
+    ],
+    out: OutOption = Path(),
+    to: Annotated[Path | None, typer.Option(metavar="DIR", help="By default export/, beside the report.")] = None,
+) -> None:
+    """Write a LaTeX table, a Markdown summary, and the figures."""
+    from hypotest import study
+    from hypotest.cli.results import show_export
+
+    with _exit_status():
+        show_export(study.export(source, out, to=to))
+
+
+@app.command("list")
+def list_(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="A topic, such as models, or a name, such as ligs.")
+    ] = None,
+) -> None:
+    """List architectures, conditions, measures and methods, with their options."""
+    from hypotest.cli.reference import show_reference
+
+    with _exit_status():
+        show_reference(name)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of plans, for editors."""
+    from hypotest.plan.json_schema import schema_text
+
+    typer.echo(schema_text(), nl=False)
+
+
+def _slurm(executor: str, **options: Any) -> Slurm | None:
+    given = {name: value for name, value in options.items() if value is not None}
+    if executor not in ("local", "slurm"):
+        raise InputError(f'"{executor}" is not an executor.', "Use local or slurm.")
+    if executor == "local":
+        for name in given:
+            remedy = "Add --executor slurm, or leave it out." + " For this machine's GPUs, use --workers." * (
+                name == "gpus"
+            )
+            raise InputError(f"--{name} is an option for Slurm.", remedy)
+        return None
+    pairs = (text.removeprefix("--").partition("=") for text in given.pop("sbatch", ()))
+    return Slurm(**given, sbatch={key: value for key, _, value in pairs})
+
+
+@contextmanager
+def _exit_status() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, RunError) as error:
+        typer.echo(str(error), err=True)
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    except KeyboardInterrupt:
+        typer.echo("Interrupted. Finished work is kept; the same command goes on from there.", err=True)
+        raise typer.Exit(130) from None
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a console that lacks a character must not end the run
+    app(prog_name="hypotest")

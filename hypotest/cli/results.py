@@ -1,0 +1,114 @@
+"""Registrations, verdicts and verifications, on standard output."""
+
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+from rich.console import Console
+from rich.text import Text
+
+from hypotest.analysis.results import Verdicts
+from hypotest.cli.console import plain_console, warn
+from hypotest.reporting.grouping import grouped
+from hypotest.reporting.numbers import estimate, p_value, stated
+from hypotest.reporting.sentences import controls, tally
+from hypotest.spec.wording import counted, plain
+from hypotest.study import Export, Registration, Result, Verification
+
+_COLOURS = {"supported": "bold green", "refuted": "bold red", "inconclusive": "bold yellow", "invalid": "bold magenta"}
+_MOST_COMPARISONS = 4
+_MOST_PROBLEMS = 8
+_MOST_WARNINGS = 5
+
+
+def show_new(path: Path) -> None:
+    quoted = subprocess.list2cmdline([str(path)]) if os.name == "nt" else shlex.quote(str(path))
+    plain_console().print(f"Wrote {path}. Edit it, then lock and run it:\n  hypotest run {quoted}")
+
+
+def show_registration(registration: Registration) -> None:
+    console = plain_console()
+    state = "Locked" if registration.is_new else "Already locked"
+    console.print(f"{state} as version {registration.version} in {registration.lock} (hash {registration.hash[:16]}).")
+    for change in registration.changes:
+        console.print(f"  {change}")
+    for name, status in registration.standing.status.items():
+        console.print(f"{status:<14}{name}")
+    for claim in registration.standing.withdrawn:
+        console.print(f"{claim.fate:<14}{claim.name} (as first locked, it stays listed and counts as p = 1)")
+    warn(console, (*registration.standing.notes, *registration.warnings))
+    if registration.pdf:
+        console.print(f'Wrote {registration.pdf}. Once it is uploaded, cite it in the plan: "registration: LINK".')
+    if registration.is_new and "confirmatory" in registration.standing.status.values():
+        console.print("Commit and publish the lock before you run: that is the evidence of its date.")
+
+
+def show_result(result: Result) -> None:
+    console = plain_console()
+    _show_verdicts(console, result.verdicts)
+    warn(console, result.warnings)
+    console.print(f"Report: {result.pdf}")
+
+
+def show_export(export: Export) -> None:
+    console = plain_console()
+    warn(console, export.warnings)
+    console.print(f"LaTeX table: {export.latex}\nMarkdown summary: {export.markdown}")
+    if export.figures:
+        console.print(f"Figures, each as SVG and PDF: {len(export.figures) // 2} in {export.figures[0].parent}")
+
+
+def show_verification(verification: Verification) -> None:
+    console = plain_console()
+    if verification.verdicts:
+        _show_verdicts(console, verification.verdicts)
+        console.print()
+    for step in verification.steps:
+        mark, style = ("DIFFERS", "bold red") if step.problems else ("ok", "green")
+        more = len(step.problems) - _MOST_PROBLEMS
+        lines = [*step.problems[:_MOST_PROBLEMS], *[f"... and {more:,} more."] * (more > 0)] or [step.claim]
+        console.print(Text.assemble((f"{mark:<9}", style), f"{step.name:<13}", f"\n{'':22}".join(lines)))
+    for note in verification.notes:
+        console.print(f"Note: {note}")
+    if not verification.passed:
+        console.print("\nNot verified.", style="bold red")
+        return
+    if verification.outdated:
+        headline = "Outdated: the report recomputes as its release wrote it, but this release judges it otherwise."
+        console.print(f"\n{headline} The notes above say where.", style="bold red")
+    if not verification.complete:
+        told = "the verdicts follow from the plan and trials, but the pages could not be checked in full"
+        console.print(f"\nChecked only in part: {told}.", style="bold yellow")
+    elif not verification.outdated:
+        console.print("\nVerified: the report follows from its plan and trials.", style="bold green")
+    console.print("That does not show that the trials were really measured, or when the plan was written.")
+
+
+def _show_verdicts(console: Console, verdicts: Verdicts) -> None:
+    console.print(f"\n{verdicts.title}\n", style="bold")
+    for h in verdicts.hypotheses:
+        notes: list[str] = [h.status, *["by construction"] * h.by_construction]
+        notes += [f"accepts {name}" for name in h.accepted]
+        if h.verdict != "invalid":
+            whose = "corrected " * (verdicts.analysis.correction != "none") + "p"
+            whose += " of the negation" * (h.verdict == "refuted")
+            notes.append(stated(whose, p_value(h.deciding_p, verdicts.analysis.alpha)))
+        console.print(
+            Text.assemble((f"{h.verdict:<14}", _COLOURS[h.verdict]), (h.name, "bold"), f" ({', '.join(notes)})")
+        )
+        shown = h.comparisons if len(h.comparisons) <= _MOST_COMPARISONS else [h.comparisons[h.deciding]]
+        for c in shown:
+            margin = f", margin {plain(c.margin)}" if c.margin else ""
+            console.print(f"{'':14}{c.label}{margin}: {estimate(c)}, n = {c.n:,}")
+        for reason in h.reasons[:_MOST_COMPARISONS]:
+            console.print(f"{'':14}{reason}")
+    for claim in verdicts.withdrawn:
+        console.print(f"{claim.fate:<14}{claim.name} (counts as p = 1)")
+    own = list(dict.fromkeys(text for h in verdicts.hypotheses for text in h.warnings))
+    # Notes of one kind end in the same sentence. The first of each kind stands for the others.
+    told = [kind[0] for kind in grouped(own, lambda text: text.rpartition(". ")[2])][:_MOST_WARNINGS]
+    more = [f"The report has {counted(len(own) - len(told), 'more note')}."] * (len(own) > len(told))
+    for note in (*verdicts.warnings, *told, *more):
+        console.print(f"Note: {note}")
+    console.print(f"\n{tally(verdicts)}" + f" {controls(verdicts)}" * bool(verdicts.controls))

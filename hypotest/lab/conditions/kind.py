@@ -1,0 +1,71 @@
+"""The functions with which the torch half of each kind of step registers."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from hypotest.lab.data.dataset import Tick, no_tick
+from hypotest.lab.data.splits import View
+from hypotest.lab.functions import Code
+from hypotest.lab.outside import Outside
+from hypotest.lab.setting import Findings, Setting
+from hypotest.lab.subjects import Subject
+from hypotest.lab.substitutions import Table
+from hypotest.spec.conditions.kind import Step
+from hypotest.spec.conditions.statistics import Estimate
+
+Tables = Callable[[Subject, Estimate, tuple[Step, ...]], Table]
+"""Gives a subject's table of statistics, which depends on nothing but the estimate and those earlier steps."""
+
+
+@dataclass(frozen=True)
+class Means:
+    """What a step may need beside its subject."""
+
+    code: Code
+    tables: Tables | None = None
+    tick: Tick = no_tick
+    outside: Outside | None = None
+
+
+@dataclass(frozen=True)
+class Use:
+    """One use of a step, between the `earlier` and the `later` steps of a condition."""
+
+    condition: str
+    earlier: tuple[Step, ...]
+    later: tuple[Step, ...]
+    measure: str = ""
+    splits: tuple[str, ...] = ()
+    """The measure's splits, the scored one first. There are none where a network is trained under the step."""
+
+
+@functools.singledispatch
+def apply(step: Step, subject: Subject, earlier: tuple[Step, ...], means: Means) -> Subject:
+    """The subject under one more step. Every kind registers here."""
+    raise NotImplementedError(f"{type(step).__name__} has no torch half.")
+
+
+@functools.singledispatch
+def check(step: Step, setting: Setting, use: Use) -> Findings:
+    """Hold a step against the model's data. A kind registers here if the data can rule it out."""
+    return ()
+
+
+@functools.singledispatch
+def digest_other_data(step: Step, setting: Setting) -> str:
+    """Read and check the step's `other_data`. A kind registers here if it can have any."""
+    raise NotImplementedError(f"{type(step).__name__} names other data, and its torch half does not read it.")
+
+
+def with_pixels(subject: Subject, change: Callable[[View, torch.Tensor], torch.Tensor]) -> Subject:
+    """The subject with the pixels that `change` makes, batch by batch, of the earlier images and the wanted ids."""
+
+    def viewer(split: str) -> View:
+        images = subject.view(split)
+        return dataclasses.replace(images, source=lambda _, ids: change(images, ids))
+
+    return dataclasses.replace(subject, viewer=viewer)

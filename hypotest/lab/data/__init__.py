@@ -1,0 +1,1 @@
+"""Data sets and their splits, and what turns the findings of the `readers` into one."""

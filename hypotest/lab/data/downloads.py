@@ -1,0 +1,194 @@
+"""The well-known data sets: where they are published, and fetching them into the cache."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from hypotest.lab.data.parts import Tell
+from hypotest.lab.data.storage import cache_folder, cannot_write
+from hypotest.spec.errors import RunError
+
+
+class File(NamedTuple):
+    name: str
+    size: int
+    checksum: str
+
+
+class Published(NamedTuple):
+    mirrors: tuple[str, ...]
+    files: tuple[File, ...]
+
+
+# Addresses, sizes and SHA-256 are those in tensorflow_datasets/url_checksums; MNIST's second mirror is torchvision's.
+# Neither lists Tiny-ImageNet. Its size and MD5 are those on which public loaders of the data set agree.
+PUBLISHED = {
+    "cifar10": Published(
+        ("https://www.cs.toronto.edu/~kriz/",),
+        (
+            File(
+                "cifar-10-binary.tar.gz",
+                170052171,
+                "sha256:c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",
+            ),
+        ),
+    ),
+    "cifar100": Published(
+        ("https://www.cs.toronto.edu/~kriz/",),
+        (
+            File(
+                "cifar-100-binary.tar.gz",
+                168513733,
+                "sha256:58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec",
+            ),
+        ),
+    ),
+    "mnist": Published(
+        ("https://storage.googleapis.com/cvdf-datasets/mnist/", "https://ossci-datasets.s3.amazonaws.com/mnist/"),
+        (
+            File(
+                "train-images-idx3-ubyte.gz",
+                9912422,
+                "sha256:440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609",
+            ),
+            File(
+                "train-labels-idx1-ubyte.gz",
+                28881,
+                "sha256:3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c",
+            ),
+            File(
+                "t10k-images-idx3-ubyte.gz",
+                1648877,
+                "sha256:8d422c7b0a1c1c79245a5bcf07fe86e33eeafee792b84584aec276f5a2dbc4e6",
+            ),
+            File(
+                "t10k-labels-idx1-ubyte.gz",
+                4542,
+                "sha256:f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",
+            ),
+        ),
+    ),
+    "fashion_mnist": Published(
+        ("http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",),
+        (
+            File(
+                "train-images-idx3-ubyte.gz",
+                26421880,
+                "sha256:3aede38d61863908ad78613f6a32ed271626dd12800ba2636569512369268a84",
+            ),
+            File(
+                "train-labels-idx1-ubyte.gz",
+                29515,
+                "sha256:a04f17134ac03560a47e3764e11b92fc97de4d1bfaf8ba1a3aa29af54cc90845",
+            ),
+            File(
+                "t10k-images-idx3-ubyte.gz",
+                4422102,
+                "sha256:346e55b948d973a97e58d2351dde16a484bd415d4595297633bb08f03db6a073",
+            ),
+            File(
+                "t10k-labels-idx1-ubyte.gz",
+                5148,
+                "sha256:67da17c76eaffca5446c3361aaab5c3cd6d1c2608764d35dfb1850b086bf8dd5",
+            ),
+        ),
+    ),
+    "svhn": Published(
+        ("http://ufldl.stanford.edu/housenumbers/",),
+        (
+            File(
+                "train_32x32.mat", 182040794, "sha256:435e94d69a87fde4fd4d7f3dd208dfc32cb6ae8af2240d066de1df7508d083b8"
+            ),
+            File("test_32x32.mat", 64275384, "sha256:cdce80dfb2a2c4c6160906d0bd7c68ec5a99d7ca4831afa54f09182025b6a75b"),
+        ),
+    ),
+    "tiny_imagenet": Published(
+        ("https://cs231n.stanford.edu/", "http://cs231n.stanford.edu/"),
+        (File("tiny-imagenet-200.zip", 248100043, "md5:90528d7ca1a48142e341f4ef8d21d0de"),),
+    ),
+}
+
+
+def missing(name: str) -> list[File]:
+    """The files of a set that the cache lacks, or holds in a damaged state."""
+    import pooch
+
+    def is_whole(file: File) -> bool:
+        algorithm, _, expected = file.checksum.partition(":")
+        try:
+            return bool(pooch.file_hash(str(cache_folder() / name / file.name), algorithm) == expected)
+        except OSError:
+            return False
+
+    return [file for file in PUBLISHED[name].files if not is_whole(file)]
+
+
+def fetch(name: str, tell: Tell) -> Path:
+    """The set's folder, or its only file. What is missing is downloaded, and kept only if its checksum is right."""
+    import pooch
+
+    folder, (mirrors, files), wanted = cache_folder() / name, PUBLISHED[name], missing(name)
+    progress = _Progress(name, sum(file.size for file in wanted), tell)
+    logger = pooch.get_logger()
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        for file in wanted:
+            _download(file, mirrors, folder, progress)
+    finally:
+        logger.setLevel(level)
+    return folder / files[0].name if len(files) == 1 else folder
+
+
+@dataclass
+class _Progress:
+    """What pooch takes for a progress bar. It counts all files of a set as one."""
+
+    name: str
+    size: int
+    tell: Tell
+    done: int = 0
+    limit: int = 0
+    """Where the present file ends: pooch counts the last chunk as a whole one, and then the file once more."""
+    total: int = 0
+
+    def update(self, count: int) -> None:
+        self.done = min(self.done + count, self.limit)
+        self.tell(f"Downloading {self.name}: {self.done / 1e6:.0f} of {self.size / 1e6:.0f} MB")
+
+    def reset(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+def _download(file: File, mirrors: tuple[str, ...], folder: Path, progress: _Progress) -> None:
+    import pooch
+    import requests
+
+    start, failures = progress.done, []
+    for mirror in mirrors:
+        progress.done, progress.limit = start, start + file.size
+        progress.update(0)
+        downloader = pooch.HTTPDownloader(progressbar=progress, chunk_size=2**20, timeout=60)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            pooch.retrieve(mirror + file.name, file.checksum, file.name, folder, downloader=downloader)
+        except requests.HTTPError as error:
+            reason = f"the server answered {getattr(error.response, 'status_code', 'with an error')}"
+        except requests.RequestException as error:
+            reason = f"the connection failed ({type(error).__name__})"
+        except ValueError:
+            reason = "the file has another checksum than the published one, so it was not kept"
+        except OSError as error:
+            raise cannot_write(error.strerror or error) from None
+        else:
+            progress.done = progress.limit
+            return
+        failures.append(f"{mirror}{file.name}: {reason}")
+    raise RunError(
+        f"cannot download {progress.name}. {'; '.join(failures)}.\n"
+        f"Run the command again, or put {file.name} into {folder} yourself, or name your copy: data: {{path: ...}}."
+    )

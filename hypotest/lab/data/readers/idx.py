@@ -1,0 +1,76 @@
+"""The IDX files of MNIST and its relatives, compressed or not."""
+
+import gzip
+import math
+import re
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hypotest.lab.data.dataset import chunks
+from hypotest.lab.data.labels import numbered
+from hypotest.lab.data.naming import chosen_splits, split_of
+from hypotest.lab.data.parts import Found, Part
+from hypotest.lab.data.storage import gathered
+from hypotest.lab.data.trees import FETCH_AGAIN, Name, Tree, pieces
+from hypotest.spec.data import Data
+from hypotest.spec.errors import InputError
+
+_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+
+
+def is_named(name: str) -> bool:
+    return bool(re.search(r"[-._](idx\d?([-._][a-z]+)?|ubyte)( ?\(\d+\))?(\.gz)?$", name.lower()))
+
+
+def find(tree: Tree) -> list[Name]:
+    """Some unpackers give each file a folder of its own name."""
+    folders = [name.parent for name in tree.files if is_named(name.name)]
+    return [folder.parent if is_named(folder.name) else folder for folder in folders]
+
+
+def read(tree: Tree, folder: Name, options: Data) -> Found:
+    files: dict[str, dict[str, list[Name]]] = {}
+    for name in tree.files:
+        if is_named(name.name):
+            role = "labels" if re.search("label|idx1", name.name.lower()) else "images"
+            files.setdefault(split_of(name.name), {"images": [], "labels": []})[role].append(name)
+    splits, notes = chosen_splits(files, tree.place(folder), options)
+    parts = []
+    for split in splits:
+        for role, other in (("images", "labels"), ("labels", "images")):
+            if not files[split][role]:
+                problem = f"{tree.place(files[split][other][0])} has no IDX file of {role} beside it."
+                raise InputError(problem, "Add it. MNIST has four files: images and labels, for train and for t10k.")
+        images, labels = files[split]["images"], files[split]["labels"]
+        (classes,) = numbered([(tree.place(labels[0]), np.atleast_1d(_one_of(tree, labels)))], notes)
+        parts.append(Part(tree.place(images[0]), _one_of(tree, images), classes))
+    return Found.of(parts, notes)
+
+
+def _one_of(tree: Tree, names: list[Name]) -> NDArray[Any]:
+    """A file often lies beside its compressed copy."""
+    first = _array(tree, names[0])
+    for name in names[1:]:
+        other = _array(tree, name)
+        if first.shape != other.shape or not all(map(np.array_equal, chunks(first), chunks(other))):
+            problem = f"{tree.place(names[0])} and {tree.place(name)} differ, and either could be meant."
+            raise InputError(problem, "Keep the files of one data set in a folder of their own.")
+    return first
+
+
+def _array(tree: Tree, name: Name) -> NDArray[Any]:
+    """Two zero bytes, the type, the number of axes, their lengths, and the values; all big-endian."""
+    compressed = tree.read(name, 2) == b"\x1f\x8b"  # browsers unpack a file and leave its name
+    with tree.open(name) as stored, gzip.GzipFile(fileobj=stored) if compressed else stored as file:
+        head = file.read(4)
+        lengths = file.read(4 * head[3]) if len(head) == 4 else b""
+        if head[:2] != b"\0\0" or not lengths or head[2] not in _TYPES or len(lengths) != 4 * head[3]:
+            raise InputError(f"{tree.place(name)} is not an IDX file.", FETCH_AGAIN)
+        content = gathered(pieces(file))
+    shape, dtype = tuple(np.frombuffer(lengths, ">u4").tolist()), np.dtype(_TYPES[head[2]])
+    if len(content) != (size := math.prod(shape) * dtype.itemsize):
+        problem = f"{tree.place(name)} has {len(content):,} bytes of values, but its header promises {size:,}."
+        raise InputError(problem, FETCH_AGAIN)
+    return content.view(dtype).reshape(shape)

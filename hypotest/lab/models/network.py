@@ -1,0 +1,303 @@
+"""A private copy of a module, with input normalisation inside and its norm layers known."""
+
+import copy
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import nn
+
+from hypotest.lab.device import suits_channels_last
+from hypotest.lab.memory import is_out_of_memory
+from hypotest.lab.models.inspection import vetting
+from hypotest.lab.models.inspection.altering import Alteration
+from hypotest.lab.models.inspection.copying import private_copy, uncompiled
+from hypotest.lab.models.inspection.heads import find_head, named_layer
+from hypotest.lab.models.inspection.outline import Outline
+from hypotest.lab.models.inspection.outputs import Reading
+from hypotest.lab.models.inspection.sites import Hook, Instead, Sites
+from hypotest.lab.models.inspection.tapping import BUFFERS, around_forward, first_tensor, standing_in
+from hypotest.lab.models.inspection.tracing import Trace, agree, differ, norm_layers
+from hypotest.lab.randomness import global_stream, stream
+from hypotest.lab.user_code import user_code
+from hypotest.spec.data import Normalize
+from hypotest.spec.errors import InputError
+from hypotest.spec.wording import counted, listing
+
+__all__ = ["BUFFERS", "PROBES", "Network", "probe_positions"]
+
+PROBES = 4
+"""The number of images on which a network is tried out."""
+
+Buffers = Mapping[str, torch.Tensor]
+
+
+def probe_positions(images: int, device: torch.device) -> torch.Tensor:
+    """From all over a split of so many images, which may be sorted by class."""
+    return torch.linspace(0, images - 1, PROBES, dtype=torch.float64).long().to(device)
+
+
+class Network:
+    """Takes images in [0, 1], and gives logits in float32. The module that it was made from is never touched.
+
+    `sites` names the layers that hold running statistics, in the order of their calls. `cautions` are notes for the
+    report, and `flaws` what voids verdicts. `channels_last` says whether images are laid out with their channels
+    innermost, in which convolutions are fastest; it is set where the module is seen to give the same outputs so.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        normalize: Normalize,
+        shape: tuple[int, ...],
+        device: torch.device,
+        features: str | None = None,
+        *,
+        classes: int | None = None,
+        probes: torch.Tensor | None = None,
+        name: str | None = None,
+        trusted: bool = False,
+    ) -> None:
+        """With a `name`, exceptions in the module become input errors. A `trusted` module is spared the checks."""
+        self.normalize = normalize
+        self._mean, self._std = (
+            torch.tensor(values, device=device).view(-1, *[1] * (len(shape) - 1))
+            for values in (normalize.mean, normalize.std)
+        )
+        # On a CPU a batch is fastest while its activations fit the cache, unless it is then so small that reading the
+        # weights takes the time. A GPU wants many more pixels at once.
+        pixels = math.prod(shape[1:]) if len(shape) > 2 else max(math.prod(shape[1:]), 64)
+        self.batch = (
+            max(1, 2**16 // pixels, min(8, 2**19 // pixels)) if device.type == "cpu" else max(1, 2**20 // pixels)
+        )
+        if probes is None:
+            probes = torch.rand((PROBES, *shape), generator=stream(0, "self-check"))
+        self._probes, self._classes, self._name, self.is_trusted = probes.to(device), classes, name, trusted
+        self._features = features
+        self.idle_hooks = 0
+        module = private_copy(module)
+        with self._as_users_code(self._probes):
+            module.eval()  # not chained, as an override of train() often returns nothing
+        self._adopt(module, module)
+
+    def __call__(self, images: torch.Tensor, buffers: Buffers | None = None) -> torch.Tensor:
+        """The logits, with `buffers` standing in for the module's own statistics for this call alone."""
+        return self._in_a_layout(functools.partial(self._logits, images, buffers), images)
+
+    def features(self, images: torch.Tensor, buffers: Buffers | None = None) -> torch.Tensor:
+        """(images, features): the input of the head, or of the layer that the model names."""
+        self.require_features()
+        return self._in_a_layout(functools.partial(self._features_of, images, buffers), images)
+
+    def inputs(self, images: torch.Tensor, channels_last: bool = False) -> torch.Tensor:
+        """What the module itself is given."""
+        inputs = (images - self._mean) / self._std
+        # A clone, since with one channel the two layouts hold the same bytes, and only the strides tell them apart.
+        return inputs.clone(memory_format=torch.channels_last) if channels_last else inputs.contiguous()
+
+    def require_swappable(self) -> None:
+        """Refuse a network whose statistics cannot all be estimated and replaced. It may still be measured as it is."""
+        self._sites.require_swappable()
+
+    def require_features(self) -> None:
+        if isinstance(self._head, str):
+            raise _no_features(self._head)
+
+    def stored(self, site: str, statistic: str) -> torch.Tensor:
+        """The running `mean` or `variance` that a layer came with. Within a pass, the one that stands in for it."""
+        buffer: torch.Tensor = getattr(self._sites.layers[site], BUFFERS[statistic])
+        return buffer.detach() if buffer.requires_grad else buffer
+
+    def buffer(self, name: str) -> torch.Tensor:
+        """As `stored`, by a name such as `bn1.running_mean`."""
+        site, _, buffer = name.rpartition(".")
+        return self.stored(site, "mean" if buffer == BUFFERS["mean"] else "variance")
+
+    def eps(self, site: str) -> float:
+        return self._sites.eps(site)
+
+    @contextmanager
+    def before_sites(self, hook: Hook) -> Iterator[None]:
+        """Call `hook(site, input)` before each norm layer runs. The input has its channels along axis 1."""
+        self.require_swappable()
+        with self._sites.before(lambda site, x: hook(site, x[: len(x) // 2] if self._doubled else x)):
+            yield
+
+    def use_batch_statistics(self, wanted: bool) -> None:
+        """Only the norm layers follow this. All others are put in eval mode, so dropout is off."""
+        self.module.eval()
+        for layer in norm_layers(self.module).values():
+            layer.training = wanted
+        # A pass that failed in the fast layout could not be taken again, once it had updated some statistics.
+        self.channels_last &= self.is_trusted
+
+    def gradients(self, loss: torch.Tensor) -> dict[torch.Tensor, torch.Tensor]:
+        """Of the weights that the loss depends on."""
+        if not loss.requires_grad:
+            raise InputError("the network's outputs depend on no weight that requires a gradient.", "Unfreeze some.")
+        weights: list[torch.Tensor] = [weight for weight in self.module.parameters() if weight.requires_grad]
+        found = torch.autograd.grad(loss, weights, allow_unused=True)
+        return {weight: gradient for weight, gradient in zip(weights, found, strict=True) if gradient is not None}
+
+    def holding(self, buffers: Buffers) -> AbstractContextManager[object]:
+        """Keeps stand-ins in place beyond a call. With activation checkpoints, the backward pass runs layers again."""
+        return standing_in(self._sites.layers, buffers)
+
+    def instead_of_batch_norm(self, normalise: Instead) -> AbstractContextManager[object]:
+        """For a network whose outline is regular."""
+        return self._sites.instead(normalise)
+
+    def copy(self) -> "Network":
+        """In eval mode, with weights and statistics of its own."""
+        twin, module = copy.copy(self), private_copy(self.module)
+        module.eval()
+        twin._adopt(module, module.get_submodule(self._core))
+        return twin
+
+    def modified(self, change: Callable[[nn.Module], object]) -> "Network":
+        """A copy that `change` has altered in place or returned anew, in anything but its weights."""
+        altered, twin = Alteration(private_copy(self.module), change), copy.copy(self)
+        twin.is_trusted, twin._name = False, "the modified network"
+        twin._adopt(altered.module, altered.core)
+        altered.require_same_weights()
+        with torch.no_grad():
+            twin.idle_hooks = altered.idle_hooks(lambda: twin(twin._probes))
+        return twin
+
+    def differs_from(self, other: "Network") -> bool:
+        """Whether the two give other outputs, beyond round-off, on the few images that they are tried out on."""
+        with torch.no_grad():
+            return differ(self(self._probes).clone(), other(self._probes), 1e-5)
+
+    def _adopt(self, module: nn.Module, core: nn.Module) -> None:
+        """Try the module out, and learn how to read it. Layers keep their names in `core`, a part of it."""
+        name, probes = self._name or "the network", self._probes
+        self.module, self._needs_two, self._doubled, self.channels_last = module, False, False, False
+        self._gradients_agree: bool | None = None
+        self._is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in module.modules())
+        self._core = next((path for path, layer in module.named_modules() if layer is core), "")
+        layers = norm_layers(core)
+        layers |= {f"+{path}": layer for path, layer in norm_layers(module).items() if layer not in layers.values()}
+        named = None if self._features is None else named_layer(core, self._features)
+        with torch.no_grad(), global_stream(0, "self-check", probes.device), self._as_users_code(probes):
+            module.float().to(probes.device)
+            buffers = {} if self.is_trusted else vetting.float_buffers(module)
+            with vetting.requiring_whole_tokens(module, probes, self.inputs(probes), name):
+                trace = Trace(module, layers, self.inputs(probes))
+            self._reading = Reading(trace, len(probes), self._classes, name)
+            self._sites = Sites(layers, trace)
+            self._head = find_head(trace, named, len(probes), self._reading.width)
+            if not self.is_trusted:
+                self._vet(trace, buffers, name)
+            self.outline = Outline(trace, self._sites)
+            self.channels_last = (
+                probes.dim() == 4 and suits_channels_last(probes.device) and self._takes_channels_last()
+            )
+        self.sites = self._sites.names
+        self.outputs = self._reading.width
+        self.cautions: tuple[str, ...] = ()
+        self.flaws = tuple(self._reading.flaws)
+        if idle := self._sites.idle:
+            self.cautions += (
+                f"Swaps leave out {counted(len(idle), 'norm layer')} that {name} does not run in eval mode: "
+                f"{listing(idle, 3)}.",
+            )
+
+    def _vet(self, trace: Trace, buffers: dict[str, torch.Tensor], name: str) -> None:
+        probes = self._probes
+        outputs = self._reading.logits(trace.output, len(probes)).clone()
+        again = Trace(self.module, self._sites.layers, self.inputs(probes))
+        vetting.check_own_weights(trace, again, name)
+        vetting.check_stored_statistics(trace, len(probes), name)
+        vetting.check_unchanged(self.module, buffers, trace, name)
+        vetting.check_repeatable(outputs, self._reading.logits(again.output, len(probes)), name)
+        vetting.check_independent(self, probes, name)
+        if not (self._sites.are_plain or self._sites.obstacles):
+            self._sites.check_timing(lambda: self(probes))
+        try:  # a network that cannot take one image alone is given it twice
+            self._needs_two = differ(self(probes[:1]), outputs[:1], 1e-3)
+        except Exception:  # mostly a bare squeeze(), which takes the batch's axis too
+            self._needs_two = True
+        if self._needs_two:
+            vetting.check_any_size(self(probes[:1]), outputs[:1], name)
+
+    def _takes_channels_last(self) -> bool:
+        expected = self._logits(self._probes, None, False).clone()
+        try:
+            found = self._logits(self._probes, None, True)
+        except Exception:  # mostly view(), which needs the usual layout
+            return False
+        return agree(found, expected, 1e-4)
+
+    def _layout_keeps_gradients(self) -> bool:
+        """Those in the pixels."""
+
+        def gradient(channels_last: bool) -> torch.Tensor:
+            probes = self._probes.clone().requires_grad_()
+            return torch.autograd.grad(self._logits(probes, None, channels_last)[:, -1].sum(), probes)[0]
+
+        if self._gradients_agree is None:
+            self._gradients_agree = vetting.layout_keeps(gradient)
+        return self._gradients_agree
+
+    def _in_a_layout(self, run: Callable[[bool], torch.Tensor], images: torch.Tensor) -> torch.Tensor:
+        """Only some images may lead to code that needs the usual layout. A step of training cannot be taken again."""
+        if images.requires_grad and self.channels_last and not (self.is_trusted or self._layout_keeps_gradients()):
+            return run(False)
+        try:
+            return run(self.channels_last)
+        except Exception as error:
+            if not self.channels_last or self.is_trusted or self.module.training or is_out_of_memory(error):
+                raise
+        return run(False)
+
+    def _logits(self, images: torch.Tensor, buffers: Buffers | None, channels_last: bool) -> torch.Tensor:
+        if self._needs_two and len(images) == 1:
+            self._doubled = True
+            try:
+                return self._logits(torch.cat([images, images]), buffers, channels_last)[:1]
+            finally:
+                self._doubled = False
+        with ExitStack() as stack:
+            if buffers:
+                self.require_swappable()
+                stack.enter_context(standing_in(self._sites.layers, buffers))
+                if not self.is_trusted:
+                    stack.enter_context(self._sites.each_once())
+            if self._is_recurrent and images.is_cuda and torch.is_grad_enabled() and not self.module.training:
+                stack.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
+                torch.backends.cudnn.enabled = False  # its recurrent layers have no backward pass in eval mode
+            with nullcontext() if self.is_trusted else self._as_users_code(images):
+                output = self.module(self.inputs(images, channels_last))
+        return self._reading.logits(output, len(images), self.module.training)
+
+    def _features_of(self, images: torch.Tensor, buffers: Buffers | None, channels_last: bool) -> torch.Tensor:
+        head, seen = self._head, []
+        assert not isinstance(head, str)
+
+        def keep(forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            inputs = first_tensor(args, kwargs)
+            assert inputs is not None
+            seen.append(head.features(inputs, len(images) * (1 + self._doubled))[: len(images)])
+            return forward(*args, **kwargs)
+
+        with around_forward(head.layer, keep):
+            self._logits(images, buffers, channels_last)
+        if len(seen) != 1:
+            raise _no_features("how often the layer for the features runs depends on the input.")
+        return seen[0]
+
+    @contextmanager
+    def _as_users_code(self, images: torch.Tensor) -> Iterator[None]:
+        what = f"{self._name}, given inputs of the shape {tuple(images.shape)},"
+        remedy = "The network must take one float32 tensor of that shape. Correct its code, its options or the data."
+        with uncompiled(), nullcontext() if self._name is None else user_code(what, remedy):
+            yield
+
+
+def _no_features(problem: str) -> InputError:
+    remedy = 'Name a layer that runs once under "features:" in the model. Its input is taken as the features.'
+    return InputError(problem, remedy, where=("features",))

@@ -1,0 +1,1 @@
+"""Training one network, with snapshots from which it can go on."""

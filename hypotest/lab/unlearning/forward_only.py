@@ -1,0 +1,16 @@
+"""The placebo. Whatever it makes a network forget is in the running statistics alone."""
+
+import itertools
+
+import torch
+
+from hypotest.lab.unlearning.kind import forget
+from hypotest.lab.unlearning.student import Student
+from hypotest.spec.unlearning.forward_only import ForwardOnly
+
+
+@forget.register
+@torch.no_grad()
+def forward_only(options: ForwardOnly, student: Student) -> None:
+    for batch in itertools.islice(student.batches(student.forget, "forget"), options.steps):
+        student.outputs(batch.pixels)

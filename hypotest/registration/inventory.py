@@ -1,0 +1,39 @@
+"""What a lock records of an outside table each time that a run reads it."""
+
+import hashlib
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+Mark = tuple[str, str, str, int, str]
+"""A trial's model, condition, measure and seed, and a short digest of its value."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inventory:
+    """What a table holds: each model's seeds and conditions, and each measure's span, where that is known."""
+
+    seeds: dict[str, tuple[int, ...]]
+    conditions: dict[str, tuple[str, ...]]
+    spans: dict[str, tuple[float, float] | None]
+    digest: str = ""
+    """Of the trials that were taken from it."""
+    marks: tuple[Mark, ...] = ()
+    """One for each of those trials that has a value. They tell a value that was replaced from a gap that was filled."""
+
+
+def marks_of(trials: Iterable[Mapping[str, Any]]) -> tuple[Mark, ...]:
+    """The marks of trials, given as rows with the five trial columns."""
+    return tuple(
+        sorted(
+            (row["model"], row["condition"], row["measure"], row["seed"], _short_digest(row["value"]))
+            for row in trials
+            if row["value"] is not None and math.isfinite(row["value"])
+        )
+    )
+
+
+def _short_digest(value: float) -> str:
+    # Twelve digits, since the mean of repeated rows may depend on their order in its last bits.
+    return hashlib.sha256(f"{value + 0.0:.12g}".encode()).hexdigest()[:8]

@@ -1,0 +1,1 @@
+"""The figures of a report: SVG from matplotlib, and the forest plots that typst draws."""

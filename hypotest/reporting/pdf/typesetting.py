@@ -1,0 +1,44 @@
+"""Setting blocks as pages, with typst."""
+
+import json
+import tempfile
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import typst
+
+from hypotest.reporting.blocks import Block
+from hypotest.reporting.pdf.fonts import FONTS
+from hypotest.spec.errors import RunError
+
+
+def render(title: str, blocks: list[Block], attachments: Mapping[str, bytes]) -> bytes:
+    """The PDF, with the given files inside it."""
+    document = {"title": title, "blocks": blocks, "attachments": list(attachments)}
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder)
+        template = resources.files(__package__).joinpath("verdict.typ").read_bytes()
+        for name, content in {
+            **attachments,
+            "document.json": json.dumps(document).encode(),
+            "main.typ": template,
+        }.items():
+            (root / name).write_bytes(content)
+        try:
+            pdf = typst.compile(root / "main.typ", root=root, font_paths=[FONTS])
+        except typst.TypstError as error:
+            raise RunError(f"The PDF could not be set: {error}. The trials are stored.") from error
+    assert isinstance(pdf, bytes)
+    return pdf
+
+
+def figure_pdf(svg: bytes) -> bytes:
+    """One figure, on a page of its own size."""
+    source = b"""#set document(date: none)
+    #set page(width: auto, height: auto, margin: 0pt, fill: none)
+    #image(bytes(sys.inputs.svg), format: "svg")"""
+    pdf = typst.compile(source, font_paths=list[Any]([FONTS]), sys_inputs={"svg": svg.decode()})
+    assert isinstance(pdf, bytes)
+    return pdf

@@ -1,0 +1,40 @@
+"""The section on the controls."""
+
+from collections.abc import Iterator, Sequence
+
+from hypotest.analysis.results import CheckResult, Verdicts
+from hypotest.reporting.blocks import Block, caption, faint, heading, paragraph, strong, table, warning
+from hypotest.spec.wording import Inline, code, listing, named, plain
+
+
+def controls_section(verdicts: Verdicts) -> Iterator[Block]:
+    yield heading("Controls")
+    if not verdicts.controls:
+        yield paragraph("The plan has no controls, so nothing checked that the experiment itself worked.")
+        return
+    yield checks_table([(control.name, check) for control in verdicts.controls for check in control.checks])
+    yield caption(
+        "Observed is the measured side against a constant, else left − right. A failure voids that model’s hypotheses."
+    )
+    yield from (warning(text) for control in verdicts.controls for text in control.warnings)
+
+
+def checks_table(checks: Sequence[tuple[str, CheckResult]]) -> Block:
+    rows: list[list[Inline]] = []
+    for name, check in checks:
+        notes = [f"margin {plain(check.margin)}"] * bool(check.margin) + ["by construction"] * check.by_construction
+        observed = " to ".join(dict.fromkeys(plain(value, 4) for value in check.observed or ())) or str(check.problem)
+        seeds = f" ({named('seed', check.failed_seeds, 8)})" if check.failed_seeds else ""
+        rows.append(
+            [
+                name,
+                [code(check.label), faint(f"  {', '.join(notes)}")],
+                listing(check.models),
+                "in every seed" if check.rule == "every seed" else "on the mean",
+                observed,
+                "passed" if check.passed else [strong("failed"), seeds],
+            ]
+        )
+    return table(
+        [("Control", 15), ("Must hold", 31), ("Model", 13), ("Judged", 13), ("Observed", 18), ("Result", 10)], rows
+    )

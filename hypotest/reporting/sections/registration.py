@@ -1,0 +1,69 @@
+"""A locked plan as pages to read, for a registry or a registered report."""
+
+from collections.abc import Iterator
+
+from hypotest.plan.schema import Byline, Control, Entry, Show
+from hypotest.registration.lock import Lock
+from hypotest.reporting.blocks import Block, facts, heading, lines, paragraph, title
+from hypotest.reporting.context import Wording, moment
+from hypotest.reporting.sections.methods import analysis_text
+from hypotest.reporting.sections.record import history_section
+from hypotest.reporting.sections.summary import ANONYMOUS, acceptances, decision_rule
+from hypotest.spec.wording import Inline, code, counted, listing, plain
+
+
+def registration_pages(lock: Lock, byline: Byline, wording: Wording) -> list[Block]:
+    version = lock.versions[-1]
+    plan, runs = version.plan, sum(run.kind == "run" for run in lock.runs)
+    pilots = len(lock.runs) - runs
+    state = f"The lock notes {counted(runs, 'run') if runs else 'no run'} of the study"
+    state += f", and {counted(pilots, 'pilot')} on other seeds." if pilots else "."
+    state += wording.foreknowledge(version)
+    opening: list[tuple[Inline, Inline]] = [
+        ("Plan hash", code(version.hash)),
+        ("Locked", f"{moment(version.time)}, by the author’s clock, as version {len(lock.versions)}. {state}"),
+        ("Decision", decision_rule(plan.analysis)),
+        *acceptances(plan),
+        (
+            "Later",
+            "The study’s report gives the hash of each version. The plan and its lock are attached to this file.",
+        ),
+        *[("Anonymous", ANONYMOUS)] * lock.is_anonymous,
+    ]
+    blocks = [
+        *title(plan.title, byline.authors),
+        paragraph("A preregistration."),
+        facts(opening),
+        heading("Hypotheses"),
+    ]
+    for name, hypothesis in plan.hypotheses.items():
+        rows = [("Null", hypothesis.null), ("Alternative", hypothesis.alternative), ("Prediction", _check(hypothesis))]
+        rows += [("Given", lines(*map(code, hypothesis.given)))] * bool(hypothesis.given)
+        if expect := hypothesis.expect:
+            rows.append(("Expected", f"An effect of {plain(expect.effect)}, with a spread of {plain(expect.spread)}."))
+        blocks += [heading(name, 2), facts(rows)]
+    blocks += [heading("Controls"), facts((name, _check(control)) for name, control in plan.controls.items())]
+    blocks[-1] = blocks[-1] if plan.controls else paragraph("The plan has none.")
+    if plan.show:
+        shown = ((name, _terms(show)) for name, show in plan.show.items())
+        blocks += [heading("To be shown, not judged"), facts(shown)]
+    methods = wording.planned(version)
+    blocks += [heading("Methods"), *methods, heading("Analysis", 2), paragraph(analysis_text(plan.analysis))]
+    if version.code:
+        blocks += [heading("Code", 2), facts((code(file.path), code(file.digest)) for file in version.code)]
+    return [*blocks, *history_section(lock, version, wording)]
+
+
+def _check(entry: Control) -> Inline:
+    margin = f", with margin {plain(entry.margin)}" * bool(entry.margin)
+    return [code("; ".join(entry.predict)), f"{margin}.", *_about(entry)]
+
+
+def _terms(show: Show) -> Inline:
+    return [code("; ".join(show.terms)), ".", *_about(show)]
+
+
+def _about(entry: Entry) -> Iterator[str]:
+    for noun, names in (("Measure", entry.measure), ("Model", entry.model)):
+        if names:
+            yield f" {noun}{'s, each' * (len(names) > 1)}: {listing(names, 200)}."

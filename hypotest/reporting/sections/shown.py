@@ -1,0 +1,162 @@
+"""The terms that a plan shows without judging them: a figure where they have an axis, and a table."""
+
+import math
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+
+from hypotest.analysis.results import SeriesResult
+from hypotest.plan.catalog import Catalog
+from hypotest.plan.numbers import as_number
+from hypotest.reporting.blocks import Block, caption, faint, figure, heading, table, together, warning
+from hypotest.reporting.context import Context
+from hypotest.reporting.figures import charts
+from hypotest.reporting.figures.charts import Frame, Line, Point
+from hypotest.reporting.figures.forest import Scale
+from hypotest.reporting.grouping import chunks, grouped
+from hypotest.reporting.numbers import with_interval
+from hypotest.reporting.sections.across_models import (
+    as_models,
+    epoch_figures,
+    matrix_figures,
+    model_figures,
+    scatter_figures,
+)
+from hypotest.reporting.sections.shares import shares
+from hypotest.reporting.sections.shown_terms import Term, terms_of
+from hypotest.spec.wording import Inline, code, listing, plain
+from hypotest.trials.measurements import Manifest
+
+MOST_ROWS = 12
+"""A family with more members than this is only drawn. Its numbers are in verdict.json."""
+
+
+def show_section(context: Context) -> Iterator[Block]:
+    shows = context.verdicts.show
+    if shows:
+        yield heading("Shown, not judged")
+    for name in shows:
+        yield heading(name, 2)
+        yield from _entry(name, context)
+    if any(len(result.seeds) > 1 for show in shows.values() for result in show):
+        yield caption("Marks are means over the seeds, with their 95% intervals. In the tables, dots are seeds.")
+
+
+def _entry(name: str, context: Context) -> Iterator[Block]:
+    show, planned = context.verdicts.show[name], context.design.shows[name]
+    terms = list(terms_of(show, planned, context.design))
+    measured = [term for term in terms if all(result.mean is not None for result in term.results)]
+    drawn = [term for term in measured if term.layer_sweeps or term.is_numeric]
+    singles = [term for term in measured if term.results[0].member is None]
+    yield from _layer_figures([term for term in drawn if term.layer_sweeps], singles)
+    yield from _curves([term for term in drawn if term.is_numeric], singles, context.design.catalog)
+    yield from _class_figures(terms, context.measurements.manifest)
+    yield from _reliability_diagrams(terms)
+    yield from _drift_figures(terms)
+    yield from epoch_figures(measured, context.design.plan)
+    if (kind := context.design.plan.show[name].figure) not in (None, "stacked"):
+        measured = list(map(as_models, measured))
+    if kind == "scatter":
+        yield from scatter_figures(measured, context.design.plan)
+    elif kind == "matrix":
+        yield from matrix_figures(measured)
+    elif kind:
+        yield from model_figures(measured, stacked=kind == "stacked")
+    listed = [term for term in terms if len(term.results) <= MOST_ROWS or term not in drawn]
+    for group in grouped(listed, lambda term: (term.measure, term.scale)):
+        yield _table([result for term in group for result in term.results], group[0].measure)
+    yield from shares(name, context)
+    warnings = [result.problem for result in show if result.problem and result.mean is not None]
+    warnings += [text for result in show for text in result.warnings]
+    yield from map(warning, dict.fromkeys(warnings))
+
+
+def _line(term: Term, xs: Iterable[float]) -> Line:
+    return Line(term.name, [Point(x, r.mean or 0.0, r.ci) for x, r in zip(xs, term.results, strict=True)])
+
+
+def _frame(terms: Sequence[Term], singles: Sequence[Term] = ()) -> Frame:
+    """The entry's single terms, such as a baseline, are drawn across the families of their model."""
+    measures = listing(dict.fromkeys(term.measure for term in terms), 3)
+    kinds = {(term.scale, term.results[0].model) for term in terms}
+    return Frame(
+        measures if terms[0].is_level else f"difference in {measures}",
+        terms[0].span if len({term.span for term in terms}) == 1 else None,
+        [(term.name, term.results[0].mean or 0.0) for term in singles if (term.scale, term.results[0].model) in kinds],
+    )
+
+
+def _layer_figures(terms: Sequence[Term], singles: Sequence[Term]) -> Iterator[Block]:
+    def alone(term: Term) -> bool:
+        return all(sweep.apart for sweep in term.layer_sweeps)
+
+    for group in grouped(terms, lambda term: (term.labels, term.scale, alone(term)), charts.MOST_LINES):
+        layers = group[0].labels
+        lines = [_line(term, range(len(layers))) for term in group]
+        sweeps = dict.fromkeys(sweep for term in group for sweep in term.layer_sweeps)
+        told: list[Inline] = [["Under ", code(sweep.name), f", {sweep.caption}. "] for sweep in sweeps]
+        chart = charts.layer_chart(lines, layers, _frame(group, singles), bars=alone(group[0]))
+        yield together(figure(chart, f"{listing(t.name for t in group)} at each norm layer."), caption(told))
+
+
+def _curves(terms: Sequence[Term], singles: Sequence[Term], catalog: Catalog) -> Iterator[Block]:
+    for group in grouped(terms, lambda term: (term.labels, term.scale, term.swept), charts.MOST_LINES):
+        lines = [_line(term, [float(as_number(label)) for label in term.labels]) for term in group]
+        across = listing(group[0].swept, 3)
+        chart = charts.curve_chart(lines, catalog.axis_label(across), _frame(group, singles))
+        yield figure(chart, f"{listing(term.name for term in group)} over {across}.")
+
+
+def _singles(terms: Sequence[Term]) -> Iterator[tuple[str, Term, SeriesResult]]:
+    """Each series with a name of its own."""
+    for term in terms:
+        for result in term.results:
+            yield term.name.removesuffix(result.term) + result.label, term, result
+
+
+def _class_figures(terms: Sequence[Term], manifest: Manifest) -> Iterator[Block]:
+    def axes(single: tuple[str, Term, SeriesResult]) -> Hashable:
+        return single[1].scale, single[2].model, tuple(c.label for c in single[2].classes)
+
+    for group in grouped((single for single in _singles(terms) if single[2].classes), axes, charts.MOST_LINES):
+        lines = [Line(name, [Point(x, c.mean, c.ci) for x, c in enumerate(r.classes)]) for name, _, r in group]
+        first = group[0][2]
+        names = manifest.models[first.model].names if first.model in manifest.models else ()
+        classes = [f"{c.label} {names[c.label]}" if names else str(c.label) for c in first.classes]
+        chart = charts.class_chart(lines, classes, _frame([term for _, term, _ in group]))
+        yield figure(chart, f"{listing(line.name for line in lines)} for each class.")
+
+
+def _drift_figures(terms: Sequence[Term]) -> Iterator[Block]:
+    drifts = [(name, result.layers) for name, _, result in _singles(terms) if result.layers]
+    for group in grouped(drifts, lambda drift: tuple(layer.name for layer in drift[1]), charts.MOST_LINES):
+        lines = [Line(name, [Point(x, own.mean, own.ci) for x, own in enumerate(layers)]) for name, layers in group]
+        frame = Frame("drift, in standard deviations", (0, math.inf))
+        chart = charts.layer_chart(lines, [layer.name for layer in group[0][1]], frame, bars=False)
+        yield figure(chart, f"The drift of {listing(line.name for line in lines)} at each norm layer.")
+
+
+def _reliability_diagrams(terms: Sequence[Term]) -> Iterator[Block]:
+    panels = [(f"{name}: ECE {plain(r.mean or 0.0, 2)}", r.bins) for name, _, r in _singles(terms) if r.bins]
+    for row in chunks(panels, charts.PANELS):
+        yield figure(charts.reliability_chart(row), f"Reliability diagrams of {listing(name for name, _ in row)}.")
+    if panels:
+        yield caption(
+            "Dots are the accuracy in each bin of confidence, over all seeds; a calibrated network lies on the dashed "
+            "line. Bars are each bin’s share of the images."
+        )
+
+
+def _table(group: Sequence[SeriesResult], measure: str) -> Block:
+    scale = Scale(value for series in group for value in (*series.values, *(series.ci or ())))
+    several = len({series.model for series in group}) > 1
+    rows: list[list[Inline]] = []
+    for series in group:
+        label = code(f"{series.model}: {series.label}" if several else series.label)
+        if series.mean is None:
+            rows.append([label, faint(str(series.problem)), "not measured", ""])
+        else:
+            strip = scale.strip(series.mean, series.ci, series.values)
+            rows.append([label, strip, with_interval(series.mean, series.ci), str(len(series.seeds))])
+    return table(
+        [("Term", 32), (measure, 36), ("Mean [95% CI]" if any(s.ci for s in group) else "Value", 25), ("Seeds", 7)],
+        [*rows, ["", scale.axis(), "", ""]],
+    )

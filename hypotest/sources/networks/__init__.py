@@ -1,0 +1,1 @@
+"""Trials that hypotest runs itself, on PyTorch networks. Only `collector` imports torch."""

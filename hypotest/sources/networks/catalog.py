@@ -1,0 +1,308 @@
+"""The names of a plan that runs its own trials, and what each stands for on each network."""
+
+import copy
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from hypotest.plan.catalog import Catalog, Cell, LayerSweep
+from hypotest.plan.design import Design
+from hypotest.plan.names import Names, member
+from hypotest.plan.schema import Plan
+from hypotest.registration.code import CodeFile, pinned
+from hypotest.sources.networks.splits import Splits
+from hypotest.spec.conditions import KINDS, Condition, composed, steps
+from hypotest.spec.conditions.kind import Step, sources
+from hypotest.spec.data import Data
+from hypotest.spec.errors import InputError
+from hypotest.spec.kinds import Meaning
+from hypotest.spec.measures import BUILT_IN
+from hypotest.spec.measures.kind import Measure, Span
+from hypotest.spec.measures.score import Score
+from hypotest.spec.models import Model
+from hypotest.spec.options import Arguments
+from hypotest.spec.splits import ROOTS
+from hypotest.spec.unlearning.kind import Method
+from hypotest.spec.wording import family_of, listing
+
+Layers = Mapping[str, Sequence[str]]
+"""For each model, the names of its layers that hold running statistics, in call order."""
+
+CLEAN_MARK = "`"
+"""Marks the names of a cell's clean counterpart. No name in a plan starts with it."""
+
+
+class NetworkCatalog(Catalog):
+    """The options that it gives out hold no name from the plan: splits are spelled out, and layers listed.
+
+    `contents` holds digests of the files that runs have read, under `Data.source` and `weights_key(...)`. Where
+    a digest is known it stands for the path, so that a moved file is the same and a replaced one is not.
+    """
+
+    owner = "The plan's"
+    is_single_precision = True
+
+    def __init__(
+        self, plan: Plan, layers: Layers, contents: Mapping[Hashable, str] | None = None, code: Iterable[CodeFile] = ()
+    ) -> None:
+        self.plan = plan
+        self.layers = layers
+        self.splits = Splits(plan.splits)
+        self._contents = contents or {}
+        self._code = {file.path: file.digest + file.revision for file in code}
+        # A family takes a built-in measure's name. But in locks whose family sweeps accuracy over train and test, the
+        # bare name means the built-in one, and must go on doing so.
+        plain = [Score(measure="accuracy", split=root) for root in ROOTS]
+        taken = {
+            family_of(name) for name, m in plan.measures.items() if family_of(name) != "accuracy" or m not in plain
+        }
+        measures = {name: measure for name, measure in BUILT_IN.items() if name not in taken} | plan.measures
+        self.measure_options = {name: m.spelled(self._meaning("measures", name)) for name, m in measures.items()}
+        self.model_options = {name: self._spelled_model(name, model) for name, model in plan.models.items()}
+        self.other_data = other_data(plan)
+        self.models = Names(plan.models)
+        self.measures = Names(self.measure_options)
+        self.measure_options |= {
+            CLEAN_MARK + name: Score(measure="accuracy", split=measure.split)
+            for name, measure in self.measure_options.items()
+        }
+        spelled = {
+            name: [step.spelled(self._meaning("conditions", name)) for step in steps(condition) if not step.is_idle]
+            for name, condition in plan.conditions.items()
+        }
+        self._spelled = spelled
+        written = {own: _write_out(spelled, own) for own in {tuple(layers[model]) for model in plan.models}}
+        names = {own: Names(conditions) for own, conditions in written.items()}
+        self._conditions = {model: written[tuple(layers[model])] for model in plan.models}
+        self._names = {model: names[tuple(layers[model])] for model in plan.models}
+        everywhere = list(dict.fromkeys(layer for model in plan.models for layer in layers[model]))
+        for name, condition in plan.conditions.items():
+            _check_layers(name, condition, everywhere, "any model")
+
+    def seeds(self, model: str) -> tuple[int, ...]:
+        return self.plan.models[model].seeds
+
+    def bases(self, model: str) -> tuple[str, ...]:
+        base = self.plan.models[model].from_
+        return self.lineage(base) if base else ()
+
+    def methods(self, model: str) -> list[Method]:
+        """Those that lead from the network that was trained or loaded to this model's, with code pinned."""
+        found = (self.model_options[name].unlearn for name in reversed(self.lineage(model)))
+        return [pinned(method, self._code) for method in found if method]
+
+    def under(self, model: str) -> tuple[Step, ...]:
+        """What is done to the images and labels that its origin is trained on."""
+        train = self.plan.models[model].train
+        return tuple(self._spelled[train.under]) if train and train.under else ()
+
+    def sources(self, cell: Cell) -> tuple[str, ...]:
+        return self.with_their_sources(sources((*self.steps(cell), *self.under(cell.model))))
+
+    def with_their_sources(self, models: Iterable[str]) -> tuple[str, ...]:
+        """These, and the sources that their training needs. Each comes after those that it needs."""
+        found = (name for model in models for name in (*self.with_their_sources(sources(self.under(model))), model))
+        return tuple(dict.fromkeys(found))
+
+    def taps(self, listed: Iterable[Step]) -> Iterator[tuple[str, str | None]]:
+        """The steps' sources, each with the layer that it names for its features, if the step reads those."""
+        for step in listed:
+            if step.source:
+                yield (
+                    step.source,
+                    self.model_options[step.source].features if step.follows_gradient == "features" else None,
+                )
+
+    def seed_of_source(self, source: str, seed: int) -> int:
+        """A single checkpoint serves every seed."""
+        model = self.plan.models[source]
+        if seed not in model.seeds and not model.shares_weights:
+            problem = f'model "{source}" is the source of images for seed {seed}, but has no network of that seed.'
+            remedy = f"Give it the seeds of the models that it serves. It has {listing(model.seeds, 6)}."
+            raise InputError(problem, remedy).at("models", source)
+        return seed if seed in model.seeds else model.seeds[0]
+
+    def clean(self, cell: Cell) -> Cell | None:
+        if any(step.perturbs for step in self.steps(cell)) or self.measure_options[cell.measure].follows_gradient:
+            return Cell(cell.model, CLEAN_MARK + cell.condition, CLEAN_MARK + cell.measure)
+        return None
+
+    def conditions(self, model: str) -> Names:
+        return self._names[model]
+
+    def entry(self, cell: Cell) -> str:
+        """The plan's entry for a cell's condition, which for a member of a layer sweep is its family."""
+        return self._conditions[cell.model][cell.condition.removeprefix(CLEAN_MARK)][0]
+
+    def condition(self, cell: Cell) -> Condition:
+        return composed(self.steps(cell))
+
+    def written(self, cell: Cell) -> tuple[Step, ...]:
+        """The steps of a cell's condition as the plan writes them."""
+        return steps(self.plan.conditions[self.entry(cell)])
+
+    def steps(self, cell: Cell) -> tuple[Step, ...]:
+        """A cell's condition on its model, without the steps that cannot change its measure."""
+        entry, listed = self._conditions[cell.model][cell.condition.removeprefix(CLEAN_MARK)]
+        _check_layers(entry, self.plan.conditions[entry], self.layers[cell.model], f'model "{cell.model}"')
+        measure = self.measure_options[cell.measure]
+        listed = [
+            step.with_source(None) if self._is_on_itself(cell.model, step, listed[:position]) else step
+            for position, step in enumerate(listed)
+        ]
+        if cell.condition.startswith(CLEAN_MARK):
+            listed = [step for step in listed if not step.perturbs and step.changes != "labels"]
+        if measure.statistics == "batch" and any(step.changes == "statistics" for step in listed):
+            problem = f'"{cell.measure}" takes steps with batch statistics, so the swap of "{entry}" would do nothing.'
+            raise InputError(problem, "Measure it under a condition that has no swap.").at("conditions", entry)
+        if measure.ignores_temperature:  # which only an attack after it can bring to bear
+            last = max((position for position, step in enumerate(listed) if step.is_white_box), default=0)
+            listed = listed[:last] + [step for step in listed[last:] if step.changes != "outputs"]
+        return tuple(listed)
+
+    def measure(self, cell: Cell) -> Measure:
+        """A cell's measure on its model."""
+        return self.measure_options[cell.measure].on_layers(self.layers[cell.model], cell.measure, cell.model)
+
+    def images(self, cell: Cell) -> tuple[Hashable, str]:
+        """Equal for cells that are scored on the same images."""
+        return self.known(self.plan.models[cell.model].data.source), self.measure_options[cell.measure].split
+
+    def build(self, model: str) -> tuple[object, ...]:
+        """What decides a model's module, short of its weights."""
+        options = pinned(self.model_options[model], self._code)
+        # Defaults are left out, so that stored work keeps its keys. A pretrained network has its own normalisation.
+        more = () if options.width == 1 and not options.options else (options.width, options.options)
+        style = Arguments(options.style | ({"replica": options.replica} if options.replica else {}))
+        return options.architecture, options.norm, *more, *["pretrained"] * options.pretrained, *[style] * bool(style)
+
+    def procedure(self, cell: Cell) -> tuple[object, ...]:
+        """What is done to a cell's network and what is then measured, with code pinned, and sources unnamed."""
+        measure = self.measure(cell).procedure()
+        tap = self.model_options[cell.model].features if measure.reads_features or measure.is_own else None
+        return self.pinned(self.steps(cell)), pinned(measure, self._code), *([tap] if tap else [])
+
+    def pinned(self, listed: Iterable[Step]) -> Condition:
+        return composed(tuple(map(self._pinned_step, listed)))
+
+    def content_of(self, data: Data) -> str | None:
+        return self._contents.get(data.source)
+
+    def known(self, key: Hashable) -> Hashable:
+        """The digest of a file's contents if a run has read it, and else its key."""
+        return self._contents.get(key, key)
+
+    def read_for(self, cells: Iterable[Cell]) -> Iterator[tuple[str, Step, Data]]:
+        """The other data that these cells' conditions read, each with its key in `other_data` and its step."""
+        entries = set(map(self.entry, cells))
+        for key, data in self.other_data.items():
+            entry, _, position = key.rpartition("/")
+            if entry in entries:
+                yield key, steps(self.plan.conditions[entry])[int(position)], data
+
+    def knowing(self, contents: Mapping[Hashable, str]) -> "NetworkCatalog":
+        informed = copy.copy(self)
+        informed._contents = {**self._contents, **contents}
+        return informed
+
+    def more_differences(self, model: str) -> str:
+        if self.plan.models[model].shares_weights:
+            return (
+                'Judge this one network over its images with "analysis: {unit: example}", or give a checkpoint a seed.'
+            )
+        return 'Give the model several seeds. To judge one network over its images, write "analysis: {unit: example}".'
+
+    def scores_examples(self, cell: Cell) -> bool:
+        return self.measure(cell).is_mean
+
+    def notes(self, cell: Cell) -> Iterator[str]:
+        if len(sources(step for step in self.written(cell) if not step.is_idle)) > len(sources(self.steps(cell))):
+            yield (
+                f'The source of "{cell.condition}" is the very network of model "{cell.model}". There it is a '
+                "white-box attack, and shows no transfer."
+            )
+
+    def label_notes(self, cells: Iterable[Cell]) -> list[str]:
+        readers = [(cell, step) for cell in cells for step in self.steps(cell) if step.chosen_by_label]
+        if not readers:
+            return []
+        names = listing(dict.fromkeys(f'"{family_of(cell.condition)}"' for cell, _ in readers))
+        chosen, *others = {step.chosen_by_label for _, step in readers}
+        return [
+            f"Under {names}, each image's true label chooses {'what is done to it' if others else chosen}. "
+            "No deployed system could do that, and the label may leak into the outputs."
+        ]
+
+    def layer_sweep(self, cell: Cell) -> LayerSweep | None:
+        for step in self.written(cell):
+            if step.sweep_caption:
+                return LayerSweep(self.entry(cell), step.sweep_caption, step.sweeps_apart)
+        return None
+
+    def axis_label(self, key: str) -> str:
+        return next((f"{key}: {kind.axes[key]}" for kind in KINDS if key in kind.axes), key)
+
+    def whatever_the_code(self) -> "NetworkCatalog":
+        """The same, with Python files known by their paths and not by their contents."""
+        blind = copy.copy(self)
+        blind._code = {}
+        return blind
+
+    def span(self, measure: str) -> Span | None:
+        return self.measure_options[measure].span
+
+    def better(self, measure: str) -> int:
+        return self.measure_options[measure].better
+
+    def is_share(self, measure: str) -> bool:
+        return self.measure_options[measure].has_chance_level
+
+    def _is_on_itself(self, model: str, step: Step, earlier: Sequence[Step]) -> bool:
+        """Whether the step is an attack whose source is the very network that it is for."""
+        if not (step.follows_gradient == "outputs" and step.source) or any(other.is_on_network for other in earlier):
+            return False
+        one, other = ((self.lineage(m)[-1], self.model_options[m].stop, self.methods(m)) for m in (model, step.source))
+        return one == other and set(self.seeds(model)) <= set(self.seeds(step.source))
+
+    def _meaning(self, *entry: str) -> Meaning:
+        return lambda split, *keys: self.splits.meaning(split, *entry, *keys)
+
+    def _pinned_step(self, step: Step) -> Step:
+        step = pinned(step.pinned(self.content_of), self._code)
+        return step.with_source("source") if step.source else step
+
+    def _spelled_model(self, name: str, model: Model) -> Model:
+        if model.unlearn:
+            model = replace(model, unlearn=model.unlearn.spelled(self._meaning("models", name, "unlearn")))
+        if model.train is None:
+            return model
+        split = self.splits.meaning(model.train.split, "models", name, "train", "split")
+        return replace(model, train=replace(model.train, split=split, under=None))
+
+
+def catalog_of(design: Design) -> NetworkCatalog:
+    assert isinstance(design.catalog, NetworkCatalog)
+    return design.catalog
+
+
+def _write_out(conditions: Mapping[str, list[Step]], layers: Sequence[str]) -> dict[str, tuple[str, list[Step]]]:
+    """Every condition and member of a layer sweep on one network, each with the name of its entry in the plan."""
+    result = {}
+    for name, listed in conditions.items():
+        labels = next((found for step in listed if (found := step.members(layers)) is not None), (None,))
+        for label in labels:
+            kept: list[Step] = []
+            for step in listed:
+                kept += filter(None, [step.on_layers(layers, label, kept)])
+            result[name if label is None else member(name, label)] = name, kept
+    return result
+
+
+def _check_layers(name: str, condition: Condition, layers: Sequence[str], whose: str) -> None:
+    for step in steps(condition):
+        step.check_layers(name, layers, whose)
+
+
+def other_data(plan: Plan) -> dict[str, Data]:
+    """The data that conditions read, beside the models' own, as `CONDITION/STEP`."""
+    listed = ((f"{name}/{i}", step) for name, c in plan.conditions.items() for i, step in enumerate(steps(c)))
+    return {key: step.other_data for key, step in listed if step.other_data}

@@ -1,0 +1,56 @@
+"""What another process needs to know to run a study's networks. Reading it imports no torch."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from hypotest.registration.lock import InputDigests, Version
+from hypotest.runner.executors.assignment import Assignment, Task
+from hypotest.sources.networks.collector.start import Start
+from hypotest.spec.errors import RunError
+from hypotest.spec.progress import Gauge
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkAssignment(Assignment):
+    version: Version
+    """The plan as it was locked. The file is not read again, so it may be edited while jobs wait."""
+    hash: str
+    """Of that version's entry in the lock."""
+    folder: Path
+    """The plan's."""
+    inputs: dict[str, InputDigests]
+    starts: dict[str, Start]
+    reads: dict[str, str]
+    """The digests of the files that the code is known to read, by their paths from `folder`."""
+    device: str
+
+    @property
+    def work(self) -> object:
+        return self.store, self.hash, self.inputs, [start.digest for start in self.starts.values()]
+
+    def serve(self, number: int, tasks: Iterable[Task], gauge: Gauge) -> Iterator[Task]:
+        from hypotest.lab.device import device_of_worker, working
+        from hypotest.registration.code import code_files
+        from hypotest.sources.networks.collector.artifacts import TensorStore
+        from hypotest.sources.networks.collector.cache import Cache
+        from hypotest.sources.networks.collector.inputs import Inputs
+        from hypotest.sources.networks.collector.job import Job, cells_by_network, task_of
+        from hypotest.sources.networks.status import network_design
+
+        version = self.version
+        design = network_design(version)
+        cache = Cache(self.folder, device_of_worker(self.device, number), gauge.begin, may_download=True)
+        inputs = Inputs(design, cache, self.inputs, self.starts)
+        networks, store = cells_by_network(design), TensorStore(self.store, cache, version.code)
+        with cache.running_code(version.plan):
+            edited = [file.path for file in set(code_files(version.plan, self.folder)) - set(version.code)]
+            edited += [path for path, digest in self.reads.items() if not cache.reads.hold({path: digest}, ())]
+            for path in edited:
+                raise RunError(f"{path} changed during the run. Undo that or amend the plan, then run again.")
+            for task in tasks:
+                with working(self.threads, cache.device):
+                    for (model, seed), cells in networks.items():
+                        if task_of(design, model, seed) == task:
+                            Job(model, seed, cells, inputs, store).run(self.hash, gauge)
+                yield task

@@ -1,0 +1,95 @@
+"""The data and code that one plan names. Each is read once, however many steps of a command ask for it."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from hypotest.lab.data.dataset import Dataset
+from hypotest.lab.data.readers.corrupted import read_corrupted
+from hypotest.lab.data.reading import absent, read_data
+from hypotest.lab.device import choose_device, repeatable
+from hypotest.lab.functions import Code
+from hypotest.lab.imports import FreshImports
+from hypotest.lab.models.building import layer_names
+from hypotest.plan.paths import expand
+from hypotest.plan.schema import Plan
+from hypotest.registration.code import functions_with_options
+from hypotest.sources.networks.collector.reads import Reads
+from hypotest.spec.data import Data
+from hypotest.spec.errors import InputError, blame
+from hypotest.spec.functions import function_of
+from hypotest.spec.models import Model
+
+
+class Cache:
+    """`folder` is the plan's. Only a cache that `may_download` reads a well-known data set that is not here yet."""
+
+    def __init__(self, folder: Path, device: str, tell: Callable[[str], None], *, may_download: bool) -> None:
+        self.folder = folder
+        self.locate = functools.partial(expand, folder=folder)
+        self.code = Code(self.locate)
+        self.reads, self._imports = Reads(folder, self.code), FreshImports()
+        self.device: torch.device = choose_device(device)
+        self._tell = tell
+        self._may_download = may_download
+        self._data: dict[Hashable, Dataset] = {}
+        self.corrupted = functools.cache(lambda written: read_corrupted(self.locate(written)))
+
+    def data(self, options: Data) -> Dataset:
+        if options.source not in self._data:
+            with self.reads.reading_data():
+                self._data[options.source] = read_data(options, self.locate, self.code, self.device, self._tell)
+        return self._data[options.source]
+
+    def absent(self, options: Data) -> str | None:
+        """What is missing of a data set, if anything."""
+        try:
+            return absent(options, self.locate)
+        except InputError:  # its variable may be set where the plan will run
+            return options.path
+
+    @contextmanager
+    def running_code(self, plan: Plan) -> Iterator[None]:
+        """Inside, the plan's code imports the user's modules anew, and what it reads is noted.
+
+        Each of its Python files is run at once, so that a later edit changes nothing in this process.
+        """
+        with ExitStack() as stack:
+            if functions := list(functions_with_options(plan)):
+                stack.enter_context(self._imports.in_force())
+                stack.enter_context(self.reads.watching())
+            for where, function, options in functions:
+                with blame(*where):
+                    arguments = "" if isinstance(options, Data) else repr(options.options)
+                    self.reads.follow(self.file_of(function_of(function).file), arguments)
+                    self.code.function(function)
+            yield
+
+    def file_of(self, written: str) -> Path:
+        return self.locate(written).resolve()
+
+    def survey(self, plan: Plan) -> dict[str, tuple[str, ...]]:
+        """The names of each model's norm layers, which give layer sweeps and globs their meaning.
+
+        Only a pass shows the order in which a user's network calls them, and that takes the data's shape.
+        """
+        layers: dict[Hashable, tuple[str, ...]] = {}
+        with repeatable():
+            for name, model in plan.models.items():
+                if _network_of(model) in layers:
+                    continue
+                at_hand = (self._may_download and model.data.well_known) or not self.absent(model.data)
+                with blame("models", name, "data"):
+                    data = self.data(model.data) if at_hand and not model.is_built_in else None
+                with blame("models", name, "architecture"):
+                    layers[_network_of(model)] = layer_names(model, self.code, data)
+        return {name: layers[_network_of(model)] for name, model in plan.models.items()}
+
+
+def _network_of(model: Model) -> Model:
+    """Equal for a model and those that are derived from it."""
+    return replace(model, from_=None, unlearn=None, epoch=None, seeds=(0,))

@@ -1,0 +1,178 @@
+"""All trials of a design: the jobs, their running, and the tables that come of them."""
+
+import platform
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from hypotest.lab.device import describe_device, working
+from hypotest.plan.catalog import Cell
+from hypotest.registration.lock import Version
+from hypotest.runner.executors import slurm
+from hypotest.runner.executors.assignment import Assignment, Task
+from hypotest.runner.executors.local import run_locally
+from hypotest.sources.networks.collector.artifacts import TensorStore
+from hypotest.sources.networks.collector.assignment import NetworkAssignment
+from hypotest.sources.networks.collector.job import Job, cells_by_network, task_of
+from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
+from hypotest.sources.networks.collector.tabulation import details_table, examples_table, trials_table
+from hypotest.spec.errors import RunError
+from hypotest.spec.execution import Execution
+from hypotest.spec.progress import Listener, Meter
+from hypotest.spec.wording import counted, listing, named
+from hypotest.trials.measurements import Manifest, Measurements, ModelRecord
+from hypotest.version import __version__
+
+
+class Experiment:
+    """Making one finds the finished work. It writes nothing.
+
+    `version` is the plan with its code's digests alone, which is all that the store's keys hold of the code.
+    """
+
+    def __init__(self, version: Version, inputs: CheckedInputs, store_folder: Path) -> None:
+        self._version, self.inputs = version, inputs
+        self.store = TensorStore(store_folder, inputs.cache, version.code)
+        networks = cells_by_network(inputs.design)
+        self._jobs = [Job(*key, cells, inputs, self.store) for key, cells in networks.items()]
+
+    def reads(self) -> dict[str, dict[str, str]]:
+        """For each of the plan's Python files, what it is known to read by now."""
+        cache = self.inputs.cache
+        return {file.path: cache.reads.of(cache.file_of(file.path)) for file in self._version.code}
+
+    def stored(self) -> dict[tuple[Cell, int], str]:
+        """The trials that are finished already, each with the hash of the plan's version that it ran under."""
+        finished = ((job, cell) for job in self._jobs for cell in job.cells if cell in job.trials)
+        return {(cell, job.seed): job.trials[cell].version for job, cell in finished}
+
+    def cost(self) -> int:
+        """The work left, in forward passes of one image."""
+        return self._cost(self._jobs)
+
+    def run(self, version: str, run: str, listener: Listener, execution: Execution) -> Measurements:
+        """Run the missing trials. `version` and `run` are the hashes of the lock's entries for this run."""
+        jobs, inputs = self._jobs, self.inputs
+        self._unfinished()
+        meter = Meter(listener, self.cost())
+        with working(execution.threads, inputs.cache.device), inputs.cache.running_code(self._version.plan):
+            if execution.slurm:
+                self._run_on_slurm(version, meter, execution)
+            elif (execution.workers or 1) > 1:
+                self._run_in_workers(version, meter, execution)
+            else:
+                for job in jobs:
+                    job.run(version, meter)
+            examples = None if inputs.design.plan.analysis.unit == "seed" else examples_table(jobs, inputs)
+            details = details_table(jobs, inputs)
+            return Measurements(trials_table(jobs), examples, self._manifest(run), details).signed()
+
+    def _cost(self, jobs: Sequence[Job]) -> int:
+        work: dict[object, int] = {}
+        for job in jobs:
+            work |= job.work(self.inputs.settings[job.model].sizes)
+        return sum(work.values())
+
+    def _unfinished(self) -> dict[Task, list[Job]]:
+        self.store.tidy()
+        tasks: dict[Task, list[Job]] = {}
+        for job in self._jobs:
+            job.look_up()
+            if not job.is_finished:
+                tasks.setdefault(task_of(self.inputs.design, job.model, job.seed), []).append(job)
+        return tasks
+
+    def _in_order(self, tasks: dict[Task, list[Job]]) -> list[Task]:
+        """SourceModels first, so that few workers wait for them. Then the longest first."""
+        design = self.inputs.design
+        sources = [task_of(design, source, 0).model for source in design.sources]
+        return sorted(tasks, key=lambda task: ([*sources, task.model].index(task.model), -self._cost(tasks[task])))
+
+    def _assignment(self, version: str, device: str, threads: int) -> Assignment:
+        return NetworkAssignment(
+            version=self._version,
+            hash=version,
+            folder=self.inputs.cache.folder.absolute(),
+            store=self.store.folder.resolve(),
+            inputs=self.inputs.digests,
+            starts=self.inputs.starts,
+            reads={path: digest for reads in self.reads().values() for path, digest in reads.items() if digest},
+            device=device,
+            threads=threads,
+        )
+
+    def _run_in_workers(self, version: str, meter: Meter, execution: Execution) -> None:
+        assert execution.workers
+        threads = execution.threads or max(1, torch.get_num_threads() // execution.workers)
+        assignment = self._assignment(version, execution.device, threads)
+        for _ in range(2):  # the second time for a file that was damaged in the meantime
+            if tasks := self._unfinished():
+                run_locally(assignment, self._in_order(tasks), execution.workers, meter)
+        if tasks := self._unfinished():
+            left = listing((f"({task})" for task in tasks), 5)
+            raise RunError(
+                f"What the workers stored in {self.store.folder} cannot be read for {left}. Check that disk."
+            )
+
+    def _run_on_slurm(self, version: str, meter: Meter, execution: Execution) -> None:
+        assert execution.slurm
+        left = self.cost()
+
+        def unfinished() -> Sequence[Task]:
+            nonlocal left
+            tasks, before, left = self._unfinished(), left, self.cost()
+            meter.advance(max(0, before - left))
+            return list(tasks)  # which has the sources first
+
+        device = "cuda" if execution.slurm.gpus else "cpu"
+        assignment = self._assignment(version, device, execution.threads or slurm.THREADS)
+        if left or unfinished():
+            slurm.run_on_slurm(assignment, unfinished, execution.slurm, execution.workers, meter)
+
+    def _divergence(self, model: str) -> list[str]:
+        seeds = [job.seed for job in self._jobs if job.model == model and job.weights.diverged]
+        step = "Unlearning, or its base," if self._version.plan.models[model].unlearn else "Training"
+        return [
+            f"{step} diverged for {named('seed', seeds)}: the weights are not numbers. A lower learning rate may help."
+        ] * bool(seeds)
+
+    def _idleness(self, model: str) -> list[str]:
+        jobs = [job for job in self._jobs if job.model == model]
+        seeds = [job.seed for job in jobs if job.weights.equals_base and not job.weights.diverged]
+        method = self._version.plan.models[model].unlearn
+        if not seeds or (method and method.is_placebo):
+            return []
+        return [f"Its method left every weight and statistic as it was, for {counted(len(seeds), 'seed')}."]
+
+    def _devices(self) -> str:
+        """Those that did the work, which may have been done in several runs."""
+        used = {trial.device for job in self._jobs for trial in job.trials.values()}
+        used |= {job.weights.made_on for job in self._jobs}
+        return " and ".join(sorted(used - {""})) or describe_device(self.inputs.cache.device)
+
+    def _manifest(self, run: str) -> Manifest:
+        design, models = self.inputs.design, {}
+        for name, data in self.inputs.data.items():
+            normalize = self.inputs.normalize[name]
+            models[name] = ModelRecord(
+                data=data.digest,
+                shape=data.shape,
+                classes=len(data.classes),
+                examples=self.inputs.settings[name].sizes,
+                mean=normalize.mean,
+                std=normalize.std,
+                guessing=self.inputs.settings[name].largest_shares(),
+                names=data.names,
+                notes=data.notes,
+                cautions=(*self.inputs.cautions[name], *self._divergence(name), *self._idleness(name)),
+                weights={job.seed: str(job.weights.digest) for job in self._jobs if job.model == name},
+            )
+        return Manifest(
+            run=run,
+            expected=tuple((*cell, design.catalog.seeds(cell.model)) for cell in design.cells),
+            models=models,
+            flaws=tuple(self.inputs.flaws),
+            device=self._devices(),
+            versions={"hypotest": __version__, "python": platform.python_version(), "torch": str(torch.__version__)},
+        )

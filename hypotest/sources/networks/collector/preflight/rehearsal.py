@@ -1,0 +1,78 @@
+"""Trying the user's functions before the plan is locked, when a mistake in them still costs no amendment."""
+
+import math
+from dataclasses import replace
+
+import torch
+
+from hypotest.lab.conditions import under
+from hypotest.lab.conditions.kind import Means
+from hypotest.lab.measures import take
+from hypotest.lab.subjects import Subject
+from hypotest.lab.unlearning.kind import check as check_method
+from hypotest.plan.catalog import Cell
+from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
+from hypotest.sources.networks.flaws import idle_hooks
+from hypotest.spec.conditions.kind import Step
+from hypotest.spec.errors import InputError, blame
+from hypotest.spec.flaws import Flaw
+from hypotest.spec.measures.kind import Measure
+from hypotest.spec.splits import Selection
+
+IMAGES = 256
+"""A measure is tried on about so many, or on four a class if that is more."""
+
+
+def rehearse(inputs: CheckedInputs) -> list[Flaw]:
+    """Call each function once for each model that it meets. Nothing that it returns is kept or shown."""
+    catalog, design = inputs.catalog, inputs.design
+    pieces: dict[str, dict[Step | Measure, tuple[Cell, str]]] = {}
+    for cell in design.cells:
+        measure, listed, entry = catalog.measure(cell), catalog.steps(cell), catalog.entry(cell)
+        found = [(cell.model, step, entry) for step in listed]
+        for name in (cell.model, *catalog.sources(cell)):
+            train = design.plan.models[name].train
+            found += [(name, step, str(train and train.under)) for step in catalog.under(name)]
+        for name, step, entry in found:
+            if step.is_own:
+                pieces.setdefault(name, {}).setdefault(step, (cell, entry))
+        if measure.is_own:
+            pieces.setdefault(cell.model, {}).setdefault(measure, (cell, entry))
+    for name in dict.fromkeys(name for model in design.models for name in catalog.lineage(model)):
+        if method := design.plan.models[name].unlearn:
+            with blame("models", name, "unlearn"):
+                check_method(method, inputs.cache.code)
+    flaws = []
+    for model, wanted in pieces.items():
+        seed = catalog.seeds(model)[0]
+        with blame("models", model):
+            network = (inputs.network if design.plan.models[model].train else inputs.loaded)(model, seed)
+        subject = Subject(network, inputs.data[model], seed)
+        for tried, (cell, entry) in wanted.items():
+            if _try(tried, cell, entry, subject, inputs).network.idle_hooks:
+                cells = (c for c in design.cells if c.model == model and tried in catalog.steps(c))
+                flaws.append(idle_hooks(entry, tuple(cells)))
+    return flaws
+
+
+def _try(piece: Step | Measure, cell: Cell, entry: str, subject: Subject, inputs: CheckedInputs) -> Subject:
+    """Returns the subject as the piece leaves it."""
+    code = inputs.cache.code
+    if isinstance(piece, Step):
+        with blame("conditions", entry), torch.no_grad():
+            changed = under(piece, subject, Means(code))
+            changed.network(changed.view("test").pixels(torch.arange(2, device=subject.data.device)))
+        return changed
+    share = min(1.0, max(IMAGES, 4 * len(subject.data.classes)) / inputs.examples(cell))
+    few = Selection(of=piece.split, part=(0, math.ceil(share * 1e6) / 1e6)).applied_to(piece.split)
+    with blame("measures", cell.measure):
+        if "scores" not in take(subject, replace(piece, split=few), code) and _needs_scores(cell.measure, inputs):
+            problem = f"{piece.measure} returns one number, but the plan needs a score for each image."
+            raise InputError(problem, 'Return one for each image, or do without "unit" and "by: class".')
+    return subject
+
+
+def _needs_scores(measure: str, inputs: CheckedInputs) -> bool:
+    design = inputs.design
+    judged = [cell for claim in design.claims for cell in claim.cells] if design.plan.analysis.unit != "seed" else []
+    return any(cell.measure == measure for cell in (*judged, *design.shown_by_class))

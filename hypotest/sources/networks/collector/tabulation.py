@@ -1,0 +1,74 @@
+"""From finished jobs to the tables that the statistics side reads."""
+
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from hypotest.lab.data.splits import view
+from hypotest.lab.measures.kind import Outcome
+from hypotest.plan.catalog import Cell
+from hypotest.sources.networks.collector.job import Job
+from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
+from hypotest.spec.findings import CLEAN, FINDINGS, VANISHED
+from hypotest.trials.measurements import BIN_PARTS, CLASS_PART, DETAILS, EXAMPLES, LAYER_PART, TRIALS
+
+
+def trials_table(jobs: Sequence[Job]) -> pl.DataFrame:
+    rows = [
+        (job.model, job.seed, cell.condition, cell.measure, job.trials[cell].value)
+        for job in jobs
+        for cell in job.cells
+    ]
+    return pl.DataFrame(rows, schema=TRIALS, orient="row")
+
+
+def examples_table(jobs: Sequence[Job], inputs: CheckedInputs) -> pl.DataFrame:
+    parts = [
+        _keyed(_scores(outcome, cell, inputs).with_row_index("example"), job, cell, EXAMPLES)
+        for job in jobs
+        for cell in job.cells
+        if "scores" in (outcome := job.outcome(cell))
+    ]
+    return pl.concat([EXAMPLES.to_frame(), *parts])
+
+
+def details_table(jobs: Sequence[Job], inputs: CheckedInputs) -> pl.DataFrame | None:
+    """The bins of each calibration error, the layers of each drift, the means of what is shown by class, and what was
+    noted beside the trials about robustness and users' functions."""
+    design = inputs.design
+
+    def parts(job: Job, cell: Cell) -> Iterator[pl.DataFrame]:
+        has_parts = inputs.catalog.measure(cell).parts
+        is_own = any(step.is_own for step in inputs.catalog.steps(cell))
+        if not (has_parts or is_own or cell in design.shown_by_class or cell in design.clean):
+            return
+        outcome = job.outcome(cell)
+        noted = {name: float(outcome[name]) for name in FINDINGS if name in outcome}
+        if clean := design.clean.get(cell):
+            noted[CLEAN] = job.trials[clean].value
+        if noted:
+            yield pl.DataFrame({"part": list(noted), "value": list(noted.values())}).with_columns(index=0)
+        if "bins" in outcome:
+            bins = pl.DataFrame(outcome["bins"].numpy(), schema=list(BIN_PARTS), orient="row").with_row_index("index")
+            yield bins.unpivot(index="index", variable_name="part")
+        # Positions name no layers where a user's condition has cut some out.
+        if "layers" in outcome and len(outcome["layers"]) == len(inputs.catalog.layers[job.model]) > 0:
+            layers = pl.DataFrame({"value": outcome["layers"].numpy()}).with_row_index("index")
+            yield layers.with_columns(part=pl.lit(LAYER_PART))
+        if cell in design.shown_by_class and "scores" in outcome:
+            scores = pl.col("value").drop_nans() if VANISHED in outcome else pl.col("value")
+            means = _scores(outcome, cell, inputs).group_by(index="label").agg(scores.mean())
+            yield means.sort("index").with_columns(part=pl.lit(CLASS_PART))
+
+    found = [_keyed(part, job, cell, DETAILS) for job in jobs for cell in job.cells for part in parts(job, cell)]
+    return pl.concat(found) if found else None
+
+
+def _scores(outcome: Outcome, cell: Cell, inputs: CheckedInputs) -> pl.DataFrame:
+    labels = view(inputs.data[cell.model], inputs.catalog.measure(cell).split).labels
+    return pl.DataFrame({"value": outcome["scores"].double().numpy(), "label": labels.cpu().numpy()})
+
+
+def _keyed(rows: pl.DataFrame, job: Job, cell: Cell, schema: pl.Schema) -> pl.DataFrame:
+    keys = {name: pl.lit(value) for name, value in (cell._asdict() | {"seed": job.seed}).items()}
+    return rows.with_columns(**keys).select(schema.names()).cast(schema)

@@ -1,0 +1,66 @@
+"""Whether stored trials still follow from the code and files that are there now. What is not there cannot tell."""
+
+import dataclasses
+import importlib.util
+
+from hypotest.plan.paths import expand
+from hypotest.registration.code import CodeFile, file_digest
+from hypotest.registration.lock import InputDigests, Run
+from hypotest.registration.revisions import revised
+from hypotest.registration.workspace import Workspace
+from hypotest.sources.networks.files import absent_files, data_of, named_files
+from hypotest.sources.networks.status import network_design
+from hypotest.spec.errors import InputError
+from hypotest.spec.wording import listing
+
+
+def require_current(space: Workspace, run: Run) -> list[str]:
+    """For a locked plan of networks whose trials `run` gave. Returns a note on what could not be looked at."""
+    locked = space.lock.versions[-1]
+    space.refuse_changes(dataclasses.replace(locked, code=tuple(_as_it_is(file, space) for file in locked.code)))
+    design = network_design(locked)
+    if not (named_files(design) or any(data.function for data in data_of(design))):
+        return []
+    unread = "Whether its data and checkpoints are still those of the trials was not checked"
+    if missing := list(absent_files(design, space.path.parent)):
+        return [f"{unread}, since this is not here: {listing(missing, 3)}."]
+    lacking = [f"{unread}, since that takes torch and all of them."]
+    if importlib.util.find_spec("torch") is None:
+        return lacking
+
+    from hypotest.lab.device import repeatable
+    from hypotest.sources.networks.collector.cache import Cache
+    from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
+
+    cache = Cache(space.path.parent, "cpu", space.tell, may_download=False)
+    if any(map(cache.absent, data_of(design))):
+        return lacking
+    try:
+        with cache.running_code(locked.plan), repeatable():
+            inputs = CheckedInputs(design, cache).digests
+    except InputError as error:
+        return [f"{unread}: {error.problem}"]
+    anywhere = set().union(*map(_digests, run.inputs.values()))
+    for name, now in inputs.items():
+        then = run.inputs.get(name)
+        is_swapped = then and any(then.weights.get(seed, digest) != digest for seed, digest in now.weights.items())
+        if is_swapped or not _digests(now) <= anywhere:
+            problem = f'the data or checkpoints of model "{name}" have changed since the stored trials ran.'
+            raise InputError(problem, 'Run "hypotest run" on the plan, or put the earlier files back.').at(
+                "models", name
+            )
+    return []
+
+
+def _as_it_is(file: CodeFile, space: Workspace) -> CodeFile:
+    try:
+        path = expand(file.path, space.path.parent)
+    except InputError:  # its variable is not set here
+        return file
+    if path.is_file():
+        file = dataclasses.replace(file, digest=file_digest(path))
+    return revised(file, None, space.lock, space.path.parent, is_settled=False)
+
+
+def _digests(inputs: InputDigests) -> set[str]:
+    return {inputs.data, *inputs.weights.values(), *inputs.others.values()}

@@ -1,0 +1,53 @@
+"""The flaws that a design of networks shows before any trial has run."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from hypotest.plan.design import Design
+from hypotest.sources.networks.catalog import catalog_of
+from hypotest.sources.networks.leaks import uncontrolled_leaks
+from hypotest.spec.flaws import Flaw
+from hypotest.spec.wording import family_of
+
+
+def network_flaws(design: Design) -> Iterator[Flaw]:
+    catalog = catalog_of(design)
+    yield from uncontrolled_leaks(design)
+    for cell in design.cells:
+        listed, where = catalog.steps(cell), ("conditions", catalog.entry(cell))
+        for position, step in enumerate(listed):
+            found = step.flaws(family_of(cell.condition), listed[:position])
+            yield from (replace(flaw, cells=(cell,), where=where) for flaw in found)
+
+
+def one_network(design: Design) -> Iterator[Flaw]:
+    """Comparisons in which every seed is bound to repeat one computation. The trials would show the same."""
+    catalog = catalog_of(design)
+    if design.plan.analysis.unit != "seed":
+        return
+    for claim in design.claims:
+        for comparison in claim.comparisons:
+            models = [design.plan.models[name] for name in comparison.behind]
+            if all(model.shares_weights and not model.unlearn for model in models) and not any(
+                catalog.measure(cell).is_random or any(step.is_random for step in catalog.steps(cell))
+                for cell in comparison.cells
+            ):
+                yield Flaw(
+                    f'In "{comparison.label}" every seed loads the same weights and draws nothing at random, so the '
+                    f"{len(comparison.seeds):,} seeds are copies of one result.",
+                    'Remove "seeds", and judge this network over its images with "analysis: {unit: example}". Or give '
+                    'each seed a network of its own: checkpoint: "runs/{seed}.pt".',
+                    "identical_seeds",
+                    hypotheses=(claim.name,),
+                    where=("models", comparison.cells[0].model, "seeds"),
+                )
+
+
+def idle_hooks(condition: str, cells: tuple[tuple[str, str, str], ...]) -> Flaw:
+    return Flaw(
+        f'Under "{condition}" the function adds a hook that never runs, so it does not change what it aims at.',
+        "Hook a module that the network calls. nn.MultiheadAttention, for one, never calls its out_proj.",
+        "idle_condition",
+        cells,
+        where=("conditions", condition),
+    )

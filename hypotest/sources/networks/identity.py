@@ -1,0 +1,58 @@
+"""What a trial is, whatever the plan calls it. Statuses, and "by construction", follow from which trials are equal."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+
+from hypotest.plan.catalog import Cell
+from hypotest.sources.networks.catalog import NetworkCatalog
+from hypotest.spec.conditions.kind import Step
+from hypotest.spec.models import weights_key
+from hypotest.spec.splits import steps_of, with_all_classes
+from hypotest.spec.unlearning.kind import Method
+
+
+class IdentifyingCatalog(NetworkCatalog):
+    def identity(self, cell: Cell, seed: int) -> Hashable:
+        return _scoring(self, self.measure(cell).split, cell, seed)
+
+
+def across_classes(catalog: NetworkCatalog, cell: Cell, seed: int) -> Hashable:
+    """Equal for trials that differ only in the classes that they score."""
+    return "by class", _scoring(catalog, with_all_classes(catalog.measure(cell).split), cell, seed)
+
+
+def across_examples(catalog: NetworkCatalog, cell: Cell, seed: int) -> Hashable:
+    """Equal for trials that differ only in which of the training, or of the test, images they score."""
+    return "by example", _scoring(catalog, steps_of(catalog.measure(cell).split)[0], cell, seed)
+
+
+def _scoring(catalog: NetworkCatalog, split: str, cell: Cell, seed: int) -> Hashable:
+    condition, measure, *tap = catalog.procedure(cell)
+    measure = replace(measure, split=split)  # type: ignore[type-var]
+    methods, sources = catalog.methods(cell.model), _sources(catalog, catalog.steps(cell), seed)
+    while methods and _leaves_no_mark(catalog, methods[-1], cell):
+        methods.pop()
+    return _weights(catalog, cell.model, methods, seed), catalog.images(cell)[0], condition, measure, *tap, *sources
+
+
+def _weights(catalog: NetworkCatalog, name: str, methods: Sequence[Method], seed: int) -> Hashable:
+    model, under = catalog.model_options[name], catalog.under(name)
+    training = catalog.pinned(under), *_sources(catalog, under, seed), model.stop
+    derivation = (tuple(methods), seed) if methods else ()
+    return catalog.build(name), model.data.normalize, catalog.known(weights_key(model, seed)), training, *derivation
+
+
+def _sources(catalog: NetworkCatalog, listed: Sequence[Step], seed: int) -> Iterator[Hashable]:
+    for name, tap in catalog.taps(listed):
+        weights = _weights(catalog, name, catalog.methods(name), catalog.seed_of_source(name, seed))
+        yield weights, catalog.known(catalog.model_options[name].data.source), tap
+
+
+def _leaves_no_mark(catalog: NetworkCatalog, method: Method, cell: Cell) -> bool:
+    """Whether the method is a placebo, and changes no statistic that the cell's condition does not replace."""
+    if not method.is_placebo or method.repair_steps:
+        return False
+    listed, layers = catalog.steps(cell), catalog.layers[cell.model]
+    replaced = bool(listed) and listed[0].replaces_statistics(layers)
+    replaced &= not any(step.changes in ("network", "statistics") for step in listed[1:])
+    return method.norm_mode == "eval" or not layers or (replaced and catalog.measure(cell).statistics != "stored")

@@ -1,0 +1,36 @@
+"""Notes that follow from a design of networks. A note limits what a right verdict is about, and voids none."""
+
+from collections.abc import Iterator
+
+from hypotest.plan.catalog import Cell
+from hypotest.plan.design import Claim
+from hypotest.sources.networks.catalog import NetworkCatalog
+from hypotest.spec.wording import family_of, listing
+
+
+def _unseen_by_attacks(cell: Cell, catalog: NetworkCatalog) -> Iterator[str]:
+    listed, model = catalog.steps(cell), cell.model
+    for position, step in enumerate(listed):
+        if step.follows_gradient != "outputs":
+            continue
+        if any(later.is_own for later in listed[position:]):
+            yield (
+                f'Under "{family_of(cell.condition)}" the attack does not see the function that follows it. '
+                "The verdict is about an attacker who does not know of that."
+            )
+        if not (source := step.source) or catalog.lineage(source)[-1] == catalog.lineage(model)[-1]:
+            continue
+        if catalog.plan.models[model].train and catalog.build(source) == catalog.build(model):
+            yield f'Model "{model}" starts from the same weights as its source "{source}", which may ease the transfer.'
+
+
+def scope_notes(claim: Claim, catalog: NetworkCatalog) -> Iterator[str]:
+    yield from catalog.label_notes(claim.cells)
+    yield from (note for cell in claim.cells for note in _unseen_by_attacks(cell, catalog))
+    shared = dict.fromkeys(cell.model for cell in claim.cells if catalog.plan.models[cell.model].shares_weights)
+    draws = "unlearning's and " * any(map(catalog.bases, shared)) + "conditions'"
+    if shared and catalog.plan.analysis.unit == "seed":
+        yield (
+            f"Every seed of {listing(shared)} loads the same checkpoint. The seeds differ only in the {draws} "
+            "random draws, so the verdict is about that one network on this one test set."
+        )

@@ -1,0 +1,155 @@
+"""The standing of a plan that runs its own trials: read from the order of versions and runs in the lock."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import combinations
+
+from hypotest.plan.catalog import Catalog, Cell
+from hypotest.plan.design import Comparison, Design
+from hypotest.plan.predictions.resolution import resolve
+from hypotest.registration.lock import Lock, Run, Version
+from hypotest.registration.status import GIVEN, Definition, Exposure, Statuses, late_controls, standing
+from hypotest.sources.networks.catalog import catalog_of, other_data
+from hypotest.sources.networks.identity import IdentifyingCatalog, across_classes, across_examples
+from hypotest.spec.analysis import oriented
+from hypotest.spec.models import weights_key
+from hypotest.spec.wording import named
+
+
+def network_design(version: Version, contents: dict[Hashable, str] | None = None) -> Design:
+    return resolve(version.plan, IdentifyingCatalog(version.plan, version.layers, contents, version.code))
+
+
+def network_statuses(lock: Lock, last: Run | None = None) -> Statuses:
+    """The current hypotheses' standing. Paths mean the files that `last` read, by default the latest run."""
+    exposures = []
+    contents: dict[Hashable, str] = {}
+    for run in lock.runs:
+        contents = contents | _contents(lock, run)
+        design = network_design(lock.version_of(run), contents)
+        found = frozenset(design.catalog.identity(Cell(*cell), seed) for *cell, seed in run.found)
+        # A pilot commits the author to nothing, but its trials have been seen all the same.
+        claims = _definitions(design) if run.kind == "run" else ()
+        exposures += [Exposure(found), Exposure(_seen(design), claims)]
+    if last:
+        contents = contents | _contents(lock, last)
+    design = network_design(lock.versions[-1], contents)
+    notes = list(_notes(lock))
+    if any(run.kind == "run" for run in lock.runs) and any(key not in contents for key in _files(design)):
+        notes.append(
+            "The plan names files that no run has read yet. If they hold what earlier runs read under another path, "
+            "the next run counts those trials as seen, and the statuses may change."
+        )
+    current = _definitions(design)
+    late = late_controls(current, (claim for exposure in exposures for claim in exposure.claims))
+    return replace(standing(current, exposures, notes), late=late)
+
+
+def unexplained(lock: Lock, run: Run, stored: Sequence[tuple[Cell, int]]) -> list[tuple[Cell, int]]:
+    """Those of the trials that `run` finds stored which no earlier run in the lock accounts for."""
+    known: set[Hashable] = set()
+    for earlier in lock.runs:
+        design = network_design(lock.version_of(earlier), _contents(lock, earlier))
+        known |= _identities(design, (*design.cells, *design.clean.values()))
+    catalog = network_design(lock.version_of(run), _contents(lock, run)).catalog
+    return [trial for trial in stored if catalog.identity(*trial) not in known]
+
+
+def _notes(lock: Lock) -> Iterator[str]:
+    runs = [run for run in lock.runs if run.kind == "run"]
+    if any(run.found for run in runs):
+        yield (
+            "Some trials were already stored when this lock first asked for them, from a run that it does not record. "
+            "Hypotheses that use them are exploratory."
+        )
+    yield from _earlier_weights(lock)
+    contents = [_contents(lock, run) for run in runs]
+    if any(later.get(key, digest) != digest for a, later in combinations(contents, 2) for key, digest in a.items()):
+        yield "A data set or checkpoint had other contents in another run of this plan."
+
+
+def _earlier_weights(lock: Lock) -> Iterator[str]:
+    """Whoever had the weights could have measured them. A version counts for the checkpoints that it first names."""
+    first: dict[Hashable, bool | None] = {}
+    for version in lock.versions:
+        for name, model in version.plan.models.items():
+            existed = None if version.checkpoints is None else name in version.checkpoints
+            first.setdefault(weights_key(model, model.seeds[0]), existed)
+    loaded = {name: model for name, model in lock.versions[-1].plan.models.items() if not (model.train or model.from_)}
+    for existed, told in ((True, "existed"), (None, "may have existed")):
+        if names := [name for name, model in loaded.items() if first[weights_key(model, model.seeds[0])] is existed]:
+            yield (
+                f"The weights of {named('model', names, 6)} {told} before the plan was locked. The lock cannot show "
+                "that the author had not measured them by other means."
+            )
+
+
+def _files(design: Design) -> Iterator[Hashable]:
+    """The keys of the data folders and checkpoints that a design reads."""
+    for name in design.models:
+        model = design.plan.models[name]
+        if model.data.path or model.data.function:
+            yield model.data.source
+        if model.checkpoint:
+            yield from (weights_key(model, seed) for seed in model.seeds)
+    yield from (data.source for _, _, data in catalog_of(design).read_for(design.cells) if not data.well_known)
+
+
+def _definitions(design: Design) -> list[Definition]:
+    catalog = design.catalog
+    controls = [(c, _meaning(c, catalog), name) for name, control in design.controls.items() for c in control]
+    result = []
+    for claim in design.claims:
+        comparisons = frozenset(Counter(_meaning(c, catalog) for c in claim.comparisons).items())
+        guards = {_meaning(c, catalog): GIVEN for c in claim.given}
+        guards |= {meaning: name for c, meaning, name in controls if claim.depends_on(c)}
+        prediction, trials = (
+            (comparisons, design.plan.analysis, design.plan.accepted(claim.hypothesis)),
+            _glimpses(design, claim.cells, claim.cells, claim.cells),
+        )
+        result.append(Definition(claim.name, claim.hypothesis, prediction, guards, trials))
+    return result
+
+
+def _meaning(comparison: Comparison, catalog: Catalog) -> Hashable:
+    left, right = ((frozenset(s.meaning(catalog).items()), s.constant) for s in (comparison.left, comparison.right))
+    return oriented(left, comparison.relation, right), comparison.margin, comparison.seeds
+
+
+def _identities(design: Design, cells: Sequence[Cell]) -> frozenset[Hashable]:
+    return frozenset(design.catalog.identity(cell, seed) for cell, seed in design.trials(cells))
+
+
+def _seen(design: Design) -> frozenset[Hashable]:
+    """What a run brings out. With the score of each class or image, any choice among them is seen too."""
+    cells = *design.cells, *design.clean.values()
+    if design.plan.analysis.unit == "seed":
+        return _glimpses(design, cells, design.shown_by_class, ())
+    return _glimpses(design, cells, design.cells, design.cells)
+
+
+def _glimpses(
+    design: Design, cells: Iterable[Cell], by_class: Iterable[Cell], by_example: Iterable[Cell]
+) -> frozenset[Hashable]:
+    """Every way in which trials can have been seen: as they are, and before an edit of the code, whole or in parts."""
+    found: set[Hashable] = set()
+    for catalog in (own := catalog_of(design), own.whatever_the_code()):
+        for way, chosen in (
+            (type(catalog).identity, cells),
+            (across_classes, by_class),
+            (across_examples, by_example),
+        ):
+            found.update(way(catalog, *trial) for trial in design.trials(chosen))
+    return frozenset(found)
+
+
+def _contents(lock: Lock, run: Run) -> dict[Hashable, str]:
+    plan = lock.version_of(run).plan
+    models, others = plan.models, other_data(plan)
+    contents = {}
+    for name, inputs in run.inputs.items():
+        contents[models[name].data.source] = inputs.data
+        contents.update({others[key].source: digest for key, digest in inputs.others.items()})
+        contents.update({weights_key(models[name], seed): digest for seed, digest in inputs.weights.items()})
+    return contents

@@ -1,0 +1,132 @@
+"""What a study asks of the source of its trials. The heavy libraries are imported by the step that needs them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+from hypotest.plan.catalog import Cell
+from hypotest.plan.design import Design
+from hypotest.plan.formats import FORMAT
+from hypotest.registration.code import CodeFile
+from hypotest.registration.lock import Lock, Run, Version
+from hypotest.registration.status import Statuses
+from hypotest.registration.workspace import Workspace
+from hypotest.spec.flaws import Flaw
+
+if TYPE_CHECKING:
+    from hypotest.analysis.inspector import Inspector
+    from hypotest.reporting.context import Wording
+    from hypotest.stats.differences import Floats
+    from hypotest.trials.measurements import Measurements
+
+Trial = tuple[str, str, str, int]
+"""A trial's model, condition, measure and seed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Work:
+    """What a plan asks for. A plan with a table has only trials."""
+
+    trials: int
+    networks_to_train: int = 0
+    epochs: int = 0
+    """Over all networks."""
+    networks_to_load: int = 0
+    networks_to_derive: int = 0
+    trials_stored: int | None = None
+    """Finished already under `out`. This and the next are None while a file is missing."""
+    images: int | None = None
+    """The work left, in forward passes of one image. Training and attacks take several for each."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prepared(ABC):
+    """A plan and its files, looked over and ready to run. There may be no design while a table does not exist."""
+
+    space: Workspace
+    version: Version
+    """The plan as a lock would record it."""
+    design: Design | None
+    warnings: tuple[str, ...]
+    flaws: tuple[Flaw, ...] = ()
+    foreseen: tuple[Flaw, ...] = ()
+    """Flaws that are refused before the lock, and that afterwards only the trials can show."""
+
+    @abstractmethod
+    def work(self) -> tuple[Work | None, dict[str, int]]:
+        """The work ahead, and each claim's number of differences, as far as they are known."""
+
+    @abstractmethod
+    def entry(self, lock: Lock, version: str, lost: Sequence[Trial]) -> Run:
+        """The lock's entry for a run under that version. `lost` are the trials of a run that the lock lacks."""
+
+    @abstractmethod
+    def collect(self, run: Run) -> "Measurements":
+        """The trials of a run that the lock has noted."""
+
+    def supposed_run(self, version: str) -> Run | None:
+        """The entry that a run would get, if the files can tell already what it would see."""
+        return None
+
+    def later_reads(self, lock: Lock, run: Run) -> tuple[CodeFile, ...]:
+        """The files that the user's code has been seen to read, and that the lock does not have yet."""
+        return ()
+
+    def gaps(self) -> Iterable[str]:
+        """Warnings of the trials that a run would lack."""
+        return ()
+
+    def pilot(self) -> tuple[dict[Cell, "Floats"], list[str]]:
+        """The latest pilot's values for the cells that it measured, and warnings about it."""
+        return {}, []
+
+    def seed_counts(self) -> dict[str, int]:
+        claims = self.design.claims if self.design else ()
+        return {claim.name: min(len(comparison.seeds) for comparison in claim.comparisons) for claim in claims}
+
+
+class Source(ABC):
+    key: ClassVar[str]
+    """The key of a plan that chooses this source."""
+
+    @abstractmethod
+    def prepare(self, space: Workspace, pilot: int | None = None) -> Prepared:
+        """Look a plan and its files over, and raise at the first mistake. Nothing is written."""
+
+    @abstractmethod
+    def design(self, lock: Lock, run: Run) -> Design:
+        """The design by which a run's trials are judged."""
+
+    @abstractmethod
+    def planned_design(self, version: Version) -> Design | None:
+        """The design, if the plan alone gives it."""
+
+    @abstractmethod
+    def inspector(self, design: Design, measurements: "Measurements") -> "Inspector": ...
+
+    @abstractmethod
+    def wording(self) -> "Wording": ...
+
+    @abstractmethod
+    def statuses(self, lock: Lock, run: Run | None = None, format: int = FORMAT) -> Statuses:
+        """The statuses of the current hypotheses: with the trials of `run`, or else before any more are run.
+
+        With an earlier `format`, they are those that a report of that format gave.
+        """
+
+    @abstractmethod
+    def require_current(self, space: Workspace, run: Run) -> list[str]:
+        """Raise if a run's trials no longer follow from the files. Returns notes on what could not be looked at."""
+
+    def reads_anew(self, space: Workspace, run: Run) -> bool:
+        """Whether a report collects the trials again, and does not take those that `run` stored."""
+        return False
+
+    def is_outdated(self, space: Workspace, run: Run) -> bool:
+        """Whether collecting the trials again would give others than `run` did."""
+        return False
+
+    def altered_trials(self, measurements: "Measurements", lock: Lock, run: Run) -> list[str]:
+        """Where a report's trials differ from what the lock itself records of them."""
+        return []

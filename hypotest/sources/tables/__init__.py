@@ -1,0 +1,1 @@
+"""Trials that another program wrote into a table."""

@@ -1,0 +1,81 @@
+"""The names of a plan whose trials come from an outside table."""
+
+from collections.abc import Hashable
+from functools import cached_property
+
+from hypotest.plan.catalog import NO_CONDITION, Catalog, Cell
+from hypotest.plan.names import Names
+from hypotest.plan.predictions.mentions import entries_of, mentions
+from hypotest.plan.schema import Plan
+from hypotest.registration.inventory import Inventory
+from hypotest.spec.tables import NO_SHARES, Column
+from hypotest.spec.wording import family_of
+
+
+class TableCatalog(Catalog):
+    owner = "The table's"
+
+    def __init__(self, plan: Plan, inventory: Inventory) -> None:
+        self.plan = plan
+        self.inventory = inventory
+        self.models = Names(inventory.seeds)
+        self.measures = Names(inventory.spans)
+        self._conditions = {model: Names(names) for model, names in inventory.conditions.items()}
+        self.whole_models = any(NO_CONDITION in names for names in inventory.conditions.values())
+        self.owner = "The plan's" if plan.listed and self.whole_models else self.owner
+
+    def seeds(self, model: str) -> tuple[int, ...]:
+        return self.inventory.seeds[model]
+
+    def more_differences(self, model: str) -> str:
+        return "Run the experiment with several seeds. One result under several seeds is still one."
+
+    def seeds_are_declared(self, model: str) -> bool:
+        return declared_seeds(self.plan, model) is not None
+
+    def conditions(self, model: str) -> Names:
+        return self._conditions[model]
+
+    def identity(self, cell: Cell, seed: int) -> Hashable:
+        return cell, seed
+
+    def span(self, measure: str) -> tuple[float, float] | None:
+        return self.inventory.spans[measure]
+
+    def bounds(self, measure: str) -> tuple[float, float] | None:
+        is_unbounded = self.plan.columns.get(measure, Column()).is_called(measure, NO_SHARES)
+        return None if self.is_guessed(measure) and is_unbounded else self.span(measure)
+
+    def is_guessed(self, measure: str) -> bool:
+        return self.plan.columns.get(measure, Column()).range is None
+
+    @cached_property
+    def default_measure(self) -> str | None:
+        """The table's only measure, or the only one that the plan names; if it names none, accuracy."""
+        named = {*self.plan.columns, *(name for entry in entries_of(self.plan) for name in entry.measure)}
+        wanted = {name.casefold() for name in named} or {"accuracy"}
+        found = [name for name in self.measures if len(self.measures) == 1 or {name.casefold()} == wanted]
+        return found[0] if len(found) == 1 else None
+
+
+def presumed_inventory(plan: Plan) -> Inventory:
+    """What a table that does not exist yet would hold, if it held just the names that the plan writes.
+
+    Where the plan does not declare seeds, two stand in for them.
+    """
+    named = mentions(entries_of(plan))
+    terms = sorted(named.bare | named.conditions)
+    whole_models = plan.listed and not named.models and {*map(family_of, terms)} <= {*map(family_of, plan.listed)}
+    models = list(plan.listed) or sorted(named.models) or ["model"]
+    measures = {*plan.columns, *(name for name in named.measures if name not in map(family_of, plan.columns))}
+    ranges = {name: plan.columns.get(name, Column()).range for name in sorted(measures) or ["value"]}
+    return Inventory(
+        seeds={model: declared_seeds(plan, model) or (0, 1) for model in models},
+        conditions=dict.fromkeys(models, (NO_CONDITION,) if whole_models else tuple(terms)),
+        spans={name: (span[0], span[1]) if span else None for name, span in ranges.items()},
+    )
+
+
+def declared_seeds(plan: Plan, model: str) -> tuple[int, ...] | None:
+    """The seeds that the plan says a model of its table must have."""
+    return (plan.listed[model].seeds if model in plan.listed else None) or plan.seeds

@@ -1,0 +1,106 @@
+"""Notes and flaws about rows of an outside table that were left out, or may have been misread."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+import polars as pl
+
+from hypotest.plan.design import Design
+from hypotest.sources.tables.collector.layout import Layout
+from hypotest.sources.tables.collector.spelling import name_key
+from hypotest.sources.tables.formats import numerals
+from hypotest.sources.tables.formats.sheets import LINE, Sheet, folded
+from hypotest.spec.errors import suggest
+from hypotest.spec.flaws import Flaw
+from hypotest.spec.wording import counted, listing, named
+from hypotest.trials.measurements import CELL, cells_in
+
+_MOST_ABSENT = 3
+
+
+def unlisted_seeds(unlisted: pl.Series) -> Iterator[str]:
+    if len(unlisted):
+        yield (
+            f"The table also has {counted(len(unlisted), 'seed')} that the plan does not list "
+            f"({listing(unlisted, 8)}). They were not used."
+        )
+
+
+def absent_models(rows: pl.DataFrame, design: Design) -> dict[str, str]:
+    """A note for each model that the plan lists and the table lacks, with a hint at how else it may be spelled."""
+    held, used = set(rows["model"].unique()), design.models
+    unused = sorted(held - set(used))
+    return {
+        f'The table has no row of the model "{model}".': (
+            suggest(model, unused, "The models that the plan does not use are") if unused else ""
+        )
+        for model in [model for model in used if model not in held][:_MOST_ABSENT]
+    }
+
+
+def filtered_seeds(layout: Layout, design: Design) -> Iterator[str]:
+    """Where the plan lists no seeds, a filter on the runs' state makes n smaller, and a reader should know."""
+    catalog = design.catalog
+    seeds = numerals.read_seeds({seed for _, seed in layout.filtered_runs})
+    keys = {model: name_key(model) for model in {model for model, _ in layout.filtered_runs} if model is not None}
+    left_out = defaultdict(set)
+    for model, seed in layout.filtered_runs:
+        if seed in seeds:
+            left_out[None if model is None else keys[model]].add(seeds[seed])
+    lost = [
+        f'{listing(sorted(gone), 8)} of "{model}"'
+        for model in sorted(design.models)
+        if not catalog.seeds_are_declared(model)
+        and (gone := (left_out[None] | left_out[name_key(model)]) - {*catalog.seeds(model)})
+    ]
+    if lost:
+        yield f'The plan lists no seeds, and "where" left out every row of these: {listing(lost, 5)}.'
+
+
+def short_rows(sheet: Sheet, cells: pl.DataFrame) -> Iterator[Flaw]:
+    """A row may leave out a last cell of text, such as a remark. If it lacks a number, any cell may be the lost one."""
+    used = cells.filter(pl.col(LINE).is_in(sheet.short) & (pl.col("value") != ""))
+    if used.is_empty():
+        return
+    rows = sheet.cells.filter(pl.col(LINE).is_in(used[LINE].implode()))
+    for column in reversed([str(index) for index in range(len(sheet.header))]):
+        rows = rows.filter(pl.col(column) == "")
+        if len(rows) and sheet.cells[column].str.contains(numerals.PLAIN).any():
+            yield Flaw(
+                f"The table lacks a cell on {named('line', rows[LINE].unique().sort().to_list(), 8)}, so the values "
+                "there may stand in the wrong columns.",
+                "Write the delimiter of every cell, also of an empty one.",
+                cells=cells_in(used.filter(pl.col(LINE).is_in(rows[LINE].implode()))),
+                where=("table",),
+            )
+            return
+
+
+def look_alikes(rows: pl.DataFrame, design: Design) -> Iterator[Flaw]:
+    """Rows under a name that is the design's but for punctuation or markup, and whose seeds that name lacks."""
+    for role in (role for role in CELL if role in rows.columns):
+        used = {getattr(cell, role) for cell in design.cells}
+        meant = {_letters(name): name for name in sorted(used) if _letters(name)}
+        others = [key for key in (*CELL, "seed") if key != role and key in rows.columns]
+        for name in sorted({*rows[role].unique()} - used):
+            if not (near := meant.get(_letters(name))):
+                continue
+            own, stray = (rows.filter(pl.col(role) == spelling) for spelling in (near, name))
+            if (
+                len(lost := stray.join(own, on=others, how="anti"))
+                and stray.join(own, on=others, how="semi").is_empty()
+            ):
+                yield Flaw(
+                    f'On line {lost[LINE].min()!s} of the table, the {role} is "{near}" but for punctuation or '
+                    "markup, and that run would be left out.",
+                    'Spell it the same in all rows. If it is another, rename it or leave it out with "where".',
+                    cells=tuple(cell for cell in design.cells if getattr(cell, role) == near),
+                    where=("table",),
+                )
+
+
+def _letters(name: str) -> str:
+    """The name without tags, LaTeX commands and invisible characters, and without punctuation at its ends."""
+    bare = re.sub(r"</?\w[^<>]*>|\\[A-Za-z]+|[\\{}$*`\u200b-\u200f\u2060]", "", folded(name))
+    return bare.strip(" .,;:!?'\"_~^†‡")

@@ -1,0 +1,281 @@
+"""Telling which cells of a sheet are which trials, whether it is long or wide."""
+
+import difflib
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import polars as pl
+
+from hypotest.plan.catalog import NO_CONDITION
+from hypotest.plan.predictions.mentions import Mentions
+from hypotest.plan.schema import Plan
+from hypotest.sources.tables.collector.spelling import text_key, value_key, with_point
+from hypotest.sources.tables.formats.sheets import LINE, SEED_HEADER, Sheet, header_key, is_index
+from hypotest.sources.tables.formats.stacked import unnamed_level
+from hypotest.spec.errors import InputError, blame, suggest
+from hypotest.spec.tables import Table
+from hypotest.spec.wording import family_of, listing
+
+ROLES = ("model", "seed", "condition", "measure", "value")
+_FIELD = re.compile(r"\{([^{}]+)\}")
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """`rows` has `LINE`, "order", and each role as text, save for one that the headers play.
+
+    In a wide table that role is `across`, there is no "value", and `columns` has the column under each name.
+    """
+
+    rows: pl.DataFrame
+    across: Literal["measure", "condition"] | None
+    columns: dict[str, str]
+    filtered: int
+    """The number of rows that `where` left out."""
+    filtered_runs: list[tuple[str | None, str]]
+    """The models and seeds of those rows, as the table writes them. The model is None if no column holds it."""
+    free: dict[str, str]
+    """The columns that play no role, with their headers. In a wide table they include `columns`."""
+
+
+def expected_headers(plan: Plan) -> set[str]:
+    """Names that the table's header may hold. A long table has conditions and measures in its rows, so not those."""
+    assert plan.table
+    patterns = [getattr(plan.table, role) or role for role in ROLES]
+    fields = [name for pattern in patterns for name in _FIELD.findall(pattern) or [pattern]]
+    return {*fields, *plan.table.where, *(column.column for column in plan.columns.values() if column.column)}
+
+
+def possible_headers(plan: Plan, named: Mentions) -> set[str]:
+    """Names that stand in the header of a wide table, and in the rows of a long one."""
+    return {*named.bare, *named.conditions, *_measure_names(plan, named)}
+
+
+def _measure_names(plan: Plan, named: Mentions) -> set[str]:
+    """What the table should call the plan's measures."""
+    declared = {column.column or name for name, column in plan.columns.items()}
+    return declared | (named.measures - plan.columns.keys())
+
+
+def lay_out(sheet: Sheet, plan: Plan, named: Mentions) -> Layout:
+    table = plan.table
+    assert table
+    used: set[str] = set()
+    roles = _roles(sheet, table, used)
+    roles |= _level_roles(sheet, plan, named, roles, used)
+    if "measure" not in roles and not (table.value or sheet.levels) and _has_measures_across(sheet, plan, named):
+        roles.pop("value", None)
+        used.discard(sheet.find("value") or "")
+    with blame("order"):
+        order = pl.col(_column(sheet, table.order, used)) if table.order else pl.lit("")
+    cells = _chosen(sheet, table, used)
+    _check_levels(sheet, used)
+    filtered_runs = _runs_left_out(sheet, cells, roles)
+    free = {str(i): name for i, name in enumerate(sheet.header) if str(i) not in used and not is_index(name)}
+    rows = cells.with_columns(order=order, **roles)
+    if "seed" not in roles:
+        seeds = _seed_columns(sheet, free, roles, plan)
+        rows, free = _seeds_across(rows, seeds, roles), {column: free[column] for column in free if column not in seeds}
+        roles |= {"seed": pl.col("seed"), "value": pl.col("value")}
+
+    across = None if "value" in roles else _role_across(sheet, rows, free.values(), roles, named)
+    if across != "condition" and not {"model", "condition"} & roles.keys():
+        raise _no_column(sheet, '"condition" or "model"', "Say which column tells the results apart", "condition")
+    sole = {
+        "model": _sole({*plan.listed, *named.models}, "model"),
+        "condition": NO_CONDITION,
+        "measure": _sole({c.column or name for name, c in plan.columns.items()} or named.measures, "value"),
+    }
+    rows = rows.with_columns(**{role: pl.lit(name) for role, name in sole.items() if role not in (*roles, across)})
+    if "condition" in roles:  # an empty cell is no name, while a table without the column has NO_CONDITION
+        rows = rows.with_columns(pl.col("condition").replace("", None))
+    columns = _value_columns(sheet, cells, free, possible_headers(plan, named)) if across else {}
+    filtered = sheet.cells[LINE].n_unique() - cells[LINE].n_unique() if sheet.levels else len(sheet.cells) - len(cells)
+    return Layout(rows, across, columns, filtered, filtered_runs, free)
+
+
+def misspelled_columns(sheet: Sheet, plan: Plan) -> Iterator[str]:
+    """Text that names no column is taken as the name for every row, also where a column was meant."""
+    for role in ("model", "condition", "measure"):
+        text = getattr(plan.table, role)
+        if text and not _FIELD.search(text) and sheet.find(text) is None:
+            for near in difflib.get_close_matches(text, sheet.header, 1):
+                yield f'Under "table", "{role}: {text}" names no column. Did you mean "{near}"?'
+
+
+def _roles(sheet: Sheet, table: Table, used: set[str]) -> dict[str, pl.Expr]:
+    roles = {}
+    for role in ROLES:
+        with blame(role):
+            if (text := _role(sheet, role, getattr(table, role), used)) is not None:
+                roles[role] = text
+    return roles
+
+
+def _level_roles(
+    sheet: Sheet, plan: Plan, named: Mentions, taken: Collection[str], used: set[str]
+) -> dict[str, pl.Expr]:
+    """A row of a stacked header that has no name plays the role in which the plan uses its labels.
+
+    The first one that is left holds the measures, as pandas has it.
+    """
+    assert plan.table
+    filters = set(map(sheet.find, plan.table.where))
+    unnamed = [c for number, c in enumerate(sheet.levels, 1) if sheet.header[int(c)] == unnamed_level(number)]
+    left = {column: _families(sheet.cells[column].unique()) for column in unnamed if column not in used}
+    worded = (label for labels in left.values() for label in labels if not label.isdigit())
+    written = {
+        "measure": _measure_names(plan, named),
+        "model": {*plan.listed, *named.models},
+        "condition": named.conditions | named.bare,
+        "seed": set(filter(SEED_HEADER.fullmatch, worded)),
+    }
+    found = {}
+    for role in (role for role in written if role not in taken):
+        for column in [column for column, labels in left.items() if labels & _families(written[role])][:1]:
+            found[role] = column
+            del left[column]
+    if "measure" not in {*taken, *found}:
+        for column in [c for c, labels in left.items() if labels != {"value"} and c not in filters][:1]:
+            found["measure"] = column
+    used.update(found.values())
+    return {role: pl.col(column) for role, column in found.items()}
+
+
+def _check_levels(sheet: Sheet, used: Collection[str]) -> None:
+    """Columns that differ in their header are no repeats of one trial."""
+    for column in sheet.levels:
+        labels, name = sheet.cells[column].unique(maintain_order=True), sheet.header[int(column)]
+        if column not in used and len(labels) > 1:
+            problem = (
+                f"one row of the header of {sheet.path} holds {listing(labels, 8)}, which the plan does not place."
+            )
+            remedy = f'Under "table", give it a role, as in model: "{name}". '
+            remedy += f'Or pick one of them: where: {{"{name}": "{labels[0]}"}}.'
+            raise InputError(problem, remedy)
+
+
+def _families(names: Iterable[str]) -> set[str]:
+    return {header_key(family_of(name)) for name in names}
+
+
+def _has_measures_across(sheet: Sheet, plan: Plan, named: Mentions) -> bool:
+    """If so, a column called "value" is just one more column."""
+    return any(sheet.find(name) for name in _measure_names(plan, named))
+
+
+def _no_column(sheet: Sheet, missing: str, advice: str, role: str) -> InputError:
+    columns = listing(filter(None, sheet.header), 30)
+    remedy = f'{advice}: table: {{path: ..., {role}: "{{COLUMN}}"}}. Its columns are: {columns}.'
+    return InputError(f"{sheet.path} has no column {missing}.", remedy)
+
+
+def _sole(names: Collection[str], otherwise: str) -> str:
+    return next(iter(names)) if len(names) == 1 else otherwise
+
+
+def _column(sheet: Sheet, name: str, used: set[str]) -> str:
+    column = sheet.find(name)
+    if column is None:
+        remedy = suggest(name, filter(None, sheet.header), "Its columns are")
+        raise InputError(f'{sheet.path} has no column "{name}".', remedy)
+    used.add(column)
+    return column
+
+
+def _role(sheet: Sheet, role: str, pattern: str | None, used: set[str]) -> pl.Expr | None:
+    """Each row's text in one role; empty if a cell that it needs is. None if the table has no such column."""
+    if pattern is None:
+        column = sheet.find(role)
+        if column is None or (role == "condition" and (sheet.cells[column] == "").all()):
+            return None
+    parts = _FIELD.split(pattern or role)
+    if len(parts) == 1:
+        is_column = role in ("seed", "value") or sheet.find(parts[0]) is not None
+        return pl.col(_column(sheet, parts[0], used)) if is_column else pl.lit(parts[0])
+    fields = [_column(sheet, name.strip(), used) for name in parts[1::2]]
+    if parts[::2] == ["", ""]:
+        return pl.col(fields[0])
+    pieces = [pl.lit(parts[0])]
+    for column, after in zip(fields, parts[2::2], strict=True):
+        pieces += [
+            pl.col(column).replace({text: with_point(text) for text in sheet.cells[column].unique()}),
+            pl.lit(after),
+        ]
+    return pl.when(pl.all_horizontal(pl.col(c) != "" for c in fields)).then(pl.concat_str(pieces)).otherwise(pl.lit(""))
+
+
+def _chosen(sheet: Sheet, table: Table, used: set[str]) -> pl.DataFrame:
+    cells = sheet.cells
+    for name, wanted in table.where.items():
+        with blame("where", name):
+            column = _column(sheet, name, used)
+            key = text_key if name in (table.text or ()) else value_key
+            seen, keys = sorted(cells[column].unique()), set(map(key, wanted))
+            cells = cells.filter(pl.col(column).is_in([text for text in seen if key(text) in keys]))
+            if cells.is_empty():
+                remedy = suggest(listing(wanted), seen, "The values in that column are")
+                raise InputError(f'no row of {sheet.path} is left with {listing(wanted)} under "{name}".', remedy)
+    return cells
+
+
+def _runs_left_out(sheet: Sheet, chosen: pl.DataFrame, roles: dict[str, pl.Expr]) -> list[tuple[str | None, str]]:
+    if "seed" not in roles or len(chosen) == len(sheet.cells):
+        return []
+    rows = sheet.cells.join(chosen, on=LINE, how="anti")
+    runs = rows.select(model=roles.get("model", pl.lit(None, pl.String)), seed=roles["seed"])
+    return list(runs.unique().iter_rows())
+
+
+def _seed_columns(sheet: Sheet, free: dict[str, str], roles: Collection[str], plan: Plan) -> dict[str, str]:
+    """One column for each seed. Bare numbers may as well be epochs, unless the plan lists seeds."""
+    numbered = {column: name for column, name in free.items() if SEED_HEADER.fullmatch(name)}
+    worded = {column: name for column, name in numbered.items() if not name.isdigit()}
+    if len(worded or numbered) < 2 or "value" in roles:
+        error = _no_column(sheet, '"seed"', "Trials pair by seed. Say which column holds it", "seed")
+        if is_index(sheet.header[0]):
+            error.remedy += f' If the index in front of them holds it, write seed: "{sheet.header[0] or "Unnamed: 0"}".'
+        raise error
+    if not worded and not plan.lists_seeds:
+        problem = f'{sheet.path} has no column "seed", and the columns {listing(numbered.values(), 8)} may be anything.'
+        raise InputError(problem, 'If they are seeds, list them under "seeds" in the plan, or call them seed_0, ...')
+    return worded or numbered
+
+
+def _seeds_across(rows: pl.DataFrame, seeds: dict[str, str], roles: Collection[str]) -> pl.DataFrame:
+    """A table with one column for each seed, made long."""
+    long = rows.unpivot(list(seeds), index=[LINE, "order", *roles], variable_name="seed", value_name="value")
+    return long.with_columns(pl.col("seed").replace(seeds)).sort(LINE, maintain_order=True)
+
+
+def _role_across(
+    sheet: Sheet, rows: pl.DataFrame, headers: Collection[str], roles: Collection[str], named: Mentions
+) -> Literal["measure", "condition"]:
+    """Whether the headers of a wide table are conditions or measures: conditions, if predictions use them as terms.
+
+    A bare term that names a model is no condition, even if a setting of the runs has a column of that name.
+    """
+    models = _families(rows["model"].unique()) if "model" in roles and not named.models else set()
+    bare = _families(named.bare)
+    terms = _families(named.conditions) | (set() if bare <= models else bare)
+    if "condition" not in roles and terms & _families(headers):
+        return "condition"
+    if "measure" in roles:
+        raise _no_column(sheet, '"value"', "Say which column holds the values", "value")
+    return "measure"
+
+
+def _value_columns(sheet: Sheet, cells: pl.DataFrame, free: dict[str, str], wanted: Collection[str]) -> dict[str, str]:
+    """The columns that the plan names, under its spelling, and the others that hold numbers."""
+    columns = {name: column for name in sorted(wanted) if (column := sheet.find(name)) in free and column}
+    families = {header_key(name) for name in wanted}
+    for column, name in free.items():
+        if column in columns.values():
+            continue
+        if header_key(family_of(name)) in families:
+            columns[name] = sheet.find(name) or column
+        elif cells[column].str.contains(r"^\W*\d[\d\s.,eE%+-]*$").any():
+            columns.setdefault(name, column)
+    return columns

@@ -1,0 +1,108 @@
+"""A plan and its table, read and ready to be judged."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from hypotest.plan.predictions.limits import TooLargeError
+from hypotest.plan.predictions.resolution import resolve
+from hypotest.registration.code import content_digest
+from hypotest.registration.lock import Lock, Run, Version
+from hypotest.registration.workspace import Workspace
+from hypotest.sources.source import Prepared, Trial, Work
+from hypotest.sources.tables.catalog import TableCatalog, presumed_inventory
+from hypotest.sources.tables.collector.importing import Imported, import_table
+from hypotest.sources.tables.files import (
+    absent_table,
+    predates,
+    refuse_as_input,
+    refuse_pattern,
+    similar_tables,
+    table_file,
+    table_path,
+)
+from hypotest.spec.errors import InputError
+from hypotest.spec.wording import listing
+from hypotest.trials.measurements import Measurements
+
+
+def prepare(space: Workspace) -> "PreparedTable":
+    plan, earlier = space.plan, space.lock.versions
+    assert plan.table
+    refuse_as_input(space, path := table_path(plan, space.path.parent))
+    seen = any(run.table for run in space.lock.runs) or not all(version.table_absent for version in earlier)
+    seen = seen or any(table_file(space, other) for other in (plan, *(version.plan for version in earlier)))
+    version = Version(kind="register", plan=plan, layers={}, table_absent=not seen)
+    if not path.exists():
+        refuse_pattern(plan.table.path)
+    if path.exists() or space.will_run:
+        table = _imported(space)
+        return PreparedTable(
+            space=space,
+            version=version,
+            design=table.design,
+            warnings=(*table.measurements.warnings(), *table.hints),
+            flaws=table.measurements.manifest.flaws,
+            table=table,
+            predates=predates(path, space.lock),
+        )
+    version = dataclasses.replace(version, other_tables=tuple(filter(None, map(content_digest, similar_tables(path)))))
+    design, warnings = None, [absent_table(path)]
+    try:
+        with space.file.locating():
+            design = resolve(plan, TableCatalog(plan, presumed_inventory(plan)))
+    except TooLargeError:
+        raise
+    except InputError as error:
+        warnings.append(f"Unless the table holds what settles it, this is a mistake:\n{error}")
+    return PreparedTable(space=space, version=version, design=design, warnings=tuple(warnings))
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreparedTable(Prepared):
+    table: Imported | None = None
+    """It is None while the file does not exist."""
+    predates: bool = False
+
+    def work(self) -> tuple[Work | None, dict[str, int]]:
+        design = self.design
+        if not design or not (self.table or all(map(design.catalog.seeds_are_declared, design.models))):
+            return None, {}
+        return Work(trials=sum(1 for _ in design.trials())), self.seed_counts()
+
+    def entry(self, lock: Lock, version: str, lost: Sequence[Trial]) -> Run:
+        assert self.table
+        return Run(
+            kind="run", version=version, table=self.table.inventory, table_predates=self.predates, found=tuple(lost)
+        )
+
+    def collect(self, run: Run) -> Measurements:
+        assert self.table
+        found = self.table.measurements
+        return dataclasses.replace(found, manifest=dataclasses.replace(found.manifest, run=run.hash))
+
+    def supposed_run(self, version: str) -> Run | None:
+        return self.entry(self.space.lock, version, ()) if self.table else None
+
+    def gaps(self) -> Iterator[str]:
+        if not self.table:
+            return
+        design, held = self.table.design, {mark[:4] for mark in self.table.inventory.marks}
+        for claim in design.claims:
+            needed = dict.fromkeys(
+                (cell, seed) for c in design.needed_by(claim) for cell in c.cells for seed in c.seeds
+            )
+            if gaps := [cell.named(seed) for cell, seed in needed if (*cell, seed) not in held]:
+                yield f'Hypothesis "{claim.name}" is invalid until the table has a value of {listing(gaps, 2)}.'
+
+
+def _imported(space: Workspace) -> Imported:
+    try:
+        return import_table(space.plan, space.path.parent)
+    except InputError as error:
+        if error.where is not None and any(version.table_absent for version in space.lock.versions[-1:]):
+            error.remedy += (
+                "\nThis plan was locked before its table. If only a name differs, rename the file or its column: "
+                "an amendment would make the hypotheses exploratory."
+            )
+        raise

@@ -1,0 +1,161 @@
+"""Several rows of an outside table for one trial: which of them counts, and what that choice may hide."""
+
+import re
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+
+import polars as pl
+
+from hypotest.sources.tables.formats import numerals
+from hypotest.sources.tables.formats.sheets import LINE, Sheet, is_index
+from hypotest.spec.errors import InputError
+from hypotest.spec.flaws import Flaw
+from hypotest.spec.tables import Table
+from hypotest.spec.wording import listing
+from hypotest.trials.measurements import TRIAL, cells_in, trial_name
+
+_KEPT = [*TRIAL, "value", LINE]
+_PROGRESS = re.compile(r"(?<![a-z])(epoch|step|iter|iteration|round|update)s?$", re.IGNORECASE)
+_TIME = re.compile(r"created|started|finished|timestamp|date|(start|end)[ _]?time", re.IGNORECASE)
+_COUNTER = re.compile(
+    r"(?:(?<![a-z])(?:rep|repeat|repetition|replicate|run|rerun|restart|retry|trial|attempt|try|draw|eval)s?"
+    r"[ _.-]*(?:id|idx|index|no|nr|num|number)?|^(?:i|k|n|id|idx|index|#))$",
+    re.IGNORECASE,
+)
+
+
+def merged(sheet: Sheet, rows: pl.DataFrame, table: Table) -> pl.DataFrame:
+    """One row for each trial, with the line that it comes from; for a mean, the first."""
+    repeated = pl.len().over(TRIAL) > 1
+    twins = rows.filter(repeated)
+    if twins.is_empty():
+        return rows.select(_KEPT)
+    unlike = twins.filter(pl.col("spelled").n_unique().over(TRIAL) > 1)
+    if table.repeats == "error" or not unlike.is_empty():
+        raise _repeated(sheet, twins if unlike.is_empty() else unlike)
+    if table.repeats == "mean":
+        one = twins.group_by(TRIAL).agg(pl.col("value").sort().mean(), pl.col(LINE).min())
+    else:
+        twins = _in_order(sheet, twins, table.order, table.repeats) if table.order else twins
+        one = twins.unique(TRIAL, keep=table.repeats, maintain_order=True).select(_KEPT)
+    return pl.concat([rows.filter(~repeated).select(_KEPT), one])
+
+
+def flaws(
+    sheet: Sheet, rows: pl.DataFrame, kept: pl.DataFrame, spare: Mapping[str, str], table: Table
+) -> Iterator[Flaw]:
+    """What merging `rows` into `kept` would hide. `spare` has the columns that the plan does not read, with headers."""
+    if len(kept) == len(rows):
+        return
+    ordering = {str(sheet.find(table.order)): table.order} if table.order and _PROGRESS.search(table.order) else {}
+    for column, header in {**ordering, **spare}.items():
+        texts = sheet.cells.select(LINE, cell=column).unique(LINE, keep="first")
+        is_progress = _PROGRESS.search(_words(header))
+        if table.repeats != "mean" and not table.order and (is_progress or _TIME.search(header)):
+            yield from _newest_first(rows.select(*TRIAL, LINE).join(texts, on=LINE), header, table.repeats)
+        if is_progress:
+            if table.repeats != "mean":
+                yield from _unequal_progress(kept.join(texts, on=LINE), header)
+        elif not _COUNTER.search(_words(header)):
+            yield from _mixed(rows.select(*TRIAL, LINE).join(texts, on=LINE), header, table.repeats)
+
+
+def _words(header: str) -> str:
+    return re.sub(r"([a-z])([A-Z])", r"\1 \2", header).strip()
+
+
+def _mixed(rows: pl.DataFrame, header: str, repeats: str) -> Iterator[Flaw]:
+    """A setting takes the same few values under each seed, where a run's name, time or other result is new."""
+    cell = pl.col("cell")
+    rows = rows.filter(cell != "").filter(cell.n_unique().over(TRIAL) > 1)
+    if rows.is_empty() or rows.n_unique(TRIAL) < 2:
+        return
+    is_numbers = rows["cell"].str.contains(numerals.PLAIN).all()
+    few = rows["cell"].n_unique() <= max(rows.group_by(TRIAL).len()["len"])
+    recurring = 2 * rows.select(pl.col("seed").n_unique().over("cell") > 1).sum().item() > len(rows)
+    if few or (recurring and not is_numbers):
+        merging = "be averaged as if they were one" if repeats == "mean" else "count as one, and the others be left out"
+        yield Flaw(
+            f'Rows that differ in "{header}", as on line {rows[LINE].min()!s} of the table, would {merging}.',
+            f'Pick one of its values with "where", or put the column into a name: model: "{{COLUMN}}[{{{header}}}]".',
+            "mixed_repeats",
+            cells_in(rows),
+            where=("table", "repeats"),
+        )
+
+
+def _newest_first(rows: pl.DataFrame, header: str, keep: str) -> Iterator[Flaw]:
+    """Without `order`, first and last are the file's. Many exports list the newest row first."""
+    places = {text: place for text in rows["cell"].unique() if (place := _place(text))[0]}
+    at = pl.col("cell").replace_strict(
+        {text: p[1] for text, p in places.items()}, default=None, return_dtype=pl.Float64
+    )
+    repeated = rows.with_columns(at=at).drop_nulls("at").sort(LINE).filter(pl.col("at").n_unique().over(TRIAL) > 1)
+    if len(repeated) and not (repeated.select(pl.col("at").diff().over(TRIAL))["at"] > 0).any():
+        yield Flaw(
+            f'The table lists later values of "{header}" first, so "repeats: {keep}" would take the wrong end.',
+            f'Add order: "{header}" under "table".',
+            cells=cells_in(repeated),
+            where=("table", "repeats"),
+        )
+
+
+def _unequal_progress(kept: pl.DataFrame, header: str) -> Iterator[Flaw]:
+    numbered = kept.with_columns(at=pl.col("cell").cast(pl.Float64, strict=False)).drop_nulls("at").sort("at", *TRIAL)
+    for rows in numbered.partition_by("measure"):
+        if (early := rows.row(0, named=True))["at"] != (late := rows.row(-1, named=True))["at"]:
+            yield Flaw(
+                f'The rows that count are not all from the same "{header}": {trial_name(early)} is from '
+                f"{early['cell']}, but {trial_name(late)} from {late['cell']}. A run may have crashed.",
+                'Finish that run, or pick one value with "where".',
+                "unequal_progress",
+                cells_in(rows),
+                where=("table", "repeats"),
+            )
+
+
+def _repeated(sheet: Sheet, twins: pl.DataFrame) -> InputError:
+    first = twins.row(0, named=True)
+    same = twins.filter(**{key: first[key] for key in TRIAL})
+    problem = f"{trial_name(first)} stands {len(same)} times, on lines {listing(same[LINE], 6)}"
+    if same["spelled"].n_unique() > 1:
+        spellings = listing(f'"{text.strip()}"' for text in same["spelled"].unique(maintain_order=True))
+        remedy = "Case and the spelling of a number do not count. If these are different things, rename one."
+        return sheet.mistake(same[LINE][1], f"{problem}, spelled {spellings}.", remedy)
+    rows = sheet.cells.filter(pl.col(LINE).is_in(same[LINE].to_list()))
+    differing = [
+        name for index, name in enumerate(sheet.header) if rows[str(index)].n_unique() > 1 and not is_index(name)
+    ]
+    told = f"They differ in: {listing(differing, 8)}. " if differing else ""
+    remedy = (
+        f'{told}If they are different things, put that column into a name under "table", as in model: "{{a}}[{{b}}]". '
+        'Otherwise remove a row, pick rows with "where", or for true repeats write "repeats: first", last or mean.'
+    )
+    return sheet.mistake(same[LINE][1], f"{problem}.", remedy)
+
+
+def _in_order(sheet: Sheet, twins: pl.DataFrame, column: str, keep: str) -> pl.DataFrame:
+    """Each trial's rows that come first, or last, by a column of numbers or of times. They must agree."""
+    places = {text: _place(text) for text in twins["order"].unique(maintain_order=True)}
+    kind = next(iter(places.values()))[0]
+    for text in (text for text, place in places.items() if place[0] is None or place[0] != kind):
+        remedy = "Order by numbers, or by times such as 2026-01-31T09:30, all with a time zone or all without."
+        problem = f'"{text}" under "{column}" cannot tell first from last.'
+        raise sheet.mistake(twins.filter(order=text)[LINE][0], problem, remedy)
+    order = pl.col("order").replace_strict({text: place[1] for text, place in places.items()}, return_dtype=pl.Float64)
+    twins = twins.filter(order == (order.min() if keep == "first" else order.max()).over(TRIAL))
+    for row in twins.filter(pl.col("value").n_unique().over(TRIAL) > 1).iter_rows(named=True):
+        problem = f'{trial_name(row)} has several values with the same "{column}".'
+        raise sheet.mistake(row[LINE], problem, "Remove a row, or order by another column.")
+    return twins
+
+
+def _place(text: str) -> tuple[str | None, float]:
+    """The kind of a number or time, and a number that orders those of one kind. The kind is None for other text."""
+    if re.fullmatch(r"[-+]?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?", text):
+        return "number", float(text)
+    try:
+        time = datetime.fromisoformat(re.sub(r"(?<=[0-9])[ T](?=[0-9]:)", "T0", text).replace("/", "-"))
+    except ValueError:
+        return None, 0.0
+    return ("zoned", time.timestamp()) if time.tzinfo else ("local", (time - datetime.min).total_seconds())

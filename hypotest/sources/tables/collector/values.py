@@ -1,0 +1,192 @@
+"""From the cells that a design asks of a table to one number for each trial."""
+
+import math
+import unicodedata
+from collections.abc import Iterator, Mapping
+
+import polars as pl
+
+from hypotest.plan.schema import Plan
+from hypotest.sources.tables.collector import repeats, units
+from hypotest.sources.tables.formats import numerals
+from hypotest.sources.tables.formats.numerals import Mark, Reading
+from hypotest.sources.tables.formats.sheets import LINE, Sheet
+from hypotest.spec.errors import InputError
+from hypotest.spec.flaws import Flaw
+from hypotest.spec.tables import Column, Table
+from hypotest.spec.wording import counted
+from hypotest.trials.measurements import TRIAL, cells_in, trial_name
+
+_SIGNS: dict[Mark, str] = {"point": ".", "comma": ","}
+
+
+def trial_values(
+    sheet: Sheet, cells: pl.DataFrame, plan: Plan, spare: Mapping[str, str]
+) -> tuple[pl.DataFrame, int, list[str], list[Flaw]]:
+    """The trials, the number of repeated rows that were merged away, notes and flaws. An empty cell is no trial.
+
+    `spare` has the sheet's columns that the plan does not read, with their headers.
+    """
+    assert plan.table
+    cells = cells.rename({"value": "text"})
+    words = cells["text"].filter(~cells["text"].str.contains("[0-9]")).unique()
+    absent = pl.col("text").is_in([text for text in words if numerals.is_absent(text)])
+    gaps, cells = cells.filter(absent), _with_numbers(sheet, cells.filter(~absent), plan.table)
+    parts, warnings = [cells.clear().with_columns(value=pl.col("number"))], list(_filled_gaps(gaps, cells))
+    flaws: list[Flaw] = []
+    for (name,), rows in sorted(cells.partition_by("measure", as_dict=True).items()):
+        column = plan.columns.get(name, Column())
+        parts.append(rows.with_columns(value=_scaled(rows, column.scale)))
+        warnings += _check_units(sheet, name, column, rows)
+        flaws += _misread_scores(name, column, rows)
+        _check_range(sheet, name, column, parts[-1])
+    trials = repeats.merged(sheet, pl.concat(parts).sort(LINE, maintain_order=True), plan.table)
+    flaws += repeats.flaws(sheet, cells, trials, spare, plan.table)
+    return trials.drop(LINE).sort(TRIAL), len(cells) - len(trials), warnings, flaws
+
+
+def _scaled(rows: pl.DataFrame, scale: float) -> pl.Series:
+    """A percent sign says what "scale: 0.01" says, so the two are not applied one upon the other."""
+    if abs(scale) != 0.01 and not rows["percent"].any():
+        return rows["number"] * scale
+    # Polars divides by multiplying with the reciprocal, which makes 70 into 0.7000000000000001.
+    fractions = pl.Series(rows["number"].to_numpy() / 100)
+    return fractions * (math.copysign(1, scale) if abs(scale) == 0.01 else scale)
+
+
+def _filled_gaps(gaps: pl.DataFrame, cells: pl.DataFrame) -> Iterator[str]:
+    """An empty cell may be a run that diverged, so a reader is told when another row stands in for it."""
+    filled = gaps.join(cells, on=TRIAL, how="semi").sort(*TRIAL)
+    if not filled.is_empty():
+        yield (
+            f"Rows without a value were passed over for {counted(filled.n_unique(TRIAL), 'trial')} that other rows "
+            f"give, such as {trial_name(filled.row(0, named=True))}."
+        )
+
+
+def _with_numbers(sheet: Sheet, cells: pl.DataFrame, table: Table) -> pl.DataFrame:
+    """Plain numbers are read all at once, and the others text by text."""
+    text = pl.col("text")
+    is_plain = text.str.contains(numerals.PLAIN) & ~text.str.contains(numerals.TWO_WAYS)
+    plain = cells["text"].filter(cells.select(is_plain).to_series())
+    examples = [found for sign in ".," for found in plain.filter(plain.str.contains(sign, literal=True)).head(1)]
+    others = cells.select(text.filter(~is_plain).unique(maintain_order=True))["text"]
+    readings = {found: numerals.read_number(found) for found in (*examples, *others)}
+    marks = _decimal_marks(sheet, readings, table)
+    numbers = {}
+    for found, reading in readings.items():
+        try:
+            numbers[found] = _number(found, reading, marks, sheet.typed, table.decimal)
+        except InputError as error:
+            row = cells.filter(text=found).row(0, named=True)
+            raise sheet.mistake(row[LINE], f'{trial_name(row)} is "{found}", {error.problem}', error.remedy) from None
+    number = (
+        pl.when(is_plain)
+        .then(text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False))
+        .otherwise(text.replace_strict(numbers, default=None, return_dtype=pl.Float64))
+    )
+    return cells.with_columns(number=number, percent=text.is_in([t for t, r in readings.items() if r.percent]))
+
+
+def _decimal_marks(sheet: Sheet, readings: dict[str, Reading], table: Table) -> dict[str, Mark]:
+    """The decimal mark by which to read `1.234`, under ".", and `1,234`, under ",". Left out where that is open.
+
+    One number with the other mark does not turn these into thousands: a hand may have typed it.
+    """
+    if table.decimal:
+        return {".": "point" if sheet.typed else table.decimal, ",": table.decimal}
+    shown = numerals.marks_shown(readings.values())
+    if not shown and any(r.point != r.comma and not math.isnan(r.point or 0) for r in readings.values()):
+        shown = _marks_elsewhere(sheet)
+    settled: dict[str, Mark] = {}
+    if len(shown) == 1:
+        (mark,) = shown
+        settled = dict.fromkeys(".," if any(map(numerals.shows_thousands, readings)) else _SIGNS[mark], mark)
+    return settled | ({".": "point"} if sheet.typed else {})
+
+
+def _marks_elsewhere(sheet: Sheet) -> set[Mark]:
+    """The decimal marks of the cells that are no trials. Without any, it is a point, unless semicolons part them."""
+    text = pl.exclude(LINE)
+    plain = text.str.contains(numerals.PLAIN) & ~text.str.contains(numerals.TWO_WAYS)
+    shown = {
+        mark
+        for mark, sign in _SIGNS.items()
+        if any(sheet.cells.select((plain & text.str.contains(sign, literal=True)).any()).row(0))
+    }
+    if sheet.delimiter == ",":
+        return {"point"}
+    return shown if shown or sheet.delimiter == ";" else {"point"}
+
+
+def _number(text: str, reading: Reading, marks: dict[str, Mark], typed: bool, declared: Mark | None) -> float:
+    """The problem of an error raised here ends a sentence that starts by quoting `text`."""
+    possible = {mark: number for mark in _SIGNS if (number := getattr(reading, mark)) is not None}
+    if not possible:
+        remedy = "Write one plain number in each cell, and leave the cell of a failed run empty."
+        raise InputError("which is not a number.", remedy)
+    if declared and declared not in possible and not (typed and "point" in possible):
+        raise InputError(f'but the plan says "decimal: {declared}".', "Correct the one or the other.")
+    point, comma = possible.get("point"), possible.get("comma")
+    if point is None or comma is None or point == comma or math.isnan(point):
+        return float(next(iter(possible.values())))
+    mark = marks.get("," if "," in unicodedata.normalize("NFKC", text) else ".")
+    if mark is None:
+        remedy = 'Add "decimal: comma" or "decimal: point" under "table" in the plan.'
+        raise InputError(f"which may be {point:g} or {comma:g}, and the other numbers do not settle it.", remedy)
+    return float(possible[mark])
+
+
+def _check_units(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) -> list[str]:
+    """Refuse a share that mixes percent and fractions. Other measures may well differ a hundredfold: a note."""
+    one_unit = "Bring all its values to one unit."
+    signed = rows.filter("percent")
+    unsigned = rows.filter(~pl.col("percent") & pl.col("number").is_finite() & (pl.col("number") != 0))
+    if not signed.is_empty():
+        if unsigned.is_empty():
+            return []
+        problem = f'"{name}" mixes percent and plain numbers: {unsigned["text"][0]} here, '
+        raise sheet.mistake(unsigned[LINE][0], f"{problem}{signed['text'][0]} on line {signed[LINE][0]}.", one_unit)
+    clash = units.find_clash(name, column, rows)
+    if clash is None:
+        return []
+    small, large = clash
+    problem = f'"{name}" seems to mix percent and fractions: {trial_name(small)} is {small["text"]}, '
+    problem += f"but {trial_name(large)} is {large['text']}"
+    if column.range or not units.is_share(name, column):
+        return [f"{problem}."]
+    remedy = f"{one_unit} If they are right as they are, give the measure a range: measures: {{{name}: {{range: "
+    remedy += f"[0, {100 * abs(column.scale):g}]}}}}."
+    raise sheet.mistake(small[LINE], f"{problem} on line {large[LINE]}.", remedy)
+
+
+def _misread_scores(name: str, column: Column, rows: pl.DataFrame) -> Iterator[Flaw]:
+    """Values that a score such as accuracy hardly has. A declared range says that they are meant."""
+    if column.range:
+        return
+    negative = rows.filter(pl.col("number").is_finite() & (pl.col("number") < 0))
+    if 0 < len(negative) <= len(rows) / 2 and units.is_score(name, column):
+        first = negative.row(0, named=True)
+        yield Flaw(
+            f"On line {first[LINE]} of the table, {trial_name(first)} is {first['text']}, which may mark a failed run.",
+            'Empty its cell. If the measure can be negative, give it a "range".',
+            cells=cells_in(negative),
+            where=("measures", name),
+        )
+    if not rows["percent"].any() and units.scaled_twice(name, column, rows["number"]):
+        yield Flaw(
+            f'"{name}" has a scale of 0.01, as for percent, but none of its values in the table is above 1.',
+            'Remove "scale". If they are all below one percent, give the measure a "range".',
+            cells=cells_in(rows),
+            where=("measures", name, "scale"),
+        )
+
+
+def _check_range(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) -> None:
+    if column.range is None:
+        return
+    low, high = column.range
+    slack, value = 1e-6 * (high - low), pl.col("value")
+    for row in rows.filter(value.is_finite() & ~value.is_between(low - slack, high + slack)).iter_rows(named=True):
+        problem = f'{trial_name(row)} comes to {row["value"]:g}, outside the range of "{name}", {low:g} to {high:g}.'
+        raise sheet.mistake(row[LINE], problem, 'Correct the value, or the measure\'s "scale" or "range" in the plan.')

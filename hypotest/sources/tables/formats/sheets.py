@@ -1,0 +1,80 @@
+"""A table as cells of text, whatever kind of file it came from."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from hypotest.spec.errors import InputError
+from hypotest.spec.wording import listing
+
+LINE = "line"
+SEED_HEADER = re.compile(r"(?:seed|run|trial|rep)?[ _=#-]*([0-9]{1,18})", re.IGNORECASE)
+"""The header of a column that holds one seed's values."""
+
+CELLS_AT_ONCE = 50_000
+SPACE = " \t\n\u00a0\u202f\u200b\ufeff"
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """`cells` has a column "0", "1", ... for each of `header`, and `LINE`. An empty cell is an empty string."""
+
+    path: Path
+    header: tuple[str, ...]
+    cells: pl.DataFrame
+    typed: bool = False
+    """Whether a program wrote the numbers, so that a point is always the decimal mark."""
+    delimiter: str = ""
+    short: tuple[int, ...] = ()
+    """The lines of rows that have fewer cells than others. Their last cells count as empty."""
+    levels: tuple[str, ...] = ()
+    """Where a header of several rows was made long: the columns that hold its labels. Lines then repeat."""
+    written_rows: int | None = None
+    """The number of rows before that."""
+
+    def find(self, name: str) -> str | None:
+        """The column of `cells` under that header. If none has it exactly, case and spacing do not count.
+
+        A column without a header goes by the name that pandas gives it, such as "Unnamed: 0", unless that is taken.
+        """
+        found = [i for i, header in enumerate(self.header) if header == name]
+        found = found or [i for i, header in enumerate(self.header) if header_key(header) == header_key(name)]
+        found = found or [i for i, header in enumerate(self.header) if not header and name == f"Unnamed: {i}"]
+        if any(not self.cells[str(i)].equals(self.cells[str(found[0])]) for i in found[1:]):
+            problem = f'the columns {listing(i + 1 for i in found)} are all called "{name}", and they differ.'
+            raise InputError(problem, "Rename all but the one that is meant.", file=self.path)
+        return str(found[0]) if found else None
+
+    def mistake(self, line: int, problem: str, remedy: str) -> InputError:
+        """For Parquet, `line` is the row's number."""
+        return InputError(problem, remedy, file=self.path, line=line)
+
+
+def is_index(header: str) -> bool:
+    return bool(re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", header))
+
+
+def folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def header_key(text: str) -> str:
+    return re.sub(r"[\s_-]+", " ", folded(text)).strip()
+
+
+def tidied(cells: pl.DataFrame) -> pl.DataFrame:
+    """Without spaces around the cells, and without blank rows."""
+    text = pl.exclude(LINE)
+    if cells.width < 2:
+        return cells.clear()
+    return cells.with_columns(text.fill_null("").str.strip_chars(SPACE)).filter(pl.any_horizontal(text != ""))
+
+
+def sheet_of(path: Path, header: Sequence[str], cells: pl.DataFrame, delimiter: str = "") -> Sheet:
+    if cells.is_empty():
+        raise InputError("this table has no rows.", "Export the results again.", file=path)
+    return Sheet(path, tuple(name.strip(SPACE) for name in header), cells, not delimiter, delimiter)

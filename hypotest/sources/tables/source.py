@@ -1,0 +1,82 @@
+"""The source whose trials another program wrote into a table."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from hypotest.plan.design import Design
+from hypotest.plan.formats import FORMAT
+from hypotest.registration.inventory import marks_of
+from hypotest.registration.lock import Lock, Run, Version
+from hypotest.registration.status import Status, Statuses
+from hypotest.registration.workspace import Workspace
+from hypotest.sources.source import Source
+from hypotest.sources.tables.files import table_file
+from hypotest.sources.tables.readings import table_design
+from hypotest.sources.tables.status import table_statuses, unconfirmed
+from hypotest.spec.errors import InputError
+
+if TYPE_CHECKING:
+    from hypotest.analysis.inspector import Inspector
+    from hypotest.reporting.context import Wording
+    from hypotest.sources.tables.collector.preparing import PreparedTable
+    from hypotest.trials.measurements import Measurements
+
+
+class TableSource(Source):
+    key = "table"
+
+    def prepare(self, space: Workspace, pilot: int | None = None) -> "PreparedTable":
+        if pilot is not None:
+            remedy = 'Give "hypotest check" the --effect and --spread that your own pilot showed.'
+            raise InputError("a pilot runs trials, but this plan reads them from a table.", remedy).at("table")
+
+        from hypotest.sources.tables.collector.preparing import prepare
+
+        return prepare(space)
+
+    def design(self, lock: Lock, run: Run) -> Design:
+        return table_design(lock, run)
+
+    def planned_design(self, version: Version) -> None:
+        return None
+
+    def inspector(self, design: Design, measurements: "Measurements") -> "Inspector":
+        from hypotest.sources.tables.inspector import TableInspector
+
+        return TableInspector(design, measurements)
+
+    def wording(self) -> "Wording":
+        from hypotest.sources.tables.wording import TableWording
+
+        return TableWording()
+
+    def statuses(self, lock: Lock, run: Run | None = None, format: int = FORMAT) -> Statuses:
+        found = table_statuses(lock, run)
+        if format == 1 or not (reason := unconfirmed(lock, run)):
+            return found
+        status: dict[str, Status] = {
+            name: "exploratory" if status == "confirmatory" else status for name, status in found.status.items()
+        }
+        return replace(found, status=status, notes=(reason, *found.notes))
+
+    def require_current(self, space: Workspace, run: Run) -> list[str]:
+        return [] if table_file(space, space.plan) else ["The table is not here, so its stored trials were judged."]
+
+    def reads_anew(self, space: Workspace, run: Run) -> bool:
+        return space.lock.version_of(run) != space.lock.versions[-1] or bool(table_file(space, space.plan))
+
+    def is_outdated(self, space: Workspace, run: Run) -> bool:
+        if not (run.table and table_file(space, space.plan)):
+            return False
+        table = self.prepare(space).table
+        return table is None or table.inventory.digest != run.table.digest
+
+    def altered_trials(self, measurements: "Measurements", lock: Lock, run: Run) -> list[str]:
+        assert run.table
+        # An anonymous report may withhold names that the digest covers. The marks hold the values, by name.
+        is_same = run.table.digest == measurements.digest or (
+            lock.is_anonymous and set(marks_of(measurements.trials.iter_rows(named=True))) == set(run.table.marks)
+        )
+        if not is_same or lock.version_of(run) != lock.judged_version(run):
+            return ["These are not the trials that the lock says were read from the table under its latest version."]
+        return []

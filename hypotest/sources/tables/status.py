@@ -1,0 +1,147 @@
+"""The standing of a plan whose trials come from an outside table."""
+
+import dataclasses
+import itertools
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from hypotest.plan.design import Claim, Comparison
+from hypotest.plan.linear import Linear
+from hypotest.plan.schema import Plan
+from hypotest.registration.lock import Lock, LockEntry, Run, Version
+from hypotest.registration.status import Definition, Exposure, Statuses, dropped_note, late_controls, standing
+from hypotest.sources.tables.claims import THE_TABLE, written_definitions
+from hypotest.sources.tables.readings import FirstSight, Reading, reading_of, table_changes
+from hypotest.spec.analysis import oriented
+
+_PREDATES = "The table had been written before the plan was locked, though not to the path that the plan names."
+_REVISED = "revised"
+"""In the place of a claim's extent, once the table no longer holds what was first seen of it."""
+
+
+class _Renaming(NamedTuple):
+    new: Definition
+    origin: Definition
+
+
+def table_statuses(lock: Lock, last: Run | None = None) -> Statuses:
+    """The current hypotheses' standing, for the table as `last` read it, by default the latest run."""
+    runs = [run for run in lock.runs if run.table]
+    readings = [reading_of(lock, run) for run in (*runs, *([last] if last else ()))]
+    entries = [entry for entry in lock.entries if entry.kind in ("register", "amend", "run")]
+    blind = lock.versions[: len(list(itertools.takewhile(_is_blind, entries)))]
+    plan = lock.versions[-1].plan
+    notes = tuple(_notes(plan, blind, readings))
+    seen = lock.versions[max(0, len(blind) - 1) :]
+    late = late_controls(written_definitions(plan), (d for version in seen for d in written_definitions(version.plan)))
+    if blind and any(run.table_predates for run in (*runs, *([last] if last else ()))):
+        blind, notes = [], (_PREDATES, *notes)
+    if not blind:
+        return Statuses(dict.fromkeys(plan.hypotheses, "retrospective"), notes=notes, late=late)
+
+    # Seeds and family members that the plan leaves open are fixed by the first table that a claim was judged on.
+    sight = FirstSight(readings)
+    first: dict[Hashable, Hashable] = {}
+    now: dict[Hashable, Hashable] = {}
+    for read in readings:
+        for definition, claim in read.claims:
+            first.setdefault(definition.prediction, _extent(claim))
+            now[definition.prediction] = _extent(claim) if sight.holds(claim, read) else _REVISED
+    stood = [_extended(definition, first) for definition in written_definitions(blind[-1].plan)]
+    current = [_extended(definition, now) for definition in written_definitions(plan)]
+    renamings = _renamings(stood, readings, sight)
+    current = [_as_first_written(definition, stood, renamings) for definition in current]
+    exposures = [Exposure(THE_TABLE, stood)] if len(blind) < len(entries) else []
+    return dataclasses.replace(standing(current, exposures, notes), late=late)
+
+
+def unconfirmed(lock: Lock, last: Run | None) -> str | None:
+    """Why no hypothesis is confirmatory although the plan was locked before its table, if that is so."""
+    if any(run.found for run in (*lock.runs, *([last] if last else ()))):
+        return "A run that this lock does not record had read a table for this plan, so no hypothesis is confirmatory."
+    blind = [version for version in lock.versions if version.table_absent]
+    if blind and not blind[-1].plan.lists_seeds:
+        return (
+            'The plan does not list its "seeds", so the author could stop at whichever runs had arrived. No hypothesis '
+            "is confirmatory unless they are listed before the table exists."
+        )
+    return None
+
+
+def _renamings(stood: Sequence[Definition], readings: Sequence[Reading], sight: FirstSight) -> list[_Renaming]:
+    """A table's names pick its rows, so other names make another claim.
+
+    The exception is one that takes the place of a confirmatory claim, and compares the very values that it did.
+    """
+    renamings: list[_Renaming] = []
+    confirmed: list[tuple[Definition, Definition]] = []  # each as first written, and by its values
+    for read in readings:
+        claims = [(_extended(written, {written.prediction: _extent(claim)}), claim) for written, claim in read.claims]
+        measured = {cell for cell, _ in read.marks}
+        for definition, claim in claims:
+            if not sight.holds(claim, read) or not measured.issuperset(claim.cells):
+                continue
+            first, values = _as_first_written(definition, stood, renamings), _by_values(definition, claim, read)
+            if any(map(first.keeps, stood)):
+                confirmed.append((first, values))
+            elif matches := [origin for origin, then in confirmed if values.keeps(then)]:
+                taken = {_as_first_written(other, stood, renamings).prediction for other, _ in claims}
+                renamings += [_Renaming(definition, origin) for origin in matches if origin.prediction not in taken][:1]
+    return renamings
+
+
+def _as_first_written(
+    definition: Definition, stood: Sequence[Definition], renamings: Sequence[_Renaming]
+) -> Definition:
+    for new, origin in () if any(map(definition.keeps, stood)) else renamings:
+        if definition.keeps(new):
+            return dataclasses.replace(definition, prediction=origin.prediction, controls=origin.controls)
+    return definition
+
+
+def _by_values(definition: Definition, claim: Claim, read: Reading) -> Definition:
+    """The claim with each cell's values in the place of its names."""
+
+    def meaning(comparison: Comparison) -> Hashable:
+        def side(form: Linear) -> Hashable:
+            marks = (
+                (tuple(read.marks.get((cell, s)) for s in comparison.seeds), w) for cell, w in form.weights.items()
+            )
+            return frozenset(Counter(marks).items()), form.constant
+
+        relation = oriented(side(comparison.left), comparison.relation, side(comparison.right))
+        return relation, comparison.margin, comparison.seeds
+
+    plan = read.design.plan
+    prediction = (
+        frozenset(Counter(map(meaning, claim.comparisons)).items()),
+        plan.analysis,
+        plan.accepted(claim.hypothesis),
+    )
+    controls = dict.fromkeys(map(meaning, (*claim.given, *read.design.controls_on(claim))), "")
+    return dataclasses.replace(definition, prediction=prediction, controls=controls)
+
+
+def _is_blind(entry: LockEntry) -> bool:
+    return isinstance(entry, Version) and entry.table_absent
+
+
+def _extent(claim: Claim) -> Hashable:
+    """The models, conditions and seeds that a claim came to, and the number of its trials in each seed."""
+    places = frozenset((cell.model, cell.condition, c.seeds) for c in claim.comparisons for cell in c.cells)
+    return places, len(claim.cells)
+
+
+def _extended(definition: Definition, extents: dict[Hashable, Hashable]) -> Definition:
+    return dataclasses.replace(definition, prediction=(definition.prediction, extents.get(definition.prediction)))
+
+
+def _notes(plan: Plan, blind: Sequence[Version], readings: Sequence[Reading]) -> Iterator[str]:
+    if len({version.plan.table.path for version in blind if version.plan.table}) > 1:
+        yield "An earlier version of this plan named another table. The lock does not show whether that one was seen."
+    stood = {name for version in blind[-1:] for name in version.plan.hypotheses}
+    judged = [d for read in readings for d, _ in read.claims if d.name not in stood]
+    yield from dropped_note(judged, list(written_definitions(plan)))
+    if readings:
+        yield from table_changes(readings[-1], readings[:-1])

@@ -1,0 +1,112 @@
+"""The methods of a study whose trials come from an outside table: how its rows became trials."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import PureWindowsPath
+from typing import ClassVar
+
+from hypotest.registration.lock import Lock, Version
+from hypotest.reporting.blocks import Block, facts, heading
+from hypotest.reporting.context import Context, Wording
+from hypotest.reporting.numbers import seed_list
+from hypotest.spec.tables import Column, Table
+from hypotest.spec.wording import Inline, code, counted, listing, plain
+from hypotest.trials.measurements import TableRecord
+
+
+class TableWording(Wording):
+    statuses: ClassVar = {
+        "confirmatory": "locked before the table existed at its path",
+        "exploratory": "not fixed in full before the table existed, or the table’s values for it changed",
+        "retrospective": "the results existed before the plan was locked",
+    }
+    run_event = "Table read"
+    first_event = "the table was first read"
+
+    def study_line(self, context: Context) -> str:
+        table, record = _table(context)
+        trials = counted(len(context.measurements.trials), "trial")
+        left_out = f" The plan’s filter left out {counted(record.filtered, 'row')}." if record.filtered else ""
+        name = PureWindowsPath(table.path).name  # which parts at either kind of slash
+        return f"{trials} from the table {name} ({counted(record.rows, 'row')}), written by another program.{left_out}"
+
+    def methods(self, context: Context) -> Iterator[Block]:
+        design = context.design
+        yield heading("Table", 2)
+        yield facts(_mapping(*_table(context)))
+        yield heading("Models", 2)
+        alike = defaultdict(list)
+        for model in design.models:
+            alike[design.catalog.seeds(model), design.catalog.seeds_are_declared(model)].append(model)
+        yield facts(
+            (
+                "As planned" if declared else "As found",
+                [code(listing(models, 200)), f": {seed_list(seeds)}."],
+            )
+            for (seeds, declared), models in alike.items()
+        )
+        yield heading("Measures", 2)
+        measures = dict.fromkeys(cell.measure for cell in design.cells)
+        yield facts((code(name), _measure(name, design.plan.columns.get(name, Column()))) for name in measures)
+
+    def planned(self, version: Version) -> Iterator[Block]:
+        plan = version.plan
+        assert plan.table
+        seeds = f"The table must have {seed_list(plan.seeds)}." if plan.seeds else "Those that the table has."
+        yield heading("Table", 2)
+        yield facts([*_mapping(plan.table, None), ("Seeds", seeds)])
+        if plan.listed:
+            yield heading("Models", 2)
+            yield facts(
+                (code(name), seed_list(m.seeds) if m.seeds else "The plan’s seeds.") for name, m in plan.listed.items()
+            )
+        if plan.columns:
+            yield heading("Measures", 2)
+            yield facts((code(name), _measure(name, column)) for name, column in plan.columns.items())
+
+    def limits(self, context: Context) -> Iterator[str]:
+        yield (
+            "Another program wrote the table. This report cannot tell how its values were measured, whether its "
+            "seeds are independent runs, or whether other results were seen first."
+        )
+        if not all(map(context.design.catalog.seeds_are_declared, context.design.models)):
+            yield "The plan does not list every model’s seeds, so a run with no row at all in the table goes unnoticed."
+
+    def when(self, lock: Lock, version: Version) -> str:
+        return f"{'before' if version.table_absent else 'after'} the table existed"
+
+    def state(self, version: Version) -> str:
+        return f" The table {'did not exist yet' if version.table_absent else 'existed'}."
+
+    def foreknowledge(self, version: Version) -> str:
+        return "" if version.table_absent else " The table of results existed when this version was locked."
+
+
+def _table(context: Context) -> tuple[Table, TableRecord]:
+    table, record = context.design.plan.table, context.measurements.manifest.table
+    assert table and record
+    return table, record
+
+
+def _mapping(table: Table, record: TableRecord | None) -> Iterator[tuple[Inline, Inline]]:
+    """There is no record before the table is read."""
+    yield "File", [code(table.path), f", with {counted(record.rows, 'row')}." if record else ""]
+    if table.where:
+        kept = "; ".join(f"{column}: {' or '.join(values)}" for column, values in table.where.items())
+        left_out = f", which left out {counted(record.filtered, 'row')}" if record else ""
+        yield "Rows kept", ["Those with ", code(kept), f"{left_out}."]
+    if record and record.unplaced:
+        yield "Passed over", f"{counted(record.unplaced, 'row')} that named no trial, for want of a seed or a name."
+    for role in ("model", "seed", "condition", "measure", "value"):
+        if pattern := getattr(table, role):
+            yield role.capitalize(), code(pattern)
+    if table.repeats != "error":
+        order = "" if table.repeats == "mean" else f", by {table.order or 'the order of the file'}"
+        merged = f" That merged away {counted(record.merged, 'value')}." if record else ""
+        yield "Repeats", f"Of several values for one trial, the {table.repeats} counts{order}.{merged}"
+
+
+def _measure(name: str, column: Column) -> Inline:
+    scale = f", times {plain(column.scale)}" if column.scale != 1 else ""
+    span = f", between {plain(column.range[0])} and {plain(column.range[1])}" if column.range else ""
+    return ["The table’s ", code(column.column or name), f"{scale}{span}."]

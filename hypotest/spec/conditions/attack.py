@@ -1,0 +1,155 @@
+"""Adversarial attacks: PGD, and FGSM with its iterated forms."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+from hypotest.spec.conditions.kind import Step
+from hypotest.spec.errors import InputError
+from hypotest.spec.flaws import Flaw
+from hypotest.spec.kinds import Meaning
+from hypotest.spec.options import Options, option
+from hypotest.spec.wording import Inline, code, counted, plain
+
+_LOSSES = {"cross_entropy": "the cross-entropy", "cw_margin": "the margin of Carlini and Wagner"}
+_VARIANTS = {"mi_fgsm": ("momentum", 1.0), "di_fgsm": ("diversity", 0.5), "ti_fgsm": ("smoothing", 5)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ball(Options):
+    """How far an image may be moved, for pixels in [0, 1]."""
+
+    l2: float | None = option("The greatest Euclidean length of the change", None, ge=0)
+    linf: float | None = option("The greatest change of any one pixel, such as 8/255", None, ge=0)
+
+    def __post_init__(self) -> None:
+        if (self.l2 is None) == (self.linf is None):
+            raise InputError("a ball has one radius.", "Write ball: {linf: 8/255} or ball: {l2: 0.5}.", where=())
+        if self.linf and self.linf > 1:
+            problem = f"pixels lie in [0, 1], so none can change by {self.linf:g}."
+            raise InputError(problem, f"For 8-bit levels, write {self.linf:g}/255.", where=("linf",))
+
+    @property
+    def radius(self) -> float:
+        return self.l2 or self.linf or 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attack(Step):
+    """Each image is moved, within a ball and within [0, 1], so as to raise a loss. All kinds are forms of PGD."""
+
+    attack: Literal["pgd", "fgsm", "i_fgsm", "mi_fgsm", "di_fgsm", "ti_fgsm"] = option("The kind of attack")
+    ball: Ball = option("How far an image may be moved: {linf: 8/255} or {l2: 0.5}")
+    steps: int | None = option("Steps along the gradient: 1 for fgsm, else 10", None, ge=1)
+    step: float | None = option("Their length: radius / steps, and for pgd 2.5 times that", None, ge=0)
+    loss: Literal["cross_entropy", "cw_margin"] = option("What the attack raises", "cross_entropy")
+    confidence: float | None = option(
+        "Carlini and Wagner's kappa: cw_margin is raised no further than this; 0 by default", None, ge=0
+    )
+    start: Literal["image", "random"] = option("Where the first run starts: at the image, or in the ball", "image")
+    restarts: int = option("Further runs, each from a random point of the ball", 0, ge=0)
+    keep: Literal["strongest", "last"] | None = option(
+        "Which point of a run counts: the strongest for pgd without a source, else the last", None
+    )
+    momentum: float | None = option("The weight of earlier gradients: 1 for mi_fgsm, else 0", None, ge=0)
+    diversity: float | None = option(
+        "The chance that a step sees the image shrunk and padded: 0.5 for di_fgsm, else 0", None, ge=0, le=1
+    )
+    smoothing: int | None = option(
+        "The odd width of a Gaussian that blurs the gradient: 5 for ti_fgsm, else 1", None, ge=1, le=99
+    )
+    towards: Literal["label"] | None = option("Lower the loss instead: a targeted attack, after a relabel", None)
+    source: str | None = option("The model on whose network the images are made; by default the attacked", None)
+
+    key = "attack"
+    changes = "images"
+    perturbs = True
+    follows_gradient = "outputs"
+    reads_label = True
+
+    def __post_init__(self) -> None:
+        if self.attack == "fgsm" and self.steps not in (None, 1):
+            raise InputError(
+                f"fgsm takes one step, not {self.steps}.", 'Remove "steps", or write attack: i_fgsm.', where=("steps",)
+            )
+        if self.confidence is not None and self.loss != "cw_margin":
+            raise InputError('"confidence" is for "loss: cw_margin".', "Remove it.", where=("confidence",))
+        if self.smoothing and self.smoothing % 2 == 0:
+            raise InputError(
+                f"the Gaussian's width must be odd, not {self.smoothing}.",
+                "Write 3, 5, 7 or the like.",
+                where=("smoothing",),
+            )
+        if self.ball.linf and self.step and self.step > 1 and self.step > 2.5 * self.ball.linf:
+            problem = f"pixels lie in [0, 1], so no step can change one by {self.step:g}."
+            raise InputError(problem, f"For 8-bit levels, write {self.step:g}/255.", where=("step",))
+        steps, is_pgd = self.steps or (1 if self.attack == "fgsm" else 10), self.attack == "pgd"
+        defaults = {
+            "steps": steps,
+            "step": (2.5 if is_pgd else 1) * self.ball.radius / steps,
+            "keep": "strongest" if is_pgd and not self.source else "last",
+            "momentum": 0.0,
+            "diversity": 0.0,
+            "smoothing": 1,
+        } | dict([_VARIANTS[self.attack]] if self.attack in _VARIANTS else [])
+        for name, default in defaults.items():
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, default)
+
+    @property
+    def chosen_by_label(self) -> str | None:
+        """That an attacker knows the label is the usual threat, and can only lower a score."""
+        return super().chosen_by_label if self.towards else None
+
+    @property
+    def is_random(self) -> bool:
+        return self.start == "random" or bool(self.restarts or self.diversity)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self.ball.radius
+
+    @property
+    def cost(self) -> int:
+        return (1 + self.restarts) * (2 * (self.steps or 0) + 1) + 1
+
+    def spelled(self, meaning: Meaning) -> Self:
+        """The kind of attack only sets defaults."""
+        return replace(self, attack="pgd")
+
+    def flaws(self, name: str, earlier: Sequence[Step]) -> Iterator[Flaw]:
+        if (reach := (self.steps or 0) * (self.step or 0)) < 0.999 * self.ball.radius:
+            yield Flaw(
+                f'Under "{name}" the attack\'s steps add up to {reach:g}, less than the radius of its ball '
+                f"({self.ball.radius:g}), so it is weaker than that radius says.",
+                'Give it more or longer steps, or leave "step" out.',
+                "weak_attack",
+                flatters=True,
+            )
+        if self.towards and not any(step.changes == "labels" for step in earlier):
+            problem = f'Under "{name}" an attack aims at the true label, so it helps the network.'
+            yield Flaw(problem, "For a targeted attack, list a relabel before it.", "weak_attack", flatters=True)
+
+    def sentence(self) -> Inline:
+        name, radius = self.attack.upper().replace("_", "-"), self.ball.radius
+        levels = round(radius * 255, 6)
+        size = f"{levels:.0f}/255" if self.ball.linf and levels % 1 == 0 and levels % 51 else plain(radius, 4)
+        more = [
+            self.momentum and f"Momentum {plain(self.momentum)}.",
+            self.diversity and f"With chance {plain(self.diversity)}, a step sees the image shrunk and padded.",
+            self.smoothing != 1 and f"The gradient is blurred by a Gaussian {self.smoothing} pixels wide.",
+            self.restarts and f"{counted(self.restarts, 'further run')} from random points; the best counts.",
+            self.steps != 1 and f"Of a run, the {self.keep} point is kept.",
+        ]
+        start, aim = (
+            "the image" if self.start == "image" else "a random point",
+            "lowering" if self.towards else "raising",
+        )
+        clamp = "" if self.confidence is None else f", clamped at κ = {plain(self.confidence)}"
+        return [
+            f"{name} in an {'L∞' if self.ball.linf else 'L2'} ball of {size}, within [0, 1]: "
+            f"{counted(self.steps or 0, 'step')} of {plain(self.step or 0, 3)} from "
+            f"{start}, {aim} {_LOSSES[self.loss]} of its label{clamp}, on ",
+            code(self.source) if self.source else "the network itself",
+            ". " + " ".join(part for part in more if part),
+        ]

@@ -1,0 +1,165 @@
+"""The traits by which every stage knows a step of a condition, without asking for its class."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import ClassVar, Literal, Self
+
+from hypotest.spec.conditions.statistics import Estimate
+from hypotest.spec.data import Data
+from hypotest.spec.errors import Where
+from hypotest.spec.flaws import Flaw
+from hypotest.spec.kinds import Kind, Meaning
+
+Changes = Literal["statistics", "outputs", "network", "images", "labels"]
+
+
+class Step(Kind):
+    """One thing that is done to a finished network or its inputs, never to its weights."""
+
+    changes: ClassVar[Changes]
+    """What it changes. Only "network" may alter more of a network than its statistics or its outputs."""
+    perturbs: ClassVar[bool] = False
+    """Whether a measure under it is about robustness, and so is also taken without it."""
+    shuffles: ClassVar[bool] = False
+    """Whether it parts the images from their labels, as a control for label leaks does."""
+    follows_gradient: ClassVar[Literal["outputs", "features"] | None] = None
+    """What it differentiates in the pixels, if anything."""
+    other_data_key: ClassVar[Where] = ()
+    """The keys that lead to `other_data` in its entry."""
+    remark: ClassVar[str] = ""
+    """A paragraph that the methods print once, if any condition has this kind."""
+    axes: ClassVar[Mapping[str, str]] = {}
+    """What a figure's axis says of an option that is swept."""
+
+    source: str | None = None
+    """The model on whose network it makes images, if that is another."""
+
+    @property
+    def reads_label(self) -> bool:
+        """Whether an image's true label has a say in what is done to it."""
+        return False
+
+    @property
+    def chosen_by_label(self) -> str | None:
+        """What the true label chooses for an image, where a reader should be told of that."""
+        return "what is done to it" if self.reads_label else None
+
+    @property
+    def is_random(self) -> bool:
+        """Whether the seed can have a say in what it does."""
+        return True
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether its options let it do nothing, so that it is left out."""
+        return False
+
+    @property
+    def is_on_network(self) -> bool:
+        """Whether it leaves images and labels alone."""
+        return self.changes not in ("images", "labels")
+
+    @property
+    def is_white_box(self) -> bool:
+        """Whether it makes images on the very network that they are for."""
+        return self.follows_gradient is not None and not self.source
+
+    @property
+    def untrainable(self) -> tuple[str, str] | None:
+        """Why no network can be trained under it, and the remedy."""
+        if self.is_on_network:
+            return "it changes a finished network.", "Train under what changes only the images or their labels."
+        return None
+
+    @property
+    def cost(self) -> int:
+        """The forward passes that it takes to make one image."""
+        return 0
+
+    @property
+    def splits(self) -> tuple[str, ...]:
+        """The splits of the model's data that it looks at, beside those that are measured."""
+        return ()
+
+    @property
+    def estimate(self) -> Estimate | None:
+        """The table of statistics that it needs."""
+        return None
+
+    @property
+    def other_data(self) -> Data | None:
+        """The data that it reads beside the model's own."""
+        return None
+
+    @property
+    def named_data(self) -> Data | None:
+        """That data as the plan names it, which must exist for a run."""
+        return self.other_data
+
+    @property
+    def sweep_caption(self) -> str | None:
+        """What a figure says of the members, if it is a family over layers."""
+        return None
+
+    @property
+    def sweeps_apart(self) -> bool:
+        """Whether each member of that family acts on one layer alone."""
+        return False
+
+    def with_source(self, source: str | None) -> Self:
+        return replace(self, source=source)  # type: ignore[type-var]
+
+    def spelled(self, meaning: Meaning) -> Self:
+        """The step without any name from the plan, and in the one form that equal steps share."""
+        return self
+
+    def pinned(self, content_of: Callable[[Data], str | None]) -> Self:
+        """The step with the digest of its other data, where that is known, in the place of a path."""
+        return self
+
+    def members(self, layers: Sequence[str]) -> tuple[str, ...] | None:
+        """The labels of the family that it is on a network with these norm layers, if it sweeps them."""
+        return None
+
+    def on_layers(self, layers: Sequence[str], label: str | None, earlier: Sequence["Step"]) -> Self | None:
+        """The step with its layers named one by one, or None if it can do nothing there. `label` is a member's."""
+        return self
+
+    def check_layers(self, name: str, layers: Sequence[str], whose: str) -> None:
+        """Raise if the condition `name` names a layer that is not among these."""
+
+    def replaces_statistics(self, layers: Sequence[str]) -> bool:
+        """Whether nothing is left of the stored statistics of these layers."""
+        return False
+
+    def includes(self, other: "Step") -> bool:
+        """Whether it does at least all that the other does."""
+        return self == other
+
+    def flaws(self, name: str, earlier: Sequence["Step"]) -> Iterable[Flaw]:
+        """The flaws that its options show, in the condition `name` and after the `earlier` steps."""
+        return ()
+
+    def notes(self, name: str, model: str, sizes: Mapping[str, int], classes: int, has_gaps: bool) -> Iterable[str]:
+        """What a reader should know of its trials on that model, from the sizes of the splits."""
+        return ()
+
+
+def sources(listed: Iterable[Step]) -> tuple[str, ...]:
+    """The models on whose networks these steps make images, one for each such step."""
+    return tuple(step.source for step in listed if step.source)
+
+
+def behind_images(listed: tuple[Step, ...]) -> tuple[Step, ...]:
+    """The steps that have a say in the images and labels which come out of them all."""
+    last = max((position for position, step in enumerate(listed) if step.is_white_box), default=0)
+    return listed[:last] + tuple(step for step in listed[last:] if not step.is_on_network)
+
+
+def bearing_on(estimate: Estimate, earlier: tuple[Step, ...]) -> tuple[Step, ...]:
+    """The earlier steps that change a table of statistics, which is estimated with batch statistics.
+
+    Swaps do so only through an attack that saw them.
+    """
+    images = behind_images(earlier) if estimate.sample and not estimate.sample.data else ()
+    return tuple(step for step in earlier if step.changes == "network" or step in images)

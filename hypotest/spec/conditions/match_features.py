@@ -1,0 +1,39 @@
+"""Images that a network cannot tell from others: the robust and non-robust data of Ilyas et al. (2019)."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from hypotest.spec.conditions.kind import Step
+from hypotest.spec.options import option
+from hypotest.spec.wording import Inline, code, counted, plain
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatchFeatures(Step):
+    """Each image is replaced by another that was moved until it has the first one's features (Ilyas et al., 2019)."""
+
+    attack: Literal["match_features"] = option("The kind of attack")
+    source: str = option("The model whose penultimate features are matched", min_length=1)
+    steps: int = option("Steps along the gradient", 1000, ge=1)
+    step: float = option("Their Euclidean length", 0.1, gt=0)
+    start: Literal["other_image", "noise"] = option(
+        "What is moved: another image of the split, or noise", "other_image"
+    )
+
+    key = "attack"
+    changes = "images"
+    perturbs = True
+    follows_gradient = "features"
+
+    @property
+    def cost(self) -> int:
+        return 2 * self.steps + 1
+
+    def sentence(self) -> Inline:
+        start = "uniform noise" if self.start == "noise" else "another image of the split, drawn at random,"
+        return [
+            f"Each image is replaced by {start} after {counted(self.steps, 'step')} of length {plain(self.step)} "
+            "towards its own penultimate features on ",
+            code(self.source),
+            ".",
+        ]

@@ -1,0 +1,45 @@
+"""Temperature scaling, as in Guo et al. (2017)."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+from hypotest.spec.conditions.kind import Step
+from hypotest.spec.kinds import Meaning
+from hypotest.spec.options import Options, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeldOut(Options):
+    from_: str = option("The split to fit on, apart from the one that is scored", min_length=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Temperature(Step):
+    """The outputs divided by the one positive number that gives held-out images the greatest likelihood."""
+
+    temperature: HeldOut = option("Where the temperature is fitted, as {from: SPLIT}")
+
+    key = "temperature"
+    changes = "outputs"
+    is_random = False
+
+    @property
+    def splits(self) -> tuple[str, ...]:
+        return (self.temperature.from_,)
+
+    def spelled(self, meaning: Meaning) -> Self:
+        return replace(self, temperature=HeldOut(from_=meaning(self.temperature.from_, "temperature", "from")))
+
+    def notes(self, name: str, model: str, sizes: Mapping[str, int], classes: int, has_gaps: bool) -> Iterator[str]:
+        if has_gaps:
+            yield (
+                f'Some trials under "{name}" have no value. A network that makes no error on '
+                "the temperature's split has no best temperature; a larger split may help."
+            )
+
+    def sentence(self) -> str:
+        return (
+            "The outputs are divided by the one positive temperature that gives the labels of "
+            f"{self.temperature.from_} the greatest likelihood."
+        )

@@ -1,0 +1,29 @@
+"""A function of the user's that changes images."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from hypotest.spec.conditions.kind import Step
+from hypotest.spec.options import option
+from hypotest.spec.wording import Inline, function_text
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transform(Step):
+    """A user's function from one image to another."""
+
+    transform: str = option("A function of your own that changes an image, as file.py:function")
+    options: dict[str, Any] | None = option("Keyword arguments for the function", None)
+    label: bool = option("Whether the function is also given the image's label", False)
+
+    key = "transform"
+    changes = "images"
+    is_own = True
+
+    @property
+    def reads_label(self) -> bool:
+        return self.label
+
+    def sentence(self) -> Inline:
+        ending = ", which is told its label." if self.label else "."
+        return ["Each image goes through the author’s ", function_text(self.transform, self.options), ending]

@@ -1,0 +1,31 @@
+"""The drift of the stored statistics."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from hypotest.spec.measures.kind import Costs, Measure
+from hypotest.spec.options import option
+
+
+@dataclass(frozen=True, kw_only=True)
+class Drift(Measure):
+    """The mean, over the norm layers, of the distance between the stored statistics and the condition's."""
+
+    measure: Literal["drift"] = option("What is measured")
+
+    is_mean = False
+    is_random = False
+    scores_split = False
+    ignores_temperature = True
+    statistics = "stored"
+    parts = "layers"
+
+    def work(self, sizes: Mapping[str, int], classes: int) -> Costs:
+        return {}
+
+    def sentence(self) -> str:
+        return (
+            "How far the stored statistics lie from the condition’s: √((m₀ − m)² + (s₀ − s)²) / s for means m and "
+            "spreads s, as the root mean square over a layer’s channels, and the mean over the layers."
+        )

@@ -1,0 +1,51 @@
+"""Local input gradient similarity (Benz et al., 2021)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from hypotest.spec.conditions.attack import Attack, Ball
+from hypotest.spec.measures.kind import Costs, Measure
+from hypotest.spec.options import option
+from hypotest.spec.wording import plain
+
+_PERTURBATIONS = {
+    "gaussian": "with Gaussian noise of standard deviation {}, unclipped",
+    "uniform": "with uniform noise of at most {}, unclipped",
+    "fgsm": "after FGSM with an L∞ radius of {}",
+    "pgd": "after {1} steps of PGD with an L∞ radius of {0}",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ligs(Measure):
+    """Local input gradient similarity: the cosine between the loss's gradients at an image and at one close to it."""
+
+    measure: Literal["ligs"] = option("What is measured")
+    perturbation: Literal["gaussian", "uniform", "fgsm", "pgd"] = option("How the other image is made", "gaussian")
+    noise: float = option("The standard deviation if gaussian, else the most that a pixel changes", 0.01, gt=0, le=1)
+
+    span = (-1.0, 1.0)
+    scores_head = True
+    follows_gradient = True
+
+    @property
+    def attack(self) -> Attack | None:
+        if self.perturbation == "fgsm" or self.perturbation == "pgd":
+            return Attack(attack=self.perturbation, ball=Ball(linf=self.noise), keep="last")
+        return None
+
+    @property
+    def cost(self) -> int:
+        """The forward passes that one image takes."""
+        return 4 + (self.attack.cost if self.attack else 0)
+
+    def work(self, sizes: Mapping[str, int], classes: int) -> Costs:
+        return {self: self.cost * sizes[self.split]}
+
+    def sentence(self) -> str:
+        other = _PERTURBATIONS[self.perturbation].format(plain(self.noise, 4), self.attack and self.attack.steps)
+        return (
+            f"LIGS: the mean, over {self.scored_images}, of the cosine between the cross-entropy’s gradient in the "
+            f"pixels at the image and at the image {other}."
+        )

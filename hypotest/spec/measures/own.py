@@ -1,0 +1,34 @@
+"""A measure that the user writes."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from hypotest.spec.measures.kind import Measure, Span, check_range
+from hypotest.spec.options import option
+from hypotest.spec.wording import Inline, function_text
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnMeasure(Measure):
+    """A function of your own, which gets those of outputs, labels, features and images that it names."""
+
+    # The pattern keeps a lock's built-in measures from being read as this class.
+    measure: str = option("A function of your own, as file.py:function", pattern=r"\.py")
+    options: dict[str, Any] | None = option("Keyword arguments for the function", None)
+    range: tuple[float, ...] | None = option("The least and the greatest possible value", None)
+
+    is_own = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self.range)
+
+    @property
+    def span(self) -> Span | None:
+        return (self.range[0], self.range[1]) if self.range else None
+
+    def procedure(self) -> Self:
+        return replace(self, range=None)
+
+    def sentence(self) -> Inline:
+        return ["The author’s ", function_text(self.measure, self.options), f", on {self.scored_images}."]

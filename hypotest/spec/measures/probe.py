@@ -1,0 +1,45 @@
+"""The linear probe."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+from hypotest.spec.kinds import Meaning
+from hypotest.spec.measures.kind import Costs, Measure
+from hypotest.spec.options import option
+from hypotest.spec.wording import images_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Probe(Measure):
+    """The accuracy of a logistic regression on the penultimate features, fitted anew under each condition."""
+
+    measure: Literal["probe"] = option("What is measured")
+    fit: str = option("The images that the probe is fitted on", "train", min_length=1)
+    per_class: int | None = option("Fit on at most this many images of each class", None, ge=1)
+
+    span = (0.0, 1.0)
+    has_chance_level = True
+    ignores_temperature = True
+    reads_features = True
+
+    @property
+    def splits(self) -> tuple[str, ...]:
+        return self.split, self.fit
+
+    @property
+    def learns_from(self) -> Hashable:
+        return self.fit, self.per_class
+
+    def spelled(self, meaning: Meaning) -> Self:
+        return replace(super().spelled(meaning), fit=meaning(self.fit, "fit"))
+
+    def work(self, sizes: Mapping[str, int], classes: int) -> Costs:
+        return {self: sizes[self.split] + min(sizes[self.fit], (self.per_class or sizes[self.fit]) * classes)}
+
+    def sentence(self) -> str:
+        most = f" (at most {self.per_class:,} a class)" if self.per_class else ""
+        return (
+            f"The accuracy on {self.scored_images} of a logistic regression (L2 penalty, C = 1) on the standardised "
+            f"penultimate features, fitted anew under each condition on {images_of(self.fit)}{most}."
+        )

@@ -1,0 +1,52 @@
+"""Accuracy, confidence and the negative log-likelihood."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from hypotest.spec.measures.kind import Measure, Span
+from hypotest.spec.options import option
+
+_SCORES = {
+    "accuracy": "The share of {} whose largest output is their label’s.",
+    "confidence": "The mean probability that the network gives the true class, over {}.",
+    "nll": "The mean of minus the natural logarithm of the true class’s probability, over {}.",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Score(Measure):
+    """The mean of a score that follows from an image's outputs and its label."""
+
+    measure: Literal["accuracy", "confidence", "nll"] = option("What is measured")
+
+    meanings: ClassVar = {
+        "accuracy": "The share of images whose largest output is their label's.",
+        "confidence": "The true class's mean probability.",
+        "nll": "The mean of minus the natural logarithm of the true class's probability.",
+    }
+    is_random = False
+    scores_head = True
+    reads_outputs = True
+
+    @property
+    def has_chance_level(self) -> bool:
+        return self.measure != "nll"
+
+    @property
+    def span(self) -> Span | None:
+        return (0.0, 1.0) if self.has_chance_level else None
+
+    @property
+    def better(self) -> int:
+        return 1 if self.has_chance_level else -1
+
+    @property
+    def reads_probabilities(self) -> bool:
+        return self.measure != "accuracy"
+
+    @property
+    def ignores_temperature(self) -> bool:
+        return self.measure == "accuracy"
+
+    def sentence(self) -> str:
+        return _SCORES[self.measure].format(self.scored_images)

@@ -1,0 +1,24 @@
+"""SCRUB (Kurmanji et al., 2023)."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from hypotest.spec.options import option
+from hypotest.spec.unlearning.kind import Stepping
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scrub(Stepping):
+    """Each step ascends on the forget set, then moves towards the original's outputs on retained images."""
+
+    method: Literal["scrub"] = option("The unlearning method")
+    retain_steps: int = option("Steps towards the original after each of ascent", 2, ge=1)
+    temperature: float = option("Of both softmaxes in the divergence", 4.0, gt=0)
+
+    template = (
+        "SCRUB: {steps} steps of ascent on {forget} at {lr}, each followed by {retain_steps} towards the original’s "
+        "outputs on {retain} (KL divergence at temperature {temperature})."
+    )
+
+    def _cost(self, forget: int, retain: int) -> int:
+        return self.steps * (3 * min(self.batch, forget) + 8 * min(self.batch, retain))

@@ -1,0 +1,24 @@
+"""SSD: selective synaptic dampening (Foster et al., 2024)."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from hypotest.spec.options import option
+from hypotest.spec.unlearning.kind import Method
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ssd(Method):
+    """Selective synaptic dampening: shrinks the weights that matter far more to the forget set than to all images."""
+
+    method: Literal["ssd"] = option("The unlearning method")
+    select: float = option("A weight is dampened if its Fisher information is over so many times as large", 10.0, gt=0)
+    dampen: float = option("It is multiplied by this times the inverse of that ratio, at most by 1", 1.0, ge=0)
+
+    template = (
+        "Selective synaptic dampening: a weight whose Fisher information on {forget} is over {select} times that on "
+        "{forget} and {retain} together is multiplied by {dampen} over that ratio, at most by 1."
+    )
+
+    def _cost(self, forget: int, retain: int) -> int:
+        return 3 * (2 * forget + retain)

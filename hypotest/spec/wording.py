@@ -1,0 +1,48 @@
+"""The small pieces that messages and the sentences of a report are made of."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+Styled = dict[str, Any]
+Inline = str | Styled | Sequence["Inline"]
+"""Text, a styled span, or a run of them."""
+
+
+def code(text: str) -> Styled:
+    return {"kind": "code", "body": text}
+
+
+def plain(value: float, digits: int = 6) -> str:
+    """A number with up to `digits` significant digits."""
+    return f"{value + 0.0:.{digits}g}".replace("-", "−")
+
+
+def listing(items: Iterable[object], most: int = 20) -> str:
+    """`a, b, c`, cut short after `most` items."""
+    names = [str(item) for item in items]
+    rest = len(names) - most
+    return ", ".join(names[:most]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    """`1 seed`, `10 seeds`."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def named(noun: str, items: Sequence[object], most: int = 20, plural: str = "") -> str:
+    """`seed 3`, `seeds 3, 5`."""
+    return f"{noun if len(items) == 1 else plural or noun + 's'} {listing(items, most)}"
+
+
+def function_text(function: str, options: dict[str, object] | None) -> Inline:
+    return [code(function), [" with ", code(json.dumps(options, ensure_ascii=False))] if options else ""]
+
+
+def images_of(split: str) -> str:
+    return f"{split} images" if split in ("train", "test") else f"images of the split “{split}”"
+
+
+def family_of(name: str) -> str:
+    """The family of a member; any other name is returned as it is."""
+    return (name.partition("[")[0] if name.endswith("]") else "") or name

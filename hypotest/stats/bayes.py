@@ -1,0 +1,74 @@
+"""The JZS model of a mean (Rouder et al., 2009), by quadrature in log space.
+
+Differences are normal, their spread has Jeffreys' prior, and the standardised mean is Cauchy(0, scale). That Cauchy
+is Normal(0, g * scale^2) with g ~ InverseGamma(1/2, 1/2). Given g, the Bayes factor has a closed form and the mean's
+posterior is a Student t with n degrees of freedom. What is left is one integral over log g, whose integrand is smooth
+and vanishes at both ends, so the trapezoid rule converges geometrically.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import optimize, special
+
+from hypotest.stats.differences import Floats
+from hypotest.stats.frequentist import log_t_tail
+
+_STEP = 0.25
+
+
+class BayesFactors(NamedTuple):
+    """Natural logarithms of the Bayes factors of "mean above 0" and "mean below 0", each against "mean is 0"."""
+
+    log_greater: float
+    log_less: float
+
+    @property
+    def log_two_sided(self) -> float:
+        return float(np.logaddexp(self.log_greater, self.log_less)) - math.log(2)
+
+    @property
+    def posterior_greater(self) -> float:
+        """The probability that the mean is above 0, under the Cauchy prior alone (no mass at 0)."""
+        return float(special.expit(self.log_greater - self.log_less))
+
+    @property
+    def posterior_less(self) -> float:
+        return float(special.expit(self.log_less - self.log_greater))
+
+
+def jzs(t: float, n: int, scale: float) -> BayesFactors:
+    df = n - 1
+    log_g = np.arange(-8, max(0.0, math.log((1 + t * t) / (n * scale**2))) + 36, _STEP)
+    precision = n * scale**2 * np.exp(log_g)  # of the data, relative to the prior's
+    residual = t * t / (1 + precision)
+    log_prior = -0.5 * (math.log(2 * math.pi) + log_g + np.exp(-log_g))
+    log_factor = -0.5 * np.log1p(precision) + n / 2 * (math.log1p(t * t / df) - np.log1p(residual / df))
+    log_weight = log_prior + log_factor + math.log(2 * _STEP)
+    posterior_t = t * np.sqrt(precision / (1 + precision) * n / (df + residual))
+    return BayesFactors(*(_log_sum(log_weight + log_t_tail(sign * posterior_t, n)) for sign in (-1, 1)))
+
+
+def _log_sum(logs: NDArray[np.float64]) -> float:
+    top = float(logs.max())
+    return top + math.log(np.exp(logs - top).sum())
+
+
+def posteriors(t: Floats, n: int, scale: float) -> tuple[Floats, Floats]:
+    """For each t statistic, the probabilities that the mean lies above 0 and that it lies below."""
+    factors = [jzs(float(each), n, scale) for each in np.ravel(t)]
+    above, below = [f.posterior_greater for f in factors], [f.posterior_less for f in factors]
+    return np.reshape(above, np.shape(t)), np.reshape(below, np.shape(t))
+
+
+@functools.cache
+def least_credible_t(n: int, prior_scale: float, threshold: float) -> float:
+    """The t from which the posterior, which rises with t, reaches the threshold."""
+
+    def excess(log_t: float) -> float:
+        return jzs(math.exp(log_t), n, prior_scale).posterior_greater - threshold
+
+    return 0.0 if excess(-20) >= 0 else math.inf if excess(60) < 0 else math.exp(optimize.brentq(excess, -20, 60))

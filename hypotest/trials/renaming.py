@@ -1,0 +1,71 @@
+"""Carrying stored trials over to an amended plan, which may call them by other names."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Mapping
+
+import polars as pl
+
+from hypotest.plan.catalog import Cell
+from hypotest.plan.design import Design
+from hypotest.spec.errors import InputError
+from hypotest.trials.measurements import CELL, TRIALS, Measurements
+
+
+def carry_over(measurements: Measurements, ran: Design, now: Design) -> Measurements:
+    """The trials that `now` needs, under its names, from those that were run for `ran`.
+
+    A trial is matched by what it is, so a condition that kept its name and changed its options is not mistaken for
+    the old one.
+    """
+    remedy = 'Run "hypotest run" on the plan. It reuses all finished work.'
+    if now.plan.analysis.unit != "seed" and measurements.examples is None:
+        problem = "this unit needs a score for each image, and none are stored."
+        raise InputError(problem, remedy).at("analysis", "unit")
+    # Of several names for one trial the last is taken, and only those that were shown by class have those details.
+    cells = sorted(ran.cells, key=ran.shown_by_class.__contains__)
+    stored = {(ran.catalog.identity(cell, seed), seed): cell for cell, seed in ran.trials(cells)}
+    kept = set(ran.trials())
+    origins, heirs = {}, dict[Cell, Cell]()
+    for cell, seed in now.trials():
+        identity = now.catalog.identity(cell, seed)
+        same_name = (cell, seed) in kept and ran.catalog.identity(cell, seed) == identity
+        origin = cell if same_name else stored.get((identity, seed))
+        if origin is None:
+            problem = f"the amended plan needs trials that have not run, such as {cell.named(seed)}."
+            raise InputError(problem, remedy, where=())
+        heirs[cell] = origin
+        origins[cell.model] = origin.model
+        origins |= dict(zip(now.catalog.sources(cell), ran.catalog.sources(origin), strict=False))
+    return renamed(measurements, now, heirs, origins)
+
+
+def renamed(
+    measurements: Measurements, design: Design, cells: Mapping[Cell, Cell], models: Mapping[str, str]
+) -> Measurements:
+    """The design's trials. `cells` and `models` give, for each of its names, the one under which it is stored."""
+    new = {f"new {column}": column for column in CELL}
+    schema = {**{column: TRIALS[column] for column in (*CELL, "seed")}, **dict.fromkeys(new, pl.String())}
+    names = pl.DataFrame([(*cells[cell], seed, *cell) for cell, seed in design.trials()], schema=schema, orient="row")
+
+    def rename(table: pl.DataFrame) -> pl.DataFrame:
+        joined = names.join(table, on=[*CELL, "seed"], maintain_order="left_right")
+        return joined.drop(CELL).rename(new).select(table.columns)
+
+    heirs = defaultdict(list)
+    for cell, origin in cells.items():
+        heirs[origin].append(cell)
+    manifest = measurements.manifest
+    manifest = dataclasses.replace(
+        manifest,
+        expected=tuple((*cell, design.catalog.seeds(cell.model)) for cell in design.cells),
+        fingerprints=(),
+        models={name: manifest.models[origin] for name, origin in models.items() if origin in manifest.models},
+        flaws=tuple(
+            dataclasses.replace(flaw, cells=tuple(heir for cell in flaw.cells for heir in heirs[Cell(*cell)]), where=())
+            for flaw in manifest.flaws
+        ),
+    )
+    examples, details = (None if t is None else rename(t) for t in (measurements.examples, measurements.details))
+    carried = Measurements(rename(measurements.trials), examples, manifest, details)
+    return carried.signed() if measurements.intact else carried

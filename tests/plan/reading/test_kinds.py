@@ -1,0 +1,242 @@
+"""Splits, lists of conditions, the kinds of measure, and what is said of them before a run."""
+
+from contextlib import nullcontext
+
+import pytest
+
+from hypotest.plan.catalog import Cell
+from hypotest.plan.flaws import refuse_flaws
+from hypotest.registration.changes import changes
+from hypotest.registration.lock import Lock
+from hypotest.sources.networks.flaws import network_flaws
+from hypotest.spec.conditions import Composed, steps
+from hypotest.spec.conditions.shuffle import Shuffle
+from hypotest.spec.conditions.swap import Swap
+from hypotest.spec.errors import InputError
+from tests.plan.plans import CONDITIONS, LAYERS, NET, claim, design, edited, lab, load, refusal, table
+from tests.registration.ledger import Ledger
+
+SPLITS = {"tune": {"of": "test", "part": [0, 0.2]}, "held": {"of": "test", "part": [0.2, 1]}}
+MORE = CONDITIONS | {
+    "shuffled": {"shuffle": "images"},
+    "scaled": {"temperature": {"from": "tune"}},
+    "leak": ["shuffled", "same"],
+    "same_scaled": ["same", "scaled"],
+}
+
+
+def study(predict="same < wrong", measure="accuracy", conditions=None, **sections):
+    return lab(
+        claim(predict, measure=measure), **{"splits": SPLITS, "conditions": MORE | (conditions or {})} | sections
+    )
+
+
+def test_a_list_is_its_conditions_in_order_wherever_they_are_defined():
+    plan = load(lab(conditions={"all": ["leak", "global", "wrong"]} | MORE))
+    assert plan.conditions["all"] == Composed(
+        steps=(Shuffle(shuffle="images"), Swap(swap="same_class"), Swap(swap="wrong_class"))
+    )
+    assert list(plan.conditions) == ["all", *MORE]
+
+
+def test_a_list_with_a_family_is_a_family():
+    families = {
+        "blend": {"swap": "same_class", "sweep": {"blend": [0, 0.5]}},
+        "layer": {"swap": "same_class", "sweep": "each_layer"},
+        "a": ["shuffled", "blend"],
+        "b": ["wrong", "layer"],
+        "c": ["a[0.50]", "sham"],
+    }
+    catalog = design(study(conditions=families)).catalog
+
+    def done(name):
+        return steps(catalog.condition(Cell("bn", name, "accuracy")))
+
+    assert [done(name)[1].blend for name in ("a[0]", "a[0.5]", "c")] == [0, 0.5, 0.5]
+    assert [[step.layers for step in done(f"b[{layer}]")] for layer in LAYERS] == [[LAYERS, (x,)] for x in LAYERS]
+
+
+@pytest.mark.parametrize(
+    ("predict", "measure", "fixed"),
+    [
+        ("same_scaled < same", "accuracy", True),
+        ("same_scaled < same", "probe", True),
+        ("same_scaled < same", "ece", False),
+        ("same_scaled < same", "nll", False),
+        ("leak < same", "accuracy", False),
+        ("gn.leak < gn.shuffled", "accuracy", True),
+    ],
+)
+def test_by_construction_is_read_from_the_steps(predict, measure, fixed):
+    hypothesis = claim(predict, measure=measure, model="bn")
+    values = lab(hypothesis, splits=SPLITS, conditions=MORE, models={"bn": NET, "gn": NET | {"norm": "group"}})
+    assert design(values).claims[0].comparisons[0].by_construction == fixed
+
+
+def test_a_family_of_measures_takes_the_name_of_a_built_in_one():
+    measures = {"probe": {"measure": "probe", "sweep": {"class": [3, 7]}}}
+    found = design(study(measure="probe", measures=measures))
+    assert {found.catalog.measure(cell).split for cell in found.cells} == {"test/classes 3", "test/classes 7"}
+
+
+@pytest.mark.parametrize(
+    ("sections", "words"),
+    [
+        ({"splits": SPLITS | {"a": {"of": "hedl"}}}, 'Did you mean "held"'),
+        ({"splits": SPLITS | {"a": {"of": "b"}, "b": {"of": "a"}}}, "taken from itself"),
+        ({"splits": SPLITS | {"test": {"of": "train"}}}, "always exists"),
+        ({"splits": {"tune": {"of": "test", "part": [0, 20]}}}, "two numbers from 0 to 1"),
+        ({"splits": {"tune": {"of": "test", "part": 0.2}}}, "part: [0, 0.2]"),
+        ({"splits": {"tune": {"of": "test", "classes": [0], "except": [1]}}}, "not both"),
+        ({"splits": {"tune": {"of": "test", "classes": ["cat"]}}}, "whole number"),
+        ({"splits": None}, '"tune" is not a split'),
+        ({"conditions": {"a": ["same", "a"]}}, "includes itself"),
+        ({"conditions": {"a": ["b"], "b": ["a"]}}, "includes itself"),
+        ({"conditions": {"a": ["shufled"]}}, 'Did you mean "shuffled"'),
+        ({"conditions": {"a": [{"swap": "sham"}]}}, "names of other conditions"),
+        ({"conditions": {"x": {"swap": "sham", "sweep": "each_layer"}, "a": ["x", "x"]}}, "more than one family"),
+        ({"conditions": {"a": {"swap": "sham", "shuffle": "images"}}}, "both: [first, second]"),
+        ({"conditions": {"a": {"temprature": {"from": "tune"}}}}, 'Did you mean "temperature"'),
+        ({"conditions": {"a": {"temperature": 2}}}, "Its keys are: from"),
+        ({"conditions": {"a": {"swap": {"form": "tune"}}}}, 'Did you mean "from"'),
+        ({"conditions": {"a": {"swap": "own_class"}}}, "same_class"),
+        ({"conditions": {"a": {"transform": "blur"}}}, "my_code.py:build"),
+        ({"measures": {"m": {"measure": "acuracy"}}}, 'Did you mean "accuracy"'),
+        ({"measures": {"m": {"measure": "accuracy", "bins": 5}}}, 'unknown key "bins"'),
+        ({"measures": {"m": {"measure": "own.py"}}}, "my_code.py:build"),
+        ({"measures": {"m": {"measure": "probe", "fit": "val"}}}, '"val" is not a split'),
+        ({"measure": "m", "measures": {"m": {"measure": "class_offset", "layer": "bn"}}}, 'Did you mean "bn1"'),
+        ({"measure": "class_offset", "models": {"gn": NET | {"norm": "group"}}}, "running statistics"),
+        ({"measure": "ece", "seeds": 1, "analysis": {"unit": "example"}}, "no score for each image"),
+        ({"show": {"s": {"measure": "ece", "terms": "same", "by": "class"}}}, "no score for each image"),
+        ({"models": {"bn": NET | {"train": {"epochs": 1, "split": "retain"}}}}, '"retain" is not a split'),
+        ({"models": {"bn": NET | {"options": {"depth": 3}}}}, "does not apply"),
+        ({"models": {"bn": NET | {"architecture": "timm:resnet18", "norm": "group"}}}, "does not apply"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_mistake_has_a_line_and_a_remedy(sections, words):
+    error = refusal(study(**sections))
+    assert words in str(error)
+    assert error.line > 1
+
+
+def test_a_table_has_no_splits_and_no_classes():
+    assert 'no "splits"' in str(refusal(table(splits=SPLITS)))
+    assert "no score for each image" in str(refusal(table(show={"s": {"terms": "ours", "by": "class"}})))
+
+
+def test_options_reach_a_function_with_their_types():
+    text = "mine: {transform: a.py:f, options: {a: false, b: 'false', c: 1.0, d: 1, e: [True, 1e3], name: 5, f: ~}}"
+    options = load(edited("global: {}", f"global: {{}}\n  {text}")).conditions["mine"].options
+    assert repr(options) == repr(
+        {"a": False, "b": "false", "c": 1.0, "d": 1, "e": [True, 1000.0], "name": 5, "f": None}
+    )
+
+
+@pytest.mark.parametrize(
+    ("predict", "measure", "shown", "warned"),
+    [
+        ("same > 0.9", "probe", "global", True),
+        ("same > 0.9", "probe", "shuffled", True),
+        ("same > 0.9", "probe", "leak", False),
+        ("wrong > 0.9", "probe", "leak", True),
+        ("same > 0.9", "accuracy", "global", False),
+        ("sham > 0.9", "probe", "global", False),
+        ("same > 0.9", "probe", "accuracy(leak)", True),
+    ],
+)
+def test_a_probe_of_a_label_chosen_swap_needs_its_leak_control(predict, measure, shown, warned):
+    found = design(study(predict, measure, show={"s": {"measure": "probe", "terms": shown}}))
+    with pytest.raises(InputError, match="label-leak control") if warned else nullcontext():
+        refuse_flaws(found, network_flaws(found))
+
+
+def test_a_probe_that_is_only_shown_has_the_flaw_but_may_run():
+    (flaw,) = network_flaws(found := design(study(show={"s": {"measure": "probe", "terms": "wrong"}})))
+    assert "leak: [shuffled, wrong]" in flaw.remedy
+    refuse_flaws(found, network_flaws(found))
+
+
+def test_a_lock_gives_back_every_kind_of_entry_and_keeps_file_names_out_of_its_chain(tmp_path):
+    conditions = {
+        "recal": {"swap": {"from": "tune", "images": 9}},
+        "t": {"transform": "alice/a.py:f", "label": True, "options": {"where": ["/home/alice"], "x": 1.0}},
+        "m": {"modify": "alice/a.py:g"},
+    }
+    measures = {name: {"measure": name, "class": 1} for name in ("accuracy", "nll", "ece", "probe", "class_offset")}
+    values = study(
+        conditions=conditions,
+        measures=measures | {"own": {"measure": "alice/a.py:h", "range": [0, 2]}},
+        splits=SPLITS | {"rest": {"of": "held", "except": [0]}},
+        models={"bn": {"architecture": "alice/a.py:net", "pretrained": True, "options": {"wide": True}}},
+    )
+    Ledger(tmp_path / "a.lock").version(values)
+    assert Lock.read(tmp_path / "a.lock").versions[0].plan == load(values)
+    public = (tmp_path / "a.lock").read_text().partition(',"private"')[0] + "}"
+    assert "alice" not in public
+    assert Lock(public, "a.lock").versions[0].plan.conditions["m"].modify.endswith(".py:g")
+
+
+@pytest.mark.parametrize(("part", "status"), [([0.2, 1], "confirmatory"), ([0.3, 1], "exploratory")])
+def test_a_split_is_what_it_holds_and_not_what_it_is_called(tmp_path, part, status):
+    def values(name, part):
+        measures = {"m": {"measure": "accuracy", "split": name}}
+        return study("m(same) < wrong", splits=SPLITS | {name: {"of": "test", "part": part}}, measures=measures)
+
+    ledger = Ledger(tmp_path / "a.lock").run(values("a", [0.2, 1])).version(values("b", part))
+    assert ledger.outcome[0] == {"h": status}
+
+
+@pytest.mark.parametrize(("by", "status"), [({"by": "class"}, "exploratory"), ({}, "confirmatory")])
+def test_a_class_that_was_drawn_has_been_seen(tmp_path, by, status):
+    first = study(show={"s": {"measure": "accuracy", "terms": ["global", "same"]} | by})
+    later = first | {"measures": {"three": {"measure": "accuracy", "class": 3}}}
+    later["hypotheses"] = first["hypotheses"] | {"worst": claim("same < global", measure="three")}
+    assert Ledger(tmp_path / "a.lock").run(first).version(later).outcome == ({"h": "confirmatory", "worst": status}, [])
+
+
+def test_a_measures_range_makes_no_other_trial(tmp_path):
+    first, later = (
+        study(predict, "m", measures={"m": {"measure": "a.py:f"} | more})
+        for predict, more in (("same < wrong", {}), ("same > wrong", {"range": [0, 1]}))
+    )
+    assert Ledger(tmp_path / "a.lock").run(first).version(later).outcome[0] == {"h": "exploratory"}
+
+
+def test_a_full_blend_undoes_an_earlier_swap_and_is_otherwise_nothing():
+    catalog = design(study(conditions={"b": {"swap": "sham", "blend": 1}, "both": ["wrong", "b"]})).catalog
+    assert [len(steps(catalog.condition(Cell("bn", name, "accuracy")))) for name in ("b", "both")] == [0, 2]
+
+
+@pytest.mark.parametrize(("sweep", "cells"), [({"class": [0, 1]}, 4), ({"split": ["train", "test"]}, 2)])
+def test_a_family_called_accuracy_is_meant_unless_an_older_lock_could_hold_it(sweep, cells):
+    assert len(design(study(measures={"accuracy": {"measure": "accuracy", "sweep": sweep}})).cells) == cells
+
+
+def test_the_order_of_classes_and_parts_makes_no_other_split():
+    splits = {
+        "a": {"of": "held", "except": [2, 7]},
+        "b": {"of": "a", "classes": [1, 2]},
+        "c": {"of": "test", "classes": 1},
+    }
+    meanings = design(study(splits=SPLITS | splits | {"d": {"of": "c", "part": [0.2, 1]}})).catalog.splits.meanings
+    assert meanings["b"] == meanings["d"]
+
+
+@pytest.mark.parametrize("weaker", [{"layers": "bn1"}, {"only": "mean"}, {"blend": 0.9}])
+def test_a_weaker_swap_is_no_leak_control_for_a_stronger_one(weaker):
+    conditions = {"weak": {"swap": "same_class"} | weaker, "weak_leak": ["shuffled", "weak"]}
+    for predict, shown, warned in (("same > 0.9", "weak_leak", True), ("weak > 0.9", "leak", False)):
+        found = design(study(predict, "probe", conditions, show={"s": {"measure": "probe", "terms": shown}}))
+        assert any(network_flaws(found)) == warned
+
+
+def test_swept_options_keep_their_types_and_a_change_of_type_is_a_change():
+    model = "epochs: 2}, data: {function: a.py:f}, sweep: {data.options.noisy: [false, 1.5]}}"
+    assert [m.data.options for m in load(edited("epochs: 2}}", model)).models.values()] == [
+        {"noisy": False},
+        {"noisy": 1.5},
+    ]
+    plans = [load(study(conditions={"t": {"transform": "a.py:f", "options": {"x": x}}})) for x in (1, 1.0)]
+    assert list(map(str, changes(*plans))) == ['conditions.t.options: {"x": 1} -> {"x": 1.0}']

@@ -1,0 +1,56 @@
+"""Whole runs of small plans, and a count of the work that they do."""
+
+import json
+from collections import Counter
+
+import polars as pl
+
+import hypotest
+from hypotest.lab.measures import score
+from hypotest.sources.networks.collector import job, weights
+
+CONDITIONS = {
+    "global": {},
+    "same": {"swap": "same_class"},
+    "random": {"swap": "random_class"},
+    "sham": {"swap": "sham"},
+}
+MODEL = {"architecture": "resnet8", "train": {"epochs": 1, "batch": 64}}
+
+
+def write_plan(folder, **entries):
+    """A plan that shows all of its conditions. With two seeds, no sampler has to be compiled."""
+    plan = {"format": 1, "title": "Test", "data": "digits", "seeds": 2, "models": {"bn": MODEL}}
+    plan = {key: value for key, value in (plan | {"conditions": CONDITIONS} | entries).items() if value is not None}
+    models, names = list(plan["models"]), list(plan["conditions"])
+    claim = {"null": "No harm.", "alternative": "Harm.", "predict": f"{names[1]} < {names[0]}"}
+    plan.setdefault("hypotheses", {"harm": claim | {"model": models[0], "measure": "accuracy"}})
+    plan.setdefault("show", {"all": {"model": models, "measure": "accuracy", "terms": names}})
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "study.yaml").write_text(json.dumps(plan, indent=1))
+    return folder / "study.yaml"
+
+
+def run(folder, out=None, progress=None, **entries):
+    """The trials table."""
+    result = hypotest.run(write_plan(folder, **entries), out or folder, device="cpu", progress=progress)
+    return pl.read_parquet(result.trials)
+
+
+def values(trials):
+    return {row[:3]: row[3] for row in trials.select("model", "seed", "condition", "value").rows()}
+
+
+def count_work(monkeypatch):
+    """Counts the calls of `train`, `unlearn`, `estimate_table` and `scores` from now on."""
+    calls = Counter()
+
+    def count(module, name):
+        function = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *args: calls.update([name]) or function(*args))
+
+    count(weights, "train")
+    count(weights, "unlearn")
+    count(job, "estimate_table")
+    count(score, "scores")
+    return calls

@@ -1,0 +1,154 @@
+"""What the user's code reads is part of a trial, and nothing outdated is printed as current."""
+
+import importlib
+import os
+import shutil
+import sys
+
+import polars as pl
+import pytest
+
+import hypotest
+from tests.sources.networks.studies import write_plan
+
+HEAD = "import json, sys\nfrom pathlib import Path\nHERE = Path(__file__).parent\n"
+SCORE = "def score(labels):\n    return float({})\n"
+WAYS = {
+    "its own file": ("score.py", HEAD + SCORE.format("LEVEL") + "LEVEL = {}\n", None),
+    "a neighbour": ("level.py", "LEVEL = {}", HEAD + "import level\n" + SCORE.format("level.LEVEL")),
+    "settings in a call": (
+        "level.json",
+        "{}",
+        HEAD + SCORE.format("json.load(f := open(HERE / 'level.json')) + bool(f.close())"),
+    ),
+    "settings at import": (
+        "level.txt",
+        "{}",
+        HEAD + "LEVEL = (HERE / 'level.txt').read_text()\n" + SCORE.format("LEVEL"),
+    ),
+    "another folder": (
+        "../lib/far_level.py",
+        "LEVEL = {}",
+        HEAD + "sys.path.append(str(HERE.parent / 'lib'))\nimport far_level\n" + SCORE.format("far_level.LEVEL"),
+    ),
+}
+CLAIM = {"null": "No.", "alternative": "Yes.", "predict": "plain > 0", "measure": "score"}
+ENTRIES = {
+    "models": {"net": {"architecture": "simple_cnn", "width": 0.0625, "train": {"epochs": 1, "batch": 600}}},
+    "conditions": {"plain": {}, "unused": {}},
+    "measures": {"score": {"measure": "score.py:score"}},
+    "hypotheses": {"h": CLAIM},
+    "show": {},
+}
+
+
+class Study:
+    def __init__(self, folder, way):
+        self.folder = folder / "study"
+        self.plan = write_plan(self.folder, **ENTRIES)
+        self._file, self._text, code = WAYS[way]
+        (folder / "lib").mkdir()
+        if code:
+            (self.folder / "score.py").write_text(code)
+        self.edit(1)
+
+    def edit(self, level):
+        """With the size and time of the file as they were, so that only its content tells."""
+        (file := self.folder / self._file).write_text(
+            self._text.replace("= {}", f"= {level}").replace("{}", str(level))
+        )
+        os.utime(file, (1e9, 1e9))
+
+    def run(self, **options):
+        (result,) = hypotest.run(self.plan, self.folder, **options).verdicts
+        return result.comparisons[0].estimate, result.status
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_an_edit_needs_an_amendment_and_gives_new_trials(tmp_path, way):
+    study = Study(tmp_path, way)
+    assert study.run() == (1, "confirmatory")
+    study.edit(2)
+    for verb in (hypotest.run, hypotest.report, hypotest.export):
+        with pytest.raises(hypotest.InputError, match="differs from its locked version"):
+            verb(study.plan, study.folder)
+    hypotest.amend(study.plan, "Another level.")
+    with pytest.raises(hypotest.InputError, match="trials that have not run"):
+        hypotest.report(study.plan, study.folder)
+    assert study.run() == (2, "exploratory")
+    study.edit(1)
+    assert hypotest.amend(study.plan, "Undone.").standing.status == {"h": "confirmatory"}
+
+
+@pytest.mark.parametrize("way", ["a neighbour", "another folder"])
+def test_a_module_that_the_caller_has_imported_is_imported_anew(tmp_path, monkeypatch, way):
+    study, name = Study(tmp_path, way), "level" if way == "a neighbour" else "far_level"
+    for folder in (study.folder, tmp_path / "lib"):
+        monkeypatch.syspath_prepend(folder)
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    callers = importlib.import_module(name)
+    try:
+        study.edit(2)
+        assert study.run() == (2, "confirmatory")
+        assert sys.modules[name] is callers and callers.LEVEL == 1
+    finally:
+        del sys.modules[name]
+
+
+def test_the_store_itself_knows_what_was_read(tmp_path):
+    study = Study(tmp_path, "settings in a call")
+    assert study.run(pilot=2)[0] == 1
+    study.edit(2)
+    assert study.run(pilot=2)[0] == 2
+
+
+def test_a_moved_study_repeats_no_work_and_an_unrelated_amendment_keeps_its_status(tmp_path):
+    study = Study(tmp_path, "another folder")
+    study.run()
+    moved = shutil.copytree(tmp_path, tmp_path.with_name(f"{tmp_path.name}-moved")) / "study"
+    (moved.parent / "lib/far_level.py").write_text("# a comment\r\nLEVEL = 1\r\n")
+    assert hypotest.check(moved / "study.yaml", moved).locked
+    write_plan(study.folder, **ENTRIES, title="Reworded")
+    assert hypotest.amend(study.plan, "A title.").standing.status == {"h": "confirmatory"}
+    assert hypotest.check(study.plan, study.folder).work.trials_stored == 2
+
+
+def test_a_settings_file_that_appears_later_is_an_edit(tmp_path):
+    study = Study(tmp_path, "settings at import")
+    level = "(HERE / 'local.txt').read_text() if (HERE / 'local.txt').exists() else 1"
+    (study.folder / "score.py").write_text(HEAD + SCORE.format(level))
+    study.run()
+    (study.folder / "local.txt").write_text("5")
+    with pytest.raises(hypotest.InputError, match=r"local.txt, which score.py reads"):
+        study.run()
+
+
+def test_a_log_or_a_cache_that_the_code_writes_is_no_input(tmp_path):
+    study = Study(tmp_path, "settings at import")
+    cached = "if not (HERE / 'cache').exists():\n    (HERE / 'cache').write_text('1')\n"
+    logged = "with open(HERE / 'log', 'a') as log:\n    log.write('x')\n(HERE / 'log').read_text()\n"
+    (study.folder / "score.py").write_text(HEAD + cached + logged + SCORE.format("(HERE / 'cache').read_text()"))
+    assert study.run() == study.run() == (1, "confirmatory")
+
+
+@pytest.mark.parametrize("workers", [None, 2])
+def test_a_file_that_only_a_trial_reads_counts_too(tmp_path, workers):
+    method = "def scale(module, forget, retain):\n    for weight in module.parameters():\n"
+    (tmp_path / "mine.py").write_text(f"{HEAD}{method}        weight.data *= float((HERE / 'by.txt').read_text())\n")
+    (tmp_path / "by.txt").write_text("1.0")
+    models = ENTRIES["models"] | {
+        "scaled": {"from": "net", "unlearn": {"method": "mine.py:scale", "norm_mode": "eval"}}
+    }
+    splits = {"forget": {"of": "train", "classes": [0]}, "retain": {"of": "train", "except": [0]}}
+    hypotheses = {"h": CLAIM | {"model": "scaled", "measure": "confidence"}}
+    plan = write_plan(
+        tmp_path, **ENTRIES | {"models": models, "measures": None, "hypotheses": hypotheses}, splits=splits
+    )
+    hypotest.run(plan, tmp_path, workers=workers)
+    (tmp_path / "by.txt").write_text("0.0")
+    with pytest.raises(hypotest.InputError, match=r"by.txt, which mine.py reads"):
+        hypotest.report(plan, tmp_path)
+    hypotest.amend(plan, "Another factor.")
+    result = hypotest.run(plan, tmp_path)
+    assert pl.read_parquet(result.trials)["value"].to_list() == pytest.approx([0.1, 0.1])  # all outputs are zero
+    assert result.verdicts["h"].status == "exploratory" and hypotest.verify(result.pdf).passed

@@ -1,0 +1,86 @@
+"""Plans and invented results for the tests of outside tables."""
+
+import csv
+import io
+
+import pytest
+
+from hypotest.analysis.judging import judge
+from hypotest.plan.reading.file import PlanFile
+from hypotest.plan.reading.loading import load_plan
+from hypotest.registration.status import Statuses
+from hypotest.sources.tables.collector.importing import import_table
+from hypotest.sources.tables.inspector import TableInspector
+from hypotest.spec.errors import InputError
+
+HEADER = ["model", "seed", "condition", "measure", "value"]
+VALUES = {
+    ("net", "plain", "accuracy"): [0.912, 0.907, 0.915],
+    ("net", "noisy", "accuracy"): [0.85, 0.8625, 0.841],
+    ("net", "plain", "loss"): [0.31, 0.35, 0.29],
+    ("net", "noisy", "loss"): [1.25, 0.98, 1.5],
+    ("big", "plain", "accuracy"): [0.95, 0.948, 0.953],
+    ("big", "noisy", "accuracy"): [0.9, 0.91, 0.895],
+    ("big", "plain", "loss"): [0.2, 0.21, 0.19],
+    ("big", "noisy", "loss"): [0.7, 0.65, 0.72],
+}
+TRIALS = sorted(
+    (model, seed, condition, measure, value)
+    for (model, condition, measure), values in VALUES.items()
+    for seed, value in enumerate(values)
+)
+EVERYTHING = "model: [net, big], measure: [accuracy, loss], predict: noisy < plain"
+"""A hypothesis that needs all of `TRIALS`."""
+
+
+def delimited(rows, delimiter=",", **options):
+    csv.writer(text := io.StringIO(), delimiter=delimiter, lineterminator="\n", **options).writerows(rows)
+    return text.getvalue()
+
+
+CLEAN = delimited([HEADER, *TRIALS])
+
+
+class Study:
+    """Writes a table into `folder`, and imports it under a plan with one hypothesis."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def read(self, content, claim="predict: a > b", *, table="", top="", name="results.csv"):
+        (self.folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        plan = (
+            f"format: 1\ntable: {{path: {name}, {table}}}\n{top}\n"
+            f"hypotheses:\n  claim: {{null: It is not so., alternative: It is so., {claim}}}\n"
+        )
+        source = PlanFile(self.folder / "plan.yaml", plan.encode())
+        with source.locating():
+            return import_table(load_plan(source), self.folder)
+
+    def trials(self, *given, **options):
+        return sorted(self.read(*given, **options).measurements.trials.rows())
+
+    def values(self, *given, **options):
+        """By model, then seed, condition and measure."""
+        return [trial[-1] for trial in self.trials(*given, **options)]
+
+    def warnings(self, *given, **options):
+        return " ".join(self.read(*given, **options).measurements.warnings())
+
+    def flaws(self, *given, **options):
+        return " ".join(map(str, self.read(*given, **options).measurements.manifest.flaws))
+
+    def verdict(self, *given, **options):
+        return verdicts(self.read(*given, **options))["claim"]
+
+    def refusal(self, *given, **options):
+        """The message, with the file named from the study's folder."""
+        with pytest.raises(InputError) as caught:
+            self.read(*given, **options)
+        assert caught.value.remedy
+        return str(caught.value).replace(f"{self.folder}/", "")
+
+
+def verdicts(imported):
+    standing = Statuses({claim.name: "retrospective" for claim in imported.design.claims})
+    return judge(TableInspector(imported.design, imported.measurements), standing, sample=False)
