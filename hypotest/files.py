@@ -1,6 +1,5 @@
-"""Writing files so that a crash leaves the old content or the new, never a part of either; and taking turns."""
+"""Reading files within a limit, writing them so that a crash leaves the old content or the new, and locking them."""
 
-import codecs
 import os
 import time
 import uuid
@@ -10,18 +9,19 @@ from pathlib import Path
 
 from hypotest.spec.errors import InputError, RunError
 
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 ABANDONED_AFTER = 3600
 """The seconds after which a temporary file has no writer any more."""
 
 
 def write_atomically(path: Path, content: bytes, *, replace: bool = True) -> None:
-    """With `replace=False` the first writer wins and a file that exists is left as it is."""
+    """Write one file whole. With `replace=False` the first writer wins, and a file that exists is left as it is."""
     write_together({path: content}, replace=replace)
 
 
 def write_together(contents: Mapping[Path, bytes], *, replace: bool = True) -> None:
     """Write a temporary file beside each path and flush it to disk. Once all are whole, move them into place."""
-    temporaries = {path: path.with_name(f".{uuid.uuid4().hex}.tmp") for path in contents}
+    temporaries = {path: temporary_beside(path) for path in contents}
     try:
         for path, temporary in temporaries.items():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -56,6 +56,10 @@ def keep_out_of_git(folder: Path) -> None:
         write_atomically(folder / ".gitignore", b"*\n")
 
 
+def temporary_beside(path: Path) -> Path:
+    return path.with_name(f".{uuid.uuid4().hex}.tmp")
+
+
 def remove_abandoned(folder: Path) -> None:
     for file in folder.glob(".*.tmp"):
         with suppress(OSError):
@@ -65,7 +69,7 @@ def remove_abandoned(folder: Path) -> None:
 
 @contextmanager
 def file_lock(path: Path, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """One process at a time for each `path`, a file that is made for this. The system frees the turn of one that dies.
+    """Let one process at a time hold `path`, a file that is made for this. The system frees the lock of one that dies.
 
     Where the folder is read-only or has no locks, all go ahead. Nothing is corrupted by that, but work may be repeated.
     """
@@ -97,16 +101,12 @@ def _link(source: Path, target: Path) -> bool:
 
 
 def decode(content: bytes) -> str:
-    """Text as editors and spreadsheets save it: UTF-8, -16 or -32, else Windows-1252, with any line ending."""
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        text = content.decode("utf-32", errors="replace")
-    elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = content.decode("utf-16", errors="replace")
-    elif b"\0" in content[:2]:
-        text = content.decode("utf-16-be" if content[0] == 0 else "utf-16-le", errors="replace")
-    else:
-        try:
-            text = content.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = content.decode("cp1252", errors="replace")
+    """Text as editors and spreadsheets save it, with any line ending.
+
+    charset-normalizer would not do: even among these encodings, it takes some valid UTF-8 for Windows-1252.
+    """
+    import chardet
+
+    encoding = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1)["encoding"]
+    text = content.decode(encoding or "cp1252", errors="replace")
     return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")

@@ -17,9 +17,9 @@ gc.set_threshold(50_000)
 
 
 def pytest_collection_modifyitems(items):
-    """The end-to-end files at the top of tests/ are slow. They go first, so that no worker finishes them alone."""
-    here = Path(__file__).parent
-    items.sort(key=lambda item: item.path.parent != here)
+    """The slowest files go first, so that no worker finishes one of them alone."""
+    slowest = ["test_public_checkpoint", "test_crashes", "test_shipped", "test_slurm", "test_stored", "test_benchmarks"]
+    items.sort(key=lambda item: [*slowest, item.path.stem].index(item.path.stem))
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,5 @@
 """Writes docs/reference.md from the classes that plans are checked against: python tools/reference.py"""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -25,22 +24,23 @@ GUIDES = {
 def page() -> str:
     parts = [OPENING]
     for topic, items in topics().items():
-        parts += [f"## {topic.capitalize()}\n", *[f"{GUIDES.get(topic)}\n"] * (topic in GUIDES), *_sections(items)]
+        parts += [f"## {topic.capitalize()}\n", *([f"{GUIDES[topic]}\n"] if topic in GUIDES else []), *_sections(items)]
     return "\n".join(parts)
 
 
 def _sections(items: Sequence[Item]) -> Iterator[str]:
     """The shared keys, the names that have no keys of their own, then each of the others."""
-    bare = [(f"`{item.name}`", item.meaning) for item in items if not item.keys]
-    for item in itertools.chain(
-        filter(lambda i: not i.name, items), [None], filter(lambda i: i.name and i.keys, items)
-    ):
-        if item is None:
-            yield from [_table(("name", "is"), bare)] * bool(bare)
-            continue
-        yield from [f"### `{item.name}`\n\n{item.meaning}\n"] * bool(item.name)
-        rows = [(f"`{key.name}`", key.values, key.usual, key.meaning) for key in item.keys]
-        yield _table(("key", "values", "default", "meaning"), rows)
+    yield from (_keys(item) for item in items if not item.name)
+    if bare := [(f"`{item.name}`", item.meaning) for item in items if not item.keys]:
+        yield _table(("name", "is"), bare)
+    for item in items:
+        if item.name and item.keys:
+            yield from (f"### `{item.name}`\n\n{item.meaning}\n", _keys(item))
+
+
+def _keys(item: Item) -> str:
+    rows = [(f"`{key.name}`", key.values, key.usual, key.meaning) for key in item.keys]
+    return _table(("key", "values", "default", "meaning"), rows)
 
 
 def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

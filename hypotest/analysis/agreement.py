@@ -16,7 +16,10 @@ _LONGEST = 120
 
 
 def disagreements(stated: Any, recomputed: Any, *, same_release: bool) -> list[str]:
-    """Those of a verdict or a status come first. Another release may word its prose anew, and add fields."""
+    """The differences between two sets of verdicts, those of a verdict or a status first.
+
+    Another release may word its prose anew, and add fields.
+    """
     found = _Walk(same_release).differences(stated, recomputed, (), "")
     return [text for _, text in sorted(found, key=lambda difference: difference[0] not in ("verdict", "status"))]
 

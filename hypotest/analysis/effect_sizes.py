@@ -32,7 +32,7 @@ def expected(comparison: Comparison, expectation: Expectation) -> EffectSize:
 
 
 def piloted(comparison: Comparison, pilot: Mapping[Cell, Floats]) -> EffectSize | None:
-    """None if the pilot lacks one of the comparison's cells."""
+    """The effect that a pilot showed, or None if the pilot lacks one of the comparison's cells."""
     if not all(cell in pilot for cell in comparison.cells):
         return None
     sample = differences(comparison, {cell: pilot[cell] for cell in comparison.cells})

@@ -33,7 +33,7 @@ MOST_LEFT_OUT = 100
 
 
 def judge(inspector: Inspector, standing: Statuses, *, sample: bool = True, heed_flaws: bool = True) -> Verdicts:
-    """With `sample=False` the PyMC models are left out. No verdict depends on them.
+    """The verdicts on a design's trials. With `sample=False` the PyMC models are left out. No verdict depends on them.
 
     With `heed_flaws=False`, every flaw is a mere note. That serves to recompute a report of format 1, which had none.
     """

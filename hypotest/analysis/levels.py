@@ -6,7 +6,7 @@ from hypotest.analysis.pairing import Paired
 from hypotest.plan.boundaries import WIDE_MARGIN
 from hypotest.plan.catalog import Catalog
 from hypotest.plan.design import Claim
-from hypotest.trials.measurements import Manifest
+from hypotest.trials.manifest import Manifest
 
 NEAR_CHANCE = 1.25
 """An accuracy of at most this many times 1 / classes."""

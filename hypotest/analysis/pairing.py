@@ -128,7 +128,7 @@ def combine(form: Linear, values: dict[Cell, Floats]) -> Floats:
 
 
 def differences(comparison: Comparison, values: dict[Cell, Floats]) -> Differences:
-    """For values that were computed in float32."""
+    """A comparison's differences, from values that were computed in float32."""
     total = combine(comparison.difference, values)
     sides = (comparison.left, comparison.right)
     terms = [abs(weight) * float(np.abs(values[cell]).max()) for side in sides for cell, weight in side.weights.items()]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from hypotest.plan.reading.validation import adapter
+from hypotest.plan.schema import adapter
 from hypotest.registration.status import Status, Withdrawn
 from hypotest.spec.analysis import Analysis, Relation, Verdict
 from hypotest.spec.flaws import Acceptable
@@ -32,7 +32,7 @@ class LinkResult:
     forward: EvidenceResult
     reverse: EvidenceResult
     exact: bool = True
-    """False where a sign-flip test had too many arrangements to count, and sampled them."""
+    """It is False where a sign-flip test had too many arrangements to count, and sampled them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -193,7 +193,7 @@ class HypothesisResult:
 
     @property
     def deciding_p(self) -> float:
-        """Corrected; for a refuted hypothesis, its negation's."""
+        """The corrected p; for a refuted hypothesis, that of its negation."""
         return self.p_negation_adjusted if self.verdict == "refuted" else self.p_adjusted
 
 
@@ -252,13 +252,13 @@ class SeriesResult:
     problem: str | None = None
     warnings: tuple[str, ...] = ()
     classes: tuple[ClassResult, ...] = ()
-    """Under `by: class`."""
+    """The term class by class, under `by: class`."""
     bins: tuple[BinResult, ...] = ()
-    """Of a calibration error; those that hold an image."""
+    """The bins of a calibration error that hold an image."""
     layers: tuple[LayerResult, ...] = ()
-    """Of a drift."""
+    """A drift, layer by layer."""
     share: ShareResult | None = None
-    """Under `share_of`."""
+    """The term as a share of another, under `share_of`."""
 
 
 @dataclass(frozen=True, kw_only=True)

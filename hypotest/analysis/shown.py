@@ -62,7 +62,7 @@ def _share(series: Series, whole: Linear, pairing: Pairing) -> ShareResult:
 
 
 def _classes(series: Series, pairing: Pairing) -> Iterator[ClassResult]:
-    """Those that all the term's trials have."""
+    """The term's value in each class that all its trials have."""
     parts = {cell: pairing.parts(cell, CLASS_PART, series.seeds) for cell in series.value.weights}
     for label in sorted(set.intersection(*map(set, parts.values()))):
         mean, ci = mean_and_interval(combine(series.value, {cell: classes[label] for cell, classes in parts.items()}))

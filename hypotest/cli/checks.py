@@ -32,7 +32,7 @@ def show_check(check: Check) -> None:
     if any(power.basis for power in check.power):
         _show_power(console, check)
     if not all(power.basis for power in check.power):
-        pilot = ', or run "hypotest run PLAN --pilot 5"' * _runs_networks(check)
+        pilot = ', or run "hypotest run PLAN --pilot 5"' if _runs_networks(check) else ""
         console.print(
             '\nFor a hypothesis\'s power, give --effect and --spread, or write "expect: {effect: 0.02, spread: 0.01}" '
             f"in it{pilot}. Until then it counts as p = 1 in the power of the others."
@@ -51,7 +51,7 @@ def _work(work: Work) -> Iterator[str]:
         yield f"{counted(work.networks_to_load, 'checkpoint')} to load"
     if work.networks_to_derive:
         yield f"{counted(work.networks_to_derive, 'network')} to derive by unlearning"
-    yield counted(work.trials, "trial") + f", {work.trials_stored or 0:,} of them finished" * bool(work.trials_stored)
+    yield counted(work.trials, "trial") + (f", {work.trials_stored:,} of them finished" if work.trials_stored else "")
     if work.images:
         yield f"what is left takes about as long as scoring {float(f'{work.images:.2g}'):,.0f} images"
 

@@ -224,9 +224,9 @@ def _slurm(executor: str, **options: Any) -> Slurm | None:
         raise InputError(f'"{executor}" is not an executor.', "Use local or slurm.")
     if executor == "local":
         for name in given:
-            remedy = "Add --executor slurm, or leave it out." + " For this machine's GPUs, use --workers." * (
-                name == "gpus"
-            )
+            remedy = "Add --executor slurm, or leave it out."
+            if name == "gpus":
+                remedy += " For this machine's GPUs, use --workers."
             raise InputError(f"--{name} is an option for Slurm.", remedy)
         return None
     pairs = (text.removeprefix("--").partition("=") for text in given.pop("sbatch", ()))

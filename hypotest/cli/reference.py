@@ -44,7 +44,7 @@ def _having(known: dict[str, tuple[Item, ...]], test: Callable[[Item], bool]) ->
 
 
 def _mentions(item: Item, word: str) -> bool:
-    """As a key or a choice, such as `contrast` or `pgd`."""
+    """Whether the item has the word as a key or a choice, such as `contrast` or `pgd`."""
     return any(word in re.findall(r"\w+", f"{key.name} {key.values} {key.meaning}") for key in item.keys)
 
 

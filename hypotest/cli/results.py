@@ -66,8 +66,9 @@ def show_verification(verification: Verification) -> None:
         console.print()
     for step in verification.steps:
         mark, style = ("DIFFERS", "bold red") if step.problems else ("ok", "green")
-        more = len(step.problems) - _MOST_PROBLEMS
-        lines = [*step.problems[:_MOST_PROBLEMS], *[f"... and {more:,} more."] * (more > 0)] or [step.claim]
+        lines = list(step.problems[:_MOST_PROBLEMS]) or [step.claim]
+        if more := len(step.problems[_MOST_PROBLEMS:]):
+            lines.append(f"... and {more:,} more.")
         console.print(Text.assemble((f"{mark:<9}", style), f"{step.name:<13}", f"\n{'':22}".join(lines)))
     for note in verification.notes:
         console.print(f"Note: {note}")
@@ -88,11 +89,12 @@ def show_verification(verification: Verification) -> None:
 def _show_verdicts(console: Console, verdicts: Verdicts) -> None:
     console.print(f"\n{verdicts.title}\n", style="bold")
     for h in verdicts.hypotheses:
-        notes: list[str] = [h.status, *["by construction"] * h.by_construction]
+        notes: list[str] = [h.status, "by construction"] if h.by_construction else [h.status]
         notes += [f"accepts {name}" for name in h.accepted]
         if h.verdict != "invalid":
-            whose = "corrected " * (verdicts.analysis.correction != "none") + "p"
-            whose += " of the negation" * (h.verdict == "refuted")
+            whose = "p" if verdicts.analysis.correction == "none" else "corrected p"
+            if h.verdict == "refuted":
+                whose += " of the negation"
             notes.append(stated(whose, p_value(h.deciding_p, verdicts.analysis.alpha)))
         console.print(
             Text.assemble((f"{h.verdict:<14}", _COLOURS[h.verdict]), (h.name, "bold"), f" ({', '.join(notes)})")
@@ -108,7 +110,8 @@ def _show_verdicts(console: Console, verdicts: Verdicts) -> None:
     own = list(dict.fromkeys(text for h in verdicts.hypotheses for text in h.warnings))
     # Notes of one kind end in the same sentence. The first of each kind stands for the others.
     told = [kind[0] for kind in grouped(own, lambda text: text.rpartition(". ")[2])][:_MOST_WARNINGS]
-    more = [f"The report has {counted(len(own) - len(told), 'more note')}."] * (len(own) > len(told))
-    for note in (*verdicts.warnings, *told, *more):
+    if more := len(own) - len(told):
+        told.append(f"The report has {counted(more, 'more note')}.")
+    for note in (*verdicts.warnings, *told):
         console.print(f"Note: {note}")
-    console.print(f"\n{tally(verdicts)}" + f" {controls(verdicts)}" * bool(verdicts.controls))
+    console.print(f"\n{tally(verdicts)} {controls(verdicts)}" if verdicts.controls else f"\n{tally(verdicts)}")

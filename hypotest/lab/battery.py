@@ -18,7 +18,7 @@ from hypotest.spec.conditions.statistics import Estimate
 
 MOST_TOGETHER = 64
 MOST_BYTES = 2**27
-"""Of the outputs and the tables that conditions in one sweep hold between them."""
+"""The most bytes of the outputs and the tables that conditions in one sweep hold between them."""
 
 Wanted = Mapping[Condition, Collection[str]]
 """Conditions, each with the splits whose outputs will be asked for."""

@@ -41,7 +41,10 @@ def device_of_worker(name: str, number: int) -> str:
 
 
 def suits_channels_last(device: torch.device) -> bool:
-    """On MPS, BatchNorm's backward pass is wrong in that layout (PyTorch issues 175189, 181411, 188371, 189233)."""
+    """Whether channels_last may be tried.
+
+    On MPS, BatchNorm's backward pass is wrong in that layout (PyTorch issues 175189, 181411, 188371, 189233).
+    """
     return device.type != "mps"
 
 
@@ -68,7 +71,10 @@ def working(threads: int | None, device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def without_side_effects() -> Iterator[None]:
-    """For users' code. Scripts often switch TF32 on or set the threads, which must not last into the measuring."""
+    """Undo what a user's code changes in torch's settings.
+
+    Scripts often switch TF32 on or set the threads, which must not last into the measuring.
+    """
     threads, gradients = torch.get_num_threads(), torch.is_grad_enabled()
     try:
         with repeatable(), torch.set_grad_enabled(gradients):

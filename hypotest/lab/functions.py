@@ -16,7 +16,7 @@ from hypotest.spec.errors import InputError, suggest
 from hypotest.spec.functions import function_of
 
 Locate = Callable[[str], Path]
-"""From a path as the plan writes it to the file."""
+"""A function from a path as the plan writes it to the file."""
 
 
 class Code:

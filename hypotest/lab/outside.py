@@ -16,7 +16,7 @@ Made = dict[str, torch.Tensor]
 
 class Outside(Protocol):
     def network(self, source: str) -> Network:
-        """Of that model, for the subject's seed."""
+        """The network of that model, for the subject's seed."""
 
     def kept(self, listed: tuple[Step, ...], split: str, part: range, make: Callable[[], Made]) -> Made:
         """What these steps make of a part of the split, whatever network it is for. It is made only once."""

@@ -19,7 +19,7 @@ def shuffled_order(count: int, seed: int, purpose: str, device: torch.device) ->
 
 
 def full_batches(order: torch.Tensor, size: int) -> tuple[torch.Tensor, ...]:
-    """Without the rest. Fewer than `size` make one batch."""
+    """The order in batches of `size`, without the rest. Fewer than `size` make one batch."""
     size = min(size, len(order))
     return tuple(order[: len(order) - len(order) % size].split(size))
 
@@ -36,7 +36,7 @@ def each(streams: Sequence[torch.Generator], draw: Callable[..., torch.Tensor], 
 
 @contextmanager
 def global_stream(seed: int, purpose: str, device: torch.device | None = None) -> Iterator[None]:
-    """For code that draws from the global generators of torch, NumPy or Python. Restores them afterwards.
+    """Seed the global generators of torch, NumPy and Python for the code inside. They are restored afterwards.
 
     Layers do when they are built, dropout does on its `device`, and users' code may.
     """

@@ -46,12 +46,12 @@ class Subject:
         return self.viewer(split) if self.viewer else view(self.data, split)
 
     def outputs(self, split: str, tick: Tick = no_tick) -> torch.Tensor:
-        """(images, classes), in the split's order and on its device. Computed once."""
+        """The outputs as (images, classes), in the split's order and on its device. They are computed once."""
         compute_outputs([self], split, tick)
         return self._outputs[split]
 
     def features(self, images: View, tick: Tick = no_tick) -> torch.Tensor:
-        """(images, features)."""
+        """The penultimate features, as (images, features)."""
         return passes.run(self.network, self.network.features, images, [self.substitutions], tick)[0]
 
     def classify(self, pixels: torch.Tensor, buffers: Table) -> torch.Tensor:
@@ -74,7 +74,9 @@ class Subject:
 
 
 def compute_outputs(subjects: Sequence[Subject], split: str, tick: Tick = no_tick) -> None:
-    """In one sweep through the split, for subjects of one seed that have the same network and see the same images."""
+    """Compute the outputs in one sweep through the split, for subjects of one seed that have the same network and
+    images.
+    """
     if waiting := [subject for subject in subjects if split not in subject._outputs]:
         first = waiting[0]
         assert all(subject.network is first.network and subject.viewer is first.viewer for subject in waiting)

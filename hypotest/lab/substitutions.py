@@ -8,7 +8,9 @@ import torch
 from hypotest.lab.data.dataset import Split
 
 Table = dict[str, torch.Tensor]
-"""Under each buffer's name (`bn1.running_mean`), a (rows, channels) tensor: one row for each sample of images."""
+"""A table holds, under each buffer's name (`bn1.running_mean`), a (rows, channels) tensor with one row for each sample
+of images.
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,9 +29,9 @@ class Substitution:
         return chosen.lerp(stored, self.blend) if self.blend else chosen
 
     def identity(self, name: str) -> Hashable:
-        """Equal for two substitutions only if they give every image the same values for this buffer."""
+        """A key that two substitutions share only if they give every image the same values for this buffer."""
         return id(self.table[name]), self.rule, self.blend
 
 
 Variant = tuple[Substitution, ...]
-"""All that a condition substitutes. Where two name the same buffer, the later one holds."""
+"""A variant is all that a condition substitutes. Where two name the same buffer, the later one holds."""

@@ -9,7 +9,7 @@ from hypotest.spec.flaws import Flaw
 
 FEWEST_EXAMPLES = 10
 WIDE_MARGIN = 0.2
-"""From here on, a margin on fractions may well be meant in points."""
+"""From this size on, a margin on fractions may well be meant in points."""
 
 
 def boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Flaw]:

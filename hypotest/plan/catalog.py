@@ -21,10 +21,10 @@ class Cell(NamedTuple):
     measure: str
 
     def __str__(self) -> str:
-        return f'"{self.measure}" of model "{self.model}"' + f' under "{self.condition}"' * bool(self.condition)
+        return f'"{self.measure}" of model "{self.model}"' + (f' under "{self.condition}"' if self.condition else "")
 
     def named(self, seed: int) -> str:
-        """One of its trials, as a message names it."""
+        """One of the cell's trials, as a message names it."""
         return f"{self} for seed {seed}"
 
 
@@ -92,11 +92,11 @@ class Catalog(ABC):
         return ()
 
     def behind(self, cell: Cell) -> set[str]:
-        """Its model and its sources, with their bases."""
+        """The cell's model and its sources, with their bases."""
         return {name for model in (cell.model, *self.sources(cell)) for name in self.lineage(model)}
 
     def seed_of_source(self, source: str, seed: int) -> int:
-        """That of the source's network on which this seed's images are made."""
+        """The seed of the source's network on which this seed's images are made."""
         return seed
 
     def clean(self, cell: Cell) -> Cell | None:
@@ -104,7 +104,7 @@ class Catalog(ABC):
         return None
 
     def seeds_are_declared(self, model: str) -> bool:
-        """False where a model's seeds are only those that happen to be in a table."""
+        """Whether the plan lists the model's seeds, which are otherwise those that happen to be in a table."""
         return True
 
     @abstractmethod
@@ -144,7 +144,7 @@ class Catalog(ABC):
         return False
 
     def better(self, measure: str) -> int:
-        """1 if a better network has a higher value, -1 if a lower one, and 0 if that is not known."""
+        """It is 1 if a better network has a higher value, -1 if a lower one, and 0 if that is not known."""
         return 0
 
     @property

@@ -35,7 +35,7 @@ class Comparison:
     bases: frozenset[str] = frozenset()
     """The models that its own are derived from."""
     behind: frozenset[str] = frozenset()
-    """Its models, their sources, and the bases of both."""
+    """The comparison's models, their sources, and the bases of both."""
 
     @property
     def text(self) -> str:

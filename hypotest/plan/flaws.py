@@ -23,7 +23,7 @@ class Flaws:
                 self._positions[key].append(position)
 
     def on(self, keys: Iterable[Cell | str]) -> list[Flaw]:
-        """Those that bear on any of these cells, or hypotheses by name."""
+        """The flaws that bear on any of these cells, or hypotheses by name."""
         return [self.all[i] for i in sorted({i for key in keys for i in self._positions.get(key, ())})]
 
     def under(self, claim: Claim) -> list[Flaw]:

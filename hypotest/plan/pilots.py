@@ -9,7 +9,7 @@ from hypotest.plan.schema import Plan
 from hypotest.spec.errors import InputError
 
 FIRST_SEED = 1_000_000
-"""Far from the usual seeds, so that a plan can grow after its pilot without meeting them."""
+"""A pilot's seeds start far from the usual ones, so that a plan can grow without meeting them."""
 
 
 def pilot_seeds(plan: Plan, count: int) -> tuple[int, ...]:

@@ -45,11 +45,11 @@ class Key:
     @property
     def values(self) -> str:
         bounds = ", ".join(f"{LIMITS[kind]} {bound:g}" for kind, bound in self.limits.items())
-        return " or ".join(dict.fromkeys(map(_in_words, self.forms))) + f" ({bounds})" * bool(bounds)
+        return " or ".join(dict.fromkeys(map(_in_words, self.forms))) + (f" ({bounds})" if bounds else "")
 
     @property
     def usual(self) -> str:
-        """Its default, as a plan would write it."""
+        """The key's default, as a plan would write it."""
         if self.default is dataclasses.MISSING:
             return "required"
         if isinstance(self.default, bool):
@@ -142,7 +142,7 @@ def _item(name: str, kind: type, naming_key: str, shared: Item, meaning: str | N
 
 
 def _rows(kind: type, but: Collection[str] = ()) -> tuple[Key, ...]:
-    """Its keys, each followed by those inside it: `train`, `train.epochs`."""
+    """The keys of a class, each followed by those inside it: `train`, `train.epochs`."""
     found = []
     for key in keys_of(kind):
         if key.name not in but:

@@ -1,7 +1,10 @@
 """A plan with its defaults filled in and its sweeps written out. This is what a lock stores."""
 
+import functools
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeVar
+
+from pydantic import TypeAdapter
 
 from hypotest.spec.analysis import Analysis
 from hypotest.spec.conditions import Condition
@@ -11,6 +14,8 @@ from hypotest.spec.models import Model
 from hypotest.spec.options import Options, option
 from hypotest.spec.splits import Selection
 from hypotest.spec.tables import Column, Listed, Table
+
+T = TypeVar("T")
 
 WITHHELD = "withheld"
 
@@ -128,3 +133,10 @@ NOUNS = {
     "show": "show entry",
 }
 """The sections that hold named entries, and what a message calls one of their entries."""
+
+_adapter = functools.cache(TypeAdapter)
+
+
+def adapter(kind: type[T]) -> TypeAdapter[T]:
+    """What reads a dataclass from plain values, and writes it as JSON."""
+    return _adapter(kind)  # type: ignore[arg-type]

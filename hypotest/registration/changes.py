@@ -37,7 +37,7 @@ def changes(before: Plan, after: Plan) -> list[Change]:
 
 
 def differences(one: Any, other: Any) -> list[Change]:
-    """Between two entries of a section."""
+    """The changes between two entries of a section."""
     return list(_walk(as_written(one), as_written(other), ()))
 
 

@@ -34,24 +34,24 @@ class Read:
     """A file that the user's code opened or imported, beyond those that `covered` finds."""
 
     path: str
-    """From the plan's folder."""
+    """The path from the plan's folder."""
     digest: str
-    """Empty for a file that the code wrote itself, which is no input."""
+    """The digest is empty for a file that the code wrote itself, which is no input."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class CodeFile:
     path: str
-    """As the plan writes it."""
+    """The path as the plan writes it."""
     digest: str
-    """Of the file, and of the files beside it that it imports."""
+    """The digest of the file, and of the files beside it that it imports."""
     reads: tuple[Read, ...] = ()
     revision: str = ""
     """Tells apart the contents that the files which it reads have had. Empty for those first locked."""
 
 
 def functions_of(options: Any) -> dict[str, str]:
-    """Those of a dataclass's options that name a function."""
+    """The options of a dataclass that name a function."""
     given = {key: getattr(options, key, None) for key in FUNCTION_KEYS}
     return {key: value for key, value in given.items() if isinstance(value, str) and is_function(value)}
 
@@ -85,7 +85,10 @@ def pinned(options: T, digests: Mapping[str, str]) -> T:
 
 
 def content_digest(path: Path) -> str | None:
-    """Of a file that the code reads, or None if it is not there. Line endings and Python's comments do not count."""
+    """The digest of a file that the code reads, or None if it is not there.
+
+    Line endings and Python's comments do not count.
+    """
     try:
         with path.open("rb") as file:
             if path.stat().st_size > _LARGEST_TEXT:
@@ -101,7 +104,7 @@ def content_digest(path: Path) -> str | None:
 
 
 def file_digest(path: Path) -> str:
-    """Of a Python file that a plan names, and of the files beside it that it imports."""
+    """The digest of a Python file that a plan names, and of the files beside it that it imports."""
     return hashlib.sha256(
         b"".join(hashlib.sha256(_bare(content)).digest() for content in covered(path).values())
     ).hexdigest()
@@ -161,6 +164,6 @@ def _imported(content: bytes, file: Path, root: Path) -> Iterator[Path]:
 
 
 def _is_file(path: Path) -> bool:
-    """In this very case of letters, so that the digest is the same on disks that ignore case."""
+    """Whether the file exists in this very case of letters, so that digests are the same on disks that ignore case."""
     module = path.parent if path.name == "__init__.py" else path
     return path.is_file() and module.name in (other.name for other in module.parent.iterdir())

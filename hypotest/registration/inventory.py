@@ -18,7 +18,7 @@ class Inventory:
     conditions: dict[str, tuple[str, ...]]
     spans: dict[str, tuple[float, float] | None]
     digest: str = ""
-    """Of the trials that were taken from it."""
+    """The digest of the trials that were taken from it."""
     marks: tuple[Mark, ...] = ()
     """One for each of those trials that has a value. They tell a value that was replaced from a gap that was filled."""
 

@@ -13,8 +13,7 @@ from pydantic import ValidationError
 
 from hypotest.files import decode, read_at_most, write_atomically
 from hypotest.plan.formats import FORMAT, with_defaults
-from hypotest.plan.reading.validation import adapter
-from hypotest.plan.schema import Plan
+from hypotest.plan.schema import Plan, adapter
 from hypotest.registration.code import CodeFile
 from hypotest.registration.inventory import Inventory
 from hypotest.registration.sealing import Seals
@@ -69,7 +68,7 @@ class InputDigests:
     data: str
     weights: dict[int, str] = field(default_factory=dict)
     others: dict[str, str] = field(default_factory=dict)
-    """Of the other data sets that its conditions draw from, under the keys of `other_data`."""
+    """The digests of the other data sets that its conditions draw from, under the keys of `other_data`."""
 
 
 @dataclass(frozen=True, kw_only=True)

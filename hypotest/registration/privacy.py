@@ -48,7 +48,7 @@ def looks_like_path(text: str) -> bool:
 
 
 def is_file_name(text: str) -> bool:
-    """Stricter than `looks_like_path`, which also takes a layer's name such as `layer1.conv`."""
+    """Whether the text names a file. `looks_like_path` also takes a layer's name such as `layer1.conv`."""
     return bool(re.search(rf"[^\W\d][/\\]|[/\\][^\W\d]|\w\.(?:{_FILES})$", text))
 
 

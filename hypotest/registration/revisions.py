@@ -10,7 +10,7 @@ from hypotest.registration.code import CodeFile, Read, content_digest
 from hypotest.registration.lock import LaterReads, Lock, Run
 
 Digests = Mapping[str, str]
-"""By path from the plan's folder."""
+"""Digests by path from the plan's folder."""
 
 
 def revised(file: CodeFile, seen: Digests | None, lock: Lock, folder: Path, *, is_settled: bool) -> CodeFile:

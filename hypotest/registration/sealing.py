@@ -58,7 +58,7 @@ class Seals:
 
     def _marked(self, text: str) -> str:
         """Whether a path varies with the seed decides what a trial is, and a function must still read as one."""
-        return self._bare(text) + "/{seed}" * ("{seed}" in text) + ".py" * text.endswith(".py")
+        return self._bare(text) + ("/{seed}" if "{seed}" in text else "") + (".py" if text.endswith(".py") else "")
 
     def _kept(self, seal: str, text: str) -> str:
         self.texts[seal] = text
@@ -100,8 +100,9 @@ class Seals:
             return [self._close_matches(value, pattern) for value in values]
         if not isinstance(values, dict):
             return values
-        free = (*_PROSE, *["name"] * bool(values.get("path") or values.get("function")))
-        free += ("architecture",) * str(values.get("architecture")).startswith("timm:")  # it may name a repository
+        free = [*_PROSE, "name"] if values.get("path") or values.get("function") else [*_PROSE]
+        if str(values.get("architecture")).startswith("timm:"):  # it may name a repository
+            free.append("architecture")
         closed = dict(values)
         for key, value in values.items():
             if key in free and isinstance(value, str):

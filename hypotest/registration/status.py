@@ -32,7 +32,7 @@ class Statuses:
     notes: tuple[str, ...] = ()
     """What else a reader should know about the order of events."""
     late: dict[str, frozenset[str]] = field(default_factory=dict)
-    """By hypothesis, the controls that it got after its trials could be seen. They can void only its support."""
+    """For each hypothesis, the controls that it got after its trials could be seen. They can void only its support."""
 
 
 @dataclass(frozen=True)
@@ -106,10 +106,12 @@ def dropped_note(judged: Sequence[Definition], current: Sequence[Definition]) ->
     """`judged` were not confirmatory, so they leave the correction when they leave the plan. A reader should know."""
     names, predictions = {d.name for d in current}, {d.prediction for d in current}
     gone = dict.fromkeys(d.name for d in judged if d.name not in names and d.prediction not in predictions)
+    if not gone:
+        return []
     return [
         f"Judged in an earlier run, then removed from the plan: {listing(gone)}. Only confirmatory hypotheses stay in "
         "the correction when they are removed, so the remaining verdicts had an easier test."
-    ] * bool(gone)
+    ]
 
 
 def _unmatched(later: Sequence[Definition], earlier: Sequence[Definition]) -> tuple[list[Definition], list[Definition]]:

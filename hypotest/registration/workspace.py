@@ -79,7 +79,7 @@ class Workspace:
 
     def refuse_changes(self, version: Version | None = None) -> None:
         if found := self.changes(version):
-            listed = "".join(f"\n  {change}" for change in found[:10]) + "\n  ..." * (len(found) > 10)
+            listed = "".join(f"\n  {change}" for change in found[:10]) + ("\n  ..." if found[10:] else "")
             remedy = f'Undo the change, or record it: hypotest amend "{self.path}" --reason "..."'
             if version and code_changes(self.lock.versions[-1].code, version.code) and self.lock.runs:
                 remedy += "\nAfter a run, edited code makes the hypotheses that use it exploratory."

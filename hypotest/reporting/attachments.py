@@ -15,9 +15,9 @@ from hypotest.plan.formats import FORMAT, with_defaults
 from hypotest.plan.pilots import seeds_of, with_seeds
 from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_byline, load_plan
-from hypotest.plan.reading.validation import adapter
-from hypotest.plan.schema import Byline, Plan
+from hypotest.plan.schema import Byline, Plan, adapter
 from hypotest.registration.lock import Lock, Version
+from hypotest.registration.workspace import VERDICTS
 from hypotest.reporting.context import Context, Wording
 from hypotest.reporting.pages import pages
 from hypotest.reporting.pdf.fonts import font_warnings
@@ -29,7 +29,7 @@ from hypotest.spec.options import without_defaults
 from hypotest.trials.measurements import MANIFEST
 from hypotest.version import __version__
 
-PLAN, LOCK, VERDICTS, PRINTED = "plan.yaml", "plan.lock", "verdict.json", "printed.json"
+PLAN, LOCK, PRINTED = "plan.yaml", "plan.lock", "printed.json"
 _REQUIRED = (PLAN, LOCK, "trials.parquet", MANIFEST, VERDICTS, PRINTED)
 _WORDLESS = ("cli/", "lab/", "runner/", "sources/networks/collector/", "study/", "templates/")
 """The packages that have no say in what a page prints."""
@@ -116,7 +116,10 @@ def opened(printed: Printed, path: Path) -> dict[str, bytes]:
 
 
 def irregularities(printed: Printed) -> list[str]:
-    """With two files under one name, a reader might be shown another than the one that was checked."""
+    """The attachments that are missing or doubled.
+
+    With two files under one name, a reader might be shown another than the one that was checked.
+    """
     doubled = [f"Several files are attached as {name}." for name, files in printed.attachments.items() if files[1:]]
     return [f"{name} is not attached." for name in _REQUIRED if name not in printed.attachments] + doubled
 

@@ -63,7 +63,7 @@ def latex_table(context: Context) -> str:
         " & ".join(
             [
                 _latex(row.name),
-                rf"\texttt{{{_latex(row.tested)}}}" + rf" ({_latex(row.remark)})" * bool(row.remark),
+                rf"\texttt{{{_latex(row.tested)}}}" + _aside(_latex(row.remark)),
                 *map(_latex, (row.estimate, row.n, row.p)),
                 rf"\textbf{{{row.verdict}}} {row.status}",
             ]
@@ -75,7 +75,7 @@ def latex_table(context: Context) -> str:
         rf">{{\raggedright\arraybackslash}}p{{\dimexpr{share}\linewidth-2\tabcolsep}}"
         for share in (0.17, 0.26, 0.21, 0.06, 0.13, 0.17)
     )
-    told = f"{verdicts.title}{'.' * (verdicts.title[-1] not in '.?!')} {outcome(context)} {NOTE}"
+    told = f"{verdicts.title}{'' if verdicts.title[-1] in '.?!' else '.'} {outcome(context)} {NOTE}"
     caption, head = (
         rf"\caption{{{_latex(told)}}}\label{{tab:verdicts}}",
         [r"\toprule", " & ".join(map(_latex, HEADINGS)) + r" \\", r"\midrule"],
@@ -86,11 +86,12 @@ def latex_table(context: Context) -> str:
     else:
         start = [r"\begin{table*}", caption, r"\centering" + _SMALL, rf"\begin{{tabular}}{{{columns}}}", *head]
         body = [*start, *rows, r"\bottomrule", r"\end{tabular}", r"\end{table*}"]
-    packages = "array,booktabs" + ",longtable" * (len(rows) > MOST_FLOATING)
+    packages = "array,booktabs,longtable" if len(rows) > MOST_FLOATING else "array,booktabs"
     needs = [rf"% Needs \usepackage{{{packages}}} and \usepackage[T1]{{fontenc}}."]
     if any(ord(character) > 0x17F and character not in "–—‘’“”…" for character in "".join(body)):
         needs = [rf"% Needs \usepackage{{{packages}}}, and XeLaTeX or LuaLaTeX with a font for the scripts below."]
-    needs += [r"% In a paper of two columns, put it after \onecolumn."] * (len(rows) > MOST_FLOATING)
+    if len(rows) > MOST_FLOATING:
+        needs.append(r"% In a paper of two columns, put it after \onecolumn.")
     return "\n".join([*needs, *body, ""])
 
 
@@ -132,15 +133,19 @@ def notebook_html(context: Context) -> str:
         parts += [
             f'<img src="data:image/svg+xml;base64,{source}" alt="{told}" style="background:white;max-width:100%">'
         ]
-    parts += ["<p>The report has the other figures.</p>"] * (len(figures) > MOST_IN_NOTEBOOK)
+    if len(figures) > MOST_IN_NOTEBOOK:
+        parts.append("<p>The report has the other figures.</p>")
     # These classes keep MathJax from reading dollar signs in names.
     return '<div class="tex2jax_ignore mathjax_ignore">' + "\n".join(parts) + "</div>"
 
 
 def _cells(verdicts: Verdicts) -> Iterator[tuple[str, ...]]:
     for row in rows_of(verdicts):
-        tested = row.tested + f" ({row.remark})" * bool(row.remark)
-        yield row.name, tested, row.estimate, row.n, row.p, row.verdict + f" ({row.status})" * bool(row.status)
+        yield row.name, row.tested + _aside(row.remark), row.estimate, row.n, row.p, row.verdict + _aside(row.status)
+
+
+def _aside(text: str) -> str:
+    return f" ({text})" if text else ""
 
 
 def _latex(text: str) -> str:
@@ -158,6 +163,6 @@ def _latex(text: str) -> str:
 
 
 def _markdown(text: str) -> str:
-    """Also against what GitHub and notebooks add: tables, formulas, emoji, mentions and bare links."""
+    """The text, escaped also against GitHub's and notebooks' tables, formulas, emoji, mentions and bare links."""
     one_line = " ".join(text.split())
     return re.sub(r"[\\`*_\[\]<>#|$~&@{}^]|:(?=\S)|^[-+]|(?<=www)\.", r"\\\g<0>", one_line)

@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Hashable], most: int = 10**9) -> Iterator[list[T]]:
-    """Those with equal keys together, in the order in which the keys first come, and at most so many at a time."""
+    """The items in groups of equal keys, in the order in which the keys first come, and at most so many at a time."""
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)

@@ -87,7 +87,7 @@ def seed_list(seeds: Sequence[int]) -> str:
 
 
 def _clear_of(value: float, threshold: float, digits: int) -> str:
-    """With more digits if need be, so that 0.0499 is not printed as 0.05 beside an alpha of 0.05."""
+    """The value with as many digits as it takes that 0.0499 is not printed as 0.05 beside an alpha of 0.05."""
     for shown in range(digits, 17):
         rounded = float(f"{value:.{shown}g}")
         if (rounded < threshold, rounded > threshold) == (value < threshold, value > threshold):

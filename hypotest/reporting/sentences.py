@@ -3,6 +3,7 @@
 from collections import Counter
 
 from hypotest.analysis.results import (
+    CheckResult,
     ComparisonResult,
     HierarchicalFit,
     HypothesisResult,
@@ -235,3 +236,9 @@ def clean(result: HypothesisResult, most: int = 1000) -> str:
     told = result.clean if len(result.clean) <= most else sorted(result.clean, key=lambda found: found.mean)
     words = [f"{found.label} {fixed(found.mean, 3)}" for found in told]
     return ", ".join(words) if len(told) <= most else f"from {words[0]} to {words[-1]}"
+
+
+def qualifiers(result: CheckResult | ComparisonResult) -> list[str]:
+    """What stands beside a comparison: its margin, and that it holds or fails by construction."""
+    notes = [f"margin {plain(result.margin)}"] if result.margin else []
+    return [*notes, "by construction"] if result.by_construction else notes

@@ -45,7 +45,7 @@ class Store:
         write_atomically(self._path(key), content, replace=replace)
 
     def turn(self, key: str, waiting: Callable[[], None]) -> AbstractContextManager[None]:
-        """For work that several workers need: the first does it, and the others wait and then find it stored."""
+        """A lock on work that several workers need: the first does it, and the others wait and then find it stored."""
         return file_lock(self._path(key).with_suffix(".turn"), waiting)
 
     def discard(self, key: str) -> None:

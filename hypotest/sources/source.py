@@ -31,11 +31,11 @@ class Work:
     trials: int
     networks_to_train: int = 0
     epochs: int = 0
-    """Over all networks."""
+    """The epochs over all networks."""
     networks_to_load: int = 0
     networks_to_derive: int = 0
     trials_stored: int | None = None
-    """Finished already under `out`. This and the next are None while a file is missing."""
+    """The trials that are finished already under `out`. This and the next are None while a file is missing."""
     images: int | None = None
     """The work left, in forward passes of one image. Training and attacks take several for each."""
 

@@ -19,7 +19,7 @@ class Slurm:
     partition: str | None = None
     gpus: int = 0
     time: int | str = 60
-    """Minutes, or a time as sbatch takes it. A task that runs out of it is requeued, and goes on."""
+    """The limit in minutes, or as sbatch takes it. A task that runs out of it is requeued, and goes on."""
     memory: str | None = None
     sbatch: Mapping[str, str] = field(default_factory=dict)
     """Further options of sbatch, by their long names: `{"account": "lab"}`. An empty value makes a flag."""
@@ -36,7 +36,7 @@ class Slurm:
 
     @property
     def minutes(self) -> int:
-        """0 if `time` is none of sbatch's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+        """The time in minutes, or 0 if it has none of sbatch's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
         match = re.fullmatch(r"(?:([0-9]+)-)?([0-9]+(?::[0-9]+){0,2})", str(self.time).strip())
         if not match:
             return 0

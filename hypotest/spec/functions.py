@@ -10,7 +10,7 @@ _FORM = re.compile(r"(.+\.py):([^\W\d]\w*(?:\.[^\W\d]\w*)*)")
 
 class Function(NamedTuple):
     file: str
-    """As the plan writes it."""
+    """The path as the plan writes it."""
     name: str
 
 

@@ -30,7 +30,7 @@ Activation = Literal["relu", "leaky_relu", "elu", "selu", "gelu", "silu", "softp
 Init = Literal["default", "he", "fixup"]
 
 STYLE = {"depth": 1, "activation": "relu", "shortcuts": True, "init": "default"}
-"""Beside `norm` and `width`, the options that shape a built-in architecture, with their defaults."""
+"""The options beside `norm` and `width` that shape a built-in architecture, with their defaults."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +101,7 @@ class Model(Options):
                 if given
                 else "a model needs either train or checkpoint.",
                 "Write train: {epochs: 8} to train it, or checkpoint: FILE to load it."
-                + " For the weights that it comes with, write pretrained: true." * (not self.is_built_in),
+                + ("" if self.is_built_in else " For the weights that it comes with, write pretrained: true."),
             )
         if self.replica and not self.train:
             raise InputError('"replica" is for a model that is trained here.', "Remove it.", where=("replica",))
@@ -119,7 +119,7 @@ class Model(Options):
             idle = {"options": bool(self.options), "pretrained": self.pretrained}
         for key in filter(idle.get, idle):
             problem = (
-                f'"{key}" does not apply to {self.architecture}, which is{" not" * (not self.is_built_in)} built in.'
+                f'"{key}" does not apply to {self.architecture}, which is{"" if self.is_built_in else " not"} built in.'
             )
             remedy = "Remove it." if self.is_built_in else 'Give what its function takes under "options:".'
             raise InputError(problem, remedy, where=(key,))
@@ -137,7 +137,7 @@ class Model(Options):
 
     @property
     def style(self) -> dict[str, object]:
-        """Those of `STYLE` that are not at their defaults."""
+        """The options in `STYLE` that are not at their defaults."""
         return {key: getattr(self, key) for key, default in STYLE.items() if getattr(self, key) != default}
 
     @property

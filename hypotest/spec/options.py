@@ -48,7 +48,7 @@ class Options:
     }
 
     def _freeze_arguments(self) -> None:
-        """For the `__post_init__` of a class with the field `options`."""
+        """Make the field `options` hashable. This is for a `__post_init__`."""
         given = vars(self)["options"]
         object.__setattr__(self, "options", Arguments(given) if given else None)
 
@@ -59,12 +59,12 @@ def as_written(options: Any) -> dict[str, Any]:
 
 
 def changed_fields(options: Any) -> dict[str, Any]:
-    """Those of a dataclass that are not at their defaults."""
+    """The fields of a dataclass that are not at their defaults."""
     return {f.name: getattr(options, f.name) for f in fields(options) if getattr(options, f.name) != f.default}
 
 
 def without_defaults(value: Any) -> Any:
-    """As `as_written`, with only the options that are not at their defaults."""
+    """A dataclass as plain values, with only the options that are not at their defaults."""
     if is_dataclass(value):
         return {key_of(name): without_defaults(item) for name, item in changed_fields(value).items()}
     if isinstance(value, dict):

@@ -21,7 +21,7 @@ class Tail(NamedTuple):
 
 class Test(ABC):
     title: str
-    """Its name in a report."""
+    """The test's name in a report."""
     is_exact = False
     """Whether it counts arrangements of signs, so that n differences give no p below 2^-n."""
     most_simulated: int

@@ -27,7 +27,7 @@ class Diagnostics:
     ess: float | None
     divergences: int
     problems: tuple[str, ...]
-    """Empty if the sampler converged."""
+    """There are no problems if the sampler converged."""
 
 
 def sample_student_t(values: Floats) -> tuple[Floats, Diagnostics]:

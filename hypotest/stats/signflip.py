@@ -101,7 +101,10 @@ def _binomial(count: int) -> Floats:
 
 
 def _sample(sizes: Floats, observed: float, tolerance: float) -> Tails:
-    """(hits + 1) / (draws + 1) is a valid p. The stream is NumPy's frozen one, so that anyone gets the same p."""
+    """Sample the arrangements of signs: (hits + 1) / (draws + 1) is a valid p.
+
+    The stream is NumPy's frozen one, so that anyone gets the same p.
+    """
     random = np.random.RandomState(0)
     sums = np.zeros(DRAWS)
     signs = 2.0 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1) - 1

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from hypotest.files import decode, write_together
 from hypotest.plan.formats import FORMAT
-from hypotest.plan.reading.validation import adapter
+from hypotest.plan.schema import adapter
 from hypotest.registration.lock import Lock
-from hypotest.registration.workspace import REPORT, PathLike, Workspace
+from hypotest.registration.workspace import REPORT, VERDICTS, PathLike, Workspace
 from hypotest.sources import source_of
 from hypotest.spec.errors import InputError
 from hypotest.study import outputs
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from hypotest.reporting.context import Context
 
 _RECORD = ".hypotest-export.json"
-"""In the folder of an export: the study that it is from, and a digest of each file as it was written."""
+"""This file in an export's folder names its study, and has a digest of each file as it was written."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def export(source: PathLike, out: PathLike = ".", *, to: PathLike | None = None)
 def _stated_context(files: dict[str, bytes], path: Path) -> "Context":
     """What a report says of itself, with no verdict recomputed."""
     from hypotest.analysis.results import Verdicts
-    from hypotest.reporting.attachments import LOCK, VERDICTS
+    from hypotest.reporting.attachments import LOCK
     from hypotest.reporting.context import Context
     from hypotest.trials.measurements import Measurements
 

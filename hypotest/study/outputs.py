@@ -13,7 +13,7 @@ from hypotest.registration.workspace import PILOT, REPORT, TRIAL_FILES, Workspac
 from hypotest.spec.errors import InputError
 
 _OWNER = Path("store", "study.json")
-"""Under a study's trials, and out of git: the path to its plan, and its lock as of the latest run."""
+"""This file under a study's trials, and out of git, has the path to its plan and its lock as of the latest run."""
 
 
 class _Stored(NamedTuple):

@@ -35,7 +35,9 @@ class Result:
     json: Path
     trials: Path
     warnings: tuple[str, ...] = ()
-    """About the PDF itself: a missing font, a name that an anonymous report holds, or files that were not here."""
+    """Warnings about the PDF itself: a missing font, a name that an anonymous report holds, or files that were not
+    here.
+    """
     _context: "Context | None" = dataclasses.field(default=None, repr=False, compare=False)
 
     def _repr_html_(self) -> str | None:

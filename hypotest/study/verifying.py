@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from hypotest.files import decode
 from hypotest.plan.formats import FORMAT
-from hypotest.plan.reading.validation import adapter
+from hypotest.plan.schema import adapter
 from hypotest.registration.changes import changes
 from hypotest.registration.lock import Lock
-from hypotest.registration.workspace import PathLike
+from hypotest.registration.workspace import VERDICTS, PathLike
 from hypotest.sources import source_of
 from hypotest.spec.errors import InputError
 from hypotest.spec.wording import counted, listing
@@ -155,7 +155,7 @@ class _Audit:
         self._done(f"It is the one in the lock, {version.hash[:16]}.", problems)
 
         self._stage = "verdicts"
-        design, stated = source.design(lock, run), self._files[attachments.VERDICTS]
+        design, stated = source.design(lock, run), self._files[VERDICTS]
         is_older = record.format < FORMAT and not same_release
         standing = source.statuses(lock, run, record.format if is_older else FORMAT)
         self.verdicts = judge(source.inspector(design, measurements), standing, sample=False, heed_flaws=not is_older)
@@ -207,7 +207,8 @@ class _Audit:
                 "they were held only against a copy of their text inside the file, which a forger could change too."
             )
             self.notes += [f"Against the pages as set here: {problem}" for problem in problems[:_MOST_SHOWN]]
-            self.notes += [f"They differ in {len(problems)} places in all."] * (len(problems) > _MOST_SHOWN)
+            if len(problems) > _MOST_SHOWN:
+                self.notes.append(f"They differ in {len(problems)} places in all.")
             problems = [*proofreading.misprints(text, recorded), *proofreading.missing_findings(text, self.verdicts)]
             return self._done("They print each recomputed verdict, estimate and corrected p.", problems)
         return self._done(f"All {len(found)} say, word for word, what follows from the attachments.", problems)

@@ -5,8 +5,8 @@ import hashlib
 import io
 import json
 import zlib
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,10 @@ import polars as pl
 from hypotest.files import write_together
 from hypotest.plan.catalog import Cell
 from hypotest.plan.formats import FORMAT
-from hypotest.plan.reading.validation import adapter
+from hypotest.plan.schema import adapter
+from hypotest.registration.workspace import TRIAL_FILES
 from hypotest.spec.errors import InputError
-from hypotest.spec.flaws import Flaw
-from hypotest.spec.wording import named
+from hypotest.trials.manifest import Manifest, model_warnings
 from hypotest.trials.migration import migrated
 from hypotest.trials.parquet import read_parquet
 
@@ -34,32 +34,9 @@ CLASS_PART, BIN_PARTS = "class", ("bin_images", "bin_confidence", "bin_correct")
 LAYER_PART = "layer"
 """What a row of the details is: a class's mean score, a layer's drift, a sum over one bin of confidence, or one of
 `spec.findings`."""
-MANIFEST = "manifest.json"
-_TABLES = {"trials.parquet": TRIALS, "examples.parquet": EXAMPLES, "details.parquet": DETAILS}
-FILES = (MANIFEST, *_TABLES)
+MANIFEST = TRIAL_FILES[0]
+_TABLES = dict(zip(TRIAL_FILES[1:], (TRIALS, EXAMPLES, DETAILS), strict=True))
 _RUN_AGAIN = 'Run "hypotest run" on the plan, with the same --out. It reuses all finished work.'
-
-
-@dataclass(frozen=True, kw_only=True)
-class ModelRecord:
-    """What one model's networks were given, and what they were."""
-
-    data: str
-    shape: tuple[int, ...]
-    classes: int
-    examples: dict[str, int]
-    """By split, each as `Selection.applied_to` spells it out."""
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    weights: dict[int, str]
-    guessing: dict[str, float] = field(default_factory=dict)
-    """By split, the share of its largest class."""
-    names: tuple[str, ...] = ()
-    """Of the classes, by label, where the data names them."""
-    notes: tuple[str, ...] = ()
-    """What was done to the data while it was read."""
-    cautions: tuple[str, ...] = ()
-    """Notes about the network or its checkpoint."""
 
 
 def trial_name(row: Mapping[str, Any]) -> str:
@@ -68,45 +45,6 @@ def trial_name(row: Mapping[str, Any]) -> str:
 
 def cells_in(rows: pl.DataFrame) -> tuple[Cell, ...]:
     return tuple(Cell(*row) for row in sorted(rows.select(CELL).unique().iter_rows()))
-
-
-def model_warnings(cautions: Mapping[str, Iterable[str]]) -> list[str]:
-    """From each model's cautions. One that several models have is told once."""
-    having: dict[str, list[str]] = {}
-    for model, texts in cautions.items():
-        for text in texts:
-            having.setdefault(text, []).append(f'"{model}"')
-    return [f"{named('Model', models, 6)}: {text}" for text, models in having.items()]
-
-
-@dataclass(frozen=True, kw_only=True)
-class TableRecord:
-    """What became of an outside table's rows: left out by `where`, naming no trial, or merged away as repeats."""
-
-    rows: int
-    filtered: int
-    unplaced: int
-    merged: int
-    warnings: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, kw_only=True)
-class Manifest:
-    format: int = FORMAT
-    run: str
-    """The hash of the lock's entry for the run."""
-    expected: tuple[tuple[str, str, str, tuple[int, ...]], ...]
-    """Model, condition, measure and seeds."""
-    models: dict[str, ModelRecord] = field(default_factory=dict)
-    table: TableRecord | None = None
-    flaws: tuple[Flaw, ...] = ()
-    """Those that only the data, the networks or the table's file could show."""
-    device: str | None = None
-    versions: dict[str, str] = field(default_factory=dict)
-    digest: str = ""
-    """Of the tables as the run wrote them."""
-    fingerprints: tuple[str, ...] = ()
-    """For each of `expected`, a short checksum of each seed's trial. They tell which trial changed, if one did."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,7 +145,7 @@ def save(measurements: Measurements, folder: Path) -> None:
 
 
 def load(folder: Path) -> Measurements:
-    paths = [folder / name for name in FILES]
+    paths = [folder / name for name in TRIAL_FILES]
     return Measurements.from_files({path.name: path.read_bytes() for path in paths if path.is_file()}, folder)
 
 

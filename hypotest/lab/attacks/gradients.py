@@ -8,7 +8,7 @@ import torch
 from hypotest.lab.user_code import user_code
 
 Classify = Callable[[torch.Tensor], torch.Tensor]
-"""From pixels to outputs. An image's outputs depend on no other image."""
+"""A function from pixels to outputs. An image's outputs depend on no other image."""
 
 
 class Slope(NamedTuple):
@@ -29,7 +29,7 @@ def loss_of(logits: torch.Tensor, labels: torch.Tensor, kind: str = "cross_entro
 
 
 def slope(losses_of: Callable[[torch.Tensor], torch.Tensor], images: torch.Tensor, graph: bool = False) -> Slope:
-    """With `graph`, the gradient can itself be differentiated."""
+    """Each image's loss, and its gradient in the pixels. With `graph`, the gradient can itself be differentiated."""
     with torch.enable_grad():
         images = images.detach().requires_grad_()
         losses = losses_of(images)

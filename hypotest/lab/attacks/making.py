@@ -22,7 +22,7 @@ from hypotest.spec.conditions.kind import Step, behind_images
 from hypotest.spec.errors import InputError
 
 PART_BYTES = 2**25
-"""Of the images that are made and stored together. An interruption costs at most one such part."""
+"""The most bytes of the images that are made and stored together. An interruption costs at most one such part."""
 MOST_BYTES = 2**28
 """More images than this are held in a temporary file."""
 
@@ -34,7 +34,10 @@ Move = Callable[[Subject, View, torch.Tensor, Table, Sequence[torch.Generator]],
 def attacked(
     subject: Subject, step: Step, move: Move, earlier: tuple[Step, ...], tick: Tick, outside: Outside | None
 ) -> Subject:
-    """Without a source the attack sees the network under the earlier steps. A source is taken as it is."""
+    """The subject with its images moved by a step.
+
+    Without a source, it sees the network under the earlier steps. A source is taken as it is.
+    """
     listed = behind_images((*earlier, step))
 
     @functools.cache

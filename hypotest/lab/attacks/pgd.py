@@ -13,7 +13,7 @@ from hypotest.spec.conditions.attack import Attack, Ball
 
 
 class Attacked(NamedTuple):
-    """Beside the images, one truth value for each. They count only if the attack was `checked`."""
+    """The attacked images, with three truth values for each. They count only if the attack was `checked`."""
 
     images: torch.Tensor
     succeeded: torch.Tensor

@@ -101,7 +101,7 @@ def _fog(images: torch.Tensor, strength: tuple[float, float], streams: Streams) 
 
 
 def _plasma(side: int, decay: float, streams: Streams) -> torch.Tensor:
-    """(images, side, side) from 0 to 1: the diamond-square fractal on a torus.
+    """The diamond-square fractal on a torus, as (images, side, side) from 0 to 1.
 
     Each halving of the grid divides the roughness by the square of `decay`, as in CIFAR-10-C.
     """

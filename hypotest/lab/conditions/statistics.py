@@ -14,7 +14,7 @@ from hypotest.lab.substitutions import Table
 from hypotest.spec.conditions.statistics import EMA_MOMENTUM, Estimate
 
 _Moments = tuple[int, torch.Tensor, torch.Tensor]
-"""Of one batch at one layer: the values in each channel, their means, and their variances."""
+"""The moments of one batch at one layer: the values in each channel, their means, and their variances."""
 
 
 def samples(data: Dataset, per_class: bool, seed: int) -> list[torch.Tensor]:
@@ -81,7 +81,10 @@ def estimate_row(
 
 
 def _variance(inputs: torch.Tensor, mean: torch.Tensor, axes: list[int]) -> torch.Tensor:
-    """On a CPU, in pieces that fit its cache. torch's own var() is several times slower along these axes."""
+    """Each channel's variance, taken on a CPU in pieces that fit its cache.
+
+    torch's own var() is several times slower along these axes.
+    """
     pieces = inputs.split(max(1, 2**18 // inputs[0].numel())) if inputs.is_cpu else [inputs]
     sums = torch.stack([(piece - mean).square_().sum(axes) for piece in pieces])
     return sums.sum(0) / (inputs.numel() // inputs.shape[1])

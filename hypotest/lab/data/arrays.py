@@ -126,7 +126,7 @@ def _runs(part: Part, view: NDArray[Any]) -> Iterator[NDArray[Any]]:
 
 
 def _range(part: Part, view: NDArray[Any]) -> _Range:
-    """Of the whole array, so that both parts of a divided one are scaled alike."""
+    """The range of the whole array, so that both parts of a divided one are scaled alike."""
     low, high, whole, start = math.inf, -math.inf, True, 0
     for chunk in chunks(view):
         if chunk.dtype.kind == "f":

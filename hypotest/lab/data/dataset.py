@@ -73,7 +73,7 @@ class Dataset:
     """Whether the images had several sizes, and were brought to one that the plan does not give."""
     division: Division = "given"
     names: tuple[str, ...] = ()
-    """Of the classes, by label, where the files name them."""
+    """The names of the classes, by label, where the files name them."""
 
     @classmethod
     def from_arrays(

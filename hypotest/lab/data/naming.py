@@ -46,7 +46,7 @@ def chosen_splits(present: Collection[str], place: object, options: Data) -> tup
     if not named:
         return [UNDIVIDED], []
     if "train" in named and len(named) > 1:
-        return named[:2], ["The validation split serves as the test split."] * ("test" not in named)
+        return named[:2], [] if "test" in named else ["The validation split serves as the test split."]
     if options.test_share is None:
         lacking, share = ("test", 0.2) if "train" in named else ("training", 0.8)
         raise InputError(

@@ -83,5 +83,5 @@ class Found:
 
     @classmethod
     def of(cls, parts: list[Part], notes: list[str]) -> "Found":
-        """From the training part and, if there is one, the test part."""
+        """The findings that follow from the training part and, if there is one, the test part."""
         return cls(parts[0], parts[1] if parts[1:] else None, notes)

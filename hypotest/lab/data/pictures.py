@@ -46,7 +46,7 @@ class _Survey:
 
 
 def decoded(pictures: Pictures, count: int, options: Data, notes: list[str], tell: Tell) -> NDArray[Any]:
-    """(count, C, H, W): 8-bit levels, or floats in [0, 1] if any picture has more than 8 bits."""
+    """The pictures as (count, C, H, W): 8-bit levels, or floats in [0, 1] if any picture has more than 8 bits."""
     import PIL
 
     survey = _survey(telling(pictures(), count, "Checking images", tell))
@@ -90,14 +90,14 @@ def _survey(pictures: Iterator[Picture]) -> _Survey:
         except InputError:
             unreadable.append(picture.place)
     if unreadable:
-        others = f" Nor can: {listing(unreadable[1:], 10)}." * (len(unreadable) > 1)
+        others = f" Nor can: {listing(unreadable[1:], 10)}." if unreadable[1:] else ""
         raise InputError(f"{unreadable[0]} cannot be read as an image.{others}", _REMEDY)
     survey.digest = digest.hexdigest()
     return survey
 
 
 def _usual_size(sizes: Counter[tuple[int, ...]]) -> tuple[int, ...]:
-    """Of mixed sizes, the one that most have if it is small; else the median shorter side, up to ImageNet's 224."""
+    """The size that most pictures have, if it is small; else the median shorter side, up to ImageNet's 224."""
     size, times = sizes.most_common(1)[0]
     if len(sizes) == 1 or (2 * times > sizes.total() and max(size) <= 256):
         return size
@@ -153,7 +153,7 @@ def _is_grey(image: "Image") -> bool:
 
 
 def _orientation(image: "Image") -> int:
-    """1 is upright; from 5 on, the sides change places."""
+    """The picture's EXIF orientation: 1 is upright, and from 5 on the sides change places."""
     turn = image.getexif().get(_ORIENTATION) if "exif" in image.info else 1
     return turn if isinstance(turn, int) and 1 <= turn <= 8 else 1
 

@@ -15,7 +15,7 @@ Pixels = Callable[[Split, torch.Tensor], torch.Tensor]
 
 
 Viewer = Callable[[str], "View"]
-"""From a split, spelled out, to its images and labels."""
+"""A function from a split, spelled out, to its images and labels."""
 
 
 def untouched(root: Split, ids: torch.Tensor) -> torch.Tensor:
@@ -53,7 +53,7 @@ class View:
         return int(torch.isin(self.ids.cpu(), other.ids.cpu()).sum()) if self.root is other.root else 0
 
     def at_most(self, per_class: int, generator: torch.Generator) -> "View":
-        """So many images of each class, drawn at random."""
+        """The view with at most so many images of each class, drawn at random."""
         drawn = [own[torch.randperm(len(own), generator=generator)[:per_class]] for _, own in _by_class(self.labels)]
         return replace(self, ids=self.ids[torch.cat(drawn).sort().values.to(self.ids.device)])
 

@@ -7,24 +7,22 @@ import math
 import os
 import shutil
 import tempfile
-import time
-import uuid
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hypotest.files import remove_abandoned, temporary_beside
 from hypotest.spec.errors import RunError
 
 IN_MEMORY = 2**29
 """The most bytes of one array that are held without a file behind them."""
 
 _VARIABLE = "HYPOTEST_CACHE"
-_ABANDONED_AFTER = 24 * 3600
 _PIECE = 2**22
 
 
@@ -68,7 +66,7 @@ def stacked(runs: Iterable[NDArray[Any]], shape: tuple[int, ...], dtype: np.dtyp
 
 
 def cached(key: str, runs: Iterable[NDArray[Any]], shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """As `stacked`, but kept for later runs under `key`. Then `runs` is not touched.
+    """The runs as one array, which is kept for later commands under `key`. If it is there, `runs` is not touched.
 
     The file ends in a checksum. Without one, a damaged file would pass for other images.
     """
@@ -76,7 +74,7 @@ def cached(key: str, runs: Iterable[NDArray[Any]], shape: tuple[int, ...], dtype
     if _is_whole(path, size):
         return np.memmap(path, dtype, "r", shape=shape)
     # Runs that meet each write a file of their own. Both give the same bytes, so either may replace the other's.
-    partial = path.with_name(f"{uuid.uuid4().hex}.part")
+    partial = temporary_beside(path)
     try:
         with _writing():
             _folder_with_room(size)
@@ -120,17 +118,14 @@ def _is_whole(path: Path, size: int) -> bool:
 def _folder_with_room(size: int) -> Path:
     folder = cache_folder() / "decoded"
     folder.mkdir(parents=True, exist_ok=True)
-    for left in folder.glob("*.part"):
-        with suppress(OSError):
-            if left.stat().st_mtime < time.time() - _ABANDONED_AFTER:
-                left.unlink()
+    remove_abandoned(folder)
     if (free := shutil.disk_usage(folder).free) < size:
         raise cannot_write(f"the data needs {size / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free")
     return folder
 
 
 def _write(file: IO[bytes], pieces: Iterable[bytes | bytearray]) -> None:
-    """By plain writes: on a full disk, a write through a mapping would kill the process."""
+    """Write the pieces by plain writes: on a full disk, a write through a mapping would kill the process."""
     for piece in pieces:
         rest = memoryview(piece)
         with _writing():

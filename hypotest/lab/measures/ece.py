@@ -16,7 +16,9 @@ def _measured(measure: Ece, subject: Subject, code: Code, tick: Tick) -> Outcome
 
 
 def reliability(outputs: torch.Tensor, labels: torch.Tensor, bins: int) -> torch.Tensor:
-    """(bins, 3): the images whose top probability is in (b / bins, (b + 1) / bins], its sum, and the right answers."""
+    """The bins of confidence as (bins, 3): the images whose top probability is in (b / bins, (b + 1) / bins], its sum,
+    and the right answers.
+    """
     logits = outputs.cpu().double()
     if not logits.isfinite().all():
         return torch.full((bins, 3), torch.nan, dtype=torch.float64)
@@ -28,6 +30,6 @@ def reliability(outputs: torch.Tensor, labels: torch.Tensor, bins: int) -> torch
 
 
 def calibration_error(table: torch.Tensor) -> torch.Tensor:
-    """From `reliability`: the gap between confidence and accuracy in each bin, weighted by its images."""
+    """The gap between confidence and accuracy in each bin of `reliability`, weighted by its images."""
     count, confidence, correct = table.unbind(1)
     return (confidence - correct).abs().sum() / count.sum()

@@ -41,7 +41,7 @@ def _check(measure: Membership, setting: Setting, name: str) -> Findings:
 
 
 def member_scores(subject: Subject, split: str, score: str, tick: Tick) -> torch.Tensor:
-    """Larger for an image that looks more like a member.
+    """Each image's score, which is larger if it looks more like a member.
 
     Only their order counts. So each is a monotone function of the named score, in a form that keeps confident images
     apart where their probabilities all round to 1.

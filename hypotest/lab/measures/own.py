@@ -31,7 +31,7 @@ def _outputs_for(measure: OwnMeasure, code: Code) -> tuple[str, ...]:
 
 
 def wanted_by(measure: OwnMeasure, code: Code) -> list[str]:
-    """Those of `OFFERED` that the function takes. Raises if it cannot be called with them and its options."""
+    """The names in `OFFERED` that the function takes. Raises if it cannot be called with them and its options."""
     signature = inspect.signature(code.function(measure.measure))
     wanted = [name for name in OFFERED if name in signature.parameters]
     try:
@@ -43,7 +43,10 @@ def wanted_by(measure: OwnMeasure, code: Code) -> list[str]:
 
 
 def own_values(subject: Subject, measure: OwnMeasure, code: Code, tick: Tick = no_tick) -> torch.Tensor:
-    """() or (images,). The function gets copies on the CPU, so it can do no harm to another measure."""
+    """The function's result, of the shape () or (images,).
+
+    The function gets copies on the CPU, so it can do no harm to another measure.
+    """
     images = subject.view(measure.split)
     offered: dict[str, Callable[[], torch.Tensor]] = {
         "outputs": lambda: subject.outputs(measure.split, tick),

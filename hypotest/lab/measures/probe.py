@@ -23,12 +23,14 @@ def _measured(measure: Probe, subject: Subject, code: Code, tick: Tick) -> Outco
 
 
 def fitted_on(images: View, probe: Probe, seed: int) -> View:
-    """Those of the `fit` split's images that the probe learns from."""
+    """The images of the `fit` split that the probe learns from."""
     return images.at_most(probe.per_class, stream(seed, "probe")) if probe.per_class else images
 
 
 def probe_scores(subject: Subject, probe: Probe, tick: Tick) -> torch.Tensor:
-    """1 for each image that the probe gets right, else 0. All are NaN if features are not finite or the fit fails.
+    """The score is 1 for each image that the probe gets right, and else 0.
+
+    All are NaN if features are not finite or the fit fails.
 
     The probe is a multinomial logistic regression with an L2 penalty (C = 1). Features are standardised first, so a
     condition that only rescales them does not change how hard the penalty bites.

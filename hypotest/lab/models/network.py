@@ -36,7 +36,7 @@ Buffers = Mapping[str, torch.Tensor]
 
 
 def probe_positions(images: int, device: torch.device) -> torch.Tensor:
-    """From all over a split of so many images, which may be sorted by class."""
+    """Positions from all over a split of so many images, which may be sorted by class."""
     return torch.linspace(0, images - 1, PROBES, dtype=torch.float64).long().to(device)
 
 
@@ -88,7 +88,7 @@ class Network:
         return self._in_a_layout(functools.partial(self._logits, images, buffers), images)
 
     def features(self, images: torch.Tensor, buffers: Buffers | None = None) -> torch.Tensor:
-        """(images, features): the input of the head, or of the layer that the model names."""
+        """The input of the head, or of the layer that the model names, as (images, features)."""
         self.require_features()
         return self._in_a_layout(functools.partial(self._features_of, images, buffers), images)
 
@@ -112,7 +112,7 @@ class Network:
         return buffer.detach() if buffer.requires_grad else buffer
 
     def buffer(self, name: str) -> torch.Tensor:
-        """As `stored`, by a name such as `bn1.running_mean`."""
+        """A stored statistic, by a name such as `bn1.running_mean`."""
         site, _, buffer = name.rpartition(".")
         return self.stored(site, "mean" if buffer == BUFFERS["mean"] else "variance")
 
@@ -127,7 +127,7 @@ class Network:
             yield
 
     def use_batch_statistics(self, wanted: bool) -> None:
-        """Only the norm layers follow this. All others are put in eval mode, so dropout is off."""
+        """Choose whether the norm layers use batch statistics. All others are put in eval mode, so dropout is off."""
         self.module.eval()
         for layer in norm_layers(self.module).values():
             layer.training = wanted
@@ -135,7 +135,7 @@ class Network:
         self.channels_last &= self.is_trusted
 
     def gradients(self, loss: torch.Tensor) -> dict[torch.Tensor, torch.Tensor]:
-        """Of the weights that the loss depends on."""
+        """The gradients of the weights that the loss depends on."""
         if not loss.requires_grad:
             raise InputError("the network's outputs depend on no weight that requires a gradient.", "Unfreeze some.")
         weights: list[torch.Tensor] = [weight for weight in self.module.parameters() if weight.requires_grad]
@@ -147,11 +147,11 @@ class Network:
         return standing_in(self._sites.layers, buffers)
 
     def instead_of_batch_norm(self, normalise: Instead) -> AbstractContextManager[object]:
-        """For a network whose outline is regular."""
+        """Let `normalise` stand in for batch norm, in a network whose outline is regular."""
         return self._sites.instead(normalise)
 
     def copy(self) -> "Network":
-        """In eval mode, with weights and statistics of its own."""
+        """A copy in eval mode, with weights and statistics of its own."""
         twin, module = copy.copy(self), private_copy(self.module)
         module.eval()
         twin._adopt(module, module.get_submodule(self._core))
@@ -233,7 +233,7 @@ class Network:
         return agree(found, expected, 1e-4)
 
     def _layout_keeps_gradients(self) -> bool:
-        """Those in the pixels."""
+        """Whether channels_last leaves the gradients in the pixels unchanged."""
 
         def gradient(channels_last: bool) -> torch.Tensor:
             probes = self._probes.clone().requires_grad_()

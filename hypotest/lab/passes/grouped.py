@@ -12,7 +12,7 @@ from hypotest.lab.passes.batching import in_batches
 from hypotest.lab.substitutions import Table, Variant
 
 Function = Callable[[torch.Tensor, Table], torch.Tensor]
-"""From pixels, and the statistics that all of them get, to one row for each image."""
+"""A function from pixels, and the statistics that all of them get, to one row for each image."""
 
 
 def rows_of(images: View, variant: Variant) -> list[torch.Tensor]:

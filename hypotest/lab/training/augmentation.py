@@ -7,14 +7,14 @@ PADDING = 4
 
 
 def draw_moves(count: int, augment: str, generator: torch.Generator) -> torch.Tensor:
-    """(count, 3): each image's top and left edge within its padded self, and 1 where it is mirrored."""
+    """The moves as (count, 3): each image's top and left edge within its padded self, and 1 where it is mirrored."""
     corners = torch.randint(2 * PADDING + 1, (count, 2), generator=generator)
     flips = torch.randint(2, (count, 1), generator=generator)
     return torch.cat([corners if "crop" in augment else corners.fill_(PADDING), flips * ("flip" in augment)], dim=1)
 
 
 def moved(images: torch.Tensor, moves: torch.Tensor) -> torch.Tensor:
-    """(N, C, H, W) images, padded with black, cropped to their size again, and mirrored, as `moves` say."""
+    """The images (N, C, H, W), padded with black, cropped to their size again, and mirrored, as `moves` say."""
     count, _, height, width = images.shape
     top, left, flip = moves[:, :1], moves[:, 1:2], moves[:, 2:]
     which, down, across = (torch.arange(size).to(images.device) for size in (count, height, width))

@@ -11,7 +11,7 @@ from hypotest.lab.models.inspection.tracing import norm_layers
 
 
 def finite_tensors(module: nn.Module) -> set[str]:
-    """Among the weights and the running statistics."""
+    """The names of the weights and running statistics that are finite."""
     tensors = {**dict(module.named_parameters()), **statistics_of(norm_layers(module))}
     finite = torch.stack([tensor.isfinite().all() for tensor in tensors.values()]).tolist() if tensors else []
     return set(itertools.compress(tensors, finite))

@@ -158,7 +158,7 @@ def _rate(options: Train, step: int, steps_an_epoch: int) -> float:
 
 
 def _gradient(network: Network, split: Split | View, channels_last: bool) -> torch.Tensor:
-    """In the weights, on a few images. In eval mode, since dropout draws in the order of memory."""
+    """The gradient in the weights, on a few images. It is taken in eval mode, as dropout draws in memory's order."""
     index, network.channels_last = torch.arange(min(PROBES, len(split))).to(split.labels.device), channels_last
     loss = functional.cross_entropy(network(split.pixels(index)), split.labels[index])
     return torch.cat([gradient.flatten() for gradient in network.gradients(loss).values()])

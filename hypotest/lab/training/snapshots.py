@@ -29,7 +29,8 @@ def epochs_of(snapshot: Snapshot) -> int:
 
 
 class Snapshots:
-    """Of a module's state dict, its optimiser, and those numbers and tensors on its layers that training changes.
+    """Snapshots of a module's state dict, its optimiser, and those numbers and tensors on its layers that training
+    changes.
 
     It is made before the first step, so that it knows how everything began.
     """
@@ -90,7 +91,7 @@ class Snapshots:
         return {name: tensor.shape for name, tensor in self._module.state_dict().items()}
 
     def _attributes(self) -> Iterator[tuple[str, Any]]:
-        """All that the layers hold beside the state dict, their hooks too."""
+        """Everything that the layers hold beside the state dict, their hooks too."""
         for path, layer in self._module.named_modules():
             if not isinstance(layer, torch.jit.ScriptModule):
                 held = {name: value for name, value in vars(layer).items() if name not in _IN_THE_STATE_DICT}
@@ -108,14 +109,17 @@ class Snapshots:
 
 
 def _storage(tensor: torch.Tensor) -> int:
-    """Equal for a tensor and its views."""
+    """A number that a tensor shares with its views."""
     with suppress(RuntimeError, NotImplementedError):
         return tensor.untyped_storage().data_ptr() or id(tensor)
     return id(tensor)
 
 
 def _fingerprint(value: Any, saved: set[int], seen: set[int]) -> object:
-    """Equal at two times only if nothing that `value` holds has changed. What cannot be looked into is never equal."""
+    """A value that is equal at two times only if nothing that `value` holds has changed.
+
+    What cannot be looked into is never equal.
+    """
     if isinstance(value, _PLAIN):
         return repr(value)
     if isinstance(value, torch.Tensor) and _storage(value) in saved:

@@ -15,7 +15,10 @@ require_halves(__name__, KINDS, forget.registry)
 
 
 def unlearn(network: Network, data: Dataset, options: Method, seed: int, code: Code, tick: Tick = no_tick) -> None:
-    """In place. All methods of one seed see the same batches. One that diverges leaves every weight NaN."""
+    """Change the network in place by one method.
+
+    All methods of one seed see the same batches. One that diverges leaves every weight NaN.
+    """
     sound = finite_tensors(network.module)
     student = Student(network, data, options, seed, code, tick)
     with global_stream(seed, "unlearning", data.device):

@@ -63,7 +63,7 @@ def protected(student: Student, options: ProjectedAscent) -> dict[torch.Tensor, 
 
 
 def _patches(layer: Convolution, inputs: torch.Tensor) -> torch.Tensor:
-    """(groups, positions, d): all that a group's kernels are multiplied with, in the order of their own values."""
+    """All that a group's kernels are multiplied with, as (groups, positions, d) in the order of their own values."""
     size, dimensions = math.prod(layer.kernel_size), len(layer.kernel_size)
     channels, padding = inputs.flatten(0, 1)[:, None], layer.padding
     if layer.padding_mode != "zeros":

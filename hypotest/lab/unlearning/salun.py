@@ -21,7 +21,7 @@ def salun(options: Salun, student: Student) -> None:
 
 
 def salient(student: Student, fraction: float) -> Gradients:
-    """True for that share of all weights, over all layers, whose gradient on the whole forget set is largest."""
+    """A mask of that share of all weights, over all layers, whose gradient on the whole forget set is largest."""
     total = {weight: torch.zeros_like(weight) for weight in student.weights}
     for batch in student.once_through(student.forget, "saliency"):
         for weight, gradient in student.network.gradients(student.loss(batch)).items():

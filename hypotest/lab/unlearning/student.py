@@ -44,13 +44,16 @@ class Student:
         self.network.use_batch_statistics(self._options.norm_mode == "train")
 
     def batches(self, images: View, purpose: str) -> Iterator[Batch]:
-        """Without end, in a new order each epoch. All are full, since a small one would skew the running statistics."""
+        """Batches without end, in a new order each epoch.
+
+        All are full, since a small one would skew the running statistics.
+        """
         for epoch in itertools.count():
             for index in full_batches(self._order(images, f"{purpose}/{epoch}"), self._options.batch):
                 yield Batch(images.pixels(index), images.labels[index])
 
     def once_through(self, images: View, purpose: str, most: int | None = None) -> Iterator[Batch]:
-        """Each image once, shuffled, in batches of nearly equal size."""
+        """Batches of nearly equal size that hold each image once, shuffled."""
         order = self._order(images, purpose)[:most]
         for index in order.tensor_split(min(-(-len(order) // self._options.batch), max(1, len(order) // 2))):
             yield Batch(images.pixels(index), images.labels[index])

@@ -12,7 +12,7 @@ from hypotest.spec.errors import InputError, Quote
 from hypotest.spec.wording import listing
 
 LARGEST = 1e100
-"""Far enough below the largest float that differences, and their squares, stay finite."""
+"""Numbers stay far enough below the largest float that differences, and their squares, are finite."""
 
 Family = dict[str | None, Linear]
 """An expression's value for each label. One that is no family has the single label None."""
@@ -135,7 +135,7 @@ class Scope:
         raise self._error(name, f'compares "{name.text}", which is not a {noun}{whose}.', remedy)
 
     def _check_odd_names(self) -> None:
-        """Without its backticks, a name such as `a-b` would be read as a difference."""
+        """Refuse a name such as `a-b` without its backticks, which would be read as a difference."""
         catalog = self._catalog
         conditions = catalog.conditions(self._model) if self._model else catalog.all_conditions
         bare = re.sub(r"`[^`]*`|\[[^\]]*\]", lambda match: "\0" * len(match[0]), self._text)
@@ -150,7 +150,7 @@ class Scope:
                 raise InputError(problem, remedy, quote=Quote(self._text, *match.span()))
 
     def _check_is_no_name(self, number: Number) -> None:
-        """Without its backticks, a condition called `0.5` would be read as a constant."""
+        """Refuse a condition called `0.5` without its backticks, which would be read as a constant."""
         catalog, text = self._catalog, self._source(number)
         conditions = catalog.conditions(self._model) if self._model else catalog.all_conditions
         names = catalog.models if catalog.whole_models else conditions

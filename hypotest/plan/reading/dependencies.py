@@ -12,7 +12,10 @@ from hypotest.spec.wording import family_of
 
 
 def with_sources(conditions: Mapping[str, Condition], models: Sequence[str]) -> dict[str, Condition]:
-    """Each source under its model's exact name. For conditions that are no lists."""
+    """The conditions, none of them a list, with each source under its model's exact name.
+
+    For conditions that are no lists.
+    """
     found = dict(conditions)
     for name, step in conditions.items():
         if isinstance(step, Step) and step.source is not None:
@@ -23,7 +26,7 @@ def with_sources(conditions: Mapping[str, Condition], models: Sequence[str]) -> 
 
 
 def with_training(models: Mapping[str, Model], conditions: Mapping[str, Condition]) -> dict[str, Model]:
-    """Each `under` as its condition's exact name. Refuses what cannot be trained on."""
+    """The models, with each `under` as its condition's exact name. Refuses what cannot be trained on."""
     found = dict(models)
     for name, model in sorted(models.items(), key=lambda item: bool(item[1].from_)):  # a mistake is the base's
         if model.train and model.train.under:

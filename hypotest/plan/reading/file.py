@@ -21,7 +21,7 @@ MOST_BYTES = 1_000_000
 MOST_VALUES = 200_000
 MOST_DEPTH = 20
 _WIDEST = 200
-"""Of a line that a message quotes."""
+"""The most characters of a line that a message quotes."""
 _TOO_MUCH = f"the plan is nested over {MOST_DEPTH} levels deep, or holds over {MOST_VALUES:,} values."
 
 # Under these keys a value is text, however much it looks like a number: "title: 1.10", "path: 2024/05".
@@ -200,7 +200,7 @@ class PlanFile:
 
 
 KEY = "<key>"
-"""As the last step of an error's `where`: the mistake is in the key's name, not in its value."""
+"""As the last step of an error's `where`, this says that the mistake is in the key's name and not in its value."""
 
 
 def _as_argument(text: str) -> bool | int | float | str:

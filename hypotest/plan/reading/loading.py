@@ -58,7 +58,7 @@ def load_plan(file: PlanFile, format: int = FORMAT) -> Plan:
 
 
 def load_byline(file: PlanFile) -> Byline:
-    """For a file that `load_plan` has read."""
+    """The byline for a file that `load_plan` has read."""
     with file.locating(), blame():
         return validate(Byline, {key: file.values[key] for key in _BYLINE if file.values.get(key)}, "the plan")
 

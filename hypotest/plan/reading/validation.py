@@ -7,24 +7,16 @@ from collections.abc import Collection, Mapping
 from types import UnionType
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from hypotest.plan.reading.file import KEY
+from hypotest.plan.schema import adapter
 from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError, blame, suggest
 from hypotest.spec.options import key_of
 
 T = TypeVar("T")
-
-
-_ADAPTERS: dict[type, TypeAdapter[Any]] = {}
-
-
-def adapter(kind: type[T]) -> TypeAdapter[T]:
-    if kind not in _ADAPTERS:
-        _ADAPTERS[kind] = TypeAdapter(kind)
-    return _ADAPTERS[kind]
 
 
 def validate(kind: type[T], values: Any, owner: str) -> T:

@@ -11,7 +11,7 @@ _BRACKETED = r"""[^{}\[\],:"'\s][^{}\[\],:"']*(?:\[[^\[\]]*\][^{}\[\],"']*)+"""
 
 
 def mended(text: str) -> str:
-    """With plain spaces for the no-break ones of pasted text, and for tabs.
+    """The text with plain spaces for the no-break ones of pasted text, and for tabs.
 
     Tabs in quotes stay. So do those that indent, where other lines are indented by spaces: their width is unknown.
     """

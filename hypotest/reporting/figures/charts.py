@@ -163,8 +163,8 @@ def _named_axes(names: Sequence[str]) -> Axes:
     shown = [name if len(name) <= 28 else f"…{name[-27:]}" for name in names[::step]]
     longest = max(map(len, shown))
     upright = (longest + 1) * len(shown) > 95
-    axes = _axes(2.2 + 0.05 * longest * upright)
-    axes.set_xticks(range(0, len(names), step), shown, rotation=90 * upright)
+    axes = _axes(2.2 + 0.05 * longest if upright else 2.2)
+    axes.set_xticks(range(0, len(names), step), shown, rotation=90 if upright else 0)
     axes.set_xlim(-0.6, len(names) - 0.4)
     return axes
 
@@ -180,7 +180,9 @@ def _finished(
     """`bars` are further entries of the legend, and `reach` further values that the axis must hold."""
     low, high = frame.span or (-math.inf, math.inf)
     ends = [min(high, max(low, end)) for line in lines for point in line.points for end in point.ci or (point.mean,)]
-    scale = Scale([*ends, *reach, *(level for _, level in frame.references), *[0] * bool(axes.patches)], room=0.06)
+    if axes.patches:  # bars start at zero
+        ends.append(0)
+    scale = Scale([*ends, *reach, *(level for _, level in frame.references)], room=0.06)
     for (_, level), dashes in zip(frame.references, _REFERENCES, strict=False):
         axes.axhline(level, color=INK, linewidth=0.6, linestyle=(0, dashes), zorder=1)
     named = [*(line.name for line in lines), *(name for name, _ in frame.references)][: len(axes.lines)]

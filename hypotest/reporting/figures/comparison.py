@@ -48,7 +48,7 @@ def _canvas() -> Figure:
 
 
 def _make_room_for_numbers(axes: Axes, left: float, width: float) -> None:
-    """Beside each panel, six characters fit as it is."""
+    """Narrow a panel whose tick labels have more than the six characters that fit beside it."""
     more = _DIGIT * max(0, max(len(plain(tick)) for tick in axes.yaxis.get_majorticklocs()) - 6)
     axes.set_position((left + more, _BOTTOM, width - more, _HEIGHT))
 
@@ -113,7 +113,7 @@ def _prior(axes: Axes, curve: PriorCurve, prior_scale: float) -> None:
 
 
 def _spread_out(count: int) -> list[float]:
-    """Side by side in the order of the seeds, so that equal values do not hide each other."""
+    """Positions side by side in the order of the seeds, so that equal values do not hide each other."""
     return [0.4 * (index + 0.5) / count - 0.2 for index in range(count)]
 
 

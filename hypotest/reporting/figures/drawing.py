@@ -15,7 +15,7 @@ from hypotest.reporting.figures.forest import Scale
 from hypotest.spec.wording import plain
 
 WIDTH = 6.7
-"""Of the page's text, in inches."""
+"""The width of the page's text, in inches."""
 INK, ACCENT, MUTED, SHADE = "#1b1f24", "#1f5c99", "#8a929c", "#dcebf7"
 _DRAWING = threading.Lock()
 _STYLE = {

@@ -64,7 +64,7 @@ def matrix_chart(cells: Mapping[str, Mapping[str, float]], columns: Sequence[str
     with drawing():
         names = [_short(name) for name in columns]
         upright = (max(map(len, names)) + 1) * len(names) > 75
-        height = 0.6 + 0.24 * len(cells) + 0.055 * max(map(len, names)) * upright
+        height = 0.6 + 0.24 * len(cells) + (0.055 * max(map(len, names)) if upright else 0)
         figure = Figure(figsize=(WIDTH, height), layout="constrained")
         axes, shade = figure.add_subplot(), LinearSegmentedColormap.from_list("", ["#ffffff", ACCENT])
         values = np.array([value for row in cells.values() for value in row.values()])
@@ -77,7 +77,7 @@ def matrix_chart(cells: Mapping[str, Mapping[str, float]], columns: Sequence[str
                 text = fixed(value, 3) if 0.01 < abs(values).max() < 10 else plain(value, 3)
                 axes.text(x, y, text, ha="center", va="center", color=INK)
         axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(len(cells) - 0.5, -0.5), xlabel=f"{measure[:80]}, by model")
-        axes.set_xticks(range(len(names)), names, rotation=90 * upright)
+        axes.set_xticks(range(len(names)), names, rotation=90 if upright else 0)
         axes.set_yticks(range(len(cells)), map(_short, cells))
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)

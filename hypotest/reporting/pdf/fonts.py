@@ -24,13 +24,13 @@ def beyond_bundled(text: str) -> list[str]:
 
 
 def font_warnings(blocks: object) -> list[str]:
-    """One for each font that these blocks need and this machine lacks."""
+    """A warning for each font that these blocks need and this machine lacks."""
     needs = defaultdict(list)
     foreign = beyond_bundled(json.dumps(blocks, ensure_ascii=False))
     for character in _undrawn(foreign) if foreign else ():
         needs[_font_for(character)].append(character)
     return [
-        f"No font on this machine draws {''.join(characters[:12])}{'…' * (len(characters) > 12)}, so the PDF "
+        f"No font on this machine draws {''.join(characters[:12])}{'…' if characters[12:] else ''}, so the PDF "
         f"has boxes there. Install {font}, then write it again."
         for font, characters in needs.items()
     ]
@@ -46,7 +46,7 @@ def _font_for(character: str) -> str:
 
 
 def _undrawn(characters: list[str]) -> list[str]:
-    """By any font that typst finds. It draws those without a word, as boxes."""
+    """The characters that no font which typst finds can draw. It draws those without a word, as boxes."""
     files = {
         font.path
         for font in typst.Fonts().fonts()

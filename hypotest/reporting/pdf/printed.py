@@ -19,7 +19,7 @@ MOST_UNPACKED = 1_000_000_000
 MOST_PAGES = 20_000
 _WHOLE = 'Give the verdict.pdf that "hypotest run" wrote, whole.'
 _PIXELS = 842
-"""Along a page's longer side: one for each point of A4."""
+"""The pixels along a page's longer side: one for each point of A4."""
 _LINE_END_HYPHENS = str.maketrans(dict.fromkeys("\ufffe\x02", "-"))  # as PDFium marks them
 _PDFIUM = threading.Lock()  # which serves one thread at a time
 
@@ -54,7 +54,10 @@ def open_pdf(path: Path, *, looks: bool = True) -> Printed:
 
 
 def _unpacked_size(packed: memoryview, limit: int) -> int:
-    """Counted in steps, and no further than past `limit`. PDFium would unpack all of it at once."""
+    """The size of a stream, counted in steps and no further than past `limit`.
+
+    PDFium would unpack all of it at once.
+    """
     inflater, size, step = zlib.decompressobj(), 0, 2**14
     try:
         for start in range(0, len(packed), step):

@@ -74,4 +74,4 @@ def _squashed(text: str) -> str:
 
 
 def _quoted(words: Sequence[str]) -> str:
-    return f'"{" ".join(itertools.islice(words, 20))}{" ..." * (len(words) > 20)}"' if words else "nothing"
+    return f'"{" ".join(itertools.islice(words, 20))}{" ..." if words[20:] else ""}"' if words else "nothing"

@@ -36,7 +36,8 @@ def model_figures(terms: Sequence[Term], *, stacked: bool) -> Iterator[Block]:
         if stacked and len(parts) <= charts.MOST_LINES:
             yield from _stacked(parts, frame._replace(span=None))
             continue
-        yield from [caption(f"More than {charts.MOST_LINES} parts are drawn side by side, and not stacked.")] * stacked
+        if stacked:
+            yield caption(f"More than {charts.MOST_LINES} parts are drawn side by side, and not stacked.")
         for some in chunks(parts, charts.MOST_LINES):
             shown = [model for model in models if any((r.model or "") == model for part in some for r in part)]
             lines = [_line(part, shown) for part in some]

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from hypotest.analysis.results import CheckResult, Verdicts
 from hypotest.reporting.blocks import Block, caption, faint, heading, paragraph, strong, table, warning
+from hypotest.reporting.sentences import qualifiers
 from hypotest.spec.wording import Inline, code, listing, named, plain
 
 
@@ -22,13 +23,12 @@ def controls_section(verdicts: Verdicts) -> Iterator[Block]:
 def checks_table(checks: Sequence[tuple[str, CheckResult]]) -> Block:
     rows: list[list[Inline]] = []
     for name, check in checks:
-        notes = [f"margin {plain(check.margin)}"] * bool(check.margin) + ["by construction"] * check.by_construction
         observed = " to ".join(dict.fromkeys(plain(value, 4) for value in check.observed or ())) or str(check.problem)
         seeds = f" ({named('seed', check.failed_seeds, 8)})" if check.failed_seeds else ""
         rows.append(
             [
                 name,
-                [code(check.label), faint(f"  {', '.join(notes)}")],
+                [code(check.label), faint(f"  {', '.join(qualifiers(check))}")],
                 listing(check.models),
                 "in every seed" if check.rule == "every seed" else "on the mean",
                 observed,

@@ -41,7 +41,7 @@ def hypothesis_section(
     margin = f", with margin {plain(result.margin)}" if result.margin else ""
     prediction: Inline = [code("; ".join(result.predict)), f"{margin}. Measure: {measures}. Model: {models}."]
     yield heading(result.name, 2, aside=[faint(f"{result.status}  "), badge(result.verdict)])
-    clean = [("Clean accuracy", f"{sentences.clean(result)}.")] * bool(result.clean)
+    clean = [("Clean accuracy", f"{sentences.clean(result)}.")] if result.clean else []
     yield facts([("Null", result.null), ("Alternative", result.alternative), ("Prediction", prediction), *clean])
     yield paragraph(sentences.verdict_paragraph(result, claim.comparisons[result.deciding], analysis))
     if result.verdict == "invalid":
@@ -117,10 +117,8 @@ def _comparison(result: ComparisonResult, comparison: Comparison, analysis: Anal
         if len(result.links) == 1 and link.t is not None and link.boundary and analysis.test == "t":
             rows.append(("At the margin", f"t({result.n - 1}) = {fixed(link.t, 2)} from {plain(link.boundary)}."))
         shifted = comparison.difference.constant and not comparison.against_constant
-        caveat = " This tests the sides as written, with their constant; it is no test of the bare trials." * bool(
-            shifted
-        )
-        rows.append(("Against zero", [sentences.against_zero(result), caveat]))
+        caveat = " This tests the sides as written, with their constant; it is no test of the bare trials."
+        rows.append(("Against zero", [sentences.against_zero(result), caveat if shifted else ""]))
         if text := sentences.sensitivity(result, analysis):
             rows.append(("Sensitivity", text))
     if result.robust:

@@ -16,7 +16,7 @@ _ORDER = (*VERDICTS, "altered", "dropped")
 
 
 class Row(NamedTuple):
-    """Of a hypothesis's comparisons, the deciding one. All is plain text."""
+    """A hypothesis with its deciding comparison. All is plain text."""
 
     name: str
     alternative: str
@@ -25,7 +25,7 @@ class Row(NamedTuple):
     estimate: str
     n: str
     p: str
-    """Corrected; for a refuted hypothesis, its negation's."""
+    """The corrected p; for a refuted hypothesis, that of its negation."""
     verdict: str
     status: str
     has_caveat: bool = False
@@ -37,27 +37,31 @@ class Row(NamedTuple):
 def rows_of(verdicts: Verdicts, told: Collection[str] = ()) -> Iterator[Row]:
     """`told` are warnings that the reader sees anyway."""
     for h in verdicts.hypotheses:
-        deciding, several = h.comparisons[h.deciding], len(h.comparisons) > 1
-        remarks = [f"margin {plain(h.margin)}"] * bool(h.margin) + [f"decides among {len(h.comparisons)}"] * several
+        deciding, is_warned = h.comparisons[h.deciding], any(warning not in told for warning in h.warnings)
         clean = f"clean accuracy {sentences.clean(h, 3)}" if h.clean else ""
-        remarks += ["by construction"] * h.by_construction + [clean] * bool(clean)
-        is_warned = any(warning not in told for warning in h.warnings)
-        remarks += ["has notes"] * is_warned + [f"accepts {name}" for name in h.accepted]
+        remarks = [
+            f"margin {plain(h.margin)}" if h.margin else "",
+            f"decides among {len(h.comparisons)}" if h.comparisons[1:] else "",
+            "by construction" if h.by_construction else "",
+            clean,
+            "has notes" if is_warned else "",
+            *(f"accepts {name}" for name in h.accepted),
+        ]
         p = "" if h.verdict == "invalid" else p_value(h.deciding_p, verdicts.analysis.alpha)
         caveat = h.by_construction or is_warned or bool(h.accepted)
         numbers = estimate(deciding), f"{deciding.n:,}", p
-        words = h.name, h.alternative, deciding.label, "; ".join(remarks)
+        words = h.name, h.alternative, deciding.label, "; ".join(filter(None, remarks))
         yield Row(*words, *numbers, h.verdict, h.status, caveat, clean)
     for claim in verdicts.withdrawn:
         yield Row(claim.name, "", "; ".join(claim.predict), "counts as p = 1", "", "", "", claim.fate, "")
 
 
 def _marked(row: Row) -> str:
-    return row.name + "†" * row.has_caveat
+    return f"{row.name}†" if row.has_caveat else row.name
 
 
 def overviews(rows: Sequence[Row]) -> Iterator[Block]:
-    """Ever shorter: with words and comparisons, with either, with the numbers alone, and by verdict."""
+    """Ever shorter tables: with words and comparisons, with either, with the numbers alone, and by verdict."""
     mixed = len({row.status for row in rows} - {""}) > 1
 
     def name(row: Row) -> Inline:

@@ -8,7 +8,7 @@ from hypotest.reporting.blocks import Block, facts, heading, lines, paragraph, t
 from hypotest.reporting.context import Wording, moment
 from hypotest.reporting.sections.methods import analysis_text
 from hypotest.reporting.sections.record import history_section
-from hypotest.reporting.sections.summary import ANONYMOUS, acceptances, decision_rule
+from hypotest.reporting.sections.summary import acceptances, anonymity, decision_rule
 from hypotest.spec.wording import Inline, code, counted, listing, plain
 
 
@@ -28,7 +28,7 @@ def registration_pages(lock: Lock, byline: Byline, wording: Wording) -> list[Blo
             "Later",
             "The study’s report gives the hash of each version. The plan and its lock are attached to this file.",
         ),
-        *[("Anonymous", ANONYMOUS)] * lock.is_anonymous,
+        *anonymity(lock),
     ]
     blocks = [
         *title(plan.title, byline.authors),
@@ -38,7 +38,8 @@ def registration_pages(lock: Lock, byline: Byline, wording: Wording) -> list[Blo
     ]
     for name, hypothesis in plan.hypotheses.items():
         rows = [("Null", hypothesis.null), ("Alternative", hypothesis.alternative), ("Prediction", _check(hypothesis))]
-        rows += [("Given", lines(*map(code, hypothesis.given)))] * bool(hypothesis.given)
+        if hypothesis.given:
+            rows.append(("Given", lines(*map(code, hypothesis.given))))
         if expect := hypothesis.expect:
             rows.append(("Expected", f"An effect of {plain(expect.effect)}, with a spread of {plain(expect.spread)}."))
         blocks += [heading(name, 2), facts(rows)]
@@ -55,7 +56,7 @@ def registration_pages(lock: Lock, byline: Byline, wording: Wording) -> list[Blo
 
 
 def _check(entry: Control) -> Inline:
-    margin = f", with margin {plain(entry.margin)}" * bool(entry.margin)
+    margin = f", with margin {plain(entry.margin)}" if entry.margin else ""
     return [code("; ".join(entry.predict)), f"{margin}.", *_about(entry)]
 
 
@@ -66,4 +67,4 @@ def _terms(show: Show) -> Inline:
 def _about(entry: Entry) -> Iterator[str]:
     for noun, names in (("Measure", entry.measure), ("Model", entry.model)):
         if names:
-            yield f" {noun}{'s, each' * (len(names) > 1)}: {listing(names, 200)}."
+            yield f" {noun}{'s, each' if names[1:] else ''}: {listing(names, 200)}."

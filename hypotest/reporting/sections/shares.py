@@ -25,7 +25,7 @@ def shares(name: str, context: Context, most: int | None = None) -> Iterator[Blo
             used = {model for cell in series.cells for model in design.catalog.behind(cell)}
             told.append(
                 [
-                    f"{result.model}: " * several,
+                    f"{result.model}: " if several else "",
                     "not given, as a control failed." if used & failed else _sentence(result),
                 ]
             )
@@ -43,5 +43,5 @@ def _sentence(result: SeriesResult) -> Inline:
         return [part, " is no clear share of ", whole, ", which cannot be told from zero."]
     decimals = int(found.ci[1] - found.ci[0] < 0.04) if found.ci else 0
     low, high = (fixed(100 * end, decimals) for end in found.ci or (0, 0))
-    interval = f" (95% CI {low}% to {high}%)" * (low != high)
+    interval = f" (95% CI {low}% to {high}%)" if low != high else ""
     return [part, " is ", strong(f"{fixed(100 * found.share, decimals)}%"), interval, " of ", whole, "."]

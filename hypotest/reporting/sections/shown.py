@@ -23,7 +23,7 @@ from hypotest.reporting.sections.across_models import (
 from hypotest.reporting.sections.shares import shares
 from hypotest.reporting.sections.shown_terms import Term, terms_of
 from hypotest.spec.wording import Inline, code, listing, plain
-from hypotest.trials.measurements import Manifest
+from hypotest.trials.manifest import Manifest
 
 MOST_ROWS = 12
 """A family with more members than this is only drawn. Its numbers are in verdict.json."""

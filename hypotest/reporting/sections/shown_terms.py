@@ -24,12 +24,12 @@ class Term:
     """Whether it is a value of the measure, and not a difference of values."""
     span: tuple[float, float] | None
     scale: Hashable
-    """Equal for terms that can share an axis. Levels and differences cannot, or both would shrink to dots."""
+    """Terms that agree in this can share an axis. Levels and differences cannot, or both would shrink to dots."""
     layer_sweeps: tuple[LayerSweep, ...]
     swept: tuple[str, ...]
     """What its members differ in."""
     models: tuple[str, ...]
-    """In a table without conditions: the model, or the expression over models, that each result is."""
+    """In a table without conditions, this is the model, or the expression over models, that each result is."""
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from hypotest.analysis.results import ComparisonResult, HypothesisResult
 from hypotest.plan.design import Claim, Comparison, Design
 from hypotest.plan.schema import WITHHELD, Plan
+from hypotest.registration.lock import Lock
 from hypotest.registration.status import Withdrawn
 from hypotest.reporting import sentences
 from hypotest.reporting.blocks import (
@@ -34,7 +35,7 @@ MOST_ROWS = 4
 """A claim with more comparisons than this shows only the deciding one on the first page."""
 MOST_CLEAN = 6
 MOST_WARNINGS = 3
-"""On a first page that cannot hold everything."""
+"""The most notes on a first page that cannot hold everything."""
 ANONYMOUS = "Withheld are authors, links, commits, paths, the texts given to functions, and a table’s row filter."
 MOST_SHARES = 4
 """An entry with more shares than this has them in its own section alone."""
@@ -71,17 +72,16 @@ def summary(context: Context) -> list[Block]:
                 ("Status", _status(context)),
                 *acceptances(design.plan),
                 ("Registration", _registration(context)),
-                *[("Anonymous", ANONYMOUS)] * context.lock.is_anonymous,
+                *anonymity(context.lock),
                 ("Recompute", recompute),
             ]
         ),
     ]
-    others = f", and {counted(len(later), 'more note')}" * bool(later)
+    others = f", and {counted(len(later), 'more note')}" if later else ""
     rows = list(rows_of(verdicts, {text for c in design.claims for text in design.catalog.label_notes(c.cells)}))
-    marks = "† has a note, or holds by construction. " * any(row.has_caveat for row in rows)
-    marks += "Of several comparisons, the numbers are the deciding one’s. " * any(
-        c.comparisons[1:] for c in design.claims
-    )
+    marks = "† has a note, or holds by construction. " if any(row.has_caveat for row in rows) else ""
+    if any(claim.comparisons[1:] for claim in design.claims):
+        marks += "Of several comparisons, the numbers are the deciding one’s. "
     more = caption(f"{marks}The next page gives every claim in full, with its margin{others}.")
     forms = [
         [*top, *warnings, *map(warning, later), *whole, *foot],
@@ -100,11 +100,11 @@ def _tested(result: ComparisonResult, comparison: Comparison) -> Inline:
     if result.left.mean is not None and result.right.mean is not None:
         decimals = decimals_for(*settled(result))
         left, right = (
-            plain(s.mean or 0) if s.constant else fixed(s.mean or 0, decimals or 3 * (abs(s.mean or 0) < 100))
+            plain(s.mean or 0) if s.constant else fixed(s.mean or 0, decimals or (3 if abs(s.mean or 0) < 100 else 0))
             for s in (result.left, result.right)
         )
         notes[0] += f" {left} against {right}"
-    notes += [f"margin {plain(result.margin)}"] * bool(result.margin) + ["by construction"] * result.by_construction
+    notes += sentences.qualifiers(result)
     return lines(code(result.label), faint("; ".join(notes)))
 
 
@@ -154,10 +154,12 @@ def _claim(result: HypothesisResult, claim: Claim, design: Design) -> Block:
 
 def _flags(result: HypothesisResult, on_this_page: list[str]) -> list[str]:
     others = len(set(result.warnings) - set(on_this_page))
-    flags = [counted(others, "note")] * bool(others)
-    flags += ["the data points without which the verdict changes"] * any(c.leave_one_out for c in result.comparisons)
-    disagrees = any(c.robust and c.robust.disagrees for c in result.comparisons)
-    return flags + ["a second model that disagrees"] * (disagrees or any(fit.disagrees for fit in result.hierarchical))
+    flags = [counted(others, "note")] if others else []
+    if any(c.leave_one_out for c in result.comparisons):
+        flags.append("the data points without which the verdict changes")
+    if any(fit and fit.disagrees for fit in (*(c.robust for c in result.comparisons), *result.hierarchical)):
+        flags.append("a second model that disagrees")
+    return flags
 
 
 def _strip(result: ComparisonResult) -> Inline:
@@ -176,6 +178,11 @@ def _withdrawn(claim: Withdrawn) -> Block:
         "notes": [],
         "verdict": lines(badge(claim.fate)),
     }
+
+
+def anonymity(lock: Lock) -> Iterator[tuple[Inline, Inline]]:
+    if lock.is_anonymous:
+        yield "Anonymous", ANONYMOUS
 
 
 def acceptances(plan: Plan) -> Iterator[tuple[Inline, Inline]]:

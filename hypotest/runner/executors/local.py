@@ -18,7 +18,7 @@ from hypotest.spec.progress import Meter
 from hypotest.spec.wording import listing
 
 ATTEMPTS = 3
-"""So often a network is given to a worker that may die of it."""
+"""A network is given this many times to a worker that may die of it."""
 
 _Inbox = queue.SimpleQueue[tuple["_Worker", Message | None]]
 
@@ -113,7 +113,7 @@ class _Worker:
         return f"was ended by {names[status]}" if status in names else f"exited with status {status}"
 
     def stop(self) -> None:
-        """At once. Files are written atomically, so that costs no more than the step in hand."""
+        """Stop the worker at once. Files are written atomically, so that costs no more than the step in hand."""
         assert self._process.stdin
         self._process.kill()
         self._process.wait()

@@ -21,7 +21,7 @@ _SECONDS_BETWEEN_MESSAGES = 0.2
 class Message(NamedTuple):
     step: str = ""
     work: int = 0
-    """Done since the last message."""
+    """The work done since the last message."""
     finished: bool = False
     warning: str | None = None
     error: Exception | None = None

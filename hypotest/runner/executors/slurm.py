@@ -30,7 +30,7 @@ _CONFIGURATION = ("SLURM_CONF", "SLURM_CLUSTERS")
 
 THREADS = 2
 MOST_TASKS = 1000
-"""In one array, unless the cluster allows fewer. Beyond it, a task takes several networks in turn."""
+"""The most tasks in one array, unless the cluster allows fewer. Beyond it, a task takes several networks in turn."""
 MOST_TIMEOUTS = 20
 LONGEST_PAUSE = 30
 SILENCE = 600
@@ -146,7 +146,7 @@ def _wait(name: str, unfinished: Callable[[], object], meter: Meter, attaching: 
         if states != before:
             unfinished()  # which moves the meter on
         told = ", ".join(f"{count} {state}" for state, count in states.items())
-        meter.begin(f"Slurm array {name}{', submitted earlier' * attaching}: {told}")
+        meter.begin(f"Slurm array {name}{', submitted earlier' if attaching else ''}: {told}")
         before = states
         time.sleep(min(1 + (time.monotonic() - started) / 20, LONGEST_PAUSE))
 

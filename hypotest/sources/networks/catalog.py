@@ -86,7 +86,7 @@ class NetworkCatalog(Catalog):
         return self.lineage(base) if base else ()
 
     def methods(self, model: str) -> list[Method]:
-        """Those that lead from the network that was trained or loaded to this model's, with code pinned."""
+        """The methods that lead from the network that was trained or loaded to this model's, with code pinned."""
         found = (self.model_options[name].unlearn for name in reversed(self.lineage(model)))
         return [pinned(method, self._code) for method in found if method]
 
@@ -99,7 +99,7 @@ class NetworkCatalog(Catalog):
         return self.with_their_sources(sources((*self.steps(cell), *self.under(cell.model))))
 
     def with_their_sources(self, models: Iterable[str]) -> tuple[str, ...]:
-        """These, and the sources that their training needs. Each comes after those that it needs."""
+        """The models, and the sources that their training needs. Each comes after those that it needs."""
         found = (name for model in models for name in (*self.with_their_sources(sources(self.under(model))), model))
         return tuple(dict.fromkeys(found))
 
@@ -164,7 +164,7 @@ class NetworkCatalog(Catalog):
         return self.measure_options[cell.measure].on_layers(self.layers[cell.model], cell.measure, cell.model)
 
     def images(self, cell: Cell) -> tuple[Hashable, str]:
-        """Equal for cells that are scored on the same images."""
+        """The data and the split that a cell is scored on."""
         return self.known(self.plan.models[cell.model].data.source), self.measure_options[cell.measure].split
 
     def build(self, model: str) -> tuple[object, ...]:
@@ -173,7 +173,7 @@ class NetworkCatalog(Catalog):
         # Defaults are left out, so that stored work keeps its keys. A pretrained network has its own normalisation.
         more = () if options.width == 1 and not options.options else (options.width, options.options)
         style = Arguments(options.style | ({"replica": options.replica} if options.replica else {}))
-        return options.architecture, options.norm, *more, *["pretrained"] * options.pretrained, *[style] * bool(style)
+        return options.architecture, options.norm, *more, *filter(None, (options.pretrained and "pretrained", style))
 
     def procedure(self, cell: Cell) -> tuple[object, ...]:
         """What is done to a cell's network and what is then measured, with code pinned, and sources unnamed."""

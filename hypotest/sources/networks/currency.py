@@ -15,7 +15,10 @@ from hypotest.spec.wording import listing
 
 
 def require_current(space: Workspace, run: Run) -> list[str]:
-    """For a locked plan of networks whose trials `run` gave. Returns a note on what could not be looked at."""
+    """Raise if the code, data or checkpoints are no longer those from which `run` gave its trials.
+
+    Returns a note on what could not be looked at.
+    """
     locked = space.lock.versions[-1]
     space.refuse_changes(dataclasses.replace(locked, code=tuple(_as_it_is(file, space) for file in locked.code)))
     design = network_design(locked)

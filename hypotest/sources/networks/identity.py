@@ -17,12 +17,12 @@ class IdentifyingCatalog(NetworkCatalog):
 
 
 def across_classes(catalog: NetworkCatalog, cell: Cell, seed: int) -> Hashable:
-    """Equal for trials that differ only in the classes that they score."""
+    """A key that trials share if they differ only in the classes that they score."""
     return "by class", _scoring(catalog, with_all_classes(catalog.measure(cell).split), cell, seed)
 
 
 def across_examples(catalog: NetworkCatalog, cell: Cell, seed: int) -> Hashable:
-    """Equal for trials that differ only in which of the training, or of the test, images they score."""
+    """A key that trials share if they differ only in which of the training, or of the test, images they score."""
     return "by example", _scoring(catalog, steps_of(catalog.measure(cell).split)[0], cell, seed)
 
 

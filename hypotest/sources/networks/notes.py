@@ -28,7 +28,7 @@ def scope_notes(claim: Claim, catalog: NetworkCatalog) -> Iterator[str]:
     yield from catalog.label_notes(claim.cells)
     yield from (note for cell in claim.cells for note in _unseen_by_attacks(cell, catalog))
     shared = dict.fromkeys(cell.model for cell in claim.cells if catalog.plan.models[cell.model].shares_weights)
-    draws = "unlearning's and " * any(map(catalog.bases, shared)) + "conditions'"
+    draws = "unlearning's and conditions'" if any(map(catalog.bases, shared)) else "conditions'"
     if shared and catalog.plan.analysis.unit == "seed":
         yield (
             f"Every seed of {listing(shared)} loads the same checkpoint. The seeds differ only in the {draws} "

@@ -11,16 +11,19 @@ from hypotest.sources.networks.catalog import NetworkCatalog
 from hypotest.spec import findings
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.wording import counted, family_of, named
-from hypotest.trials.measurements import Manifest
+from hypotest.trials.manifest import Manifest
 
 WIDEST_GAP = 0.05
-"""Between the clean accuracies of two models that are compared, without a note."""
+"""The widest gap between the clean accuracies of two models that are compared, without a note."""
 FEWEST_MASKED = 0.01
 """The share of a network's images from which an attack's trouble with them is told."""
 
 
 def clean_accuracies(claim: Claim, pairing: Pairing) -> tuple[CleanResult, ...]:
-    """One for each model. Where a model has several, from other splits or swaps, each names a cell that it is for."""
+    """The clean accuracy of each model in the claim.
+
+    Where a model has several, from other splits or swaps, each names a cell that it is for.
+    """
     found: dict[str, dict[float, Cell]] = defaultdict(dict)
     for cell in claim.cells:
         if (values := pairing.noted(cell, findings.CLEAN)) is not None:

@@ -47,7 +47,7 @@ def network_statuses(lock: Lock, last: Run | None = None) -> Statuses:
 
 
 def unexplained(lock: Lock, run: Run, stored: Sequence[tuple[Cell, int]]) -> list[tuple[Cell, int]]:
-    """Those of the trials that `run` finds stored which no earlier run in the lock accounts for."""
+    """The trials that `run` finds stored, and that no earlier run in the lock accounts for."""
     known: set[Hashable] = set()
     for earlier in lock.runs:
         design = network_design(lock.version_of(earlier), _contents(lock, earlier))

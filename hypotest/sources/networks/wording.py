@@ -22,7 +22,7 @@ from hypotest.spec.models import Model, Train
 from hypotest.spec.options import without_defaults
 from hypotest.spec.splits import Selection
 from hypotest.spec.wording import Inline, code, counted, family_of, function_text, images_of, listing, named, plain
-from hypotest.trials.measurements import ModelRecord
+from hypotest.trials.manifest import ModelRecord
 
 _NAMED = ("name", "path", "function", "options", "image", "label")
 _OPTIMIZERS = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW", "rmsprop": "RMSprop"}
@@ -56,8 +56,8 @@ class NetworkWording(Wording):
         told = [f"{listing(networks, 4)} on {data}, {origin}" for (data, origin), networks in alike.items()]
         models = context.measurements.manifest.models
         derived = sum(bool(context.design.plan.models[name].unlearn) for name in models)
-        count = counted(len(models), "model") + f", {derived} of them derived by unlearning" * bool(derived)
-        return f"{count}: {'; '.join(told[:3])}{'; and more (see Methods)' * (len(told) > 3)}."
+        count = counted(len(models), "model") + (f", {derived} of them derived by unlearning" if derived else "")
+        return f"{count}: {'; '.join(told[:3])}{'; and more (see Methods)' if told[3:] else ''}."
 
     def methods(self, context: Context) -> Iterator[Block]:
         return _methods(context.design, context.measurements.manifest.models)
@@ -82,7 +82,7 @@ def _measured_on(data: Data, context: Context) -> str:
 
 
 def _methods(design: Design, records: Mapping[str, ModelRecord]) -> Iterator[Block]:
-    """Before a run there are no `records`, and so no sizes."""
+    """The methods. Before a run there are no `records`, and so no sizes."""
     plan, cells, catalog = design.plan, design.cells, catalog_of(design)
     users = {name: own for own in reversed(design.models) for name in catalog.lineage(own)}
     models = {name: model for name, model in plan.models.items() if name in users}
@@ -141,12 +141,15 @@ def _sizes(split: str, records: Mapping[str, ModelRecord]) -> str:
     for name, record in records.items():
         if split in record.examples:
             models.setdefault(record.examples[split], []).append(name)
-    sizes = [counted(size, "image") + f" for {listing(names, 6)}" * (len(models) > 1) for size, names in models.items()]
-    return f" That is {'; '.join(sizes)}." * bool(sizes)
+    sizes = [
+        counted(size, "image") + (f" for {listing(names, 6)}" if len(models) > 1 else "")
+        for size, names in models.items()
+    ]
+    return f" That is {'; '.join(sizes)}." if sizes else ""
 
 
 def _width(model: Model) -> str:
-    return f" at width {plain(model.width)}" * (model.width != 1)
+    return f" at width {plain(model.width)}" if model.width != 1 else ""
 
 
 def _model(model: Model, layers: Sequence[str], under: Sequence[Step]) -> Inline:
@@ -159,7 +162,7 @@ def _model(model: Model, layers: Sequence[str], under: Sequence[Step]) -> Inline
     norm = (
         counted(len(layers), kind)
         if layers
-        else f"norm: {model.norm}, so " * model.is_built_in + "no running statistics"
+        else (f"norm: {model.norm}, so " if model.is_built_in else "") + "no running statistics"
     )
     origin: Inline = (
         ["Loaded from ", code(model.checkpoint), ". "] if model.checkpoint else "With the weights that it comes with. "
@@ -168,7 +171,7 @@ def _model(model: Model, layers: Sequence[str], under: Sequence[Step]) -> Inline
     return [
         model.architecture if model.is_built_in else function_text(model.architecture, model.options),
         f"{_width(model)} ({norm}{''.join(_style(model))}); {seed_list(model.seeds)}. ",
-        f"Replica {model.replica}: its initial weights and batches are its own. " * bool(model.replica),
+        f"Replica {model.replica}: its initial weights and batches are its own. " if model.replica else "",
         origin,
         ["Its features are the input of ", code(model.features), ". "] if model.features else "",
     ]
@@ -185,10 +188,11 @@ def _style(model: Model) -> Iterator[str]:
 
 
 def _training(train: Train, under: Sequence[Step]) -> Inline:
-    schedule = train.schedule + f", with a {plain(train.warmup)}-epoch warm-up" * bool(train.warmup)
+    schedule = train.schedule + (f", with a {plain(train.warmup)}-epoch warm-up" if train.warmup else "")
     clipping = f", gradients clipped to the norm {plain(train.clip)}" if train.clip else ""
-    on = f" on {images_of(train.split)}" * (train.split != "train")
-    anew = ", whose attack is made anew on each batch, in eval mode" * any(step.is_white_box for step in under)
+    on = f" on {images_of(train.split)}" if train.split != "train" else ""
+    is_anew = any(step.is_white_box for step in under)
+    anew = ", whose attack is made anew on each batch, in eval mode" if is_anew else ""
     return [
         f"Trained for {counted(train.epochs, 'epoch')}{on} by "
         f"{_OPTIMIZERS[train.optimizer]}: batches of {train.batch}, learning rate {plain(train.lr)} ({schedule}), "
@@ -198,7 +202,7 @@ def _training(train: Train, under: Sequence[Step]) -> Inline:
         f"The loss adds {plain(train.ligs.weight)} × (1 − LIGS), with noise of {plain(train.ligs.noise)}. "
         if train.ligs
         else "",
-        "Training was in mixed precision (bfloat16), and measuring in float32. " * (train.precision == "mixed"),
+        "Training was in mixed precision (bfloat16), and measuring in float32. " if train.precision == "mixed" else "",
     ]
 
 

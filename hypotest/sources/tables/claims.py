@@ -47,7 +47,7 @@ def written_definitions(plan: Plan) -> Iterator[Definition]:
 
 
 def reading(plan: Plan) -> Hashable:
-    """Equal for plans that take the same rows of the same file in the same roles."""
+    """A key that plans share if they take the same rows of the same file in the same roles."""
     assert plan.table
     rows = frozenset((column, frozenset(values)) for column, values in plan.table.where.items())
     return repr(dataclasses.replace(plan.table, where={}, decimal=None, text=None)), rows

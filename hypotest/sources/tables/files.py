@@ -18,7 +18,10 @@ _CLOCK_SKEW = 300
 
 
 def refuse_pattern(written: str) -> None:
-    """For a table that does not exist. No file will ever have a pattern's name, so its results would look unseen."""
+    """Refuse a pattern as the path of a table that does not exist.
+
+    No file will ever have a pattern's name, so its results would look unseen.
+    """
     if any(mark in written.replace("${", "") for mark in "*?{"):
         problem = f'"{written}" is a pattern, but a table is one file.'
         raise InputError(problem, "Join the files into one. Its header may be repeated.").at("table", "path")

@@ -28,7 +28,7 @@ class Reading(NamedTuple):
         return seed in self.design.catalog.seeds(cell.model) or not self.design.catalog.seeds_are_declared(cell.model)
 
     def key(self, cell: Cell, seed: int) -> Hashable:
-        """Equal for trials that different versions of the plan take from the same place."""
+        """A key that trials share if different versions of the plan take them from the same place."""
         return self.rows, cell.model, cell.condition, column_of(cell.measure, self.design.plan), seed
 
 

@@ -17,7 +17,7 @@ from hypotest.spec.analysis import oriented
 
 _PREDATES = "The table had been written before the plan was locked, though not to the path that the plan names."
 _REVISED = "revised"
-"""In the place of a claim's extent, once the table no longer holds what was first seen of it."""
+"""This stands for a claim's extent once the table no longer holds what was first seen of it."""
 
 
 class _Renaming(NamedTuple):

@@ -11,7 +11,7 @@ from hypotest.reporting.context import Context, Wording
 from hypotest.reporting.numbers import seed_list
 from hypotest.spec.tables import Column, Table
 from hypotest.spec.wording import Inline, code, counted, listing, plain
-from hypotest.trials.measurements import TableRecord
+from hypotest.trials.manifest import TableRecord
 
 
 class TableWording(Wording):

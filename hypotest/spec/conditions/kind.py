@@ -93,7 +93,7 @@ class Step(Kind):
 
     @property
     def named_data(self) -> Data | None:
-        """That data as the plan names it, which must exist for a run."""
+        """The other data as the plan names it, which must exist for a run."""
         return self.other_data
 
     @property

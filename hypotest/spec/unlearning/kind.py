@@ -30,7 +30,7 @@ class Method(Kind):
 
     key = "method"
     template: ClassVar[str]
-    """Its sentence, with the names of its options in braces."""
+    """The method's sentence, with the names of its options in braces."""
     uses_retained: ClassVar[bool] = True
     """Whether the method itself, without any repair, reads the retained images."""
     is_placebo: ClassVar[bool] = False
@@ -46,7 +46,7 @@ class Method(Kind):
         return replace(self, forget=forget, retain=meaning(self.retain, "retain") if self.reads_retained else "retain")
 
     def cost(self, forget: int, retain: int) -> int:
-        """Its rough cost in forward passes of one image, from the sizes of the two splits."""
+        """The rough cost in forward passes of one image, from the sizes of the two splits."""
         return self._cost(forget, retain) + 3 * self.repair_steps * min(self.batch, retain)
 
     def refuse_idle_options(self) -> None:

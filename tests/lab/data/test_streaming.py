@@ -105,11 +105,11 @@ def test_two_runs_that_meet(cache):
 
 
 def test_a_failure_leaves_no_file_and_old_remains_are_cleared(tmp_path, little_memory, cache):
-    write(cache, {"decoded/killed.part": b"", "decoded/busy.part": b""})
-    os.utime(cache / "decoded/killed.part", (0, 0))
+    write(cache, {"decoded/.killed.tmp": b"", "decoded/.busy.tmp": b""})
+    os.utime(cache / "decoded/.killed.tmp", (0, 0))
     with pytest.raises(InputError, match="truncated"):
         read(write(tmp_path, FOLDERS | {"test/cow/9.png": png(X[0])[:70]}))
-    assert [file.name for file in cache.glob("*/*")] == ["busy.part"]
+    assert [file.name for file in cache.glob("*/*")] == [".busy.tmp"]
 
 
 @pytest.mark.parametrize("when", ["at the start", "on the way"])

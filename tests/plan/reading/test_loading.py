@@ -5,12 +5,12 @@ import json
 
 import pytest
 
+import hypotest
 from hypotest.plan.pilots import pilot_seeds
 from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_plan
 from hypotest.spec.errors import InputError
-from tests.plan.plans import LAB, NET, claim, edited, lab, load, refusal, table
-from tests.plan.plans import source
+from tests.plan.plans import LAB, NET, claim, edited, lab, load, refusal, source, table
 
 LOADED = {"architecture": "resnet8", "checkpoint": "a.pt"}
 

@@ -55,7 +55,7 @@ def read(tree: Tree, folder: Name, options: Data) -> Found:
         raise InputError(f"{tree.place(short)} has fewer images than the other batches.", FETCH_AGAIN)
     train = Part(tree.place(folder), np.concatenate(images[:-1]), np.concatenate(columns[:-1]))
     test = Part(tree.place(present[wanted[-1]]), images[-1].copy(), columns[-1])
-    return Found(train, test, ["The labels are CIFAR-100's 20 coarse classes."] * (kind == "coarse"))
+    return Found(train, test, ["The labels are CIFAR-100's 20 coarse classes."] if kind == "coarse" else [])
 
 
 def _binary(content: bytes, place: str, label_bytes: int, column: int) -> tuple[NDArray[Any], list[Any]]:

@@ -20,12 +20,15 @@ _UNPACK = "Give the folder that CIFAR-10-C.tar unpacks to."
 class CorruptedFile:
     path: Path
     images: NDArray[Any]
-    """(severities, N, C, H, W), mapped from the file."""
+    """The images as (severities, N, C, H, W), mapped from the file."""
     labels: NDArray[Any]
     digest: str
 
     def order(self, data: Dataset) -> NDArray[np.int64] | None:
-        """None if the file has the order of the data's test images. Else for each of those, one of its class."""
+        """The file's order, or None if it has that of the data's test images.
+
+        For each of those, it gives one of its class.
+        """
         own = data.splits["test"].labels.cpu().numpy()
         if self.images.shape[1:] != (len(own), *data.shape):
             problem = (

@@ -79,7 +79,7 @@ def _role(key: str) -> str:
 
 
 def _fitting(entries: list[_Entry], given: str | None, usual: tuple[str, ...]) -> list[_Entry]:
-    """Those that have the given name or a usual one; failing that, those that end in a usual one."""
+    """The arrays that have the given name or a usual one; failing that, those that end in a usual one."""
     if given is not None:
         alike = [entry for entry in entries if _role(entry.key) == _role(given)]
         return [entry for entry in alike if re.findall(r"\d+", entry.key) == re.findall(r"\d+", given)]

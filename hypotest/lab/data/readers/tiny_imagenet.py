@@ -2,6 +2,7 @@
 
 import re
 
+from hypotest.files import decode
 from hypotest.lab.data.parts import Found
 from hypotest.lab.data.readers.folders import in_classes, is_named, part_of
 from hypotest.lab.data.trees import Name, Tree
@@ -27,7 +28,7 @@ def read(tree: Tree, folder: Name, options: Data) -> Found:
         if name.is_relative_to(listed.parent):
             found[name.name] = name
     test: dict[str, tuple[Name, str]] = {}
-    for number, line in enumerate(_lines(tree.read(listed)), 1):
+    for number, line in enumerate(decode(tree.read(listed)).splitlines(), 1):
         file, label, *_ = [*re.findall(r"[^\s,;\"']+", line), "", ""]
         is_heading = not test and not is_named(Name(file))
         if not file or is_heading:
@@ -51,8 +52,3 @@ def read(tree: Tree, folder: Name, options: Data) -> Found:
         part_of(tree, listed.parent, [test[file] for file in sorted(test)], classes),
         notes,
     )
-
-
-def _lines(content: bytes) -> list[str]:
-    encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    return content.decode(encoding, errors="replace").splitlines()

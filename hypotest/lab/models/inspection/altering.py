@@ -46,7 +46,7 @@ class Alteration:
         return len(self._hooked - called)
 
     def require_same_weights(self) -> None:
-        """After a pass, since a hook may change them only then."""
+        """Raise if the weights have changed. This comes after a pass, since a hook may change them only then."""
         kept = {_digest(tensor) for tensor in (*self.module.parameters(), *self.module.buffers())}
         known = Counter(digest for *_, digest in self._weights)
         altered = [
@@ -56,7 +56,8 @@ class Alteration:
         ]
         for path, weight in self.module.named_parameters():
             known.subtract([_digest(weight)])
-            altered += [path] * (known[_digest(weight)] < 0)
+            if known[_digest(weight)] < 0:
+                altered.append(path)
         if altered:
             raise InputError(
                 f"the function changed the network's weights, at {listing(dict.fromkeys(altered), 3)}.",

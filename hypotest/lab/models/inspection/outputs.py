@@ -20,7 +20,7 @@ class Reading:
     """How one network's outputs are read. It is settled by a first pass in eval mode, never by a later batch."""
 
     def __init__(self, trace: Trace, images: int, classes: int | None, name: str) -> None:
-        """Without `classes`, a single tensor of any shape passes."""
+        """Find the logits among what a pass returned. Without `classes`, a single tensor of any shape passes."""
         self._name, self._any_shape = name, classes is None and isinstance(trace.output, torch.Tensor)
         parts = _parts(trace.output)
         self._parts, self._position = len(parts), 0 if self._any_shape else self._choose(parts, images, classes)

@@ -59,7 +59,7 @@ class Trace:
         self.calls: list[Call] = []
         self.norms: list[NormCall] = []
         self.endings: dict[int, Ending] = {}
-        """By the position in `calls`."""
+        """How each call ended, by its position in `calls`."""
         self.steered: int | None = None
         """The length of `norms` when values first served as indices or in a decision, if they did."""
         self.order: list[str] = []

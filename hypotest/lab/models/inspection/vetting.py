@@ -77,7 +77,7 @@ def check_unchanged(module: nn.Module, before: dict[str, torch.Tensor], trace: T
 
 
 def float_buffers(module: nn.Module) -> dict[str, torch.Tensor]:
-    """Those that are saved with the weights. Others are mostly caches."""
+    """The float buffers that are saved with the weights. Others are mostly caches."""
     saved = module.state_dict()
     return {key: b.detach().clone() for key, b in module.named_buffers() if key in saved and b.is_floating_point()}
 

@@ -82,12 +82,12 @@ def _require_file(path: Path) -> None:
     if not path.is_dir():
         raise InputError(f"the checkpoint {path} does not exist.", remedy)
     inside = sorted(f.name for f in path.iterdir() if f.suffix in (".safetensors", ".pt", ".pth", ".ckpt", ".bin"))
-    remedy += f" Name one of its files: {listing(inside, 5)}." * bool(inside)
+    remedy += f" Name one of its files: {listing(inside, 5)}." if inside else ""
     raise InputError(f"the checkpoint {path} is a folder, not a file.", remedy)
 
 
 def _load(path: Path) -> Any:
-    """By the file's content, as its name may end in anything."""
+    """Load a checkpoint by its content, as its name may end in anything."""
     from safetensors.torch import load_file
 
     try:

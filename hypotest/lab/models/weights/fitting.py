@@ -99,7 +99,7 @@ def best_match(module: nn.Module, weights: Weights, source: object) -> Match:
 
 
 def _prefixes(weights: Weights, wanted: Weights) -> Iterator[str]:
-    """Those with enough tensors under them to be worth a look."""
+    """The prefixes that have enough tensors under them to be worth a look."""
     sizes = Counter(name[: dot.end()] for name in weights for dot in re.finditer(r"\.", name))
     return (prefix for prefix, size in sizes.items() if 3 * size >= len({id(tensor) for tensor in wanted.values()}))
 
@@ -135,7 +135,7 @@ def _match(wanted: Weights, weights: Weights, prefix: str) -> Match:
 
 
 def _spellings(named: Weights, dropped: tuple[str, ...] | None) -> dict[str, str]:
-    """From each name as it is compared to the name itself."""
+    """A mapping from each name as it is compared to the name itself."""
     if dropped is None:
         return {name: name for name in named}
     spellings = {}

@@ -16,7 +16,7 @@ class NetworkAssignment(Assignment):
     version: Version
     """The plan as it was locked. The file is not read again, so it may be edited while jobs wait."""
     hash: str
-    """Of that version's entry in the lock."""
+    """The hash of that version's entry in the lock."""
     folder: Path
     """The plan's."""
     inputs: dict[str, InputDigests]

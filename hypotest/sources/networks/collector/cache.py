@@ -54,7 +54,7 @@ class Cache:
 
     @contextmanager
     def running_code(self, plan: Plan) -> Iterator[None]:
-        """Inside, the plan's code imports the user's modules anew, and what it reads is noted.
+        """Inside this block, the plan's code imports the user's modules anew, and what it reads is noted.
 
         Each of its Python files is run at once, so that a later edit changes nothing in this process.
         """
@@ -91,5 +91,5 @@ class Cache:
 
 
 def _network_of(model: Model) -> Model:
-    """Equal for a model and those that are derived from it."""
+    """The options that a model shares with those that are derived from it."""
     return replace(model, from_=None, unlearn=None, epoch=None, seeds=(0,))

@@ -13,15 +13,15 @@ REGULARISER_COST = 14
 
 
 def step_cost(train: Train, under: tuple[Step, ...]) -> int:
-    """Of one image in one epoch."""
+    """The cost of one image in one epoch."""
     attacking = sum(step.cost for step in under if step.is_white_box)
-    return TRAINING_COST + attacking + REGULARISER_COST * bool(train.ligs)
+    return TRAINING_COST + attacking + (REGULARISER_COST if train.ligs else 0)
 
 
 def image_work(
     listed: tuple[Step, ...], splits: Iterable[str], sizes: Mapping[str, int], seed: int, network: Hashable
 ) -> Costs:
-    """Of the attacks among these steps. Images that are made on a source serve every `network`."""
+    """The cost of the attacks among these steps. Images that are made on a source serve every `network`."""
     work: Costs = {}
     for position, step in enumerate(listed, 1):
         if step.cost:
@@ -32,7 +32,7 @@ def image_work(
 
 
 def measuring_work(listed: tuple[Step, ...], measure: Measure, sizes: Mapping[str, int], classes: int) -> Costs:
-    """Of one measure under one condition, but for attacks and tables of statistics."""
+    """The cost of one measure under one condition, but for attacks and tables of statistics."""
     passing = ((position, step) for position, step in enumerate(listed) if step.splits and not step.estimate)
     work: Costs = {position: sum(sizes[split] for split in step.splits) for position, step in passing}
     return work | measure.work(sizes, classes)

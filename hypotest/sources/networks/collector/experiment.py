@@ -21,7 +21,8 @@ from hypotest.spec.errors import RunError
 from hypotest.spec.execution import Execution
 from hypotest.spec.progress import Listener, Meter
 from hypotest.spec.wording import counted, listing, named
-from hypotest.trials.measurements import Manifest, Measurements, ModelRecord
+from hypotest.trials.manifest import Manifest, ModelRecord
+from hypotest.trials.measurements import Measurements
 from hypotest.version import __version__
 
 
@@ -132,10 +133,12 @@ class Experiment:
 
     def _divergence(self, model: str) -> list[str]:
         seeds = [job.seed for job in self._jobs if job.model == model and job.weights.diverged]
+        if not seeds:
+            return []
         step = "Unlearning, or its base," if self._version.plan.models[model].unlearn else "Training"
         return [
             f"{step} diverged for {named('seed', seeds)}: the weights are not numbers. A lower learning rate may help."
-        ] * bool(seeds)
+        ]
 
     def _idleness(self, model: str) -> list[str]:
         jobs = [job for job in self._jobs if job.model == model]
@@ -146,7 +149,7 @@ class Experiment:
         return [f"Its method left every weight and statistic as it was, for {counted(len(seeds), 'seed')}."]
 
     def _devices(self) -> str:
-        """Those that did the work, which may have been done in several runs."""
+        """The devices that did the work, which may have been done in several runs."""
         used = {trial.device for job in self._jobs for trial in job.trials.values()}
         used |= {job.weights.made_on for job in self._jobs}
         return " and ".join(sorted(used - {""})) or describe_device(self.inputs.cache.device)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class SourceModels:
-    """Of one seed. What is made with them is keyed by the digests of their weights."""
+    """The source models of one seed. What is made with them is keyed by the digests of their weights."""
 
     def __init__(self, listed: Iterable[Step], seed: int, inputs: Inputs, weights: Callable[[str, int], "Weights"]):
         self.seed, self.inputs = seed, inputs

@@ -41,7 +41,7 @@ class Inputs:
         self.cache = cache
         self.digests = digests
         self.starts = starts
-        """For the user's networks that are trained here."""
+        """The initial weights of the user's networks that are trained here."""
 
     @cached_property
     def catalog(self) -> NetworkCatalog:
@@ -73,7 +73,7 @@ class Inputs:
         return data
 
     def network(self, model: str, seed: int, weights: Weights | None = None, source: object = "") -> Network:
-        """With `weights`, or else with those that the architecture comes with."""
+        """The network with `weights`, or else with those that the architecture comes with."""
         options = self.design.plan.models[model]
         return build_network(options, self.dataset(model), seed, weights, source, self.cache.code)
 

@@ -80,7 +80,7 @@ class Job:
         listed = (step for cell in cells for step in self._catalog.steps(cell))
         self._sources = self.weights.sources_of(listed)
         self.trials: dict[Cell, Trial] = {}
-        """Of the cells, and of their clean counterparts."""
+        """The trials of the cells, and of their clean counterparts."""
         self._scored: str | None = None
         """The digest of the weights that `trials` belong to."""
         self.look_up()
@@ -143,7 +143,7 @@ class Job:
         @contextmanager
         def working_on(conditions: Sequence[Condition]) -> Iterator[None]:
             first, others = missing[conditions[0]][0], len(conditions) - 1
-            gauge.begin(f"{self._name}: {_told(first)}" + f" and {others} more" * bool(others))
+            gauge.begin(f"{self._name}: {_told(first)}" + (f" and {others} more" if others else ""))
             with blame("conditions", self._catalog.entry(first)):
                 yield
 
@@ -161,7 +161,7 @@ class Job:
                 self._note_scores(cell, scores)
 
     def _key(self, kind: str, listed: tuple[Step, ...], *options: object) -> str | None:
-        """None while these weights, or those of a source of the steps, are still to be made."""
+        """A key in the store, or None while these weights or those of a source of the steps are still to be made."""
         if not self.weights.digest or (sources := self._sources.ingredients(listed)) is None:
             return None
         return recipe_key(kind, self.weights.recipe, self.weights.digest, *options, *sources)
@@ -197,7 +197,7 @@ class Job:
         key = self._table_key(estimate, earlier)
         stored = self._store.get(key)
         if stored is None:
-            gauge.begin(f"{self._name}: {'class ' * estimate.per_class}statistics")
+            gauge.begin(f"{self._name}: {'class ' if estimate.per_class else ''}statistics")
             sample = estimate.sample
             other = self._inputs.other_data(sample.data) if sample and sample.data else None
             with needing_memory(self._name, "a swap"):

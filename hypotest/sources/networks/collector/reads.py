@@ -158,13 +158,13 @@ class Reads:
             self._found.clear()
 
     def _digest(self, path: Path) -> str | None:
-        """As this command first found the file."""
+        """The file's digest, as this command first found it."""
         if self._digests.get(path) is None:
             self._digests[path] = content_digest(path)
         return self._digests[path]
 
     def _may_be_input(self, path: Path) -> bool:
-        """Not a file of the system or of an installed package, and not in a library's cache."""
+        """Whether the file belongs neither to the system, nor to an installed package, nor to a library's cache."""
         folders = set(path.parent.parts) - set(self._folder.parts)
         is_cached = any(folder.startswith((".", "torchinductor_", "__pycache__")) for folder in folders)
         return is_users(str(path)) and not (is_cached or str(path).startswith(_SYSTEM))

@@ -25,7 +25,7 @@ from hypotest.spec.conditions.kind import Step
 from hypotest.spec.errors import placing
 from hypotest.spec.measures.kind import Costs
 from hypotest.spec.progress import Gauge
-from hypotest.trials.measurements import model_warnings
+from hypotest.trials.manifest import model_warnings
 
 
 class Weights:
@@ -92,7 +92,7 @@ class Weights:
         }
 
     def network(self, version: str, gauge: Gauge) -> Network:
-        """With these weights, which are made and stored if need be."""
+        """The network with these weights, which are made and stored if need be."""
         if not (self._base or self._options.train):
             return self._inputs.loaded(self._user, self._seed)
         stored = self._store.get(self._key())

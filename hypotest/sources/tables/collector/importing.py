@@ -33,7 +33,8 @@ from hypotest.sources.tables.formats.sheets import LINE, Sheet
 from hypotest.spec.errors import InputError, blame, suggest
 from hypotest.spec.tables import Column
 from hypotest.spec.wording import family_of
-from hypotest.trials.measurements import CELL, TRIALS, Manifest, Measurements, TableRecord
+from hypotest.trials.manifest import Manifest, TableRecord
+from hypotest.trials.measurements import CELL, TRIALS, Measurements
 
 
 class Imported(NamedTuple):
@@ -43,7 +44,7 @@ class Imported(NamedTuple):
     inventory: Inventory
     measurements: Measurements
     hints: tuple[str, ...] = ()
-    """For the author alone, since they name rows that the plan does not use."""
+    """Hints for the author alone, since they name rows that the plan does not use."""
 
 
 def import_table(plan: Plan, folder: Path) -> Imported:
@@ -119,7 +120,8 @@ def _with_seeds(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The rows that say which trials they are, with their seeds as numbers; and the other rows."""
     seeds = numerals.read_seeds(rows["seed"].unique())
     names = [pl.col(role) != "" for role in ("model", "measure") if role in rows.columns]
-    names += [pl.col("condition").is_not_null()] * ("condition" in rows.columns)
+    if "condition" in rows.columns:
+        names.append(pl.col("condition").is_not_null())
     placed = pl.all_horizontal(pl.col("seed").is_in(list(seeds)), *names)
     whole = rows.filter(placed).with_columns(pl.col("seed").replace_strict(seeds, default=None, return_dtype=pl.Int64))
     return whole, rows.filter(~placed)
@@ -138,8 +140,9 @@ def _check_unplaced(sheet: Sheet, rows: pl.DataFrame, plan: Plan, named: Mention
         is_rule = all(re.fullmatch(r":?[-–—=]+:?", text) for text in texts)
         if is_note or is_rule or any(map(numerals.is_summary, (row["seed"], *texts[:1]))):
             continue
-        lacks = [role for role in ("model", "measure") if row.get(role) == ""]
-        lacks += ["seed"] * numerals.is_absent_key(row["seed"]) + ["condition"] * (row.get("condition", "") is None)
+        absent = {role: row.get(role) == "" for role in ("model", "measure")}
+        absent |= {"seed": numerals.is_absent_key(row["seed"]), "condition": row.get("condition", "") is None}
+        lacks = list(filter(absent.get, absent))
         if not lacks:
             remedy = 'Give every run a whole number as its seed, or leave such rows out with "where" under "table".'
             raise sheet.mistake(row[LINE], f'the seed "{row["seed"]}" is not a whole number.', remedy)
@@ -151,7 +154,10 @@ def _check_unplaced(sheet: Sheet, rows: pl.DataFrame, plan: Plan, named: Mention
 
 
 def _models_in_play(models: Iterable[str], named: Mentions, layout: Layout) -> list[str]:
-    """Those that the plan names, itself or by their family, and the empty name. If it names none, any may be meant."""
+    """The models that the plan names, themselves or by their family, and the empty name.
+
+    If it names none, any may be meant.
+    """
     has_conditions = layout.across == "condition" or (layout.rows["condition"] != NO_CONDITION).any()
     written = named.models if has_conditions else named.bare
     return [model for model in models if not written or not model or {model, family_of(model)} & written]

@@ -85,7 +85,10 @@ def _mixed(rows: pl.DataFrame, header: str, repeats: str) -> Iterator[Flaw]:
 
 
 def _newest_first(rows: pl.DataFrame, header: str, keep: str) -> Iterator[Flaw]:
-    """Without `order`, first and last are the file's. Many exports list the newest row first."""
+    """The flaw that the newest row comes first, as in many exports, while first and last are the file's.
+
+    Many exports list the newest row first.
+    """
     places = {text: place for text in rows["cell"].unique() if (place := _place(text))[0]}
     at = pl.col("cell").replace_strict(
         {text: p[1] for text, p in places.items()}, default=None, return_dtype=pl.Float64

@@ -25,12 +25,12 @@ def unmarked(name: str) -> str:
 
 
 def text_key(text: str) -> str:
-    """Equal for `Finished`, `finished.` and `**finished**`."""
+    """A key that `Finished`, `finished.` and `**finished**` share."""
     return re.sub(r"(?<=[^\W\d])\.$", "", folded(unmarked(text)))
 
 
 def value_key(text: str) -> Hashable:
-    """As `text_key`, and equal for `0.10`, `0,1` and `1e-1` too."""
+    """The `text_key`, or a key that `0.10`, `0,1` and `1e-1` share."""
     return as_number(with_point(text_key(text)))
 
 

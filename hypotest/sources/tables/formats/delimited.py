@@ -48,7 +48,7 @@ def read_delimited(path: Path, text: str, expected: Collection[str], possible: C
 
 
 def _first_rows(text: str, header: _Header) -> Iterator[tuple[int, list[str]]]:
-    """As far as a stacked header may reach, without blank rows and comments. Each comes with its line."""
+    """The rows that a stacked header may reach, without blank rows and comments. Each comes with its line."""
     for number, line in enumerate(itertools.islice(_lines(text), header.line + 2 * MOST_LEVELS), 1):
         cells = [cell.strip(SPACE) for cell in _split(line, header.delimiter)]
         if number == header.line or (any(cells) and not cells[0].startswith("#")):
@@ -87,7 +87,7 @@ def _split(line: str, delimiter: str) -> list[str]:
 
 
 def _header(text: str, expected: set[str], possible: set[str]) -> _Header:
-    """Of the first lines, the one that holds most expected names."""
+    """The header is that one of the first lines which holds most expected names."""
     lines = itertools.islice(_lines(text), _LINES_TO_HEADER)
     candidates = []
     for (number, line), delimiter in itertools.product(enumerate(lines, 1), _DELIMITERS):

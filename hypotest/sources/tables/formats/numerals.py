@@ -98,7 +98,7 @@ def read_seeds(texts: Iterable[str]) -> dict[str, int]:
 
 
 def _plain(text: str) -> str:
-    """Without the marks that spreadsheets put around a number to keep it as text."""
+    """The text without the marks that spreadsheets put around a number to keep it as text."""
     text = re.sub(r"""^(?:'|="(.*)"$)""", r"\1", text.strip())
     if re.search("[⁰¹²³⁴-⁹¼-¾]", text):
         return text  # normalising would turn 10² into 102

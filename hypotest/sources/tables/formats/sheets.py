@@ -50,7 +50,7 @@ class Sheet:
         return str(found[0]) if found else None
 
     def mistake(self, line: int, problem: str, remedy: str) -> InputError:
-        """For Parquet, `line` is the row's number."""
+        """An error at a line of the file, which for Parquet is the row's number."""
         return InputError(problem, remedy, file=self.path, line=line)
 
 
@@ -67,7 +67,7 @@ def header_key(text: str) -> str:
 
 
 def tidied(cells: pl.DataFrame) -> pl.DataFrame:
-    """Without spaces around the cells, and without blank rows."""
+    """The cells without spaces around the cells, and without blank rows."""
     text = pl.exclude(LINE)
     if cells.width < 2:
         return cells.clear()

@@ -61,7 +61,7 @@ def find_stack(rows: Sequence[_Row], line: int, expected: Collection[str], possi
 
 
 def _over_index_names(rows: Sequence[_Row], last: int, expected: Collection[str]) -> Stack | None:
-    """As pandas writes it: the levels, each with its name in front, and then a row with the index's names alone."""
+    """The header as pandas writes it: the levels, each after its name, then a row with the index's names alone."""
     names = rows[last - 1]
     size = len(list(itertools.takewhile(bool, names)))
     if not 0 < size < len(names) or any(names[size:]) or any(map(is_number, names)):
@@ -113,7 +113,7 @@ def _names_below(rows: Sequence[_Row], last: int, possible: Collection[str]) -> 
 
 
 def _among(labels: _Row, known: Collection[str]) -> list[str]:
-    """Those that are known, themselves or by their family."""
+    """The labels that are known, themselves or by their family."""
     return [key for key in map(header_key, labels) if key in known or family_of(key) in known]
 
 
@@ -146,7 +146,10 @@ def made_long(sheet: Sheet, stack: Stack) -> Sheet:
 
 
 def without_tuples(sheet: Sheet) -> Sheet:
-    """In Parquet and JSON, pandas joins the levels into one name, such as `('loss', 'a')` or `('seed', '')`."""
+    """The sheet with its levels parted.
+
+    In Parquet and JSON, pandas joins them into one name, such as `('loss', 'a')`.
+    """
     is_tuple = re.compile(rf"(?=.*')\((?:{_TUPLE_ITEM})(?:, (?:{_TUPLE_ITEM}))+\)").fullmatch
     parts = [list(map("".join, re.findall(_TUPLE_ITEM, name))) if is_tuple(name) else [name] for name in sheet.header]
     values = [i for i, own in enumerate(parts) if any(own[1:])]

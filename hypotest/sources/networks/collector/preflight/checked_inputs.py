@@ -22,7 +22,7 @@ from hypotest.spec.errors import InputError, blame
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.models import weights_key
 from hypotest.spec.wording import listing
-from hypotest.trials.measurements import model_warnings
+from hypotest.trials.manifest import model_warnings
 
 
 class CheckedInputs(Inputs):

@@ -102,7 +102,7 @@ class ModelSetting:
                 raise InputError(problem, 'Remove "augment".', where=("augment",))
 
     def check_unlearning(self) -> Iterator[str]:
-        """Yields cautions."""
+        """Hold the splits of each unlearning method against the data, and yield cautions."""
         for name in self._catalog.lineage(self.model):
             model = self._catalog.model_options[name]
             if not (method := model.unlearn):
@@ -158,4 +158,4 @@ class ModelSetting:
 
     def named(self, split: str) -> str:
         name = self._catalog.splits.name(split)
-        return "the split" + f' "{name}"' * bool(name) + f' of model "{self.model}"'
+        return (f'the split "{name}"' if name else "the split") + f' of model "{self.model}"'
