@@ -44,6 +44,20 @@ def boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Flaw]:
             f"If {margin:g} points are meant, write margin: {margin / 100:g}.",
             "wide_margin",
         )
+    elif spans == {(0, 1)} and (loss := _loss_allowed(comparison)) >= WIDE_MARGIN:
+        yield Flaw(
+            f"{told} holds even if it is wrong by {100 * loss:g} percentage points.",
+            f"If {loss:g} points are meant, write {loss / 100:g}.",
+            "wide_margin",
+        )
+
+
+def _loss_allowed(comparison: Comparison) -> float:
+    """How far on the other side of each other two terms may lie, as in `a > b - 0.01`."""
+    weights, (link, *others) = comparison.difference.weights.values(), comparison.links
+    if others or comparison.against_constant or abs(sum(weights)) > 1e-9:
+        return 0.0
+    return link.side * (comparison.difference.constant - link.boundary) / sum(w for w in weights if w > 0)
 
 
 def _out_of_range(comparison: Comparison, low: float, high: float) -> bool:

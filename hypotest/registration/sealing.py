@@ -3,6 +3,7 @@
 import hashlib
 import re
 from dataclasses import dataclass, field
+from pathlib import PureWindowsPath
 from typing import Any
 
 from hypotest.plan.schema import WITHHELD
@@ -34,7 +35,9 @@ class Seals:
         """
         new = Seals(self.salt)
         entry = new._close_values(entry)
-        paths = alone(filter(looks_like_path, {*self.texts.values(), *new.texts.values()}))
+        known = {*self.texts.values(), *new.texts.values()}
+        names = filter(is_file_name, (PureWindowsPath(text).name for text in known))
+        paths = alone({*filter(looks_like_path, known), *names})
         entry = new._close_matches(entry, re.compile("|".join([private, *paths])))
         return new._close_names(entry, {*self.texts.values(), *new.texts.values()}), new.texts
 

@@ -41,6 +41,8 @@ def refusal(plan):
         lab(claim("same < wrong", margin=0.99)),
         lab("same > 0.9"),
         lab("same > 0"),
+        lab("same > wrong - 0.01"),
+        lab("same > wrong + 0.5"),
         lab(claim("same != wrong", margin=0.01)),
         lab(["same != wrong", "same < global"]),
         table(claim("ours > base", margin=5)),
@@ -67,6 +69,8 @@ def test_a_sound_design_gets_no_error_and_no_note(plan):
         (lab(controls={"trained": {"predict": "global > 90"}}), 'control "trained"'),
         (lab(claim("same ~ wrong", margin=2)), "cannot cross"),
         (lab(claim("same ~ wrong", margin=0.5)), "write margin: 0.005"),
+        (lab("same > wrong - 1"), "If 1 points are meant, write 0.01"),
+        (lab("same - 0.5 < wrong"), "wrong by 50 percentage points"),
         (ranged(claim("ours ~ base", margin=2), [0, 1]), "cannot cross"),
     ],
 )

@@ -8,7 +8,7 @@ from hypotest.registration.code import CodeFile, file_digest
 from hypotest.registration.lock import InputDigests, Run
 from hypotest.registration.revisions import revised
 from hypotest.registration.workspace import Workspace
-from hypotest.sources.networks.files import absent_files, data_of, named_files
+from hypotest.sources.networks.files import absent_files, named_files
 from hypotest.sources.networks.status import network_design
 from hypotest.spec.errors import InputError
 from hypotest.spec.wording import listing
@@ -22,29 +22,25 @@ def require_current(space: Workspace, run: Run) -> list[str]:
     locked = space.lock.versions[-1]
     space.refuse_changes(dataclasses.replace(locked, code=tuple(_as_it_is(file, space) for file in locked.code)))
     design = network_design(locked)
-    if not (named_files(design) or any(data.function for data in data_of(design))):
+    if not (locked.code or named_files(design)):
         return []
-    unread = "Whether its data and checkpoints are still those of the trials was not checked"
+    unread = "Whether its code, data and checkpoints still give these trials was not checked"
     if missing := list(absent_files(design, space.path.parent)):
         return [f"{unread}, since this is not here: {listing(missing, 3)}."]
-    lacking = [f"{unread}, since that takes torch and all of them."]
     if importlib.util.find_spec("torch") is None:
-        return lacking
+        return [f"{unread}, since that takes torch."]
 
-    from hypotest.lab.device import repeatable
-    from hypotest.sources.networks.collector.cache import Cache
-    from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
+    from hypotest.sources.networks.collector.preparing import prepare
 
-    cache = Cache(space.path.parent, "cpu", space.tell, may_download=False)
-    if any(map(cache.absent, data_of(design))):
-        return lacking
     try:
-        with cache.running_code(locked.plan), repeatable():
-            inputs = CheckedInputs(design, cache).digests
+        found = prepare(space, ())
     except InputError as error:
         return [f"{unread}: {error.problem}"]
+    if not found.inputs:
+        return [f"{unread}, since that takes all of them."]
+    space.refuse_changes(dataclasses.replace(locked, code=found.version.code))  # it may read a file that is new
     anywhere = set().union(*map(_digests, run.inputs.values()))
-    for name, now in inputs.items():
+    for name, now in found.inputs.digests.items():
         then = run.inputs.get(name)
         is_swapped = then and any(then.weights.get(seed, digest) != digest for seed, digest in now.weights.items())
         if is_swapped or not _digests(now) <= anywhere:

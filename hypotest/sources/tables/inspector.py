@@ -13,9 +13,12 @@ from hypotest.analysis.inspector import Inspector
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Claim, Comparison, Design
 from hypotest.plan.predictions.mentions import mentions
+from hypotest.spec.tables import Column
 from hypotest.spec.wording import family_of, listing
 from hypotest.stats.differences import Floats
 from hypotest.trials.measurements import Measurements
+
+_TIMINGS = r"time|runtime|walltime|seconds?|secs?|ms|minutes|hours|latency|duration|elapsed|throughput"
 
 
 class TableInspector(Inspector):
@@ -29,8 +32,9 @@ class TableInspector(Inspector):
         self._distinct = functools.cache(self._among_runs)
 
     def distinct(self, comparison: Comparison) -> list[int]:
-        """A table's runs differ by any of their values."""
-        return self._distinct(tuple(sorted(comparison.models)), comparison.seeds)
+        """A table's runs differ by any of their values. Timings differ among copies too, unless they are compared."""
+        is_timed = any(map(self._is_timing, comparison.cells))
+        return self._distinct(tuple(sorted(comparison.models)), comparison.seeds, is_timed)
 
     def scope_notes(self, claim: Claim) -> Iterator[str]:
         """A table's families have the members that its rows have, unless the plan lists or names them."""
@@ -48,9 +52,9 @@ class TableInspector(Inspector):
                 "as the plan lists none."
             )
 
-    def _among_runs(self, models: Sequence[str], seeds: Sequence[int]) -> list[int]:
-        cells = [cell for model in models for cell in self._cells[model]]
-        values = np.array([self.pairing.as_stored(cell, seeds) for cell in cells])
+    def _among_runs(self, models: Sequence[str], seeds: Sequence[int], is_timed: bool) -> list[int]:
+        cells = [cell for model in models for cell in self._cells[model] if is_timed or not self._is_timing(cell)]
+        values = np.array([_without_jitter(self.pairing.as_stored(cell, seeds)) for cell in cells])
         at_ends = np.logical_and.reduce([self._at_an_end(cell, row) for cell, row in zip(cells, values, strict=True)])
         keys = [position if at_ends[position] else values[:, position].tobytes() for position in range(len(seeds))]
         distinct = sorted({key: position for position, key in reversed(list(enumerate(keys)))}.values())
@@ -59,9 +63,19 @@ class TableInspector(Inspector):
             return list(range(len(seeds)))
         return distinct
 
+    def _is_timing(self, cell: Cell) -> bool:
+        return self.design.plan.columns.get(cell.measure, Column()).is_called(cell.measure, _TIMINGS)
+
     def _at_an_end(self, cell: Cell, values: Floats) -> NDArray[np.bool_]:
         """Runs that all score 0, or all 100%, may be as different as any. A missing value tells nothing either."""
         return np.isin(values, (0, *(self.design.catalog.span(cell.measure) or ()))) | np.isnan(values)
+
+
+def _without_jitter(values: Floats) -> Floats:
+    """The values, with those made equal that lie within two steps of float32 of each other."""
+    levels = np.unique(values[np.isfinite(values)])
+    starts = levels[np.diff(levels, prepend=-np.inf) > 2.0**-22 * np.abs(levels)]
+    return np.where(np.isfinite(values), np.append(np.nan, starts)[np.searchsorted(starts, values, "right")], values)
 
 
 def _may_tie_by_chance(values: Floats, ties: int) -> bool:

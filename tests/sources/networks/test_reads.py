@@ -10,6 +10,7 @@ import pytest
 
 import hypotest
 from tests.sources.networks.studies import write_plan
+from tests.study.results import text_of
 
 HEAD = "import json, sys\nfrom pathlib import Path\nHERE = Path(__file__).parent\n"
 SCORE = "def score(labels):\n    return float({})\n"
@@ -26,6 +27,7 @@ WAYS = {
         "{}",
         HEAD + "LEVEL = (HERE / 'level.txt').read_text()\n" + SCORE.format("LEVEL"),
     ),
+    "a hidden folder": (".config/level", "{}", HEAD + SCORE.format("(HERE / '.config/level').read_text()")),
     "another folder": (
         "../lib/far_level.py",
         "LEVEL = {}",
@@ -48,6 +50,7 @@ class Study:
         self.plan = write_plan(self.folder, **ENTRIES)
         self._file, self._text, code = WAYS[way]
         (folder / "lib").mkdir()
+        (self.folder / ".config").mkdir()
         if code:
             (self.folder / "score.py").write_text(code)
         self.edit(1)
@@ -152,3 +155,30 @@ def test_a_file_that_only_a_trial_reads_counts_too(tmp_path, workers):
     result = hypotest.run(plan, tmp_path)
     assert pl.read_parquet(result.trials)["value"].to_list() == pytest.approx([0.1, 0.1])  # all outputs are zero
     assert result.verdicts["h"].status == "exploratory" and hypotest.verify(result.pdf).passed
+
+
+def test_a_settings_file_that_appears_later_is_an_edit_for_every_command(tmp_path):
+    study = Study(tmp_path, "settings at import")
+    (study.folder / "score.py").write_text(HEAD + SCORE.format("f.read_text() if (f := HERE / 'more').exists() else 1"))
+    assert study.run() == (1, "confirmatory")
+    (study.folder / "more").write_text("-1")
+    for verb in (hypotest.run, hypotest.report, hypotest.export):
+        with pytest.raises(hypotest.InputError, match=r"more, which score\.py reads"):
+            verb(study.plan, study.folder)
+
+
+def test_a_settings_file_belongs_only_to_the_code_that_reads_it_and_its_name_is_withheld(tmp_path):
+    study = Study(tmp_path, "settings at import")
+    (study.folder / "net.py").write_text(
+        "from torch import nn\ndef build():\n    return nn.Sequential(nn.Flatten(), nn.Linear(64, 10))\n"
+    )
+    (study.folder / "lab").mkdir()
+    (settings := study.folder / "lab/acme.txt").write_text("1")
+    (study.folder / "score.py").write_text(HEAD + SCORE.format("(HERE / 'lab/acme.txt').read_text()"))
+    models = {"net": {"architecture": "net.py:build", "train": {"epochs": 1}}}
+    hypotheses = {"h": CLAIM, "other": CLAIM | {"measure": "accuracy"}}
+    hypotest.run(write_plan(study.folder, **ENTRIES | {"models": models, "hypotheses": hypotheses}), study.folder)
+    settings.write_text("2")
+    amended = hypotest.amend(study.plan, "Corrected acme.txt.")
+    assert amended.standing.status == {"h": "exploratory", "other": "confirmatory"}
+    assert "acme" not in text_of(hypotest.run(study.plan, study.folder, anonymous=True).pdf)

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.study.results import claim, judged, rows_of
+import hypotest
+from tests.study.results import claim, judged, rows_of, write_plan
 
 BETTER = {"h": claim("new > old")}
 NEW, OLD = [0.8312, 0.8275, 0.8391, 0.8338, 0.8246], [0.8031, 0.7962, 0.8077, 0.7989, 0.8012]
@@ -67,3 +68,18 @@ def test_differences_that_only_float32_tells_apart_are_equal(tmp_path):
         conditions = {"new": (old + np.float32(0.01)).astype(float) * factor, "old": old.astype(float) * factor}
         assert np.ptp(conditions["new"] - conditions["old"]) > 0
         assert verdict(tmp_path, conditions).p == 2**-3
+
+
+def test_round_off_does_not_tell_copies_apart(tmp_path):
+    jitter = 3e-8 * np.array([0, 1, -1, 2, -2, 1.5])
+    assert verdict(tmp_path, {"new": (0.91 + jitter).tolist(), "old": (0.9 - jitter).tolist()}).verdict == "invalid"
+
+
+def test_timings_tell_runs_apart_only_where_they_are_compared(tmp_path):
+    rows = [
+        f"{s},{name},{accuracy},{t + s * s}" for name, accuracy, t in (("a", 0.6, 60), ("b", 0.3, 90)) for s in range(6)
+    ]
+    (tmp_path / "results.csv").write_text("\n".join(["seed,condition,accuracy,seconds", *rows]))
+    hypotheses = {"better": claim("a > b", measure="accuracy"), "faster": claim("a < b", measure="seconds")}
+    found = hypotest.run(write_plan(tmp_path, hypotheses), tmp_path).verdicts
+    assert [h.verdict for h in found] == ["invalid", "supported"]

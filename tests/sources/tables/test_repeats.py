@@ -92,7 +92,17 @@ def test_runs_that_end_at_different_epochs_are_a_flaw(study, order):
 @pytest.mark.parametrize("repeats", ["last", "mean"])
 @pytest.mark.parametrize(
     ("header", "kinds", "is_setting"),
-    [("data", ("cars", "birds"), True), ("lr", (0.1, 0.01), True), ("fold", (0, 1), True), ("repeat", (0, 1), False)],
+    [
+        ("data", ("cars", "birds"), True),
+        ("lr", (0.1, 0.01), True),
+        ("fold", (0, 1), True),
+        ("repeat", (0, 1), False),
+        ("run", ("r1", "r2"), False),
+        ("host", ("a", "b"), False),
+        ("eval", ("train", "test"), True),
+        ("trial", (1, 20), True),
+        ("k", (1, 2), True),
+    ],
 )
 def test_repeats_may_differ_in_a_counter_or_a_runs_name_but_not_in_a_setting(study, repeats, header, kinds, is_setting):
     rows = [f"run {seed}{kind},{seed},{kind},{seed + 5}" for seed in (0, 1, 2) for kind in kinds]
@@ -107,3 +117,23 @@ def test_a_table_that_lists_its_newest_rows_first_needs_an_order(study, header, 
     )
     assert f'Add order: "{header}"' in study.flaws(content, CLAIM, table="repeats: last")
     assert study.flaws(content, CLAIM, table=f"repeats: last, order: {header}") == ""
+
+
+def test_a_mean_over_other_epochs_for_each_condition_is_a_flaw(study):
+    assert "from 1, but" in study.flaws(log({"a": [1, 2, 3], "b": [1]}), table="repeats: mean")
+    assert "from 1, but" in study.flaws(log({"a": [1, 2, 3], "b": [2, 3]}), table="repeats: mean")
+    assert study.flaws(log({"a": [2, 3], "b": [2, 3]}), table="repeats: mean") == ""
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "is_sound"), [("lr", (0.1, 0.01), True), ("data", ("cars", "cats"), False)]
+)
+def test_a_log_may_have_a_schedule_and_steps_of_its_own(study, column, cells, is_sound):
+    rows = [
+        f"{seed},{name},{epoch},{epoch * steps},{cells[epoch - 1]},0.{epoch}{seed}"
+        for name, steps in (("a", 100), ("b", 50))
+        for seed in (0, 1)
+        for epoch in (1, 2)
+    ]
+    content = "\n".join([f"seed,condition,epoch,global_step,{column},value", *rows])
+    assert (study.flaws(content, table="repeats: last, order: epoch") == "") is is_sound

@@ -51,7 +51,8 @@ class TensorStore(Store):
         if not sealed or artifact.digest != tensor_digest(tensors):
             return None
         if self._reads and (files := self._code_of(key)):
-            return artifact if isinstance(record, dict) and self._reads.hold(record, files) else None
+            is_whole = isinstance(record, dict) and all(digest in record for digest, _ in files)
+            return artifact if is_whole and all(self._reads.hold(record[d], [file]) for d, file in files) else None
         return artifact
 
     def put(
@@ -64,7 +65,9 @@ class TensorStore(Store):
         artifact = Artifact(host, tensor_digest(host), version, device)
         notes = {"digest": artifact.digest, "version": version, "device": device, "seal": _seal(artifact)}
         if self._reads and (files := self._code_of(key)):
-            notes["reads"] = json.dumps({path: d for file in files for path, d in self._reads.of(file).items() if d})
+            notes["reads"] = json.dumps(
+                {own: {path: d for path, d in self._reads.of(file).items() if d} for own, file in files}
+            )
         content = save(host, notes)
         if not replace:
             self.write(key, content, replace=False)
@@ -73,8 +76,8 @@ class TensorStore(Store):
         self.write(key, content, replace=True)
         return artifact
 
-    def _code_of(self, key: str) -> list[Path]:
-        return [file for digest, file in self._files if isinstance(key, Key) and digest in key.code]
+    def _code_of(self, key: str) -> list[tuple[str, Path]]:
+        return [(digest, file) for digest, file in self._files if isinstance(key, Key) and digest in key.code]
 
 
 def _seal(artifact: Artifact) -> str:

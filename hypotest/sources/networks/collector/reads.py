@@ -23,6 +23,8 @@ _SETTINGS = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".txt",
 _OPENED_NATIVELY = re.compile(r"""[^"'\n]+\.(?:safetensors|h5|hdf5|onnx|parquet|arrow|feather)\b""")
 """Libraries open such files without Python, so they count as read wherever the code or its options name them."""
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/", "/usr/lib/", f"{sys.prefix}{os.sep}lib{os.sep}")
+_CACHES = (".cache", ".git", "torchinductor_", "__pycache__")
+"""Folders that hold no inputs. Nor do the hidden ones in the home folder, where libraries keep their own."""
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _watching: list["Reads"] = []
 
@@ -165,8 +167,9 @@ class Reads:
 
     def _may_be_input(self, path: Path) -> bool:
         """Whether the file belongs neither to the system, nor to an installed package, nor to a library's cache."""
-        folders = set(path.parent.parts) - set(self._folder.parts)
-        is_cached = any(folder.startswith((".", "torchinductor_", "__pycache__")) for folder in folders)
+        folders = set(path.parents) - {self._folder, *self._folder.parents}
+        home = Path(os.path.expanduser("~"))  # noqa: PTH111 (Path.home raises without one)
+        is_cached = any(f.name.startswith(_CACHES) or (f.name.startswith(".") and f.parent == home) for f in folders)
         return is_users(str(path)) and not (is_cached or str(path).startswith(_SYSTEM))
 
     def _relative(self, path: Path) -> str:

@@ -19,9 +19,10 @@ _PROGRESS = re.compile(r"(?<![a-z])(epoch|step|iter|iteration|round|update)s?$",
 _TIME = re.compile(r"created|started|finished|timestamp|date|(start|end)[ _]?time", re.IGNORECASE)
 _COUNTER = re.compile(
     r"(?:(?<![a-z])(?:rep|repeat|repetition|replicate|run|rerun|restart|retry|trial|attempt|try|draw|eval)s?"
-    r"[ _.-]*(?:id|idx|index|no|nr|num|number)?|^(?:i|k|n|id|idx|index|#))$",
+    r"[ _.-]*(?:id|idx|index|no|nr|num|number)?|^(?:i|id|idx|index|#))$",
     re.IGNORECASE,
 )
+_MACHINE = re.compile(r"(?<![a-z])(host|hostname|node|machine)$", re.IGNORECASE)
 
 
 def merged(sheet: Sheet, rows: pl.DataFrame, table: Table) -> pl.DataFrame:
@@ -48,16 +49,40 @@ def flaws(
     if len(kept) == len(rows):
         return
     ordering = {str(sheet.find(table.order)): table.order} if table.order and _PROGRESS.search(table.order) else {}
-    for column, header in {**ordering, **spare}.items():
-        texts = sheet.cells.select(LINE, cell=column).unique(LINE, keep="first")
-        is_progress = _PROGRESS.search(_words(header))
-        if table.repeats != "mean" and not table.order and (is_progress or _TIME.search(header)):
-            yield from _newest_first(rows.select(*TRIAL, LINE).join(texts, on=LINE), header, table.repeats)
-        if is_progress:
-            if table.repeats != "mean":
-                yield from _unequal_progress(kept.join(texts, on=LINE), header)
-        elif not _COUNTER.search(_words(header)):
-            yield from _mixed(rows.select(*TRIAL, LINE).join(texts, on=LINE), header, table.repeats)
+    columns = {column: (header, _words(header)) for column, header in {**ordering, **spare}.items()}
+
+    def with_cells(table: pl.DataFrame, column: str) -> pl.DataFrame:
+        return table.select(*TRIAL, LINE).join(
+            sheet.cells.select(LINE, cell=column).unique(LINE, keep="first"), on=LINE
+        )
+
+    progress = [column for column, (_, words) in columns.items() if _PROGRESS.search(words)]
+    # In the log of a run, each row has its own epoch or step. The numbers beside it may follow a schedule.
+    is_log = table.repeats != "mean" and any(
+        with_cells(rows, c).n_unique([*TRIAL, "cell"]) == len(rows) for c in progress
+    )
+    for column, (header, words) in columns.items():
+        own = with_cells(rows, column)
+        if table.repeats != "mean" and not table.order and (column in progress or _TIME.search(header)):
+            yield from _newest_first(own, header, table.repeats)
+        if column not in progress:
+            is_counter = _COUNTER.search(words) and _counts(own["cell"])
+            if not (
+                is_counter or _MACHINE.search(words) or (is_log and own["cell"].str.contains(numerals.PLAIN).all())
+            ):
+                yield from _mixed(own, header, table.repeats)
+        elif table.repeats == "mean":
+            ordered = own.sort(pl.col("cell").cast(pl.Float64, strict=False))
+            ends = (ordered.unique(TRIAL, keep="last"), ordered.unique(TRIAL, keep="first"))
+            yield from list(_unequal_progress(ends[0], header)) or _unequal_progress(ends[1], header)
+        elif not ordering or column in ordering:
+            yield from _unequal_progress(with_cells(kept, column), header)
+
+
+def _counts(cells: pl.Series) -> bool:
+    """Whether the cells hold whole numbers without a gap, as `1`, `2`, `3` or `run-0`, `run-1` do."""
+    numbers = cells.filter(cells != "").str.extract(r"^\D*([0-9]{1,9})(?:\.0)?$").cast(pl.Int64).unique().sort()
+    return not numbers.has_nulls() and bool((numbers.diff().drop_nulls() == 1).all())
 
 
 def _words(header: str) -> str:
