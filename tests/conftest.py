@@ -12,6 +12,9 @@ from tests.registration.ledger import Ledger
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 
+# The processes that tests start share the cores with pytest's workers, and OpenMP's idle threads would spin on them.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 # With torch and PyMC loaded, each full collection walks millions of objects.
 gc.set_threshold(50_000)
 

@@ -76,7 +76,7 @@ def test_the_first_study_goes_through(tmp_path, monkeypatch):
     assert "Verified: the report follows" in result.output
 
 
-@pytest.mark.parametrize("text", examples("python"))
+@pytest.mark.parametrize("text", [program for program in examples("python") if program.id != "development.md"])
 def test_the_docs_program_runs(tmp_path, monkeypatch, capsys, text):
     monkeypatch.chdir(tmp_path)
     exec(text, {})

@@ -32,21 +32,21 @@ MOST_LEFT_OUT = 100
 """Leaving out each seed in turn is tried up to this many; beyond it, no one seed has much say."""
 
 
-def judge(inspector: Inspector, standing: Statuses, *, sample: bool = True, heed_flaws: bool = True) -> Verdicts:
+def judge(inspector: Inspector, statuses: Statuses, *, sample: bool = True, heed_flaws: bool = True) -> Verdicts:
     """The verdicts on a design's trials. With `sample=False` the PyMC models are left out. No verdict depends on them.
 
     With `heed_flaws=False`, every flaw is a mere note. That serves to recompute a report of format 1, which had none.
     """
-    return _Evaluator(inspector, standing, sample, heed_flaws).verdicts()
+    return _Evaluator(inspector, statuses, sample, heed_flaws).verdicts()
 
 
 class _Evaluator:
-    def __init__(self, inspector: Inspector, standing: Statuses, sample: bool, heed_flaws: bool) -> None:
+    def __init__(self, inspector: Inspector, statuses: Statuses, sample: bool, heed_flaws: bool) -> None:
         self._inspector = inspector
         self._design = design = inspector.design
         self._analysis = design.plan.analysis
         self._measurements = inspector.measurements
-        self._statuses = standing
+        self._statuses = statuses
         self._sample = sample
         self._pairing = inspector.pairing
         self._checks = {name: self._check(comparisons) for name, comparisons in design.controls.items()}
@@ -70,7 +70,7 @@ class _Evaluator:
         ]
         self._family = self._decide()
         sizes = {claim.name: min(map(self._pairing.size, claim.comparisons)) for claim in design.claims}
-        self._out_of_reach = out_of_reach(design, standing, sizes)
+        self._out_of_reach = out_of_reach(design, statuses, sizes)
 
     def verdicts(self) -> Verdicts:
         design = self._design

@@ -43,7 +43,7 @@ class Power:
 
 def power(
     design: Design,
-    standing: Statuses,
+    statuses: Statuses,
     sizes: Mapping[str, int],
     given: Expectation | None = None,
     pilot: Mapping[Cell, Floats] | None = None,
@@ -52,7 +52,7 @@ def power(
 
     A hypothesis with none of them counts as p = 1 in the others' correction.
     """
-    world = _World(design, standing, given, pilot or {})
+    world = _World(design, statuses, given, pilot or {})
     planned = world.chances(lambda claim, comparison: _planned_size(design, sizes.get(claim.name), comparison))
 
     @functools.cache
@@ -90,10 +90,10 @@ class _World:
     """A design in which the expected effects are true."""
 
     def __init__(
-        self, design: Design, standing: Statuses, given: Expectation | None, pilot: Mapping[Cell, Floats]
+        self, design: Design, statuses: Statuses, given: Expectation | None, pilot: Mapping[Cell, Floats]
     ) -> None:
         self._design = design
-        self._statuses = standing
+        self._statuses = statuses
         self._pilot = pilot
         self.bases: dict[str, Basis | None] = {}
         self._effects: dict[str, list[EffectSize]] = {}

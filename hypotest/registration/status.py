@@ -70,7 +70,7 @@ class Exposure:
         return found
 
 
-def standing(current: Sequence[Definition], exposures: Sequence[Exposure], notes: Sequence[str] = ()) -> Statuses:
+def statuses(current: Sequence[Definition], exposures: Sequence[Exposure], notes: Sequence[str] = ()) -> Statuses:
     def confirmatory(definition: Definition) -> bool:
         first = next((exposure for exposure in exposures if not exposure.trials.isdisjoint(definition.trials)), None)
         return first is None or first.holds(definition)

@@ -29,9 +29,9 @@ def anonymous_lock(space: Workspace, run: str | None = None) -> Lock:
 
     def meaning(lock: Lock) -> object:
         entry = lock.run(run) if run else None
-        standing = source.statuses(lock, entry)
+        statuses = source.statuses(lock, entry)
         design = source.design(lock, entry) if entry else source.planned_design(lock.versions[-1])
-        return design and len(design.cells), list(standing.status.values()), len(standing.withdrawn)
+        return design and len(design.cells), list(statuses.status.values()), len(statuses.withdrawn)
 
     if meaning(anonymous := space.lock.anonymous()) != meaning(space.lock):
         problem = "without the texts that it seals, this lock would give other trials or statuses."

@@ -52,10 +52,10 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
             places = listing((change.place for change in changed), 5)
             warnings.append(f'The plan differs from its locked version ({places}). It needs "hypotest amend" to run.')
         locked = bool(space.lock.versions) and not changed
-        standing = statuses_if_locked(space, found)
+        statuses = statuses_if_locked(space, found)
         unit = space.plan.analysis.unit
         result = Check(
-            title=space.plan.title, unit=unit, locked=locked, work=None, standing=standing, power=(), warnings=()
+            title=space.plan.title, unit=unit, locked=locked, work=None, standing=statuses, power=(), warnings=()
         )
         if design is None:
             return dataclasses.replace(result, warnings=tuple(warnings))
@@ -64,11 +64,11 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
         from hypotest.analysis.power import power
 
         work, sizes = found.work()
-        for claim, texts in zip(design.claims, out_of_reach(design, standing, sizes), strict=True):
+        for claim, texts in zip(design.claims, out_of_reach(design, statuses, sizes), strict=True):
             warnings += [f'Hypothesis "{claim.name}": {text}' for text in texts]
         piloted, told = found.pilot()
         warnings += [*found.gaps(), *told]
-        prospects = power(design, standing, sizes, given, piloted)
+        prospects = power(design, statuses, sizes, given, piloted)
         return dataclasses.replace(result, work=work, power=prospects, warnings=tuple(warnings))
 
 

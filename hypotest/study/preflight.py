@@ -42,7 +42,7 @@ def vetted(space: Workspace, found: Prepared) -> Prepared:
 
 
 def statuses_if_locked(space: Workspace, found: Prepared) -> Statuses:
-    """The hypotheses' standing if the plan were locked as it is, and its table, if there is one, were read."""
+    """The hypotheses' statuses if the plan were locked as it is, and its table, if there is one, were read."""
     is_locked = space.lock.versions and not space.changes(found.version)
     lock = space.lock if is_locked else space.lock.supposing(found.version)
     return source_of(space.plan).statuses(lock, found.supposed_run(lock.versions[-1].hash))

@@ -85,11 +85,11 @@ def reconsidered(context: "Context") -> list[str]:
     from hypotest.analysis.judging import judge
 
     design, source = context.design, source_of(context.design.plan)
-    standing = source.statuses(context.lock, context.run)
-    today = judge(source.inspector(design, context.measurements), standing, sample=False)
+    statuses = source.statuses(context.lock, context.run)
+    today = judge(source.inspector(design, context.measurements), statuses, sample=False)
     plan = dataclasses.replace(design.plan, analysis=dataclasses.replace(design.plan.analysis, round_off=None))
     by_default = judge(
-        source.inspector(dataclasses.replace(design, plan=plan), context.measurements), standing, sample=False
+        source.inspector(dataclasses.replace(design, plan=plan), context.measurements), statuses, sample=False
     )
     found = []
     for then, now, other in zip(context.verdicts, today, by_default, strict=True):
@@ -99,7 +99,7 @@ def reconsidered(context: "Context") -> list[str]:
         elif other.verdict != then.verdict:
             found.append(f'Under today\'s default rule, "{now.name}" would be {other.verdict}, not {then.verdict}.')
         if now.status != then.status:
-            found.append(f'This release finds "{now.name}" {now.status}, not {then.status}. {standing.notes[0]}')
+            found.append(f'This release finds "{now.name}" {now.status}, not {then.status}. {statuses.notes[0]}')
     return found
 
 
@@ -157,8 +157,8 @@ class _Audit:
         self._stage = "verdicts"
         design, stated = source.design(lock, run), self._files[VERDICTS]
         is_older = record.format < FORMAT and not same_release
-        standing = source.statuses(lock, run, record.format if is_older else FORMAT)
-        self.verdicts = judge(source.inspector(design, measurements), standing, sample=False, heed_flaws=not is_older)
+        statuses = source.statuses(lock, run, record.format if is_older else FORMAT)
+        self.verdicts = judge(source.inspector(design, measurements), statuses, sample=False, heed_flaws=not is_older)
         problems = disagreements(json.loads(stated), json.loads(self.verdicts.to_json()), same_release=same_release)
         self._done("Each verdict, status and statistic recomputes to what the report states.", problems)
         self.notes.append("The sampled Student-t and hierarchical models were not run again. They decide no verdict.")

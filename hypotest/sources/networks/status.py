@@ -1,4 +1,4 @@
-"""The standing of a plan that runs its own trials: read from the order of versions and runs in the lock."""
+"""The statuses of a plan that runs its own trials: read from the order of versions and runs in the lock."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -9,7 +9,7 @@ from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.design import Comparison, Design
 from hypotest.plan.predictions.resolution import resolve
 from hypotest.registration.lock import Lock, Run, Version
-from hypotest.registration.status import GIVEN, Definition, Exposure, Statuses, late_controls, standing
+from hypotest.registration.status import GIVEN, Definition, Exposure, Statuses, late_controls, statuses
 from hypotest.sources.networks.catalog import catalog_of, other_data
 from hypotest.sources.networks.identity import IdentifyingCatalog, across_classes, across_examples
 from hypotest.spec.analysis import oriented
@@ -22,7 +22,7 @@ def network_design(version: Version, contents: dict[Hashable, str] | None = None
 
 
 def network_statuses(lock: Lock, last: Run | None = None) -> Statuses:
-    """The current hypotheses' standing. Paths mean the files that `last` read, by default the latest run."""
+    """The current hypotheses' statuses. Paths mean the files that `last` read, by default the latest run."""
     exposures = []
     contents: dict[Hashable, str] = {}
     for run in lock.runs:
@@ -43,7 +43,7 @@ def network_statuses(lock: Lock, last: Run | None = None) -> Statuses:
         )
     current = _definitions(design)
     late = late_controls(current, (claim for exposure in exposures for claim in exposure.claims))
-    return replace(standing(current, exposures, notes), late=late)
+    return replace(statuses(current, exposures, notes), late=late)
 
 
 def unexplained(lock: Lock, run: Run, stored: Sequence[tuple[Cell, int]]) -> list[tuple[Cell, int]]:

@@ -1,4 +1,4 @@
-"""The standing of a plan whose trials come from an outside table."""
+"""The statuses of a plan whose trials come from an outside table."""
 
 import dataclasses
 import itertools
@@ -10,7 +10,7 @@ from hypotest.plan.design import Claim, Comparison
 from hypotest.plan.linear import Linear
 from hypotest.plan.schema import Plan
 from hypotest.registration.lock import Lock, LockEntry, Run, Version
-from hypotest.registration.status import Definition, Exposure, Statuses, dropped_note, late_controls, standing
+from hypotest.registration.status import Definition, Exposure, Statuses, dropped_note, late_controls, statuses
 from hypotest.sources.tables.claims import THE_TABLE, written_definitions
 from hypotest.sources.tables.readings import FirstSight, Reading, reading_of, table_changes
 from hypotest.spec.analysis import oriented
@@ -26,7 +26,7 @@ class _Renaming(NamedTuple):
 
 
 def table_statuses(lock: Lock, last: Run | None = None) -> Statuses:
-    """The current hypotheses' standing, for the table as `last` read it, by default the latest run."""
+    """The current hypotheses' statuses, for the table as `last` read it, by default the latest run."""
     runs = [run for run in lock.runs if run.table]
     readings = [reading_of(lock, run) for run in (*runs, *([last] if last else ()))]
     entries = [entry for entry in lock.entries if entry.kind in ("register", "amend", "run")]
@@ -53,7 +53,7 @@ def table_statuses(lock: Lock, last: Run | None = None) -> Statuses:
     renamings = _renamings(stood, readings, sight)
     current = [_as_first_written(definition, stood, renamings) for definition in current]
     exposures = [Exposure(THE_TABLE, stood)] if len(blind) < len(entries) else []
-    return dataclasses.replace(standing(current, exposures, notes), late=late)
+    return dataclasses.replace(statuses(current, exposures, notes), late=late)
 
 
 def unconfirmed(lock: Lock, last: Run | None) -> str | None:

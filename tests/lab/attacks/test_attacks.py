@@ -45,7 +45,7 @@ def streams(seed=0):
     return [stream(seed, str(position)) for position in range(len(IMAGES))]
 
 
-def climbed(classify=NETWORK, labels=LABELS, images=IMAGES, **options):
+def attacked(classify=NETWORK, labels=LABELS, images=IMAGES, **options):
     return pgd(classify, images, labels, Attack(**{"attack": "pgd"} | options), streams())
 
 
@@ -71,7 +71,7 @@ def gradient(classify, images, labels=LABELS):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("more", [{}, {"restarts": 2, "loss": "cw_margin"}, {"start": "random", "towards": "label"}])
 def test_no_attack_leaves_its_ball_or_the_pixel_range(kind, ball, more):
-    images = climbed(attack=kind, ball=ball, **more).images
+    images = attacked(attack=kind, ball=ball, **more).images
     assert 0 < distances(images, ball).max() <= ball.radius * (1 + 1e-5)
     assert images.min() >= 0 and images.max() <= 1
 
@@ -85,7 +85,7 @@ def test_on_a_linear_model_the_margin_falls_by_the_dual_norm(ball, options):
     def margins(pixels):
         return (pixels.flatten(1) @ (weights[1] - weights[0])) * (2 * labels - 1)
 
-    found = climbed(lambda pixels: pixels.flatten(1) @ weights.T, labels, images, ball=ball, **options).images
+    found = attacked(lambda pixels: pixels.flatten(1) @ weights.T, labels, images, ball=ball, **options).images
     dual = (weights[1] - weights[0]).norm(2 if ball.l2 else 1)
     assert_close(margins(found), margins(images) - ball.radius * dual, atol=1e-4, rtol=0)
 
@@ -100,12 +100,12 @@ def test_pgd_and_fgsm_agree_with_foolbox(ball, towards):
     kind = attacks.L2PGD if ball.l2 else attacks.LinfPGD
     theirs = kind(abs_stepsize=ball.radius / 4, steps=10, random_start=False)
     _, expected, succeeded = theirs(reference, IMAGES, criterion(LABELS), epsilons=ball.radius)
-    assert_close(climbed(ball=ball, keep="last", towards=towards).images, expected, atol=1e-4, rtol=0)
-    assert (climbed(ball=ball, towards=towards).succeeded >= succeeded).all()
+    assert_close(attacked(ball=ball, keep="last", towards=towards).images, expected, atol=1e-4, rtol=0)
+    assert (attacked(ball=ball, towards=towards).succeeded >= succeeded).all()
     if not towards:
         one_step = attacks.L2FastGradientAttack() if ball.l2 else attacks.FGSM()
         expected = one_step(reference, IMAGES, LABELS, epsilons=ball.radius)[1]
-        assert_close(climbed(attack="fgsm", ball=ball).images, expected, atol=1e-5, rtol=0)
+        assert_close(attacked(attack="fgsm", ball=ball).images, expected, atol=1e-5, rtol=0)
 
 
 def test_momentum_follows_dong_et_al():
@@ -114,8 +114,8 @@ def test_momentum_follows_dong_et_al():
         slope = gradient(NETWORK, point)
         velocity = 0.7 * velocity + slope / slope.abs().sum((1, 2, 3), keepdim=True)
         point = (point + 0.02 * velocity.sign()).clamp(0, 1)
-    assert_close(climbed(attack="mi_fgsm", ball=Ball(linf=0.1), steps=5, momentum=0.7).images, point)
-    assert not torch.allclose(climbed(attack="i_fgsm", ball=Ball(linf=0.1), steps=5).images, point)
+    assert_close(attacked(attack="mi_fgsm", ball=Ball(linf=0.1), steps=5, momentum=0.7).images, point)
+    assert not torch.allclose(attacked(attack="i_fgsm", ball=Ball(linf=0.1), steps=5).images, point)
 
 
 def test_translation_invariance_blurs_the_gradient_by_a_gaussian_over_three_deviations():
@@ -123,7 +123,7 @@ def test_translation_invariance_blurs_the_gradient_by_a_gaussian_over_three_devi
     kernel, slope = np.outer(line, line)[None, None] / line.sum() ** 2, gradient(NETWORK, IMAGES)
     expected = torch.from_numpy(scipy.ndimage.convolve(slope.numpy(), kernel, mode="constant"))
     assert_close(smoothed(slope, 5), expected)
-    found = climbed(attack="ti_fgsm", ball=Ball(linf=0.1), steps=1).images
+    found = attacked(attack="ti_fgsm", ball=Ball(linf=0.1), steps=1).images
     assert_close(found, (IMAGES + 0.1 * expected.sign()).clamp(0, 1))
 
 
@@ -142,7 +142,7 @@ def test_diverse_inputs_are_shrunk_by_nearest_neighbours_and_padded_with_black()
 def test_the_strongest_point_and_restarts_never_lose_an_image():
     labels, options = NETWORK(IMAGES).argmax(1), {"ball": Ball(linf=0.05), "step": 0.1, "steps": 2}
     last, best, again = (
-        climbed(NETWORK, labels, **options, **more) for more in ({"keep": "last"}, {}, {"restarts": 5})
+        attacked(NETWORK, labels, **options, **more) for more in ({"keep": "last"}, {}, {"restarts": 5})
     )
     assert (last.succeeded <= best.succeeded).all() and (best.succeeded <= again.succeeded).all()
     assert last.succeeded.sum() < best.succeeded.sum() < again.succeeded.sum()
@@ -157,7 +157,7 @@ def test_a_confident_network_does_not_seem_robust():
 
     assert (gradient(confident, IMAGES, labels).flatten(1) == 0).all(1).float().mean() > 0.8
     found, usual = (
-        climbed(net, labels, ball=Ball(linf=0.2), loss=kind)
+        attacked(net, labels, ball=Ball(linf=0.2), loss=kind)
         for net, kind in ((confident, "cross_entropy"), (NETWORK, "cw_margin"))
     )
     assert found.succeeded.sum() >= usual.succeeded.sum() - 1 > 10 and not found.stalled.any()
@@ -166,19 +166,19 @@ def test_a_confident_network_does_not_seem_robust():
 @pytest.mark.parametrize("mask", [lambda x: (x * 8).round() / 8, torch.Tensor.detach, lambda x: (x * 0).sqrt() + x])
 def test_a_gradient_that_is_zero_absent_or_not_finite_is_counted(mask):
     labels = NETWORK(mask(IMAGES)).argmax(1)
-    found = climbed(lambda pixels: NETWORK(mask(pixels)), labels, ball=Ball(l2=1))
+    found = attacked(lambda pixels: NETWORK(mask(pixels)), labels, ball=Ball(l2=1))
     assert found.stalled.all() and torch.equal(found.images, IMAGES)
 
 
 def test_one_step_is_set_beside_many():
     labels, ball = NETWORK(IMAGES).argmax(1), Ball(linf=0.3)
-    timid = climbed(NETWORK, labels, ball=ball, step=1e-4)
+    timid = attacked(NETWORK, labels, ball=ball, step=1e-4)
     expected = NETWORK((IMAGES + 0.3 * gradient(NETWORK, IMAGES, labels).sign()).clamp(0, 1)).argmax(1) != labels
     assert torch.equal(timid.one_step, expected) and expected.sum() > timid.succeeded.sum()
 
 
 def test_images_made_on_a_diverged_network_are_no_numbers():
-    assert climbed(lambda pixels: NETWORK(pixels) * torch.nan, ball=BALLS[0], keep="last").images.isnan().all()
+    assert attacked(lambda pixels: NETWORK(pixels) * torch.nan, ball=BALLS[0], keep="last").images.isnan().all()
 
 
 def test_an_attack_sees_the_swaps_before_it_and_not_those_after():
@@ -262,7 +262,7 @@ class _Own(nn.Module):
 
 def test_a_backward_pass_that_needs_the_usual_layout_gets_it_and_a_broken_one_is_the_users():
     own = network_of(nn.Sequential(_Own(_NeedsUsualLayout.apply), toy_module()))
-    fgsm = functools.partial(climbed, attack="fgsm", ball=BALLS[1])
+    fgsm = functools.partial(attacked, attack="fgsm", ball=BALLS[1])
     assert own.channels_last
     assert_close(fgsm(own).images, fgsm().images)
     with pytest.raises(InputError, match="backward pass failed"):
@@ -287,6 +287,6 @@ def test_the_margin_of_carlini_and_wagner_is_clamped_at_kappa(kappa):
         others = logits.scatter(1, LABELS[:, None], -torch.inf).amax(1)
         loss = (logits.gather(1, LABELS[:, None])[:, 0] - others).clamp(min=-kappa).sum()
         point = (point - 0.03 * torch.autograd.grad(loss, point)[0].sign()).clamp(0, 1)
-    climbed = pgd(NETWORK, IMAGES, LABELS, attack, [stream(0, "attack")] * len(IMAGES))
-    assert_close(climbed.images, point.detach())
-    assert (climbed.images == IMAGES).flatten(1).all(1).any() and not climbed.stalled.any()
+    attacked = pgd(NETWORK, IMAGES, LABELS, attack, [stream(0, "attack")] * len(IMAGES))
+    assert_close(attacked.images, point.detach())
+    assert (attacked.images == IMAGES).flatten(1).all(1).any() and not attacked.stalled.any()

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from hypotest.lab.data.dataset import Dataset, Split
 from hypotest.lab.device import describe_device
@@ -16,14 +16,23 @@ from hypotest.spec.conditions.corruption import Corruption
 from hypotest.spec.conditions.kind import Step, sources
 from hypotest.spec.progress import Gauge
 
-if TYPE_CHECKING:
-    from hypotest.sources.networks.collector.weights import Weights
+
+class SourceWeights(Protocol):
+    """The weights of a source, which may themselves have been trained on made images."""
+
+    recipe: tuple[object, ...]
+    digest: str | None
+    diverged: bool
+
+    def look_up(self) -> None: ...
+
+    def network(self, version: str, gauge: Gauge) -> Network: ...
 
 
 class SourceModels:
     """The source models of one seed. What is made with them is keyed by the digests of their weights."""
 
-    def __init__(self, listed: Iterable[Step], seed: int, inputs: Inputs, weights: Callable[[str, int], "Weights"]):
+    def __init__(self, listed: Iterable[Step], seed: int, inputs: Inputs, weights: Callable[[str, int], SourceWeights]):
         self.seed, self.inputs = seed, inputs
         names = dict.fromkeys(sources(listed))
         self.weights = {name: weights(name, inputs.catalog.seed_of_source(name, seed)) for name in names}

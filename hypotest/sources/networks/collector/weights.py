@@ -45,7 +45,12 @@ class Weights:
         self._origin = inputs.catalog.lineage(model)[-1]
         self._under = () if base else inputs.catalog.under(model)
         self._sources = self.sources_of(self._under)
-        self.recipe = *inputs.catalog.build(model), self._data.digest, self._options.data.normalize, seed
+        self.recipe: tuple[object, ...] = (
+            *inputs.catalog.build(model),
+            self._data.digest,
+            self._options.data.normalize,
+            seed,
+        )
         self.digest = None if base else inputs.digests[self._user].weights.get(seed)
         self.diverged = False
         self.made_on = ""

@@ -1,0 +1,57 @@
+"""What docs/development.md says of the package's structure."""
+
+import graphlib
+import re
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import grimp
+import polars as pl
+import pytest
+
+from tests.sources.networks.studies import write_plan
+from tests.study.results import text_of
+
+ROOT = Path(__file__).parents[1]
+FILES = dict(re.findall(r"(?s)```python\n# (\S+)\n(.*?)```", (ROOT / "docs/development.md").read_text("utf-8")))
+SPEC, HALF = FILES
+
+
+def test_no_files_import_each_other_in_a_circle():
+    graph = grimp.build_graph("hypotest", cache_dir=None)
+    order = graphlib.TopologicalSorter({name: graph.find_modules_directly_imported_by(name) for name in graph.modules})
+    assert len(list(order.static_order())) == len(list((ROOT / "hypotest").rglob("*.py")))
+
+
+def test_no_folder_holds_over_eighteen_files():
+    assert max(Counter(file.parent for file in (ROOT / "hypotest").rglob("*.py")).values()) <= 18
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs Python on a copy of the package that has the torch-free half of the docs' measure."""
+    shutil.copytree(ROOT / "hypotest", tmp_path / "hypotest")
+    (tmp_path / SPEC).write_text(FILES[SPEC], "utf-8")
+    return lambda code: subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+
+
+def test_the_docs_two_files_are_a_whole_measure(python, tmp_path):
+    (tmp_path / HALF).write_text(FILES[HALF], "utf-8")
+    measures = {"top": {"measure": "top_k", "sweep": {"k": [1, 10]}}}
+    write_plan(tmp_path, measures=measures, show={"all": {"measure": ["accuracy", "top"], "terms": "global"}})
+    done = python("import hypotest; assert hypotest.verify(hypotest.run('study.yaml').pdf).complete")
+    assert done.returncode == 0, done.stderr
+    trials = pl.read_parquet(tmp_path / "trials/study/trials.parquet").filter(condition="global").sort("seed")
+    found = {name: rows["value"].to_list() for (name,), rows in trials.group_by("measure")}
+    assert found == {"accuracy": found["accuracy"], "top[1]": found["accuracy"], "top[10]": [1, 1]}
+    assert "among the 1 largest outputs" in text_of(tmp_path / "analysis/study/verdict.pdf")
+
+
+def test_a_kind_without_its_torch_half_raises_before_anything_is_locked(python, tmp_path):
+    write_plan(tmp_path)
+    done = python("import hypotest; hypotest.run('study.yaml')")
+    assert "TopK has no torch half. Register one in hypotest.lab.measures.top_k." in done.stderr
+    assert not (tmp_path / "study.lock").exists()
