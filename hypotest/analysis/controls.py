@@ -5,13 +5,13 @@ import numpy as np
 from hypotest.analysis.pairing import MissingTrialsError, Pairing, combine
 from hypotest.analysis.results import CheckResult
 from hypotest.plan.design import Comparison
-from hypotest.spec.analysis import Unit
+from hypotest.spec.analysis import Analysis
 from hypotest.spec.wording import listing, named
 
 
-def check(comparison: Comparison, pairing: Pairing, unit: Unit) -> CheckResult:
+def check(comparison: Comparison, pairing: Pairing, analysis: Analysis) -> CheckResult:
     """Against a constant a control must hold in every seed; otherwise, and for a single network, on the mean."""
-    every_seed = comparison.against_constant and unit == "seed"
+    every_seed = comparison.against_constant and analysis.unit == "seed" and not comparison.unpaired
 
     def result(passed: bool, **found: object) -> CheckResult:
         return CheckResult(
@@ -19,13 +19,16 @@ def check(comparison: Comparison, pairing: Pairing, unit: Unit) -> CheckResult:
             models=tuple(dict.fromkeys(cell.model for cell in comparison.cells)),
             margin=comparison.margin,
             rule="every seed" if every_seed else "mean",
+            seeds=len(comparison.seeds) if analysis.looks else None,
             passed=passed,
             by_construction=comparison.by_construction,
             **found,  # type: ignore[arg-type]
         )
 
     try:
-        values = pairing.by_seed(comparison.cells, comparison.seeds)
+        values = {cell: own for r in comparison.runs for cell, own in pairing.by_seed(r.cells, r.seeds).items()}
+        if comparison.unpaired:
+            values = {cell: own.mean(keepdims=True) for cell, own in values.items()}
         sample = pairing.differences(comparison, values)
         measured = comparison.left if comparison.left.weights else comparison.right
         shown = combine(measured, values) if comparison.against_constant else sample.values

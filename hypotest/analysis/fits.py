@@ -1,17 +1,19 @@
 """Second opinions from sampled models. They are reported, flag disagreement, and never decide."""
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from hypotest.analysis.description import as_result
+from hypotest.analysis.paired import Paired
 from hypotest.analysis.results import HierarchicalFit, Posterior, RobustFit
 from hypotest.plan.design import Comparison
 from hypotest.spec.analysis import Analysis
 from hypotest.stats import sampling
-from hypotest.stats.decision import Tested
 from hypotest.stats.differences import Differences, Floats
+from hypotest.stats.evidence import weigh_comparison
 
 _NOISE = 0.01
 """A sampled probability must miss the threshold by this much to disagree, so that sampler noise alone does not."""
@@ -21,10 +23,18 @@ _MAD_TO_SPREAD = 1.4826
 """The standard deviation of normal values over their median absolute deviation."""
 
 
-def robust_fit(comparison: Comparison, differences: Differences, tested: Tested, analysis: Analysis) -> RobustFit:
-    """A Student-t model of the differences, on which a few outlying ones have little pull."""
+def robust_fit(comparison: Comparison, paired: Paired) -> RobustFit | None:
+    """A Student-t model of the differences, on which a few outlying ones have little pull.
+
+    It is held against the normal model of the same differences, which leaves the examples out as it does.
+    """
+    if not has_independent_differences(paired):
+        return None
+    (differences,), analysis = paired.runs, paired.analysis
     if reason := _why_not_robust(differences, analysis):
         return RobustFit(skipped=reason)
+    plain = dataclasses.replace(analysis, skew=0, test="t")
+    tested = weigh_comparison(paired.sample.leading, comparison.relation, comparison.margin, plain)
     centre = float(np.median(differences.values))
     # The priors are set in this unit. An outlier would inflate the standard deviation, and so be taken for typical.
     unit = _MAD_TO_SPREAD * float(np.median(np.abs(differences.values - centre)))
@@ -84,6 +94,10 @@ def hierarchical_fit(
         diagnostics=diagnostics,
         disagrees=supported and not diagnostics.problems and average.probability < analysis.posterior - _NOISE,
     )
+
+
+def has_independent_differences(paired: Paired) -> bool:
+    return len(paired.runs) == 1 and not paired.is_one_network and not paired.analysis.folds
 
 
 def _why_not_robust(differences: Differences, analysis: Analysis) -> str | None:

@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import ClassVar
+from typing import ClassVar, Self
 
-from hypotest.analysis.pairing import Paired, Pairing
+from hypotest.analysis.paired import Paired
+from hypotest.analysis.pairing import Pairing
 from hypotest.analysis.results import CleanResult, SeriesResult
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Claim, Comparison, Design
@@ -21,9 +22,13 @@ class Inspector(ABC):
     def __init__(self, design: Design, measurements: Measurements) -> None:
         self.design, self.measurements, self.pairing = design, measurements, Pairing(design, measurements)
 
+    def at(self, seeds: int) -> Self:
+        """The inspector of a look at so many seeds."""
+        return type(self)(self.design.at(seeds), self.measurements) if self.design.plan.analysis.looks else self
+
     @abstractmethod
     def distinct(self, comparison: Comparison) -> list[int]:
-        """The positions of the comparison's seeds that are no copies of earlier ones."""
+        """The positions of the seeds that are no copies of earlier ones, in one of a comparison's sets of runs."""
 
     def flaws(self) -> Iterable[Flaw]:
         """The flaws that the run recorded, and those that only this source can see in a design or its trials."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from hypotest.analysis.pairing import Paired
+from hypotest.analysis.paired import Paired
 from hypotest.plan.boundaries import WIDE_MARGIN
 from hypotest.plan.catalog import Catalog
 from hypotest.plan.design import Claim
@@ -35,12 +35,7 @@ def margin_notes(claim: Claim, paired: Mapping[int, Paired], catalog: Catalog) -
     for index, pair in paired.items():
         comparison = claim.comparisons[index]
         margin, fractions = comparison.margin, all(catalog.span(cell.measure) == (0, 1) for cell in comparison.cells)
-        if (
-            fractions
-            and comparison.relation in "<>"
-            and WIDE_MARGIN <= margin < 1
-            and abs(pair.differences.mean) < margin / 5
-        ):
+        if fractions and comparison.relation in "<>" and WIDE_MARGIN <= margin < 1 and abs(pair.estimate) < margin / 5:
             yield (
                 f'In "{comparison.label}" the margin of {margin:g} is {100 * margin:g} percentage points, far more '
                 "than the sides differ. The verdict is about that margin, and says nothing of a smaller difference."

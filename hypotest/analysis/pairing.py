@@ -3,12 +3,14 @@
 import dataclasses
 import math
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from hypotest.analysis.blocks import CellBlocks, examples_of, pseudo_values, rare_examples
+from hypotest.analysis.paired import Paired
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Comparison, Design
 from hypotest.plan.linear import Linear
@@ -21,21 +23,6 @@ class MissingTrialsError(Exception):
     """Trials that a comparison needs are absent or not finite. The message names them."""
 
 
-@dataclass(frozen=True, eq=False)
-class Paired:
-    """A comparison's differences, and both its sides at each of `points`: the seeds, or else the classes."""
-
-    differences: Differences
-    points: tuple[int, ...]
-    left: Floats
-    right: Floats
-    levels: dict[Cell, float]
-    """The mean of each trial over the units."""
-
-    def mean(self, side: Linear) -> float:
-        return side.constant + math.fsum(weight * self.levels[cell] for cell, weight in side.weights.items())
-
-
 class Pairing:
     """The values of a design's cells."""
 
@@ -46,6 +33,7 @@ class Pairing:
         self._trials = _by_cell(measurements.trials.join(wanted, on=CELL, how="semi"))
         self._examples = {} if measurements.examples is None else _by_cell(measurements.examples)
         self._details = {} if measurements.details is None else _by_cell(measurements.details)
+        self._blocks = {} if measurements.blocks is None else _by_cell(measurements.blocks)
 
     def by_seed(self, cells: Sequence[Cell], seeds: Sequence[int]) -> dict[Cell, Floats]:
         return {cell: _column(self._trials.get(cell), cell, "seed", seeds) for cell in cells}
@@ -61,6 +49,13 @@ class Pairing:
         """The cell's values, with NaN for a seed that has none."""
         return _looked_up(self._trials.get(cell), "seed", seeds)[1]
 
+    def has_any(self, cell: Cell, seeds: Sequence[int]) -> bool:
+        return (rows := self._trials.get(cell)) is not None and not set(seeds).isdisjoint(rows["seed"])
+
+    def blocks(self, cell: Cell, seeds: Sequence[int]) -> CellBlocks | None:
+        """The cell's block sums, if it has any and the analysis takes them in."""
+        return CellBlocks.of(self._blocks.get(cell), seeds) if self._design.takes_examples else None
+
     def parts(self, cell: Cell, part: str, seeds: Sequence[int]) -> dict[int, Floats]:
         """For each class or bin of a cell's details, its value in each seed."""
         rows = self._details.get(cell)
@@ -71,16 +66,32 @@ class Pairing:
 
     def pair(self, comparison: Comparison) -> Paired:
         """One difference for each of the plan's units."""
-        values = self.by_seed(comparison.cells, comparison.seeds)
-        points, shown = comparison.seeds, values
-        unit = self._design.plan.analysis.unit
-        if unit != "seed":
-            values, labels = self._by_example(comparison.cells)
-            points, shown = tuple(np.unique(labels).tolist()), _class_means(values, labels)
-            values = shown if unit == "class" else values
-        left, right = combine(comparison.left, shown), combine(comparison.right, shown)
-        levels = {cell: math.fsum(column / len(column)) for cell, column in values.items()}
-        return Paired(self.differences(comparison, values), points, left, right, levels)
+        analysis = self._design.plan.analysis
+        by_runs = [self.by_seed(runs.cells, runs.seeds) for runs in comparison.runs]
+        points, shown, counts = () if comparison.unpaired else comparison.seeds, by_runs, {}
+        if analysis.unit != "seed":
+            scores, labels = self._by_example(comparison.cells)
+            points, shown = tuple(np.unique(labels).tolist()), [_class_means(scores, labels)]
+            by_runs = shown if analysis.unit == "class" else [scores]
+            counts = {cell: len(own) for cell, own in scores.items() if np.isin(own, (0, 1)).all()}
+        left, right = (_side(side, shown) for side in (comparison.left, comparison.right))
+        levels = {cell: math.fsum(column / len(column)) for values in by_runs for cell, column in values.items()}
+        found = tuple(map(self.differences, comparison.runs, by_runs))
+        blocks = {cell: own for r in comparison.runs for cell in r.cells if (own := self.blocks(cell, r.seeds))}
+        if len(blocks) < len(comparison.cells):
+            return Paired(analysis, found, points, left, right, levels, rare=rare_examples(comparison, counts))
+        examples = examples_of(comparison, blocks)
+        singles = self._singles(comparison)
+        return Paired(analysis, found, points, left, right, levels, examples, examples.rare, singles)
+
+    def _singles(self, comparison: Comparison) -> Floats | None:
+        """The first seed's difference on each example, if all terms score the same ones, and leave none out."""
+        cells = comparison.cells
+        if not self._design.by_example.issuperset(cells) or len(set(map(self._design.catalog.images, cells))) > 1:
+            return None
+        with suppress(MissingTrialsError):
+            return combine(comparison.difference, self._by_example(cells)[0])
+        return None
 
     def differences(self, comparison: Comparison, values: dict[Cell, Floats]) -> Differences:
         sample, round_off = differences(comparison, values), self._design.plan.analysis.round_off
@@ -89,10 +100,12 @@ class Pairing:
         return sample if round_off is None else dataclasses.replace(sample, round_off=round_off)
 
     def by_unit(self, cells: Sequence[Cell], seeds: Sequence[int]) -> dict[Cell, Floats]:
-        """One value for each of the plan's units."""
+        """One value for each of the plan's units, or for each block of a single network's examples."""
         unit = self._design.plan.analysis.unit
         if unit == "seed":
-            return self.by_seed(cells, seeds)
+            values = self.by_seed(cells, seeds)
+            blocks = {cell: own for cell in cells if len(seeds) == 1 and (own := self.blocks(cell, seeds))}
+            return pseudo_values(values, blocks) if len(blocks) == len(cells) else values
         values, labels = self._by_example(cells)
         return _class_means(values, labels) if unit == "class" else values
 
@@ -135,6 +148,11 @@ def differences(comparison: Comparison, values: dict[Cell, Floats]) -> Differenc
     return Differences(total, max(*terms, *(abs(side.constant) for side in sides)))
 
 
+def _side(side: Linear, by_runs: Sequence[dict[Cell, Floats]]) -> Floats:
+    """The side's value in each run. It has none if its terms come from several sets of runs."""
+    return next((combine(side, values) for values in by_runs if values.keys() >= side.weights.keys()), np.empty(0))
+
+
 def _class_means(values: dict[Cell, Floats], labels: NDArray[np.int64]) -> dict[Cell, Floats]:
     _, rows, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     return {cell: np.bincount(rows, scores) / sizes for cell, scores in values.items()}
@@ -159,5 +177,9 @@ def _column(rows: pl.DataFrame | None, cell: Cell, key: str, wanted: Sequence[in
             item for item, value in zip(wanted, values, strict=True) if item in found and not np.isfinite(value)
         ],
     }
-    told = [f"{state} for {named(key, items, 10)}" for state, items in gaps.items() if items]
+    told = [f"{state} for {_named(key, items)}" for state, items in gaps.items() if items]
     raise MissingTrialsError(f"{cell} is {' and '.join(told)}.")
+
+
+def _named(key: str, items: Sequence[int]) -> str:
+    return named(key, items, 10) if min(items) >= 0 else f"{len(items):,} of the runs that the plan counts on"

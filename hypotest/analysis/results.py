@@ -9,6 +9,7 @@ from hypotest.plan.schema import adapter
 from hypotest.registration.status import Status, Withdrawn
 from hypotest.spec.analysis import Analysis, Relation, Verdict
 from hypotest.spec.flaws import Acceptable
+from hypotest.stats.bounds import Bounds
 from hypotest.stats.differences import Interval
 from hypotest.stats.sampling import Diagnostics
 
@@ -20,6 +21,7 @@ class EvidenceResult:
     p: float
     log10_p: float
     posterior: float | None
+    p_skew: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +42,7 @@ class AgainstZero:
     """The familiar two-sided t test of no difference, and the JZS Bayes factors against that null."""
 
     t: float | None
-    df: int
+    df: int | float
     p: float
     log10_p: float
     log10_bf10: float | None = None
@@ -102,6 +104,19 @@ class Side:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Uncertainty:
+    """The estimate's standard error from the seeds, and from the choice of examples. One seed cannot show the first."""
+
+    seeds: float | None
+    examples: float
+    seeds_share: float | None
+    """The seeds' share of the variance."""
+    n_examples: int
+    """This and the next are those of the term that has the fewest."""
+    n_blocks: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class ComparisonResult:
     """The numbers are None where a trial is missing or not finite."""
 
@@ -116,9 +131,16 @@ class ComparisonResult:
     """The seeds; under `unit: example` or `class`, the classes."""
     estimate: float | None = None
     ci: Interval | None = None
+    bounds: Bounds | None = None
+    """The bounds that decide, at the levels that the hypothesis faced. None stands for an infinite one."""
+    uncertainty: Uncertainty | None = None
+    """It is None where the choice of examples is no part of it."""
+    runs: tuple[int, ...] = ()
+    """Where they do not pair, the number of runs in each set. `n` is then the least."""
     dz: float | None = None
     dz_ci: Interval | None = None
     p: float | None = None
+    p_skew: float | None = None
     posterior_probability: float | None = None
     links: tuple[LinkResult, ...] = ()
     against_zero: AgainstZero | None = None
@@ -140,6 +162,8 @@ class CheckResult:
     by_construction: bool
     observed: Interval | None = None
     """The least and greatest value judged: of the measured side against a constant, else of `left - right`."""
+    seeds: int | None = None
+    """Under looks, the number of seeds that it was checked on."""
     failed_seeds: tuple[int, ...] = ()
     problem: str | None = None
 
@@ -161,6 +185,23 @@ class CleanResult:
 
 
 @dataclass(frozen=True, kw_only=True)
+class LookResult:
+    """A hypothesis at one look. Each p is that look's own, and must be below its `level` to decide."""
+
+    n: int
+    verdict: Verdict
+    estimates: tuple[float | None, ...]
+    """This and the next have an entry for each comparison."""
+    bounds: tuple[Bounds | None, ...]
+    p: float
+    p_skew: float
+    level: float
+    p_negation: float
+    p_negation_skew: float
+    level_negation: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class HypothesisResult:
     name: str
     verdict: Verdict
@@ -173,6 +214,11 @@ class HypothesisResult:
     p_adjusted: float
     p_negation: float
     p_negation_adjusted: float
+    p_skew: float | None = None
+    """This and the next three are the same with the allowance for skew. Reports of format 1 have none."""
+    p_skew_adjusted: float | None = None
+    p_negation_skew: float | None = None
+    p_negation_skew_adjusted: float | None = None
     posterior_probability: float | None
     posterior_negation: float | None
     family_size: int
@@ -190,11 +236,17 @@ class HypothesisResult:
     clean: tuple[CleanResult, ...] = ()
     accepted: tuple[Acceptable, ...] = ()
     """The flaws that the plan lets pass for it."""
+    looks: tuple[LookResult, ...] = ()
+    """The looks that it has had, if the plan has any. The p above are then sequential."""
+    next_look: int | None = None
+    """The seeds of the look that it waits for, while it is undecided and their trials are not there."""
 
     @property
     def deciding_p(self) -> float:
-        """The corrected p; for a refuted hypothesis, that of its negation."""
-        return self.p_negation_adjusted if self.verdict == "refuted" else self.p_adjusted
+        """The corrected p with the allowance for skew; for a refuted hypothesis, that of its negation."""
+        if self.verdict == "refuted":
+            return self.p_negation_skew_adjusted or self.p_negation_adjusted
+        return self.p_skew_adjusted or self.p_adjusted
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,12 +15,10 @@ from hypotest.stats.ratios import share_of
 from hypotest.trials.measurements import CLASS_PART
 
 
-def describe_show(name: str, inspector: Inspector, flaws: Flaws) -> Iterator[SeriesResult]:
-    for series in inspector.design.shows[name]:
-        cells = list(series.value.weights)
-        notes = *(flaw.problem for flaw in flaws.on(cells)), *inspector.cell_notes(cells)
-        result = _series(series, bool(inspector.design.plan.show[name].by), inspector)
-        yield dataclasses.replace(result, warnings=tuple(dict.fromkeys(notes)))
+def describe_series(series: Series, by_class: bool, inspector: Inspector, flaws: Flaws) -> SeriesResult:
+    cells = list(series.value.weights)
+    notes = *(flaw.problem for flaw in flaws.on(cells)), *inspector.cell_notes(cells)
+    return dataclasses.replace(_series(series, by_class, inspector), warnings=tuple(dict.fromkeys(notes)))
 
 
 def _series(series: Series, by_class: bool, inspector: Inspector) -> SeriesResult:

@@ -1,39 +1,23 @@
 """Holding a claim's verdict against what is wrong with the study. A flaw voids only what it could have produced."""
 
-import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 from hypotest.analysis.inspector import Inspector
-from hypotest.analysis.pairing import Paired
-from hypotest.analysis.results import CheckResult
+from hypotest.analysis.weighing import Weighed
 from hypotest.plan.catalog import Catalog
-from hypotest.plan.design import Claim, Comparison, Design
+from hypotest.plan.design import Comparison, Design
 from hypotest.plan.flaws import Flaws, design_flaws
 from hypotest.spec.analysis import Verdict
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.wording import listing
-from hypotest.stats.decision import Case, Family, Tested, weigh_comparison, weigh_prediction
+from hypotest.stats.decision import Decision
+from hypotest.stats.samples import Sample
 from hypotest.trials.measurements import Measurements
 
-
-@dataclass(frozen=True)
-class Weighed:
-    """One claim with its comparisons paired and tested, by index. Those that lack a trial are absent."""
-
-    claim: Claim
-    paired: dict[int, Paired]
-    tested: dict[int, Tested]
-    given: tuple[CheckResult, ...]
-    voids: tuple[str, ...]
-    belated: tuple[str, ...]
-    """The failures of controls that were added after its trials could be seen."""
-
-    @cached_property
-    def case(self) -> Case:
-        return Case() if self.voids else weigh_prediction(list(self.tested.values()))
+Supposing = Callable[[Mapping[int, Sample]], Decision]
+"""A hypothesis's decision if some of its comparisons, by index, had other samples."""
 
 
 @dataclass(frozen=True)
@@ -51,11 +35,10 @@ class Voiding:
             [*_edits(self._design, inspector.measurements), *design_flaws(self._design), *inspector.flaws()]
         )
 
-    def against(self, weighed: Weighed, family: Family, position: int) -> Objections:
-        """`position` is the claim's in `family`, which has the verdicts that the trials would give without flaws."""
-        verdict = "invalid" if weighed.voids else family.decisions[position].verdict
+    def against(self, weighed: Weighed, verdict: Verdict, supposing: Supposing) -> Objections:
+        """`verdict` is what the trials would give without flaws."""
         accepted, voids, notes = self._design.plan.accepted(weighed.claim.hypothesis), [], []
-        for flaw, is_to_blame in (*self._on_trials(weighed, verdict), *self._on_seeds(weighed, family, position)):
+        for flaw, is_to_blame in (*self._on_trials(weighed, verdict), *self._on_seeds(weighed, verdict, supposing)):
             if flaw.name in accepted:
                 notes.append(f"{flaw.problem} The plan accepts this as {flaw.name}.")
             elif is_to_blame:
@@ -74,37 +57,37 @@ class Voiding:
     def _on_trials(self, weighed: Weighed, verdict: Verdict) -> Iterator[tuple[Flaw, bool]]:
         comparisons, catalog = weighed.claim.comparisons, self._design.catalog
         deciding = {"supported": list(weighed.paired), "refuted": [int(weighed.case.refuting)]}.get(verdict, [])
-        estimates = [(comparisons[index], weighed.paired[index].differences.mean) for index in deciding]
+        estimates = [(comparisons[index], weighed.paired[index].estimate) for index in deciding]
         for flaw in self.flaws.under(weighed.claim):
             yield flaw, not flaw.flatters or any(could_favour(flaw, *pair, verdict, catalog) for pair in estimates)
         for index, paired in weighed.paired.items():
             for flaw in self._inspector.idle_steps(comparisons[index], paired):
                 yield flaw, verdict != "refuted" or index in deciding
 
-    def _on_seeds(self, weighed: Weighed, family: Family, position: int) -> Iterator[tuple[Flaw, bool]]:
+    def _on_seeds(self, weighed: Weighed, verdict: Verdict, supposing: Supposing) -> Iterator[tuple[Flaw, bool]]:
         """Copies are to blame if the verdict is another once each group of them counts as one seed."""
-        analysis, comparisons = self._design.plan.analysis, weighed.claim.comparisons
-        if analysis.unit != "seed" or weighed.voids:
+        if self._design.plan.analysis.unit != "seed" or weighed.voids:
             return
-        distinct = {index: self._inspector.distinct(comparison) for index, comparison in enumerate(comparisons)}
-        copied = {index: kept for index, kept in distinct.items() if len(kept) < len(comparisons[index].seeds)}
+        comparisons = weighed.claim.comparisons
+        distinct = {
+            index: [self._inspector.distinct(runs) for runs in comparisons[index].runs]
+            for index, paired in weighed.paired.items()
+            if not paired.is_one_network
+        }
+        copied = [
+            (len(kept), len(runs.seeds), index)
+            for index, own in distinct.items()
+            for kept, runs in zip(own, comparisons[index].runs, strict=True)
+            if len(kept) < len(runs.seeds)
+        ]
         if not copied:
             return
-        verdict, tested = family.decisions[position].verdict, dict(weighed.tested)
-        for index, kept in copied.items():
-            comparison, sample = comparisons[index], weighed.paired[index].differences
-            fewer = dataclasses.replace(sample, values=sample.values[kept])
-            tested[index] = weigh_comparison(fewer.sample, comparison.relation, comparison.margin, analysis)
-        other = family.supposing(position, weigh_prediction(list(tested.values()))).verdict
-        is_one = all(len(kept) == 1 for kept in distinct.values())
+        other = supposing({index: weighed.paired[index].keeping(distinct[index]) for *_, index in copied}).verdict
+        is_one = all(len(kept) == 1 for own in distinct.values() for kept in own)
         is_to_blame = is_one or (other != verdict and verdict != "inconclusive")
-        worst = min(copied, key=lambda index: len(copied[index]))
-        count = (
-            "are copies of one result"
-            if len(copied[worst]) == 1
-            else f"hold only {len(copied[worst]):,} different results"
-        )
-        problem = f'In "{comparisons[worst].label}" the {len(comparisons[worst].seeds):,} seeds {count}.'
+        different, seeds, worst = min(copied, key=lambda found: found[0])
+        count = "are copies of one result" if different == 1 else f"hold only {different:,} different results"
+        problem = f'In "{comparisons[worst].label}" the {seeds:,} seeds {count}.'
         yield Flaw(problem, self._inspector.copies_remedy, "identical_seeds"), is_to_blame
 
 

@@ -13,7 +13,7 @@ from hypotest.spec.wording import counted
 from hypotest.study.checking import Check
 
 if TYPE_CHECKING:
-    from hypotest.analysis.power import Power
+    from hypotest.analysis.power.chances import Power
 
 _BASES = {"given": "--effect", "plan": "expect", "pilot": "pilot"}
 
@@ -57,23 +57,36 @@ def _work(work: Work) -> Iterator[str]:
 
 
 def _show_power(console: Console, check: Check) -> None:
-    from hypotest.analysis.power import STUDIES, TARGET  # which brings SciPy, and would delay every other command
+    from hypotest.analysis.power.chances import TARGET  # which brings SciPy, and would delay every other command
+    from hypotest.analysis.power.draws import STUDIES
 
-    rows = [["hypothesis", "from", "n", *VERDICTS, f"n for {TARGET:.0%}"]]
-    rows += [[power.name, _BASES[power.basis], *_numbers(power, check.unit)] for power in check.power if power.basis]
+    known = [(power, _BASES[power.basis]) for power in check.power if power.basis]
+    has_looks = any(power.expected for power, _ in known)
+    rows = [["hypothesis", "from", "n", *VERDICTS, f"n for {TARGET:.0%}", *(["expected n"] if has_looks else [])]]
+    rows += [[power.name, basis, *_numbers(power)][: len(rows[0])] for power, basis in known]
+    units = " or ".join(dict.fromkeys(PLURALS[power.unit] for power, _ in known))
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    console.print(f"\nThe chance of each verdict in {STUDIES:,} simulated studies; n counts {PLURALS[check.unit]}.")
+    console.print(f"\nThe chance of each verdict in {STUDIES:,} simulated studies; n counts {units}.")
     for name, *cells in rows:
         console.print("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]))
+    if has_looks:
+        console.print(
+            "n is the budget, and the work above is the most. Other budgets keep the looks at the same shares."
+        )
+    if any(power.lacks_examples for power in check.power):
+        console.print(
+            'Without a pilot or "example_spread" under "expect", a chance leaves out how the examples vary, and is the '
+            "most that it can be."
+        )
     if any(power.basis == "pilot" for power in check.power):
         console.print("A pilot's means and spreads are taken as the truth. From few seeds they are rough: leave room.")
     elif _runs_networks(check):
         console.print("Only a pilot can tell how likely the controls are to pass.")
 
 
-def _numbers(power: "Power", unit: str) -> list[str]:
-    from hypotest.analysis.power import MOST_NEEDED
+def _numbers(power: "Power") -> list[str]:
+    from hypotest.analysis.power.chances import MOST_NEEDED
 
     chances = [f"{chance:.0%}" for chance in power.chances.values()] if power.chances else ["?"] * len(VERDICTS)
-    needed = f"{power.needed:,}" if power.needed else f"none to {MOST_NEEDED[unit]:,}"
-    return [f"{power.n:,}" if power.n else "?", *chances, needed]
+    needed = f"{power.needed:,}" if power.needed else f"none to {MOST_NEEDED[power.unit]:,}"
+    return [f"{power.n:,}" if power.n else "?", *chances, needed, f"{power.expected:.1f}" if power.expected else ""]

@@ -11,7 +11,7 @@ from rich.text import Text
 from hypotest.analysis.results import Verdicts
 from hypotest.cli.console import plain_console, warn
 from hypotest.reporting.grouping import grouped
-from hypotest.reporting.numbers import estimate, p_value, stated
+from hypotest.reporting.numbers import estimate, p_value, size, stated
 from hypotest.reporting.sentences import controls, tally
 from hypotest.spec.wording import counted, plain
 from hypotest.study import Export, Registration, Result, Verification
@@ -102,7 +102,7 @@ def _show_verdicts(console: Console, verdicts: Verdicts) -> None:
         shown = h.comparisons if len(h.comparisons) <= _MOST_COMPARISONS else [h.comparisons[h.deciding]]
         for c in shown:
             margin = f", margin {plain(c.margin)}" if c.margin else ""
-            console.print(f"{'':14}{c.label}{margin}: {estimate(c)}, n = {c.n:,}")
+            console.print(f"{'':14}{c.label}{margin}: {estimate(c)}, n = {size(c)}")
         for reason in h.reasons[:_MOST_COMPARISONS]:
             console.print(f"{'':14}{reason}")
     for claim in verdicts.withdrawn:

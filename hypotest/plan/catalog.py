@@ -1,11 +1,12 @@
 """The names that a plan's predictions may use, and what each of them stands for."""
 
+import copy
 import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from hypotest.plan.names import PLAIN, Names
 from hypotest.plan.numbers import as_number
@@ -24,8 +25,8 @@ class Cell(NamedTuple):
         return f'"{self.measure}" of model "{self.model}"' + (f' under "{self.condition}"' if self.condition else "")
 
     def named(self, seed: int) -> str:
-        """One of the cell's trials, as a message names it."""
-        return f"{self} for seed {seed}"
+        """One of the cell's trials, as a message names it. A seed below 0 stands for a run that is still to come."""
+        return f"{self} for seed {seed}" if seed >= 0 else f"{self} for a further run"
 
 
 class LayerSweep(NamedTuple):
@@ -48,8 +49,32 @@ class Catalog(ABC):
     is_single_precision = False
     """Whether the values are known to come from computations in float32."""
 
+    has_examples = False
+    """Whether trials can come with the scores of their examples."""
+    most_seeds: int | None = None
+    """At a look, the number of each model's seeds that count."""
+
     @abstractmethod
-    def seeds(self, model: str) -> tuple[int, ...]: ...
+    def seeds(self, model: str) -> tuple[int, ...]:
+        """The model's seeds, or the first `most_seeds` of them."""
+
+    def seeds_of(self, cell: Cell) -> tuple[int, ...]:
+        """The seeds of a cell's trials. They are its model's, unless runs do not pair."""
+        return self.seeds(cell.model)
+
+    def first(self, seeds: int) -> Self:
+        """The catalog as a look at so many seeds sees it."""
+        fewer = copy.copy(self)
+        fewer.most_seeds = seeds
+        return fewer
+
+    def runs_behind(self, cell: Cell) -> Hashable:
+        """A key that cells share if they are measured on the same runs, so that they pair even under Welch's test."""
+        return self.lineage(cell.model)[-1]
+
+    def is_one_network(self, model: str) -> bool:
+        """Whether all of the model's seeds start from one finished network."""
+        return False
 
     @abstractmethod
     def more_differences(self, model: str) -> str:

@@ -1,15 +1,17 @@
 """A plan's design: every prediction reduced to comparisons of trials, and those to one-sided links."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.linear import Linear
 from hypotest.plan.schema import Hypothesis, Plan
-from hypotest.spec.analysis import Link, Relation, links_of
+from hypotest.spec.analysis import Link, Relation, Unit, links_of
+
+Reach = Mapping[Cell, int]
 
 
 class Topic(NamedTuple):
@@ -36,6 +38,20 @@ class Comparison:
     """The models that its own are derived from."""
     behind: frozenset[str] = frozenset()
     """The comparison's models, their sources, and the bases of both."""
+    unpaired: tuple["Comparison", ...] = ()
+    """Where runs do not pair, the share of the difference that each set of runs has. `seeds` are then the fewest."""
+
+    @property
+    def runs(self) -> tuple["Comparison", ...]:
+        """The independent sets of runs behind it, within each of which trials pair by seed."""
+        return self.unpaired or (self,)
+
+    @property
+    def budget(self) -> int:
+        return max(len(runs.seeds) for runs in self.runs)
+
+    def first(self, seeds: int) -> "Comparison":
+        return replace(self, seeds=self.seeds[:seeds], unpaired=tuple(runs.first(seeds) for runs in self.unpaired))
 
     @property
     def text(self) -> str:
@@ -84,6 +100,11 @@ class Claim:
     def cells(self) -> tuple[Cell, ...]:
         return cells_of(self.comparisons)
 
+    @property
+    def budget(self) -> int:
+        """The most seeds that it may take."""
+        return max(comparison.budget for comparison in self.comparisons)
+
     def depends_on(self, control: Comparison) -> bool:
         """Whether the control is about a model that this claim uses, or about a base or a source of one."""
         return any(own.behind & control.about for own in self.comparisons)
@@ -113,6 +134,52 @@ class Design:
     claims: tuple[Claim, ...]
     controls: dict[str, tuple[Comparison, ...]]
     shows: dict[str, tuple[Series, ...]]
+    reach: Reach | None = None
+    """Under looks, the number of seeds that a run measures of each cell. Without it, all are measured."""
+
+    def at(self, seeds: int) -> "Design":
+        """The design as a look at so many seeds sees it."""
+
+        def first(comparisons: Iterable[Comparison]) -> tuple[Comparison, ...]:
+            return tuple(comparison.first(seeds) for comparison in comparisons)
+
+        return Design(
+            self.plan,
+            self.catalog.first(seeds),
+            tuple(replace(c, comparisons=first(c.comparisons), given=first(c.given)) for c in self.claims),
+            {name: first(control) for name, control in self.controls.items()},
+            {name: tuple(replace(s, seeds=s.seeds[:seeds]) for s in show) for name, show in self.shows.items()},
+        )
+
+    @property
+    def takes_examples(self) -> bool:
+        """Whether the choice of examples is a part of the uncertainty, beside the seeds."""
+        analysis = self.plan.analysis
+        return self.catalog.has_examples and analysis.examples == "sampled" and analysis.unit == "seed"
+
+    @cached_property
+    def in_blocks(self) -> frozenset[Cell]:
+        """The cells whose block sums are kept: those that are judged, and those of one network's shares."""
+        shares = (s.cells for show in self.shows.values() for s in show if s.whole and len(s.seeds) == 1)
+        judged = (claim.cells for claim in self.claims)
+        return frozenset().union(*judged, *shares) if self.takes_examples else frozenset()
+
+    @cached_property
+    def by_example(self) -> frozenset[Cell]:
+        """The cells whose every score is kept: for the plan's unit, or for an exact test of one network."""
+        analysis = self.plan.analysis
+        if analysis.unit != "seed":
+            return self.cell_set
+        flipped = (
+            c for claim in self.claims for c in claim.comparisons if self.takes_examples and analysis.test != "t"
+        )
+        return frozenset(
+            cells_of(c for c in flipped if c.budget == 1 or all(map(self.catalog.is_one_network, c.models)))
+        )
+
+    def unit_of(self, claim: Claim) -> Unit:
+        """What there would have to be more of to decide the claim."""
+        return "example" if self.plan.analysis.unit == "seed" and claim.budget == 1 else self.plan.analysis.unit
 
     @cached_property
     def cells(self) -> tuple[Cell, ...]:
@@ -141,7 +208,7 @@ class Design:
         catalog, seeds = self.catalog, {source: set[int]() for source in self.sources}
         for cell in self.cells:
             for source in catalog.sources(cell):
-                seeds[source].update(catalog.seed_of_source(source, seed) for seed in catalog.seeds(cell.model))
+                seeds[source].update(catalog.seed_of_source(source, seed) for seed in self.seeds_of(cell))
         needed = ((source, seed) for source, own in seeds.items() for seed in sorted(own))
         return tuple(dict.fromkeys([*needed, *((cell.model, seed) for cell, seed in self.trials())]))
 
@@ -186,8 +253,11 @@ class Design:
     def trials(self, cells: Iterable[Cell] | None = None) -> Iterator[tuple[Cell, int]]:
         """Each of `cells`, by default all, with each of its seeds."""
         for cell in self.cells if cells is None else cells:
-            for seed in self.catalog.seeds(cell.model):
+            for seed in self.seeds_of(cell):
                 yield cell, seed
+
+    def seeds_of(self, cell: Cell) -> tuple[int, ...]:
+        return self.catalog.seeds_of(cell)[: self.reach[cell] if self.reach else None]
 
 
 def cells_of(comparisons: Iterable[Comparison]) -> tuple[Cell, ...]:

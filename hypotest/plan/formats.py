@@ -3,9 +3,12 @@
 This is the one place that knows them. What leaves it is an ordinary plan.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from hypotest.plan.schema import Plan
+from hypotest.spec.analysis import Analysis
 from hypotest.spec.conditions import Composed, Condition, Unchanged
 from hypotest.spec.conditions.attack import Attack
 from hypotest.spec.conditions.kind import Step
@@ -14,11 +17,23 @@ FORMAT = 2
 """The format of the lock entries, manifests and reports that this release writes."""
 
 
+_FIRST_RULE = {"examples": "fixed", "skew": 0, "round_off": 1e-6}
+
+
+def analysis_of(written: Mapping[str, Any], format: int) -> dict[str, Any]:
+    """A plan's `analysis` as plain values, with the earlier defaults where it leaves them out."""
+    return (_FIRST_RULE if format == 1 else {}) | dict(written)
+
+
+def by_default(analysis: Analysis) -> Analysis:
+    """The analysis with today's defaults in the place of those that have moved."""
+    return replace(analysis, **{key: getattr(Analysis(), key) for key in _FIRST_RULE})
+
+
 def with_defaults(plan: Plan, format: int) -> Plan:
-    """Format 1 took a millionth of any value for round-off, and did not clamp Carlini and Wagner's margin."""
+    """Format 1 did not clamp Carlini and Wagner's margin."""
     if format == 1:
-        round_off = 1e-6 if plan.analysis.round_off is None else plan.analysis.round_off
-        return replace(plan, analysis=replace(plan.analysis, round_off=round_off))
+        return plan
     return replace(plan, conditions={name: _clamped(condition) for name, condition in plan.conditions.items()})
 
 

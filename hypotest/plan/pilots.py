@@ -29,8 +29,10 @@ def pilot_seeds(plan: Plan, count: int) -> tuple[int, ...]:
 
 
 def with_seeds(plan: Plan, seeds: Sequence[int]) -> Plan:
+    """A pilot runs all its seeds, so it has no looks."""
     models = {name: dataclasses.replace(model, seeds=tuple(seeds)) for name, model in plan.models.items()}
-    return dataclasses.replace(plan, models=models)
+    analysis = dataclasses.replace(plan.analysis, looks=(), spending="pocock")
+    return dataclasses.replace(plan, models=models, analysis=analysis)
 
 
 def seeds_of(draft: Plan) -> tuple[int, ...]:

@@ -39,7 +39,10 @@ class Expectation(Options):
     """What the author expects of each comparison. It serves `check`, and has no say in a verdict."""
 
     effect: float = option("The mean difference in the predicted direction; under ~ and !=, left - right")
-    spread: float = option("The standard deviation of the differences", gt=0)
+    spread: float = option("The standard deviation of the differences; under paired: false, of each side's runs", gt=0)
+    example_spread: float | None = option(
+        "The standard deviation, over the examples, of their differences' means over seeds", None, ge=0
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 Mark = tuple[str, str, str, int, str]
@@ -17,6 +17,8 @@ class Inventory:
     seeds: dict[str, tuple[int, ...]]
     conditions: dict[str, tuple[str, ...]]
     spans: dict[str, tuple[float, float] | None]
+    runs: dict[str, dict[str, tuple[int, ...]]] = field(default_factory=dict)
+    """Where runs do not pair, the seeds of each model and condition. One below 0 is a run that is still to come."""
     digest: str = ""
     """The digest of the trials that were taken from it."""
     marks: tuple[Mark, ...] = ()

@@ -4,7 +4,7 @@ import copy
 import hashlib
 import json
 import secrets
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -12,7 +12,7 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from hypotest.files import decode, read_at_most, write_atomically
-from hypotest.plan.formats import FORMAT, with_defaults
+from hypotest.plan.formats import FORMAT, analysis_of
 from hypotest.plan.schema import Plan, adapter
 from hypotest.registration.code import CodeFile
 from hypotest.registration.inventory import Inventory
@@ -205,11 +205,11 @@ class Lock:
                 self._seals.texts[seal] = text
             values = self._seals.open(values) | {"hash": parts["hash"]}
             kind = LaterReads if values["kind"] == "reads" else Run if "version" in values else Version
+            if kind is Version:
+                values["plan"]["analysis"] = analysis_of(values["plan"]["analysis"], values["format"])
             entry = adapter(kind).validate_python(values)
             if isinstance(entry, Run | LaterReads):
                 self.version_of(entry)
-            elif isinstance(entry, Version) and entry.format < FORMAT:
-                entry = replace(entry, plan=with_defaults(entry.plan, entry.format))
         except ValidationError:
             raise broken(
                 "this entry uses options that are unknown here.", "Install the release that wrote it."

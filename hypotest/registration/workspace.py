@@ -21,7 +21,7 @@ from hypotest.spec.progress import Listener, Progress
 PathLike = str | os.PathLike[str]
 
 REPORT, VERDICTS = "verdict.pdf", "verdict.json"
-TRIAL_FILES = ("manifest.json", "trials.parquet", "examples.parquet", "details.parquet")
+TRIAL_FILES = ("manifest.json", "trials.parquet", "examples.parquet", "details.parquet", "blocks.parquet")
 PILOT = "pilot"
 """The subfolder of a study's trials and analysis that holds its latest pilot's."""
 

@@ -10,8 +10,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
+from hypotest.analysis.results import Verdicts
 from hypotest.files import decode
-from hypotest.plan.formats import FORMAT, with_defaults
+from hypotest.plan.design import Design
+from hypotest.plan.formats import FORMAT, analysis_of, with_defaults
 from hypotest.plan.pilots import seeds_of, with_seeds
 from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_byline, load_plan
@@ -25,7 +27,7 @@ from hypotest.reporting.pdf.printed import Printed, open_pdf, read_pdf
 from hypotest.reporting.pdf.typesetting import render
 from hypotest.reporting.sections.registration import registration_pages
 from hypotest.spec.errors import InputError
-from hypotest.spec.options import without_defaults
+from hypotest.spec.options import as_written, without_defaults
 from hypotest.trials.measurements import MANIFEST
 from hypotest.version import __version__
 
@@ -84,7 +86,8 @@ def registered_version(path: Path) -> str | None:
 def _plan_and_lock(lock: Lock, version: Version, byline: Byline, plan: bytes) -> dict[str, bytes]:
     """The author's own file has comments and paths. An anonymous PDF has the plan as the lock holds it, as JSON."""
     if lock.is_anonymous:
-        values = without_defaults(byline) | {"plan": without_defaults(version.plan)}
+        whole = {"analysis": as_written(version.plan.analysis)}  # whose defaults depend on the lock's format
+        values = without_defaults(byline) | {"plan": without_defaults(version.plan) | whole}
         plan = json.dumps(values, indent=1, ensure_ascii=False).encode()
     return {PLAN: plan, LOCK: lock.text.encode()}
 
@@ -94,6 +97,7 @@ def attached_plan(content: bytes, lock: Lock, version: Version) -> tuple[Plan, B
     format = min(lock.format, version.format)  # a pilot may come before any registration
     if lock.is_anonymous:
         values = json.loads(content)
+        values["plan"]["analysis"] = analysis_of(values["plan"].get("analysis", {}), format)
         plan = with_defaults(adapter(Plan).validate_python(values.pop("plan")), format)
         return plan, adapter(Byline).validate_python(values)
     file = PlanFile(Path(PLAN), content)
@@ -101,6 +105,11 @@ def attached_plan(content: bytes, lock: Lock, version: Version) -> tuple[Plan, B
     if not file.values.get("title"):  # it was then the name of the author's file
         plan = dataclasses.replace(plan, title=version.plan.title)
     return with_seeds(plan, seeds_of(version.plan)) if version.kind == "draft" else plan, load_byline(file)
+
+
+def stated_verdicts(content: bytes, design: Design) -> Verdicts:
+    """A report's verdict.json. That of an earlier release lacks the options of the rule that have come since."""
+    return dataclasses.replace(adapter(Verdicts).validate_json(content), analysis=design.plan.analysis)
 
 
 def opened(printed: Printed, path: Path) -> dict[str, bytes]:
@@ -134,6 +143,6 @@ def edition() -> str:
     """A digest of all that words and sets the pages. Installations that agree in it print the same from one study."""
     digest, package = hashlib.sha256(f"{version('typst')} {version('matplotlib')}".encode()), Path(__file__).parents[1]
     for name in sorted(file.relative_to(package).as_posix() for file in package.rglob("*")):
-        if name.endswith((".py", ".typ")) and not name.startswith(_WORDLESS):
+        if name.endswith((".py", ".typ", ".csv")) and not name.startswith(_WORDLESS):
             digest.update((package / name).read_bytes().replace(b"\r\n", b"\n"))
     return digest.hexdigest()

@@ -10,11 +10,12 @@ from typing import NamedTuple
 from hypotest.analysis.results import Verdicts
 from hypotest.reporting.blocks import Block
 from hypotest.reporting.context import Context
+from hypotest.reporting.numbers import interval_name
 from hypotest.reporting.pages import pages
+from hypotest.reporting.rule import decision_rule, scopes
 from hypotest.reporting.sections.overview import rows_of
-from hypotest.reporting.sections.summary import decision_rule, outcome
+from hypotest.reporting.sections.summary import outcome
 
-HEADINGS = ("Hypothesis", "Deciding comparison", "Left − right [95% CI]", "n", "Corrected p", "Verdict")
 NOTE = "For a refuted hypothesis, p is that of its negation."
 MOST_FLOATING = 14
 """A table with more rows is a longtable, which can break across pages."""
@@ -78,7 +79,7 @@ def latex_table(context: Context) -> str:
     told = f"{verdicts.title}{'' if verdicts.title[-1] in '.?!' else '.'} {outcome(context)} {NOTE}"
     caption, head = (
         rf"\caption{{{_latex(told)}}}\label{{tab:verdicts}}",
-        [r"\toprule", " & ".join(map(_latex, HEADINGS)) + r" \\", r"\midrule"],
+        [r"\toprule", " & ".join(map(_latex, _headings(verdicts))) + r" \\", r"\midrule"],
     )
     if len(rows) > MOST_FLOATING:
         start = [rf"\begin{{longtable}}{{{columns}}}", caption + r" \\", *head, r"\endfirsthead", *head, r"\endhead"]
@@ -98,11 +99,12 @@ def latex_table(context: Context) -> str:
 def markdown_summary(context: Context, figures: Sequence[Picture]) -> str:
     """It expects the figures as SVG files in `figures/` beside it."""
     verdicts = context.verdicts
-    table = [map(_markdown, cells) for cells in (HEADINGS, *_cells(verdicts))]
+    table = [map(_markdown, cells) for cells in (_headings(verdicts), *_cells(verdicts))]
     lines = [f"| {' | '.join(cells)} |" for cells in table]
     parts = [f"# {_markdown(verdicts.title)}", _markdown(outcome(context))]
     parts += [f"> {_markdown(warning)}" for warning in verdicts.warnings]
-    parts += ["\n".join([lines[0], "|---" * len(HEADINGS) + "|", *lines[1:]])]
+    parts += ["\n".join([lines[0], "|---" * len(_headings(verdicts)) + "|", *lines[1:]])]
+    parts += [_markdown(f"About: {about}")] if (about := scopes(verdicts)) else []
     parts += [_markdown(f"{decision_rule(verdicts.analysis)} {NOTE} The plan’s hash is {context.version.hash}.")]
     sections = {
         h.name: [f"**Null:** {_markdown(h.null)}", f"**Alternative:** {_markdown(h.alternative)}"]
@@ -125,7 +127,7 @@ def notebook_html(context: Context) -> str:
     verdicts, figures = context.verdicts, pictures(context)
     parts = [f"<h3>{html.escape(verdicts.title)}</h3>"]
     parts += [f"<p>{html.escape(text)}</p>" for text in (outcome(context), *verdicts.warnings)]
-    parts += ["<table>", row("th", HEADINGS), *(row("td", cells) for cells in _cells(verdicts)), "</table>"]
+    parts += ["<table>", row("th", _headings(verdicts)), *(row("td", cells) for cells in _cells(verdicts)), "</table>"]
     parts += [f"<p><small>{NOTE}</small></p>"]
     for picture in figures[:MOST_IN_NOTEBOOK]:
         source, told = base64.b64encode(picture.svg.encode()).decode(), html.escape(picture.description)
@@ -137,6 +139,11 @@ def notebook_html(context: Context) -> str:
         parts.append("<p>The report has the other figures.</p>")
     # These classes keep MathJax from reading dollar signs in names.
     return '<div class="tex2jax_ignore mathjax_ignore">' + "\n".join(parts) + "</div>"
+
+
+def _headings(verdicts: Verdicts) -> tuple[str, ...]:
+    interval = interval_name(comparison for hypothesis in verdicts for comparison in hypothesis.comparisons)
+    return "Hypothesis", "Deciding comparison", f"Left − right [{interval}]", "n", "Corrected p", "Verdict"
 
 
 def _cells(verdicts: Verdicts) -> Iterator[tuple[str, ...]]:

@@ -1,7 +1,9 @@
 """Numbers as a reader wants them: as many digits as they can bear, and never rounded across a threshold."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+
+import numpy as np
 
 from hypotest.analysis.results import ComparisonResult
 from hypotest.spec.wording import named, plain
@@ -12,6 +14,8 @@ _SUPERSCRIPT = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 def fixed(value: float, decimals: int) -> str:
     """Rounded to that decimal place. Where that would take many zeros, with an exponent instead."""
+    if math.isinf(value):
+        return "∞" if value > 0 else "−∞"
     if abs(value) >= 1e15 and decimals >= 0:
         return plain(value, 3)
     if not 0 <= decimals <= 8:
@@ -30,23 +34,54 @@ def decimals_for(mean: float, ci: Interval | None) -> int:
 
 
 def settled(comparison: ComparisonResult) -> tuple[float, Interval]:
-    """A measured comparison's mean and interval, with 0 for equal differences that are nothing but round-off."""
+    """A measured comparison's mean and deciding bounds, with 0 for what is nothing but round-off.
+
+    A report of format 1 has no such bounds, and printed its 95% interval.
+    """
     assert comparison.estimate is not None and comparison.ci and comparison.against_zero
-    if comparison.dz is None and comparison.against_zero.p == 1:
-        return 0.0, (0.0, 0.0)
-    return comparison.estimate, comparison.ci
+    low, high = comparison.bounds or comparison.ci
+    ends = -math.inf if low is None else low, math.inf if high is None else high
+    if all_equal(comparison) and comparison.against_zero.p == 1:
+        low, high = (0.0 if end == comparison.estimate else end for end in ends)
+        return 0.0, (low, high)
+    return comparison.estimate, ends
 
 
-def with_interval(mean: float, ci: Interval | None) -> str:
+def all_equal(comparison: ComparisonResult) -> bool:
+    return all(link.t is None for link in comparison.links)
+
+
+def decimals_of(comparison: ComparisonResult) -> int:
+    """Enough that no deciding bound is rounded onto or across a boundary."""
+    mean, ends = settled(comparison)
+    finite = [end for end in ends if math.isfinite(end)]
+    least = decimals_for(mean, ends if len(finite) == 2 else comparison.ci)
+    pairs = [(end, link.boundary) for end in finite for link in comparison.links if comparison.bounds]
+    enough = (d for d in range(least, least + 6) if all(np.sign(round(e, d) - b) == np.sign(e - b) for e, b in pairs))
+    return next(enough, least)
+
+
+def with_interval(mean: float, ci: Interval | None, decimals: int | None = None) -> str:
     """`−0.618 [−0.654, −0.582]`."""
-    decimals = decimals_for(mean, ci)
+    decimals = decimals_for(mean, ci) if decimals is None else decimals
     if ci is None or ci[0] == ci[1]:
         return fixed(mean, decimals)
     return f"{fixed(mean, decimals)} [{fixed(ci[0], decimals)}, {fixed(ci[1], decimals)}]"
 
 
 def estimate(comparison: ComparisonResult) -> str:
-    return "not measured" if comparison.estimate is None else with_interval(*settled(comparison))
+    return (
+        "not measured" if comparison.estimate is None else with_interval(*settled(comparison), decimals_of(comparison))
+    )
+
+
+def size(comparison: ComparisonResult) -> str:
+    """`10`, or `5, 6` for sets of runs that do not pair."""
+    return ", ".join(f"{n:,}" for n in dict.fromkeys(comparison.runs or (comparison.n,)))
+
+
+def interval_name(comparisons: Iterable[ComparisonResult]) -> str:
+    return "95% CI" if any(c.ci and not c.bounds for c in comparisons) else "bounds"
 
 
 def power_of_ten(log10: float) -> str:

@@ -13,14 +13,24 @@ from hypotest.analysis.results import (
 )
 from hypotest.plan.design import Comparison
 from hypotest.reporting.blocks import strong, symbol
-from hypotest.reporting.numbers import decimals_for, fixed, p_value, power_of_ten, probability, settled, stated
+from hypotest.reporting.numbers import (
+    all_equal,
+    decimals_for,
+    decimals_of,
+    fixed,
+    interval_name,
+    p_value,
+    power_of_ten,
+    probability,
+    settled,
+    stated,
+)
+from hypotest.reporting.rule import CORRECTIONS, name_of_test
 from hypotest.spec.analysis import VERDICTS, Analysis
 from hypotest.spec.wording import Inline, code, counted, listing, plain
-from hypotest.stats.paired_tests import TESTS
 from hypotest.stats.sampling import Diagnostics
 
-CORRECTIONS = {"holm": "Holm’s correction", "bonferroni": "Bonferroni’s correction", "none": "no correction"}
-PLURALS = {"seed": "seeds", "example": "examples", "class": "classes"}
+PLURALS = {"seed": "seeds", "example": "examples", "class": "classes", "fold": "folds", "run": "runs"}
 
 
 def tally(verdicts: Verdicts) -> str:
@@ -47,20 +57,34 @@ def every(count: int) -> str:
     return "Both" if count == 2 else f"All {count}"
 
 
-def units(count: int, analysis: Analysis) -> str:
-    return counted(count, analysis.unit, PLURALS[analysis.unit])
+def point(analysis: Analysis) -> str:
+    """What each dot of a figure stands for."""
+    return "class" if analysis.unit != "seed" else "fold" if analysis.folds else "seed" if analysis.paired else "run"
+
+
+def units(result: ComparisonResult, analysis: Analysis) -> str:
+    """`10 seeds and 360 examples`."""
+    told = (
+        counted(result.n, point(analysis))
+        if analysis.unit == "seed"
+        else counted(result.n, analysis.unit, PLURALS[analysis.unit])
+    )
+    if result.runs:
+        told = f"{' and '.join(f'{n:,}' for n in result.runs)} runs"
+    if not (parts := result.uncertainty):
+        return told
+    return ("" if parts.seeds is None else f"{told}, ") + counted(parts.n_examples, "example")
 
 
 def finding(result: ComparisonResult, comparison: Comparison, analysis: Analysis) -> Inline:
-    """What was measured: "Accuracy under same was 0.618 lower than under wrong (95% CI ...), beyond the margin"."""
-    mean, ci = settled(result)
-    decimals, sign = decimals_for(mean, ci), -1 if mean < 0 else 1
-    low, high = sorted(sign * end for end in ci)
+    """What was measured: "Accuracy under same was 0.618 lower than under wrong (bounds ...), beyond the margin"."""
+    mean, bounds = settled(result)
+    decimals, sign = decimals_of(result), -1 if mean < 0 else 1
+    low, high = sorted(sign * end for end in bounds)
     size = fixed(abs(mean), decimals)
-    if result.dz is None:
-        spread = f"the same in all {units(result.n, analysis)}"
-    else:
-        spread = f"95% CI {fixed(low, decimals)} to {fixed(high, decimals)}; {units(result.n, analysis)}"
+    spread = f"the same in all {units(result, analysis)}" if all_equal(result) else units(result, analysis)
+    if low != high:
+        spread = f"{interval_name([result])} {fixed(low, decimals)} to {fixed(high, decimals)}; {spread}"
     measures = {cell.measure for cell in comparison.cells}
     measure = measures.pop() if len(measures) == 1 else None
     sides = (comparison.left, comparison.right)
@@ -98,29 +122,66 @@ def verdict_paragraph(hypothesis: HypothesisResult, deciding: Comparison, analys
     return [*opening, finding(result, deciding, analysis), *(f" {reason}" for reason in hypothesis.reasons)]
 
 
+def stop(hypothesis: HypothesisResult, budget: int) -> str:
+    """Where a hypothesis stands in its looks, unless it went through all of them."""
+    seeds = hypothesis.looks[-1].n if hypothesis.looks else budget
+    if hypothesis.next_look:
+        return f"Undecided at {seeds:,} of {budget:,} seeds; its look at {hypothesis.next_look:,} is still to come."
+    if seeds < budget and hypothesis.verdict != "invalid":
+        return f"Stopped at {seeds:,} of {budget:,} seeds. An estimate at an early stop tends to be too large."
+    return ""
+
+
+def uncertainty(result: ComparisonResult) -> str:
+    """How much is the seeds' and how much the examples', and so which would help."""
+    parts = result.uncertainty
+    assert parts
+    examples = f"{counted(parts.n_examples, 'example')} (in {counted(parts.n_blocks, 'block')})"
+    if parts.seeds is None:
+        return f"The standard error is {plain(parts.examples, 2)}, all from the {examples}. No other seed was seen."
+    if parts.seeds_share is None:
+        return f"The difference varies neither over the seeds nor over the {examples}."
+    share = round(100 * parts.seeds_share)
+    advice = "More of either would help."
+    if not 25 <= share <= 75:
+        more, less = ("seeds", "examples") if share > 75 else ("examples", "seeds")
+        advice = f"More {more} would help; more {less} hardly would."
+    return (
+        f"The seeds give {share}% of the variance and the {examples} {100 - share}%, with standard errors of "
+        f"{plain(parts.seeds, 2)} and {plain(parts.examples, 2)}. {advice}"
+    )
+
+
 def frequentist(hypothesis: HypothesisResult, analysis: Analysis) -> str:
-    def side(p: float, adjusted: float) -> str:
+    def side(p: float, p_skew: float | None, adjusted: float) -> str:
         below = "below" if adjusted < analysis.alpha else "not below"
+        skew = f", with skew {p_value(p_skew, analysis.alpha)}" if analysis.skew and p_skew is not None else ""
         correction = f", corrected {p_value(adjusted, analysis.alpha)}" if corrected else ""
-        return f"{stated('p', p_value(p, analysis.alpha))}{correction}, which is {below} α = {plain(analysis.alpha)}"
+        return (
+            f"{stated('p', p_value(p, analysis.alpha))}{skew}{correction}, which is {below} α = {plain(analysis.alpha)}"
+        )
 
     corrected = hypothesis.family_size > 1 and analysis.correction != "none"
-    equal = [comparison.dz is None for comparison in hypothesis.comparisons]
+    equal = list(map(all_equal, hypothesis.comparisons))
     test = "All differences are equal, so p is 2⁻ⁿ for the side that they lie on"
     if not all(equal):
-        test = f"One-sided {TESTS[analysis.test].title}" + (
+        test = f"One-sided {name_of_test(analysis)}" + (
             " (p is 2⁻ⁿ where all differences are equal)" if any(equal) else ""
         )
+    if any(c.uncertainty and c.uncertainty.seeds is not None for c in hypothesis.comparisons):
+        test += ", over seeds and examples"
+    if hypothesis.looks:
+        test += ", sequential"
     if _has_either_side(hypothesis):
         test += ", doubled where != allows either side"
     if not all(link.exact for comparison in hypothesis.comparisons for link in comparison.links):
         test += ", from random arrangements of signs"
     if corrected:
         test += f", with {CORRECTIONS[analysis.correction]} over {hypothesis.family_size} hypotheses"
-    return (
-        f"{test}. For the prediction, {side(hypothesis.p, hypothesis.p_adjusted)}. "
-        f"For its negation, {side(hypothesis.p_negation, hypothesis.p_negation_adjusted)}."
-    )
+    support = side(hypothesis.p, hypothesis.p_skew, hypothesis.p_skew_adjusted or hypothesis.p_adjusted)
+    adjusted = hypothesis.p_negation_skew_adjusted or hypothesis.p_negation_adjusted
+    negation = side(hypothesis.p_negation, hypothesis.p_negation_skew, adjusted)
+    return f"{test}. For the prediction, {support}. For its negation, {negation}."
 
 
 def bayesian(hypothesis: HypothesisResult, analysis: Analysis) -> str:
@@ -144,12 +205,14 @@ def bayesian(hypothesis: HypothesisResult, analysis: Analysis) -> str:
 def against_zero(result: ComparisonResult) -> Inline:
     zero = result.against_zero
     assert zero
-    p = stated("p", p_value(zero.p, log10_p=zero.log10_p))
+    p, over = stated("p", p_value(zero.p, log10_p=zero.log10_p)), ""
+    if result.uncertainty:
+        over = "Over the blocks: " if result.uncertainty.seeds is None else "Over the seeds alone: "
     if zero.t is None or result.dz is None or result.dz_ci is None:
-        return f"All differences are equal; two-sided, {p}."
+        return f"{over}All differences are equal; two-sided, {p}."
     both, less, greater = (power_of_ten(x or 0) for x in (zero.log10_bf10, zero.log10_bf_less, zero.log10_bf_greater))
     return [
-        f"t({zero.df}) = {fixed(zero.t, 2)}, two-sided {p}; ",
+        f"{over}t({plain(zero.df, 3) if zero.df % 1 else zero.df}) = {fixed(zero.t, 2)}, two-sided {p}; ",
         symbol("d", "z"),
         f" = {fixed(result.dz, 2)} [{fixed(result.dz_ci[0], 2)}, {fixed(result.dz_ci[1], 2)}]; ",
         symbol("BF", "10"),
@@ -160,13 +223,13 @@ def against_zero(result: ComparisonResult) -> Inline:
 def sensitivity(result: ComparisonResult, analysis: Analysis) -> str:
     parts = []
     if result.leave_one_out == {}:
-        parts.append(f"Leaving out any one {analysis.unit} leaves the verdict as it is.")
+        parts.append(f"Leaving out any one {point(analysis)} leaves the verdict as it is.")
     for verdict in dict.fromkeys((result.leave_one_out or {}).values()):
-        points = [point for point, other in (result.leave_one_out or {}).items() if other == verdict]
+        points = [left for left, other in (result.leave_one_out or {}).items() if other == verdict]
         which = (
-            f"{analysis.unit} {points[0]}"
+            f"{point(analysis)} {points[0]}"
             if len(points) == 1
-            else f"any one of {PLURALS[analysis.unit]} {listing(points)}"
+            else f"any one of {PLURALS[point(analysis)]} {listing(points)}"
         )
         parts.append(f"Without {which}, the verdict would be {verdict}.")
     if curve := result.prior_curve:
@@ -226,7 +289,7 @@ def _against_margin(result: ComparisonResult) -> str:
     if result.relation == "~":
         return f", {'within' if abs(result.estimate) < result.margin else 'not within'} {margin}"
     gain = {"<": -result.estimate, ">": result.estimate, "!=": abs(result.estimate)}[result.relation]
-    if gain < 0 and result.dz is not None:
+    if gain < 0 and not all_equal(result):
         return ", against the predicted direction"
     return f", {'beyond' if gain > result.margin else 'not beyond'} {margin}" if result.margin else ""
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design
+from hypotest.plan.design import Design, Reach
 from hypotest.plan.formats import FORMAT
 from hypotest.registration.code import CodeFile
 from hypotest.registration.lock import Lock, Run, Version
@@ -16,8 +16,8 @@ from hypotest.spec.flaws import Flaw
 
 if TYPE_CHECKING:
     from hypotest.analysis.inspector import Inspector
+    from hypotest.analysis.power.effect_sizes import Pilot
     from hypotest.reporting.context import Wording
-    from hypotest.stats.differences import Floats
     from hypotest.trials.measurements import Measurements
 
 Trial = tuple[str, str, str, int]
@@ -54,16 +54,24 @@ class Prepared(ABC):
     """Flaws that are refused before the lock, and that afterwards only the trials can show."""
 
     @abstractmethod
-    def work(self) -> tuple[Work | None, dict[str, int]]:
-        """The work ahead, and each claim's number of differences, as far as they are known."""
+    def work(self) -> Work | None:
+        """The work ahead, if it is known. Under looks, that is the most that it can be."""
+
+    @abstractmethod
+    def sizes(self) -> dict[str, int]:
+        """Each claim's number of differences, as far as it is known."""
+
+    def example_counts(self) -> dict[Cell, int]:
+        """The number of examples of each judged cell, where that is known and the analysis takes them as a sample."""
+        return {}
 
     @abstractmethod
     def entry(self, lock: Lock, version: str, lost: Sequence[Trial]) -> Run:
         """The lock's entry for a run under that version. `lost` are the trials of a run that the lock lacks."""
 
     @abstractmethod
-    def collect(self, run: Run) -> "Measurements":
-        """The trials of a run that the lock has noted."""
+    def collect(self, run: Run, reach: Reach | None) -> "Measurements":
+        """The trials of a run that the lock has noted. Under looks, none need be made beyond `reach`."""
 
     def supposed_run(self, version: str) -> Run | None:
         """The entry that a run would get, if the files can tell already what it would see."""
@@ -77,9 +85,9 @@ class Prepared(ABC):
         """Warnings of the trials that a run would lack."""
         return ()
 
-    def pilot(self) -> tuple[dict[Cell, "Floats"], list[str]]:
-        """The latest pilot's values for the cells that it measured, and warnings about it."""
-        return {}, []
+    def pilot(self) -> tuple["Pilot | None", list[str]]:
+        """What the latest pilot measured of this plan's cells, and warnings about it."""
+        return None, []
 
     def seed_counts(self) -> dict[str, int]:
         claims = self.design.claims if self.design else ()

@@ -1,9 +1,11 @@
 """The options of the decision rule, and the one-sided links to which every comparison comes down."""
 
+import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
+from hypotest.spec.errors import InputError
 from hypotest.spec.options import Options, option
 
 Unit = Literal["seed", "example", "class"]
@@ -11,6 +13,18 @@ TestName = Literal["t", "wilcoxon", "permutation"]
 Relation = Literal["<", ">", "~", "!="]
 Verdict = Literal["supported", "refuted", "inconclusive", "invalid"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
+MOST_SKEW = 3
+MOST_LOOKS = 20
+
+_CLASHES = {
+    ("folds", "paired"): "the corrected t test pairs by fold",
+    ("folds", "test"): "only the t test has a correction for folds",
+    ("folds", "looks"): "folds share their data, and are no sequence of new runs",
+    ("folds", "unit"): "each fold gives one difference",
+    ("paired", "test"): "unpaired runs are compared by Welch's t test",
+    ("paired", "unit"): "that unit pairs one network's scores",
+    ("looks", "unit"): "looks count seeds, and that unit serves one network",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,12 +35,52 @@ class Analysis(Options):
     posterior: float = option("A posterior probability must reach this", 0.95, ge=0.5, lt=1)
     prior_scale: float = option("Scale of the Cauchy prior on the standardised effect", 0.70710678, ge=1e-3, le=1e3)
     unit: Unit = option("What gives one difference", "seed")
+    examples: Literal["sampled", "fixed"] = option(
+        "Whether a claim is about new examples like the test set's, or about that test set alone", "sampled"
+    )
+    skew: Literal["auto"] | float = option(
+        "The skewness of the differences that a verdict allows for, from 0 (symmetry) to 3", "auto"
+    )
+    looks: tuple[int, ...] = option("The numbers of seeds at which verdicts are taken; seeds is the last", ())
+    spending: Literal["pocock", "obrien_fleming"] = option("How alpha is spread over the looks", "pocock")
+    paired: bool = option("Whether runs pair by seed; if not, Welch's test compares the sets of runs", True)
+    folds: int | None = option("K, if a table's seeds are the folds of K-fold cross-validation", None, ge=2)
     round_off: float | None = option(
         "Differences within this share of the values are equal; by default what their precision allows",
         None,
         ge=0,
         lt=1,
     )
+
+    def __post_init__(self) -> None:
+        if self.skew != "auto" and not 0 <= self.skew <= MOST_SKEW:
+            problem = f"a skewness of {self.skew:g} cannot be allowed for."
+            raise InputError(problem, f'Write "skew: auto", or a number from 0 to {MOST_SKEW}.', where=("skew",))
+        if len(self.looks) > MOST_LOOKS or any(a >= b for a, b in itertools.pairwise((1, *self.looks))):
+            problem = f"looks must be at most {MOST_LOOKS} rising numbers of seeds, from 2 up."
+            raise InputError(problem, 'Write "looks: [5, 10, 20]".', where=("looks",))
+        if self.spending != "pocock" and not self.looks:
+            raise InputError(
+                '"spending" does nothing without "looks".', "Add those, or remove it.", where=("spending",)
+            )
+        self._refuse_clashes()
+
+    def schedule(self, seeds: int) -> tuple[int, ...]:
+        """The numbers of seeds at the looks of a hypothesis that has so many in all."""
+        return *(look for look in self.looks if look < seeds), seeds
+
+    def _refuse_clashes(self) -> None:
+        chosen = {
+            "folds": self.folds and f"folds: {self.folds}",
+            "paired": not self.paired and "paired: false",
+            "looks": self.looks and "looks",
+            "unit": self.unit != "seed" and f"unit: {self.unit}",
+            "test": self.test != "t" and f"test: {self.test}",
+        }
+        for (one, other), reason in _CLASHES.items():
+            if chosen[one] and chosen[other]:
+                problem = f'"{chosen[one]}" and "{chosen[other]}" do not go together: {reason}.'
+                raise InputError(problem, "Remove one of the two.", where=(one,))
 
 
 class Link(NamedTuple):

@@ -2,8 +2,8 @@
 
 Differences are normal, their spread has Jeffreys' prior, and the standardised mean is Cauchy(0, scale). That Cauchy
 is Normal(0, g * scale^2) with g ~ InverseGamma(1/2, 1/2). Given g, the Bayes factor has a closed form and the mean's
-posterior is a Student t with n degrees of freedom. What is left is one integral over log g, whose integrand is smooth
-and vanishes at both ends, so the trapezoid rule converges geometrically.
+posterior is a Student t with df + 1 degrees of freedom. What is left is one integral over log g, whose integrand is
+smooth and vanishes at both ends, so the trapezoid rule converges geometrically.
 """
 
 import functools
@@ -16,6 +16,7 @@ from scipy import optimize, special
 
 from hypotest.stats.differences import Floats
 from hypotest.stats.frequentist import log_t_tail
+from hypotest.stats.samples import Sample
 
 _STEP = 0.25
 
@@ -40,16 +41,17 @@ class BayesFactors(NamedTuple):
         return float(special.expit(self.log_less - self.log_greater))
 
 
-def jzs(t: float, n: int, scale: float) -> BayesFactors:
-    df = n - 1
+def jzs(t: float, n: float, scale: float, df: float | None = None) -> BayesFactors:
+    """`n` is the effective number of observations. For paired differences, `df` is one less."""
+    df = n - 1 if df is None else df
     log_g = np.arange(-8, max(0.0, math.log((1 + t * t) / (n * scale**2))) + 36, _STEP)
     precision = n * scale**2 * np.exp(log_g)  # of the data, relative to the prior's
     residual = t * t / (1 + precision)
     log_prior = -0.5 * (math.log(2 * math.pi) + log_g + np.exp(-log_g))
-    log_factor = -0.5 * np.log1p(precision) + n / 2 * (math.log1p(t * t / df) - np.log1p(residual / df))
+    log_factor = -0.5 * np.log1p(precision) + (df + 1) / 2 * (math.log1p(t * t / df) - np.log1p(residual / df))
     log_weight = log_prior + log_factor + math.log(2 * _STEP)
-    posterior_t = t * np.sqrt(precision / (1 + precision) * n / (df + residual))
-    return BayesFactors(*(_log_sum(log_weight + log_t_tail(sign * posterior_t, n)) for sign in (-1, 1)))
+    posterior_t = t * np.sqrt(precision / (1 + precision) * (df + 1) / (df + residual))
+    return BayesFactors(*(_log_sum(log_weight + log_t_tail(sign * posterior_t, df + 1)) for sign in (-1, 1)))
 
 
 def _log_sum(logs: NDArray[np.float64]) -> float:
@@ -57,18 +59,25 @@ def _log_sum(logs: NDArray[np.float64]) -> float:
     return top + math.log(np.exp(logs - top).sum())
 
 
-def posteriors(t: Floats, n: int, scale: float) -> tuple[Floats, Floats]:
-    """For each t statistic, the probabilities that the mean lies above 0 and that it lies below."""
-    factors = [jzs(float(each), n, scale) for each in np.ravel(t)]
+def posteriors(sample: Sample, boundary: float, scale: float) -> tuple[Floats, Floats]:
+    """For each study, the probabilities that the mean lies above `boundary` and that it lies below."""
+    studies = np.broadcast(sample.t(boundary), sample.size, sample.df)
+    factors = [jzs(float(t), float(n), scale, float(df)) for t, n, df in studies]
     above, below = [f.posterior_greater for f in factors], [f.posterior_less for f in factors]
-    return np.reshape(above, np.shape(t)), np.reshape(below, np.shape(t))
+    return np.reshape(above, studies.shape), np.reshape(below, studies.shape)
 
 
-@functools.cache
-def least_credible_t(n: int, prior_scale: float, threshold: float) -> float:
-    """The t from which the posterior, which rises with t, reaches the threshold."""
+def credible_t(sample: Sample, scale: float, threshold: float) -> Floats:
+    """For each study, the t from which the posterior reaches the threshold. Of many, five are worked out exactly."""
+    df, sizes = np.ravel(sample.df), np.ravel(sample.size)
+    chosen = np.argsort(-df)[np.linspace(0, len(df) - 1, 5).astype(int)]
+    least = [_least_credible_t(float(sizes[study]), float(df[study]), scale, threshold) for study in chosen]
+    return np.asarray(np.interp(1 / sample.df, 1 / df[chosen], least))
 
+
+@functools.lru_cache(1024)
+def _least_credible_t(n: float, df: float, scale: float, threshold: float) -> float:
     def excess(log_t: float) -> float:
-        return jzs(math.exp(log_t), n, prior_scale).posterior_greater - threshold
+        return jzs(math.exp(log_t), n, scale, df).posterior_greater - threshold
 
     return 0.0 if excess(-20) >= 0 else math.inf if excess(60) < 0 else math.exp(optimize.brentq(excess, -20, 60))

@@ -2,16 +2,22 @@
 
 import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
 import pingouin
 from numpy.typing import ArrayLike, NDArray
 from scipy import optimize, special, stats
 
-from hypotest.stats.differences import Differences, Floats, Interval
+from hypotest.stats.differences import LARGEST_T, Differences, Floats, Interval
 
 
-def log_t_tail(t: ArrayLike, df: int, tail: Floats | None = None) -> NDArray[np.float64]:
+class Tail(NamedTuple):
+    p: Floats
+    log10_p: Floats
+
+
+def log_t_tail(t: ArrayLike, df: Floats | float, tail: Floats | None = None) -> NDArray[np.float64]:
     """log P(T > t), finite also where the probability underflows and scipy's `logsf` is -inf. `tail` is P, if known.
 
     There t is above 37, and the tail is the density times (1 + t^2/df) / t times 2F1(1/2, 1; df/2 + 1; -df/t^2).
@@ -22,17 +28,23 @@ def log_t_tail(t: ArrayLike, df: int, tail: Floats | None = None) -> NDArray[np.
     far = tail < 1e-300
     result: NDArray[np.float64] = np.log(np.where(far, 1.0, tail))
     if far.any():
-        x = t[far]
+        x, df = t[far], np.broadcast_to(df, t.shape)[far]
         k = np.arange(12)[:, None]
         series = 1 + np.cumprod(-(k + 0.5) / (df / 2 + 1 + k) * df / x**2, axis=0).sum(axis=0)
         result[far] = stats.t.logpdf(x, df) + np.log1p(x**2 / df) + np.log(series / x)
     return result
 
 
-def t_test(t: ArrayLike, df: int) -> tuple[Floats, Floats]:
+def t_test(t: ArrayLike, df: Floats | float) -> Tail:
     """The one-sided p of each t statistic, P(T > t), and its base-10 logarithm."""
     p = special.stdtr(df, np.negative(t))
-    return p, log_t_tail(t, df, p).reshape(p.shape) / math.log(10)
+    return Tail(p, log_t_tail(t, df, p).reshape(p.shape) / math.log(10))
+
+
+def critical_t(levels: Floats, df: Floats | float) -> Floats:
+    """The t that is exceeded with each probability. SciPy gives an infinity of either sign where it is too large."""
+    sizes = np.minimum(np.abs(special.stdtrit(df, np.minimum(levels, 1 - levels))), LARGEST_T)
+    return np.asarray(np.copysign(sizes, 0.5 - levels))
 
 
 def mean_interval(differences: Differences) -> Interval:
@@ -43,13 +55,13 @@ def mean_interval(differences: Differences) -> Interval:
     return differences.mean - half, differences.mean + half
 
 
-def dz_interval(t: float, n: int) -> Interval:
+def dz_interval(t: float, df: float, n: float) -> Interval:
     """The 95% interval of Cohen's d_z = t / sqrt(n), by inverting the noncentral t (Steiger and Fouladi, 1997).
 
     T <= t means Z + noncentrality <= t * S, with Z normal and S^2 chi-squared over df. The probability is averaged
     over whichever of Z and t * S is narrower, which stays accurate at the t of thousands that paired seeds can give.
     """
-    df, size = n - 1, abs(t)
+    size = abs(t)
     grid = (np.arange(4000) + 0.5) / 4000
     z = special.ndtri(grid)
     s = np.sqrt(special.chdtri(df, grid) / df)

@@ -4,19 +4,15 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from hypotest.spec.analysis import TestName
 from hypotest.stats import signflip
-from hypotest.stats.differences import Floats, Sample
-from hypotest.stats.frequentist import t_test
-
-
-class Tail(NamedTuple):
-    p: Floats
-    log10_p: Floats
+from hypotest.stats.differences import Floats
+from hypotest.stats.frequentist import Tail, t_test
+from hypotest.stats.half_width import HalfWidth
+from hypotest.stats.samples import Sample
 
 
 class Test(ABC):
@@ -37,8 +33,7 @@ class TTest(Test):
     most_simulated = 0
 
     def tails(self, sample: Sample, boundary: float) -> tuple[Tail, Tail, bool]:
-        t = sample.t(boundary)
-        return Tail(*t_test(t, sample.n - 1)), Tail(*t_test(-t, sample.n - 1)), True
+        return *_t_tails(sample, boundary), True
 
 
 @dataclass(frozen=True)
@@ -54,17 +49,29 @@ class SignFlipTest(Test):
     is_exact = True
 
     def tails(self, sample: Sample, boundary: float) -> tuple[Tail, Tail, bool]:
-        n, is_counted = sample.n, True
+        is_counted = True
         if sample.values is None:
-            t = sample.t(boundary) * math.sqrt(self.efficiency)
+            n, t = sample.n, sample.leading.t(boundary) * math.sqrt(self.efficiency)
             above, below = (np.maximum(t_test(side * t, n - 1)[0], 2.0**-n) for side in (1, -1))
-        elif sample.is_simulated:
+        elif sample.is_untied:
             above, below = self.untied(sample.values - boundary)
         else:
-            found = [self.one_study(values - boundary, sample.tolerance) for values in sample.values.reshape(-1, n)]
+            studies = sample.values.reshape(-1, sample.values.shape[-1])
+            found = [self.one_study(values - boundary, sample.tolerance) for values in studies]
             above, below = (np.reshape([tails[side] for tails in found], sample.means.shape) for side in (0, 1))
             is_counted = all(tails.exact for tails in found)
+        if sample.parts[1:]:  # flipping the seeds says nothing of other examples
+            combined = _t_tails(sample, boundary)
+            above, below = np.maximum(above, combined[0].p), np.maximum(below, combined[1].p)
         return _tail(above), _tail(below), is_counted
+
+
+def _t_tails(sample: Sample, boundary: float) -> tuple[Tail, Tail]:
+    distances = sample.means - boundary
+    beyond = HalfWidth(sample).reaching(np.abs(distances), sample.errors > 0)
+    within = Tail(1 - beyond.p, np.log1p(-np.minimum(beyond.p, 0.5)) / math.log(10))
+    above, below = (Tail(*np.where(side * distances > 0, beyond, within)) for side in (1, -1))
+    return above, below
 
 
 def _tail(p: Floats) -> Tail:

@@ -15,7 +15,7 @@ from hypotest.study import outputs
 from hypotest.study.preflight import preflight, statuses_if_locked, vetted
 
 if TYPE_CHECKING:
-    from hypotest.analysis.power import Power
+    from hypotest.analysis.power.chances import Power
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,15 +60,15 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
         if design is None:
             return dataclasses.replace(result, warnings=tuple(warnings))
 
-        from hypotest.analysis.feasibility import out_of_reach
-        from hypotest.analysis.power import power
+        from hypotest.analysis.power.chances import power
+        from hypotest.analysis.power.feasibility import out_of_reach
 
-        work, sizes = found.work()
+        work, sizes = found.work(), found.sizes()
         for claim, texts in zip(design.claims, out_of_reach(design, statuses, sizes), strict=True):
-            warnings += [f'Hypothesis "{claim.name}": {text}' for text in texts]
+            warnings += [f'Hypothesis "{claim.name}": {text}' for text in texts.values()]
         piloted, told = found.pilot()
         warnings += [*found.gaps(), *told]
-        prospects = power(design, statuses, sizes, given, piloted)
+        prospects = power(design, statuses, sizes, given, piloted, found.example_counts())
         return dataclasses.replace(result, work=work, power=prospects, warnings=tuple(warnings))
 
 

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 from hypotest.files import decode, write_together
 from hypotest.plan.formats import FORMAT
-from hypotest.plan.schema import adapter
 from hypotest.registration.lock import Lock
 from hypotest.registration.workspace import REPORT, VERDICTS, PathLike, Workspace
 from hypotest.sources import source_of
@@ -70,16 +69,16 @@ def export(source: PathLike, out: PathLike = ".", *, to: PathLike | None = None)
 
 def _stated_context(files: dict[str, bytes], path: Path) -> "Context":
     """What a report says of itself, with no verdict recomputed."""
-    from hypotest.analysis.results import Verdicts
-    from hypotest.reporting.attachments import LOCK
+    from hypotest.reporting.attachments import LOCK, stated_verdicts
     from hypotest.reporting.context import Context
     from hypotest.trials.measurements import Measurements
 
     try:
         lock, measurements = Lock(decode(files[LOCK]), LOCK), Measurements.from_files(files, Path())
         run = next(run for run in lock.runs if run.hash == measurements.manifest.run)
-        source, verdicts = source_of(lock.judged_version(run).plan), adapter(Verdicts).validate_json(files[VERDICTS])
-        return Context(lock, source.design(lock, run), measurements, verdicts, source.wording())
+        source = source_of(lock.judged_version(run).plan)
+        design = source.design(lock, run)
+        return Context(lock, design, measurements, stated_verdicts(files[VERDICTS], design), source.wording())
     except (InputError, LookupError, ValueError, StopIteration):
         raise InputError("this report's attachments are damaged.", '"hypotest verify" tells how.', file=path) from None
 
@@ -90,11 +89,7 @@ def _require_latest(space: Workspace, context: "Context", path: Path, outdated: 
     run, runs = space.lock.run(context.run.hash), [run for run in space.lock.runs if run.kind == "run"]
     is_latest = bool(run and context.version.hash == space.lock.versions[-1].hash and context.lock.run(runs[-1].hash))
     source = source_of(space.plan)
-    if (
-        not (run and is_latest)
-        or source.is_outdated(space, run)
-        or any(text.startswith("This release") for text in outdated)
-    ):
+    if not (run and is_latest) or source.is_outdated(space, run) or outdated:
         remedy = 'Run "hypotest report" on the plan first. To export this one as it is, name the PDF.'
         raise InputError(
             "this report is outdated: the plan, its lock, its table or the rule is newer.", remedy, file=path

@@ -118,11 +118,12 @@ def _run(space: Workspace, pilot: int | None, anonymous: bool) -> Result:
     entry = _begin(space, found)
     _note_reads(space, found, entry)
 
+    from hypotest.study.looks import collect
     from hypotest.trials.measurements import save
 
     with space.writing():
         try:
-            measurements = found.collect(entry)
+            measurements = collect(found, entry)
         finally:
             _note_reads(space, found, entry)
         save(measurements, space.trials if pilot is None else space.trials / PILOT)

@@ -2,17 +2,18 @@
 
 import dataclasses
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hypotest.files import decode
-from hypotest.plan.formats import FORMAT
-from hypotest.plan.schema import adapter
+from hypotest.plan.formats import FORMAT, by_default
 from hypotest.registration.changes import changes
 from hypotest.registration.lock import Lock
 from hypotest.registration.workspace import VERDICTS, PathLike
 from hypotest.sources import source_of
+from hypotest.spec.analysis import Analysis
 from hypotest.spec.errors import InputError
 from hypotest.spec.wording import counted, listing
 
@@ -81,26 +82,34 @@ def verify(pdf: PathLike) -> Verification:
 
 
 def reconsidered(context: "Context") -> list[str]:
-    """Where this release would judge the trials of a report otherwise than its `verdicts` say."""
-    from hypotest.analysis.judging import judge
-
-    design, source = context.design, source_of(context.design.plan)
-    statuses = source.statuses(context.lock, context.run)
-    today = judge(source.inspector(design, context.measurements), statuses, sample=False)
-    plan = dataclasses.replace(design.plan, analysis=dataclasses.replace(design.plan.analysis, round_off=None))
-    by_default = judge(
-        source.inspector(dataclasses.replace(design, plan=plan), context.measurements), statuses, sample=False
-    )
+    """Where this release would judge the trials of a report otherwise than its `verdicts` say, by its own rule."""
+    statuses = source_of(context.design.plan).statuses(context.lock, context.run)
     found = []
-    for then, now, other in zip(context.verdicts, today, by_default, strict=True):
+    for then, now in zip(context.verdicts, _judged(context, context.design.plan.analysis), strict=True):
         if now.verdict != then.verdict:
             reason = f" {now.reasons[0]}" if now.verdict == "invalid" else ""
             found.append(f'This release finds "{now.name}" {now.verdict}, not {then.verdict}.{reason}')
-        elif other.verdict != then.verdict:
-            found.append(f'Under today\'s default rule, "{now.name}" would be {other.verdict}, not {then.verdict}.')
         if now.status != then.status:
             found.append(f'This release finds "{now.name}" {now.status}, not {then.status}. {statuses.notes[0]}')
     return found
+
+
+def _under_todays_rule(context: "Context") -> Iterator[str]:
+    """A plan keeps the rule that it was locked under, but a reader should know where today's would differ."""
+    analysis = context.design.plan.analysis
+    for then, now in zip(context.verdicts, _judged(context, by_default(analysis)), strict=True):
+        if now.verdict not in (then.verdict, "invalid"):
+            yield f'Under today\'s default rule, "{now.name}" would be {now.verdict}, not {then.verdict}.'
+    if analysis.examples == "fixed" and analysis.unit == "seed" and context.design.catalog.has_examples:
+        yield "Today's default rule also takes in the choice of test examples, whose scores this report does not hold."
+
+
+def _judged(context: "Context", analysis: Analysis) -> "Verdicts":
+    from hypotest.analysis.judging import judge
+
+    source, plan = source_of(context.design.plan), dataclasses.replace(context.design.plan, analysis=analysis)
+    inspector = source.inspector(dataclasses.replace(context.design, plan=plan), context.measurements)
+    return judge(inspector, source.statuses(context.lock, context.run), sample=False)
 
 
 class _Audit:
@@ -120,7 +129,6 @@ class _Audit:
     def run(self) -> None:
         from hypotest.analysis.agreement import disagreements
         from hypotest.analysis.judging import judge
-        from hypotest.analysis.results import Verdicts
         from hypotest.reporting import attachments
         from hypotest.reporting.context import Context
         from hypotest.trials.measurements import Measurements
@@ -164,7 +172,11 @@ class _Audit:
         self.notes.append("The sampled Student-t and hierarchical models were not run again. They decide no verdict.")
 
         self._stage = "pages"
-        context = Context(lock, design, measurements, adapter(Verdicts).validate_json(stated), source.wording(), byline)
+        context = Context(
+            lock, design, measurements, attachments.stated_verdicts(stated, design), source.wording(), byline
+        )
+        if lock.format < FORMAT and not problems:
+            self.notes += _under_todays_rule(context)
         if is_older and not problems:
             self.outdated = reconsidered(context)
         return self._proofread(context, record.pages, None if same_release else record.hypotest)
@@ -198,7 +210,6 @@ class _Audit:
                     f"Page {n} has the right text, but something on it is drawn over or redrawn." for n in redrawn
                 ]
         elif may_differ:
-            assert self.verdicts
             cause = "Their text needs fonts that differ between machines"
             if other_release:
                 cause = f"They come from another build of hypotest ({other_release}), typst or matplotlib"
@@ -209,7 +220,7 @@ class _Audit:
             self.notes += [f"Against the pages as set here: {problem}" for problem in problems[:_MOST_SHOWN]]
             if len(problems) > _MOST_SHOWN:
                 self.notes.append(f"They differ in {len(problems)} places in all.")
-            problems = [*proofreading.misprints(text, recorded), *proofreading.missing_findings(text, self.verdicts)]
+            problems = [*proofreading.misprints(text, recorded), *proofreading.missing_findings(text, context.verdicts)]
             return self._done("They print each recomputed verdict, estimate and corrected p.", problems)
         return self._done(f"All {len(found)} say, word for word, what follows from the attachments.", problems)
 

@@ -10,7 +10,7 @@ table:
   model: "{method}"             # patterns over the columns; "{method}[{dataset}]" makes families
   seed: "{seed}"
 
-seeds: 5                        # seeds 0 to 4 must be there: a crashed run voids a verdict, and never shrinks n
+seeds: 8                        # seeds 0 to 7 must be there: a crashed run voids a verdict, and never shrinks n
 
 measures:
   accuracy: {column: test_acc, scale: 0.01}     # logged in percent, judged as a fraction

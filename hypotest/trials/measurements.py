@@ -30,12 +30,13 @@ TRIALS = pl.Schema(
 )
 EXAMPLES = pl.Schema({**TRIALS, "example": pl.Int64(), "label": pl.Int64()})
 DETAILS = pl.Schema({**TRIALS, "part": pl.String(), "index": pl.Int64()})
+BLOCK_SUMS = pl.Schema({**TRIALS, "block": pl.Int64(), "size": pl.Int64()})
 CLASS_PART, BIN_PARTS = "class", ("bin_images", "bin_confidence", "bin_correct")
 LAYER_PART = "layer"
 """What a row of the details is: a class's mean score, a layer's drift, a sum over one bin of confidence, or one of
 `spec.findings`."""
 MANIFEST = TRIAL_FILES[0]
-_TABLES = dict(zip(TRIAL_FILES[1:], (TRIALS, EXAMPLES, DETAILS), strict=True))
+_TABLES = dict(zip(TRIAL_FILES[1:], (TRIALS, EXAMPLES, DETAILS, BLOCK_SUMS), strict=True))
 _RUN_AGAIN = 'Run "hypotest run" on the plan, with the same --out. It reuses all finished work.'
 
 
@@ -51,14 +52,16 @@ def cells_in(rows: pl.DataFrame) -> tuple[Cell, ...]:
 class Measurements:
     trials: pl.DataFrame
     examples: pl.DataFrame | None
-    """One score an image, where the plan's unit needs them."""
+    """One score an image, where the plan's unit or its exact test needs them."""
     manifest: Manifest
     details: pl.DataFrame | None = None
     """What figures are drawn from, and what is noted beside trials about robustness and users' functions."""
+    blocks: pl.DataFrame | None = None
+    """For each block of examples, their number and the sum of their scores."""
 
     @property
     def _tables(self) -> dict[str, pl.DataFrame]:
-        listed = zip(_TABLES, (self.trials, self.examples, self.details), strict=True)
+        listed = zip(_TABLES, (self.trials, self.examples, self.details, self.blocks), strict=True)
         return {name: table for name, table in listed if table is not None}
 
     @cached_property
@@ -106,6 +109,10 @@ class Measurements:
         if self.examples is not None:
             for key, rows in self.examples.sort("example").partition_by(*CELL, "seed", as_dict=True).items():
                 values.setdefault(key, []).append(rows["value"].to_list())
+        if self.blocks is not None:
+            sums = self.blocks.sort("block").group_by(TRIAL).agg("value", "size")
+            for row in sums.iter_rows():
+                values.setdefault(row[:4], []).append(row[4:])
         return tuple(
             " ".join(f"{zlib.crc32(repr(values.get((*cell, seed))).encode()):08x}" for seed in seeds)
             for *cell, seeds in self.manifest.expected
@@ -134,7 +141,9 @@ class Measurements:
             problem = f"these trials have format {manifest.format}."
             raise InputError(problem, "Install the later release that wrote them.", file=folder / MANIFEST)
         tables = {name: _table(files[name], schema, folder / name) for name, schema in _TABLES.items() if name in files}
-        return cls(tables["trials.parquet"], tables.get("examples.parquet"), manifest, tables.get("details.parquet"))
+        trials, examples, details, blocks = map(tables.get, _TABLES)
+        assert trials is not None
+        return cls(trials, examples, manifest, details, blocks)
 
 
 def save(measurements: Measurements, folder: Path) -> None:
@@ -154,7 +163,7 @@ def _table(content: bytes, schema: pl.Schema, path: Path) -> pl.DataFrame:
         table = read_parquet(content, path, _RUN_AGAIN).select(schema.names()).cast(schema)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise InputError(f"this table is damaged: {str(error).splitlines()[0]}.", _RUN_AGAIN, file=path) from None
-    keys = table.drop("value", "label", strict=False)
+    keys = table.drop("value", "label", "size", strict=False)
     if any(column.has_nulls() for column in table.drop("value")):
         raise InputError("a row of this table does not say which trial it is.", _RUN_AGAIN, file=path)
     if keys.is_duplicated().any():

@@ -19,11 +19,8 @@ def carry_over(measurements: Measurements, ran: Design, now: Design) -> Measurem
     the old one.
     """
     remedy = 'Run "hypotest run" on the plan. It reuses all finished work.'
-    if now.plan.analysis.unit != "seed" and measurements.examples is None:
-        problem = "this unit needs a score for each image, and none are stored."
-        raise InputError(problem, remedy).at("analysis", "unit")
-    # Of several names for one trial the last is taken, and only those that were shown by class have those details.
-    cells = sorted(ran.cells, key=ran.shown_by_class.__contains__)
+    # Of several names for one trial the last is taken, and only some have block sums, or details by class.
+    cells = sorted(ran.cells, key=lambda cell: (cell in ran.in_blocks, cell in ran.shown_by_class))
     stored = {(ran.catalog.identity(cell, seed), seed): cell for cell, seed in ran.trials(cells)}
     kept = set(ran.trials())
     origins, heirs = {}, dict[Cell, Cell]()
@@ -33,6 +30,12 @@ def carry_over(measurements: Measurements, ran: Design, now: Design) -> Measurem
         origin = cell if same_name else stored.get((identity, seed))
         if origin is None:
             problem = f"the amended plan needs trials that have not run, such as {cell.named(seed)}."
+            raise InputError(problem, remedy, where=())
+        if any(
+            cell in new and origin not in old
+            for new, old in ((now.in_blocks, ran.in_blocks), (now.by_example, ran.by_example))
+        ):
+            problem = f"the amended plan needs a score for each image of {cell}, and none are stored."
             raise InputError(problem, remedy, where=())
         heirs[cell] = origin
         origins[cell.model] = origin.model
@@ -58,7 +61,7 @@ def renamed(
     manifest = measurements.manifest
     manifest = dataclasses.replace(
         manifest,
-        expected=tuple((*cell, design.catalog.seeds(cell.model)) for cell in design.cells),
+        expected=tuple((*cell, design.seeds_of(cell)) for cell in design.cells),
         fingerprints=(),
         models={name: manifest.models[origin] for name, origin in models.items() if origin in manifest.models},
         flaws=tuple(
@@ -66,6 +69,7 @@ def renamed(
             for flaw in manifest.flaws
         ),
     )
-    examples, details = (None if t is None else rename(t) for t in (measurements.examples, measurements.details))
-    carried = Measurements(rename(measurements.trials), examples, manifest, details)
+    others = measurements.examples, measurements.details, measurements.blocks
+    examples, details, blocks = (None if table is None else rename(table) for table in others)
+    carried = Measurements(rename(measurements.trials), examples, manifest, details, blocks)
     return carried.signed() if measurements.intact else carried

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from hypotest.analysis.description import against_zero, describe, unmeasured
-from hypotest.analysis.pairing import Paired
+from hypotest.analysis.paired import Paired
 from hypotest.spec.analysis import Analysis
-from hypotest.stats.decision import weigh_comparison
+from hypotest.stats.evidence import weigh_comparison
 from tests.stats.known_answers import (
     MEDIUM,
     SLEEP_X,
@@ -15,6 +15,7 @@ from tests.stats.known_answers import (
     factors_over_effect_size,
     paired,
     posterior_above,
+    sample_of,
     with_t,
 )
 
@@ -22,8 +23,8 @@ from tests.stats.known_answers import (
 def described(left, right, relation="<", margin=0.0, **options):
     compared, sample, analysis = comparison(relation, margin), paired(left, right), Analysis(**options)
     levels = dict(zip(compared.cells, (np.mean(left), np.mean(right)), strict=True))
-    pairs = Paired(sample, tuple(range(sample.n)), np.array(left), np.array(right), levels)
-    return describe(compared, pairs, weigh_comparison(sample.sample, relation, margin, analysis), analysis)
+    pairs = Paired(analysis, (sample,), tuple(range(sample.n)), np.array(left), np.array(right), levels)
+    return describe(compared, pairs, weigh_comparison(pairs.sample, relation, margin, analysis), (None, None))
 
 
 def test_the_sleep_data():
@@ -49,7 +50,7 @@ def test_the_margin_moves_p_but_not_the_test_against_zero():
 
 
 def test_logarithms_outlive_the_numbers():
-    zero = against_zero(with_t(100, 1320), MEDIUM)
+    zero = against_zero(sample_of(with_t(100, 1320)), MEDIUM)
     # By arbitrary-precision arithmetic; the p is two-sided.
     assert (zero.p, zero.log10_p, zero.log10_bf10) == pytest.approx((0, -617.316377, 613.436092), abs=1e-6)
 
@@ -94,10 +95,5 @@ def test_an_unmeasured_comparison_keeps_its_size_and_has_no_numbers():
 
 @pytest.mark.parametrize("test", ["t", "wilcoxon", "permutation"])
 def test_the_links_of_equal_differences_have_no_t(test):
-    sample = paired([0.3] * 10, [0.6] * 10)
-    pairs, analysis = (
-        Paired(sample, (), sample.values, sample.values, dict.fromkeys(comparison().cells, 0.0)),
-        Analysis(test=test),
-    )
-    found = describe(comparison("~", 0.1), pairs, weigh_comparison(sample.sample, "~", 0.1, analysis), analysis)
+    found = described([0.3] * 10, [0.6] * 10, "~", 0.1, test=test)
     assert [link.t for link in found.links] == [None, None]

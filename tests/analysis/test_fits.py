@@ -4,17 +4,17 @@ import pytest
 from scipy import special, stats
 
 from hypotest.analysis.fits import hierarchical_fit, robust_fit
+from hypotest.analysis.paired import Paired
 from hypotest.spec.analysis import Analysis
 from hypotest.stats import sampling
-from hypotest.stats.decision import weigh_comparison
-from tests.stats.known_answers import comparison, hierarchy_on_a_grid, paired, with_t
+from hypotest.stats.evidence import weigh_comparison
+from tests.stats.known_answers import comparison, hierarchy_on_a_grid, paired, sample_of, with_t
 
 DEFAULT = Analysis()
 
 
 def robust(sample, relation=">", margin=0.0, analysis=DEFAULT):
-    tested = weigh_comparison(sample.sample, relation, margin, analysis)
-    return robust_fit(comparison(relation, margin), sample, tested, analysis)
+    return robust_fit(comparison(relation, margin), Paired(analysis, (sample,), (), sample.values, sample.values, {}))
 
 
 def hierarchical(samples, relation=">", supported=True):
@@ -62,7 +62,12 @@ def test_an_outlier_that_hides_an_effect_is_resisted_and_flagged(n, outlier):
 def test_probabilities_that_only_straddle_the_threshold_are_no_disagreement():
     sample = with_t(2.45, 5)
     fit = robust(sample)
-    assert weigh_comparison(sample.sample, ">", 0.0, DEFAULT).support.posterior < 0.95 < 0.96 < fit.location.probability
+    assert (
+        weigh_comparison(sample_of(sample), ">", 0.0, DEFAULT).support.posterior
+        < 0.95
+        < 0.96
+        < fit.location.probability
+    )
     assert not fit.disagrees
 
 

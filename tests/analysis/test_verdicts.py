@@ -73,7 +73,7 @@ def test_ranks_that_tie_but_for_round_off_are_ties(tmp_path):
 
 
 def test_equivalence_has_the_larger_p_with_bounds_in_raw_units(tmp_path):
-    result = judged(tmp_path, rows_of(SLEEP), {"h": claim("x ~ y", margin=0.5)})["h"]
+    result = judged(tmp_path, rows_of(SLEEP), {"h": claim("x ~ y", margin=0.5)}, analysis={"skew": 0})["h"]
     assert (result.p, result.verdict) == (pytest.approx(0.989, abs=5e-4), "refuted")  # TOSTER
 
 

@@ -107,8 +107,10 @@ def test_a_misspelled_name_of_a_flaw_is_refused():
     ],
 )
 def test_one_checkpoint_under_many_seeds_is_refused_unless_something_is_drawn(condition, is_refused):
-    message = refusal(lab("changed < global", models=LOADED, conditions={"global": {}, "changed": condition}))
-    assert ("unit: example" in message and "identical_seeds" in message) is is_refused
+    plan = lab("changed < global", models=LOADED, conditions={"global": {}, "changed": condition})
+    message = refusal(plan | {"analysis": {"examples": "fixed"}})
+    assert ("examples: sampled" in message and "identical_seeds" in message) is is_refused
+    assert not refusal(plan)
 
 
 def test_an_attack_that_cannot_reach_its_radius_is_refused():

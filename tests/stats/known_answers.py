@@ -8,6 +8,7 @@ from scipy import integrate, special, stats
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Comparison, Topic
 from hypotest.plan.linear import Linear
+from hypotest.stats import samples
 from hypotest.stats.differences import Differences
 
 # Student (1908), as in R's `sleep`.
@@ -20,6 +21,10 @@ _GAUSS = special.roots_legendre(400)
 def paired(left, right=0.0):
     left, right = np.asarray(left, dtype=float), np.asarray(right, dtype=float)
     return Differences(left - right, float(max(np.abs(left).max(), np.abs(right).max())))
+
+
+def sample_of(differences):
+    return samples.paired(differences.values, differences.tolerance)
 
 
 def with_t(t, n, boundary=0.0, spread=1.0):

@@ -1,3 +1,6 @@
+"""The rule for symmetric differences. test_skew.py has the allowance for skew."""
+
+import functools
 import math
 import re
 
@@ -9,18 +12,22 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from hypotest.analysis.description import as_result
+from hypotest.analysis.reasons import why_inconclusive
 from hypotest.spec.analysis import Analysis
-from hypotest.stats.decision import Case, Evidence, Family, weigh_comparison, weigh_prediction, why_inconclusive
-from hypotest.stats.differences import Differences, Sample
-from tests.stats.known_answers import SLEEP_X, SLEEP_Y, paired, posterior_above, with_t
+from hypotest.stats import samples
+from hypotest.stats.decision import Family
+from hypotest.stats.differences import Differences
+from hypotest.stats.evidence import Case, Evidence, weigh_comparison, weigh_prediction
+from tests.stats.known_answers import SLEEP_X, SLEEP_Y, paired, posterior_above, sample_of, with_t
 
-DEFAULT = Analysis()
+symmetric = functools.partial(Analysis, skew=0)
+DEFAULT = symmetric()
 SLEEP = paired(SLEEP_X, SLEEP_Y)  # its 90% interval is -2.29 to -0.87
 
 
 def weigh(*comparisons, analysis=DEFAULT):
     """The case for a prediction, from (differences, relation, margin) of each comparison."""
-    return weigh_prediction([weigh_comparison(own.sample, *rest, analysis) for own, *rest in comparisons])
+    return weigh_prediction([weigh_comparison(sample_of(own), *rest, analysis) for own, *rest in comparisons])
 
 
 def decide(cases, confirmatory, withdrawn, analysis):
@@ -32,7 +39,7 @@ def verdict(*comparisons, analysis=DEFAULT):
 
 
 def case(p=1.0, p_negation=1.0, posterior=0.999):
-    sides = ((each, math.log10(each), posterior if each < 0.5 else 0.1) for each in (p, p_negation))
+    sides = ((each, math.log10(each), posterior if each < 0.5 else 0.1, each) for each in (p, p_negation))
     return Case(*(Evidence(*np.array(side, dtype=float)) for side in sides))
 
 
@@ -67,7 +74,7 @@ def test_verdicts_on_the_sleep_data(relation, margin, expected):
 @pytest.mark.parametrize("scale", [0.2, 1.5])
 @pytest.mark.parametrize(("relation", "side", "alternative"), [("<", -1, "less"), (">", 1, "greater")])
 def test_a_link_is_tested_and_has_its_prior_at_its_own_boundary(relation, side, alternative, scale):
-    found = weigh((SLEEP, relation, 1.0), analysis=Analysis(prior_scale=scale))
+    found = weigh((SLEEP, relation, 1.0), analysis=symmetric(prior_scale=scale))
     t, p = stats.ttest_1samp(SLEEP.values, side * 1.0, alternative=alternative)
     posterior = posterior_above(side * t, 10, scale)
     assert numbers(found.support) == pytest.approx((p, posterior))
@@ -79,13 +86,13 @@ def test_other_tests_change_p_but_not_the_posterior(test, p):
     # Beyond the margin of 1 lie 0, 2, 3, 4, -5 and 9. The zero drops out. A sum at least as large has these
     # negative: none, one of the first four, or 2 and 3. By ranks also the ranks 1 and 3 together.
     sample = paired([1, 3, 4, 5, -4, 10])
-    found = weigh((sample, ">", 1.0), analysis=Analysis(test=test))
+    found = weigh((sample, ">", 1.0), analysis=symmetric(test=test))
     assert numbers(found.support) == (p, weigh((sample, ">", 1.0)).support.posterior)
 
 
 def test_a_link_says_when_its_p_was_sampled():
-    analysis = Analysis(test="permutation")
-    assert [weigh_comparison(with_t(1, n).sample, ">", 0.01, analysis).links[0].exact for n in (10, 60)] == [
+    analysis = symmetric(test="permutation")
+    assert [weigh_comparison(sample_of(with_t(1, n)), ">", 0.01, analysis).links[0].exact for n in (10, 60)] == [
         True,
         False,
     ]
@@ -118,7 +125,7 @@ def test_links_whose_p_underflows_are_still_told_apart():
 
 
 def test_the_order_of_links_with_the_same_exact_p_changes_nothing():
-    links, analysis = [(with_t(t, 7), "<", 0) for t in (4, 9)], Analysis(test="wilcoxon")
+    links, analysis = [(with_t(t, 7), "<", 0) for t in (4, 9)], symmetric(test="wilcoxon")
     forward, backward = weigh(*links, analysis=analysis), weigh(*links[::-1], analysis=analysis)
     assert forward.negation.p == 2 / 2**7
     assert (forward.support, forward.negation) == (backward.support, backward.negation)
@@ -143,7 +150,7 @@ def test_inequality_is_the_negation_of_equivalence(margin):
 def test_inequality_without_a_margin_is_two_sided_and_never_refuted():
     assert weigh((SLEEP, "!=", 0)).support.p == pytest.approx(0.0028328902)  # R's t.test
     for sample in (with_t(0, 1000), paired([0.0] * 1000)):
-        assert verdict((sample, "!=", 0), analysis=Analysis(alpha=0.49, posterior=0.5)) == "inconclusive"
+        assert verdict((sample, "!=", 0), analysis=symmetric(alpha=0.49, posterior=0.5)) == "inconclusive"
 
 
 def test_only_a_link_that_can_refute_counts_towards_the_negation():
@@ -171,14 +178,14 @@ def test_only_a_link_that_can_refute_counts_towards_the_negation():
     ],
 )
 def test_equal_differences_are_decided_by_their_side(left, right, relation, margin, p, p_negation, expected, test):
-    compared, analysis = (paired(left, right), relation, margin), Analysis(test=test)
+    compared, analysis = (paired(left, right), relation, margin), symmetric(test=test)
     found = weigh(compared, analysis=analysis)
     assert (numbers(found.support), numbers(found.negation)) == ((p, None), (p_negation, None))
     assert verdict(compared, analysis=analysis) == expected
 
 
 def test_equal_differences_do_not_excuse_the_other_links_of_a_chain():
-    equal, strict = (paired([0.3] * 10), ">", 0), Analysis(posterior=0.999)
+    equal, strict = (paired([0.3] * 10), ">", 0), symmetric(posterior=0.999)
     assert verdict(equal, (SLEEP, "<", 0)) == "supported"
     assert verdict(equal, (SLEEP, "<", 0), analysis=strict) == "inconclusive"  # BayesFactor's posterior is 0.9971
     assert verdict((paired([0.0] * 10), ">", 0), (SLEEP, "<", 0)) == "inconclusive"
@@ -251,7 +258,7 @@ def test_an_inconclusive_verdict_says_why(found, withdrawn, words):
     test=st.sampled_from(["t", "wilcoxon", "permutation"]),
 )
 def test_order_units_and_swapping_sides_change_nothing(values, relations, margin, unit, test):
-    analysis, values = Analysis(test=test), np.array(values, dtype=float)
+    analysis, values = symmetric(test=test), np.array(values, dtype=float)
     plain = weigh((Differences(values, 20), relations[0], margin), analysis=analysis)
     other = weigh((Differences(-unit * values[::-1], 20 * unit), relations[1], unit * margin), analysis=analysis)
     assert numbers(other.support) == pytest.approx(numbers(plain.support))
@@ -317,7 +324,7 @@ def random_comparison(random, n):
 def test_random_plans_get_the_verdicts_of_a_plain_implementation():
     random, seen = np.random.default_rng(0), []
     for _ in range(120):
-        analysis = Analysis(alpha=random.choice([0.05, 0.2]), posterior=random.choice([0.8, 0.95, 0.99]))
+        analysis = symmetric(alpha=random.choice([0.05, 0.2]), posterior=random.choice([0.8, 0.95, 0.99]))
         n, count, withdrawn = random.choice([3, 6, 12]), random.integers(1, 5), int(random.integers(3))
         predictions = [[random_comparison(random, n) for _ in range(random.integers(1, 3))] for _ in range(count)]
         confirmatory = (random.random(count) < 0.7).tolist()
@@ -331,7 +338,7 @@ def test_random_plans_get_the_verdicts_of_a_plain_implementation():
 
 @pytest.mark.parametrize("correction", ["holm", "bonferroni", "none"])
 def test_other_evidence_for_one_hypothesis_is_judged_as_the_whole_family_would_be(correction):
-    analysis, seen = Analysis(correction=correction), set()
+    analysis, seen = symmetric(correction=correction), set()
     for size in range(1, 30):
         random = np.random.default_rng(size)
         cases, flags = [case(p) for p in random.uniform(0.01, 0.3, size).round(2) ** 2], random.random(size) < 0.7
@@ -345,10 +352,10 @@ def test_other_evidence_for_one_hypothesis_is_judged_as_the_whole_family_would_b
 
 @pytest.mark.parametrize("test", ["t", "wilcoxon", "permutation"])
 def test_many_studies_at_once_get_what_each_gets_alone(test):
-    analysis, values = Analysis(test=test), np.random.default_rng(0).integers(-1, 4, (40, 6)).astype(float)
+    analysis, values = symmetric(test=test), np.random.default_rng(0).integers(-1, 4, (40, 6)).astype(float)
     values[:3] = [[2], [0], [-2]]  # equal differences among the others
     studies = [Differences(own, 4.0) for own in values]
-    together = weigh_prediction([weigh_comparison(Sample.of(studies), "!=", 0.5, analysis)])
+    together = weigh_prediction([weigh_comparison(samples.paired(values, 4e-6), "!=", 0.5, analysis)])
     alone = [weigh((study, "!=", 0.5), analysis=analysis) for study in studies]
     for side in (0, 1):
         np.testing.assert_array_equal(np.array(together[side]).T, [np.array(each[side]) for each in alone])

@@ -2,24 +2,25 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hypotest.stats.differences import Differences
-from tests.stats.known_answers import SLEEP_X, SLEEP_Y, paired
+from tests.stats.known_answers import SLEEP_X, SLEEP_Y, paired, sample_of
 
 
 @pytest.mark.parametrize("boundary", [0, -0.5, 3])
 def test_t_is_scipys(boundary):
-    assert paired(SLEEP_X, SLEEP_Y).t(boundary) == pytest.approx(stats.ttest_1samp(SLEEP_X - SLEEP_Y, boundary)[0])
+    assert sample_of(paired(SLEEP_X, SLEEP_Y)).t(boundary) == pytest.approx(
+        stats.ttest_1samp(SLEEP_X - SLEEP_Y, boundary)[0]
+    )
 
 
 @pytest.mark.parametrize("unit", [2.0**-600, 1, 2.0**600])
 def test_squares_neither_overflow_nor_underflow(unit):
     sample = paired([unit, 2 * unit])
     assert not sample.all_equal
-    assert sample.t(0) == pytest.approx(3)  # a mean of 1.5 over a standard error of 0.5
+    assert sample_of(sample).t(0) == pytest.approx(3)  # a mean of 1.5 over a standard error of 0.5
 
 
 def test_t_against_a_distant_boundary_can_be_squared():
-    assert 1e50 < paired([1e-300, 2e-300]).t(-1e300) ** 2 < np.inf
+    assert 1e50 < sample_of(paired([1e-300, 2e-300])).t(-1e300) ** 2 < np.inf
 
 
 @pytest.mark.parametrize(
@@ -45,8 +46,3 @@ def test_round_off_does_not_choose_a_side(boundary, side):
 
 def test_the_mean_does_not_depend_on_the_order():
     assert {paired(values).mean for values in ([1e16, 3, -1e16], [1e16, -1e16, 3])} == {1}
-
-
-def test_leaving_one_out_keeps_the_tolerance():
-    rest = Differences(np.array([1.0, 2.0, 9.0]), 50.0).without(2)
-    assert (rest.values.tolist(), rest.tolerance) == ([1, 2], pytest.approx(5e-5))

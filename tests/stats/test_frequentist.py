@@ -37,7 +37,7 @@ def test_equal_differences_have_an_interval_of_no_width():
 @pytest.mark.parametrize("n", [2, 3, 10, 100, 10_000])
 @pytest.mark.parametrize("t", [0, -0.7, 4, 29.9, 30.1, -120, 374.1])
 def test_the_dz_interval_inverts_scipys_noncentral_t(t, n):
-    chances = [stats.nct.cdf(t, n - 1, end * math.sqrt(n)) for end in dz_interval(t, n)]
+    chances = [stats.nct.cdf(t, n - 1, end * math.sqrt(n)) for end in dz_interval(t, n - 1, n)]
     assert chances == pytest.approx([0.975, 0.025], abs=5e-5)
 
 
@@ -46,7 +46,7 @@ def test_the_dz_interval_inverts_scipys_noncentral_t(t, n):
 def test_at_huge_t_the_dz_interval_is_that_of_the_spread(t, n):
     # The mean is then as good as known, and only the chi-squared uncertainty of the spread is left.
     expected = t / math.sqrt(n) * np.sqrt(stats.chi2.ppf([0.025, 0.975], n - 1) / (n - 1))
-    assert dz_interval(t, n) == pytest.approx(expected, rel=1e-5)
+    assert dz_interval(t, n - 1, n) == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize(

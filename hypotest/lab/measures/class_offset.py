@@ -4,6 +4,7 @@ import contextlib
 
 import torch
 
+from hypotest.lab.blocks import blocks_in, jackknife
 from hypotest.lab.data.dataset import Tick
 from hypotest.lab.functions import Code
 from hypotest.lab.measures.kind import Outcome, measured
@@ -47,5 +48,14 @@ def class_offset(measure: ClassOffset, subject: Subject, code: Code, tick: Tick)
     with network.before_sites(normalise):
         levels = subject.gather(up_to_layer, images, tick).cpu().double()
     _, rows, sizes = images.labels.cpu().unique(return_inverse=True, return_counts=True)
-    means = levels.new_zeros(len(sizes), levels.shape[1]).index_add_(0, rows, levels) / sizes[:, None]
-    return {"value": means.square().mean().sqrt()}
+    totals, blocks = levels.new_zeros(len(sizes), levels.shape[1]).index_add_(0, rows, levels), blocks_in(images)
+
+    def without(block: int) -> torch.Tensor:
+        """A class that has no other images keeps its mean."""
+        own = blocks == block
+        left, rest = sizes - rows[own].bincount(minlength=len(sizes)), totals.index_add(0, rows[own], -levels[own])
+        return torch.where(left[:, None] > 0, rest / left[:, None], means).square().mean().sqrt()
+
+    means = totals / sizes[:, None]
+    value = means.square().mean().sqrt()
+    return {"value": value, "blocks": jackknife(value, without, blocks)}

@@ -11,8 +11,9 @@ from hypotest.lab.subjects import Subject
 from hypotest.spec.measures.kind import Measure
 
 Outcome = dict[str, torch.Tensor]
-"""A "value", or "scores", one an image, whose mean is the value if none is given. Beside them ECE's "bins", the
-drift's "layers", and single numbers under the names in `spec.findings`."""
+"""A "value", or "scores", one an image, whose mean is the value if none is given. A value that is no mean comes with
+its "blocks", from `lab.blocks.jackknife`. Beside them ECE's "bins", the drift's "layers", and single numbers under the
+names in `spec.findings`."""
 
 
 @functools.singledispatch

@@ -1,7 +1,10 @@
 """Membership inference: how well one score tells images that were trained on from others."""
 
+import functools
+
 import torch
 
+from hypotest.lab.blocks import blocks_in, jackknife
 from hypotest.lab.data.dataset import Tick
 from hypotest.lab.functions import Code
 from hypotest.lab.measures.kind import Outcome, check, measured
@@ -18,9 +21,12 @@ def _measured(measure: Membership, subject: Subject, code: Code, tick: Tick) -> 
     members, others = (member_scores(subject, split, measure.score, tick) for split in measure.splits)
     if members.isnan().any() or others.isnan().any():
         return {"value": torch.tensor(torch.nan, dtype=torch.float64)}
-    if measure.measure == "membership_auc":
-        return {"value": area_under_curve(members, others)}
-    return {"value": hit_rate(members, others, measure.fpr)}
+    rate = area_under_curve if measure.measure == "membership_auc" else functools.partial(hit_rate, fpr=measure.fpr)
+    (members, order), (others, other_order) = members.sort(), others.sort()  # which is then quick to do again
+    own, theirs = blocks_in(subject.view(measure.split))[order], blocks_in(subject.view(measure.others))[other_order]
+    value = rate(members, others)
+    blocks = jackknife(value, lambda block: rate(members[own != block], others[theirs != block]), own, theirs)
+    return {"value": value, "blocks": blocks}
 
 
 @check.register

@@ -3,25 +3,31 @@
 import torch
 from torch.nn import functional
 
+from hypotest.lab.blocks import sums
 from hypotest.lab.data.dataset import Tick
 from hypotest.lab.functions import Code
 from hypotest.lab.measures.kind import Outcome, measured
 from hypotest.lab.models.network import Network
 from hypotest.lab.randomness import full_batches, shuffled_order
 from hypotest.lab.subjects import Subject
+from hypotest.spec.blocks import BLOCKS
 from hypotest.spec.measures.predictiveness import Predictiveness
 
 
 @measured.register
 def predictiveness(measure: Predictiveness, subject: Subject, code: Code, tick: Tick) -> Outcome:
-    """The mean over batches, each from the network as it is. Norm layers use batch statistics, and dropout is off."""
+    """The mean over batches, each from the network as it is. Norm layers use batch statistics, and dropout is off.
+
+    Its examples are the batches, since an image has no part in it apart from its batch.
+    """
     images, network = subject.view(measure.split), subject.network.copy()
     network.use_batch_statistics(True)
     order, changes = shuffled_order(len(images), subject.seed, "predictiveness", subject.data.device), []
     for index in full_batches(order, measure.batch)[: measure.batches]:
         changes.append(_changes(network, images.pixels(index), images.labels[index], measure.lr)[measure.of])
         tick(6 * len(index))
-    return {"value": torch.stack(changes).mean()}
+    values = torch.stack(changes)
+    return {"value": values.mean(), "blocks": sums(values, torch.arange(len(values)) % BLOCKS)}
 
 
 @torch.enable_grad()

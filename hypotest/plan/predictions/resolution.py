@@ -1,9 +1,9 @@
 """From a plan and its catalog to the design, refusing predictions that cannot be judged."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from hypotest.plan.catalog import Catalog, Cell
+from hypotest.plan.catalog import Catalog
 from hypotest.plan.design import Claim, Comparison, Design, Series, Topic
 from hypotest.plan.linear import Linear
 from hypotest.plan.lookup import select, unknown
@@ -11,33 +11,42 @@ from hypotest.plan.predictions import grammar
 from hypotest.plan.predictions.limits import Size
 from hypotest.plan.predictions.messages import wording
 from hypotest.plan.predictions.terms import Scope
+from hypotest.plan.predictions.units import (
+    check_comparison,
+    check_looks,
+    check_scores,
+    check_unit,
+    shared_seeds,
+    with_seeds,
+)
 from hypotest.plan.schema import Entry, Hypothesis, Plan, Show
-from hypotest.spec.analysis import Unit, oriented
+from hypotest.spec.analysis import Analysis, oriented
 from hypotest.spec.errors import InputError, Quote, blame
-from hypotest.spec.wording import listing
 
 
 def resolve(plan: Plan, catalog: Catalog) -> Design:
-    controls, claims, shows, size = {}, [], {}, Size()
+    controls, claims, shows, size, analysis = {}, [], {}, Size(), plan.analysis
     for name, control in plan.controls.items():
         with blame("controls", name):
-            controls[name] = _comparisons(control, "predict", control.margin, catalog, f'control "{name}"', size)
+            owner = f'control "{name}"'
+            controls[name] = _comparisons(control, "predict", control.margin, analysis, catalog, owner, size)
     for name, hypothesis in plan.hypotheses.items():
         with blame("hypotheses", name):
-            claims.append(_claim(name, hypothesis, plan.analysis.unit, catalog, size))
+            claims.append(_claim(name, hypothesis, analysis, catalog, size))
     for name, show in plan.show.items():
         with blame("show", name):
-            shows[name] = tuple(_series(show, plan.analysis.unit, catalog, f'show entry "{name}"', size))
+            shows[name] = tuple(_series(show, analysis, catalog, f'show entry "{name}"', size))
+    check_looks(claims, analysis, catalog)
     return Design(plan, catalog, tuple(claims), controls, shows)
 
 
-def _claim(name: str, hypothesis: Hypothesis, unit: Unit, catalog: Catalog, size: Size) -> Claim:
+def _claim(name: str, hypothesis: Hypothesis, analysis: Analysis, catalog: Catalog, size: Size) -> Claim:
     owner = f'hypothesis "{name}"'
-    comparisons = _comparisons(hypothesis, "predict", hypothesis.margin, catalog, owner, size)
+    comparisons = _comparisons(hypothesis, "predict", hypothesis.margin, analysis, catalog, owner, size)
     with wording(owner, "predict", 0):
         for comparison in comparisons:
-            _check_unit(comparison.cells, len(comparison.seeds), unit, catalog)
-    return Claim(name, hypothesis, comparisons, _comparisons(hypothesis, "given", 0.0, catalog, owner, size))
+            check_comparison(comparison, analysis, catalog)
+    return Claim(name, hypothesis, comparisons, _comparisons(hypothesis, "given", 0.0, analysis, catalog, owner, size))
 
 
 def _topics(entry: Entry, catalog: Catalog, owner: str) -> list[Topic]:
@@ -68,23 +77,23 @@ def _chosen(given: Sequence[str], noun: str, names: Sequence[str], catalog: Cata
 
 
 def _comparisons(
-    entry: Entry, key: str, margin: float, catalog: Catalog, owner: str, size: Size
+    entry: Entry, key: str, margin: float, analysis: Analysis, catalog: Catalog, owner: str, size: Size
 ) -> tuple[Comparison, ...]:
     found: dict[object, Comparison] = {}
     for topic in _topics(entry, catalog, owner):
         for index, text in enumerate(getattr(entry, key)):
             with wording(owner, key, index):
-                for new in _chain(text, margin, topic, catalog):
+                for new in _chain(text, margin, topic, analysis, catalog):
                     if new.relation == "~" and margin == 0:
                         raise _no_margin(text, key)
-                    size.add(len(new.cells), len(new.seeds))
+                    size.add(len(new.cells), new.budget)
                     # A comparison that names its own models comes up again for each model of a list. It is one link.
                     left, right = ((frozenset(side.weights.items()), side.constant) for side in (new.left, new.right))
                     found.setdefault(oriented(left, new.relation, right), new)
     return tuple(found.values())
 
 
-def _chain(text: str, margin: float, topic: Topic, catalog: Catalog) -> Iterator[Comparison]:
+def _chain(text: str, margin: float, topic: Topic, analysis: Analysis, catalog: Catalog) -> Iterator[Comparison]:
     scope = Scope(text, catalog, topic.model, topic.measure)
     prediction = grammar.parse_prediction(text)
     sides = [(node, scope.evaluate(node)) for node in prediction.sides]
@@ -95,11 +104,12 @@ def _chain(text: str, margin: float, topic: Topic, catalog: Catalog) -> Iterator
             if not any(difference.weights.values()):
                 problem = "compares a term with itself." if difference.weights else "compares two constants."
                 raise InputError(problem, "Compare a condition with another, or with a number.", quote=quote)
-            seeds = _shared_seeds(difference.weights, catalog, quote)
             bases = frozenset(base for cell in difference.weights for base in catalog.bases(cell.model))
             fixed = difference.cancels(catalog)
             behind = frozenset().union(*map(catalog.behind, difference.weights))
-            yield Comparison(left, relation, right, margin, seeds, topic, fixed, bases, behind)
+            yield with_seeds(
+                Comparison(left, relation, right, margin, (), topic, fixed, bases, behind), analysis, catalog, quote
+            )
 
 
 def _whole(text: str, topic: Topic, catalog: Catalog, owner: str) -> Linear:
@@ -112,7 +122,7 @@ def _whole(text: str, topic: Topic, catalog: Catalog, owner: str) -> Linear:
         return family[None]
 
 
-def _series(show: Show, unit: Unit, catalog: Catalog, owner: str, size: Size) -> Iterator[Series]:
+def _series(show: Show, analysis: Analysis, catalog: Catalog, owner: str, size: Size) -> Iterator[Series]:
     for topic in _topics(show, catalog, owner):
         whole = _whole(show.share_of, topic, catalog, owner) if show.share_of else None
         for index, text in enumerate(show.terms):
@@ -124,29 +134,13 @@ def _series(show: Show, unit: Unit, catalog: Catalog, owner: str, size: Size) ->
                         raise InputError("shows a constant.", "Name a condition.", quote=quote)
                     value.cancels(catalog)  # raises if a condition does not fit its model
                     if show.by:
-                        _check_scores(value.weights, catalog, 'is shown "by: class"', 'Remove "by".')
+                        check_scores(value.weights, catalog, 'is shown "by: class"', 'Remove "by".')
                     cells = [*value.weights, *(whole.weights if whole else ())]
-                    seeds = _shared_seeds(cells, catalog, quote)
+                    seeds = shared_seeds(cells, analysis, catalog, quote)
                     size.add(len(cells), len(seeds))
                     if whole:
-                        _check_unit(cells, len(seeds), unit, catalog)
+                        check_unit(cells, len(seeds), analysis, catalog)
                     yield Series(value, seeds, topic, text, label, whole)
-
-
-def _shared_seeds(cells: Iterable[Cell], catalog: Catalog, quote: Quote) -> tuple[int, ...]:
-    first, *others = dict.fromkeys(cell.model for cell in cells)
-    if not all(map(catalog.seeds_are_declared, (first, *others))):
-        # A seed that only one model has is missing from the others. That voids the verdict, and never shrinks n.
-        return tuple(sorted({seed for model in (first, *others) for seed in catalog.seeds(model)}))
-    for other in others:
-        if catalog.seeds(other) != catalog.seeds(first):
-            raise InputError(
-                f'compares "{first}" (seeds {listing(catalog.seeds(first), 12)}) '
-                f'with "{other}" (seeds {listing(catalog.seeds(other), 12)}).',
-                "Trials pair by seed, so give both models the same seeds.",
-                quote=quote,
-            )
-    return catalog.seeds(first)
 
 
 def _no_margin(text: str, key: str) -> InputError:
@@ -155,32 +149,3 @@ def _no_margin(text: str, key: str) -> InputError:
         remedy = '"given" takes no margin. Write the bounds out: -0.01 < a - b < 0.01.'
     position = text.index(" ~ ") + 1
     return InputError("claims equivalence without a margin.", remedy, quote=Quote(text, position, position + 1))
-
-
-def _check_scores(cells: Iterable[Cell], catalog: Catalog, need: str, remedy: str) -> None:
-    for cell in cells:
-        if not catalog.scores_examples(cell):
-            raise InputError(f'{need}, but "{cell.measure}" has no score for each image.', remedy)
-
-
-def _check_unit(cells: Sequence[Cell], seeds: int, unit: Unit, catalog: Catalog) -> None:
-    model = cells[0].model
-    if unit == "seed" and seeds < 2:
-        raise InputError(
-            f'has {"one" if seeds else "no"} seed of model "{model}", and a test needs two differences or more.',
-            catalog.more_differences(model),
-        )
-    if unit == "seed":
-        return
-    if seeds > 1:
-        raise InputError(
-            f'is judged with unit: {unit}, which serves a single network, but model "{model}" has {seeds} seeds.',
-            'Remove "unit" to judge over seeds, or give the model one seed.',
-        )
-    remedy = 'Remove "unit" to judge over seeds, or move this measure to a control or to "show".'
-    _check_scores(cells, catalog, f"is judged with unit: {unit}", remedy)
-    if len({catalog.images(cell) for cell in cells}) > 1:
-        raise InputError(
-            f"pairs by {unit}, but its terms are scored on different images.",
-            "Compare terms that have the same data and split.",
-        )

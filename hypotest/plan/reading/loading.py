@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
-from hypotest.plan.formats import FORMAT, with_defaults
+from hypotest.plan.formats import FORMAT, analysis_of, with_defaults
 from hypotest.plan.predictions import grammar
 from hypotest.plan.predictions.messages import wording
 from hypotest.plan.reading import sweeps
@@ -40,7 +40,8 @@ def load_plan(file: PlanFile, format: int = FORMAT) -> Plan:
         _check_format(values)
         mapping(values, (*KEYS, *_BYLINE), "the plan")
         with blame("analysis"):
-            analysis = validate(Analysis, values.get("analysis"), '"analysis"')
+            written = analysis_of(mapping(values.get("analysis"), None, '"analysis"'), format)
+            analysis = validate(Analysis, written, '"analysis"')
         trials = _table_sections(values, analysis, file.quoted) if "table" in values else _lab_sections(values)
         models = trials.get("models") or trials.get("listed", ())
         plan = Plan(
@@ -257,6 +258,9 @@ def _parsed(text: str, key: str, index: int, owner: str) -> str:
 
 
 def _check_complete(plan: Plan) -> None:
+    if plan.analysis.folds and not plan.table:
+        problem = '"folds" is for a table of cross-validation results. Seeds that are trained here share one split.'
+        raise InputError(problem, "Remove it.", where=("analysis", "folds"))
     examples = {
         "models": "bn: {architecture: resnet8, train: {epochs: 8}}",
         "conditions": "global: {}",

@@ -11,7 +11,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from hypotest.analysis.results import ComparisonResult, PriorCurve
 from hypotest.reporting.figures.drawing import ACCENT, INK, MUTED, SHADE, WIDTH, drawing, number_axis, svg_of
 from hypotest.reporting.figures.forest import Scale, landmarks, point_differences, predicted
-from hypotest.reporting.numbers import power_of_ten
+from hypotest.reporting.numbers import interval_name, power_of_ten, settled
 from hypotest.spec.wording import plain
 
 _PANELS = (0.075, 0.3), (0.48, 0.19), (0.8, 0.19)
@@ -21,7 +21,7 @@ _DIGIT = 0.0095
 
 
 def comparison_figure(comparison: ComparisonResult, point: str, prior_scale: float | None) -> str:
-    """The figure as SVG. `point` is what each line stands for: "seed" or "class". Without a prior, no third panel."""
+    """The figure as SVG. `point` is what each line stands for: such as "seed". Without a prior, no third panel."""
     with drawing():
         figure = _canvas()
         levels, differences, prior = figure.axes
@@ -55,16 +55,22 @@ def _make_room_for_numbers(axes: Axes, left: float, width: float) -> None:
 
 def _levels(axes: Axes, comparison: ComparisonResult, point: str) -> None:
     sides = [side for side in (comparison.left, comparison.right) if not side.constant]
-    values = np.array([side.values for side in sides])
-    opacity = _opacity(values.shape[1])
-    if len(sides) == 2:
+    values = [side.values for side in sides]
+    opacity = _opacity(max(1, *map(len, values)))
+    if len(sides) == 2 and comparison.runs:
+        for x, own in enumerate(values):
+            places = np.add(x, _spread_out(len(own)))
+            axes.plot(places, own, "o", color=ACCENT, alpha=opacity, markersize=3, markeredgewidth=0)
+        axes.plot([-0.3, 1.3], np.array([side.mean for side in sides]), "D", color=INK, markersize=3.5)
+        axes.set_xlim(-0.45, 1.45)
+    elif len(sides) == 2:
         axes.plot([0, 1], values, "o-", color=ACCENT, alpha=opacity, linewidth=0.6, markersize=2.5, markeredgewidth=0)
         axes.plot([-0.1, 1.1], np.array([side.mean for side in sides]), "D", color=INK, markersize=3.5)
         axes.set_xlim(-0.45, 1.45)
     else:
         constant = comparison.left if comparison.left.constant else comparison.right
         axes.plot(
-            _spread_out(values.shape[1]), values[0], "o", color=ACCENT, alpha=opacity, markersize=3, markeredgewidth=0
+            _spread_out(len(values[0])), values[0], "o", color=ACCENT, alpha=opacity, markersize=3, markeredgewidth=0
         )
         axes.plot([0.35], np.array([sides[0].mean]), "D", color=INK, markersize=3.5)
         axes.axhline(constant.values[0], color=INK, linewidth=0.7, linestyle=(0, (4, 2)))
@@ -76,7 +82,9 @@ def _levels(axes: Axes, comparison: ComparisonResult, point: str) -> None:
         names = ["left" if side is comparison.left else "right" for side in sides]
     axes.set_xticks(range(len(sides)), names)
     axes.set_title(f"Each {point}, and the mean", y=1)
-    number_axis(axes, Scale([*comparison.left.values, *comparison.right.values], room=0.08))
+    number_axis(
+        axes, Scale([*comparison.left.values, *comparison.right.values, *(side.mean or 0 for side in sides)], room=0.08)
+    )
 
 
 def _differences(axes: Axes, comparison: ComparisonResult) -> None:
@@ -88,12 +96,15 @@ def _differences(axes: Axes, comparison: ComparisonResult) -> None:
     axes.axhline(0, color=MUTED, linewidth=0.5)
     for link in comparison.links:
         axes.axhline(link.boundary, color=INK, linewidth=0.7, linestyle=(0, (4, 2)))
-    opacity = _opacity(len(values))
+    opacity, bounds = (
+        _opacity(max(1, len(values))),
+        np.clip(settled(comparison)[1], 2 * scale.low - scale.high, 2 * scale.high - scale.low),
+    )
     axes.plot(_spread_out(len(values)), values, "o", color=ACCENT, alpha=opacity, markersize=3, markeredgewidth=0)
-    axes.plot([0.6, 0.6], comparison.ci, "_-", color=INK, linewidth=1.1, markersize=7)
+    axes.plot([0.6, 0.6], bounds, "_-", color=INK, linewidth=1.1, markersize=7)
     axes.plot([0.6], [comparison.estimate], "D", color=INK, markersize=3)
     axes.set_xlim(-0.4, 0.95)
-    axes.set_xticks([0, 0.6], ["each", "mean,\n95% CI"])
+    axes.set_xticks([0, 0.6], ["each" if values else "", f"mean,\n{interval_name([comparison])}"])
     axes.set_title("Left minus right", y=1)
     number_axis(axes, scale)
 

@@ -1,12 +1,14 @@
 """Interval plots that fit in a table's row. verdict.typ draws them from positions between 0 and 1."""
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 
 from matplotlib.ticker import MaxNLocator
 
 from hypotest.analysis.results import ComparisonResult
 from hypotest.reporting.blocks import Block
+from hypotest.reporting.numbers import settled
 from hypotest.spec.analysis import links_of
 from hypotest.spec.wording import plain
 from hypotest.stats.differences import Interval
@@ -46,6 +48,10 @@ class Scale:
             "regions": [(self(a), self(b)) for a, b in predicted(against, self.low, self.high)] if against else [],
         }
 
+    def comparison(self, result: ComparisonResult, dots: Sequence[float] = ()) -> Block:
+        """A measured comparison's mean and deciding bounds."""
+        return self.strip(*settled(result), dots, result)
+
     def axis(self) -> Block:
         """An axis with as many ticks as fit side by side in the narrowest column."""
         for steps in (4, 3, 2):
@@ -67,8 +73,11 @@ def predicted(comparison: ComparisonResult, low: float, high: float) -> list[Int
 
 def landmarks(comparison: ComparisonResult) -> list[float]:
     """What an axis of differences must show: zero, the boundaries and the interval."""
-    return [0.0, *(link.boundary for link in links_of(comparison.relation, comparison.margin)), *(comparison.ci or ())]
+    ends = filter(math.isfinite, (settled(comparison)[0], *settled(comparison)[1])) if comparison.ci else ()
+    return [0.0, *(link.boundary for link in links_of(comparison.relation, comparison.margin)), *ends]
 
 
 def point_differences(comparison: ComparisonResult) -> list[float]:
+    if comparison.runs:
+        return []
     return [left - right for left, right in zip(comparison.left.values, comparison.right.values, strict=True)]

@@ -30,7 +30,10 @@ def checks_table(checks: Sequence[tuple[str, CheckResult]]) -> Block:
                 name,
                 [code(check.label), faint(f"  {', '.join(qualifiers(check))}")],
                 listing(check.models),
-                "in every seed" if check.rule == "every seed" else "on the mean",
+                [
+                    "in every seed" if check.rule == "every seed" else "on the mean",
+                    f" of {check.seeds}" if check.seeds else "",
+                ],
                 observed,
                 "passed" if check.passed else [strong("failed"), seeds],
             ]

@@ -22,11 +22,13 @@ from hypotest.reporting.blocks import (
 )
 from hypotest.reporting.figures.comparison import comparison_figure
 from hypotest.reporting.figures.forest import Scale, landmarks, point_differences
+from hypotest.reporting.figures.looks import looks_figure
 from hypotest.reporting.numbers import estimate, fixed, p_value, probability, with_interval
 from hypotest.reporting.sections.controls import checks_table
 from hypotest.spec.analysis import Analysis
 from hypotest.spec.wording import Inline, code, listing, plain
-from hypotest.stats.decision import meets
+from hypotest.stats.evidence import meets
+from hypotest.stats.sequential import spending_of
 
 MOST_FIGURES = 12
 """A hypothesis with more comparisons than this lists them all, and draws only the deciding one in full."""
@@ -57,6 +59,17 @@ def hypothesis_section(
     if result.given:
         yield checks_table([("given", check) for check in result.given])
 
+    if result.looks and result.verdict != "invalid" and len(looks := analysis.schedule(claim.budget)) > 1:
+        drawing = looks_figure(result, spending_of(looks, analysis.spending))
+        deciding: Inline = ["The left panel follows ", code(result.comparisons[result.deciding].label), ". "]
+        yield together(
+            figure(drawing, f"The path of {result.name} over its looks, against its boundaries."),
+            caption(
+                deciding if result.comparisons[1:] else "",
+                sentences.stop(result, claim.budget) or "It took all its looks.",
+            ),
+        )
+
     measured = [index for index, c in enumerate(result.comparisons) if c.estimate is not None]
     judged = result.verdict != "invalid"
     if judged and sum(len(c.links) for c in result.comparisons) > 1:
@@ -84,14 +97,21 @@ def _links_table(result: HypothesisResult, analysis: Analysis) -> Block:
             rows.append(
                 [
                     [code(c.label), faint(bound)],
-                    scale.strip(c.estimate, c.ci, point_differences(c), against=c),
+                    scale.comparison(c, point_differences(c)),
                     estimate(c),
-                    p_value(link.forward.p, analysis.alpha, link.forward.log10_p),
+                    p_value(link.forward.p_skew or link.forward.p, analysis.alpha, link.forward.log10_p),
                     "none" if posterior is None else probability(posterior, analysis.posterior),
                     _outcome(link, c, analysis),
                 ]
             )
-    columns = [("Link", 25), ("Difference", 20), ("Mean [95% CI]", 24), ("Raw p", 12), ("Posterior", 10), ("Alone", 9)]
+    columns = [
+        ("Link", 25),
+        ("Difference", 20),
+        ("Mean [bounds]", 24),
+        ("p with skew" if analysis.skew else "Raw p", 12),
+        ("Posterior", 10),
+        ("Alone", 9),
+    ]
     return table(columns, [*rows, ["", scale.axis(), "", "", "", ""]])
 
 
@@ -100,13 +120,13 @@ def _outcome(link: LinkResult, comparison: ComparisonResult, analysis: Analysis)
     if comparison.relation == "!=" and link.forward.p > min(other.forward.p for other in comparison.links):
         return faint("other side")
     for word, evidence in (("holds", link.forward), (strong("fails"), link.reverse)):
-        if meets(evidence.p, evidence.posterior, analysis):
+        if meets(evidence.p_skew or evidence.p, evidence.posterior, analysis):
             return word
     return strong("unclear")
 
 
 def _comparison(result: ComparisonResult, comparison: Comparison, analysis: Analysis, judged: bool) -> Iterator[Block]:
-    point = "seed" if analysis.unit == "seed" else "class"
+    point = sentences.point(analysis)
     levels: list[Inline] = []
     for side in (result.left, result.right):
         if not side.constant and side.mean is not None:
@@ -114,8 +134,12 @@ def _comparison(result: ComparisonResult, comparison: Comparison, analysis: Anal
     rows: list[tuple[Inline, Inline]] = [("Means", [*levels, f"left − right = {estimate(result)}."])]
     if judged:
         link = result.links[0]
+        if result.uncertainty:
+            rows.append(("Uncertainty", sentences.uncertainty(result)))
         if len(result.links) == 1 and link.t is not None and link.boundary and analysis.test == "t":
-            rows.append(("At the margin", f"t({result.n - 1}) = {fixed(link.t, 2)} from {plain(link.boundary)}."))
+            rows.append(
+                ("At the margin", f"The mean lies {fixed(abs(link.t), 2)} standard errors from {plain(link.boundary)}.")
+            )
         shifted = comparison.difference.constant and not comparison.against_constant
         caveat = " This tests the sides as written, with their constant; it is no test of the bare trials."
         rows.append(("Against zero", [sentences.against_zero(result), caveat if shifted else ""]))

@@ -7,7 +7,7 @@ from hypotest.analysis.results import Verdicts
 from hypotest.reporting import sentences
 from hypotest.reporting.blocks import Block, badge, facts, faint, lines, strong, table
 from hypotest.reporting.grouping import grouped
-from hypotest.reporting.numbers import estimate, p_value
+from hypotest.reporting.numbers import estimate, p_value, size
 from hypotest.spec.analysis import VERDICTS
 from hypotest.spec.wording import Inline, code, listing, plain
 
@@ -49,7 +49,7 @@ def rows_of(verdicts: Verdicts, told: Collection[str] = ()) -> Iterator[Row]:
         ]
         p = "" if h.verdict == "invalid" else p_value(h.deciding_p, verdicts.analysis.alpha)
         caveat = h.by_construction or is_warned or bool(h.accepted)
-        numbers = estimate(deciding), f"{deciding.n:,}", p
+        numbers = estimate(deciding), size(deciding), p
         words = h.name, h.alternative, deciding.label, "; ".join(filter(None, remarks))
         yield Row(*words, *numbers, h.verdict, h.status, caveat, clean)
     for claim in verdicts.withdrawn:
@@ -78,7 +78,7 @@ def overviews(rows: Sequence[Row]) -> Iterator[Block]:
             [faint(str(number)), *claim(row), row.estimate, row.n, badge(row.verdict) | {"small": small}]
             for number, row in enumerate(rows, 1)
         )
-        numbers = ("Left − right [95% CI]", 24), ("n", 5), ("Verdict", 15.5 if small else 17)
+        numbers = ("Left − right [bounds]", 24), ("n", 5), ("Verdict", 15.5 if small else 17)
         return table([("", 3.5), *columns, *numbers], body) | {"tight": True}
 
     yield listed([("Claim, and its deciding comparison", 55)], worded, False)

@@ -10,6 +10,7 @@ from hypotest.registration.lock import LaterReads, Lock, LockEntry, Run, Version
 from hypotest.reporting.blocks import Block, bullets, facts, faint, heading, lines, paragraph, table
 from hypotest.reporting.context import Context, Wording, commit_name, moment
 from hypotest.reporting.numbers import seed_list
+from hypotest.reporting.rule import error_rate
 from hypotest.spec.wording import Inline, code, counted
 
 MOST_READS = 20
@@ -58,22 +59,14 @@ def _diff(found: Sequence[Change]) -> Block:
 
 
 def limits_section(context: Context) -> Iterator[Block]:
-    scope = {
-        "seed": "A verdict is about retraining on this training set, scored on this test set. It says nothing of other "
-        "data, and networks that share one base or checkpoint support a claim about that network only.",
-        "example": "A verdict is about this one network, on images like those of this test set, taken as independent. "
-        "It does not show that another training run would behave alike.",
-        "class": "A verdict is about this one network, with its classes taken as a sample of independent classes. "
-        "It does not show that another training run would behave alike.",
-    }
     yield heading("Scope and limits")
     yield bullets(
         [
-            scope[context.verdicts.analysis.unit],
+            "The first page says what each verdict is about. None shows anything of other training data or of "
+            "examples unlike these, and networks that share a base or checkpoint support a claim about that one only.",
             *context.wording.limits(context),
             "The frequentist and the Bayesian analysis share the data. Their agreement is no independent confirmation.",
-            "The error rate is held at α for normal differences. Skewed ones raise it: at α = 0.05, exponential "
-            "differences give about 12% for one link, and more over several. Look at the plots.",
+            error_rate(context.verdicts.analysis),
             "A verdict is about the prediction. Whether that captures the alternative as worded is for the reader to "
             "judge.",
             "Inconclusive is not evidence of no effect. Only a supported equivalence, or a refuted margin, is.",

@@ -6,9 +6,9 @@ from hypotest.plan.schema import Byline, Control, Entry, Show
 from hypotest.registration.lock import Lock
 from hypotest.reporting.blocks import Block, facts, heading, lines, paragraph, title
 from hypotest.reporting.context import Wording, moment
-from hypotest.reporting.sections.methods import analysis_text
+from hypotest.reporting.rule import analysis_text, decision_rule
 from hypotest.reporting.sections.record import history_section
-from hypotest.reporting.sections.summary import acceptances, anonymity, decision_rule
+from hypotest.reporting.sections.summary import acceptances, anonymity
 from hypotest.spec.wording import Inline, code, counted, listing, plain
 
 

@@ -37,7 +37,9 @@ def show_section(context: Context) -> Iterator[Block]:
         yield heading(name, 2)
         yield from _entry(name, context)
     if any(len(result.seeds) > 1 for show in shows.values() for result in show):
-        yield caption("Marks are means over the seeds, with their 95% intervals. In the tables, dots are seeds.")
+        yield caption(
+            "Marks are means over the seeds, with 95% intervals over the seeds alone. In the tables, dots are seeds."
+        )
 
 
 def _entry(name: str, context: Context) -> Iterator[Block]:

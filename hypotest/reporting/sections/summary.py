@@ -23,13 +23,12 @@ from hypotest.reporting.blocks import (
 )
 from hypotest.reporting.context import Context, commit_name, moment
 from hypotest.reporting.figures.forest import Scale, landmarks
-from hypotest.reporting.numbers import decimals_for, estimate, fixed, settled
+from hypotest.reporting.numbers import decimals_of, estimate, fixed, size
+from hypotest.reporting.rule import decision_rule, scopes
 from hypotest.reporting.sections.overview import overviews, rows_of
 from hypotest.reporting.sections.shares import shares
-from hypotest.spec.analysis import Analysis
 from hypotest.spec.flaws import MEANINGS
 from hypotest.spec.wording import Inline, code, counted, listing, plain
-from hypotest.stats.paired_tests import TESTS
 
 MOST_ROWS = 4
 """A claim with more comparisons than this shows only the deciding one on the first page."""
@@ -45,12 +44,12 @@ def summary(context: Context) -> list[Block]:
     """The first page takes the fullest of its forms that fits. After a shorter one, the whole table follows."""
     verdicts, design = context.verdicts, context.design
     claims = [_claim(result, claim, design) for result, claim in zip(verdicts.hypotheses, design.claims, strict=True)]
-    headings = ["Claim, and the prediction as tested", "Against the margin", "Left − right [95% CI]", "n", "Verdict"]
+    headings = ["Claim, and the prediction as tested", "Against the margin", "Left − right [bounds]", "n", "Verdict"]
     whole = [
         {"kind": "claims", "headings": headings, "body": [*claims, *map(_withdrawn, verdicts.withdrawn)]},
         caption(
-            "The diamond and bar are the mean difference and its 95% interval. The prediction holds in the shaded "
-            "range, which the dashed line bounds; the grey line is zero. Each row has a scale of its own."
+            "The diamond is the mean difference, and the bar ends at the bounds that decide. A comparison holds if the "
+            "bar lies in the shaded range, and fails if it lies outside. The grey line is zero."
         ),
     ]
     top = [
@@ -68,6 +67,7 @@ def summary(context: Context) -> list[Block]:
         facts(
             [
                 ("Study", context.wording.study_line(context)),
+                *([("About", about)] if (about := scopes(verdicts)) else []),
                 ("Decision", decision_rule(verdicts.analysis)),
                 ("Status", _status(context)),
                 *acceptances(design.plan),
@@ -80,6 +80,8 @@ def summary(context: Context) -> list[Block]:
     others = f", and {counted(len(later), 'more note')}" if later else ""
     rows = list(rows_of(verdicts, {text for c in design.claims for text in design.catalog.label_notes(c.cells)}))
     marks = "† has a note, or holds by construction. " if any(row.has_caveat for row in rows) else ""
+    if verdicts.analysis.looks:
+        marks += "An estimate at an early stop tends to be too large. "
     if any(claim.comparisons[1:] for claim in design.claims):
         marks += "Of several comparisons, the numbers are the deciding one’s. "
     more = caption(f"{marks}The next page gives every claim in full, with its margin{others}.")
@@ -98,7 +100,7 @@ def _tested(result: ComparisonResult, comparison: Comparison) -> Inline:
     """A comparison, with its measure, the levels of both sides and its margin."""
     notes = [listing(dict.fromkeys(cell.measure for cell in comparison.cells), 3)]
     if result.left.mean is not None and result.right.mean is not None:
-        decimals = decimals_for(*settled(result))
+        decimals = decimals_of(result)
         left, right = (
             plain(s.mean or 0) if s.constant else fixed(s.mean or 0, decimals or (3 if abs(s.mean or 0) < 100 else 0))
             for s in (result.left, result.right)
@@ -140,13 +142,15 @@ def _claim(result: HypothesisResult, claim: Claim, design: Design) -> Block:
         pairs = [pairs[result.deciding]]
     if result.clean:
         notes.append(f"Clean accuracy: {sentences.clean(result, MOST_CLEAN)}.")
+    if stop := sentences.stop(result, claim.budget):
+        notes.append(stop)
     if result.verdict == "invalid":
         notes.append(result.reasons[0])
     if flags := _flags(result, design.catalog.label_notes(claim.cells)):
         notes.append(f"Read its section for {' and '.join(flags)}.")
     return {
         "head": [strong(result.name), "  ", result.alternative],
-        "rows": [[_tested(c, comparison), _strip(c), estimate(c), f"{c.n:,}"] for c, comparison in pairs],
+        "rows": [[_tested(c, comparison), _strip(c), estimate(c), size(c)] for c, comparison in pairs],
         "notes": notes,
         "verdict": lines(badge(result.verdict), faint(result.status)),
     }
@@ -165,7 +169,7 @@ def _flags(result: HypothesisResult, on_this_page: list[str]) -> list[str]:
 def _strip(result: ComparisonResult) -> Inline:
     if result.estimate is None:
         return ""
-    return Scale(landmarks(result), room=0.15).strip(result.estimate, result.ci, against=result)
+    return Scale(landmarks(result), room=0.15).comparison(result)
 
 
 def _withdrawn(claim: Withdrawn) -> Block:
@@ -192,20 +196,6 @@ def acceptances(plan: Plan) -> Iterator[tuple[Inline, Inline]]:
         if whose:
             scope = "all hypotheses" if len(whose) == len(plan.hypotheses) else listing(whose, 6)
             yield "Accepted", [strong(name), f", for {scope}: {meaning}."]
-
-
-def decision_rule(analysis: Analysis) -> str:
-    unit = {
-        "seed": "Each seed gives one difference; n counts seeds.",
-        "example": "Each image gives one difference; n counts images, and the verdicts are about one network only.",
-        "class": "Each class gives one difference; n counts classes, and the verdicts are about one network only.",
-    }
-    return (
-        f"{unit[analysis.unit]} Supported: a one-sided {TESTS[analysis.test].title} gives p below "
-        f"{plain(analysis.alpha)} with {sentences.CORRECTIONS[analysis.correction]}, and the posterior probability "
-        f"reaches {plain(analysis.posterior)}. Refuted: the same holds for the negation. Inconclusive: neither. "
-        "Invalid: a control failed, a trial is missing, or a flaw could have produced the verdict."
-    )
 
 
 def _status(context: Context) -> str:

@@ -40,6 +40,7 @@ class NetworkCatalog(Catalog):
 
     owner = "The plan's"
     is_single_precision = True
+    has_examples = True
 
     def __init__(
         self, plan: Plan, layers: Layers, contents: Mapping[Hashable, str] | None = None, code: Iterable[CodeFile] = ()
@@ -79,7 +80,10 @@ class NetworkCatalog(Catalog):
             _check_layers(name, condition, everywhere, "any model")
 
     def seeds(self, model: str) -> tuple[int, ...]:
-        return self.plan.models[model].seeds
+        return self.plan.models[model].seeds[: self.most_seeds]
+
+    def is_one_network(self, model: str) -> bool:
+        return self.plan.models[model].shares_weights
 
     def bases(self, model: str) -> tuple[str, ...]:
         base = self.plan.models[model].from_
@@ -205,11 +209,8 @@ class NetworkCatalog(Catalog):
         return informed
 
     def more_differences(self, model: str) -> str:
-        if self.plan.models[model].shares_weights:
-            return (
-                'Judge this one network over its images with "analysis: {unit: example}", or give a checkpoint a seed.'
-            )
-        return 'Give the model several seeds. To judge one network over its images, write "analysis: {unit: example}".'
+        more = "a checkpoint for each of several seeds" if self.is_one_network(model) else "several seeds"
+        return f'Give the model {more}. To judge one network over its images, write "analysis: {{examples: sampled}}".'
 
     def scores_examples(self, cell: Cell) -> bool:
         return self.measure(cell).is_mean

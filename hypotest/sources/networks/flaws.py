@@ -23,7 +23,7 @@ def network_flaws(design: Design) -> Iterator[Flaw]:
 def one_network(design: Design) -> Iterator[Flaw]:
     """Comparisons in which every seed is bound to repeat one computation. The trials would show the same."""
     catalog = catalog_of(design)
-    if design.plan.analysis.unit != "seed":
+    if design.plan.analysis.unit != "seed" or design.takes_examples:
         return
     for claim in design.claims:
         for comparison in claim.comparisons:
@@ -35,7 +35,7 @@ def one_network(design: Design) -> Iterator[Flaw]:
                 yield Flaw(
                     f'In "{comparison.label}" every seed loads the same weights and draws nothing at random, so the '
                     f"{len(comparison.seeds):,} seeds are copies of one result.",
-                    'Remove "seeds", and judge this network over its images with "analysis: {unit: example}". Or give '
+                    'Judge this network over its images with "analysis: {examples: sampled}". Or give '
                     'each seed a network of its own: checkpoint: "runs/{seed}.pt".',
                     "identical_seeds",
                     hypotheses=(claim.name,),

@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from hypotest.analysis.inspector import Inspector
-from hypotest.analysis.pairing import MissingTrialsError, Paired, Pairing
+from hypotest.analysis.paired import Paired
+from hypotest.analysis.pairing import MissingTrialsError, Pairing
 from hypotest.analysis.results import BinResult, CleanResult, LayerResult, SeriesResult
 from hypotest.analysis.shown import mean_and_interval
 from hypotest.plan.catalog import Cell
@@ -26,7 +27,9 @@ from hypotest.trials.measurements import BIN_PARTS, LAYER_PART, Measurements
 
 
 class NetworkInspector(Inspector):
-    copies_remedy = 'Judge one network over its images, with one seed and "analysis: {unit: example}".'
+    copies_remedy = (
+        'Judge one network over its images: take measures that score each, and "analysis: {examples: sampled}".'
+    )
 
     def __init__(self, design: Design, measurements: Measurements) -> None:
         super().__init__(design, measurements)
@@ -36,7 +39,9 @@ class NetworkInspector(Inspector):
         """Networks differ by their weights, or by what was drawn at random for them."""
         catalog, records, seeds = self._catalog, self._records, comparison.seeds
         models = sorted({name for cell in comparison.cells for name in (cell.model, *catalog.sources(cell))})
-        values = np.array([self.pairing.as_stored(cell, seeds) for cell in comparison.cells]).T
+        blocks = filter(None, (self.pairing.blocks(cell, seeds) for cell in comparison.cells))
+        trials = (self.pairing.as_stored(cell, seeds) for cell in comparison.cells)
+        values = np.column_stack([*trials, *(own.influences() for own in blocks)])
         tolerance = SINGLE_PRECISION * np.abs(values).max()
         alike: dict[Hashable, list[int]] = defaultdict(list)
         for position, seed in enumerate(seeds):
@@ -56,8 +61,8 @@ class NetworkInspector(Inspector):
         yield from self._leaks()
 
     def idle_steps(self, comparison: Comparison, paired: Paired) -> Iterator[Flaw]:
-        sample = paired.differences
-        if np.abs(sample.values - comparison.difference.constant).max() > sample.tolerance:
+        sample, *others = paired.runs
+        if others or np.abs(sample.values - comparison.difference.constant).max() > sample.tolerance:
             return
         for cell in comparison.cells:
             if (idle := self.pairing.noted(cell, findings.IDLE_STEPS)) is not None and idle.all():
@@ -109,10 +114,10 @@ class NetworkInspector(Inspector):
             for control in controls:
                 probes[control].append(cell)
         for control, cells in probes.items():
-            try:
-                level = self.pairing.by_seed([control], catalog.seeds(control.model))[control].mean()
-            except MissingTrialsError:
+            values = self.pairing.as_stored(control, catalog.seeds(control.model))
+            if not len(values := values[np.isfinite(values)]):  # under looks it may have stopped before the probes
                 continue
+            level = values.mean()
             record, split = self._records[control.model], catalog.measure(control).split
             chance = record.guessing.get(split, 1 / record.classes)
             if level > chance + 3 * math.sqrt(chance * (1 - chance) / record.examples[split]):

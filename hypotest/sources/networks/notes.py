@@ -29,8 +29,8 @@ def scope_notes(claim: Claim, catalog: NetworkCatalog) -> Iterator[str]:
     yield from (note for cell in claim.cells for note in _unseen_by_attacks(cell, catalog))
     shared = dict.fromkeys(cell.model for cell in claim.cells if catalog.plan.models[cell.model].shares_weights)
     draws = "unlearning's and conditions'" if any(map(catalog.bases, shared)) else "conditions'"
-    if shared and catalog.plan.analysis.unit == "seed":
+    if shared and catalog.plan.analysis.unit == "seed" and claim.budget > 1:
         yield (
             f"Every seed of {listing(shared)} loads the same checkpoint. The seeds differ only in the {draws} "
-            "random draws, so the verdict is about that one network on this one test set."
+            "random draws, so the verdict is about that one network."
         )

@@ -124,9 +124,7 @@ def _identities(design: Design, cells: Sequence[Cell]) -> frozenset[Hashable]:
 def _seen(design: Design) -> frozenset[Hashable]:
     """What a run brings out. With the score of each class or image, any choice among them is seen too."""
     cells = *design.cells, *design.clean.values()
-    if design.plan.analysis.unit == "seed":
-        return _glimpses(design, cells, design.shown_by_class, ())
-    return _glimpses(design, cells, design.cells, design.cells)
+    return _glimpses(design, cells, design.shown_by_class | design.by_example, design.by_example)
 
 
 def _glimpses(

@@ -25,7 +25,13 @@ class TableCatalog(Catalog):
         self.owner = "The plan's" if plan.listed and self.whole_models else self.owner
 
     def seeds(self, model: str) -> tuple[int, ...]:
-        return self.inventory.seeds[model]
+        return self.inventory.seeds[model][: self.most_seeds]
+
+    def seeds_of(self, cell: Cell) -> tuple[int, ...]:
+        return self.inventory.runs.get(cell.model, {}).get(cell.condition, self.seeds(cell.model))[: self.most_seeds]
+
+    def runs_behind(self, cell: Cell) -> Hashable:
+        return cell.model, cell.condition
 
     def more_differences(self, model: str) -> str:
         return "Run the experiment with several seeds. One result under several seeds is still one."

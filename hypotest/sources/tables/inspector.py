@@ -3,7 +3,7 @@
 import functools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,15 +26,15 @@ class TableInspector(Inspector):
 
     def __init__(self, design: Design, measurements: Measurements) -> None:
         super().__init__(design, measurements)
-        self._cells: dict[str, list[Cell]] = defaultdict(list)
+        self._cells: dict[Hashable, list[Cell]] = defaultdict(list)
         for cell in design.cells:
-            self._cells[cell.model].append(cell)
+            self._cells[self._runs_behind(cell)].append(cell)
         self._distinct = functools.cache(self._among_runs)
 
     def distinct(self, comparison: Comparison) -> list[int]:
         """A table's runs differ by any of their values. Timings differ among copies too, unless they are compared."""
         is_timed = any(map(self._is_timing, comparison.cells))
-        return self._distinct(tuple(sorted(comparison.models)), comparison.seeds, is_timed)
+        return self._distinct(frozenset(map(self._runs_behind, comparison.cells)), comparison.seeds, is_timed)
 
     def scope_notes(self, claim: Claim) -> Iterator[str]:
         """A table's families have the members that its rows have, unless the plan lists or names them."""
@@ -52,8 +52,11 @@ class TableInspector(Inspector):
                 "as the plan lists none."
             )
 
-    def _among_runs(self, models: Sequence[str], seeds: Sequence[int], is_timed: bool) -> list[int]:
-        cells = [cell for model in models for cell in self._cells[model] if is_timed or not self._is_timing(cell)]
+    def _runs_behind(self, cell: Cell) -> Hashable:
+        return cell.model if self.design.plan.analysis.paired else self.design.catalog.runs_behind(cell)
+
+    def _among_runs(self, runs: frozenset[Hashable], seeds: Sequence[int], is_timed: bool) -> list[int]:
+        cells = [cell for own in runs for cell in self._cells[own] if is_timed or not self._is_timing(cell)]
         values = np.array([_without_jitter(self.pairing.as_stored(cell, seeds)) for cell in cells])
         at_ends = np.logical_and.reduce([self._at_an_end(cell, row) for cell, row in zip(cells, values, strict=True)])
         keys = [position if at_ends[position] else values[:, position].tobytes() for position in range(len(seeds))]

@@ -1,5 +1,6 @@
 """What each run took from an outside table, and how that changed from run to run."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -21,11 +22,12 @@ class Reading(NamedTuple):
     claims: tuple[tuple[Definition, Claim], ...]
     """Each as it is written, and as the table resolved it."""
     marks: dict[tuple[Cell, int], str]
+    runs: dict[str, dict[str, tuple[int, ...]]]
 
     def asks_for(self, cell: Cell, seed: int) -> bool:
         if cell not in self.design.cell_set:
             return False
-        return seed in self.design.catalog.seeds(cell.model) or not self.design.catalog.seeds_are_declared(cell.model)
+        return seed in self.design.seeds_of(cell) or not self.design.catalog.seeds_are_declared(cell.model)
 
     def key(self, cell: Cell, seed: int) -> Hashable:
         """A key that trials share if different versions of the plan take them from the same place."""
@@ -38,9 +40,13 @@ class FirstSight:
     def __init__(self, readings: Sequence[Reading]) -> None:
         self._seeds: dict[str, tuple[int, ...]] = {}
         self._marks: dict[Hashable, str] = {}
+        self._runs: dict[Hashable, list[tuple[int, ...]]] = defaultdict(list)
         for read in readings:
             for model in read.design.catalog.models:
                 self._seeds.setdefault(model, read.design.catalog.seeds(model))
+            for model, own in read.runs.items():
+                for condition, seeds in own.items():
+                    self._runs[model, condition].append(tuple(seed for seed in seeds if seed >= 0))
             for trial, mark in read.marks.items():
                 self._marks.setdefault(read.key(*trial), mark)
 
@@ -51,8 +57,16 @@ class FirstSight:
         open_models = {cell.model for cell in cells if not catalog.seeds_are_declared(cell.model)}
         if any(self._seeds[model] != catalog.seeds(model) for model in open_models):
             return False
+        looks = design.plan.analysis.looks
+        if not all(_still_has(design.seeds_of(c), seen, looks) for c in cells for seen in self._runs.get(c[:2], ())):
+            return False
         trials = (trial for trial in design.trials(cells) if trial in read.marks)
         return all(self._marks[read.key(*trial)] == read.marks[trial] for trial in trials)
+
+
+def _still_has(runs: Sequence[int], seen: Sequence[int], looks: Sequence[int]) -> bool:
+    """Whether no unpaired run that was seen has left, or has moved to a later look."""
+    return all(set(seen[:size]) <= set(runs[:size]) for size in (*looks, len(runs)))
 
 
 def table_design(lock: Lock, run: Run) -> Design:
@@ -66,7 +80,7 @@ def reading_of(lock: Lock, run: Run) -> Reading:
     marks = {(Cell(*mark[:3]), mark[3]): mark[4] for mark in run.table.marks}
     design = table_design(lock, run)
     claims = tuple(zip(written_definitions(design.plan), design.claims, strict=True))
-    return Reading(design, reading(design.plan), claims, marks)
+    return Reading(design, reading(design.plan), claims, marks, run.table.runs)
 
 
 def table_changes(last: Reading, earlier: Sequence[Reading]) -> Iterator[str]:

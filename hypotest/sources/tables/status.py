@@ -46,8 +46,8 @@ def table_statuses(lock: Lock, last: Run | None = None) -> Statuses:
     now: dict[Hashable, Hashable] = {}
     for read in readings:
         for definition, claim in read.claims:
-            first.setdefault(definition.prediction, _extent(claim))
-            now[definition.prediction] = _extent(claim) if sight.holds(claim, read) else _REVISED
+            first.setdefault(definition.prediction, _extent(claim, read))
+            now[definition.prediction] = _extent(claim, read) if sight.holds(claim, read) else _REVISED
     stood = [_extended(definition, first) for definition in written_definitions(blind[-1].plan)]
     current = [_extended(definition, now) for definition in written_definitions(plan)]
     renamings = _renamings(stood, readings, sight)
@@ -77,7 +77,9 @@ def _renamings(stood: Sequence[Definition], readings: Sequence[Reading], sight: 
     renamings: list[_Renaming] = []
     confirmed: list[tuple[Definition, Definition]] = []  # each as first written, and by its values
     for read in readings:
-        claims = [(_extended(written, {written.prediction: _extent(claim)}), claim) for written, claim in read.claims]
+        claims = [
+            (_extended(written, {written.prediction: _extent(claim, read)}), claim) for written, claim in read.claims
+        ]
         measured = {cell for cell, _ in read.marks}
         for definition, claim in claims:
             if not sight.holds(claim, read) or not measured.issuperset(claim.cells):
@@ -105,9 +107,8 @@ def _by_values(definition: Definition, claim: Claim, read: Reading) -> Definitio
 
     def meaning(comparison: Comparison) -> Hashable:
         def side(form: Linear) -> Hashable:
-            marks = (
-                (tuple(read.marks.get((cell, s)) for s in comparison.seeds), w) for cell, w in form.weights.items()
-            )
+            seeds = {cell: runs.seeds for runs in comparison.runs for cell in runs.cells}
+            marks = ((tuple(read.marks.get((cell, s)) for s in seeds[cell]), w) for cell, w in form.weights.items())
             return frozenset(Counter(marks).items()), form.constant
 
         relation = oriented(side(comparison.left), comparison.relation, side(comparison.right))
@@ -127,9 +128,13 @@ def _is_blind(entry: LockEntry) -> bool:
     return isinstance(entry, Version) and entry.table_absent
 
 
-def _extent(claim: Claim) -> Hashable:
-    """The models, conditions and seeds that a claim came to, and the number of its trials in each seed."""
-    places = frozenset((cell.model, cell.condition, c.seeds) for c in claim.comparisons for cell in c.cells)
+def _extent(claim: Claim, read: Reading) -> Hashable:
+    """The models, conditions and seeds that a claim came to, and the number of its trials in each seed.
+
+    Of runs that do not pair, only the number counts, since their seeds are not known ahead.
+    """
+    runs = (own for comparison in claim.comparisons for own in comparison.runs)
+    places = frozenset((*cell[:2], len(own.seeds) if read.runs else own.seeds) for own in runs for cell in own.cells)
     return places, len(claim.cells)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import PureWindowsPath
 from typing import ClassVar
 
+from hypotest.plan.schema import Plan
 from hypotest.registration.lock import Lock, Version
 from hypotest.reporting.blocks import Block, facts, heading
 from hypotest.reporting.context import Context, Wording
@@ -35,15 +36,15 @@ class TableWording(Wording):
         yield heading("Table", 2)
         yield facts(_mapping(*_table(context)))
         yield heading("Models", 2)
-        alike = defaultdict(list)
-        for model in design.models:
-            alike[design.catalog.seeds(model), design.catalog.seeds_are_declared(model)].append(model)
+        alike = defaultdict[tuple[str, bool], dict[str, None]](dict)
+        for cell in design.cells:
+            seeds, is_paired = design.seeds_of(cell), design.plan.analysis.paired
+            told = seed_list(seeds) if is_paired else counted(len(seeds), "run")
+            name = cell.model if is_paired or not cell.condition else f"{cell.model}.{cell.condition}"
+            alike[told, design.catalog.seeds_are_declared(cell.model)][name] = None
         yield facts(
-            (
-                "As planned" if declared else "As found",
-                [code(listing(models, 200)), f": {seed_list(seeds)}."],
-            )
-            for (seeds, declared), models in alike.items()
+            ("As planned" if declared else "As found", [code(listing(models, 200)), f": {told}."])
+            for (told, declared), models in alike.items()
         )
         yield heading("Measures", 2)
         measures = dict.fromkeys(cell.measure for cell in design.cells)
@@ -52,13 +53,14 @@ class TableWording(Wording):
     def planned(self, version: Version) -> Iterator[Block]:
         plan = version.plan
         assert plan.table
-        seeds = f"The table must have {seed_list(plan.seeds)}." if plan.seeds else "Those that the table has."
+        seeds = f"The table must have {_seeds(plan.seeds, plan)}." if plan.seeds else "Those that the table has."
         yield heading("Table", 2)
         yield facts([*_mapping(plan.table, None), ("Seeds", seeds)])
         if plan.listed:
             yield heading("Models", 2)
             yield facts(
-                (code(name), seed_list(m.seeds) if m.seeds else "The plan’s seeds.") for name, m in plan.listed.items()
+                (code(name), _seeds(m.seeds, plan) if m.seeds else "The plan’s seeds.")
+                for name, m in plan.listed.items()
             )
         if plan.columns:
             yield heading("Measures", 2)
@@ -80,6 +82,11 @@ class TableWording(Wording):
 
     def foreknowledge(self, version: Version) -> str:
         return "" if version.table_absent else " The table of results existed when this version was locked."
+
+
+def _seeds(seeds: tuple[int, ...], plan: Plan) -> str:
+    is_count = not plan.analysis.paired and seeds == tuple(range(len(seeds)))
+    return f"{counted(len(seeds), 'run')} of each model and condition" if is_count else seed_list(seeds)
 
 
 def _table(context: Context) -> tuple[Table, TableRecord]:

@@ -7,7 +7,12 @@ from scipy.optimize import minimize_scalar
 from sklearn.calibration import calibration_curve
 
 from hypotest.lab.conditions.temperature import HOTTEST, best_temperature
-from hypotest.lab.measures.ece import calibration_error, reliability
+from hypotest.lab.measures import ece
+from hypotest.lab.measures.ece import calibration_error
+
+
+def reliability(outputs, labels, bins):
+    return ece.reliability(outputs, labels, bins, torch.arange(len(labels)) % 7).sum(0)
 
 
 def sample(sharpening, count=2000):

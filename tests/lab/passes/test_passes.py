@@ -175,7 +175,7 @@ def test_conditions_of_every_kind_share_a_sweep_without_a_change():
     found = together(network, [Unchanged(), shuffle, *swaps, *(Composed(steps=steps) for steps in lists)])
     for condition, outputs in found.items():
         assert torch.equal(outputs, under(condition, network, DATA).outputs("test"))
-    assert len({outputs.sum().item() for outputs in found.values()}) == len(found) - 1  # [shuffle, same] twice
+    assert len({outputs.numpy().tobytes() for outputs in found.values()}) == len(found) - 1  # [shuffle, same] twice
 
 
 def count_images(network):

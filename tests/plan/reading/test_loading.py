@@ -17,7 +17,21 @@ LOADED = {"architecture": "resnet8", "checkpoint": "a.pt"}
 
 def test_defaults():
     plan = load(lab(conditions={"same": {"swap": "sham"}, "wrong": {"swap": "sham", "estimator": "ema"}}))
-    assert dataclasses.astuple(plan.analysis) == (0.05, "holm", "t", 0.95, 0.70710678, "seed", None)
+    assert dataclasses.astuple(plan.analysis) == (
+        0.05,
+        "holm",
+        "t",
+        0.95,
+        0.70710678,
+        "seed",
+        "sampled",
+        "auto",
+        (),
+        "pocock",
+        True,
+        None,
+        None,
+    )
     assert (plan.title, plan.models["bn"].seeds, plan.models["bn"].norm) == ("mine", (0, 1, 2), "batch")
     assert [(c.estimator, c.batch) for c in plan.conditions.values()] == [("pooled", 256), ("ema", 128)]
     hypothesis = plan.hypotheses["h"]

@@ -1,9 +1,10 @@
 """What another process needs to know to run a study's networks. Reading it imports no torch."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from hypotest.plan.design import Reach
 from hypotest.registration.lock import InputDigests, Version
 from hypotest.runner.executors.assignment import Assignment, Task
 from hypotest.sources.networks.collector.start import Start
@@ -23,11 +24,12 @@ class NetworkAssignment(Assignment):
     starts: dict[str, Start]
     reads: dict[str, str]
     """The digests of the files that the code is known to read, by their paths from `folder`."""
+    reach: Reach | None
     device: str
 
     @property
     def work(self) -> object:
-        return self.store, self.hash, self.inputs, [start.digest for start in self.starts.values()]
+        return self.store, self.hash, self.inputs, [start.digest for start in self.starts.values()], self.reach
 
     def serve(self, number: int, tasks: Iterable[Task], gauge: Gauge) -> Iterator[Task]:
         from hypotest.lab.device import device_of_worker, working
@@ -39,7 +41,7 @@ class NetworkAssignment(Assignment):
         from hypotest.sources.networks.status import network_design
 
         version = self.version
-        design = network_design(version)
+        design = replace(network_design(version), reach=self.reach)
         cache = Cache(self.folder, device_of_worker(self.device, number), gauge.begin, may_download=True)
         inputs = Inputs(design, cache, self.inputs, self.starts)
         networks, store = cells_by_network(design), TensorStore(self.store, cache, version.code)

@@ -1,5 +1,6 @@
 """All trials of a design: the jobs, their running, and the tables that come of them."""
 
+import dataclasses
 import platform
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ import torch
 
 from hypotest.lab.device import describe_device, working
 from hypotest.plan.catalog import Cell
+from hypotest.plan.design import Design, Reach
 from hypotest.registration.lock import Version
 from hypotest.runner.executors import slurm
 from hypotest.runner.executors.assignment import Assignment, Task
@@ -16,7 +18,7 @@ from hypotest.sources.networks.collector.artifacts import TensorStore
 from hypotest.sources.networks.collector.assignment import NetworkAssignment
 from hypotest.sources.networks.collector.job import Job, cells_by_network, task_of
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
-from hypotest.sources.networks.collector.tabulation import details_table, examples_table, trials_table
+from hypotest.sources.networks.collector.tabulation import blocks_table, details_table, examples_table, trials_table
 from hypotest.spec.errors import RunError
 from hypotest.spec.execution import Execution
 from hypotest.spec.progress import Listener, Meter
@@ -35,8 +37,8 @@ class Experiment:
     def __init__(self, version: Version, inputs: CheckedInputs, store_folder: Path) -> None:
         self._version, self.inputs = version, inputs
         self.store = TensorStore(store_folder, inputs.cache, version.code)
-        networks = cells_by_network(inputs.design)
-        self._jobs = [Job(*key, cells, inputs, self.store) for key, cells in networks.items()]
+        self._design = inputs.design
+        self._jobs = self._jobs_of(self._design)
 
     def reads(self) -> dict[str, dict[str, str]]:
         """For each of the plan's Python files, what it is known to read by now."""
@@ -52,8 +54,13 @@ class Experiment:
         """The work left, in forward passes of one image."""
         return self._cost(self._jobs)
 
-    def run(self, version: str, run: str, listener: Listener, execution: Execution) -> Measurements:
-        """Run the missing trials. `version` and `run` are the hashes of the lock's entries for this run."""
+    def run(
+        self, version: str, run: str, reach: Reach | None, listener: Listener, execution: Execution
+    ) -> Measurements:
+        """Run the missing trials within `reach`. `version` and `run` are the hashes of the lock's entries for it."""
+        if reach:
+            self._design = dataclasses.replace(self.inputs.design, reach=reach)
+            self._jobs = self._jobs_of(self._design)
         jobs, inputs = self._jobs, self.inputs
         self._unfinished()
         meter = Meter(listener, self.cost())
@@ -65,9 +72,15 @@ class Experiment:
             else:
                 for job in jobs:
                     job.run(version, meter)
-            examples = None if inputs.design.plan.analysis.unit == "seed" else examples_table(jobs, inputs)
-            details = details_table(jobs, inputs)
-            return Measurements(trials_table(jobs), examples, self._manifest(run), details).signed()
+            design = inputs.design
+            # What a pilot's plan only shows, the study's may judge.
+            in_blocks = design.cell_set if self._version.kind == "draft" and design.takes_examples else design.in_blocks
+            examples, details = examples_table(jobs, inputs), details_table(jobs, inputs)
+            blocks = blocks_table(jobs, inputs, in_blocks)
+            return Measurements(trials_table(jobs), examples, self._manifest(run), details, blocks).signed()
+
+    def _jobs_of(self, design: Design) -> list[Job]:
+        return [Job(*key, cells, self.inputs, self.store) for key, cells in cells_by_network(design).items()]
 
     def _cost(self, jobs: Sequence[Job]) -> int:
         work: dict[object, int] = {}
@@ -85,7 +98,7 @@ class Experiment:
         return tasks
 
     def _in_order(self, tasks: dict[Task, list[Job]]) -> list[Task]:
-        """SourceModels first, so that few workers wait for them. Then the longest first."""
+        """Source models come first, so that few workers wait for them. Then the longest first."""
         design = self.inputs.design
         sources = [task_of(design, source, 0).model for source in design.sources]
         return sorted(tasks, key=lambda task: ([*sources, task.model].index(task.model), -self._cost(tasks[task])))
@@ -99,6 +112,7 @@ class Experiment:
             inputs=self.inputs.digests,
             starts=self.inputs.starts,
             reads={path: digest for reads in self.reads().values() for path, digest in reads.items() if digest},
+            reach=self._design.reach,
             device=device,
             threads=threads,
         )
@@ -155,7 +169,7 @@ class Experiment:
         return " and ".join(sorted(used - {""})) or describe_device(self.inputs.cache.device)
 
     def _manifest(self, run: str) -> Manifest:
-        design, models = self.inputs.design, {}
+        design, models = self._design, {}
         for name, data in self.inputs.data.items():
             normalize = self.inputs.normalize[name]
             models[name] = ModelRecord(
@@ -173,7 +187,7 @@ class Experiment:
             )
         return Manifest(
             run=run,
-            expected=tuple((*cell, design.catalog.seeds(cell.model)) for cell in design.cells),
+            expected=tuple((*cell, design.seeds_of(cell)) for cell in design.cells),
             models=models,
             flaws=tuple(self.inputs.flaws),
             device=self._devices(),

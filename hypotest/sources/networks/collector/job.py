@@ -1,6 +1,7 @@
 """The trials of one network: get its weights, estimate its statistics, and score each condition."""
 
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -44,7 +45,7 @@ class Trial(NamedTuple):
 
 
 def cells_by_network(design: Design) -> dict[tuple[str, int], list[Cell]]:
-    """SourceModels come first, and may have no cells."""
+    """Source models come first, and may have no cells."""
     cells: dict[tuple[str, int], list[Cell]] = {network: [] for network in design.networks}
     for cell, seed in design.trials():
         cells[cell.model, seed].append(cell)
@@ -81,13 +82,15 @@ class Job:
         self._sources = self.weights.sources_of(listed)
         self.trials: dict[Cell, Trial] = {}
         """The trials of the cells, and of their clean counterparts."""
+        self._outdated: set[Cell] = set()
+        """The cells whose stored trial is of a measure that is no mean, and lacks the block sums that are wanted."""
         self._scored: str | None = None
         """The digest of the weights that `trials` belong to."""
         self.look_up()
 
     @property
     def is_finished(self) -> bool:
-        return bool(self.weights.digest) and len(self.trials) == len(self._wanted)
+        return bool(self.weights.digest) and len(self.trials) == len(self._wanted) and not self._outdated
 
     def look_up(self) -> None:
         """Take note of what the store holds by now. Another job or another process may have added to it."""
@@ -152,12 +155,12 @@ class Job:
         for condition, subject in battery(plain, wanted, Means(code, tables, gauge.advance, outside), working_on):
             for cell in missing[condition]:
                 gauge.begin(f"{self._name}: {_told(cell)}")
-                if not (scores := self._store.get(self._scores_key(cell))):
+                if not (scores := self._store.get(self._scores_key(cell))) or self._is_outdated(cell, scores):
                     with blame("measures", cell.measure):
                         outcome = measures.take(subject, self._catalog.measure(cell), code, gauge.advance)
                     if self._sources.have_diverged(steps(condition)):  # whatever the network makes of such images
                         outcome |= {key: outcome[key] * torch.nan for key in outcome.keys() & {"scores", "value"}}
-                    scores = self.weights.put(self._scores_key(cell), outcome, version)
+                    scores = self.weights.put(self._scores_key(cell), outcome, version, replace=bool(scores))
                 self._note_scores(cell, scores)
 
     def _key(self, kind: str, listed: tuple[Step, ...], *options: object) -> str | None:
@@ -176,18 +179,25 @@ class Job:
 
     def _look_up_scores(self) -> None:
         if self._scored != self.weights.digest:
-            self._scored, self.trials = self.weights.digest, {}
+            self._scored, self.trials, self._outdated = self.weights.digest, {}, set()
         for cell in self._wanted if self._scored else ():
-            if cell not in self.trials and (scores := self._store.get(self._scores_key(cell))):
+            if (cell not in self.trials or cell in self._outdated) and (
+                scores := self._store.get(self._scores_key(cell))
+            ):
                 self._note_scores(cell, scores)
 
     def _note_scores(self, cell: Cell, scores: Artifact) -> None:
         self.trials[cell] = Trial(measures.value_of(scores.tensors), scores.version, scores.device)
+        self._outdated = self._outdated | {cell} if self._is_outdated(cell, scores) else self._outdated - {cell}
+
+    def _is_outdated(self, cell: Cell, scores: Artifact) -> bool:
+        is_wanted = cell in self._inputs.design.in_blocks and not self._catalog.measure(cell).is_mean
+        return is_wanted and "blocks" not in scores.tensors and math.isfinite(measures.value_of(scores.tensors))
 
     def _missing(self) -> dict[Condition, list[Cell]]:
         missing = defaultdict(list)
         for cell in self._wanted:
-            if cell not in self.trials:
+            if cell not in self.trials or cell in self._outdated:
                 missing[self._catalog.condition(cell)].append(cell)
         return missing
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from hypotest.analysis.pairing import MissingTrialsError, Pairing
+from hypotest.analysis.power.effect_sizes import Pilot
 from hypotest.lab.device import repeatable
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design
+from hypotest.plan.design import Design, Reach
 from hypotest.plan.formats import FORMAT
 from hypotest.plan.pilots import seeds_of, with_seeds
 from hypotest.registration.changes import changes
@@ -25,7 +26,6 @@ from hypotest.sources.networks.flaws import network_flaws, one_network
 from hypotest.sources.networks.status import network_design, unexplained
 from hypotest.sources.source import Prepared, Trial, Work
 from hypotest.spec.wording import counted, listing
-from hypotest.stats.differences import Floats
 from hypotest.trials.measurements import MANIFEST, Measurements, load
 
 
@@ -82,7 +82,7 @@ class PreparedNetworks(Prepared):
         code = tuple(dataclasses.replace(file, reads=(), revision="") for file in self.version.code)
         return Experiment(dataclasses.replace(self.version, code=code), self.inputs, self.space.trials / "store")
 
-    def work(self) -> tuple[Work, dict[str, int]]:
+    def work(self) -> Work:
         design = self.design
         models = design.plan.models
         networks = {(name, seed) for own, seed in design.networks for name in design.catalog.lineage(own)}
@@ -94,15 +94,21 @@ class PreparedNetworks(Prepared):
             networks_to_load=len({(name, m.shares_weights or (seed,)) for name, m, seed in origins if not m.train}),
             networks_to_derive=sum(1 for name, _ in networks if models[name].unlearn),
         )
-        unit = design.plan.analysis.unit
-        sizes = self.seed_counts() if unit == "seed" else {}
         if not self.inputs:
-            return work, sizes
-        for claim in design.claims if unit != "seed" else ():
-            sizes[claim.name] = min(map(self.inputs.units, claim.cells))
-        return dataclasses.replace(
-            work, trials_stored=len(self.experiment.stored()), images=self.experiment.cost()
-        ), sizes
+            return work
+        return dataclasses.replace(work, trials_stored=len(self.experiment.stored()), images=self.experiment.cost())
+
+    def sizes(self) -> dict[str, int]:
+        sizes = self.seed_counts()
+        for claim in (claim for claim in self.design.claims if self.design.unit_of(claim) != "seed"):
+            del sizes[claim.name]
+            if self.inputs:
+                sizes[claim.name] = min(map(self.inputs.units, claim.cells))
+        return sizes
+
+    def example_counts(self) -> dict[Cell, int]:
+        cells = self.design.in_blocks | self.design.by_example
+        return {cell: self.inputs.examples(cell) for cell in cells} if self.inputs else {}
 
     def entry(self, lock: Lock, version: str, lost: Sequence[Trial]) -> Run:
         """The entry lists the trials that the run finds, and of which the lock knows no run."""
@@ -116,24 +122,24 @@ class PreparedNetworks(Prepared):
         seen = [*unexplained(lock, run, foreign), *(trial for trial in self.design.trials() if trial in gone)]
         return dataclasses.replace(run, found=tuple((*cell, seed) for cell, seed in dict.fromkeys(seen)))
 
-    def collect(self, run: Run) -> Measurements:
+    def collect(self, run: Run, reach: Reach | None) -> Measurements:
         assert self.space.execution
-        return self.experiment.run(run.version, run.hash, self.space.listener, self.space.execution)
+        return self.experiment.run(run.version, run.hash, reach, self.space.listener, self.space.execution)
 
     def later_reads(self, lock: Lock, run: Run) -> tuple[CodeFile, ...]:
         """Some files are first read by a trial, as by an unlearning method."""
         return tuple(unrecorded(lock.version_of(run).code, self.experiment.reads(), lock)) if run.kind == "run" else ()
 
-    def pilot(self) -> tuple[dict[Cell, Floats], list[str]]:
+    def pilot(self) -> tuple[Pilot | None, list[str]]:
         space, version = self.space, self.version
         pilots = [run for run in space.lock.runs if run.kind == "pilot"]
         if space.plan.analysis.unit != "seed" or not pilots:
-            return {}, []
+            return None, []
         folder = space.trials / PILOT
         measurements = load(folder) if (folder / MANIFEST).exists() else None
         run = next((run for run in pilots if measurements and run.hash == measurements.manifest.run), None)
         if measurements is None or run is None:
-            return {}, [
+            return None, [
                 f"The lock notes {counted(len(pilots), 'pilot')}, but none is stored in {folder}. Give its --out."
             ]
         warnings = [f"Pilot: {warning}" for warning in measurements.warnings()]
@@ -141,11 +147,13 @@ class PreparedNetworks(Prepared):
         seeds, pairing = seeds_of(then.plan), Pairing(then, measurements)
         now = network_design(dataclasses.replace(version, plan=with_seeds(version.plan, seeds)))
         measured = {then.catalog.identity(cell, seeds[0]): cell for cell in then.cells}
-        values = {}
+        values, blocks = {}, {}
         for cell in now.cells:
             if origin := measured.get(now.catalog.identity(cell, seeds[0])):
                 try:
                     values[cell] = pairing.by_seed([origin], seeds)[origin]
                 except MissingTrialsError as gap:
                     warnings.append(f"Pilot: {gap}")
-        return values, warnings
+                if self.design.takes_examples and (own := pairing.blocks(origin, seeds)):
+                    blocks[cell] = own
+        return Pilot(values, blocks), warnings

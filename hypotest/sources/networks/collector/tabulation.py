@@ -1,16 +1,20 @@
 """From finished jobs to the tables that the statistics side reads."""
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Container, Iterator, Sequence
 
 import polars as pl
+import torch
 
+from hypotest.lab.blocks import blocks_in, sums
 from hypotest.lab.data.splits import view
 from hypotest.lab.measures.kind import Outcome
 from hypotest.plan.catalog import Cell
 from hypotest.sources.networks.collector.job import Job
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
+from hypotest.spec.blocks import BLOCKS
 from hypotest.spec.findings import CLEAN, FINDINGS, VANISHED
-from hypotest.trials.measurements import BIN_PARTS, CLASS_PART, DETAILS, EXAMPLES, LAYER_PART, TRIALS
+from hypotest.trials.measurements import BIN_PARTS, BLOCK_SUMS, CLASS_PART, DETAILS, EXAMPLES, LAYER_PART, TRIAL, TRIALS
 
 
 def trials_table(jobs: Sequence[Job]) -> pl.DataFrame:
@@ -22,14 +26,37 @@ def trials_table(jobs: Sequence[Job]) -> pl.DataFrame:
     return pl.DataFrame(rows, schema=TRIALS, orient="row")
 
 
-def examples_table(jobs: Sequence[Job], inputs: CheckedInputs) -> pl.DataFrame:
+def examples_table(jobs: Sequence[Job], inputs: CheckedInputs) -> pl.DataFrame | None:
+    """The scores of one network, which is a model's first."""
     parts = [
         _keyed(_scores(outcome, cell, inputs).with_row_index("example"), job, cell, EXAMPLES)
         for job in jobs
         for cell in job.cells
+        if cell in inputs.design.by_example and job.seed == inputs.catalog.seeds(job.model)[0]
         if "scores" in (outcome := job.outcome(cell))
     ]
-    return pl.concat([EXAMPLES.to_frame(), *parts])
+    return pl.concat([EXAMPLES.to_frame(), *parts]) if inputs.design.by_example else None
+
+
+def blocks_table(jobs: Sequence[Job], inputs: CheckedInputs, cells: Container[Cell]) -> pl.DataFrame | None:
+    """The block sums of those cells. A user's measure that gives a single number has none."""
+    blocks = functools.cache(lambda model, split: blocks_in(view(inputs.data[model], split)))
+    trials, tables = [], []
+    for job, cell in ((own, cell) for own in jobs for cell in own.cells if cell in cells):
+        outcome = job.outcome(cell)
+        if "blocks" in outcome or "scores" in outcome:
+            split = inputs.catalog.measure(cell).split
+            tables.append(
+                outcome["blocks"] if "blocks" in outcome else sums(outcome["scores"], blocks(job.model, split))
+            )
+            trials.append((*cell, job.seed))
+    if not trials:
+        return None
+    rows = pl.DataFrame(trials, schema=TRIAL, orient="row").join(
+        pl.select(block=pl.int_range(BLOCKS)), how="cross", maintain_order="left_right"
+    )
+    rows = rows.hstack(pl.DataFrame(torch.cat(tables).numpy(), schema=["size", "value"], orient="row"))
+    return rows.filter((pl.col("size") > 0) | (pl.col("value") != 0)).select(BLOCK_SUMS.names()).cast(BLOCK_SUMS)
 
 
 def details_table(jobs: Sequence[Job], inputs: CheckedInputs) -> pl.DataFrame | None:

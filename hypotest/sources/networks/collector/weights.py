@@ -68,7 +68,7 @@ class Weights:
     def put(
         self, key: str | None, tensors: Mapping[str, torch.Tensor], version: str, replace: bool = False
     ) -> Artifact:
-        """TensorStore what was made with this network, and on which device."""
+        """Store what was made with this network, and on which device."""
         assert key
         return self._store.put(key, tensors, version, describe_device(self._data.device), replace=replace)
 

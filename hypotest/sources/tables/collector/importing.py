@@ -16,7 +16,7 @@ from hypotest.plan.predictions.resolution import resolve
 from hypotest.plan.schema import Plan
 from hypotest.registration.inventory import Inventory, marks_of
 from hypotest.sources.tables.catalog import TableCatalog, declared_seeds
-from hypotest.sources.tables.collector import doubts, units
+from hypotest.sources.tables.collector import doubts, units, unpaired
 from hypotest.sources.tables.collector.layout import (
     Layout,
     expected_headers,
@@ -53,7 +53,7 @@ def import_table(plan: Plan, folder: Path) -> Imported:
     with blame("table"):
         sheet = read_sheet(path, expected_headers(plan), possible_headers(plan, named))
         layout = _respelled(lay_out(sheet, plan, named), plan, named)
-    rows, unplaced = _with_seeds(layout.rows)
+    rows, unplaced = _with_seeds(layout.rows if layout.has_seeds else unpaired.numbered(layout.rows))
     passed_over = _check_unplaced(sheet, unplaced, plan, named, layout)
     if rows.is_empty():
         problem = "no row has both a seed and all the names of a trial."
@@ -68,21 +68,22 @@ def import_table(plan: Plan, folder: Path) -> Imported:
 
     cells = _cells(layout, rows, design, sources)
     expected = pl.DataFrame(
-        [(model, seed) for model in design.models for seed in whole.seeds[model]],
-        schema={"model": pl.String, "seed": pl.Int64},
+        list({(*cell[:2], design.seeds_of(cell)) for cell in design.cells}),
+        schema={"model": pl.String, "condition": pl.String, "seed": pl.List(pl.Int64)},
         orient="row",
-    )
-    other_seeds = cells.join(expected, on=["model", "seed"], how="anti")["seed"].unique().sort()
+    ).explode("seed")
+    other_seeds = cells.join(expected, on=expected.columns, how="anti")["seed"].unique().sort()
     read = {
         layout.columns.get(cell.condition if layout.across == "condition" else sources[cell.measure])
         for cell in design.cells
     }
     spare = {column: header for column, header in layout.free.items() if column not in read}
-    cells = cells.join(expected, on=["model", "seed"], how="semi")
+    cells = cells.join(expected, on=expected.columns, how="semi")
     trials, merged, warnings, flaws = trial_values(sheet, cells, plan, spare)
     absent = doubts.absent_models(rows, design)
     warnings += [*absent, *doubts.unlisted_seeds(other_seeds), *doubts.filtered_seeds(layout, design)]
     flaws += [*doubts.look_alikes(rows, design), *doubts.short_rows(sheet, cells)]
+    flaws += () if layout.has_seeds else unpaired.not_runs(sheet, cells, spare)
     record = TableRecord(
         rows=sheet.written_rows or len(sheet.cells),
         filtered=layout.filtered,
@@ -90,7 +91,7 @@ def import_table(plan: Plan, folder: Path) -> Imported:
         merged=merged,
         warnings=tuple(warnings),
     )
-    wanted = tuple((*cell, whole.seeds[cell.model]) for cell in design.cells)
+    wanted = tuple((*cell, design.seeds_of(cell)) for cell in design.cells)
     manifest = Manifest(run="", expected=wanted, table=record, flaws=tuple(flaws))
     measurements = Measurements(trials.select(TRIALS.names()).cast(TRIALS), None, manifest).signed()
     marks = marks_of(trials.iter_rows(named=True))
@@ -191,9 +192,11 @@ def _inventory(layout: Layout, rows: pl.DataFrame, plan: Plan, measures: Iterabl
         return tuple(name for name in everywhere if name in own or family_of(name) not in families)
 
     anywhere = tuple(sorted(rows["seed"].unique()))
+    by_model = {model: conditions(model) for model in models}
     return Inventory(
         seeds={model: declared_seeds(plan, model) or tuple(seeds.get(model, anywhere)) for model in models},
-        conditions={model: conditions(model) for model in models},
+        conditions=by_model,
+        runs={} if plan.analysis.paired else unpaired.runs_of(layout, rows, by_model, plan),
         spans=dict.fromkeys(measures),
     )
 
@@ -238,6 +241,11 @@ def _used(whole: Inventory, design: Design, named: Mentions, trials: pl.DataFram
         conditions={
             model: tuple(name for name in names if (model, name) in pairs)
             for model, names in whole.conditions.items()
+            if model in models
+        },
+        runs={
+            model: {name: seeds for name, seeds in runs.items() if (model, name) in pairs}
+            for model, runs in whole.runs.items()
             if model in models
         },
         spans={

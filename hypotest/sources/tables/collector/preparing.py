@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from hypotest.plan.design import Reach
 from hypotest.plan.predictions.limits import TooLargeError
 from hypotest.plan.predictions.resolution import resolve
 from hypotest.registration.code import content_digest
@@ -64,11 +65,13 @@ class PreparedTable(Prepared):
     """It is None while the file does not exist."""
     predates: bool = False
 
-    def work(self) -> tuple[Work | None, dict[str, int]]:
+    def work(self) -> Work | None:
+        return Work(trials=sum(1 for _ in self.design.trials())) if self.design and self.sizes() else None
+
+    def sizes(self) -> dict[str, int]:
         design = self.design
-        if not design or not (self.table or all(map(design.catalog.seeds_are_declared, design.models))):
-            return None, {}
-        return Work(trials=sum(1 for _ in design.trials())), self.seed_counts()
+        is_known = design and (self.table or all(map(design.catalog.seeds_are_declared, design.models)))
+        return self.seed_counts() if is_known else {}
 
     def entry(self, lock: Lock, version: str, lost: Sequence[Trial]) -> Run:
         assert self.table
@@ -76,7 +79,7 @@ class PreparedTable(Prepared):
             kind="run", version=version, table=self.table.inventory, table_predates=self.predates, found=tuple(lost)
         )
 
-    def collect(self, run: Run) -> Measurements:
+    def collect(self, run: Run, reach: Reach | None) -> Measurements:
         assert self.table
         found = self.table.measurements
         return dataclasses.replace(found, manifest=dataclasses.replace(found.manifest, run=run.hash))
@@ -88,10 +91,10 @@ class PreparedTable(Prepared):
         if not self.table:
             return
         design, held = self.table.design, {mark[:4] for mark in self.table.inventory.marks}
+        design = design.at(design.plan.analysis.looks[0]) if design.plan.analysis.looks else design
         for claim in design.claims:
-            needed = dict.fromkeys(
-                (cell, seed) for c in design.needed_by(claim) for cell in c.cells for seed in c.seeds
-            )
+            runs = (own for comparison in design.needed_by(claim) for own in comparison.runs)
+            needed = dict.fromkeys((cell, seed) for own in runs for cell in own.cells for seed in own.seeds)
             if gaps := [cell.named(seed) for cell, seed in needed if (*cell, seed) not in held]:
                 yield f'Hypothesis "{claim.name}" is invalid until the table has a value of {listing(gaps, 2)}.'
 

@@ -49,26 +49,25 @@ def flaws(
     if len(kept) == len(rows):
         return
     ordering = {str(sheet.find(table.order)): table.order} if table.order and _PROGRESS.search(table.order) else {}
-    columns = {column: (header, _words(header)) for column, header in {**ordering, **spare}.items()}
+    columns = {**ordering, **spare}
 
     def with_cells(table: pl.DataFrame, column: str) -> pl.DataFrame:
         return table.select(*TRIAL, LINE).join(
             sheet.cells.select(LINE, cell=column).unique(LINE, keep="first"), on=LINE
         )
 
-    progress = [column for column, (_, words) in columns.items() if _PROGRESS.search(words)]
+    progress = [column for column, header in columns.items() if is_progress(header)]
     # In the log of a run, each row has its own epoch or step. The numbers beside it may follow a schedule.
     is_log = table.repeats != "mean" and any(
         with_cells(rows, c).n_unique([*TRIAL, "cell"]) == len(rows) for c in progress
     )
-    for column, (header, words) in columns.items():
+    for column, header in columns.items():
         own = with_cells(rows, column)
         if table.repeats != "mean" and not table.order and (column in progress or _TIME.search(header)):
             yield from _newest_first(own, header, table.repeats)
         if column not in progress:
-            is_counter = _COUNTER.search(words) and _counts(own["cell"])
             if not (
-                is_counter or _MACHINE.search(words) or (is_log and own["cell"].str.contains(numerals.PLAIN).all())
+                is_about_the_run(header, own["cell"]) or (is_log and own["cell"].str.contains(numerals.PLAIN).all())
             ):
                 yield from _mixed(own, header, table.repeats)
         elif table.repeats == "mean":
@@ -77,6 +76,15 @@ def flaws(
             yield from list(_unequal_progress(ends[0], header)) or _unequal_progress(ends[1], header)
         elif not ordering or column in ordering:
             yield from _unequal_progress(with_cells(kept, column), header)
+
+
+def is_progress(header: str) -> bool:
+    return bool(_PROGRESS.search(_words(header)))
+
+
+def is_about_the_run(header: str, cells: pl.Series) -> bool:
+    """Whether a column only counts the runs, or says where they ran."""
+    return bool((_COUNTER.search(_words(header)) and _counts(cells)) or _MACHINE.search(_words(header)))
 
 
 def _counts(cells: pl.Series) -> bool:

@@ -54,6 +54,8 @@ def find_clash(name: str, column: Column, rows: pl.DataFrame) -> Clash | None:
     a hundredfold across 1.
     """
     number = pl.col("number")
+    if (rows["number"] < 0).any() and not is_score(name, column):  # it is then neither a fraction nor in percent
+        return None
     rows = rows.filter(number.is_finite() & (number > 0))
     if not (rows["number"] <= 1).any() or not (rows["number"] > 1 + 1e-6).any() or (rows["number"] > 100).any():
         return None

@@ -53,11 +53,9 @@ class CheckedInputs(Inputs):
             self._note(name, setting.check_under(self._own_cells[name]))
         for cell in design.cells:
             self._note(cell.model, self.settings[cell.model].check(cell))
-        for claim in design.claims if design.plan.analysis.unit != "seed" else ():
-            if min(map(self.units, claim.cells)) < 2:
-                problem = (
-                    f'hypothesis "{claim.name}" is scored on one {design.plan.analysis.unit}, and a test needs two.'
-                )
+        for claim in design.claims:
+            if (unit := design.unit_of(claim)) != "seed" and min(map(self.units, claim.cells)) < 2:
+                problem = f'hypothesis "{claim.name}" is scored on one {unit}, and a test needs two.'
                 raise InputError(problem, "Widen its split, or choose another unit.").at("hypotheses", claim.name)
         check_resolution(design, self.examples)
 
@@ -65,7 +63,7 @@ class CheckedInputs(Inputs):
         return model_warnings(self.cautions)
 
     def units(self, cell: Cell) -> int:
-        """The number of differences that a cell gives under `unit: example` or `class`."""
+        """The number of differences that a cell gives for one network."""
         by_class = self.design.plan.analysis.unit == "class"
         return self.settings[cell.model].classes(self._catalog.measure(cell).split) if by_class else self.examples(cell)
 

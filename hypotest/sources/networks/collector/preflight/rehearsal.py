@@ -68,11 +68,11 @@ def _try(piece: Step | Measure, cell: Cell, entry: str, subject: Subject, inputs
     with blame("measures", cell.measure):
         if "scores" not in take(subject, replace(piece, split=few), code) and _needs_scores(cell.measure, inputs):
             problem = f"{piece.measure} returns one number, but the plan needs a score for each image."
-            raise InputError(problem, 'Return one for each image, or do without "unit" and "by: class".')
+            raise InputError(problem, 'Return one for each image. One network, "unit" and "by: class" need that.')
     return subject
 
 
 def _needs_scores(measure: str, inputs: CheckedInputs) -> bool:
     design = inputs.design
-    judged = [cell for claim in design.claims for cell in claim.cells] if design.plan.analysis.unit != "seed" else []
+    judged = [cell for claim in design.claims if design.unit_of(claim) != "seed" for cell in claim.cells]
     return any(cell.measure == measure for cell in (*judged, *design.shown_by_class))

@@ -1,5 +1,6 @@
 """A simulation's shortcuts against exact verdicts, and power from a pilot against closed forms."""
 
+import dataclasses
 import json
 import math
 from pathlib import Path
@@ -8,15 +9,17 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hypotest.analysis.power import power
+from hypotest.analysis.power.chances import power
+from hypotest.analysis.power.effect_sizes import Pilot
 from hypotest.plan.catalog import Cell
 from hypotest.plan.predictions.resolution import resolve
 from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_plan
 from hypotest.registration.status import Statuses
 from hypotest.sources.tables.catalog import TableCatalog, presumed_inventory
-from hypotest.stats.decision import Family, weigh_comparison, weigh_prediction
-from hypotest.stats.differences import Differences, Sample
+from hypotest.stats import samples
+from hypotest.stats.decision import Family
+from hypotest.stats.evidence import weigh_comparison, weigh_prediction
 from hypotest.stats.paired_tests import TESTS
 from tests.study.results import claim
 
@@ -58,7 +61,7 @@ def test_simulated_studies_get_the_verdicts_of_real_ones(test, n, correction, to
 
     def simulated_sample(drawn):
         kept = drawn if n <= TESTS[test].most_simulated else None
-        return Sample(n, drawn.mean(axis=1), drawn.std(axis=1, ddof=1), kept, is_simulated=True)
+        return dataclasses.replace(samples.paired(drawn), values=kept, is_simulated=True, is_untied=True)
 
     def family(sample_of):
         def tested(c):
@@ -69,16 +72,16 @@ def test_simulated_studies_get_the_verdicts_of_real_ones(test, n, correction, to
         )
 
     simulated = np.array([decision.verdicts for decision in family(simulated_sample).rough_decisions()])
-    exact = family(lambda drawn: Sample.of([Differences(own, 1.0) for own in drawn]))
+    exact = family(samples.paired)
     expected = np.array([decision.verdicts for decision in exact.decisions])
     assert len(set(expected.ravel())) == 3
     assert (simulated != expected).mean() <= tolerated
 
 
 def from_pilot(predict, pilot, n, expect=None, **entries):
-    design = design_of({"h": claim(predict, expect=expect)}, seeds=n, analysis={"posterior": 0.5}, **entries)
+    design = design_of({"h": claim(predict, expect=expect)}, seeds=n, analysis={"posterior": 0.5, "skew": 0}, **entries)
     values = {Cell("model", name, "value"): np.array(column, dtype=float) for name, column in pilot.items()}
-    return power(design, Statuses({"h": "confirmatory"}), {"h": n}, pilot=values)[0]
+    return power(design, Statuses({"h": "confirmatory"}), {"h": n}, pilot=Pilot(values, {}))[0]
 
 
 @pytest.mark.parametrize("n", [3, 8])  # fewer seeds than the pilot's, and more

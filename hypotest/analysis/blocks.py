@@ -1,0 +1,95 @@
+"""From the block sums of trials to the matrices, seeds by blocks, that show how much the examples matter."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from hypotest.plan.catalog import Cell
+from hypotest.plan.design import Comparison
+from hypotest.spec.blocks import BLOCKS
+from hypotest.stats.differences import Flags, Floats
+from hypotest.stats.samples import RareExamples
+
+
+class CellBlocks(NamedTuple):
+    """One cell's sums of scores and numbers of examples, each (seeds, blocks)."""
+
+    sums: Floats
+    sizes: Floats
+
+    @classmethod
+    def of(cls, rows: pl.DataFrame | None, seeds: Sequence[int]) -> "CellBlocks | None":
+        """There are none unless each seed has examples in two blocks or more."""
+        if rows is None:
+            return None
+        rows = rows.join(pl.DataFrame({"seed": seeds}).with_row_index("row"), on="seed")
+        sums, sizes = np.zeros((2, len(seeds), BLOCKS))
+        places = rows["row"].to_numpy(), rows["block"].to_numpy()
+        sums[places], sizes[places] = rows["value"].to_numpy(), rows["size"].to_numpy()
+        return cls(sums, sizes) if np.isfinite(sums).all() and ((sizes > 0).sum(axis=1) > 1).all() else None
+
+    @property
+    def used(self) -> Flags:
+        return np.asarray(((self.sizes > 0) | (self.sums != 0)).any(axis=0))
+
+    @property
+    def filled(self) -> int:
+        """The number of blocks that hold an example."""
+        return int((self.sizes > 0).any(axis=0).sum())
+
+    @property
+    def examples(self) -> int:
+        return int(self.sizes.sum(axis=1).min())
+
+    @property
+    def is_counts(self) -> bool:
+        """Whether all scores may be 0 or 1."""
+        return bool(((self.sums == self.sums.round()) & (self.sums >= 0) & (self.sums <= self.sizes)).all())
+
+    def influences(self) -> Floats:
+        """Each block's share of the mean's error. Their squares add up to its cluster-robust variance."""
+        totals, used = self.sizes.sum(axis=1, keepdims=True), self.used.sum()
+        residuals = self.sums - self.sizes * (self.sums.sum(axis=1, keepdims=True) / totals)
+        return np.asarray(residuals / totals * np.sqrt(used / (used - 1)))
+
+
+class Examples(NamedTuple):
+    """What a comparison's examples show."""
+
+    residuals: tuple[Floats, ...]
+    """For each set of runs, each block's pseudo-value less its seed's difference: (seeds, blocks)."""
+    blocks: int
+    """This and the next are those of the term that has the fewest."""
+    examples: int
+    rare: RareExamples | None
+
+
+def examples_of(comparison: Comparison, blocks: Mapping[Cell, CellBlocks]) -> Examples:
+    own = _residuals(blocks)
+    residuals = tuple(
+        np.sum([runs.difference.weights[cell] * own[cell] for cell in sorted(runs.cells)], axis=0)
+        for runs in comparison.runs
+    )
+    counted = {cell: own.examples for cell, own in blocks.items() if own.is_counts}
+    fewest = min(own.filled for own in blocks.values()), min(own.examples for own in blocks.values())
+    return Examples(residuals, *fewest, rare_examples(comparison, counted))
+
+
+def pseudo_values(values: Mapping[Cell, Floats], blocks: Mapping[Cell, CellBlocks]) -> dict[Cell, Floats]:
+    """For the one seed of each cell, a value for each block. They have its mean and its standard error."""
+    return {cell: values[cell] + residuals[0] for cell, residuals in _residuals(blocks).items()}
+
+
+def rare_examples(comparison: Comparison, counts: Mapping[Cell, int]) -> RareExamples | None:
+    """Of the cells that score 0 or 1 on so many examples, the one in which a single example weighs most."""
+    found = (RareExamples(abs(comparison.difference.weights[cell]), count) for cell, count in counts.items())
+    weightiest = max(found, key=lambda rare: (rare.step / rare.examples, rare.examples), default=None)
+    return None if comparison.by_construction else weightiest
+
+
+def _residuals(blocks: Mapping[Cell, CellBlocks]) -> dict[Cell, Floats]:
+    """Each cell's pseudo-values less their mean, in the blocks that any of the cells uses."""
+    used = np.logical_or.reduce([own.used for own in blocks.values()])
+    return {cell: own.influences()[:, used] * np.sqrt(used.sum() * (used.sum() - 1)) for cell, own in blocks.items()}

@@ -1,0 +1,1 @@
+"""What a design can decide, worked out before it runs."""

@@ -1,0 +1,14 @@
+"""The blocks into which a data set's examples are dealt, so that a few sums can stand for all their scores."""
+
+import functools
+
+import numpy as np
+from numpy.typing import NDArray
+
+BLOCKS = 100
+
+
+@functools.lru_cache(8)
+def blocks_of(examples: int) -> NDArray[np.int64]:
+    """The block of each of so many examples. The order is NumPy's frozen stream, as files are often sorted by class."""
+    return np.random.RandomState(0).permutation(examples).astype(np.int64) % BLOCKS

@@ -1,0 +1,63 @@
+"""Block sums of measures that are no means, against a jackknife that measures again without each block."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+
+from hypotest.lab.blocks import jackknife, sums
+from hypotest.lab.measures import take, value_of
+from hypotest.spec.blocks import blocks_of
+from hypotest.spec.conditions.swap import Swap
+from hypotest.spec.measures.class_offset import ClassOffset
+from hypotest.spec.measures.drift import Drift
+from hypotest.spec.measures.ece import Ece
+from hypotest.spec.measures.membership import Membership
+from hypotest.spec.splits import Selection
+from tests.lab.toys import network_of, toy_data, toy_module, under
+
+
+@pytest.mark.parametrize("count", [7, 100, 101, 360])
+def test_examples_are_dealt_evenly(count):
+    sizes = np.bincount(blocks_of(count))
+    assert len(sizes) == min(count, 100) and sizes.max() - sizes.min() <= 1
+
+
+def test_the_order_is_frozen():
+    assert blocks_of(10).tolist() == [2, 8, 4, 9, 1, 6, 7, 3, 0, 5]  # NumPy's RandomState(0).permutation(10)
+
+
+def test_the_jackknife_of_a_mean_gives_its_sums():
+    scores, blocks = torch.rand(60, dtype=torch.float64), torch.arange(60) % 20
+    found = jackknife(scores.mean(), lambda block: scores[blocks != block].mean(), blocks)
+    torch.testing.assert_close(found, sums(scores, blocks))
+
+
+def test_a_score_of_nan_is_left_out():
+    assert sums(torch.tensor([1.0, torch.nan, 2.0]), torch.tensor([0, 0, 1]))[:2].tolist() == [[1, 1], [1, 2]]
+
+
+@pytest.mark.parametrize(
+    "measure",
+    [
+        Ece(measure="ece"),
+        ClassOffset(measure="class_offset"),
+        Drift(measure="drift"),
+        Membership(measure="membership_auc"),
+        Membership(measure="membership_tpr", fpr=0.2),
+    ],
+    ids=lambda measure: measure.measure,
+)
+def test_a_measure_that_is_no_mean_has_the_jackknifes_variance(measure):
+    """The toy data has 61 images in each split, so each block holds one of each."""
+    subject = under(Swap(swap="wrong_class"), network_of(toy_module()), toy_data())
+    outcome, left_out = take(subject, measure, None), []
+    for block in range(61):
+        rest = Selection(of="test", examples=tuple(np.flatnonzero(blocks_of(61) != block).tolist()))
+        splits = {key: rest.applied_to(getattr(measure, key)) for key in ("split", "others") if hasattr(measure, key)}
+        left_out.append(value_of(take(subject, dataclasses.replace(measure, **splits), None)))
+    pseudo_values = outcome["blocks"][:61, 1].numpy()
+    assert pseudo_values.mean() == pytest.approx(value_of(outcome))
+    assert pseudo_values.std(ddof=1) / 61**0.5 == pytest.approx(np.std(left_out) * 60**0.5, rel=1e-3)
+    assert np.std(left_out) > 0

@@ -1,0 +1,101 @@
+"""Runs that do not pair, and folds."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from scipy import stats
+
+import hypotest
+from tests.sources.tables.studies import delimited
+from tests.study.results import claim, text_of, write_plan, write_table
+
+CASES = Path(__file__).parents[2] / "cases/tables"
+OURS, THEIRS = [0.81, 0.83, 0.8, 0.82, 0.84], [0.78, 0.77, 0.8, 0.79, 0.76, 0.78]
+WELCH = stats.ttest_ind(OURS, THEIRS, equal_var=False, alternative="greater").pvalue
+UNPAIRED = "analysis: {paired: false}"
+RUNS = [("a", value) for value in OURS] + [("b", value) for value in THEIRS]
+
+
+@pytest.mark.parametrize(
+    ("case", "p", "words"),
+    [
+        ("unpaired_seeds", 0.00110524, "5 and 6 runs"),
+        ("no_seed_column", 0.00110524, "Welch’s t test"),
+        ("repeated_folds", 0.151866, "Nadeau and Bengio’s correction for 10 folds"),
+    ],
+)
+def test_the_cases_give_their_p_and_verify(tmp_path, case, p, words):
+    result = hypotest.run(shutil.copytree(CASES / case, tmp_path / case) / "plan.yaml", tmp_path)
+    assert result.verdicts["claim"].p == pytest.approx(p, rel=1e-5)
+    assert words in text_of(result.pdf) and hypotest.verify(result.pdf).complete
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [("model", "score"), *RUNS],
+        [("condition", "score"), *RUNS[::-1]],
+        [("model", "run", "score"), *((name, number, value) for number, (name, value) in enumerate(RUNS))],
+        [("condition", "seed", "score"), *((name, 7 * seed, value) for seed, (name, value) in enumerate(RUNS))],
+        [("a", "b"), *zip([*OURS, ""], THEIRS, strict=True)],
+    ],
+    ids=lambda rows: ",".join(rows[0]),
+)
+def test_each_layout_gives_welchs_test(study, rows):
+    measure = "" if rows[0] == ("a", "b") else ", measure: score"
+    result = study.verdict(delimited(rows), f"predict: a > b{measure}", top=UNPAIRED)
+    assert (result.p, result.comparisons[0].runs, result.verdict != "invalid") == (pytest.approx(WELCH), (5, 6), True)
+
+
+def test_a_count_of_seeds_is_a_count_of_runs(study):
+    rows = [("model", "seed", "value"), *((name, 100 + seed, value) for seed, (name, value) in enumerate(RUNS))]
+    counted = study.verdict(delimited(rows), top=f"{UNPAIRED}\nmodels: {{a: {{seeds: 5}}, b: {{seeds: 6}}}}")
+    assert counted.p == pytest.approx(WELCH)
+    short = study.verdict(delimited(rows), top=f"{UNPAIRED}\nseeds: 6")
+    assert short.verdict == "invalid" and '"a" is missing for 1 of the runs' in short.reasons[0]
+    assert "(110). They were not used" in study.warnings(delimited(rows), top=f"{UNPAIRED}\nseeds: 5")
+
+
+def test_a_run_without_a_value_voids_and_never_shrinks_n(study):
+    assert study.verdict(delimited([("model", "value"), ("a", ""), *RUNS]), top=UNPAIRED).verdict == "invalid"
+
+
+def test_a_single_run_is_no_constant(study):
+    assert "a single run" in study.refusal(delimited([("model", "value"), *RUNS[:6]]), top=UNPAIRED)
+
+
+def test_copies_are_no_runs(study):
+    rows = [("model", "value"), *[("a", 0.81)] * 9, *[("b", 0.8)] * 7]
+    assert "identical_seeds" in study.verdict(delimited(rows), top=UNPAIRED).reasons[0]
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "words"),
+    [
+        ("epoch", [*range(5), *range(6)], 'differ in "epoch"'),
+        ("dataset", list("xxyyyxxxyyy"), 'differ in "dataset"'),
+        ("Run", [1, 2, 3, 4, "Mean", 1, 2, 3, 4, 5, "Mean"], "seems to summarise"),
+    ],
+)
+def test_without_seeds_rows_that_are_no_runs_are_a_flaw(study, header, cells, words):
+    rows = [("model", "value", header), *((*run, cell) for run, cell in zip(RUNS, cells, strict=True))]
+    assert words in study.flaws(delimited(rows), top=UNPAIRED)
+
+
+def test_a_control_between_sets_of_runs_is_on_their_means(study):
+    top = f"{UNPAIRED}\ncontrols: {{apart: {{predict: a - b > 0.039}}}}"
+    assert study.verdict(delimited([("model", "value"), *RUNS]), top=top).verdict != "invalid"
+    assert study.verdict(delimited([("model", "value"), *RUNS]), top=top.replace("39", "41")).verdict == "invalid"
+
+
+def test_runs_may_arrive_but_not_be_exchanged(tmp_path):
+    plan = write_plan(tmp_path, {"h": claim("a > b")}, seeds=5, analysis={"paired": False})
+    hypotest.register(plan)
+    rows = [("m", 90 - seed, name, value) for seed, (name, value) in enumerate(RUNS[:10])]
+    found = []
+    for own in (rows[:9], rows[::-1], [*rows[1:], ("m", 500, "a", 0.85)]):
+        write_table(tmp_path, own)
+        result = hypotest.run(plan, tmp_path).verdicts["h"]
+        found.append((result.verdict == "invalid", result.status))
+    assert found == [(True, "confirmatory"), (False, "confirmatory"), (False, "exploratory")]

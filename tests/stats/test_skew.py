@@ -1,0 +1,71 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import integrate, special, stats
+
+from hypotest.spec.analysis import Analysis
+from hypotest.stats import samples
+from hypotest.stats.evidence import weigh_comparison
+from hypotest.stats.half_width import HalfWidth
+from hypotest.stats.skew import allowance
+from tests.stats.known_answers import sample_of, with_t
+
+
+def evidence(sample, relation=">", **analysis):
+    return weigh_comparison(sample, relation, 0.0, Analysis(**analysis)).support
+
+
+def critical(n, skew, level=0.05):
+    sample = sample_of(with_t(0, n))
+    return float(HalfWidth(sample, 1, skew).at(level) / sample.errors)
+
+
+@pytest.mark.parametrize("t", [-1, 0.5, 3, 40, 1e4])
+def test_two_exponential_differences_have_a_closed_form(t):
+    """Their sum is Gamma(2), and their distance over their sum is uniform, whatever the sum."""
+    tail = integrate.quad(lambda share: special.gammainc(2, 2 / (1 + t * share)), 0, 1, points=[min(0.5, 1 / abs(t))])
+    assert evidence(sample_of(with_t(t, 2))).p_skew == pytest.approx(tail[0], rel=0.01 if t < 100 else 0.05)
+
+
+@pytest.mark.parametrize(("n", "skew"), [(3, 2), (5, 2), (7, 2.9), (10, 1), (13, 1.6), (35, 3), (100, 1), (200, 2)])
+def test_gamma_differences_exceed_the_critical_t_as_often_as_the_level_says(n, skew):
+    shape, studies = 4 / skew**2, 4_000_000 // n
+    t = stats.ttest_1samp(-np.random.default_rng(n).gamma(shape, size=(studies, n)), -shape, axis=1).statistic
+    for level in (0.05, 0.01):
+        assert (t > critical(n, skew, level)).mean() == pytest.approx(level, abs=3.5 * math.sqrt(level / studies))
+
+
+def test_the_allowance_by_count_and_adverse_skewness():
+    adverse = np.array([-2, 0, 0.6, 2])
+    expected = {
+        2: [2] * 4,
+        5: [2] * 4,
+        6: [1.8, 1.8, 1.9, 3],
+        9: [1.2, 1.2, 1.9, 3],
+        10: [1, 1, 1.9, 3],
+        80: [1, 1, 1.9, 3],
+    }
+    for count, values in expected.items():
+        assert allowance(count, adverse, "auto") == pytest.approx(values)
+    assert allowance(4, adverse, 0.5) == pytest.approx([0.5] * 4)
+
+
+def test_only_a_long_tail_against_the_claim_raises_the_allowance():
+    values = np.array([5.0, 5.2, 4.8, 5.1, 4.9, 5.3, 5.0, 4.7, 5.1, 3.9, 5.6, 4.4])
+    adverse, sample = -stats.skew(values), samples.paired(values - 4.5)
+    assert adverse > 0.5
+    assert evidence(sample).p_skew == pytest.approx(evidence(sample, skew=1 + 1.5 * adverse).p_skew)
+    assert evidence(samples.paired(4.5 - values), "<").p_skew == pytest.approx(evidence(sample).p_skew)
+    below = samples.paired(values - 5.5)
+    assert evidence(below, "<").p_skew == evidence(below, "<", skew=1).p_skew
+
+
+@pytest.mark.parametrize("test", ["t", "wilcoxon", "permutation"])
+@pytest.mark.parametrize("n", [2, 5, 8, 20])
+def test_p_skew_is_never_below_p_and_falls_as_t_rises(test, n):
+    found = [evidence(sample_of(with_t(t, n)), test=test) for t in (-30, -2, 0, 1, 3, 10, 1e3, 1e5)]
+    assert all(own.p <= own.p_skew <= 1 for own in found)
+    assert np.all(np.diff([own.p_skew for own in found]) <= 0)
+    symmetric = evidence(sample_of(with_t(3, n)), test=test, skew=0)
+    assert symmetric.p_skew == symmetric.p == found[4].p < found[4].p_skew or found[4].p == 2.0**-n
