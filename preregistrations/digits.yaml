@@ -3,7 +3,7 @@ format: 1
 title: How a small BatchNorm network takes class-conditional statistics
 
 data: digits
-seeds: [100, 101, 102, 103, 104, 105, 106, 107, 108, 109]   # the tests and the templates use those from 0 up
+seeds: [200, 201, 202, 203, 204, 205, 206, 207, 208, 209]   # the tests and the templates use those from 0 up
 
 models:
   bn: {architecture: resnet8, train: {epochs: 8}}

@@ -68,9 +68,14 @@ def posteriors(sample: Sample, boundary: float, scale: float) -> tuple[Floats, F
 
 
 def credible_t(sample: Sample, scale: float, threshold: float) -> Floats:
-    """For each study, the t from which the posterior reaches the threshold. Of many, five are worked out exactly."""
+    """For each study, the t from which the posterior reaches the threshold.
+
+    Where studies differ in their degrees of freedom, three are worked out, roughly, and the others lie between them.
+    """
     df, sizes = np.ravel(sample.df), np.ravel(sample.size)
-    chosen = np.argsort(-df)[np.linspace(0, len(df) - 1, 5).astype(int)]
+    if np.ptp(df):
+        df, sizes = (np.exp(np.log(values).round(1)) for values in (df, sizes))
+    chosen = np.argsort(-df)[[0, len(df) // 2, -1]]
     least = [_least_credible_t(float(sizes[study]), float(df[study]), scale, threshold) for study in chosen]
     return np.asarray(np.interp(1 / sample.df, 1 / df[chosen], least))
 

@@ -5,6 +5,7 @@
 A link's p is the level at which this reaches its boundary. With one part, that is the t test.
 """
 
+import functools
 import math
 from typing import Literal, NamedTuple
 
@@ -18,20 +19,34 @@ from hypotest.stats.frequentist import Tail, critical_t, t_test
 from hypotest.stats.samples import Sample
 from hypotest.stats.skew import CriticalValues, allowance
 
-_NORMAL_SCORES = (-8.0, 37.0)
-"""The levels within which p is sought, from 1 to 10^-299."""
+_EXACT = (-8.0, 37.0), 1e-9
+"""The normal scores between which p is sought, which is from 1 to 10^-299, and their tolerance."""
+_ROUGH = (0.0, 10.0), 5e-3
+"""The same for a simulation, in which a p above one half is as good as another."""
 
 
 class _Term(NamedTuple):
     errors: Floats
     df: Floats
     skew: CriticalValues | None
+    is_rough: bool
 
     def width(self, levels: Floats, studies: NDArray[np.intp]) -> Floats:
-        t = critical_t(levels, self.df[studies])
+        t = (_rough_critical_t if self.is_rough else critical_t)(levels, self.df[studies])
         if self.skew:
             t = CriticalValues(*(values[studies] for values in self.skew)).widened(t)
         return t * self.errors[studies]
+
+
+def _rough_critical_t(levels: Floats, df: Floats | float) -> Floats:
+    """Student's critical values to four digits, for one df, at a fraction of their cost."""
+    return np.asarray(np.sinh(np.interp(-special.ndtri(levels), *_listed_t(float(np.ravel(df)[0])))))
+
+
+@functools.lru_cache(256)
+def _listed_t(df: float) -> tuple[Floats, Floats]:
+    scores = np.linspace(*_ROUGH[0], 201)
+    return scores, np.arcsinh(critical_t(special.ndtr(-scores), df))
 
 
 class HalfWidth:
@@ -42,6 +57,7 @@ class HalfWidth:
 
     def __init__(self, sample: Sample, side: int = 1, skew: Literal["auto"] | float = 0) -> None:
         self._shape, self._rare = sample.means.shape, sample.rare if skew else None
+        self._search = _ROUGH if sample.is_simulated else _EXACT
         unit = self._flat(sample.errors + (self._rare.step / self._rare.examples if self._rare else 0))
         self._unit = np.where(unit > 0, unit, 1.0)
         self._terms = [
@@ -51,6 +67,7 @@ class HalfWidth:
                 CriticalValues.of(part.units, allowance(part.units, self._flat(-side * part.skewness), skew))
                 if skew
                 else None,
+                sample.is_simulated and np.ndim(part.df) == 0,
             )
             for part in sample.parts
             if part.errors.any()
@@ -68,7 +85,7 @@ class HalfWidth:
             (term,) = self._terms
             p, log10_p = t_test(term.skew.narrowed(scaled) if term.skew else scaled, term.df)
         else:
-            scores, studies = np.full(len(scaled), _NORMAL_SCORES[0]), np.flatnonzero(wanted)
+            scores, studies = np.full(len(scaled), self._search[0][0]), np.flatnonzero(wanted)
             if len(studies):
                 scores[studies] = self._normal_scores(np.arcsinh(scaled[studies]), studies)
             p, log10_p = special.ndtr(-scores), special.log_ndtr(-scores) / math.log(10)
@@ -78,9 +95,9 @@ class HalfWidth:
         def excess(scores: Floats, targets: Floats, studies: NDArray[np.intp]) -> Floats:
             return np.arcsinh(self._scaled(special.ndtr(-scores), studies.astype(np.intp))) - targets
 
-        found = elementwise.find_root(excess, _NORMAL_SCORES, args=(targets, studies), tolerances={"xatol": 1e-9})
-        beyond = np.where(found.f_bracket[1] < 0, _NORMAL_SCORES[1], _NORMAL_SCORES[0])
-        return np.where(found.success, found.x, beyond)
+        (low, high), tolerance = self._search
+        found = elementwise.find_root(excess, (low, high), args=(targets, studies), tolerances={"xatol": tolerance})
+        return np.where(found.success, found.x, np.where(found.f_bracket[1] < 0, high, low))
 
     def _scaled(self, levels: Floats, studies: NDArray[np.intp]) -> Floats:
         """Above a level of one half, critical values are negative. Their squares then count as negative too."""

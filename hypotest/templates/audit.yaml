@@ -1,5 +1,6 @@
 # An audit of one unlearned checkpoint. Fill in the five lines marked FILL IN, then try "hypotest check PLAN".
 # "hypotest run" locks the plan, then runs it. Paths start at this file's folder.
+# There are no seeds, so the verdicts are about these two networks only, on images like the ones that are scored.
 format: 1
 title: How much of the forgetting survives recalibration?
 
@@ -61,5 +62,3 @@ show:                 # measured and drawn, never judged
     share_of: original.stored - stored
   before and after: {model: [original, unlearned], measure: [forgotten, general], terms: [stored, recal, attacker], figure: models}
   drift: {model: [original, unlearned], measure: drift, terms: [recal]}
-
-analysis: {unit: example}   # each image is one observation, so the verdicts are about these two networks only

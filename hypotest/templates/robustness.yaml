@@ -4,7 +4,7 @@ format: 1
 title: Does normalisation push networks towards non-robust features?
 
 data: digits
-seeds: 6
+seeds: 8
 
 splits:
   some: {of: test, part: [0, 0.5]}          # attacks take some twenty passes an image
@@ -69,10 +69,11 @@ hypotheses:           # the report sets each model's clean accuracy beside these
     measure: accuracy
     predict: transfer[plain] < transfer[bn]
   noise_hurts_more:
-    null: Noise costs a BatchNorm network no more accuracy.
+    null: Noise costs a BatchNorm network at most two points more.
     alternative: Noise costs a BatchNorm network more accuracy.
     measure: accuracy
     predict: mean(bn.clean - bn.noise) > mean(plain.clean - plain.noise)
+    margin: 0.02
 
 show:                 # measured and drawn, never judged
   over training: {model: [bn_at, plain_at], terms: [accuracy(clean), "accuracy(pgd[l2])", ligs(clean)]}

@@ -12,7 +12,7 @@ splits:               # train and test always exist
 
 models:
   small: {architecture: resnet8, train: {epochs: 8}}
-  # To test one finished network instead, remove "seeds", write "unit: example" below, and load it:
+  # To test one finished network instead, remove "seeds" and load it:
   # mine: {architecture: "my_nets.py:build", checkpoint: weights.pt}
 
 conditions:           # done to the finished network or its images, never to its weights
@@ -50,4 +50,5 @@ show:                 # measured and drawn, never judged
   accuracies: {measure: accuracy, terms: [stored, sham, own, other]}
   probes:     {measure: probe, terms: [stored, own, shuffled, leak]}
 
-analysis: {alpha: 0.05, correction: holm, posterior: 0.95, unit: seed}
+# The verdicts are about new seeds and new images. To stop early, raise "seeds" to 20 and add looks: [5, 10, 20].
+analysis: {alpha: 0.05, correction: holm, posterior: 0.95, examples: sampled, skew: auto}

@@ -4,7 +4,7 @@ format: 1
 title: Does unlearning forget, or only disturb BatchNorm's statistics?
 
 data: digits
-seeds: 8
+seeds: 10
 
 splits:               # every method reads the splits named forget and retain
   forget:      {of: train, classes: [0]}     # or examples: [3, 17, ...], or a share of each class: part: [0, 0.1]
@@ -40,10 +40,10 @@ conditions:           # no weight changes under any of them
   budget:   {swap: {from: test}, sweep: {swap.images: [2, 10, 50, 250]}}
 
 measures:
-  forgotten: {measure: accuracy, split: forget_test}
+  forgotten: {measure: accuracy, split: forget}
   retained:  {measure: accuracy, split: retain_test}
   probe:     {measure: probe, fit: train, per_class: 50, split: forget_test}
-  member:    {measure: membership_auc, split: forget, others: forget_test, sweep: {score: [loss, confidence, entropy, gradient]}}
+  member:    {measure: membership_auc, split: forget, others: forget_test, sweep: {score: [loss, entropy, gradient]}}
 
 controls:             # a failure voids the verdicts on that model, and on all that are derived from it
   learned:   {model: [base, base_gn], measure: retained, predict: stored > 0.8}

@@ -35,7 +35,7 @@ def by_bounds(comparison):
         {"test": "permutation", "skew": 0},
         {"test": "wilcoxon"},
         {"paired": False},
-        {"folds": 4},
+        {"folds": 12},
         {"looks": [4, 8]},
     ],
     ids=str,

@@ -5,9 +5,11 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 
 from hypotest.lab.blocks import jackknife, sums
 from hypotest.lab.measures import take, value_of
+from hypotest.lab.measures.membership import linearised_hit_rate
 from hypotest.spec.blocks import blocks_of
 from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.measures.class_offset import ClassOffset
@@ -45,7 +47,6 @@ def test_a_score_of_nan_is_left_out():
         ClassOffset(measure="class_offset"),
         Drift(measure="drift"),
         Membership(measure="membership_auc"),
-        Membership(measure="membership_tpr", fpr=0.2),
     ],
     ids=lambda measure: measure.measure,
 )
@@ -61,3 +62,13 @@ def test_a_measure_that_is_no_mean_has_the_jackknifes_variance(measure):
     assert pseudo_values.mean() == pytest.approx(value_of(outcome))
     assert pseudo_values.std(ddof=1) / 61**0.5 == pytest.approx(np.std(left_out) * 60**0.5, rel=1e-3)
     assert np.std(left_out) > 0
+
+
+def test_the_hit_rates_error_is_that_of_new_members_and_others():
+    """For normal scores, the ROC curve's slope is the ratio of the two densities at the threshold."""
+    members, others = (torch.from_numpy(stats.norm.ppf((np.arange(4000) + 0.5) / 4000) + shift) for shift in (1, 0))
+    rate, threshold = linearised_hit_rate(members, others, 0.05), stats.norm.isf(0.05)
+    hits, slope = stats.norm.sf(threshold - 1), stats.norm.pdf(threshold - 1) / stats.norm.pdf(threshold)
+    by_member = [float(rate(members[i : i + 1], others)) for i in range(0, 4000, 2)]
+    by_other = [float(rate(members, others[i : i + 1])) for i in range(0, 4000, 2)]
+    assert np.var(by_member) + np.var(by_other) == pytest.approx(hits * (1 - hits) + slope**2 * 0.05 * 0.95, rel=0.05)

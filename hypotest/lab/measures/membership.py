@@ -1,6 +1,7 @@
 """Membership inference: how well one score tells images that were trained on from others."""
 
-import functools
+import math
+from collections.abc import Callable
 
 import torch
 
@@ -15,16 +16,22 @@ from hypotest.spec.flaws import Flaw
 from hypotest.spec.measures.membership import Membership
 from hypotest.spec.wording import family_of
 
+Rate = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+"""A function of the scores of the members and of the others."""
+
 
 @measured.register
 def _measured(measure: Membership, subject: Subject, code: Code, tick: Tick) -> Outcome:
     members, others = (member_scores(subject, split, measure.score, tick) for split in measure.splits)
     if members.isnan().any() or others.isnan().any():
         return {"value": torch.tensor(torch.nan, dtype=torch.float64)}
-    rate = area_under_curve if measure.measure == "membership_auc" else functools.partial(hit_rate, fpr=measure.fpr)
     (members, order), (others, other_order) = members.sort(), others.sort()  # which is then quick to do again
     own, theirs = blocks_in(subject.view(measure.split))[order], blocks_in(subject.view(measure.others))[other_order]
-    value = rate(members, others)
+    rate: Rate
+    if measure.measure == "membership_auc":
+        value, rate = area_under_curve(members, others), area_under_curve
+    else:
+        value, rate = hit_rate(members, others, measure.fpr), linearised_hit_rate(members, others, measure.fpr)
     blocks = jackknife(value, lambda block: rate(members[own != block], others[theirs != block]), own, theirs)
     return {"value": value, "blocks": blocks}
 
@@ -80,6 +87,20 @@ def hit_rate(members: torch.Tensor, others: torch.Tensor, fpr: float) -> torch.T
     """The largest share of the members that a threshold admits while it admits at most `fpr` of the others."""
     first_refused = others.sort(descending=True).values[int(fpr * len(others) + 1e-9)]
     return (members > first_refused).double().mean()
+
+
+def linearised_hit_rate(members: torch.Tensor, others: torch.Tensor, fpr: float) -> Rate:
+    """The hit rate of similar sets, up to a constant. The jackknife fails on the rate itself, as on any quantile.
+
+    The threshold stays, and the ROC curve's slope turns a change in the others that pass it into one in the rate.
+    That slope is taken over two standard errors of their number to either side (Woodruff, 1952).
+    """
+    ranked, passed = others.sort(descending=True).values, int(fpr * len(others) + 1e-9)
+    reach = math.ceil(2 * math.sqrt(passed + 1))
+    first, last = max(0, passed - reach), min(len(others) - 1, passed + reach)
+    gain = ((members > ranked[last]) & (members <= ranked[first])).double().mean()
+    slope, threshold = gain * len(others) / max(1, last - first), ranked[passed]
+    return lambda own, theirs: (own > threshold).double().mean() - slope * (theirs >= threshold).double().mean()
 
 
 def _log_odds(logits: torch.Tensor, which: torch.Tensor) -> torch.Tensor:

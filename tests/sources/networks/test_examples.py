@@ -96,7 +96,7 @@ def test_every_measure_takes_in_its_examples_and_only_block_sums_are_attached(st
     measures = {"top": {"measure": "own.py:top"}, "predictiveness": {"measure": "predictiveness", "batch": 32}}
     result = study("same != sham", 400, measure=[*built_in[:-1], "top"], measures=measures, accept=["label_leak"])
     errors = {c.label: c.uncertainty.examples for c in result.verdicts["h"].comparisons}
-    assert len(errors) == len(built_in) and all(error > 0 for error in errors.values()), errors
+    assert len(errors) == len(built_in) and [label for label, error in errors.items() if not error] == []
     batches = study("global > 0.001", name="batches", measure="predictiveness", measures=measures)
     assert batches.verdicts["h"].comparisons[0].uncertainty.n_blocks == 8
     assert len(pl.read_parquet(result.trials.with_name("blocks.parquet"))) == 100 * 2 * len(built_in)
