@@ -72,14 +72,15 @@ def _what_would_decide(judgement: Judgement) -> str:
     """The least number of seeds at which the means, spreads and skewness as they are would give a verdict."""
     paired = judgement.weighed.paired
     growing = {index: pair.sample for index, pair in paired.items() if not pair.is_one_network}
-    unit = next(iter(paired.values())).analysis.unit
+    analysis = next(iter(paired.values())).analysis
+    unit, noun = analysis.unit, "seeds" if analysis.paired else "runs in the smallest set"
 
     def is_decided(n: int) -> bool:
         grown = {index: _grown(sample, n) for index, sample in growing.items() if sample.n < n}
         return bool(grown) and judgement.supposing(grown).verdict != "inconclusive"
 
     if growing and unit == "seed" and (seeds := least(is_decided, MOST_SEEDS)):
-        return f"If the differences stay as they are, a study of about {seeds:,} seeds would decide it."
+        return f"If the differences stay as they are, a study of about {seeds:,} {noun} would decide it."
     if unit == "class" or not any(pair.examples or unit == "example" for pair in paired.values()):
         return "More differences are needed to decide it."
     return "That takes more examples; more seeds would not decide it."

@@ -55,7 +55,7 @@ def decimals_of(comparison: ComparisonResult) -> int:
     """Enough that no deciding bound is rounded onto or across a boundary."""
     mean, ends = settled(comparison)
     finite = [end for end in ends if math.isfinite(end)]
-    least = decimals_for(mean, ends if len(finite) == 2 else comparison.ci)
+    least = decimals_for(mean, ends if all_equal(comparison) and len(finite) == 2 else comparison.ci)
     pairs = [(end, link.boundary) for end in finite for link in comparison.links if comparison.bounds]
     enough = (d for d in range(least, least + 6) if all(np.sign(round(e, d) - b) == np.sign(e - b) for e, b in pairs))
     return next(enough, least)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from hypotest.analysis.results import ComparisonResult, HypothesisResult, Verdicts
-from hypotest.spec.analysis import Analysis
+from hypotest.spec.analysis import MOST_LOOKS, Analysis
 from hypotest.spec.wording import listing, plain
 from hypotest.stats.paired_tests import TESTS
 
@@ -21,7 +21,7 @@ _SCOPES = {
 def name_of_test(analysis: Analysis) -> str:
     if analysis.folds:
         return f"t test with Nadeau and Bengio’s correction for {analysis.folds} folds"
-    return TESTS[analysis.test].title if analysis.paired else "Welch’s t test"
+    return TESTS[analysis.test].title if analysis.paired else "Welch t test"
 
 
 def decision_rule(analysis: Analysis) -> str:
@@ -32,7 +32,10 @@ def decision_rule(analysis: Analysis) -> str:
     }
     skew = "an allowance for skew" if analysis.skew == "auto" else f"an allowance for a skewness of {analysis.skew:g}"
     adjustments = [*([skew] if analysis.skew else []), CORRECTIONS[analysis.correction]]
-    looks = f" Looks at {listing(analysis.looks, 20)} seeds and at the last share α by {_SPENDING[analysis.spending]}."
+    looks = (
+        f" Verdicts are taken at {listing(analysis.looks, MOST_LOOKS)} seeds, and at the budget, with α spread by "
+        f"{_SPENDING[analysis.spending]}."
+    )
     return (
         f"{unit[analysis.unit]} Supported: a one-sided {name_of_test(analysis)} gives p below {plain(analysis.alpha)} "
         f"with {' and '.join(adjustments)}, and the posterior probability reaches {plain(analysis.posterior)}. "

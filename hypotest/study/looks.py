@@ -24,7 +24,7 @@ def collect(found: Prepared, run: Run) -> Measurements:
     statuses = source.statuses(space.lock, run)
     while True:
         measurements = found.collect(run, reach)
-        space.tell(f"Taking the look at {max(reach.values()):,} seeds")
+        space.tell("Judging the trials so far")
         awaited = awaited_looks(source.inspector(design, measurements), statuses)
         if (wider := _widened(design, reach, awaited)) == reach:
             return measurements

@@ -39,11 +39,14 @@ class Page(HTMLParser):
 def result(tmp_path_factory):
     write_table(folder := tmp_path_factory.mktemp("study"), rows_of(SLEEP))
     hypotheses = {NAME: claim("x < y", alternative=TITLE), "reverse": claim("x > y + 3")}
-    return hypotest.run(write_plan(folder, hypotheses, title=TITLE, analysis={"correction": "none"}), folder)
+    return hypotest.run(
+        write_plan(folder, hypotheses, title=TITLE, analysis={"correction": "none", "skew": 0, "posterior": 0.5}),
+        folder,
+    )
 
 
-# R's t.test on Student's sleep data: -1.58 [-2.4599, -0.7001], and one-sided p = 0.001416.
-ROW = [NAME, "x < y", "−1.58 [−2.46, −0.70]", "10", "0.0014", "supported (retrospective)"]
+# R's t.test on Student's sleep data: -1.58 with the 90% interval [-2.2930, -0.8670], and one-sided p = 0.001416.
+ROW = [NAME, "x < y", "−1.58 [−2.29, −0.87]", "10", "0.0014", "supported (retrospective)"]
 
 
 def test_markdown_has_the_numbers_and_keeps_text_as_text(result, tmp_path):
@@ -67,7 +70,7 @@ def test_each_figure_is_a_vector_file_twice(result):
 
 def test_latex_has_no_command_of_the_users(result, tmp_path):
     text = hypotest.export(result.pdf, to=tmp_path).latex.read_text("utf-8")
-    assert text.isascii() and r"\input" not in text and r"$-$1.58 {[}$-$2.46, $-$0.70{]} & 10 & 0.0014" in text
+    assert text.isascii() and r"\input" not in text and r"$-$1.58 {[}$-$2.29, $-$0.87{]} & 10 & 0.0014" in text
     rows = [line for line in text.splitlines() if line.endswith(r"\\")]
     assert [len(re.findall(r"(?<!\\)&", row)) for row in rows] == [5, 5, 5]
     assert not re.search(r"(?<!\\)[%#_]", text.partition("\n")[2])

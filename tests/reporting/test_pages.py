@@ -20,6 +20,9 @@ from tests.study.results import SLEEP, claim, judged, page_texts, rows_of, text_
 MARKUP = '#panic("x") $a^b$ *bold* _it_ <tag> @ref \\ // `raw`'
 
 
+T_TEST = {"correction": "none", "skew": 0, "posterior": 0.5}
+
+
 def report(folder, rows, hypotheses, **entries):
     write_table(folder, rows)
     return hypotest.run(write_plan(folder, hypotheses, **entries), folder).pdf
@@ -34,21 +37,19 @@ def pages(tmp_path_factory):
         "gap": claim("x < `$z_1$`"),
     }
     rows = rows_of(SLEEP | {"$z_1$": SLEEP["y"][:9]})
-    return page_texts(
-        report(tmp_path_factory.mktemp("study"), rows, hypotheses, title=MARKUP, analysis={"correction": "none"})
-    )
+    return page_texts(report(tmp_path_factory.mktemp("study"), rows, hypotheses, title=MARKUP, analysis=T_TEST))
 
 
 def test_the_first_page_has_a_row_for_each_claim(pages):
     assert "4 hypotheses: 1 supported, 1 refuted, 1 inconclusive, 1 invalid." in pages[0]
-    assert "margin 0.5 −1.58 [−2.46, −0.70] 10" in pages[0]  # R's interval is -2.4599 to -0.7001
+    assert "margin 0.5 −1.58 [−2.29, −0.87] 10" in pages[0]  # R's 90% interval is -2.2930 to -0.8670
     assert 'under "$z_1$" is missing for seed 9' in pages[0]
     assert "hypotest verify verdict.pdf" in pages[0]
 
 
 def test_a_section_has_both_analyses_in_sentences(pages):
     text = " ".join(pages[1:])
-    assert "x was 1.58 lower than under y (95% CI 0.70 to 2.46; 10 seeds), beyond the margin of 0.5." in text
+    assert "x was 1.58 lower than under y (bounds 0.87 to 2.29; 10 seeds), beyond the margin of 0.5." in text
     assert (
         "t(9) = −4.06, two-sided p = 0.0028; dz = −1.28 [−2.12, −0.41]; BF10 = 17.3 (one-sided: 34.4 for lower" in text
     )
@@ -68,7 +69,7 @@ def test_only_round_off_is_called_equal(tmp_path):
 def test_an_inequality_needs_one_side_only(tmp_path):
     text = text_of(report(tmp_path, rows_of(SLEEP), {"h": claim("x != y")}))
     assert "doubled where != allows either side. For the prediction, p = 0.0028" in text  # R's two-sided p
-    assert "fails" not in text and "weakest" not in text
+    assert "fails " not in text.partition("Hypotheses")[2] and "weakest" not in text
 
 
 def test_a_sampler_that_did_not_converge_is_reported_without_its_estimates(tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ import hypotest
 from tests.sources.networks import studies
 from tests.study.results import claim, write_plan
 
-FREQUENTIST = {"posterior": 0.5}
+FREQUENTIST = {"posterior": 0.5, "skew": 0}
 """Any t on the predicted side reaches this posterior, which leaves the t test, whose power has a closed form."""
 
 
@@ -32,7 +32,8 @@ def test_power_is_that_of_the_noncentral_t_beyond_the_margin(tmp_path, predict, 
 
 @pytest.mark.parametrize(("n", "rate"), [(3, 0.027), (5, 0.033), (10, 0.037)])
 def test_on_the_boundary_the_whole_rule_has_its_known_error_rate(tmp_path, n, rate):
-    (power,) = hypotest.check(write_plan(tmp_path, {"h": claim("a > b")}, seeds=n), effect=0, spread=1).power
+    plan = write_plan(tmp_path, {"h": claim("a > b")}, seeds=n, analysis={"skew": 0})
+    (power,) = hypotest.check(plan, effect=0, spread=1).power
     assert (power.basis, power.needed) == ("given", None)
     assert power.chances["supported"] == pytest.approx(rate, abs=0.009)
 
@@ -52,10 +53,8 @@ def test_without_seeds_or_a_table_only_the_seeds_needed_are_known(tmp_path):
 @pytest.mark.parametrize(
     ("predictions", "seeds", "needs"),
     [
-        (["a < b"], 4, {"supported": 5, "refuted": 5}),  # 1/16 is above 0.05, and 1/32 below
         (["a < b"], 5, {}),
-        (["a < b", "b < c"], 5, {"supported": 6, "refuted": 6}),  # Holm's first step doubles p
-        (["a < b < c"], 5, {"refuted": 6}),  # so does a negation with two links
+        (["a < b < c"], 5, {"refuted": 6}),  # a negation with two links doubles p
     ],
 )
 @pytest.mark.parametrize("test", ["wilcoxon", "permutation"])
@@ -65,6 +64,53 @@ def test_too_few_seeds_for_an_exact_test_are_warned_of(tmp_path, test, predictio
     assert len(found) == len(needs)
     for warning, (verdict, n) in zip(found, needs.items(), strict=True):
         assert f"cannot be {verdict}" in warning and f"takes {n} or more" in warning
+
+
+@pytest.mark.parametrize(
+    ("predictions", "seeds", "looks", "needed"),
+    [
+        (["a < b"], 4, [], 5),  # 1/16 is above 0.05, and 1/32 below
+        (["a < b", "b < c"], 5, [], 6),  # Holm's first step doubles p
+        (["a != b"], 5, [], 6),
+        (["a < b"], 5, [2, 3], 6),  # and looks raise it
+    ],
+)
+def test_a_design_that_can_decide_nothing_is_refused_before_the_lock(tmp_path, predictions, seeds, looks, needed):
+    hypotheses = {f"h{index}": claim(text) for index, text in enumerate(predictions)}
+    plan = write_plan(tmp_path, hypotheses, seeds=seeds, analysis={"test": "wilcoxon", "looks": looks})
+    for verb in (hypotest.check, hypotest.register):
+        with pytest.raises(hypotest.InputError, match=f"(?s)no hypothesis can be decided.*takes {needed} or more"):
+            verb(plan)
+    assert not plan.with_suffix(".lock").exists()
+
+
+@pytest.mark.parametrize(("n", "dz"), [(5, 2.7), (10, 1.2), (30, 0.55)])
+def test_the_allowance_for_skew_leaves_80_percent_power_at_these_effects(tmp_path, n, dz):
+    (power,) = hypotest.check(write_plan(tmp_path, {"h": claim("a > b")}, seeds=n), effect=dz, spread=1).power
+    assert 0.8 < power.chances["supported"] < 0.9
+
+
+@pytest.mark.parametrize(
+    ("analysis", "size", "df"), [({"paired": False}, 10, 38), ({"folds": 10}, 1 / (1 / 20 + 1 / 9), 19)]
+)
+def test_power_without_pairing_and_under_folds(tmp_path, analysis, size, df):
+    plan = write_plan(tmp_path, {"h": claim("a > b")}, seeds=20, analysis=FREQUENTIST | analysis)
+    (power,) = hypotest.check(plan, effect=0.8, spread=1).power
+    assert power.chances["supported"] == pytest.approx(
+        stats.nct.sf(stats.t.isf(0.05, df), df, 0.8 * size**0.5), abs=0.025
+    )
+
+
+def test_the_examples_limit_what_more_seeds_can_do(tmp_path):
+    expect = {"effect": 0.05, "spread": 0.001}
+    hypotheses = {"h": claim("same > global", measure="nll", expect=expect)}
+    (open_,) = hypotest.check(studies.write_plan(tmp_path, seeds=30, hypotheses=hypotheses, show={})).power
+    assert (open_.lacks_examples, open_.chances["supported"]) == (True, 1)
+    expect["example_spread"] = 0.025 * 597**0.5
+    plan = studies.write_plan(tmp_path, seeds=30, hypotheses=hypotheses, show={}, analysis=FREQUENTIST)
+    (power,) = hypotest.check(plan).power
+    assert power.chances["supported"] == pytest.approx(stats.norm.sf(stats.t.isf(0.05, 99) - 2), abs=0.025)
+    assert (power.lacks_examples, power.needed) == (False, None)
 
 
 def test_the_work_ahead_and_a_design_that_cannot_fail(tmp_path):

@@ -179,7 +179,7 @@ def test_another_release_still_finds_changed_pages(tmp_path, monkeypatch):
     ("before", "after", "words"),
     [
         ('"inconclusive"}, {"kind": "faint"', '"supported"}, {"kind": "faint"', "The summary does not say"),
-        ('"−1.58 [−2.46, −0.70]", "10"', '"1.58 [0.70, 2.46]", "10"', "The summary does not print −1.58"),
+        ('"−1.58 [', '"1.58 [', "The summary does not print −1.58"),
         ("1 supported, 1 inconclusive", "2 supported", "The first page does not say"),
     ],
 )
