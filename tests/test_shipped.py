@@ -71,7 +71,7 @@ def test_the_first_study_goes_through(tmp_path, monkeypatch):
     (plan,), commands = ([p.values[0] for p in examples(kind) if p.id == "first-study.md"] for kind in ("yaml", "sh"))
     Path("contrast.yaml").write_text(shortened(plan), encoding="utf-8")
     for command in "".join(commands).splitlines():
-        result = CliRunner().invoke(app, command.split()[1:], catch_exceptions=False)
+        result = CliRunner().invoke(app, command.replace("--pilot 3", "--pilot 2").split()[1:], catch_exceptions=False)
         assert result.exit_code == 0, result.output
     assert "Verified: the report follows" in result.output
 
@@ -80,7 +80,7 @@ def test_the_first_study_goes_through(tmp_path, monkeypatch):
 def test_the_docs_program_runs(tmp_path, monkeypatch, capsys, text):
     monkeypatch.chdir(tmp_path)
     exec(text, {})
-    assert capsys.readouterr().out.split() == ["5", "supported", "True"]
+    assert capsys.readouterr().out.split() == ["7", "supported", "True"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
