@@ -11,7 +11,7 @@ import pytest
 
 import hypotest
 from tests.runner.mishaps import HANG, STEPS, command, run, steps_taken, stricken, study, wait_for
-from tests.sources.networks.studies import write_plan
+from tests.sources.networks.studies import seeds_run, staged
 
 pytestmark = [
     pytest.mark.slurm,
@@ -85,11 +85,10 @@ def test_what_slurm_refuses_is_passed_on(tmp_path, options, words):
         run(study(tmp_path), executor=hypotest.Slurm(**options), device="auto")
 
 
-def test_an_array_fits_the_clusters_largest_and_names_no_wckey(tmp_path):
-    plan = write_plan(tmp_path, seeds=3, show={})  # tools/slurm.sh allows arrays of two
-    assert (
-        len(hypotest.run(plan, tmp_path, executor=hypotest.Slurm(memory="2G")).verdicts["harm"].comparisons[0].points)
-        == 3
-    )
-    (script,) = {path.read_text() for path in tmp_path.glob("trials/study/store/slurm/*_submission.sh")}
-    assert "--array=0-1" in script and "wckey" not in script
+def test_each_look_gets_arrays_that_fit_the_clusters_largest_and_name_no_wckey(tmp_path):
+    """The first look has four networks, and tools/slurm.sh allows arrays of two."""
+    result = hypotest.run(staged(tmp_path, seeds=3), tmp_path, executor=hypotest.Slurm(memory="2G"))
+    assert seeds_run(result) == {("early", 2), ("late", 3)}
+    assert len(list((tmp_path / "trials/study/store/weights").glob("*.safetensors"))) == 5
+    scripts = [path.read_text() for path in tmp_path.glob("trials/study/store/slurm/*_submission.sh")]
+    assert any("--array=0-1" in script for script in scripts) and "wckey" not in "".join(scripts)

@@ -1,12 +1,12 @@
 """Planned looks, on tables and on networks."""
 
 import numpy as np
-import polars as pl
 import pytest
 from scipy import stats
 
 import hypotest
 from tests.sources.networks import studies
+from tests.sources.networks.studies import seeds_run, staged
 from tests.study.results import claim, judged, rows_of, text_of, write_plan, write_table
 
 LOOKS = {"looks": [5, 10, 20], "skew": 0}
@@ -86,28 +86,6 @@ def test_check_gives_the_chance_and_the_expected_seeds_of_a_plain_simulation(tmp
     (power,) = hypotest.check(plan, tmp_path, effect=0.7, spread=1).power
     assert power.chances["supported"] == pytest.approx(crossed.any(axis=0).mean(), abs=0.02)
     assert power.expected == pytest.approx(seeds.mean(), abs=0.35)
-
-
-def staged(folder):
-    """One hypothesis that is decided at once, and one that never is."""
-    return studies.write_plan(
-        folder,
-        seeds=4,
-        models={"early": studies.MODEL, "late": studies.MODEL | {"replica": 1}},
-        conditions={"global": {}, "twin": {}, "sham": {"swap": "sham"}},
-        controls={"runs": {"model": ["early", "late"], "measure": "nll", "predict": "global < 50"}},
-        hypotheses={
-            "clear": claim("global < 500", model="early", measure="nll"),
-            "open": claim("global != twin", model="late", measure="accuracy"),
-        },
-        show={"both": {"model": ["early", "late"], "measure": "accuracy", "terms": ["sham"]}},
-        analysis={"looks": [2, 3], "alpha": 0.02, "skew": 0},
-    )
-
-
-def seeds_run(result):
-    trials = pl.read_parquet(result.trials).group_by("model", "condition", "measure").len()
-    return {(row[0], row[3]) for row in trials.rows()}
 
 
 def test_only_what_undecided_hypotheses_need_is_trained_and_a_killed_run_goes_on(tmp_path, monkeypatch):

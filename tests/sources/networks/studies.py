@@ -8,6 +8,7 @@ import polars as pl
 import hypotest
 from hypotest.lab.measures import score
 from hypotest.sources.networks.collector import job, weights
+from tests.study.results import claim
 
 CONDITIONS = {
     "global": {},
@@ -54,3 +55,25 @@ def count_work(monkeypatch):
     count(job, "estimate_table")
     count(score, "scores")
     return calls
+
+
+def staged(folder, seeds=4):
+    """A plan with looks: one hypothesis that is decided at once, and one that never is."""
+    return write_plan(
+        folder,
+        seeds=seeds,
+        models={"early": MODEL, "late": MODEL | {"replica": 1}},
+        conditions={"global": {}, "twin": {}, "sham": {"swap": "sham"}},
+        controls={"runs": {"model": ["early", "late"], "measure": "nll", "predict": "global < 50"}},
+        hypotheses={
+            "clear": claim("global < 500", model="early", measure="nll"),
+            "open": claim("global != twin", model="late", measure="accuracy"),
+        },
+        show={"both": {"model": ["early", "late"], "measure": "accuracy", "terms": ["sham"]}},
+        analysis={"looks": [2, 3], "alpha": 0.02, "skew": 0},
+    )
+
+
+def seeds_run(result):
+    trials = pl.read_parquet(result.trials).group_by("model", "condition", "measure").len()
+    return {(row[0], row[3]) for row in trials.rows()}
