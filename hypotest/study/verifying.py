@@ -11,6 +11,7 @@ from hypotest.files import decode
 from hypotest.plan.formats import FORMAT, by_default
 from hypotest.registration.changes import changes
 from hypotest.registration.lock import Lock
+from hypotest.registration.status import Statuses
 from hypotest.registration.workspace import VERDICTS, PathLike
 from hypotest.sources import source_of
 from hypotest.spec.analysis import Analysis
@@ -85,7 +86,7 @@ def reconsidered(context: "Context") -> list[str]:
     """Where this release would judge the trials of a report otherwise than its `verdicts` say, by its own rule."""
     statuses = source_of(context.design.plan).statuses(context.lock, context.run)
     found = []
-    for then, now in zip(context.verdicts, _judged(context, context.design.plan.analysis), strict=True):
+    for then, now in zip(context.verdicts, _judged(context, context.design.plan.analysis, statuses), strict=True):
         if now.verdict != then.verdict:
             reason = f" {now.reasons[0]}" if now.verdict == "invalid" else ""
             found.append(f'This release finds "{now.name}" {now.verdict}, not {then.verdict}.{reason}')
@@ -94,22 +95,22 @@ def reconsidered(context: "Context") -> list[str]:
     return found
 
 
-def _under_todays_rule(context: "Context") -> Iterator[str]:
+def _under_todays_rule(context: "Context", statuses: Statuses) -> Iterator[str]:
     """A plan keeps the rule that it was locked under, but a reader should know where today's would differ."""
     analysis = context.design.plan.analysis
-    for then, now in zip(context.verdicts, _judged(context, by_default(analysis)), strict=True):
+    for then, now in zip(context.verdicts, _judged(context, by_default(analysis), statuses), strict=True):
         if now.verdict not in (then.verdict, "invalid"):
             yield f'Under today\'s default rule, "{now.name}" would be {now.verdict}, not {then.verdict}.'
     if analysis.examples == "fixed" and analysis.unit == "seed" and context.design.catalog.has_examples:
         yield "Today's default rule also takes in the choice of test examples, whose scores this report does not hold."
 
 
-def _judged(context: "Context", analysis: Analysis) -> "Verdicts":
+def _judged(context: "Context", analysis: Analysis, statuses: Statuses) -> "Verdicts":
     from hypotest.analysis.judging import judge
 
     source, plan = source_of(context.design.plan), dataclasses.replace(context.design.plan, analysis=analysis)
     inspector = source.inspector(dataclasses.replace(context.design, plan=plan), context.measurements)
-    return judge(inspector, source.statuses(context.lock, context.run), sample=False)
+    return judge(inspector, statuses, sample=False)
 
 
 class _Audit:
@@ -176,7 +177,7 @@ class _Audit:
             lock, design, measurements, attachments.stated_verdicts(stated, design), source.wording(), byline
         )
         if lock.format < FORMAT and not problems:
-            self.notes += _under_todays_rule(context)
+            self.notes += _under_todays_rule(context, statuses)
         if is_older and not problems:
             self.outdated = reconsidered(context)
         return self._proofread(context, record.pages, None if same_release else record.hypotest)

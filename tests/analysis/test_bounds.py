@@ -42,11 +42,11 @@ def by_bounds(comparison):
 )
 def test_every_verdict_can_be_read_from_its_bounds(tmp_path, analysis):
     random, seen = np.random.default_rng(1), set()
-    values = {f"c{i}": random.normal(random.uniform(-2.5, 2.5), 1, 12).round(4) for i in range(12)}
+    values = {f"c{i}": random.normal(random.uniform(-2.5, 2.5), 0.7, 12).round(4) for i in range(12)}
     values["base"] = random.normal(0, 0.05, 12).round(4)
     predictions = [f"c{i} {relation} base" for i, relation in enumerate([">", "<", "~", "!="] * 3)]
     predictions += ["c0 < base < c1", "c2 < c3 < c4"]
-    for margin in (0.3, 1, 2):
+    for margin in (0.3, 1, 3):
         hypotheses = {f"h{i}": claim(text, margin=margin) for i, text in enumerate(predictions)}
         for result in judged(tmp_path, rows_of(values), hypotheses, seeds=12, analysis=analysis):
             read = set(map(by_bounds, result.comparisons))

@@ -43,7 +43,7 @@ def test_the_schema_accepts_the_reference_plans(reference_data):
         ("swap: sham", "swap: shame"),
         ("measure: probe, fit", "measure: ece, fit"),
         ("margin: 0.03", "margin: 3%"),
-        ("unit: seed", "unit: run"),
+        ("examples: sampled", "examples: new"),
         ("hypotheses:", "hypothesis:"),
     ],
 )

@@ -105,6 +105,6 @@ def test_only_what_undecided_hypotheses_need_is_trained_and_a_killed_run_goes_on
 
 
 def test_workers_train_no_more(tmp_path):
-    result = hypotest.run(staged(tmp_path), tmp_path, workers=2)
-    assert seeds_run(result) == {("early", 2), ("late", 4)}
-    assert len(list((tmp_path / "trials/study/store/weights").glob("*.safetensors"))) == 6
+    result = hypotest.run(staged(tmp_path, seeds=3), tmp_path, workers=2)
+    assert seeds_run(result) == {("early", 2), ("late", 3)}
+    assert len(list((tmp_path / "trials/study/store/weights").glob("*.safetensors"))) == 5

@@ -81,7 +81,11 @@ def test_checkpoints_that_arrive_after_the_lock_are_checked_by_the_first_run_whi
 
 
 def test_one_checkpoint_under_several_seeds_is_one_observation(plan, tmp_path):
-    entries = {"seeds": 6, "analysis": None, "conditions": {"plain": {}, "changed": {"swap": "same_class"}}}
+    entries = {
+        "seeds": 6,
+        "analysis": {"examples": "fixed"},
+        "conditions": {"plain": {}, "changed": {"swap": "same_class"}},
+    }
     (result,) = hypotest.run(plan(**entries), tmp_path).verdicts  # each class fits one batch, whose order is no draw
     assert result.verdict == "invalid" and "6 seeds are copies of one result" in result.reasons[0]
 

@@ -1,4 +1,4 @@
-"""Yerlan Idelbayev's ResNet-20 on all of CIFAR-10. Each of the two studies takes two minutes on one core.
+"""Yerlan Idelbayev's ResNet-20 on CIFAR-10. Each study of all its images takes minutes on one core, and is marked slow.
 
 0.9173 is the accuracy published with it (github.com/akamaster/pytorch_resnet_cifar10). The other values were
 measured by a separate prototype that shares no code with hypotest. Its batches had another size and order, for
@@ -11,8 +11,12 @@ import polars as pl
 import pytest
 
 import hypotest
+from tests.lab.toys import write_tables
 from tests.sources.networks.studies import write_plan
+from tests.study.results import claim
 
+NORMALIZE = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+CHECKPOINT = "checkpoints/resnet20-12fca82f.th"
 SAME = {"swap": "same_class"}
 SWAPS = {
     "same": SAME,
@@ -52,8 +56,8 @@ def further(folder, study):
     conditions = {name: swap | {"estimator": "ema"} for name, swap in SWAPS.items()}
     plan = write_plan(
         folder / "further",
-        data={"path": "../data/cifar10", "normalize": {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}},
-        models={"public": {"architecture": "resnet20", "checkpoint": "../checkpoints/resnet20-12fca82f.th"}},
+        data={"path": "../data/cifar10", "normalize": NORMALIZE},
+        models={"public": {"architecture": "resnet20", "checkpoint": f"../{CHECKPOINT}"}},
         conditions=conditions | {"layer": SAME | {"layers": list(ONE_LAYER), "sweep": "each_layer"}},
         seeds=None,
         analysis={"unit": "example"},
@@ -61,10 +65,30 @@ def further(folder, study):
     return accuracies(hypotest.run(plan, folder))
 
 
-def test_the_published_accuracy(study):
-    assert study[1]["global"] == 0.9173
+def test_the_published_accuracy_and_the_swaps_on_a_part_of_the_images(reference_data, tmp_path):
+    """The statistics are from a tenth of the training images. 1,500 test images give an error of up to 0.013."""
+    data, files = tmp_path / "data", reference_data / "data/cifar10"
+    train, test = (pl.read_parquet(sorted(files.rglob(f"{split}*.parquet"))) for split in ("train", "test"))
+    write_tables(data, {"train.parquet": train.group_by("label", maintain_order=True).head(500), "test.parquet": test})
+    plan = write_plan(
+        tmp_path,
+        data={"path": "data", "normalize": NORMALIZE},
+        models={"public": {"architecture": "resnet20", "checkpoint": str(reference_data / CHECKPOINT)}},
+        seeds=None,
+        splits={"part": {"of": "test", "part": [0, 0.15]}},
+        conditions={"global": {}, **SWAPS},
+        measures={"part": {"measure": "accuracy", "split": "part"}},
+        hypotheses={"h": claim("same < variance < mean < random < wrong", measure="part")},
+        show={"published": {"measure": "accuracy", "terms": ["global"]}},
+    )
+    result = hypotest.run(plan, tmp_path)
+    found = accuracies(result)
+    assert found.pop("global") == 0.9173
+    assert found == pytest.approx(POOLED, abs=0.035)
+    assert [c.p_skew < 0.05 for c in result.verdicts["h"].comparisons[:2]] == [True, True]
 
 
+@pytest.mark.slow
 def test_pooled_swaps_and_their_verdicts(study):
     verdicts, found = study
     assert {name: found[name] for name in SWAPS} == pytest.approx(POOLED, abs=0.015)
