@@ -27,6 +27,7 @@ def examples(language):
 def test_the_committed_reports_verify(study):
     verification = hypotest.verify(ROOT / "analysis" / study / "verdict.pdf")
     assert verification.problems == verification.outdated == ()
+    assert any("Under today's default rule" in note for note in verification.notes) == study.endswith("-cpu")
 
 
 @pytest.mark.parametrize(

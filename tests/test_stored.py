@@ -69,6 +69,19 @@ def test_an_amended_plan_keeps_the_rule_that_it_was_locked_under(tmp_path):
     assert "version 1" in text_of(folder / "blind-table.pdf")
 
 
+def test_a_locked_plan_can_take_up_todays_rule_without_training_again(tmp_path, monkeypatch):
+    folder, work = shutil.copytree(STORED / "format-1", tmp_path / "copy"), count_work(monkeypatch)
+    plan = folder / "built-in.yaml"
+    text = plan.read_text().replace("measure: loss, predict: same > stored", "measure: ece, predict: stored > 0.01")
+    plan.write_text(f"{text}analysis: {{examples: sampled, skew: auto}}\n")
+    assert set(hypotest.amend(plan, "The new rule.").standing.status.values()) == {"exploratory"}
+    with pytest.raises(hypotest.InputError, match="needs a score for each image"):
+        hypotest.report(plan, folder)
+    result = hypotest.run(plan, folder, anonymous=True)
+    assert all(h.comparisons[0].uncertainty.n_blocks > 1 and h.p_skew > h.p for h in result.verdicts)
+    assert not work["train"] and hypotest.verify(result.pdf).complete
+
+
 @pytest.mark.parametrize(("name", "words"), FLAWED.items())
 def test_a_flawed_report_verifies_as_it_was_written_and_is_invalid_today(name, words, tmp_path, capsys):
     folder = shutil.copytree(STORED / "format-1-flawed", tmp_path / "copy")

@@ -196,7 +196,7 @@ def test_what_a_placebo_or_an_idle_method_cannot_change_is_said(tmp_path):
 
 def test_the_unlearning_template_is_valid_and_has_every_method(tmp_path):
     check = hypotest.check(hypotest.new(tmp_path / "mine.yaml", "unlearning"), tmp_path)
-    assert (check.work.networks_to_train, check.work.networks_to_derive) == (3 * 8, 11 * 8)
+    assert (check.work.networks_to_train, check.work.networks_to_derive) == (3 * 10, 11 * 10)
     assert len(check.standing.status) == 13 and check.warnings == ()
 
 

@@ -84,3 +84,8 @@ def test_the_span_that_margins_are_checked_against(study, values, measure, span)
 @pytest.mark.parametrize(("options", "told"), [("scale: 0", "erase"), ("range: [1, 0]", "the lesser first")])
 def test_senseless_options(study, options, told):
     assert told in study.refusal(table(1, 2, 3, 4), top=f"measures: {{loss: {{{options}}}}}")
+
+
+def test_values_of_both_signs_are_neither_fractions_nor_percent(study):
+    rows = "model,seed,value\na,0,0.03\na,1,2.9\nb,0,-1.2\nb,1,0.4\n"
+    assert (study.values(rows), study.warnings(rows)) == ([0.03, 2.9, -1.2, 0.4], "")

@@ -83,6 +83,10 @@ def test_without_seeds_rows_that_are_no_runs_are_a_flaw(study, header, cells, wo
     assert words in study.flaws(delimited(rows), top=UNPAIRED)
 
 
+def test_without_seeds_a_run_under_a_misspelled_name_is_not_lost(study):
+    assert "but for punctuation" in study.flaws(delimited([("model", "value"), *RUNS, ("a.", 0.5)]), top=UNPAIRED)
+
+
 def test_a_control_between_sets_of_runs_is_on_their_means(study):
     top = f"{UNPAIRED}\ncontrols: {{apart: {{predict: a - b > 0.039}}}}"
     assert study.verdict(delimited([("model", "value"), *RUNS]), top=top).verdict != "invalid"

@@ -77,8 +77,12 @@ def short_rows(sheet: Sheet, cells: pl.DataFrame) -> Iterator[Flaw]:
             return
 
 
-def look_alikes(rows: pl.DataFrame, design: Design) -> Iterator[Flaw]:
-    """Rows under a name that is the design's but for punctuation or markup, and whose seeds that name lacks."""
+def look_alikes(rows: pl.DataFrame, design: Design, has_seeds: bool) -> Iterator[Flaw]:
+    """Rows under a name that is the design's but for punctuation or markup, and whose seeds that name lacks.
+
+    In a table without seeds, any such row may be one of its runs.
+    """
+    rows = rows if has_seeds else rows.with_columns(seed=LINE)
     for role in (role for role in CELL if role in rows.columns):
         used = {getattr(cell, role) for cell in design.cells}
         meant = {_letters(name): name for name in sorted(used) if _letters(name)}

@@ -82,7 +82,7 @@ def import_table(plan: Plan, folder: Path) -> Imported:
     trials, merged, warnings, flaws = trial_values(sheet, cells, plan, spare)
     absent = doubts.absent_models(rows, design)
     warnings += [*absent, *doubts.unlisted_seeds(other_seeds), *doubts.filtered_seeds(layout, design)]
-    flaws += [*doubts.look_alikes(rows, design), *doubts.short_rows(sheet, cells)]
+    flaws += [*doubts.look_alikes(rows, design, layout.has_seeds), *doubts.short_rows(sheet, cells)]
     flaws += () if layout.has_seeds else unpaired.not_runs(sheet, cells, spare)
     record = TableRecord(
         rows=sheet.written_rows or len(sheet.cells),
