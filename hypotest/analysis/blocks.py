@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from hypotest.plan.catalog import Cell
+from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.design import Comparison
 from hypotest.spec.blocks import BLOCKS
-from hypotest.stats.differences import Flags, Floats
+from hypotest.spec.measures.kind import Span
+from hypotest.stats.differences import SINGLE_PRECISION, Flags, Floats
 from hypotest.stats.samples import RareExamples
 
 
@@ -43,10 +44,18 @@ class CellBlocks(NamedTuple):
     def examples(self) -> int:
         return int(self.sizes.sum(axis=1).min())
 
-    @property
-    def is_counts(self) -> bool:
-        """Whether all scores may be 0 or 1."""
-        return bool(((self.sums == self.sums.round()) & (self.sums >= 0) & (self.sums <= self.sizes)).all())
+    def step(self, span: Span | None) -> float | None:
+        """How far a kind of example that was not seen may score from the others, if the scores may take two values
+        alone, or are all equal. Otherwise their own skewness tells. `span` is the measure's, where that is known.
+        """
+        for low, high in [span] if span else [(0, 1), (0, 100)]:
+            counts = (self.sums - low * self.sizes) / (high - low)
+            if ((counts == counts.round()) & (counts >= 0) & (counts <= self.sizes)).all():
+                return high - low
+        level = float(np.abs(self.sums.sum(axis=1)).max()) / self.examples
+        if np.abs(self.influences()).max() * self.filled <= SINGLE_PRECISION * level:
+            return span[1] - span[0] if span else level
+        return None
 
     def influences(self) -> Floats:
         """Each block's share of the mean's error. Their squares add up to its cluster-robust variance."""
@@ -66,15 +75,14 @@ class Examples(NamedTuple):
     rare: RareExamples | None
 
 
-def examples_of(comparison: Comparison, blocks: Mapping[Cell, CellBlocks]) -> Examples:
+def examples_of(comparison: Comparison, blocks: Mapping[Cell, CellBlocks], catalog: Catalog) -> Examples:
     own = _residuals(blocks)
     residuals = tuple(
         np.sum([runs.difference.weights[cell] * own[cell] for cell in sorted(runs.cells)], axis=0)
         for runs in comparison.runs
     )
-    counted = {cell: own.examples for cell, own in blocks.items() if own.is_counts}
     fewest = min(own.filled for own in blocks.values()), min(own.examples for own in blocks.values())
-    return Examples(residuals, *fewest, rare_examples(comparison, counted))
+    return Examples(residuals, *fewest, rare_in(comparison, blocks, catalog))
 
 
 def pseudo_values(values: Mapping[Cell, Floats], blocks: Mapping[Cell, CellBlocks]) -> dict[Cell, Floats]:
@@ -82,11 +90,18 @@ def pseudo_values(values: Mapping[Cell, Floats], blocks: Mapping[Cell, CellBlock
     return {cell: values[cell] + residuals[0] for cell, residuals in _residuals(blocks).items()}
 
 
-def rare_examples(comparison: Comparison, counts: Mapping[Cell, int]) -> RareExamples | None:
-    """Of the cells that score 0 or 1 on so many examples, the one in which a single example weighs most."""
-    found = (RareExamples(abs(comparison.difference.weights[cell]), count) for cell, count in counts.items())
-    weightiest = max(found, key=lambda rare: (rare.step / rare.examples, rare.examples), default=None)
-    return None if comparison.by_construction else weightiest
+def rare_in(comparison: Comparison, blocks: Mapping[Cell, CellBlocks], catalog: Catalog) -> RareExamples | None:
+    steps = {cell: (own.step(catalog.span(cell.measure)), own.examples) for cell, own in blocks.items()}
+    return rare_examples(comparison, {cell: RareExamples(step, n) for cell, (step, n) in steps.items() if step})
+
+
+def rare_examples(comparison: Comparison, cells: Mapping[Cell, RareExamples]) -> RareExamples | None:
+    """A hard example may fail in all the terms of one side at once, so their steps add up."""
+    if comparison.by_construction or not cells:
+        return None
+    shares = np.array([comparison.difference.weights[cell] * own.step / own.examples for cell, own in cells.items()])
+    fewest = min(own.examples for own in cells.values())
+    return RareExamples(float(max(shares[shares > 0].sum(), -shares[shares < 0].sum())) * fewest, fewest)
 
 
 def _residuals(blocks: Mapping[Cell, CellBlocks]) -> dict[Cell, Floats]:

@@ -75,9 +75,11 @@ class _Evaluator:
     def _hypotheses(self, sample: bool) -> Iterator[HypothesisResult]:
         design, size = self._design, self._inspector.pairing.size
         sizes = {
-            c.name: min(map(size, c.comparisons)) for c in design.claims if c.budget > 1 or not design.takes_examples
+            c.name: min(map(size, c.comparisons))
+            for c in design.claims
+            if design.unit_of(c) == design.plan.analysis.unit
         }
-        unreachable = out_of_reach(design, self._statuses, sizes)
+        unreachable = out_of_reach(design, self._statuses, sizes, {})
         for position, claim in enumerate(design.claims):
             history = list(self._histories[position].values())
             notes = [*unreachable[position].values(), *self._later_failures(history[-1])]

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hypotest.analysis.blocks import CellBlocks, examples_of, pseudo_values, rare_examples
+from hypotest.analysis.blocks import CellBlocks, examples_of, pseudo_values, rare_in
 from hypotest.analysis.paired import Paired
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Comparison, Design
@@ -68,19 +68,21 @@ class Pairing:
         """One difference for each of the plan's units."""
         analysis = self._design.plan.analysis
         by_runs = [self.by_seed(runs.cells, runs.seeds) for runs in comparison.runs]
-        points, shown, counts = () if comparison.unpaired else comparison.seeds, by_runs, {}
+        points, shown, singly = () if comparison.unpaired else comparison.seeds, by_runs, {}
         if analysis.unit != "seed":
             scores, labels = self._by_example(comparison.cells)
             points, shown = tuple(np.unique(labels).tolist()), [_class_means(scores, labels)]
             by_runs = shown if analysis.unit == "class" else [scores]
-            counts = {cell: len(own) for cell, own in scores.items() if np.isin(own, (0, 1)).all()}
+            singly = {cell: CellBlocks(own[None], np.ones((1, len(own)))) for cell, own in scores.items()}
         left, right = (_side(side, shown) for side in (comparison.left, comparison.right))
         levels = {cell: math.fsum(column / len(column)) for values in by_runs for cell, column in values.items()}
         found = tuple(map(self.differences, comparison.runs, by_runs))
         blocks = {cell: own for r in comparison.runs for cell in r.cells if (own := self.blocks(cell, r.seeds))}
         if len(blocks) < len(comparison.cells):
-            return Paired(analysis, found, points, left, right, levels, rare=rare_examples(comparison, counts))
-        examples = examples_of(comparison, blocks)
+            return Paired(
+                analysis, found, points, left, right, levels, rare=rare_in(comparison, singly, self._design.catalog)
+            )
+        examples = examples_of(comparison, blocks, self._design.catalog)
         singles = self._singles(comparison)
         return Paired(analysis, found, points, left, right, levels, examples, examples.rare, singles)
 

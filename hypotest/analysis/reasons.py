@@ -31,7 +31,7 @@ def why_inconclusive(case: Case, decision: Decision, analysis: Analysis) -> str:
     if held_back := _held_back_by_skew(case, decision, analysis):
         name, p, p_skew = held_back
         return (
-            f"Only the allowance for skew leaves it undecided: the {name} has a corrected p of {plain(p, 2)} without "
+            f"Only the allowance for skew leaves it undecided: the {name} has a corrected p {_told(p)} without "
             f"it, and of {plain(p_skew, 3)} with it."
         )
     for name, evidence, p_adjusted, p_skew in _sides(case, decision):
@@ -43,7 +43,7 @@ def why_inconclusive(case: Case, decision: Decision, analysis: Analysis) -> str:
         if np.isnan(evidence.posterior) and evidence.p < 1:
             return (
                 f"All differences are equal and lie on the side of the {name}, so p decides alone, and they are too "
-                f"few: its corrected p is {p_adjusted:.3g}."
+                f"few: its corrected p is {p_skew:.3g}."
             )
         if evidence.p < analysis.alpha:
             met = (
@@ -61,6 +61,10 @@ def _held_back_by_skew(case: Case, decision: Decision, analysis: Analysis) -> tu
     """The side that would be met under symmetry, with its corrected p and p_skew."""
     sides = _sides(case, decision)
     return next(((name, p, p_skew) for name, own, p, p_skew in sides if meets(p, own.posterior, analysis)), None)
+
+
+def _told(p: float) -> str:
+    return "below 0.001" if p < 0.001 else f"of {plain(p, 2)}"
 
 
 def _sides(case: Case, decision: Decision) -> Iterator[tuple[str, Evidence, float, float]]:

@@ -32,7 +32,7 @@ def show_check(check: Check) -> None:
     if any(power.basis for power in check.power):
         _show_power(console, check)
     if not all(power.basis for power in check.power):
-        pilot = ', or run "hypotest run PLAN --pilot 5"' if _runs_networks(check) else ""
+        pilot = ', or run "hypotest run PLAN --pilot 5"' if _can_pilot(check) else ""
         console.print(
             '\nFor a hypothesis\'s power, give --effect and --spread, or write "expect: {effect: 0.02, spread: 0.01}" '
             f"in it{pilot}. Until then it counts as p = 1 in the power of the others."
@@ -40,8 +40,8 @@ def show_check(check: Check) -> None:
     warn(console, (*check.standing.notes, *check.warnings))
 
 
-def _runs_networks(check: Check) -> bool:
-    return bool(check.work and check.work.networks_to_train + check.work.networks_to_load)
+def _can_pilot(check: Check) -> bool:
+    return bool(check.work and check.work.networks_to_train and not check.work.networks_to_load)
 
 
 def _work(work: Work) -> Iterator[str]:
@@ -80,7 +80,7 @@ def _show_power(console: Console, check: Check) -> None:
         )
     if any(power.basis == "pilot" for power in check.power):
         console.print("A pilot's means and spreads are taken as the truth. From few seeds they are rough: leave room.")
-    elif _runs_networks(check):
+    elif _can_pilot(check):
         console.print("Only a pilot can tell how likely the controls are to pass.")
 
 

@@ -4,7 +4,7 @@ import copy
 import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -68,9 +68,13 @@ class Catalog(ABC):
         fewer.most_seeds = seeds
         return fewer
 
-    def runs_behind(self, cell: Cell) -> Hashable:
-        """A key that cells share if they are measured on the same runs, so that they pair even under Welch's test."""
-        return self.lineage(cell.model)[-1]
+    def runs_behind(self, weights: Mapping[Cell, float]) -> dict[Cell, Hashable]:
+        """Under Welch's test, a key for each term of a difference. Terms that share one still pair by seed."""
+        return {cell: self.lineage(cell.model)[-1] for cell in weights}
+
+    def is_fixed(self, cell: Cell) -> bool:
+        """Whether every seed of the cell is bound to repeat one computation."""
+        return False
 
     def is_one_network(self, model: str) -> bool:
         """Whether all of the model's seeds start from one finished network."""
@@ -176,6 +180,10 @@ class Catalog(ABC):
     def default_measure(self) -> str | None:
         """What an entry that names no measure is about."""
         return self.measures[0] if len(self.measures) == 1 else None
+
+    def is_binary(self, measure: str) -> bool:
+        """Whether each example is known to score 0 or 1."""
+        return False
 
     def is_share(self, measure: str) -> bool:
         """Whether a measure is like an accuracy: between 0 and 1, with chance near the bottom."""

@@ -179,7 +179,8 @@ class Design:
 
     def unit_of(self, claim: Claim) -> Unit:
         """What there would have to be more of to decide the claim."""
-        return "example" if self.plan.analysis.unit == "seed" and claim.budget == 1 else self.plan.analysis.unit
+        is_one = self.takes_examples and (claim.budget == 1 or all(map(self.catalog.is_fixed, claim.cells)))
+        return "example" if is_one else self.plan.analysis.unit
 
     @cached_property
     def cells(self) -> tuple[Cell, ...]:

@@ -36,12 +36,28 @@ def design_flaws(design: Design) -> Iterator[Flaw]:
             for flaw in boundary_flaws(comparison, design.catalog):
                 where = "hypotheses", claim.name, "margin" if comparison.margin else "predict"
                 yield replace(flaw, hypotheses=(claim.name,), where=where)
+        yield from _ranks_of_binary_scores(claim, design)
     for name, control in design.controls.items():
         for comparison in control:
             for flaw in boundary_flaws(comparison, design.catalog):
                 guarded = tuple(claim.name for claim in design.claims if claim.depends_on(comparison))
                 problem = f'The control "{name}": {flaw.problem}'
                 yield replace(flaw, problem=problem, hypotheses=guarded, where=("controls", name, "predict"))
+
+
+def _ranks_of_binary_scores(claim: Claim, design: Design) -> Iterator[Flaw]:
+    if design.plan.analysis.test != "wilcoxon" or design.unit_of(claim) != "example":
+        return
+    for comparison in claim.comparisons:
+        is_shifted = any(link.boundary != comparison.difference.constant for link in comparison.links)
+        if is_shifted and all(design.catalog.is_binary(cell.measure) for cell in comparison.cells):
+            yield Flaw(
+                f'In "{comparison.label}" each image scores 0 or 1. Against a margin or a constant, the ranks of such '
+                "scores say nothing of their mean.",
+                'Write "test: t" or "test: permutation".',
+                hypotheses=(claim.name,),
+                where=("analysis", "test"),
+            )
 
 
 def refuse_flaws(design: Design, found: Iterable[Flaw]) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+Runs = dict[str, dict[str, tuple[int, ...]]]
 Mark = tuple[str, str, str, int, str]
 """A trial's model, condition, measure and seed, and a short digest of its value."""
 
@@ -17,7 +18,7 @@ class Inventory:
     seeds: dict[str, tuple[int, ...]]
     conditions: dict[str, tuple[str, ...]]
     spans: dict[str, tuple[float, float] | None]
-    runs: dict[str, dict[str, tuple[int, ...]]] = field(default_factory=dict)
+    runs: Runs = field(default_factory=dict)
     """Where runs do not pair, the seeds of each model and condition. One below 0 is a run that is still to come."""
     digest: str = ""
     """The digest of the trials that were taken from it."""

@@ -33,7 +33,7 @@ def decision_rule(analysis: Analysis) -> str:
     skew = "an allowance for skew" if analysis.skew == "auto" else f"an allowance for a skewness of {analysis.skew:g}"
     adjustments = [*([skew] if analysis.skew else []), CORRECTIONS[analysis.correction]]
     looks = (
-        f" Verdicts are taken at {listing(analysis.looks, MOST_LOOKS)} seeds, and at the budget, with α spread by "
+        f" The plan has looks at {listing(analysis.looks, MOST_LOOKS)} seeds, and ends with all. α is spread by "
         f"{_SPENDING[analysis.spending]}."
     )
     return (

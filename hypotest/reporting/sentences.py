@@ -127,7 +127,7 @@ def stop(hypothesis: HypothesisResult, budget: int) -> str:
     seeds = hypothesis.looks[-1].n if hypothesis.looks else budget
     if hypothesis.next_look:
         return f"Undecided at {seeds:,} of {budget:,} seeds; its look at {hypothesis.next_look:,} is still to come."
-    if seeds < budget and hypothesis.verdict != "invalid":
+    if seeds < budget and hypothesis.verdict != "invalid" and any(c.n > 1 for c in hypothesis.comparisons):
         return f"Stopped at {seeds:,} of {budget:,} seeds. An estimate at an early stop tends to be too large."
     return ""
 

@@ -38,8 +38,8 @@ class Analysis(Options):
     examples: Literal["sampled", "fixed"] = option(
         "Whether a claim is about new examples like the test set's, or about that test set alone", "sampled"
     )
-    skew: Literal["auto"] | float = option(
-        "The skewness of the differences that a verdict allows for, from 0 (symmetry) to 3", "auto"
+    skew: float | Literal["auto"] = option(
+        "The skewness that a verdict allows for: auto, or from 0 (symmetry) to 3", "auto"
     )
     looks: tuple[int, ...] = option("The numbers of seeds at which verdicts are taken; seeds is the last", ())
     spending: Literal["pocock", "obrien_fleming"] = option("How alpha is spread over the looks", "pocock")

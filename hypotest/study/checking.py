@@ -64,7 +64,9 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
         from hypotest.analysis.power.feasibility import out_of_reach
 
         work, sizes = found.work(), found.sizes()
-        for claim, texts in zip(design.claims, out_of_reach(design, statuses, sizes), strict=True):
+        for claim, texts in zip(
+            design.claims, out_of_reach(design, statuses, sizes, found.example_counts()), strict=True
+        ):
             warnings += [f'Hypothesis "{claim.name}": {text}' for text in texts.values()]
         piloted, told = found.pilot()
         warnings += [*found.gaps(), *told]

@@ -30,10 +30,10 @@ def vetted(space: Workspace, found: Prepared) -> Prepared:
     locked = [] if found.version.kind == "draft" or space.changes(found.version) else space.lock.versions[-1:]
     if not locked or (locked[0].unchecked and not any(run.kind == "run" for run in space.lock.runs)):
         refuse_flaws(found.design, (*found.foreseen, *found.flaws))
-        if found.version.kind != "draft" and found.design.plan.analysis.test != "t":
+        if found.version.kind != "draft" and (found.design.plan.analysis.test != "t" or found.example_counts()):
             from hypotest.analysis.power.feasibility import refuse_undecidable
 
-            refuse_undecidable(found.design, statuses_if_locked(space, found), found.sizes())
+            refuse_undecidable(found.design, statuses_if_locked(space, found), found.sizes(), found.example_counts())
         return found
     flaws, plan = Flaws((*design_flaws(found.design), *found.flaws)), found.design.plan
     voiding = dict.fromkeys(

@@ -163,3 +163,22 @@ def test_check_tells_what_an_amendment_would_cost(tmp_path):
 def test_half_an_expectation_is_refused(tmp_path, effect, spread):
     with pytest.raises(hypotest.InputError, match=r"--effect 0\.02 --spread 0\.01"):
         hypotest.check(write_plan(tmp_path, {"h": claim("a < b")}), effect=effect, spread=spread)
+
+
+def test_a_margin_that_too_few_examples_cannot_show_is_warned_of_and_refused_if_nothing_is_left(tmp_path):
+    """0.05 ** (1 / 597) is 0.995, so no score of digits' 597 test images shows more."""
+    hypotheses = {"high": claim("global > 0.996"), "low": claim("global > 0.994")}
+    (warning,) = hypotest.check(studies.write_plan(tmp_path, hypotheses=hypotheses, show={})).warnings
+    assert '"high": It cannot be supported: 597 examples' in warning
+    splits, measures = {"few": {"of": "test", "examples": [1, 2, 3]}}, {"few": {"measure": "accuracy", "split": "few"}}
+    plan = studies.write_plan(
+        tmp_path, seeds=1, hypotheses={"h": claim("same < global")}, show={}, splits=splits, measures=measures
+    )
+    with pytest.raises(hypotest.InputError, match="no hypothesis can be decided"):
+        hypotest.register(plan)
+
+
+@pytest.mark.parametrize("analysis", [{"folds": 10}, {"looks": [3, 8]}])
+def test_seeds_that_do_not_suit_the_analysis_are_refused_before_the_table_exists(tmp_path, analysis):
+    with pytest.raises(hypotest.InputError, match=r"5 folds|beyond the plan's 5"):
+        hypotest.register(write_plan(tmp_path, {"h": claim("a > b")}, seeds=5, analysis=analysis))

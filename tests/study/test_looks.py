@@ -67,10 +67,10 @@ def test_seeds_that_are_still_to_come_are_no_gap(tmp_path, seeds, verdict, next_
 @pytest.mark.parametrize("paired", [True, False])
 def test_a_table_that_grows_between_looks_stays_confirmatory(tmp_path, paired):
     plan = write_plan(tmp_path, {"h": claim("a > b")}, seeds=20, analysis=LOOKS | {"paired": paired})
-    hypotest.register(plan)
+    hypotest.register(plan)  # unpaired runs then arrive with ever lower seeds, above the others
     rows = rows_of({"a": SLOW, "b": NOISE[::-1] / 100})
     for seeds, verdict, words in ((5, "inconclusive", "still to come"), (12, "supported", "tends to be too large")):
-        write_table(tmp_path, [(m, s if paired else 999 - 7 * s, c, v) for m, s, c, v in rows if s < seeds])
+        write_table(tmp_path, [(m, s if paired else 999 - 7 * s, c, v) for m, s, c, v in rows[::-1] if s < seeds])
         result = hypotest.run(plan, tmp_path)
         assert (result.verdicts["h"].verdict, result.verdicts["h"].status) == (verdict, "confirmatory")
         assert words in text_of(result.pdf) and "what it must fall below" in text_of(result.pdf)

@@ -120,7 +120,7 @@ class _World:
             found = [
                 effect_sizes.expected(c, expectation, counts, design.catalog)
                 if expectation
-                else effect_sizes.piloted(c, pilot)
+                else effect_sizes.piloted(c, pilot, design.catalog)
                 for c in claim.comparisons
             ]
             self.bases[claim.name] = basis if all(found) else None
@@ -166,7 +166,7 @@ class _World:
         draws: Draws,
     ) -> Iterator[Sample]:
         unit = self._design.unit_of(claim)
-        if comparison.budget > 1:  # a single network beside the runs stays one
+        if unit == "seed" and comparison.budget > 1:  # a single network beside the runs stays one
             budgets = (n if n and runs.budget > 1 else runs.budget for runs in comparison.runs)
             return draws.looks(effect, [[min(look, budget) for look in looks] for budget in budgets])
         size = BLOCKS if unit == "seed" else n or self._sizes.get(claim.name, 2)
@@ -178,6 +178,6 @@ class _World:
         """Only a pilot tells how likely a control is to fail. Each fails on its own, whatever else was drawn."""
         void = np.zeros(STUDIES, dtype=bool)
         for control in (*self._design.controls_on(claim), *claim.given) if self.bases[claim.name] == "pilot" else ():
-            if effect := effect_sizes.piloted(control, self._pilot._replace(blocks={})):
+            if effect := effect_sizes.piloted(control, self._pilot._replace(blocks={}), self._design.catalog):
                 void |= draws.uniform(id(control)) >= effect_sizes.chance_to_pass(control, effect, seeds)
         return void

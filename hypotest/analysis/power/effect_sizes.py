@@ -61,11 +61,16 @@ def expected(
         count = min(counts[cell] for cell in comparison.cells)
         blocks = min(count, BLOCKS)
         part = part_of(blocks, np.array(expectation.example_spread * math.sqrt(blocks / count)), np.array(0.0))
-    shares = {cell: counts[cell] for cell in comparison.cells if catalog.is_share(cell.measure)}
-    return EffectSize(mean, runs, part, False, rare_examples(comparison, shares))
+    return EffectSize(mean, runs, part, False, foreseen_rare(comparison, counts, catalog))
 
 
-def piloted(comparison: Comparison, pilot: Pilot) -> EffectSize | None:
+def foreseen_rare(comparison: Comparison, counts: Mapping[Cell, int], catalog: Catalog) -> RareExamples | None:
+    """What the rule will allow for rare examples, from the measures that are known to score 0 or 1."""
+    binary = (cell for cell in comparison.cells if cell in counts and catalog.is_binary(cell.measure))
+    return rare_examples(comparison, {cell: RareExamples(1, counts[cell]) for cell in binary})
+
+
+def piloted(comparison: Comparison, pilot: Pilot, catalog: Catalog) -> EffectSize | None:
     """The effect that a pilot showed, or None if the pilot lacks one of the comparison's cells."""
     if not all(cell in pilot.values for cell in comparison.cells):
         return None
@@ -75,7 +80,7 @@ def piloted(comparison: Comparison, pilot: Pilot) -> EffectSize | None:
     effect = EffectSize([*touched, mean][0], tuple(map(_noise, found)))
     if not all(cell in pilot.blocks for cell in comparison.cells):
         return effect
-    examples = examples_of(comparison, {cell: pilot.blocks[cell] for cell in comparison.cells})
+    examples = examples_of(comparison, {cell: pilot.blocks[cell] for cell in comparison.cells}, catalog)
     sample = with_examples(paired(found[0].values, found[0].tolerance), examples.residuals, examples.blocks)
     return dataclasses.replace(effect, examples=sample.parts[-1], rare=examples.rare)
 

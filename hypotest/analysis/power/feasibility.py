@@ -1,10 +1,12 @@
-"""Verdicts that no data could bring about, because an exact test of n differences gives no p below 2^-n."""
+"""Verdicts that no data could bring about: too few seeds for an exact test, or too few examples for a margin."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from hypotest.analysis.power.effect_sizes import foreseen_rare
+from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Claim, Design
 from hypotest.registration.status import Statuses
 from hypotest.spec.analysis import Analysis, Verdict
@@ -26,8 +28,52 @@ def course_of(
     return Course(budgets, confirmatory, len(statuses.withdrawn), analysis or design.plan.analysis)
 
 
-def out_of_reach(design: Design, statuses: Statuses, sizes: Mapping[str, int]) -> list[dict[Verdict, str]]:
-    """For each claim, the verdicts that it cannot get, with a warning. `sizes` has their n, where that is known."""
+def out_of_reach(
+    design: Design, statuses: Statuses, sizes: Mapping[str, int], counts: Mapping[Cell, int]
+) -> list[dict[Verdict, str]]:
+    """For each claim, the verdicts that it cannot get, with a warning.
+
+    `sizes` has the claims' n, and `counts` the cells' numbers of examples, where they are known.
+    """
+    by_seeds = zip(design.claims, _too_few_seeds(design, statuses, sizes), strict=True)
+    return [dict(_too_few_examples(claim, design, counts)) | found for claim, found in by_seeds]
+
+
+def _too_few_examples(claim: Claim, design: Design, counts: Mapping[Cell, int]) -> Iterator[tuple[Verdict, str]]:
+    """Scores of 0 or 1 must clear a boundary by the allowance for rare examples, even before any correction."""
+    analysis, supported, refuted, fewest = design.plan.analysis, True, False, math.inf
+    for comparison in claim.comparisons:
+        rare = foreseen_rare(comparison, counts, design.catalog)
+        if not (analysis.skew and rare and all(design.catalog.is_binary(cell.measure) for cell in comparison.cells)):
+            refuted = True
+            continue
+        weights, margin = np.array(list(comparison.difference.weights.values())), comparison.margin
+        low, high = (comparison.difference.constant + weights[side * weights > 0].sum() for side in (-1, 1))
+        far, near = max(high, -low) - margin, margin
+        rooms = {
+            ">": (high - margin, margin - low),
+            "<": (-margin - low, high + margin),
+            "~": (near, far),
+            "!=": (far, near),
+        }
+        width = rare.step * (1 - analysis.alpha ** (1 / rare.examples))
+        if design.unit_of(claim) != "seed" and 2.0**-rare.examples >= analysis.alpha:
+            width = math.inf
+        holds, fails = (room > width for room in rooms[comparison.relation])
+        supported, refuted, fewest = supported and holds, refuted or fails, min(fewest, rare.examples)
+    possible: dict[Verdict, bool] = {"supported": supported, "refuted": refuted or not _refutations(claim)}
+    for verdict in (verdict for verdict, is_possible in possible.items() if not is_possible):
+        yield (
+            verdict,
+            (
+                f"It cannot be {verdict}: {fewest:,} examples are too few for its boundary, however they score. "
+                "Score more, or move the boundary."
+            ),
+        )
+
+
+def _too_few_seeds(design: Design, statuses: Statuses, sizes: Mapping[str, int]) -> list[dict[Verdict, str]]:
+    """An exact test of n differences gives no p below 2^-n."""
     analysis, claims = design.plan.analysis, design.claims
     if not TESTS[analysis.test].is_exact:
         return [{} for _ in claims]
@@ -41,14 +87,15 @@ def out_of_reach(design: Design, statuses: Statuses, sizes: Mapping[str, int]) -
     ]
 
 
-def refuse_undecidable(design: Design, statuses: Statuses, sizes: Mapping[str, int]) -> None:
+def refuse_undecidable(
+    design: Design, statuses: Statuses, sizes: Mapping[str, int], counts: Mapping[Cell, int]
+) -> None:
     """Raise if every hypothesis is bound to stay inconclusive."""
-    found = out_of_reach(design, statuses, sizes)
+    found = out_of_reach(design, statuses, sizes, counts)
     claims = zip(design.claims, found, strict=True)
     if all("supported" in own and ("refuted" in own or not _refutations(claim)) for claim, own in claims):
         problem = f'no hypothesis can be decided, whatever the trials show. Take "{design.claims[0].name}".'
-        remedy = f'{found[0]["supported"]} Add seeds, or write "test: t".'
-        raise InputError(problem, remedy).at("analysis", "test")
+        raise InputError(problem, found[0]["supported"]).at("hypotheses", design.claims[0].name)
 
 
 def _warnings(best: Decision, n: int, analysis: Analysis) -> Iterator[tuple[Verdict, str]]:

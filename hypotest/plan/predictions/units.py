@@ -1,7 +1,7 @@
 """The seeds that a comparison rests on, and whether they suit the plan's analysis."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from hypotest.plan.catalog import Catalog, Cell
@@ -15,21 +15,35 @@ from hypotest.spec.wording import counted, listing
 def with_seeds(comparison: Comparison, analysis: Analysis, catalog: Catalog, quote: Quote) -> Comparison:
     """The comparison with its seeds, and under `paired: false` with its independent sets of runs."""
     sets: dict[Hashable, dict[Cell, float]] = defaultdict(dict)
-    for cell, weight in comparison.difference.weights.items():
-        sets[analysis.paired or catalog.runs_behind(cell)][cell] = weight
+    weights = comparison.difference.weights
+    for cell, key in (dict.fromkeys(weights, 0) if analysis.paired else catalog.runs_behind(weights)).items():
+        sets[key][cell] = weights[cell]
     if len(sets) == 1:
         return replace(comparison, seeds=shared_seeds(comparison.cells, analysis, catalog, quote))
+    _refuse_overlaps(list(sets.values()), catalog, quote)
     unpaired = tuple(
         replace(
             comparison,
-            left=Linear(comparison.left.label, weights, 0.0 if position else comparison.difference.constant),
+            left=Linear(comparison.left.label, own, 0.0 if position else comparison.difference.constant),
             right=Linear(comparison.right.label),
-            seeds=shared_seeds(list(weights), analysis, catalog, quote),
+            seeds=shared_seeds(list(own), analysis, catalog, quote),
         )
-        for position, weights in enumerate(sets.values())
+        for position, own in enumerate(sets.values())
     )
     fewest = min((runs.seeds for runs in unpaired), key=lambda seeds: (len(seeds) == 1, len(seeds)))
     return replace(comparison, seeds=fewest, unpaired=unpaired)
+
+
+def _refuse_overlaps(sets: Sequence[Mapping[Cell, float]], catalog: Catalog, quote: Quote) -> None:
+    """Terms that are added up, and come partly from the same runs, are neither paired nor independent."""
+    first: dict[Hashable, tuple[int, Cell]] = {}
+    for position, weights in enumerate(sets):
+        for cell, weight in weights.items():
+            for seed in (seed for seed in catalog.seeds_of(cell) if seed >= 0):
+                place, other = first.setdefault((cell.model, weight > 0, seed), (position, cell))
+                if place != position:
+                    problem = f"adds {other} to {cell}, which share some of their runs, but not all."
+                    raise InputError(problem, "Fill in the runs that one of them lacks.", quote=quote)
 
 
 def shared_seeds(cells: Sequence[Cell], analysis: Analysis, catalog: Catalog, quote: Quote) -> tuple[int, ...]:
@@ -61,9 +75,9 @@ def check_comparison(comparison: Comparison, analysis: Analysis, catalog: Catalo
     check_unit(comparison.cells, seeds, analysis, catalog)
     if folds and seeds % folds:
         raise InputError(
-            f"has {counted(seeds, 'fold')}, which are no whole number of runs of {folds}-fold cross-validation.",
+            f"{counted(seeds, 'fold')} are no whole number of runs of {folds}-fold cross-validation.",
             'Give each fold of each repetition a number of its own, and list them all under "seeds".',
-        )
+        ).at("analysis", "folds")
 
 
 def check_looks(claims: Sequence[Claim], analysis: Analysis, catalog: Catalog) -> None:

@@ -23,11 +23,10 @@ from hypotest.reporting.blocks import (
 from hypotest.reporting.figures.comparison import comparison_figure
 from hypotest.reporting.figures.forest import Scale, landmarks, point_differences
 from hypotest.reporting.figures.looks import looks_figure
-from hypotest.reporting.numbers import estimate, fixed, p_value, probability, with_interval
+from hypotest.reporting.numbers import estimate, fixed, p_value, probability, settled, with_interval
 from hypotest.reporting.sections.controls import checks_table
 from hypotest.spec.analysis import Analysis
 from hypotest.spec.wording import Inline, code, listing, plain
-from hypotest.stats.evidence import meets
 from hypotest.stats.sequential import spending_of
 
 MOST_FIGURES = 12
@@ -101,7 +100,7 @@ def _links_table(result: HypothesisResult, analysis: Analysis) -> Block:
                     estimate(c),
                     p_value(link.forward.p_skew or link.forward.p, analysis.alpha, link.forward.log10_p),
                     "none" if posterior is None else probability(posterior, analysis.posterior),
-                    _outcome(link, c, analysis),
+                    _outcome(link, c),
                 ]
             )
     columns = [
@@ -110,19 +109,17 @@ def _links_table(result: HypothesisResult, analysis: Analysis) -> Block:
         ("Mean [bounds]", 24),
         ("p with skew" if analysis.skew else "Raw p", 12),
         ("Posterior", 10),
-        ("Alone", 9),
+        ("Outcome", 9),
     ]
     return table(columns, [*rows, ["", scale.axis(), "", "", "", ""]])
 
 
-def _outcome(link: LinkResult, comparison: ComparisonResult, analysis: Analysis) -> Inline:
-    """What the link would show on its own, before any correction."""
+def _outcome(link: LinkResult, comparison: ComparisonResult) -> Inline:
+    """What the bounds show of the link."""
     if comparison.relation == "!=" and link.forward.p > min(other.forward.p for other in comparison.links):
         return faint("other side")
-    for word, evidence in (("holds", link.forward), (strong("fails"), link.reverse)):
-        if meets(evidence.p_skew or evidence.p, evidence.posterior, analysis):
-            return word
-    return strong("unclear")
+    near, far = (link.side * (end - link.boundary) for end in settled(comparison)[1][:: link.side])
+    return "holds" if near > 0 else strong("fails" if far < 0 else "unclear")
 
 
 def _comparison(result: ComparisonResult, comparison: Comparison, analysis: Analysis, judged: bool) -> Iterator[Block]:

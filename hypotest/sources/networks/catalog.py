@@ -82,6 +82,11 @@ class NetworkCatalog(Catalog):
     def seeds(self, model: str) -> tuple[int, ...]:
         return self.plan.models[model].seeds[: self.most_seeds]
 
+    def is_fixed(self, cell: Cell) -> bool:
+        models = (self.plan.models[name] for name in self.behind(cell))
+        is_drawn = self.measure(cell).is_random or any(step.is_random for step in self.steps(cell))
+        return not is_drawn and all(model.shares_weights and not model.unlearn for model in models)
+
     def is_one_network(self, model: str) -> bool:
         return self.plan.models[model].shares_weights
 
@@ -253,6 +258,9 @@ class NetworkCatalog(Catalog):
 
     def better(self, measure: str) -> int:
         return self.measure_options[measure].better
+
+    def is_binary(self, measure: str) -> bool:
+        return self.measure_options[measure].is_binary
 
     def is_share(self, measure: str) -> bool:
         return self.measure_options[measure].has_chance_level

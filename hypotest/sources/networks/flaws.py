@@ -27,11 +27,7 @@ def one_network(design: Design) -> Iterator[Flaw]:
         return
     for claim in design.claims:
         for comparison in claim.comparisons:
-            models = [design.plan.models[name] for name in comparison.behind]
-            if all(model.shares_weights and not model.unlearn for model in models) and not any(
-                catalog.measure(cell).is_random or any(step.is_random for step in catalog.steps(cell))
-                for cell in comparison.cells
-            ):
+            if all(map(catalog.is_fixed, comparison.cells)):
                 yield Flaw(
                     f'In "{comparison.label}" every seed loads the same weights and draws nothing at random, so the '
                     f"{len(comparison.seeds):,} seeds are copies of one result.",

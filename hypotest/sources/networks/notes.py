@@ -27,9 +27,11 @@ def _unseen_by_attacks(cell: Cell, catalog: NetworkCatalog) -> Iterator[str]:
 def scope_notes(claim: Claim, catalog: NetworkCatalog) -> Iterator[str]:
     yield from catalog.label_notes(claim.cells)
     yield from (note for cell in claim.cells for note in _unseen_by_attacks(cell, catalog))
-    shared = dict.fromkeys(cell.model for cell in claim.cells if catalog.plan.models[cell.model].shares_weights)
+    shared = dict.fromkeys(
+        cell.model for cell in claim.cells if catalog.is_one_network(cell.model) and catalog.seeds(cell.model)[1:]
+    )
     draws = "unlearning's and conditions'" if any(map(catalog.bases, shared)) else "conditions'"
-    if shared and catalog.plan.analysis.unit == "seed" and claim.budget > 1:
+    if shared and catalog.plan.analysis.unit == "seed" and not all(map(catalog.is_fixed, claim.cells)):
         yield (
             f"Every seed of {listing(shared)} loads the same checkpoint. The seeds differ only in the {draws} "
             "random draws, so the verdict is about that one network."

@@ -1,6 +1,6 @@
 """The names of a plan whose trials come from an outside table."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from functools import cached_property
 
 from hypotest.plan.catalog import NO_CONDITION, Catalog, Cell
@@ -30,8 +30,12 @@ class TableCatalog(Catalog):
     def seeds_of(self, cell: Cell) -> tuple[int, ...]:
         return self.inventory.runs.get(cell.model, {}).get(cell.condition, self.seeds(cell.model))[: self.most_seeds]
 
-    def runs_behind(self, cell: Cell) -> Hashable:
-        return cell.model, cell.condition
+    def runs_behind(self, weights: Mapping[Cell, float]) -> dict[Cell, Hashable]:
+        """A model's conditions with the same seeds are the same runs, unless they are all that is compared."""
+        is_one_model = len({cell.model for cell in weights}) == 1 < len({cell.condition for cell in weights})
+        return {
+            cell: (cell.model, self.seeds_of(cell), is_one_model and weight > 0) for cell, weight in weights.items()
+        }
 
     def more_differences(self, model: str) -> str:
         return "Run the experiment with several seeds. One result under several seeds is still one."

@@ -53,7 +53,7 @@ class TableInspector(Inspector):
             )
 
     def _runs_behind(self, cell: Cell) -> Hashable:
-        return cell.model if self.design.plan.analysis.paired else self.design.catalog.runs_behind(cell)
+        return cell.model if self.design.plan.analysis.paired else cell[:2]
 
     def _among_runs(self, runs: frozenset[Hashable], seeds: Sequence[int], is_timed: bool) -> list[int]:
         cells = [cell for own in runs for cell in self._cells[own] if is_timed or not self._is_timing(cell)]

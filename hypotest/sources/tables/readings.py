@@ -7,6 +7,7 @@ from typing import NamedTuple
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Claim, Design, cells_of
 from hypotest.plan.predictions.resolution import resolve
+from hypotest.registration.inventory import Runs
 from hypotest.registration.lock import Lock, Run
 from hypotest.registration.status import Definition
 from hypotest.sources.tables.catalog import TableCatalog
@@ -22,7 +23,7 @@ class Reading(NamedTuple):
     claims: tuple[tuple[Definition, Claim], ...]
     """Each as it is written, and as the table resolved it."""
     marks: dict[tuple[Cell, int], str]
-    runs: dict[str, dict[str, tuple[int, ...]]]
+    runs: Runs
 
     def asks_for(self, cell: Cell, seed: int) -> bool:
         if cell not in self.design.cell_set:

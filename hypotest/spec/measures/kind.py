@@ -64,6 +64,11 @@ class Measure(Kind):
         return False
 
     @property
+    def is_binary(self) -> bool:
+        """Whether each image scores 0 or 1."""
+        return False
+
+    @property
     def better(self) -> int:
         """It is 1 if a better network has a higher value, -1 if a lower one, and 0 if that is not known."""
         return int(self.has_chance_level)

@@ -20,6 +20,7 @@ class Probe(Measure):
 
     span = (0.0, 1.0)
     has_chance_level = True
+    is_binary = True
     ignores_temperature = True
     reads_features = True
 

@@ -33,6 +33,10 @@ class Score(Measure):
         return self.measure != "nll"
 
     @property
+    def is_binary(self) -> bool:
+        return self.measure == "accuracy"
+
+    @property
     def span(self) -> Span | None:
         return (0.0, 1.0) if self.has_chance_level else None
 

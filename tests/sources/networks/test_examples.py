@@ -20,6 +20,9 @@ def build(classes=10):
 def top(outputs):
     return outputs.amax(1)
 
+def percent(outputs):
+    return 100.0 * outputs.isfinite().all(1)
+
 def level(outputs):
     return float(outputs.amax(1).mean())
 """
@@ -138,3 +141,20 @@ def test_a_fixed_checkpoint_stands_beside_trained_seeds_without_pairing(study):
     (found,) = result.verdicts["h"].comparisons
     assert found.runs == (3, 1) and found.uncertainty.examples > 0
     assert found.against_zero.p == pytest.approx(stats.ttest_1samp(found.left.values, found.right.mean).pvalue)
+
+
+@pytest.mark.parametrize("predict", ["global > 99", "0.5 * global + 0.5 * sham > 99"])
+def test_no_error_among_80_examples_does_not_show_99_percent_in_any_unit_or_mean(study, predict):
+    result = study(predict, measure="percent", measures={"percent": {"measure": "own.py:percent"}}).verdicts["h"]
+    assert (result.verdict, result.p_skew) == ("inconclusive", pytest.approx(0.99**80))
+
+
+def test_ranks_of_right_and_wrong_against_a_margin_are_refused(study):
+    with pytest.raises(hypotest.InputError, match="say nothing of their mean"):
+        study("global > 0.3", measure="accuracy", analysis={"test": "wilcoxon"})
+
+
+def test_check_counts_examples_where_the_seeds_are_bound_to_be_copies(study, tmp_path):
+    study("global > 0.3", measure="accuracy", seeds=4)
+    (power,) = hypotest.check(tmp_path / "study.yaml", tmp_path, effect=0.1, spread=0.4).power
+    assert (power.unit, power.n) == ("example", 80)

@@ -39,11 +39,13 @@ def test_the_cases_give_their_p_and_verify(tmp_path, case, p, words):
         [("model", "run", "score"), *((name, number, value) for number, (name, value) in enumerate(RUNS))],
         [("condition", "seed", "score"), *((name, 7 * seed, value) for seed, (name, value) in enumerate(RUNS))],
         [("a", "b"), *zip([*OURS, ""], THEIRS, strict=True)],
+        [("seed", "a", "b"), *((7 * i % 11, *((v, "") if n == "a" else ("", v))) for i, (n, v) in enumerate(RUNS))],
+        [("model", *(f"seed_{i}" for i in range(6))), ("a", *OURS, ""), ("b", *THEIRS)],
     ],
     ids=lambda rows: ",".join(rows[0]),
 )
 def test_each_layout_gives_welchs_test(study, rows):
-    measure = "" if rows[0] == ("a", "b") else ", measure: score"
+    measure = ", measure: score" if "score" in rows[0] else ""
     result = study.verdict(delimited(rows), f"predict: a > b{measure}", top=UNPAIRED)
     assert (result.p, result.comparisons[0].runs, result.verdict != "invalid") == (pytest.approx(WELCH), (5, 6), True)
 
@@ -54,7 +56,7 @@ def test_a_count_of_seeds_is_a_count_of_runs(study):
     assert counted.p == pytest.approx(WELCH)
     short = study.verdict(delimited(rows), top=f"{UNPAIRED}\nseeds: 6")
     assert short.verdict == "invalid" and '"a" is missing for 1 of the runs' in short.reasons[0]
-    assert "(110). They were not used" in study.warnings(delimited(rows), top=f"{UNPAIRED}\nseeds: 5")
+    assert "results of 1 run beyond" in study.warnings(delimited(rows), top=f"{UNPAIRED}\nseeds: 5")
 
 
 def test_a_run_without_a_value_voids_and_never_shrinks_n(study):
@@ -85,6 +87,35 @@ def test_without_seeds_rows_that_are_no_runs_are_a_flaw(study, header, cells, wo
 
 def test_without_seeds_a_run_under_a_misspelled_name_is_not_lost(study):
     assert "but for punctuation" in study.flaws(delimited([("model", "value"), *RUNS, ("a.", 0.5)]), top=UNPAIRED)
+
+
+def test_the_conditions_of_one_run_are_no_further_runs(study):
+    rows = [
+        (name, 10 + seed, f"task[{task}]", value + task / 1000)
+        for seed, (name, value) in enumerate(RUNS)
+        for task in range(9)
+    ]
+    header, mean = ("model", "seed", "condition", "value"), "predict: mean(a.task) > mean(b.task)"
+    assert study.verdict(delimited([header, *rows]), mean, top=UNPAIRED).p == pytest.approx(WELCH)
+    assert "share some of their runs" in study.refusal(delimited([header, *rows[1:]]), mean, top=UNPAIRED)
+
+
+def test_looks_never_take_the_best_runs_of_a_sorted_table(study):
+    rows = sorted(
+        ((name, seed, 0.8 + (seed * 7 % 12) / 100) for name in "ab" for seed in range(12)), key=lambda r: -r[2]
+    )
+    top = "seeds: 12\nanalysis: {paired: false, looks: [6]}"
+    assert study.read(delimited([("model", "seed", "value"), *rows]), top=top).inventory.runs["a"][""] == tuple(
+        range(12)
+    )
+    unnamed = delimited([("model", "value"), *((name, value) for name, _, value in rows)])
+    assert "no fair sample" in study.flaws(unnamed, top=top) and not study.flaws(unnamed, top=UNPAIRED)
+    assert "no fair sample" in study.flaws(unnamed, top=f"seeds: 7\n{UNPAIRED}")
+
+
+def test_an_empty_cell_among_runs_side_by_side_is_a_run_that_failed(study):
+    rows = [("seed", "a", "b"), *zip(range(6), [*OURS[:2], "", *OURS[2:]], THEIRS, strict=True)]
+    assert "missing for seed 2" in study.verdict(delimited(rows), top=f"seeds: 5\n{UNPAIRED}").reasons[0]
 
 
 def test_a_control_between_sets_of_runs_is_on_their_means(study):

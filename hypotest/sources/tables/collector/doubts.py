@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from hypotest.plan.design import Design
+from hypotest.plan.schema import Plan
 from hypotest.sources.tables.collector.layout import Layout
 from hypotest.sources.tables.collector.spelling import name_key
 from hypotest.sources.tables.formats import numerals
@@ -19,12 +20,17 @@ from hypotest.trials.measurements import CELL, cells_in
 _MOST_ABSENT = 3
 
 
-def unlisted_seeds(unlisted: pl.Series) -> Iterator[str]:
-    if len(unlisted):
+def unlisted_seeds(cells: pl.DataFrame, plan: Plan) -> Iterator[str]:
+    """`cells` hold values of the design's models and conditions that it does not use."""
+    if len(cells) and plan.analysis.paired:
+        seeds = cells["seed"].unique().sort()
         yield (
-            f"The table also has {counted(len(unlisted), 'seed')} that the plan does not list "
-            f"({listing(unlisted, 8)}). They were not used."
+            f"The table also has {counted(len(seeds), 'seed')} that the plan does not list "
+            f"({listing(seeds, 8)}). They were not used."
         )
+    elif len(cells):
+        runs = cells.n_unique(["model", "condition", "seed"])
+        yield f"The table also has results of {counted(runs, 'run')} beyond those of the plan. They were not used."
 
 
 def absent_models(rows: pl.DataFrame, design: Design) -> dict[str, str]:

@@ -14,7 +14,7 @@ from hypotest.plan.lookup import select
 from hypotest.plan.predictions.mentions import Mentions, entries_of, mentions
 from hypotest.plan.predictions.resolution import resolve
 from hypotest.plan.schema import Plan
-from hypotest.registration.inventory import Inventory, marks_of
+from hypotest.registration.inventory import Inventory, Runs, marks_of
 from hypotest.sources.tables.catalog import TableCatalog, declared_seeds
 from hypotest.sources.tables.collector import doubts, units, unpaired
 from hypotest.sources.tables.collector.layout import (
@@ -47,19 +47,20 @@ class Imported(NamedTuple):
     """Hints for the author alone, since they name rows that the plan does not use."""
 
 
-def import_table(plan: Plan, folder: Path) -> Imported:
+def import_table(plan: Plan, folder: Path, seen: Runs | None = None) -> Imported:
+    """`seen` are the unpaired runs that the table had when it was last read."""
     named = mentions(entries_of(plan))
     path = table_path(plan, folder)
     with blame("table"):
         sheet = read_sheet(path, expected_headers(plan), possible_headers(plan, named))
         layout = _respelled(lay_out(sheet, plan, named), plan, named)
-    rows, unplaced = _with_seeds(layout.rows if layout.has_seeds else unpaired.numbered(layout.rows))
+    rows, unplaced = _with_seeds(layout.rows if layout.seeds else unpaired.numbered(layout.rows))
     passed_over = _check_unplaced(sheet, unplaced, plan, named, layout)
     if rows.is_empty():
         problem = "no row has both a seed and all the names of a trial."
         raise InputError(problem, 'Fill them in, or name other columns under "table" in the plan.', file=path)
     sources = _measure_sources(sheet, layout, rows, plan)
-    whole = _inventory(layout, rows, plan, sources)
+    whole = _inventory(layout, rows, plan, sources, seen or {})
     try:
         design = resolve(plan, TableCatalog(plan, whole))
     except InputError as error:
@@ -72,7 +73,7 @@ def import_table(plan: Plan, folder: Path) -> Imported:
         schema={"model": pl.String, "condition": pl.String, "seed": pl.List(pl.Int64)},
         orient="row",
     ).explode("seed")
-    other_seeds = cells.join(expected, on=expected.columns, how="anti")["seed"].unique().sort()
+    others = cells.filter(pl.col("value") != "").join(expected, on=expected.columns, how="anti")
     read = {
         layout.columns.get(cell.condition if layout.across == "condition" else sources[cell.measure])
         for cell in design.cells
@@ -81,9 +82,11 @@ def import_table(plan: Plan, folder: Path) -> Imported:
     cells = cells.join(expected, on=expected.columns, how="semi")
     trials, merged, warnings, flaws = trial_values(sheet, cells, plan, spare)
     absent = doubts.absent_models(rows, design)
-    warnings += [*absent, *doubts.unlisted_seeds(other_seeds), *doubts.filtered_seeds(layout, design)]
-    flaws += [*doubts.look_alikes(rows, design, layout.has_seeds), *doubts.short_rows(sheet, cells)]
-    flaws += () if layout.has_seeds else unpaired.not_runs(sheet, cells, spare)
+    warnings += [*absent, *doubts.unlisted_seeds(others, plan), *doubts.filtered_seeds(layout, design)]
+    flaws += [*doubts.look_alikes(rows, design, bool(layout.seeds)), *doubts.short_rows(sheet, cells)]
+    if not layout.seeds:
+        flaws += unpaired.not_runs(sheet, cells, spare)
+        flaws += unpaired.sorted_runs(trials, bool(plan.analysis.looks or len(others)))
     record = TableRecord(
         rows=sheet.written_rows or len(sheet.cells),
         filtered=layout.filtered,
@@ -175,7 +178,7 @@ def _measure_sources(sheet: Sheet, layout: Layout, rows: pl.DataFrame, plan: Pla
     return {name: name for name in found if name not in declared.values()} | declared
 
 
-def _inventory(layout: Layout, rows: pl.DataFrame, plan: Plan, measures: Iterable[str]) -> Inventory:
+def _inventory(layout: Layout, rows: pl.DataFrame, plan: Plan, measures: Iterable[str], seen: Runs) -> Inventory:
     """Every name in the table. A model has the seeds of all its rows, so that a gap in one condition shows."""
     if layout.across == "condition":
         held = {model: list(layout.columns) for model in rows["model"].unique()}
@@ -196,7 +199,7 @@ def _inventory(layout: Layout, rows: pl.DataFrame, plan: Plan, measures: Iterabl
     return Inventory(
         seeds={model: declared_seeds(plan, model) or tuple(seeds.get(model, anywhere)) for model in models},
         conditions=by_model,
-        runs={} if plan.analysis.paired else unpaired.runs_of(layout, rows, by_model, plan),
+        runs={} if plan.analysis.paired else unpaired.runs_of(layout, rows, by_model, plan, seen),
         spans=dict.fromkeys(measures),
     )
 

@@ -38,8 +38,8 @@ class Layout:
     """The models and seeds of those rows, as the table writes them. The model is None if no column holds it."""
     free: dict[str, str]
     """The columns that play no role, with their headers. In a wide table they include `columns`."""
-    has_seeds: bool = True
-    """Runs that do not pair need none. Their seeds are then left to be numbered."""
+    seeds: Literal["column", "headers"] | None
+    """Where the seeds stand. Runs that do not pair need none, and are then left to be numbered."""
 
 
 def expected_headers(plan: Plan) -> set[str]:
@@ -77,12 +77,13 @@ def lay_out(sheet: Sheet, plan: Plan, named: Mentions) -> Layout:
     filtered_runs = _runs_left_out(sheet, cells, roles)
     free = {str(i): name for i, name in enumerate(sheet.header) if str(i) not in used and not is_index(name)}
     rows = cells.with_columns(order=order, **roles)
-    has_seeds = "seed" in roles or plan.analysis.paired or sum(map(bool, map(SEED_HEADER.fullmatch, free.values()))) > 1
-    if not has_seeds and table.repeats != "error":
+    are_across = plan.analysis.paired or sum(map(bool, map(SEED_HEADER.fullmatch, free.values()))) > 1
+    place: Literal["column", "headers"] | None = "column" if "seed" in roles else "headers" if are_across else None
+    if not place and table.repeats != "error":
         raise _no_column(
             sheet, '"seed"', '"repeats" merges the rows of one run. Say which column names the run', "seed"
         )
-    if has_seeds and "seed" not in roles:
+    if place == "headers":
         seeds = _seed_columns(sheet, free, roles, plan)
         rows, free = _seeds_across(rows, seeds, roles), {column: free[column] for column in free if column not in seeds}
         roles |= {"seed": pl.col("seed"), "value": pl.col("value")}
@@ -100,7 +101,7 @@ def lay_out(sheet: Sheet, plan: Plan, named: Mentions) -> Layout:
         rows = rows.with_columns(pl.col("condition").replace("", None))
     columns = _value_columns(sheet, cells, free, possible_headers(plan, named)) if across else {}
     filtered = sheet.cells[LINE].n_unique() - cells[LINE].n_unique() if sheet.levels else len(sheet.cells) - len(cells)
-    return Layout(rows, across, columns, filtered, filtered_runs, free, has_seeds)
+    return Layout(rows, across, columns, filtered, filtered_runs, free, place)
 
 
 def misspelled_columns(sheet: Sheet, plan: Plan) -> Iterator[str]:
@@ -242,7 +243,10 @@ def _seed_columns(sheet: Sheet, free: dict[str, str], roles: Collection[str], pl
     worded = {column: name for column, name in numbered.items() if not name.isdigit()}
     if len(worded or numbered) < 2 or "value" in roles:
         error = _no_column(sheet, '"seed"', "Trials pair by seed. Say which column holds it", "seed")
-        error.remedy += ' If the runs do not pair, write "analysis: {paired: false}".'
+        if plan.analysis.folds:
+            error.remedy += ' Two columns may number the folds together: seed: "{repeat}0{fold}".'
+        else:
+            error.remedy += ' If the runs do not pair, write "analysis: {paired: false}".'
         if is_index(sheet.header[0]):
             error.remedy += f' If the index in front of them holds it, write seed: "{sheet.header[0] or "Unnamed: 0"}".'
         raise error

@@ -55,6 +55,8 @@ def prepare(space: Workspace) -> "PreparedTable":
     except TooLargeError:
         raise
     except InputError as error:
+        if (error.where or ())[:1] == ("analysis",) and (plan.lists_seeds or plan.analysis.looks):
+            raise
         warnings.append(f"Unless the table holds what settles it, this is a mistake:\n{error}")
     return PreparedTable(space=space, version=version, design=design, warnings=tuple(warnings))
 
@@ -101,7 +103,8 @@ class PreparedTable(Prepared):
 
 def _imported(space: Workspace) -> Imported:
     try:
-        return import_table(space.plan, space.path.parent)
+        earlier = [run.table.runs for run in space.lock.runs if run.table]
+        return import_table(space.plan, space.path.parent, earlier[-1] if earlier else None)
     except InputError as error:
         if error.where is not None and any(version.table_absent for version in space.lock.versions[-1:]):
             error.remedy += (
