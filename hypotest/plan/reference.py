@@ -24,7 +24,8 @@ from hypotest.spec.unlearning.own import OwnMethod
 
 LIMITS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 _NOUNS = {int: "whole number", float: "number", str: "text", bool: "true or false", dict: "mapping"}
-_ELSEWHERE = {data.Data: "data", **dict.fromkeys(unlearning.KINDS, "methods")}
+_ELSEWHERE: dict[type, str] = dict.fromkeys(unlearning.KINDS, "methods")
+_ELSEWHERE[data.Data] = "data"
 
 
 @dataclass(frozen=True)
