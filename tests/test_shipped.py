@@ -22,7 +22,15 @@ def examples(language):
 
 @pytest.mark.parametrize(
     "study",
-    ["digits", "digits/pilot", "benign-statistics-cpu", "unlearning-illusion-cpu", "adversarial-vulnerability-cpu"],
+    [
+        "digits",
+        "digits/pilot",
+        "unlearning-illusion-cpu",
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in ("benign-statistics-cpu", "adversarial-vulnerability-cpu")
+        ),
+    ],
 )
 def test_the_committed_reports_verify(study):
     verification = hypotest.verify(ROOT / "analysis" / study / "verdict.pdf")

@@ -11,7 +11,7 @@ from pathlib import Path
 import polars as pl
 
 import hypotest
-from tests.sources.networks.studies import write_plan
+from tests.sources.networks.studies import digits_file, write_plan
 
 NET = """
 import os, signal, time
@@ -66,7 +66,7 @@ def study(folder, *mishaps):
         (folder / f"do.{number}").write_text(action)
     model = {"architecture": "net.py:build", "train": {"epochs": 4, "batch": 400, "augment": "flip"}}
     show = {"all": {"measure": ["accuracy", "nll"], "terms": ["global", "same", "random", "sham"]}}
-    return write_plan(folder, models={"net": model}, show=show)
+    return write_plan(folder, data=digits_file(folder), models={"net": model}, show=show)
 
 
 def run(plan, **options):

@@ -37,6 +37,7 @@ def test_a_dead_worker_is_replaced_and_its_network_goes_on(tmp_path, undisturbed
     assert list((tmp_path / "trials/study/store/training").iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_network_that_keeps_killing_its_worker_is_named_and_the_rest_go_on(tmp_path, undisturbed, monkeypatch):
     monkeypatch.setattr(local, "ATTEMPTS", 1)
     plan = study(tmp_path, "os._exit(9)")
@@ -97,6 +98,7 @@ def test_two_runs_at_once_take_turns(tmp_path, undisturbed):
     assert list(tmp_path.rglob("*.busy")) == []
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_up_at_any_write_loses_nothing(tmp_path, undisturbed, monkeypatch):
     plan, flush, room = study(tmp_path), os.fsync, [0]
 

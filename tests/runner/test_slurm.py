@@ -50,6 +50,7 @@ def test_the_command_attaches_to_its_array_which_gives_the_trials_of_a_local_run
     assert len(list((tmp_path / "trials/study/store/slurm").glob("*_log.out"))) == 2
 
 
+@pytest.mark.slow
 def test_a_task_that_nears_its_time_limit_is_requeued_and_resumes(tmp_path, undisturbed):
     plan = study(tmp_path, HANG)
     with command(plan, "--executor", "slurm", "--memory", "2G") as process:
@@ -62,6 +63,7 @@ def test_a_task_that_nears_its_time_limit_is_requeued_and_resumes(tmp_path, undi
     assert steps_taken(tmp_path) == STEPS + 1
 
 
+@pytest.mark.slow
 def test_a_cancelled_task_is_named_and_the_next_command_submits_only_that(tmp_path, undisturbed):
     # A worker that died of Slurm's SIGTERM would be replaced, and the next might finish before the SIGKILL.
     plan, cancelled = study(tmp_path, f"signal.signal(signal.SIGTERM, signal.SIG_IGN); {HANG}"), []
@@ -85,6 +87,7 @@ def test_what_slurm_refuses_is_passed_on(tmp_path, options, words):
         run(study(tmp_path), executor=hypotest.Slurm(**options), device="auto")
 
 
+@pytest.mark.slow
 def test_each_look_gets_arrays_that_fit_the_clusters_largest_and_name_no_wckey(tmp_path):
     """The first look has four networks, and tools/slurm.sh allows arrays of two."""
     result = hypotest.run(staged(tmp_path, seeds=3), tmp_path, executor=hypotest.Slurm(memory="2G"))

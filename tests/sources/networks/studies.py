@@ -3,9 +3,11 @@
 import json
 from collections import Counter
 
+import numpy as np
 import polars as pl
 
 import hypotest
+from hypotest.lab.data.readers.digits import read_digits
 from hypotest.lab.measures import score
 from hypotest.sources.networks.collector import job, weights
 from tests.study.results import claim
@@ -30,6 +32,14 @@ def write_plan(folder, **entries):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "study.yaml").write_text(json.dumps(plan, indent=1))
     return folder / "study.yaml"
+
+
+def digits_file(folder):
+    """The digits as a file, which spares each worker process the import of scikit-learn."""
+    (x_train, y_train), (x_test, y_test) = read_digits()
+    folder.mkdir(parents=True, exist_ok=True)
+    np.savez(folder / "digits.npz", x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test)
+    return {"path": "digits.npz"}
 
 
 def run(folder, out=None, progress=None, **entries):
@@ -61,6 +71,7 @@ def staged(folder, seeds=4):
     """A plan with looks: one hypothesis that is decided at once, and one that never is."""
     return write_plan(
         folder,
+        data=digits_file(folder),
         seeds=seeds,
         models={"early": MODEL, "late": MODEL | {"replica": 1}},
         conditions={"global": {}, "twin": {}, "sham": {"swap": "sham"}},

@@ -106,6 +106,7 @@ def test_the_report_has_the_clean_accuracy_the_figures_and_the_methods(study):
     assert hypotest.verify(pdf).word_for_word
 
 
+@pytest.mark.slow
 def test_workers_give_the_same_trials(study, tmp_path):
     result = hypotest.run(write_plan(tmp_path, **STUDY), tmp_path, device="cpu", workers=2, threads=1)
     assert pl.read_parquet(result.trials).equals(study[1])
