@@ -8,10 +8,11 @@ demo: $(READY)
 	$(BIN)/hypotest run preregistrations/digits.yaml --out build/demo
 
 # Files keep the order that tests/conftest.py gives them. Sorted by their number of tests, the slowest would run last and alone.
+# Three processes also suit two cores, as the tests of workers and of Slurm spend time waiting.
 # The package is compiled first, as the many processes that tests start may not be allowed to write bytecode.
 test: lint
 	$(BIN)/python -m compileall -q hypotest
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 lint: $(READY)
 	$(BIN)/ruff check .
