@@ -48,9 +48,6 @@ class Differences:
         """The standard deviation, by way of `hypot`, so that its squares neither overflow nor underflow."""
         return math.hypot(*(self.values - self.mean)) / math.sqrt(self.n - 1)
 
-    def side_of(self, boundary: float) -> int:
-        return int(side_of(self.mean, boundary, self.tolerance))
-
 
 def side_of(means: Floats | float, boundary: float, tolerance: float) -> Floats:
     """It is 1 where a mean lies above `boundary`, -1 where below, and 0 where on it but for round-off."""

@@ -63,14 +63,12 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
         from hypotest.analysis.power.chances import power
         from hypotest.analysis.power.feasibility import out_of_reach
 
-        work, sizes = found.work(), found.sizes()
-        for claim, texts in zip(
-            design.claims, out_of_reach(design, statuses, sizes, found.example_counts()), strict=True
-        ):
+        work, sizes, counts = found.work(), found.sizes(), found.example_counts()
+        for claim, texts in zip(design.claims, out_of_reach(design, statuses, sizes, counts), strict=True):
             warnings += [f'Hypothesis "{claim.name}": {text}' for text in texts.values()]
         piloted, told = found.pilot()
         warnings += [*found.gaps(), *told]
-        prospects = power(design, statuses, sizes, given, piloted, found.example_counts())
+        prospects = power(design, statuses, sizes, given, piloted, counts)
         return dataclasses.replace(result, work=work, power=prospects, warnings=tuple(warnings))
 
 
