@@ -52,10 +52,16 @@ class CellBlocks(NamedTuple):
             counts = (self.sums - low * self.sizes) / (high - low)
             if ((counts == counts.round()) & (counts >= 0) & (counts <= self.sizes)).all():
                 return high - low
-        level = float(np.abs(self.sums.sum(axis=1)).max()) / self.examples
-        if np.abs(self.influences()).max() * self.filled <= SINGLE_PRECISION * level:
-            return span[1] - span[0] if span else level
-        return None
+        return (span[1] - span[0] if span else self._level) if self.is_flat else None
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether all blocks score alike."""
+        return bool(np.abs(self.influences()).max() * self.filled <= SINGLE_PRECISION * self._level)
+
+    @property
+    def _level(self) -> float:
+        return float(np.abs(self.sums.sum(axis=1)).max()) / self.examples
 
     def influences(self) -> Floats:
         """Each block's share of the mean's error. Their squares add up to its cluster-robust variance."""
@@ -91,7 +97,14 @@ def pseudo_values(values: Mapping[Cell, Floats], blocks: Mapping[Cell, CellBlock
 
 
 def rare_in(comparison: Comparison, blocks: Mapping[Cell, CellBlocks], catalog: Catalog) -> RareExamples | None:
-    steps = {cell: (own.step(catalog.span(cell.measure)), own.examples) for cell, own in blocks.items()}
+    """Where clusters all score alike, what was not seen may be a whole cluster."""
+    steps = {
+        cell: (
+            own.step(catalog.span(cell.measure)),
+            own.filled if catalog.is_clustered(cell) and own.is_flat else own.examples,
+        )
+        for cell, own in blocks.items()
+    }
     return rare_examples(comparison, {cell: RareExamples(step, n) for cell, (step, n) in steps.items() if step})
 
 

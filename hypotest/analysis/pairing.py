@@ -18,6 +18,8 @@ from hypotest.spec.wording import named
 from hypotest.stats.differences import Differences, Floats, round_off_of
 from hypotest.trials.measurements import CELL, Measurements
 
+_MOST_CAUSES = 3
+
 
 class MissingTrialsError(Exception):
     """Trials that a comparison needs are absent or not finite. The message names them."""
@@ -29,6 +31,7 @@ class Pairing:
     def __init__(self, design: Design, measurements: Measurements) -> None:
         self._design = design
         self._manifest = measurements.manifest
+        self._causes = {gap[:4]: gap[4] for gap in self._manifest.gaps}
         wanted = pl.DataFrame(list(design.cells), schema=dict.fromkeys(CELL, pl.String), orient="row")
         self._trials = _by_cell(measurements.trials.join(wanted, on=CELL, how="semi"))
         self._examples = {} if measurements.examples is None else _by_cell(measurements.examples)
@@ -36,7 +39,14 @@ class Pairing:
         self._blocks = {} if measurements.blocks is None else _by_cell(measurements.blocks)
 
     def by_seed(self, cells: Sequence[Cell], seeds: Sequence[int]) -> dict[Cell, Floats]:
-        return {cell: _column(self._trials.get(cell), cell, "seed", seeds) for cell in cells}
+        values = {}
+        for cell in cells:
+            try:
+                values[cell] = _column(self._trials.get(cell), cell, "seed", seeds)
+            except MissingTrialsError as gap:
+                causes = dict.fromkeys(filter(None, (self._causes.get((*cell, seed)) for seed in seeds)))
+                raise MissingTrialsError(" ".join([str(gap), *list(causes)[:_MOST_CAUSES]])) from None
+        return values
 
     def noted(self, cell: Cell, finding: str) -> Floats | None:
         """One of `spec.findings` for each seed of the cell's model, if all have it."""
@@ -87,12 +97,14 @@ class Pairing:
         return Paired(analysis, found, points, left, right, levels, examples, examples.rare, singles)
 
     def _singles(self, comparison: Comparison) -> Floats | None:
-        """The first seed's difference on each example, if all terms score the same ones, and leave none out."""
+        """The first seed's difference on each example or cluster, if all terms score just the same ones."""
         cells = comparison.cells
         if not self._design.by_example.issuperset(cells) or len(set(map(self._design.catalog.images, cells))) > 1:
             return None
         with suppress(MissingTrialsError):
-            return combine(comparison.difference, self._by_example(cells)[0])
+            scores, sizes = self._by_example(cells)
+            weights = sizes / sizes.mean() if self._design.catalog.is_clustered(cells[0]) else 1.0
+            return combine(comparison.difference, scores) * weights
         return None
 
     def differences(self, comparison: Comparison, values: dict[Cell, Floats]) -> Differences:
@@ -125,7 +137,12 @@ class Pairing:
         return self._manifest.models[cell.model].examples[self._design.catalog.images(cell)[1]]
 
     def _by_example(self, cells: Sequence[Cell]) -> tuple[dict[Cell, Floats], NDArray[np.int64]]:
-        ids = range(self._example_count(cells[0]))
+        """The cells' scores, and the examples' classes. A table has the sizes of its clusters in their place."""
+        first = self._examples.get(cells[0])
+        is_numbered = cells[0].model in self._manifest.models
+        ids = (
+            range(self._example_count(cells[0])) if is_numbered else [0] if first is None else sorted(first["example"])
+        )
         values = {cell: _column(self._examples.get(cell), cell, "example", ids) for cell in cells}
         return values, self._examples[cells[0]].sort("example")["label"].to_numpy()[: len(ids)]
 

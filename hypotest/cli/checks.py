@@ -9,7 +9,7 @@ from hypotest.cli.console import plain_console, warn
 from hypotest.reporting.sentences import PLURALS
 from hypotest.sources.source import Work
 from hypotest.spec.analysis import VERDICTS
-from hypotest.spec.wording import counted
+from hypotest.spec.wording import counted, listing
 from hypotest.study.checking import Check
 
 if TYPE_CHECKING:
@@ -24,6 +24,9 @@ def show_check(check: Check) -> None:
     console.print(f"The plan is valid, and {'locked' if check.locked else 'not locked as it stands'}.")
     if check.work:
         console.print(f"Work: {'; '.join(_work(check.work))}.")
+    if check.work and check.work.commands_to_run:
+        files = listing(check.work.files_to_lock, 12) or 'no file. List the code that they use under "code"'
+        console.print(f"With the commands, the lock holds {files}.")
     for status in dict.fromkeys(check.standing.status.values()):
         names = [name for name, other in check.standing.status.items() if other == status]
         console.print(f"{status.capitalize()}: {', '.join(names)}.")
@@ -41,16 +44,18 @@ def show_check(check: Check) -> None:
 
 
 def _can_pilot(check: Check) -> bool:
-    return bool(check.work and check.work.networks_to_train and not check.work.networks_to_load)
+    return bool((work := check.work) and (work.networks_to_train or work.commands_to_run) and not work.networks_to_load)
 
 
 def _work(work: Work) -> Iterator[str]:
+    if work.commands_to_run:
+        yield f"{counted(work.commands_to_run, 'run')} of commands"
     if work.networks_to_train:
         yield f"{counted(work.networks_to_train, 'network')} to train ({counted(work.epochs, 'epoch')} in all)"
     if work.networks_to_load:
         yield f"{counted(work.networks_to_load, 'checkpoint')} to load"
     if work.networks_to_derive:
-        yield f"{counted(work.networks_to_derive, 'network')} to derive by unlearning"
+        yield f"{counted(work.networks_to_derive, 'network')} to derive"
     yield counted(work.trials, "trial") + (f", {work.trials_stored:,} of them finished" if work.trials_stored else "")
     if work.images:
         yield f"what is left takes about as long as scoring {float(f'{work.images:.2g}'):,.0f} images"

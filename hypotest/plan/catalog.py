@@ -84,6 +84,14 @@ class Catalog(ABC):
     def more_differences(self, model: str) -> str:
         """The remedy for a model that has fewer than two seeds."""
 
+    def has_blocks(self, cell: Cell) -> bool:
+        """Whether the cell's trials can show how its examples vary."""
+        return self.has_examples
+
+    def is_clustered(self, cell: Cell) -> bool:
+        """Whether its examples come in groups that stand or fall together."""
+        return False
+
     def scores_examples(self, cell: Cell) -> bool:
         """Whether the cell's value is the mean of a score for each image."""
         return False

@@ -9,10 +9,12 @@ import typing
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from hypotest.plan.reference import Key, condition_kinds, keys_of, summary, top_level
+from hypotest.plan.reference import RESULTS, Key, condition_kinds, keys_of, summary, top_level
 from hypotest.plan.schema import Control, Hypothesis, Show
 from hypotest.spec import data, measures, models
 from hypotest.spec.analysis import Analysis
+from hypotest.spec.applied import Applied
+from hypotest.spec.commands import Command
 from hypotest.spec.conditions.corruption import CORRUPTIONS, Corruption
 from hypotest.spec.measures.own import OwnMeasure
 from hypotest.spec.splits import Selection
@@ -39,7 +41,7 @@ def plan_schema() -> Schema:
     steps = [_entry(kind) for kind in condition_kinds().values()]
     sections = {
         "splits": [_entry(Selection)],
-        "models": [_entry(models.Model)],
+        "models": [_model()],
         "conditions": [*steps, {"type": "array", "items": _TEXT, "description": "Other conditions, applied in order"}],
         "measures": [*map(_entry, (*measures.KINDS, Column))],
         "controls": [_entry(Control)],
@@ -59,6 +61,14 @@ def plan_schema() -> Schema:
         "additionalProperties": False,
         "definitions": {"data": _any_of([*_named(data.BUILT_IN), {"type": "string"}, _object(data.Data)])},
     }
+
+
+def _model() -> Schema:
+    """A plan writes the keys of a command, and those of `apply`, beside the model's own."""
+    found = _entry(models.Model)
+    further = {key.name: _property(key, kind) for kind in (Applied, Command) for key in (*keys_of(kind), RESULTS)}
+    found["properties"] |= further | {"options": found["properties"]["options"]}
+    return found
 
 
 def _entry(kind: type) -> Schema:
@@ -83,6 +93,8 @@ def _property(key: Key, owner: type | None) -> Schema:
         (models.Model, "seeds"): [_form(int, {}), _form(tuple[int, ...], {})],
         (Corruption, "corruption"): [{"enum": list(CORRUPTIONS)}, _TEXT],
         (OwnMeasure, "measure"): [_FUNCTION],
+        (Applied, "apply"): [_FUNCTION],
+        (Command, "command"): [{"type": "string"}, {"type": "array"}],
         (OwnMethod, "method"): [_FUNCTION],
     }
     found = _any_of(special.get((owner, key.name)) or [_form(form, key.limits) for form in key.forms])

@@ -44,3 +44,11 @@ def written(name: str) -> str:
     """`name` as a prediction has to write it."""
     family = family_of(name)
     return name if PLAIN.fullmatch(family) else f"`{family}`{name[len(family) :]}"
+
+
+def natural(name: str) -> list[tuple[float, str]]:
+    """Sorts `layer[2]` before `layer[10]`."""
+    return [
+        (float(digits or "inf"), digits or text)
+        for digits, text in re.findall(r"([0-9]+(?:\.[0-9]+)?)|([^0-9]+)", name)
+    ]

@@ -14,6 +14,8 @@ from typing import Any, Literal
 from hypotest.plan.schema import KEYS, Byline, Control, Hypothesis, Show
 from hypotest.spec import conditions, data, measures, models, unlearning
 from hypotest.spec.analysis import Analysis
+from hypotest.spec.applied import Applied
+from hypotest.spec.commands import Command
 from hypotest.spec.flaws import Acceptable
 from hypotest.spec.measures.kind import Measure
 from hypotest.spec.measures.own import OwnMeasure
@@ -73,6 +75,14 @@ class Item:
     keys: tuple[Key, ...] = ()
 
 
+RESULTS = Key(
+    "results",
+    str | Table,
+    None,
+    'The file that a run writes, or a mapping with the keys of "table". Or give "architecture" and "checkpoint"',
+)
+
+
 def keys_of(kind: type) -> Iterator[Key]:
     hints = typing.get_type_hints(kind)
     for field in dataclasses.fields(kind):
@@ -113,7 +123,11 @@ def topics() -> dict[str, tuple[Item, ...]]:
         "plan": (Item("", "", top_level()),),
         "data": (Item("", "", _rows(data.Data)), *(Item(*pair) for pair in data.BUILT_IN.items())),
         "splits": (Item("", "", _rows(Selection)),),
-        "models": (Item("", "", _rows(models.Model)),),
+        "models": (
+            Item("", "", _rows(models.Model, ["command", "apply"])),
+            Item("apply", summary(Applied), _rows(Applied)),
+            Item("command", summary(Command), (*_rows(Command), RESULTS)),
+        ),
         "architectures": tuple(Item(*pair) for pair in models.ARCHITECTURES.items()),
         "methods": (
             shared,

@@ -7,6 +7,7 @@ from typing import Literal, TypeVar
 from pydantic import TypeAdapter
 
 from hypotest.spec.analysis import Analysis
+from hypotest.spec.commands import Command
 from hypotest.spec.conditions import Condition
 from hypotest.spec.flaws import Acceptable
 from hypotest.spec.measures import AnyMeasure
@@ -83,13 +84,44 @@ class Plan(Options):
     analysis: Analysis = field(default_factory=Analysis)
     table: Table | None = None
     seeds: tuple[int, ...] | None = None
-    """This and the next two are the `seeds:`, `models:` and `measures:` of a plan with a table."""
+    """This and the next two are the `seeds:`, `models:` and `measures:` of a plan that reads results."""
     listed: dict[str, Listed] = field(default_factory=dict)
     columns: dict[str, Column] = field(default_factory=dict)
+    commands: dict[str, Command] = field(default_factory=dict)
+    """In a plan of commands that write results, each listed model has one of these, and one of the next."""
+    results: dict[str, Table] = field(default_factory=dict)
     accept: tuple[Acceptable, ...] = ()
 
     def accepted(self, hypothesis: Hypothesis) -> frozenset[Acceptable]:
         return frozenset((*self.accept, *hypothesis.accept))
+
+    @property
+    def all_commands(self) -> dict[str, tuple[Command, str, tuple[int, ...]]]:
+        """For each model that has a command of its own: that, the path of what it writes, and its seeds."""
+        found = {name: (c, self.results[name].path, self.listed[name].seeds or ()) for name, c in self.commands.items()}
+        return found | {
+            name: (model.command, str(model.checkpoint).partition("#")[0], model.seeds)
+            for name, model in self.models.items()
+            if model.command and not model.from_
+        }
+
+    def table_of(self, model: str) -> Table:
+        """How a model's results are read, in a plan that reads them from files."""
+        return self.table or self.results[model]
+
+    @property
+    def has_examples(self) -> bool:
+        """Whether a plan that reads its results from files has scores for single examples."""
+        tables = (*self.results.values(), *filter(None, [self.table]))
+        return any(table.example for table in tables) or any("example" in c.captures for c in self.columns.values())
+
+    @property
+    def fixes_size(self) -> bool:
+        """Whether a plan with a table leaves the author no choice of when to stop."""
+        seeds = self.seeds or min((model.seeds or () for model in self.listed.values()), key=len, default=())
+        return bool(self.table and self.table.examples) or (
+            self.lists_seeds and (len(seeds) > 1 or not self.has_examples)
+        )
 
     @property
     def lists_seeds(self) -> bool:
@@ -112,7 +144,7 @@ KEYS = {
     "format": "The version of the plan format",
     "title": "Heads the report; by default the file's name",
     "data": "A well-known set such as digits, or {path: ...}; required here or in each model",
-    "table": "In the place of data and conditions: a file of results from another program",
+    "table": "In the place of data and conditions: files of results from another program",
     "seeds": "A count (5 is 0 to 4) or a list; required but for a single checkpoint or a retrospective table",
     "splits": "Named parts of the training or the test images",
     "models": "Named recipes, each of which gives one network a seed",

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from hypotest.plan.schema import Plan
-from hypotest.registration.code import CodeFile
+from hypotest.registration.code import CodeFile, Scripts
 from hypotest.registration.lock import Version
 from hypotest.spec.errors import Where
 from hypotest.spec.options import Arguments, as_written
@@ -43,8 +43,25 @@ def differences(one: Any, other: Any) -> list[Change]:
 
 def version_changes(before: Version, after: Version) -> list[Change]:
     """The plan's changes and its code's. Failing those, other layers, as after an update of a library of networks."""
-    code = code_changes(before.code, after.code)
+    code = edits(before, after)
     return [*changes(before.plan, after.plan), *code] or list(_walk(before.layers, after.layers, ("norm layers",)))
+
+
+def edits(before: Version, after: Version) -> list[Change]:
+    """The changes to the user's code and to what it reads."""
+    return [*code_changes(before.code, after.code), *script_changes(before.scripts, after.scripts)]
+
+
+def script_changes(before: Iterable[Scripts], after: Iterable[Scripts]) -> list[Change]:
+    """The files of a model's command that were edited, added or removed."""
+    earlier, found = {model: scripts for scripts in before for model in scripts.models}, dict[Change, None]()
+    for scripts in after:
+        now = scripts.contents
+        for then in (other.contents for other in dict.fromkeys(earlier.get(name, scripts) for name in scripts.models)):
+            for name in (name for name in then | now if then.get(name) != now.get(name)):
+                digests = (own[name][:12] if name in own else None for own in (then, now))
+                found[Change((f"{name}, which a command uses",), *digests)] = None
+    return list(found)
 
 
 def code_changes(before: Iterable[CodeFile], after: Iterable[CodeFile]) -> list[Change]:
@@ -78,6 +95,9 @@ def flow(value: Any) -> str:
 def _as_written(plan: Plan) -> dict[str, Any]:
     values = as_written(plan)
     values["models"] |= values.pop("listed")
+    for name, command in values.pop("commands").items():
+        values["models"][name] |= command | {"results": values["results"][name]}
+    del values["results"]
     values["measures"] |= values.pop("columns")
     return values
 

@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import hashlib
 import io
+import itertools
 import tokenize
 import warnings
 from collections.abc import Iterator, Mapping
@@ -25,7 +26,7 @@ T = TypeVar("T")
 _LARGEST_TEXT = 2**24
 
 _KINDS: tuple[type[Kind], ...] = *conditions.KINDS, *measures.KINDS, *unlearning.KINDS
-FUNCTION_KEYS = ("architecture", "function", *(kind.key for kind in _KINDS if kind.is_own))
+FUNCTION_KEYS = ("architecture", "function", "apply", *(kind.key for kind in _KINDS if kind.is_own))
 """The options whose value may be `file.py:function`."""
 
 
@@ -50,6 +51,27 @@ class CodeFile:
     """Tells apart the contents that the files which it reads have had. Empty for those first locked."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Scripts:
+    """The files that the commands of these models run or read."""
+
+    models: tuple[str, ...]
+    files: tuple[Read, ...]
+
+    @property
+    def contents(self) -> dict[str, str]:
+        """The digests by `known_as`."""
+        return {
+            name: "".join(sorted(file.digest for file in files))
+            for name, files in itertools.groupby(sorted(self.files, key=known_as), known_as)
+        }
+
+
+def known_as(file: Read) -> str:
+    """A command's file with its folder's name. Where that lies may differ between machines."""
+    return "/".join(file.path.split("/")[-2:])
+
+
 def functions_of(options: Any) -> dict[str, str]:
     """The options of a dataclass that name a function."""
     given = {key: getattr(options, key, None) for key in FUNCTION_KEYS}
@@ -61,7 +83,7 @@ def functions_with_options(plan: Plan) -> Iterator[tuple[Where, str, Any]]:
     entries: list[tuple[Where, Any]] = [(("measures", name), measure) for name, measure in plan.measures.items()]
     for name, model in plan.models.items():
         entries += [(("models", name), model), (("models", name, "data"), model.data)]
-        entries += [(("models", name, "unlearn"), model.unlearn)]
+        entries += [(("models", name, "unlearn"), model.unlearn), (("models", name), model.apply)]
     listed = [(("conditions", name), step) for name, c in plan.conditions.items() for step in steps(c)]
     entries += [*listed, *(((*where, *step.other_data_key), step.other_data) for where, step in listed)]
     for where, options in entries:
@@ -120,7 +142,7 @@ def covered(path: Path) -> dict[Path, bytes]:
     while waiting:
         if (file := waiting.pop()) not in contents:
             contents[file] = file.read_bytes().replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-            waiting += _imported(contents[file], file, path.parent)
+            waiting += imported(parsed(contents[file], file), file, path.parent)
     return contents
 
 
@@ -135,14 +157,17 @@ def _bare(content: bytes) -> bytes:
     return "\n".join(line for line in lines if line is not None).rstrip().encode()
 
 
-def _imported(content: bytes, file: Path, root: Path) -> Iterator[Path]:
-    """The files under `root`, or in a package around it, that the import statements in `content` could load."""
+def parsed(content: bytes, file: Path) -> ast.Module:
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(content)
+            return ast.parse(content)
     except (SyntaxError, ValueError) as error:
         problem = f"this is not valid Python: {getattr(error, 'msg', error)}."
         raise InputError(problem, "Correct it.", file=file, line=getattr(error, "lineno", None)) from None
+
+
+def imported(tree: ast.Module, file: Path, root: Path) -> Iterator[Path]:
+    """The files under `root`, or in a package around it, that the import statements in `tree` could load."""
     modules = []
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from hypotest.files import decode, read_at_most, write_atomically
 from hypotest.plan.formats import FORMAT, analysis_of
 from hypotest.plan.schema import Plan, adapter
-from hypotest.registration.code import CodeFile
+from hypotest.registration.code import CodeFile, Scripts
 from hypotest.registration.inventory import Inventory
 from hypotest.registration.sealing import Seals
 from hypotest.spec.errors import InputError, RunError
@@ -36,6 +36,7 @@ class Version:
     plan: Plan
     layers: dict[str, tuple[str, ...]]
     code: tuple[CodeFile, ...] = ()
+    scripts: tuple[Scripts, ...] = ()
     table_absent: bool = False
     """The plan names an outside table, and neither that file nor an earlier version's existed yet."""
     other_tables: tuple[str, ...] = ()
@@ -57,6 +58,29 @@ class LaterReads:
     kind: Literal["reads"] = "reads"
     version: str
     code: tuple[CodeFile, ...]
+    time: str = ""
+    hash: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """One start of a model's command. Those with the same `recipe` were asked to do the same."""
+
+    name: str
+    recipe: str
+    model: str
+    seed: int
+    failure: str = ""
+    """How it ended, as in "exited with status 1", unless that was well."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempts:
+    """The starts of commands that a run under `version` came to know of. They stay, whatever is deleted."""
+
+    kind: Literal["attempts"] = "attempts"
+    version: str
+    attempts: tuple[Attempt, ...]
     time: str = ""
     hash: str = ""
 
@@ -89,7 +113,8 @@ class Run:
     hash: str = ""
 
 
-LockEntry = Version | Run | LaterReads
+LockEntry = Version | Run | LaterReads | Attempts
+_NOTES: dict[str, type[LockEntry]] = {"reads": LaterReads, "attempts": Attempts}
 
 
 class Lock:
@@ -136,10 +161,17 @@ class Lock:
         """Pilots too."""
         return [entry for entry in self.entries if isinstance(entry, Run)]
 
+    @property
+    def attempts(self) -> list[Attempt]:
+        """Each as it was last known. Those of pilots are left out."""
+        noted = (entry for entry in self.entries if isinstance(entry, Attempts))
+        found = (attempt for entry in noted if self.version_of(entry).kind != "draft" for attempt in entry.attempts)
+        return list({attempt.name: attempt for attempt in found}.values())
+
     def run(self, hash: str) -> Run | None:
         return next((run for run in self.runs if run.hash == hash), None)
 
-    def version_of(self, run: Run | LaterReads) -> Version:
+    def version_of(self, run: Run | LaterReads | Attempts) -> Version:
         return next(entry for entry in self.entries if isinstance(entry, Version) and entry.hash == run.version)
 
     def judged_version(self, run: Run) -> Version:
@@ -204,11 +236,11 @@ class Lock:
                     raise broken(f'"{text}" is not what this entry of the lock sealed.')
                 self._seals.texts[seal] = text
             values = self._seals.open(values) | {"hash": parts["hash"]}
-            kind = LaterReads if values["kind"] == "reads" else Run if "version" in values else Version
+            kind = _NOTES.get(values["kind"], Run if "version" in values else Version)
             if kind is Version:
                 values["plan"]["analysis"] = analysis_of(values["plan"]["analysis"], values["format"])
             entry = adapter(kind).validate_python(values)
-            if isinstance(entry, Run | LaterReads):
+            if not isinstance(entry, Version):
                 self.version_of(entry)
         except ValidationError:
             raise broken(

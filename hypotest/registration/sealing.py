@@ -11,7 +11,7 @@ from hypotest.registration.code import FUNCTION_KEYS
 from hypotest.registration.privacy import ADDRESSES, alone, is_file_name, looks_like_path
 from hypotest.spec.functions import function_of, is_function
 
-_IDENTIFYING = ("path", "checkpoint", "commit")
+_IDENTIFYING = ("path", "checkpoint", "commit", "command", "code")
 _PROSE = ("title", "null", "alternative", "reason")
 _SEAL = re.compile(r"sealed:([0-9a-f]{64})")
 _ROW_FILTER = ("plan", "table", "where")  # may pick the rows of one user
@@ -72,12 +72,22 @@ class Seals:
             return {str(name): self._close_values(value, (*keys, name)) for name, value in values.items()}
         if isinstance(values, tuple | list):
             return [self._close_values(value, keys) for value in values]
-        if not isinstance(values, str) or keys[0] not in ("plan", "code", "commit"):  # other keys are the user's names
+        if not isinstance(values, str) or keys[0] not in (
+            "plan",
+            "code",
+            "scripts",
+            "commit",
+        ):  # other keys are the user's names
             return values
         if keys[-1] in FUNCTION_KEYS and is_function(values):
             file, name = function_of(values)
             return f"{self._kept(self._marked(file), file)}:{name}"
-        if keys[-1] in _IDENTIFYING or keys[:3] == _ROW_FILTER or "options" in keys[3:]:
+        if (
+            keys[-1] in _IDENTIFYING
+            or keys[:3] == _ROW_FILTER
+            or keys[1:4:2] == ("results", "where")
+            or "options" in keys[3:]
+        ):
             return self._kept(self._marked(values), values)
         return values
 

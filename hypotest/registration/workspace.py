@@ -11,7 +11,7 @@ from hypotest.files import file_lock
 from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_byline, load_plan
 from hypotest.registration import evidence
-from hypotest.registration.changes import Change, changes, code_changes, version_changes
+from hypotest.registration.changes import Change, changes, edits, version_changes
 from hypotest.registration.lock import Lock, LockEntry, Run, Version
 from hypotest.registration.privacy import identifying
 from hypotest.spec.errors import InputError
@@ -81,7 +81,7 @@ class Workspace:
         if found := self.changes(version):
             listed = "".join(f"\n  {change}" for change in found[:10]) + ("\n  ..." if found[10:] else "")
             remedy = f'Undo the change, or record it: hypotest amend "{self.path}" --reason "..."'
-            if version and code_changes(self.lock.versions[-1].code, version.code) and self.lock.runs:
+            if version and edits(self.lock.versions[-1], version) and self.lock.runs:
                 remedy += "\nAfter a run, edited code makes the hypotheses that use it exploratory."
             error = InputError(f"the plan differs from its locked version:{listed}", remedy, file=self.path)
             error.line = self.file.line_of(found[0].where)

@@ -62,9 +62,10 @@ class Wording(ABC):
     def planned(self, version: Version) -> Iterable[Block]:
         """The methods as far as the plan alone gives them."""
 
-    @abstractmethod
     def when(self, lock: Lock, version: Version) -> str:
         """Whether an amendment came before or after its results could be seen."""
+        ran = any(entry.kind == "run" for entry in lock.entries[: lock.entries.index(version)])
+        return f"{'after' if ran else 'before any'} trials had run"
 
     def limits(self, context: Context) -> Iterable[str]:
         return ()

@@ -1,15 +1,14 @@
 """What a study asks of the source of its trials. The heavy libraries are imported by the step that needs them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, Reach
 from hypotest.plan.formats import FORMAT
-from hypotest.registration.code import CodeFile
-from hypotest.registration.lock import Lock, Run, Version
+from hypotest.registration.lock import Attempts, LaterReads, Lock, Run, Version
 from hypotest.registration.status import Statuses
 from hypotest.registration.workspace import Workspace
 from hypotest.spec.flaws import Flaw
@@ -34,6 +33,9 @@ class Work:
     """The epochs over all networks."""
     networks_to_load: int = 0
     networks_to_derive: int = 0
+    commands_to_run: int = 0
+    files_to_lock: tuple[str, ...] = ()
+    """The files that the commands use."""
     trials_stored: int | None = None
     """The trials that are finished already under `out`. This and the next are None while a file is missing."""
     images: int | None = None
@@ -77,8 +79,8 @@ class Prepared(ABC):
         """The entry that a run would get, if the files can tell already what it would see."""
         return None
 
-    def later_reads(self, lock: Lock, run: Run) -> tuple[CodeFile, ...]:
-        """The files that the user's code has been seen to read, and that the lock does not have yet."""
+    def unnoted(self, lock: Lock, run: Run) -> Iterable[LaterReads | Attempts]:
+        """Entries for what the user's code has been seen to do, and the lock does not have yet."""
         return ()
 
     def gaps(self) -> Iterable[str]:
@@ -89,9 +91,15 @@ class Prepared(ABC):
         """What the latest pilot measured of this plan's cells, and warnings about it."""
         return None, []
 
-    def seed_counts(self) -> dict[str, int]:
-        claims = self.design.claims if self.design else ()
-        return {claim.name: min(len(comparison.seeds) for comparison in claim.comparisons) for claim in claims}
+    def sizes_by(self, units: Mapping[Cell, int]) -> dict[str, int]:
+        """Each claim's number of seeds; for a single run, of its examples or the like, where `units` has them."""
+        sizes = {}
+        for claim in self.design.claims if self.design else ():
+            if self.design and self.design.unit_of(claim) == "seed":
+                sizes[claim.name] = min(len(comparison.seeds) for comparison in claim.comparisons)
+            elif all(cell in units for cell in claim.cells):
+                sizes[claim.name] = min(units[cell] for cell in claim.cells)
+        return sizes
 
 
 class Source(ABC):

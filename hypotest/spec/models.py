@@ -4,6 +4,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from hypotest.spec.applied import Applied
+from hypotest.spec.commands import Command
 from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError, suggest
 from hypotest.spec.functions import function_of
@@ -83,9 +85,11 @@ class Model(Options):
     features: str | None = option("The layer whose input a probe reads; by default the last linear one", None)
     train: Train | None = option("Train one network per seed", None)
     checkpoint: str | None = option("Load weights from this file; {seed} may stand in it", None, min_length=1)
+    command: Command | None = option("A program of yours that writes the checkpoint for each seed", None)
     pretrained: bool = option("Use the weights that the library or your function gives the network", False)
     from_: str | None = option("The model that this one is derived from, and whose other options it has", None)
     unlearn: AnyMethod | None = option("What is done to that model's network", None)
+    apply: Applied | None = option("Or a function of yours that changes its weights", None)
     epoch: int | None = option("Take that model's network as it was after so many epochs", None, ge=0)
     data: Data = option("This model's data; by default the plan's")
     seeds: tuple[int, ...] = option("This model's seeds, as a count or a list; by default the plan's", min_length=1)
@@ -157,10 +161,22 @@ class Model(Options):
     @property
     def shares_weights(self) -> bool:
         """Whether every seed gets, or is derived from, the very same network."""
-        return self.pretrained or (self.checkpoint is not None and "{seed}" not in self.checkpoint)
+        return not self.is_made and "{seed}" not in (self.checkpoint or "")
+
+    @property
+    def is_made(self) -> bool:
+        """Whether its networks, or those that it is derived from, come into being only when the plan runs."""
+        return bool(self.train or self.command)
+
+    @property
+    def derivation(self) -> AnyMethod | Applied | None:
+        """What is done to its base's network."""
+        return self.unlearn or self.apply
 
 
 def weights_key(model: Model, seed: int) -> Hashable:
     """The options that decide where one network's weights come from."""
-    origin = model.train or model.checkpoint or (model.architecture, Arguments(model.options or {}))
+    origin: Hashable = model.train or model.checkpoint or (model.architecture, Arguments(model.options or {}))
+    if model.command:
+        origin = model.command.meaning, model.checkpoint
     return origin, None if model.shares_weights else seed

@@ -67,6 +67,7 @@ def anonymous_trials(measurements: "Measurements", anonymous: Lock, space: Works
             for name, record in manifest.models.items()
         },
         table=manifest.table and dataclasses.replace(manifest.table, warnings=each(manifest.table.warnings)),
+        gaps=tuple((*gap[:4], scrubbed(gap[4])) for gap in manifest.gaps),
         flaws=tuple(dataclasses.replace(flaw, problem=scrubbed(flaw.problem), where=()) for flaw in manifest.flaws),
     )
     return dataclasses.replace(measurements, manifest=manifest)

@@ -14,7 +14,7 @@ def preflight(space: Workspace, pilot: int | None = None) -> Prepared:
     """Raises at the first mistake. Nothing is written."""
     source = source_of(space.plan)
     if space.lock.versions and source_of(space.lock.versions[-1].plan).key != source.key:
-        problem = "a locked plan cannot change between running its own trials and reading them from a table."
+        problem = "a locked plan cannot change between measuring networks, running commands and reading a table."
         raise InputError(problem, "Save this one under a new name.").at(source.key)
     found = source.prepare(space, pilot)
     design, notes = found.design, list[str]()

@@ -1,4 +1,4 @@
-"""Getting a plan's trials, from networks, a table or the store, and concluding from them."""
+"""Getting a plan's trials, from networks, commands, a table or the store, and concluding from them."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from hypotest.files import write_together
 from hypotest.registration.changes import version_changes
-from hypotest.registration.lock import LaterReads, Run
+from hypotest.registration.lock import Run
 from hypotest.registration.workspace import PILOT, REPORT, VERDICTS, PathLike, Workspace
 from hypotest.sources import source_of
 from hypotest.sources.source import Prepared
@@ -64,7 +64,7 @@ def run(
     With `pilot`, that many seeds outside the plan's are run instead, into a subfolder `pilot/`: the lock notes it,
     and the plan stays open to change. `progress` is called often with what is being done and the time left.
 
-    `workers` networks are worked on at a time, each with `threads` CPU threads: on this machine, or by `executor`.
+    `workers` networks or commands run at a time, each with `threads` CPU threads: on this machine, or by `executor`.
     An `anonymous` report withholds authors, paths and links, for double-blind review.
     """
     if not isinstance(executor, Slurm | None):
@@ -116,7 +116,7 @@ def _run(space: Workspace, pilot: int | None, anonymous: bool) -> Result:
     found = vetted(space, found)
     space.tell(_CHECKING, *found.warnings)
     entry = _begin(space, found)
-    _note_reads(space, found, entry)
+    _note_events(space, found, entry)
 
     from hypotest.study.looks import collect
     from hypotest.trials.measurements import save
@@ -125,7 +125,7 @@ def _run(space: Workspace, pilot: int | None, anonymous: bool) -> Result:
         try:
             measurements = collect(found, entry)
         finally:
-            _note_reads(space, found, entry)
+            _note_events(space, found, entry)
         save(measurements, space.trials if pilot is None else space.trials / PILOT)
         return _conclude(space, measurements, anonymous)
 
@@ -148,11 +148,11 @@ def _begin(space: Workspace, found: Prepared) -> Run:
     return entry
 
 
-def _note_reads(space: Workspace, found: Prepared, run: Run) -> None:
-    if found.version.code:
+def _note_events(space: Workspace, found: Prepared, run: Run) -> None:
+    if found.version.code or found.version.scripts:
         with space.editing_lock():
-            if code := found.later_reads(space.lock, run):
-                space.append(LaterReads(version=run.version, code=code))
+            for entry in list(found.unnoted(space.lock, run)):
+                space.append(entry)
                 outputs.record(space)
 
 

@@ -34,6 +34,7 @@ class ModelRecord:
 class TableRecord:
     """What became of an outside table's rows: left out by `where`, naming no trial, or merged away as repeats."""
 
+    files: int = 1
     rows: int
     filtered: int
     unplaced: int
@@ -52,6 +53,8 @@ class Manifest:
     table: TableRecord | None = None
     flaws: tuple[Flaw, ...] = ()
     """The flaws that only the data, the networks or the table's file could show."""
+    gaps: tuple[tuple[str, str, str, int, str], ...] = ()
+    """Trials that are missing, each with a sentence on why, where that is known."""
     device: str | None = None
     versions: dict[str, str] = field(default_factory=dict)
     digest: str = ""

@@ -41,7 +41,8 @@ _RUN_AGAIN = 'Run "hypotest run" on the plan, with the same --out. It reuses all
 
 
 def trial_name(row: Mapping[str, Any]) -> str:
-    return Cell(*(row[key] for key in CELL)).named(row["seed"])
+    example = f' on the example "{row["example"]}"' if row.get("example") else ""
+    return Cell(*(row[key] for key in CELL)).named(row["seed"]) + example
 
 
 def cells_in(rows: pl.DataFrame) -> tuple[Cell, ...]:

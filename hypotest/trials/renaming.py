@@ -63,6 +63,7 @@ def renamed(
         manifest,
         expected=tuple((*cell, design.seeds_of(cell)) for cell in design.cells),
         fingerprints=(),
+        gaps=tuple((*heir, *gap[3:]) for gap in manifest.gaps for heir in heirs[Cell(*gap[:3])]),
         models={name: manifest.models[origin] for name, origin in models.items() if origin in manifest.models},
         flaws=tuple(
             dataclasses.replace(flaw, cells=tuple(heir for cell in flaw.cells for heir in heirs[Cell(*cell)]), where=())

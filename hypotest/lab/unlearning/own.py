@@ -62,18 +62,23 @@ def own_method(options: OwnMethod, student: Student) -> None:
     names = {name: tensor.shape for name, tensor in module.state_dict().items()}
     sets = (Examples(network, images) for images in (student.forget, student.retain))
     returned = student.code.call(options.method, module, *sets, **arguments(options.options))
-    result = _state_in(returned, names) or module.state_dict()
-    now = {name: tensor.shape for name, tensor in result.items()}
-    if changed := sorted({name for name, _ in names.items() ^ now.items()}):
-        problem = f"{options.method} added, removed or reshaped {listing(changed, 3)}."
-        raise InputError(problem, "A method may change only the values of weights and buffers.")
-    module.load_state_dict(result)
+    module.load_state_dict(checked_state(state_in(returned, names) or module.state_dict(), names, options.method))
     if options.norm_mode == "eval" and _statistics(network) != before:
         problem = f"{options.method} changed the running statistics, but the plan says norm_mode: eval."
         raise InputError(problem, "Do not call train() on the norm layers, or write norm_mode: train.")
 
 
-def _state_in(returned: object, names: Collection[str]) -> Mapping[str, torch.Tensor] | None:
+def checked_state(
+    state: Mapping[str, torch.Tensor], shapes: Mapping[str, torch.Size], function: str
+) -> Mapping[str, torch.Tensor]:
+    now = {name: getattr(tensor, "shape", None) for name, tensor in state.items()}
+    if changed := sorted({name for name, _ in shapes.items() ^ now.items()}):
+        problem = f"{function} added, removed or reshaped {listing(changed, 3)}."
+        raise InputError(problem, "It may change only the values of weights and buffers.")
+    return state
+
+
+def state_in(returned: object, names: Collection[str]) -> Mapping[str, torch.Tensor] | None:
     """A module's or a state dict, also beside other results such as a history of losses."""
     if isinstance(returned, torch.nn.Module):
         return unwrapped(returned).state_dict()
@@ -82,7 +87,7 @@ def _state_in(returned: object, names: Collection[str]) -> Mapping[str, torch.Te
     parts = (
         returned.values() if isinstance(returned, Mapping) else returned if isinstance(returned, list | tuple) else ()
     )
-    return next(filter(None, (_state_in(part, names) for part in parts)), None)
+    return next(filter(None, (state_in(part, names) for part in parts)), None)
 
 
 def _statistics(network: Network) -> str:

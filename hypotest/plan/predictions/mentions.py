@@ -1,6 +1,7 @@
 """The names that a plan's entries write, read from their text alone."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from hypotest.plan.predictions import grammar
@@ -35,6 +36,15 @@ def mentions(entries: Iterable[Entry]) -> Mentions:
             elif isinstance(node, grammar.Term):
                 found.bare.add(node.name.text)
     return found
+
+
+def writes(plan: Plan) -> Callable[[str], bool]:
+    """Tells whether the plan writes a name, in any case: of a model, condition or member, or as a value to keep."""
+    named = mentions(entries_of(plan))
+    kept = (value for values in (plan.table.where.values() if plan.table else ()) for value in values)
+    names = (*plan.listed, *named.models, *named.conditions, *named.bare, *kept)
+    parts = {part.strip().casefold() for name in names for part in (name, *re.split(r"[\[\],]", name))}
+    return lambda name: name.casefold() in parts
 
 
 def _nodes(entry: Entry) -> Iterator[grammar.Node]:

@@ -99,7 +99,7 @@ def check_scores(cells: Iterable[Cell], catalog: Catalog, need: str, remedy: str
 
 def check_unit(cells: Sequence[Cell], seeds: int, analysis: Analysis, catalog: Catalog) -> None:
     model, unit = cells[0].model, analysis.unit
-    if unit == "seed" and seeds < (1 if catalog.has_examples and analysis.examples == "sampled" else 2):
+    if unit == "seed" and seeds < (1 if all(map(catalog.has_blocks, cells)) and analysis.examples == "sampled" else 2):
         raise InputError(
             f'has {"one" if seeds else "no"} seed of model "{model}", and a test needs two differences or more.',
             catalog.more_differences(model),

@@ -1,4 +1,4 @@
-"""Models that are derived from others: `from:`, with `unlearn:` or `epoch:`."""
+"""Models that are derived from others: `from:`, with `unlearn:`, `apply:` or `epoch:`."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from hypotest.plan.lookup import select_one
 from hypotest.plan.reading.file import KEY
 from hypotest.plan.reading.validation import mapping, shown, validate
+from hypotest.spec.applied import Applied
 from hypotest.spec.errors import InputError, blame, suggest
 from hypotest.spec.models import Model
 from hypotest.spec.options import Options, option
@@ -23,6 +24,7 @@ class Derived(NamedTuple):
     unlearn: Method | None
     seeds: tuple[int, ...] | None
     epoch: int | None = None
+    apply: Applied | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -31,16 +33,24 @@ class _Snapshot(Options):
 
 
 def read_derived(entry: dict[str, Any], seeds: tuple[int, ...] | None, owner: str) -> Derived:
-    way = "epoch" if "epoch" in entry and "unlearn" not in entry else "unlearn"
+    way = next((key for key in ("unlearn", "apply", "epoch") if key in entry), "unlearn")
+    own = ("apply", "options", "split") if way == "apply" else (way,)
     for key in sorted({"from", way} - entry.keys()):
         remedy = "Define the base as a model of its own, then write {from: base, unlearn: {method: ...}}"
-        raise InputError(f'{owner} lacks "{key}".', remedy + " or {from: base, epoch: 2}.", where=())
-    for key in sorted(entry.keys() - {"from", way, "seeds"}):
-        remedy = 'Remove it. It has its base\'s network and data, and takes "from", "seeds", and "unlearn" or "epoch".'
+        raise InputError(
+            f'{owner} lacks "{key}".',
+            remedy + ', {from: base, apply: "mine.py:prune"} or {from: base, epoch: 2}.',
+            where=(),
+        )
+    for key in sorted(entry.keys() - {"from", *own, "seeds"}):
+        remedy = 'Remove it. It has its base\'s network and data, and takes one of "unlearn", "apply" and "epoch".'
         raise InputError(f'{owner} is derived from another, so it has no "{key}".', remedy, where=(key, KEY))
     if not isinstance(entry["from"], str):
         problem = f'"from" of {owner} must be the name of a model, but is {shown(entry["from"])}.'
         raise InputError(problem, "For several, write sweep: {from: [one, other]}.", where=("from",))
+    if way == "apply":
+        applied = validate(Applied, {key: entry[key] for key in own if key in entry}, owner)
+        return Derived(entry["from"], None, seeds, apply=applied)
     if way == "epoch":
         return Derived(entry["from"], None, seeds, validate(_Snapshot, {"epoch": entry["epoch"]}, owner).epoch)
     with blame("unlearn"):
@@ -66,7 +76,9 @@ def with_bases(entries: Mapping[str, Model | Derived]) -> dict[str, Model]:
             problem = f'model "{name}" is taken from epoch {entry.epoch} of "{source}", {flaw[0]}.'
             raise InputError(problem, flaw[1]).at(*where, "epoch")
         epoch = base.epoch if entry.epoch is None else entry.epoch
-        return dataclasses.replace(base, from_=source, unlearn=entry.unlearn, epoch=epoch, seeds=seeds)
+        return dataclasses.replace(
+            base, from_=source, unlearn=entry.unlearn, apply=entry.apply, epoch=epoch, seeds=seeds
+        )
 
     return {name: resolved(name, ()) for name in entries}
 

@@ -30,6 +30,7 @@ _TEXT_KEYS = frozenset(
     | {"name", "path", "checkpoint", "image", "label", "layers", "layer", "features", "of", "from", "split", "fit"}
     | {"table", "seed", "condition", "value", "column", "order", "source", "under", "authors", "registration"}
     | {"without", "forget", "retain", "others", "share_of", "text"}
+    | {"rows", "sheet", "example", "cluster", "command", "results", "code", "apply"}
 )
 _CORE_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|map|seq|merge|timestamp|value|yaml)")
 
@@ -152,7 +153,7 @@ class PlanFile:
             return None
         key = next((step for step in reversed(where) if isinstance(step, str)), "")
         self._check_unquoted(node, key, where)
-        if where[:2] == ("table", "where"):
+        if where[:2] == ("table", "where") or where[2:4] == ("results", "where"):
             return str(node.value)
         if any("options" in str(step).split(".") for step in where[1 if where[:1] == ("data",) else 2 :]):
             return _as_argument(node.value)

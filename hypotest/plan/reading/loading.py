@@ -8,18 +8,20 @@ from typing import Any, TypeVar
 from hypotest.plan.formats import FORMAT, analysis_of, with_defaults
 from hypotest.plan.predictions import grammar
 from hypotest.plan.predictions.messages import wording
-from hypotest.plan.reading import sweeps
+from hypotest.plan.reading import commands, sweeps
 from hypotest.plan.reading.dependencies import with_sources, with_training
 from hypotest.plan.reading.derivation import Derived, read_derived, with_bases
 from hypotest.plan.reading.file import KEY, PlanFile
 from hypotest.plan.reading.kinds import read_condition, read_measure, with_lists
+from hypotest.plan.reading.tables import check_reading, read_table
 from hypotest.plan.reading.validation import mapping, shown, validate
 from hypotest.plan.schema import KEYS, NOUNS, Acceptance, Byline, Control, Entry, Hypothesis, Plan, Show
 from hypotest.spec.analysis import Analysis
+from hypotest.spec.commands import Command
 from hypotest.spec.conditions import Condition
 from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError, Where, blame
-from hypotest.spec.models import Model
+from hypotest.spec.models import ARCHITECTURES, Model
 from hypotest.spec.splits import Selection
 from hypotest.spec.tables import Column, Listed, Table
 from hypotest.spec.wording import family_of
@@ -42,7 +44,7 @@ def load_plan(file: PlanFile, format: int = FORMAT) -> Plan:
         with blame("analysis"):
             written = analysis_of(mapping(values.get("analysis"), None, '"analysis"'), format)
             analysis = validate(Analysis, written, '"analysis"')
-        trials = _table_sections(values, analysis, file.quoted) if "table" in values else _lab_sections(values)
+        trials = _trials(values, analysis, file.quoted)
         models = trials.get("models") or trials.get("listed", ())
         plan = Plan(
             format=1,
@@ -90,41 +92,72 @@ def _conditions(values: dict[str, Any], models: Collection[str]) -> dict[str, Co
     return dict(sorted(found.items(), key=lambda item: order[family_of(item[0])]))
 
 
-def _table_sections(values: dict[str, Any], analysis: Analysis, quoted: Collection[Where]) -> dict[str, Any]:
+def _trials(values: dict[str, Any], analysis: Analysis, quoted: Collection[Where]) -> dict[str, Any]:
+    """The sections that say where the trials come from."""
+    if "table" in values:
+        return _table_sections(values, analysis, quoted)
+    entries = values["models"].values() if isinstance(values.get("models"), dict) else ()
+    keys = [
+        {*entry, *(entry["sweep"] if isinstance(entry.get("sweep"), dict) else ())}
+        for entry in entries
+        if isinstance(entry, dict)
+    ]
+    if any("results" in own or ("command" in own and not own & {"architecture", "checkpoint"}) for own in keys):
+        return _command_sections(values, analysis, quoted)
+    return _lab_sections(values)
+
+
+def _read_sections(values: dict[str, Any], listed: dict[str, Listed], origin: str) -> dict[str, Any]:
+    """What the plans share that read their results from files."""
     for key in ("data", "splits", "conditions"):
         if key in values:
-            problem = f'a plan with "table" takes its trials from that file, so it has no "{key}".'
+            problem = f'a plan with "{origin}" takes its trials from files, so it has no "{key}".'
             raise InputError(problem, "Remove one of the two.", where=(key, KEY))
-    if analysis.unit != "seed":
-        problem = f"unit: {analysis.unit} needs a score for each image, and a table has one value for each seed."
-        raise InputError(problem, 'Remove "unit".', where=("analysis", "unit"))
-    with blame("table"):
-        table = _table(values["table"], quoted)
-    listed = _section(values, "models", (), _listed, keys=("seeds",))
     return {
-        "table": table,
         "seeds": _data_and_seeds(values, "the plan").get("seeds"),
         "listed": listed,
         "columns": _section(values, "measures", listed, lambda entry, owner: validate(Column, entry, owner)),
     }
 
 
-def _table(given: Any, quoted: Collection[Where]) -> Table:
-    if isinstance(given.get("path") if isinstance(given, dict) else given, list):
-        remedy = "Join the files into one. Its header may be repeated."
-        raise InputError("a table is one file, not a list of them.", remedy, where=())
-    options = dict(mapping({"path": given} if isinstance(given, str) else given, None, '"table"'))
-    with blame("where"):
-        wanted = mapping(options.get("where"), None, '"where"')
-    options["where"] = {
-        column: ["" if item is None else item for item in (value if isinstance(value, list) else [value])]
-        for column, value in wanted.items()
-    }
-    options.setdefault("text", sorted({str(where[2]) for where in quoted if where[:2] == ("table", "where")}))
-    for key, value in options.items():
-        if key != "where" and isinstance(value, dict) and list(value.values()) == [None]:
-            options[key] = f"{{{next(iter(value))}}}"  # without quotes, YAML reads the pattern {seed} as a mapping
-    return validate(Table, options, '"table"')
+def _table_sections(values: dict[str, Any], analysis: Analysis, quoted: Collection[Where]) -> dict[str, Any]:
+    sections = _read_sections(values, _section(values, "models", (), _listed, keys=("seeds",)), "table")
+    with blame("table"):
+        table = read_table(values["table"], [where[1:] for where in quoted if where[0] == "table"], '"table"')
+        check_reading(table, sections["columns"], analysis)
+    return sections | {"table": table}
+
+
+def _command_sections(values: dict[str, Any], analysis: Analysis, quoted: Collection[Where]) -> dict[str, Any]:
+    inner = [where[3:] for where in quoted if where[2:3] == ("results",)]
+
+    def build(entry: dict[str, Any], owner: str) -> tuple[Command, Table, Listed]:
+        for key in (key for key in ("command", "results") if not entry.get(key)):
+            remedy = 'Where commands write the results, each model has "command" and "results". '
+            remedy += 'For hypotest to measure the networks, give each "architecture" and "checkpoint" in its place.'
+            raise InputError(f'{owner} lacks "{key}".', remedy, where=())
+        mapping(entry, (*commands.KEYS, "results", "seeds"), owner)
+        with blame("results"):
+            results = read_table(entry["results"], inner, f'"results" of {owner}')
+            for role in (role for role in ("model", "seed") if getattr(results, role)):
+                raise InputError(f"hypotest knows the {role} of each run.", f'Remove "{role}".', where=(role,))
+        command, unused = commands.read_command(entry, results.path, owner)
+        commands.refuse_unused(unused, owner)
+        if not ({"seeds"} & {*entry, *values} or results.example or "{example}" in str(values.get("measures"))):
+            raise InputError(f"{owner} has no seeds.", 'Add "seeds: 10" to the plan: the command runs once for each.')
+        seeds = (_data_and_seeds(values, "the plan") | _data_and_seeds(entry, owner)).get("seeds", (0,))
+        return command, results, Listed(seeds=seeds)
+
+    models = _section(values, "models", (), build)
+    sections = _read_sections(values, {name: own[2] for name, own in models.items()}, "results")
+    for name, (_, results, _) in models.items():
+        with blame("models", family_of(name), "results"):
+            check_reading(results, sections["columns"], analysis)
+    for name in (name for name, column in sections["columns"].items() if {"model", "seed"} & {*column.captures}):
+        remedy = 'Remove it from "column".'
+        raise InputError("hypotest knows the model and seed of each run.", remedy).at("measures", family_of(name))
+    parts = {key: {name: own[i] for name, own in models.items()} for i, key in enumerate(("commands", "results"))}
+    return sections | parts | {"seeds": None}
 
 
 def _listed(entry: dict[str, Any], owner: str) -> Listed:
@@ -217,8 +250,10 @@ def _seeds(given: Any) -> tuple[int, ...]:
 
 
 def _model(entry: dict[str, Any], shared: dict[str, Any], owner: str) -> Model | Derived:
-    if entry.keys() & {"from", "unlearn"} or entry.keys() & {"epoch", "architecture"} == {"epoch"}:
+    if entry.keys() & {"from", "unlearn", "apply"} or entry.keys() & {"epoch", "architecture"} == {"epoch"}:
         return read_derived(entry, _data_and_seeds(entry, owner).get("seeds"), owner)
+    if "command" in entry:
+        entry = _with_command(entry, owner)
     options = shared | entry | _data_and_seeds(entry, owner)
     model = validate(Model, {"data": Data(name="digits"), "seeds": (0,)} | options, owner)
     if model.epoch is not None:
@@ -232,6 +267,17 @@ def _model(entry: dict[str, Any], shared: dict[str, Any], owner: str) -> Model |
     if "seeds" not in options and not model.shares_weights:
         raise InputError(f"{owner} has no seeds.", 'Add "seeds: 10" to the plan: each seed gives one network.')
     return model
+
+
+def _with_command(entry: dict[str, Any], owner: str) -> dict[str, Any]:
+    """The entry of a model whose command trains it. Options that the command does not name are the architecture's."""
+    if not isinstance(entry.get("checkpoint"), str):
+        remedy = 'Say where the command saves the network: checkpoint: "{out}/last.pt".'
+        raise InputError(f'{owner} has a command and an architecture, but no "checkpoint".', remedy, where=())
+    command, others = commands.read_command(entry, entry["checkpoint"], owner)
+    if entry.get("architecture") in list(ARCHITECTURES):
+        commands.refuse_unused(others, owner)
+    return {key: entry[key] for key in entry if key not in commands.KEYS} | {"command": command, "options": others}
 
 
 def _entries(values: dict[str, Any], section: str, models: Collection[str], kind: type[E]) -> dict[str, E]:
@@ -258,7 +304,7 @@ def _parsed(text: str, key: str, index: int, owner: str) -> str:
 
 
 def _check_complete(plan: Plan) -> None:
-    if plan.analysis.folds and not plan.table:
+    if plan.analysis.folds and plan.models:
         problem = '"folds" is for a table of cross-validation results. Seeds that are trained here share one split.'
         raise InputError(problem, "Remove it.", where=("analysis", "folds"))
     examples = {
@@ -267,7 +313,7 @@ def _check_complete(plan: Plan) -> None:
         "hypotheses": "a name, and under it null, alternative and predict",
     }
     for section, example in examples.items():
-        if not getattr(plan, section) and (section == "hypotheses" or not plan.table):
+        if not getattr(plan, section) and (section == "hypotheses" or not (plan.table or plan.commands)):
             raise InputError(f"the plan has no {section}.", f'Under "{section}:", add {example}.', where=(section,))
 
 
@@ -278,6 +324,8 @@ def _with_sole_names(plan: Plan) -> Plan:
     choices = {"model": set(plan.models), "measure": (set(plan.measures) | named) or {"accuracy"}}
     if plan.table:  # what else the table holds is not known yet
         choices = {"measure": set(plan.columns) | named} if plan.columns else {}
+    elif plan.commands:
+        choices = {"measure": (set(plan.columns) | named) or {"accuracy"}}
     sole = {key: tuple(names) for key, names in choices.items() if len(names) == 1}
     filled: dict[str, Any] = {
         section: {

@@ -108,7 +108,9 @@ def _place_in_run(result: SeriesResult, plan: Plan) -> tuple[str, int] | None:
     """The model whose training a snapshot is from, and its epoch."""
     model = plan.models.get(result.model or "")
     return (
-        (model.from_, model.epoch) if model and model.from_ and model.epoch is not None and not model.unlearn else None
+        (model.from_, model.epoch)
+        if model and model.from_ and model.epoch is not None and not model.derivation
+        else None
     )
 
 

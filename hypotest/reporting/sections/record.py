@@ -1,17 +1,18 @@
 """The closing sections: the plan's history, what the verdicts do not show, and where the numbers came from."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from hypotest.plan.pilots import seeds_of, with_seeds
 from hypotest.registration.changes import Change, version_changes
-from hypotest.registration.lock import LaterReads, Lock, LockEntry, Run, Version
+from hypotest.registration.lock import Attempts, LaterReads, Lock, LockEntry, Run, Version
 from hypotest.reporting.blocks import Block, bullets, facts, faint, heading, lines, paragraph, table
 from hypotest.reporting.context import Context, Wording, commit_name, moment
 from hypotest.reporting.numbers import seed_list
 from hypotest.reporting.rule import error_rate
-from hypotest.spec.wording import Inline, code, counted
+from hypotest.spec.wording import Inline, code, counted, listing
 
 MOST_READS = 20
 
@@ -24,6 +25,9 @@ def history_section(lock: Lock, current: Version | None, wording: Wording) -> It
         if isinstance(entry, LaterReads):
             files = counted(len({read for file in entry.code for read in file.reads}), "more file")
             return f"The code of version {numbers[entry.version]} was seen to use {files}."
+        if isinstance(entry, Attempts):
+            ends = Counter(attempt.failure or "finished" for attempt in entry.attempts)
+            return f"Of the commands started, {listing(f'{count:,} {end}' for end, count in ends.items())}."
         if isinstance(entry, Run) and entry.kind == "pilot":
             return f"Pilot started on {seed_list(seeds_of(lock.version_of(entry).plan))}."
         if isinstance(entry, Run):

@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from hypotest.spec.progress import Gauge
 
 
 class Task(NamedTuple):
-    """One network, with those that are derived from it."""
+    """One run of a command, or one network with those that are derived from it."""
 
     model: str
     seed: int
@@ -23,6 +23,8 @@ class Task(NamedTuple):
 class Assignment(ABC):
     """A source's part of it says what the jobs are."""
 
+    noun: ClassVar[str] = "network"
+    """What a message calls one task."""
     store: Path
     threads: int
 

@@ -3,7 +3,6 @@
 import os
 import pickle
 import queue
-import signal
 import subprocess
 import sys
 import threading
@@ -11,6 +10,9 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
+import psutil
+
+from hypotest.runner import keeper
 from hypotest.runner.executors.assignment import Assignment, Task
 from hypotest.runner.executors.serving import Message
 from hypotest.spec.errors import RunError
@@ -73,7 +75,7 @@ def run_locally(assignment: Assignment, tasks: Sequence[Task], workers: int, met
         named = listing((f"{task} (the last {ending})" for task, ending in lost.items()), 5)
         raise RunError(
             f"Workers died {ATTEMPTS} times on {named}.\n"
-            "SIGKILL mostly means too little memory: try fewer --workers. The other networks are finished and kept."
+            "SIGKILL mostly means too little memory: try fewer --workers. The others are finished and kept."
         )
 
 
@@ -108,15 +110,19 @@ class _Worker:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
         self.stop()
-        status = self._process.returncode
-        names = {-number: number.name for number in signal.Signals}
-        return f"was ended by {names[status]}" if status in names else f"exited with status {status}"
+        return keeper.ending(self._process.returncode)
 
     def stop(self) -> None:
-        """Stop the worker at once. Files are written atomically, so that costs no more than the step in hand."""
+        """Stop the worker and what it started. Files are written atomically, so that costs only the step in hand."""
         assert self._process.stdin
+        children = []
+        with suppress(psutil.Error):
+            children = (
+                psutil.Process(self._process.pid).children(recursive=True) if self._process.poll() is None else []
+            )
         self._process.kill()
         self._process.wait()
+        keeper.end(lambda: children)
         with suppress(OSError):
             self._process.stdin.close()
         self._reader.join(1)

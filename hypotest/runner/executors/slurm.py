@@ -60,7 +60,7 @@ def run_on_slurm(
         meter.warn(f"What was submitted to Slurm goes on. To stop it: scancel --name {name}")
         raise
     if left := unfinished():
-        raise _failure(left, jobs)
+        raise _failure(left, jobs, assignment.noun)
 
 
 @dataclass(frozen=True)
@@ -174,7 +174,7 @@ def _queue(name: str) -> Counter[str]:
     return Counter(f"waiting ({why})" if state == "PENDING" else state.lower() for state, _, why in lines)
 
 
-def _failure(left: Sequence[Task], jobs: Sequence[tuple[Any, Sequence[Task]]]) -> HypotestError:
+def _failure(left: Sequence[Task], jobs: Sequence[tuple[Any, Sequence[Task]]], noun: str) -> HypotestError:
     failed = [job for job, share in jobs if set(share) & set(left)]
     for job in failed:
         if isinstance(error := _result(job.paths.result_pickle), HypotestError):
@@ -186,7 +186,7 @@ def _failure(left: Sequence[Task], jobs: Sequence[tuple[Any, Sequence[Task]]]) -
         hint = f"There is no log at {log}. The task was cancelled, or the nodes do not see that folder."
     named = listing((f"({task})" for task in left), 5)
     return RunError(
-        f"Slurm left {counted(len(left), 'network')} unfinished: {named}.\n{hint}\n"
+        f"Slurm left {counted(len(left), noun)} unfinished: {named}.\n{hint}\n"
         "Finished work is kept. The same command submits the rest."
     )
 

@@ -8,12 +8,13 @@ from hypotest.plan.catalog import Catalog, Cell, LayerSweep
 from hypotest.plan.design import Design
 from hypotest.plan.names import Names, member
 from hypotest.plan.schema import Plan
-from hypotest.registration.code import CodeFile, pinned
+from hypotest.registration.code import CodeFile, Scripts, pinned
 from hypotest.sources.networks.splits import Splits
+from hypotest.spec.applied import Applied
 from hypotest.spec.conditions import KINDS, Condition, composed, steps
 from hypotest.spec.conditions.kind import Step, sources
 from hypotest.spec.data import Data
-from hypotest.spec.errors import InputError
+from hypotest.spec.errors import InputError, placing
 from hypotest.spec.kinds import Meaning
 from hypotest.spec.measures import BUILT_IN
 from hypotest.spec.measures.kind import Measure, Span
@@ -43,13 +44,19 @@ class NetworkCatalog(Catalog):
     has_examples = True
 
     def __init__(
-        self, plan: Plan, layers: Layers, contents: Mapping[Hashable, str] | None = None, code: Iterable[CodeFile] = ()
+        self,
+        plan: Plan,
+        layers: Layers,
+        contents: Mapping[Hashable, str] | None = None,
+        code: Iterable[CodeFile] = (),
+        scripts: Iterable[Scripts] = (),
     ) -> None:
         self.plan = plan
         self.layers = layers
         self.splits = Splits(plan.splits)
         self._contents = contents or {}
         self._code = {file.path: file.digest + file.revision for file in code}
+        self._scripts = {model: Arguments(own.contents) for own in scripts for model in own.models}
         # A family takes a built-in measure's name. But in locks whose family sweeps accuracy over train and test, the
         # bare name means the built-in one, and must go on doing so.
         plain = [Score(measure="accuracy", split=root) for root in ROOTS]
@@ -85,7 +92,7 @@ class NetworkCatalog(Catalog):
     def is_fixed(self, cell: Cell) -> bool:
         models = (self.plan.models[name] for name in self.behind(cell))
         is_drawn = self.measure(cell).is_random or any(step.is_random for step in self.steps(cell))
-        return not is_drawn and all(model.shares_weights and not model.unlearn for model in models)
+        return not is_drawn and all(model.shares_weights and not model.derivation for model in models)
 
     def is_one_network(self, model: str) -> bool:
         return self.plan.models[model].shares_weights
@@ -94,9 +101,9 @@ class NetworkCatalog(Catalog):
         base = self.plan.models[model].from_
         return self.lineage(base) if base else ()
 
-    def methods(self, model: str) -> list[Method]:
+    def methods(self, model: str) -> list[Method | Applied]:
         """The methods that lead from the network that was trained or loaded to this model's, with code pinned."""
-        found = (self.model_options[name].unlearn for name in reversed(self.lineage(model)))
+        found = (self.model_options[name].derivation for name in reversed(self.lineage(model)))
         return [pinned(method, self._code) for method in found if method]
 
     def under(self, model: str) -> tuple[Step, ...]:
@@ -182,7 +189,8 @@ class NetworkCatalog(Catalog):
         # Defaults are left out, so that stored work keeps its keys. A pretrained network has its own normalisation.
         more = () if options.width == 1 and not options.options else (options.width, options.options)
         style = Arguments(options.style | ({"replica": options.replica} if options.replica else {}))
-        return options.architecture, options.norm, *more, *filter(None, (options.pretrained and "pretrained", style))
+        rest = options.pretrained and "pretrained", style, self._scripts.get(self.lineage(model)[-1])
+        return options.architecture, options.norm, *more, *filter(None, rest)
 
     def procedure(self, cell: Cell) -> tuple[object, ...]:
         """What is done to a cell's network and what is then measured, with code pinned, and sources unnamed."""
@@ -250,7 +258,7 @@ class NetworkCatalog(Catalog):
     def whatever_the_code(self) -> "NetworkCatalog":
         """The same, with Python files known by their paths and not by their contents."""
         blind = copy.copy(self)
-        blind._code = {}
+        blind._code, blind._scripts = {}, {}
         return blind
 
     def span(self, measure: str) -> Span | None:
@@ -282,6 +290,9 @@ class NetworkCatalog(Catalog):
     def _spelled_model(self, name: str, model: Model) -> Model:
         if model.unlearn:
             model = replace(model, unlearn=model.unlearn.spelled(self._meaning("models", name, "unlearn")))
+        if model.apply:
+            with placing("models", family_of(name), "apply"):
+                model = replace(model, apply=model.apply.spelled(self._meaning("models", name)))
         if model.train is None:
             return model
         split = self.splits.meaning(model.train.split, "models", name, "train", "split")

@@ -24,7 +24,9 @@ def named_files(design: Design) -> list[str]:
     """The paths of the design's data and checkpoints, as the plan writes them."""
     models = [design.plan.models[name] for name in design.models]
     paths = [data.path for data in data_of(design) if data.path]
-    paths += [model.checkpoint_of(seed) for model in models if model.checkpoint for seed in model.seeds]
+    paths += [
+        model.checkpoint_of(seed) for model in models if model.checkpoint and not model.command for seed in model.seeds
+    ]
     return list(dict.fromkeys(paths))
 
 

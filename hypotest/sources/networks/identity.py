@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from hypotest.plan.catalog import Cell
 from hypotest.sources.networks.catalog import NetworkCatalog
+from hypotest.spec.applied import Applied
 from hypotest.spec.conditions.kind import Step
 from hypotest.spec.models import weights_key
 from hypotest.spec.splits import steps_of, with_all_classes
@@ -35,7 +36,7 @@ def _scoring(catalog: NetworkCatalog, split: str, cell: Cell, seed: int) -> Hash
     return _weights(catalog, cell.model, methods, seed), catalog.images(cell)[0], condition, measure, *tap, *sources
 
 
-def _weights(catalog: NetworkCatalog, name: str, methods: Sequence[Method], seed: int) -> Hashable:
+def _weights(catalog: NetworkCatalog, name: str, methods: Sequence[Method | Applied], seed: int) -> Hashable:
     model, under = catalog.model_options[name], catalog.under(name)
     training = catalog.pinned(under), *_sources(catalog, under, seed), model.stop
     derivation = (tuple(methods), seed) if methods else ()
@@ -48,9 +49,9 @@ def _sources(catalog: NetworkCatalog, listed: Sequence[Step], seed: int) -> Iter
         yield weights, catalog.known(catalog.model_options[name].data.source), tap
 
 
-def _leaves_no_mark(catalog: NetworkCatalog, method: Method, cell: Cell) -> bool:
+def _leaves_no_mark(catalog: NetworkCatalog, method: Method | Applied, cell: Cell) -> bool:
     """Whether the method is a placebo, and changes no statistic that the cell's condition does not replace."""
-    if not method.is_placebo or method.repair_steps:
+    if not (isinstance(method, Method) and method.is_placebo) or method.repair_steps:
         return False
     listed, layers = catalog.steps(cell), catalog.layers[cell.model]
     replaced = bool(listed) and listed[0].replaces_statistics(layers)

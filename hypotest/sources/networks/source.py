@@ -8,7 +8,9 @@ from hypotest.plan.pilots import pilot_seeds
 from hypotest.registration.lock import Lock, Run, Version
 from hypotest.registration.status import Statuses
 from hypotest.registration.workspace import Workspace
+from hypotest.runner.commands.record import require_locked_scripts
 from hypotest.runner.executors.slurm import require_slurm
+from hypotest.sources.exposure import pilot_statuses
 from hypotest.sources.networks.currency import require_current
 from hypotest.sources.networks.status import network_design, network_statuses
 from hypotest.sources.source import Prepared, Source
@@ -17,8 +19,6 @@ if TYPE_CHECKING:
     from hypotest.analysis.inspector import Inspector
     from hypotest.reporting.context import Wording
     from hypotest.trials.measurements import Measurements
-
-_PILOT = "This is a pilot, on seeds outside the plan's. It informs the plan and confirms nothing."
 
 
 class NetworkSource(Source):
@@ -51,8 +51,8 @@ class NetworkSource(Source):
 
     def statuses(self, lock: Lock, run: Run | None = None, format: int = FORMAT) -> Statuses:
         if run and run.kind == "pilot":
-            return Statuses(dict.fromkeys(lock.version_of(run).plan.hypotheses, "exploratory"), notes=(_PILOT,))
+            return pilot_statuses(lock, run)
         return network_statuses(lock, run)
 
     def require_current(self, space: Workspace, run: Run) -> list[str]:
-        return require_current(space, run)
+        return [*require_locked_scripts(space), *require_current(space, run)]

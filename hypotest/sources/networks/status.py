@@ -1,24 +1,24 @@
 """The statuses of a plan that runs its own trials: read from the order of versions and runs in the lock."""
 
-from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import combinations
 
-from hypotest.plan.catalog import Catalog, Cell
-from hypotest.plan.design import Comparison, Design
+from hypotest.plan.catalog import Cell
+from hypotest.plan.design import Design
 from hypotest.plan.predictions.resolution import resolve
 from hypotest.registration.lock import Lock, Run, Version
-from hypotest.registration.status import GIVEN, Definition, Exposure, Statuses, late_controls, statuses
+from hypotest.registration.status import Definition, Exposure, Statuses
+from hypotest.sources.exposure import definitions, statuses_after
 from hypotest.sources.networks.catalog import catalog_of, other_data
 from hypotest.sources.networks.identity import IdentifyingCatalog, across_classes, across_examples
-from hypotest.spec.analysis import oriented
 from hypotest.spec.models import weights_key
 from hypotest.spec.wording import named
 
 
 def network_design(version: Version, contents: dict[Hashable, str] | None = None) -> Design:
-    return resolve(version.plan, IdentifyingCatalog(version.plan, version.layers, contents, version.code))
+    return resolve(
+        version.plan, IdentifyingCatalog(version.plan, version.layers, contents, version.code, version.scripts)
+    )
 
 
 def network_statuses(lock: Lock, last: Run | None = None) -> Statuses:
@@ -41,9 +41,7 @@ def network_statuses(lock: Lock, last: Run | None = None) -> Statuses:
             "The plan names files that no run has read yet. If they hold what earlier runs read under another path, "
             "the next run counts those trials as seen, and the statuses may change."
         )
-    current = _definitions(design)
-    late = late_controls(current, (claim for exposure in exposures for claim in exposure.claims))
-    return replace(statuses(current, exposures, notes), late=late)
+    return statuses_after(lock, exposures, _definitions(design), notes)
 
 
 def unexplained(lock: Lock, run: Run, stored: Sequence[tuple[Cell, int]]) -> list[tuple[Cell, int]]:
@@ -58,11 +56,6 @@ def unexplained(lock: Lock, run: Run, stored: Sequence[tuple[Cell, int]]) -> lis
 
 def _notes(lock: Lock) -> Iterator[str]:
     runs = [run for run in lock.runs if run.kind == "run"]
-    if any(run.found for run in runs):
-        yield (
-            "Some trials were already stored when this lock first asked for them, from a run that it does not record. "
-            "Hypotheses that use them are exploratory."
-        )
     yield from _earlier_weights(lock)
     contents = [_contents(lock, run) for run in runs]
     if any(later.get(key, digest) != digest for a, later in combinations(contents, 2) for key, digest in a.items()):
@@ -76,7 +69,9 @@ def _earlier_weights(lock: Lock) -> Iterator[str]:
         for name, model in version.plan.models.items():
             existed = None if version.checkpoints is None else name in version.checkpoints
             first.setdefault(weights_key(model, model.seeds[0]), existed)
-    loaded = {name: model for name, model in lock.versions[-1].plan.models.items() if not (model.train or model.from_)}
+    loaded = {
+        name: model for name, model in lock.versions[-1].plan.models.items() if not (model.is_made or model.from_)
+    }
     for existed, told in ((True, "existed"), (None, "may have existed")):
         if names := [name for name, model in loaded.items() if first[weights_key(model, model.seeds[0])] is existed]:
             yield (
@@ -91,30 +86,13 @@ def _files(design: Design) -> Iterator[Hashable]:
         model = design.plan.models[name]
         if model.data.path or model.data.function:
             yield model.data.source
-        if model.checkpoint:
+        if model.checkpoint and not model.command:
             yield from (weights_key(model, seed) for seed in model.seeds)
     yield from (data.source for _, _, data in catalog_of(design).read_for(design.cells) if not data.well_known)
 
 
 def _definitions(design: Design) -> list[Definition]:
-    catalog = design.catalog
-    controls = [(c, _meaning(c, catalog), name) for name, control in design.controls.items() for c in control]
-    result = []
-    for claim in design.claims:
-        comparisons = frozenset(Counter(_meaning(c, catalog) for c in claim.comparisons).items())
-        guards = {_meaning(c, catalog): GIVEN for c in claim.given}
-        guards |= {meaning: name for c, meaning, name in controls if claim.depends_on(c)}
-        prediction, trials = (
-            (comparisons, design.plan.analysis, design.plan.accepted(claim.hypothesis)),
-            _glimpses(design, claim.cells, claim.cells, claim.cells),
-        )
-        result.append(Definition(claim.name, claim.hypothesis, prediction, guards, trials))
-    return result
-
-
-def _meaning(comparison: Comparison, catalog: Catalog) -> Hashable:
-    left, right = ((frozenset(s.meaning(catalog).items()), s.constant) for s in (comparison.left, comparison.right))
-    return oriented(left, comparison.relation, right), comparison.margin, comparison.seeds
+    return definitions(design, lambda design, cells: _glimpses(design, cells, cells, cells))
 
 
 def _identities(design: Design, cells: Sequence[Cell]) -> frozenset[Hashable]:

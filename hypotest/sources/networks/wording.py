@@ -7,11 +7,12 @@ from typing import ClassVar
 
 from hypotest.plan.design import Design
 from hypotest.registration.changes import differences, flow
-from hypotest.registration.lock import Lock, Version
+from hypotest.registration.lock import Version
 from hypotest.reporting.blocks import Block, facts, heading, lines, paragraph
 from hypotest.reporting.context import Context, Wording
 from hypotest.reporting.grouping import grouped
 from hypotest.reporting.numbers import seed_list
+from hypotest.reporting.sections.commands import LIMIT, commands_section
 from hypotest.sources.networks.catalog import catalog_of
 from hypotest.sources.networks.status import network_design
 from hypotest.spec.conditions import Condition, steps
@@ -51,7 +52,8 @@ class NetworkWording(Wording):
             size = f"{record.examples['test']:,} test {'images' if len(record.shape) == 3 else 'examples'}"
             size += measured_on(model.data)
             origin = "pretrained" if model.pretrained else "loaded from a checkpoint"
-            origin = f"trained with {counted(len(model.seeds), 'seed')}" if model.train else origin
+            origin = f"trained with {counted(len(model.seeds), 'seed')}" if model.is_made else origin
+            origin = origin.replace("trained", "trained by the author’s command") if model.command else origin
             alike.setdefault((f"{data} ({size})", origin), {})[f"{model.architecture}{_width(model)}"] = None
         told = [f"{listing(networks, 4)} on {data}, {origin}" for (data, origin), networks in alike.items()]
         models = context.measurements.manifest.models
@@ -60,14 +62,14 @@ class NetworkWording(Wording):
         return f"{count}: {'; '.join(told[:3])}{'; and more (see Methods)' if told[3:] else ''}."
 
     def methods(self, context: Context) -> Iterator[Block]:
-        return _methods(context.design, context.measurements.manifest.models)
+        return _methods(context.version, context.design, context.measurements.manifest.models)
 
     def planned(self, version: Version) -> Iterator[Block]:
-        return _methods(network_design(version), {})
+        return _methods(version, network_design(version), {})
 
-    def when(self, lock: Lock, version: Version) -> str:
-        ran = any(entry.kind == "run" for entry in lock.entries[: lock.entries.index(version)])
-        return f"{'after' if ran else 'before any'} trials had run"
+    def limits(self, context: Context) -> Iterator[str]:
+        if context.version.scripts:
+            yield LIMIT
 
 
 def _measured_on(data: Data, context: Context) -> str:
@@ -81,7 +83,7 @@ def _measured_on(data: Data, context: Context) -> str:
     return "; claims scored on " + " to ".join(dict.fromkeys(f"{pick(sizes.values()):,}" for pick in (min, max)))
 
 
-def _methods(design: Design, records: Mapping[str, ModelRecord]) -> Iterator[Block]:
+def _methods(version: Version, design: Design, records: Mapping[str, ModelRecord]) -> Iterator[Block]:
     """The methods. Before a run there are no `records`, and so no sizes."""
     plan, cells, catalog = design.plan, design.cells, catalog_of(design)
     users = {name: own for own in reversed(design.models) for name in catalog.lineage(own)}
@@ -95,6 +97,7 @@ def _methods(design: Design, records: Mapping[str, ModelRecord]) -> Iterator[Blo
     )
     yield heading("Models", 2)
     yield _entries(models, lambda name: _model(models[name], catalog.layers[name], catalog.under(name)))
+    yield from commands_section(version)
     if plan.splits:
         yield heading("Splits", 2)
         yield _entries(
@@ -153,8 +156,8 @@ def _width(model: Model) -> str:
 
 
 def _model(model: Model, layers: Sequence[str], under: Sequence[Step]) -> Inline:
-    if model.from_ and model.unlearn:
-        return ["From ", code(model.from_), f"; {seed_list(model.seeds)}. ", model.unlearn.sentence()]
+    if model.from_ and model.derivation:
+        return ["From ", code(model.from_), f"; {seed_list(model.seeds)}. ", model.derivation.sentence()]
     if model.from_:
         after = f" as it was after {counted(model.epoch or 0, 'epoch')} of that same run"
         return [code(model.from_), f"{after}; {seed_list(model.seeds)}."]
@@ -167,6 +170,7 @@ def _model(model: Model, layers: Sequence[str], under: Sequence[Step]) -> Inline
     origin: Inline = (
         ["Loaded from ", code(model.checkpoint), ". "] if model.checkpoint else "With the weights that it comes with. "
     )
+    origin = ["Its command writes ", code(str(model.checkpoint)), ". "] if model.command else origin
     origin = _training(model.train, under) if model.train else origin
     return [
         model.architecture if model.is_built_in else function_text(model.architecture, model.options),

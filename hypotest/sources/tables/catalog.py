@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping
 from functools import cached_property
 
 from hypotest.plan.catalog import NO_CONDITION, Catalog, Cell
+from hypotest.plan.design import Design
 from hypotest.plan.names import Names
 from hypotest.plan.predictions.mentions import entries_of, mentions
 from hypotest.plan.schema import Plan
@@ -18,6 +19,7 @@ class TableCatalog(Catalog):
     def __init__(self, plan: Plan, inventory: Inventory) -> None:
         self.plan = plan
         self.inventory = inventory
+        self.has_examples = plan.has_examples
         self.models = Names(inventory.seeds)
         self.measures = Names(inventory.spans)
         self._conditions = {model: Names(names) for model, names in inventory.conditions.items()}
@@ -38,7 +40,31 @@ class TableCatalog(Catalog):
         }
 
     def more_differences(self, model: str) -> str:
-        return "Run the experiment with several seeds. One result under several seeds is still one."
+        return (
+            "Run the experiment with several seeds. One result under several seeds is still one. A single run can be "
+            'judged over its items or tasks: name their column as "example", under "examples: sampled".'
+        )
+
+    def has_blocks(self, cell: Cell) -> bool:
+        return self._has(cell, "example")
+
+    def is_clustered(self, cell: Cell) -> bool:
+        return self._has(cell, "cluster")
+
+    def is_binary(self, measure: str) -> bool:
+        return measure in self.inventory.binary
+
+    def planned_counts(self, design: Design, found: Mapping[Cell, int] | None) -> dict[Cell, int]:
+        """The numbers of examples of the judged cells that score between 0 and 1: as the plan has them, or as found."""
+        counts = {}
+        for cell in design.in_blocks:
+            if self.has_blocks(cell) and not self.is_clustered(cell) and (self.span(cell.measure) or (0, 1)) == (0, 1):
+                counts[cell] = min(self.plan.table_of(cell.model).examples, default=(found or {}).get(cell, 0))
+        return {cell: count for cell, count in counts.items() if count}
+
+    def _has(self, cell: Cell, role: str) -> bool:
+        column = self.plan.columns.get(cell.measure, Column())
+        return bool(getattr(self.plan.table_of(cell.model), role)) or role in column.captures
 
     def seeds_are_declared(self, model: str) -> bool:
         return declared_seeds(self.plan, model) is not None
@@ -68,19 +94,25 @@ class TableCatalog(Catalog):
         return found[0] if len(found) == 1 else None
 
 
+def catalog_of(design: Design) -> TableCatalog:
+    assert isinstance(design.catalog, TableCatalog)
+    return design.catalog
+
+
 def presumed_inventory(plan: Plan) -> Inventory:
     """What a table that does not exist yet would hold, if it held just the names that the plan writes.
 
-    Where the plan does not declare seeds, two stand in for them.
+    Where the plan does not declare seeds, two stand in for them, or one beside examples.
     """
     named = mentions(entries_of(plan))
     terms = sorted(named.bare | named.conditions)
-    whole_models = plan.listed and not named.models and {*map(family_of, terms)} <= {*map(family_of, plan.listed)}
+    are_models = [family_of(term) in map(family_of, plan.listed) for term in terms]
+    whole_models = plan.listed and not named.models and (any if plan.commands else all)(are_models)
     models = list(plan.listed) or sorted(named.models) or ["model"]
     measures = {*plan.columns, *(name for name in named.measures if name not in map(family_of, plan.columns))}
     ranges = {name: plan.columns.get(name, Column()).range for name in sorted(measures) or ["value"]}
     return Inventory(
-        seeds={model: declared_seeds(plan, model) or (0, 1) for model in models},
+        seeds={model: declared_seeds(plan, model) or ((0,) if plan.has_examples else (0, 1)) for model in models},
         conditions=dict.fromkeys(models, (NO_CONDITION,) if whole_models else tuple(terms)),
         spans={name: (span[0], span[1]) if span else None for name, span in ranges.items()},
     )

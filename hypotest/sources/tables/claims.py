@@ -15,7 +15,7 @@ from hypotest.plan.schema import Control, Plan
 from hypotest.registration.status import GIVEN, Definition
 from hypotest.sources.tables.catalog import declared_seeds
 from hypotest.spec.analysis import oriented
-from hypotest.spec.tables import Column
+from hypotest.spec.tables import Column, Table
 from hypotest.spec.wording import family_of
 
 THE_TABLE: frozenset[Hashable] = frozenset({"table"})
@@ -49,14 +49,18 @@ def written_definitions(plan: Plan) -> Iterator[Definition]:
 def reading(plan: Plan) -> Hashable:
     """A key that plans share if they take the same rows of the same file in the same roles."""
     assert plan.table
-    rows = frozenset((column, frozenset(values)) for column, values in plan.table.where.items())
-    return repr(dataclasses.replace(plan.table, where={}, decimal=None, text=None)), rows
+    return rows_key(plan.table)
+
+
+def rows_key(table: Table) -> Hashable:
+    rows = frozenset((column, frozenset(values)) for column, values in table.where.items())
+    return repr(dataclasses.replace(table, where={}, decimal=None, text=None)), rows
 
 
 def column_of(measure: str, plan: Plan) -> Hashable:
     """Where a measure's values come from, whatever the plan calls it."""
     column = plan.columns.get(measure, Column())
-    return column.column or measure, column.scale
+    return column.column or measure, column.scale, frozenset(column.values.items())
 
 
 def _written(entry: Control, texts: Sequence[str], margin: float, plan: Plan) -> Iterator[_Written]:

@@ -32,9 +32,19 @@ class TableInspector(Inspector):
         self._distinct = functools.cache(self._among_runs)
 
     def distinct(self, comparison: Comparison) -> list[int]:
-        """A table's runs differ by any of their values. Timings differ among copies too, unless they are compared."""
-        is_timed = any(map(self._is_timing, comparison.cells))
-        return self._distinct(frozenset(map(self._runs_behind, comparison.cells)), comparison.seeds, is_timed)
+        return self.distinct_among(comparison.cells, comparison.seeds)
+
+    def distinct_among(self, cells: Sequence[Cell], seeds: tuple[int, ...]) -> list[int]:
+        """A table's runs differ by any of their values, or by their examples' scores.
+
+        Timings differ among copies too, unless they are compared.
+        """
+        blocks = [self.pairing.blocks(cell, seeds) for cell in cells]
+        if not all(blocks):
+            return self._distinct(frozenset(map(self._runs_behind, cells)), seeds, any(map(self._is_timing, cells)))
+        sums = np.hstack([own.sums for own in blocks if own]).astype(np.float32)
+        at_ends = np.logical_and.reduce([self._at_an_end(cell, self.pairing.as_stored(cell, seeds)) for cell in cells])
+        return _firsts([position if at_ends[position] else row.tobytes() for position, row in enumerate(sums)])
 
     def scope_notes(self, claim: Claim) -> Iterator[str]:
         """A table's families have the members that its rows have, unless the plan lists or names them."""
@@ -60,7 +70,7 @@ class TableInspector(Inspector):
         values = np.array([_without_jitter(self.pairing.as_stored(cell, seeds)) for cell in cells])
         at_ends = np.logical_and.reduce([self._at_an_end(cell, row) for cell, row in zip(cells, values, strict=True)])
         keys = [position if at_ends[position] else values[:, position].tobytes() for position in range(len(seeds))]
-        distinct = sorted({key: position for position, key in reversed(list(enumerate(keys)))}.values())
+        distinct = _firsts(keys)
         ties = sum(math.comb(count, 2) for count in Counter(keys).values())
         if ties and len(distinct) > 2 and _may_tie_by_chance(values, ties):
             return list(range(len(seeds)))
@@ -72,6 +82,10 @@ class TableInspector(Inspector):
     def _at_an_end(self, cell: Cell, values: Floats) -> NDArray[np.bool_]:
         """Runs that all score 0, or all 100%, may be as different as any. A missing value tells nothing either."""
         return np.isin(values, (0, *(self.design.catalog.span(cell.measure) or ()))) | np.isnan(values)
+
+
+def _firsts(keys: Sequence[Hashable]) -> list[int]:
+    return sorted({key: position for position, key in reversed(list(enumerate(keys)))}.values())
 
 
 def _without_jitter(values: Floats) -> Floats:

@@ -10,7 +10,7 @@ from hypotest.registration.lock import Lock, Run, Version
 from hypotest.registration.status import Status, Statuses
 from hypotest.registration.workspace import Workspace
 from hypotest.sources.source import Source
-from hypotest.sources.tables.files import table_file
+from hypotest.sources.tables.files import files_of
 from hypotest.sources.tables.readings import table_design
 from hypotest.sources.tables.status import table_statuses, unconfirmed
 from hypotest.spec.errors import InputError
@@ -60,13 +60,13 @@ class TableSource(Source):
         return replace(found, status=status, notes=(reason, *found.notes))
 
     def require_current(self, space: Workspace, run: Run) -> list[str]:
-        return [] if table_file(space, space.plan) else ["The table is not here, so its stored trials were judged."]
+        return [] if files_of(space, space.plan) else ["The table is not here, so its stored trials were judged."]
 
     def reads_anew(self, space: Workspace, run: Run) -> bool:
-        return space.lock.version_of(run) != space.lock.versions[-1] or bool(table_file(space, space.plan))
+        return space.lock.version_of(run) != space.lock.versions[-1] or bool(files_of(space, space.plan))
 
     def is_outdated(self, space: Workspace, run: Run) -> bool:
-        if not (run.table and table_file(space, space.plan)):
+        if not (run.table and files_of(space, space.plan)):
             return False
         table = self.prepare(space).table
         return table is None or table.inventory.digest != run.table.digest
@@ -75,7 +75,9 @@ class TableSource(Source):
         assert run.table
         # An anonymous report may withhold names that the digest covers. The marks hold the values, by name.
         is_same = run.table.digest == measurements.digest or (
-            lock.is_anonymous and set(marks_of(measurements.trials.iter_rows(named=True))) == set(run.table.marks)
+            lock.is_anonymous
+            and set(marks_of(measurements.trials.iter_rows(named=True), {}))
+            == {(*mark[:4], mark[4][:8]) for mark in run.table.marks}
         )
         if not is_same or lock.version_of(run) != lock.judged_version(run):
             return ["These are not the trials that the lock says were read from the table under its latest version."]

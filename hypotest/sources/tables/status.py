@@ -61,7 +61,16 @@ def unconfirmed(lock: Lock, last: Run | None) -> str | None:
     if any(run.found for run in (*lock.runs, *([last] if last else ()))):
         return "A run that this lock does not record had read a table for this plan, so no hypothesis is confirmatory."
     blind = [version for version in lock.versions if version.table_absent]
-    if blind and not blind[-1].plan.lists_seeds:
+    if not blind:
+        return None
+    plan, held = blind[-1].plan, (run.table.seeds for run in (*lock.runs, *([last] if last else ())) if run.table)
+    if plan.has_examples and not plan.fixes_size:
+        return (
+            'The plan gives neither its "seeds" nor the number of its "examples", so the author could stop at '
+            "whichever had arrived. No hypothesis is confirmatory unless that is fixed before the table exists."
+        )
+    is_single = all(len(own) == 1 for seeds in held for own in seeds.values())
+    if not plan.lists_seeds and not (plan.fixes_size and is_single):
         return (
             'The plan does not list its "seeds", so the author could stop at whichever runs had arrived. No hypothesis '
             "is confirmatory unless they are listed before the table exists."

@@ -6,6 +6,7 @@ from pathlib import PureWindowsPath
 from typing import ClassVar
 
 from hypotest.plan.schema import Plan
+from hypotest.registration.changes import flow
 from hypotest.registration.lock import Lock, Version
 from hypotest.reporting.blocks import Block, facts, heading
 from hypotest.reporting.context import Context, Wording
@@ -29,12 +30,13 @@ class TableWording(Wording):
         trials = counted(len(context.measurements.trials), "trial")
         left_out = f" The plan’s filter left out {counted(record.filtered, 'row')}." if record.filtered else ""
         name = PureWindowsPath(table.path).name  # which parts at either kind of slash
-        return f"{trials} from the table {name} ({counted(record.rows, 'row')}), written by another program.{left_out}"
+        origin = f"{record.files:,} files {name}" if record.files > 1 else f"the table {name}"
+        return f"{trials} from {origin} ({counted(record.rows, 'row')}), written by another program.{left_out}"
 
     def methods(self, context: Context) -> Iterator[Block]:
         design = context.design
         yield heading("Table", 2)
-        yield facts(_mapping(*_table(context)))
+        yield facts(mapping_rows(*_table(context)))
         yield heading("Models", 2)
         alike = defaultdict[tuple[str, bool], dict[str, None]](dict)
         for cell in design.cells:
@@ -48,14 +50,14 @@ class TableWording(Wording):
         )
         yield heading("Measures", 2)
         measures = dict.fromkeys(cell.measure for cell in design.cells)
-        yield facts((code(name), _measure(name, design.plan.columns.get(name, Column()))) for name in measures)
+        yield facts((code(name), measure_text(name, design.plan.columns.get(name, Column()))) for name in measures)
 
     def planned(self, version: Version) -> Iterator[Block]:
         plan = version.plan
         assert plan.table
         seeds = f"The table must have {_seeds(plan.seeds, plan)}." if plan.seeds else "Those that the table has."
         yield heading("Table", 2)
-        yield facts([*_mapping(plan.table, None), ("Seeds", seeds)])
+        yield facts([*mapping_rows(plan.table, None), ("Seeds", seeds)])
         if plan.listed:
             yield heading("Models", 2)
             yield facts(
@@ -64,14 +66,17 @@ class TableWording(Wording):
             )
         if plan.columns:
             yield heading("Measures", 2)
-            yield facts((code(name), _measure(name, column)) for name, column in plan.columns.items())
+            yield facts((code(name), measure_text(name, column)) for name, column in plan.columns.items())
 
     def limits(self, context: Context) -> Iterator[str]:
         yield (
             "Another program wrote the table. This report cannot tell how its values were measured, whether its "
             "seeds are independent runs, or whether other results were seen first."
         )
-        if not all(map(context.design.catalog.seeds_are_declared, context.design.models)):
+        plan = context.design.plan
+        if plan.has_examples and not _table(context)[0].examples:
+            yield "The plan does not count its examples, so one with no row at all in the table goes unnoticed."
+        if not plan.fixes_size and not (plan.has_examples and context.design.claims[0].budget == 1):
             yield "The plan does not list every model’s seeds, so a run with no row at all in the table goes unnoticed."
 
     def when(self, lock: Lock, version: Version) -> str:
@@ -95,16 +100,19 @@ def _table(context: Context) -> tuple[Table, TableRecord]:
     return table, record
 
 
-def _mapping(table: Table, record: TableRecord | None) -> Iterator[tuple[Inline, Inline]]:
+def mapping_rows(table: Table, record: TableRecord | None) -> Iterator[tuple[Inline, Inline]]:
     """There is no record before the table is read."""
-    yield "File", [code(table.path), f", with {counted(record.rows, 'row')}." if record else ""]
+    held = f"{counted(record.files, 'file')} with " if record and record.files > 1 else "with "
+    yield "File", [code(table.path), f", {held}{counted(record.rows, 'row')}." if record else ""]
+    if table.examples:
+        yield "Examples", f"There must be {' or '.join(f'{count:,}' for count in table.examples)}."
     if table.where:
         kept = "; ".join(f"{column}: {' or '.join(values)}" for column, values in table.where.items())
         left_out = f", which left out {counted(record.filtered, 'row')}" if record else ""
         yield "Rows kept", ["Those with ", code(kept), f"{left_out}."]
     if record and record.unplaced:
         yield "Passed over", f"{counted(record.unplaced, 'row')} that named no trial, for want of a seed or a name."
-    for role in ("model", "seed", "condition", "measure", "value"):
+    for role in ("sheet", "rows", "model", "seed", "example", "cluster", "condition", "measure", "value"):
         if pattern := getattr(table, role):
             yield role.capitalize(), code(pattern)
     if table.repeats != "error":
@@ -113,7 +121,12 @@ def _mapping(table: Table, record: TableRecord | None) -> Iterator[tuple[Inline,
         yield "Repeats", f"Of several values for one trial, the {table.repeats} counts{order}.{merged}"
 
 
-def _measure(name: str, column: Column) -> Inline:
+def measure_text(name: str, column: Column) -> Inline:
     scale = f", times {plain(column.scale)}" if column.scale != 1 else ""
     span = f", between {plain(column.range[0])} and {plain(column.range[1])}" if column.range else ""
-    return ["The table’s ", code(column.column or name), f"{scale}{span}."]
+    return [
+        "The table’s ",
+        code(column.column or name),
+        [", with ", code(flow(column.values))] if column.values else "",
+        f"{scale}{span}.",
+    ]

@@ -7,7 +7,7 @@ from pathlib import Path
 from hypotest.plan.design import Reach
 from hypotest.registration.lock import InputDigests, Version
 from hypotest.runner.executors.assignment import Assignment, Task
-from hypotest.sources.networks.collector.start import Start
+from hypotest.sources.networks.collector.start import Made, Start
 from hypotest.spec.errors import RunError
 from hypotest.spec.progress import Gauge
 
@@ -22,6 +22,7 @@ class NetworkAssignment(Assignment):
     """The plan's."""
     inputs: dict[str, InputDigests]
     starts: dict[str, Start]
+    made: dict[tuple[str, int], Made]
     reads: dict[str, str]
     """The digests of the files that the code is known to read, by their paths from `folder`."""
     reach: Reach | None
@@ -29,7 +30,14 @@ class NetworkAssignment(Assignment):
 
     @property
     def work(self) -> object:
-        return self.store, self.hash, self.inputs, [start.digest for start in self.starts.values()], self.reach
+        return (
+            self.store,
+            self.hash,
+            self.inputs,
+            [start.digest for start in self.starts.values()],
+            self.reach,
+            *self.made.values(),
+        )
 
     def serve(self, number: int, tasks: Iterable[Task], gauge: Gauge) -> Iterator[Task]:
         from hypotest.lab.device import device_of_worker, working
@@ -44,7 +52,8 @@ class NetworkAssignment(Assignment):
         design = replace(network_design(version), reach=self.reach)
         cache = Cache(self.folder, device_of_worker(self.device, number), gauge.begin, may_download=True)
         inputs = Inputs(design, cache, self.inputs, self.starts)
-        networks, store = cells_by_network(design), TensorStore(self.store, cache, version.code)
+        inputs.made = self.made
+        networks, store = cells_by_network(design, self.made), TensorStore(self.store, cache, version.code)
         with cache.running_code(version.plan):
             edited = [file.path for file in set(code_files(version.plan, self.folder)) - set(version.code)]
             edited += [path for path, digest in self.reads.items() if not cache.reads.hold({path: digest}, ())]

@@ -92,4 +92,4 @@ class Cache:
 
 def _network_of(model: Model) -> Model:
     """The options that a model shares with those that are derived from it."""
-    return replace(model, from_=None, unlearn=None, epoch=None, seeds=(0,))
+    return replace(model, from_=None, unlearn=None, apply=None, epoch=None, seeds=(0,))

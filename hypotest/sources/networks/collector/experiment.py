@@ -2,18 +2,20 @@
 
 import dataclasses
 import platform
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
 
-from hypotest.lab.device import describe_device, working
+from hypotest.lab.device import describe_device, repeatable, working
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, Reach
 from hypotest.registration.lock import Version
+from hypotest.runner.commands.running import Commands
 from hypotest.runner.executors import slurm
 from hypotest.runner.executors.assignment import Assignment, Task
 from hypotest.runner.executors.local import run_locally
+from hypotest.sources.networks.collector import handover
 from hypotest.sources.networks.collector.artifacts import TensorStore
 from hypotest.sources.networks.collector.assignment import NetworkAssignment
 from hypotest.sources.networks.collector.job import Job, cells_by_network, task_of
@@ -21,6 +23,7 @@ from hypotest.sources.networks.collector.preflight.checked_inputs import Checked
 from hypotest.sources.networks.collector.tabulation import blocks_table, details_table, examples_table, trials_table
 from hypotest.spec.errors import RunError
 from hypotest.spec.execution import Execution
+from hypotest.spec.flaws import Flaw
 from hypotest.spec.progress import Listener, Meter
 from hypotest.spec.wording import counted, listing, named
 from hypotest.trials.manifest import Manifest, ModelRecord
@@ -34,10 +37,11 @@ class Experiment:
     `version` is the plan with its code's digests alone, which is all that the store's keys hold of the code.
     """
 
-    def __init__(self, version: Version, inputs: CheckedInputs, store_folder: Path) -> None:
-        self._version, self.inputs = version, inputs
+    def __init__(self, version: Version, inputs: CheckedInputs, commands: Commands, store_folder: Path) -> None:
+        self._version, self.inputs, self._commands = version, inputs, commands
         self.store = TensorStore(store_folder, inputs.cache, version.code)
         self._design = inputs.design
+        self._take_over(reject=False)
         self._jobs = self._jobs_of(self._design)
 
     def reads(self) -> dict[str, dict[str, str]]:
@@ -58,8 +62,10 @@ class Experiment:
         self, version: str, run: str, reach: Reach | None, listener: Listener, execution: Execution
     ) -> Measurements:
         """Run the missing trials within `reach`. `version` and `run` are the hashes of the lock's entries for it."""
-        if reach:
+        if reach or self._commands.recipes:
             self._design = dataclasses.replace(self.inputs.design, reach=reach)
+            self._commands.run(handover.commands_of(self._design), version)
+            self._take_over(reject=True)
             self._jobs = self._jobs_of(self._design)
         jobs, inputs = self._jobs, self.inputs
         self._unfinished()
@@ -79,8 +85,16 @@ class Experiment:
             blocks = blocks_table(jobs, inputs, in_blocks)
             return Measurements(trials_table(jobs), examples, self._manifest(run), details, blocks).signed()
 
+    def _take_over(self, *, reject: bool) -> None:
+        if self._commands.recipes:
+            with self.inputs.cache.running_code(self._version.plan), repeatable():
+                handover.take_over(self._design, self._commands, self.inputs, reject=reject)
+
     def _jobs_of(self, design: Design) -> list[Job]:
-        return [Job(*key, cells, self.inputs, self.store) for key, cells in cells_by_network(design).items()]
+        return [
+            Job(*key, cells, self.inputs, self.store)
+            for key, cells in cells_by_network(design, self.inputs.made).items()
+        ]
 
     def _cost(self, jobs: Sequence[Job]) -> int:
         work: dict[object, int] = {}
@@ -111,6 +125,7 @@ class Experiment:
             store=self.store.folder.resolve(),
             inputs=self.inputs.digests,
             starts=self.inputs.starts,
+            made=self.inputs.made,
             reads={path: digest for reads in self.reads().values() for path, digest in reads.items() if digest},
             reach=self._design.reach,
             device=device,
@@ -149,7 +164,14 @@ class Experiment:
         seeds = [job.seed for job in self._jobs if job.model == model and job.weights.diverged]
         if not seeds:
             return []
-        step = "Unlearning, or its base," if self._version.plan.models[model].unlearn else "Training"
+        options = self._version.plan.models[model]
+        step = (
+            "Unlearning, or its base,"
+            if options.unlearn
+            else "Its function, or its base,"
+            if options.apply
+            else "Training"
+        )
         return [
             f"{step} diverged for {named('seed', seeds)}: the weights are not numbers. A lower learning rate may help."
         ]
@@ -161,6 +183,17 @@ class Experiment:
         if not seeds or (method and method.is_placebo):
             return []
         return [f"Its method left every weight and statistic as it was, for {counted(len(seeds), 'seed')}."]
+
+    def _idle_functions(self) -> Iterator[Flaw]:
+        for name in self.inputs.design.models:
+            jobs = [job for job in self._jobs if job.model == name]
+            if self._version.plan.models[name].apply and jobs and all(job.weights.equals_base for job in jobs):
+                yield Flaw(
+                    f'The function of model "{name}" left every weight as it was.',
+                    "Check that it changes the module that it gets, or returns the changed one.",
+                    "idle_condition",
+                    tuple(cell for cell in self._design.cells if cell.model == name),
+                )
 
     def _devices(self) -> str:
         """The devices that did the work, which may have been done in several runs."""
@@ -189,7 +222,8 @@ class Experiment:
             run=run,
             expected=tuple((*cell, design.seeds_of(cell)) for cell in design.cells),
             models=models,
-            flaws=tuple(self.inputs.flaws),
+            flaws=(*self.inputs.flaws, *handover.copies(design, self.inputs), *self._idle_functions()),
+            gaps=tuple(handover.gaps(design, self._commands, self.inputs)),
             device=self._devices(),
             versions={"hypotest": __version__, "python": platform.python_version(), "torch": str(torch.__version__)},
         )

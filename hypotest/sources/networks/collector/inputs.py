@@ -15,7 +15,7 @@ from hypotest.plan.design import Design
 from hypotest.registration.lock import InputDigests
 from hypotest.sources.networks.catalog import NetworkCatalog, catalog_of
 from hypotest.sources.networks.collector.cache import Cache
-from hypotest.sources.networks.collector.start import Start
+from hypotest.sources.networks.collector.start import Made, Start
 from hypotest.spec.conditions.corruption import Corruption
 from hypotest.spec.data import Data
 from hypotest.spec.errors import RunError, blame
@@ -42,6 +42,8 @@ class Inputs:
         self.digests = digests
         self.starts = starts
         """The initial weights of the user's networks that are trained here."""
+        self.made: dict[tuple[str, int], Made] = {}
+        """The checkpoints that commands have written, by the model that has the command, and by seed."""
 
     @cached_property
     def catalog(self) -> NetworkCatalog:
@@ -87,10 +89,15 @@ class Inputs:
                     "function reads may have changed. Run the command again once that is final."
                 )
 
+    def digest_of(self, model: str, seed: int) -> str | None:
+        """That of the weights which the model, or its origin, loads."""
+        made = self.made.get((self._catalog.lineage(model)[-1], seed))
+        return made.digest if made else self.digests[model].weights.get(seed)
+
     def loaded(self, model: str, seed: int) -> Network:
         """The network that was checked at the start, read again so that only one is held at a time."""
         network, digest, source = self._load(model, seed)
-        if digest != self.digests[model].weights[seed]:
+        if digest != self.digest_of(model, seed):
             raise RunError(f"{source} changed during the run. Run the command again once it is final.")
         return network
 
@@ -100,6 +107,7 @@ class Inputs:
         if model.pretrained:
             network = self.network(name, seed)
             return network, tensor_digest(network.module.state_dict()), model.architecture
-        path = self.cache.locate(model.checkpoint_of(seed))
+        made = self.made.get((self._catalog.lineage(name)[-1], seed))
+        path = made.path if made else self.cache.locate(model.checkpoint_of(seed))
         weights = read_checkpoint(path)
         return self.network(name, seed, weights, path), tensor_digest(weights), path

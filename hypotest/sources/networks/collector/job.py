@@ -3,7 +3,7 @@
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
@@ -22,7 +22,7 @@ from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
 from hypotest.runner.executors.assignment import Task
 from hypotest.runner.store import recipe_key
-from hypotest.sources.networks.catalog import CLEAN_MARK
+from hypotest.sources.networks.catalog import CLEAN_MARK, catalog_of
 from hypotest.sources.networks.collector.artifacts import Artifact, TensorStore
 from hypotest.sources.networks.collector.costs import image_work, measuring_work
 from hypotest.sources.networks.collector.images import ImageCache
@@ -44,12 +44,26 @@ class Trial(NamedTuple):
     device: str
 
 
-def cells_by_network(design: Design) -> dict[tuple[str, int], list[Cell]]:
-    """Source models come first, and may have no cells."""
-    cells: dict[tuple[str, int], list[Cell]] = {network: [] for network in design.networks}
+def cells_by_network(design: Design, made: Container[tuple[str, int]]) -> dict[tuple[str, int], list[Cell]]:
+    """Source models come first, and may have no cells. What needs a command's checkpoint waits until it is `made`."""
+    catalog, is_free = catalog_of(design), not design.plan.all_commands
+
+    def can_run(models: Iterable[str], seed: int) -> bool:
+        return is_free or all(
+            task in made for task in commands_behind(design, catalog.with_their_sources(models), seed)
+        )
+
+    networks = (network for network in design.networks if can_run([network[0]], network[1]))
+    cells: dict[tuple[str, int], list[Cell]] = {network: [] for network in networks}
     for cell, seed in design.trials():
-        cells[cell.model, seed].append(cell)
+        if can_run(catalog.behind(cell), seed):
+            cells[cell.model, seed].append(cell)
     return cells
+
+
+def commands_behind(design: Design, models: Iterable[str], seed: int) -> list[Task]:
+    origins = dict.fromkeys(design.catalog.lineage(model)[-1] for model in sorted(models))
+    return [Task(origin, seed) for origin in origins if design.plan.models[origin].command]
 
 
 def task_of(design: Design, model: str, seed: int) -> Task:

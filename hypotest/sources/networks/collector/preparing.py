@@ -1,32 +1,36 @@
 """A plan of networks, looked over and ready to run."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
-from hypotest.analysis.pairing import MissingTrialsError, Pairing
 from hypotest.analysis.power.effect_sizes import Pilot
 from hypotest.lab.device import repeatable
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, Reach
 from hypotest.plan.formats import FORMAT
-from hypotest.plan.pilots import seeds_of, with_seeds
+from hypotest.plan.pilots import with_seeds
 from hypotest.registration.changes import changes
-from hypotest.registration.code import CodeFile, code_files
-from hypotest.registration.lock import Lock, Run, Version
+from hypotest.registration.code import code_files
+from hypotest.registration.lock import Attempts, LaterReads, Lock, Run, Version
 from hypotest.registration.revisions import revised, unrecorded
-from hypotest.registration.workspace import PILOT, Workspace
+from hypotest.registration.workspace import Workspace
+from hypotest.runner.commands.running import Commands
 from hypotest.sources.networks.collector.cache import Cache
 from hypotest.sources.networks.collector.experiment import Experiment
+from hypotest.sources.networks.collector.handover import commands_of
+from hypotest.sources.networks.collector.job import commands_behind
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
 from hypotest.sources.networks.collector.preflight.rehearsal import rehearse
 from hypotest.sources.networks.files import absent_files, data_of, is_there
 from hypotest.sources.networks.flaws import network_flaws, one_network
 from hypotest.sources.networks.status import network_design, unexplained
+from hypotest.sources.pilots import latest_pilot
 from hypotest.sources.source import Prepared, Trial, Work
-from hypotest.spec.wording import counted, listing
-from hypotest.trials.measurements import MANIFEST, Measurements, load
+from hypotest.spec.wording import listing
+from hypotest.trials.measurements import Measurements
 
 
 def prepare(space: Workspace, pilot_seeds: Sequence[int]) -> "PreparedNetworks":
@@ -35,8 +39,10 @@ def prepare(space: Workspace, pilot_seeds: Sequence[int]) -> "PreparedNetworks":
     plan, folder = space.plan, space.path.parent
     cache = Cache(folder, device, space.tell, may_download=space.will_run)
     plan, code = with_seeds(plan, pilot_seeds) if pilot_seeds else plan, code_files(plan, folder)
+    commands = Commands(space, plan)
     with cache.running_code(plan), repeatable():
-        version = Version(kind="draft" if pilot_seeds else "register", plan=plan, layers=cache.survey(plan), code=code)
+        kind: Literal["draft", "register"] = "draft" if pilot_seeds else "register"
+        version = Version(kind=kind, plan=plan, layers=cache.survey(plan), code=code, scripts=commands.scripts)
         design = network_design(version)
         downloads = (cache.absent(data) for data in data_of(design) if data.well_known)
         missing = (
@@ -54,7 +60,11 @@ def prepare(space: Workspace, pilot_seeds: Sequence[int]) -> "PreparedNetworks":
             name
             for name, model in plan.models.items()
             if model.pretrained
-            or (model.checkpoint and any(is_there(model.checkpoint_of(s), folder) for s in model.seeds))
+            or (
+                model.checkpoint
+                and not model.command
+                and any(is_there(model.checkpoint_of(s), folder) for s in model.seeds)
+            )
         ),
         unchecked=bool(missing),
     )
@@ -63,16 +73,18 @@ def prepare(space: Workspace, pilot_seeds: Sequence[int]) -> "PreparedNetworks":
         space=space,
         version=version,
         design=design,
-        warnings=tuple(inputs.warnings()) if inputs else (absent,),
+        warnings=(*commands.warnings, *(inputs.warnings() if inputs else [absent])),
         flaws=(*network_flaws(design), *flaws),
         foreseen=tuple(one_network(design)),
         inputs=inputs,
+        commands=commands,
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class PreparedNetworks(Prepared):
     design: Design
+    commands: Commands
     inputs: CheckedInputs | None
     """They are None while a file is missing."""
 
@@ -80,7 +92,9 @@ class PreparedNetworks(Prepared):
     def experiment(self) -> Experiment:
         assert self.inputs
         code = tuple(dataclasses.replace(file, reads=(), revision="") for file in self.version.code)
-        return Experiment(dataclasses.replace(self.version, code=code), self.inputs, self.space.trials / "store")
+        return Experiment(
+            dataclasses.replace(self.version, code=code), self.inputs, self.commands, self.space.trials / "store"
+        )
 
     def work(self) -> Work:
         design = self.design
@@ -91,20 +105,19 @@ class PreparedNetworks(Prepared):
             trials=sum(1 for _ in design.trials()),
             networks_to_train=sum(1 for _, model, _ in origins if model.train),
             epochs=sum(model.train.epochs for _, model, _ in origins if model.train),
-            networks_to_load=len({(name, m.shares_weights or (seed,)) for name, m, seed in origins if not m.train}),
-            networks_to_derive=sum(1 for name, _ in networks if models[name].unlearn),
+            networks_to_load=len({(name, m.shares_weights or (seed,)) for name, m, seed in origins if not m.is_made}),
+            commands_to_run=len(commands_of(design)),
+            files_to_lock=self.commands.files,
+            networks_to_derive=sum(1 for name, _ in networks if models[name].derivation),
         )
         if not self.inputs:
             return work
         return dataclasses.replace(work, trials_stored=len(self.experiment.stored()), images=self.experiment.cost())
 
     def sizes(self) -> dict[str, int]:
-        sizes = self.seed_counts()
-        for claim in (claim for claim in self.design.claims if self.design.unit_of(claim) != "seed"):
-            del sizes[claim.name]
-            if self.inputs:
-                sizes[claim.name] = min(map(self.inputs.units, claim.cells))
-        return sizes
+        design, inputs = self.design, self.inputs
+        cells = (cell for claim in design.claims if design.unit_of(claim) != "seed" for cell in claim.cells)
+        return self.sizes_by({cell: inputs.units(cell) for cell in cells} if inputs else {})
 
     def example_counts(self) -> dict[Cell, int]:
         cells = self.design.in_blocks | self.design.by_example
@@ -119,6 +132,12 @@ class PreparedNetworks(Prepared):
         )
         foreign = [trial for trial, under in self.experiment.stored().items() if under != version]
         gone = {(Cell(*cell), seed) for *cell, seed in lost}
+        started = self.commands.foreign(lock)
+        foreign += [
+            (cell, seed)
+            for cell, seed in (self.design.trials() if started else ())
+            if not started.isdisjoint(commands_behind(self.design, [cell.model], seed))
+        ]
         seen = [*unexplained(lock, run, foreign), *(trial for trial in self.design.trials() if trial in gone)]
         return dataclasses.replace(run, found=tuple((*cell, seed) for cell, seed in dict.fromkeys(seen)))
 
@@ -126,34 +145,11 @@ class PreparedNetworks(Prepared):
         assert self.space.execution
         return self.experiment.run(run.version, run.hash, reach, self.space.listener, self.space.execution)
 
-    def later_reads(self, lock: Lock, run: Run) -> tuple[CodeFile, ...]:
+    def unnoted(self, lock: Lock, run: Run) -> Iterator[LaterReads | Attempts]:
         """Some files are first read by a trial, as by an unlearning method."""
-        return tuple(unrecorded(lock.version_of(run).code, self.experiment.reads(), lock)) if run.kind == "run" else ()
+        if run.kind == "run" and (code := tuple(unrecorded(lock.version_of(run).code, self.experiment.reads(), lock))):
+            yield LaterReads(version=run.version, code=code)
+        yield from self.commands.unnoted(lock, run.version)
 
     def pilot(self) -> tuple[Pilot | None, list[str]]:
-        space, version = self.space, self.version
-        pilots = [run for run in space.lock.runs if run.kind == "pilot"]
-        if space.plan.analysis.unit != "seed" or not pilots:
-            return None, []
-        folder = space.trials / PILOT
-        measurements = load(folder) if (folder / MANIFEST).exists() else None
-        run = next((run for run in pilots if measurements and run.hash == measurements.manifest.run), None)
-        if measurements is None or run is None:
-            return None, [
-                f"The lock notes {counted(len(pilots), 'pilot')}, but none is stored in {folder}. Give its --out."
-            ]
-        warnings = [f"Pilot: {warning}" for warning in measurements.warnings()]
-        then = network_design(space.lock.version_of(run))
-        seeds, pairing = seeds_of(then.plan), Pairing(then, measurements)
-        now = network_design(dataclasses.replace(version, plan=with_seeds(version.plan, seeds)))
-        measured = {then.catalog.identity(cell, seeds[0]): cell for cell in then.cells}
-        values, blocks = {}, {}
-        for cell in now.cells:
-            if origin := measured.get(now.catalog.identity(cell, seeds[0])):
-                try:
-                    values[cell] = pairing.by_seed([origin], seeds)[origin]
-                except MissingTrialsError as gap:
-                    warnings.append(f"Pilot: {gap}")
-                if self.design.takes_examples and (own := pairing.blocks(origin, seeds)):
-                    blocks[cell] = own
-        return Pilot(values, blocks), warnings
+        return latest_pilot(self.space, self.version, network_design)

@@ -1,5 +1,6 @@
-"""The initial weights of a user's network, as another process must find them again."""
+"""The weights that a user's code gives a network, as another process must find them again."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -9,3 +10,10 @@ class Start(NamedTuple):
     digest: str
     sketch: tuple[float, ...]
     """A number for each tensor that rounding hardly moves. Another processor may round the same draws differently."""
+
+
+class Made(NamedTuple):
+    """The checkpoint that a command wrote, and the digest of its weights."""
+
+    path: Path
+    digest: str

@@ -1,4 +1,4 @@
-"""One network's weights: loaded or trained, then changed by each unlearning step between its origin and itself."""
+"""One network's weights: loaded or trained, then changed by each step between its origin and itself."""
 
 import functools
 from collections.abc import Iterable, Mapping
@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
+from hypotest.lab.applying import apply
 from hypotest.lab.conditions import training_images
 from hypotest.lab.conditions.kind import Means
 from hypotest.lab.device import describe_device
@@ -25,6 +26,7 @@ from hypotest.spec.conditions.kind import Step
 from hypotest.spec.errors import placing
 from hypotest.spec.measures.kind import Costs
 from hypotest.spec.progress import Gauge
+from hypotest.spec.wording import family_of
 from hypotest.trials.manifest import model_warnings
 
 
@@ -40,7 +42,7 @@ class Weights:
         self._inputs, self._store = inputs, store
         self._options = inputs.catalog.model_options[model]
         self._data = inputs.dataset(self._user)
-        base = self._options.from_ if self._options.unlearn else None
+        base = self._options.from_ if self._options.derivation else None
         self._base = Weights(base, seed, inputs, store, self._user) if base else None
         self._origin = inputs.catalog.lineage(model)[-1]
         self._under = () if base else inputs.catalog.under(model)
@@ -51,7 +53,7 @@ class Weights:
             self._options.data.normalize,
             seed,
         )
-        self.digest = None if base else inputs.digests[self._user].weights.get(seed)
+        self.digest = None if base else inputs.digest_of(self._user, seed)
         self.diverged = False
         self.made_on = ""
 
@@ -84,8 +86,9 @@ class Weights:
         """What is still to do. The sources' own jobs count their training."""
         if self.digest:
             return {}
-        if self._base and (method := self._options.unlearn):
-            cost = method.cost(sizes[method.forget], sizes.get(method.retain, 0))
+        if self._base:
+            method = self._options.unlearn
+            cost = method.cost(sizes[method.forget], sizes.get(method.retain, 0)) if method else 0
             return self._base.work(sizes) | {(self._model, self._seed): cost}
         options, snapshot = self._options.train, self._store.get(self._training_key("training"))
         assert options
@@ -193,12 +196,16 @@ class Weights:
         return made
 
     def _derive(self, base: "Weights", version: str, gauge: Gauge) -> Artifact:
-        network, method, code = base.network(version, gauge), self._options.unlearn, self._inputs.cache.code
-        assert method
+        network, options, code = base.network(version, gauge), self._options, self._inputs.cache.code
         with self._turn(key := self._key(), gauge):
             if stored := self._store.get(key):  # by another worker, or before the base had to be made again
                 return stored
-            gauge.begin(f"{self._name}: unlearning")
-            with needing_memory(self._name, "unlearning"), placing("models", self._model, "unlearn"):
-                unlearn(network, self._data, method, self._seed, code, gauge.advance)
+            if options.unlearn:
+                gauge.begin(f"{self._name}: unlearning")
+                with needing_memory(self._name, "unlearning"), placing("models", self._model, "unlearn"):
+                    unlearn(network, self._data, options.unlearn, self._seed, code, gauge.advance)
+            elif options.apply:
+                gauge.begin(f"{self._name}: {options.apply.apply}")
+                with needing_memory(self._name), placing("models", family_of(self._model), "apply"):
+                    apply(network, self._data, options.apply, self._seed, code)
             return self.put(key, network.module.state_dict(), version)

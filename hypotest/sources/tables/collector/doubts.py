@@ -11,10 +11,10 @@ from hypotest.plan.schema import Plan
 from hypotest.sources.tables.collector.layout import Layout
 from hypotest.sources.tables.collector.spelling import name_key
 from hypotest.sources.tables.formats import numerals
-from hypotest.sources.tables.formats.sheets import LINE, Sheet, folded
+from hypotest.sources.tables.formats.sheets import LINE, LINES_A_FILE, Sheet, folded
 from hypotest.spec.errors import suggest
 from hypotest.spec.flaws import Flaw
-from hypotest.spec.wording import counted, listing, named
+from hypotest.spec.wording import counted, listing
 from hypotest.trials.measurements import CELL, cells_in
 
 _MOST_ABSENT = 3
@@ -64,17 +64,23 @@ def filtered_seeds(layout: Layout, design: Design) -> Iterator[str]:
         yield f'The plan lists no seeds, and "where" left out every row of these: {listing(lost, 5)}.'
 
 
+def empty_files(sheet: Sheet) -> Iterator[str]:
+    numbers = (line // LINES_A_FILE for line in sheet.cells.filter(pl.col(LINE) % LINES_A_FILE == 0)[LINE])
+    if names := [sheet.files[number].name for number in numbers]:
+        yield f"{counted(len(names), 'file has', 'files have')} no rows: {listing(names, 3)}."
+
+
 def short_rows(sheet: Sheet, cells: pl.DataFrame) -> Iterator[Flaw]:
     """A row may leave out a last cell of text, such as a remark. If it lacks a number, any cell may be the lost one."""
     used = cells.filter(pl.col(LINE).is_in(sheet.short) & (pl.col("value") != ""))
     if used.is_empty():
         return
     rows = sheet.cells.filter(pl.col(LINE).is_in(used[LINE].implode()))
-    for column in reversed([str(index) for index in range(len(sheet.header))]):
+    for column in reversed([str(index) for index in range(len(sheet.header) - sheet.captured)]):
         rows = rows.filter(pl.col(column) == "")
         if len(rows) and sheet.cells[column].str.contains(numerals.PLAIN).any():
             yield Flaw(
-                f"The table lacks a cell on {named('line', rows[LINE].unique().sort().to_list(), 8)}, so the values "
+                f"The table lacks a cell on {sheet.lines(rows[LINE].unique().sort())}, so the values "
                 "there may stand in the wrong columns.",
                 "Write the delimiter of every cell, also of an empty one.",
                 cells=cells_in(used.filter(pl.col(LINE).is_in(rows[LINE].implode()))),
@@ -83,7 +89,7 @@ def short_rows(sheet: Sheet, cells: pl.DataFrame) -> Iterator[Flaw]:
             return
 
 
-def look_alikes(rows: pl.DataFrame, design: Design, has_seeds: bool) -> Iterator[Flaw]:
+def look_alikes(sheet: Sheet, rows: pl.DataFrame, design: Design, has_seeds: bool) -> Iterator[Flaw]:
     """Rows under a name that is the design's but for punctuation or markup, and whose seeds that name lacks.
 
     In a table without seeds, any such row may be one of its runs.
@@ -102,7 +108,7 @@ def look_alikes(rows: pl.DataFrame, design: Design, has_seeds: bool) -> Iterator
                 and stray.join(own, on=others, how="semi").is_empty()
             ):
                 yield Flaw(
-                    f'On line {lost[LINE].min()!s} of the table, the {role} is "{near}" but for punctuation or '
+                    f'On {sheet.place(lost[LINE].min())}, the {role} is "{near}" but for punctuation or '
                     "markup, and that run would be left out.",
                     'Spell it the same in all rows. If it is another, rename it or leave it out with "where".',
                     cells=tuple(cell for cell in design.cells if getattr(cell, role) == near),

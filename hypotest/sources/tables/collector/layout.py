@@ -11,20 +11,23 @@ import polars as pl
 from hypotest.plan.catalog import NO_CONDITION
 from hypotest.plan.predictions.mentions import Mentions
 from hypotest.plan.schema import Plan
-from hypotest.sources.tables.collector.spelling import text_key, value_key, with_point
-from hypotest.sources.tables.formats.sheets import LINE, SEED_HEADER, Sheet, header_key, is_index
+from hypotest.sources.tables.collector.headers import HEADER, measures_in
+from hypotest.sources.tables.collector.spelling import DECIMAL_COMMA, picked
+from hypotest.sources.tables.formats.sheets import LINE, SEED_HEADER, Sheet, Wanted, header_key, is_index
 from hypotest.sources.tables.formats.stacked import unnamed_level
 from hypotest.spec.errors import InputError, blame, suggest
 from hypotest.spec.tables import Table
 from hypotest.spec.wording import family_of, listing
 
 ROLES = ("model", "seed", "condition", "measure", "value")
+_OF_EXAMPLES = ("example", "cluster")
+"""Roles that a column has only if the plan says so."""
 _FIELD = re.compile(r"\{([^{}]+)\}")
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """`rows` has `LINE`, "order", and each role as text, save for one that the headers play.
+    """`rows` has `LINE`, "order", and each role as text, save for one that the headers play. "example" may be empty.
 
     In a wide table that role is `across`, there is no "value", and `columns` has the column under each name.
     """
@@ -38,24 +41,26 @@ class Layout:
     """The models and seeds of those rows, as the table writes them. The model is None if no column holds it."""
     free: dict[str, str]
     """The columns that play no role, with their headers. In a wide table they include `columns`."""
-    seeds: Literal["column", "headers"] | None
-    """Where the seeds stand. Runs that do not pair need none, and are then left to be numbered."""
+    seeds: Literal["column", "headers", "single"] | None
+    """Where the seeds stand. Examples need none, and are then of a single run. Nor do runs that do not pair, which are
+    left to be numbered."""
 
 
-def expected_headers(plan: Plan) -> set[str]:
-    """Names that the table's header may hold. A long table has conditions and measures in its rows, so not those."""
-    assert plan.table
-    patterns = [getattr(plan.table, role) or role for role in ROLES]
-    fields = [name for pattern in patterns for name in _FIELD.findall(pattern) or [pattern]]
-    return {*fields, *plan.table.where, *(column.column for column in plan.columns.values() if column.column)}
+def wanted_by(plan: Plan, named: Mentions) -> Wanted:
+    """A long table has conditions and measures in its rows, so those are only possible in the header."""
+    table = plan.table
+    assert table
+    patterns = [getattr(table, role) or role for role in ROLES] + [table.example, table.cluster, table.order]
+    fields = [name for pattern in filter(None, patterns) for name in _FIELD.findall(pattern) or [pattern]]
+    return Wanted(
+        {*fields, *table.where, *(column.column for column in plan.columns.values() if column.column)},
+        {*named.bare, *named.conditions, *measure_names(plan, named)},
+        table.rows,
+        table.sheet,
+    )
 
 
-def possible_headers(plan: Plan, named: Mentions) -> set[str]:
-    """Names that stand in the header of a wide table, and in the rows of a long one."""
-    return {*named.bare, *named.conditions, *_measure_names(plan, named)}
-
-
-def _measure_names(plan: Plan, named: Mentions) -> set[str]:
+def measure_names(plan: Plan, named: Mentions) -> set[str]:
     """What the table should call the plan's measures."""
     declared = {column.column or name for name, column in plan.columns.items()}
     return declared | (named.measures - plan.columns.keys())
@@ -65,28 +70,30 @@ def lay_out(sheet: Sheet, plan: Plan, named: Mentions) -> Layout:
     table = plan.table
     assert table
     used: set[str] = set()
-    roles = _roles(sheet, table, used)
+    in_headers = {role for column in plan.columns.values() for role in column.captures}
+    roles = _roles(sheet, table, used, {*in_headers, "measure", "value"} if in_headers else ())
     roles |= _level_roles(sheet, plan, named, roles, used)
     if "measure" not in roles and not (table.value or sheet.levels) and _has_measures_across(sheet, plan, named):
         roles.pop("value", None)
         used.discard(sheet.find("value") or "")
     with blame("order"):
         order = pl.col(_column(sheet, table.order, used)) if table.order else pl.lit("")
-    cells = _chosen(sheet, table, used)
+    cells = _chosen(sheet, table, used, in_headers)
     _check_levels(sheet, used)
     filtered_runs = _runs_left_out(sheet, cells, roles)
     free = {str(i): name for i, name in enumerate(sheet.header) if str(i) not in used and not is_index(name)}
     rows = cells.with_columns(order=order, **roles)
-    are_across = plan.analysis.paired or sum(map(bool, map(SEED_HEADER.fullmatch, free.values()))) > 1
-    place: Literal["column", "headers"] | None = "column" if "seed" in roles else "headers" if are_across else None
-    if not place and table.repeats != "error":
-        raise _no_column(
-            sheet, '"seed"', '"repeats" merges the rows of one run. Say which column names the run', "seed"
+    place = _place_of_seeds(sheet, plan, roles, in_headers, free.values())
+    if in_headers or place == "headers":
+        held = (
+            measures_in(sheet, free, plan, measure_names(plan, named))
+            if in_headers
+            else pl.DataFrame(list(_seed_columns(sheet, free, roles, plan).items()), [HEADER, "seed"], orient="row")
         )
-    if place == "headers":
-        seeds = _seed_columns(sheet, free, roles, plan)
-        rows, free = _seeds_across(rows, seeds, roles), {column: free[column] for column in free if column not in seeds}
-        roles |= {"seed": pl.col("seed"), "value": pl.col("value")}
+        rows, taken = _made_long(rows, held, roles), set(held[HEADER])
+        free = {column: name for column, name in free.items() if column not in taken}
+        roles |= {role: pl.col(role) for role in ("value", *held.columns) if role != HEADER}
+    rows = _with_examples(rows.with_columns(seed=pl.lit("0")) if place == "single" else rows)
 
     across = None if "value" in roles else _role_across(sheet, rows, free.values(), roles, named)
     if across != "condition" and not {"model", "condition"} & roles.keys():
@@ -99,9 +106,38 @@ def lay_out(sheet: Sheet, plan: Plan, named: Mentions) -> Layout:
     rows = rows.with_columns(**{role: pl.lit(name) for role, name in sole.items() if role not in (*roles, across)})
     if "condition" in roles:  # an empty cell is no name, while a table without the column has NO_CONDITION
         rows = rows.with_columns(pl.col("condition").replace("", None))
-    columns = _value_columns(sheet, cells, free, possible_headers(plan, named)) if across else {}
+    columns = _value_columns(sheet, cells, free, wanted_by(plan, named).possible) if across else {}
     filtered = sheet.cells[LINE].n_unique() - cells[LINE].n_unique() if sheet.levels else len(sheet.cells) - len(cells)
     return Layout(rows, across, columns, filtered, filtered_runs, free, place)
+
+
+def _place_of_seeds(
+    sheet: Sheet, plan: Plan, roles: Collection[str], in_headers: Collection[str], free: Iterable[str]
+) -> Literal["column", "headers", "single"] | None:
+    assert plan.table
+    if "seed" in roles or "seed" in in_headers:
+        return "column" if "seed" in roles else "headers"
+    numbered = [name for name in free if SEED_HEADER.fullmatch(name)]
+    if plan.has_examples and len(plan.seeds or ()) < 2 and sum(not name.isdigit() for name in numbered) < 2:
+        return "single"
+    if in_headers and plan.analysis.paired:
+        raise _no_column(sheet, '"seed"', "Trials pair by seed. Say which column holds it", "seed")
+    if plan.analysis.paired or (numbered[1:] and not in_headers):
+        return "headers"
+    if plan.table.repeats != "error" or plan.has_examples:
+        advice = "Say which column names the run that a row belongs to"
+        raise _no_column(sheet, '"seed"', advice, "seed")
+    return None
+
+
+def _with_examples(rows: pl.DataFrame) -> pl.DataFrame:
+    """Examples are told apart within their cluster, as the questions of each passage may count from 0."""
+    rows = rows.with_columns(
+        (pl.col(role).fill_null("").str.replace(r"^(\d+)\.0$", "$1") if role in rows else pl.lit("")).alias(role)
+        for role in _OF_EXAMPLES
+    )
+    within = pl.when((pl.col("example") != "") & (pl.col("cluster") != ""))
+    return rows.with_columns(example=within.then(pl.format("{}/{}", "cluster", "example")).otherwise("example"))
 
 
 def misspelled_columns(sheet: Sheet, plan: Plan) -> Iterator[str]:
@@ -113,9 +149,9 @@ def misspelled_columns(sheet: Sheet, plan: Plan) -> Iterator[str]:
                 yield f'Under "table", "{role}: {text}" names no column. Did you mean "{near}"?'
 
 
-def _roles(sheet: Sheet, table: Table, used: set[str]) -> dict[str, pl.Expr]:
+def _roles(sheet: Sheet, table: Table, used: set[str], but: Collection[str]) -> dict[str, pl.Expr]:
     roles = {}
-    for role in ROLES:
+    for role in (role for role in (*ROLES, *filter(vars(table).get, _OF_EXAMPLES)) if role not in but):
         with blame(role):
             if (text := _role(sheet, role, getattr(table, role), used)) is not None:
                 roles[role] = text
@@ -135,7 +171,7 @@ def _level_roles(
     left = {column: _families(sheet.cells[column].unique()) for column in unnamed if column not in used}
     worded = (label for labels in left.values() for label in labels if not label.isdigit())
     written = {
-        "measure": _measure_names(plan, named),
+        "measure": measure_names(plan, named),
         "model": {*plan.listed, *named.models},
         "condition": named.conditions | named.bare,
         "seed": set(filter(SEED_HEADER.fullmatch, worded)),
@@ -171,7 +207,7 @@ def _families(names: Iterable[str]) -> set[str]:
 
 def _has_measures_across(sheet: Sheet, plan: Plan, named: Mentions) -> bool:
     """If so, a column called "value" is just one more column."""
-    return any(sheet.find(name) for name in _measure_names(plan, named))
+    return any(sheet.find(name) for name in measure_names(plan, named))
 
 
 def _no_column(sheet: Sheet, missing: str, advice: str, role: str) -> InputError:
@@ -201,7 +237,7 @@ def _role(sheet: Sheet, role: str, pattern: str | None, used: set[str]) -> pl.Ex
             return None
     parts = _FIELD.split(pattern or role)
     if len(parts) == 1:
-        is_column = role in ("seed", "value") or sheet.find(parts[0]) is not None
+        is_column = role in ("seed", "value", *_OF_EXAMPLES) or sheet.find(parts[0]) is not None
         return pl.col(_column(sheet, parts[0], used)) if is_column else pl.lit(parts[0])
     fields = [_column(sheet, name.strip(), used) for name in parts[1::2]]
     if parts[::2] == ["", ""]:
@@ -209,23 +245,18 @@ def _role(sheet: Sheet, role: str, pattern: str | None, used: set[str]) -> pl.Ex
     pieces = [pl.lit(parts[0])]
     for column, after in zip(fields, parts[2::2], strict=True):
         pieces += [
-            pl.col(column).replace({text: with_point(text) for text in sheet.cells[column].unique()}),
+            pl.col(column).str.replace(DECIMAL_COMMA, "$1.$2"),
             pl.lit(after),
         ]
     return pl.when(pl.all_horizontal(pl.col(c) != "" for c in fields)).then(pl.concat_str(pieces)).otherwise(pl.lit(""))
 
 
-def _chosen(sheet: Sheet, table: Table, used: set[str]) -> pl.DataFrame:
+def _chosen(sheet: Sheet, table: Table, used: set[str], but: Collection[str]) -> pl.DataFrame:
     cells = sheet.cells
-    for name, wanted in table.where.items():
+    for name in (name for name in table.where if name not in but):
         with blame("where", name):
             column = _column(sheet, name, used)
-            key = text_key if name in (table.text or ()) else value_key
-            seen, keys = sorted(cells[column].unique()), set(map(key, wanted))
-            cells = cells.filter(pl.col(column).is_in([text for text in seen if key(text) in keys]))
-            if cells.is_empty():
-                remedy = suggest(listing(wanted), seen, "The values in that column are")
-                raise InputError(f'no row of {sheet.path} is left with {listing(wanted)} under "{name}".', remedy)
+            cells = cells.filter(pl.col(column).is_in(picked(sheet, table, name, cells[column].unique())))
     return cells
 
 
@@ -247,6 +278,8 @@ def _seed_columns(sheet: Sheet, free: dict[str, str], roles: Collection[str], pl
             error.remedy += ' Two columns may number the folds together: seed: "{repeat}0{fold}".'
         else:
             error.remedy += ' If the runs do not pair, write "analysis: {paired: false}".'
+        if not plan.has_examples:
+            error.remedy += ' If the rows score items or tasks, name their column: example: "COLUMN".'
         if is_index(sheet.header[0]):
             error.remedy += f' If the index in front of them holds it, write seed: "{sheet.header[0] or "Unnamed: 0"}".'
         raise error
@@ -256,10 +289,12 @@ def _seed_columns(sheet: Sheet, free: dict[str, str], roles: Collection[str], pl
     return worded or numbered
 
 
-def _seeds_across(rows: pl.DataFrame, seeds: dict[str, str], roles: Collection[str]) -> pl.DataFrame:
-    """A table with one column for each seed, made long."""
-    long = rows.unpivot(list(seeds), index=[LINE, "order", *roles], variable_name="seed", value_name="value")
-    return long.with_columns(pl.col("seed").replace(seeds)).sort(LINE, maintain_order=True)
+def _made_long(rows: pl.DataFrame, held: pl.DataFrame, roles: Collection[str]) -> pl.DataFrame:
+    """One row for each cell of the columns that `held` lists, with the roles that it gives them."""
+    long = rows.unpivot(
+        held[HEADER].unique(maintain_order=True).to_list(), index=[LINE, "order", *roles], variable_name=HEADER
+    )
+    return long.join(held, on=HEADER, maintain_order="left").drop(HEADER).sort(LINE, maintain_order=True)
 
 
 def _role_across(

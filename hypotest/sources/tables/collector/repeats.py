@@ -1,7 +1,7 @@
 """Several rows of an outside table for one trial: which of them counts, and what that choice may hide."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
 
 import polars as pl
@@ -12,9 +12,11 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.tables import Table
 from hypotest.spec.wording import listing
-from hypotest.trials.measurements import TRIAL, cells_in, trial_name
+from hypotest.trials.measurements import CELL, TRIAL, cells_in, trial_name
 
-_KEPT = [*TRIAL, "value", LINE]
+SCORE = [*TRIAL, "example"]
+"""What one value belongs to. The example is empty where it is a whole trial's."""
+_KEPT = [*SCORE, "cluster", "value", LINE]
 _PROGRESS = re.compile(r"(?<![a-z])(epoch|step|iter|iteration|round|update)s?$", re.IGNORECASE)
 _TIME = re.compile(r"created|started|finished|timestamp|date|(start|end)[ _]?time", re.IGNORECASE)
 _COUNTER = re.compile(
@@ -22,60 +24,76 @@ _COUNTER = re.compile(
     r"[ _.-]*(?:id|idx|index|no|nr|num|number)?|^(?:i|id|idx|index|#))$",
     re.IGNORECASE,
 )
+_QUALITY = re.compile(
+    r"(?<![a-z])(val|valid|validation|dev|acc|accuracy|loss|score|f1|auc|error)(?![a-z])", re.IGNORECASE
+)
+_SUBJECT = re.compile(
+    r"(?<![a-z])(data(set)?|task|env|domain|split|fold|benchmark|method|algorithm|model|arch(itecture)?)s?([ _]name)?$",
+    re.IGNORECASE,
+)
 _MACHINE = re.compile(r"(?<![a-z])(host|hostname|node|machine)$", re.IGNORECASE)
 
 
 def merged(sheet: Sheet, rows: pl.DataFrame, table: Table) -> pl.DataFrame:
     """One row for each trial, with the line that it comes from; for a mean, the first."""
-    repeated = pl.len().over(TRIAL) > 1
+    repeated = pl.len().over(SCORE) > 1
     twins = rows.filter(repeated)
     if twins.is_empty():
         return rows.select(_KEPT)
-    unlike = twins.filter(pl.col("spelled").n_unique().over(TRIAL) > 1)
+    unlike = twins.filter(pl.col("spelled").n_unique().over(SCORE) > 1)
     if table.repeats == "error" or not unlike.is_empty():
         raise _repeated(sheet, twins if unlike.is_empty() else unlike)
     if table.repeats == "mean":
-        one = twins.group_by(TRIAL).agg(pl.col("value").sort().mean(), pl.col(LINE).min())
+        one = twins.group_by(SCORE).agg(pl.col("cluster").first(), pl.col("value").sort().mean(), pl.col(LINE).min())
     else:
-        twins = _in_order(sheet, twins, table.order, table.repeats) if table.order else twins
-        one = twins.unique(TRIAL, keep=table.repeats, maintain_order=True).select(_KEPT)
+        twins = _in_order(sheet, twins, table) if table.order else twins
+        one = twins.unique(SCORE, keep="first" if table.order else table.repeats, maintain_order=True).select(_KEPT)
     return pl.concat([rows.filter(~repeated).select(_KEPT), one])
 
 
 def flaws(
-    sheet: Sheet, rows: pl.DataFrame, kept: pl.DataFrame, spare: Mapping[str, str], table: Table
+    sheet: Sheet, rows: pl.DataFrame, kept: pl.DataFrame, spare: Mapping[str, str], read: Collection[str], table: Table
 ) -> Iterator[Flaw]:
-    """What merging `rows` into `kept` would hide. `spare` has the columns that the plan does not read, with headers."""
+    """What merging `rows` into `kept` would hide. `spare` has the columns that are not `read`, with their headers.
+
+    Rows among which a validation score chooses may differ in their steps and settings.
+    """
     if len(kept) == len(rows):
+        return
+    if _selects(table) and sheet.find(str(table.order)) not in read:
+        for column in (column for column, header in spare.items() if _SUBJECT.search(_words(header))):
+            yield from _mixed(sheet, _with_cells(sheet, rows, column), spare[column], table.repeats)
         return
     ordering = {str(sheet.find(table.order)): table.order} if table.order and _PROGRESS.search(table.order) else {}
     columns = {**ordering, **spare}
-
-    def with_cells(table: pl.DataFrame, column: str) -> pl.DataFrame:
-        return table.select(*TRIAL, LINE).join(
-            sheet.cells.select(LINE, cell=column).unique(LINE, keep="first"), on=LINE
-        )
-
     progress = [column for column, header in columns.items() if is_progress(header)]
     # In the log of a run, each row has its own epoch or step. The numbers beside it may follow a schedule.
     is_log = table.repeats != "mean" and any(
-        with_cells(rows, c).n_unique([*TRIAL, "cell"]) == len(rows) for c in progress
+        _with_cells(sheet, rows, c).n_unique([*SCORE, "cell"]) == len(rows) for c in progress
     )
     for column, header in columns.items():
-        own = with_cells(rows, column)
+        own = _with_cells(sheet, rows, column)
         if table.repeats != "mean" and not table.order and (column in progress or _TIME.search(header)):
             yield from _newest_first(own, header, table.repeats)
         if column not in progress:
             if not (
                 is_about_the_run(header, own["cell"]) or (is_log and own["cell"].str.contains(numerals.PLAIN).all())
             ):
-                yield from _mixed(own, header, table.repeats)
+                yield from _mixed(sheet, own, header, table.repeats)
         elif table.repeats == "mean":
             ordered = own.sort(pl.col("cell").cast(pl.Float64, strict=False))
-            ends = (ordered.unique(TRIAL, keep="last"), ordered.unique(TRIAL, keep="first"))
+            ends = (ordered.unique(SCORE, keep="last"), ordered.unique(SCORE, keep="first"))
             yield from list(_unequal_progress(ends[0], header)) or _unequal_progress(ends[1], header)
         elif not ordering or column in ordering:
-            yield from _unequal_progress(with_cells(kept, column), header)
+            yield from _unequal_progress(_with_cells(sheet, kept, column), header)
+
+
+def _with_cells(sheet: Sheet, rows: pl.DataFrame, column: str) -> pl.DataFrame:
+    return rows.select(*SCORE, LINE).join(sheet.cells.select(LINE, cell=column).unique(LINE, keep="first"), on=LINE)
+
+
+def _selects(table: Table) -> bool:
+    return bool(table.order and _QUALITY.search(_words(table.order)) and not is_progress(table.order))
 
 
 def is_progress(header: str) -> bool:
@@ -97,19 +115,24 @@ def _words(header: str) -> str:
     return re.sub(r"([a-z])([A-Z])", r"\1 \2", header).strip()
 
 
-def _mixed(rows: pl.DataFrame, header: str, repeats: str) -> Iterator[Flaw]:
+def _mixed(sheet: Sheet, rows: pl.DataFrame, header: str, repeats: str) -> Iterator[Flaw]:
     """A setting takes the same few values under each seed, where a run's name, time or other result is new."""
     cell = pl.col("cell")
-    rows = rows.filter(cell != "").filter(cell.n_unique().over(TRIAL) > 1)
-    if rows.is_empty() or rows.n_unique(TRIAL) < 2:
+    rows = rows.filter(cell != "")
+    if (rows["example"] != "").any():  # and the same ones for most examples, where their other scores do not
+        kinds = rows.filter(pl.len().over(SCORE) > 1).group_by(SCORE).agg(cell.sort().str.join("\0"))
+        alike = kinds.filter(4 * pl.len().over(*CELL, "cell") > 3 * pl.len().over(CELL))
+        rows = rows.join(alike, on=SCORE, how="semi")
+    rows = rows.filter(cell.n_unique().over(SCORE) > 1)
+    if rows.is_empty() or rows.n_unique(SCORE) < 2:
         return
     is_numbers = rows["cell"].str.contains(numerals.PLAIN).all()
-    few = rows["cell"].n_unique() <= max(rows.group_by(TRIAL).len()["len"])
+    few = rows["cell"].n_unique() <= max(rows.group_by(SCORE).len()["len"])
     recurring = 2 * rows.select(pl.col("seed").n_unique().over("cell") > 1).sum().item() > len(rows)
     if few or (recurring and not is_numbers):
         merging = "be averaged as if they were one" if repeats == "mean" else "count as one, and the others be left out"
         yield Flaw(
-            f'Rows that differ in "{header}", as on line {rows[LINE].min()!s} of the table, would {merging}.',
+            f'Rows that differ in "{header}", as on {sheet.place(rows[LINE].min())}, would {merging}.',
             f'Pick one of its values with "where", or put the column into a name: model: "{{COLUMN}}[{{{header}}}]".',
             "mixed_repeats",
             cells_in(rows),
@@ -126,8 +149,8 @@ def _newest_first(rows: pl.DataFrame, header: str, keep: str) -> Iterator[Flaw]:
     at = pl.col("cell").replace_strict(
         {text: p[1] for text, p in places.items()}, default=None, return_dtype=pl.Float64
     )
-    repeated = rows.with_columns(at=at).drop_nulls("at").sort(LINE).filter(pl.col("at").n_unique().over(TRIAL) > 1)
-    if len(repeated) and not (repeated.select(pl.col("at").diff().over(TRIAL))["at"] > 0).any():
+    repeated = rows.with_columns(at=at).drop_nulls("at").sort(LINE).filter(pl.col("at").n_unique().over(SCORE) > 1)
+    if len(repeated) and not (repeated.select(pl.col("at").diff().over(SCORE))["at"] > 0).any():
         yield Flaw(
             f'The table lists later values of "{header}" first, so "repeats: {keep}" would take the wrong end.',
             f'Add order: "{header}" under "table".',
@@ -137,7 +160,7 @@ def _newest_first(rows: pl.DataFrame, header: str, keep: str) -> Iterator[Flaw]:
 
 
 def _unequal_progress(kept: pl.DataFrame, header: str) -> Iterator[Flaw]:
-    numbered = kept.with_columns(at=pl.col("cell").cast(pl.Float64, strict=False)).drop_nulls("at").sort("at", *TRIAL)
+    numbered = kept.with_columns(at=pl.col("cell").cast(pl.Float64, strict=False)).drop_nulls("at").sort("at", *SCORE)
     for rows in numbered.partition_by("measure"):
         if (early := rows.row(0, named=True))["at"] != (late := rows.row(-1, named=True))["at"]:
             yield Flaw(
@@ -152,8 +175,8 @@ def _unequal_progress(kept: pl.DataFrame, header: str) -> Iterator[Flaw]:
 
 def _repeated(sheet: Sheet, twins: pl.DataFrame) -> InputError:
     first = twins.row(0, named=True)
-    same = twins.filter(**{key: first[key] for key in TRIAL})
-    problem = f"{trial_name(first)} stands {len(same)} times, on lines {listing(same[LINE], 6)}"
+    same = twins.filter(**{key: first[key] for key in SCORE})
+    problem = f"{trial_name(first)} stands {len(same)} times, on {sheet.lines(same[LINE], 6)}"
     if same["spelled"].n_unique() > 1:
         spellings = listing(f'"{text.strip()}"' for text in same["spelled"].unique(maintain_order=True))
         remedy = "Case and the spelling of a number do not count. If these are different things, rename one."
@@ -165,13 +188,21 @@ def _repeated(sheet: Sheet, twins: pl.DataFrame) -> InputError:
     told = f"They differ in: {listing(differing, 8)}. " if differing else ""
     remedy = (
         f'{told}If they are different things, put that column into a name under "table", as in model: "{{a}}[{{b}}]". '
+        'If they are items or tasks, name it as "example". '
         'Otherwise remove a row, pick rows with "where", or for true repeats write "repeats: first", last or mean.'
     )
     return sheet.mistake(same[LINE][1], f"{problem}.", remedy)
 
 
-def _in_order(sheet: Sheet, twins: pl.DataFrame, column: str, keep: str) -> pl.DataFrame:
-    """Each trial's rows that come first, or last, by a column of numbers or of times. They must agree."""
+def _in_order(sheet: Sheet, twins: pl.DataFrame, table: Table) -> pl.DataFrame:
+    """Each trial's rows that come first, or last, by a column of numbers or of times.
+
+    They must agree, unless that is a validation score. Those may tie, and one that is not a number is never the best.
+    """
+    column, keep = table.order, table.repeats
+    if _selects(table):
+        is_scored = pl.col("order").cast(pl.Float64, strict=False).is_finite().fill_null(False)
+        twins = twins.filter(is_scored | ~is_scored.any().over(SCORE))
     places = {text: _place(text) for text in twins["order"].unique(maintain_order=True)}
     kind = next(iter(places.values()))[0]
     for text in (text for text, place in places.items() if place[0] is None or place[0] != kind):
@@ -179,8 +210,10 @@ def _in_order(sheet: Sheet, twins: pl.DataFrame, column: str, keep: str) -> pl.D
         problem = f'"{text}" under "{column}" cannot tell first from last.'
         raise sheet.mistake(twins.filter(order=text)[LINE][0], problem, remedy)
     order = pl.col("order").replace_strict({text: place[1] for text, place in places.items()}, return_dtype=pl.Float64)
-    twins = twins.filter(order == (order.min() if keep == "first" else order.max()).over(TRIAL))
-    for row in twins.filter(pl.col("value").n_unique().over(TRIAL) > 1).iter_rows(named=True):
+    twins = twins.filter(order == (order.min() if keep == "first" else order.max()).over(SCORE))
+    for row in (
+        () if _selects(table) else twins.filter(pl.col("value").n_unique().over(SCORE) > 1).iter_rows(named=True)
+    ):
         problem = f'{trial_name(row)} has several values with the same "{column}".'
         raise sheet.mistake(row[LINE], problem, "Remove a row, or order by another column.")
     return twins

@@ -5,9 +5,12 @@ from collections.abc import Collection, Hashable, Iterable
 
 from hypotest.plan.names import member
 from hypotest.plan.numbers import as_number
-from hypotest.sources.tables.formats.sheets import folded
-from hypotest.spec.wording import family_of
+from hypotest.sources.tables.formats.sheets import Sheet, folded
+from hypotest.spec.errors import InputError, suggest
+from hypotest.spec.tables import Table
+from hypotest.spec.wording import family_of, listing
 
+DECIMAL_COMMA = r"^([-+]?[0-9]+),([0-9]+(?:[eE][-+]?[0-9]+)?)$"
 _MARKUP = re.compile(
     r"(\*{1,3}|_{1,2}|`)(?P<markdown>\S.*?)\1"
     r"|<(\w+)[^<>]*>(?P<html>.+)</\3>"
@@ -31,11 +34,17 @@ def text_key(text: str) -> str:
 
 def value_key(text: str) -> Hashable:
     """The `text_key`, or a key that `0.10`, `0,1` and `1e-1` share."""
-    return as_number(with_point(text_key(text)))
+    return as_number(re.sub(DECIMAL_COMMA, r"\1.\2", text_key(text)))
 
 
-def with_point(text: str) -> str:
-    return text.replace(",", ".") if re.fullmatch(r"[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?", text) else text
+def picked(sheet: Sheet, table: Table, name: str, found: Iterable[str]) -> list[str]:
+    """Those of the values `found` under a name of `where` that it keeps. There must be one."""
+    key, wanted = text_key if name in (table.text or ()) else value_key, table.where[name]
+    seen, keys = sorted(found), set(map(key, wanted))
+    if kept := [text for text in seen if key(text) in keys]:
+        return kept
+    remedy = suggest(listing(wanted), seen, "The values in that column are")
+    raise InputError(f'no row of {sheet.path} is left with {listing(wanted)} under "{name}".', remedy)
 
 
 def name_key(name: str) -> tuple[str, Hashable]:

@@ -1,9 +1,12 @@
 """Telling fractions from percent, and noticing a measure that mixes the two."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import polars as pl
 
+from hypotest.plan.schema import Plan
+from hypotest.registration.inventory import Inventory
 from hypotest.spec.tables import NO_SHARES, Column
 
 _SCORES = r"acc|accuracy|top ?[15]|f1|auc|auroc|precision|recall|map|m?iou|dice|confidence|probe|success"
@@ -32,6 +35,20 @@ def scaled_twice(name: str, column: Column, numbers: pl.Series) -> bool:
     """Whether a score that the plan takes for percent looks like fractions already."""
     finite = numbers.filter(numbers.is_finite()).abs()
     return column.scale == 0.01 and is_score(name, column) and (finite > 0).any() and (finite <= 1).all()
+
+
+def with_spans(inventory: Inventory, plan: Plan, values: pl.DataFrame, scores: pl.DataFrame | None) -> Inventory:
+    """The inventory with what its measures' `values` show, and their `scores` of single examples."""
+
+    def is_binary(name: str) -> bool:
+        own = pl.Series() if scores is None else scores.filter(measure=name)["value"]
+        return not own.is_empty() and any(own.is_in([0.0, top]).all() for top in (1.0, 100.0))
+
+    spans = {
+        name: span_of(name, plan.columns.get(name, Column()), values.filter(measure=name)["value"])
+        for name in inventory.spans
+    }
+    return dataclasses.replace(inventory, spans=spans, binary=tuple(filter(is_binary, spans)))
 
 
 def span_of(name: str, column: Column, values: pl.Series) -> tuple[float, float] | None:

@@ -86,7 +86,7 @@ def not_runs(sheet: Sheet, cells: pl.DataFrame, spare: Mapping[str, str]) -> Ite
         recurring = rows.filter(2 * cell.n_unique().over(CELL) <= pl.len().over(CELL))
         if len(summaries):
             yield Flaw(
-                f"Line {summaries[LINE].min()!s} of the table seems to summarise other rows, but would count as a run.",
+                f"The row on {sheet.place(summaries[LINE].min())} seems to summarise others, but would count as a run.",
                 f'Remove it, or name the column of the runs under "table": seed: "{header}".',
                 "mixed_repeats",
                 cells_in(summaries),

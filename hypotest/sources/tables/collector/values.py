@@ -2,15 +2,19 @@
 
 import math
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import polars as pl
 
 from hypotest.plan.schema import Plan
 from hypotest.sources.tables.collector import repeats, units
+from hypotest.sources.tables.collector.repeats import SCORE
+from hypotest.sources.tables.collector.spelling import value_key
 from hypotest.sources.tables.formats import numerals
 from hypotest.sources.tables.formats.numerals import Mark, Reading
 from hypotest.sources.tables.formats.sheets import LINE, Sheet
+from hypotest.spec.blocks import BLOCKS
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.tables import Column, Table
@@ -20,29 +24,55 @@ from hypotest.trials.measurements import TRIAL, cells_in, trial_name
 _SIGNS: dict[Mark, str] = {"point": ".", "comma": ","}
 
 
-def trial_values(
-    sheet: Sheet, cells: pl.DataFrame, plan: Plan, spare: Mapping[str, str]
-) -> tuple[pl.DataFrame, int, list[str], list[Flaw]]:
-    """The trials, the number of repeated rows that were merged away, notes and flaws. An empty cell is no trial.
+class Asked(NamedTuple):
+    """The cells that a design asks of one sheet, with their text as "value"."""
 
-    `spare` has the sheet's columns that the plan does not read, with their headers.
+    sheet: Sheet
+    table: Table
+    cells: pl.DataFrame
+    spare: Mapping[str, str]
+    """The sheet's columns that the plan does not read, with their headers."""
+    read: Collection[str]
+
+
+def scores_of(asked: Sequence[Asked], plan: Plan) -> tuple[pl.DataFrame, int, list[str], list[Flaw]]:
+    """A value for each trial or example, the number of repeats that were merged away, notes and flaws.
+
+    An empty cell is no value. The sheets share their numbering of lines.
     """
-    assert plan.table
-    cells = cells.rename({"value": "text"})
-    words = cells["text"].filter(~cells["text"].str.contains("[0-9]")).unique()
-    absent = pl.col("text").is_in([text for text in words if numerals.is_absent(text)])
-    gaps, cells = cells.filter(absent), _with_numbers(sheet, cells.filter(~absent), plan.table)
-    parts, warnings = [cells.clear().with_columns(value=pl.col("number"))], list(_filled_gaps(gaps, cells))
-    flaws: list[Flaw] = []
+    warnings, flaws, parts = list[str](), list[Flaw](), []
+    for part, (sheet, table, cells, spare, _) in enumerate(asked):
+        cells = _with_words_read(cells.rename({"value": "text"}), plan)
+        words = cells["text"].filter(~cells["text"].str.contains("[0-9]")).unique()
+        absent = pl.col("text").is_in([text for text in words if numerals.is_absent(text)]) & pl.col("number").is_null()
+        gaps, cells = cells.filter(absent), _with_numbers(sheet, cells.filter(~absent), table)
+        warnings += _filled_gaps(gaps, cells, any(map(repeats.is_progress, spare.values())))
+        parts.append(cells.with_columns(part=part))
+    cells, sheet = pl.concat(parts), asked[-1].sheet
+    parts = [cells.clear().with_columns(value=pl.col("number"))]
     for (name,), rows in sorted(cells.partition_by("measure", as_dict=True).items()):
         column = plan.columns.get(name, Column())
         parts.append(rows.with_columns(value=_scaled(rows, column.scale)))
         warnings += _check_units(sheet, name, column, rows)
-        flaws += _misread_scores(name, column, rows)
+        flaws += _misread_scores(sheet, name, column, rows)
         _check_range(sheet, name, column, parts[-1])
-    trials = repeats.merged(sheet, pl.concat(parts).sort(LINE, maintain_order=True), plan.table)
-    flaws += repeats.flaws(sheet, cells, trials, spare, plan.table)
-    return trials.drop(LINE).sort(TRIAL), len(cells) - len(trials), warnings, flaws
+    cells, parts = pl.concat(parts).sort(LINE, maintain_order=True), []
+    for part, (sheet, table, _, spare, read) in enumerate(asked):
+        parts.append(repeats.merged(sheet, rows := cells.filter(part=part), table))
+        flaws += repeats.flaws(sheet, rows, parts[-1], spare, read, table)
+    scores = pl.concat(parts)
+    return scores, len(cells) - len(scores), warnings, flaws
+
+
+def _with_words_read(cells: pl.DataFrame, plan: Plan) -> pl.DataFrame:
+    """The cells with a "number" where their measure's `values` has their text."""
+    found = []
+    for name, column in plan.columns.items():
+        known = {value_key(word): number for word, number in column.values.items()}
+        texts = cells.filter(measure=name)["text"].unique() if known else ()
+        found += [(name, text, column.values.get(text, known.get(value_key(text)))) for text in texts]
+    numbers = pl.DataFrame(found, {"measure": pl.String, "text": pl.String, "number": pl.Float64}, orient="row")
+    return cells.join(numbers, on=["measure", "text"], how="left", maintain_order="left")
 
 
 def _scaled(rows: pl.DataFrame, scale: float) -> pl.Series:
@@ -54,9 +84,13 @@ def _scaled(rows: pl.DataFrame, scale: float) -> pl.Series:
     return fractions * (math.copysign(1, scale) if abs(scale) == 0.01 else scale)
 
 
-def _filled_gaps(gaps: pl.DataFrame, cells: pl.DataFrame) -> Iterator[str]:
-    """An empty cell may be a run that diverged, so a reader is told when another row stands in for it."""
-    filled = gaps.join(cells, on=TRIAL, how="semi").sort(*TRIAL)
+def _filled_gaps(gaps: pl.DataFrame, cells: pl.DataFrame, is_log: bool) -> Iterator[str]:
+    """An empty cell may be a run that diverged, so a reader is told when another row stands in for it.
+
+    A log has many rows that are about something else, so there only a gap after the last value is told.
+    """
+    filled = gaps.join(cells.group_by(SCORE).agg(last=pl.col(LINE).max()), on=SCORE).sort(*SCORE)
+    filled = filled.filter(pl.col(LINE) > pl.col("last")) if is_log else filled
     if not filled.is_empty():
         yield (
             f"Rows without a value were passed over for {counted(filled.n_unique(TRIAL), 'trial')} that other rows "
@@ -70,7 +104,7 @@ def _with_numbers(sheet: Sheet, cells: pl.DataFrame, table: Table) -> pl.DataFra
     is_plain = text.str.contains(numerals.PLAIN) & ~text.str.contains(numerals.TWO_WAYS)
     plain = cells["text"].filter(cells.select(is_plain).to_series())
     examples = [found for sign in ".," for found in plain.filter(plain.str.contains(sign, literal=True)).head(1)]
-    others = cells.select(text.filter(~is_plain).unique(maintain_order=True))["text"]
+    others = cells.select(text.filter(~is_plain & pl.col("number").is_null()).unique(maintain_order=True))["text"]
     readings = {found: numerals.read_number(found) for found in (*examples, *others)}
     marks = _decimal_marks(sheet, readings, table)
     numbers = {}
@@ -85,7 +119,9 @@ def _with_numbers(sheet: Sheet, cells: pl.DataFrame, table: Table) -> pl.DataFra
         .then(text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False))
         .otherwise(text.replace_strict(numbers, default=None, return_dtype=pl.Float64))
     )
-    return cells.with_columns(number=number, percent=text.is_in([t for t, r in readings.items() if r.percent]))
+    return cells.with_columns(
+        number=pl.coalesce("number", number), percent=text.is_in([t for t, r in readings.items() if r.percent])
+    )
 
 
 def _decimal_marks(sheet: Sheet, readings: dict[str, Reading], table: Table) -> dict[str, Mark]:
@@ -123,7 +159,8 @@ def _number(text: str, reading: Reading, marks: dict[str, Mark], typed: bool, de
     """The problem of an error raised here ends a sentence that starts by quoting `text`."""
     possible = {mark: number for mark in _SIGNS if (number := getattr(reading, mark)) is not None}
     if not possible:
-        remedy = "Write one plain number in each cell, and leave the cell of a failed run empty."
+        remedy = "Write one plain number in each cell, and leave the cell of a failed run empty. "
+        remedy += 'For grades, give the measure their numbers: "values: {C: 1, I: 0}".'
         raise InputError("which is not a number.", remedy)
     if declared and declared not in possible and not (typed and "point" in possible):
         raise InputError(f'but the plan says "decimal: {declared}".', "Correct the one or the other.")
@@ -146,7 +183,12 @@ def _check_units(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) ->
         if unsigned.is_empty():
             return []
         problem = f'"{name}" mixes percent and plain numbers: {unsigned["text"][0]} here, '
-        raise sheet.mistake(unsigned[LINE][0], f"{problem}{signed['text'][0]} on line {signed[LINE][0]}.", one_unit)
+        raise sheet.mistake(
+            unsigned[LINE][0], f"{problem}{signed['text'][0]} on {sheet.lines(signed[LINE][:1])}.", one_unit
+        )
+    if (rows["example"] != "").any() and rows.n_unique("example") > BLOCKS:  # an item in percent may well score 0.5
+        means = rows.group_by(TRIAL).agg(pl.col("number").mean(), pl.col(LINE).min())
+        rows = means.with_columns(text=pl.format("{} on average", pl.col("number").round_sig_figs(4)))
     clash = units.find_clash(name, column, rows)
     if clash is None:
         return []
@@ -157,18 +199,18 @@ def _check_units(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) ->
         return [f"{problem}."]
     remedy = f"{one_unit} If they are right as they are, give the measure a range: measures: {{{name}: {{range: "
     remedy += f"[0, {100 * abs(column.scale):g}]}}}}."
-    raise sheet.mistake(small[LINE], f"{problem} on line {large[LINE]}.", remedy)
+    raise sheet.mistake(small[LINE], f"{problem} on {sheet.lines([large[LINE]])}.", remedy)
 
 
-def _misread_scores(name: str, column: Column, rows: pl.DataFrame) -> Iterator[Flaw]:
+def _misread_scores(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) -> Iterator[Flaw]:
     """Values that a score such as accuracy hardly has. A declared range says that they are meant."""
-    if column.range:
+    if column.range or column.values:
         return
     negative = rows.filter(pl.col("number").is_finite() & (pl.col("number") < 0))
     if 0 < len(negative) <= len(rows) / 2 and units.is_score(name, column):
         first = negative.row(0, named=True)
         yield Flaw(
-            f"On line {first[LINE]} of the table, {trial_name(first)} is {first['text']}, which may mark a failed run.",
+            f"On {sheet.place(first[LINE])}, {trial_name(first)} is {first['text']}, which may mark a failed run.",
             'Empty its cell. If the measure can be negative, give it a "range".',
             cells=cells_in(negative),
             where=("measures", name),

@@ -47,6 +47,12 @@ def read_delimited(path: Path, text: str, expected: Collection[str], possible: C
         return made_long(sheet, stack) if stack else sheet
 
 
+def starts_with_header(text: str, sheet: Sheet) -> bool:
+    """Whether the text's first line is the sheet's whole header."""
+    names = tuple(name.strip(SPACE) for name in _split(next(_lines(text)), sheet.delimiter))
+    return names == sheet.header and not sheet.levels
+
+
 def _first_rows(text: str, header: _Header) -> Iterator[tuple[int, list[str]]]:
     """The rows that a stacked header may reach, without blank rows and comments. Each comes with its line."""
     for number, line in enumerate(itertools.islice(_lines(text), header.line + 2 * MOST_LEVELS), 1):

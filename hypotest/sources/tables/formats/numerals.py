@@ -12,7 +12,11 @@ _ABSENT = frozenset(
     {"", "-", "--", "—", ".", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "null", "none", "missing", "\\n"}
 )
 _NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity|∞)|#(div/0|num|value|ref|zahl|wert)!")
-_SUMMARIES = re.compile(r"(grand |sub)?total|sum|all|overall|mean|average|avg|median|std|stdev|sd|se|sem|min|max")
+_LEVELS = r"(grand |sub)?total|all|overall|((macro|micro|weighted)[ _-]?)?(mean|average|avg)|median"
+_SPREADS = r"std?(\.?[ _]?(dev|err))?|standard[ _](deviation|error)|sd|sem?|var(iance)?|(9[059] ?% ?)?ci"
+_SUMMARIES = re.compile(
+    rf"({_LEVELS})\.?( ?(±|\+/?-|\() ?({_SPREADS})\.?\)?)?|{_SPREADS}|sum|count|min(imum)?|max(imum)?|range|(25|50|75)%"
+)
 _NUMBER = re.compile(r"(?P<sign>[-+]?)(?P<digits>[0-9.,]*[0-9][.,]?)(?P<power>e[-+]?[0-9]+)?(?P<percent> ?%)?")
 _WRAPPED = re.compile(r"(?:tensor|array|(?:np|numpy)\.(?:float|int)[0-9]*)\(([^,()]+)(?:, *[a-z_]+=[^()]*)?\)")
 _GROUPED = r"[1-9][0-9]{{0,2}}(?:{0}[0-9]{{3}})+"
@@ -55,8 +59,14 @@ def is_summary(text: str) -> bool:
     return bool(_SUMMARIES.fullmatch(_plain(text).rstrip(".:")))
 
 
+def is_overall(text: str) -> bool:
+    """Whether it labels the mean or the total of other rows."""
+    return bool(re.fullmatch(_LEVELS, _plain(text).rstrip(".:")))
+
+
 def read_number(text: str) -> Reading:
     text = _plain(text)
+    text = {"true": "1", "false": "0"}.get(text, text)
     if wrapped := _WRAPPED.fullmatch(text):  # as Python prints a scalar of torch or NumPy
         return Reading(point := read_number(wrapped[1]).point, point)
     if _NOT_FINITE.fullmatch(text):

@@ -1,49 +1,72 @@
-"""Telling what kind of file a table is by its content, and reading it."""
+"""Telling what kind of file a table is by its content, and opening it."""
 
+import gzip
+import io
 import re
-from collections.abc import Collection, Iterator
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import polars as pl
 
 from hypotest.files import decode, read_at_most
-from hypotest.sources.tables.formats.delimited import read_delimited
-from hypotest.sources.tables.formats.records import read_records
-from hypotest.sources.tables.formats.sheets import LINE, Sheet, sheet_of, tidied
+from hypotest.plan.patterns import Match
+from hypotest.sources.tables.formats import archives, workbooks
+from hypotest.sources.tables.formats.records import Rows, records_in, rows_of
+from hypotest.sources.tables.formats.sheets import LINE, NoRowsError, Sheet, Wanted, sheet_of, tidied
 from hypotest.sources.tables.formats.stacked import without_tuples
 from hypotest.spec.errors import InputError
 from hypotest.trials.parquet import read_parquet
 
-_FORMATS = "Save it as CSV, TSV, Parquet or JSON Lines."
+_FORMATS = "Save it as CSV, TSV, JSON, Parquet or an Excel workbook."
 MOST_BYTES = 1_000_000_000
 _SMALLER = "Export only the runs and columns that the plan needs."
 
 
-def read_sheet(path: Path, expected: Collection[str], possible: Collection[str] = ()) -> Sheet:
-    """`expected` are names of columns, and `possible` those that may stand in the header or in the rows.
-
-    They tell the header from titles and notes above it.
-    """
-    content = _content(path)
+def contents(file: Match, wanted: Wanted) -> list[tuple[Match, Sheet | str | Rows]]:
+    """A file's sheet, its delimited text or its records. Of a workbook, several sheets may be wanted."""
+    path, content = file.path, _content(file.path)
+    archive = archives.opened(path, content) if content.startswith(b"PK\x03\x04") else None
+    if content.startswith(b"\xd0\xcf\x11\xe0") or (archive and archives.is_workbook(archive)):
+        _refuse_idle(path, rows=wanted.rows)
+        return list(workbooks.sheets_of(file, content, wanted))
+    _refuse_idle(path, sheet=wanted.sheet)
+    if archive:
+        return [(file, archives.rows_in(path, archive, wanted))]
     if content.startswith(b"PAR1"):
-        return without_tuples(_parquet(path, content))
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise InputError("this is a workbook or an archive, not a table of text.", _FORMATS, file=path)
+        _refuse_idle(path, rows=wanted.rows)
+        return [(file, without_tuples(_parquet(path, content)))]
     text = decode(content).replace("\ufeff", "")
     del content
-    if not text or text.isspace() or "\0" in text:
-        raise InputError(f"this file is {'not text' if text.strip() else 'empty'}.", _FORMATS, file=path)
+    if not text or text.isspace():
+        raise NoRowsError("this file is empty.", _FORMATS, file=path)
+    if "\0" in text:
+        raise InputError("this file is not text.", _FORMATS, file=path)
     if re.match(r'\s*(\[\s*)?\{\s*"', text) or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
-        return without_tuples(read_records(path, text))
-    return read_delimited(path, text, expected, possible)
+        return [(file, rows_of(path, records_in(path, text), wanted))]
+    _refuse_idle(path, rows=wanted.rows)
+    return [(file, text)]
+
+
+def _refuse_idle(path: Path, **options: str | None) -> None:
+    for key in filter(options.get, options):
+        kind = "JSON" if key == "rows" else "a workbook"
+        raise InputError(f'"{key}" is for {kind}, which {path} is not.', "Remove it.", where=(key,))
 
 
 def _content(path: Path) -> bytes:
     try:
-        return read_at_most(path, MOST_BYTES, "a table", _SMALLER)
+        content = read_at_most(path, MOST_BYTES, "a table", _SMALLER)
+        if content.startswith(b"\x1f\x8b"):
+            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MOST_BYTES + 1)
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(f"this compressed file is damaged: {error}.", "Export it again.", file=path) from None
     except OSError as error:
-        remedy = "Paths start at the plan's folder, and name one file."
+        remedy = 'Paths start at the plan\'s folder, and name a file, or several by a pattern such as "runs/*.csv".'
         raise InputError(f"the table {path} cannot be read: {error.strerror}.", remedy, where=("path",)) from None
+    if len(content) > MOST_BYTES:
+        raise InputError(f"this file unpacks to over {MOST_BYTES // 10**6:,} MB.", _SMALLER, file=path)
+    return content
 
 
 def _parquet(path: Path, content: bytes) -> Sheet:

@@ -2,16 +2,20 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import polars as pl
 
+from hypotest.plan.patterns import Match
 from hypotest.spec.errors import InputError
-from hypotest.spec.wording import listing
+from hypotest.spec.wording import family_of, listing, named
 
 LINE = "line"
+LINES_A_FILE = 2**32
+"""In a table of several files, `LINE` is this times the file's number, plus the line in that file."""
 SEED_HEADER = re.compile(r"(?:seed|run|trial|rep)?[ _=#-]*([0-9]{1,18})", re.IGNORECASE)
 """The header of a column that holds one seed's values."""
 
@@ -35,6 +39,10 @@ class Sheet:
     """Where a header of several rows was made long: the columns that hold its labels. Lines then repeat."""
     written_rows: int | None = None
     """The number of rows before that."""
+    files: Sequence[Match] = ()
+    """Where `path` is a pattern, the files by their numbers."""
+    captured: int = 0
+    """The number of columns, at the end, that come from the files' paths."""
 
     def find(self, name: str) -> str | None:
         """The column of `cells` under that header. If none has it exactly, case and spacing do not count.
@@ -51,7 +59,46 @@ class Sheet:
 
     def mistake(self, line: int, problem: str, remedy: str) -> InputError:
         """An error at a line of the file, which for Parquet is the row's number."""
-        return InputError(problem, remedy, file=self.path, line=line)
+        number, line = divmod(line, LINES_A_FILE)
+        return InputError(problem, remedy, file=self.files[number].path if self.files else self.path, line=line or None)
+
+    def place(self, line: object) -> str:
+        """A line, as a report names it."""
+        assert isinstance(line, int)
+        number, line = divmod(line, LINES_A_FILE)
+        return f"line {line} of {self.files[number].name if self.files else 'the table'}"
+
+    def lines(self, lines: Iterable[int], most: int = 8) -> str:
+        return listing(map(self.place, lines), min(most, 3)) if self.files else named("line", list(lines), most)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a plan looks for in a file. The names tell the header from titles and notes above it."""
+
+    expected: Collection[str] = ()
+    """Names of columns."""
+    possible: Collection[str] = ()
+    """Names that may stand in the header or in the rows."""
+    rows: str | None = None
+    sheet: str | None = None
+
+    def may_name(self, header: str) -> bool:
+        key = header_key(header)
+        return key in self._keys or family_of(key) in self._keys or bool(self._captured.fullmatch(header))
+
+    @cached_property
+    def _keys(self) -> set[str]:
+        return set(map(header_key, (*self.expected, *self.possible)))
+
+    @cached_property
+    def _captured(self) -> re.Pattern[str]:
+        ends = (parts for name in self.expected if len(parts := re.split(r"\{\w+\}|\*", name)) > 1)
+        return re.compile("|".join(f"{re.escape(p[0])}.*{re.escape(p[-1])}" for p in ends) or "(?!)", re.DOTALL)
+
+
+class NoRowsError(InputError):
+    """A file is empty, as that of a run is which has only begun."""
 
 
 def is_index(header: str) -> bool:
@@ -76,5 +123,5 @@ def tidied(cells: pl.DataFrame) -> pl.DataFrame:
 
 def sheet_of(path: Path, header: Sequence[str], cells: pl.DataFrame, delimiter: str = "") -> Sheet:
     if cells.is_empty():
-        raise InputError("this table has no rows.", "Export the results again.", file=path)
+        raise NoRowsError("this table has no rows.", "Export the results again.", file=path)
     return Sheet(path, tuple(name.strip(SPACE) for name in header), cells, not delimiter, delimiter)

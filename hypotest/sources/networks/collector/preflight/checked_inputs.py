@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from hypotest.lab.conditions.kind import digest_other_data
 from hypotest.lab.data.dataset import Dataset
@@ -16,12 +17,14 @@ from hypotest.sources.networks.collector.cache import Cache
 from hypotest.sources.networks.collector.inputs import Inputs, start_of
 from hypotest.sources.networks.collector.preflight.gradients import check_gradient
 from hypotest.sources.networks.collector.preflight.setting import ModelSetting
+from hypotest.sources.networks.collector.start import Made
 from hypotest.spec.conditions import steps
 from hypotest.spec.data import Normalize
 from hypotest.spec.errors import InputError, blame
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.models import weights_key
-from hypotest.spec.wording import listing
+from hypotest.spec.unlearning.kind import Method
+from hypotest.spec.wording import family_of, listing
 from hypotest.trials.manifest import model_warnings
 
 
@@ -70,11 +73,24 @@ class CheckedInputs(Inputs):
     def examples(self, cell: Cell) -> int:
         return self.settings[cell.model].sizes[self._catalog.measure(cell).split]
 
+    def take(self, origin: str, seed: int, path: Path) -> None:
+        """Check the checkpoint that a model's command has written, and note it among those that are `made`."""
+        self.made[origin, seed] = Made(path, "")
+        try:
+            for name in (name for name in self.design.models if self._catalog.lineage(name)[-1] == origin):
+                with blame("models", family_of(origin), "checkpoint"):
+                    network, digest, _ = self._load(name, seed)
+                    self._check_network(name, network)
+                self.made[origin, seed] = Made(path, digest)
+        except InputError:
+            del self.made[origin, seed]
+            raise
+
     def _check_network(self, name: str, network: Network) -> None:
         self.normalize[name] = network.normalize
         self.cautions[name] |= dict.fromkeys(network.cautions)
         model, data = self.design.plan.models[name], self.data[name]
-        if any(method.norm_mode == "train" for method in self._catalog.methods(name)):
+        if any(isinstance(method, Method) and method.norm_mode == "train" for method in self._catalog.methods(name)):
             layers = norm_layers(network.module)
             if frozen := [site for site in network.sites if not hasattr(layers.get(site), "momentum")]:
                 self.cautions[name][
@@ -156,6 +172,10 @@ class CheckedInputs(Inputs):
                 self._check_network(name, network := self.network(name, 0))
             if not model.is_built_in:
                 self.starts[name] = start_of(network)
+            return {}
+        if model.command:  # whose checkpoints are looked at once they are written
+            with blame("models", name, "architecture"):
+                self._check_network(name, self.network(name, 0))
             return {}
         digests: dict[Hashable, str] = {}
         first_seed: dict[str, int] = {}

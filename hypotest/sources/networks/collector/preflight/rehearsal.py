@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import torch
 
+from hypotest.lab.applying import asked_for
 from hypotest.lab.conditions import under
 from hypotest.lab.conditions.kind import Means
 from hypotest.lab.measures import take
@@ -18,6 +19,7 @@ from hypotest.spec.errors import InputError, blame
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.measures.kind import Measure
 from hypotest.spec.splits import Selection
+from hypotest.spec.wording import family_of
 
 IMAGES = 256
 """A measure is tried on about so many, or on four a class if that is more."""
@@ -42,11 +44,14 @@ def rehearse(inputs: CheckedInputs) -> list[Flaw]:
         if method := design.plan.models[name].unlearn:
             with blame("models", name, "unlearn"):
                 check_method(method, inputs.cache.code)
+        if applied := design.plan.models[name].apply:
+            with blame("models", family_of(name), "apply"):
+                asked_for(applied, inputs.cache.code)
     flaws = []
     for model, wanted in pieces.items():
         seed = catalog.seeds(model)[0]
         with blame("models", model):
-            network = (inputs.network if design.plan.models[model].train else inputs.loaded)(model, seed)
+            network = (inputs.network if design.plan.models[model].is_made else inputs.loaded)(model, seed)
         subject = Subject(network, inputs.data[model], seed)
         for tried, (cell, entry) in wanted.items():
             if _try(tried, cell, entry, subject, inputs).network.idle_hooks:

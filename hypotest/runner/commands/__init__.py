@@ -1,0 +1,1 @@
+"""Users' commands: the files that they use, running them, and what they leave in the store."""

@@ -1,0 +1,74 @@
+"""The source whose trials the user's commands write."""
+
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING
+
+from hypotest.plan.catalog import Cell
+from hypotest.plan.design import Design
+from hypotest.plan.formats import FORMAT
+from hypotest.plan.pilots import pilot_seeds
+from hypotest.registration.lock import Lock, Run, Version
+from hypotest.registration.status import Exposure, Statuses
+from hypotest.registration.workspace import Workspace
+from hypotest.runner.commands.record import require_locked_scripts
+from hypotest.runner.executors.slurm import require_slurm
+from hypotest.sources.commands.catalog import catalog_of, command_design
+from hypotest.sources.exposure import definitions, pilot_statuses, statuses_after
+from hypotest.sources.source import Prepared, Source
+from hypotest.spec.errors import InputError
+
+if TYPE_CHECKING:
+    from hypotest.analysis.inspector import Inspector
+    from hypotest.reporting.context import Wording
+    from hypotest.trials.measurements import Measurements
+
+
+class CommandSource(Source):
+    key = "commands"
+
+    def prepare(self, space: Workspace, pilot: int | None = None) -> Prepared:
+        seeds = () if pilot is None else pilot_seeds(space.plan, pilot)
+        if space.execution and space.execution.slurm:
+            require_slurm()
+
+        from hypotest.sources.commands.collector import prepare
+
+        return prepare(space, seeds)
+
+    def design(self, lock: Lock, run: Run) -> Design:
+        return command_design(lock.judged_version(run))
+
+    def planned_design(self, version: Version) -> Design:
+        return command_design(version)
+
+    def inspector(self, design: Design, measurements: "Measurements") -> "Inspector":
+        from hypotest.sources.commands.inspector import CommandInspector, informed
+
+        return CommandInspector(informed(design, measurements), measurements)
+
+    def wording(self) -> "Wording":
+        from hypotest.sources.commands.wording import CommandWording
+
+        return CommandWording()
+
+    def statuses(self, lock: Lock, run: Run | None = None, format: int = FORMAT) -> Statuses:
+        if run and run.kind == "pilot":
+            return pilot_statuses(lock, run)
+        exposures = []
+        for earlier in lock.runs:
+            design = command_design(lock.version_of(earlier))
+            found = (key for model, *_, seed in earlier.found for key in catalog_of(design).glimpses(str(model), seed))
+            claims = definitions(design, _glimpses) if earlier.kind == "run" else ()
+            exposures += [Exposure(frozenset(found)), Exposure(_glimpses(design, design.cells), claims)]
+        return statuses_after(lock, exposures, definitions(command_design(lock.versions[-1]), _glimpses), ())
+
+    def require_current(self, space: Workspace, run: Run) -> list[str]:
+        if space.plan.has_examples and space.lock.version_of(run) != space.lock.versions[-1]:
+            remedy = 'Run "hypotest run" on the plan. It reuses all finished work.'
+            raise InputError("the amended plan must pair the examples of its runs anew.", remedy, where=())
+        return require_locked_scripts(space)
+
+
+def _glimpses(design: Design, cells: Sequence[Cell]) -> frozenset[Hashable]:
+    runs = {(cell.model, seed) for cell, seed in design.trials(cells)}
+    return frozenset(key for run in runs for key in catalog_of(design).glimpses(*run))

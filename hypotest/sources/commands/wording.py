@@ -1,0 +1,46 @@
+"""The methods of a study of commands: what was run, and how its results were read."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+from hypotest.registration.lock import Version
+from hypotest.reporting.blocks import Block, facts, heading
+from hypotest.reporting.context import Context, Wording
+from hypotest.reporting.grouping import grouped
+from hypotest.reporting.sections.commands import LIMIT, commands_section
+from hypotest.sources.tables.wording import mapping_rows, measure_text
+from hypotest.spec.wording import code, counted, family_of, listing
+
+
+class CommandWording(Wording):
+    statuses: ClassVar = {
+        "confirmatory": "locked, with its code, before any of its commands ran",
+        "exploratory": "written or changed after some of its commands had run",
+    }
+    run_event = "Commands started"
+    first_event = "the first commands started"
+
+    def study_line(self, context: Context) -> str:
+        trials, files = context.measurements.trials, {file for own in context.version.scripts for file in own.files}
+        runs, models = counted(trials.n_unique(["model", "seed"]), "run"), counted(len(context.design.models), "model")
+        locked = f"The lock holds {counted(len(files), 'file')} of code and settings" if files else "No file is locked"
+        return f"{models}, each a command of the author’s; {runs} gave results. {locked} (see Methods)."
+
+    def methods(self, context: Context) -> Iterator[Block]:
+        return self.planned(context.version)
+
+    def planned(self, version: Version) -> Iterator[Block]:
+        plan = version.plan
+        yield from commands_section(version)
+        alike = list(grouped(plan.results, lambda name: repr(plan.results[name])))
+        for names in alike:
+            yield heading(
+                f"Results of {listing(dict.fromkeys(map(family_of, names)), 4)}" if alike[1:] else "Results", 2
+            )
+            yield facts(mapping_rows(plan.results[names[0]], None))
+        if plan.columns:
+            yield heading("Measures", 2)
+            yield facts((code(name), measure_text(name, column)) for name, column in plan.columns.items())
+
+    def limits(self, context: Context) -> Iterator[str]:
+        yield LIMIT

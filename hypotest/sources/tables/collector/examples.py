@@ -1,0 +1,162 @@
+"""From the scores of named examples to trials and block sums. Examples pair by name, and a gap never shrinks them."""
+
+import hashlib
+import itertools
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from scipy.cluster.hierarchy import DisjointSet
+
+from hypotest.plan.catalog import Cell
+from hypotest.plan.design import Design
+from hypotest.sources.tables.formats import numerals
+from hypotest.sources.tables.formats.sheets import LINE, Sheet
+from hypotest.spec.blocks import BLOCKS, blocks_of
+from hypotest.spec.tables import Table
+from hypotest.spec.wording import counted, family_of, listing
+from hypotest.trials.measurements import BLOCK_SUMS, CELL, EXAMPLES, trial_name
+
+Codes = NDArray[np.int64]
+"""Examples or clusters, as their places among the sorted names of all."""
+
+_MOST_TOLD = 3
+
+
+@dataclass
+class Scored:
+    """What the examples come to. A trial that lacks one is left out, and so is missing."""
+
+    trials: list[tuple[str, int, str, str, float]] = field(default_factory=list)
+    blocks: list[pl.DataFrame] = field(default_factory=list)
+    examples: list[pl.DataFrame] = field(default_factory=list)
+    digests: dict[tuple[str, str, str, int], str] = field(default_factory=dict)
+    """Of each trial's examples and their scores."""
+    units: dict[Cell, int] = field(default_factory=dict)
+    """The number of each cell's clusters, or else of its examples."""
+    gaps: list[tuple[str, str, str, int, str]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def without_summaries(cells: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
+    """The cells without those of an "example" such as the average of the others, and a note on that.
+
+    Among many examples, one that is called "mean" or "all" is a word like any other, unless it comes last.
+    """
+    starts = cells.filter(pl.col("example") != "").group_by("example").agg(pl.col(LINE).min())
+    short = starts.filter(pl.col("example").str.contains(r"^\D{2,30}$|%"))["example"]
+    is_summary = pl.col("example").is_in([name for name in short if numerals.is_summary(name.rpartition("/")[2])])
+    if len(starts) > BLOCKS:
+        is_summary &= pl.col(LINE) >= pl.col(LINE).filter(~is_summary).max()
+    names = sorted(starts.filter(is_summary)["example"])
+    if not any(numerals.is_overall(name.rpartition("/")[2]) for name in names):
+        return cells, []
+    told = listing((f'"{name}"' for name in names), 6)
+    return cells.filter(~pl.col("example").is_in(names)), [f"Taken for summaries, and not for examples: {told}."]
+
+
+def require_names(sheet: Sheet, table: Table, cells: pl.DataFrame) -> None:
+    for role in (role for role in ("example", "cluster") if getattr(table, role)):
+        for row in cells.filter((pl.col(role) == "") & (pl.col("value") != "")).head(1).iter_rows(named=True):
+            remedy = 'Fill it in, also where a spreadsheet had merged cells, or leave the row out with "where".'
+            raise sheet.mistake(row[LINE], f"this row gives {trial_name(row)}, but names no {role}.", remedy)
+
+
+def over_examples(
+    scores: pl.DataFrame, design: Design, sizes: Mapping[str, Collection[int]], in_blocks: Collection[Cell]
+) -> Scored:
+    """`scores` has a value for each trial and example. `sizes` are the numbers of examples that each model may have."""
+    names = scores.select("example", "cluster").unique("example").sort("example").with_row_index("code")
+    unit = pl.when(pl.col("cluster") == "").then("example").otherwise("cluster")
+    unit_of = names.select(unit.rank("dense")).to_series().to_numpy().astype(np.int64)
+    scores = scores.join(names.select("example", "code"), on="example").select(*CELL, "seed", "code", "value")
+    rows = {Cell(*key): own for key, own in scores.partition_by(CELL, as_dict=True).items()}
+    held = {cell: np.unique(own["code"].to_numpy()).astype(np.int64) for cell, own in rows.items()}
+    together = list(filter(None, ([cell for cell in cells if cell in held] for cells in _taken_together(design))))
+    needed, dealt = _unions(held, _sharing(together, held)), _unions(held, together)
+
+    found, deals = Scored(), dict[int, tuple[Codes, Codes]]()
+    for cell in sorted(rows):
+        codes, seeds = needed[cell], np.unique(rows[cell]["seed"].to_numpy())
+        units, members = np.unique(unit_of[codes], return_inverse=True)
+        found.units[cell] = len(units)
+        if problem := _miscount(len(codes), len(units), sizes[cell.model]):
+            found.gaps += [(*cell, seed, f"It is scored on {problem}.") for seed in seeds.tolist()]
+            continue
+        if id(dealt[cell]) not in deals:
+            deals[id(dealt[cell])] = (all_units := np.unique(unit_of[dealt[cell]])), blocks_of(len(all_units))
+        all_units, blocks = deals[id(dealt[cell])]
+        blocks = blocks[np.searchsorted(all_units, unit_of[codes])]
+        named = hashlib.sha256(names[codes].select("example", "cluster").write_csv().encode())
+        by_seed = rows[cell].sort("code").partition_by("seed", as_dict=True)
+        for seed in seeds.tolist():
+            own, trial = by_seed[seed,], (cell.model, seed, cell.condition, cell.measure)
+            if len(own) < len(codes):
+                lacking = names["example"].gather(np.setdiff1d(codes, own["code"].to_numpy()))
+                told = f"lacks {len(lacking):,} of the {len(codes):,} examples that others have: {listing(lacking, 3)}."
+                found.gaps.append((*cell, seed, f"Seed {seed} {told}" if design.seeds_of(cell)[1:] else f"It {told}"))
+                continue
+            values = own["value"].to_numpy()
+            with np.errstate(over="ignore", invalid="ignore"):
+                found.trials.append((*trial, float(values.mean())))
+                (digest := named.copy()).update((values + 0.0).astype("<f4").tobytes())
+            found.digests[*cell, seed] = digest.hexdigest()[:8]
+            if cell in in_blocks:
+                used, places = np.unique(blocks, return_inverse=True)
+                found.blocks.append(_frame(BLOCK_SUMS, trial, np.bincount(places, values), used, np.bincount(places)))
+            if cell in design.by_example and seed == design.seeds_of(cell)[0]:
+                counts = np.bincount(members)
+                found.examples.append(_frame(EXAMPLES, trial, np.bincount(members, values) / counts, units, counts))
+    found.notes += itertools.islice(_unpaired(design, needed), _MOST_TOLD)
+    return found
+
+
+def _frame(schema: pl.Schema, trial: Sequence[object], *columns: NDArray[np.generic]) -> pl.DataFrame:
+    return pl.DataFrame(dict(zip(schema, (*trial, *columns), strict=True))).cast(schema)
+
+
+def _miscount(examples: int, units: int, sizes: Collection[int]) -> str | None:
+    if sizes and examples not in sizes:
+        return f"{counted(examples, 'example')} where the plan has {' or '.join(f'{size:,}' for size in sizes)}"
+    return None if units > 1 else f"a single {'cluster' if examples > 1 else 'example'}"
+
+
+def _taken_together(design: Design) -> Iterator[Sequence[Cell]]:
+    groups = (*design.controls.values(), *(claim.comparisons + claim.given for claim in design.claims))
+    yield from (comparison.cells for group in groups for comparison in group)
+    yield from (series.cells for show in design.shows.values() for series in show)
+
+
+def _sharing(together: Sequence[Sequence[Cell]], held: Mapping[Cell, Codes]) -> Iterator[Sequence[Cell]]:
+    """Terms must have the same examples if they have any in common, or if they differ in their model's family alone."""
+    numbers: dict[bytes, int] = {}
+    kind = {cell: numbers.setdefault(codes.tobytes(), len(numbers)) for cell, codes in held.items()}
+    for cells in together:
+        alike: dict[Hashable, list[Cell]] = defaultdict(list)
+        for cell in cells:
+            alike[kind[cell]].append(cell)
+        pairs = itertools.combinations([own[0] for own in alike.values()], 2)
+        yield from (pair for pair in pairs if np.isin(held[pair[0]], held[pair[1]]).any())
+        for cell in cells:
+            alike[cell._replace(model=cell.model.removeprefix(family_of(cell.model)))].append(cell)
+        yield from alike.values()
+
+
+def _unions(held: Mapping[Cell, Codes], groups: Iterable[Sequence[Cell]]) -> dict[Cell, Codes]:
+    """For each cell, the examples of all those that the groups link it with. Such cells share one array."""
+    linked = DisjointSet(held)
+    for first, *others in groups:
+        for other in others:
+            linked.merge(first, other)
+    unions = ((cells, np.unique(np.concatenate([held[cell] for cell in cells]))) for cells in linked.subsets())
+    return {cell: codes for cells, codes in unions for cell in cells}
+
+
+def _unpaired(design: Design, needed: Mapping[Cell, Codes]) -> Iterator[str]:
+    for claim in design.claims:
+        apart = (c for c in claim.comparisons if len({id(needed[cell]) for cell in c.cells if cell in needed}) > 1)
+        for comparison in itertools.islice(apart, 1):
+            yield f'The terms of "{comparison.label}" are scored on different examples, which therefore do not pair.'

@@ -1,0 +1,64 @@
+"""The names that a table holds, and the part of them that a lock records."""
+
+import polars as pl
+
+from hypotest.plan.catalog import NO_CONDITION
+from hypotest.plan.design import Design
+from hypotest.plan.lookup import select
+from hypotest.plan.names import natural
+from hypotest.plan.predictions.mentions import entries_of, mentions
+from hypotest.registration.inventory import Inventory, Runs
+from hypotest.sources.tables.catalog import declared_seeds
+from hypotest.sources.tables.collector import unpaired
+from hypotest.sources.tables.collector.placing import Placed
+from hypotest.spec.wording import family_of
+
+
+def inventory_of(placed: Placed, seen: Runs) -> Inventory:
+    """Every name in the table. A model has the seeds of all its rows, so that a gap in one condition shows."""
+    plan, layout, rows = placed.plan, placed.layout, placed.rows
+    if layout.across == "condition":
+        held = {model: list(layout.columns) for model in rows["model"].unique()}
+    else:
+        held = dict(rows.group_by("model").agg(pl.col("condition").unique()).iter_rows())
+    seeds = dict(rows.group_by("model").agg(pl.col("seed").unique().sort()).iter_rows())
+    models = list(plan.listed) or sorted(seeds, key=natural)
+    everywhere = sorted({name for names in held.values() for name in names}, key=natural) or [NO_CONDITION]
+
+    def conditions(model: str) -> tuple[str, ...]:
+        """One that only other models have is missing here. But families may differ, as networks do in their layers."""
+        own = set(held.get(model, ()))
+        families = set(map(family_of, own))
+        return tuple(name for name in everywhere if name in own or family_of(name) not in families)
+
+    anywhere = tuple(sorted(rows["seed"].unique()))
+    by_model = {model: conditions(model) for model in models}
+    return Inventory(
+        seeds={model: declared_seeds(plan, model) or tuple(seeds.get(model, anywhere)) for model in models},
+        conditions=by_model,
+        runs={} if plan.analysis.paired else unpaired.runs_of(layout, rows, by_model, plan, seen),
+        spans=dict.fromkeys(placed.sources),
+    )
+
+
+def used(whole: Inventory, design: Design) -> Inventory:
+    """The part of the inventory from which the same design follows."""
+    named, models = mentions(entries_of(design.plan)), {cell.model for cell in design.cells}
+    models |= {model for name in named.models for model in select(name, list(whole.seeds)).values()}
+    measures = {cell.measure for cell in design.cells}
+    measures |= {measure for name in named.measures for measure in select(name, list(whole.spans)).values()}
+    pairs = {(cell.model, cell.condition) for cell in design.cells}
+    return Inventory(
+        seeds={model: seeds for model, seeds in whole.seeds.items() if model in models},
+        conditions={
+            model: tuple(name for name in names if (model, name) in pairs)
+            for model, names in whole.conditions.items()
+            if model in models
+        },
+        runs={
+            model: {name: seeds for name, seeds in runs.items() if (model, name) in pairs}
+            for model, runs in whole.runs.items()
+            if model in models
+        },
+        spans=dict.fromkeys(name for name in whole.spans if name in measures),
+    )
