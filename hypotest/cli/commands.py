@@ -47,15 +47,22 @@ def new(
     name: Annotated[str, typer.Argument(metavar="NAME", help="Written to preregistrations/NAME.yaml; or a path.")],
     template: Annotated[
         str,
-        typer.Option(metavar="T", help="swaps, unlearning, robustness, audit (two checkpoints) or table (results)."),
+        typer.Option(
+            metavar="T",
+            help="command (your script), table (results), evals (scores of items), swaps, unlearning, robustness or "
+            "audit (two checkpoints).",
+        ),
     ] = "swaps",
+    results: Annotated[
+        Path | None, typer.Option("--from", metavar="PATH", help="Draft the plan for this file or folder of results.")
+    ] = None,
 ) -> None:
     """Write a commented plan that runs."""
     from hypotest import study
     from hypotest.cli.results import show_new
 
     with _exit_status():
-        show_new(study.new(name, template))
+        show_new(study.new(name, template, results=results), is_drafted=results is not None)
 
 
 @app.command()
@@ -108,14 +115,14 @@ def amend(
 def run(
     plan: PlanArgument,
     out: OutOption = Path(),
-    device: Annotated[str, typer.Option(metavar="auto|cpu|cuda|mps", help="Where the networks run.")] = "auto",
+    device: Annotated[str, typer.Option(metavar="auto|cpu|cuda|mps", help="Where networks and commands run.")] = "auto",
     pilot: Annotated[
         int | None, typer.Option(metavar="N", help="Try the plan on N other seeds; it stays open to change.")
     ] = None,
     workers: Annotated[
-        int | None, typer.Option(metavar="N", help="Networks at a time, spread over the GPUs or the cores.")
+        int | None, typer.Option(metavar="N", help="Networks or commands at a time, spread over the GPUs or the cores.")
     ] = None,
-    threads: Annotated[int | None, typer.Option(metavar="N", help="CPU threads for each network.")] = None,
+    threads: Annotated[int | None, typer.Option(metavar="N", help="CPU threads for each of them.")] = None,
     executor: Annotated[str, typer.Option(metavar="local|slurm", help="This machine, or a job array.")] = "local",
     partition: Annotated[str | None, typer.Option(metavar="NAME", help="Slurm: the partition.")] = None,
     gpus: Annotated[int | None, typer.Option(metavar="N", help="Slurm: GPUs for each task; by default none.")] = None,

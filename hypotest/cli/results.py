@@ -22,9 +22,15 @@ _MOST_PROBLEMS = 8
 _MOST_WARNINGS = 5
 
 
-def show_new(path: Path) -> None:
+def show_new(path: Path, *, is_drafted: bool) -> None:
     quoted = subprocess.list2cmdline([str(path)]) if os.name == "nt" else shlex.quote(str(path))
-    plain_console().print(f"Wrote {path}. Edit it, then lock and run it:\n  hypotest run {quoted}")
+    if is_drafted:
+        plain_console().print(
+            f"Wrote {path}. Its results exist already, so it is retrospective.\n"
+            f"Read the guesses in it, write your own hypothesis, then:\n  hypotest check {quoted}"
+        )
+    else:
+        plain_console().print(f"Wrote {path}. Edit it, then lock and run it:\n  hypotest run {quoted}")
 
 
 def show_registration(registration: Registration) -> None:

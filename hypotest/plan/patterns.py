@@ -54,8 +54,8 @@ class PathPattern(NamedTuple):
     def names(self) -> Iterator[str]:
         """The files that may match, without hidden ones and the lock files of open workbooks."""
         parts = _WILD.split(self.tail)
-        wild = "".join((p if p == "**/" else "*") if i % 2 else glob.escape(p) for i, p in enumerate(parts))
-        wild = re.sub(r"\*+(?!\*/)|(?<=[^/])\*+", "*", wild)
+        wild = "".join((p if p == "**/" else "\0") if i % 2 else glob.escape(p) for i, p in enumerate(parts))
+        wild = re.sub("\0+", "*", wild)
         for name in glob.iglob(wild, root_dir=self.root, recursive=True):  # noqa: PTH207 (Path.glob takes hidden ones)
             if not (path := self.root / name).name.startswith("~$") and path.is_file():
                 yield name.replace(os.sep, "/")

@@ -29,12 +29,12 @@ class Inventory:
 
 
 def marks_of(
-    trials: Iterable[Mapping[str, Any]], examples: Mapping[tuple[str, str, str, int], str]
+    trials: Iterable[Mapping[str, Any]], examples: Mapping[tuple[str, str, str, int], str] | None = None
 ) -> tuple[Mark, ...]:
     """The marks of trials, given as rows with the five trial columns. `examples` has the digests of their scores."""
     values = {(row["model"], row["condition"], row["measure"], row["seed"]): row["value"] for row in trials}
     finite = (trial for trial, value in values.items() if value is not None and math.isfinite(value))
-    return tuple(sorted((*trial, _short_digest(values[trial]) + examples.get(trial, "")) for trial in finite))
+    return tuple(sorted((*trial, _short_digest(values[trial]) + (examples or {}).get(trial, "")) for trial in finite))
 
 
 def _short_digest(value: float) -> str:

@@ -31,9 +31,10 @@ class Registration:
     pdf: Path | None = None
 
 
-def new(name: PathLike, template: str = templates.DEFAULT) -> Path:
+def new(name: PathLike, template: str = templates.DEFAULT, *, results: PathLike | None = None) -> Path:
     """Write a commented plan that runs, to `preregistrations/NAME.yaml` or to the path given.
 
+    With `results`, a file or a folder, the plan is drafted to read those, and is retrospective.
     It never overwrites a plan. The schema for editors, which the plan points to, is written beside it.
     """
     path = Path(name)
@@ -41,7 +42,14 @@ def new(name: PathLike, template: str = templates.DEFAULT) -> Path:
         raise InputError(f'"{name}" cannot name a plan.', "Give a name such as my-study.")
     if path.suffix not in (".yaml", ".yml"):
         path = (path.parent if len(path.parts) > 1 else Path("preregistrations")) / f"{path.name}.yaml"
-    files = templates.files_for(template, path)
+    if results is None:
+        files = templates.files_for(template, path)
+    elif template != templates.DEFAULT:
+        raise InputError("a plan comes from a template or from results.", "Give --template or --from, not both.")
+    else:
+        from hypotest.sources.tables.drafting.plans import draft
+
+        files = {path: templates.FIRST_LINE + draft(Path(results).expanduser(), path)}
     for taken in (*files, path.with_suffix(".lock")):
         if taken.exists():
             raise InputError("this file exists already, and was left as it is.", "Choose another name.", file=taken)

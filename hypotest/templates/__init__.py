@@ -8,6 +8,7 @@ from hypotest.plan import json_schema
 from hypotest.spec.errors import InputError, suggest
 
 DEFAULT = "swaps"
+FIRST_LINE = f"# yaml-language-server: $schema={json_schema.FILE}\n"
 
 
 def files_for(name: str, plan: Path) -> dict[Path, str]:
@@ -16,11 +17,9 @@ def files_for(name: str, plan: Path) -> dict[Path, str]:
     names = sorted(file.removesuffix(".yaml") for file in files if file.endswith(".yaml"))
     if name not in names:
         raise InputError(f'there is no template "{name}".', suggest(name, names, "The templates are"))
-    text = f"# yaml-language-server: $schema={json_schema.FILE}\n" + files[f"{name}.yaml"].read_text(encoding="utf-8")
-    if f"{name}.csv" not in files:
-        return {plan: text}
-    table = plan.with_suffix(".csv")
-    return {
-        plan: text.replace(f'"{name}.csv"', json.dumps(table.name, ensure_ascii=False)),
-        table: files[f"{name}.csv"].read_text(encoding="utf-8"),
-    }
+    text, beside = FIRST_LINE + files[f"{name}.yaml"].read_text(encoding="utf-8"), {}
+    for suffix in (suffix for suffix in (".csv", ".py") if name + suffix in files):
+        own = plan.with_suffix(suffix)
+        text = text.replace(f'"{name}{suffix}"', json.dumps(own.name, ensure_ascii=False))
+        beside[own] = files[name + suffix].read_text(encoding="utf-8")
+    return {plan: text, **beside}

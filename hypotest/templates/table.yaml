@@ -5,7 +5,7 @@ format: 1
 title: Does the new method beat the baseline? (made-up example data)
 
 table:
-  path: "table.csv"             # CSV, TSV, Parquet or JSON Lines; put your own in the place of this example
+  path: "table.csv"             # CSV, JSON, Parquet or Excel, or a pattern such as "runs/{method}/{seed}.json"
   where: {state: finished}      # which rows count
   model: "{method}"             # patterns over the columns; "{method}[{dataset}]" makes families
   seed: "{seed}"

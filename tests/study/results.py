@@ -41,7 +41,7 @@ def write_plan(folder, hypotheses, **entries):
 def judged(folder, rows, hypotheses, **entries):
     """The verdicts alone: no lock, no sampler and no PDF."""
     write_table(folder, rows)
-    design, _, measurements, _ = import_table(load_plan(PlanFile(write_plan(folder, hypotheses, **entries))), folder)
+    design, _, measurements, *_ = import_table(load_plan(PlanFile(write_plan(folder, hypotheses, **entries))), folder)
     standing = Statuses(dict.fromkeys(design.plan.hypotheses, "retrospective"))
     return judge(TableInspector(design, measurements), standing, sample=False)
 

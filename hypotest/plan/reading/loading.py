@@ -107,12 +107,15 @@ def _trials(values: dict[str, Any], analysis: Analysis, quoted: Collection[Where
     return _lab_sections(values)
 
 
-def _read_sections(values: dict[str, Any], listed: dict[str, Listed], origin: str) -> dict[str, Any]:
-    """What the plans share that read their results from files."""
+def _refuse_lab_sections(values: dict[str, Any], origin: str) -> None:
     for key in ("data", "splits", "conditions"):
         if key in values:
             problem = f'a plan with "{origin}" takes its trials from files, so it has no "{key}".'
             raise InputError(problem, "Remove one of the two.", where=(key, KEY))
+
+
+def _read_sections(values: dict[str, Any], listed: dict[str, Listed]) -> dict[str, Any]:
+    """What the plans share that read their results from files."""
     return {
         "seeds": _data_and_seeds(values, "the plan").get("seeds"),
         "listed": listed,
@@ -121,7 +124,8 @@ def _read_sections(values: dict[str, Any], listed: dict[str, Listed], origin: st
 
 
 def _table_sections(values: dict[str, Any], analysis: Analysis, quoted: Collection[Where]) -> dict[str, Any]:
-    sections = _read_sections(values, _section(values, "models", (), _listed, keys=("seeds",)), "table")
+    _refuse_lab_sections(values, "table")
+    sections = _read_sections(values, _section(values, "models", (), _listed, keys=("seeds",)))
     with blame("table"):
         table = read_table(values["table"], [where[1:] for where in quoted if where[0] == "table"], '"table"')
         check_reading(table, sections["columns"], analysis)
@@ -149,7 +153,8 @@ def _command_sections(values: dict[str, Any], analysis: Analysis, quoted: Collec
         return command, results, Listed(seeds=seeds)
 
     models = _section(values, "models", (), build)
-    sections = _read_sections(values, {name: own[2] for name, own in models.items()}, "results")
+    _refuse_lab_sections(values, "results")
+    sections = _read_sections(values, {name: own[2] for name, own in models.items()})
     for name, (_, results, _) in models.items():
         with blame("models", family_of(name), "results"):
             check_reading(results, sections["columns"], analysis)

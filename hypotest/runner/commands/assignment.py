@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,10 +69,12 @@ def _attempt(recipe: Recipe, attempt: Attempt, variables: dict[str, str], checke
     ):
         assert process.stdin and process.stdout
         try:
-            answer = process.stdout.readline().decode()
+            while process.poll() is None:  # once Polars is loaded, Ctrl-C no longer ends a wait without a limit
+                time.sleep(0.01)
         finally:
             process.stdin.close()
             process.wait()
+        answer = process.stdout.read().decode()
     if not answer:
         return attempt.ended("was ended from outside")
     try:

@@ -145,5 +145,5 @@ def _is_input(path: Path) -> bool:
 def _is_of_a_plan(path: Path) -> bool:
     if path.suffix in (".yaml", ".yml"):
         with suppress(OSError), path.open("rb") as file:
-            return bool(re.search(rb"(?m)(^|[{,] *)\"?hypotheses\"? *:", file.read(2**20).replace(b"\0", b"")))
+            return bool(re.search(rb"(?m)(^|[{,]) *\"?hypotheses\"? *:", file.read(2**20).replace(b"\0", b"")))
     return path.name == json_schema.FILE or (path.suffix == ".lock" and path.with_suffix(".yaml").exists())

@@ -76,7 +76,7 @@ class TableSource(Source):
         # An anonymous report may withhold names that the digest covers. The marks hold the values, by name.
         is_same = run.table.digest == measurements.digest or (
             lock.is_anonymous
-            and set(marks_of(measurements.trials.iter_rows(named=True), {}))
+            and set(marks_of(measurements.trials.iter_rows(named=True)))
             == {(*mark[:4], mark[4][:8]) for mark in run.table.marks}
         )
         if not is_same or lock.version_of(run) != lock.judged_version(run):

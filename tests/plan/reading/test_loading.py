@@ -132,7 +132,7 @@ def test_a_section_that_must_be_there(section):
     ("plan", "words"),
     [
         ("just some words", "must be a mapping"),
-        (table(analysis={"unit": "example"}), "a table has one value for each seed"),
+        (table(analysis={"unit": "example"}), "name their column as"),
         (table(models={"ours": NET}), 'unknown key "architecture"'),
         (table(table={"where": {"a": "b"}}), 'lacks "path"'),
         (table(measures={"a": {"scale": 0}}), "scale of 0"),

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 
 import pytest
 
@@ -12,6 +13,7 @@ from hypotest.registration.status import Statuses
 from hypotest.sources.tables.collector.importing import import_table
 from hypotest.sources.tables.inspector import TableInspector
 from hypotest.spec.errors import InputError
+from tests.study.results import claim, write_plan
 
 HEADER = ["model", "seed", "condition", "measure", "value"]
 VALUES = {
@@ -79,6 +81,29 @@ class Study:
             self.read(*given, **options)
         assert caught.value.remedy
         return str(caught.value).replace(f"{self.folder}/", "")
+
+
+def imported(plan):
+    source = PlanFile(plan)
+    with source.locating():
+        return import_table(load_plan(source), plan.parent)
+
+
+def write_files(folder, files):
+    """Text and bytes are written as they are, and anything else as JSON."""
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        content = content if isinstance(content, str | bytes) else json.dumps(content)
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def read(folder, files, table, predict="a > b", **entries):
+    write_files(folder, files)
+    return imported(write_plan(folder, {"claim": claim(predict)}, table=table, **entries))
+
+
+def by_run(found):
+    return {row[:2]: row[2] for row in found.measurements.trials.select("model", "seed", "value").rows()}
 
 
 def verdicts(imported):

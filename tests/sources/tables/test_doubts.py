@@ -36,14 +36,6 @@ def test_a_negative_accuracy_may_mark_a_failed_run(study):
     assert study.flaws(content, about.format("reward")) == ""
 
 
-def test_several_files_are_refused_with_the_remedy(tmp_path):
-    with pytest.raises(hypotest.InputError, match="Join the files"):
-        hypotest.check(write_plan(tmp_path, {"h": claim("x < y")}, table=["a.csv", "b.csv"]))
-    for pattern in ("run*.csv", "*/r.csv", "runs/{seed}.csv"):
-        with pytest.raises(hypotest.InputError, match="is a pattern, but a table is one file"):
-            hypotest.check(write_plan(tmp_path, {"h": claim("x < y")}, table=pattern))
-
-
 def test_check_tells_of_models_that_share_no_seed(tmp_path):
     write_table(
         tmp_path, [(model, seed, "x", 0.5) for model, seeds in {"a": (0, 1), "b": (2, 3)}.items() for seed in seeds]

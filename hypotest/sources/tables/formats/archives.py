@@ -4,6 +4,7 @@ import io
 import lzma
 import sys
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,8 +38,9 @@ def is_workbook(archive: Archive) -> bool:
     return any(name.startswith("xl/") or name == "content.xml" for name in archive.namelist())
 
 
-def folders_in(archive: Archive) -> list[str]:
-    return sorted({name.rpartition("/")[0] for name in _members(archive)} - {""})
+def folders_in(archive: Archive) -> dict[str, int]:
+    """Each with its number of JSON files."""
+    return dict(Counter(filter(None, (name.rpartition("/")[0] for name in _members(archive)))))
 
 
 def rows_in(path: Path, archive: Archive, wanted: Wanted) -> Rows:

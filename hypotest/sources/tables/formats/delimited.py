@@ -106,8 +106,10 @@ def _header(text: str, expected: set[str], possible: set[str]) -> _Header:
         elif seeds > 2:
             known += seeds
         # Where no line holds a known name, the widest serves, for a message to list its columns.
-        width = len(cells) if keys & possible and not any(map(is_number, cells)) else len(keys)  # an index has no name
-        rank = width > 1, known, 0 if known else width, -number
+        width = len(keys)
+        if not any(map(is_number, cells)):  # an index has no name
+            width = len(cells) if keys & possible else width + (width > 1 and not cells[0])
+        rank = width > 1, known, (0, 0) if known else (not any(map(is_number, cells)), width), -number
         candidates.append((rank, _Header(delimiter, number, cells)))
     return max(candidates, key=lambda candidate: candidate[0])[1]
 

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import itertools
 import re
 import zlib
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ import polars as pl
 from hypotest.files import decode, read_at_most
 from hypotest.plan.patterns import Match
 from hypotest.sources.tables.formats import archives, workbooks
-from hypotest.sources.tables.formats.records import Rows, records_in, rows_of
+from hypotest.sources.tables.formats.records import Rows, lists_in, records_in, rows_of, table_in
 from hypotest.sources.tables.formats.sheets import LINE, NoRowsError, Sheet, Wanted, sheet_of, tidied
 from hypotest.sources.tables.formats.stacked import without_tuples
 from hypotest.spec.errors import InputError
@@ -46,6 +47,16 @@ def contents(file: Match, wanted: Wanted) -> list[tuple[Match, Sheet | str | Row
         return [(file, rows_of(path, records_in(path, text), wanted))]
     _refuse_idle(path, rows=wanted.rows)
     return [(file, text)]
+
+
+def lists_of(path: Path) -> dict[str, int]:
+    """What `rows` could name in a file, each with its length."""
+    if (content := _content(path)).startswith(b"PK\x03\x04"):
+        archive = archives.opened(path, content)
+        return {} if archives.is_workbook(archive) else archives.folders_in(archive)
+    records = list(itertools.islice(records_in(path, decode(content)), 2)) if path.suffix.lower() == ".json" else []
+    is_document = len(records) == 1 and not table_in(records[0][1])
+    return {name: len(rows) for name, rows in lists_in(records[0][1])} if is_document else {}
 
 
 def _refuse_idle(path: Path, **options: str | None) -> None:

@@ -81,7 +81,7 @@ def rows_of(path: Path, records: Rows, wanted: Wanted) -> Rows:
         inner = (with_outer_fields(path, _listed(path, n, own, wanted.rows), own, wanted) for n, own in records)
         return enumerate(itertools.chain.from_iterable(inner), 1)
     first = list(itertools.islice(records, 2))
-    rows = _table_in(first[0][1]) if len(first) == 1 else []
+    rows = table_in(first[0][1]) if len(first) == 1 else []
     return enumerate(rows, 1) if rows else itertools.chain(first, records)
 
 
@@ -102,7 +102,7 @@ def lists_in(record: Pairs, prefix: str = "", depth: int = 0) -> Iterator[tuple[
     """The lists of objects in a document, and its objects of columns, under their names."""
     for key, value in record:
         if isinstance(value, Pairs):
-            if rows := _table_in(value):
+            if rows := table_in(value):
                 yield prefix + key, rows
             if depth < _DEEPEST:
                 yield from lists_in(value, f"{prefix}{key}.", depth + 1)
@@ -117,7 +117,7 @@ def _listed(path: Path, line: int, record: Pairs, name: str) -> list[Pairs]:
     raise InputError(f'this document has no list of rows "{name}".', remedy, file=path, line=line)
 
 
-def _table_in(record: Pairs) -> list[Pairs]:
+def table_in(record: Pairs) -> list[Pairs]:
     """The rows of lists of one length, or of what pandas writes by columns or by index. The index has no name."""
     names, parts = [name for name, _ in record], [part for _, part in record]
     if {type(part) for part in parts} == {list} and len({len(part) for part in parts}) == 1:

@@ -10,7 +10,7 @@ from hypotest.spec.errors import InputError
 DAMAGED = {
     "empty": ("\n", "results.csv: this file is empty"),
     "binary": (b"seed\x00\x01\x02", "results.csv: this file is not text"),
-    "a workbook": (b"PK\x03\x04...", "results.csv: this is a workbook"),
+    "a workbook": (b"PK\x03\x04...", "results.csv: this workbook or archive is damaged"),
     "parquet cut off": (b"PAR1 and no more", "results.csv: this Parquet file is damaged"),
     "only a header": ("seed,a,b\n", "results.csv: this table has no rows"),
     "unquoted decimal commas": ("seed,a,b\n0,1,2\n1,0,9,0,8\n", "results.csv:3: this row has 5 cells"),

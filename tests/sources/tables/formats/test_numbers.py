@@ -40,7 +40,7 @@ def test_spellings(study, text, number):
     assert study.values(column([text, text]), CLAIM) == [number, number]
 
 
-@pytest.mark.parametrize("text", ["0.91 ± 0.02", "<0.001", "10²", "1.2.3", "12 ms", "03-Jan", "True", "1_000", "(3)"])
+@pytest.mark.parametrize("text", ["0.91 ± 0.02", "<0.001", "10²", "1.2.3", "12 ms", "03-Jan", "yes", "1_000", "(3)"])
 def test_what_is_not_a_number(study, text):
     assert study.refusal(column(["1", text]), CLAIM).startswith(
         f'results.csv:3: "latency" of model "model" under "a" for seed 1 is "{text}", which is not a number.'

@@ -1,0 +1,26 @@
+"""An ordinary training script, which knows nothing of hypotest. Put your own in its place."""
+
+import argparse
+import json
+from pathlib import Path
+
+from sklearn.datasets import load_digits
+from sklearn.neural_network import MLPClassifier
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--seed", type=int, required=True)
+    parser.add_argument("--hidden", type=int, default=64)
+    parser.add_argument("--out", type=Path, required=True)
+    args = parser.parse_args()
+
+    images, labels = load_digits(return_X_y=True)
+    network = MLPClassifier((args.hidden,), learning_rate_init=0.01, max_iter=30, random_state=args.seed)
+    network.fit(images[:1200] / 16, labels[:1200])
+    accuracy = network.score(images[1200:] / 16, labels[1200:])
+    (args.out / "metrics.json").write_text(json.dumps({"test_accuracy": accuracy, "train_loss": network.loss_}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,85 @@
+"""Which files a command's lock holds, and what is refused before anything runs."""
+
+import pytest
+
+import hypotest
+from tests.sources.commands.studies import MODEL, study
+from tests.sources.tables.studies import write_files
+
+TAIL = "{seed} {gain} {out}"
+
+
+def locked(plan):
+    return set(hypotest.check(plan, plan.parent).work.files_to_lock)
+
+
+@pytest.mark.parametrize(
+    ("command", "code", "files"),
+    [
+        ("python go.py", [], {"go.py": "from lib import nets", "lib/nets.py": "import helper", "helper.py": ""}),
+        ("python -m pkg.go", [], {"pkg/__init__.py": "", "pkg/go.py": "from . import nets", "pkg/nets.py": ""}),
+        ("python go.py", [], {"go.py": "import sys; sys.path.append('../lib'); import far", "../lib/far.py": ""}),
+        ("env PYTHONPATH=src python go.py", [], {"go.py": "import far", "src/far.py": ""}),
+        ("python go.py", [], {"go.py": "importlib.import_module(f'zoo.{name}')", "zoo/a.py": "", "zoo/b.py": ""}),
+        ("sh run.sh", [], {"run.sh": "python sub/go.py $@", "sub/go.py": "import near", "sub/near.py": ""}),
+        ("python go.py", [], {"go.py": "", "conf/net/a.yaml": "_target_: zoo.nets.A", "zoo/nets.py": "", "a.toml": ""}),
+        ("python go.py --data=data/{seed}.csv", [], {"go.py": "", "data/0.csv": "", "data/1.csv": ""}),
+        ("python go.py", ["src", "*.txt", "!unused.txt"], {"go.py": "", "src/a/b.rs": "", "prompt.txt": ""}),
+    ],
+)
+def test_the_lock_holds_what_a_command_leads_to_and_nothing_else(tmp_path, command, code, files):
+    plan = study(tmp_path / "work", model={"command": f"{command} --log-file old.log {TAIL}", "code": code})
+    others = dict.fromkeys(["results.json", "old.log", "unused.txt", "data/big.csv", "lib/unused.py"], "")
+    write_files(plan.parent, files | others | {"other.yaml": "hypotheses: {}"})
+    assert locked(plan) == files.keys()
+
+
+def test_a_module_of_an_editable_installation_is_locked(tmp_path, monkeypatch):
+    write_files(tmp_path, {"elsewhere/faraway/__init__.py": ""})
+    monkeypatch.syspath_prepend(tmp_path / "elsewhere")
+    assert locked(study(tmp_path / "work", "import faraway, numpy")) == {"train.py", "../elsewhere/faraway/__init__.py"}
+
+
+def test_settings_count_as_they_lay_when_the_plan_was_locked(tmp_path):
+    plan = study(tmp_path, "import late")
+    write_files(tmp_path, {"settings.json": "{}"})
+    hypotest.register(plan)
+    write_files(tmp_path, {"written.json": "{}"})
+    assert hypotest.check(plan).locked
+    for name in ("settings.json", "late.py"):
+        write_files(tmp_path, {name: "[1]"})
+        assert [change.place for change in hypotest.amend(plan, "More.").changes] == [f"{name}, which a command uses"]
+    assert hypotest.check(plan).locked
+
+
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [
+        ({"command": f"python trian.py {TAIL}"}, 'Did you mean "train.py"'),
+        ({"command": f"python train.py {TAIL} > log"}, "without a shell"),
+        ({"command": f"A=1 python train.py {TAIL}"}, "env A=1"),
+        ({"command": f"bash -c 'python train.py {TAIL}'"}, "a shell would run"),
+        ({"command": f"python train.py '{TAIL}"}, "never closed"),
+        ({"command": f"python train.py {TAIL} {{gian}}"}, 'Did you mean "gain"'),
+        ({"command": "python train.py {seed} {out}"}, "would do nothing"),
+        ({"command": "python train.py {seed} {gain}"}, "does not get {out}"),
+        ({"command": f"python train.py {TAIL} ${{NEVER_SET}}"}, "NEVER_SET, which is not set"),
+        ({"results": None}, 'lacks "results"'),
+        ({"results": {"path": MODEL["results"], "seed": "run"}}, "knows the seed"),
+        ({"code": "nothing"}, "holds no file"),
+    ],
+)
+def test_a_mistake_is_refused_before_the_lock(tmp_path, model, words):
+    with pytest.raises(hypotest.InputError, match=words) as caught:
+        hypotest.register(plan := study(tmp_path, model=model))
+    assert caught.value.line > 1 and not plan.with_suffix(".lock").exists()
+
+
+def test_check_reads_the_script_and_warns_of_what_is_likely_wrong(tmp_path):
+    with pytest.raises(hypotest.InputError, match=r"train.py:7: this is not valid Python"):
+        hypotest.check(study(tmp_path, "def"))
+    plan = study(tmp_path, "parser.add_argument('--gain')", {"command": "pyhton train.py --gian {gain} {out}"})
+    told = " ".join(hypotest.check(plan).warnings)
+    assert '"pyhton" of model "new" is not found' in told and "does not get {seed}" in told and "take --gian" in told
+    with pytest.raises(hypotest.InputError, match="is not found"):
+        hypotest.run(plan, tmp_path)

@@ -1,0 +1,193 @@
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import hypotest
+from tests.runner.mishaps import wait_for
+from tests.sources.commands.studies import (
+    LINGER,
+    MODEL,
+    accuracy,
+    log_in,
+    right_values,
+    run,
+    started,
+    study,
+    survivors,
+    values,
+    write_script,
+)
+from tests.study.results import claim, page_texts, text_of
+
+
+def test_each_run_is_made_once_and_verify_makes_none(tmp_path):
+    plan = study(tmp_path / "a folder; with $ {signs}")
+    assert hypotest.check(plan, plan.parent).work.files_to_lock == ("train.py",) and not started(plan.parent)
+    result = run(plan)
+    assert values(result) == right_values() and result.verdicts["h"].status == "confirmatory"
+    assert "train.py" in text_of(result.pdf)
+    lock = plan.with_suffix(".lock").read_text()
+    hidden = run(plan, anonymous=True)
+    assert "train.py" not in text_of(hidden.pdf) and hypotest.verify(hidden.pdf).complete
+    assert len(started(plan.parent)) == 4 and plan.with_suffix(".lock").read_text() == lock
+
+
+def test_a_pilot_gives_power_and_looks_run_only_the_seeds_that_decide(tmp_path):
+    models = {"net": MODEL | {"sweep": {"options.gain": [0, 0.2]}}}
+    hypotheses = {"h": claim("net[0.2] > net[0]")}
+    plan = study(tmp_path, models=models, hypotheses=hypotheses, seeds=20, analysis={"looks": [2, 20], "skew": 0})
+    assert {seed for _, seed in values(run(plan, pilot=2))} == {1_000_000, 1_000_001}
+    assert hypotest.check(plan, tmp_path).power[0].basis == "pilot"
+    (result,) = run(plan).verdicts
+    assert (result.verdict, result.status, len(started(tmp_path))) == ("supported", "confirmatory", 8)
+
+
+@pytest.mark.parametrize(
+    ("mishap", "words"),
+    [
+        ("sys.exit(3)", "exited with status 3"),
+        ("os.kill(os.getpid(), 9)", "was ended by SIGKILL"),
+        ("sys.exit()", "wrote no result"),
+        ("(out / 'metrics.json').write_text('{\"acc'); sys.exit()", "wrote a damaged result"),
+    ],
+)
+def test_a_failure_names_its_seed_and_log_and_the_next_run_counts_its_retry(tmp_path, mishap, words):
+    plan = study(tmp_path, f"if gain and seed and not os.path.exists('mended'): print('Oh!', flush=True); {mishap}")
+    (result,) = run(plan).verdicts
+    assert result.verdict == "invalid" and f'"new" {words} for seed 1' in result.reasons[0]
+    assert log_in(result.reasons[0], tmp_path) == "Oh!\n" and len(started(tmp_path)) == 4
+    (tmp_path / "mended").touch()
+    again = run(plan)
+    assert values(again) == right_values() and len(started(tmp_path)) == 5
+    assert f'1 retry in all: "new" for seed 1 {words}' in page_texts(again.pdf)[0]
+
+
+def test_runs_that_are_deleted_or_altered_are_made_again_and_counted(tmp_path):
+    run(plan := study(tmp_path))
+    first, second, *_ = sorted(tmp_path.glob("trials/study/store/runs/*"))
+    shutil.rmtree(first)
+    (second / "1/out/metrics.json").write_text('{"accuracy": 0.99}')
+    assert values(again := run(plan)) == right_values() and "2 retries in all" in again.verdicts.warnings[0]
+
+
+def test_a_time_limit_ends_all_of_a_runs_processes(tmp_path):
+    plan = study(tmp_path, f"if gain and seed: exec({LINGER!r})")
+    plan.write_text(plan.read_text().replace('"gain": 0.2\n   }', '"gain": 0.2\n   }, "timeout": 2'))
+    assert "ran out of its 2 seconds for seed 1" in run(plan).verdicts["h"].reasons[0]
+    assert not survivors(tmp_path)
+
+
+@pytest.mark.parametrize(("workers", "sent"), [(1, signal.SIGINT), (2, signal.SIGINT), (1, signal.SIGKILL)])
+def test_no_process_outlives_hypotest_which_needs_no_torch(tmp_path, workers, sent):
+    (tmp_path / "torch.py").write_text("raise SystemExit('torch was imported')")
+    command = [sys.executable, "-m", "hypotest", "run", study(tmp_path, LINGER), "--workers", str(workers)]
+    with subprocess.Popen(command, cwd=tmp_path, start_new_session=True, stderr=subprocess.DEVNULL) as process:
+        wait_for(lambda: (tmp_path / "lingering").exists() or process.poll() is not None)
+        os.killpg(process.pid, sent)
+    if sent == signal.SIGKILL:
+        wait_for(lambda: not survivors(tmp_path))
+    assert process.returncode in (130, -9) and not survivors(tmp_path) and not list(tmp_path.rglob("metrics.json"))
+
+
+def test_each_worker_has_its_own_gpu_and_none_of_hypotests_paths(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    plan = study(tmp_path, "assert 'PYTHONPATH' not in os.environ")
+    assert values(run(plan, workers=2)) == right_values()
+    assert {line.split()[2] for line in started(tmp_path)} == {"4", "6"}
+
+
+@pytest.mark.slurm
+@pytest.mark.skipif(not os.environ.get("HYPOTEST_TEST_SLURM"), reason="run it under tools/slurm.sh")
+def test_slurm_gives_the_same_trials_and_tries_a_failure_once(tmp_path):
+    plan = study(tmp_path, "assert os.environ['SLURM_JOB_ID'] and not (gain and seed)")
+    result = run(plan, executor=hypotest.Slurm(memory="1G"), threads=1)
+    assert values(result) == {run: value for run, value in right_values().items() if run != ("new", 1)}
+    assert "exited with status 1 for seed 1" in result.verdicts["h"].reasons[0] and len(started(tmp_path)) == 4
+
+
+def test_a_value_stays_one_argument(tmp_path):
+    odd = "a b; touch hacked $(touch hacked) 'c' {seed}"
+    model = {
+        "command": f"{MODEL['command']} --note={{note}} {{flag}} {{{{own}}}}",
+        "options": {"gain": 0.2, "note": odd, "flag": None},
+    }
+    plan = study(
+        tmp_path,
+        f"assert sys.argv[4:] == [{f'--note={odd}'!r}, '{{own}}']",
+        models={"new": MODEL | model},
+        hypotheses={"h": claim("new > 0.1")},
+    )
+    assert values(run(plan)) == {("new", seed): accuracy(0.2, seed) for seed in (0, 1)}
+    assert not (tmp_path / "hacked").exists()
+
+
+def test_a_script_that_writes_where_it_likes_is_never_credited_with_an_old_file(tmp_path):
+    model = {"command": "python -S train.py {seed} {gain} .", "results": "metrics.json"}
+    plan = study(tmp_path, "if seed and not gain: sys.exit()", model)
+    (tmp_path / "metrics.json").write_text('{"accuracy": 0.1}')
+    with pytest.raises(hypotest.InputError, match="cannot go on side by side"):
+        run(plan, workers=2)
+    assert values(run(plan)) == {run: value for run, value in right_values().items() if run != ("old", 1)}
+
+
+@pytest.mark.parametrize(
+    ("extra", "seeds", "words"),
+    [
+        ("result = {'accuracy': 0.5 + gain}", 2, "2 seeds are copies"),
+        ("if not gain: result = {'accuracy': 0.5}", 3, 'model "old" are copies'),
+    ],
+)
+def test_a_script_that_ignores_its_seed_is_caught(tmp_path, extra, seeds, words):
+    (result,) = run(study(tmp_path, extra, seeds=seeds)).verdicts
+    assert result.verdict == "invalid" and words in result.reasons[0]
+
+
+def test_a_column_that_no_run_has_is_an_error_and_its_amendment_repeats_no_run(tmp_path):
+    plan = study(tmp_path, measures={"score": {"column": "acuracy"}})
+    with pytest.raises(hypotest.InputError, match='Did you mean "accuracy"'):
+        run(plan)
+    plan.write_text(plan.read_text().replace("acuracy", "accuracy"))
+    hypotest.amend(plan, "A typo.")
+    assert values(run(plan)) == right_values() and len(started(tmp_path)) == 4
+
+
+def test_runs_may_write_conditions_and_examples(tmp_path):
+    row = "{'condition': c, 'item': i, 'accuracy': (i + seed) % n > 0}"
+    rows = f"[{row} for c, n in (('clean', 5), ('noisy', 2)) for i in range(20)]"
+    model = MODEL | {"options": {"gain": 0}, "results": {"path": MODEL["results"], "example": "item"}}
+    plan = study(tmp_path, f"result = {rows}", models={"net": model}, hypotheses={"h": claim("clean > noisy")})
+    (comparison,) = run(plan).verdicts["h"].comparisons
+    assert comparison.estimate == pytest.approx(0.8 - 0.5) and comparison.uncertainty
+
+
+def test_an_edit_needs_an_amendment_and_costs_the_status(tmp_path):
+    run(plan := study(tmp_path))
+    write_script(tmp_path, "# A comment is no edit.")
+    assert hypotest.check(plan, tmp_path).locked
+    write_script(tmp_path, "result['accuracy'] += gain")
+    for verb in (hypotest.run, hypotest.report):
+        with pytest.raises(hypotest.InputError, match=r"train.py, which a command uses"):
+            verb(plan, tmp_path)
+    standing = hypotest.amend(plan, "Better.").standing
+    assert standing.status == {"h": "exploratory"} and standing.withdrawn
+    assert values(run(plan))["new", 0] == pytest.approx(0.9)
+
+
+def test_an_edit_during_the_run_stops_it(tmp_path):
+    plan = study(tmp_path, "pathlib.Path('settings.yaml').write_text(str(seed))")
+    (tmp_path / "settings.yaml").write_text("lr: 1")
+    with pytest.raises(hypotest.RunError, match=r'settings.yaml changed during the run.*"!settings.yaml"'):
+        run(plan)
+    assert len(started(tmp_path)) == 1
+
+
+def test_runs_of_a_lock_that_was_deleted_confirm_nothing(tmp_path):
+    run(plan := study(tmp_path))
+    plan.with_suffix(".lock").unlink()
+    plan.write_text(plan.read_text().replace("new > old", "new > old + 0.1"))
+    assert run(plan).verdicts["h"].status == "exploratory"

@@ -1,0 +1,38 @@
+import io
+
+import pytest
+import xlsxwriter
+
+import hypotest
+from tests.sources.tables.studies import by_run, read
+
+RUNS = [["model", "seed", "accuracy"], ["a", 0, 0.5], ["a", 1, 0.25], ["b", 0, 1 / 3], ["b", 1, 2e-11]]
+VALUES = {(model, seed): value for model, seed, value in RUNS[1:]}
+
+
+def workbook(**sheets):
+    with xlsxwriter.Workbook(content := io.BytesIO()) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for number, row in enumerate(rows):
+                sheet.write_row(number, 1, row, book.add_format({"num_format": "0%"}))
+    return {"r.xlsx": content.getvalue()}
+
+
+def test_numbers_keep_their_digits_among_titles_summaries_and_other_sheets(tmp_path):
+    rows = [[], ["Results,\nfinal"], [], *RUNS, ["a", "Std. dev.", 0.1], ["a", "Mean ± SD", "0.4 ± 0.1"]]
+    assert by_run(read(tmp_path, workbook(Notes=[["Hello"]], Runs=rows, Blank=[]), "r.xlsx")) == VALUES
+
+
+def test_a_mistake_names_the_sheet_and_its_row(tmp_path):
+    with pytest.raises(hypotest.InputError, match=r"r.xlsx#Runs:7: .*crashed"):
+        read(tmp_path, workbook(Notes=[["Hello"]], Runs=[[], *RUNS, ["b", 2, "crashed"]]), "r.xlsx")
+
+
+def test_of_several_sheets_of_results_the_plan_names_one_or_all(tmp_path):
+    files = workbook(old=RUNS[:2], new=RUNS)
+    with pytest.raises(hypotest.InputError, match="has the sheets old, new"):
+        read(tmp_path, files, "r.xlsx")
+    assert by_run(read(tmp_path, files, {"path": "r.xlsx", "sheet": "New"})) == VALUES
+    sheets = {name: [row[1:] for row in RUNS if row[0] in (name, "model")] for name in "ab"}
+    assert by_run(read(tmp_path, workbook(**sheets), {"path": "r.xlsx", "sheet": "{model}"})) == VALUES

@@ -1,0 +1,140 @@
+"""Each plan in docs/tools.md, on files that are laid out as that tool lays them out."""
+
+import io
+import json
+import re
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from sklearn.datasets import make_classification
+from sklearn.model_selection import GridSearchCV
+from sklearn.tree import DecisionTreeClassifier
+
+from hypotest.sources.tables.formats.archives import zipfile
+from tests.sources.tables.studies import by_run, delimited, imported, verdicts, write_files
+
+DOCS = (Path(__file__).parents[3] / "docs" / "tools.md").read_text("utf-8")
+PLANS = dict(re.findall(r"(?s)\n## ([^\n]+)\n.*?```yaml\n(.*?)```", DOCS))
+RUNS = {(model, seed): 0.8 + (seed * seed + 3 * (model == "a")) / 100 for model in "ab" for seed in range(5)}
+ITEMS = {"a": [1, 1, 0, 1] * 3, "b": [0, 1, 0, 0] * 3}
+MEANS = {("a", 0): 0.75, ("b", 0): 0.25}
+
+
+def lines(records):
+    return "".join(f"{json.dumps(record)}\n" for record in records)
+
+
+def lightning():
+    text = "epoch,step,test_acc,train_loss,val_acc\n0,49,,0.6,\n0,99,,,0.7\n1,100,{},,\n"
+    return {f"logs/{m}/version_{s}/metrics.csv": text.format(v) for (m, s), v in RUNS.items()}, RUNS
+
+
+def trainer():
+    def state(value):
+        history = [
+            {"epoch": n, "eval_accuracy": value - (2 - n) / 10, "eval_loss": 1 / n, "step": 50 * n} for n in (1, 2)
+        ]
+        history += [{"epoch": 2.0, "step": 100, "train_loss": 0.4, "train_runtime": 9.1}]
+        return json.dumps({"best_metric": None, "epoch": 2.0, "global_step": 100, "log_history": history}, indent=2)
+
+    return {f"out/{m}/seed{s}/trainer_state.json": state(v) for (m, s), v in RUNS.items()}, RUNS
+
+
+def domainbed():
+    def log(model, seed, value, draw, held_out):
+        args = {"algorithm": model, "dataset": "PACS", "hparams_seed": draw, "test_envs": held_out, "trial_seed": seed}
+        for step in (0, 300):
+            is_best = (step, draw) == (300 * (seed % 2), 1) and held_out == [0]
+            scores = {"env0_in_acc": value if is_best else 0.1, "env1_out_acc": 0.9 if is_best else 0.5}
+            yield {"args": args, "epoch": step / 7, "hparams": {"lr": 0.1**draw}, "step": step, **scores}
+
+    runs = ((*run, v, draw, held_out) for run, v in RUNS.items() for draw in (0, 1) for held_out in ([0], [0, 1]))
+    return {f"sweep/{number:032x}/results.jsonl": lines(log(*run)) for number, run in enumerate(runs)}, RUNS
+
+
+def harness_samples():
+    def samples(scores):
+        for name in ("strict-match", "flexible-extract"):
+            for i, score in enumerate(scores):
+                row = {
+                    "doc_id": i,
+                    "doc": {"question": "?"},
+                    "resps": [["4"]],
+                    "filter": name,
+                    "metrics": ["exact_match"],
+                }
+                yield row | {"exact_match": float(score or name != "strict-match")}
+
+    name = "samples_gsm8k_2026-01-31T09-30-00.123456.jsonl"
+    return {f"out/{model}/{name}": lines(samples(scores)) for model, scores in ITEMS.items()}, MEANS
+
+
+def harness_results():
+    def results(scores):
+        tasks = {f"task_{i}": {"alias": "t", "acc,none": s, "acc_stderr,none": "N/A"} for i, s in enumerate(scores)}
+        return {"results": tasks, "configs": {task: {"metric_list": [{"metric": "acc"}]} for task in tasks}}
+
+    return {f"out/{model}/results_2026-01-31T09-30-00.1.json": results(s) for model, s in ITEMS.items()}, MEANS
+
+
+def inspect():
+    files = {}
+    for model, scores in ITEMS.items():
+        with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_ZSTANDARD) as archive:
+            archive.writestr("_journal/start.json", json.dumps({"eval": {"model": model}}))
+            for (i, score), epoch in ((item, epoch) for item in enumerate(scores) for epoch in (1, 2)):
+                sample = {"id": i + 1, "epoch": epoch, "scores": {"match": {"value": "IC"[score]}}}
+                sample |= {"attachments": {f"{model}{i}{epoch}{n}": "text" for n in range(20)}}
+                archive.writestr(f"samples/{i + 1}_epoch_{epoch}.json", json.dumps(sample))
+            archive.writestr("summaries.json", "[]")
+            archive.writestr("header.json", json.dumps({"status": "success", "eval": {"model": model}}))
+        files[f"logs/2026-01-31T09-30-00-00-00_task_{model}.eval"] = content.getvalue()
+    return files, MEANS
+
+
+def wandb():
+    rows = [(f"run-{m}{s}", "finished", "-", m, s, v) for (m, s), v in RUNS.items()] + [
+        ("x", "crashed", "-", "a", 0, 0)
+    ]
+    return {
+        "wandb_export.csv": delimited([("Name", "State", "Notes", "method", "seed", "test/acc"), *rows], quoting=1)
+    }, RUNS
+
+
+def mlflow():
+    rows = [(f"{m}{s}", "FINISHED", v, m, s, "bold-owl") for (m, s), v in RUNS.items()]
+    header = ["run_id", "status", "metrics.accuracy", "params.method", "params.seed", "tags.mlflow.runName"]
+    return {"runs.csv": pd.DataFrame(rows, columns=header).to_csv()}, RUNS
+
+
+def scikit_learn():
+    search = GridSearchCV(DecisionTreeClassifier(random_state=0), {"max_depth": [1, 4]}, return_train_score=True)
+    found = search.fit(*make_classification(200, random_state=0)).cv_results_
+    values = {(f"depth[{d}]", k): found[f"split{k}_test_score"][i] for i, d in enumerate((1, 4)) for k in range(5)}
+    return {"search.csv": pd.DataFrame(found).to_csv()}, values
+
+
+TOOLS = {
+    "Lightning": lightning,
+    "Hugging Face Trainer": trainer,
+    "DomainBed": domainbed,
+    "lm-evaluation-harness, item by item": harness_samples,
+    "lm-evaluation-harness, task by task": harness_results,
+    "Inspect": inspect,
+    "Weights & Biases": wandb,
+    "MLflow": mlflow,
+    "scikit-learn": scikit_learn,
+}
+
+
+@pytest.mark.parametrize("tool", PLANS)
+def test_the_docs_plan_reads_what_the_tool_writes(tool, tmp_path):
+    files, values = TOOLS[tool]()
+    predict = " > ".join(dict.fromkeys(model for model, _ in values))
+    text = re.sub(r"examples: \d+", "examples: 12", PLANS[tool])
+    claim = f'hypotheses: {{h: {{null: No., alternative: Yes., predict: "{predict}"}}}}'
+    write_files(tmp_path, files | {"plan.yaml": f"format: 1\n{text}{claim}"})
+    found = imported(tmp_path / "plan.yaml")
+    assert by_run(found) == pytest.approx(values)
+    assert verdicts(found)["h"].verdict != "invalid" and not found.measurements.manifest.flaws
