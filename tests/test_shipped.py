@@ -13,6 +13,11 @@ from hypotest.cli.commands import app
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUNS = [(optimizer, task) for optimizer in ("sgd", "lion") for task in ("birds", "cars")]
+TRAIN = """
+import json, sys
+given = dict(zip(sys.argv[1::2], sys.argv[2::2]))
+json.dump({"test_acc": 0.8 + int(given["--seed"]) / 100}, open(given["--out"] + "/metrics.json", "w"))
+"""
 
 
 def examples(language):
@@ -70,6 +75,7 @@ def shortened(plan):
 def test_the_docs_plans_run(tmp_path, text):
     rows = [f"finished,{s},{name},{task},{80 + s + len(name)}" for s in (0, 1) for name, task in RUNS]
     (tmp_path / "export.csv").write_text("\n".join(["State,seed,optimizer,task,eval/top1", *rows]))
+    (tmp_path / "train.py").write_text(TRAIN)
     (tmp_path / "example.yaml").write_text(shortened(text), encoding="utf-8")
     verdicts = hypotest.run(tmp_path / "example.yaml", tmp_path).verdicts
     assert "invalid" not in [hypothesis.verdict for hypothesis in verdicts.hypotheses]

@@ -109,3 +109,16 @@ def test_a_log_has_a_line_for_each_step_and_none_for_each_count(capsys):
         for task in ("Decoding: 1 of 3", "Decoding: 2 of 3", "Decoding: 3 of 3", "Analysing"):
             listener(Progress(task))
     assert capsys.readouterr().err.splitlines() == ["Decoding: 1 of 3", "Analysing"]
+
+
+@pytest.mark.parametrize("template", ["evals", pytest.param("command", marks=pytest.mark.slow)])
+def test_the_templates_of_items_and_of_a_script_run(template):
+    hypotest("new", "mine", "--template", template)
+    assert "1 hypothesis: 1 supported" in hypotest("run", PLAN)
+    assert "Verified" in hypotest("verify", "analysis/mine/verdict.pdf")
+
+
+def test_a_plan_is_drafted_from_results_and_said_to_be_retrospective():
+    hypotest("new", "made", "--template", "table")
+    assert "retrospective" in hypotest("new", "mine", "--from", "preregistrations")
+    assert "Retrospective: claim" in hypotest("check", PLAN)

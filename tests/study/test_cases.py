@@ -1,5 +1,6 @@
 """The plans in tests/cases, each of which once gave a wrong verdict. Their first lines state the right result."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -78,3 +79,17 @@ def test_data_sets_are_not_averaged_as_repeats(case):
     table = {"path": "scores.csv", "model": "classifier", "seed": "repeat", "repeats": "mean"}
     plan = write_plan(folder, {"claim": claim("wide > slim")}, table=table, seeds=5)
     refused_before_the_lock(plan, 'differ in "dataset", as on line 2')
+
+
+@pytest.mark.slow
+@pytest.mark.slurm
+@pytest.mark.skipif(not os.environ.get("HYPOTEST_TEST_SLURM"), reason="run it under tools/slurm.sh")
+def test_an_ordinary_script_gives_the_same_trials_here_and_on_slurm(case):
+    plan = case("command")
+    here = hypotest.run(plan, plan.parent / "here", workers=2, threads=1)
+    there = hypotest.run(plan, plan.parent / "there", executor=hypotest.Slurm(memory="2G"), threads=1)
+    assert (trials := pl.read_parquet(here.trials)).equals(pl.read_parquet(there.trials))
+    table = trials.pivot("model", index="seed", values="value")
+    gains = (table["smoothed"] - table["plain"]).to_numpy()
+    assert (gains[:5].mean(), gains.mean()) == pytest.approx((0.013, 0.010), abs=0.001)
+    assert [look.verdict for look in here.verdicts["helps"].looks] == ["inconclusive", "supported"]

@@ -35,7 +35,9 @@ MOST_ROWS = 4
 MOST_CLEAN = 6
 MOST_WARNINGS = 3
 """The most notes on a first page that cannot hold everything."""
-ANONYMOUS = "Withheld are authors, links, commits, paths, the texts given to functions, and a table’s row filter."
+ANONYMOUS = (
+    "Withheld are authors, links, commits, paths, commands, the texts given to functions, and a table’s row filter."
+)
 MOST_SHARES = 4
 """An entry with more shares than this has them in its own section alone."""
 

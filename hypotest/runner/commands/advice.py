@@ -38,7 +38,7 @@ def look_over(plan: Plan, scripts: Scripts, finder: Finder, *, runs_here: bool) 
         if seeds[1:] and "seed" not in placeholders(command.command):
             yield (
                 f'The command of model "{family}" does not get {{seed}}. Unless it draws a new one each time, its runs '
-                "will be copies, and its verdicts invalid."
+                "will be copies of one result."
             )
         if "add_argument(" in source and not re.search(r"parse_known_args|add_argument\((?!\s*[\"'])", source):
             own = shlex.split(command.command)

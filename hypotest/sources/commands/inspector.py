@@ -20,14 +20,14 @@ class CommandInspector(TableInspector):
     )
 
     def flaws(self) -> Iterator[Flaw]:
-        """Beside a model whose runs vary, one that ignores its seed would pass for a constant."""
+        """Beside a model whose runs vary, one that gets a seed and ignores it would pass for a constant."""
         yield from super().flaws()
         for claim in self.design.claims:
             cells = {cell.model: [own for own in claim.cells if own.model == cell.model] for cell in claim.cells}
             seeds = {model: self.design.seeds_of(own[0]) for model, own in cells.items()}
             copied = [model for model in cells if len(self.distinct_among(cells[model], seeds[model])) == 1]
             for model in copied if len(copied) < len(cells) else ():
-                if len(seeds[model]) >= FEWEST_COPIES:
+                if len(seeds[model]) >= FEWEST_COPIES and "{seed}" in self.design.plan.commands[model].command:
                     problem = f'The {len(seeds[model]):,} seeds of model "{model}" are copies of one result.'
                     yield Flaw(problem, self.copies_remedy, "identical_seeds", hypotheses=(claim.name,))
 
