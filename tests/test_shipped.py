@@ -71,7 +71,9 @@ def shortened(plan):
     return re.sub(r"seeds: \d+", "seeds: 2", plan).replace("epochs: 8", "epochs: 2").replace("[2, 4, 8]", "[0, 1, 2]")
 
 
-@pytest.mark.parametrize("text", [plan for plan in examples("yaml") if plan.id != "first-study.md"])
+@pytest.mark.parametrize(
+    "text", [plan for plan in examples("yaml") if plan.id != "first-study.md" and "format: 1" in plan.values[0]]
+)
 def test_the_docs_plans_run(tmp_path, text):
     rows = [f"finished,{s},{name},{task},{80 + s + len(name)}" for s in (0, 1) for name, task in RUNS]
     (tmp_path / "export.csv").write_text("\n".join(["State,seed,optimizer,task,eval/top1", *rows]))

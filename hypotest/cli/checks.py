@@ -24,9 +24,8 @@ def show_check(check: Check) -> None:
     console.print(f"The plan is valid, and {'locked' if check.locked else 'not locked as it stands'}.")
     if check.work:
         console.print(f"Work: {'; '.join(_work(check.work))}.")
-    if check.work and check.work.commands_to_run:
-        files = listing(check.work.files_to_lock, 12) or 'no file. List the code that they use under "code"'
-        console.print(f"With the commands, the lock holds {files}.")
+    if check.work and check.work.files_to_lock:
+        console.print(f"With the commands, the lock holds {listing(check.work.files_to_lock, 12)}.")
     for status in dict.fromkeys(check.standing.status.values()):
         names = [name for name, other in check.standing.status.items() if other == status]
         console.print(f"{status.capitalize()}: {', '.join(names)}.")

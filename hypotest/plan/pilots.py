@@ -25,6 +25,9 @@ def pilot_seeds(plan: Plan, count: int) -> tuple[int, ...]:
             problem = f'a pilot trains networks on other seeds, but model "{name}" is {origin}.'
             remedy = "Try the design on other checkpoints, in a plan of its own."
             raise InputError(problem, remedy).at("models", name, "checkpoint" if model.checkpoint else "pretrained")
+    for name in (name for name, model in plan.listed.items() if len(model.seeds or ()) < 2):
+        problem = f'a pilot runs other seeds, but model "{name}" has a single run, whose results it would show.'
+        raise InputError(problem, "Try the commands on other examples, in a plan of its own.").at("models")
     taken = {seed for seeds in _seeds(plan) for seed in seeds}
     return tuple(itertools.islice((seed for seed in itertools.count(FIRST_SEED) if seed not in taken), count))
 

@@ -57,13 +57,15 @@ class Scripts:
 
     models: tuple[str, ...]
     files: tuple[Read, ...]
+    variables: tuple[Read, ...] = ()
+    """The environment variables in the commands, with digests of their values, unless those are paths."""
 
     @property
     def contents(self) -> dict[str, str]:
         """The digests by `known_as`."""
         return {
             name: "".join(sorted(file.digest for file in files))
-            for name, files in itertools.groupby(sorted(self.files, key=known_as), known_as)
+            for name, files in itertools.groupby(sorted((*self.files, *self.variables), key=known_as), known_as)
         }
 
 

@@ -1,5 +1,6 @@
 """A model's command, with what can be wrong in its text."""
 
+import itertools
 import json
 import re
 import shlex
@@ -31,6 +32,11 @@ def read_command(entry: dict[str, Any], output: str, owner: str) -> tuple[Comman
         remedy = suggest(name, ["seed", "out", *options], "It may hold") + ' Give others under "options:".'
         problem = f"the command of {owner} holds {{{name}}}, which has no value."
         raise InputError(problem, f"{remedy} For the braces themselves, write {{{{{name}}}}}.", where=("command",))
+    for flag, word in itertools.pairwise(words):
+        if re.fullmatch(r"--?[\w-]+", flag) and any(options.get(name, "") is None for name in placeholders(word)):
+            problem = f'in the command of {owner}, null leaves "{word}" out, but not the "{flag}" before it.'
+            remedy = f'If they belong together, write {flag}={word}. Otherwise put "{word}" elsewhere.'
+            raise InputError(problem, remedy, where=("command",))
     if "{out}" in output and ("out" not in names or not output.replace("\\", "/").startswith("{out}/")):
         problem = f'{owner} looks for "{output}", but its command does not get {{out}}, or the path starts elsewhere.'
         remedy = "Pass the folder on, as in --out {out}. Or give the path that the program writes to by itself."

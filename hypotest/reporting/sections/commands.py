@@ -24,8 +24,9 @@ def commands_section(version: Version) -> Iterator[Block]:
     yield from (heading("Commands", 2), facts(rows))
     for scripts in version.scripts:
         whose = f" of {listing(dict.fromkeys(map(family_of, scripts.models)), 4)}" if version.scripts[1:] else ""
-        shown: list[Inline] = [[code(file.digest[:12]), "  ", code(file.path)] for file in scripts.files[:MOST_FILES]]
-        if rest := len(scripts.files[MOST_FILES:]):
+        files = (*scripts.variables, *scripts.files)
+        shown: list[Inline] = [[code(file.digest[:12]), "  ", code(file.path)] for file in files[:MOST_FILES]]
+        if rest := len(files[MOST_FILES:]):
             shown.append(f"and {rest:,} more, which the lock lists")
         yield heading(f"Locked files{whose}", 2)
         yield paragraph(lines(*shown) if shown else "None: the command names no file of the author’s.")

@@ -143,7 +143,8 @@ def _comparison(result: ComparisonResult, comparison: Comparison, analysis: Anal
         if text := sentences.sensitivity(result, analysis):
             rows.append(("Sensitivity", text))
     if result.robust:
-        rows.append(("Robust model", sentences.robust(result.robust, analysis)))
+        over = "Over the seeds alone. " if result.uncertainty else ""
+        rows.append(("Robust model", [over, sentences.robust(result.robust, analysis)]))
     drawing = comparison_figure(result, point, analysis.prior_scale if judged else None)
     yield together(
         heading(code(result.label), 3, aside=faint("" if judged else "shown for the record; it supports no claim")),

@@ -21,6 +21,10 @@ def look_over(plan: Plan, scripts: Scripts, finder: Finder, *, runs_here: bool) 
     paths = [(finder.folder / file.path).resolve() for file in scripts.files if file.path.endswith(".py")]
     source = "\n".join(decode(path.read_bytes()) for path in paths)
     commands = plan.all_commands
+    for word, file in finder.follower.unfound.items():
+        yield f'{file.name} names {word}, which was not found, and is not locked. If it is yours, list it under "code".'
+    if not scripts.files:
+        yield f'No file is locked for model "{family_of(scripts.models[0])}". If it has code, list that under "code".'
     for name in scripts.models:
         (command, _, seeds), family = commands[name], family_of(name)
         words = command.arguments(seeds[0], "")

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import json
-import re
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -14,7 +13,6 @@ from pathlib import Path
 from hypotest.files import keep_out_of_git, write_atomically
 from hypotest.plan.patterns import PathPattern
 from hypotest.registration.code import Scripts, content_digest
-from hypotest.runner.commands.environment import VARIABLE, expanded
 from hypotest.runner.store import Store, recipe_key
 from hypotest.spec.commands import Command, filled
 from hypotest.spec.errors import RunError
@@ -34,12 +32,8 @@ class Recipe:
 
     @cached_property
     def key(self) -> str:
-        """A variable's value is a part of it, unless that is a path, which may differ between machines."""
-        command = self.command
-        values = (expanded(name) for name in VARIABLE.findall(" ".join(command.arguments(self.seed, ""))))
-        settings = [value for value in values if not re.search(r"[/\\]", value)]
-        place = self.outside and self.output
-        return recipe_key("runs", command.command, command.options, self.seed, self.scripts.contents, settings, place)
+        command, place = self.command, self.outside and self.output
+        return recipe_key("runs", command.command, command.options, self.seed, self.scripts.contents, place)
 
     @cached_property
     def outside(self) -> PathPattern | None:

@@ -30,7 +30,7 @@ class Commands:
     def __init__(self, space: Workspace, plan: Plan) -> None:
         """`plan` is the workspace's, or its pilot's."""
         self._space, self._store = space, RunStore((space.trials / "store").resolve())
-        finder, execution = Finder(space.path.parent, next(reversed(space.lock.versions), None)), space.execution
+        finder, execution = Finder(space.path.parent, space.lock.versions), space.execution
         self.scripts = finder.scripts(plan)
         runs_here = bool(execution and not execution.slurm)
         told = (text for own in self.scripts for text in look_over(plan, own, finder, runs_here=runs_here))
@@ -83,12 +83,12 @@ class Commands:
             self._failed_earlier.discard(attempt.ended(failure).record.name)
 
     def cause(self, task: Task) -> str:
-        """Why the run gave no value, with its log's path from the study's trials."""
+        """Why the run gave no value, with its log. The study's name stays out, as a report may be anonymous."""
         attempt = self.finished(task) or next(reversed(list(self._store.attempts(self.recipes[task]))), None)
         if attempt is None:
             return ""
         failure = "wrote no such value" if self.finished(task) else attempt.record.failure or "had its results altered"
-        log = f"trials/{self._space.trials.name}/store/{attempt.log.relative_to(self._store.folder).as_posix()}"
+        log = f"trials/*/store/{attempt.log.relative_to(self._store.folder).as_posix()}"
         return f'The command of "{task.model}" {failure} for seed {task.seed}; its log is {log}.'
 
     def foreign(self, known: lock.Lock) -> set[Task]:

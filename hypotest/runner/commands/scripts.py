@@ -2,80 +2,108 @@
 
 import fnmatch
 import functools
+import hashlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from hypotest.files import decode
 from hypotest.plan import json_schema
 from hypotest.plan.patterns import PathPattern
 from hypotest.plan.schema import Plan
 from hypotest.registration.code import Read, Scripts, content_digest, known_as
 from hypotest.registration.lock import Version
-from hypotest.runner.commands.environment import expanded, program
-from hypotest.runner.commands.following import CODE, COMPILED, SETTINGS, Follower, is_file, is_installed
+from hypotest.runner.commands.environment import VARIABLE, expanded, program
+from hypotest.runner.commands.following import (
+    CODE,
+    COMPILED,
+    SETTINGS,
+    Follower,
+    Search,
+    is_file,
+    is_folder,
+    is_installed,
+)
 from hypotest.spec.commands import Command, filled
 from hypotest.spec.errors import InputError, blame, suggest
 from hypotest.spec.wording import family_of
 
 MOST_FILES = 5_000
 _OUT = "\0"
-_WRITES = re.compile(r"(?i)(?<![a-z])(o|out|outputs?|outfile|save|log|logfile|results?|dest|write|report)(?![a-z])")
+_WRITES = re.compile(r"(?i)^[-+]*(o|out|outfile|save|log|logfile|results?|dest|write|report)(?![a-z])|(?<![a-z])output")
+_WRITING = re.compile(r"""["'][wa]b?\+?["']|write_text|write_bytes|\bdump\(|\bsave\w*\(|to_json\(| >+ ?\S""")
 _RESULTS = re.compile(r"(?i)(?<![a-z])(results?|metrics?|scores?|logs?|out|outputs?|history|summary|pred\w*)(?![a-z])")
 _SETTINGS = re.compile(r"(?i)(?<![a-z])(conf|configs?|cfgs?|settings)(?![a-z])")
 
 
 class Finder:
-    """`folder` is the plan's, and `locked` its latest version, if it has one."""
+    """`folder` is the plan's, and `versions` are those in its lock."""
 
-    def __init__(self, folder: Path, locked: Version | None) -> None:
+    def __init__(self, folder: Path, versions: Sequence[Version]) -> None:
         self.folder, self.follower = folder.resolve(), Follower(folder.resolve())
         self._digest, self._settings = functools.cache(content_digest), functools.cache(_settings_in)
-        self._locked: dict[object, set[str]] = {}
-        commands = locked.plan.all_commands if locked else {}
-        for scripts in locked.scripts if locked else ():
-            for model in scripts.models:
-                self._locked[commands[model][0].meaning] = set(scripts.contents)
+        self._locked: dict[Hashable, set[str]] = {}
+        for version in versions:
+            commands = version.plan.all_commands
+            for scripts in version.scripts:
+                for command, _, seeds in (commands[model] for model in scripts.models):
+                    self._locked[_state(command, seeds, scripts.files)] = set(scripts.contents)
 
     def scripts(self, plan: Plan) -> tuple[Scripts, ...]:
         models = defaultdict(list)
         for name, (command, output, seeds) in plan.all_commands.items():
             with blame("models", family_of(name)):
-                models[self._files(command, output, seeds)].append(name)
-        return tuple(Scripts(models=tuple(names), files=files) for files, names in models.items())
+                models[self._files(command, output, seeds), self._variables(command)].append(name)
+        return tuple(Scripts(models=tuple(names), files=own[0], variables=own[1]) for own, names in models.items())
 
     def _files(self, command: Command, output: str, seeds: Sequence[int]) -> tuple[Read, ...]:
-        """Code counts whenever it is there. Other files count if they were there when the command was locked."""
-        is_by_seed = re.search(r"\S\{seed\}|\{seed\}\S", command.command)
+        """Code counts whenever it is there. Other files count if they were there when this code was locked."""
         with blame("command"):
-            lines = [list(map(expanded, command.arguments(seed, _OUT))) for seed in seeds[: None if is_by_seed else 1]]
+            lines = [
+                list(map(expanded, command.arguments(seed, _OUT))) for seed in _naming(command, seeds) or seeds[:1]
+            ]
             named = {path for words in lines for path in self._named(words, command)}
         with blame("code"):
             listed = {path for entry in command.code if not entry.startswith("!") for path in self._listed(entry)}
-        text, start = " ".join(lines[0]), program(lines[0][0], self.folder)
-        starts, roots = {*named, *listed, *filter(None, [start])}, self.follower.python_path(text)
-        reached = self.follower.reached(starts, text, roots) - ({start} - named)
-        folders = {path.parent for path in reached if path.suffix.lower() in (*CODE, *SETTINGS)}
-        settings = {path for folder in folders for path in self._settings(folder)}
-        reached |= self.follower.reached(settings, "", [*roots, *sorted(folders)])
-        locked, outputs = self._locked.get(command.meaning), self._outputs(command, output, seeds)
-
-        def counts(path: Path, file: Read) -> bool:
-            suffix = path.suffix.lower()
-            if path in listed or suffix in CODE or (path in named and suffix in SETTINGS and suffix != ".json"):
-                return True
-            if locked is not None:
-                return known_as(file) in locked
-            return path not in outputs and (path in named or (suffix in SETTINGS and _is_input(path)))
-
+        reached = self._reached(lines[0], named, listed)
         files = {path: Read(os.path.relpath(path, self.folder).replace(os.sep, "/"), "") for path in reached}
-        kept = [path for path, file in files.items() if counts(path, file) and not _is_left_out(file.path, command)]
-        if len(kept) > MOST_FILES:
+        files = {path: file for path, file in files.items() if not _is_left_out(file.path, command)}
+        if len(files) > MOST_FILES:
             remedy = 'List fewer under "code", or leave some out there, as in "!data/*".'
             raise InputError(f"this command would lock over {MOST_FILES:,} files.", remedy, where=("command",))
-        return tuple(sorted(Read(files[path].path, self._digest(path) or "") for path in kept))
+
+        def read(paths: Iterable[Path]) -> tuple[Read, ...]:
+            return tuple(sorted(Read(files[path].path, self._digest(path) or "") for path in paths))
+
+        code = {path for path in files if path.suffix.lower() in CODE}
+        certain = code | listed | {path for path in named if path.suffix.lower() in {*SETTINGS} - {".json"}}
+        if (locked := self._locked.get(_state(command, seeds, read(code)))) is not None:
+            return read(path for path, file in files.items() if path in certain or known_as(file) in locked)
+        written = self._outputs(command, output, seeds) | _written_by(code, files.keys() - certain)
+        inputs = named | {path for path in files if _is_input(path)}
+        return read(files.keys() & (certain | (inputs - written)))
+
+    def _reached(self, words: Sequence[str], named: set[Path], listed: set[Path]) -> set[Path]:
+        text, follower, start = " ".join(words), self.follower, program(words[0], self.folder)
+        starts = {*named, *listed, *filter(None, [start])}
+        starts |= set(filter(is_file, [self.folder / "Makefile"] * (words[0] == "make")))
+        python = next((word for word in words if re.fullmatch(r"python[\d.]*(\.exe)?", Path(word).name)), "python")
+        search = Search(tuple(follower.python_path(text)), program(python, self.folder))
+        reached = follower.reached(starts, text, search) - ({start} - named)
+        folders = {self.folder, *(path.parent for path in reached if path.suffix.lower() in (*CODE, *SETTINGS))}
+        settings = {path for folder in folders for path in self._settings(folder, True)}
+        settings |= {path for folder in folders - {self.folder} for path in self._settings(folder.parent, False)}
+        return reached | follower.reached(settings, "", search._replace(roots=(*search.roots, *sorted(folders))))
+
+    def _variables(self, command: Command) -> tuple[Read, ...]:
+        values = {name: expanded(name) for name in VARIABLE.findall(" ".join(command.arguments(0, "")))}
+        settings = (
+            name for name, value in values.items() if not (Path(value).is_absolute() or is_folder(self.folder / value))
+        )
+        return tuple(Read(name, hashlib.sha256(os.fsencode(values[name])).hexdigest()) for name in sorted(settings))
 
     def _named(self, words: Sequence[str], command: Command) -> Iterator[Path]:
         for before, word in zip(["", *words], words, strict=False):
@@ -113,16 +141,34 @@ class Finder:
         return {Path(os.path.normpath(path)) for text in written for path in PathPattern.of(text, self.folder).paths()}
 
 
+def _naming(command: Command, seeds: Sequence[int]) -> tuple[int, ...]:
+    """The seeds, if they may be a part of a file's name."""
+    return tuple(seeds) if re.search(r"[^\s=]\{seed\}|\{seed\}\S", command.command) else ()
+
+
+def _state(command: Command, seeds: Sequence[int], files: Iterable[Read]) -> Hashable:
+    """While this stays the same, a command cannot have come to read other files."""
+    code = frozenset((known_as(file), file.digest) for file in files if file.path.lower().endswith(CODE))
+    return command.meaning, command.code, _naming(command, seeds), code
+
+
+def _written_by(code: Iterable[Path], files: Collection[Path]) -> set[Path]:
+    """The files that the code names only in lines that write, such as a dump of its arguments."""
+    lines = [line for path in code if files for line in decode(path.read_bytes()).split("\n") if "." in line]
+    naming = {path: [line for line in lines if path.name in line] for path in files}
+    return {path for path, own in naming.items() if own and all(map(_WRITING.search, own))}
+
+
 def _is_left_out(path: str, command: Command) -> bool:
     patterns = (entry[1:].rstrip("/") for entry in command.code if entry.startswith("!"))
     return any(fnmatch.fnmatchcase(path, form) for own in patterns for form in (own, f"{own}/*", f"*/{own}"))
 
 
-def _settings_in(folder: Path) -> list[Path]:
-    """Those in the folder itself, and all under one that is named for them."""
+def _settings_in(folder: Path, with_own: bool) -> list[Path]:
+    """All under a subfolder that is named for them, and `with_own` those in the folder itself."""
     found = list[Path]()
-    for path in sorted(folder.iterdir()):
-        found += _files_under(path) if path.is_dir() and _SETTINGS.fullmatch(path.name) else [path]
+    for path in sorted(folder.glob("*")):
+        found += _files_under(path) if _SETTINGS.fullmatch(path.name) and path.is_dir() else [path] * with_own
     return [path for path in found if path.suffix.lower() in SETTINGS and path.is_file() and _is_input(path)]
 
 

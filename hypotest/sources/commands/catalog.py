@@ -1,7 +1,7 @@
 """The names of a plan of commands. The plan alone gives them, as its design must stand before anything runs."""
 
 import copy
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Self
 
 from hypotest.plan.catalog import Cell
@@ -11,7 +11,6 @@ from hypotest.registration.inventory import Inventory
 from hypotest.registration.lock import Version
 from hypotest.sources.tables.catalog import TableCatalog, presumed_inventory
 from hypotest.sources.tables.claims import column_of, rows_key
-from hypotest.spec.options import Arguments
 
 
 class CommandCatalog(TableCatalog):
@@ -25,13 +24,6 @@ class CommandCatalog(TableCatalog):
     def identity(self, cell: Cell, seed: int) -> Hashable:
         run = self.plan.commands[cell.model].meaning, self._files[cell.model], seed
         return run, self._rows[cell.model], cell.condition, column_of(cell.measure, self.plan)
-
-    def glimpses(self, model: str, seed: int) -> Iterator[Hashable]:
-        """All that a run writes can be seen. That stays so after an edit of its code, or of the command's wording."""
-        command, files = self.plan.commands[model], self._files[model]
-        yield command.meaning, seed
-        if files:
-            yield files, Arguments(command.options or {}), seed
 
     def knowing(self, inventory: Inventory) -> Self:
         informed = copy.copy(self)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import platform
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ from hypotest.plan.design import Design, Reach
 from hypotest.plan.patterns import Match
 from hypotest.plan.pilots import with_seeds
 from hypotest.plan.predictions.mentions import entries_of, mentions, writes
+from hypotest.registration.inventory import Mark
 from hypotest.registration.lock import Attempts, Lock, Run, Version
 from hypotest.registration.workspace import Workspace
 from hypotest.runner.commands.running import Commands
@@ -26,6 +27,7 @@ from hypotest.sources.tables.collector.layout import wanted_by
 from hypotest.sources.tables.collector.placing import Placed, place
 from hypotest.sources.tables.formats.joining import read_sheet
 from hypotest.spec.errors import InputError, placing, suggest
+from hypotest.spec.flaws import Flaw
 from hypotest.spec.tables import Column
 from hypotest.spec.wording import family_of
 from hypotest.trials.manifest import Manifest
@@ -105,7 +107,24 @@ class PreparedCommands(Prepared):
                 raise InputError(f'no run has "{column}" among its results.', remedy).at("measures", family_of(name))
         # What a pilot's plan only shows, the study's may judge.
         in_blocks = design.cell_set if self.version.kind == "draft" and design.takes_examples else design.in_blocks
-        return measured(parts, design, catalog_of(design).inventory, in_blocks, ()).measurements
+        found = measured(parts, design, catalog_of(design).inventory, in_blocks, ())
+        manifest = found.measurements.manifest
+        flaws = (*manifest.flaws, *self._piloted_copies(design, found.inventory.marks))
+        return dataclasses.replace(found.measurements, manifest=dataclasses.replace(manifest, flaws=flaws))
+
+    def _piloted_copies(self, design: Design, marks: Sequence[Mark]) -> Iterator[Flaw]:
+        """Copies with examples count as one run. But then a pilot on other seeds has shown that very run."""
+        if self.version.kind == "draft" or not (design.takes_examples and self.space.lock.drafts):
+            return
+        results = Counter(cell for cell, _ in {(mark[:3], mark[4]) for mark in marks})
+        for claim in (claim for claim in design.claims if claim.budget > 1):
+            if all(results[cell] == 1 for cell in claim.cells):
+                yield Flaw(
+                    "All seeds are copies of one result, which the pilot has therefore shown already.",
+                    "Check that the commands get {seed}, and use it.",
+                    "identical_seeds",
+                    hypotheses=(claim.name,),
+                )
 
     def _parts(self, tasks: Sequence[Task]) -> Iterator[Placed]:
         """One table for the runs that are read alike. A run with a damaged file among sound ones has failed."""

@@ -12,7 +12,7 @@ from hypotest.registration.status import Exposure, Statuses
 from hypotest.registration.workspace import Workspace
 from hypotest.runner.commands.record import require_locked_scripts
 from hypotest.runner.executors.slurm import require_slurm
-from hypotest.sources.commands.catalog import catalog_of, command_design
+from hypotest.sources.commands.catalog import command_design
 from hypotest.sources.exposure import definitions, pilot_statuses, statuses_after
 from hypotest.sources.source import Prepared, Source
 from hypotest.spec.errors import InputError
@@ -57,7 +57,7 @@ class CommandSource(Source):
         exposures = []
         for earlier in lock.runs:
             design = command_design(lock.version_of(earlier))
-            found = (key for model, *_, seed in earlier.found for key in catalog_of(design).glimpses(str(model), seed))
+            found = (trial[3] for trial in earlier.found)
             claims = definitions(design, _glimpses) if earlier.kind == "run" else ()
             exposures += [Exposure(frozenset(found)), Exposure(_glimpses(design, design.cells), claims)]
         return statuses_after(lock, exposures, definitions(command_design(lock.versions[-1]), _glimpses), ())
@@ -70,5 +70,5 @@ class CommandSource(Source):
 
 
 def _glimpses(design: Design, cells: Sequence[Cell]) -> frozenset[Hashable]:
-    runs = {(cell.model, seed) for cell, seed in design.trials(cells)}
-    return frozenset(key for run in runs for key in catalog_of(design).glimpses(*run))
+    """Nothing tells how much a change to a command matters, so any run on a seed counts as a sight of that seed."""
+    return frozenset(seed for _, seed in design.trials(cells))

@@ -8,7 +8,7 @@ from hypotest.reporting.blocks import Block, facts, heading
 from hypotest.reporting.context import Context, Wording
 from hypotest.reporting.grouping import grouped
 from hypotest.reporting.sections.commands import LIMIT, commands_section
-from hypotest.sources.tables.wording import mapping_rows, measure_text
+from hypotest.sources.tables.wording import mapping_rows, measure_text, sample_of
 from hypotest.spec.wording import code, counted, family_of, listing
 
 
@@ -24,7 +24,8 @@ class CommandWording(Wording):
         trials, files = context.measurements.trials, {file for own in context.version.scripts for file in own.files}
         runs, models = counted(trials.n_unique(["model", "seed"]), "run"), counted(len(context.design.models), "model")
         locked = f"The lock holds {counted(len(files), 'file')} of code and settings" if files else "No file is locked"
-        return f"{models}, each a command of the author’s; {runs} gave results. {locked} (see Methods)."
+        sample = "".join(dict.fromkeys(map(sample_of, context.design.plan.results.values())))
+        return f"{models}, each a command of the author’s; {runs} gave results. {locked} (see Methods).{sample}"
 
     def methods(self, context: Context) -> Iterator[Block]:
         return self.planned(context.version)

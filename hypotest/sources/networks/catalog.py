@@ -19,7 +19,7 @@ from hypotest.spec.kinds import Meaning
 from hypotest.spec.measures import BUILT_IN
 from hypotest.spec.measures.kind import Measure, Span
 from hypotest.spec.measures.score import Score
-from hypotest.spec.models import Model
+from hypotest.spec.models import Model, weights_key
 from hypotest.spec.options import Arguments
 from hypotest.spec.splits import ROOTS
 from hypotest.spec.unlearning.kind import Method
@@ -207,6 +207,11 @@ class NetworkCatalog(Catalog):
     def known(self, key: Hashable) -> Hashable:
         """The digest of a file's contents if a run has read it, and else its key."""
         return self._contents.get(key, key)
+
+    def origin(self, model: str, seed: int) -> Hashable:
+        """Where a network's weights come from. Whatever the code, nothing tells one command's from another's."""
+        options = self.model_options[model]
+        return ("command", seed) if options.command and not self._scripts else self.known(weights_key(options, seed))
 
     def read_for(self, cells: Iterable[Cell]) -> Iterator[tuple[str, Step, Data]]:
         """The other data that these cells' conditions read, each with its key in `other_data` and its step."""

@@ -7,7 +7,6 @@ from hypotest.plan.catalog import Cell
 from hypotest.sources.networks.catalog import NetworkCatalog
 from hypotest.spec.applied import Applied
 from hypotest.spec.conditions.kind import Step
-from hypotest.spec.models import weights_key
 from hypotest.spec.splits import steps_of, with_all_classes
 from hypotest.spec.unlearning.kind import Method
 
@@ -40,7 +39,7 @@ def _weights(catalog: NetworkCatalog, name: str, methods: Sequence[Method | Appl
     model, under = catalog.model_options[name], catalog.under(name)
     training = catalog.pinned(under), *_sources(catalog, under, seed), model.stop
     derivation = (tuple(methods), seed) if methods else ()
-    return catalog.build(name), model.data.normalize, catalog.known(weights_key(model, seed)), training, *derivation
+    return catalog.build(name), model.data.normalize, catalog.origin(name, seed), training, *derivation
 
 
 def _sources(catalog: NetworkCatalog, listed: Sequence[Step], seed: int) -> Iterator[Hashable]:

@@ -31,7 +31,8 @@ class TableWording(Wording):
         left_out = f" The plan’s filter left out {counted(record.filtered, 'row')}." if record.filtered else ""
         name = PureWindowsPath(table.path).name  # which parts at either kind of slash
         origin = f"{record.files:,} files {name}" if record.files > 1 else f"the table {name}"
-        return f"{trials} from {origin} ({counted(record.rows, 'row')}), written by another program.{left_out}"
+        told = f"{trials} from {origin} ({counted(record.rows, 'row')}), written by another program."
+        return told + left_out + sample_of(table)
 
     def methods(self, context: Context) -> Iterator[Block]:
         design = context.design
@@ -87,6 +88,13 @@ class TableWording(Wording):
 
     def foreknowledge(self, version: Version) -> str:
         return "" if version.table_absent else " The table of results existed when this version was locked."
+
+
+def sample_of(table: Table) -> str:
+    """What the report's examples are, as the table calls them."""
+    if table.cluster:
+        return f" Examples go together by “{table.cluster}”, and the sample is those clusters, not the single examples."
+    return f" Its examples are told apart by “{table.example}”." if table.example else ""
 
 
 def _seeds(seeds: tuple[int, ...], plan: Plan) -> str:

@@ -2,7 +2,6 @@
 
 import json
 import re
-from pathlib import Path
 
 import polars as pl
 import psutil
@@ -62,7 +61,7 @@ def started(folder):
 
 
 def log_in(reason, folder):
-    return Path(folder, re.search(r"its log is (\S+txt)", reason)[1]).read_text()
+    return next(folder.glob(re.search(r"its log is (\S+txt)", reason)[1])).read_text()
 
 
 def survivors(folder):

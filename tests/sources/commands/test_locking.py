@@ -22,6 +22,12 @@ def locked(plan):
         ("env PYTHONPATH=src python go.py", [], {"go.py": "import far", "src/far.py": ""}),
         ("python go.py", [], {"go.py": "importlib.import_module(f'zoo.{name}')", "zoo/a.py": "", "zoo/b.py": ""}),
         ("sh run.sh", [], {"run.sh": "python sub/go.py $@", "sub/go.py": "import near", "sub/near.py": ""}),
+        ("sh bin/run.sh", [], {"bin/run.sh": 'python "$DIR/go.py"', "bin/go.py": ""}),
+        ("sh run.sh", [], {"run.sh": "cd ../src; python go.py", "../src/go.py": ""}),
+        ("sh run.sh", [], {"run.sh": "cd ..; python -m src.go", "../src/go.py": ""}),
+        ("make go", [], {"Makefile": "go:\n\tpython go.py", "go.py": ""}),
+        ("python src/go.py --held-out t.csv", [], {"src/go.py": "", "configs/base.json": "", "t.csv": ""}),
+        ("python ../src/go.py", [], {"../src/go.py": "", "../conf/a.yaml": ""}),
         ("python go.py", [], {"go.py": "", "conf/net/a.yaml": "_target_: zoo.nets.A", "zoo/nets.py": "", "a.toml": ""}),
         ("python go.py --data=data/{seed}.csv", [], {"go.py": "", "data/0.csv": "", "data/1.csv": ""}),
         ("python go.py", ["src", "*.txt", "!unused.txt"], {"go.py": "", "src/a/b.rs": "", "prompt.txt": ""}),
@@ -36,8 +42,39 @@ def test_the_lock_holds_what_a_command_leads_to_and_nothing_else(tmp_path, comma
 
 def test_a_module_of_an_editable_installation_is_locked(tmp_path, monkeypatch):
     write_files(tmp_path, {"elsewhere/faraway/__init__.py": ""})
-    monkeypatch.syspath_prepend(tmp_path / "elsewhere")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "elsewhere"))
     assert locked(study(tmp_path / "work", "import faraway, numpy")) == {"train.py", "../elsewhere/faraway/__init__.py"}
+
+
+def test_a_linked_script_imports_from_where_it_really_lies(tmp_path):
+    write_files(tmp_path, {"repo/go.py": "import nets", "repo/nets.py": ""})
+    plan = study(tmp_path / "work", model={"command": f"python go.py {TAIL}"})
+    (tmp_path / "work/go.py").symlink_to("../repo/go.py")
+    assert locked(plan) == {"go.py", "../repo/nets.py"}
+
+
+def test_a_file_that_the_script_only_writes_is_no_setting(tmp_path):
+    write_files(tmp_path, {"args.json": "{}"})
+    assert locked(study(tmp_path, "json.dump({}, open('args.json', 'w'))")) == {"train.py"}
+
+
+def test_an_amendment_takes_in_what_the_edited_code_or_other_seeds_may_read(tmp_path):
+    model = {"command": f"python train.py start/{{seed}}.pt {TAIL}"}
+    hypotest.register(study(tmp_path, model=model))
+    write_files(tmp_path, {"new.ini": "", "start/7.pt": ""})
+    assert locked(study(tmp_path, "open('new.ini')", model)) == {"train.py", "new.ini"}
+    assert "start/7.pt" in locked(study(tmp_path, model=model, seeds=[7, 8]))
+
+
+def test_a_variables_value_is_locked_unless_it_is_a_path(tmp_path, monkeypatch):
+    plan = study(tmp_path, model={"command": f"python train.py {TAIL} ${{NET}} ${{DATA}}"})
+    monkeypatch.setenv("NET", "org/large")
+    monkeypatch.setenv("DATA", "/here")
+    hypotest.register(plan)
+    monkeypatch.setenv("DATA", "/there")
+    assert hypotest.check(plan).locked
+    monkeypatch.setenv("NET", "org/small")
+    assert not hypotest.check(plan).locked
 
 
 def test_settings_count_as_they_lay_when_the_plan_was_locked(tmp_path):
@@ -46,6 +83,7 @@ def test_settings_count_as_they_lay_when_the_plan_was_locked(tmp_path):
     hypotest.register(plan)
     write_files(tmp_path, {"written.json": "{}"})
     assert hypotest.check(plan).locked
+    (tmp_path / "written.json").unlink()
     for name in ("settings.json", "late.py"):
         write_files(tmp_path, {name: "[1]"})
         assert [change.place for change in hypotest.amend(plan, "More.").changes] == [f"{name}, which a command uses"]
@@ -64,6 +102,7 @@ def test_settings_count_as_they_lay_when_the_plan_was_locked(tmp_path):
         ({"command": "python train.py {seed} {out}"}, "would do nothing"),
         ({"command": "python train.py {seed} {gain}"}, "does not get {out}"),
         ({"command": f"python train.py {TAIL} ${{NEVER_SET}}"}, "NEVER_SET, which is not set"),
+        ({"command": f"python train.py {TAIL} --wd {{wd}}", "options": {"gain": 0, "wd": None}}, "write --wd={wd}"),
         ({"results": None}, 'lacks "results"'),
         ({"results": {"path": MODEL["results"], "seed": "run"}}, "knows the seed"),
         ({"code": "nothing"}, "holds no file"),

@@ -179,7 +179,7 @@ def test_an_edit_needs_an_amendment_and_costs_the_status(tmp_path):
 
 
 def test_an_edit_during_the_run_stops_it(tmp_path):
-    plan = study(tmp_path, "pathlib.Path('settings.yaml').write_text(str(seed))")
+    plan = study(tmp_path, "path = pathlib.Path('settings.yaml')\npath.write_text(str(seed))")
     (tmp_path / "settings.yaml").write_text("lr: 1")
     with pytest.raises(hypotest.RunError, match=r'settings.yaml changed during the run.*"!settings.yaml"'):
         run(plan)
@@ -191,3 +191,19 @@ def test_runs_of_a_lock_that_was_deleted_confirm_nothing(tmp_path):
     plan.with_suffix(".lock").unlink()
     plan.write_text(plan.read_text().replace("new > old", "new > old + 0.1"))
     assert run(plan).verdicts["h"].status == "exploratory"
+
+
+def test_a_script_under_another_name_gives_no_new_trials(tmp_path):
+    run(plan := study(tmp_path, hypotheses={"h": claim("new < old")}))
+    (tmp_path / "train.py").rename(tmp_path / "second.py")
+    plan.write_text(plan.read_text().replace("train.py", "second.py").replace("new < old", "new > old"))
+    assert hypotest.amend(plan, "The other way.").standing.status == {"h": "exploratory"}
+
+
+def test_a_pilot_may_not_show_the_one_run_that_a_study_rests_on(tmp_path):
+    extra = "result = [{'item': i, 'accuracy': gain + i * i % 7 * gain} for i in range(20)]"
+    model = {"results": {"path": MODEL["results"], "example": "item"}}
+    with pytest.raises(hypotest.InputError, match="has a single run"):
+        run(study(tmp_path, extra, model, seeds=1), pilot=2)
+    run(plan := study(tmp_path, extra, model), pilot=2)
+    assert "the pilot has therefore shown" in run(plan).verdicts["h"].reasons[0]

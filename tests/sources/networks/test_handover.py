@@ -63,8 +63,8 @@ def test_hypotest_measures_what_a_command_trains_and_a_function_prunes(tmp_path,
     assert comparison.left.values == pytest.approx(list(map(accuracy, pruned)))
     assert result.verdicts["h"].status == "confirmatory" and "train.sh" in text_of(result.pdf)
     assert hypotest.check(plan, tmp_path).work.trials_stored == 4
-    (tmp_path / "train.sh").write_text("true")
-    assert hypotest.amend(plan, "Another recipe.").standing.status == {"h": "exploratory"}
+    plan.write_text(plan.read_text().replace("sh train.sh", "bash train.sh"))
+    assert hypotest.amend(plan, "Another shell.").standing.status == {"h": "exploratory"}
 
 
 @pytest.mark.parametrize(

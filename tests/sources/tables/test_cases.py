@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import hypotest
-from tests.sources.tables.studies import imported, verdicts
+from tests.sources.tables.studies import imported, verdicts, write_files
 
 CASES = sorted((Path(__file__).parents[2] / "cases" / "tables").iterdir())
 
@@ -44,3 +44,26 @@ def test_a_folder_without_results_drafts_nothing(tmp_path):
     with pytest.raises(hypotest.InputError, match="holds no table"):
         hypotest.new(tmp_path / "mine.yaml", results=tmp_path)
     assert not (tmp_path / "mine.yaml").exists()
+
+
+def runs(path, *models):
+    return {path.format(m, s): {"lr": 0.1, "rmse": 1 + i + s * s} for i, m in enumerate(models) for s in range(3)}
+
+
+@pytest.mark.parametrize(
+    ("files", "terms"),
+    [
+        (runs("{}_{}.json", "base", "ours_aug"), {"base", "ours_aug"}),
+        (runs("{}_s{}.json", "lr0.1", "lr0.2"), {"lr0.1", "lr0.2"}),
+        (runs("rank_{}/seed_{}.json", 4, 8), {"model[4]", "model[8]"}),
+        (
+            {"r.csv": "method,seed,metric,value\n" + "".join(f"{m},{s},rmse,{s}\n" for m in "ab" for s in (0, 1))},
+            {"a", "b"},
+        ),
+    ],
+)
+def test_a_draft_finds_the_models_and_seeds_in_names(tmp_path, files, terms):
+    write_files(tmp_path / "results", files)
+    design = imported(hypotest.new(tmp_path / "mine.yaml", results=tmp_path / "results")).design
+    assert {(cell.model, cell.measure) for cell in design.cells} == {(term, "rmse") for term in terms}
+    assert design.claims[0].budget > 1

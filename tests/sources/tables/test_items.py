@@ -39,8 +39,10 @@ def test_many_items_give_about_the_paired_test(tmp_path):
 @pytest.mark.parametrize(
     ("rows", "more", "words"),
     [
-        (rows_of(a=A, b=B[:-1]), {}, "lacks 1 of the 12 examples that others have: q11."),
+        (rows_of(a=A, b=B[:-1]), {}, "lacks 1 of the 12 examples: q11."),
         (rows_of(a=A, b=[*B[:-1], ""]), {}, "lacks 1 of the 12"),
+        (rows_of(a=[*A[:-1], ""], b=[*B[:-1], "null"]), {}, "lacks 1 of the 12"),
+        (rows_of(a=A, b=B), {"where": {"item": ["q1", "q2", "q20"]}}, "2 examples where the plan has 3"),
         (rows_of(a=A, b=[*B[:-1], "nan"]), {}, "not finite"),
         ([*rows_of(a=A), *(("b", i, value) for i, value in enumerate(B))], {}, "lacks 12 of the 24"),
         (rows_of(a=A, b=B), {"examples": 13}, "scored on 12 examples where the plan has 13"),
@@ -82,8 +84,8 @@ def test_a_few_perfect_clusters_prove_no_high_accuracy(tmp_path):
 
 
 def test_an_average_among_tasks_is_no_task_but_among_words_it_is_one(tmp_path):
-    found = read(tmp_path, table([("a", "Average", 0.1), ("b", "Average", 0.1), *rows_of(a=A, b=B)]), TABLE)
-    assert by_run(found)["a", 0] == pytest.approx(A.mean()) and '"Average"' in found.measurements.warnings()[0]
+    found = read(tmp_path, table([("a", "GLUE avg", 0.1), ("b", "GLUE avg", 0.1), *rows_of(a=A, b=B)]), TABLE)
+    assert by_run(found)["a", 0] == pytest.approx(A.mean()) and '"GLUE avg"' in found.measurements.warnings()[0]
     rows = [("a", "average", 0), ("b", "average", 0), *rows_of(a=[1] * 199, b=[0, 1] * 99 + [0])]
     assert by_run(read(tmp_path, table(rows), TABLE))["a", 0] == 0.995
 
@@ -135,3 +137,11 @@ def test_the_report_verifies_and_scores_that_change_places_are_noticed(tmp_path)
     assert "on new examples" in page_texts(result.pdf)[0] and hypotest.verify(result.pdf).complete
     write_files(tmp_path, table(rows_of(a=A[::-1], b=B)))
     assert hypotest.check(plan, tmp_path).standing.status == {"h": "exploratory"}
+
+
+def test_a_number_beyond_the_grades_may_mark_a_failure(tmp_path):
+    rows, measures = rows_of(a=["yes", "no", -1], b=["no", "no", "yes"]), {"accuracy": {"values": {"yes": 1, "no": 0}}}
+    assert (
+        "is -1, beyond its grades"
+        in verdicts(read(tmp_path, table(rows), TABLE, measures=measures))["claim"].reasons[0]
+    )

@@ -101,3 +101,37 @@ def test_one_file_that_matches_makes_a_plan_retrospective_and_so_do_files_beside
     assert "its results exist" in hypotest.register(plan).warnings[0]
     write_files(tmp_path, {f"run/{name}": text for name, text in files().items()})
     assert hypotest.check(plan).standing.status == {"h": "retrospective"}
+
+
+def test_a_faulty_file_of_a_familys_member_is_refused(tmp_path):
+    members = {name.replace("a/", f"a[{label}]/"): text for label in (1, 2) for name, text in files().items()}
+    with pytest.raises(hypotest.InputError, match=r"a\[2\]/0.csv"):
+        read(tmp_path, members | {"a[2]/0.csv": '{"acc'}, PATTERN)
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "flaws"),
+    [("2026-02-01_hard", "hard", 0), ("2026-02-01_easy", "hard", 1), ("2026-02-01_hard", "easy", 1)],
+)
+def test_logs_of_another_task_are_no_repeats(tmp_path, name, task, flaws):
+    def log(task):
+        return {"eval": {"task": task}, "samples": [{"id": i, "accuracy": i % 2} for i in range(9)]}
+
+    logs = {"a/2026-01-01_hard.json": log("hard"), "b/2026-01-01_hard.json": log("hard"), f"a/{name}.json": log(task)}
+    found = read(tmp_path, logs, {"path": "{model}/*.json", "rows": "samples", "example": "id", "repeats": "mean"})
+    assert [flaw.name for flaw in found.measurements.manifest.flaws] == ["mixed_repeats"] * flaws
+
+
+def test_a_reader_is_told_what_the_best_row_was_chosen_from(tmp_path):
+    logs = files("epoch;kind;val_acc;accuracy\n0;adam;0,5;0\n1;sgd;0,7;{}\n") | {
+        "b/1.csv": "val_acc,accuracy\n0.1,0.88"
+    }
+    table = {"path": PATTERN, "repeats": "last", "order": "val_acc"}
+    found = read(tmp_path, logs, table, "accuracy(a) > val_acc(b)")
+    told = " ".join(found.measurements.warnings())
+    assert "from 1 to 2 rows" in told and 'whatever their "kind"' in told and "also measured" in told
+
+
+def test_numbers_as_keys_can_be_captured(tmp_path):
+    runs = {f"{model}.json": {seed: {"accuracy": VALUES[model, seed]} for seed in (0, 1)} for model in "ab"}
+    assert by_run(read(tmp_path, runs, "{model}.json", measures={"accuracy": {"column": "{seed}.accuracy"}})) == VALUES

@@ -88,7 +88,7 @@ def inspect():
                 sample |= {"attachments": {f"{model}{i}{epoch}{n}": "text" for n in range(20)}}
                 archive.writestr(f"samples/{i + 1}_epoch_{epoch}.json", json.dumps(sample))
             archive.writestr("summaries.json", "[]")
-            archive.writestr("header.json", json.dumps({"status": "success", "eval": {"model": model}}))
+            archive.writestr("header.json", json.dumps({"status": "success", "eval": {"model": model, "task": "arc"}}))
         files[f"logs/2026-01-31T09-30-00-00-00_task_{model}.eval"] = content.getvalue()
     return files, MEANS
 

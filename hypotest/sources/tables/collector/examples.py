@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ Codes = NDArray[np.int64]
 """Examples or clusters, as their places among the sorted names of all."""
 
 _MOST_TOLD = 3
+_OVERALL = re.compile(r"(?<![a-z])(avg|averages?|(geo)?means?|overall|total)(?![a-z])", re.IGNORECASE)
 
 
 @dataclass
@@ -44,16 +46,24 @@ class Scored:
 def without_summaries(cells: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
     """The cells without those of an "example" such as the average of the others, and a note on that.
 
-    Among many examples, one that is called "mean" or "all" is a word like any other, unless it comes last.
+    Among many examples, one that is called "mean" or "all" is a word like any other, unless it comes last, or once in
+    each cluster.
     """
-    starts = cells.filter(pl.col("example") != "").group_by("example").agg(pl.col(LINE).min())
-    short = starts.filter(pl.col("example").str.contains(r"^\D{2,30}$|%"))["example"]
-    is_summary = pl.col("example").is_in([name for name in short if numerals.is_summary(name.rpartition("/")[2])])
-    if len(starts) > BLOCKS:
-        is_summary &= pl.col(LINE) >= pl.col(LINE).filter(~is_summary).max()
-    names = sorted(starts.filter(is_summary)["example"])
-    if not any(numerals.is_overall(name.rpartition("/")[2]) for name in names):
+    starts = (
+        cells.filter(pl.col("example") != "").group_by("example").agg(pl.col(LINE).min(), pl.col("cluster").first())
+    )
+    starts = starts.with_columns(label=pl.col("example").str.strip_prefix(pl.col("cluster") + "/"))
+    label, is_few = pl.col("label"), len(starts) <= BLOCKS
+    labels = starts.filter(is_few | label.str.contains(r"^\D{2,30}$|%"))["label"].unique()
+    overall = [name for name in labels if numerals.is_overall(name) or (is_few and _OVERALL.search(name))]
+    is_summary = label.is_in([*overall, *filter(numerals.is_summary, labels)])
+    if not is_few:
+        is_last = pl.col(LINE) >= pl.col(LINE).filter(~is_summary).max()
+        is_summary &= is_last | (2 * (pl.len().over(label) - 1) >= pl.col("cluster").n_unique())
+    summaries = starts.filter(is_summary)
+    if not summaries["label"].is_in(overall).any():
         return cells, []
+    names = sorted(summaries["example"])
     told = listing((f'"{name}"' for name in names), 6)
     return cells.filter(~pl.col("example").is_in(names)), [f"Taken for summaries, and not for examples: {told}."]
 
@@ -66,15 +76,26 @@ def require_names(sheet: Sheet, table: Table, cells: pl.DataFrame) -> None:
 
 
 def over_examples(
-    scores: pl.DataFrame, design: Design, sizes: Mapping[str, Collection[int]], in_blocks: Collection[Cell]
+    scores: pl.DataFrame,
+    listed: pl.DataFrame,
+    design: Design,
+    sizes: Mapping[str, Collection[int]],
+    in_blocks: Collection[Cell],
 ) -> Scored:
-    """`scores` has a value for each trial and example. `sizes` are the numbers of examples that each model may have."""
-    names = scores.select("example", "cluster").unique("example").sort("example").with_row_index("code")
+    """`scores` has a value for each trial and example. `listed` has the examples of each cell, also the empty ones.
+
+    `sizes` are the numbers of examples that each model may have. Where there are any, they tell what is missing.
+    """
+    names = listed.select("example", "cluster").unique("example").sort("example").with_row_index("code")
     unit = pl.when(pl.col("cluster") == "").then("example").otherwise("cluster")
     unit_of = names.select(unit.rank("dense")).to_series().to_numpy().astype(np.int64)
     scores = scores.join(names.select("example", "code"), on="example").select(*CELL, "seed", "code", "value")
     rows = {Cell(*key): own for key, own in scores.partition_by(CELL, as_dict=True).items()}
-    held = {cell: np.unique(own["code"].to_numpy()).astype(np.int64) for cell, own in rows.items()}
+    listed = listed.join(names.select("example", "code"), on="example").select(*CELL, "code")
+    named = rows | {
+        Cell(*key): own for key, own in listed.partition_by(CELL, as_dict=True).items() if not sizes[key[0]]
+    }
+    held = {cell: np.unique(named[cell]["code"].to_numpy()).astype(np.int64) for cell in rows}
     together = list(filter(None, ([cell for cell in cells if cell in held] for cells in _taken_together(design))))
     needed, dealt = _unions(held, _sharing(together, held)), _unions(held, together)
 
@@ -90,19 +111,19 @@ def over_examples(
             deals[id(dealt[cell])] = (all_units := np.unique(unit_of[dealt[cell]])), blocks_of(len(all_units))
         all_units, blocks = deals[id(dealt[cell])]
         blocks = blocks[np.searchsorted(all_units, unit_of[codes])]
-        named = hashlib.sha256(names[codes].select("example", "cluster").write_csv().encode())
+        start = hashlib.sha256(names[codes].select("example", "cluster").write_csv().encode())
         by_seed = rows[cell].sort("code").partition_by("seed", as_dict=True)
         for seed in seeds.tolist():
             own, trial = by_seed[seed,], (cell.model, seed, cell.condition, cell.measure)
             if len(own) < len(codes):
                 lacking = names["example"].gather(np.setdiff1d(codes, own["code"].to_numpy()))
-                told = f"lacks {len(lacking):,} of the {len(codes):,} examples that others have: {listing(lacking, 3)}."
+                told = f"lacks {len(lacking):,} of the {len(codes):,} examples: {listing(lacking, 3)}."
                 found.gaps.append((*cell, seed, f"Seed {seed} {told}" if design.seeds_of(cell)[1:] else f"It {told}"))
                 continue
             values = own["value"].to_numpy()
             with np.errstate(over="ignore", invalid="ignore"):
                 found.trials.append((*trial, float(values.mean())))
-                (digest := named.copy()).update((values + 0.0).astype("<f4").tobytes())
+                (digest := start.copy()).update((values + 0.0).astype("<f4").tobytes())
             found.digests[*cell, seed] = digest.hexdigest()[:8]
             if cell in in_blocks:
                 used, places = np.unique(blocks, return_inverse=True)

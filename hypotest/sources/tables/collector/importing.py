@@ -24,8 +24,11 @@ from hypotest.sources.tables.files import table_files, table_pattern
 from hypotest.sources.tables.formats.joining import read_sheet
 from hypotest.spec.errors import InputError, blame
 from hypotest.spec.flaws import Flaw
+from hypotest.spec.wording import family_of
 from hypotest.trials.manifest import Manifest, TableRecord
-from hypotest.trials.measurements import TRIAL, TRIALS, Measurements
+from hypotest.trials.measurements import CELL, TRIAL, TRIALS, Measurements
+
+_MOST_STRAYS = 3
 
 
 class Imported(NamedTuple):
@@ -46,10 +49,12 @@ def import_table(plan: Plan, folder: Path, seen: Runs | None = None, files: Sequ
     if not files and pattern.is_wild:
         raise InputError(f"no file matches {pattern.path}.", "Paths start at the plan's folder.").at("table", "path")
     # A pattern such as {model}.json also meets settings, and the files of models that the plan is not about.
-    chosen = {role for file in files for role, name in file.captures.items() if is_named(name)} & {"model"}
+    own = {name for file in files if (name := file.captures.get("model")) and is_named(family_of(name).strip())}
+    hints = []
 
     def is_stray(file: Match, error: InputError) -> bool:
-        return any(not is_named(file.captures[role]) for role in chosen)
+        hints.append(f"{file.path} is of no model of the plan, and was passed over: {error.problem}")
+        return bool(own) and file.captures.get("model") not in own
 
     with blame("table"):
         wanted = wanted_by(plan, mentions(entries_of(plan)))
@@ -63,8 +68,8 @@ def import_table(plan: Plan, folder: Path, seen: Runs | None = None, files: Sequ
         raise
     absent = doubts.absent_models(placed.rows, design)
     found = measured([placed], design, used(whole, design), design.in_blocks, absent)
-    hints = tuple(f"{note} {hint}" for note, hint in absent.items() if hint)
-    return found._replace(design=resolve(plan, TableCatalog(plan, found.inventory)), hints=hints)
+    hints[_MOST_STRAYS:] = (f"{note} {hint}" for note, hint in absent.items() if hint)
+    return found._replace(design=resolve(plan, TableCatalog(plan, found.inventory)), hints=tuple(hints))
 
 
 def measured(
@@ -78,7 +83,10 @@ def measured(
         cells, told = examples.without_summaries(own.cells)
         examples.require_names(own.sheet, own.table, cells)
         asked.append(own._replace(cells=cells))
-        sizes |= dict.fromkeys(cells["model"].unique(), own.table.examples)
+        counts = own.table.examples or [
+            len(kept) for name, kept in own.table.where.items() if name == (own.table.example or "example")
+        ]
+        sizes |= dict.fromkeys(cells["model"].unique(), tuple(counts))
         warnings += [*told, *doubts.empty_files(part.sheet), *doubts.unlisted_seeds(others, plan)]
         warnings += doubts.filtered_seeds(part.layout, design)
         flaws += doubts.look_alikes(part.sheet, part.rows, design, bool(part.layout.seeds))
@@ -88,7 +96,8 @@ def measured(
             is_choosing |= bool(len(others))
     scores, merged, told, misread = scores_of(asked, plan)
     is_whole = pl.col("example") == ""
-    scored = examples.over_examples(scores.filter(~is_whole), design, sizes, in_blocks)
+    listed = pl.concat(own.cells.filter(~is_whole).select(*CELL, "example", "cluster") for own in asked)
+    scored = examples.over_examples(scores.filter(~is_whole), listed, design, sizes, in_blocks)
     trials = scores.filter(is_whole).select(TRIALS.names()).cast(TRIALS)
     trials = trials.vstack(pl.DataFrame(scored.trials, TRIALS, orient="row")).sort(TRIAL)
     if not all(part.layout.seeds for part in parts):

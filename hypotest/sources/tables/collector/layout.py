@@ -77,12 +77,13 @@ def lay_out(sheet: Sheet, plan: Plan, named: Mentions) -> Layout:
         roles.pop("value", None)
         used.discard(sheet.find("value") or "")
     with blame("order"):
-        order = pl.col(_column(sheet, table.order, used)) if table.order else pl.lit("")
+        is_measured = header_key(table.order or "") in map(header_key, measure_names(plan, named))
+        order = pl.col(_column(sheet, table.order, set() if is_measured else used)) if table.order else pl.lit("")
     cells = _chosen(sheet, table, used, in_headers)
     _check_levels(sheet, used)
     filtered_runs = _runs_left_out(sheet, cells, roles)
     free = {str(i): name for i, name in enumerate(sheet.header) if str(i) not in used and not is_index(name)}
-    rows = cells.with_columns(order=order, **roles)
+    rows = cells.with_columns(order=order.str.replace(DECIMAL_COMMA, "$1.$2"), **roles)
     place = _place_of_seeds(sheet, plan, roles, in_headers, free.values())
     if in_headers or place == "headers":
         held = (

@@ -49,11 +49,11 @@ class Placed(NamedTuple):
             orient="row",
         ).explode("seed")
         others = cells.filter(pl.col("value") != "").join(expected, on=expected.columns, how="anti")
-        names = {c.condition if layout.across == "condition" else self.sources.get(c.measure) for c in design.cells}
-        read = {column for name in filter(None, names) if (column := layout.columns.get(name) or self.sheet.find(name))}
+        names = (c.condition if layout.across == "condition" else self.sources.get(c.measure) for c in design.cells)
+        read = {layout.columns.get(name or "") for name in names}
         spare = {column: header for column, header in layout.free.items() if column not in read}
         cells = cells.join(expected, on=expected.columns, how="semi")
-        return Asked(self.sheet, self.plan.table, cells, spare, read), others
+        return Asked(self.sheet, self.plan.table, cells, spare), others
 
 
 def place(sheet: Sheet, plan: Plan) -> Placed:

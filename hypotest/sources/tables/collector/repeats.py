@@ -1,13 +1,15 @@
 """Several rows of an outside table for one trial: which of them counts, and what that choice may hide."""
 
+import functools
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 import polars as pl
 
+from hypotest.plan.patterns import Match
 from hypotest.sources.tables.formats import numerals
-from hypotest.sources.tables.formats.sheets import LINE, Sheet, is_index
+from hypotest.sources.tables.formats.sheets import ARBITRARY, LINE, LINES_A_FILE, SUBJECT, Sheet, is_index
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.tables import Table
@@ -26,10 +28,6 @@ _COUNTER = re.compile(
 )
 _QUALITY = re.compile(
     r"(?<![a-z])(val|valid|validation|dev|acc|accuracy|loss|score|f1|auc|error)(?![a-z])", re.IGNORECASE
-)
-_SUBJECT = re.compile(
-    r"(?<![a-z])(data(set)?|task|env|domain|split|fold|benchmark|method|algorithm|model|arch(itecture)?)s?([ _]name)?$",
-    re.IGNORECASE,
 )
 _MACHINE = re.compile(r"(?<![a-z])(host|hostname|node|machine)$", re.IGNORECASE)
 
@@ -52,16 +50,17 @@ def merged(sheet: Sheet, rows: pl.DataFrame, table: Table) -> pl.DataFrame:
 
 
 def flaws(
-    sheet: Sheet, rows: pl.DataFrame, kept: pl.DataFrame, spare: Mapping[str, str], read: Collection[str], table: Table
+    sheet: Sheet, rows: pl.DataFrame, kept: pl.DataFrame, spare: Mapping[str, str], table: Table
 ) -> Iterator[Flaw]:
-    """What merging `rows` into `kept` would hide. `spare` has the columns that are not `read`, with their headers.
+    """What merging `rows` into `kept` would hide. `spare` has the columns that the plan does not read, with headers.
 
     Rows among which a validation score chooses may differ in their steps and settings.
     """
     if len(kept) == len(rows):
         return
-    if _selects(table) and sheet.find(str(table.order)) not in read:
-        for column in (column for column, header in spare.items() if _SUBJECT.search(_words(header))):
+    yield from _from_other_files(sheet, rows)
+    if _selects(table):
+        for column in (column for column, header in spare.items() if SUBJECT.search(_words(header))):
             yield from _mixed(sheet, _with_cells(sheet, rows, column), spare[column], table.repeats)
         return
     ordering = {str(sheet.find(table.order)): table.order} if table.order and _PROGRESS.search(table.order) else {}
@@ -86,6 +85,53 @@ def flaws(
             yield from list(_unequal_progress(ends[0], header)) or _unequal_progress(ends[1], header)
         elif not ordering or column in ordering:
             yield from _unequal_progress(_with_cells(sheet, kept, column), header)
+
+
+def selection_notes(sheet: Sheet, rows: pl.DataFrame, spare: Mapping[str, str], table: Table) -> Iterator[str]:
+    """What a reader should know where each trial is the best of several rows."""
+    sizes = rows.group_by(SCORE).len()["len"]
+    if not _selects(table) or sizes.is_empty() or (sizes == 1).all():
+        return
+    told = f'Each trial is the best of its rows by "{table.order}"'
+    if sizes.n_unique() > 1:
+        yield f"{told}, but they have from {sizes.min()!s} to {sizes.max()!s} rows. A run may have stopped early."
+    worded = (column for column in spare if not sheet.cells[column].str.contains(numerals.PLAIN).any())
+    varied = (
+        (column, _with_cells(sheet, rows, column).filter(pl.col("cell").n_unique().over(SCORE) > 1))
+        for column in worded
+    )
+    if settings := [f'"{spare[column]}"' for column, own in varied if len(own) and own.n_unique("cell") < len(sizes)]:
+        yield f"{told}, whatever their {listing(settings, 5)}."
+    if rows.select(
+        (pl.col("order").cast(pl.Float64, strict=False) == pl.col("number")).all().over("measure").any()
+    ).item():
+        yield f"{told}, which is also measured. That flatters it."
+
+
+def _from_other_files(sheet: Sheet, rows: pl.DataFrame) -> Iterator[Flaw]:
+    """Files of one trial may differ in numbers, times and ids. Other words in their names may be tasks or settings."""
+
+    def kind(file: Match) -> str:
+        name = functools.reduce(lambda name, value: name.replace(value, ""), file.captures.values(), file.name)
+        return re.sub(r"[\d\W_]+", " ", ARBITRARY.sub("", name)).strip()
+
+    number = pl.col(LINE) // LINES_A_FILE
+    rows = rows.filter(number.n_unique().over(SCORE) > 1) if sheet.files else rows.clear()
+    kinds = {own: kind(sheet.files[own]) for own in rows.select(number.unique()).to_series()}
+    if len(set(kinds.values())) < 2:
+        return
+    rows = rows.with_columns(kind=number.replace_strict(kinds)).filter(pl.col("kind").n_unique().over(SCORE) > 1)
+    for first in rows.head(1).iter_rows(named=True):
+        lines = rows.filter(**{key: first[key] for key in SCORE}).unique("kind", keep="first", maintain_order=True)[
+            LINE
+        ]
+        yield Flaw(
+            f"Rows of files with different names would count as repeats, such as {sheet.lines(lines, 2)}.",
+            'Narrow the pattern, or capture what differs, as in "{task}", and give it a role or pick it with "where".',
+            "mixed_repeats",
+            cells_in(rows),
+            where=("table", "repeats"),
+        )
 
 
 def _with_cells(sheet: Sheet, rows: pl.DataFrame, column: str) -> pl.DataFrame:
@@ -207,6 +253,7 @@ def _in_order(sheet: Sheet, twins: pl.DataFrame, table: Table) -> pl.DataFrame:
     kind = next(iter(places.values()))[0]
     for text in (text for text, place in places.items() if place[0] is None or place[0] != kind):
         remedy = "Order by numbers, or by times such as 2026-01-31T09:30, all with a time zone or all without."
+        remedy = remedy if text else "Each row that holds a result must hold this too. Join the rows of one step."
         problem = f'"{text}" under "{column}" cannot tell first from last.'
         raise sheet.mistake(twins.filter(order=text)[LINE][0], problem, remedy)
     order = pl.col("order").replace_strict({text: place[1] for text, place in places.items()}, return_dtype=pl.Float64)

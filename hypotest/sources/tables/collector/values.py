@@ -2,7 +2,7 @@
 
 import math
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import polars as pl
@@ -32,7 +32,6 @@ class Asked(NamedTuple):
     cells: pl.DataFrame
     spare: Mapping[str, str]
     """The sheet's columns that the plan does not read, with their headers."""
-    read: Collection[str]
 
 
 def scores_of(asked: Sequence[Asked], plan: Plan) -> tuple[pl.DataFrame, int, list[str], list[Flaw]]:
@@ -41,7 +40,7 @@ def scores_of(asked: Sequence[Asked], plan: Plan) -> tuple[pl.DataFrame, int, li
     An empty cell is no value. The sheets share their numbering of lines.
     """
     warnings, flaws, parts = list[str](), list[Flaw](), []
-    for part, (sheet, table, cells, spare, _) in enumerate(asked):
+    for part, (sheet, table, cells, spare) in enumerate(asked):
         cells = _with_words_read(cells.rename({"value": "text"}), plan)
         words = cells["text"].filter(~cells["text"].str.contains("[0-9]")).unique()
         absent = pl.col("text").is_in([text for text in words if numerals.is_absent(text)]) & pl.col("number").is_null()
@@ -57,9 +56,10 @@ def scores_of(asked: Sequence[Asked], plan: Plan) -> tuple[pl.DataFrame, int, li
         flaws += _misread_scores(sheet, name, column, rows)
         _check_range(sheet, name, column, parts[-1])
     cells, parts = pl.concat(parts).sort(LINE, maintain_order=True), []
-    for part, (sheet, table, _, spare, read) in enumerate(asked):
+    for part, (sheet, table, _, spare) in enumerate(asked):
         parts.append(repeats.merged(sheet, rows := cells.filter(part=part), table))
-        flaws += repeats.flaws(sheet, rows, parts[-1], spare, read, table)
+        flaws += repeats.flaws(sheet, rows, parts[-1], spare, table)
+        warnings += repeats.selection_notes(sheet, rows, spare, table)
     scores = pl.concat(parts)
     return scores, len(cells) - len(scores), warnings, flaws
 
@@ -204,7 +204,14 @@ def _check_units(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) ->
 
 def _misread_scores(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) -> Iterator[Flaw]:
     """Values that a score such as accuracy hardly has. A declared range says that they are meant."""
-    if column.range or column.values:
+    if column.range:
+        return
+    if column.values:
+        grades = pl.col("number").is_between(min(column.values.values()), max(column.values.values()))
+        for first in (odd := rows.filter(pl.col("number").is_finite() & ~grades)).head(1).iter_rows(named=True):
+            problem = f"On {sheet.place(first[LINE])}, {trial_name(first)} is {first['text']}, beyond its grades."
+            remedy = 'List it under "values", or empty its cell. If it is a score, give the measure a "range".'
+            yield Flaw(problem, remedy, cells=cells_in(odd), where=("measures", name))
         return
     negative = rows.filter(pl.col("number").is_finite() & (pl.col("number") < 0))
     if 0 < len(negative) <= len(rows) / 2 and units.is_score(name, column):

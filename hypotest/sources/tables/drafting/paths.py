@@ -9,16 +9,16 @@ from pathlib import Path, PurePosixPath
 
 from hypotest.plan.patterns import MOST_FILES
 from hypotest.sources.tables.files import TABLES
+from hypotest.sources.tables.formats.sheets import ARBITRARY
 from hypotest.spec.errors import InputError
 
-SEED_WORDS = r"seed|version|run|trial|fold|rep|repeat"
+SEED_WORDS = r"seed|version|run|trial|fold|rep|repeat|(?<![a-z])s"
 _NO_RESULTS = re.compile(
     r"(?i)config|tokenizer|vocab|token.?s_map|hparams|args|metadata|schema|manifest|verdict|\.txt$"
 )
-_NO_RUNS = re.compile(r"\..*|checkpoint-\d+|__pycache__|node_modules")
+_NO_RUNS = re.compile(r"\..*|__pycache__|node_modules")
 _PREFERRED = ("samples", "all_results", "test", "metrics", "results", "eval", "trainer_state")
-_ARBITRARY = re.compile(r"\d{4}-?\d\d-?\d\d(?:[T_][\d:.+-]*\d)?|(?=[A-Za-z\d]*(?:\d[A-Za-z]|[A-Z]))[A-Za-z\d]{20,}")
-_TOKEN = re.compile(rf"(?i)(?<![a-z\d])(?:{SEED_WORDS})(?=\d)|\d+\.\d+|[^\W_]+|.")
+_TOKEN = re.compile(rf"(?i)(?<![a-z\d])(?:{SEED_WORDS})(?=\d)|[^\W_]*\d\.\d+|[^\W_]+|.")
 
 
 def pattern_in(folder: Path) -> str:
@@ -34,9 +34,9 @@ def pattern_in(folder: Path) -> str:
         is_kind = starts[_start(name)] > 1 and (_start(name) in _PREFERRED or is_nested)
         alike[len(name.parts), name.suffix, is_kind and _start(name)].append(name)
 
-    def rank(files: Sequence[PurePosixPath]) -> tuple[bool, int, int]:
+    def rank(files: Sequence[PurePosixPath]) -> tuple[bool, bool, int, int]:
         preferred = (position for position, word in enumerate(_PREFERRED) if files[0].name.startswith(word))
-        return len(files) > 1, -next(preferred, len(_PREFERRED)), len(files)
+        return len(files) > 1, "checkpoint-" not in str(files[0]), -next(preferred, len(_PREFERRED)), len(files)
 
     chosen, numbers = max(alike.values(), key=rank), itertools.count(1)
     pattern = "/".join(_shared(parts) for parts in zip(*(name.parts for name in chosen), strict=True))
@@ -60,7 +60,7 @@ def _shared(parts: Sequence[str]) -> str:
     """What these names of files or folders have in common, with a null character for what varies."""
     if len(set(parts)) == 1:
         return parts[0]
-    rows = [_TOKEN.findall(_ARBITRARY.sub("*", part)) for part in dict.fromkeys(parts)]
+    rows = [_TOKEN.findall(ARBITRARY.sub("*", part)) for part in dict.fromkeys(parts)]
     ends: dict[int, list[str]] = {0: [], -1: []}
     for end in (-1, 0):
         while all(rows) and (token := _common(rows, end)):

@@ -9,10 +9,10 @@ from typing import Any
 
 from hypotest.plan.names import PLAIN
 from hypotest.plan.patterns import PathPattern, capture_names
-from hypotest.sources.tables.drafting.paths import pattern_in
+from hypotest.sources.tables.drafting.paths import SEED_WORDS, pattern_in
 from hypotest.sources.tables.drafting.roles import Columns, Guess
 from hypotest.sources.tables.formats.joining import read_sheet
-from hypotest.sources.tables.formats.reading import lists_of
+from hypotest.sources.tables.formats.reading import lists_of, sheets_in
 from hypotest.sources.tables.formats.sheets import Wanted
 from hypotest.spec.errors import InputError
 from hypotest.spec.wording import family_of, listing
@@ -37,25 +37,31 @@ def draft(results: Path, plan: Path) -> str:
     pattern = (
         PathPattern(results, pattern_in(results)) if results.is_dir() else PathPattern(results.parent, results.name)
     )
-    files = pattern.matches()
-    rows = _rows_in(files[0].path)
-    sheet = read_sheet(pattern.path, files, Wanted(_LOOKED_FOR, rows=rows))
+    files = pattern.matches(str.isdigit)
+    options = _parts_of(files[0].path)
+    sheet = read_sheet(pattern.path, files, Wanted(_LOOKED_FOR, **options))
     numbered = capture_names(pattern.tail) if pattern.is_wild else []
-    paths = {name: "seed" if all(file.captures[name].isdigit() for file in files) else "name" for name in numbered}
+    counts = [name for name in reversed(numbered) if all(file.captures[name].isdigit() for file in files)]
+    counts.sort(key=lambda name: not re.search(rf"(?i)({SEED_WORDS})[_=-]?\{{{name}\}}", pattern.tail))
+    steps = [name for name in counts if f"checkpoint-{{{name}}}" in pattern.tail]
+    paths = {name: "step" if name in steps else "name" for name in numbered}
+    paths |= dict.fromkeys([name for name in counts if name not in steps][:1], "seed")
     guess = Columns(sheet, paths).guess()
     root = pattern.root.resolve()
     with suppress(ValueError):  # it is on another drive
         root = Path(os.path.relpath(root, plan.parent.resolve()))
-    table = {"path": (root / pattern.tail).as_posix(), **({"rows": rows} if rows else {}), **guess.table}
+    table = {"path": (root / pattern.tail).as_posix(), **options, **guess.table}
     for name in numbered:
         table = _with_capture_named(table, name)
     return _text(table, guess)
 
 
-def _rows_in(path: Path) -> str | None:
-    """The longest list of rows in a document. One that has its results under its keys has none."""
+def _parts_of(path: Path) -> dict[str, Any]:
+    """The sheets of a workbook that has one a model, or the longest list of rows in a document."""
+    if len(headers := sheets_in(path)) > 1:
+        return {"sheet": "{model}" if len(set(headers.values())) == 1 else next(iter(headers))}
     lists = {name: length for name, length in lists_of(path).items() if length > 1 and "config" not in name}
-    return max(lists, key=lambda name: (name == "samples", lists[name]), default=None)
+    return {"rows": max(lists, key=lambda name: (name == "samples", lists[name]))} if lists else {}
 
 
 def _with_capture_named(table: dict[str, Any], number: str) -> dict[str, Any]:

@@ -26,11 +26,27 @@ _MODELS = (
     "arch",
     "model_name",
 )
-_ITEMS = ("doc_id", "example_id", "example", "question_id", "question", "item_id", "item", "sample_id", "task_id")
+_ITEMS: tuple[str, ...] = (
+    "doc_id",
+    "example_id",
+    "example",
+    "question_id",
+    "question",
+    "item_id",
+    "item",
+    "sample_id",
+    "task_id",
+)
+_ITEMS += ("qid", "query_id", "prompt_id")
 _TASKS = ("dataset", "task", "benchmark", "game", "env", "test_envs")
 _CLUSTERS = ("cluster", "passage", "passage_id", "context", "document", "article", "title", "patient", "speaker")
-_SCORES = ("accuracy|acc|exact_match|correct|solved", "f1|auc|top1|bleu|score|scores|reward|return", "value|loss|error")
-_NO_SCORES = r"(?i)stderr|std|time|rank|hash|(?<![a-z])(args|hparams|params?|configs?|id)(?![a-z])"
+_SCORES = (
+    "accuracy|acc|exact_match|correct|solved",
+    "f1|auc|top1|bleu|score|scores|reward|return",
+    "r?mse|mae|perplexity|ppl",
+    "value|loss|error",
+)
+_NO_SCORES = r"(?i)stderr|std|time|rank|hash|(?<![a-z])(lr|args|hparams|params?|configs?|id)(?![a-z])"
 _GRADES = {"C": 1, "I": 0, "P": 0.5, "N": 0}
 
 
@@ -48,7 +64,7 @@ class Guess:
 
 
 class Columns:
-    """`paths` has the columns that come from the files' paths, each with "seed" if it holds numbers, or else "name"."""
+    """`paths` has the columns that come from the files' paths, each with "seed", "step" or "name"."""
 
     def __init__(self, sheet: Sheet, paths: dict[str, str]) -> None:
         named = ((name or f"Unnamed: {i}", sheet.cells[str(i)]) for i, name in enumerate(sheet.header))
@@ -60,16 +76,18 @@ class Columns:
         self._filter(guess.table)
         seed = self._pick(self._called(_SEEDS), self._in_paths("seed"), fits=self._holds_seeds)
         is_long = {"condition", "value"} <= {*self._cells.columns}
+        settings = [name for name in self._cells.columns if name.startswith("param_")]
         model = self._pick(
+            ["params"]
+            * ("params" in self._cells and (len(settings) > 1 or any("" in self._cells[n] for n in settings))),
             self._called(_MODELS),
             self._in_paths("name"),
             (name for name in self._cells.columns if name.startswith(("param_", "params."))),
             (name for name in self._cells.columns if self._divides(name) and not is_long),
         )
         self._measure(guess, has_seed=bool(seed))
-        item = self._pick(
-            self._called(_ITEMS), ["id"] * ("id" in self._cells and bool(model) and self._recurs("id", model))
-        )
+        shared = (name for name in self._called(("id", "idx", "index")) if model and self._recurs(name, model))
+        item = self._pick(self._called(_ITEMS), shared)
         has_tasks = "{example}" in guess.measure.get("column", "")
         tasks = () if has_tasks else (*self._called(_TASKS), *self._in_paths("name"))
         task = self._pick(tasks, fits=lambda name: self._recurs(name, model))
@@ -91,7 +109,7 @@ class Columns:
             guess.terms, guess.measure, guess.others = self._numeric(), {}, []
         keys = [
             name
-            for name in (model, seed, task, item, *["condition", "measure"] * is_long)
+            for name in (model, seed, task, item, "condition", guess.table.get("measure"))
             if name and name in self._cells
         ]
         self._runs(guess, keys, model, seed)
@@ -112,7 +130,9 @@ class Columns:
             kinds = (i for i, kind in enumerate(_SCORES) if any(re.fullmatch(kind, word) for word in words))
             return next(kinds, len(_SCORES)), "test" not in words, "train" in words, len(words)
 
-        names = sorted((name for name in self._numeric() if not re.search(_NO_SCORES, name)), key=rank)
+        names = sorted(
+            (name for name in self._numeric() if not re.search(_NO_SCORES, name) and self._values(name)[1:]), key=rank
+        )
         families = Counter(pattern for name in names for pattern in _patterns(name, has_seed))
         shared = [pattern for pattern, count in families.items() if count > 2]
         if not (ordered := sorted([*shared, *names], key=lambda name: (rank(name)[:3], name not in shared))):
@@ -126,8 +146,9 @@ class Columns:
             guess.measure["values"] = _GRADES
         if column.startswith("split{seed}"):
             guess.analysis["folds"] = families[column]
-        if column == "value" and "measure" in self._cells:
-            guess.measure, guess.others = {"column": self._values("measure")[0]}, self._values("measure")[1:]
+        for name in self._called(("measure", "metric") if column == "value" else ()):
+            first, *guess.others = sorted(self._values(name), key=rank)
+            guess.measure, guess.table["measure"] = {"column": first}, name
 
     def _runs(self, guess: Guess, keys: list[str], model: str | None, seed: str | None) -> None:
         """How several rows for one trial are merged, and whether the runs pair."""
@@ -173,7 +194,7 @@ class Columns:
 
     def _divides(self, name: str) -> bool:
         values = self._values(name)
-        is_role = name in self._called((*_ITEMS, *_TASKS, "id", "measure")) or is_index(name)
+        is_role = name in self._called((*_ITEMS, *_TASKS, "id", "measure", "metric")) or is_index(name)
         return 2 * len(values) <= min(40, len(self._cells)) and not is_role and not any(map(numerals.is_number, values))
 
     def _recurs(self, name: str, model: str | None) -> bool:

@@ -26,7 +26,7 @@ MOST_BYTES = 4_000_000_000
 
 
 def opened(path: Path, content: bytes) -> Archive:
-    with _unpacking(path):
+    with unpacking(path):
         archive = Archive(io.BytesIO(content))
     if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
         problem = f"this archive unpacks to over {MOST_BYTES // 10**9} GB."
@@ -55,7 +55,7 @@ def rows_in(path: Path, archive: Archive, wanted: Wanted) -> Rows:
 
     def records(folder: str) -> Iterator[Pairs]:
         for name in (name for name in names if name.rpartition("/")[0] == folder):
-            with _unpacking(path):
+            with unpacking(path):
                 text = archive.read(name).decode("utf-8-sig")
             if text.lstrip().startswith("{"):
                 yield from (record for _, record in records_in(path / name, text))
@@ -70,7 +70,7 @@ def _members(archive: Archive) -> list[str]:
 
 
 @contextmanager
-def _unpacking(path: Path) -> Iterator[None]:
+def unpacking(path: Path) -> Iterator[None]:
     damaged = (
         zipfile.BadZipFile,
         zlib.error,

@@ -12,7 +12,7 @@ import polars as pl
 
 from hypotest.files import decode, read_at_most
 from hypotest.plan.patterns import Match
-from hypotest.sources.tables.formats import archives, workbooks
+from hypotest.sources.tables.formats import archives, workbooks, xlsx
 from hypotest.sources.tables.formats.records import Rows, lists_in, records_in, rows_of, table_in
 from hypotest.sources.tables.formats.sheets import LINE, NoRowsError, Sheet, Wanted, sheet_of, tidied
 from hypotest.sources.tables.formats.stacked import without_tuples
@@ -30,6 +30,8 @@ def contents(file: Match, wanted: Wanted) -> list[tuple[Match, Sheet | str | Row
     archive = archives.opened(path, content) if content.startswith(b"PK\x03\x04") else None
     if content.startswith(b"\xd0\xcf\x11\xe0") or (archive and archives.is_workbook(archive)):
         _refuse_idle(path, rows=wanted.rows)
+        with archives.unpacking(path):
+            content = xlsx.as_shown(archive, content) if archive else content
         return list(workbooks.sheets_of(file, content, wanted))
     _refuse_idle(path, sheet=wanted.sheet)
     if archive:
@@ -47,6 +49,12 @@ def contents(file: Match, wanted: Wanted) -> list[tuple[Match, Sheet | str | Row
         return [(file, rows_of(path, records_in(path, text), wanted))]
     _refuse_idle(path, rows=wanted.rows)
     return [(file, text)]
+
+
+def sheets_in(path: Path) -> dict[str, tuple[str, ...]]:
+    """The first row of each sheet that has one, if the file is a workbook."""
+    is_workbook = path.suffix.lower() in (".xlsx", ".xls", ".ods")
+    return workbooks.first_rows(_content(path)) if is_workbook else {}
 
 
 def lists_of(path: Path) -> dict[str, int]:

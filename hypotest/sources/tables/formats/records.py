@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from hypotest.sources.tables.formats.sheets import CELLS_AT_ONCE, LINE, Sheet, Wanted, tidied
+from hypotest.sources.tables.formats.sheets import CELLS_AT_ONCE, LINE, SUBJECT, Sheet, Wanted, tidied
 from hypotest.spec.errors import InputError, suggest
 
 _DEEPEST = 50
@@ -82,17 +82,24 @@ def rows_of(path: Path, records: Rows, wanted: Wanted) -> Rows:
         return enumerate(itertools.chain.from_iterable(inner), 1)
     first = list(itertools.islice(records, 2))
     rows = table_in(first[0][1]) if len(first) == 1 else []
+    if rows and any(
+        "." in name and wanted.captures(name) for name in flat_record(path, 1, first[0][1], wanted.captures)
+    ):
+        rows = []  # its keys are numbers, as an index's are, but the plan reads them from the headers
     return enumerate(rows, 1) if rows else itertools.chain(first, records)
 
 
 def with_outer_fields(path: Path, rows: Iterable[Pairs], outer: Pairs, wanted: Wanted) -> Iterator[Pairs]:
-    """Each row with those fields of its document that the plan names as columns, unless it has its own.
+    """Each row with those fields of its document that the plan names as columns, or that say what it is about.
 
     The document's results are left out, or they would stand in for those that a row lacks.
     """
     results = Wanted(wanted.possible)
-    flat = flat_record(path, 1, outer, wanted.may_name)
-    shared = [pair for pair in flat.items() if wanted.may_name(pair[0]) and not results.may_name(pair[0])]
+
+    def is_shared(name: str) -> bool:
+        return (wanted.may_name(name) or bool(SUBJECT.search(name))) and not results.may_name(name)
+
+    shared = [pair for pair in flat_record(path, 1, outer, is_shared).items() if is_shared(pair[0])]
     for row in rows:
         own = dict(row) if shared else {}
         yield Pairs([*row, *(pair for pair in shared if pair[0].partition(".")[0] not in own and pair[0] not in own)])

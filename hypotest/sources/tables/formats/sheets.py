@@ -19,6 +19,17 @@ LINES_A_FILE = 2**32
 SEED_HEADER = re.compile(r"(?:seed|run|trial|rep)?[ _=#-]*([0-9]{1,18})", re.IGNORECASE)
 """The header of a column that holds one seed's values."""
 
+SUBJECT = re.compile(
+    r"(?<![a-z])(data(set)?|corpus|task|env|game|domain|lang(uage)?|subject|target|split|fold|benchmark|method|algorithm"
+    r"|model|arch(itecture)?)s?([ _.](name|id|path))?$",
+    re.IGNORECASE,
+)
+"""The header of a column that says what a result is about."""
+ARBITRARY = re.compile(
+    r"\b[\da-f]{32}\b|\d{4}-?\d\d-?\d\d(?:[T_][\d:.+-]*\d)?|(?=[A-Za-z\d]*(?:\d[A-Za-z]|[A-Z]))[A-Za-z\d]{20,}"
+)
+"""A time or a random id in a file's name."""
+
 CELLS_AT_ONCE = 50_000
 SPACE = " \t\n\u00a0\u202f\u200b\ufeff"
 
@@ -85,7 +96,10 @@ class Wanted:
 
     def may_name(self, header: str) -> bool:
         key = header_key(header)
-        return key in self._keys or family_of(key) in self._keys or bool(self._captured.fullmatch(header))
+        return key in self._keys or family_of(key) in self._keys or self.captures(header)
+
+    def captures(self, header: str) -> bool:
+        return bool(self._captured.fullmatch(header))
 
     @cached_property
     def _keys(self) -> set[str]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
+from contextlib import suppress
 
 import fastexcel
 import polars as pl
@@ -34,6 +35,15 @@ def sheets_of(file: Match, content: bytes, wanted: Wanted) -> Iterator[tuple[Mat
             yield own._replace(captures=file.captures | captures), dataclasses.replace(sheet, typed=True, delimiter="")
         elif len(chosen) == 1:
             raise NoRowsError(f'the sheet "{name}" is empty.', "Export the results again.", file=file.path)
+
+
+def first_rows(content: bytes) -> dict[str, tuple[str, ...]]:
+    """There are none in a damaged workbook, which is refused once it is read."""
+    with suppress(fastexcel.FastExcelError):
+        book = fastexcel.read_excel(content)
+        tops = {name: _cells(book, name, "string", _ROWS_TO_HEADER).rows() for name in book.sheet_names}
+        return {name: row for name, top in tops.items() for row in list(filter(any, top))[:1]}
+    return {}
 
 
 def _named(file: Match, names: list[str], wanted: Wanted) -> dict[str, dict[str, str]]:

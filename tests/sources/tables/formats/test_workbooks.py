@@ -1,5 +1,6 @@
 import io
 
+import pandas as pd
 import pytest
 import xlsxwriter
 
@@ -36,3 +37,14 @@ def test_of_several_sheets_of_results_the_plan_names_one_or_all(tmp_path):
     assert by_run(read(tmp_path, files, {"path": "r.xlsx", "sheet": "New"})) == VALUES
     sheets = {name: [row[1:] for row in RUNS if row[0] in (name, "model")] for name in "ab"}
     assert by_run(read(tmp_path, workbook(**sheets), {"path": "r.xlsx", "sheet": "{model}"})) == VALUES
+
+
+def test_labels_that_pandas_merges_stand_in_each_of_their_rows(tmp_path):
+    pd.DataFrame(RUNS[1:], columns=RUNS[0]).set_index(["model", "seed"]).to_excel(tmp_path / "r.xlsx")
+    assert by_run(read(tmp_path, {}, "r.xlsx")) == VALUES
+
+
+def test_a_formula_that_was_never_calculated_is_no_zero(tmp_path):
+    assert by_run(read(tmp_path, workbook(Runs=[*RUNS, ["a", "Mean", "=AVERAGE(D2:D3)"]]), "r.xlsx")) == VALUES
+    with pytest.raises(hypotest.InputError, match=r"r.xlsx:6: .*never calculated"):
+        read(tmp_path, workbook(Runs=[*RUNS, ["a", 2, "=4/5"]]), "r.xlsx")
