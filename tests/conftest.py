@@ -15,6 +15,9 @@ settings.load_profile("seeded")
 # The processes that tests start share the cores with pytest's workers, and OpenMP's idle threads would spin on them.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+# nutpie compiles by Numba. PyTensor's own C compiler would only fold constants, and is slow to on a bare machine.
+os.environ.setdefault("PYTENSOR_FLAGS", "cxx=")
+
 # With torch and PyMC loaded, each full collection walks millions of objects.
 gc.set_threshold(50_000)
 

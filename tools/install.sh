@@ -29,7 +29,8 @@ else
 fi
 
 echo "Installing hypotest and its dependencies."
-install --editable '.[dev]'
+# uv is several times as fast, but does not read pip's settings, such as a private index.
+{ install uv && .venv/bin/uv pip install --quiet --python .venv --editable '.[dev]'; } || install --editable '.[dev]'
 
-# pip would compile on one core, and the packages' tests too. Some packages hold files for other versions of Python.
+# The installers would compile on one core, and the packages' tests too. Some packages hold files for other versions of Python.
 .venv/bin/python -m compileall -qq -j 0 -x /tests/ .venv/lib >/dev/null 2>&1 || true
