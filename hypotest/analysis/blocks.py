@@ -19,9 +19,11 @@ class CellBlocks(NamedTuple):
 
     sums: Floats
     sizes: Floats
+    is_clustered: bool = False
+    """Whether the examples go together in clusters, whose sizes may be far from equal."""
 
     @classmethod
-    def of(cls, rows: pl.DataFrame | None, seeds: Sequence[int]) -> "CellBlocks | None":
+    def of(cls, rows: pl.DataFrame | None, seeds: Sequence[int], is_clustered: bool) -> "CellBlocks | None":
         """There are none unless each seed has examples in two blocks or more."""
         if rows is None:
             return None
@@ -29,7 +31,9 @@ class CellBlocks(NamedTuple):
         sums, sizes = np.zeros((2, len(seeds), BLOCKS))
         places = rows["row"].to_numpy(), rows["block"].to_numpy()
         sums[places], sizes[places] = rows["value"].to_numpy(), rows["size"].to_numpy()
-        return cls(sums, sizes) if np.isfinite(sums).all() and ((sizes > 0).sum(axis=1) > 1).all() else None
+        return (
+            cls(sums, sizes, is_clustered) if np.isfinite(sums).all() and ((sizes > 0).sum(axis=1) > 1).all() else None
+        )
 
     @property
     def used(self) -> Flags:
@@ -39,6 +43,13 @@ class CellBlocks(NamedTuple):
     def filled(self) -> int:
         """The number of blocks that hold an example."""
         return int((self.sizes > 0).any(axis=0).sum())
+
+    @property
+    def effective(self) -> int:
+        """The number of blocks that the test counts. For clusters it is Kish's: a few large ones outweigh the rest."""
+        if not self.is_clustered:
+            return self.filled
+        return max(2, round(float((self.sizes.sum(axis=1) ** 2 / (self.sizes**2).sum(axis=1)).min())))
 
     @property
     def examples(self) -> int:
@@ -64,9 +75,17 @@ class CellBlocks(NamedTuple):
         return float(np.abs(self.sums.sum(axis=1)).max()) / self.examples
 
     def influences(self) -> Floats:
-        """Each block's share of the mean's error. Their squares add up to its cluster-robust variance."""
+        """Each block's share of the mean's error. Their squares add up to its cluster-robust variance.
+
+        A large cluster pulls the mean towards itself, and so hides its own residual. Clusters therefore take the
+        jackknife's form, which is the same where their sizes are equal.
+        """
         totals, used = self.sizes.sum(axis=1, keepdims=True), self.used.sum()
         residuals = self.sums - self.sizes * (self.sums.sum(axis=1, keepdims=True) / totals)
+        if self.is_clustered:
+            shifts = residuals / (totals - self.sizes)
+            shifts = np.where(self.used, shifts - shifts.sum(axis=1, keepdims=True) / used, 0.0)
+            return np.asarray(shifts * np.sqrt((used - 1) / used))
         return np.asarray(residuals / totals * np.sqrt(used / (used - 1)))
 
 
@@ -76,7 +95,8 @@ class Examples(NamedTuple):
     residuals: tuple[Floats, ...]
     """For each set of runs, each block's pseudo-value less its seed's difference: (seeds, blocks)."""
     blocks: int
-    """This and the next are those of the term that has the fewest."""
+    """This and the next two are those of the term that has the fewest."""
+    effective: int
     examples: int
     rare: RareExamples | None
 
@@ -87,8 +107,10 @@ def examples_of(comparison: Comparison, blocks: Mapping[Cell, CellBlocks], catal
         np.sum([runs.difference.weights[cell] * own[cell] for cell in sorted(runs.cells)], axis=0)
         for runs in comparison.runs
     )
-    fewest = min(own.filled for own in blocks.values()), min(own.examples for own in blocks.values())
-    return Examples(residuals, *fewest, rare_in(comparison, blocks, catalog))
+    filled, effective, examples = map(
+        min, zip(*((b.filled, b.effective, b.examples) for b in blocks.values()), strict=True)
+    )
+    return Examples(residuals, filled, effective, examples, rare_in(comparison, blocks, catalog))
 
 
 def pseudo_values(values: Mapping[Cell, Floats], blocks: Mapping[Cell, CellBlocks]) -> dict[Cell, Floats]:
@@ -101,7 +123,7 @@ def rare_in(comparison: Comparison, blocks: Mapping[Cell, CellBlocks], catalog: 
     steps = {
         cell: (
             own.step(catalog.span(cell.measure)),
-            own.filled if catalog.is_clustered(cell) and own.is_flat else own.examples,
+            own.effective if own.is_clustered and own.is_flat else own.examples,
         )
         for cell, own in blocks.items()
     }

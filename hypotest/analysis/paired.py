@@ -83,7 +83,7 @@ class Paired:
             sample = samples.in_blocks(sample)
         if self.examples:
             residuals = [matrix[own] for matrix, own in zip(self.examples.residuals, positions, strict=True)]
-            sample = samples.with_examples(sample, residuals, self.examples.blocks)
+            sample = samples.with_examples(sample, residuals, self.examples.effective)
         if self.singles is not None and self.is_one_network:
             sample = dataclasses.replace(sample, values=self.singles)
         return dataclasses.replace(sample, rare=self.rare)

@@ -60,11 +60,15 @@ class Pairing:
         return _looked_up(self._trials.get(cell), "seed", seeds)[1]
 
     def has_any(self, cell: Cell, seeds: Sequence[int]) -> bool:
+        """Whether one of these seeds has a trial, or is known to have failed."""
+        if any((*cell, seed) in self._causes for seed in seeds):
+            return True
         return (rows := self._trials.get(cell)) is not None and not set(seeds).isdisjoint(rows["seed"])
 
     def blocks(self, cell: Cell, seeds: Sequence[int]) -> CellBlocks | None:
         """The cell's block sums, if it has any and the analysis takes them in."""
-        return CellBlocks.of(self._blocks.get(cell), seeds) if self._design.takes_examples else None
+        rows = self._blocks.get(cell) if self._design.takes_examples else None
+        return CellBlocks.of(rows, seeds, self._design.catalog.is_clustered(cell))
 
     def parts(self, cell: Cell, part: str, seeds: Sequence[int]) -> dict[int, Floats]:
         """For each class or bin of a cell's details, its value in each seed."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from hypotest.analysis.look import Judgement
-from hypotest.plan.reading.loading import MOST_SEEDS
+from hypotest.plan.reading.sections import MOST_SEEDS
 from hypotest.spec.analysis import Analysis
 from hypotest.spec.wording import plain
 from hypotest.stats.decision import Decision

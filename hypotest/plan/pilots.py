@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Sequence
 
-from hypotest.plan.reading.loading import MOST_SEEDS
+from hypotest.plan.reading.sections import MOST_SEEDS
 from hypotest.plan.schema import Plan
 from hypotest.spec.errors import InputError
 from hypotest.spec.tables import Listed

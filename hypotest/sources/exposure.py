@@ -6,19 +6,13 @@ from dataclasses import replace
 
 from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.design import Comparison, Design
-from hypotest.registration.lock import Lock, Run
+from hypotest.registration.lock import Lock
 from hypotest.registration.status import GIVEN, Definition, Exposure, Statuses, late_controls, statuses
 from hypotest.runner.commands.record import retry_notes
 from hypotest.spec.analysis import oriented
 
 Glimpses = Callable[[Design, Sequence[Cell]], frozenset[Hashable]]
 """Every way in which the trials of these cells can have been seen."""
-
-_PILOT = "This is a pilot, on seeds outside the plan's. It informs the plan and confirms nothing."
-
-
-def pilot_statuses(lock: Lock, run: Run) -> Statuses:
-    return Statuses(dict.fromkeys(lock.version_of(run).plan.hypotheses, "exploratory"), notes=(_PILOT,))
 
 
 def statuses_after(

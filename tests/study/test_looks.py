@@ -104,6 +104,7 @@ def test_only_what_undecided_hypotheses_need_is_trained_and_a_killed_run_goes_on
     assert hypotest.report(plan, tmp_path).verdicts["open"].looks == result.verdicts["open"].looks
 
 
+@pytest.mark.slow
 def test_workers_train_no_more(tmp_path):
     result = hypotest.run(staged(tmp_path, seeds=3), tmp_path, workers=2)
     assert seeds_run(result) == {("early", 2), ("late", 3)}

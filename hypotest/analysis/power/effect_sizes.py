@@ -81,7 +81,7 @@ def piloted(comparison: Comparison, pilot: Pilot, catalog: Catalog) -> EffectSiz
     if not all(cell in pilot.blocks for cell in comparison.cells):
         return effect
     examples = examples_of(comparison, {cell: pilot.blocks[cell] for cell in comparison.cells}, catalog)
-    sample = with_examples(paired(found[0].values, found[0].tolerance), examples.residuals, examples.blocks)
+    sample = with_examples(paired(found[0].values, found[0].tolerance), examples.residuals, examples.effective)
     return dataclasses.replace(effect, examples=sample.parts[-1], rare=examples.rare)
 
 

@@ -27,6 +27,7 @@ from hypotest.reporting.numbers import decimals_of, estimate, fixed, size
 from hypotest.reporting.rule import decision_rule, scopes
 from hypotest.reporting.sections.overview import overviews, rows_of
 from hypotest.reporting.sections.shares import shares
+from hypotest.spec.blocks import BLOCKS
 from hypotest.spec.flaws import MEANINGS
 from hypotest.spec.wording import Inline, code, counted, listing, plain
 
@@ -108,6 +109,9 @@ def _tested(result: ComparisonResult, comparison: Comparison) -> Inline:
             for s in (result.left, result.right)
         )
         notes[0] += f" {left} against {right}"
+    if (parts := result.uncertainty) and parts.seeds is None:
+        blocks = f" in {parts.n_blocks} blocks" if parts.n_blocks < min(parts.n_examples, BLOCKS) else ""
+        notes.append(f"one run, {counted(parts.n_examples, 'example')}{blocks}")
     notes += sentences.qualifiers(result)
     return lines(code(result.label), faint("; ".join(notes)))
 

@@ -5,16 +5,14 @@ from typing import TYPE_CHECKING
 
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
-from hypotest.plan.formats import FORMAT
-from hypotest.plan.pilots import pilot_seeds
 from hypotest.registration.lock import Lock, Run, Version
 from hypotest.registration.status import Exposure, Statuses
 from hypotest.registration.workspace import Workspace
 from hypotest.runner.commands.record import require_locked_scripts
-from hypotest.runner.executors.slurm import require_slurm
 from hypotest.sources.commands.catalog import command_design
-from hypotest.sources.exposure import definitions, pilot_statuses, statuses_after
-from hypotest.sources.source import Prepared, Source
+from hypotest.sources.exposure import definitions, statuses_after
+from hypotest.sources.running import RunningSource
+from hypotest.sources.source import Prepared
 from hypotest.spec.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,20 +21,13 @@ if TYPE_CHECKING:
     from hypotest.trials.measurements import Measurements
 
 
-class CommandSource(Source):
+class CommandSource(RunningSource):
     key = "commands"
 
-    def prepare(self, space: Workspace, pilot: int | None = None) -> Prepared:
-        seeds = () if pilot is None else pilot_seeds(space.plan, pilot)
-        if space.execution and space.execution.slurm:
-            require_slurm()
-
+    def _prepare(self, space: Workspace, pilot_seeds: Sequence[int]) -> Prepared:
         from hypotest.sources.commands.collector import prepare
 
-        return prepare(space, seeds)
-
-    def design(self, lock: Lock, run: Run) -> Design:
-        return command_design(lock.judged_version(run))
+        return prepare(space, pilot_seeds)
 
     def planned_design(self, version: Version) -> Design:
         return command_design(version)
@@ -51,9 +42,7 @@ class CommandSource(Source):
 
         return CommandWording()
 
-    def statuses(self, lock: Lock, run: Run | None = None, format: int = FORMAT) -> Statuses:
-        if run and run.kind == "pilot":
-            return pilot_statuses(lock, run)
+    def _statuses(self, lock: Lock, run: Run | None) -> Statuses:
         exposures = []
         for earlier in lock.runs:
             design = command_design(lock.version_of(earlier))

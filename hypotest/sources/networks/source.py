@@ -1,19 +1,17 @@
 """The source whose trials hypotest runs itself."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hypotest.plan.design import Design
-from hypotest.plan.formats import FORMAT
-from hypotest.plan.pilots import pilot_seeds
 from hypotest.registration.lock import Lock, Run, Version
 from hypotest.registration.status import Statuses
 from hypotest.registration.workspace import Workspace
 from hypotest.runner.commands.record import require_locked_scripts
-from hypotest.runner.executors.slurm import require_slurm
-from hypotest.sources.exposure import pilot_statuses
 from hypotest.sources.networks.currency import require_current
 from hypotest.sources.networks.status import network_design, network_statuses
-from hypotest.sources.source import Prepared, Source
+from hypotest.sources.running import RunningSource
+from hypotest.sources.source import Prepared
 
 if TYPE_CHECKING:
     from hypotest.analysis.inspector import Inspector
@@ -21,20 +19,13 @@ if TYPE_CHECKING:
     from hypotest.trials.measurements import Measurements
 
 
-class NetworkSource(Source):
+class NetworkSource(RunningSource):
     key = "models"
 
-    def prepare(self, space: Workspace, pilot: int | None = None) -> Prepared:
-        seeds = () if pilot is None else pilot_seeds(space.plan, pilot)
-        if space.execution and space.execution.slurm:
-            require_slurm()
-
+    def _prepare(self, space: Workspace, pilot_seeds: Sequence[int]) -> Prepared:
         from hypotest.sources.networks.collector.preparing import prepare
 
-        return prepare(space, seeds)
-
-    def design(self, lock: Lock, run: Run) -> Design:
-        return network_design(lock.judged_version(run))
+        return prepare(space, pilot_seeds)
 
     def planned_design(self, version: Version) -> Design:
         return network_design(version)
@@ -49,9 +40,7 @@ class NetworkSource(Source):
 
         return NetworkWording()
 
-    def statuses(self, lock: Lock, run: Run | None = None, format: int = FORMAT) -> Statuses:
-        if run and run.kind == "pilot":
-            return pilot_statuses(lock, run)
+    def _statuses(self, lock: Lock, run: Run | None) -> Statuses:
         return network_statuses(lock, run)
 
     def require_current(self, space: Workspace, run: Run) -> list[str]:

@@ -61,6 +61,7 @@ def similar_tables(pattern: PathPattern) -> list[Path]:
         loose = re.sub(r"(?<![^/])(?!\*\*/)[^/]+", "*", pattern.tail)
         found = (root / name for root in roots for name in itertools.islice(PathPattern(root, loose).names(), 10_000))
         tables = [path for path in found if path.suffix.lower() in TABLES and not _is_of_a_plan(path.name)]
+        tables = [path for path in tables if path.stat().st_size]
         return sorted(tables, key=lambda path: -path.stat().st_mtime)[:_MOST_SIMILAR]
     return _near(pattern.path, lambda path: path.suffix.lower() in TABLES)
 

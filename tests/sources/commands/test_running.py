@@ -207,3 +207,14 @@ def test_a_pilot_may_not_show_the_one_run_that_a_study_rests_on(tmp_path):
         run(study(tmp_path, extra, model, seeds=1), pilot=2)
     run(plan := study(tmp_path, extra, model), pilot=2)
     assert "the pilot has therefore shown" in run(plan).verdicts["h"].reasons[0]
+
+
+def test_a_failure_at_a_looks_last_seed_is_not_waited_for(tmp_path):
+    plan = study(
+        tmp_path,
+        "result['accuracy'] = seed % 2 * gain + seed / 100; assert seed != 2",
+        seeds=4,
+        analysis={"looks": [2, 3]},
+    )
+    (result,) = run(plan).verdicts
+    assert result.verdict == "invalid" and "for seed 2" in result.reasons[0] and len(started(tmp_path)) == 6

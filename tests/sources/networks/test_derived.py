@@ -55,6 +55,7 @@ def test_a_base_is_trained_once_and_an_amendment_repeats_only_what_follows_it(tm
         assert hypotest.amend(write_plan(tmp_path, **other), "More.").standing.withdrawn[0].fate == "altered"
 
 
+@pytest.mark.slow
 def test_workers_keep_a_base_with_its_derived_models_and_give_the_same_trials(tmp_path):
     told, plan = [], write_plan(tmp_path / "workers", **STUDY)
     result = hypotest.run(plan, plan.parent, device="cpu", workers=2, threads=1, progress=told.append)

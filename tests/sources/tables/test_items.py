@@ -145,3 +145,14 @@ def test_a_number_beyond_the_grades_may_mark_a_failure(tmp_path):
         "is -1, beyond its grades"
         in verdicts(read(tmp_path, table(rows), TABLE, measures=measures))["claim"].reasons[0]
     )
+
+
+def test_clusters_of_unequal_size_take_the_jackknifes_error_and_kishs_count(tmp_path):
+    sizes, gains = np.array([60, 20, 10, 5, 5]), np.array([0.11, 0.02, 0.3, -0.1, 0.05])
+    rows = [(m, task, i, 0.5 + gains[task] * (m == "a")) for m in "ab" for task in range(5) for i in range(sizes[task])]
+    (result,) = verdicts(
+        read(tmp_path, table(rows, ("model", "task", "item", "accuracy")), TABLE | {"cluster": "task"})
+    )
+    left_out = np.array([np.average(np.delete(gains, i), weights=np.delete(sizes, i)) for i in range(5)])
+    count = round(100**2 / (sizes**2).sum())
+    assert result.p == pytest.approx(stats.t.sf(np.average(gains, weights=sizes) / (2 * left_out.std()), count - 1))

@@ -1,26 +1,20 @@
-"""Several rows of an outside table for one trial: which of them counts, and what that choice may hide."""
+"""Several rows of an outside table for one trial: which of them counts."""
 
-import functools
 import re
-from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 import polars as pl
 
-from hypotest.plan.patterns import Match
-from hypotest.sources.tables.formats import numerals
-from hypotest.sources.tables.formats.sheets import ARBITRARY, LINE, LINES_A_FILE, SUBJECT, Sheet, is_index
+from hypotest.sources.tables.formats.sheets import LINE, Sheet, is_index
 from hypotest.spec.errors import InputError
-from hypotest.spec.flaws import Flaw
 from hypotest.spec.tables import Table
 from hypotest.spec.wording import listing
-from hypotest.trials.measurements import CELL, TRIAL, cells_in, trial_name
+from hypotest.trials.measurements import TRIAL, trial_name
 
 SCORE = [*TRIAL, "example"]
 """What one value belongs to. The example is empty where it is a whole trial's."""
 _KEPT = [*SCORE, "cluster", "value", LINE]
 _PROGRESS = re.compile(r"(?<![a-z])(epoch|step|iter|iteration|round|update)s?$", re.IGNORECASE)
-_TIME = re.compile(r"created|started|finished|timestamp|date|(start|end)[ _]?time", re.IGNORECASE)
 _COUNTER = re.compile(
     r"(?:(?<![a-z])(?:rep|repeat|repetition|replicate|run|rerun|restart|retry|trial|attempt|try|draw|eval)s?"
     r"[ _.-]*(?:id|idx|index|no|nr|num|number)?|^(?:i|id|idx|index|#))$",
@@ -49,106 +43,17 @@ def merged(sheet: Sheet, rows: pl.DataFrame, table: Table) -> pl.DataFrame:
     return pl.concat([rows.filter(~repeated).select(_KEPT), one])
 
 
-def flaws(
-    sheet: Sheet, rows: pl.DataFrame, kept: pl.DataFrame, spare: Mapping[str, str], table: Table
-) -> Iterator[Flaw]:
-    """What merging `rows` into `kept` would hide. `spare` has the columns that the plan does not read, with headers.
-
-    Rows among which a validation score chooses may differ in their steps and settings.
-    """
-    if len(kept) == len(rows):
-        return
-    yield from _from_other_files(sheet, rows)
-    if _selects(table):
-        for column in (column for column, header in spare.items() if SUBJECT.search(_words(header))):
-            yield from _mixed(sheet, _with_cells(sheet, rows, column), spare[column], table.repeats)
-        return
-    ordering = {str(sheet.find(table.order)): table.order} if table.order and _PROGRESS.search(table.order) else {}
-    columns = {**ordering, **spare}
-    progress = [column for column, header in columns.items() if is_progress(header)]
-    # In the log of a run, each row has its own epoch or step. The numbers beside it may follow a schedule.
-    is_log = table.repeats != "mean" and any(
-        _with_cells(sheet, rows, c).n_unique([*SCORE, "cell"]) == len(rows) for c in progress
-    )
-    for column, header in columns.items():
-        own = _with_cells(sheet, rows, column)
-        if table.repeats != "mean" and not table.order and (column in progress or _TIME.search(header)):
-            yield from _newest_first(own, header, table.repeats)
-        if column not in progress:
-            if not (
-                is_about_the_run(header, own["cell"]) or (is_log and own["cell"].str.contains(numerals.PLAIN).all())
-            ):
-                yield from _mixed(sheet, own, header, table.repeats)
-        elif table.repeats == "mean":
-            ordered = own.sort(pl.col("cell").cast(pl.Float64, strict=False))
-            ends = (ordered.unique(SCORE, keep="last"), ordered.unique(SCORE, keep="first"))
-            yield from list(_unequal_progress(ends[0], header)) or _unequal_progress(ends[1], header)
-        elif not ordering or column in ordering:
-            yield from _unequal_progress(_with_cells(sheet, kept, column), header)
-
-
-def selection_notes(sheet: Sheet, rows: pl.DataFrame, spare: Mapping[str, str], table: Table) -> Iterator[str]:
-    """What a reader should know where each trial is the best of several rows."""
-    sizes = rows.group_by(SCORE).len()["len"]
-    if not _selects(table) or sizes.is_empty() or (sizes == 1).all():
-        return
-    told = f'Each trial is the best of its rows by "{table.order}"'
-    if sizes.n_unique() > 1:
-        yield f"{told}, but they have from {sizes.min()!s} to {sizes.max()!s} rows. A run may have stopped early."
-    worded = (column for column in spare if not sheet.cells[column].str.contains(numerals.PLAIN).any())
-    varied = (
-        (column, _with_cells(sheet, rows, column).filter(pl.col("cell").n_unique().over(SCORE) > 1))
-        for column in worded
-    )
-    if settings := [f'"{spare[column]}"' for column, own in varied if len(own) and own.n_unique("cell") < len(sizes)]:
-        yield f"{told}, whatever their {listing(settings, 5)}."
-    if rows.select(
-        (pl.col("order").cast(pl.Float64, strict=False) == pl.col("number")).all().over("measure").any()
-    ).item():
-        yield f"{told}, which is also measured. That flatters it."
-
-
-def _from_other_files(sheet: Sheet, rows: pl.DataFrame) -> Iterator[Flaw]:
-    """Files of one trial may differ in numbers, times and ids. Other words in their names may be tasks or settings."""
-
-    def kind(file: Match) -> str:
-        name = functools.reduce(lambda name, value: name.replace(value, ""), file.captures.values(), file.name)
-        return re.sub(r"[\d\W_]+", " ", ARBITRARY.sub("", name)).strip()
-
-    number = pl.col(LINE) // LINES_A_FILE
-    rows = rows.filter(number.n_unique().over(SCORE) > 1) if sheet.files else rows.clear()
-    kinds = {own: kind(sheet.files[own]) for own in rows.select(number.unique()).to_series()}
-    if len(set(kinds.values())) < 2:
-        return
-    rows = rows.with_columns(kind=number.replace_strict(kinds)).filter(pl.col("kind").n_unique().over(SCORE) > 1)
-    for first in rows.head(1).iter_rows(named=True):
-        lines = rows.filter(**{key: first[key] for key in SCORE}).unique("kind", keep="first", maintain_order=True)[
-            LINE
-        ]
-        yield Flaw(
-            f"Rows of files with different names would count as repeats, such as {sheet.lines(lines, 2)}.",
-            'Narrow the pattern, or capture what differs, as in "{task}", and give it a role or pick it with "where".',
-            "mixed_repeats",
-            cells_in(rows),
-            where=("table", "repeats"),
-        )
-
-
-def _with_cells(sheet: Sheet, rows: pl.DataFrame, column: str) -> pl.DataFrame:
-    return rows.select(*SCORE, LINE).join(sheet.cells.select(LINE, cell=column).unique(LINE, keep="first"), on=LINE)
-
-
-def _selects(table: Table) -> bool:
-    return bool(table.order and _QUALITY.search(_words(table.order)) and not is_progress(table.order))
+def selects(table: Table) -> bool:
+    return bool(table.order and _QUALITY.search(words_of(table.order)) and not is_progress(table.order))
 
 
 def is_progress(header: str) -> bool:
-    return bool(_PROGRESS.search(_words(header)))
+    return bool(_PROGRESS.search(words_of(header)))
 
 
 def is_about_the_run(header: str, cells: pl.Series) -> bool:
     """Whether a column only counts the runs, or says where they ran."""
-    return bool((_COUNTER.search(_words(header)) and _counts(cells)) or _MACHINE.search(_words(header)))
+    return bool((_COUNTER.search(words_of(header)) and _counts(cells)) or _MACHINE.search(words_of(header)))
 
 
 def _counts(cells: pl.Series) -> bool:
@@ -157,66 +62,8 @@ def _counts(cells: pl.Series) -> bool:
     return not numbers.has_nulls() and bool((numbers.diff().drop_nulls() == 1).all())
 
 
-def _words(header: str) -> str:
+def words_of(header: str) -> str:
     return re.sub(r"([a-z])([A-Z])", r"\1 \2", header).strip()
-
-
-def _mixed(sheet: Sheet, rows: pl.DataFrame, header: str, repeats: str) -> Iterator[Flaw]:
-    """A setting takes the same few values under each seed, where a run's name, time or other result is new."""
-    cell = pl.col("cell")
-    rows = rows.filter(cell != "")
-    if (rows["example"] != "").any():  # and the same ones for most examples, where their other scores do not
-        kinds = rows.filter(pl.len().over(SCORE) > 1).group_by(SCORE).agg(cell.sort().str.join("\0"))
-        alike = kinds.filter(4 * pl.len().over(*CELL, "cell") > 3 * pl.len().over(CELL))
-        rows = rows.join(alike, on=SCORE, how="semi")
-    rows = rows.filter(cell.n_unique().over(SCORE) > 1)
-    if rows.is_empty() or rows.n_unique(SCORE) < 2:
-        return
-    is_numbers = rows["cell"].str.contains(numerals.PLAIN).all()
-    few = rows["cell"].n_unique() <= max(rows.group_by(SCORE).len()["len"])
-    recurring = 2 * rows.select(pl.col("seed").n_unique().over("cell") > 1).sum().item() > len(rows)
-    if few or (recurring and not is_numbers):
-        merging = "be averaged as if they were one" if repeats == "mean" else "count as one, and the others be left out"
-        yield Flaw(
-            f'Rows that differ in "{header}", as on {sheet.place(rows[LINE].min())}, would {merging}.',
-            f'Pick one of its values with "where", or put the column into a name: model: "{{COLUMN}}[{{{header}}}]".',
-            "mixed_repeats",
-            cells_in(rows),
-            where=("table", "repeats"),
-        )
-
-
-def _newest_first(rows: pl.DataFrame, header: str, keep: str) -> Iterator[Flaw]:
-    """The flaw that the newest row comes first, as in many exports, while first and last are the file's.
-
-    Many exports list the newest row first.
-    """
-    places = {text: place for text in rows["cell"].unique() if (place := _place(text))[0]}
-    at = pl.col("cell").replace_strict(
-        {text: p[1] for text, p in places.items()}, default=None, return_dtype=pl.Float64
-    )
-    repeated = rows.with_columns(at=at).drop_nulls("at").sort(LINE).filter(pl.col("at").n_unique().over(SCORE) > 1)
-    if len(repeated) and not (repeated.select(pl.col("at").diff().over(SCORE))["at"] > 0).any():
-        yield Flaw(
-            f'The table lists later values of "{header}" first, so "repeats: {keep}" would take the wrong end.',
-            f'Add order: "{header}" under "table".',
-            cells=cells_in(repeated),
-            where=("table", "repeats"),
-        )
-
-
-def _unequal_progress(kept: pl.DataFrame, header: str) -> Iterator[Flaw]:
-    numbered = kept.with_columns(at=pl.col("cell").cast(pl.Float64, strict=False)).drop_nulls("at").sort("at", *SCORE)
-    for rows in numbered.partition_by("measure"):
-        if (early := rows.row(0, named=True))["at"] != (late := rows.row(-1, named=True))["at"]:
-            yield Flaw(
-                f'The rows that count are not all from the same "{header}": {trial_name(early)} is from '
-                f"{early['cell']}, but {trial_name(late)} from {late['cell']}. A run may have crashed.",
-                'Finish that run, or pick one value with "where".',
-                "unequal_progress",
-                cells_in(rows),
-                where=("table", "repeats"),
-            )
 
 
 def _repeated(sheet: Sheet, twins: pl.DataFrame) -> InputError:
@@ -246,10 +93,10 @@ def _in_order(sheet: Sheet, twins: pl.DataFrame, table: Table) -> pl.DataFrame:
     They must agree, unless that is a validation score. Those may tie, and one that is not a number is never the best.
     """
     column, keep = table.order, table.repeats
-    if _selects(table):
+    if selects(table):
         is_scored = pl.col("order").cast(pl.Float64, strict=False).is_finite().fill_null(False)
         twins = twins.filter(is_scored | ~is_scored.any().over(SCORE))
-    places = {text: _place(text) for text in twins["order"].unique(maintain_order=True)}
+    places = {text: place_of(text) for text in twins["order"].unique(maintain_order=True)}
     kind = next(iter(places.values()))[0]
     for text in (text for text, place in places.items() if place[0] is None or place[0] != kind):
         remedy = "Order by numbers, or by times such as 2026-01-31T09:30, all with a time zone or all without."
@@ -258,15 +105,13 @@ def _in_order(sheet: Sheet, twins: pl.DataFrame, table: Table) -> pl.DataFrame:
         raise sheet.mistake(twins.filter(order=text)[LINE][0], problem, remedy)
     order = pl.col("order").replace_strict({text: place[1] for text, place in places.items()}, return_dtype=pl.Float64)
     twins = twins.filter(order == (order.min() if keep == "first" else order.max()).over(SCORE))
-    for row in (
-        () if _selects(table) else twins.filter(pl.col("value").n_unique().over(SCORE) > 1).iter_rows(named=True)
-    ):
+    for row in () if selects(table) else twins.filter(pl.col("value").n_unique().over(SCORE) > 1).iter_rows(named=True):
         problem = f'{trial_name(row)} has several values with the same "{column}".'
         raise sheet.mistake(row[LINE], problem, "Remove a row, or order by another column.")
     return twins
 
 
-def _place(text: str) -> tuple[str | None, float]:
+def place_of(text: str) -> tuple[str | None, float]:
     """The kind of a number or time, and a number that orders those of one kind. The kind is None for other text."""
     if re.fullmatch(r"[-+]?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?", text):
         return "number", float(text)

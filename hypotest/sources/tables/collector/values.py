@@ -8,7 +8,7 @@ from typing import NamedTuple
 import polars as pl
 
 from hypotest.plan.schema import Plan
-from hypotest.sources.tables.collector import repeats, units
+from hypotest.sources.tables.collector import merging, repeats, units
 from hypotest.sources.tables.collector.repeats import SCORE
 from hypotest.sources.tables.collector.spelling import value_key
 from hypotest.sources.tables.formats import numerals
@@ -58,8 +58,8 @@ def scores_of(asked: Sequence[Asked], plan: Plan) -> tuple[pl.DataFrame, int, li
     cells, parts = pl.concat(parts).sort(LINE, maintain_order=True), []
     for part, (sheet, table, _, spare) in enumerate(asked):
         parts.append(repeats.merged(sheet, rows := cells.filter(part=part), table))
-        flaws += repeats.flaws(sheet, rows, parts[-1], spare, table)
-        warnings += repeats.selection_notes(sheet, rows, spare, table)
+        flaws += merging.flaws(sheet, rows, parts[-1], spare, table)
+        warnings += merging.selection_notes(sheet, rows, spare, table)
     scores = pl.concat(parts)
     return scores, len(cells) - len(scores), warnings, flaws
 
