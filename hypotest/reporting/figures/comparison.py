@@ -33,7 +33,10 @@ def comparison_figure(comparison: ComparisonResult, point: str, prior_scale: flo
             _make_room_for_numbers(axes, left, width)
         prior.set_visible(bool(comparison.prior_curve and prior_scale))
         if comparison.prior_curve and prior_scale:
-            _prior(prior, comparison.prior_curve, prior_scale)
+            is_partial = bool(comparison.uncertainty and comparison.uncertainty.seeds is not None)
+            _prior(
+                prior, comparison.prior_curve, prior_scale, "BF₁₀, seeds alone" if is_partial else "BF₁₀ against zero"
+            )
         return svg_of(figure)
 
 
@@ -109,14 +112,14 @@ def _differences(axes: Axes, comparison: ComparisonResult) -> None:
     number_axis(axes, scale)
 
 
-def _prior(axes: Axes, curve: PriorCurve, prior_scale: float) -> None:
+def _prior(axes: Axes, curve: PriorCurve, prior_scale: float, title: str) -> None:
     axes.plot(curve.scales, curve.log10_bf10, color=ACCENT, linewidth=1)
     axes.plot([prior_scale], [curve.log10_bf10[curve.scales.index(prior_scale)]], "D", color=INK, markersize=3.5)
     axes.axhline(0, color=MUTED, linewidth=0.5)
     scale = Scale([-1, 1, *curve.log10_bf10])
     axes.set_xlim(min(curve.scales) / 1.18, max(curve.scales) * 1.18)
     axes.set(ylim=(scale.low, scale.high), xlabel="width of the prior")
-    axes.set_title("BF₁₀ against zero", y=1)  # with a height given, matplotlib need not measure the axes for it
+    axes.set_title(title, y=1)  # with a height given, matplotlib need not measure the axes for it
     axes.set_xticks([0.1, 0.3, 1, 2.8], ["0.1", "0.3", "1", "2.8"])
     axes.xaxis.set_minor_locator(NullLocator())
     axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))

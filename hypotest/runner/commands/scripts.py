@@ -6,7 +6,7 @@ import hashlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -34,7 +34,6 @@ from hypotest.spec.wording import family_of
 MOST_FILES = 5_000
 _OUT = "\0"
 _WRITES = re.compile(r"(?i)^[-+]*(o|out|outfile|save|log|logfile|results?|dest|write|report)(?![a-z])|(?<![a-z])output")
-_WRITING = re.compile(r"""["'][wa]b?\+?["']|write_text|write_bytes|\bdump\(|\bsave\w*\(|to_json\(| >+ ?\S""")
 _RESULTS = re.compile(r"(?i)(?<![a-z])(results?|metrics?|scores?|logs?|out|outputs?|history|summary|pred\w*)(?![a-z])")
 _SETTINGS = re.compile(r"(?i)(?<![a-z])(conf|configs?|cfgs?|settings)(?![a-z])")
 
@@ -60,15 +59,16 @@ class Finder:
         return tuple(Scripts(models=tuple(names), files=own[0], variables=own[1]) for own, names in models.items())
 
     def _files(self, command: Command, output: str, seeds: Sequence[int]) -> tuple[Read, ...]:
-        """Code counts whenever it is there. Other files count if they were there when this code was locked."""
+        """Code and named files count whenever they are there, and others if they were when this code was locked."""
         with blame("command"):
             lines = [
                 list(map(expanded, command.arguments(seed, _OUT))) for seed in _naming(command, seeds) or seeds[:1]
             ]
             named = {path for words in lines for path in self._named(words, command)}
         with blame("code"):
-            listed = {path for entry in command.code if not entry.startswith("!") for path in self._listed(entry)}
-        reached = self._reached(lines[0], named, listed)
+            entries = (entry for entry in command.code if not entry.startswith("!"))
+            listed = dict(sorted(pair for entry in entries for pair in self._listed(entry)))
+        reached = self._reached(lines[0], named, set(listed))
         files = {path: Read(os.path.relpath(path, self.folder).replace(os.sep, "/"), "") for path in reached}
         files = {path: file for path, file in files.items() if not _is_left_out(file.path, command)}
         if len(files) > MOST_FILES:
@@ -79,12 +79,13 @@ class Finder:
             return tuple(sorted(Read(files[path].path, self._digest(path) or "") for path in paths))
 
         code = {path for path in files if path.suffix.lower() in CODE}
-        certain = code | listed | {path for path in named if path.suffix.lower() in {*SETTINGS} - {".json"}}
+        certain = code | {path for path in listed if listed[path] or path.suffix.lower() in COMPILED} | named
+        certain -= (outputs := self._outputs(command, output, seeds))
         if (locked := self._locked.get(_state(command, seeds, read(code)))) is not None:
             return read(path for path, file in files.items() if path in certain or known_as(file) in locked)
-        written = self._outputs(command, output, seeds) | _written_by(code, files.keys() - certain)
-        inputs = named | {path for path in files if _is_input(path)}
-        return read(files.keys() & (certain | (inputs - written)))
+        others = {path: file.path for path, file in files.items() if path not in certain and not _is_of_a_plan(path)}
+        inputs = others.keys() - outputs - _written_by(code, others)
+        return read(files.keys() & (certain | inputs))
 
     def _reached(self, words: Sequence[str], named: set[Path], listed: set[Path]) -> set[Path]:
         text, follower, start = " ".join(words), self.follower, program(words[0], self.folder)
@@ -121,17 +122,17 @@ class Finder:
                 remedy += f'If it is only there where the command runs, add code: ["!{value}"].'
                 raise InputError(f"the command names {path}, which does not exist.", remedy)
 
-    def _listed(self, entry: str) -> list[Path]:
-        """Of a folder, that is its code and settings."""
+    def _listed(self, entry: str) -> list[tuple[Path, bool]]:
+        """Of a folder, that is its code and settings. Each comes with whether the entry names it as a file."""
         pattern = PathPattern.of(entry, self.folder)
         if pattern.path.is_dir():
             kinds = (*CODE, *COMPILED, *SETTINGS)
             found = [path for path in _files_under(pattern.path) if path.suffix.lower() in kinds and _is_input(path)]
         else:
-            found = [path for path in pattern.paths() if not _is_of_a_plan(path)]
+            found = [path for path in pattern.paths() if not (_is_of_a_plan(path) or _is_stored(path))]
         if not found:
             raise InputError(f'"code" lists "{entry}", which holds no file.', "Paths start at the plan's folder.")
-        return [Path(os.path.normpath(path)) for path in found]
+        return [(Path(os.path.normpath(path)), not pattern.path.is_dir()) for path in found]
 
     def _outputs(self, command: Command, output: str, seeds: Sequence[int]) -> set[Path]:
         """What earlier runs left where this command writes its results."""
@@ -152,11 +153,15 @@ def _state(command: Command, seeds: Sequence[int], files: Iterable[Read]) -> Has
     return command.meaning, command.code, _naming(command, seeds), code
 
 
-def _written_by(code: Iterable[Path], files: Collection[Path]) -> set[Path]:
-    """The files that the code names only in lines that write, such as a dump of its arguments."""
-    lines = [line for path in code if files for line in decode(path.read_bytes()).split("\n") if "." in line]
-    naming = {path: [line for line in lines if path.name in line] for path in files}
-    return {path for path, own in naming.items() if own and all(map(_WRITING.search, own))}
+def _written_by(code: Iterable[Path], files: Mapping[Path, str]) -> set[Path]:
+    """The files that the code names only to open that very path for writing, as for a dump of its arguments."""
+    text = "\n".join(decode(path.read_bytes()) for path in code if files)
+
+    def writes(written: str) -> int:
+        quoted = rf"""["']{re.escape(written)}["']"""
+        return len(re.findall(rf"""\bopen\({quoted}, *["']w|\bPath\({quoted}\)\.write_""", text))
+
+    return {path for path, written in files.items() if 0 < text.count(path.name) == writes(written)}
 
 
 def _is_left_out(path: str, command: Command) -> bool:
@@ -186,6 +191,11 @@ def _is_input(path: Path) -> bool:
     """Whether a file that nothing names for certain is neither hidden, nor a plan, nor called like a result."""
     is_result = path.suffix.lower() == ".json" and _RESULTS.search(path.stem) and not _SETTINGS.search(path.stem)
     return not (path.name.startswith(".") or path.name == "pyproject.toml" or is_result or _is_of_a_plan(path))
+
+
+def _is_stored(path: Path) -> bool:
+    """Whether it lies among the trials of a study."""
+    return any((folder / "store" / "study.json").exists() for folder in path.parents)
 
 
 def _is_of_a_plan(path: Path) -> bool:

@@ -42,7 +42,7 @@ class TableWording(Wording):
         alike = defaultdict[tuple[str, bool], dict[str, None]](dict)
         for cell in design.cells:
             seeds, is_paired = design.seeds_of(cell), design.plan.analysis.paired
-            told = seed_list(seeds) if is_paired else counted(len(seeds), "run")
+            told = seed_list(seeds) if is_paired and seeds[1:] else counted(len(seeds), "run")
             name = cell.model if is_paired or not cell.condition else f"{cell.model}.{cell.condition}"
             alike[told, design.catalog.seeds_are_declared(cell.model)][name] = None
         yield facts(

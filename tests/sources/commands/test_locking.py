@@ -25,6 +25,9 @@ def locked(plan):
         ("sh bin/run.sh", [], {"bin/run.sh": 'python "$DIR/go.py"', "bin/go.py": ""}),
         ("sh run.sh", [], {"run.sh": "cd ../src; python go.py", "../src/go.py": ""}),
         ("sh run.sh", [], {"run.sh": "cd ..; python -m src.go", "../src/go.py": ""}),
+        ("python go.py -c c.json", [], {"go.py": "json.dump(c, open(out / 'c.json', 'w'))", "c.json": ""}),
+        ("sh run.sh", [], {"run.sh": "python go.py --config c.yaml > log", "go.py": "", "c.yaml": ""}),
+        ("python go.py", [], {"go.py": "open('score_weights.json')", "score_weights.json": ""}),
         ("make go", [], {"Makefile": "go:\n\tpython go.py", "go.py": ""}),
         ("python src/go.py --held-out t.csv", [], {"src/go.py": "", "configs/base.json": "", "t.csv": ""}),
         ("python ../src/go.py", [], {"../src/go.py": "", "../conf/a.yaml": ""}),
@@ -75,6 +78,17 @@ def test_a_variables_value_is_locked_unless_it_is_a_path(tmp_path, monkeypatch):
     assert hypotest.check(plan).locked
     monkeypatch.setenv("NET", "org/small")
     assert not hypotest.check(plan).locked
+
+
+def test_a_named_file_counts_once_it_appears_but_what_runs_leave_behind_does_not(tmp_path):
+    hypotest.register(
+        plan := study(tmp_path, model={"command": f"python train.py {TAIL} c.json", "code": [".", "**/*.py"]})
+    )
+    left = ["trials/study/store/study.json", "trials/study/store/runs/1/out/train.py", "runs/0/args.json"]
+    write_files(tmp_path, dict.fromkeys(left, ""))
+    assert locked(plan) == {"train.py"}
+    write_files(tmp_path, {"c.json": ""})
+    assert locked(plan) == {"train.py", "c.json"}
 
 
 def test_settings_count_as_they_lay_when_the_plan_was_locked(tmp_path):

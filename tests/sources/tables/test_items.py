@@ -84,8 +84,10 @@ def test_a_few_perfect_clusters_prove_no_high_accuracy(tmp_path):
 
 
 def test_an_average_among_tasks_is_no_task_but_among_words_it_is_one(tmp_path):
-    found = read(tmp_path, table([("a", "GLUE avg", 0.1), ("b", "GLUE avg", 0.1), *rows_of(a=A, b=B)]), TABLE)
+    found = read(tmp_path, table([("a", "GLUE avg", A.mean()), ("b", "GLUE avg", B.mean()), *rows_of(a=A, b=B)]), TABLE)
     assert by_run(found)["a", 0] == pytest.approx(A.mean()) and '"GLUE avg"' in found.measurements.warnings()[0]
+    found = read(tmp_path, table([("a", "mean teacher", 0.1), ("b", "mean teacher", 0.1), *rows_of(a=A, b=B)]), TABLE)
+    assert by_run(found)["a", 0] == pytest.approx((A.sum() + 0.1) / 13)
     rows = [("a", "average", 0), ("b", "average", 0), *rows_of(a=[1] * 199, b=[0, 1] * 99 + [0])]
     assert by_run(read(tmp_path, table(rows), TABLE))["a", 0] == 0.995
 
@@ -98,6 +100,7 @@ def test_samples_of_one_item_are_averaged_but_settings_are_not(tmp_path):
         return [flaw.name for flaw in found.measurements.manifest.flaws]
 
     assert flaws("answer", lambda i, n: "yes" if (i + n) % 3 else "no") == []
+    assert flaws("sample_idx", lambda i, n: n) == []
     assert flaws("prompt", lambda i, n: "ab"[n]) == ["mixed_repeats"]
 
 

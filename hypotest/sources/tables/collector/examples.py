@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-import re
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,13 +18,13 @@ from hypotest.sources.tables.formats.sheets import LINE, Sheet
 from hypotest.spec.blocks import BLOCKS, blocks_of
 from hypotest.spec.tables import Table
 from hypotest.spec.wording import counted, family_of, listing
-from hypotest.trials.measurements import BLOCK_SUMS, CELL, EXAMPLES, trial_name
+from hypotest.trials.measurements import BLOCK_SUMS, CELL, EXAMPLES, TRIAL, trial_name
 
 Codes = NDArray[np.int64]
 """Examples or clusters, as their places among the sorted names of all."""
 
 _MOST_TOLD = 3
-_OVERALL = re.compile(r"(?<![a-z])(avg|averages?|(geo)?means?|overall|total)(?![a-z])", re.IGNORECASE)
+_OVERALL = r"(?i)(^|[^a-z])(avg|averages?|geomean|mean|overall)([^a-z]|$)"
 
 
 @dataclass
@@ -55,7 +54,7 @@ def without_summaries(cells: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
     starts = starts.with_columns(label=pl.col("example").str.strip_prefix(pl.col("cluster") + "/"))
     label, is_few = pl.col("label"), len(starts) <= BLOCKS
     labels = starts.filter(is_few | label.str.contains(r"^\D{2,30}$|%"))["label"].unique()
-    overall = [name for name in labels if numerals.is_overall(name) or (is_few and _OVERALL.search(name))]
+    overall = [*filter(numerals.is_overall, labels), *(_averages(cells, starts) if is_few else ())]
     is_summary = label.is_in([*overall, *filter(numerals.is_summary, labels)])
     if not is_few:
         is_last = pl.col(LINE) >= pl.col(LINE).filter(~is_summary).max()
@@ -66,6 +65,18 @@ def without_summaries(cells: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
     names = sorted(summaries["example"])
     told = listing((f'"{name}"' for name in names), 6)
     return cells.filter(~pl.col("example").is_in(names)), [f"Taken for summaries, and not for examples: {told}."]
+
+
+def _averages(cells: pl.DataFrame, starts: pl.DataFrame) -> list[str]:
+    """The labels such as "GLUE avg" whose values lie near the mean of the others' in every trial."""
+    named = starts.filter(pl.col("label").str.contains(_OVERALL) & (pl.col("label").str.len_chars() <= 30))
+    if named.is_empty():
+        return []
+    number = pl.col("value").str.replace(",", ".").str.strip_suffix("%").cast(pl.Float64, strict=False)
+    others = number.filter(~pl.col("example").is_in(named["example"].implode()))
+    distance = ((number - others.mean()) / others.std()).abs().over(TRIAL)
+    farthest = cells.select("example", distance=distance).group_by("example").agg(pl.col("distance").max())
+    return named.join(farthest.filter(pl.col("distance") < 0.5), on="example")["label"].to_list()
 
 
 def require_names(sheet: Sheet, table: Table, cells: pl.DataFrame) -> None:
@@ -95,7 +106,7 @@ def over_examples(
     named = rows | {
         Cell(*key): own for key, own in listed.partition_by(CELL, as_dict=True).items() if not sizes[key[0]]
     }
-    held = {cell: np.unique(named[cell]["code"].to_numpy()).astype(np.int64) for cell in rows}
+    held = {cell: _distinct(named[cell]["code"].to_numpy()) for cell in rows}
     together = list(filter(None, ([cell for cell in cells if cell in held] for cells in _taken_together(design))))
     needed, dealt = _unions(held, _sharing(together, held)), _unions(held, together)
 
@@ -108,7 +119,7 @@ def over_examples(
             found.gaps += [(*cell, seed, f"It is scored on {problem}.") for seed in seeds.tolist()]
             continue
         if id(dealt[cell]) not in deals:
-            deals[id(dealt[cell])] = (all_units := np.unique(unit_of[dealt[cell]])), blocks_of(len(all_units))
+            deals[id(dealt[cell])] = (all_units := _distinct(unit_of[dealt[cell]])), blocks_of(len(all_units))
         all_units, blocks = deals[id(dealt[cell])]
         blocks = blocks[np.searchsorted(all_units, unit_of[codes])]
         start = hashlib.sha256(names[codes].select("example", "cluster").write_csv().encode())
@@ -133,6 +144,12 @@ def over_examples(
                 found.examples.append(_frame(EXAMPLES, trial, np.bincount(members, values) / counts, units, counts))
     found.notes += itertools.islice(_unpaired(design, needed), _MOST_TOLD)
     return found
+
+
+def _distinct(codes: Codes) -> Codes:
+    """As np.unique gives them, which hashes, and is several times slower on many."""
+    codes = np.sort(codes).astype(np.int64)
+    return codes[np.diff(codes, prepend=-1) > 0]
 
 
 def _frame(schema: pl.Schema, trial: Sequence[object], *columns: NDArray[np.generic]) -> pl.DataFrame:
@@ -172,7 +189,7 @@ def _unions(held: Mapping[Cell, Codes], groups: Iterable[Sequence[Cell]]) -> dic
     for first, *others in groups:
         for other in others:
             linked.merge(first, other)
-    unions = ((cells, np.unique(np.concatenate([held[cell] for cell in cells]))) for cells in linked.subsets())
+    unions = ((cells, _distinct(np.concatenate([held[cell] for cell in cells]))) for cells in linked.subsets())
     return {cell: codes for cells, codes in unions for cell in cells}
 
 

@@ -58,8 +58,7 @@ def flaws(
 
 def selection_notes(sheet: Sheet, rows: pl.DataFrame, spare: Mapping[str, str], table: Table) -> Iterator[str]:
     """What a reader should know where each trial is the best of several rows."""
-    sizes = rows.group_by(SCORE).len()["len"]
-    if not selects(table) or sizes.is_empty() or (sizes == 1).all():
+    if not selects(table) or ((sizes := rows.group_by(SCORE).len()["len"]) == 1).all():
         return
     told = f'Each trial is the best of its rows by "{table.order}"'
     if sizes.n_unique() > 1:

@@ -16,7 +16,8 @@ SCORE = [*TRIAL, "example"]
 _KEPT = [*SCORE, "cluster", "value", LINE]
 _PROGRESS = re.compile(r"(?<![a-z])(epoch|step|iter|iteration|round|update)s?$", re.IGNORECASE)
 _COUNTER = re.compile(
-    r"(?:(?<![a-z])(?:rep|repeat|repetition|replicate|run|rerun|restart|retry|trial|attempt|try|draw|eval)s?"
+    r"(?:(?<![a-z])(?:rep|repeat|repetition|replicate|run|rerun|restart|retry|trial|attempt|try|draw|eval"
+    r"|sample|generation|completion|rollout)s?"
     r"[ _.-]*(?:id|idx|index|no|nr|num|number)?|^(?:i|id|idx|index|#))$",
     re.IGNORECASE,
 )

@@ -26,7 +26,8 @@ SUBJECT = re.compile(
 )
 """The header of a column that says what a result is about."""
 ARBITRARY = re.compile(
-    r"\b[\da-f]{32}\b|\d{4}-?\d\d-?\d\d(?:[T_][\d:.+-]*\d)?|(?=[A-Za-z\d]*(?:\d[A-Za-z]|[A-Z]))[A-Za-z\d]{20,}"
+    r"\b[\da-f]{8}(?:-?[\da-f]{4}){4}[\da-f]{8}\b|(?<=run-)\d{8}_\d{6}-\w{8}\b"
+    r"|\d{4}-?\d\d-?\d\d(?:[T_][\d:.+-]*\d)?|(?=[A-Za-z\d]*(?:\d[A-Za-z]|[A-Z]))[A-Za-z\d]{20,}"
 )
 """A time or a random id in a file's name."""
 

@@ -1,8 +1,8 @@
 """What an xlsx file shows a person, and the reader of cells does not see."""
 
 import io
+import itertools
 import re
-from collections import defaultdict
 
 from hypotest.sources.tables.formats.archives import Archive
 
@@ -32,11 +32,13 @@ def as_shown(archive: Archive, content: bytes) -> bytes:
 
 
 def _unmerged(sheet: bytes) -> bytes:
-    """A column's only merged range may be a header over two rows, and is left as it is."""
-    ranges = defaultdict(list)
-    for column, first, last in re.findall(rb'<mergeCell ref="([A-Z]+)(\d+):\1(\d+)"', sheet):
-        ranges[column].append((int(first), int(last)))
-    ends = {(column, first): last for column, own in ranges.items() if own[1:] for first, last in own}
+    """Headers are left as they are, and so are numbers, but for those of an index at the left."""
+    merged = re.findall(rb'<mergeCell ref="([A-Z]+)(\d+):([A-Z]+)(\d+)"', sheet)
+    headers = {first for left, first, right, _ in merged if left != right} | {
+        *re.findall(rb'<row r="(\d+)"', sheet)[:1]
+    }
+    ends = {(left, int(first)): int(last) for left, first, _, last in merged if first not in headers}
+    index = set(itertools.takewhile({column for column, _ in ends}.__contains__, (bytes([c]) for c in b"ABCDEF")))
     if not ends:
         return sheet
     labels: dict[bytes, tuple[int, bytes]] = {}
@@ -45,6 +47,7 @@ def _unmerged(sheet: bytes) -> bytes:
         number = int(row[1])
         added = [b'<c r="%b%d"%b' % (column, number, rest) for column, (last, rest) in labels.items() if number <= last]
         cells = (cell for cell in _CELL.finditer(row[0]) if (cell[1], number) in ends)
+        cells = (cell for cell in cells if cell[1] in index or re.search(rb' t="(s|str|inlineStr)"', cell[2]))
         labels.update({cell[1]: (ends[cell[1], number], cell[2]) for cell in cells})
         return b"".join([row[0], *added])
 

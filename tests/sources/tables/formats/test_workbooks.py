@@ -48,3 +48,16 @@ def test_a_formula_that_was_never_calculated_is_no_zero(tmp_path):
     assert by_run(read(tmp_path, workbook(Runs=[*RUNS, ["a", "Mean", "=AVERAGE(D2:D3)"]]), "r.xlsx")) == VALUES
     with pytest.raises(hypotest.InputError, match=r"r.xlsx:6: .*never calculated"):
         read(tmp_path, workbook(Runs=[*RUNS, ["a", 2, "=4/5"]]), "r.xlsx")
+
+
+def test_merged_headers_and_merged_results_are_not_filled_in(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "r.xlsx") as book:
+        sheet = book.add_worksheet()
+        for cells, text in {"A1:A2": "model", "B1:B2": "seed", "C1:D1": "plain", "A3:A4": "a", "A5:A6": "b"}.items():
+            sheet.merge_range(cells, text)
+        sheet.write_row("C2", ["accuracy", "loss"])
+        sheet.merge_range("C5:C6", 0.7)
+        for number, row in enumerate([[0, 0.5, 1], [1, 0.25, 2], [0, 0.7, 3], [1, None, 4]], 2):
+            sheet.write_row(number, 1, row)
+    found = read(tmp_path, {}, "r.xlsx", "accuracy(a.plain) > accuracy(b.plain)")
+    assert by_run(found) == {("a", 0): 0.5, ("a", 1): 0.25, ("b", 0): 0.7}
