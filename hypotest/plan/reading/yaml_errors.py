@@ -46,6 +46,8 @@ def syntax_remedy(line: str, problem: str) -> str:
         return "Inside double quotes a backslash starts an escape. Use single quotes, or / in paths."
     if line.lstrip().startswith("```"):
         return "Remove the lines of backticks: they belong to the Markdown that the plan was copied from."
+    if "flow" in problem and re.search(r"""command: [^"'\[]*\{\w+\}""", line):
+        return 'Inside {...}, a command needs quotes around it all: command: "python train.py --seed {seed}".'
     if re.search(r":\s+\{\w+\}\S", line):
         return 'A pattern that starts with { needs quotes around it all: model: "{method}[{dataset}]".'
     if "\uff1a" in line and ":" not in line:

@@ -136,3 +136,9 @@ def test_check_reads_the_script_and_warns_of_what_is_likely_wrong(tmp_path):
     assert '"pyhton" of model "new" is not found' in told and "does not get {seed}" in told and "take --gian" in told
     with pytest.raises(hypotest.InputError, match="is not found"):
         hypotest.run(plan, tmp_path)
+
+
+def test_a_command_on_one_line_with_its_model_is_told_that_it_needs_quotes(tmp_path):
+    write_files(tmp_path, {"plan.yaml": "format: 1\nmodels:\n  a: {command: python train.py {seed}, results: r.csv}\n"})
+    with pytest.raises(hypotest.InputError, match="a command needs quotes"):
+        hypotest.check(tmp_path / "plan.yaml")
