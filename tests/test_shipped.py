@@ -22,7 +22,8 @@ json.dump({"test_acc": 0.8 + int(given["--seed"]) / 100}, open(given["--out"] + 
 
 def examples(language):
     pattern = re.compile(rf"^```{language}\n(.*?)^```", re.DOTALL | re.MULTILINE)
-    return [pytest.param(text, id=page.name) for page in PAGES for text in pattern.findall(page.read_text("utf-8"))]
+    found = ((page.name, text) for page in PAGES for text in pattern.findall(page.read_text("utf-8")))
+    return [pytest.param(text, id=name, marks=[pytest.mark.slow] * (name == "robustness.md")) for name, text in found]
 
 
 @pytest.mark.parametrize(
@@ -30,10 +31,9 @@ def examples(language):
     [
         "digits",
         "digits/pilot",
-        "unlearning-illusion-cpu",
         *(
             pytest.param(name, marks=pytest.mark.slow)
-            for name in ("benign-statistics-cpu", "adversarial-vulnerability-cpu")
+            for name in ("benign-statistics-cpu", "unlearning-illusion-cpu", "adversarial-vulnerability-cpu")
         ),
     ],
 )

@@ -38,6 +38,7 @@ def python(tmp_path):
     return lambda code: subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_the_docs_two_files_are_a_whole_measure(python, tmp_path):
     (tmp_path / HALF).write_text(FILES[HALF], "utf-8")
     measures = {"top": {"measure": "top_k", "sweep": {"k": [1, 10]}}}

@@ -49,6 +49,7 @@ def test_a_study_of_a_table_from_new_to_verify():
     assert "not a PDF" in hypotest("verify", PLAN, status=2)
 
 
+@pytest.mark.slow
 def test_the_default_template_runs_and_shows_progress():
     hypotest("new", "mine")
     output = hypotest("run", PLAN, "--device", "cpu")

@@ -94,7 +94,8 @@ def test_greek_is_drawn_and_a_font_that_is_missing_is_named(tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize(
-    ("count", "stem", "sign"), [(10, "h", "It holds."), (30, "h", "It holds."), (40, "long_" * 14, "")]
+    ("count", "stem", "sign"),
+    [(10, "h", "It holds."), pytest.param(30, "h", "It holds.", marks=pytest.mark.slow), (40, "long_" * 14, "")],
 )
 def test_the_first_page_stands_alone_and_nothing_leaves_the_margins(tmp_path, count, stem, sign):
     long = "Κατακαημένοσχεδόνατελείωτοόνομα" * 3

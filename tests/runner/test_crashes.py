@@ -72,7 +72,9 @@ def test_training_refuses_initial_weights_that_changed_after_the_start(tmp_path)
     assert not (tmp_path / "steps").exists()
 
 
-@pytest.mark.parametrize(("send", "status"), [(os.killpg, 130), (os.kill, -9)], ids=["ctrl-c", "kill -9"])
+@pytest.mark.parametrize(
+    ("send", "status"), [(os.killpg, 130), pytest.param(os.kill, -9, marks=pytest.mark.slow)], ids=["ctrl-c", "kill -9"]
+)
 def test_workers_end_with_the_command_and_the_next_goes_on(tmp_path, undisturbed, send, status):
     plan = study(tmp_path, HANG)
     with command(plan, "--workers", "2", "--device", "cpu") as process:
@@ -85,6 +87,7 @@ def test_workers_end_with_the_command_and_the_next_goes_on(tmp_path, undisturbed
     assert steps_taken(tmp_path) <= STEPS + 1 + 3  # the other worker may lose the epoch in hand
 
 
+@pytest.mark.slow
 def test_two_runs_at_once_take_turns(tmp_path, undisturbed):
     plan = study(tmp_path, "while not (HERE / 'go').exists(): time.sleep(0.05)")
     with command(plan, "--device", "cpu") as first, command(plan, "--device", "cpu") as second:

@@ -134,7 +134,7 @@ def test_a_log_or_a_cache_that_the_code_writes_is_no_input(tmp_path):
     assert study.run() == study.run() == (1, "confirmatory")
 
 
-@pytest.mark.parametrize("workers", [None, 2])
+@pytest.mark.parametrize("workers", [None, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_file_that_only_a_trial_reads_counts_too(tmp_path, workers):
     method = "def scale(module, forget, retain):\n    for weight in module.parameters():\n"
     (tmp_path / "mine.py").write_text(f"{HEAD}{method}        weight.data *= float((HERE / 'by.txt').read_text())\n")

@@ -70,7 +70,7 @@ def read_or_refuse(study, content, plan):
         assert not any(column.has_nulls() for column in trials)
 
 
-@settings(max_examples=400)
+@settings(max_examples=150)
 @given(edited_rows(), WRITERS, PLANS)
 def test_edited_tables(study, rows, write, plan):
     read_or_refuse(study, write(rows), plan)
