@@ -164,6 +164,15 @@ class Design:
         judged = (claim.cells for claim in self.claims)
         return frozenset().union(*judged, *shares) if self.takes_examples else frozenset()
 
+    def blocks_kept(self, *, is_pilot: bool) -> frozenset[Cell]:
+        """What a pilot's plan only shows, the study's may judge. So a pilot keeps the block sums of all its cells."""
+        return self.cell_set if is_pilot and self.takes_examples else self.in_blocks
+
+    @property
+    def expected(self) -> tuple[tuple[str, str, str, tuple[int, ...]], ...]:
+        """Each cell with its seeds, as a manifest lists them."""
+        return tuple((*cell, self.seeds_of(cell)) for cell in self.cells)
+
     @cached_property
     def by_example(self) -> frozenset[Cell]:
         """The cells whose every score is kept: for the plan's unit, or for an exact test of one network."""

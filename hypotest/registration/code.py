@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -60,7 +61,7 @@ class Scripts:
     variables: tuple[Read, ...] = ()
     """The environment variables in the commands, with digests of their values, unless those are paths."""
 
-    @property
+    @cached_property
     def contents(self) -> dict[str, str]:
         """The digests by `known_as`."""
         return {

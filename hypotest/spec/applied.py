@@ -20,7 +20,6 @@ class Applied(Kind):
 
     key = "apply"
     is_own = True
-    is_placebo = False
 
     def spelled(self, meaning: Meaning) -> Self:
         if steps_of(split := meaning(self.split, "split"))[0] != "train":

@@ -61,7 +61,7 @@ def renamed(
     manifest = measurements.manifest
     manifest = dataclasses.replace(
         manifest,
-        expected=tuple((*cell, design.seeds_of(cell)) for cell in design.cells),
+        expected=design.expected,
         fingerprints=(),
         gaps=tuple((*heir, *gap[3:]) for gap in manifest.gaps for heir in heirs[Cell(*gap[:3])]),
         models={name: manifest.models[origin] for name, origin in models.items() if origin in manifest.models},

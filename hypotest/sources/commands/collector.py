@@ -96,8 +96,7 @@ class PreparedCommands(Prepared):
 
     def _measured(self, design: Design, parts: Sequence[Placed]) -> Measurements:
         if not parts:
-            expected = tuple((*cell, design.seeds_of(cell)) for cell in design.cells)
-            return Measurements(TRIALS.to_frame(), None, Manifest(run="", expected=expected)).signed()
+            return Measurements(TRIALS.to_frame(), None, Manifest(run="", expected=design.expected)).signed()
         written = {name for part in parts for name in part.found}
         ran = {model for part in parts for model in part.rows["model"].unique()}
         for name in dict.fromkeys(cell.measure for cell in design.cells if ran.issuperset(design.models)):
@@ -105,8 +104,7 @@ class PreparedCommands(Prepared):
                 remedy = suggest(column, sorted(written), "They have")
                 remedy += f" Name it under measures: {{{family_of(name)}: {{column: ...}}}}."
                 raise InputError(f'no run has "{column}" among its results.', remedy).at("measures", family_of(name))
-        # What a pilot's plan only shows, the study's may judge.
-        in_blocks = design.cell_set if self.version.kind == "draft" and design.takes_examples else design.in_blocks
+        in_blocks = design.blocks_kept(is_pilot=self.version.kind == "draft")
         found = measured(parts, design, catalog_of(design).inventory, in_blocks, ())
         manifest = found.measurements.manifest
         flaws = (*manifest.flaws, *self._piloted_copies(design, found.inventory.marks))

@@ -78,9 +78,7 @@ class Experiment:
             else:
                 for job in jobs:
                     job.run(version, meter)
-            design = inputs.design
-            # What a pilot's plan only shows, the study's may judge.
-            in_blocks = design.cell_set if self._version.kind == "draft" and design.takes_examples else design.in_blocks
+            in_blocks = inputs.design.blocks_kept(is_pilot=self._version.kind == "draft")
             examples, details = examples_table(jobs, inputs), details_table(jobs, inputs)
             blocks = blocks_table(jobs, inputs, in_blocks)
             return Measurements(trials_table(jobs), examples, self._manifest(run), details, blocks).signed()
@@ -220,7 +218,7 @@ class Experiment:
             )
         return Manifest(
             run=run,
-            expected=tuple((*cell, design.seeds_of(cell)) for cell in design.cells),
+            expected=design.expected,
             models=models,
             flaws=(*self.inputs.flaws, *handover.copies(design, self.inputs), *self._idle_functions()),
             gaps=tuple(handover.gaps(design, self._commands, self.inputs)),

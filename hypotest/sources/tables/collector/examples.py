@@ -121,7 +121,7 @@ def over_examples(
         if id(dealt[cell]) not in deals:
             deals[id(dealt[cell])] = (all_units := _distinct(unit_of[dealt[cell]])), blocks_of(len(all_units))
         all_units, blocks = deals[id(dealt[cell])]
-        blocks = blocks[np.searchsorted(all_units, unit_of[codes])]
+        used, places = np.unique(blocks[np.searchsorted(all_units, unit_of[codes])], return_inverse=True)
         start = hashlib.sha256(names[codes].select("example", "cluster").write_csv().encode())
         by_seed = rows[cell].sort("code").partition_by("seed", as_dict=True)
         for seed in seeds.tolist():
@@ -137,7 +137,6 @@ def over_examples(
                 (digest := start.copy()).update((values + 0.0).astype("<f4").tobytes())
             found.digests[*cell, seed] = digest.hexdigest()[:8]
             if cell in in_blocks:
-                used, places = np.unique(blocks, return_inverse=True)
                 found.blocks.append(_frame(BLOCK_SUMS, trial, np.bincount(places, values), used, np.bincount(places)))
             if cell in design.by_example and seed == design.seeds_of(cell)[0]:
                 counts = np.bincount(members)

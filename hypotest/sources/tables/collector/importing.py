@@ -110,8 +110,9 @@ def measured(
         merged=merged,
         warnings=(*scored.notes, *told, *warnings),
     )
-    expected = tuple((*cell, design.seeds_of(cell)) for cell in design.cells)
-    manifest = Manifest(run="", expected=expected, table=record, flaws=(*misread, *flaws), gaps=tuple(scored.gaps))
+    manifest = Manifest(
+        run="", expected=design.expected, table=record, flaws=(*misread, *flaws), gaps=tuple(scored.gaps)
+    )
     singles, blocks = (pl.concat(own) if own else None for own in (scored.examples, scored.blocks))
     measurements = Measurements(trials, singles, manifest, blocks=blocks).signed()
     inventory = dataclasses.replace(
