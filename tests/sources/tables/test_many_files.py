@@ -128,7 +128,13 @@ def test_a_reader_is_told_what_the_best_row_was_chosen_from(tmp_path):
     }
     table = {"path": PATTERN, "repeats": "last", "order": "val_acc"}
     found = read(tmp_path, logs, table, "accuracy(a) > val_acc(b)")
-    told = " ".join(found.measurements.warnings())
+    (result,) = verdicts(found)
+    told = " ".join((*result.reasons, *found.measurements.warnings()))
+    assert result.verdict == "invalid" and {flaw.name for flaw in found.measurements.manifest.flaws} == {
+        "unequal_progress",
+        "mixed_repeats",
+    }
+    told += " ".join(result.warnings)
     assert "from 1 to 2 rows" in told and 'whatever their "kind"' in told and "also measured" in told
 
 

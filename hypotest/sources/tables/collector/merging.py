@@ -29,6 +29,7 @@ def flaws(
         return
     yield from _from_other_files(sheet, rows)
     if selects(table):
+        yield from _unfair_selection(rows, str(table.order))
         for column in (column for column, header in spare.items() if SUBJECT.search(words_of(header))):
             yield from _mixed(sheet, _with_cells(sheet, rows, column), spare[column], table.repeats)
         return
@@ -61,8 +62,6 @@ def selection_notes(sheet: Sheet, rows: pl.DataFrame, spare: Mapping[str, str], 
     if not selects(table) or ((sizes := rows.group_by(SCORE).len()["len"]) == 1).all():
         return
     told = f'Each trial is the best of its rows by "{table.order}"'
-    if sizes.n_unique() > 1:
-        yield f"{told}, but they have from {sizes.min()!s} to {sizes.max()!s} rows. A run may have stopped early."
     worded = (column for column in spare if not sheet.cells[column].str.contains(numerals.PLAIN).any())
     varied = (
         (column, _with_cells(sheet, rows, column).filter(pl.col("cell").n_unique().over(SCORE) > 1))
@@ -70,10 +69,30 @@ def selection_notes(sheet: Sheet, rows: pl.DataFrame, spare: Mapping[str, str], 
     )
     if settings := [f'"{spare[column]}"' for column, own in varied if len(own) and own.n_unique("cell") < len(sizes)]:
         yield f"{told}, whatever their {listing(settings, 5)}."
-    if rows.select(
-        (pl.col("order").cast(pl.Float64, strict=False) == pl.col("number")).all().over("measure").any()
-    ).item():
-        yield f"{told}, which is also measured. That flatters it."
+
+
+def _unfair_selection(rows: pl.DataFrame, order: str) -> Iterator[Flaw]:
+    """The best of more rows is better, and the score by which it is chosen is flattered."""
+    told, rows = f'Each trial is the best of its rows by "{order}"', rows.with_columns(size=pl.len().over(SCORE))
+    for own in rows.partition_by("measure"):
+        if own["size"].n_unique() > 1:
+            yield Flaw(
+                f"{told}, but they have from {own['size'].min()!s} to {own['size'].max()!s} rows. "
+                "A run may have crashed.",
+                'Finish that run, or pick as many rows of each with "where".',
+                "unequal_progress",
+                cells_in(own),
+                where=("table", "repeats"),
+            )
+        if (own["order"].cast(pl.Float64, strict=False) == own["number"]).all():
+            yield Flaw(
+                f"{told}, which is also measured. That flatters it.",
+                "Judge a score of other examples than those that choose.",
+                "mixed_repeats",
+                cells_in(own),
+                flatters=True,
+                where=("table", "order"),
+            )
 
 
 def _from_other_files(sheet: Sheet, rows: pl.DataFrame) -> Iterator[Flaw]:
