@@ -75,7 +75,7 @@ def test_a_locked_plan_can_take_up_todays_rule_without_training_again(tmp_path, 
     text = plan.read_text().replace("measure: loss, predict: same > stored", "measure: ece, predict: stored > 0.01")
     plan.write_text(f"{text}analysis: {{examples: sampled, skew: auto}}\n")
     assert set(hypotest.amend(plan, "The new rule.").standing.status.values()) == {"exploratory"}
-    with pytest.raises(hypotest.InputError, match="needs a score for each image"):
+    with pytest.raises(hypotest.InputError, match="needs a score for each example"):
         hypotest.report(plan, folder)
     result = hypotest.run(plan, folder, anonymous=True)
     assert all(h.comparisons[0].uncertainty.n_blocks > 1 and h.p_skew > h.p for h in result.verdicts)

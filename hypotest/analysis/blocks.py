@@ -23,10 +23,8 @@ class CellBlocks(NamedTuple):
     """Whether the examples go together in clusters, whose sizes may be far from equal."""
 
     @classmethod
-    def of(cls, rows: pl.DataFrame | None, seeds: Sequence[int], is_clustered: bool) -> "CellBlocks | None":
+    def of(cls, rows: pl.DataFrame, seeds: Sequence[int], is_clustered: bool) -> "CellBlocks | None":
         """There are none unless each seed has examples in two blocks or more."""
-        if rows is None:
-            return None
         rows = rows.join(pl.DataFrame({"seed": seeds}).with_row_index("row"), on="seed")
         sums, sizes = np.zeros((2, len(seeds), BLOCKS))
         places = rows["row"].to_numpy(), rows["block"].to_numpy()

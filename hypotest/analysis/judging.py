@@ -8,8 +8,9 @@ from hypotest.analysis.hypothesis import hypothesis_result
 from hypotest.analysis.inspector import Inspector
 from hypotest.analysis.look import Judgement, Look
 from hypotest.analysis.power.feasibility import course_of, out_of_reach
-from hypotest.analysis.results import ControlResult, HypothesisResult, SeriesResult, Verdicts
-from hypotest.analysis.shown import describe_series
+from hypotest.analysis.results import ControlResult, HypothesisResult, Verdicts
+from hypotest.analysis.shown.examples import Shown, with_examples
+from hypotest.analysis.shown.series import describe_series
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import cells_of
 from hypotest.registration.status import Statuses
@@ -57,7 +58,7 @@ class _Evaluator:
             hypotheses=tuple(self._hypotheses(sample)),
             withdrawn=self._statuses.withdrawn,
             controls=tuple(map(self._control, design.controls)),
-            show={name: tuple(self._show(name)) for name in design.shows},
+            show={name: tuple(with_examples(list(self._show(name)))) for name in design.shows},
             warnings=(*self._statuses.notes, *self._inspector.measurements.warnings()),
             versions={"hypotest": __version__} | {name: version(name) for name in libraries},
         )
@@ -105,8 +106,9 @@ class _Evaluator:
         passed = all(check.passed for check in checks)
         return ControlResult(name=name, passed=passed, checks=tuple(checks), warnings=tuple(dict.fromkeys(warnings)))
 
-    def _show(self, name: str) -> Iterator[SeriesResult]:
+    def _show(self, name: str) -> Iterator[Shown]:
         for index, series in enumerate(self._design.shows[name]):
             look = self._latest(series.cells)
             seen = look.inspector.design.shows[name][index]
-            yield describe_series(seen, bool(self._design.plan.show[name].by), look.inspector, look.voiding.flaws)
+            by_class, flaws = bool(self._design.plan.show[name].by), look.voiding.flaws
+            yield describe_series(seen, by_class, look.inspector, flaws), seen, look.inspector, flaws

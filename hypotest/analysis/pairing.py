@@ -14,6 +14,7 @@ from hypotest.analysis.paired import Paired
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Comparison, Design
 from hypotest.plan.linear import Linear
+from hypotest.spec.blocks import BLOCKS
 from hypotest.spec.wording import named
 from hypotest.stats.differences import Differences, Floats, round_off_of
 from hypotest.trials.measurements import CELL, Measurements
@@ -65,10 +66,12 @@ class Pairing:
             return True
         return (rows := self._trials.get(cell)) is not None and not set(seeds).isdisjoint(rows["seed"])
 
-    def blocks(self, cell: Cell, seeds: Sequence[int]) -> CellBlocks | None:
-        """The cell's block sums, if it has any and the analysis takes them in."""
-        rows = self._blocks.get(cell) if self._design.takes_examples else None
-        return CellBlocks.of(rows, seeds, self._design.catalog.is_clustered(cell))
+    def blocks(self, cell: Cell, seeds: Sequence[int], batch: int = 0) -> CellBlocks | None:
+        """The cell's block sums, if it has any and the analysis takes them in. With `batch`, those of whole batches."""
+        if not self._design.takes_examples or (rows := self._blocks.get(cell)) is None:
+            return None
+        rows = rows.filter(pl.col("block") // BLOCKS == batch).with_columns(pl.col("block") % BLOCKS)
+        return CellBlocks.of(rows, seeds, bool(batch) or self._design.catalog.is_clustered(cell))
 
     def parts(self, cell: Cell, part: str, seeds: Sequence[int]) -> dict[int, Floats]:
         """For each class or bin of a cell's details, its value in each seed."""
@@ -91,13 +94,14 @@ class Pairing:
         left, right = (_side(side, shown) for side in (comparison.left, comparison.right))
         levels = {cell: math.fsum(column / len(column)) for values in by_runs for cell, column in values.items()}
         found = tuple(map(self.differences, comparison.runs, by_runs))
-        blocks = {cell: own for r in comparison.runs for cell in r.cells if (own := self.blocks(cell, r.seeds))}
+        batch = self._design.catalog.cluster(comparison.cells)
+        blocks = {cell: own for r in comparison.runs for cell in r.cells if (own := self.blocks(cell, r.seeds, batch))}
         if len(blocks) < len(comparison.cells):
             return Paired(
                 analysis, found, points, left, right, levels, rare=rare_in(comparison, singly, self._design.catalog)
             )
         examples = examples_of(comparison, blocks, self._design.catalog)
-        singles = self._singles(comparison)
+        singles = None if batch else self._singles(comparison)
         return Paired(analysis, found, points, left, right, levels, examples, examples.rare, singles)
 
     def _singles(self, comparison: Comparison) -> Floats | None:
@@ -122,7 +126,8 @@ class Pairing:
         unit = self._design.plan.analysis.unit
         if unit == "seed":
             values = self.by_seed(cells, seeds)
-            blocks = {cell: own for cell in cells if len(seeds) == 1 and (own := self.blocks(cell, seeds))}
+            batch = self._design.catalog.cluster(cells)
+            blocks = {cell: own for cell in cells if len(seeds) == 1 and (own := self.blocks(cell, seeds, batch))}
             return pseudo_values(values, blocks) if len(blocks) == len(cells) else values
         values, labels = self._by_example(cells)
         return _class_means(values, labels) if unit == "class" else values

@@ -301,6 +301,10 @@ class SeriesResult:
     values: tuple[float, ...] = ()
     mean: float | None = None
     ci: Interval | None = None
+    ci_examples: Interval | None = None
+    """For one network, or a sweep of heads, the interval that also takes in the choice of examples."""
+    decided: int | None = None
+    """For a difference in a sweep of heads, its sign if that stands the plan's rule among all the heads, and else 0."""
     problem: str | None = None
     warnings: tuple[str, ...] = ()
     classes: tuple[ClassResult, ...] = ()
@@ -311,6 +315,10 @@ class SeriesResult:
     """A drift, layer by layer."""
     share: ShareResult | None = None
     """The term as a share of another, under `share_of`."""
+
+    @property
+    def interval(self) -> Interval | None:
+        return self.ci_examples or self.ci
 
 
 @dataclass(frozen=True, kw_only=True)

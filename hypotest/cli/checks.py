@@ -57,7 +57,7 @@ def _work(work: Work) -> Iterator[str]:
         yield f"{counted(work.networks_to_derive, 'network')} to derive"
     yield counted(work.trials, "trial") + (f", {work.trials_stored:,} of them finished" if work.trials_stored else "")
     if work.images:
-        yield f"what is left takes about as long as scoring {float(f'{work.images:.2g}'):,.0f} images"
+        yield f"what is left takes about as long as scoring {float(f'{work.images:.2g}'):,.0f} examples"
 
 
 def _show_power(console: Console, check: Check) -> None:

@@ -49,8 +49,8 @@ def new(
         str,
         typer.Option(
             metavar="T",
-            help="command (your script), table (results), evals (scores of items), swaps, unlearning, robustness or "
-            "audit (two checkpoints).",
+            help="command (your script), table (results), evals (scores of items), ablation, circuit (attention "
+            "heads), swaps, unlearning, robustness or audit (two checkpoints).",
         ),
     ] = "swaps",
     results: Annotated[

@@ -55,9 +55,9 @@ def apply(network: Network, data: Dataset, options: Applied, seed: int, code: Co
     state = checked_state(state_in(returned, shapes) or result.state_dict(), shapes, options.apply)
     network.module.load_state_dict(state)
     result.load_state_dict(state)
-    inputs = torch.stack([images[index][0] for index in range(min(_TRIED, len(images)))])
+    tried = view(data, options.split).pixels(torch.arange(min(_TRIED, len(images)), device=data.device))
     with torch.no_grad(), user_code(options.apply):
-        outputs = [own.eval()(inputs.clone()) for own in (result, network.module)]
+        outputs = [network.through(own.eval(), tried) for own in (result, network.module)]
     try:
         torch.testing.assert_close(*outputs, rtol=1e-4, atol=1e-5, equal_nan=True)
     except AssertionError:

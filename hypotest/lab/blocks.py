@@ -5,12 +5,16 @@ from collections.abc import Callable
 import torch
 
 from hypotest.lab.data.splits import View
-from hypotest.spec.blocks import BLOCKS, blocks_of
+from hypotest.spec.blocks import BLOCKS, batches_of, blocks_of
 
 
-def blocks_in(images: View) -> torch.Tensor:
-    """Each image's block, on the CPU. It is the same in every split that holds the image."""
-    return torch.from_numpy(blocks_of(len(images.root)))[images.ids.cpu()]
+def blocks_in(images: View, batch: int = 0) -> torch.Tensor:
+    """Each image's block, on the CPU. It is the same in every split that holds the image.
+
+    With `batch`, a block is made of whole batches of that size, as a network that adapts gets them.
+    """
+    blocks = batches_of(len(images.root), batch) % BLOCKS if batch else blocks_of(len(images.root))
+    return torch.from_numpy(blocks)[images.ids.cpu()]
 
 
 def sums(scores: torch.Tensor, blocks: torch.Tensor) -> torch.Tensor:

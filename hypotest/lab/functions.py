@@ -25,14 +25,14 @@ class Code:
     def __init__(self, locate: Locate) -> None:
         self.running: Path | None = None
         """The file that is being run, or whose function is."""
-        self._locate = locate
+        self.locate = locate
         self._modules: dict[Path, types.ModuleType] = {}
         self._roots: dict[Path, list[Path]] = {}
         self._neighbours: dict[Path, dict[str, types.ModuleType]] = {}
 
     def function(self, written: str) -> Callable[..., Any]:
         file, name = function_of(written)
-        path = self._locate(file).resolve()
+        path = self.locate(file).resolve()
         found: Any = self._module(path)
         for part in name.split("."):
             if not hasattr(found, part):
@@ -46,7 +46,7 @@ class Code:
 
     def call(self, written: str, /, *arguments: Any, **options: Any) -> Any:
         function = self.function(written)
-        path = self._locate(function_of(written).file).resolve()
+        path = self.locate(function_of(written).file).resolve()
         with self._beside(path), without_side_effects(), user_code(written):
             return function(*arguments, **options)
 

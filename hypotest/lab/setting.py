@@ -43,6 +43,8 @@ class Setting(Protocol):
 
 
 def described(data: Dataset) -> str:
+    if data.records:
+        return "texts or mappings of tensors"
     kinds = {"unit": "pixels in [0, 1]", "normalized": "normalised values", "other": "numbers of any range"}
     return f"{kinds[data.values]} of the shape {data.shape}"
 

@@ -30,11 +30,13 @@ class Cell(NamedTuple):
 
 
 class LayerSweep(NamedTuple):
-    """A family of conditions over the layers. Its members are `apart` if each acts on one layer alone."""
+    """A family of conditions over the parts of a network. Its members are `apart` if each acts on one alone."""
 
     name: str
     caption: str
     apart: bool
+    axis: str
+    """What the parts are."""
 
 
 class Catalog(ABC):
@@ -91,6 +93,10 @@ class Catalog(ABC):
     def is_clustered(self, cell: Cell) -> bool:
         """Whether its examples come in groups that stand or fall together."""
         return False
+
+    def cluster(self, cells: Iterable[Cell]) -> int:
+        """The size of the batches that hold all examples whose scores depend on each other in these cells, or 0."""
+        return 0
 
     def scores_examples(self, cell: Cell) -> bool:
         """Whether the cell's value is the mean of a score for each image."""

@@ -159,10 +159,35 @@ class Design:
 
     @cached_property
     def in_blocks(self) -> frozenset[Cell]:
-        """The cells whose block sums are kept: those that are judged, and those of one network's shares."""
-        shares = (s.cells for show in self.shows.values() for s in show if s.whole and len(s.seeds) == 1)
-        judged = (claim.cells for claim in self.claims)
-        return frozenset().union(*judged, *shares) if self.takes_examples else frozenset()
+        """The cells whose block sums are kept: those that are judged, and those that are shown over examples."""
+        return frozenset().union(*self._with_examples)
+
+    @cached_property
+    def in_batches(self) -> frozenset[tuple[Cell, int]]:
+        """The cells whose sums are also kept by batch, as they meet a network that adapts to batches of that size."""
+        clustered = ((cells, self.catalog.cluster(cells)) for cells in self._with_examples)
+        return frozenset((cell, size) for cells, size in clustered if size for cell in cells)
+
+    @cached_property
+    def _with_examples(self) -> list[tuple[Cell, ...]]:
+        series = (own for show in self.shows.values() for own in show)
+        shown = [
+            cells
+            for own in series
+            for cells, is_wanted in (
+                (own.cells, own.whole and len(own.seeds) == 1),
+                (tuple(own.value.weights), self.shows_examples(own)),
+            )
+            if is_wanted
+        ]
+        return [*(c.cells for claim in self.claims for c in claim.comparisons), *shown] if self.takes_examples else []
+
+    def shows_examples(self, series: Series) -> bool:
+        """Whether a shown term gets an interval that takes in the examples: of one network, or in a map of heads."""
+        catalog, cells = self.catalog, series.value.weights
+        axes = {sweep.axis for sweep in map(catalog.layer_sweep, cells) if sweep}
+        is_one = all(catalog.is_one_network(cell.model) for cell in cells)
+        return is_one or "head" in axes or bool(axes and len(series.seeds) == 1)
 
     def blocks_kept(self, *, is_pilot: bool) -> frozenset[Cell]:
         """What a pilot's plan only shows, the study's may judge. So a pilot keeps the block sums of all its cells."""

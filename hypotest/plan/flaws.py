@@ -52,8 +52,8 @@ def _ranks_of_binary_scores(claim: Claim, design: Design) -> Iterator[Flaw]:
         is_shifted = any(link.boundary != comparison.difference.constant for link in comparison.links)
         if is_shifted and all(design.catalog.is_binary(cell.measure) for cell in comparison.cells):
             yield Flaw(
-                f'In "{comparison.label}" each image scores 0 or 1. Against a margin or a constant, the ranks of such '
-                "scores say nothing of their mean.",
+                f'In "{comparison.label}" each example scores 0 or 1. Against a margin or a constant, the ranks of '
+                "such scores say nothing of their mean.",
                 'Write "test: t" or "test: permutation".',
                 hypotheses=(claim.name,),
                 where=("analysis", "test"),

@@ -15,6 +15,7 @@ from hypotest.spec import data, measures, models
 from hypotest.spec.analysis import Analysis
 from hypotest.spec.applied import Applied
 from hypotest.spec.commands import Command
+from hypotest.spec.conditions.adapt import OwnAdapt
 from hypotest.spec.conditions.corruption import CORRUPTIONS, Corruption
 from hypotest.spec.measures.own import OwnMeasure
 from hypotest.spec.splits import Selection
@@ -92,6 +93,7 @@ def _property(key: Key, owner: type | None) -> Schema:
         (models.Model, "architecture"): [*_named(models.ARCHITECTURES), library, _FUNCTION],
         (models.Model, "seeds"): [_form(int, {}), _form(tuple[int, ...], {})],
         (Corruption, "corruption"): [{"enum": list(CORRUPTIONS)}, _TEXT],
+        (OwnAdapt, "adapt"): [_FUNCTION],
         (OwnMeasure, "measure"): [_FUNCTION],
         (Applied, "apply"): [_FUNCTION],
         (Command, "command"): [{"type": "string"}, {"type": "array"}],
@@ -106,6 +108,8 @@ def _property(key: Key, owner: type | None) -> Schema:
 def _form(form: Any, limits: Mapping[str, float]) -> Schema:
     if typing.get_origin(form) is Literal:
         return {"enum": list(typing.get_args(form))}
+    if typing.get_origin(form) is typing.Union:
+        return _any_of([_form(member, limits) for member in typing.get_args(form)])
     if typing.get_origin(form) is tuple:
         item = _form(typing.get_args(form)[0], {})
         return _any_of([item, {"type": "array", "items": item}])

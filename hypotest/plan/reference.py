@@ -97,8 +97,12 @@ def summary(kind: type) -> str:
 
 
 def condition_kinds() -> dict[str, type]:
-    """Each kind of condition, under the name of its file."""
-    return {kind.__module__.rpartition(".")[2]: kind for kind in conditions.KINDS}
+    """Each kind of condition, under the name of its file. A user's function beside a built-in kind is marked."""
+    found: dict[str, type] = {}
+    for kind in conditions.KINDS:
+        name = kind.__module__.rpartition(".")[2]
+        found[f"{name}: file.py:function" if name in found else name] = kind
+    return found
 
 
 def top_level() -> tuple[Key, ...]:
@@ -177,7 +181,9 @@ def _in_words(form: Any) -> str:
     if typing.get_origin(form) is Literal:
         return ", ".join(map(str, typing.get_args(form)))
     if typing.get_origin(form) is tuple:
-        return "list of " + {int: "whole numbers", float: "numbers"}.get(typing.get_args(form)[0], "texts")
+        return "list of " + {int: "whole numbers", float: "numbers", str: "texts"}.get(
+            typing.get_args(form)[0], "values"
+        )
     if form in _ELSEWHERE:
         return f'see "{_ELSEWHERE[form]}"'
     return _NOUNS.get(form, "mapping")

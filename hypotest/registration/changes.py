@@ -44,7 +44,12 @@ def differences(one: Any, other: Any) -> list[Change]:
 def version_changes(before: Version, after: Version) -> list[Change]:
     """The plan's changes and its code's. Failing those, other layers, as after an update of a library of networks."""
     code = edits(before, after)
-    return [*changes(before.plan, after.plan), *code] or list(_walk(before.layers, after.layers, ("norm layers",)))
+    layers = [*_walk(before.layers, after.layers, ("norm layers",)), *_walk(_parts(before), _parts(after), ("layers",))]
+    return [*changes(before.plan, after.plan), *code] or layers
+
+
+def _parts(version: Version) -> dict[str, dict[str, Any]]:
+    return {model: {part.name: as_written(part) for part in parts} for model, parts in version.parts.items()}
 
 
 def edits(before: Version, after: Version) -> list[Change]:

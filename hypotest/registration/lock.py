@@ -17,6 +17,7 @@ from hypotest.plan.schema import Plan, adapter
 from hypotest.registration.code import CodeFile, Scripts
 from hypotest.registration.inventory import Inventory
 from hypotest.registration.sealing import Seals
+from hypotest.spec.conditions.anatomy import Part
 from hypotest.spec.errors import InputError, RunError
 from hypotest.spec.options import as_written
 from hypotest.version import __version__
@@ -35,6 +36,8 @@ class Version:
     kind: Literal["register", "amend", "draft"]
     plan: Plan
     layers: dict[str, tuple[str, ...]]
+    parts: dict[str, tuple[Part, ...]] = field(default_factory=dict)
+    """Each model's modules, if the plan ablates any."""
     code: tuple[CodeFile, ...] = ()
     scripts: tuple[Scripts, ...] = ()
     table_absent: bool = False

@@ -9,9 +9,11 @@ from typing import Any
 from hypotest.plan.schema import WITHHELD
 from hypotest.registration.code import FUNCTION_KEYS
 from hypotest.registration.privacy import ADDRESSES, alone, is_file_name, looks_like_path
+from hypotest.spec.data import HUB
 from hypotest.spec.functions import function_of, is_function
 
 _IDENTIFYING = ("path", "checkpoint", "commit", "command", "code")
+_HUB_KEYS = ("architecture", "tokenizer", "labels_of")
 _PROSE = ("title", "null", "alternative", "reason")
 _SEAL = re.compile(r"sealed:([0-9a-f]{64})")
 _ROW_FILTER = ("plan", "table", "where")  # may pick the rows of one user
@@ -82,6 +84,9 @@ class Seals:
         if keys[-1] in FUNCTION_KEYS and is_function(values):
             file, name = function_of(values)
             return f"{self._kept(self._marked(file), file)}:{name}"
+        if keys[-1] in _HUB_KEYS and values.startswith(HUB) and "options" not in keys:
+            owner, slash, name = values.removeprefix(HUB).rpartition("/")  # an account, or a folder
+            return f"{HUB}{self._kept(self._bare(owner), owner)}{slash}{name}" if owner.strip(".") else values
         if (
             keys[-1] in _IDENTIFYING
             or keys[:3] == _ROW_FILTER

@@ -27,7 +27,7 @@ def name_of_test(analysis: Analysis) -> str:
 def decision_rule(analysis: Analysis) -> str:
     unit = {
         "seed": "n counts folds." if analysis.folds else "n counts seeds." if analysis.paired else "n counts runs.",
-        "example": "Each image gives one difference; n counts images.",
+        "example": "Each example gives one difference; n counts examples.",
         "class": "Each class gives one difference; n counts classes.",
     }
     skew = "an allowance for skew" if analysis.skew == "auto" else f"an allowance for a skewness of {analysis.skew:g}"

@@ -12,3 +12,12 @@ BLOCKS = 100
 def blocks_of(examples: int) -> NDArray[np.int64]:
     """The block of each of so many examples. The order is NumPy's frozen stream, as files are often sorted by class."""
     return np.random.RandomState(0).permutation(examples).astype(np.int64) % BLOCKS
+
+
+def batches_of(examples: int, size: int) -> NDArray[np.int64]:
+    """The batch of each of so many examples, in the same frozen order. A last one alone joins the batch before it.
+
+    So a batch of any size is made of whole batches of each size that divides it.
+    """
+    places: NDArray[np.int64] = np.random.RandomState(0).permutation(examples).astype(np.int64)
+    return np.minimum(places, np.int64(examples - 2)) // size

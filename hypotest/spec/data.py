@@ -8,6 +8,9 @@ from hypotest.spec.errors import InputError, suggest
 from hypotest.spec.functions import function_of, is_function
 from hypotest.spec.options import Options, option
 
+HUB = "hf:"
+"""Starts the name of a transformers model, on the Hugging Face Hub or in a folder."""
+
 BUILT_IN = {
     "digits": "scikit-learn's 8x8 digits: 1,200 training and 597 test images, with no download",
     "cifar10": "CIFAR-10; a download of 170 MB",
@@ -45,6 +48,16 @@ class Data(Options):
     options: dict[str, Any] | None = option("Keyword arguments for the function", None)
     image: str | None = option("The column or array of images, where it cannot be told", None)
     label: str | None = option("The column or array of labels, where it cannot be told; fine or coarse", None)
+    text: tuple[str, ...] | None = option(
+        "The column of texts in a JSON Lines, CSV or Parquet file; two columns for pairs", None, min_length=1
+    )
+    tokenizer: str | None = option("hf:NAME, for texts; by default the model's own", None)
+    truncate: int | None = option(
+        "Cut longer texts to so many tokens: a prompt keeps its end, others their start", None, ge=2
+    )
+    labels_of: str | None = option(
+        "hf:NAME, whose tokens or class names the labels are; by default a pretrained hf: model's own", None
+    )
     size: tuple[int, ...] | None = option("The images' size in pixels: one number, or [height, width]", None)
     resize: int | Literal["stretch"] | None = option(
         "The shorter side before the centre is cropped to size, or stretch; by default just enough to cover it", None
@@ -68,6 +81,7 @@ class Data(Options):
         self._freeze_arguments()
         self._check_origin()
         self._check_size()
+        self._check_text()
         if self.channels not in (None, 1, 3):
             raise InputError(f"channels cannot be {self.channels}.", "Write 1 or 3.", where=("channels",))
         # The user's own data may hold other numbers than pixels, so it is checked once it has been read.
@@ -108,6 +122,27 @@ class Data(Options):
             )
         if self.image or (self.label and self.well_known != "cifar100"):
             raise InputError("a built-in data set has no columns to choose.", "Remove image and label.")
+
+    def for_hub_model(self, architecture: str, *, has_its_head: bool) -> "Data":
+        """The data with the tokenizer, and the numbering of the labels, that this transformers model came with."""
+        return replace(
+            self,
+            tokenizer=self.tokenizer or (architecture if self.text else None),
+            labels_of=self.labels_of or (architecture if has_its_head else None),
+        )
+
+    def _check_text(self) -> None:
+        for key in ("tokenizer", "labels_of"):
+            if (name := getattr(self, key)) is not None and not name.startswith(HUB):
+                raise InputError(f'"{name}" is no transformers model.', f'Write "{HUB}{name}".', where=(key,))
+        others = ("image", "size", "channels", "values", "function") if self.text else ("tokenizer", "truncate")
+        for key in (key for key in others if getattr(self, key)):
+            if self.text:
+                raise InputError(f'"{key}" does not go with "text".', "Remove one.", where=(key,))
+            raise InputError(f'"{key}" is for texts, and the data has none.', "Add text: COLUMN.", where=(key,))
+        if self.text and (not self.path or len(self.text) > 2 or isinstance(self.normalize, Normalize)):
+            remedy = "Write data: {path: FILE, text: COLUMN, label: COLUMN}, without normalize."
+            raise InputError("texts come from one or two columns of a file.", remedy, where=("text",))
 
     def _check_size(self) -> None:
         if self.size is None:

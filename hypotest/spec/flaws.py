@@ -20,6 +20,8 @@ Acceptable = Literal[
     "wide_margin",
     "mixed_repeats",
     "unequal_progress",
+    "joined_answers",
+    "repeated_examples",
 ]
 """The names of the flaws that a study may intend."""
 
@@ -38,6 +40,8 @@ MEANINGS: dict[Acceptable, str] = {
     "wide_margin": "differences of 20 percentage points or more count as none",
     "mixed_repeats": "rows of the table that differ in a setting count as repeats of one trial",
     "unequal_progress": "the table’s results come from different epochs or steps",
+    "joined_answers": "answers continue the last word of their prompts",
+    "repeated_examples": "copies of one example count as several",
 }
 
 

@@ -30,6 +30,8 @@ class Kind(Options, ABC):
     """The option that tells the kind in a plan."""
     is_own: ClassVar[bool] = False
     """Whether that option names a function of the user's, whose arguments are then under `options`."""
+    is_in_plans: ClassVar[bool] = True
+    """Whether a plan can write it. Others are bases, or the forms that a kind takes once its names are looked up."""
 
     def __post_init__(self) -> None:
         if self.is_own:
@@ -62,8 +64,8 @@ def kinds_in(package: str, base: type[K], first: Sequence[str]) -> tuple[type[K]
         value
         for module in (files[name] for name in dict.fromkeys([*first, *files]))
         for value in vars(module).values()
-        if isinstance(value, type) and value.__module__ == module.__name__ and base in value.__mro__[1:]
-        if module is not files["kind"]
+        if isinstance(value, type) and issubclass(value, base) and value.__module__ == module.__name__
+        if module is not files["kind"] and value.is_in_plans
     )
 
 

@@ -26,7 +26,7 @@ ARCHITECTURES = {
     **{f"vgg{depth}": f"The convolutions of VGG-{depth}, each followed by a norm layer" for depth in (11, 13, 16, 19)},
     "simple_cnn": "Three blocks of convolution, norm, ReLU and max-pool: 64, 128 and 256 channels",
 }
-LIBRARIES = ("timm", "torchvision")
+LIBRARIES = ("timm", "torchvision", "hf")
 Norm = Literal["batch", "group", "layer", "instance", "none"]
 Activation = Literal["relu", "leaky_relu", "elu", "selu", "gelu", "silu", "softplus", "tanh"]
 Init = Literal["default", "he", "fixup"]
@@ -73,7 +73,9 @@ class Train(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class Model(Options):
-    architecture: str = option("A built-in one such as resnet8; timm:NAME; torchvision:NAME; or file.py:function")
+    architecture: str = option(
+        "A built-in one such as resnet8; timm:NAME; torchvision:NAME; hf:NAME or hf:FOLDER; or file.py:function"
+    )
     norm: Norm = option("Of a built-in architecture; group has 8 groups, or fewer if 8 do not fit", "batch")
     width: float = option("A factor on a built-in architecture's channels", 1.0, gt=0, le=64)
     depth: int = option("A factor on the blocks in each stage: resnet8 at depth 3 is resnet20", 1, ge=1, le=16)
@@ -116,7 +118,7 @@ class Model(Options):
             function_of(self.architecture, "architecture")
         elif not (self.is_built_in or (library in LIBRARIES and name)):
             remedy = suggest(name if colon else library, ARCHITECTURES, "Built in")
-            remedy += ' Others are named "timm:NAME", "torchvision:NAME" or "file.py:function".'
+            remedy += ' Others are named "timm:NAME", "torchvision:NAME", "hf:NAME", "hf:FOLDER" or "file.py:function".'
             raise InputError(f'"{self.architecture}" is not an architecture.', remedy, where=("architecture",))
         idle = {"norm": self.norm != "batch", "width": self.width != 1} | dict.fromkeys(self.style, True)
         if self.is_built_in:

@@ -1,6 +1,7 @@
 """The small pieces that messages and the sentences of a report are made of."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -46,3 +47,17 @@ def images_of(split: str) -> str:
 def family_of(name: str) -> str:
     """The family of a member; any other name is returned as it is."""
     return (name.partition("[")[0] if name.endswith("]") else "") or name
+
+
+def speaking_of(noun: str, text: Inline) -> Inline:
+    """A sentence about images as one about prompts or examples. Names in quotes or in code stay as they are."""
+    if not isinstance(text, str):
+        return text if isinstance(text, dict) else [speaking_of(noun, part) for part in text]
+
+    def reworded(match: re.Match[str]) -> str:
+        if not match["word"]:
+            return match[0]
+        article = (match["article"] or "").replace("n ", "n " if noun[0] in "aeiou" else " ")
+        return article + (noun.capitalize() if match["word"].istitle() else noun)
+
+    return re.sub(r'"[^"]*"|“[^”]*”|\b(?P<article>[Aa]n )?(?P<word>[Ii]mage)(?=s?\b)', reworded, text)

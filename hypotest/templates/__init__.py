@@ -18,7 +18,7 @@ def files_for(name: str, plan: Path) -> dict[Path, str]:
     if name not in names:
         raise InputError(f'there is no template "{name}".', suggest(name, names, "The templates are"))
     text, beside = FIRST_LINE + files[f"{name}.yaml"].read_text(encoding="utf-8"), {}
-    for suffix in (suffix for suffix in (".csv", ".py") if name + suffix in files):
+    for suffix in (suffix for suffix in (".csv", ".jsonl", ".py") if name + suffix in files):
         own = plan.with_suffix(suffix)
         text = text.replace(f'"{name}{suffix}"', json.dumps(own.name, ensure_ascii=False))
         beside[own] = files[name + suffix].read_text(encoding="utf-8")

@@ -20,6 +20,8 @@ class ModelRecord:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     weights: dict[int, str]
+    noun: str = ""
+    """What an example is. Where it is not recorded, the shape tells."""
     guessing: dict[str, float] = field(default_factory=dict)
     """The share of each split's largest class."""
     names: tuple[str, ...] = ()
@@ -28,6 +30,10 @@ class ModelRecord:
     """What was done to the data while it was read."""
     cautions: tuple[str, ...] = ()
     """Notes about the network or its checkpoint."""
+
+    @property
+    def example(self) -> str:
+        return self.noun or ("image" if len(self.shape) == 3 else "example")
 
 
 @dataclass(frozen=True, kw_only=True)

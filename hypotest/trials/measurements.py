@@ -58,7 +58,8 @@ class Measurements:
     details: pl.DataFrame | None = None
     """What figures are drawn from, and what is noted beside trials about robustness and users' functions."""
     blocks: pl.DataFrame | None = None
-    """For each block of examples, their number and the sum of their scores."""
+    """For each block of examples, their number and the sum of their scores. Blocks that are made of whole batches of
+    n examples have the numbers from n times `BLOCKS` up."""
 
     @property
     def _tables(self) -> dict[str, pl.DataFrame]:

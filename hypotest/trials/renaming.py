@@ -34,8 +34,8 @@ def carry_over(measurements: Measurements, ran: Design, now: Design) -> Measurem
         if any(
             cell in new and origin not in old
             for new, old in ((now.in_blocks, ran.in_blocks), (now.by_example, ran.by_example))
-        ):
-            problem = f"the amended plan needs a score for each image of {cell}, and none are stored."
+        ) or any(own == cell and (origin, size) not in ran.in_batches for own, size in now.in_batches):
+            problem = f"the amended plan needs a score for each example of {cell}, and none are stored."
             raise InputError(problem, remedy, where=())
         heirs[cell] = origin
         origins[cell.model] = origin.model

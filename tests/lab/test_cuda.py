@@ -13,6 +13,7 @@ from hypotest.lab.models.building import build_network
 from hypotest.lab.subjects import Subject
 from hypotest.lab.training.loop import train
 from hypotest.spec.conditions import Composed, Unchanged
+from hypotest.spec.conditions.adapt import Adapt
 from hypotest.spec.conditions.attack import Attack, Ball
 from hypotest.spec.conditions.corruption import CORRUPTIONS, Corruption
 from hypotest.spec.conditions.swap import Swap
@@ -20,7 +21,7 @@ from hypotest.spec.data import Data
 from hypotest.spec.measures import BUILT_IN
 from hypotest.spec.models import Model, Regulariser, Train
 from hypotest.spec.unlearning import METHODS
-from tests.lab.toys import CPU, means, network_of, toy_data, toy_module, under
+from tests.lab.toys import ABLATIONS, CPU, means, network_of, toy_data, toy_module, under
 from tests.lab.unlearning.test_unlearning import SOME, unlearned
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -99,3 +100,9 @@ def test_attacks_corruptions_and_ligs_agree_with_the_cpu(kind):
 def test_adversarial_training_with_the_regulariser_repeats_itself():
     options, attack = dataclasses.replace(TRAIN, ligs=Regulariser(weight=1)), Attack(attack="pgd", ball=Ball(l2=0.1))
     assert torch.equal(*(outputs(trained(CUDA, options, attack=attack)) for _ in range(2)))
+
+
+def test_ablations_and_adaptation_agree_with_the_cpu():
+    plains = (Subject(network_of(toy_module(), device), toy_data(device), 0) for device in (CUDA, CPU))
+    found, expected = (outputs(plain, [*ABLATIONS, Adapt(adapt="tent", batch=30)]) for plain in plains)
+    assert_close(found, expected, check_device=False, atol=1e-3, rtol=1e-3)

@@ -22,6 +22,7 @@ from hypotest.lab.models.building import build_network
 from hypotest.lab.subjects import Subject
 from hypotest.lab.training.loop import train
 from hypotest.spec.conditions import Composed, Unchanged
+from hypotest.spec.conditions.adapt import Adapt
 from hypotest.spec.conditions.attack import Attack, Ball
 from hypotest.spec.conditions.corruption import CORRUPTIONS, Corruption
 from hypotest.spec.conditions.relabel import Relabel
@@ -35,7 +36,7 @@ from hypotest.spec.measures.membership import Membership
 from hypotest.spec.measures.score import Score
 from hypotest.spec.models import Model, Train
 from tests.lab.strict import MixedDevices, OneDevice, lazy_device
-from tests.lab.toys import means, network_of, toy_data, toy_module, under
+from tests.lab.toys import ABLATIONS, means, network_of, toy_data, toy_module, under
 
 ACCURACY = Score(measure="accuracy")
 SWAPS = [
@@ -115,6 +116,18 @@ def test_splits_conditions_and_measures_mix_no_devices(lazy, measure):
         found = take(under(Composed(steps=steps), network_of(toy_module(), lazy), toy_data(lazy)), measure, None)
     expected = take(under(Composed(steps=steps), network_of(toy_module()), toy_data()), measure, None)
     torch.testing.assert_close(found, expected, check_device=False, atol=1e-4, rtol=1e-3)
+
+
+def test_ablations_and_adaptation_mix_no_devices(lazy):
+    def outputs(device, conditions):
+        plain = Subject(network_of(toy_module(), device), toy_data(device), 0)
+        subjects = battery(plain, dict.fromkeys(conditions, ("test",)), means())
+        return [subject.outputs("test") for _, subject in subjects]
+
+    with OneDevice():
+        *found, adapted = outputs(lazy, [*ABLATIONS, Adapt(adapt="tent", batch=30)])
+    torch.testing.assert_close(found, outputs(torch.device("cpu"), ABLATIONS), check_device=False, atol=1e-4, rtol=1e-3)
+    assert adapted.device == lazy
 
 
 @pytest.mark.parametrize("name", CORRUPTIONS)

@@ -15,6 +15,8 @@ from hypotest.lab.data.dataset import Dataset
 from hypotest.lab.models.architectures import built_in
 from hypotest.lab.models.network import Network
 from hypotest.lab.subjects import Subject
+from hypotest.spec.conditions.ablation import Ablation
+from hypotest.spec.conditions.shuffle import Shuffle
 from hypotest.spec.data import Data, Normalize
 from hypotest.spec.models import Model
 
@@ -104,3 +106,12 @@ def write_tables(folder, tables):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         table.write_parquet(folder / name)
     return folder
+
+
+ABLATIONS = [
+    Ablation(ablate="zero", layers=("1",), channels=(0,), pools=((1, ("1",)),)),
+    Ablation(ablate="mean", from_="train", layers=("5",)),
+    Ablation(ablate="resample", from_="train", layers=("4",), channels=(1, 2)),
+    Ablation(ablate="patch", from_="condition", layers=("8",), referred=(Shuffle(shuffle="images"),)),
+]
+"""One of each kind, on `toy_module`."""

@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -29,6 +30,8 @@ class Means:
     tables: Tables | None = None
     tick: Tick = no_tick
     outside: Outside | None = None
+    averages: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
+    """The mean activations that this network's conditions have needed so far."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,14 @@ def apply(step: Step, subject: Subject, earlier: tuple[Step, ...], means: Means)
 def check(step: Step, setting: Setting, use: Use) -> Findings:
     """Hold a step against the model's data. A kind registers here if the data can rule it out."""
     return ()
+
+
+@functools.singledispatch
+def rehearse(step: Step, subject: Subject, means: Means) -> Subject:
+    """Try a step on a few examples of the network as it is, before the lock. Returns the subject as it leaves it."""
+    changed = apply(step, subject, (), means)
+    changed.network(changed.view("test").pixels(torch.arange(2, device=subject.data.device)))
+    return changed
 
 
 @functools.singledispatch

@@ -1,13 +1,15 @@
 """Estimating the statistics that swaps put in the place of the stored ones."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 import torch
 
-from hypotest.lab.data.dataset import Dataset, Split, Tick, no_tick
+from hypotest.lab.data.dataset import Dataset, Tick, no_tick
 from hypotest.lab.data.splits import View, view
 from hypotest.lab.models.inspection.tapping import BUFFERS
 from hypotest.lab.models.network import Network
+from hypotest.lab.passes.edits import Edit, editing
 from hypotest.lab.randomness import shuffled_order
 from hypotest.lab.subjects import Subject
 from hypotest.lab.substitutions import Table
@@ -35,16 +37,21 @@ def estimate_table(subject: Subject, estimate: Estimate, tick: Tick = no_tick, o
     if estimate.sample:
         images = view(other, estimate.sample.from_) if other else subject.view(estimate.sample.from_)
         order = shuffled_order(len(images), subject.seed, "sample", data.device)
-        rows = [estimate_row(network, images, order[: estimate.sample.images], estimate, tick)]
+        rows = [estimate_row(network, images, order[: estimate.sample.images], estimate, tick, subject.edits)]
     else:
         drawn = samples(data, estimate.per_class, subject.seed)
-        rows = [estimate_row(network, data.train, sample, estimate, tick) for sample in drawn]
+        rows = [estimate_row(network, view(data, "train"), sample, estimate, tick, subject.edits) for sample in drawn]
     return {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
 
 
 @torch.no_grad()
 def estimate_row(
-    network: Network, split: Split | View, sample: torch.Tensor, estimate: Estimate, tick: Tick = no_tick
+    network: Network,
+    split: View,
+    sample: torch.Tensor,
+    estimate: Estimate,
+    tick: Tick = no_tick,
+    edits: Sequence[Edit] = (),
 ) -> dict[str, torch.Tensor]:
     """The mean and variance at every norm layer for one sample of images.
 
@@ -66,12 +73,12 @@ def estimate_row(
         stand_ins[f"{site}.running_var"].copy_(variance)
         latest[site] = inputs.numel() // inputs.shape[1], mean.flatten(), variance
 
-    with network.before_sites(use_batch_statistics):
-        for index in sample.split(estimate.batch):
+    for index in sample.split(estimate.batch):
+        with editing(network, edits, split, index), network.before_sites(use_batch_statistics):
             network(split.pixels(index), stand_ins)
-            for site, moments in latest.items():
-                batches[site].append(moments)
-            tick(len(index))
+        for site, moments in latest.items():
+            batches[site].append(moments)
+        tick(len(index))
 
     combine = _pooled if estimate.estimator == "pooled" else _moving_average
     row = {}

@@ -49,5 +49,8 @@ def transformed(step: Transform, subject: Subject, earlier: tuple[Step, ...], me
 
 @check.register
 def _check(step: Transform, setting: Setting, use: Use) -> Findings:
+    if setting.data.records:
+        remedy = "Put the changed texts into a column of the data, and write {text: COLUMN}."
+        raise InputError("a transform takes one tensor, but the examples are texts or mappings.", remedy)
     if use.splits and setting.data.values != "unit":
         yield f"The data is not pixels in [0, 1], and {step.transform} gets it as it is."

@@ -1,7 +1,10 @@
 """From what a reader found to a `Dataset`."""
 
-import dataclasses
+import hashlib
 import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,64 +13,112 @@ from numpy.typing import NDArray
 
 from hypotest.lab.data.arrays import prepared
 from hypotest.lab.data.dataset import Dataset, Division, Values
-from hypotest.lab.data.labels import Numbering
+from hypotest.lab.data.labels import Numbering, numbers_in
 from hypotest.lab.data.parts import Found, GuessedSize, LoneSplit, Part, Tell
 from hypotest.lab.data.pictures import decoded
+from hypotest.lab.data.records import Records
+from hypotest.lab.hub import Repository
 from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError
+from hypotest.spec.flaws import Flaw
 from hypotest.spec.wording import counted
 
 TEST_SHARE = 0.2
 
 
-def assemble(found: Found, options: Data, device: torch.device, tell: Tell) -> Dataset:
-    notes = list(found.notes)
+def assemble(found: Found, options: Data, device: torch.device, tell: Tell, model: Repository | None = None) -> Dataset:
+    """`model` is the one whose outputs the labels name."""
+    notes, records = list(found.notes), found.records
+    vocabulary = outputs = model.config.get_text_config().vocab_size if model and model.is_causal else 0
+    names = next((note.names for note in notes if isinstance(note, Numbering)), ())
+    if model and names and not all(re.fullmatch(r"n\d{8}", name) for name in names):  # ImageNet's sort into place
+        found, names = _as_the_model_numbers(found, names, model)
+        notes, outputs = list(found.notes), len(names)
     division: Division = "given"
     if found.test is None and options.test_share == 1:
         train, test, division = found.train, found.train, "none"
         notes.append("All examples are tested on.")
     elif found.test is None:
-        train, test = _divided(found.train, options.test_share or TEST_SHARE, notes)
+        train, test = _divided(found.train, options.test_share or TEST_SHARE, notes, by_class=not vocabulary)
         division = "given" if any(isinstance(note, LoneSplit) for note in notes) else "drawn"
     elif options.test_share:
         problem = f"test_share is for undivided data, but there is a test split: {found.test.place}."
         raise InputError(problem, "Remove test_share.", where=("test_share",))
     else:
         train, test = found.train, found.test
-    _check_labels(train, test, notes)
-    images, values = _images(train, test, options, notes, tell)
-    if found.test and np.array_equal(train.labels, test.labels) and np.array_equal(images[0][:8], images[1][:8]):
+    _check_labels(train, test, notes, has_known_classes=bool(model))
+    values: Values
+    if records:
+        images, values = (
+            [np.asarray(part.images)[... if part.kept is None else part.kept] for part in (train, test)],
+            "records",
+        )
+        starts = [[records.content(number) for number in own[:8]] for own in images]
+    else:
+        images, values = _images(train, test, options, notes, tell)
+        starts = [[example.tobytes() for example in own[:8]] for own in images]
+    if found.test and np.array_equal(train.labels, test.labels) and starts[0] == starts[1]:
         division = "same"
         notes.append("The test split appears to be the training split itself.")
     if not images[0].flags.writeable:
         tell("Taking the digest of the data")
     arrays = (images[0], train.labels), (images[1], test.labels)
-    return dataclasses.replace(
-        Dataset.from_arrays(*arrays, device, tuple(map(str, dict.fromkeys(notes))), values),
+    data = Dataset.from_arrays(*arrays, device, tuple(map(str, dict.fromkeys(notes))), values)
+    return replace(
+        data,
+        digest=hashlib.sha256((data.digest + records.digest(range(len(records)))).encode()).hexdigest()
+        if records
+        else data.digest,
+        outputs=max(outputs, data.outputs),
         guessed_size=any(isinstance(note, GuessedSize) for note in notes),
         division=division,
-        names=next((note.names for note in notes if isinstance(note, Numbering)), ()),
+        names=names,
+        records=records,
+        is_whole=isinstance(train.images, np.ndarray) and train.images.dtype.kind in "iu",
+        vocabulary=vocabulary,
+        flaws=(*found.flaws, *_repeats(records, images[1].tolist())) if records else (),
     )
 
 
-def _divided(whole: Part, share: float, notes: list[str]) -> tuple[Part, Part]:
+def _as_the_model_numbers(found: Found, names: Sequence[str], model: Repository) -> tuple[Found, tuple[str, ...]]:
+    """The findings with each class at the model's output of that name, and the names of all its outputs."""
+    known = model.config.id2label
+    numbers = np.array(numbers_in(model.written, known, names))
+    parts = [replace(part, labels=numbers[part.labels]) for part in (found.train, found.test) if part]
+    notes = [note for note in found.notes if not isinstance(note, Numbering)]
+    notes.append("The classes are matched to the model's outputs by their names.")
+    return Found.of(parts, notes, found.records), tuple(known[output] for output in sorted(known))
+
+
+def _repeats(records: Records, tested: list[int]) -> Iterator[Flaw]:
+    if 3 * (different := len(set(map(records.content, tested)))) < 2 * len(tested):
+        yield Flaw(
+            f"Only {different:,} of the {len(tested):,} test examples differ, so copies would pass for more evidence.",
+            "Keep each once.",
+            "repeated_examples",
+            where=("data",),
+        )
+
+
+def _divided(whole: Part, share: float, notes: list[str], *, by_class: bool) -> tuple[Part, Part]:
     """Each class gives its share, to the nearest image, and keeps at least one for training."""
     generator = np.random.RandomState(0)  # numpy promises that this generator's stream never changes
-    tested = np.zeros(len(whole.labels), dtype=bool)
-    for label in np.unique(whole.labels):
-        own = np.flatnonzero(whole.labels == label)
+    tested, labels = np.zeros(len(whole.labels), dtype=bool), whole.labels if by_class else np.zeros_like(whole.labels)
+    for label in np.unique(labels):
+        own = np.flatnonzero(labels == label)
         tested[generator.permutation(own)[: min(len(own) - 1, max(1, round(share * len(own))))]] = True
-    notes.append(
-        f"A fixed, stratified draw set {tested.sum():,} of {counted(len(tested), 'example')} aside as the test split."
-    )
+    draw = "A fixed, stratified draw" if by_class else "A fixed draw"
+    notes.append(f"{draw} set {tested.sum():,} of {counted(len(tested), 'example')} aside as the test split.")
     return whole.only(~tested), whole.only(tested)
 
 
-def _check_labels(train: Part, test: Part, notes: list[str]) -> None:
+def _check_labels(train: Part, test: Part, notes: list[str], *, has_known_classes: bool) -> None:
     for name, part in (("training", train), ("test", test)):
         if len(part.labels) < 2:
-            problem = f"{part.place}: the {name} split has fewer than two images."
+            problem = f"{part.place}: the {name} split has fewer than two examples."
             raise InputError(problem, "Check that the data is complete.")
+    if has_known_classes:
+        return
     if len(np.unique(train.labels)) < 2:
         remedy = "Give data of two classes or more. If the wrong column or array was read, name it: label: NAME."
         raise InputError(f"{train.place}: the training split has only one class.", remedy)

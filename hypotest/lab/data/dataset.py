@@ -10,16 +10,19 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from hypotest.lab.data.records import Records
 from hypotest.lab.digests import tensor_digest
 from hypotest.spec.data import Normalize
 from hypotest.spec.errors import InputError
+from hypotest.spec.flaws import Flaw
 from hypotest.spec.wording import counted
 
 Arrays = tuple[NDArray[Any], NDArray[np.int64]]
 """Images (N, C, ...), as 8-bit levels or float32, and their labels (N,). The images may be mapped from a file."""
 
-Values = Literal["unit", "normalized", "other"]
-"""What `Split.pixels` gives: values in [0, 1], values that came normalised, or numbers of any range."""
+Values = Literal["unit", "normalized", "other", "records"]
+"""What `Split.pixels` gives: values in [0, 1], values that came normalised, numbers of any range, or the examples'
+numbers in `Dataset.records`."""
 
 Division = Literal["given", "drawn", "none", "same"]
 """Where the test split is from: the data or a named split of it; a draw from data that has no named split; all of the
@@ -74,6 +77,12 @@ class Dataset:
     division: Division = "given"
     names: tuple[str, ...] = ()
     """The names of the classes, by label, where the files name them."""
+    records: Records | None = None
+    is_whole: bool = False
+    """Whether the examples came as integers, which a network may need as they were."""
+    vocabulary: int = 0
+    """The number of tokens, if the labels are those that follow prompts."""
+    flaws: tuple[Flaw, ...] = ()
 
     @classmethod
     def from_arrays(
@@ -101,6 +110,11 @@ class Dataset:
     def shape(self) -> tuple[int, ...]:
         return tuple(self.train.images.shape[1:])
 
+    @property
+    def noun(self) -> str:
+        """What an example is."""
+        return "prompt" if self.vocabulary else "image" if len(self.shape) == 3 else "example"
+
     def class_rows(self, split: Split) -> torch.Tensor:
         """For each image, the position of its label in `classes`."""
         table = torch.full((self.outputs,), -1, device=self.device)
@@ -116,8 +130,11 @@ class Dataset:
 
     def normalization(self, given: Normalize | Literal["none"] | None) -> Normalize:
         """One mean and spread for each channel: by default the training split's own, unless it came normalised."""
-        channels = self.shape[0]
-        if given == "none" or (given is None and self.values == "normalized"):
+        channels = self.shape[0] if self.shape else 1
+        if self.records and isinstance(given, Normalize):
+            problem = "the examples are mappings of tensors, which reach the network as they are."
+            raise InputError(problem, "Remove normalize.", where=("normalize",))
+        if given == "none" or (given is None and self.values in ("normalized", "records")):
             return Normalize(mean=(0.0,) * channels, std=(1.0,) * channels)
         if given is None:
             return self._moments

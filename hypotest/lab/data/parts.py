@@ -1,14 +1,16 @@
 """What a reader hands on: the splits as the files hold them."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hypotest.lab.data.records import Records
 from hypotest.spec.errors import InputError
+from hypotest.spec.flaws import Flaw
 from hypotest.spec.wording import counted
 
 if TYPE_CHECKING:
@@ -80,8 +82,11 @@ class Found:
     """All the data, where there is no `test`."""
     test: Part | None
     notes: list[str] = field(default_factory=list)
+    records: Records | None = None
+    """The examples, if they are mappings of tensors. The parts then hold their numbers."""
+    flaws: Sequence[Flaw] = ()
 
     @classmethod
-    def of(cls, parts: list[Part], notes: list[str]) -> "Found":
+    def of(cls, parts: list[Part], notes: list[str], records: Records | None = None) -> "Found":
         """The findings that follow from the training part and, if there is one, the test part."""
-        return cls(parts[0], parts[1] if parts[1:] else None, notes)
+        return cls(parts[0], parts[1] if parts[1:] else None, notes, records)

@@ -8,18 +8,23 @@ from hypotest.lab.data import downloads
 from hypotest.lab.data.assembly import assemble
 from hypotest.lab.data.dataset import Dataset
 from hypotest.lab.data.parts import Found, Part, Tell, tell_nobody
-from hypotest.lab.data.readers import read_path
+from hypotest.lab.data.readers import read_path, text
 from hypotest.lab.data.readers.digits import read_digits
 from hypotest.lab.data.readers.function import read_function, seeded
 from hypotest.lab.functions import Code, Locate
+from hypotest.lab.hub import Repository
 from hypotest.spec.data import Data
 from hypotest.spec.functions import function_of
 
 
 def read_data(options: Data, locate: Locate, code: Code, device: torch.device, tell: Tell = tell_nobody) -> Dataset:
     """A well-known set is downloaded if need be."""
+    model = Repository(options.labels_of, locate) if options.labels_of else None
     with ExitStack() as held:  # what must last until the images are decoded
-        if options.function:
+        if options.text and options.path and options.tokenizer:
+            tokenizer = Repository(options.tokenizer, locate)
+            found = text.read(locate(options.path), options, tokenizer, are_prompts=bool(model and model.is_causal))
+        elif options.function:
             held.enter_context(seeded())
             found = read_function(options, code, tell)
         elif options.path:
@@ -29,7 +34,7 @@ def read_data(options: Data, locate: Locate, code: Code, device: torch.device, t
             found = Found(Part("digits", *train), Part("digits", *test))
         else:
             found = read_path(downloads.fetch(str(options.well_known), tell), options, held)
-        return assemble(found, options, device, tell)
+        return assemble(found, options, device, tell, model)
 
 
 def absent(options: Data, locate: Locate) -> str | None:

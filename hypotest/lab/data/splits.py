@@ -33,6 +33,8 @@ class View:
     """For all of `root`, the labels that stand in for its own."""
     findings: Mapping[str, int] = field(default_factory=dict)
     """What the attack that made the images has counted."""
+    split: str = ""
+    """The split, spelled out, that holds all of `ids`."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -70,7 +72,7 @@ def view(data: Dataset, split: str) -> View:
             ids = ids[torch.isin(ids, view(data, selection.without).ids.cpu(), invert=True)]
         else:
             ids = ids[_kept(selection, root.labels.cpu()[ids])]
-    return View(root, ids.to(data.device))
+    return View(root, ids.to(data.device), split=split)
 
 
 def _kept(selection: Selection, labels: torch.Tensor) -> torch.Tensor:

@@ -6,6 +6,7 @@ import torch
 
 from hypotest.lab.data.dataset import Tick
 from hypotest.lab.functions import Code
+from hypotest.lab.passes.ablated import Scorer
 from hypotest.lab.setting import Findings, Setting
 from hypotest.lab.subjects import Subject
 from hypotest.spec.measures.kind import Measure
@@ -20,6 +21,21 @@ names in `spec.findings`."""
 def measured(measure: Measure, subject: Subject, code: Code, tick: Tick) -> Outcome:
     """The outcome of one trial. Every kind registers here."""
     raise NotImplementedError(f"{type(measure).__name__} has no torch half.")
+
+
+@functools.singledispatch
+def scorer(measure: Measure, subject: Subject, tick: Tick) -> Scorer:
+    """What scores the subject's outputs on the split, row by row. A kind that `scores_rows` registers here."""
+    raise NotImplementedError(f"{type(measure).__name__} scores no rows.")
+
+
+def row_scores(measure: Measure, subject: Subject, tick: Tick) -> torch.Tensor:
+    return subject.scores(measure.split, measure, lambda: scorer(measure, subject, tick), tick)
+
+
+def unless_broken(scores: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:
+    """An example whose outputs are not finite scores NaN. Otherwise a diverged network would pass for one at chance."""
+    return scores.masked_fill(~outputs.isfinite().all(dim=1).to(scores.device), torch.nan)
 
 
 @functools.singledispatch

@@ -2,11 +2,13 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from hypotest.lab.data.dataset import Tick, no_tick
+from hypotest.lab.data.splits import View
 from hypotest.lab.functions import Code
 from hypotest.lab.measures.kind import Outcome, measured, outputs_for
 from hypotest.lab.randomness import global_stream
@@ -52,7 +54,7 @@ def own_values(subject: Subject, measure: OwnMeasure, code: Code, tick: Tick = n
         "outputs": lambda: subject.outputs(measure.split, tick),
         "labels": lambda: images.labels,
         "features": lambda: subject.features(images, tick),
-        "images": lambda: subject.gather(lambda pixels, _: pixels.cpu(), images),
+        "images": lambda: _pixels(subject, images),
     }
     given = {name: offered[name]().to("cpu", copy=True) for name in wanted_by(measure, code)}
     if not all(tensor.isfinite().all() for tensor in given.values()):
@@ -71,6 +73,12 @@ def own_values(subject: Subject, measure: OwnMeasure, code: Code, tick: Tick = n
             'Correct the function or "range".',
         )
     return values
+
+
+def _pixels(subject: Subject, images: View) -> torch.Tensor:
+    if subject.data.records:
+        raise InputError('the examples are texts or mappings, so there are no "images".', "Take outputs or features.")
+    return replace(subject, edits=(), adapted=None).gather(lambda pixels, _: pixels.cpu(), images)
 
 
 def _as_tensor(result: Any) -> torch.Tensor | None:

@@ -1,10 +1,11 @@
-"""Accuracy, confidence and the negative log-likelihood, image by image."""
+"""Accuracy, confidence and the log-likelihood, example by example."""
 
 import torch
 
 from hypotest.lab.data.dataset import Tick, no_tick
 from hypotest.lab.functions import Code
-from hypotest.lab.measures.kind import Outcome, measured
+from hypotest.lab.measures.kind import Outcome, measured, row_scores, scorer, unless_broken
+from hypotest.lab.passes.ablated import Scorer
 from hypotest.lab.subjects import Subject
 from hypotest.spec.measures.score import Score
 
@@ -15,14 +16,19 @@ def _measured(measure: Score, subject: Subject, code: Code, tick: Tick) -> Outco
 
 
 def scores(subject: Subject, measure: Score, tick: Tick = no_tick) -> torch.Tensor:
-    """Whether the largest output is the label's (1 or 0), the label's probability, or minus its logarithm.
+    return row_scores(measure, subject, tick)
 
-    An image whose outputs are not finite scores NaN. Otherwise a diverged network would pass for one at chance.
-    """
-    outputs, labels = subject.outputs(measure.split, tick), subject.view(measure.split).labels
-    if measure.measure == "accuracy":
-        found = (outputs.argmax(dim=1) == labels).float()
-    else:
-        log_probability = outputs.log_softmax(dim=1).gather(1, labels[:, None])[:, 0]
-        found = log_probability.exp() if measure.measure == "confidence" else -log_probability
-    return found.masked_fill(~outputs.isfinite().all(dim=1), torch.nan)
+
+@scorer.register
+def _scorer(measure: Score, subject: Subject, tick: Tick) -> Scorer:
+    """Whether the largest output is the label's (1 or 0), the label's probability, or its logarithm or minus that."""
+    labels = subject.view(measure.split).labels
+
+    def score(outputs: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+        if measure.measure == "accuracy":
+            return unless_broken((outputs.argmax(dim=1) == labels[index]).float(), outputs)
+        found = outputs.log_softmax(dim=1).gather(1, labels[index, None])[:, 0]
+        found = found.exp() if measure.measure == "confidence" else -found if measure.measure == "nll" else found
+        return unless_broken(found, outputs)
+
+    return score

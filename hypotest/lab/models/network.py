@@ -5,6 +5,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,9 +13,11 @@ from torch import nn
 
 from hypotest.lab.device import suits_channels_last
 from hypotest.lab.memory import is_out_of_memory
+from hypotest.lab.models.feeding import Feeding, Inputs
 from hypotest.lab.models.inspection import vetting
 from hypotest.lab.models.inspection.altering import Alteration
 from hypotest.lab.models.inspection.copying import private_copy, uncompiled
+from hypotest.lab.models.inspection.geometry import Geometry
 from hypotest.lab.models.inspection.heads import find_head, named_layer
 from hypotest.lab.models.inspection.outline import Outline
 from hypotest.lab.models.inspection.outputs import Reading
@@ -60,9 +63,10 @@ class Network:
         probes: torch.Tensor | None = None,
         name: str | None = None,
         trusted: bool = False,
+        feeding: Feeding | None = None,
     ) -> None:
         """With a `name`, exceptions in the module become input errors. A `trusted` module is spared the checks."""
-        self.normalize = normalize
+        self.normalize, self.feeding = normalize, feeding or Feeding()
         self._mean, self._std = (
             torch.tensor(values, device=device).view(-1, *[1] * (len(shape) - 1))
             for values in (normalize.mean, normalize.std)
@@ -73,6 +77,10 @@ class Network:
         self.batch = (
             max(1, 2**16 // pixels, min(8, 2**19 // pixels)) if device.type == "cpu" else max(1, 2**20 // pixels)
         )
+        if self.feeding.is_ragged:  # whose batch is counted in tokens
+            self.batch = 2**10 if device.type == "cpu" else 2**14
+        elif self.feeding.records:
+            self.batch = 64
         if probes is None:
             probes = torch.rand((PROBES, *shape), generator=stream(0, "self-check"))
         self._probes, self._classes, self._name, self.is_trusted = probes.to(device), classes, name, trusted
@@ -85,21 +93,49 @@ class Network:
 
     def __call__(self, images: torch.Tensor, buffers: Buffers | None = None) -> torch.Tensor:
         """The logits, with `buffers` standing in for the module's own statistics for this call alone."""
-        return self._in_a_layout(functools.partial(self._logits, images, buffers), images)
+        return self._by_length(functools.partial(self._in_a_layout, self._logits, buffers), images)
 
     def features(self, images: torch.Tensor, buffers: Buffers | None = None) -> torch.Tensor:
         """The input of the head, or of the layer that the model names, as (images, features)."""
         self.require_features()
-        return self._in_a_layout(functools.partial(self._features_of, images, buffers), images)
+        return self._by_length(functools.partial(self._in_a_layout, self._features_of, buffers), images)
 
-    def inputs(self, images: torch.Tensor, channels_last: bool = False) -> torch.Tensor:
+    def inputs(self, images: torch.Tensor, channels_last: bool = False) -> Inputs:
         """What the module itself is given."""
+        if self.feeding.records:
+            return self.feeding.records.batch(images)
+        if self.feeding.as_integers:
+            return images.long()
         inputs = (images - self._mean) / self._std
         # A clone, since with one channel the two layouts hold the same bytes, and only the strides tell them apart.
         return inputs.clone(memory_format=torch.channels_last) if channels_last else inputs.contiguous()
 
+    def through(self, stand_in: Callable[..., object], images: torch.Tensor) -> torch.Tensor:
+        """The logits that something else gives in the module's place."""
+
+        def logits(part: torch.Tensor) -> torch.Tensor:
+            return self._reading.logits(self.feeding.call(stand_in, self.inputs(part), self.module), len(part))
+
+        return self._by_length(logits, images)
+
+    def probe(self, copies: int) -> torch.Tensor:
+        """The logits of so many copies of one example."""
+        return self(self._probes[:1].repeat_interleave(copies, 0))
+
+    def length(self, images: torch.Tensor) -> int | None:
+        """The number of tokens in each of these examples, if the data is sequences."""
+        records = self.feeding.records
+        return int(records.lengths(images[:1])) if records and records.is_ragged else None
+
+    @property
+    def probe_length(self) -> int | None:
+        return self.length(self._probes)
+
     def require_swappable(self) -> None:
         """Refuse a network whose statistics cannot all be estimated and replaced. It may still be measured as it is."""
+        if self.sites and self.feeding.is_ragged:
+            problem = "examples of different lengths never share a batch, so they have no batch statistics."
+            raise InputError(problem, "Give the examples one length, as a tensor.")
         self._sites.require_swappable()
 
     def require_features(self) -> None:
@@ -177,6 +213,7 @@ class Network:
         name, probes = self._name or "the network", self._probes
         self.module, self._needs_two, self._doubled, self.channels_last = module, False, False, False
         self._gradients_agree: bool | None = None
+        self.geometry = Geometry(module, core)
         self._is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in module.modules())
         self._core = next((path for path, layer in module.named_modules() if layer is core), "")
         layers = norm_layers(core)
@@ -185,8 +222,7 @@ class Network:
         with torch.no_grad(), global_stream(0, "self-check", probes.device), self._as_users_code(probes):
             module.float().to(probes.device)
             buffers = {} if self.is_trusted else vetting.float_buffers(module)
-            with vetting.requiring_whole_tokens(module, probes, self.inputs(probes), name):
-                trace = Trace(module, layers, self.inputs(probes))
+            trace = self._first_trace(layers, name)
             self._reading = Reading(trace, len(probes), self._classes, name)
             self._sites = Sites(layers, trace)
             self._head = find_head(trace, named, len(probes), self._reading.width)
@@ -206,15 +242,27 @@ class Network:
                 f"{listing(idle, 3)}.",
             )
 
+    def _first_trace(self, layers: Mapping[str, nn.Module], name: str) -> Trace:
+        """Integers reach the module as float32 if it takes them so, and else as they came."""
+        inputs = self.inputs(self._probes)
+        try:
+            with vetting.requiring_whole_tokens(self.module, self._probes, inputs, name):
+                return Trace(self.module, layers, inputs, self.feeding.call)
+        except (RuntimeError, IndexError, TypeError, ValueError) as error:
+            if not self.feeding.may_be_whole or self.feeding.as_integers or is_out_of_memory(error):
+                raise
+        self.feeding = replace(self.feeding, as_integers=True)
+        return self._first_trace(layers, name)
+
     def _vet(self, trace: Trace, buffers: dict[str, torch.Tensor], name: str) -> None:
         probes = self._probes
         outputs = self._reading.logits(trace.output, len(probes)).clone()
-        again = Trace(self.module, self._sites.layers, self.inputs(probes))
+        again = Trace(self.module, self._sites.layers, self.inputs(probes), self.feeding.call)
         vetting.check_own_weights(trace, again, name)
         vetting.check_stored_statistics(trace, len(probes), name)
         vetting.check_unchanged(self.module, buffers, trace, name)
         vetting.check_repeatable(outputs, self._reading.logits(again.output, len(probes)), name)
-        vetting.check_independent(self, probes, name)
+        vetting.check_independent(self, probes, name, may_dim=self.feeding.has_gradients)
         if not (self._sites.are_plain or self._sites.obstacles):
             self._sites.check_timing(lambda: self(probes))
         try:  # a network that cannot take one image alone is given it twice
@@ -243,8 +291,18 @@ class Network:
             self._gradients_agree = vetting.layout_keeps(gradient)
         return self._gradients_agree
 
-    def _in_a_layout(self, run: Callable[[bool], torch.Tensor], images: torch.Tensor) -> torch.Tensor:
+    def _by_length(self, run: Callable[[torch.Tensor], torch.Tensor], images: torch.Tensor) -> torch.Tensor:
+        """Examples go through with those of their own length. Only training pads them, where they have a mask."""
+        records = self.feeding.records
+        if not records or (self.module.training and records.can_pad) or len(groups := records.alike(images)) == 1:
+            return run(images)
+        return torch.cat([run(images[group]) for group in groups])[torch.cat(groups).argsort()]
+
+    def _in_a_layout(
+        self, way: Callable[..., torch.Tensor], buffers: Buffers | None, images: torch.Tensor
+    ) -> torch.Tensor:
         """Only some images may lead to code that needs the usual layout. A step of training cannot be taken again."""
+        run = functools.partial(way, images, buffers)
         if images.requires_grad and self.channels_last and not (self.is_trusted or self._layout_keeps_gradients()):
             return run(False)
         try:
@@ -271,7 +329,7 @@ class Network:
                 stack.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
                 torch.backends.cudnn.enabled = False  # its recurrent layers have no backward pass in eval mode
             with nullcontext() if self.is_trusted else self._as_users_code(images):
-                output = self.module(self.inputs(images, channels_last))
+                output = self.feeding.call(self.module, self.inputs(images, channels_last))
         return self._reading.logits(output, len(images), self.module.training)
 
     def _features_of(self, images: torch.Tensor, buffers: Buffers | None, channels_last: bool) -> torch.Tensor:
@@ -294,6 +352,9 @@ class Network:
     def _as_users_code(self, images: torch.Tensor) -> Iterator[None]:
         what = f"{self._name}, given inputs of the shape {tuple(images.shape)},"
         remedy = "The network must take one float32 tensor of that shape. Correct its code, its options or the data."
+        if records := self.feeding.records:
+            what = f"{self._name}, given {records.place(int(images[0]))} and others,"
+            remedy = f"The network must take {listing(records.keys)}, by name or as one mapping."
         with uncompiled(), nullcontext() if self._name is None else user_code(what, remedy):
             yield
 

@@ -38,7 +38,7 @@ def plain_pass(
 
     result = None
     for group, buffers in groups(network, images, variant, rows):
-        for index, part in in_batches(network, group, functools.partial(work, buffers)):
+        for index, part in in_batches(network, group, functools.partial(work, buffers), images):
             result = filled(result, len(images), index, part)
             tick(len(index))
     assert result is not None
@@ -55,10 +55,11 @@ def filled(result: torch.Tensor | None, length: int, index: torch.Tensor, part: 
 def groups(
     network: Network, images: View, variant: Variant, rows: Sequence[torch.Tensor]
 ) -> Iterator[tuple[torch.Tensor, Table]]:
-    """The images that share their rows of statistics, with those rows."""
+    """The images that share their rows of statistics, with those rows. Sequences share their length."""
     device = images.ids.device
     if not variant:
-        yield torch.arange(len(images), device=device), {}
+        index, records = torch.arange(len(images), device=device), network.feeding.records
+        yield from ((group, {}) for group in (records.alike(images.pixels(index)) if records else [index]))
         return
     # One copy to the host a pass, not one a batch.
     choices, which, sizes = torch.stack(list(rows), dim=1).cpu().unique(dim=0, return_inverse=True, return_counts=True)

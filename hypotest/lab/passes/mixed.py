@@ -48,7 +48,7 @@ def mixed(
             raise UnfitError from error  # if the fault is the network's, the plain way will tell it
 
     results: dict[int, torch.Tensor] = {}
-    for index, parts in in_batches(network, torch.arange(len(images), device=images.ids.device), work):
+    for index, parts in in_batches(network, torch.arange(len(images), device=images.ids.device), work, images):
         results = {i: filled(results.get(i), len(images), index, part) for i, part in parts.items()}
         tick(len(index) * len(variants))
     return [results[i] for i in range(len(variants))]

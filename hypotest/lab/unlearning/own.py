@@ -9,6 +9,7 @@ from hypotest.lab.data.dataset import Split
 from hypotest.lab.data.splits import View
 from hypotest.lab.digests import tensor_digest
 from hypotest.lab.functions import Code
+from hypotest.lab.models.feeding import Inputs
 from hypotest.lab.models.inspection.copying import unwrapped
 from hypotest.lab.models.inspection.tapping import statistics_of
 from hypotest.lab.models.inspection.tracing import norm_layers
@@ -21,7 +22,7 @@ from hypotest.spec.unlearning.own import OwnMethod
 from hypotest.spec.wording import listing
 
 
-class Examples(torch.utils.data.Dataset[tuple[torch.Tensor, torch.Tensor]]):
+class Examples(torch.utils.data.Dataset[tuple[Inputs, torch.Tensor]]):
     """Pairs of an input, normalised as the module takes it, and its label. They are held on the host.
 
     A DataLoader's worker cannot use a GPU, so it gets them on the CPU. Anyone else gets them on the module's device.
@@ -34,16 +35,19 @@ class Examples(torch.utils.data.Dataset[tuple[torch.Tensor, torch.Tensor]]):
         self._mean, self._std = (
             torch.tensor(values).view(-1, *[1] * (on_host.ndim - 2)) for values in (normalize.mean, normalize.std)
         )
-        self._device = root.labels.device
+        self._device, self._feeding = root.labels.device, network.feeding
 
     def __len__(self) -> int:
         return len(self._ids)
 
-    def __getitem__(self, index: int) -> tuple[torch.Tensor, torch.Tensor]:
-        position = self._ids[index]
-        inputs = (self._root.pixels(position[None])[0] - self._mean) / self._std
-        device = "cpu" if torch.utils.data.get_worker_info() else self._device
-        return inputs.contiguous().to(device), self._root.labels[position].clone().to(device)
+    def __getitem__(self, index: int) -> tuple[Inputs, torch.Tensor]:
+        """Sequences are padded to one length, so that a DataLoader can stack them."""
+        position, device = self._ids[index], "cpu" if torch.utils.data.get_worker_info() else self._device
+        pixels, label = self._root.pixels(position[None]), self._root.labels[position].clone().to(device)
+        if records := self._feeding.records:
+            return {key: part[0].to(device) for key, part in records.batch(pixels, longest=True).items()}, label
+        inputs = pixels[0].long() if self._feeding.as_integers else (pixels[0] - self._mean) / self._std
+        return inputs.contiguous().to(device), label
 
 
 @check.register

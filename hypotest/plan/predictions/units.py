@@ -94,7 +94,7 @@ def check_looks(claims: Sequence[Claim], analysis: Analysis, catalog: Catalog) -
 def check_scores(cells: Iterable[Cell], catalog: Catalog, need: str, remedy: str) -> None:
     for cell in cells:
         if not catalog.scores_examples(cell):
-            raise InputError(f'{need}, but "{cell.measure}" has no score for each image.', remedy)
+            raise InputError(f'{need}, but "{cell.measure}" has no score for each example.', remedy)
 
 
 def check_unit(cells: Sequence[Cell], seeds: int, analysis: Analysis, catalog: Catalog) -> None:
@@ -104,6 +104,14 @@ def check_unit(cells: Sequence[Cell], seeds: int, analysis: Analysis, catalog: C
             f'has {"one" if seeds else "no"} seed of model "{model}", and a test needs two differences or more.',
             catalog.more_differences(model),
         )
+    if catalog.cluster(cells):
+        if unit != "seed":
+            problem = f"is judged with unit: {unit}, but under adaptation the examples of a batch depend on each other."
+            raise InputError(problem, 'Remove "unit". One network is then judged over its batches.')
+        if seeds < 2:
+            check_scores(
+                cells, catalog, "is judged over batches", 'Give the model several seeds, or move it to "show".'
+            )
     if unit == "seed":
         return
     if seeds > 1:
@@ -115,6 +123,6 @@ def check_unit(cells: Sequence[Cell], seeds: int, analysis: Analysis, catalog: C
     check_scores(cells, catalog, f"is judged with unit: {unit}", remedy)
     if len({catalog.images(cell) for cell in cells}) > 1:
         raise InputError(
-            f"pairs by {unit}, but its terms are scored on different images.",
+            f"pairs by {unit}, but its terms are scored on different examples.",
             'Remove "unit", or compare terms that have the same data and split.',
         )

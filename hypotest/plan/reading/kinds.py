@@ -38,20 +38,22 @@ def read_condition(entry: dict[str, Any], owner: str) -> Condition:
     # An entry that has only the options of a swap is told that it lacks "swap".
     kinds = [kind for kind in KINDS if kind.key in keys] or [
         kind for kind in _LAYERED if entry.keys() & vars(kind)["__dataclass_fields__"]
-    ]
+    ][:1]
     if not kinds:
         key = next(iter(entry))
         remedy = suggest(key, _KEYS, "A condition is {}, a list of others, or has one of")
         raise InputError(f'{owner} has the unknown key "{key}".', remedy, where=(key, KEY))
     if "sweep" in entry and kinds[0] not in _LAYERED:
-        remedy = "Only swaps sweep their layers by a word. Here, list the values: sweep: {options.layer: [a, b]}."
+        remedy = "Only swaps and ablations sweep by a word. Here, list the values: sweep: {options.layer: [a, b]}."
         raise InputError(f'{owner} cannot take "sweep: {entry["sweep"]}".', remedy, where=("sweep",))
     if kinds[1:] and isinstance(given := entry[key := keys[0]], str):
         choices = {choice: kind for kind in kinds for choice in kind.choices()}
-        if given not in choices:
+        own = [kind for kind in kinds if kind.is_own]
+        if given not in choices and not (own and ".py" in given):
             problem = f'"{key}" of {owner} must be one of its choices, but is "{given}".'
-            raise InputError(problem, suggest(given, choices, "The choices are"), where=(key,))
-        kinds = [choices[given]]
+            remedy = suggest(given, choices, "The choices are")
+            raise InputError(problem, f"{remedy} One of your own is file.py:function." if own else remedy, where=(key,))
+        kinds = [choices[given]] if given in choices else own
     return validate(kinds[0], entry, owner)
 
 
@@ -70,7 +72,7 @@ def with_lists(conditions: Mapping[str, Condition], lists: Mapping[str, list[Any
                 build(other, (*within, name))
             family = _extended(family, name, part, known, index)
         for member, listed in family.items():
-            if sum(step.sweep_caption is not None for step in listed) + (member != name) > 1:
+            if sum(step.swept is not None for step in listed) + (member != name) > 1:
                 raise _two_families(name)
             known[member] = Composed(steps=listed)
 

@@ -18,7 +18,7 @@ from hypotest.plan.reading.validation import mapping, shown, validate
 from hypotest.plan.schema import KEYS, Acceptance, Byline, Control, Entry, Hypothesis, Plan, Show
 from hypotest.spec.analysis import Analysis
 from hypotest.spec.conditions import Condition
-from hypotest.spec.data import Data
+from hypotest.spec.data import HUB, Data
 from hypotest.spec.errors import InputError, Where, blame
 from hypotest.spec.models import ARCHITECTURES, Model
 from hypotest.spec.splits import Selection
@@ -134,6 +134,12 @@ def _model(entry: dict[str, Any], shared: dict[str, Any], owner: str) -> Model |
         raise InputError(f"{owner} has no data.", 'Add "data: digits" or "data: {path: FOLDER}" to the plan.')
     if "seeds" not in options and not model.shares_weights:
         raise InputError(f"{owner} has no seeds.", 'Add "seeds: 10" to the plan: each seed gives one network.')
+    if model.architecture.startswith(HUB):
+        has_its_head = model.pretrained or bool(model.checkpoint and model.data.text)
+        return dataclasses.replace(model, data=model.data.for_hub_model(model.architecture, has_its_head=has_its_head))
+    if model.data.text and not model.data.tokenizer:
+        problem = f"{owner} is given texts, but has no tokenizer of its own."
+        raise InputError(problem, 'Give the data one, such as tokenizer: "hf:google-bert/bert-base-uncased".')
     return model
 
 

@@ -68,12 +68,12 @@ def curve_chart(lines: Sequence[Line], across: str, frame: Frame) -> str:
         return _finished(axes, lines, across, frame)
 
 
-def layer_chart(lines: Sequence[Line], layers: Sequence[str], frame: Frame, *, bars: bool) -> str:
-    """Terms over the norm layers. A point's `x` is its layer's position."""
+def layer_chart(lines: Sequence[Line], layers: Sequence[str], frame: Frame, part: str, *, bars: bool) -> str:
+    """Terms over the layers, heads or channels, as `part` says. A point's `x` is the position of its own."""
     with drawing():
         axes = _named_axes(layers)
         _draw(axes, lines, joined=not bars, bars=bars)
-        return _finished(axes, lines, "norm layer, in the order of the calls", frame)
+        return _finished(axes, lines, f"{part}, in the order of the calls" if part == "norm layer" else part, frame)
 
 
 def class_chart(lines: Sequence[Line], classes: Sequence[str], frame: Frame) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from hypotest.analysis.results import SeriesResult
-from hypotest.analysis.shown import mean_and_interval
+from hypotest.analysis.shown.series import mean_and_interval
 from hypotest.plan.schema import Plan
 from hypotest.reporting.blocks import Block, caption, figure, together
 from hypotest.reporting.figures import charts, model_charts

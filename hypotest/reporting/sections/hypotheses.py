@@ -1,5 +1,7 @@
 """The section of one hypothesis: its statements, verdict, both analyses, and each comparison with its figure."""
 
+import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from hypotest.analysis.results import ComparisonResult, HierarchicalFit, HypothesisResult, LinkResult
@@ -22,6 +24,7 @@ from hypotest.reporting.blocks import (
 )
 from hypotest.reporting.figures.comparison import comparison_figure
 from hypotest.reporting.figures.forest import Scale, landmarks, point_differences
+from hypotest.reporting.figures.heads import Head, Tile, head_in, head_map
 from hypotest.reporting.figures.looks import looks_figure
 from hypotest.reporting.numbers import estimate, fixed, p_value, probability, settled, with_interval
 from hypotest.reporting.sections.controls import checks_table
@@ -72,6 +75,7 @@ def hypothesis_section(
     measured = [index for index, c in enumerate(result.comparisons) if c.estimate is not None]
     judged = result.verdict != "invalid"
     if judged and sum(len(c.links) for c in result.comparisons) > 1:
+        yield from _head_maps(result, claim)
         yield _links_table(result, analysis)
     if len(measured) > MOST_FIGURES:
         measured = [result.deciding if result.deciding in measured else measured[0]]
@@ -82,6 +86,27 @@ def hypothesis_section(
         measure = claim.comparisons[fit.comparisons[0]].topic.measure if several else None
         blocks = list(_hierarchy(fit, measure, result, analysis))
         yield from [together(*blocks)] if len(fit.models) <= MOST_FIGURES else blocks
+
+
+def _head_maps(result: HypothesisResult, claim: Claim) -> Iterator[Block]:
+    """The comparisons that differ in one head alone."""
+    maps: dict[tuple[str, str], dict[Head, Tile]] = defaultdict(dict)
+    for own, comparison in zip(result.comparisons, claim.comparisons, strict=True):
+        heads = set(filter(None, (head_in(cell.condition) for cell in comparison.cells)))
+        if len(heads) == 1 and own.estimate is not None:
+            ends = [settled(own)[1][:: link.side] for link in own.links]
+            holds = [link.side * (near - link.boundary) > 0 for link, (near, _) in zip(own.links, ends, strict=True)]
+            fails = [link.side * (far - link.boundary) < 0 for link, (_, far) in zip(own.links, ends, strict=True)]
+            is_decided = any(holds) or all(fails) if own.relation == "!=" else all(holds) or any(fails)
+            family = re.sub(r"\[L\d+H\d+\]", "", own.label), comparison.cells[0].measure
+            maps[family][heads.pop()] = Tile(own.estimate, is_decided)
+    for (label, measure), tiles in ((family, tiles) for family, tiles in maps.items() if len(tiles) > 3):
+        yield together(
+            figure(head_map(tiles, f"difference in {measure}", around_zero=True), f"{label} for each layer and head."),
+            caption(
+                code(label), ": left − right. Framed: the links that hold or fail by their bounds, as listed below."
+            ),
+        )
 
 
 def _links_table(result: HypothesisResult, analysis: Analysis) -> Block:

@@ -11,6 +11,7 @@ from hypotest.reporting.context import Context
 from hypotest.reporting.figures import charts
 from hypotest.reporting.figures.charts import Frame, Line, Point
 from hypotest.reporting.figures.forest import Scale
+from hypotest.reporting.figures.heads import Tile, head_in, head_map
 from hypotest.reporting.grouping import chunks, grouped
 from hypotest.reporting.numbers import with_interval
 from hypotest.reporting.sections.across_models import (
@@ -22,7 +23,8 @@ from hypotest.reporting.sections.across_models import (
 )
 from hypotest.reporting.sections.shares import shares
 from hypotest.reporting.sections.shown_terms import Term, terms_of
-from hypotest.spec.wording import Inline, code, listing, plain
+from hypotest.spec.analysis import Analysis
+from hypotest.spec.wording import Inline, code, counted, listing, plain
 from hypotest.trials.manifest import Manifest
 
 MOST_ROWS = 12
@@ -36,10 +38,22 @@ def show_section(context: Context) -> Iterator[Block]:
     for name in shows:
         yield heading(name, 2)
         yield from _entry(name, context)
-    if any(len(result.seeds) > 1 for show in shows.values() for result in show):
-        yield caption(
-            "Marks are means over the seeds, with 95% intervals over the seeds alone. In the tables, dots are seeds."
+    results = [result for show in shows.values() for result in show]
+    told = (
+        ["Marks are means over the seeds. In the tables, dots are seeds."] if any(r.seeds[1:] for r in results) else []
+    )
+    if any(result.ci_examples for result in results):
+        others = any(result.ci and not result.ci_examples for result in results)
+        told.append(
+            "The 95% intervals of single networks and of heads take in the choice of examples"
+            + ("; the others are over the seeds alone." if others else ".")
         )
+    elif told:
+        told = [
+            "Marks are means over the seeds, with 95% intervals over the seeds alone. In the tables, dots are seeds."
+        ]
+    if told:
+        yield caption(" ".join(told))
 
 
 def _entry(name: str, context: Context) -> Iterator[Block]:
@@ -48,6 +62,7 @@ def _entry(name: str, context: Context) -> Iterator[Block]:
     measured = [term for term in terms if all(result.mean is not None for result in term.results)]
     drawn = [term for term in measured if term.layer_sweeps or term.is_numeric]
     singles = [term for term in measured if term.results[0].member is None]
+    yield from (block for term in drawn for block in _head_map(term, context.design.plan.analysis))
     yield from _layer_figures([term for term in drawn if term.layer_sweeps], singles)
     yield from _curves([term for term in drawn if term.is_numeric], singles, context.design.catalog)
     yield from _class_figures(terms, context.measurements.manifest)
@@ -72,7 +87,7 @@ def _entry(name: str, context: Context) -> Iterator[Block]:
 
 
 def _line(term: Term, xs: Iterable[float]) -> Line:
-    return Line(term.name, [Point(x, r.mean or 0.0, r.ci) for x, r in zip(xs, term.results, strict=True)])
+    return Line(term.name, [Point(x, r.mean or 0.0, r.interval) for x, r in zip(xs, term.results, strict=True)])
 
 
 def _frame(terms: Sequence[Term], singles: Sequence[Term] = ()) -> Frame:
@@ -86,17 +101,33 @@ def _frame(terms: Sequence[Term], singles: Sequence[Term] = ()) -> Frame:
     )
 
 
+def _head_map(term: Term, analysis: Analysis) -> Iterator[Block]:
+    heads = (head_in(label) for label in term.labels if any(sweep.axis == "head" for sweep in term.layer_sweeps))
+    tiles = {head: Tile(r.mean or 0.0, bool(r.decided)) for head, r in zip(heads, term.results, strict=False) if head}
+    if len(tiles) < len(term.results):
+        return
+    told = "To have the heads that matter marked, show a difference, such as intact - each."
+    if is_difference := term.results[0].decided is not None:
+        told = (
+            f"Framed: the {sum(tile.is_decided for tile in tiles.values()):,} of {counted(len(tiles), 'head')} whose "
+            f"difference from zero meets the plan’s rule at α = {plain(analysis.alpha)}, with Holm’s correction over "
+            "this map. They were not predicted, so they are findings to test, and no verdicts."
+        )
+    chart = head_map(tiles, _frame([term]).measure, around_zero=is_difference)
+    yield together(figure(chart, f"{term.name} for each layer and head."), caption(code(term.name), ". ", told))
+
+
 def _layer_figures(terms: Sequence[Term], singles: Sequence[Term]) -> Iterator[Block]:
     def alone(term: Term) -> bool:
         return all(sweep.apart for sweep in term.layer_sweeps)
 
     for group in grouped(terms, lambda term: (term.labels, term.scale, alone(term)), charts.MOST_LINES):
-        layers = group[0].labels
+        layers, axis = group[0].labels, group[0].layer_sweeps[0].axis
         lines = [_line(term, range(len(layers))) for term in group]
         sweeps = dict.fromkeys(sweep for term in group for sweep in term.layer_sweeps)
         told: list[Inline] = [["Under ", code(sweep.name), f", {sweep.caption}. "] for sweep in sweeps]
-        chart = charts.layer_chart(lines, layers, _frame(group, singles), bars=alone(group[0]))
-        yield together(figure(chart, f"{listing(t.name for t in group)} at each norm layer."), caption(told))
+        chart = charts.layer_chart(lines, layers, _frame(group, singles), axis, bars=alone(group[0]))
+        yield together(figure(chart, f"{listing(t.name for t in group)} at each {axis}."), caption(told))
 
 
 def _curves(terms: Sequence[Term], singles: Sequence[Term], catalog: Catalog) -> Iterator[Block]:
@@ -132,7 +163,7 @@ def _drift_figures(terms: Sequence[Term]) -> Iterator[Block]:
     for group in grouped(drifts, lambda drift: tuple(layer.name for layer in drift[1]), charts.MOST_LINES):
         lines = [Line(name, [Point(x, own.mean, own.ci) for x, own in enumerate(layers)]) for name, layers in group]
         frame = Frame("drift, in standard deviations", (0, math.inf))
-        chart = charts.layer_chart(lines, [layer.name for layer in group[0][1]], frame, bars=False)
+        chart = charts.layer_chart(lines, [layer.name for layer in group[0][1]], frame, "norm layer", bars=False)
         yield figure(chart, f"The drift of {listing(line.name for line in lines)} at each norm layer.")
 
 
@@ -143,12 +174,12 @@ def _reliability_diagrams(terms: Sequence[Term]) -> Iterator[Block]:
     if panels:
         yield caption(
             "Dots are the accuracy in each bin of confidence, over all seeds; a calibrated network lies on the dashed "
-            "line. Bars are each bin’s share of the images."
+            "line. Bars are each bin’s share of the examples."
         )
 
 
 def _table(group: Sequence[SeriesResult], measure: str) -> Block:
-    scale = Scale(value for series in group for value in (*series.values, *(series.ci or ())))
+    scale = Scale(value for series in group for value in (*series.values, *(series.interval or ())))
     several = len({series.model for series in group}) > 1
     rows: list[list[Inline]] = []
     for series in group:
@@ -156,9 +187,14 @@ def _table(group: Sequence[SeriesResult], measure: str) -> Block:
         if series.mean is None:
             rows.append([label, faint(str(series.problem)), "not measured", ""])
         else:
-            strip = scale.strip(series.mean, series.ci, series.values)
-            rows.append([label, strip, with_interval(series.mean, series.ci), str(len(series.seeds))])
+            strip = scale.strip(series.mean, series.interval, series.values)
+            rows.append([label, strip, with_interval(series.mean, series.interval), str(len(series.seeds))])
     return table(
-        [("Term", 32), (measure, 36), ("Mean [95% CI]" if any(s.ci for s in group) else "Value", 25), ("Seeds", 7)],
+        [
+            ("Term", 32),
+            (measure, 36),
+            ("Mean [95% CI]" if any(s.interval for s in group) else "Value", 25),
+            ("Seeds", 7),
+        ],
         [*rows, ["", scale.axis(), "", ""]],
     )

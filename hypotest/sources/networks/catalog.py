@@ -1,18 +1,21 @@
 """The names of a plan that runs its own trials, and what each stands for on each network."""
 
 import copy
+import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from hypotest.plan.catalog import Catalog, Cell, LayerSweep
 from hypotest.plan.design import Design
-from hypotest.plan.names import Names, member
+from hypotest.plan.names import Names
 from hypotest.plan.schema import Plan
 from hypotest.registration.code import CodeFile, Scripts, pinned
+from hypotest.sources.networks.conditions import Conditions, Written
 from hypotest.sources.networks.splits import Splits
 from hypotest.spec.applied import Applied
 from hypotest.spec.conditions import KINDS, Condition, composed, steps
-from hypotest.spec.conditions.kind import Step, sources
+from hypotest.spec.conditions.anatomy import Anatomy, Part
+from hypotest.spec.conditions.kind import Step, sources, with_referred
 from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError, placing
 from hypotest.spec.kinds import Meaning
@@ -50,6 +53,7 @@ class NetworkCatalog(Catalog):
         contents: Mapping[Hashable, str] | None = None,
         code: Iterable[CodeFile] = (),
         scripts: Iterable[Scripts] = (),
+        parts: Mapping[str, tuple[Part, ...]] | None = None,
     ) -> None:
         self.plan = plan
         self.layers = layers
@@ -78,10 +82,15 @@ class NetworkCatalog(Catalog):
             for name, condition in plan.conditions.items()
         }
         self._spelled = spelled
-        written = {own: _write_out(spelled, own) for own in {tuple(layers[model]) for model in plan.models}}
-        names = {own: Names(conditions) for own, conditions in written.items()}
-        self._conditions = {model: written[tuple(layers[model])] for model in plan.models}
-        self._names = {model: names[tuple(layers[model])] for model in plan.models}
+        self._adapts = any(step.cluster for listed in spelled.values() for step in listed)
+        anatomies = {model: Anatomy(tuple(layers[model]), (parts or {}).get(model, ())) for model in plan.models}
+        firsts = {own: model for model, own in reversed(anatomies.items())}
+        written = {own: Conditions(spelled, own, model) for own, model in firsts.items()}
+        self._conditions = {model: written[own] for model, own in anatomies.items()}
+        for name in spelled:
+            errors = [name in own.written and own.written[name].error for own in reversed(written.values())]
+            if errors and isinstance(errors[0], InputError) and all(errors):
+                raise errors[0]
         everywhere = list(dict.fromkeys(layer for model in plan.models for layer in layers[model]))
         for name, condition in plan.conditions.items():
             _check_layers(name, condition, everywhere, "any model")
@@ -143,11 +152,16 @@ class NetworkCatalog(Catalog):
         return None
 
     def conditions(self, model: str) -> Names:
-        return self._names[model]
+        return self._conditions[model].names
 
     def entry(self, cell: Cell) -> str:
         """The plan's entry for a cell's condition, which for a member of a layer sweep is its family."""
-        return self._conditions[cell.model][cell.condition.removeprefix(CLEAN_MARK)][0]
+        return self._written(cell).entry
+
+    def entries(self, cells: Iterable[Cell]) -> set[str]:
+        """The entries of these cells' conditions, and of those that they or the measures draw on."""
+        found = (own for cell in cells for own in (self._written(cell), self._compared(cell)) if own)
+        return {entry for own in found for entry in (own.entry, *own.uses)}
 
     def condition(self, cell: Cell) -> Condition:
         return composed(self.steps(cell))
@@ -158,18 +172,23 @@ class NetworkCatalog(Catalog):
 
     def steps(self, cell: Cell) -> tuple[Step, ...]:
         """A cell's condition on its model, without the steps that cannot change its measure."""
-        entry, listed = self._conditions[cell.model][cell.condition.removeprefix(CLEAN_MARK)]
+        entry, given, *_, error = self._written(cell)
+        if error:
+            raise error
         _check_layers(entry, self.plan.conditions[entry], self.layers[cell.model], f'model "{cell.model}"')
         measure = self.measure_options[cell.measure]
         listed = [
-            step.with_source(None) if self._is_on_itself(cell.model, step, listed[:position]) else step
-            for position, step in enumerate(listed)
+            step.with_source(None) if self._is_on_itself(cell.model, step, given[:position]) else step
+            for position, step in enumerate(given)
         ]
         if cell.condition.startswith(CLEAN_MARK):
             listed = [step for step in listed if not step.perturbs and step.changes != "labels"]
         if measure.statistics == "batch" and any(step.changes == "statistics" for step in listed):
             problem = f'"{cell.measure}" takes steps with batch statistics, so the swap of "{entry}" would do nothing.'
             raise InputError(problem, "Measure it under a condition that has no swap.").at("conditions", entry)
+        if measure.statistics in ("batch", "given") and any(step.changes == "activations" for step in listed):
+            problem = f'"{cell.measure}" cannot be taken under the ablation of "{entry}".'
+            raise InputError(problem, "Measure it under a condition that has none.").at("conditions", entry)
         if measure.ignores_temperature:  # which only an attack after it can bring to bear
             last = max((position for position, step in enumerate(listed) if step.is_white_box), default=0)
             listed = listed[:last] + [step for step in listed[last:] if step.changes != "outputs"]
@@ -177,7 +196,17 @@ class NetworkCatalog(Catalog):
 
     def measure(self, cell: Cell) -> Measure:
         """A cell's measure on its model."""
-        return self.measure_options[cell.measure].on_layers(self.layers[cell.model], cell.measure, cell.model)
+        measure = self.measure_options[cell.measure].on_layers(self.layers[cell.model], cell.measure, cell.model)
+        compared = self._compared(cell)
+        return measure.referring(compared.steps if compared else ())
+
+    def all_steps(self, cell: Cell) -> tuple[Step, ...]:
+        """The steps of a cell's condition, and of those that it or the measure draws on."""
+        return tuple(with_referred((*self.steps(cell), *self.measure(cell).referred)))
+
+    def cluster(self, cells: Iterable[Cell]) -> int:
+        sizes = {step.cluster for cell in cells for step in self.all_steps(cell)} - {0} if self._adapts else ()
+        return math.lcm(*sizes) if sizes else 0
 
     def images(self, cell: Cell) -> tuple[Hashable, str]:
         """The data and the split that a cell is scored on."""
@@ -195,6 +224,7 @@ class NetworkCatalog(Catalog):
     def procedure(self, cell: Cell) -> tuple[object, ...]:
         """What is done to a cell's network and what is then measured, with code pinned, and sources unnamed."""
         measure = self.measure(cell).procedure()
+        measure = measure.referring(steps(self.pinned(measure.referred)))
         tap = self.model_options[cell.model].features if measure.reads_features or measure.is_own else None
         return self.pinned(self.steps(cell)), pinned(measure, self._code), *([tap] if tap else [])
 
@@ -215,7 +245,7 @@ class NetworkCatalog(Catalog):
 
     def read_for(self, cells: Iterable[Cell]) -> Iterator[tuple[str, Step, Data]]:
         """The other data that these cells' conditions read, each with its key in `other_data` and its step."""
-        entries = set(map(self.entry, cells))
+        entries = self.entries(cells) if self.other_data else ()
         for key, data in self.other_data.items():
             entry, _, position = key.rpartition("/")
             if entry in entries:
@@ -228,7 +258,9 @@ class NetworkCatalog(Catalog):
 
     def more_differences(self, model: str) -> str:
         more = "a checkpoint for each of several seeds" if self.is_one_network(model) else "several seeds"
-        return f'Give the model {more}. To judge one network over its images, write "analysis: {{examples: sampled}}".'
+        return (
+            f'Give the model {more}. To judge one network over its examples, write "analysis: {{examples: sampled}}".'
+        )
 
     def scores_examples(self, cell: Cell) -> bool:
         return self.measure(cell).is_mean
@@ -252,10 +284,8 @@ class NetworkCatalog(Catalog):
         ]
 
     def layer_sweep(self, cell: Cell) -> LayerSweep | None:
-        for step in self.written(cell):
-            if step.sweep_caption:
-                return LayerSweep(self.entry(cell), step.sweep_caption, step.sweeps_apart)
-        return None
+        written = self._written(cell)
+        return LayerSweep(written.entry, *written.sweep) if written.sweep else None
 
     def axis_label(self, key: str) -> str:
         return next((f"{key}: {kind.axes[key]}" for kind in KINDS if key in kind.axes), key)
@@ -278,6 +308,16 @@ class NetworkCatalog(Catalog):
     def is_share(self, measure: str) -> bool:
         return self.measure_options[measure].has_chance_level
 
+    def _written(self, cell: Cell) -> Written:
+        return self._conditions[cell.model].written[cell.condition.removeprefix(CLEAN_MARK)]
+
+    def _compared(self, cell: Cell) -> Written | None:
+        """The condition with which the cell's measure compares."""
+        if (name := self.measure_options[cell.measure].refers_to) is None:
+            return None
+        where = "measures", family_of(cell.measure), "from"
+        return self._conditions[cell.model].referred(name, f'measure "{cell.measure}"', where)
+
     def _is_on_itself(self, model: str, step: Step, earlier: Sequence[Step]) -> bool:
         """Whether the step is an attack whose source is the very network that it is for."""
         if not (step.follows_gradient == "outputs" and step.source) or any(other.is_on_network for other in earlier):
@@ -290,6 +330,7 @@ class NetworkCatalog(Catalog):
 
     def _pinned_step(self, step: Step) -> Step:
         step = pinned(step.pinned(self.content_of), self._code)
+        step = step.referring(steps(self.pinned(step.referred))) if step.referred else step
         return step.with_source("source") if step.source else step
 
     def _spelled_model(self, name: str, model: Model) -> Model:
@@ -307,19 +348,6 @@ class NetworkCatalog(Catalog):
 def catalog_of(design: Design) -> NetworkCatalog:
     assert isinstance(design.catalog, NetworkCatalog)
     return design.catalog
-
-
-def _write_out(conditions: Mapping[str, list[Step]], layers: Sequence[str]) -> dict[str, tuple[str, list[Step]]]:
-    """Every condition and member of a layer sweep on one network, each with the name of its entry in the plan."""
-    result = {}
-    for name, listed in conditions.items():
-        labels = next((found for step in listed if (found := step.members(layers)) is not None), (None,))
-        for label in labels:
-            kept: list[Step] = []
-            for step in listed:
-                kept += filter(None, [step.on_layers(layers, label, kept)])
-            result[name if label is None else member(name, label)] = name, kept
-    return result
 
 
 def _check_layers(name: str, condition: Condition, layers: Sequence[str], whose: str) -> None:

@@ -31,7 +31,7 @@ def one_network(design: Design) -> Iterator[Flaw]:
                 yield Flaw(
                     f'In "{comparison.label}" every seed loads the same weights and draws nothing at random, so the '
                     f"{len(comparison.seeds):,} seeds are copies of one result.",
-                    'Judge this network over its images with "analysis: {examples: sampled}". Or give '
+                    'Judge this network over its examples with "analysis: {examples: sampled}". Or give '
                     'each seed a network of its own: checkpoint: "runs/{seed}.pt".',
                     "identical_seeds",
                     hypotheses=(claim.name,),

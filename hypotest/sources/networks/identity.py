@@ -54,5 +54,6 @@ def _leaves_no_mark(catalog: NetworkCatalog, method: Method | Applied, cell: Cel
         return False
     listed, layers = catalog.steps(cell), catalog.layers[cell.model]
     replaced = bool(listed) and listed[0].replaces_statistics(layers)
-    replaced &= not any(step.changes in ("network", "statistics") for step in listed[1:])
-    return method.norm_mode == "eval" or not layers or (replaced and catalog.measure(cell).statistics != "stored")
+    replaced &= not any(step.changes in ("network", "activations", "statistics") for step in listed[1:])
+    reads_stored = (measure := catalog.measure(cell)).statistics == "stored" or measure.compares
+    return method.norm_mode == "eval" or not layers or (replaced and not reads_stored)

@@ -11,24 +11,24 @@ from hypotest.analysis.inspector import Inspector
 from hypotest.analysis.paired import Paired
 from hypotest.analysis.pairing import MissingTrialsError, Pairing
 from hypotest.analysis.results import BinResult, CleanResult, LayerResult, SeriesResult
-from hypotest.analysis.shown import mean_and_interval
+from hypotest.analysis.shown.series import mean_and_interval
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Claim, Comparison, Design
 from hypotest.sources.networks import robustness
 from hypotest.sources.networks.catalog import catalog_of
 from hypotest.sources.networks.flaws import idle_hooks, network_flaws
 from hypotest.sources.networks.leaks import leak_controls
-from hypotest.sources.networks.notes import scope_notes
+from hypotest.sources.networks.notes import missing_controls, scope_notes
 from hypotest.spec import findings
 from hypotest.spec.flaws import Flaw
-from hypotest.spec.wording import family_of
+from hypotest.spec.wording import family_of, speaking_of
 from hypotest.stats.differences import SINGLE_PRECISION
 from hypotest.trials.measurements import BIN_PARTS, LAYER_PART, Measurements
 
 
 class NetworkInspector(Inspector):
     copies_remedy = (
-        'Judge one network over its images: take measures that score each, and "analysis: {examples: sampled}".'
+        'Judge one network over its examples: take measures that score each, and "analysis: {examples: sampled}".'
     )
 
     def __init__(self, design: Design, measurements: Measurements) -> None:
@@ -74,7 +74,11 @@ class NetworkInspector(Inspector):
                 )
 
     def scope_notes(self, claim: Claim) -> Iterator[str]:
-        return scope_notes(claim, self._catalog)
+        notes = *scope_notes(claim, self._catalog), *missing_controls(claim, self.design)
+        return (self._in_its_words(claim.cells[0], note) for note in notes)
+
+    def _in_its_words(self, cell: Cell, note: str) -> str:
+        return str(speaking_of(self._records[cell.model].example, note))
 
     def cell_notes(self, cells: Sequence[Cell]) -> list[str]:
         notes: list[str] = []
@@ -82,7 +86,8 @@ class NetworkInspector(Inspector):
             record, name = self._records[cell.model], family_of(cell.condition)
             has_gaps = not np.isfinite(self.pairing.as_stored(cell, self._catalog.seeds(cell.model))).all()
             for step in self._catalog.steps(cell):
-                notes += step.notes(name, cell.model, record.examples, record.classes, has_gaps)
+                found = step.notes(name, cell.model, record.examples, record.classes, has_gaps)
+                notes += (self._in_its_words(cell, note) for note in found)
         notes += robustness.vanished_gradients(cells, self._catalog, self.pairing, self.measurements.manifest)
         return list(dict.fromkeys(notes))
 

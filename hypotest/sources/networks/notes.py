@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Claim
-from hypotest.sources.networks.catalog import NetworkCatalog
+from hypotest.plan.design import Claim, Design
+from hypotest.sources.networks.catalog import NetworkCatalog, catalog_of
+from hypotest.spec.conditions.kind import Step
 from hypotest.spec.wording import family_of, listing
 
 
@@ -35,4 +36,27 @@ def scope_notes(claim: Claim, catalog: NetworkCatalog) -> Iterator[str]:
         yield (
             f"Every seed of {listing(shared)} loads the same checkpoint. The seeds differ only in the {draws} "
             "random draws, so the verdict is about that one network."
+        )
+
+
+def missing_controls(claim: Claim, design: Design) -> Iterator[str]:
+    """The note that a claim is about particular sites, and that no hypothesis holds them against others like them."""
+    catalog = catalog_of(design)
+
+    def ablated(cell: Cell, *, as_control: bool) -> set[tuple[str, Step]]:
+        found = ((step, step.sites_ablated) for step in catalog.steps(cell))
+        return {(cell.model, sites) for step, sites in found if sites and (sites != step) == as_control}
+
+    if not (particular := {cell: own for cell in claim.cells if (own := ablated(cell, as_control=False))}):
+        return
+    controlled: set[tuple[str, Step]] = set()
+    for comparison in (own for other in design.claims for own in (*other.comparisons, *other.given)):
+        named, controls = ([ablated(cell, as_control=kind) for cell in comparison.cells] for kind in (False, True))
+        controlled |= set().union(*named) & set().union(*controls)
+    names = dict.fromkeys(family_of(cell.condition) for cell, own in particular.items() if not own <= controlled)
+    if names:
+        quoted = listing((f'"{name}"' for name in names), 4)
+        yield (
+            f"No hypothesis compares {quoted} with a matched control, so ablating as "
+            f"many other sites might do the same. {{like: {next(iter(names))}}} would be one."
         )

@@ -16,9 +16,8 @@ from hypotest.spec.wording import named
 
 
 def network_design(version: Version, contents: dict[Hashable, str] | None = None) -> Design:
-    return resolve(
-        version.plan, IdentifyingCatalog(version.plan, version.layers, contents, version.code, version.scripts)
-    )
+    catalog = IdentifyingCatalog(version.plan, version.layers, contents, version.code, version.scripts, version.parts)
+    return resolve(version.plan, catalog)
 
 
 def network_statuses(lock: Lock, last: Run | None = None) -> Statuses:

@@ -22,10 +22,21 @@ from hypotest.spec.measures import BUILT_IN
 from hypotest.spec.models import Model, Train
 from hypotest.spec.options import without_defaults
 from hypotest.spec.splits import Selection
-from hypotest.spec.wording import Inline, code, counted, family_of, function_text, images_of, listing, named, plain
+from hypotest.spec.wording import (
+    Inline,
+    code,
+    counted,
+    family_of,
+    function_text,
+    images_of,
+    listing,
+    named,
+    plain,
+    speaking_of,
+)
 from hypotest.trials.manifest import ModelRecord
 
-_NAMED = ("name", "path", "function", "options", "image", "label")
+_NAMED = ("name", "path", "function", "options", "image", "text", "label")
 _OPTIMIZERS = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW", "rmsprop": "RMSprop"}
 _AUGMENTATIONS = {
     "none": "no augmentation",
@@ -49,7 +60,7 @@ class NetworkWording(Wording):
         for name, record in context.measurements.manifest.models.items():
             model = context.design.plan.models[name]
             data = model.data.name or f"the data in {PurePosixPath(str(model.data.path or model.data.function)).name}"
-            size = f"{record.examples['test']:,} test {'images' if len(record.shape) == 3 else 'examples'}"
+            size = f"{record.examples['test']:,} test {record.example}s"
             size += measured_on(model.data)
             origin = "pretrained" if model.pretrained else "loaded from a checkpoint"
             origin = f"trained with {counted(len(model.seeds), 'seed')}" if model.is_made else origin
@@ -90,30 +101,33 @@ def _methods(version: Version, design: Design, records: Mapping[str, ModelRecord
     models = {name: model for name, model in plan.models.items() if name in users}
     data = {name: _data(model.data, records.get(users[name])) for name, model in models.items() if not model.from_}
     alike = list(grouped(data, lambda name: repr(data[name])))
+    nouns = {records[users[n]].example if records else "example" if m.data.text else "image" for n, m in models.items()}
+    said = functools.partial(speaking_of, nouns.pop() if len(nouns) == 1 else "example")
     yield heading("Data", 2)
     yield facts(
         (listing(dict.fromkeys(map(family_of, names)), 6) if alike[1:] else "All models", data[names[0]])
         for names in alike
     )
     yield heading("Models", 2)
-    yield _entries(models, lambda name: _model(models[name], catalog.layers[name], catalog.under(name)))
+    yield _entries(models, lambda name: said(_model(models[name], catalog.layers[name], catalog.under(name))))
     yield from commands_section(version)
     if plan.splits:
         yield heading("Splits", 2)
         yield _entries(
-            plan.splits, lambda name: split_text(plan.splits[name]) + _sizes(catalog.splits.meanings[name], records)
+            plan.splits,
+            lambda name: said(split_text(plan.splits[name]) + _sizes(catalog.splits.meanings[name], records)),
         )
-    used = {*map(catalog.entry, cells), *(model.train.under for model in models.values() if model.train)}
+    used = {*catalog.entries(cells), *(model.train.under for model in models.values() if model.train)}
     conditions = {name: condition for name, condition in plan.conditions.items() if name in used}
     yield heading("Conditions", 2)
-    yield _entries(conditions, lambda name: condition_text(conditions[name]))
+    yield _entries(conditions, lambda name: said(condition_text(conditions[name])))
     remarks = (step.remark for condition in conditions.values() for step in steps(condition))
-    yield from map(paragraph, filter(None, dict.fromkeys(remarks)))
+    yield from (paragraph(said(remark)) for remark in dict.fromkeys(remarks) if remark)
     if design.sources:
         yield paragraph("Images are made on the source’s network of the same seed, or on its one checkpoint.")
     yield heading("Measures", 2)
     measures = {cell.measure: (BUILT_IN | plan.measures)[cell.measure] for cell in cells}
-    yield _entries(measures, lambda name: measures[name].sentence())
+    yield _entries(measures, lambda name: said(measures[name].sentence()))
 
 
 def _entries(options: Mapping[str, object], text: Callable[[str], Inline]) -> Block:
@@ -214,12 +228,24 @@ def _data(data: Data, record: ModelRecord | None) -> Inline:
     source: Inline = code(" at ".join(part for part in (data.name, data.path) if part))
     if data.function:
         source = [f"{data.name} " if data.name else "", "from ", function_text(data.function, data.options)]
-    columns = "".join(
-        f", {role} column {name}" for role, name in (("image", data.image), ("label", data.label)) if name
-    )
+    roles = ("image", data.image), ("text", " and ".join(data.text or ())), ("label", data.label)
+    columns = "".join(f", {role} column {name}" for role, name in roles if name)
     if record is None:
         given = {key: value for key, value in without_defaults(data).items() if key not in _NAMED}
         return [source, columns, [", with ", code(flow(given))] if given else "", "."]
+    notes, test = "".join(f" {note}" for note in record.notes), record.examples["test"]
+    if not record.shape:
+        is_divided = "All examples are tested on." not in record.notes
+        sizes = f"{record.examples['train']:,} training and {test:,} test" if is_divided else f"{test:,}"
+        classes = "answers of one token" if record.example == "prompt" else f"{record.classes} classes"
+        tokens: Inline = [" They are tokenised by ", code(data.tokenizer), "."] if data.tokenizer else ""
+        return [
+            source,
+            f"{columns}; {sizes} {record.example}s, with {classes}.",
+            tokens,
+            " None is padded to be measured.",
+            notes,
+        ]
     channels, *extent = record.shape
     size = f"examples of the shape ({listing(record.shape)})"
     if len(extent) == 2:
@@ -231,7 +257,7 @@ def _data(data: Data, record: ModelRecord | None) -> Inline:
         source,
         f"{columns}; {record.examples['train']:,} training and {record.examples['test']:,} test {size} and "
         f"{record.classes} classes, {scaling}.",
-        "".join(f" {note}" for note in record.notes),
+        notes,
     ]
 
 
@@ -253,4 +279,4 @@ def condition_text(condition: Condition) -> Inline:
     texts = [step.sentence() for step in steps(condition)]
     if len(texts) > 1:
         return [[f"({number}) ", text, " "] for number, text in enumerate(texts, 1)]
-    return texts[0] if texts else "The network as it is, with its stored statistics."
+    return texts[0] if texts else "The network as it is."

@@ -7,7 +7,20 @@ from hypotest.spec.conditions.kind import Step
 from hypotest.spec.kinds import kinds_in, union_of
 from hypotest.spec.options import Options
 
-_ORDER = ("swap", "shuffle", "temperature", "transform", "modify", "attack", "corruption", "relabel")
+_ORDER = (
+    "swap",
+    "ablate",
+    "like",
+    "text",
+    "adapt",
+    "shuffle",
+    "temperature",
+    "transform",
+    "modify",
+    "attack",
+    "corruption",
+    "relabel",
+)
 KINDS = kinds_in(__name__, Step, _ORDER)  # type: ignore[type-abstract]
 
 if TYPE_CHECKING:

@@ -1,23 +1,39 @@
 """The traits by which every stage knows a step of a condition, without asking for its class."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import ClassVar, Literal, Self
+from typing import ClassVar, Literal, NamedTuple, Self
 
+from hypotest.spec.conditions.anatomy import Anatomy
 from hypotest.spec.conditions.statistics import Estimate
 from hypotest.spec.data import Data
 from hypotest.spec.errors import Where
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.kinds import Kind, Meaning
 
-Changes = Literal["statistics", "outputs", "network", "images", "labels"]
+Changes = Literal["statistics", "outputs", "activations", "network", "images", "labels"]
+
+
+class Sweep(NamedTuple):
+    """A family over the parts of a network."""
+
+    caption: str
+    """What a figure says of its members."""
+    apart: bool
+    """Whether each member acts on one part alone."""
+    axis: str
+    """What the parts are."""
 
 
 class Step(Kind):
     """One thing that is done to a finished network or its inputs, never to its weights."""
 
     changes: ClassVar[Changes]
-    """What it changes. Only "network" may alter more of a network than its statistics or its outputs."""
+    """What it changes. Only "network" gives another network than the one that all conditions share."""
+    is_applied: ClassVar[bool] = True
+    """Whether it has a torch half. One that has none stands for other steps."""
+    is_rehearsed: ClassVar[bool] = False
+    """Whether it is tried on the network before the lock, as a user's function always is."""
     perturbs: ClassVar[bool] = False
     """Whether a measure under it is about robustness, and so is also taken without it."""
     shuffles: ClassVar[bool] = False
@@ -33,6 +49,8 @@ class Step(Kind):
 
     source: str | None = None
     """The model on whose network it makes images, if that is another."""
+    referred: tuple["Step", ...] = ()
+    """The steps of the condition that it `refers_to`, once that is looked up."""
 
     @property
     def reads_label(self) -> bool:
@@ -97,14 +115,47 @@ class Step(Kind):
         return self.other_data
 
     @property
-    def sweep_caption(self) -> str | None:
-        """What a figure says of the members, if it is a family over layers."""
+    def swept(self) -> Sweep | None:
+        """The family that it is, if it sweeps parts of the network."""
         return None
 
     @property
-    def sweeps_apart(self) -> bool:
-        """Whether each member of that family acts on one layer alone."""
-        return False
+    def averages_over(self) -> str | None:
+        """The split through which it takes one pass, together with the other conditions that do."""
+        return None
+
+    @property
+    def counts_channels_in(self) -> tuple[str, ...]:
+        """The names or globs of the layers whose channels it needs counted."""
+        return ()
+
+    @property
+    def cluster(self) -> int:
+        """The number of examples whose outputs it makes depend on each other, if any do."""
+        return 0
+
+    @property
+    def refers_to(self) -> str | None:
+        """The name of another condition, or of a column of the data, from which it takes something."""
+        return None
+
+    @property
+    def matches(self) -> tuple[str, tuple[str, ...] | None] | None:
+        """The condition of which it is the matched control, and the layers that it draws from."""
+        return None
+
+    @property
+    def sites_ablated(self) -> "Step | None":
+        """The ablation of particular sites that it is, or of which it is the matched control."""
+        return None
+
+    def referring(self, listed: tuple["Step", ...] | None) -> Self:
+        """The step with the steps of the condition that it refers to. None says that the name is no condition's."""
+        return self
+
+    def as_control(self, anatomy: Anatomy, among: Sequence[str] | None) -> Self:
+        """Its matched control. A step that ablates no sites stays as it is."""
+        return self
 
     def with_source(self, source: str | None) -> Self:
         return replace(self, source=source)  # type: ignore[type-var]
@@ -117,11 +168,11 @@ class Step(Kind):
         """The step with the digest of its other data, where that is known, in the place of a path."""
         return self
 
-    def members(self, layers: Sequence[str]) -> tuple[str, ...] | None:
-        """The labels of the family that it is on a network with these norm layers, if it sweeps them."""
+    def members(self, anatomy: Anatomy) -> tuple[str, ...] | None:
+        """The labels of the family that it is on this network, if it sweeps its parts."""
         return None
 
-    def on_layers(self, layers: Sequence[str], label: str | None, earlier: Sequence["Step"]) -> Self | None:
+    def on_layers(self, anatomy: Anatomy, label: str | None, earlier: Sequence["Step"]) -> Self | None:
         """The step with its layers named one by one, or None if it can do nothing there. `label` is a member's."""
         return self
 
@@ -150,6 +201,13 @@ def sources(listed: Iterable[Step]) -> tuple[str, ...]:
     return tuple(step.source for step in listed if step.source)
 
 
+def with_referred(listed: Iterable[Step]) -> Iterator[Step]:
+    """The steps, each followed by those of the condition that it refers to."""
+    for step in listed:
+        yield step
+        yield from with_referred(step.referred)
+
+
 def behind_images(listed: tuple[Step, ...]) -> tuple[Step, ...]:
     """The steps that have a say in the images and labels which come out of them all."""
     last = max((position for position, step in enumerate(listed) if step.is_white_box), default=0)
@@ -162,4 +220,4 @@ def bearing_on(estimate: Estimate, earlier: tuple[Step, ...]) -> tuple[Step, ...
     Swaps do so only through an attack that saw them.
     """
     images = behind_images(earlier) if estimate.sample and not estimate.sample.data else ()
-    return tuple(step for step in earlier if step.changes == "network" or step in images)
+    return tuple(step for step in earlier if step.changes in ("network", "activations") or step in images)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import ClassVar, Literal, Self
 
-from hypotest.spec.conditions.kind import Step
+from hypotest.spec.conditions.anatomy import Anatomy
+from hypotest.spec.conditions.kind import Step, Sweep
 from hypotest.spec.conditions.statistics import EMA_MOMENTUM, Estimate, Sample
 from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError, suggest
@@ -94,12 +95,8 @@ class Swap(Step):
         return (self.sample.from_,) if self.sample and not self.sample.data else ()
 
     @property
-    def sweep_caption(self) -> str | None:
-        return _CAPTIONS[self.sweep] if self.sweep else None
-
-    @property
-    def sweeps_apart(self) -> bool:
-        return self.sweep == "each_layer"
+    def swept(self) -> Sweep | None:
+        return Sweep(_CAPTIONS[self.sweep], self.sweep == "each_layer", "norm layer") if self.sweep else None
 
     def spelled(self, meaning: Meaning) -> Self:
         if not self.sample:
@@ -109,11 +106,11 @@ class Swap(Step):
     def pinned(self, content_of: Callable[[Data], str | None]) -> Self:
         return replace(self, swap=self.sample.pinned(content_of)) if self.sample else self
 
-    def members(self, layers: Sequence[str]) -> tuple[str, ...] | None:
-        return self._chosen(layers) if self.sweep else None
+    def members(self, anatomy: Anatomy) -> tuple[str, ...] | None:
+        return self._chosen(anatomy.norms) if self.sweep else None
 
-    def on_layers(self, layers: Sequence[str], label: str | None, earlier: Sequence[Step]) -> Self | None:
-        chosen = self._chosen(layers)
+    def on_layers(self, anatomy: Anatomy, label: str | None, earlier: Sequence[Step]) -> Self | None:
+        chosen = self._chosen(anatomy.norms)
         if self.sweep and label:
             i = chosen.index(label)
             chosen = {"each_layer": (label,), "first_layers": chosen[: i + 1], "last_layers": chosen[i:]}[self.sweep]

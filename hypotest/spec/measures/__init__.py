@@ -5,7 +5,18 @@ from typing import TYPE_CHECKING
 from hypotest.spec.kinds import kinds_in, union_of
 from hypotest.spec.measures.kind import Measure
 
-_ORDER = ("score", "ece", "probe", "class_offset", "membership", "drift", "ligs", "predictiveness")
+_ORDER = (
+    "score",
+    "logit_difference",
+    "divergence",
+    "ece",
+    "probe",
+    "class_offset",
+    "membership",
+    "drift",
+    "ligs",
+    "predictiveness",
+)
 KINDS = kinds_in(__name__, Measure, _ORDER)  # type: ignore[type-abstract]
 BUILT_IN = {name: kind(measure=name) for kind in KINDS for name in kind.choices()}
 

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, Self
 
+from hypotest.spec.conditions.kind import Step
 from hypotest.spec.errors import InputError
 from hypotest.spec.kinds import Kind, Meaning
 from hypotest.spec.options import option
@@ -41,12 +42,29 @@ class Measure(Kind):
     """Whether it takes output k for the score of label k."""
     reads_outputs: ClassVar[bool] = False
     """Whether it asks for the plain outputs on its splits."""
+    scores_rows: ClassVar[bool] = False
+    """Whether an example's score follows from its own outputs, so that those need not be kept."""
+    compares: ClassVar[bool] = False
+    """Whether it also takes the outputs of the same network under the steps `referred`."""
     statistics: ClassVar[Literal["given", "stored", "batch"] | None] = None
     """Which statistics it looks at: the condition's, the stored ones too, or only those of its own batches."""
     follows_gradient: ClassVar[bool] = False
     """Whether it differentiates in the pixels. It is then about robustness, and comes with the clean accuracy."""
     parts: ClassVar[Literal["bins", "layers"] | None] = None
     """What its outcome holds beside the value, for a figure."""
+
+    @property
+    def refers_to(self) -> str | None:
+        """The name of the condition that it compares with."""
+        return None
+
+    @property
+    def referred(self) -> tuple[Step, ...]:
+        """The steps of that condition, once it is looked up."""
+        return ()
+
+    def referring(self, listed: tuple[Step, ...]) -> "Measure":
+        return self
 
     @property
     def span(self) -> Span | None:

@@ -1,4 +1,4 @@
-"""Accuracy, confidence and the negative log-likelihood."""
+"""Accuracy, confidence and the log-likelihood."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Literal
@@ -10,6 +10,7 @@ _SCORES = {
     "accuracy": "The share of {} whose largest output is their label’s.",
     "confidence": "The mean probability that the network gives the true class, over {}.",
     "nll": "The mean of minus the natural logarithm of the true class’s probability, over {}.",
+    "log_probability": "The mean natural logarithm of the probability of the right answer, over {}.",
 }
 
 
@@ -17,20 +18,22 @@ _SCORES = {
 class Score(Measure):
     """The mean of a score that follows from an image's outputs and its label."""
 
-    measure: Literal["accuracy", "confidence", "nll"] = option("What is measured")
+    measure: Literal["accuracy", "confidence", "nll", "log_probability"] = option("What is measured")
 
     meanings: ClassVar = {
         "accuracy": "The share of images whose largest output is their label's.",
         "confidence": "The true class's mean probability.",
         "nll": "The mean of minus the natural logarithm of the true class's probability.",
+        "log_probability": "The mean natural logarithm of the right answer's probability, which is minus nll.",
     }
     is_random = False
     scores_head = True
     reads_outputs = True
+    scores_rows = True
 
     @property
     def has_chance_level(self) -> bool:
-        return self.measure != "nll"
+        return self.measure in ("accuracy", "confidence")
 
     @property
     def is_binary(self) -> bool:
@@ -42,7 +45,7 @@ class Score(Measure):
 
     @property
     def better(self) -> int:
-        return 1 if self.has_chance_level else -1
+        return -1 if self.measure == "nll" else 1
 
     @property
     def reads_probabilities(self) -> bool:

@@ -162,7 +162,7 @@ BROKEN = [
     ({"x_test": TEST_X / 99 - 1}, r"x_test.npy: the training images range from 0 to 255, but .* from -.*\nScale"),
     ({"x_test": np.array(["a.png"] * 4)}, r"x_test.npy: the images are an array of <U5.*\nGive real numbers"),
     ({"y_test": TEST_Y[:3]}, r"x_test.npy: 3 labels for images of the shape \(4, 3, 5, 6\).\nGive each"),
-    ({"y_test": np.array([1, -1, 1, 1])}, r"y_test.npy, row 2: the label is -1.*\nEvery image"),
+    ({"y_test": np.array([1, -1, 1, 1])}, r"y_test.npy, row 2: the label is -1.*\nEvery example"),
     ({"y_test": np.array([[0, 1, 0], [1, 1, 0]] * 2)}, r"y_test.npy, row 2: the label is 1, 1, 0.*\n.*one-hot"),
     ({"y_test": np.full((4, 2), 0.5)}, r"y_test.npy, row 1: the label is 0.5, 0.5.*\n.*one-hot"),
     ({"train_images": X}, r"which array of .*data.npz holds the train images; it has train_images, x_train.\nGive"),

@@ -1,15 +1,21 @@
 """timm and torchvision by name. Each test skips without its library; the pretrained network comes from the hub."""
 
+import dataclasses
+
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
 
 from hypotest.lab.models.building import build_network, layer_names
+from hypotest.lab.models.inspection.places import parts_in
 from hypotest.lab.training.loop import train
+from hypotest.spec.conditions import Unchanged
+from hypotest.spec.conditions.ablation import Ablation
 from hypotest.spec.errors import InputError
 from hypotest.spec.models import Train
 from tests.lab.own import built, data_of, logits, model_of, plain_logits, plain_swap_outputs, swap_outputs
+from tests.lab.toys import under
 
 TRAIN = Train(epochs=1, batch=6, lr=1e-3)
 PRETRAINED = "resnet18.a1_in1k"
@@ -36,7 +42,7 @@ def test_a_pretrained_timm_network_is_swapped_as_by_a_plain_overwrite(timm, chan
     network = build_network(model_of(f"timm:{PRETRAINED}", normalize=None), data, 0)
     assert (network.normalize.mean, network.normalize.std) == (MEAN, STD)
     assert len(network.sites) == 20
-    assert "has 1,000 outputs, but the data's labels end at 2" in network.cautions[0]
+    assert "has 1,000 outputs, but the data's labels end at 2" in network.flaws[0].problem
     with torch.no_grad():
         inputs = as_imagenet(data.train.images)
         assert_close(logits(network, data), reference.eval()(inputs), rtol=0, atol=1e-4)
@@ -124,3 +130,19 @@ def test_torchvisions_published_weights_and_their_normalisation(models, monkeypa
     assert_close(logits(network, data), reference.eval()(as_imagenet(data.train.images)))
     with pytest.raises(InputError, match=r'no weights "V9" for resnet18.\nIt has: IMAGENET1K_V1'):
         build_network(model_of("torchvision:resnet18", options={"weights": "V9"}), data, 0)
+
+
+def test_a_head_of_timms_vit_is_as_if_its_values_were_zero(timm):
+    data, options = data_of((3, 32, 32)), {"img_size": 32, "depth": 2}
+    model = dataclasses.replace(model_of("timm:vit_tiny_patch16_224"), pretrained=False, train=TRAIN, options=options)
+    network, step = build_network(model, data, 0), Ablation(ablate="zero", heads={"blocks.1.attn": (2,)})
+    assert {part.name: part.heads for part in parts_in(network.module) if part.heads} == {
+        "blocks.0.attn": 3,
+        "blocks.1.attn": 3,
+    }
+    found, intact = under(step, network, data).outputs("test"), under(Unchanged(), network, data).outputs("test")
+    qkv = network.module.blocks[1].attn.qkv
+    with torch.no_grad():
+        qkv.weight[-64:], qkv.bias[-64:] = 0, 0
+    assert_close(found, under(Unchanged(), network, data).outputs("test"))
+    assert not torch.allclose(found, intact)

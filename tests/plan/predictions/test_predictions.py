@@ -187,4 +187,4 @@ def test_one_network_pairs_only_on_the_same_images(unit):
 
     assert design(plan("a.same < b.same")).claims
     for predict in ("a.same < c.same", "a.same < fit(a.same)"):
-        assert "different images" in refusal(plan(predict)).problem
+        assert "different examples" in refusal(plan(predict)).problem

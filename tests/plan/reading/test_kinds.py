@@ -107,8 +107,8 @@ def test_a_family_of_measures_takes_the_name_of_a_built_in_one():
         ({"measures": {"m": {"measure": "probe", "fit": "val"}}}, '"val" is not a split'),
         ({"measure": "m", "measures": {"m": {"measure": "class_offset", "layer": "bn"}}}, 'Did you mean "bn1"'),
         ({"measure": "class_offset", "models": {"gn": NET | {"norm": "group"}}}, "running statistics"),
-        ({"measure": "ece", "seeds": 1, "analysis": {"unit": "example"}}, "no score for each image"),
-        ({"show": {"s": {"measure": "ece", "terms": "same", "by": "class"}}}, "no score for each image"),
+        ({"measure": "ece", "seeds": 1, "analysis": {"unit": "example"}}, "no score for each example"),
+        ({"show": {"s": {"measure": "ece", "terms": "same", "by": "class"}}}, "no score for each example"),
         ({"models": {"bn": NET | {"train": {"epochs": 1, "split": "retain"}}}}, '"retain" is not a split'),
         ({"models": {"bn": NET | {"options": {"depth": 3}}}}, "does not apply"),
         ({"models": {"bn": NET | {"architecture": "timm:resnet18", "norm": "group"}}}, "does not apply"),
@@ -123,7 +123,7 @@ def test_a_mistake_has_a_line_and_a_remedy(sections, words):
 
 def test_a_table_has_no_splits_and_no_classes():
     assert 'no "splits"' in str(refusal(table(splits=SPLITS)))
-    assert "no score for each image" in str(refusal(table(show={"s": {"terms": "ours", "by": "class"}})))
+    assert "no score for each example" in str(refusal(table(show={"s": {"terms": "ours", "by": "class"}})))
 
 
 def test_options_reach_a_function_with_their_types():

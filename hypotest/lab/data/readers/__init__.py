@@ -22,6 +22,7 @@ _PUBLISHED: list[tuple[Callable[[Tree], list[Name]], Callable[[Tree, Name, Data]
 _ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _READ = (
     "hypotest reads folders of images, .npz, .npy, Parquet, IDX, CIFAR, SVHN and Tiny-ImageNet. "
+    "For texts, name their column: data: {path: ..., text: COLUMN}. "
     'For anything else, write data: {function: "my_data.py:load"}.'
 )
 

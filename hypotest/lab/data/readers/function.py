@@ -14,6 +14,7 @@ from torch.utils import data as loading
 from hypotest.lab.data.labels import numbered, plain
 from hypotest.lab.data.naming import IMAGE_NAMES, LABEL_NAMES, UNDIVIDED, chosen_splits, split_of
 from hypotest.lab.data.parts import Found, Part, Picture, Pictures, Tell, telling
+from hypotest.lab.data.records import MASK, TOKENS, Records, unpadded
 from hypotest.lab.data.storage import gathered
 from hypotest.lab.functions import Code
 from hypotest.lab.user_code import user_code
@@ -24,6 +25,8 @@ from hypotest.spec.wording import listing
 
 _RETURN = "Return (train, test): two Datasets whose items are (image, label), or two pairs of arrays."
 _READ_TWICE = 32
+_MOST_SPLITS = 4
+"""A longer list holds examples."""
 
 
 @contextmanager
@@ -46,10 +49,13 @@ def read_function(options: Data, code: Code, tell: Tell) -> Found:
     given = _by_split(code.call(name, **arguments(options.options)), name)
     splits, notes = chosen_splits(given, f"what {name} returns", options)
     places = [f"the {split} split of {name}" if split else f"the data of {name}" for split in splits]
-    read = [_read(given[split], place, options, tell) for split, place in zip(splits, places, strict=True)]
+    records = Records()
+    read = [_read(given[split], place, options, tell, records) for split, place in zip(splits, places, strict=True)]
     labels = numbered([(place, listed) for place, (_, listed) in zip(places, read, strict=True)], notes)
     parts = [Part(place, images, own) for place, (images, _), own in zip(places, read, labels, strict=True)]
-    return Found.of(parts, notes)
+    if len(records) not in (0, sum(len(part.labels) for part in parts)):
+        raise InputError(f"{name} gives mappings of tensors in one split, and not in the other.", "Give both one form.")
+    return Found.of(parts, notes, records or None)
 
 
 def _by_split(result: Any, name: str) -> dict[str, Any]:
@@ -59,7 +65,7 @@ def _by_split(result: Any, name: str) -> dict[str, Any]:
             problem = f"{name} returns a mapping with the keys {listing(result)}."
             raise InputError(problem, f"Give it the keys train and test. Or: {_RETURN}")
         return dict(named)
-    if not isinstance(result, tuple | list) or _is_arrays(result):
+    if not isinstance(result, tuple | list) or _is_arrays(result) or len(result) > _MOST_SPLITS:
         return {UNDIVIDED: result}
     if len(result) != 2:
         remedy = f'{_RETURN} Or name them: {{"train": ..., "validation": ..., "test": ...}}.'
@@ -72,7 +78,10 @@ def _is_arrays(given: Any) -> bool:
     return isinstance(given, tuple | list) and len(given) == 2 and hasattr(given[0], "__array__")
 
 
-def _read(given: Any, place: str, options: Data, tell: Tell) -> tuple[NDArray[Any] | Pictures, Iterable[Any]]:
+def _read(
+    given: Any, place: str, options: Data, tell: Tell, records: Records
+) -> tuple[NDArray[Any] | Pictures, Iterable[Any]]:
+    """A split's examples and labels. Mappings of tensors go into `records`, and their numbers stand for them."""
     from PIL.Image import Image
 
     if _is_arrays(given):
@@ -88,6 +97,8 @@ def _read(given: Any, place: str, options: Data, tell: Tell) -> tuple[NDArray[An
     if first is None:
         raise InputError(f"{place} is empty.", "Check the function's paths and options.")
     examples = itertools.chain([first], examples)
+    if isinstance(first[0], dict):
+        return _recorded(examples, place, records)
     if not isinstance(first[0], Image):
         return _stacked(examples, place)
     held = list(examples) if count is None else None  # a stream may come in another order the next time
@@ -128,14 +139,20 @@ def _examples(dataset: Any, place: str, options: Data) -> Iterator[tuple[Any, An
     with user_code(place):
         items = (dataset[index] for index in range(len(dataset))) if _is_indexed(dataset) else dataset
         for row, item in enumerate(items, 1):
-            if isinstance(item, Mapping):
+            if isinstance(item, Mapping) and TOKENS in item and not options.image:
+                label = _entry(item, options.label, LABEL_NAMES, "label", place)
+                image: Any = {key: item[key] for key in (TOKENS, MASK, "token_type_ids") if key in item}
+            elif isinstance(item, Mapping):
                 image = _entry(item, options.image, IMAGE_NAMES, "image", place)
                 label = _entry(item, options.label, LABEL_NAMES, "label", place)
             elif isinstance(item, tuple | list) and len(item) >= 2:
                 image, label = item[:2]
             else:
                 raise InputError(f"{place}, row {row}: this item is not a pair of image and label.", _RETURN)
-            yield image if isinstance(image, Image) else _array(image), plain(label)
+            if isinstance(image, Mapping):
+                yield unpadded({str(key): _array(image[key]) for key in image}), plain(label)
+            else:
+                yield image if isinstance(image, Image) else _array(image), plain(label)
 
 
 def _entry(item: Mapping[str, Any], given: str | None, usual: tuple[str, ...], role: str, place: str) -> Any:
@@ -156,7 +173,11 @@ def _array(given: Any) -> NDArray[Any]:
 def _check_repeatable(dataset: Any, place: str, options: Data) -> None:
     """The data is read once, so a random transform would be frozen into it, and into the class statistics."""
     first, again = (
-        [np.array(image).tobytes() for image, _ in itertools.islice(_examples(dataset, place, options), _READ_TWICE)]
+        [
+            np.array(part).tobytes()
+            for image, _ in itertools.islice(_examples(dataset, place, options), _READ_TWICE)
+            for part in (image.values() if isinstance(image, dict) else [image])
+        ]
         for _ in range(2)
     )
     if first != again:
@@ -164,6 +185,25 @@ def _check_repeatable(dataset: Any, place: str, options: Data) -> None:
             f"{place} gives another image each time that an item is read.",
             "Remove the random transforms from the Dataset. To augment in training, write train: {augment: crop_flip}.",
         )
+
+
+def _recorded(examples: Iterator[tuple[Any, Any]], place: str, records: Records) -> tuple[NDArray[Any], list[Any]]:
+    rows, labels = [], []
+    form: dict[str, tuple[int, np.dtype[Any]]] = {}
+    for line, (given, label) in enumerate(examples, 1):
+        parts = given.items() if isinstance(given, dict) else ()
+        row = {key: part.astype(np.float32) if part.dtype.kind == "f" else part.copy() for key, part in parts}
+        own = {key: (part.ndim, part.dtype) for key, part in row.items()}
+        if (
+            not own
+            or (form := form or own) != own
+            or any(p.dtype.kind not in "buif" or not p.size for p in row.values())
+        ):
+            remedy = "Give every example the same keys, each with numbers of one type. Their lengths may differ."
+            raise InputError(f"{place}, row {line}: the example is no mapping of tensors like the first.", remedy)
+        rows.append({key: row[key] for key in form})
+        labels.append(label)
+    return records.add(rows, ((place, line) for line in itertools.count(1))), labels
 
 
 def _stacked(examples: Iterator[tuple[Any, Any]], place: str) -> tuple[NDArray[Any], list[Any]]:

@@ -30,14 +30,14 @@ def has_images(file: Path) -> bool:
 
 def read(files: list[Path], root: Path, options: Data) -> Found:
     """`root` is the folder of `files`, or the only file."""
-    found = _by_split(files, root)
+    found = by_split(files, root)
     first = found.get("train", next(iter(found.values())))[0]
     image, label = _column(first, options.image, "image"), _column(first, options.label, "label")
     if "validation" in found and all(_is_unlabelled(file, label) for file in found.get("test", ())):
         found.pop("test", None)
     splits, notes = chosen_splits(found, root, options)
     for split in splits:
-        _check_shards(found[split], split)
+        check_shards(found[split], split)
     columns = [(f'{file}, column "{label}"', _cells(file, label)) for split in splits for file in found[split]]
     labels, parts = iter(numbered(columns, notes)), []
     for own in (found[split] for split in splits):
@@ -49,7 +49,7 @@ def read(files: list[Path], root: Path, options: Data) -> Found:
     return Found.of(parts, notes)
 
 
-def _by_split(files: list[Path], root: Path) -> dict[str, list[Path]]:
+def by_split(files: list[Path], root: Path) -> dict[str, list[Path]]:
     found: dict[str, list[Path]] = {}
     for file in sorted(files):
         names = reversed(file.relative_to(root).parts or (file.name,))
@@ -65,7 +65,7 @@ def _is_unlabelled(file: Path, label: str) -> bool:
     return label not in _columns(file) or all(cell in (None, -1) for cell in _cells(file, label))
 
 
-def _check_shards(files: list[Path], split: str) -> None:
+def check_shards(files: list[Path], split: str) -> None:
     folders, what = sorted({file.parent for file in files}), f"the {split} split" if split else "the data"
     if len(folders) > 1:
         problem = f"there are files of {what} in several folders: {listing(folders, 4)}."
@@ -79,7 +79,9 @@ def _check_shards(files: list[Path], split: str) -> None:
         )
     for first, second in itertools.combinations(files, 2):
         if filecmp.cmp(first, second, shallow=False):
-            raise InputError(f"{first} and {second} are the same, so each image would count twice.", "Remove the copy.")
+            raise InputError(
+                f"{first} and {second} are the same, so each example would count twice.", "Remove the copy."
+            )
 
 
 @contextmanager
@@ -105,6 +107,11 @@ def _columns(file: Path) -> dict[str, bool]:
             or any(field.type.field(index).name == "bytes" for index in range(field.type.num_fields))
             for field in table.schema_arrow
         }
+
+
+def rows_in(file: Path) -> list[dict[str, Any]]:
+    with _opened(file) as table:
+        return list(table.read().to_pylist())
 
 
 def _cells(file: Path, column: str, batch: int = 4096) -> Iterator[Any]:

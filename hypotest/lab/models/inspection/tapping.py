@@ -23,7 +23,12 @@ _BATCH_NORMS: dict[object, tuple[str, ...]] = {
 def around_forward(layer: nn.Module, around: Around) -> Iterator[None]:
     """Unlike a hook, this also sees a call that is written as `layer.forward(x)`."""
     forward, patched = layer.forward, "forward" in vars(layer)
-    vars(layer)["forward"] = lambda *args, **kwargs: around(forward, args, kwargs)
+
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        return around(forward, args, kwargs)
+
+    vars(wrapped)["__wrapped__"] = forward  # which keeps its signature
+    vars(layer)["forward"] = wrapped
     try:
         yield
     finally:

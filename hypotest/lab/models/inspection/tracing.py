@@ -54,8 +54,10 @@ class Ending(NamedTuple):
 
 
 class Trace:
-    def __init__(self, module: nn.Module, layers: Mapping[str, nn.Module], inputs: torch.Tensor) -> None:
-        """`layers` are those with running statistics."""
+    def __init__(
+        self, module: nn.Module, layers: Mapping[str, nn.Module], inputs: Any, call: Callable[[nn.Module, Any], object]
+    ) -> None:
+        """`layers` are those with running statistics. `call` gives the module its inputs."""
         self.calls: list[Call] = []
         self.norms: list[NormCall] = []
         self.endings: dict[int, Ending] = {}
@@ -89,7 +91,7 @@ class Trace:
                     name = names.get(id(layer), path)
                     stack.enter_context(around_forward(layer, functools.partial(self._on_layer, name, layer)))
             with standing_in(layers, stand_ins), AroundFunctions(self._on_function):
-                self.output: object = module(inputs)
+                self.output = call(module, inputs)
         self.changed = [key for key, tensor in stand_ins.items() if differ(tensor, _statistic(layers, key))]
         """The statistics that the pass wrote to."""
 

@@ -15,16 +15,21 @@ from hypotest.spec.errors import InputError
 
 _STORED_STATISTICS = (
     "In eval mode, norm layers must use stored statistics: keep track_running_stats=True, pass "
-    "training=self.training to F.batch_norm, and let train(False) reach every layer."
+    "training=self.training to F.batch_norm, and let train(False) reach every layer. To test with batch "
+    "statistics, write a condition {adapt: batch}."
 )
 
 
 @contextmanager
-def requiring_whole_tokens(module: nn.Module, data: torch.Tensor, inputs: torch.Tensor, name: str) -> Iterator[None]:
+def requiring_whole_tokens(module: nn.Module, data: torch.Tensor, inputs: object, name: str) -> Iterator[None]:
     """Refuse a pass that looks `inputs` up in an embedding after they were scaled. A cast would cut them silently.
 
     `data` are the same examples before their normalisation. An embedding of positions gets the same ids for each.
     """
+
+    if not isinstance(inputs, torch.Tensor) or not inputs.is_floating_point():
+        yield
+        return
 
     def check(layer: nn.Module, args: tuple[Any, ...]) -> None:
         if not args or args[0].numel() != inputs.numel():
@@ -90,9 +95,11 @@ def check_repeatable(first: torch.Tensor, second: torch.Tensor, name: str) -> No
         )
 
 
-def check_independent(run: Callable[[torch.Tensor], torch.Tensor], images: torch.Tensor, name: str) -> None:
+def check_independent(
+    run: Callable[[torch.Tensor], torch.Tensor], images: torch.Tensor, name: str, *, may_dim: bool
+) -> None:
     """A dimmed image among others, and among its own copies. The batch keeps its shape, and so its rounding."""
-    mixed = torch.cat([images[:1], images[1:2] / 2, images[2:]])
+    mixed = torch.cat([images[:1], images[1:2] / 2, images[2:]]) if may_dim else images
     if differ(run(mixed)[1].clone(), run(mixed[1:2].expand_as(mixed))[1], 1e-4):
         raise InputError(
             f"the outputs of {name} for one image depend on the other images in its batch.",

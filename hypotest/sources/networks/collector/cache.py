@@ -14,11 +14,13 @@ from hypotest.lab.data.reading import absent, read_data
 from hypotest.lab.device import choose_device, repeatable
 from hypotest.lab.functions import Code
 from hypotest.lab.imports import FreshImports
-from hypotest.lab.models.building import layer_names
+from hypotest.lab.models.building import layer_names, parts_of
 from hypotest.plan.paths import expand
 from hypotest.plan.schema import Plan
 from hypotest.registration.code import functions_with_options
 from hypotest.sources.networks.collector.reads import Reads
+from hypotest.spec.conditions import steps
+from hypotest.spec.conditions.anatomy import Part
 from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError, blame
 from hypotest.spec.functions import function_of
@@ -82,12 +84,28 @@ class Cache:
             for name, model in plan.models.items():
                 if _network_of(model) in layers:
                     continue
-                at_hand = (self._may_download and model.data.well_known) or not self.absent(model.data)
-                with blame("models", name, "data"):
-                    data = self.data(model.data) if at_hand and not model.is_built_in else None
+                data = None if model.is_built_in else self._at_hand(name, model)
                 with blame("models", name, "architecture"):
                     layers[_network_of(model)] = layer_names(model, self.code, data)
         return {name: layers[_network_of(model)] for name, model in plan.models.items()}
+
+    def dissect(self, plan: Plan) -> dict[str, tuple[Part, ...]]:
+        """Each model's modules, which give ablations their meaning, if the plan has any."""
+        ablations = [step for own in plan.conditions.values() for step in steps(own) if step.changes == "activations"]
+        counted_in = [pattern for step in ablations for pattern in step.counts_channels_in]
+        parts: dict[Hashable, tuple[Part, ...]] = {}
+        with repeatable():
+            for name, model in plan.models.items() if ablations else ():
+                if _network_of(model) not in parts:
+                    data = self._at_hand(name, model)
+                    with blame("models", name, "architecture"):
+                        parts[_network_of(model)] = parts_of(model, self.code, data, counted_in)
+        return {name: parts[_network_of(model)] for name, model in plan.models.items() if ablations}
+
+    def _at_hand(self, name: str, model: Model) -> Dataset | None:
+        with blame("models", name, "data"):
+            is_there = (self._may_download and model.data.well_known) or not self.absent(model.data)
+            return self.data(model.data) if is_there else None
 
 
 def _network_of(model: Model) -> Model:

@@ -33,6 +33,6 @@ def image_work(
 
 def measuring_work(listed: tuple[Step, ...], measure: Measure, sizes: Mapping[str, int], classes: int) -> Costs:
     """The cost of one measure under one condition, but for attacks and tables of statistics."""
-    passing = ((position, step) for position, step in enumerate(listed) if step.splits and not step.estimate)
+    passing = ((position, step) for position, step in enumerate(listed) if step.changes == "outputs")
     work: Costs = {position: sum(sizes[split] for split in step.splits) for position, step in passing}
     return work | measure.work(sizes, classes)

@@ -206,7 +206,8 @@ class Experiment:
             models[name] = ModelRecord(
                 data=data.digest,
                 shape=data.shape,
-                classes=len(data.classes),
+                classes=data.vocabulary or len(data.classes),
+                noun=data.noun,
                 examples=self.inputs.settings[name].sizes,
                 mean=normalize.mean,
                 std=normalize.std,

@@ -126,6 +126,8 @@ class Job:
         for condition, cells in self._missing().items():
             listed = steps(condition)
             for position, step in enumerate(listed):
+                if split := step.averages_over:
+                    work[self, "mean", split, listed[:position]] = sizes[split]
                 if not (estimate := step.estimate):
                     continue
                 if (self, estimate, earlier := bearing_on(estimate, listed[:position])) not in work:
@@ -166,7 +168,9 @@ class Job:
 
         tables = functools.partial(self._table, version, gauge)
         outside = ImageCache(self._sources, self._data, self._store, version, gauge, self._name)
-        for condition, subject in battery(plain, wanted, Means(code, tables, gauge.advance, outside), working_on):
+        means = Means(code, tables, gauge.advance, outside)
+        taken = {condition: list(map(self._catalog.measure, cells)) for condition, cells in missing.items()}
+        for condition, subject in battery(plain, wanted, means, working_on, taken):
             for cell in missing[condition]:
                 gauge.begin(f"{self._name}: {_told(cell)}")
                 if not (scores := self._store.get(self._scores_key(cell))) or self._is_outdated(cell, scores):

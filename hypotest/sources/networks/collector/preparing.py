@@ -42,7 +42,8 @@ def prepare(space: Workspace, pilot_seeds: Sequence[int]) -> "PreparedNetworks":
     commands = Commands(space, plan)
     with cache.running_code(plan), repeatable():
         kind: Literal["draft", "register"] = "draft" if pilot_seeds else "register"
-        version = Version(kind=kind, plan=plan, layers=cache.survey(plan), code=code, scripts=commands.scripts)
+        layers, parts = cache.survey(plan), cache.dissect(plan)
+        version = Version(kind=kind, plan=plan, layers=layers, parts=parts, code=code, scripts=commands.scripts)
         design = network_design(version)
         downloads = (cache.absent(data) for data in data_of(design) if data.well_known)
         missing = (

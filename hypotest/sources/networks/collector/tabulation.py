@@ -1,6 +1,7 @@
 """From finished jobs to the tables that the statistics side reads."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 
 import polars as pl
@@ -39,22 +40,25 @@ def examples_table(jobs: Sequence[Job], inputs: CheckedInputs) -> pl.DataFrame |
 
 
 def blocks_table(jobs: Sequence[Job], inputs: CheckedInputs, cells: Container[Cell]) -> pl.DataFrame | None:
-    """The block sums of those cells. A user's measure that gives a single number has none."""
-    blocks = functools.cache(lambda model, split: blocks_in(view(inputs.data[model], split)))
-    trials, tables = [], []
+    """The block sums of those cells, and those by batch. A user's measure that gives a single number has none."""
+    blocks = functools.cache(lambda model, split, batch: blocks_in(view(inputs.data[model], split), batch))
+    batches, trials, tables = defaultdict(list), [], []
+    for cell, size in sorted(inputs.design.in_batches):
+        batches[cell].append(size)
     for job, cell in ((own, cell) for own in jobs for cell in own.cells if cell in cells):
-        outcome = job.outcome(cell)
-        if "blocks" in outcome or "scores" in outcome:
-            split = inputs.catalog.measure(cell).split
-            tables.append(
-                outcome["blocks"] if "blocks" in outcome else sums(outcome["scores"], blocks(job.model, split))
-            )
-            trials.append((*cell, job.seed))
+        outcome, split = job.outcome(cell), inputs.catalog.measure(cell).split
+        if "blocks" in outcome:
+            tables.append(outcome["blocks"])
+            trials.append((*cell, job.seed, 0))
+        elif "scores" in outcome:
+            tables += (sums(outcome["scores"], blocks(job.model, split, batch)) for batch in (0, *batches[cell]))
+            trials += ((*cell, job.seed, batch) for batch in (0, *batches[cell]))
     if not trials:
         return None
-    rows = pl.DataFrame(trials, schema=TRIAL, orient="row").join(
+    rows = pl.DataFrame(trials, schema=[*TRIAL, "batch"], orient="row").join(
         pl.select(block=pl.int_range(BLOCKS)), how="cross", maintain_order="left_right"
     )
+    rows = rows.with_columns(pl.col("block") + BLOCKS * pl.col("batch"))
     rows = rows.hstack(pl.DataFrame(torch.cat(tables).numpy(), schema=["size", "value"], orient="row"))
     return rows.filter((pl.col("size") > 0) | (pl.col("value") != 0)).select(BLOCK_SUMS.names()).cast(BLOCK_SUMS)
 

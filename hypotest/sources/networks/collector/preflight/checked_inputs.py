@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from hypotest.lab.blocks import blocks_in
 from hypotest.lab.conditions.kind import digest_other_data
 from hypotest.lab.data.dataset import Dataset
 from hypotest.lab.models.building import same_start
@@ -11,7 +12,7 @@ from hypotest.lab.models.inspection.tracing import norm_layers
 from hypotest.lab.models.network import Network
 from hypotest.plan.boundaries import check_resolution
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design
+from hypotest.plan.design import Claim, Design
 from hypotest.registration.lock import InputDigests
 from hypotest.sources.networks.collector.cache import Cache
 from hypotest.sources.networks.collector.inputs import Inputs, start_of
@@ -60,6 +61,7 @@ class CheckedInputs(Inputs):
             if (unit := design.unit_of(claim)) != "seed" and min(map(self.units, claim.cells)) < 2:
                 problem = f'hypothesis "{claim.name}" is scored on one {unit}, and a test needs two.'
                 raise InputError(problem, "Widen its split, or choose another unit.").at("hypotheses", claim.name)
+            self._check_batches(claim)
         check_resolution(design, self.examples)
 
     def warnings(self) -> list[str]:
@@ -86,6 +88,16 @@ class CheckedInputs(Inputs):
             del self.made[origin, seed]
             raise
 
+    def _check_batches(self, claim: Claim) -> None:
+        for comparison in claim.comparisons if self.design.takes_examples else ():
+            size = self._catalog.cluster(comparison.cells)
+            views = (self.settings[cell.model].view(self._catalog.measure(cell).split) for cell in comparison.cells)
+            if size and any(len(blocks_in(images, size).unique()) < 2 for images in views):
+                raise InputError(
+                    f'in "{comparison.label}" all examples lie in one batch of {size:,}, and a test needs two or more.',
+                    "Choose a smaller batch. Where two sizes are compared, let one divide the other.",
+                ).at("hypotheses", claim.name)
+
     def _check_network(self, name: str, network: Network) -> None:
         self.normalize[name] = network.normalize
         self.cautions[name] |= dict.fromkeys(network.cautions)
@@ -96,10 +108,11 @@ class CheckedInputs(Inputs):
                 self.cautions[name][
                     f"norm_mode: train cannot move the statistics of frozen layers: {listing(frozen, 3)}."
                 ] = None
-        self._note_flaws(name, (*network.flaws, *check_gradient(name, network, self)))
+        self._note_flaws(name, (*network.flaws, *data.flaws, *check_gradient(name, network, self)))
         if not model.train:
             self._note_flaws(name, self._guesses(name))
-        if model.pretrained and model.data.normalize is None and network.normalize == data.normalization(None):
+        is_guessed = model.pretrained and model.data.normalize is None and not data.records
+        if is_guessed and network.normalize == data.normalization(None):
             self.cautions[name]["Its inputs are normalised by the training split's own mean and spread."] = None
         listed = (step for condition in self.design.plan.conditions.values() for step in steps(condition))
         if any(step.follows_gradient == "features" and step.source == name for step in listed):
@@ -107,7 +120,8 @@ class CheckedInputs(Inputs):
         for cell in self._own_cells[name]:
             measure = self._catalog.measure(cell)
             # As the plan writes it: on a network whose statistics are out of reach, a swap would seem to do nothing.
-            if measure.statistics in ("given", "stored") or any(step.estimate for step in self._catalog.written(cell)):
+            swaps = any(step.estimate for step in (*self._catalog.written(cell), *self._catalog.all_steps(cell)))
+            if measure.statistics in ("given", "stored") or swaps:
                 network.require_swappable()
             if measure.reads_features:
                 network.require_features()
@@ -115,7 +129,7 @@ class CheckedInputs(Inputs):
     def _guesses(self, name: str) -> Iterator[Flaw]:
         """What hypotest chose about the data of a network that was trained elsewhere, and cannot know."""
         model, data = self.design.plan.models[name], self.data[name]
-        if model.checkpoint and model.data.normalize is None and data.values != "normalized":
+        if model.checkpoint and model.data.normalize is None and data.values not in ("normalized", "records"):
             yield Flaw(
                 'The plan gives no "normalize", and only the author knows which inputs the checkpoint was trained on.',
                 'Give the data "normalize: {mean: [...], std: [...]}" as in its training, or "normalize: none".',

@@ -12,6 +12,7 @@ from hypotest.lab.user_code import user_code
 from hypotest.sources.networks.catalog import catalog_of
 from hypotest.sources.networks.collector.inputs import Inputs
 from hypotest.spec.conditions.kind import Step
+from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
 
 
@@ -34,6 +35,9 @@ def check_gradient(name: str, network: Network, inputs: Inputs) -> Iterator[Flaw
     is_measured = any(cell.model == name and catalog.measure(cell).follows_gradient for cell in design.cells)
     if not (regularised or is_measured or is_needed(measured + unchecked)):
         return
+    if not network.feeding.has_gradients:
+        problem = "the plan needs a gradient in the inputs, but they are tokens or mappings of tensors."
+        raise InputError(problem, "Attacks and LIGS need examples that are one float tensor.")
     data = inputs.dataset(name)
     index = probe_positions(len(data.train), data.device)
     images, labels = data.train.pixels(index), data.train.labels[index]

@@ -1,4 +1,4 @@
-"""Trying the user's functions before the plan is locked, when a mistake in them still costs no amendment."""
+"""Trying ablations and the user's functions before the plan is locked, when a mistake still costs no amendment."""
 
 import math
 from dataclasses import replace
@@ -6,8 +6,8 @@ from dataclasses import replace
 import torch
 
 from hypotest.lab.applying import asked_for
-from hypotest.lab.conditions import under
 from hypotest.lab.conditions.kind import Means
+from hypotest.lab.conditions.kind import rehearse as rehearse_step
 from hypotest.lab.measures import take
 from hypotest.lab.subjects import Subject
 from hypotest.lab.unlearning.kind import check as check_method
@@ -30,13 +30,15 @@ def rehearse(inputs: CheckedInputs) -> list[Flaw]:
     catalog, design = inputs.catalog, inputs.design
     pieces: dict[str, dict[Step | Measure, tuple[Cell, str]]] = {}
     for cell in design.cells:
-        measure, listed, entry = catalog.measure(cell), catalog.steps(cell), catalog.entry(cell)
+        measure, listed, entry = catalog.measure(cell), catalog.all_steps(cell), catalog.entry(cell)
+        if any(step.changes == "network" and step.is_own and not step.cluster for step in listed):
+            listed = tuple(step for step in listed if not step.is_rehearsed)  # which would meet another network
         found = [(cell.model, step, entry) for step in listed]
         for name in (cell.model, *catalog.sources(cell)):
             train = design.plan.models[name].train
             found += [(name, step, str(train and train.under)) for step in catalog.under(name)]
         for name, step, entry in found:
-            if step.is_own:
+            if step.is_own or step.is_rehearsed:
                 pieces.setdefault(name, {}).setdefault(step, (cell, entry))
         if measure.is_own:
             pieces.setdefault(cell.model, {}).setdefault(measure, (cell, entry))
@@ -65,9 +67,7 @@ def _try(piece: Step | Measure, cell: Cell, entry: str, subject: Subject, inputs
     code = inputs.cache.code
     if isinstance(piece, Step):
         with blame("conditions", entry), torch.no_grad():
-            changed = under(piece, subject, Means(code))
-            changed.network(changed.view("test").pixels(torch.arange(2, device=subject.data.device)))
-        return changed
+            return rehearse_step(piece, subject, Means(code))
     share = min(1.0, max(IMAGES, 4 * len(subject.data.classes)) / inputs.examples(cell))
     few = Selection(of=piece.split, part=(0, math.ceil(share * 1e6) / 1e6)).applied_to(piece.split)
     with blame("measures", cell.measure):

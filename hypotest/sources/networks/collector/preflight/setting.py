@@ -11,6 +11,7 @@ from hypotest.lab.data.readers.corrupted import CorruptedFile
 from hypotest.lab.data.splits import View, view
 from hypotest.lab.measures.kind import check as check_measure
 from hypotest.lab.setting import DIVIDE
+from hypotest.lab.subjects import ONLY_OUTPUTS
 from hypotest.plan.catalog import Cell
 from hypotest.sources.networks.catalog import NetworkCatalog
 from hypotest.sources.networks.collector.cache import Cache
@@ -54,6 +55,13 @@ class ModelSetting:
             for split in measure.splits:
                 self.view(split)
             of_measure = list(check_measure(measure, self, cell.measure))
+            of_measure += self._check_steps(measure.referred, entry, cell.condition, cell.measure, measure.splits)
+            if any(step.cluster for step in listed) and not (
+                measure.is_own or (measure.reads_outputs and not measure.reads_features)
+            ):
+                raise InputError(
+                    ONLY_OUTPUTS, f'Take a measure of the outputs under "{entry}", such as accuracy or ece.'
+                )
         yield from self._seen_images(cell)
         for where, found in (
             (("conditions", entry), self._check_steps(listed, entry, cell.condition, cell.measure, measure.splits)),
@@ -76,7 +84,9 @@ class ModelSetting:
     ) -> list[str | Flaw]:
         uses = ((step, Use(name, listed[:i], listed[i + 1 :], measure, splits)) for i, step in enumerate(listed))
         with blame("conditions", entry):
-            return [found for step, use in uses for found in check_step(step, self, use)]
+            found = [own for step, use in uses for own in check_step(step, self, use)]
+        referred = (step.referred for step in listed if step.referred)
+        return found + [own for others in referred for own in self._check_steps(others, entry, name, measure, splits)]
 
     def _seen_images(self, cell: Cell) -> Iterator[Flaw]:
         def seen(problem: str, remedy: str, key: str) -> Flaw:

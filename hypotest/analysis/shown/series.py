@@ -1,4 +1,4 @@
-"""The terms of `show` entries: described over the seeds, never judged."""
+"""One shown term over the seeds, with its share, classes, bins or layers."""
 
 import dataclasses
 from collections.abc import Iterator

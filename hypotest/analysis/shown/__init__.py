@@ -1,0 +1,1 @@
+"""The terms of `show` entries: described, never judged."""

@@ -1,0 +1,142 @@
+"""Ablations: other activations at some layers, channels or attention heads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+from hypotest.spec.conditions.kind import Step, Sweep
+from hypotest.spec.errors import InputError
+from hypotest.spec.kinds import Meaning
+from hypotest.spec.options import Arguments, option
+from hypotest.spec.wording import Inline, code, images_of, listing, named
+
+_ENDS = {"first": 0, "last": -1}
+_SWEEPS = {
+    "each_layer": Sweep("only the layer on the axis is ablated", True, "layer"),
+    "each_head": Sweep("only one head is ablated at a time", True, "head"),
+    "each_channel": Sweep("only the channel on the axis is ablated", True, "channel"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ablate(Step):
+    """Other activations in the place of the outputs of some layers, channels or attention heads."""
+
+    ablate: Literal["zero", "mean", "resample", "patch"] = option(
+        "Zeros, the mean over a split, a random example's activations, or the same example's from elsewhere"
+    )
+    from_: str | None = option(
+        "For mean and resample a split, by default train; for patch a condition or a column of texts", None
+    )
+    layers: tuple[str, ...] | None = option(
+        "Names or globs of the modules whose outputs are replaced", None, min_length=1
+    )
+    channels: tuple[int, ...] | None = option("Only these channels of each layer, from 0", None, min_length=1)
+    heads: dict[str, int | tuple[int, ...]] | None = option(
+        "Or attention heads, as {LAYER: [heads]}: an attention layer's number or name, and heads, both from 0", None
+    )
+    position: tuple[int | Literal["first", "last"], ...] | None = option(
+        "Only at these tokens: first, last, or numbers, from 0 or back from -1", None, min_length=1
+    )
+    sweep: Literal["each_layer", "each_head", "each_channel"] | None = option(
+        "A family with a member for each layer, head or channel", None
+    )
+
+    key = "ablate"
+    changes = "activations"
+    is_rehearsed = True
+    remark = (
+        "A head is ablated in its output, before the heads are merged. The activations that stand in come from passes "
+        "in which nothing else of the same condition is ablated."
+    )
+
+    def __post_init__(self) -> None:
+        if self.heads is not None:
+            listed = {layer: [own] if isinstance(own, int) else own for layer, own in self.heads.items()}
+            if not (listed and all(own and min(own) >= 0 for own in listed.values())):
+                remedy = "List some heads of each layer, from 0: heads: {7: [3, 9]}."
+                raise InputError('"heads" names no head, or one below 0.', remedy, where=("heads",))
+            object.__setattr__(
+                self, "heads", Arguments({name: tuple(sorted(set(own))) for name, own in listed.items()})
+            )
+        if self.channels:
+            if min(self.channels) < 0:
+                raise InputError("channels are numbered from 0 up.", "Give their numbers.", where=("channels",))
+            object.__setattr__(self, "channels", tuple(sorted(set(self.channels))))
+        self._check_sites()
+        if self.ablate == "patch" and not self.from_:
+            remedy = 'Add "from": a condition, such as from: intact, or a column of the data with other texts.'
+            raise InputError("a patch needs a place to take the activations from.", remedy, where=("ablate",))
+        if self.ablate == "zero" and self.from_:
+            raise InputError('zeros come from nowhere, so "from" would do nothing.', "Remove it.", where=("from",))
+
+    def _check_sites(self) -> None:
+        of_heads = bool(self.heads) or self.sweep == "each_head"
+        if not (self.layers or of_heads):
+            remedy = "Add layers: [NAME], or heads: {LAYER: [HEAD]}, or sweep: each_head."
+            raise InputError("this ablation does not say where it acts.", remedy, where=("ablate",))
+        if self.heads and self.layers:
+            remedy = "Give each a condition of its own, and apply them together with a list: both: [first, second]."
+            raise InputError('an ablation takes "layers" or "heads", not both.', remedy, where=("heads",))
+        if of_heads and (self.channels or self.sweep == "each_channel"):
+            raise InputError("a head is ablated in all its channels.", "Ablate heads or channels.", where=("ablate",))
+
+    @property
+    def is_random(self) -> bool:
+        return self.ablate == "resample"
+
+    @property
+    def splits(self) -> tuple[str, ...]:
+        return (self.from_ or "train",) if self.ablate in ("mean", "resample") else ()
+
+    @property
+    def refers_to(self) -> str | None:
+        return self.from_ if self.ablate == "patch" else None
+
+    @property
+    def swept(self) -> Sweep | None:
+        return _SWEEPS[self.sweep] if self.sweep else None
+
+    @property
+    def averages_over(self) -> str | None:
+        return self.splits[0] if self.ablate == "mean" else None
+
+    @property
+    def counts_channels_in(self) -> tuple[str, ...]:
+        return self.layers or () if self.sweep == "each_channel" and not self.channels else ()
+
+    def spelled(self, meaning: Meaning) -> Self:
+        from_ = meaning(self.splits[0], "from") if self.splits else self.from_
+        return replace(self, from_=from_, position=self.positions)
+
+    def sentence(self) -> Inline:
+        split = images_of(self.from_ or "train")
+        how: dict[str, Inline] = {
+            "zero": "zeros",
+            "mean": f"its mean over the {split}",
+            "resample": f"that of one of the {split}, drawn at random for each seed and image",
+            "patch": ["that of the same image, taken from ", code(str(self.from_))],
+        }
+        where: Inline = ["each attention head", [" in ", code(listing(self.layers, 200))] if self.layers else ""]
+        if self.heads:
+            told = (f"{named('head', own, 200)} of attention layer {layer}" for layer, own in self.chosen_heads.items())
+            where = "; ".join(told)
+        elif self.sweep != "each_head":
+            channels = f"{named('channel', self.channels, 200)} of " if self.channels else ""
+            where = [channels, code(listing(self.layers or (), 200))]
+        return [
+            "The output of ",
+            where,
+            " is replaced by ",
+            how[self.ablate],
+            f". Only at the token {named('position', self.position)}." if self.position else ".",
+            f" Each member does so for one {self.swept.axis} alone." if self.swept else "",
+        ]
+
+    @property
+    def positions(self) -> tuple[int, ...] | None:
+        return tuple(sorted({_ENDS[at] if isinstance(at, str) else at for at in self.position or ()})) or None
+
+    @property
+    def chosen_heads(self) -> Mapping[str, tuple[int, ...]]:
+        return {layer: own for layer, own in (self.heads or {}).items() if isinstance(own, tuple)}

@@ -1,0 +1,36 @@
+"""The matched control of an ablation."""
+
+from dataclasses import dataclass
+
+from hypotest.spec.conditions.kind import Step
+from hypotest.spec.options import option
+from hypotest.spec.wording import Inline, code, listing
+
+
+@dataclass(frozen=True, kw_only=True)
+class Like(Step):
+    """An ablation's matched control: the same operation on as many other sites, drawn for each seed and example."""
+
+    like: str = option("The condition whose ablation is matched; a family gives a family", min_length=1)
+    among: tuple[str, ...] | None = option(
+        "Names or globs of the layers to draw from; by default all heads, or the same layer of other blocks",
+        None,
+        min_length=1,
+    )
+
+    key = "like"
+    changes = "activations"
+    is_applied = False
+    remark = (
+        "Unless it names layers, a matched control draws heads from all attention layers, channels from the same "
+        "layer, and layers from those of the same class and place in other blocks."
+    )
+
+    @property
+    def matches(self) -> tuple[str, tuple[str, ...] | None]:
+        return self.like, self.among
+
+    def sentence(self) -> Inline:
+        within: Inline = [" from ", code(listing(self.among, 200))] if self.among else ""
+        drawn = " at random for each seed and image."
+        return ["The matched control of ", code(self.like), ": the same, on as many other sites, drawn", within, drawn]

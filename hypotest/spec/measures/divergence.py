@@ -1,0 +1,51 @@
+"""How far a condition moves the outputs."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from hypotest.spec.conditions.kind import Step
+from hypotest.spec.measures.kind import Measure
+from hypotest.spec.options import option
+from hypotest.spec.wording import Inline, code
+
+
+@dataclass(frozen=True, kw_only=True)
+class Divergence(Measure):
+    """The mean Kullback-Leibler divergence, in nats, from another condition's outputs on the same example."""
+
+    measure: Literal["divergence"] = option("What is measured")
+    from_: str | None = option("That other condition; by default the network as it is", None, min_length=1)
+
+    reads_outputs = True
+    reads_probabilities = True
+    scores_rows = True
+    compares = True
+
+    @property
+    def is_random(self) -> bool:  # type: ignore[override]
+        return any(step.is_random for step in self.referred)
+
+    @property
+    def refers_to(self) -> str | None:
+        return self.from_
+
+    def referring(self, listed: tuple[Step, ...]) -> Measure:
+        return DivergenceFrom(measure=self.measure, split=self.split, class_=self.class_, steps=listed)
+
+    def sentence(self) -> Inline:
+        other: Inline = ["under ", code(self.from_)] if self.from_ else "of the network as it is"
+        mean = f"The mean of KL(p ‖ q) in nats over {self.scored_images}, for the probabilities p "
+        return [mean, other, ", and q under the condition."]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DivergenceFrom(Divergence):
+    """The divergence from a condition that is spelled out."""
+
+    steps: tuple[Step, ...] = ()
+
+    is_in_plans: ClassVar[bool] = False
+
+    @property
+    def referred(self) -> tuple[Step, ...]:
+        return self.steps

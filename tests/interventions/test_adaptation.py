@@ -1,0 +1,108 @@
+"""Test-time adaptation against a plain second implementation, and batches as the unit of its tests."""
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from torch import nn
+
+from hypotest.analysis.pairing import Pairing
+from hypotest.lab.randomness import shuffled_order
+from hypotest.spec.errors import InputError
+from tests.interventions import nets
+from tests.interventions.studies import measurements, prepared, write
+from tests.interventions.test_layers import IMAGES, LABELS, own
+from tests.study.results import claim
+
+PLACES = torch.from_numpy(np.random.RandomState(0).permutation(len(LABELS)))
+
+
+def batches(size, seed=0):
+    listed = PLACES.argsort().split(size)
+    return [listed[position] for position in shuffled_order(len(listed), seed, "stream/test", torch.device("cpu"))]
+
+
+def tent(module, stream, lr, images=IMAGES):
+    """After Wang et al.'s description: batch statistics, and Adam on the norm layers' scales and shifts."""
+    norms = [layer for layer in module.modules() if isinstance(layer, nn.BatchNorm2d)]
+    for layer in norms:
+        layer.running_mean = layer.running_var = None
+    optimizer = torch.optim.Adam([weight for layer in norms for weight in (layer.weight, layer.bias)], lr)
+    found = torch.empty(len(LABELS))
+    for index in stream:
+        logits = module(images[index])
+        found[index] = logits.detach().log_softmax(1)[range(len(index)), LABELS[index]]
+        torch.distributions.Categorical(logits=logits).entropy().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return found
+
+
+def study(folder, conditions, predict="c > intact", measures=None, **entries):
+    entries = own(folder, "Convolutional") | {"analysis": {}} | entries
+    return write(
+        folder, conditions, measures, hypotheses={"helps": claim(predict, measure="log_probability")}, **entries
+    )
+
+
+def test_batch_statistics_tent_and_a_function_agree_with_plain_loops(tmp_path):
+    conditions = {
+        "c": {"adapt": "batch", "batch": 50},
+        "tent": {"adapt": "tent", "batch": 50, "lr": 0.05},
+        "dim": {"transform": "nets.py:halved"},
+        "both": ["dim", "tent"],
+        "mine": {"adapt": "nets.py:by_batch", "batch": 50, "options": {"momentum": 0.3}},
+    }
+    measures = {"log_probability": {"measure": "log_probability"}, "zero": {"measure": "log_probability", "class": 0}}
+    trials = measurements(study(tmp_path, conditions, measures=measures, seeds=[0, 7])).trials
+    found = {row[:3]: row[3] for row in trials.select("condition", "measure", "seed", "value").rows()}
+    for seed in (0, 7):
+        stream, step = batches(50, seed), nets.by_batch(nets.build("Convolutional"), 0.3)
+        mine = torch.empty(len(LABELS))
+        for index in stream:
+            mine[index] = step(IMAGES[index]).detach().log_softmax(1)[range(len(index)), LABELS[index]]
+        expected = {
+            "c": tent(nets.build("Convolutional"), stream, 0.0),
+            "tent": tent(nets.build("Convolutional"), stream, 0.05),
+            "both": tent(nets.build("Convolutional"), stream, 0.05, IMAGES / 2),
+            "mine": mine,
+        }
+        for name, scores in expected.items():
+            assert found[name, "log_probability", seed] == pytest.approx(scores.mean().item(), abs=1e-4)
+            assert found[name, "zero", seed] == pytest.approx(scores[LABELS == 0].mean().item(), abs=1e-4)
+    assert abs(found["tent", "log_probability", 0] - found["c", "log_probability", 0]) > 0.01
+    assert found["tent", "log_probability", 0] != found["tent", "log_probability", 7]
+
+
+def test_a_batch_is_one_observation(tmp_path):
+    path = study(tmp_path, {"c": {"adapt": "batch", "batch": 199}})
+    design = prepared(path).design
+    sample = Pairing(design, measurements(path)).pair(design.claims[0].comparisons[0]).sample
+    with torch.no_grad():
+        plain = nets.build("Convolutional")(IMAGES).log_softmax(1)[range(len(LABELS)), LABELS]
+    gains = tent(nets.build("Convolutional"), batches(199), 0.0) - plain
+    means = [gains[index].mean().item() for index in batches(199)]
+    assert (sample.n, float(sample.df)) == (3, 2)
+    assert float(sample.errors) == pytest.approx(stats.sem(means), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("conditions", "entries", "message"),
+    [
+        ({"c": {"adapt": "batch"}}, {"analysis": {"unit": "example"}}, "examples of a batch depend on each other"),
+        ({"c": {"adapt": "batch", "batch": 600}}, {}, "all examples lie in one batch"),
+        ({"c": {"adapt": "batch", "lr": 0.1}}, {}, '"lr" is for tent'),
+        ({"c": {"adapt": "tnet"}}, {}, 'Did you mean "tent"'),
+        ({"a": {"adapt": "tent"}, "b": {"shuffle": "images"}, "c": ["a", "b"]}, {}, "Put it last"),
+        ({"a": {"adapt": "tent"}, "b": {"swap": "sham"}, "c": ["b", "a"]}, {}, "would undo an earlier swap"),
+        ({"c": {"adapt": "tent"}}, {"show": {"d": {"measure": "drift", "terms": "c"}}}, "gives its outputs alone"),
+    ],
+)
+def test_what_adaptation_cannot_serve_is_refused(tmp_path, conditions, entries, message):
+    with pytest.raises(InputError, match=message):
+        prepared(study(tmp_path, conditions, **entries))
+
+
+def test_batch_statistics_need_batch_norm(tmp_path):
+    with pytest.raises(InputError, match="no norm layers that can use the statistics of a batch"):
+        prepared(study(tmp_path, {"c": {"adapt": "batch"}}, **own(tmp_path, "Hiding")))
