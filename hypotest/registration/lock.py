@@ -96,6 +96,8 @@ class InputDigests:
     weights: dict[int, str] = field(default_factory=dict)
     others: dict[str, str] = field(default_factory=dict)
     """The digests of the other data sets that its conditions draw from, under the keys of `other_data`."""
+    settings: str = ""
+    """The digest of a transformers model's configuration."""
 
 
 @dataclass(frozen=True, kw_only=True)

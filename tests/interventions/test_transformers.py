@@ -1,5 +1,7 @@
 """Ablations in transformers, against plain hooks on one example at a time."""
 
+from hypotest.analysis.pairing import Pairing
+from tests.interventions.studies import measurements
 import json
 import shutil
 
@@ -218,10 +220,10 @@ def test_a_model_needs_its_own_head_names_and_no_code(tmp_path):
     with pytest.raises(InputError, match='the label "fine" does not name one class'):
         prepared(path := write(tmp_path, {}, **on_texts("bert")))
     write_rows(tmp_path)
-    before = prepared(path).inputs.digests["m"].weights
+    before = prepared(path).inputs.digests["m"].settings
     config = json.loads((file := tmp_path / "bert/config.json").read_text())
     file.write_text(json.dumps(config | {"num_attention_heads": 2}))
-    assert prepared(path).inputs.digests["m"].weights != before
+    assert prepared(path).inputs.digests["m"].settings != before
     (tmp_path / "bert/code.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     file.write_text(json.dumps(config | {"model_type": "mine", "auto_map": {"AutoConfig": "code.Config"}}))
     with pytest.raises(InputError, match="code of its own, which hypotest never runs"):
@@ -263,3 +265,12 @@ def test_the_report_has_prompts_a_map_and_a_note_on_the_missing_control(tmp_path
     assert all(low < own.mean < high for own in result.verdicts.show["heads"] for low, high in [own.ci_examples])
     assert b"jane-doe" not in result.pdf.read_bytes() and "jane-doe" not in text
     assert hypotest.verify(result.pdf).complete
+
+
+def test_two_published_models_pair_prompt_by_prompt(tmp_path):
+    plains = {kind: ByHand(tmp_path, kind) for kind in ("gpt2", "llama")}
+    models = {kind: on_texts(kind)["models"]["m"] for kind in plains}
+    entries = on_texts("gpt2") | {"models": models, "show": {}, "hypotheses": {"h": claim("gpt2.intact > llama.intact")}}
+    design = prepared(path := write(tmp_path, {}, **entries)).design
+    paired = Pairing(design, measurements(path)).pair(design.claims[0].comparisons[0])
+    close(paired.sample.values, [plains["gpt2"].score(row) - plains["llama"].score(row) for row in rows()])

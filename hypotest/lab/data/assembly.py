@@ -30,10 +30,6 @@ def assemble(found: Found, options: Data, device: torch.device, tell: Tell, mode
     """`model` is the one whose outputs the labels name."""
     notes, records = list(found.notes), found.records
     vocabulary = outputs = model.config.get_text_config().vocab_size if model and model.is_causal else 0
-    names = next((note.names for note in notes if isinstance(note, Numbering)), ())
-    if model and names and not all(re.fullmatch(r"n\d{8}", name) for name in names):  # ImageNet's sort into place
-        found, names = _as_the_model_numbers(found, names, model)
-        notes, outputs = list(found.notes), len(names)
     division: Division = "given"
     if found.test is None and options.test_share == 1:
         train, test, division = found.train, found.train, "none"
@@ -46,6 +42,14 @@ def assemble(found: Found, options: Data, device: torch.device, tell: Tell, mode
         raise InputError(problem, "Remove test_share.", where=("test_share",))
     else:
         train, test = found.train, found.test
+    names = next((note.names for note in notes if isinstance(note, Numbering)), ())
+    if model and names and not all(re.fullmatch(r"n\d{8}", name) for name in names):  # ImageNet's sort into place
+        known = model.config.id2label
+        numbers = np.array(numbers_in(model.written, known, names))
+        train, test = (replace(part, labels=numbers[part.labels]) for part in (train, test))
+        notes = [note for note in notes if not isinstance(note, Numbering)]
+        notes.append("The classes are matched to the model's outputs by their names.")
+        names, outputs = tuple(known[output] for output in sorted(known)), len(known)
     _check_labels(train, test, notes, has_known_classes=bool(model))
     values: Values
     if records:
@@ -78,16 +82,6 @@ def assemble(found: Found, options: Data, device: torch.device, tell: Tell, mode
         vocabulary=vocabulary,
         flaws=(*found.flaws, *_repeats(records, images[1].tolist())) if records else (),
     )
-
-
-def _as_the_model_numbers(found: Found, names: Sequence[str], model: Repository) -> tuple[Found, tuple[str, ...]]:
-    """The findings with each class at the model's output of that name, and the names of all its outputs."""
-    known = model.config.id2label
-    numbers = np.array(numbers_in(model.written, known, names))
-    parts = [replace(part, labels=numbers[part.labels]) for part in (found.train, found.test) if part]
-    notes = [note for note in found.notes if not isinstance(note, Numbering)]
-    notes.append("The classes are matched to the model's outputs by their names.")
-    return Found.of(parts, notes, found.records), tuple(known[output] for output in sorted(known))
 
 
 def _repeats(records: Records, tested: list[int]) -> Iterator[Flaw]:

@@ -1,5 +1,6 @@
 """Networks from transformers: causal language models, text classifiers and image classifiers."""
 
+import hashlib
 import json
 from typing import Any
 
@@ -45,12 +46,12 @@ def from_transformers(
     return module, _published(repository, model) if takes_images and is_loaded else None if takes_images else _AS_IT_IS
 
 
-def settings_of(repository: Repository) -> torch.Tensor:
-    """What decides a pretrained model's outputs beside its weights, as bytes for their digest."""
+def settings_of(repository: Repository) -> str:
+    """The digest of what decides a model's outputs beside its weights."""
     config, pixels = repository.settings("config.json"), repository.settings("preprocessor_config.json")
     kept = {key: value for key, value in config.items() if key not in ("transformers_version", "_name_or_path")}
     text = json.dumps([kept, [pixels.get(key) for key in _PIXEL_KEYS]], sort_keys=True)
-    return torch.tensor(list(text.encode()), dtype=torch.uint8)
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def _loaded(model: Model, repository: Repository, loader: str, config: Any) -> nn.Module:

@@ -1,5 +1,6 @@
 """The names of a plan that runs its own trials, and what each stands for on each network."""
 
+from hypotest.spec.splits import steps_of
 import copy
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -210,7 +211,11 @@ class NetworkCatalog(Catalog):
 
     def images(self, cell: Cell) -> tuple[Hashable, str]:
         """The data and the split that a cell is scored on."""
-        return self.known(self.plan.models[cell.model].data.source), self.measure_options[cell.measure].split
+        data, split = self.plan.models[cell.model].data, self.measure_options[cell.measure].split
+        if (data.tokenizer or data.labels_of) and all(part.examples for part in steps_of(split)[1]):
+            # Two published models get the same rows, each in its own tokens, unless labels have a say in the split.
+            return replace(data, tokenizer=None, labels_of=None, truncate=None).source, split
+        return self.known(data.source), split
 
     def build(self, model: str) -> tuple[object, ...]:
         """What decides a model's module, short of its weights."""

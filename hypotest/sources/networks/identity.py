@@ -32,7 +32,8 @@ def _scoring(catalog: NetworkCatalog, split: str, cell: Cell, seed: int) -> Hash
     methods, sources = catalog.methods(cell.model), _sources(catalog, catalog.steps(cell), seed)
     while methods and _leaves_no_mark(catalog, methods[-1], cell):
         methods.pop()
-    return _weights(catalog, cell.model, methods, seed), catalog.images(cell)[0], condition, measure, *tap, *sources
+    data = catalog.known(catalog.model_options[cell.model].data.source)
+    return _weights(catalog, cell.model, methods, seed), data, condition, measure, *tap, *sources
 
 
 def _weights(catalog: NetworkCatalog, name: str, methods: Sequence[Method | Applied], seed: int) -> Hashable:

@@ -108,10 +108,7 @@ class Inputs:
         model = self.design.plan.models[name]
         if model.pretrained:
             network = self.network(name, seed)
-            state = network.module.state_dict()
-            if model.architecture.startswith(HUB):
-                state["+settings"] = settings_of(Repository(model.architecture, self.cache.locate))
-            return network, tensor_digest(state), model.architecture
+            return network, tensor_digest(network.module.state_dict()), model.architecture
         made = self.made.get((self._catalog.lineage(name)[-1], seed))
         path = made.path if made else self.cache.locate(model.checkpoint_of(seed))
         weights = read_checkpoint(path)

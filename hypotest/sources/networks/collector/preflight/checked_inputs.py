@@ -1,5 +1,8 @@
 """The data and checkpoints that a design needs, read and checked before anything is locked or trained."""
 
+from hypotest.lab.hub import Repository
+from hypotest.lab.models.transformers import settings_of
+from hypotest.spec.data import HUB
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -48,8 +51,10 @@ class CheckedInputs(Inputs):
                 data = self.data[name] = cache.data(options)
                 data.normalization(options.normalize)
             setting = self.settings[name] = ModelSetting(name, data, self._catalog, cache)
+            weights, architecture = self._check_weights(name), design.plan.models[name].architecture
+            settings = settings_of(Repository(architecture, cache.locate)) if architecture.startswith(HUB) else ""
             self.digests[name] = InputDigests(
-                data=data.digest, weights=self._check_weights(name), others=self._check_others(name)
+                data=data.digest, weights=weights, others=self._check_others(name), settings=settings
             )
             setting.check_training()
             self._note(name, setting.check_unlearning())
