@@ -1,7 +1,5 @@
 """Ablations in transformers, against plain hooks on one example at a time."""
 
-from hypotest.analysis.pairing import Pairing
-from tests.interventions.studies import measurements
 import json
 import shutil
 
@@ -9,9 +7,22 @@ import pytest
 import torch
 
 import hypotest
+from hypotest.analysis.pairing import Pairing
 from hypotest.lab.data.readers.digits import read_digits
+from hypotest.lab.models import matrices
 from hypotest.spec.errors import InputError
-from tests.interventions.studies import WORDS, close, on_texts, prepared, rows, scores, tiny, write, write_rows
+from tests.interventions.studies import (
+    WORDS,
+    close,
+    measurements,
+    on_texts,
+    prepared,
+    rows,
+    scores,
+    tiny,
+    write,
+    write_rows,
+)
 from tests.study.results import claim, text_of
 
 MERGING = {
@@ -57,7 +68,8 @@ class ByHand:
 
 
 @pytest.mark.parametrize("kind", MERGING)
-def test_heads_are_ablated_as_plain_hooks_do_it(tmp_path, kind):
+def test_heads_are_ablated_as_plain_hooks_do_it(tmp_path, kind, monkeypatch):
+    monkeypatch.setattr(matrices, "LEAST_WEIGHTS", 1)  # so that these layers take the way of large ones
     plain, sites = ByHand(tmp_path, kind), {"heads": {"1": [0, 3]}}
     conditions = {
         "zero": {"ablate": "zero", **sites},
@@ -270,7 +282,11 @@ def test_the_report_has_prompts_a_map_and_a_note_on_the_missing_control(tmp_path
 def test_two_published_models_pair_prompt_by_prompt(tmp_path):
     plains = {kind: ByHand(tmp_path, kind) for kind in ("gpt2", "llama")}
     models = {kind: on_texts(kind)["models"]["m"] for kind in plains}
-    entries = on_texts("gpt2") | {"models": models, "show": {}, "hypotheses": {"h": claim("gpt2.intact > llama.intact")}}
+    entries = on_texts("gpt2") | {
+        "models": models,
+        "show": {},
+        "hypotheses": {"h": claim("gpt2.intact > llama.intact")},
+    }
     design = prepared(path := write(tmp_path, {}, **entries)).design
     paired = Pairing(design, measurements(path)).pair(design.claims[0].comparisons[0])
     close(paired.sample.values, [plains["gpt2"].score(row) - plains["llama"].score(row) for row in rows()])

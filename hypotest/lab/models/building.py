@@ -16,6 +16,7 @@ from hypotest.lab.models.inspection.copying import private_copy
 from hypotest.lab.models.inspection.places import Place, parts_in
 from hypotest.lab.models.inspection.tracing import norm_layers
 from hypotest.lab.models.libraries import from_library
+from hypotest.lab.models.matrices import use_onednn
 from hypotest.lab.models.network import Network, probe_positions
 from hypotest.lab.models.transformers import from_transformers
 from hypotest.lab.models.weights.checkpoints import Checkpoint, Weights, same_values
@@ -81,6 +82,8 @@ def build_network(
         trusted=model.is_built_in,
         feeding=feeding,
     )
+    if model.architecture.startswith(HUB):
+        use_onednn(network.module, lambda: network(probes))
     if model.train:
         _require_trainable(network.module, model)
     elif network.outputs > data.outputs:

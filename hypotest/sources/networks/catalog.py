@@ -1,6 +1,5 @@
 """The names of a plan that runs its own trials, and what each stands for on each network."""
 
-from hypotest.spec.splits import steps_of
 import copy
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -25,7 +24,7 @@ from hypotest.spec.measures.kind import Measure, Span
 from hypotest.spec.measures.score import Score
 from hypotest.spec.models import Model, weights_key
 from hypotest.spec.options import Arguments
-from hypotest.spec.splits import ROOTS
+from hypotest.spec.splits import ROOTS, steps_of
 from hypotest.spec.unlearning.kind import Method
 from hypotest.spec.wording import family_of, listing
 

@@ -8,10 +8,8 @@ import torch
 from hypotest.lab.data.dataset import Dataset
 from hypotest.lab.data.readers.corrupted import CorruptedFile
 from hypotest.lab.digests import tensor_digest
-from hypotest.lab.hub import Repository
 from hypotest.lab.models.building import build_network
 from hypotest.lab.models.network import Network
-from hypotest.lab.models.transformers import settings_of
 from hypotest.lab.models.weights.checkpoints import Weights, read_checkpoint
 from hypotest.plan.design import Design
 from hypotest.registration.lock import InputDigests
@@ -19,7 +17,7 @@ from hypotest.sources.networks.catalog import NetworkCatalog, catalog_of
 from hypotest.sources.networks.collector.cache import Cache
 from hypotest.sources.networks.collector.start import Made, Start
 from hypotest.spec.conditions.corruption import Corruption
-from hypotest.spec.data import HUB, Data
+from hypotest.spec.data import Data
 from hypotest.spec.errors import RunError, blame
 
 

@@ -1,8 +1,5 @@
 """The data and checkpoints that a design needs, read and checked before anything is locked or trained."""
 
-from hypotest.lab.hub import Repository
-from hypotest.lab.models.transformers import settings_of
-from hypotest.spec.data import HUB
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -10,9 +7,11 @@ from pathlib import Path
 from hypotest.lab.blocks import blocks_in
 from hypotest.lab.conditions.kind import digest_other_data
 from hypotest.lab.data.dataset import Dataset
+from hypotest.lab.hub import Repository
 from hypotest.lab.models.building import same_start
 from hypotest.lab.models.inspection.tracing import norm_layers
 from hypotest.lab.models.network import Network
+from hypotest.lab.models.transformers import settings_of
 from hypotest.plan.boundaries import check_resolution
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Claim, Design
@@ -23,7 +22,7 @@ from hypotest.sources.networks.collector.preflight.gradients import check_gradie
 from hypotest.sources.networks.collector.preflight.setting import ModelSetting
 from hypotest.sources.networks.collector.start import Made
 from hypotest.spec.conditions import steps
-from hypotest.spec.data import Normalize
+from hypotest.spec.data import HUB, Normalize
 from hypotest.spec.errors import InputError, blame
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.models import weights_key
