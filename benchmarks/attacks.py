@@ -5,13 +5,14 @@ import functools
 
 import foolbox
 import torch
-from setting import NO_CODE, NORMALIZE, machine, made_up, network_for, parser_for, read, timed
+from setting import parser_for, read
 
 from hypotest.lab.conditions import under
 from hypotest.lab.conditions.kind import Means
 from hypotest.lab.device import working
 from hypotest.lab.measures.score import scores
 from hypotest.lab.subjects import Subject
+from hypotest.selfcheck.setting import NO_CODE, NORMALIZE, machine, made_up, network_for, timed
 from hypotest.spec.conditions.attack import Attack, Ball
 from hypotest.spec.measures.score import Score
 

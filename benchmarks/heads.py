@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 import transformers
-from setting import NO_CODE, machine, parser_for, timed
+from setting import parser_for
 
 from hypotest.lab.battery import battery
 from hypotest.lab.conditions.kind import Means
@@ -17,6 +17,7 @@ from hypotest.lab.device import working
 from hypotest.lab.measures import take
 from hypotest.lab.models.building import build_network
 from hypotest.lab.subjects import Subject
+from hypotest.selfcheck.setting import NO_CODE, machine, timed
 from hypotest.spec.conditions.ablation import Ablation
 from hypotest.spec.data import Data
 from hypotest.spec.measures.logit_difference import LogitDifference

@@ -9,9 +9,10 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import torch
-from setting import accuracies, machine, made_up, network_for, parser_for, timed
+from setting import parser_for
 
 from hypotest.lab.subjects import Subject
+from hypotest.selfcheck.setting import accuracies, machine, made_up, network_for, timed
 from hypotest.spec.conditions import Unchanged
 from hypotest.spec.conditions.swap import Swap
 

@@ -9,7 +9,7 @@ The names below are the public interface. Each is imported at its first use, whi
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from hypotest.spec.errors import HypotestError, InputError, RunError
+from hypotest.spec.errors import HypotestError, InputError, RunError, TrialsOnly
 from hypotest.version import __version__
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ __all__ = [
     "Result",
     "RunError",
     "Slurm",
+    "TrialsOnly",
     "Verdicts",
     "Verification",
     "__version__",

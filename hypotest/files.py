@@ -10,8 +10,17 @@ from pathlib import Path
 from hypotest.spec.errors import InputError, RunError
 
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+CACHE_VARIABLE = "HYPOTEST_CACHE"
 ABANDONED_AFTER = 3600
 """The seconds after which a temporary file has no writer any more."""
+
+
+def cache_folder() -> Path:
+    if given := os.environ.get(CACHE_VARIABLE):
+        return Path(given).expanduser().absolute()
+    import pooch
+
+    return Path(pooch.os_cache("hypotest"))
 
 
 def write_atomically(path: Path, content: bytes, *, replace: bool = True) -> None:

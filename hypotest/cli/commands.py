@@ -1,6 +1,7 @@
 """The command line: arguments in, messages and an exit status out. Imports little, so that `--help` is quick."""
 
 import io
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from hypotest.spec.errors import InputError, RunError
+from hypotest.spec.errors import InputError, RunError, TrialsOnly
 from hypotest.spec.execution import Slurm
 from hypotest.version import __version__
 
@@ -140,7 +141,6 @@ def run(
     """Lock a new plan, run its trials, and write the report."""
     from hypotest import study
     from hypotest.cli.progress import progress
-    from hypotest.cli.results import show_result
 
     with _exit_status():
         slurm = _slurm(executor, partition=partition, gpus=gpus, time=time, memory=memory, sbatch=sbatch or None)
@@ -156,6 +156,9 @@ def run(
                 executor=slurm,
                 anonymous=anonymous,
             )
+
+        from hypotest.cli.results import show_result
+
         show_result(result)
 
 
@@ -164,11 +167,13 @@ def report(plan: PlanArgument, out: OutOption = Path(), anonymous: AnonymousOpti
     """Write the report again from stored trials."""
     from hypotest import study
     from hypotest.cli.progress import progress
-    from hypotest.cli.results import show_result
 
     with _exit_status():
         with progress() as listener:
             result = study.report(plan, out, progress=listener, anonymous=anonymous)
+
+        from hypotest.cli.results import show_result
+
         show_result(result)
 
 
@@ -202,6 +207,18 @@ def export(
 
     with _exit_status():
         show_export(study.export(source, out, to=to))
+
+
+@app.command()
+def selfcheck(
+    device: Annotated[str, typer.Option(metavar="auto|cpu|cuda|mps", help="The device to check.")] = "auto",
+    speed: Annotated[bool, typer.Option(help="Also time it against plain scripts.")] = True,
+) -> None:
+    """Check every condition, measure and method on a device against the CPU."""
+    from hypotest.selfcheck.command import check_device
+
+    with _exit_status():
+        raise typer.Exit(0 if check_device(device, speed=speed) else 1)
 
 
 @app.command("list")
@@ -247,12 +264,18 @@ def _exit_status() -> Iterator[None]:
     except (InputError, RunError) as error:
         typer.echo(str(error), err=True)
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    except TrialsOnly as stop:
+        typer.echo(str(stop))
     except KeyboardInterrupt:
         typer.echo("Interrupted. Finished work is kept; the same command goes on from there.", err=True)
         raise typer.Exit(130) from None
 
 
 def main() -> None:
+    # Before torch loads OpenMP, whose idle threads would spin for milliseconds on cores that another process needs.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+        os.environ.setdefault("KMP_BLOCKTIME", "0")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a console that lacks a character must not end the run

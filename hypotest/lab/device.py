@@ -14,6 +14,8 @@ from hypotest.lab.memory import recycling
 from hypotest.spec.errors import InputError
 from hypotest.spec.wording import counted
 
+MOST_AT_ONCE = 4096
+
 
 def choose_device(name: str) -> torch.device:
     """`auto` is CUDA if there is any, else the CPU. A device asked for by name must exist.
@@ -46,6 +48,33 @@ def suits_channels_last(device: torch.device) -> bool:
     On MPS, BatchNorm's backward pass is wrong in that layout (PyTorch issues 175189, 181411, 188371, 189233).
     """
     return device.type != "mps"
+
+
+def batch_on(device: torch.device, pixels: int, activations: int) -> int:
+    """The examples in a batch of measuring, from the pixels of one and the bytes of all that its layers give.
+
+    On a CPU a batch is fastest while its activations fit the cache, unless it is then so small that reading the
+    weights takes the time. On a GPU they may take a quarter of its memory, as a backward pass keeps them all. That is
+    not the free memory, so that rounding does not depend on what else is running.
+    """
+    if device.type == "cpu":
+        return max(1, 2**16 // pixels, min(8, 2**19 // pixels))
+    if device.type != "cuda":
+        return max(1, 2**20 // pixels)
+    fitting = torch.cuda.get_device_properties(device).total_memory // 4 // max(1, activations)
+    return min(MOST_AT_ONCE, 1 << max(0, int(fitting).bit_length() - 1))
+
+
+@contextmanager
+def tensor_cores(wanted: bool) -> Iterator[None]:
+    """Whether CUDA may multiply and convolve in TF32. It changes nothing on another device."""
+    backends: Any = torch.backends
+    before = backends.cudnn.allow_tf32, torch.get_float32_matmul_precision() != "highest"
+    backends.cudnn.allow_tf32 = backends.cuda.matmul.allow_tf32 = wanted
+    try:
+        yield
+    finally:
+        backends.cudnn.allow_tf32, backends.cuda.matmul.allow_tf32 = before
 
 
 def describe_device(device: torch.device) -> str:

@@ -4,6 +4,8 @@ import hashlib
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +14,23 @@ import torch
 def stream(seed: int, purpose: str) -> torch.Generator:
     digest = hashlib.sha256(f"{seed}/{purpose}".encode()).digest()
     return torch.Generator().manual_seed(int.from_bytes(digest[:8], "little") >> 1)
+
+
+class Streams(Sequence[torch.Generator]):
+    """One stream for each id. They are made at the first draw, since reading the ids makes the host wait for a GPU."""
+
+    def __init__(self, seed: int, purpose: str, ids: torch.Tensor) -> None:
+        self._seed, self._purpose, self._ids = seed, purpose, ids
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._made[index]
+
+    @cached_property
+    def _made(self) -> list[torch.Generator]:
+        return [stream(self._seed, f"{self._purpose}/{id}") for id in self._ids.tolist()]
 
 
 def shuffled_order(count: int, seed: int, purpose: str, device: torch.device) -> torch.Tensor:

@@ -87,7 +87,8 @@ class Subject:
             raise InputError(ONLY_OUTPUTS, "Take a measure of the outputs, such as accuracy or ece.")
 
         def held(buffers: Table, index: torch.Tensor) -> T:
-            with editing(self.network, self.edits, images, index), self.network.holding(buffers):
+            network = self.network
+            with editing(network, self.edits, images, index), network.holding(buffers), network.arithmetic():
                 return work(index, buffers)
 
         for group, buffers in groups(self.network, images, self.substitutions, rows_of(images, self.substitutions)):

@@ -24,7 +24,7 @@ class Substitution:
     blend: float = 0.0
     """The weight left on the stored statistics. It is applied to the rows in use, so that tables can be shared."""
 
-    def values(self, name: str, rows: int | torch.Tensor, stored: torch.Tensor) -> torch.Tensor:
+    def values(self, name: str, rows: int | slice | torch.Tensor, stored: torch.Tensor) -> torch.Tensor:
         chosen = self.table[name][rows]
         return chosen.lerp(stored, self.blend) if self.blend else chosen
 

@@ -33,7 +33,7 @@ from hypotest.version import __version__
 
 PLAN, LOCK, PRINTED = "plan.yaml", "plan.lock", "printed.json"
 _REQUIRED = (PLAN, LOCK, "trials.parquet", MANIFEST, VERDICTS, PRINTED)
-_WORDLESS = ("cli/", "lab/", "runner/", "sources/networks/collector/", "study/", "templates/")
+_WORDLESS = ("cli/", "lab/", "runner/", "selfcheck/", "sources/networks/collector/", "study/", "templates/")
 """The packages that have no say in what a page prints."""
 
 

@@ -27,6 +27,10 @@ class RunError(HypotestError):
     """The input was sound, but the work could not be finished. The command line exits with 1."""
 
 
+class TrialsOnly(HypotestError):
+    """The trials are stored, but the libraries that judge them are not here. The command line exits with 0."""
+
+
 class InputError(HypotestError):
     """A plan, or a file that it names, has a mistake. The command line exits with 2.
 

@@ -82,6 +82,7 @@ class Model(Options):
     activation: Activation = option("Of a built-in architecture", "relu")
     shortcuts: bool = option("false takes the shortcuts out of a built-in ResNet", True)
     init: Init = option("The initial weights: the architecture's own, He's normal ones, or Fixup", "default")
+    tf32: bool = option("Let an NVIDIA GPU train and measure it in TF32, which is faster and has three digits", False)
     replica: int = option("Another number gives other initial weights and batches under the same seed", 0, ge=0)
     options: dict[str, Any] | None = option("Keyword arguments for an architecture that is not built in", None)
     features: str | None = option("The layer whose input a probe reads; by default the last linear one", None)

@@ -5,7 +5,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import pingouin
 from numpy.typing import ArrayLike, NDArray
 from scipy import optimize, special, stats
 
@@ -83,5 +82,7 @@ def corrected(p: ArrayLike, correction: str) -> Floats:
     p = np.asarray(p, dtype=np.float64)
     if correction == "none" or p.shape[-1] < 2:
         return p
+    import pingouin  # which takes over a second, as it brings seaborn
+
     adjusted = functools.cache(lambda family: pingouin.multicomp(np.frombuffer(family), method=correction)[1])
     return np.reshape([adjusted(family.tobytes()) for family in p.reshape(-1, p.shape[-1])], p.shape)

@@ -1,21 +1,26 @@
 """The two PyMC models, sampled by nutpie and diagnosed by ArviZ. Only this module knows their versions' differences.
 
-Each model is compiled at its first use, which takes seconds, and then refitted to new data in a fraction of one.
+Each model is compiled at its first use on a machine, which takes seconds, and refitted in a fraction of one.
 Both take standardised data, so that their priors are proper and free of units.
 """
 
 import functools
 import logging
+import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from hypotest.stats.compiled import LIBRARIES, kept_model
 from hypotest.stats.differences import Floats
+from hypotest.stats.fits import Fit, kept_fit
 
 CHAINS, DRAWS, TUNE = 4, 1000, 400
 MOST_R_HAT, LEAST_ESS = 1.01, 400
@@ -32,8 +37,7 @@ class Diagnostics:
 
 def sample_student_t(values: Floats) -> tuple[Floats, Diagnostics]:
     """Draws of the location of `values`, which have median 0 and a robust spread of 1."""
-    with _quiet():
-        draws, diagnostics = _sample(_student_t().with_data(values=values), ("location", "scale"))
+    draws, diagnostics = _fit(_student_t, (), {"values": values}, ("location", "scale"), ("location",))
     return draws["location"], diagnostics
 
 
@@ -46,11 +50,11 @@ def sample_hierarchy(means: Floats, errors: Floats, sizes: Floats) -> tuple[dict
         return np.pad(values.astype(np.float64), (0, capacity - count), constant_values=1.0)
 
     used = (np.arange(capacity) < count).astype(np.float64)
-    with _quiet():
-        model = _hierarchy(capacity).with_data(
-            means=padded(means), errors=padded(errors), sizes=padded(sizes), used=used
-        )
-        draws, diagnostics = _sample(model, ("mean", "spread", "log_ratio"))
+    data, names = (
+        {"means": padded(means), "errors": padded(errors), "sizes": padded(sizes)},
+        ("mean", "spread", "log_ratio"),
+    )
+    draws, diagnostics = _fit(_hierarchy, (capacity,), data | {"used": used}, names, names)
     draws["error"] = errors * np.exp(draws.pop("log_ratio")[:, :count])
     return draws, diagnostics
 
@@ -77,6 +81,36 @@ def diagnose(draws: dict[str, Floats], divergences: int) -> Diagnostics:
     )
 
 
+def _fit(
+    model: Callable[..., Any],
+    sizes: tuple[int, ...],
+    data: dict[str, Floats],
+    names: tuple[str, ...],
+    kept: tuple[str, ...],
+) -> tuple[dict[str, Floats], Diagnostics]:
+    """The draws of `kept`, and the diagnostics of all `names`."""
+
+    def sample() -> Fit:
+        with _quiet():
+            draws, diagnostics = _sample(_compiled(model, sizes).with_data(**data), names)
+        return {name: draws[name] for name in kept}, asdict(diagnostics)
+
+    draws, about = kept_fit(_source(model, sizes), list(data.values()), sample)
+    about["problems"] = tuple(about["problems"])
+    return draws, Diagnostics(**about)
+
+
+@functools.cache
+def _source(model: Callable[..., Any], sizes: tuple[int, ...]) -> str:
+    settings = CHAINS, DRAWS, TUNE, MOST_R_HAT, LEAST_ESS
+    return repr((model.__name__, sizes, settings, Path(__file__).read_bytes(), [*map(version, (*LIBRARIES, "arviz"))]))
+
+
+@functools.cache
+def _compiled(model: Callable[..., Any], sizes: tuple[int, ...]) -> Any:
+    return kept_model(_source(model, sizes), lambda: model(*sizes))
+
+
 def _sample(model: Any, names: tuple[str, ...]) -> tuple[dict[str, Floats], Diagnostics]:
     """Sample; if that did not converge, once more with smaller steps and more draws. Chains come back joined."""
     import nutpie
@@ -99,7 +133,19 @@ def _kept(chains: Sequence[Any], name: str, draws: int) -> Floats:
     return np.array([column.to_list() if column.dtype.is_nested() else column.to_numpy() for column in columns])
 
 
-@functools.cache
+def student_t_density(t: Any, df: Any, log: Callable[[Any], Any]) -> Any:
+    """The logarithm of Student's density, to 1e-9 for df of 1 or more.
+
+    The gradient of PyMC's own calls SciPy's digamma by its address, so its machine code could not be kept. Here
+    the ratio of gamma functions is carried up six steps by their recurrence, and taken from Stirling's series.
+    """
+    x = df / 2
+    y = x + 6
+    ratio = log(y) / 2 - 1 / (8 * y) + 1 / (192 * y**3) - 1 / (640 * y**5) + 17 / (14336 * y**7)
+    ratio -= log(math.prod(1 + 0.5 / (x + step) for step in range(6)))
+    return ratio - log(math.pi * df) / 2 - (x + 0.5) * log(1 + t**2 / df)
+
+
 def _student_t() -> Any:
     import nutpie
     import pymc as pm
@@ -112,11 +158,12 @@ def _student_t() -> Any:
         location = pm.Deterministic("location", z * scale)
         pm.Potential("location_prior", pm.logp(pm.Normal.dist(0, 100), location) + pm.math.log(scale))
         tails = 1 + pm.Gamma("tails", 2, 0.1)
-        pm.Potential("likelihood", pm.logp(pm.StudentT.dist(tails, mu=location, sigma=scale), values))
+        pm.Potential(
+            "likelihood", student_t_density((values - location) / scale, tails, pm.math.log) - pm.math.log(scale)
+        )
     return nutpie.compile_pymc_model(model)
 
 
-@functools.cache
 def _hierarchy(capacity: int) -> Any:
     """The effects and their mean are integrated out, which leaves no funnel. Slots beyond the models are not `used`."""
     import nutpie

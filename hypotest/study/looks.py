@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from hypotest.analysis.judging import awaited_looks
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, Reach, cells_of
 from hypotest.registration.lock import Run
 from hypotest.sources import source_of
 from hypotest.sources.source import Prepared
+from hypotest.study.nodes import missing_libraries, reported_looks
 from hypotest.trials.measurements import Measurements
 
 
@@ -21,6 +21,11 @@ def collect(found: Prepared, run: Run) -> Measurements:
     if not design or not (looks := design.plan.analysis.looks):
         return found.collect(run, None)
     source, reach = source_of(space.plan), dict.fromkeys(design.cells, looks[0])
+    if missing_libraries():
+        return found.collect(run, _widened(design, reach, reported_looks(space, design) if run.kind == "run" else {}))
+
+    from hypotest.analysis.judging import awaited_looks
+
     statuses = source.statuses(space.lock, run)
     while True:
         measurements = found.collect(run, reach)

@@ -8,6 +8,7 @@ from hypotest.registration.workspace import Workspace
 from hypotest.sources import source_of
 from hypotest.sources.source import Prepared
 from hypotest.spec.errors import InputError
+from hypotest.study.nodes import missing_libraries
 
 
 def preflight(space: Workspace, pilot: int | None = None) -> Prepared:
@@ -31,6 +32,12 @@ def vetted(space: Workspace, found: Prepared) -> Prepared:
     if not locked or (locked[0].unchecked and not any(run.kind == "run" for run in space.lock.runs)):
         refuse_flaws(found.design, (*found.foreseen, *found.flaws))
         if found.version.kind != "draft" and (found.design.plan.analysis.test != "t" or found.example_counts()):
+            if missing_libraries():
+                unchecked = (
+                    'Whether its hypotheses can be decided is not checked here. "hypotest check" tells elsewhere.'
+                )
+                return dataclasses.replace(found, warnings=(*found.warnings, unchecked))
+
             from hypotest.analysis.power.feasibility import refuse_undecidable
 
             refuse_undecidable(found.design, statuses_if_locked(space, found), found.sizes(), found.example_counts())

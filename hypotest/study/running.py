@@ -11,11 +11,13 @@ from hypotest.registration.lock import Run
 from hypotest.registration.workspace import PILOT, REPORT, VERDICTS, PathLike, Workspace
 from hypotest.sources import source_of
 from hypotest.sources.source import Prepared
-from hypotest.spec.errors import InputError
+from hypotest.spec.errors import InputError, RunError
 from hypotest.spec.execution import Execution, Slurm
 from hypotest.spec.progress import Listener
+from hypotest.spec.wording import listing
 from hypotest.study import outputs
 from hypotest.study.anonymity import anonymous_lock, anonymous_trials, traces
+from hypotest.study.nodes import missing_libraries, unreported
 from hypotest.study.preflight import preflight, vetted
 
 if TYPE_CHECKING:
@@ -66,6 +68,8 @@ def run(
 
     `workers` networks or commands run at a time, each with `threads` CPU threads: on this machine, or by `executor`.
     An `anonymous` report withholds authors, paths and links, for double-blind review.
+
+    Without the libraries for statistics and reports, it stores the trials and raises `TrialsOnly`.
     """
     if not isinstance(executor, Slurm | None):
         raise InputError(f"executor is {executor!r}.", "Give hypotest.Slurm(...), or nothing for this machine.")
@@ -82,6 +86,8 @@ def report(plan: PathLike, out: PathLike = ".", *, progress: Listener | None = N
     Whatever is there is held against the trials: an outside table is read again, and changed code, data or
     checkpoints are refused.
     """
+    if missing := missing_libraries():
+        raise RunError(f"A report needs {listing(missing)}. Install hypotest with its dependencies.")
     space = Workspace(plan, out, progress)
     with space.file.locating():
         outputs.adopt(space)
@@ -127,6 +133,8 @@ def _run(space: Workspace, pilot: int | None, anonymous: bool) -> Result:
         finally:
             _note_events(space, found, entry)
         save(measurements, space.trials if pilot is None else space.trials / PILOT)
+        if missing := missing_libraries():
+            raise unreported(space, missing, is_pilot=pilot is not None)
         return _conclude(space, measurements, anonymous)
 
 
@@ -160,6 +168,7 @@ def _conclude(space: Workspace, measurements: "Measurements", anonymous: bool) -
     from hypotest.analysis.judging import judge
     from hypotest.reporting.attachments import verdict_pdf
     from hypotest.reporting.context import Context
+    from hypotest.stats.fits import keeping_fits
 
     space.tell("Analysing")
     lock, byline = space.lock, space.byline
@@ -171,7 +180,8 @@ def _conclude(space: Workspace, measurements: "Measurements", anonymous: bool) -
     assert entry
     source = source_of(space.plan)
     design = source.design(lock, entry)
-    verdicts = judge(source.inspector(design, measurements), source.statuses(lock, entry))
+    with keeping_fits(space.trials / "store" / ("pilot-fits" if entry.kind == "pilot" else "fits")):
+        verdicts = judge(source.inspector(design, measurements), source.statuses(lock, entry))
     space.tell("Writing the report")
     context = Context(lock, design, measurements, verdicts, source.wording(), byline)
     written = verdict_pdf(context, space.file.content)

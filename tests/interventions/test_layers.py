@@ -9,6 +9,7 @@ from torch import nn
 
 from hypotest.lab.data.readers.digits import read_digits
 from hypotest.spec.errors import InputError
+from hypotest.spec.progress import Meter
 from tests.interventions import nets
 from tests.interventions.studies import close, measurements, prepared, scores, write
 
@@ -135,13 +136,16 @@ def test_a_control_draws_others_of_the_same_kind_for_each_seed_and_example(tmp_p
     assert (scores(tmp_path, conditions, **entries)["channels"] != found["channels"]).mean() > 0.7
 
 
-def test_a_network_that_cannot_be_replayed_takes_the_plain_way(tmp_path):
+def test_a_network_that_cannot_be_replayed_takes_the_plain_way_and_says_so(tmp_path, monkeypatch):
+    told = []
+    monkeypatch.setattr(Meter, "warn", lambda _, warning: told.append(warning))
     module = nets.build("Hiding")
     found = scores(
         tmp_path, {"each": {"ablate": "zero", "layers": "two", "sweep": "each_channel"}}, **own(tmp_path, "Hiding")
     )
     with replacing(module.two, 0, 4):
         close(found["each[4]"], score(module))
+    assert len(told) == 1 and "do not share their early layers" in told[0]
 
 
 @pytest.mark.parametrize("batch_first", [True, False])

@@ -48,7 +48,7 @@ def test_each_model_compiles_once_and_refits_repeatably():
     assert np.array_equal(sampling.sample_student_t(np.array([-1.0, 0, 2]))[0], first)
     for count in (2, 12):
         sampling.sample_hierarchy(np.linspace(-1, 1, count), np.full(count, 0.3), np.full(count, 5.0))
-    assert (sampling._student_t.cache_info().misses, sampling._hierarchy.cache_info().misses) == (1, 1)
+    assert sampling._compiled.cache_info().misses == 2
     assert logging.root.manager.disable == logging.NOTSET
 
 

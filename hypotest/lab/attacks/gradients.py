@@ -23,7 +23,7 @@ def loss_of(logits: torch.Tensor, labels: torch.Tensor, kind: str = "cross_entro
     The cross-entropy is the softplus of those log-odds, so its gradient has the same direction. But it is computed as
     p - y, which loses the label's term once p rounds to 1: a confident network would seem robust.
     """
-    is_label = labels[:, None] == torch.arange(logits.shape[1]).to(logits.device)
+    is_label = labels[:, None] == torch.arange(logits.shape[1], device=logits.device)
     others = logits.masked_fill(is_label, -torch.inf)
     return (others.amax(1) if kind == "cw_margin" else others.logsumexp(1)) - (logits * is_label).sum(1)
 

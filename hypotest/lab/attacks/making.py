@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from hypotest.lab.data.dataset import Split, Tick
+from hypotest.lab.data.dataset import Split, Tick, stays_on
 from hypotest.lab.data.splits import View
 from hypotest.lab.outside import Made, Outside
 from hypotest.lab.setting import Setting, described
@@ -50,7 +50,8 @@ def attacked(
     @functools.cache
     def viewer(split: str) -> View:
         images, shape = subject.view(split), subject.data.shape
-        held, size, counts = _room(len(images), shape), max(1, PART_BYTES // (4 * math.prod(shape))), Counter[str]()
+        held = _room(len(images), shape, subject.data.device)
+        size, counts = max(1, PART_BYTES // (4 * math.prod(shape))), Counter[str]()
         for start in range(0, len(images), size):
             part = range(start, min(start + size, len(images)))
 
@@ -62,9 +63,12 @@ def attacked(
                 if outside and not any(s.is_white_box for s in listed)
                 else make()
             )
-            held[part.start : part.stop] = made["images"].numpy()
+            if isinstance(held, torch.Tensor):
+                held[part.start : part.stop].copy_(made["images"])
+            else:
+                held[part.start : part.stop] = made["images"].cpu().numpy()
             counts.update({name: int(count) for name, count in made.items() if name != "images"})
-        changed, positions = Split(split, held, images.labels), _positions(images)
+        changed, positions = Split(split, held, images.labels), images.positions()
         return dataclasses.replace(images, source=lambda _, ids: changed.pixels(positions[ids]), findings=dict(counts))
 
     return dataclasses.replace(subject, viewer=viewer)
@@ -72,15 +76,15 @@ def attacked(
 
 def _made(maker: Subject, whole: View, part: range, move: Move, step: Step, tick: Tick) -> Made:
     images = dataclasses.replace(whole, ids=whole.ids[part.start : part.stop])
-    made = {"images": torch.empty(len(images), *maker.data.shape)}
+    made = {"images": torch.empty(len(images), *maker.data.shape, device=maker.data.device)}
 
     def work(index: torch.Tensor, buffers: Table) -> Made:
         return move(maker, whole, index + part.start, buffers, images.streams(maker.seed, "attack", images.ids[index]))
 
     for index, moved in maker.batches(images, work):
-        made["images"][index.cpu()] = moved.pop("images").cpu()
+        made["images"][index] = moved.pop("images")
         for name, marked in moved.items():
-            made[name] = made.get(name, 0) + marked.sum().cpu()
+            made[name] = made.get(name, 0) + marked.sum()
         tick(len(index) * step.cost)
     return made
 
@@ -98,14 +102,9 @@ def require_fitting_source(step: Step, setting: Setting) -> None:
         raise InputError(problem, "An attack needs a source that knows the same labels.", where=("source",))
 
 
-def _positions(images: View) -> torch.Tensor:
-    """For each id of the root, its position in the view."""
-    positions = torch.full((len(images.root),), len(images))
-    positions[images.ids.cpu()] = torch.arange(len(images))
-    return positions.to(images.ids.device)
-
-
-def _room(images: int, shape: tuple[int, ...]) -> NDArray[Any]:
+def _room(images: int, shape: tuple[int, ...], device: torch.device) -> torch.Tensor | NDArray[Any]:
+    if stays_on(device, 4 * images * math.prod(shape)):
+        return torch.empty(images, *shape, device=device)
     if 4 * images * math.prod(shape) <= MOST_BYTES:
         return np.empty((images, *shape), np.float32)
     with tempfile.TemporaryFile() as file:  # the mapping outlives it

@@ -54,7 +54,7 @@ def _through(
 ) -> torch.Tensor:
     network, result = subject.network.copy(), None
     layouts_of(network, [place for edit in subject.edits for place in edit.places])  # before any pass can teach it
-    with global_stream(subject.seed, "adapt", subject.data.device), torch.enable_grad():
+    with global_stream(subject.seed, "adapt", subject.data.device), torch.enable_grad(), network.arithmetic():
         learn = _own(step, network, means) if isinstance(step, OwnAdapt) else _built_in(step, network)
         for index in batches:
             with torch.no_grad():

@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from hypotest.lab.data.dataset import Tick, no_tick
+from hypotest.lab.data.dataset import Tick, no_tick, stays_on
 from hypotest.lab.data.splits import View
 from hypotest.lab.functions import Code
 from hypotest.lab.outside import Outside
@@ -73,10 +74,24 @@ def digest_other_data(step: Step, setting: Setting) -> str:
 
 
 def with_pixels(subject: Subject, change: Callable[[View, torch.Tensor], torch.Tensor]) -> Subject:
-    """The subject with the pixels that `change` makes, batch by batch, of the earlier images and the wanted ids."""
+    """The subject with the pixels that `change` makes, batch by batch, of the earlier images and the wanted ids.
 
+    On an accelerator, a split that fits is changed once and stays there. `change` may draw on the host, image by image,
+    and would otherwise hold up each batch of each pass.
+    """
+
+    @functools.cache
     def viewer(split: str) -> View:
-        images = subject.view(split)
-        return dataclasses.replace(images, source=lambda _, ids: change(images, ids))
+        images, data = subject.view(split), subject.data
+        if data.records or not stays_on(data.device, 4 * len(images) * math.prod(data.shape)):
+            return dataclasses.replace(images, source=lambda _, ids: change(images, ids))
+
+        @functools.cache
+        def held() -> tuple[torch.Tensor, torch.Tensor]:
+            return torch.cat(
+                [change(images, ids) for ids in images.ids.split(subject.network.batch)]
+            ), images.positions()
+
+        return dataclasses.replace(images, source=lambda _, ids: held()[0][held()[1][ids]])
 
     return dataclasses.replace(subject, viewer=viewer)

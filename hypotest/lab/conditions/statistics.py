@@ -66,19 +66,19 @@ def estimate_row(
     latest: dict[str, _Moments] = {}  # a pass that starts again in another layout must not count twice
 
     def use_batch_statistics(site: str, inputs: torch.Tensor) -> None:
-        others = [0, *range(2, inputs.dim())]
-        mean = inputs.mean(others, keepdim=True)
-        variance = _variance(inputs, mean, others)
-        stand_ins[f"{site}.running_mean"].copy_(mean.flatten())
+        mean, variance = _moments(inputs)
+        stand_ins[f"{site}.running_mean"].copy_(mean)
         stand_ins[f"{site}.running_var"].copy_(variance)
-        latest[site] = inputs.numel() // inputs.shape[1], mean.flatten(), variance
+        latest[site] = inputs.numel() // inputs.shape[1], mean, variance
 
-    for index in sample.split(estimate.batch):
-        with editing(network, edits, split, index), network.before_sites(use_batch_statistics):
-            network(split.pixels(index), stand_ins)
-        for site, moments in latest.items():
-            batches[site].append(moments)
-        tick(len(index))
+    with network.laid_out():
+        for index in sample.split(estimate.batch):
+            pixels = split.pixels(index)  # an attack may make them now, by passes of its own
+            with editing(network, edits, split, index), network.before_sites(use_batch_statistics):
+                network(pixels, stand_ins)
+            for site, moments in latest.items():
+                batches[site].append(moments)
+            tick(len(index))
 
     combine = _pooled if estimate.estimator == "pooled" else _moving_average
     row = {}
@@ -87,14 +87,15 @@ def estimate_row(
     return row
 
 
-def _variance(inputs: torch.Tensor, mean: torch.Tensor, axes: list[int]) -> torch.Tensor:
-    """Each channel's variance, taken on a CPU in pieces that fit its cache.
-
-    torch's own var() is several times slower along these axes.
-    """
-    pieces = inputs.split(max(1, 2**18 // inputs[0].numel())) if inputs.is_cpu else [inputs]
+def _moments(inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each channel's mean and variance. On a CPU, pieces that fit its cache are much faster than var()."""
+    axes = [0, *range(2, inputs.dim())]
+    if not inputs.is_cpu:
+        variance, mean = torch.var_mean(inputs, axes, correction=0)
+        return mean, variance
+    mean, pieces = inputs.mean(axes, keepdim=True), inputs.split(max(1, 2**18 // inputs[0].numel()))
     sums = torch.stack([(piece - mean).square_().sum(axes) for piece in pieces])
-    return sums.sum(0) / (inputs.numel() // inputs.shape[1])
+    return mean.flatten(), sums.sum(0) / (inputs.numel() // inputs.shape[1])
 
 
 def _pooled(batches: list[_Moments]) -> tuple[torch.Tensor, torch.Tensor]:

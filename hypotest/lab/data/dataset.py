@@ -193,6 +193,11 @@ def room_on(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device.index)[0] // 4 if device.type == "cuda" else 2**30
 
 
+def stays_on(device: torch.device, size: int) -> bool:
+    """Whether images of so many bytes, once made, are kept on an accelerator."""
+    return device.type != "cpu" and size <= room_on(device)
+
+
 def _placed(images: NDArray[Any], device: torch.device) -> torch.Tensor | NDArray[Any]:
     if device.type != "cpu" and images.nbytes > room_on(device):
         return images

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from hypotest.files import cache_folder
 from hypotest.lab.data.parts import Tell
-from hypotest.lab.data.storage import cache_folder, cannot_write
+from hypotest.lab.data.storage import cannot_write
 from hypotest.spec.errors import RunError
 
 

@@ -2,12 +2,14 @@
 
 import hashlib
 import io
+import json
 import math
 import statistics
 import warnings
+import zlib
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -15,11 +17,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hypotest.files import cache_folder, write_atomically
 from hypotest.lab.data import storage
 from hypotest.lab.data.parts import GuessedSize, Picture, Pictures, Tell, telling
 from hypotest.lab.data.sizing import fitted, fitting
 from hypotest.spec.data import Data
-from hypotest.spec.errors import InputError
+from hypotest.spec.errors import InputError, RunError
 from hypotest.spec.wording import counted, listing
 
 if TYPE_CHECKING:
@@ -27,6 +30,9 @@ if TYPE_CHECKING:
 
 DECODER = 1
 """Part of the key of decoded data. Raise it with any change to the pixels that a file gives."""
+
+MANY = 10_000
+"""So many pictures take seconds to decode, and are kept in the cache however small they are."""
 
 # Pillow reads more, but some of the rest start other programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF", "TGA")
@@ -49,14 +55,14 @@ def decoded(pictures: Pictures, count: int, options: Data, notes: list[str], tel
     """The pictures as (count, C, H, W): 8-bit levels, or floats in [0, 1] if any picture has more than 8 bits."""
     import PIL
 
-    survey = _survey(telling(pictures(), count, "Checking images", tell))
+    survey = _kept_survey(pictures, count, tell)
     size = options.size or _usual_size(survey.sizes)
     shape = (count, options.channels or (1 if survey.grey == count else 3), *size)
     dtype: np.dtype[Any] = np.dtype(np.float32 if survey.deep else np.uint8)
     notes += _notes(survey, shape, options)
     runs = (_pixels(each, shape[1:], dtype, options) for each in telling(pictures(), count, "Decoding images", tell))
     to_decode = shape[1] * sum(math.prod(each) * times for each, times in survey.sizes.items())
-    if max(to_decode, math.prod(shape) * dtype.itemsize) <= storage.IN_MEMORY:
+    if count < MANY and max(to_decode, math.prod(shape) * dtype.itemsize) <= storage.IN_MEMORY:
         return storage.stacked(runs, shape, dtype)
     # By contents, not by names and dates: no edit can leave an old copy in use.
     key = DECODER, PIL.__version__, survey.digest, shape, dtype.str, options.resize, options.interpolation
@@ -69,6 +75,34 @@ def is_picture(content: bytes) -> bool:
             return True
     except InputError:
         return False
+
+
+def _kept_survey(pictures: Pictures, count: int, tell: Tell) -> _Survey:
+    """The digest of many files is taken much sooner than their headers are read, and finds an earlier survey."""
+    import PIL
+
+    def survey() -> _Survey:
+        return _survey(telling(pictures(), count, "Checking images", tell))
+
+    if count < MANY:
+        return survey()
+    digest = hashlib.sha256()
+    for picture in telling(pictures(), count, "Checking images", tell):
+        if not isinstance(picture.content, bytes):
+            return survey()
+        digest.update(hashlib.sha256(picture.content).digest())
+    path = cache_folder() / "decoded" / f"{digest.hexdigest()}-{DECODER}-{PIL.__version__}.json"
+    with suppress(OSError, ValueError, TypeError, LookupError):
+        text, checksum = json.loads(path.read_bytes())
+        if zlib.crc32(text.encode()) == checksum:
+            values = json.loads(text)
+            return _Survey(**values | {"sizes": Counter({tuple(size): times for size, times in values["sizes"]})})
+    found = survey()
+    text = json.dumps(vars(found) | {"sizes": list(found.sizes.items())})
+    with suppress(RunError):
+        if found.digest == digest.hexdigest():  # or a file has changed between the two passes
+            write_atomically(path, json.dumps([text, zlib.crc32(text.encode())]).encode())
+    return found
 
 
 def _survey(pictures: Iterator[Picture]) -> _Survey:

@@ -1,13 +1,13 @@
 """Named splits: views of the training or the test images."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
 
 from hypotest.lab.data.dataset import Dataset, Split
-from hypotest.lab.randomness import stream
+from hypotest.lab.randomness import Streams, stream
 from hypotest.spec.splits import Selection, steps_of
 
 Pixels = Callable[[Split, torch.Tensor], torch.Tensor]
@@ -43,12 +43,18 @@ class View:
     def labels(self) -> torch.Tensor:
         return (self.root.labels if self.relabelled is None else self.relabelled)[self.ids]
 
-    def streams(self, seed: int, purpose: str, ids: torch.Tensor) -> list[torch.Generator]:
+    def streams(self, seed: int, purpose: str, ids: torch.Tensor) -> Sequence[torch.Generator]:
         """Random numbers that belong to each image, whatever split and batch it is in."""
-        return [stream(seed, f"{purpose}/{self.root.name}/{id}") for id in ids.tolist()]
+        return Streams(seed, f"{purpose}/{self.root.name}", ids)
 
     def pixels(self, index: torch.Tensor) -> torch.Tensor:
         return self.source(self.root, self.ids[index])
+
+    def positions(self) -> torch.Tensor:
+        """For each id of the root, its position in the view."""
+        positions = torch.full((len(self.root),), len(self), device=self.ids.device)
+        positions[self.ids] = torch.arange(len(self), device=self.ids.device)
+        return positions
 
     def shared_with(self, other: "View") -> int:
         """The number of images that are in both."""

@@ -16,28 +16,19 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hypotest.files import remove_abandoned, temporary_beside
+from hypotest.files import CACHE_VARIABLE, cache_folder, remove_abandoned, temporary_beside
 from hypotest.spec.errors import RunError
 
 IN_MEMORY = 2**29
 """The most bytes of one array that are held without a file behind them."""
 
-_VARIABLE = "HYPOTEST_CACHE"
 _PIECE = 2**22
-
-
-def cache_folder() -> Path:
-    if given := os.environ.get(_VARIABLE):
-        return Path(given).expanduser().absolute()
-    import pooch
-
-    return Path(pooch.os_cache("hypotest"))
 
 
 def cannot_write(reason: object) -> RunError:
     return RunError(
         f"cannot write to the data cache {cache_folder()}: {reason}.\n"
-        f"Make room there, or name another folder in the environment variable {_VARIABLE}."
+        f"Make room there, or name another folder in the environment variable {CACHE_VARIABLE}."
     )
 
 

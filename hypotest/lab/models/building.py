@@ -84,6 +84,7 @@ def build_network(
     )
     if model.architecture.startswith(HUB):
         use_onednn(network.module, lambda: network(probes))
+    network.tf32 = model.tf32
     if model.train:
         _require_trainable(network.module, model)
     elif network.outputs > data.outputs:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -35,11 +36,11 @@ def use_onednn(module: nn.Module, run: Callable[[], torch.Tensor]) -> None:
         del vars(layer)["forward"]
 
 
-def _forward(layer: nn.Linear, x: torch.Tensor) -> torch.Tensor:
+def _forward(layer: Any, x: torch.Tensor) -> torch.Tensor:
     """A pass that is being looked into takes the layer's own way, whose functions are known by name."""
     is_plain = x.is_cpu and x.dtype == layer.weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     if torch.is_grad_enabled() or not is_plain or torch.overrides.has_torch_function((x,)):
-        return type(layer).forward(layer, x)
-    weight = layer.weight if type(layer) is nn.Linear else layer.weight.T
+        return cast(torch.Tensor, type(layer).forward(layer, x))
+    weight = layer.weight if isinstance(layer, nn.Linear) else layer.weight.T
     result: torch.Tensor = torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, layer.bias, "none", [], "")
     return result

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from hypotest.lab.device import suits_channels_last
+from hypotest.lab.device import batch_on, suits_channels_last, tensor_cores
 from hypotest.lab.memory import is_out_of_memory
 from hypotest.lab.models.feeding import Feeding, Inputs
 from hypotest.lab.models.inspection import vetting
@@ -71,16 +71,10 @@ class Network:
             torch.tensor(values, device=device).view(-1, *[1] * (len(shape) - 1))
             for values in (normalize.mean, normalize.std)
         )
-        # On a CPU a batch is fastest while its activations fit the cache, unless it is then so small that reading the
-        # weights takes the time. A GPU wants many more pixels at once.
-        pixels = math.prod(shape[1:]) if len(shape) > 2 else max(math.prod(shape[1:]), 64)
-        self.batch = (
-            max(1, 2**16 // pixels, min(8, 2**19 // pixels)) if device.type == "cpu" else max(1, 2**20 // pixels)
-        )
-        if self.feeding.is_ragged:  # whose batch is counted in tokens
-            self.batch = 2**10 if device.type == "cpu" else 2**14
-        elif self.feeding.records:
-            self.batch = 64
+        self.tf32 = False
+        """Whether CUDA may use TF32 for it. The checks of the network, and of fast paths, never do."""
+        self.slow_paths: dict[str, None] = {}
+        """Sentences on the fast paths that its passes could not take, and why."""
         if probes is None:
             probes = torch.rand((PROBES, *shape), generator=stream(0, "self-check"))
         self._probes, self._classes, self._name, self.is_trusted = probes.to(device), classes, name, trusted
@@ -89,7 +83,10 @@ class Network:
         module = private_copy(module)
         with self._as_users_code(self._probes):
             module.eval()  # not chained, as an override of train() often returns nothing
-        self._adopt(module, module)
+        activations = self._adopt(module, module)
+        pixels = math.prod(shape[1:]) if len(shape) > 2 else max(math.prod(shape[1:]), 64)
+        tokens = self.probe_length or 1  # in which a batch of sequences is counted
+        self.batch = batch_on(device, 64 if self.feeding.is_ragged else pixels, activations // tokens)
 
     def __call__(self, images: torch.Tensor, buffers: Buffers | None = None) -> torch.Tensor:
         """The logits, with `buffers` standing in for the module's own statistics for this call alone."""
@@ -120,7 +117,8 @@ class Network:
 
     def probe(self, copies: int) -> torch.Tensor:
         """The logits of so many copies of one example."""
-        return self(self._probes[:1].repeat_interleave(copies, 0))
+        with self.exactly():
+            return self(self._probes[:1].repeat_interleave(copies, 0))
 
     def length(self, images: torch.Tensor) -> int | None:
         """The number of tokens in each of these examples, if the data is sequences."""
@@ -162,6 +160,36 @@ class Network:
         with self._sites.before(lambda site, x: hook(site, x[: len(x) // 2] if self._doubled else x)):
             yield
 
+    def arithmetic(self) -> AbstractContextManager[None]:
+        """The precision of its passes. A backward pass has to be put under it too."""
+        return tensor_cores(True) if self.tf32 else nullcontext()
+
+    @contextmanager
+    def exactly(self) -> Iterator[None]:
+        """Full float32 for the passes inside, whatever the plan allows."""
+        tf32, self.tf32 = self.tf32, False
+        try:
+            with tensor_cores(False) if tf32 else nullcontext():
+                yield
+        finally:
+            self.tf32 = tf32
+
+    @contextmanager
+    def laid_out(self) -> Iterator[None]:
+        """Keep the kernels in the layout of the images, or each convolution would first rearrange its own.
+
+        Users' code may need the usual layout of weights, so this is for built-in networks, and only for a while.
+        """
+        is_safe = self.is_trusted and self.channels_last
+        kernels = [own for own in self.module.parameters() if is_safe and own.dim() == 4 and own.is_contiguous()]
+        for kernel in kernels:
+            kernel.data = kernel.data.contiguous(memory_format=torch.channels_last)
+        try:
+            yield
+        finally:
+            for kernel in kernels:
+                kernel.data = kernel.data.contiguous()
+
     def use_batch_statistics(self, wanted: bool) -> None:
         """Choose whether the norm layers use batch statistics. All others are put in eval mode, so dropout is off."""
         self.module.eval()
@@ -175,7 +203,8 @@ class Network:
         if not loss.requires_grad:
             raise InputError("the network's outputs depend on no weight that requires a gradient.", "Unfreeze some.")
         weights: list[torch.Tensor] = [weight for weight in self.module.parameters() if weight.requires_grad]
-        found = torch.autograd.grad(loss, weights, allow_unused=True)
+        with self.arithmetic():
+            found = torch.autograd.grad(loss, weights, allow_unused=True)
         return {weight: gradient for weight, gradient in zip(weights, found, strict=True) if gradient is not None}
 
     def holding(self, buffers: Buffers) -> AbstractContextManager[object]:
@@ -205,11 +234,14 @@ class Network:
 
     def differs_from(self, other: "Network") -> bool:
         """Whether the two give other outputs, beyond round-off, on the few images that they are tried out on."""
-        with torch.no_grad():
+        with torch.no_grad(), self.exactly(), other.exactly():
             return differ(self(self._probes).clone(), other(self._probes), 1e-5)
 
-    def _adopt(self, module: nn.Module, core: nn.Module) -> None:
-        """Try the module out, and learn how to read it. Layers keep their names in `core`, a part of it."""
+    def _adopt(self, module: nn.Module, core: nn.Module) -> int:
+        """Try the module out, and learn how to read it. Layers keep their names in `core`, a part of it.
+
+        Returns the bytes that its layers give for one example.
+        """
         name, probes = self._name or "the network", self._probes
         self.module, self._needs_two, self._doubled, self.channels_last = module, False, False, False
         self._gradients_agree: bool | None = None
@@ -219,7 +251,12 @@ class Network:
         layers = norm_layers(core)
         layers |= {f"+{path}": layer for path, layer in norm_layers(module).items() if layer not in layers.values()}
         named = None if self._features is None else named_layer(core, self._features)
-        with torch.no_grad(), global_stream(0, "self-check", probes.device), self._as_users_code(probes):
+        with (
+            torch.no_grad(),
+            self.exactly(),
+            global_stream(0, "self-check", probes.device),
+            self._as_users_code(probes),
+        ):
             module.float().to(probes.device)
             buffers = {} if self.is_trusted else vetting.float_buffers(module)
             trace = self._first_trace(layers, name)
@@ -241,6 +278,7 @@ class Network:
                 f"Swaps leave out {counted(len(idle), 'norm layer')} that {name} does not run in eval mode: "
                 f"{listing(idle, 3)}.",
             )
+        return trace.activations // len(probes)
 
     def _first_trace(self, layers: Mapping[str, nn.Module], name: str) -> Trace:
         """Integers reach the module as float32 if it takes them so, and else as they came."""
@@ -277,8 +315,12 @@ class Network:
         try:
             found = self._logits(self._probes, None, True)
         except Exception:  # mostly view(), which needs the usual layout
-            return False
-        return agree(found, expected, 1e-4)
+            found = None
+        if found is not None and agree(found, expected, 1e-4):
+            return True
+        told = "fails, as view() does," if found is None else "gives other outputs"
+        self.slow_paths[f"Convolutions keep the slower layout, since the network {told} with the channels last."] = None
+        return False
 
     def _layout_keeps_gradients(self) -> bool:
         """Whether channels_last leaves the gradients in the pixels unchanged."""
@@ -288,7 +330,8 @@ class Network:
             return torch.autograd.grad(self._logits(probes, None, channels_last)[:, -1].sum(), probes)[0]
 
         if self._gradients_agree is None:
-            self._gradients_agree = vetting.layout_keeps(gradient)
+            with self.exactly():
+                self._gradients_agree = vetting.layout_keeps(gradient)
         return self._gradients_agree
 
     def _by_length(self, run: Callable[[torch.Tensor], torch.Tensor], images: torch.Tensor) -> torch.Tensor:
@@ -328,7 +371,7 @@ class Network:
             if self._is_recurrent and images.is_cuda and torch.is_grad_enabled() and not self.module.training:
                 stack.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
                 torch.backends.cudnn.enabled = False  # its recurrent layers have no backward pass in eval mode
-            with nullcontext() if self.is_trusted else self._as_users_code(images):
+            with self.arithmetic(), nullcontext() if self.is_trusted else self._as_users_code(images):
                 output = self.feeding.call(self.module, self.inputs(images, channels_last))
         return self._reading.logits(output, len(images), self.module.training)
 

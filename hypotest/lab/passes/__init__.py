@@ -15,7 +15,7 @@ from hypotest.lab.models.inspection.tracing import agree
 from hypotest.lab.models.network import PROBES, Network, probe_positions
 from hypotest.lab.passes.grouped import Function, grouped, plain_pass
 from hypotest.lab.passes.mixed import mixed
-from hypotest.lab.passes.replay import UnfitError
+from hypotest.lab.passes.replay import UNSHARED, UnfitError
 from hypotest.lab.substitutions import Variant
 
 TOLERANCE = 1e-4
@@ -27,11 +27,22 @@ def run(
     network: Network, function: Function, images: View, variants: Sequence[Variant], tick: Tick = no_tick
 ) -> list[torch.Tensor]:
     """For each variant, one row of `function` for each image. `function` is the network, or its `features`."""
+    with network.laid_out():
+        return _run(network, function, images, variants, tick)
+
+
+def _run(
+    network: Network, function: Function, images: View, variants: Sequence[Variant], tick: Tick
+) -> list[torch.Tensor]:
     results: dict[int, torch.Tensor] = {}
-    check = _SelfCheck(network, function, images) if any(variants) and network.outline.is_regular else None
-    fit = {i: found for i, variant in enumerate(variants) if check and (found := check.alone(variant)) is not None}
-    together = [variants[i] for i in fit]
-    if check and len(fit) > 1 and check.replays(together, list(fit.values())):
+    with network.exactly():
+        check = _SelfCheck(network, function, images) if any(variants) and network.outline.is_regular else None
+        fit = {i: found for i, own in enumerate(variants) if check and (found := check.alone(own)) is not None}
+        together = [variants[i] for i in fit]
+        replays = check and len(fit) > 1 and check.replays(together, list(fit.values()))
+    if len(fit) > 1 and not replays:
+        network.slow_paths[UNSHARED] = None
+    if replays:
         with suppress(UnfitError):
             results = dict(zip(fit, mixed(network, function, images, together, tick), strict=True))
     for i, variant in enumerate(variants):
@@ -39,8 +50,16 @@ def run(
             with suppress(UnfitError):
                 (results[i],) = mixed(network, function, images, [variant], tick)
         if i not in results:
+            if variant:
+                network.slow_paths[f"Swaps go class by class and share no work, since {_why_grouped(network)}."] = None
             results[i] = grouped(network, function, images, variant, tick)
     return [results[i] for i in range(len(variants))]
+
+
+def _why_grouped(network: Network) -> str:
+    if network.outline.is_regular:
+        return "the network gives other outputs when each image of a batch has its own statistics"
+    return "a norm layer has arithmetic of its own, or the network sorts or routes its images"
 
 
 class _SelfCheck:

@@ -23,7 +23,7 @@ from hypotest.lab.models.network import Network
 from hypotest.lab.passes.batching import in_batches
 from hypotest.lab.passes.edits import Actions, Batch, Edit, acting, actions_of, layouts_of
 from hypotest.lab.passes.grouped import filled, groups, rows_of
-from hypotest.lab.passes.replay import UnfitError
+from hypotest.lab.passes.replay import UNSHARED, UnfitError
 from hypotest.lab.substitutions import Table, Variant
 
 Scorer = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
@@ -41,14 +41,14 @@ class Wish(NamedTuple):
 
 @torch.no_grad()
 def ablated(
-    network: Network, images: View, variant: Variant, wishes: Sequence[Wish], tick: Tick, *, replay: bool = True
+    network: Network, images: View, variant: Variant, wishes: Sequence[Wish], tick: Tick
 ) -> list[dict[Hashable, torch.Tensor]]:
     """For each wish, what each of its scorers gives for all examples. `variant` holds for all of them."""
     edits = [edit for wish in wishes for edit in wish.edits]
     layouts = layouts_of(network, [place for edit in edits for place in edit.places])
     skipped = [
         network.geometry.before([place for edit in wish.edits for place in edit.places], network.probe)
-        if replay and wish.edits and wishes[1:]
+        if wish.edits and wishes[1:]
         else ()
         for wish in wishes
     ]
@@ -89,6 +89,7 @@ def ablated(
     for number, (group, buffers) in enumerate(groups(network, images, variant, rows_of(images, variant))):
         if fits and not number:
             check(buffers, group[:2])
+            network.slow_paths |= {} if all(fits.values()) else {UNSHARED: None}
         for index, parts in in_batches(network, group, functools.partial(work, buffers), images):
             for result, own in zip(results, parts, strict=True):
                 result |= {key: filled(result.get(key), len(images), index, part) for key, part in own.items()}

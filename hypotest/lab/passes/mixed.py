@@ -19,6 +19,9 @@ from hypotest.lab.passes.grouped import Function, filled, rows_of
 from hypotest.lab.passes.replay import Replay, UnfitError
 from hypotest.lab.substitutions import Variant
 
+MOST_BYTES = 2**22
+"""Up to this size, a variant's shifts and scales are worked out once for all rows, and not for each batch."""
+
 
 def mixed(
     network: Network,
@@ -60,6 +63,9 @@ class _Statistics:
     def __init__(self, network: Network, variant: Variant, rows: Sequence[torch.Tensor]) -> None:
         self._network = network
         self._chosen = {name: (s, own) for s, own in zip(variant, rows, strict=True) for name in s.table}
+        self._is_small = sum(8 * s.table[name].numel() for name, (s, _) in self._chosen.items()) <= MOST_BYTES
+        self._maps: dict[str, torch.Tensor] = {}
+        self._batch: tuple[torch.Tensor | None, dict[int, torch.Tensor]] = None, {}
 
     def signature(self, sites: Sequence[str]) -> list[Hashable]:
         """For each layer, None where it keeps its statistics, and else what tells the substituted ones from others."""
@@ -71,24 +77,41 @@ class _Statistics:
 
     def normalised(self, site: str, arguments: dict[str, Any], index: torch.Tensor) -> torch.Tensor | None:
         """Batch norm of `arguments` under the statistics of the images `index`, or None for the stored ones."""
-        if not any(name in self._chosen for name in _buffers(site)):
+        if not (chosen := [self._chosen[name] for name in _buffers(site) if name in self._chosen]):
             return None
-        inputs, weight, bias = arguments["input"], arguments.get("weight"), arguments.get("bias")
+        inputs = arguments["input"]
         if len(inputs) != len(index) > 1 or arguments.get("training"):
             raise UnfitError
-        mean, variance = (self._values(name, index) for name in _buffers(site))
+        if self._is_small and chosen[0][0] is chosen[-1][0]:
+            if site not in self._maps:
+                self._maps[site] = self._map(site, arguments, lambda _: slice(None))
+            maps = self._maps[site].index_select(0, self._rows(chosen[0][1], index))
+        else:
+            maps = self._map(site, arguments, lambda rows: self._rows(rows, index))
+        maps = maps.view(*maps.shape, *[1] * (inputs.dim() - 2))
+        return torch.addcmul(maps[:, 0], inputs, maps[:, 1], out=torch.empty_like(inputs))
+
+    def _map(self, site: str, arguments: dict[str, Any], pick: Callable[[torch.Tensor], Any]) -> torch.Tensor:
+        """The shift and scale that batch norm comes to, as (rows, 2, channels), for the rows that `pick` gives."""
+        found = []
+        for name in _buffers(site):
+            stored, (substitution, rows) = self._network.buffer(name), self._chosen.get(name, (None, None))
+            found.append(
+                stored if substitution is None or rows is None else substitution.values(name, pick(rows), stored)
+            )
+        (mean, variance), weight, bias = found, arguments.get("weight"), arguments.get("bias")
         scale = (variance + arguments.get("eps", 1e-5)).rsqrt()
         scale = scale if weight is None else scale * weight
         shift = -mean * scale if bias is None else bias - mean * scale
-        shape = (-1, inputs.shape[1], *[1] * (inputs.dim() - 2))
-        return torch.addcmul(shift.reshape(shape), inputs, scale.reshape(shape), out=torch.empty_like(inputs))
+        return torch.stack(torch.broadcast_tensors(shift, scale), 1)
 
-    def _values(self, name: str, index: torch.Tensor) -> torch.Tensor:
-        stored = self._network.buffer(name)
-        if name not in self._chosen:
-            return stored
-        substitution, rows = self._chosen[name]
-        return substitution.values(name, rows[index], stored)
+    def _rows(self, rows: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+        """The batch's rows of a table, looked up once for all layers."""
+        if self._batch[0] is not index:
+            self._batch = index, {}
+        if id(rows) not in self._batch[1]:
+            self._batch[1][id(rows)] = rows[index]
+        return self._batch[1][id(rows)]
 
 
 def _buffers(site: str) -> list[str]:

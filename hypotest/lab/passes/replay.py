@@ -14,6 +14,8 @@ import torch
 from hypotest.lab.models.inspection.outline import Outline, Span
 from hypotest.lab.models.inspection.tapping import around_forward
 
+UNSHARED = "Conditions do not share their early layers, since the network gives other outputs when those are skipped."
+
 
 class UnfitError(Exception):
     """A fast way cannot serve this network or this batch."""

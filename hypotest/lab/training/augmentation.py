@@ -17,7 +17,7 @@ def moved(images: torch.Tensor, moves: torch.Tensor) -> torch.Tensor:
     """The images (N, C, H, W), padded with black, cropped to their size again, and mirrored, as `moves` say."""
     count, _, height, width = images.shape
     top, left, flip = moves[:, :1], moves[:, 1:2], moves[:, 2:]
-    which, down, across = (torch.arange(size).to(images.device) for size in (count, height, width))
+    which, down, across = (torch.arange(size, device=images.device) for size in (count, height, width))
     rows = top + down
     columns = left + torch.where(flip == 1, width - 1 - across, across)
     padded = functional.pad(images, (PADDING,) * 4)

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch.nn import functional
@@ -44,12 +44,14 @@ def train(
     """
     module = network.module
     if network.channels_last and not network.is_trusted:
-        network.channels_last = layout_keeps(functools.partial(_gradient, network, split))
+        with network.exactly():
+            network.channels_last = layout_keeps(functools.partial(_gradient, network, split))
     trainer, sound = _Trainer(network, split, options, seed, tick, attack), finite_tensors(module)
     first = trainer.snapshots.restore(resume) if resume else 0
     for epoch in range(first, options.epochs if reached(first) else 0):
-        trainer.epoch(epoch)
-        trainer.optimizer.zero_grad()
+        with network.arithmetic(), network.laid_out() if split.labels.is_cuda else nullcontext():
+            trainer.epoch(epoch)
+            trainer.optimizer.zero_grad()
         module.eval()
         if spoil_if_diverged(module, sound):
             all(map(reached, range(epoch + 1, options.epochs + 1)))

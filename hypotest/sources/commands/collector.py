@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from hypotest.analysis.power.effect_sizes import Pilot
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, Reach
 from hypotest.plan.patterns import Match
@@ -19,7 +19,6 @@ from hypotest.registration.workspace import Workspace
 from hypotest.runner.commands.running import Commands
 from hypotest.runner.executors.assignment import Task
 from hypotest.sources.commands.catalog import catalog_of, command_design
-from hypotest.sources.pilots import latest_pilot
 from hypotest.sources.source import Prepared, Trial, Work
 from hypotest.sources.tables.claims import rows_key
 from hypotest.sources.tables.collector.importing import measured
@@ -33,6 +32,9 @@ from hypotest.spec.wording import family_of
 from hypotest.trials.manifest import Manifest
 from hypotest.trials.measurements import TRIAL, TRIALS, Measurements
 from hypotest.version import __version__
+
+if TYPE_CHECKING:
+    from hypotest.analysis.power.effect_sizes import Pilot
 
 
 def prepare(space: Workspace, pilot_seeds: Sequence[int]) -> "PreparedCommands":
@@ -91,7 +93,9 @@ class PreparedCommands(Prepared):
     def unnoted(self, lock: Lock, run: Run) -> Iterator[Attempts]:
         return self.commands.unnoted(lock, run.version)
 
-    def pilot(self) -> tuple[Pilot | None, list[str]]:
+    def pilot(self) -> tuple["Pilot | None", list[str]]:
+        from hypotest.sources.pilots import latest_pilot
+
         return latest_pilot(self.space, self.version, command_design)
 
     def _measured(self, design: Design, parts: Sequence[Placed]) -> Measurements:

@@ -221,7 +221,7 @@ class NetworkCatalog(Catalog):
         options = pinned(self.model_options[model], self._code)
         # Defaults are left out, so that stored work keeps its keys. A pretrained network has its own normalisation.
         more = () if options.width == 1 and not options.options else (options.width, options.options)
-        style = Arguments(options.style | ({"replica": options.replica} if options.replica else {}))
+        style = Arguments(options.style | {key: own for key in ("replica", "tf32") if (own := getattr(options, key))})
         rest = options.pretrained and "pretrained", style, self._scripts.get(self.lineage(model)[-1])
         return options.architecture, options.norm, *more, *filter(None, rest)
 

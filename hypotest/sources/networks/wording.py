@@ -191,6 +191,7 @@ def _model(model: Model, layers: Sequence[str], under: Sequence[Step]) -> Inline
         f"{_width(model)} ({norm}{''.join(_style(model))}); {seed_list(model.seeds)}. ",
         f"Replica {model.replica}: its initial weights and batches are its own. " if model.replica else "",
         origin,
+        "On an NVIDIA GPU it computes in TF32. " if model.tf32 else "",
         ["Its features are the input of ", code(model.features), ". "] if model.features else "",
     ]
 
@@ -220,7 +221,7 @@ def _training(train: Train, under: Sequence[Step]) -> Inline:
         f"The loss adds {plain(train.ligs.weight)} × (1 − LIGS), with noise of {plain(train.ligs.noise)}. "
         if train.ligs
         else "",
-        "Training was in mixed precision (bfloat16), and measuring in float32. " if train.precision == "mixed" else "",
+        "Training was in mixed precision (bfloat16), and measuring was not. " if train.precision == "mixed" else "",
     ]
 
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from hypotest.lab.data import dataset as data_module
-from hypotest.lab.data import storage
+from hypotest.lab.data import pictures, storage
 from hypotest.spec.errors import InputError, RunError
 from tests.lab.data.files import FOLDERS, SORTED, assert_holds, png, read, tarred, write
 from tests.lab.strict import OneDevice, lazy_device
@@ -135,3 +135,15 @@ def test_a_cached_file_with_one_wrong_bit_is_decoded_again(tmp_path, little_memo
     for file in cache.rglob("*.bin"):
         file.write_bytes(bytes([file.read_bytes()[0] ^ 1]) + file.read_bytes()[1:])
     assert_holds(read(tmp_path), SORTED)
+
+
+def test_many_small_images_are_opened_only_in_the_first_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(pictures, "MANY", 2)
+    first, opened = read(folder := write(tmp_path, FOLDERS)), pictures._opened
+    monkeypatch.setattr(pictures, "_opened", None)
+    again = read(folder)
+    assert (again.digest, again.notes) == (first.digest, first.notes)
+    monkeypatch.setattr(pictures, "_opened", opened)
+    one, other = sorted(folder.rglob("*.png"))[:2]
+    one.write_bytes(other.read_bytes())
+    assert read(folder).digest != first.digest

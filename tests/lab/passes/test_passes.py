@@ -215,8 +215,9 @@ def test_batches_stay_full_under_a_swap_by_class():
 
 def test_a_layer_with_arithmetic_of_its_own_takes_the_plain_way():
     sizes = []
-    under(SAME, network_of(toy_module(FrozenNorm)), DATA).outputs("test", sizes.append)
+    under(SAME, network := network_of(toy_module(FrozenNorm)), DATA).outputs("test", sizes.append)
     assert sizes == [13, 9, 16, 11, 12]
+    assert ["arithmetic of its own" in told for told in network.slow_paths] == [True]
 
 
 def test_a_fast_way_that_is_wrong_is_not_taken(monkeypatch):
@@ -227,7 +228,8 @@ def test_a_fast_way_that_is_wrong_is_not_taken(monkeypatch):
 
 @pytest.mark.parametrize(("wiring", "expected"), [(in_place, True), (viewed, False), (read_by_strides, False)])
 def test_channels_go_last_only_where_that_changes_nothing(wiring, expected):
-    assert network_of(Tricky(wiring)).channels_last is expected
+    network = network_of(Tricky(wiring))
+    assert network.channels_last is expected is (not network.slow_paths)
 
 
 def test_a_layer_that_some_batches_skip_is_still_refused():

@@ -74,6 +74,8 @@ class Trace:
         """The last result of a sigmoid."""
         self.affine: torch.Tensor | None = None
         """The last result of a linear layer or a convolution."""
+        self.activations = 0
+        """The bytes of all results of torch's functions that are no views."""
         self._running: list[Call] = []
         self._parameters = {id(parameter) for parameter in module.parameters()}
         # Stand-ins tell a layer that looks its statistics up, as a swap needs, from one that has kept them elsewhere.
@@ -114,6 +116,8 @@ class Trace:
 
     def _on_function(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = function(*args, **kwargs)
+        if isinstance(result, torch.Tensor) and not (result._is_view() or any(result is x for x in args)):
+            self.activations += result.numel() * result.element_size()
         given = [x for value in (*args, *kwargs.values()) for x in (value if type(value) in (list, tuple) else [value])]
         self.strangers |= {id(x): x for x in given if isinstance(x, nn.Parameter) and id(x) not in self._parameters}
         name = getattr(function, "__name__", "")

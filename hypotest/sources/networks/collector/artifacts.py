@@ -2,7 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,15 +61,50 @@ class TensorStore(Store):
         self, key: str, tensors: Mapping[str, torch.Tensor], version: str, device: str = "", *, replace: bool = False
     ) -> Artifact:
         """Store the tensors, and return what the store then holds: if another run was first, its artifact."""
+        return self._put(key, tensors, version, device, self._notes_on_reads(key), replace=replace)
+
+    @contextmanager
+    def replacing_behind(
+        self, key: str, version: str, device: str
+    ) -> Iterator[Callable[[Mapping[str, torch.Tensor]], None]]:
+        """Gives a function that has tensors stored under `key` by another thread. They must not change afterwards.
+
+        It first waits for the last ones, so the store lags by one at most. All are stored when the block ends.
+        """
+        pending: list[Future[Artifact]] = []
+
+        def put(tensors: Mapping[str, torch.Tensor]) -> None:
+            if pending:
+                pending.pop().result()
+            pending.append(
+                thread.submit(self._put, key, tensors, version, device, self._notes_on_reads(key), replace=True)
+            )
+
+        with ThreadPoolExecutor(1) as thread:
+            yield put
+        for future in pending:
+            future.result()
+
+    def _notes_on_reads(self, key: str) -> dict[str, str]:
+        if not (self._reads and (files := self._code_of(key))):
+            return {}
+        return {"reads": json.dumps({own: {p: d for p, d in self._reads.of(file).items() if d} for own, file in files})}
+
+    def _put(
+        self,
+        key: str,
+        tensors: Mapping[str, torch.Tensor],
+        version: str,
+        device: str,
+        reads: dict[str, str],
+        *,
+        replace: bool,
+    ) -> Artifact:
         host = {
             name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()
         }
         artifact = Artifact(host, tensor_digest(host), version, device)
-        notes = {"digest": artifact.digest, "version": version, "device": device, "seal": _seal(artifact)}
-        if self._reads and (files := self._code_of(key)):
-            notes["reads"] = json.dumps(
-                {own: {path: d for path, d in self._reads.of(file).items() if d} for own, file in files}
-            )
+        notes = {"digest": artifact.digest, "version": version, "device": device, "seal": _seal(artifact)} | reads
         content = save(host, notes)
         if not replace:
             self.write(key, content, replace=False)

@@ -34,6 +34,7 @@ from hypotest.spec.conditions.statistics import Estimate
 from hypotest.spec.errors import RunError, blame
 from hypotest.spec.measures.kind import Costs
 from hypotest.spec.progress import Gauge
+from hypotest.spec.wording import family_of
 
 
 class Trial(NamedTuple):
@@ -150,6 +151,8 @@ class Job:
                     self._sources.make(version, gauge)
                 self._look_up_scores()
                 self._measure(Subject(network, self._data, self.seed), version, gauge)
+            for told in network.slow_paths:
+                gauge.warn(f'Model "{family_of(self.model)}" is measured more slowly than it could be. {told}')
 
     def _measure(self, plain: Subject, version: str, gauge: Gauge) -> None:
         missing, code = self._missing(), self._inputs.cache.code

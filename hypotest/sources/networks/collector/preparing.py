@@ -4,9 +4,8 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from hypotest.analysis.power.effect_sizes import Pilot
 from hypotest.lab.device import repeatable
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, Reach
@@ -27,10 +26,12 @@ from hypotest.sources.networks.collector.preflight.rehearsal import rehearse
 from hypotest.sources.networks.files import absent_files, data_of, is_there
 from hypotest.sources.networks.flaws import network_flaws, one_network
 from hypotest.sources.networks.status import network_design, unexplained
-from hypotest.sources.pilots import latest_pilot
 from hypotest.sources.source import Prepared, Trial, Work
 from hypotest.spec.wording import listing
 from hypotest.trials.measurements import Measurements
+
+if TYPE_CHECKING:
+    from hypotest.analysis.power.effect_sizes import Pilot
 
 
 def prepare(space: Workspace, pilot_seeds: Sequence[int]) -> "PreparedNetworks":
@@ -152,5 +153,7 @@ class PreparedNetworks(Prepared):
             yield LaterReads(version=run.version, code=code)
         yield from self.commands.unnoted(lock, run.version)
 
-    def pilot(self) -> tuple[Pilot | None, list[str]]:
+    def pilot(self) -> tuple["Pilot | None", list[str]]:
+        from hypotest.sources.pilots import latest_pilot
+
         return latest_pilot(self.space, self.version, network_design)

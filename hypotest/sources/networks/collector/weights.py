@@ -181,7 +181,8 @@ class Weights:
         gauge.begin(training)
         network, seed = self._inputs.network(self._user, self._seed), of_replica(self._seed, self._options.replica)
         self._inputs.check_start(self._user)
-        keep = functools.partial(self.put, self._training_key("training"), version=version, replace=True)
+        key, device = self._training_key("training"), describe_device(self._data.device)
+        assert key
         outside, code = (
             ImageCache(self._sources, self._data, self._store, version, gauge, name),
             self._inputs.cache.code,
@@ -193,7 +194,8 @@ class Weights:
             )
             if self._under:  # which may have told of making images
                 gauge.begin(training)
-            train(network, images, options, seed, tick, resume, keep, warn, attack, reached)
+            with self._store.replacing_behind(key, version, device) as keep:
+                train(network, images, options, seed, tick, resume, keep, warn, attack, reached)
         return made
 
     def _derive(self, base: "Weights", version: str, gauge: Gauge) -> Artifact:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from scipy.cluster.hierarchy import DisjointSet
 
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
@@ -184,6 +183,8 @@ def _sharing(together: Sequence[Sequence[Cell]], held: Mapping[Cell, Codes]) -> 
 
 def _unions(held: Mapping[Cell, Codes], groups: Iterable[Sequence[Cell]]) -> dict[Cell, Codes]:
     """For each cell, the examples of all those that the groups link it with. Such cells share one array."""
+    from scipy.cluster.hierarchy import DisjointSet
+
     linked = DisjointSet(held)
     for first, *others in groups:
         for other in others:

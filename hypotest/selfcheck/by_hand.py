@@ -4,6 +4,8 @@ They are given every ordinary advantage: images that are already in memory, no c
 none are needed, and no wait for the device inside a loop.
 """
 
+from typing import Any
+
 import torch
 from torch import nn
 from torch.nn import functional
@@ -14,7 +16,7 @@ BATCH = 128
 Statistics = dict[str, tuple[torch.Tensor, torch.Tensor]]
 
 
-def norm_layers(model: nn.Module) -> dict[str, nn.BatchNorm2d]:
+def norm_layers(model: nn.Module) -> dict[str, Any]:
     return {name: layer for name, layer in model.named_modules() if isinstance(layer, nn.BatchNorm2d)}
 
 
@@ -60,17 +62,16 @@ def accuracy(
 ) -> float:
     """Image i gets `table[rows[i]]`; without rows, the network stays as it is."""
     stored, correct = current(model), torch.zeros((), device=images.device)
-    for row in [None] if rows is None else range(len(table)):
-        if row is not None:
-            overwrite(model, table[row], layers, only)
-        chosen = torch.arange(len(labels), device=labels.device) if row is None else (rows == row).nonzero()[:, 0]
+    for row, statistics in enumerate(table or [stored]):
+        overwrite(model, statistics, layers, only)
+        chosen = torch.arange(len(labels), device=labels.device) if rows is None else (rows == row).nonzero()[:, 0]
         for index in chosen.split(BATCH):
             correct += (model(images[index]).argmax(1) == labels[index]).sum()
     overwrite(model, stored)
     return correct.item() / len(labels)
 
 
-class Augmented(Dataset):
+class Augmented(Dataset[tuple[torch.Tensor, torch.Tensor]]):
     """Pad-4 crops and flips of one image at a time, on tensors, which is faster than torchvision's way through PIL."""
 
     def __init__(

@@ -1,0 +1,17 @@
+"""`python -m hypotest.selfcheck`, for a machine that lacks the libraries of the command line."""
+
+import argparse
+import sys
+
+from hypotest.selfcheck.command import check_device
+from hypotest.spec.errors import InputError
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m hypotest.selfcheck", description=check_device.__doc__)
+    parser.add_argument("--device", default="auto", metavar="auto|cpu|cuda|mps")
+    parser.add_argument("--speed", default=True, action=argparse.BooleanOptionalAction, help="also time it")
+    given = parser.parse_args()
+    try:
+        sys.exit(0 if check_device(given.device, speed=given.speed) else 1)
+    except InputError as error:
+        parser.error(str(error))

@@ -1,0 +1,88 @@
+"""What the timings of the engine have in common, here and in the benchmarks."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from hypotest.lab.battery import battery
+from hypotest.lab.conditions.kind import Means
+from hypotest.lab.conditions.statistics import estimate_table
+from hypotest.lab.data.dataset import Dataset
+from hypotest.lab.device import describe_device, working
+from hypotest.lab.functions import Code
+from hypotest.lab.measures.score import scores
+from hypotest.lab.models.building import build_network
+from hypotest.lab.models.network import Network
+from hypotest.lab.models.weights.checkpoints import read_checkpoint
+from hypotest.lab.subjects import Subject
+from hypotest.lab.substitutions import Table
+from hypotest.spec.conditions import Condition
+from hypotest.spec.conditions.statistics import Estimate
+from hypotest.spec.data import Data, Normalize
+from hypotest.spec.measures.score import Score
+from hypotest.spec.models import Model
+
+T = TypeVar("T")
+
+NORMALIZE = Normalize(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+NO_CODE = Code(Path)
+
+
+def made_up(device: torch.device, train: int, test: int, classes: int = 10) -> Dataset:
+    """Noise of CIFAR's shape. No layer's time depends on the values."""
+    random = np.random.default_rng(0)
+    parts = [
+        (random.integers(256, size=(n, 3, 32, 32), dtype=np.uint8), random.permutation(n) % classes)
+        for n in (train, test)
+    ]
+    return Dataset.from_arrays(parts[0], parts[1], device)
+
+
+def network_for(
+    data: Dataset, checkpoint: str | None = None, architecture: str = "resnet20", width: float = 1
+) -> Network:
+    options = Data(path="given", normalize=NORMALIZE)
+    model = Model(architecture=architecture, width=width, checkpoint="given", data=options, seeds=(0,))
+    return build_network(model, data, 0, read_checkpoint(Path(checkpoint)) if checkpoint else None)
+
+
+def normalised(pixels: torch.Tensor) -> torch.Tensor:
+    mean, std = (torch.tensor(values, device=pixels.device).view(3, 1, 1) for values in (NORMALIZE.mean, NORMALIZE.std))
+    return (pixels - mean) / std
+
+
+def accuracies(plain: Subject, conditions: list[Condition], tables: dict[Estimate, Table]) -> list[float]:
+    """As a run takes them. `tables` keeps the statistics, as the store does."""
+
+    def table(subject: Subject, estimate: Estimate, _: object) -> Table:
+        if estimate not in tables:
+            tables[estimate] = estimate_table(subject, estimate)
+        return tables[estimate]
+
+    with working(None, plain.data.device):
+        subjects = battery(plain, dict.fromkeys(conditions, ("test",)), Means(NO_CODE, table))
+        return [scores(subject, Score(measure="accuracy")).double().mean().item() for _, subject in subjects]
+
+
+def timed(device: torch.device, work: Callable[[], T]) -> tuple[float, T]:
+    def now() -> float:
+        if device.type != "cpu":
+            torch.accelerator.synchronize(device)
+        return time.perf_counter()
+
+    start, result = now(), work()
+    return now() - start, result
+
+
+def machine(device: torch.device) -> str:
+    """The device, and the rate at which it multiplies two float32 matrices: the best of five."""
+    size = 2048 if device.type == "cpu" else 8192
+    matrix = torch.rand(size, size, device=device)
+    seconds = min(timed(device, lambda: matrix @ matrix)[0] for _ in range(5))
+    return (
+        f"{describe_device(device)}, torch {torch.__version__}: matrices at {2 * size**3 / seconds / 1e9:.0f} GFLOP/s"
+    )

@@ -1,0 +1,47 @@
+"""The self-check covers every kind, needs only torch and NumPy, and notices a device that computes otherwise."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from hypotest.selfcheck import agreement
+from hypotest.selfcheck.command import check_device
+from hypotest.spec import conditions, measures, unlearning
+
+BARE = """
+import runpy, sys
+absent = "PIL arviz matplotlib pingouin polars pooch pyarrow pydantic pymc rich ruamel safetensors scipy sklearn typer"
+sys.modules.update(dict.fromkeys([*absent.split(), "chardet", "filelock", "psutil", "threadpoolctl", "transformers"]))
+runpy.run_module("hypotest.selfcheck", run_name="__main__")
+"""
+
+
+def test_every_kind_has_a_case():
+    cases = [*agreement.CONDITIONS.values(), *agreement.MEASURES.values(), *agreement.UNLEARNING.values()]
+    kinds = (*conditions.KINDS, *measures.KINDS, *unlearning.KINDS)
+    assert [kind.key for kind in kinds if not any(isinstance(case, kind) for case in cases)] == ["like", "text"]
+    assert agreement.CONDITIONS["like"].pools
+
+
+@pytest.mark.parametrize("speed", ["--no-speed", pytest.param("--speed", marks=pytest.mark.slow)])
+def test_it_needs_only_torch_and_numpy(speed):
+    result = subprocess.run([sys.executable, "-c", BARE, "--device", "cpu", speed], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "0 failed, 2 skipped" in result.stdout and "measure: probe" in result.stdout
+    assert ("times as fast as a DataLoader loop" in result.stdout) == (speed == "--speed")
+
+
+@pytest.mark.parametrize(
+    ("errors", "told"),
+    [([0, 0.01, 0.01], "differs from the CPU"), ([0, 0, 1e-6], "other bits"), ([0, torch.nan] * 2, "nan")],
+)
+def test_a_device_that_computes_otherwise_fails(monkeypatch, capsys, errors, told):
+    under, errors = agreement._Bench.under, iter(errors)
+    monkeypatch.setattr(agreement._Bench, "under", lambda *given: under(*given) * (1 + next(errors)))
+    monkeypatch.setattr(agreement, "CONDITIONS", {"none": conditions.Unchanged()})
+    for cases in ("MEASURES", "UNLEARNING", "TRAINING"):
+        monkeypatch.setattr(agreement, cases, {})
+    assert not check_device("cpu", speed=False)
+    assert told in (printed := capsys.readouterr().out) and "Do not trust" in printed
