@@ -45,7 +45,9 @@ def averaged(subject: Subject, split: str, places: Sequence[Place], position: Po
     for index, part in _passes(subject, subject.view(split), places, position):
         for key, tensor in part.items():
             layout = layouts[key[0]][key[1]]
-            axes = (0, 1) if layout.channels is not None and layout.shape[:-1] == (length,) else (0,)
+            axes = (
+                (0, 1) if layout.channels is not None and len(layout.shape) > 1 and layout.shape[0] == length else (0,)
+            )
             total = tensor.sum(axes, keepdim=True).cpu().double()
             if key in sums and sums[key].shape != total.shape:
                 problem = f"{key[0]} has no one mean, as its shape depends on the example."

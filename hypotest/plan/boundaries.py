@@ -78,6 +78,8 @@ def check_resolution(design: Design, examples: Callable[[Cell], int]) -> None:
         return
     for claim in design.claims:
         for comparison in claim.comparisons:
+            if all(design.catalog.is_continuous(cell.measure) for cell in comparison.cells):
+                continue
             size = examples(comparison.cells[0])
             for link in comparison.links:
                 offset = link.boundary - comparison.difference.constant

@@ -199,6 +199,10 @@ class Catalog(ABC):
         """Whether each example is known to score 0 or 1."""
         return False
 
+    def is_continuous(self, measure: str) -> bool:
+        """Whether an example's score is known to be a real number with no ceiling, so that scores do not tie."""
+        return False
+
     def is_share(self, measure: str) -> bool:
         """Whether a measure is like an accuracy: between 0 and 1, with chance near the bottom."""
         return self.span(measure) == (0, 1)

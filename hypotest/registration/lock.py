@@ -98,6 +98,8 @@ class InputDigests:
     """The digests of the other data sets that its conditions draw from, under the keys of `other_data`."""
     settings: str = ""
     """The digest of a transformers model's configuration."""
+    columns: str = ""
+    """The digest of all columns of a table of texts. `data` has only the examples and their labels."""
 
 
 @dataclass(frozen=True, kw_only=True)

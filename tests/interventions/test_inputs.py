@@ -148,3 +148,8 @@ def test_a_function_that_derives_a_model_gets_mappings_that_stack(tmp_path):
     found = prepared(write(tmp_path, {}, data=data, models=models, **entries))
     values = found.experiment.run("v", "r", None, found.space.listener, found.space.execution).trials["value"]
     assert values.n_unique() == 2
+
+
+def test_stray_quotes_join_no_rows_of_a_tsv(tmp_path, models):
+    (tmp_path / "rows.tsv").write_text('prompt\tmood\n"so Anna\tgood\nBen\tbad\nso Dan"\tbad\n')
+    assert read(tmp_path / "rows.tsv", models / "bert", label="mood").train.labels.tolist() == [0, 1, 1]

@@ -185,7 +185,7 @@ def test_heads_are_located_by_what_a_pass_computes(tmp_path):
         ({"ablate": "zero"}, "does not say where it acts"),
         ({"ablate": "patch", "layers": "stem", "from": "intakt"}, "no column of texts"),
         ({"ablate": "patch", "layers": "stem", "from": "c"}, "draws on itself"),
-        ({"like": "intact"}, "not one ablation"),
+        ({"like": "intact"}, "no ablation of particular sites"),
         ({"like": "firts"}, 'Did you mean "first"'),
         ({"like": "first"}, "needs 1 other layer of the same kind, but finds 0"),
     ],

@@ -12,6 +12,7 @@ from hypotest.lab.data.readers.digits import read_digits
 from hypotest.lab.models import matrices
 from hypotest.spec.errors import InputError
 from tests.interventions.studies import (
+    SIZES,
     WORDS,
     close,
     measurements,
@@ -82,6 +83,9 @@ def test_heads_are_ablated_as_plain_hooks_do_it(tmp_path, kind, monkeypatch):
         "back": {"ablate": "patch", "from": "intact", **sites},
         "restored": ["swapped", "back"],
         "each": {"ablate": "zero", "sweep": "each_head"},
+        "most": {"ablate": "zero", "heads": {"1": [0, 1, 3]}},
+        "kept": ["most", "back"],
+        "copied": {"ablate": "patch", "from": "zero", **sites},
     }
     found, own = scores(tmp_path, conditions, **on_texts(kind)), [plain.heads(row["prompt"], 1) for row in rows()]
     mean, mean_last = torch.cat(own).mean(0), torch.stack([heads[-1] for heads in own]).mean(0)
@@ -95,6 +99,8 @@ def test_heads_are_ablated_as_plain_hooks_do_it(tmp_path, kind, monkeypatch):
         "mean_last": lambda row: plain.ablated(row, 1, [0, 3], mean_last, at=-1),
         "swapped": lambda row: plain.score(row, "other"),
         "restored": lambda row: plain.ablated(row, 1, [0, 3], plain.heads(row["prompt"], 1), text="other"),
+        "kept": lambda row: plain.ablated(row, 1, [1], 0),
+        "copied": lambda row: plain.ablated(row, 1, [0, 3], 0),
         "each[L0H2]": lambda row: plain.ablated(row, 0, [2], 0),
         "each[L2H1]": lambda row: plain.ablated(row, 2, [1], 0),
     }
@@ -214,6 +220,19 @@ def test_a_sweep_runs_the_earlier_layers_once_and_gives_the_bits_of_single_runs(
         ({}, {"c": {"ablate": "mean", "heads": {"0": 0}}}, 'Add "from: test"'),
         ({}, {"c": {"ablate": "zero", "layers": "transformer.h.0.attn.attn_dropout"}}, "never reaches"),
         ({}, {"c": {"ablate": "zero", "layers": "lm_head", "position": 0}}, "no axis with one row for each token"),
+        ({"answer": " Zed"}, {}, "row 5: .* not in the vocabulary"),
+        ({}, {"c": {"ablate": "zero", "heads": {"2": 0}, "position": 1}}, "do not depend on .* at that position"),
+        (
+            {},
+            {"a": {"ablate": "zero", "layers": "*.h.[01].mlp", "position": 1}, "b": {"like": "a"}},
+            "needs 2 other layers",
+        ),
+        (
+            {},
+            {"a": {"ablate": "zero", "heads": {"0": 0}}, "b": {"ablate": "zero", "heads": {"1": 0}}}
+            | {"both": ["a", "b"], "c": {"like": "both"}},
+            "two controls that draw from the same sites",
+        ),
         ({}, {"c": {"attack": "fgsm", "ball": {"linf": 0.1}}}, "tokens or mappings"),
     ],
 )
@@ -290,3 +309,36 @@ def test_two_published_models_pair_prompt_by_prompt(tmp_path):
     design = prepared(path := write(tmp_path, {}, **entries)).design
     paired = Pairing(design, measurements(path)).pair(design.claims[0].comparisons[0])
     close(paired.sample.values, [plains["gpt2"].score(row) - plains["llama"].score(row) for row in rows()])
+
+
+def test_a_control_draws_no_site_that_the_outputs_do_not_depend_on(tmp_path):
+    ByHand(tmp_path, "gpt2")
+    sites = {
+        name: {"ablate": "zero", "layers": f"transformer.h.{name[-1]}.mlp", "position": 1} for name in ("m0", "m1")
+    }
+    found = scores(tmp_path, sites | {"any": {"like": "m0"}}, **on_texts("gpt2"))
+    assert (found["any"] == found["m1"]).all()
+
+
+def test_the_tokens_are_not_taken_for_the_channels_where_they_are_as_many_as_the_experts(tmp_path):
+    import transformers
+
+    plain = ByHand(tmp_path, "llama")
+    config = transformers.MixtralConfig(**SIZES, num_key_value_heads=2, num_local_experts=7)
+    plain.model = transformers.MixtralForCausalLM(config).eval()
+    plain.model.save_pretrained(tmp_path / "llama")
+    found = scores(tmp_path, {"c": {"ablate": "zero", "layers": "model.layers.0", "channels": 1}}, **on_texts("llama"))
+    with plain.model.model.layers[0].register_forward_hook(lambda _, x, y: y.index_fill(2, torch.tensor(1), 0)):
+        close(found["c"], list(map(plain.score, rows())))
+
+
+def test_another_column_makes_no_seen_trial_unseen_and_an_edited_one_is_measured_again(tmp_path):
+    ByHand(tmp_path, "gpt2")
+    conditions = {"swapped": {"text": "other"}}
+    before, seen = (
+        scores(tmp_path, conditions, **on_texts("gpt2")),
+        prepared(tmp_path / "study.yaml").inputs.digests["m"],
+    )
+    write_rows(tmp_path, [row | {"note": "x", "other": row["short"]} for row in rows()])
+    assert (scores(tmp_path, conditions, **on_texts("gpt2"))["swapped"] != before["swapped"]).all()
+    assert prepared(tmp_path / "study.yaml").inputs.digests["m"].data == seen.data

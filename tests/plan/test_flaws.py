@@ -191,3 +191,9 @@ def test_what_an_attack_does_not_see_or_shares_with_its_target_gets_a_note():
 
     assert 'same weights as its source "twin"' in notes("moved[twin] < global") and not notes("moved[other] < global")
     assert "does not see the function that follows it" in notes("defended > fgsm")
+
+
+def test_a_margin_in_logits_is_no_share_of_the_examples():
+    predict = claim("same ~ wrong", margin=0.1, measure="logit_difference")
+    result = design(lab(predict, models=LOADED, seeds=None, analysis={"unit": "example"}))
+    assert check_resolution(result, lambda cell: 64) is None

@@ -50,6 +50,29 @@ def places_of(step: Ablation) -> tuple[Place, ...]:
     return tuple(dict.fromkeys(pooled if step.pools else chosen_in(step)))
 
 
+def _named(step: Ablation, place: Place, network: Network) -> torch.Tensor:
+    """Which of the place's heads or channels the step names. A place that is ablated whole is one unit."""
+    geometry, chosen = network.geometry, chosen_in(step)
+    units = geometry.width(place, network.probe) if step.channels else 1
+    units = heads_of(geometry.core.get_submodule(place.layer)) if place.of_heads else units
+    return torch.isin(torch.arange(units), torch.tensor(chosen[place] or (0,) if place in chosen else (-1,)))
+
+
+def pools_of(step: Ablation, network: Network) -> list[tuple[int, dict[Place, torch.Tensor]]]:
+    """How many units a control draws from which. A place that the outputs do not depend on would be no match."""
+    pools = []
+    for count, layers in step.pools:
+        places = (Place(layer, bool(step.heads)) for layer in layers)
+        live = (place for place in places if network.geometry.matters(place, step.positions, network.probe))
+        pools.append((count, pool := {place: ~_named(step, place, network) for place in live}))
+        if (found := sum(int(free.sum()) for free in pool.values())) < count:
+            problem = (
+                f"the control needs {counted(count, 'other site')} that the outputs depend on, but finds {found:,}."
+            )
+            raise InputError(problem, "Ablate fewer, or name more layers to draw from: among: [NAME or GLOB].")
+    return pools
+
+
 class _Edit:
     """The activations that stand in come from the subject as the earlier steps leave it, but for their ablations."""
 
@@ -68,34 +91,24 @@ class _Edit:
         values, masks = self._values(batch), self._drawn(batch) if self._step.pools else self._fixed
         return {place: functools.partial(self._replaced, place, masks[place], values) for place in masks}
 
-    def _units(self, place: Place) -> int:
-        """The number of the place's heads or channels. It is 1 where it is ablated whole."""
-        if place.of_heads:
-            return heads_of(self._network.geometry.core.get_submodule(place.layer))
-        return self._network.geometry.width(place, self._network.probe) if self._step.channels else 1
-
     @functools.cached_property
     def _fixed(self) -> dict[Place, torch.Tensor]:
-        """For each place that the step names, which of its units are chosen, as (1, units)."""
-        units = {place: torch.arange(self._units(place))[None] for place in self._chosen}
-        return {place: torch.isin(units[place], torch.tensor(own or (0,))) for place, own in self._chosen.items()}
+        return {place: _named(self._step, place, self._network)[None] for place in self._chosen}
+
+    @functools.cached_property
+    def _pools(self) -> list[tuple[int, dict[Place, torch.Tensor]]]:
+        return pools_of(self._step, self._network)
 
     def _drawn(self, batch: Batch) -> dict[Place, torch.Tensor]:
         """The control's units as (examples, units). An example's depend on nothing but it, the seed and the sites."""
-        step, ids = self._step, batch.images.ids[batch.index]
+        ids = batch.images.ids[batch.index]
         streams = batch.images.streams(self._subject.seed, f"like {sorted(self._chosen.items())}", ids)
         masks: dict[Place, torch.Tensor] = {}
-        for count, layers in step.pools:
-            places = [Place(layer, bool(step.heads)) for layer in layers]
-            sizes = list(map(self._units, places))
-            spared = [
-                self._fixed.get(p, torch.zeros(1, size, dtype=torch.bool))
-                for p, size in zip(places, sizes, strict=True)
-            ]
-            free = (~torch.cat(spared, 1))[0].nonzero()[:, 0]
+        for count, pool in self._pools:
+            free, sizes = torch.cat(list(pool.values())).nonzero()[:, 0], list(map(len, pool.values()))
             picks = torch.stack([free[torch.randperm(len(free), generator=own)[:count]] for own in streams])
             drawn = torch.zeros(len(ids), sum(sizes), dtype=torch.bool).scatter_(1, picks, True)
-            masks |= zip(places, drawn.split(sizes, 1), strict=True)
+            masks |= zip(pool, drawn.split(sizes, 1), strict=True)
         return masks
 
     def _values(self, batch: Batch) -> Activations | None:
@@ -181,17 +194,18 @@ def _check_channels(step: Ablation, place: Place, layout: Layout, layouts: Seque
     if step.channels[-1] >= (width := layout.shape[-1]):
         problem = f"{place} has {counted(width, 'channel')}, so none is number {step.channels[-1]}."
         raise InputError(problem, "Count them from 0.", where=("channels",))
-    if step.pools and 2 * len(step.channels) > width:
-        problem = f"{place} has {counted(width, 'channel')}, too few for {len(step.channels):,} others."
-        raise InputError(problem, "Ablate at most half of them.")
 
 
 @rehearse.register
 def _rehearse(step: Ablation, subject: Subject, means: Means) -> Subject:
     network = subject.network
     check_places(step, network)
-    for place in places_of(step):
-        network.geometry.require_effect(place, network.probe)
+    for place in chosen_in(step):
+        if not network.geometry.matters(place, step.positions, network.probe):
+            where = f"{place} at that position" if step.positions else place
+            remedy = 'Ablate what it uses. Leave such a layer out of a sweep, by "layers" or "heads".'
+            raise InputError(f"the network's outputs do not depend on {where}.", remedy)
+    pools_of(step, network)
     return subject
 
 

@@ -78,6 +78,7 @@ def assemble(found: Found, options: Data, device: torch.device, tell: Tell, mode
         division=division,
         names=names,
         records=records,
+        table_digest=records.table_digest() if records else "",
         is_whole=isinstance(train.images, np.ndarray) and train.images.dtype.kind in "iu",
         vocabulary=vocabulary,
         flaws=(*found.flaws, *_repeats(records, images[1].tolist())) if records else (),

@@ -78,6 +78,8 @@ class Dataset:
     names: tuple[str, ...] = ()
     """The names of the classes, by label, where the files name them."""
     records: Records | None = None
+    table_digest: str = ""
+    """That of the other columns of texts. They decide what is stored, but not which examples have been seen."""
     is_whole: bool = False
     """Whether the examples came as integers, which a network may need as they were."""
     vocabulary: int = 0

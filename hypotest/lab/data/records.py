@@ -85,6 +85,10 @@ class Records:
         parts = self._rows[number].items()
         return b"".join(f"{key}:{part.dtype}:{part.shape};".encode() + part.tobytes() for key, part in parts)
 
+    def table_digest(self) -> str:
+        """The digest of what came with the examples, and is no part of them."""
+        return ""
+
     def digest(self, numbers: Sequence[int]) -> str:
         digest = hashlib.sha256()
         for number in numbers:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -43,7 +44,9 @@ class Texts(Records):
             raise InputError(f"{repository.written} has no tokenizer's files.", remedy)
         self.pad = next((id for id in (tokenizer.pad_token_id, tokenizer.eos_token_id) if id is not None), 0)
         config = repository.config if repository.settings("config.json") else None
-        self._longest = min(filter(None, (tokenizer.model_max_length, getattr(config, "max_position_embeddings", 0))))
+        self._longest = min(
+            tokenizer.model_max_length, max(0, getattr(config, "max_position_embeddings", 0) or 0) or sys.maxsize
+        )
         self._starts: dict[tuple[str, ...], int] = {}
         self._answers: dict[str, NDArray[np.int64]] = {}
         self._start(self._text)
@@ -79,6 +82,8 @@ class Texts(Records):
                         f"{place} is {counted(len(added), 'token')}, but only the next token is scored.",
                         "Choose answers of one token, with the space before a word. Or move the rest into the prompt.",
                     )
+                if added[0] == self._tokenizer.unk_token_id and answers[row].strip() != self._tokenizer.unk_token:
+                    raise InputError(f"{place} is not in the vocabulary.", "Choose a word that the model knows.")
                 found.append(added[0])
             self._answers[column] = np.array(found, dtype=np.int64)
         return self._answers[column]
@@ -93,11 +98,11 @@ class Texts(Records):
             )
             yield Flaw(problem, 'Start each answer with its space: " Paris".', "joined_answers", where=("data",))
 
-    def digest(self, numbers: Sequence[int]) -> str:
+    def table_digest(self) -> str:
         """It covers every column and the vocabulary, since conditions and measures may ask for more tokens."""
         table = [[_as_text(row.get(column)) for column in sorted(self.columns)] for row in self._table]
-        more = json.dumps([sorted(self.columns), table, sorted(self.vocabulary.items()), self._options.truncate])
-        return hashlib.sha256((super().digest(numbers) + more).encode()).hexdigest()
+        whole = json.dumps([sorted(self.columns), table, sorted(self.vocabulary.items()), self._options.truncate])
+        return hashlib.sha256(whole.encode()).hexdigest()
 
     def _start(self, columns: tuple[str, ...]) -> int:
         if columns not in self._starts:
@@ -119,6 +124,9 @@ class Texts(Records):
                 raise InputError(
                     f'{file}, row {line}: there is no text in "{column}".', "Fill it in, or remove the row."
                 )
+            if re.search(r"[\ud800-\udfff]", text):
+                problem = f'{file}, row {line}: the text in "{column}" has half of a character, as from a cut emoji.'
+                raise InputError(problem, "Remove it.")
         return texts
 
     def _encoded(self, columns: list[list[str]], most: int | None = None) -> list[dict[str, NDArray[np.int64]]]:

@@ -245,7 +245,7 @@ class Network:
         name, probes = self._name or "the network", self._probes
         self.module, self._needs_two, self._doubled, self.channels_last = module, False, False, False
         self._gradients_agree: bool | None = None
-        self.geometry = Geometry(module, core)
+        self.geometry = Geometry(module, core, self.probe_length)
         self._is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in module.modules())
         self._core = next((path for path, layer in module.named_modules() if layer is core), "")
         layers = norm_layers(core)

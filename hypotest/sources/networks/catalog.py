@@ -309,6 +309,10 @@ class NetworkCatalog(Catalog):
     def is_binary(self, measure: str) -> bool:
         return self.measure_options[measure].is_binary
 
+    def is_continuous(self, measure: str) -> bool:
+        options = self.measure_options[measure]
+        return options.scores_rows and options.span is None
+
     def is_share(self, measure: str) -> bool:
         return self.measure_options[measure].has_chance_level
 

@@ -1,5 +1,6 @@
 """A plan's conditions on one network: sweeps written out, and the names of layers and other conditions looked up."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -94,6 +95,12 @@ class Conditions:
                 family[label] = Written(
                     entry, before.steps + added.steps, before.sweep or added.sweep, before.uses | added.uses
                 )
+        for written in family.values():
+            if any(one.drawn_from & other.drawn_from for one, other in itertools.combinations(written.steps, 2)):
+                raise InputError(
+                    f'condition "{entry}" has two controls that draw from the same sites, and so would ablate fewer.',
+                    "Name those sites in one ablation, and match that. Or match one of them: [first, like_second].",
+                ).at("conditions", family_of(entry))
         return {entry if label is None else member(entry, label): own for label, own in family.items()}
 
     def _linked(self, step: Step, entry: str, within: tuple[str, ...]) -> tuple[Step, frozenset[str]]:
@@ -118,9 +125,9 @@ class Conditions:
             raise InputError(f'condition "{entry}" is like "{name}", which is not a condition.', remedy).at(*where)
         controls = {}
         for label, target in ((label, family[own]) for label, own in chosen.items()):
-            if [step.sites_ablated == step for step in target.steps if step.sites_ablated] != [True]:
-                problem = f'condition "{entry}" is like "{name}", which is not one ablation.'
-                raise InputError(problem, "Give each ablation a control of its own, and list those.").at(*where)
+            if {step.sites_ablated == step for step in target.steps if step.sites_ablated} != {True}:
+                problem = f'condition "{entry}" is like "{name}", which is no ablation of particular sites.'
+                raise InputError(problem, 'Name a condition that has "ablate".').at(*where)
             listed = tuple(step.as_control(self._anatomy, among) for step in target.steps)
             controls[label] = Written(
                 entry, listed, None if label is None else target.sweep, target.uses | {target.entry}

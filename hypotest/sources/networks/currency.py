@@ -62,4 +62,4 @@ def _as_it_is(file: CodeFile, space: Workspace) -> CodeFile:
 
 
 def _digests(inputs: InputDigests) -> set[str]:
-    return {inputs.data, *inputs.weights.values(), *inputs.others.values(), inputs.settings}
+    return {inputs.data, *inputs.weights.values(), *inputs.others.values(), inputs.settings, inputs.columns}

@@ -38,6 +38,10 @@ class Ablation(Ablate):
     def sites_ablated(self) -> Self:
         return replace(self, pools=())
 
+    @property
+    def drawn_from(self) -> frozenset[str]:
+        return frozenset(layer for _, pool in self.pools for layer in pool)
+
     def referring(self, listed: tuple[Step, ...] | None) -> Self:
         return replace(self, column=self.from_) if listed is None else replace(self, from_="condition", referred=listed)
 

@@ -149,6 +149,11 @@ class Step(Kind):
         """The ablation of particular sites that it is, or of which it is the matched control."""
         return None
 
+    @property
+    def drawn_from(self) -> frozenset[str]:
+        """The layers in which it draws sites at random."""
+        return frozenset()
+
     def referring(self, listed: tuple["Step", ...] | None) -> Self:
         """The step with the steps of the condition that it refers to. None says that the name is no condition's."""
         return self

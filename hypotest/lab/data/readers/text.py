@@ -130,12 +130,13 @@ def _delimited(file: Path, text: str, column: str) -> Iterator[tuple[int, dict[s
         raise InputError(f'{file} has no column "{column}".', suggest(column, names, "Its first line names"))
     if twice := [name for name in names if name and names.count(name) > 1]:
         raise InputError(f'{file} has two columns called "{twice[0]}".', "Rename or remove one.")
-    try:
+    # GLUE's files quote nothing, so a stray quote in them must not join rows.
+    lines = [line for line in text.split("\n") if line.strip()] if sign == "\t" else []
+    is_bare = bool(lines) and all(line.count(sign) == len(names) - 1 for line in lines)
+    if is_bare and not all(re.fullmatch(r'(?!").*|"([^"]|"")*"', cell) for line in lines for cell in line.split(sign)):
+        rows = _cells(file, text, len(names), delimiter=sign, quoting=csv.QUOTE_NONE)
+    else:
         rows = _cells(file, text, len(names), delimiter=sign, skipinitialspace=f"{sign} " in first)
-    except InputError:
-        if sign != "\t":
-            raise
-        rows = _cells(file, text, len(names), delimiter=sign, quoting=csv.QUOTE_NONE)  # as GLUE's files are written
     for line, cells in rows[1:]:
         if [cell.strip() for cell in cells] != names:  # the header again, where files were joined
             yield line, dict(zip(names, cells, strict=False))

@@ -1,7 +1,8 @@
 """What passes show of the places that are ablated: whether they matter, and which of their axes are which."""
 
 import functools
-from collections import Counter
+import itertools
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
@@ -61,11 +62,12 @@ class Span(NamedTuple):
 class Geometry:
     """Each answer is found when it is first asked for. Layers have their names in `core`, a part of `module`."""
 
-    def __init__(self, module: nn.Module, core: nn.Module) -> None:
-        self.module, self.core = module, core
+    def __init__(self, module: nn.Module, core: nn.Module, length: int | None) -> None:
+        """`length` is the number of tokens in the example that it is probed with, if that is a sequence."""
+        self.module, self.core, self._length = module, core, length
         self._layouts: dict[Place, tuple[Layout, ...]] = {}
         self._spans: list[Span] = []
-        self._mattering: set[Place] = set()
+        self._mattering: dict[tuple[Place, tuple[int, ...] | None], bool] = {}
 
     def layouts(self, places: Iterable[Place], probe: Probe) -> dict[Place, tuple[Layout, ...]]:
         """For each place, one layout for each time that a pass reaches it. Raises for a place that it never does."""
@@ -74,8 +76,11 @@ class Geometry:
             two, three = (self._survey(new, probe, copies) for copies in (2, 3))
             for place in new:
                 if not two[place] or len(two[place]) != len(three[place]):
-                    remedy = "Name a module that the network calls. For nn.MultiheadAttention, ablate it, or its heads."
-                    raise InputError(f"a pass in eval mode never reaches {place}.", remedy)
+                    raise InputError(
+                        f"a pass in eval mode never reaches {place}.",
+                        "Name a module that the network calls, or those inside this one. For nn.MultiheadAttention, "
+                        "ablate it, or its heads.",
+                    )
                 self._layouts[place] = tuple(_layout(*a, b[0]) for a, b in zip(two[place], three[place], strict=True))
         return {place: self._layouts[place] for place in places}
 
@@ -87,26 +92,39 @@ class Geometry:
             return 0
         return min(0 if layout.channels is None else layout.shape[-1] for layout in layouts)
 
+    def matters(self, place: Place, positions: tuple[int, ...] | None, probe: Probe) -> bool:
+        """Whether what stands there reaches the outputs. From an auxiliary head it does not, nor from the earlier
+        tokens of a language model's last block.
+        """
+        if (place, positions) not in self._mattering:
+            self._mattering[place, positions] = self._reaches_outputs(place, positions, probe)
+        return self._mattering[place, positions]
+
     @torch.no_grad()
-    def require_effect(self, place: Place, probe: Probe) -> None:
-        """Raise unless what stands at the place reaches the outputs, as it does not from an auxiliary head."""
-        if place in self._mattering:
-            return
+    def _reaches_outputs(self, place: Place, positions: tuple[int, ...] | None, probe: Probe) -> bool:
+        layouts = self.layouts([place], probe)[place]
+
+        def filled_with(level: float) -> torch.Tensor:
+            calls = itertools.cycle(layouts)
+
+            def fill(tensor: torch.Tensor) -> torch.Tensor:
+                next(calls).canonical(result := tensor.clone())[:, list(positions) if positions else slice(None)] = (
+                    level
+                )
+                return result
+
+            with layer_by_layer(), tapped(place, self.core, fill):
+                return probe(1)
+
         try:
-            with layer_by_layer(), tapped(place, self.core, lambda tensor: tensor * torch.nan):
-                has_effect = bool(probe(1).isnan().any())
+            if filled_with(torch.nan).isnan().any():
+                return True
         except Exception as error:  # the network has tripped over it
             if is_out_of_memory(error):
                 raise
-            has_effect = True
-        if not has_effect:  # a threshold may have swallowed it
-            plain = probe(1).clone()
-            for level in (-1e3, 1e3):
-                with layer_by_layer(), tapped(place, self.core, functools.partial(torch.full_like, fill_value=level)):
-                    has_effect |= differ(probe(1), plain, 1e-5)
-        if not has_effect:
-            raise InputError(f"the network's outputs do not depend on {place}.", "Ablate a layer whose output it uses.")
-        self._mattering.add(place)
+            return True
+        plain = probe(1).clone()  # a threshold may have swallowed it
+        return any(differ(filled_with(level), plain, 1e-5) for level in (-1e3, 1e3))
 
     @torch.no_grad()
     def before(self, places: Iterable[Place], probe: Probe) -> tuple[nn.Module, ...]:
@@ -153,7 +171,9 @@ class Geometry:
                     )
                     raise InputError(f"{place} cannot be located.", remedy)
                 is_last = place.of_heads or is_torchs
-                seen[place].append((tensor.shape, tensor.dim() - 1 if is_last else history.channels(tensor)))
+                seen[place].append(
+                    (tensor.shape, tensor.dim() - 1 if is_last else history.channels(tensor, self._length))
+                )
             return tensor
 
         plain = probe(copies).clone()
@@ -182,6 +202,8 @@ class _History:
         self._latest: _Result | None = None
         self._in_order: list[_Result] = []
         """The results since axes were last moved."""
+        self._widths: dict[int, set[int]] = defaultdict(set)
+        """The numbers of channels of all results, by their numbers of values."""
         self._attended: list[torch.Tensor] = []
         self._is_paused = False
 
@@ -201,20 +223,31 @@ class _History:
         elif name.startswith((*_CHANNELS_FIRST, *_CHANNELS_LAST)):
             self._latest = _Result(first.shape, 1 if name.startswith(_CHANNELS_FIRST) else -1)
             self._in_order.append(self._latest)
+            self._widths[first.numel()].add(first.shape[self._latest.axis])
         if name in _ATTENDING:
             self._attended = [*self._attended[-1:], first]
         return result
 
-    def channels(self, tensor: torch.Tensor) -> int | None:
-        """Convolutions have their channels on axis 1, and linear layers on the last, until the axes are moved."""
+    def channels(self, tensor: torch.Tensor, length: int | None) -> int | None:
+        """Convolutions have their channels on axis 1, and linear layers on the last, until the axes are moved.
+
+        Then it is the axis as long as the channels of earlier results of this size. Where layers have mixed the tokens
+        too, both axes are, and the channels cannot be told.
+        """
         if tensor.dim() < 3:
             return 1 if tensor.dim() == 2 else None
+        if tensor.dim() == 3 and tensor.shape[1:].count(length) == 1:
+            return 1 if tensor.shape[2] == length else 2
+        widths = self._widths[tensor.numel()]
+        if tensor.dim() == 3 and len(widths.intersection(tensor.shape[1:])) > 1:
+            return None
         for shape, axis in reversed(self._in_order):
             is_same = shape.numel() == tensor.numel() and shape[axis] == tensor.shape[axis]
             if is_same or (axis == 1 and len(shape) == tensor.dim()):
                 return axis % tensor.dim()
-        width = self._latest.shape[self._latest.axis] if self._latest else 0
-        fitting = [axis for axis in range(1, tensor.dim()) if tensor.shape[axis] == width]
+        if not widths and self._latest and self._latest.axis == 1:  # as for patches with a class token
+            widths = {self._latest.shape[1]}
+        fitting = [axis for axis in range(1, tensor.dim()) if tensor.shape[axis] in widths]
         return fitting[0] if len(fitting) == 1 else None
 
     def has_attended(self, merged: torch.Tensor, heads: int) -> bool:

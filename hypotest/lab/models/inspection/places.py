@@ -15,7 +15,7 @@ from hypotest.spec.conditions.anatomy import Part, lies_in
 from hypotest.spec.errors import InputError
 
 _COUNTS = ("num_heads", "num_attention_heads", "n_heads", "n_head", "nhead", "heads")
-_PROJECTIONS = ("c_proj", "o_proj", "out_proj", "out_lin", "proj", "dense", "to_out", "wo", "o", "out")
+_PROJECTIONS = ("c_proj", "o_proj", "out_proj", "out_lin", "proj", "dense", "to_out", "wo", "Wo", "o", "out")
 
 Change = Callable[[torch.Tensor], torch.Tensor]
 
@@ -46,9 +46,10 @@ def parts_in(module: nn.Module) -> tuple[Part, ...]:
 def heads_of(layer: nn.Module) -> int:
     """The number of heads that a module says it has, or 0. A pass has to show that they are where they are sought."""
     stated = [vars(layer).get(name) for name in _COUNTS]
-    if hasattr(layer, "head_dim"):
+    if hasattr(layer, "head_dim") or hasattr(layer, "head_size"):
         stated.append(getattr(getattr(layer, "config", None), "num_attention_heads", None))
-    has_projections = _projection(layer) or {"query", "key", "value"} <= layer._modules.keys()
+    inside = {name.removesuffix("_proj") for name in layer._modules}
+    has_projections = _projection(layer) is not None or {"query", "key", "value"} <= inside
     return next((count for count in stated if type(count) is int), 0) if has_projections else 0
 
 
@@ -66,15 +67,17 @@ def hook_of(place: Place, core: nn.Module) -> tuple[nn.Module, bool]:
 
 @contextmanager
 def tapped(place: Place, core: nn.Module, change: Change) -> Iterator[None]:
-    """Let the network go on with what `change` makes of the place's tensor. Of several outputs, that is the first."""
+    """Let the network go on with what `change` makes of the place's tensor. Of several outputs, that is the first.
+
+    Where a place is tapped twice, the later change gets what the earlier one has made.
+    """
     layer, is_inside = hook_of(place, core)
 
     def at_output(forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return _with_first(forward(*args, **kwargs), change, place)
 
-    def at_input(forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        args, kwargs = _with_first((args, kwargs), change, place)
-        return forward(*args, **kwargs)
+    def at_input(_: nn.Module, args: Any, kwargs: Any) -> Any:
+        return _with_first((args, kwargs), change, place)
 
     def before_projection(forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """torch's attention never calls its projection. With the identity in its place, it returns the heads."""
@@ -85,9 +88,12 @@ def tapped(place: Place, core: nn.Module, change: Change) -> Iterator[None]:
             output = forward(*args, **kwargs)
         return _with_first(output, lambda heads: functional.linear(change(heads), weight, bias), place)
 
-    is_torchs = isinstance(layer, nn.MultiheadAttention) and is_inside
-    with around_forward(layer, before_projection if is_torchs else at_input if is_inside else at_output):
-        yield
+    if is_inside and not isinstance(layer, nn.MultiheadAttention):
+        with layer.register_forward_pre_hook(at_input, with_kwargs=True):  # of two wrappers, the later would act first
+            yield
+    else:
+        with around_forward(layer, before_projection if is_inside else at_output):
+            yield
 
 
 @contextmanager

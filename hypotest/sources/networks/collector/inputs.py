@@ -67,7 +67,7 @@ class Inputs:
     def dataset(self, model: str) -> Dataset:
         with blame("models", model, "data"):
             data = self.cache.data(self.design.plan.models[model].data)
-        if model in self.digests and data.digest != self.digests[model].data:
+        if (known := self.digests.get(model)) and (data.digest, data.table_digest) != (known.data, known.columns):
             raise RunError(
                 f'The data of model "{model}" is not what it was when the run began: its files changed, or it comes '
                 "out differently each time that it is read. Run the command again once it is fixed."

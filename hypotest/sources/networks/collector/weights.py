@@ -52,7 +52,7 @@ class Weights:
             self._data.digest,
             self._options.data.normalize,
             seed,
-            *filter(None, [inputs.digests[self._user].settings]),
+            *filter(None, [inputs.digests[self._user].settings, self._data.table_digest]),
         )
         self.digest = None if base else inputs.digest_of(self._user, seed)
         self.diverged = False

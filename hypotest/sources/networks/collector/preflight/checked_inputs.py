@@ -53,7 +53,11 @@ class CheckedInputs(Inputs):
             weights, architecture = self._check_weights(name), design.plan.models[name].architecture
             settings = settings_of(Repository(architecture, cache.locate)) if architecture.startswith(HUB) else ""
             self.digests[name] = InputDigests(
-                data=data.digest, weights=weights, others=self._check_others(name), settings=settings
+                data=data.digest,
+                weights=weights,
+                others=self._check_others(name),
+                settings=settings,
+                columns=data.table_digest,
             )
             setting.check_training()
             self._note(name, setting.check_unlearning())
