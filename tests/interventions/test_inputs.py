@@ -102,6 +102,7 @@ def test_splits_class_names_pairs_and_glues_quotes(tmp_path, models):
     ("content", "message"),
     [
         ("prompt,answer\nso, Anna\nso, so, Ben\n", "row 3: it has 3 cells"),
+        ("sep=;\nprompt;answer\nso; Anna\nso; so; Ben\n", "row 4: it has 3 cells"),
         ('prompt,answer\nso, Anna\n"so, Ben\n', "row 3: its quotes do not pair"),
         ("promt,answer\nso, Anna\n", 'no column "prompt".\nDid you mean "promt"'),
         ('{"prompt": "so", "answer": " Ben"}\n\n{"prompt": "so", "ans\n', "row 3: this is not valid JSON"),

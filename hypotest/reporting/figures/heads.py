@@ -61,7 +61,6 @@ def head_map(tiles: Mapping[Head, Tile], measure: str, *, around_zero: bool) -> 
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
         ticks = FuncFormatter(lambda value, _: plain(value, 3))
-        figure.colorbar(
-            ScalarMappable(scale, shade), ax=axes, label=measure[:40], format=ticks, fraction=0.03, pad=0.02
-        )
+        figure.colorbar(ScalarMappable(scale, shade), ax=axes, format=ticks, fraction=0.03, pad=0.02)
+        axes.set_title(measure[:80], loc="left")
         return svg_of(figure)

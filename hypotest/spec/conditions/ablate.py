@@ -46,8 +46,8 @@ class Ablate(Step):
     changes = "activations"
     is_rehearsed = True
     remark = (
-        "A head is ablated in its output, before the heads are merged. The activations that stand in come from passes "
-        "in which nothing else of the same condition is ablated."
+        "The activations that stand in come from passes in which nothing else of the same condition is ablated. "
+        "Attention heads, if any, are ablated in their outputs, before those are merged."
     )
 
     def __post_init__(self) -> None:

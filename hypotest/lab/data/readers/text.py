@@ -122,6 +122,7 @@ def _json(file: Path, text: str) -> Iterator[tuple[int, dict[str, Any]]]:
 
 def _delimited(file: Path, text: str, column: str) -> Iterator[tuple[int, dict[str, Any]]]:
     """Spaces in cells are part of a token, and are kept, unless the header has one after each delimiter."""
+    text = re.sub(r"\Asep=.(?=\n)", "", text)  # Excel's hint
     first = text.lstrip("\n").partition("\n")[0]
     headers = {sign: next(csv.reader([first[:10_000]], delimiter=sign, skipinitialspace=True), []) for sign in ",\t;|"}
     sign = max(headers, key=lambda sign: (column in map(str.strip, headers[sign]), len(headers[sign])))
