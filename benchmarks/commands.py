@@ -4,6 +4,7 @@ With --against, every command is also run by another checkout of hypotest, in tu
 """
 
 import argparse
+import json
 import os
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from string import Template
 
 ROOT = Path(__file__).parents[1]
 LEVELS = ("base", 0.8, 3), ("ours", 0.82, 5)
@@ -51,16 +53,17 @@ speed.script(network, data, list(speed.conditions_for(network).values()))
 
 
 class Checkout:
-    def __init__(self, root: Path, folder: Path, variables: dict[str, str]) -> None:
+    def __init__(self, root: Path, folder: Path, files: dict[str, str]) -> None:
         self._folder = folder
-        self._variables = os.environ | variables | {"PYTHONPATH": str(root), "HYPOTEST_CACHE": str(folder / "cache")}
+        self._variables = os.environ | {"PYTHONPATH": str(root), "HYPOTEST_CACHE": str(folder / "cache")}
         rows = (
             f"{name},{seed},{level + (seed * step % 7) / 300}" for name, level, step in LEVELS for seed in range(10)
         )
         folder.mkdir()
         (folder / "table.csv").write_text("\n".join(["model,seed,accuracy", *rows]))
+        quoted = {name: json.dumps(path) for name, path in files.items()}
         for name, text in (("table", TABLE), ("battery", BATTERY)):
-            (folder / f"{name}.yaml").write_text(text)
+            (folder / f"{name}.yaml").write_text(Template(text).safe_substitute(quoted))
         shutil.copy(ROOT / "preregistrations/digits.yaml", folder)
 
     def python(self, *arguments: str) -> float:
