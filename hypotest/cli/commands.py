@@ -28,6 +28,9 @@ OutOption = Annotated[Path, typer.Option(metavar="DIR", help="The folder that ho
 AnonymousOption = Annotated[
     bool, typer.Option("--anonymous", help="Withhold authors, paths and links from the PDF, for double-blind review.")
 ]
+TimestampOption = Annotated[
+    str | None, typer.Option(metavar="URL", help="Send the hash, and nothing else, to this RFC 3161 authority to sign.")
+]
 
 
 def _print_version(wanted: bool) -> None:
@@ -90,26 +93,28 @@ def register(
     plan: PlanArgument,
     pdf: Annotated[bool, typer.Option("--pdf", help="Also write NAME.pdf, with the hash, for a registry.")] = False,
     anonymous: AnonymousOption = False,
+    timestamp: TimestampOption = None,
 ) -> None:
     """Lock a plan, before any trial runs."""
     from hypotest import study
     from hypotest.cli.results import show_registration
 
     with _exit_status():
-        show_registration(study.register(plan, pdf=pdf, anonymous=anonymous))
+        show_registration(study.register(plan, pdf=pdf, anonymous=anonymous, timestamp=timestamp))
 
 
 @app.command()
 def amend(
     plan: PlanArgument,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Why it changed; printed in the report.")],
+    timestamp: TimestampOption = None,
 ) -> None:
     """Lock a changed plan, and record why."""
     from hypotest import study
     from hypotest.cli.results import show_registration
 
     with _exit_status():
-        show_registration(study.amend(plan, reason))
+        show_registration(study.amend(plan, reason, timestamp=timestamp))
 
 
 @app.command()
@@ -182,13 +187,20 @@ def verify(
     pdf: Annotated[
         Path, typer.Argument(metavar="VERDICT.pdf", help="A report that hypotest wrote.", show_default=False)
     ],
+    trust: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="A timestamp authority's root certificate, to trust beside certifi's."),
+    ] = None,
+    copy: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a clean copy, set anew from the attachments.")
+    ] = None,
 ) -> None:
     """Recompute a report's verdicts from its attachments."""
     from hypotest import study
     from hypotest.cli.results import show_verification
 
     with _exit_status():
-        verification = study.verify(pdf)
+        verification = study.verify(pdf, trust=trust or (), copy=copy)
     show_verification(verification)
     raise typer.Exit(0 if verification.passed else 1)
 

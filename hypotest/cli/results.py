@@ -11,10 +11,11 @@ from rich.text import Text
 from hypotest.analysis.results import Verdicts
 from hypotest.cli.console import plain_console, warn
 from hypotest.reporting.grouping import grouped
-from hypotest.reporting.numbers import estimate, p_value, size, stated
+from hypotest.reporting.numbers import estimate, moment, p_value, size, stated
 from hypotest.reporting.sentences import controls, tally
 from hypotest.spec.wording import counted, plain
 from hypotest.study import Export, Registration, Result, Verification
+from hypotest.study.verifying import Timestamp
 
 _COLOURS = {"supported": "bold green", "refuted": "bold red", "inconclusive": "bold yellow", "invalid": "bold magenta"}
 _MOST_COMPARISONS = 4
@@ -37,6 +38,8 @@ def show_registration(registration: Registration) -> None:
     console = plain_console()
     state = "Locked" if registration.is_new else "Already locked"
     console.print(f"{state} as version {registration.version} in {registration.lock} (hash {registration.hash[:16]}).")
+    if registration.stamp:
+        console.print(registration.stamp)
     for change in registration.changes:
         console.print(f"  {change}")
     for name, status in registration.standing.status.items():
@@ -46,7 +49,7 @@ def show_registration(registration: Registration) -> None:
     warn(console, (*registration.standing.notes, *registration.warnings))
     if registration.pdf:
         console.print(f'Wrote {registration.pdf}. Once it is uploaded, cite it in the plan: "registration: LINK".')
-    if registration.is_new and "confirmatory" in registration.standing.status.values():
+    if registration.is_new and not registration.stamp and "confirmatory" in registration.standing.status.values():
         console.print("Commit and publish the lock before you run: that is the evidence of its date.")
 
 
@@ -54,6 +57,8 @@ def show_result(result: Result) -> None:
     console = plain_console()
     _show_verdicts(console, result.verdicts)
     warn(console, result.warnings)
+    for path in result.attached_code:
+        console.print(f"Attached to the report: {path}")
     console.print(f"Report: {result.pdf}")
 
 
@@ -78,6 +83,10 @@ def show_verification(verification: Verification) -> None:
         console.print(Text.assemble((f"{mark:<9}", style), f"{step.name:<13}", f"\n{'':22}".join(lines)))
     for note in verification.notes:
         console.print(f"Note: {note}")
+    for stamp in verification.timestamps:
+        console.print(_stamp_line(stamp), style="" if stamp.is_trusted else "bold yellow")
+    if verification.copy:
+        console.print(f"Clean copy, as this release judges the trials and without sampled models: {verification.copy}")
     if not verification.passed:
         console.print("\nNot verified.", style="bold red")
         return
@@ -89,7 +98,22 @@ def show_verification(verification: Verification) -> None:
         console.print(f"\nChecked only in part: {told}.", style="bold yellow")
     elif not verification.outdated:
         console.print("\nVerified: the report follows from its plan and trials.", style="bold green")
-    console.print("That does not show that the trials were really measured, or when the plan was written.")
+    date = (
+        "that this plan was the only one tried"
+        if any(s.is_trusted for s in verification.timestamps)
+        else "when the plan was written"
+    )
+    console.print(f"That does not show that the trials were really measured, or {date}.")
+
+
+def _stamp_line(stamp: Timestamp) -> str:
+    told = f"Version {stamp.version} was stamped {moment(stamp.time)} by {stamp.authority}"
+    if stamp.is_trusted:
+        return f"Trusted authority: {told}."
+    return (
+        f"Untrusted authority: {told}, but no trusted root vouches for that name. Anyone can make such a stamp, so it "
+        "is no evidence of the date. If you have the root certificate from the authority itself, give --trust FILE."
+    )
 
 
 def _show_verdicts(console: Console, verdicts: Verdicts) -> None:

@@ -46,6 +46,13 @@ class Repository:
             path = transformers.utils.cached_file(self._name, file, _raise_exceptions_for_missing_entries=False)
             return dict(json.loads(Path(path).read_bytes())) if path else {}
 
+    @property
+    def revision(self) -> str:
+        """The commit on the Hub that its files are from. A folder has none."""
+        with self.loading() as transformers:
+            folder = Path(transformers.utils.cached_file(self._name, "config.json")).parent
+        return folder.name if folder.parent.name == "snapshots" else ""
+
     @contextmanager
     def loading(self) -> Iterator[Any]:
         """Gives the library, keeps its progress bars and advice off the screen, and words its errors."""

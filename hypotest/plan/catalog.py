@@ -6,12 +6,15 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 from hypotest.plan.names import PLAIN, Names
 from hypotest.plan.numbers import as_number
 
 NO_CONDITION = ""
+
+Seeding = Literal["run", "reported", "none"]
+"""hypotest runs a trial with its seed; the author says which seed a file is of; or the seed has no part in it."""
 
 
 class Cell(NamedTuple):
@@ -77,6 +80,10 @@ class Catalog(ABC):
     def is_fixed(self, cell: Cell) -> bool:
         """Whether every seed of the cell is bound to repeat one computation."""
         return False
+
+    def seeding(self, cell: Cell) -> Seeding:
+        """How the cell's trials come to depend on their seed."""
+        return "reported"
 
     def is_one_network(self, model: str) -> bool:
         """Whether all of the model's seeds start from one finished network."""

@@ -31,6 +31,13 @@ _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "ex
 _TEXT: Schema = {"type": ["string", "number", "boolean"]}  # YAML takes some names for those
 _SPELLED = {"type": "string", "pattern": r"^[-+−]?[0-9.][0-9.eE+−-]*( */ *[0-9.][0-9.eE+-]*)?$"}
 _FUNCTION = {"type": "string", "pattern": r"\.py:", "description": "A function of your own"}
+_STAMPED = {
+    "type": "object",
+    "description": "Seeds that follow from the signature of a timestamp",
+    "properties": {"count": {"type": "integer", "minimum": 1}, "from": {"const": "timestamp"}},
+    "required": ["count", "from"],
+    "additionalProperties": False,
+}
 _SWEEP = {"type": "object", "description": "Makes a family: {KEY: [values]}, or {KEY: {label: value}}"}
 
 
@@ -91,7 +98,8 @@ def _property(key: Key, owner: type | None) -> Schema:
     library = {"type": "string", "pattern": f"^({'|'.join(models.LIBRARIES)}):"}
     special: dict[tuple[type | None, str], list[Schema]] = {
         (models.Model, "architecture"): [*_named(models.ARCHITECTURES), library, _FUNCTION],
-        (models.Model, "seeds"): [_form(int, {}), _form(tuple[int, ...], {})],
+        (models.Model, "seeds"): [_form(int, {}), _form(tuple[int, ...], {}), _STAMPED],
+        (None, "seeds"): [_form(int, {}), _form(tuple[int, ...], {}), _STAMPED],
         (Corruption, "corruption"): [{"enum": list(CORRUPTIONS)}, _TEXT],
         (OwnAdapt, "adapt"): [_FUNCTION],
         (OwnMeasure, "measure"): [_FUNCTION],

@@ -109,6 +109,7 @@ def top_level() -> tuple[Key, ...]:
     hints = {
         "format": Literal[1],
         "title": str,
+        "known": str,
         "data": data.Data,
         "table": str | Table,
         "seeds": int | tuple[int, ...],

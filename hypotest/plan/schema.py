@@ -74,6 +74,7 @@ class Acceptance(Options):
 class Plan(Options):
     format: Literal[1]
     title: str
+    known: str | None = None
     splits: dict[str, Selection] = field(default_factory=dict)
     models: dict[str, Model] = field(default_factory=dict)
     conditions: dict[str, Condition] = field(default_factory=dict)
@@ -135,6 +136,7 @@ class Byline(Options):
 
     authors: tuple[str, ...] = option("Printed under the title; no part of the lock", ())
     registration: str | None = option("A link to where the plan was published before it ran; no part of the lock", None)
+    attach_code: bool = option("Attach your source files to the report; no part of the lock", False)
 
     def withheld(self) -> "Byline":
         return Byline(registration=self.registration and WITHHELD)
@@ -143,9 +145,11 @@ class Byline(Options):
 KEYS = {
     "format": "The version of the plan format",
     "title": "Heads the report; by default the file's name",
+    "known": "What the authors knew of the results beforehand; it is locked, and the first page prints it",
     "data": "A well-known set such as digits, or {path: ...}; required here or in each model",
     "table": "In the place of data and conditions: files of results from another program",
-    "seeds": "A count (5 is 0 to 4) or a list; required but for a single checkpoint or a retrospective table",
+    "seeds": "A count (5 is 0 to 4), a list, or {count: N, from: timestamp}; required but for one checkpoint or a "
+    "retrospective table",
     "splits": "Named parts of the training or the test images",
     "models": "Named recipes, each of which gives one network a seed",
     "conditions": "Named things to do to a finished network or its images",

@@ -7,7 +7,7 @@ import io
 import itertools
 import tokenize
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -121,18 +121,24 @@ def content_digest(path: Path) -> str | None:
             content = file.read()
     except OSError:
         return None
+    return digest_of(content, path.name)
+
+
+def digest_of(content: bytes, name: str) -> str:
     if b"\0" not in content:
         content = content.replace(b"\r\n", b"\n")
     with suppress(SyntaxError, ValueError, tokenize.TokenError):
-        content = _bare(content) if path.suffix == ".py" else content
+        content = _bare(content) if name.endswith(".py") else content
     return hashlib.sha256(content).hexdigest()
 
 
 def file_digest(path: Path) -> str:
     """The digest of a Python file that a plan names, and of the files beside it that it imports."""
-    return hashlib.sha256(
-        b"".join(hashlib.sha256(_bare(content)).digest() for content in covered(path).values())
-    ).hexdigest()
+    return joint_digest(digest_of(content, ".py") for content in covered(path).values())
+
+
+def joint_digest(digests: Iterable[str]) -> str:
+    return hashlib.sha256(b"".join(map(bytes.fromhex, digests))).hexdigest()
 
 
 def covered(path: Path) -> dict[Path, bytes]:

@@ -4,7 +4,8 @@ import copy
 import hashlib
 import json
 import secrets
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -14,7 +15,8 @@ from pydantic import ValidationError
 from hypotest.files import decode, read_at_most, write_atomically
 from hypotest.plan.formats import FORMAT, analysis_of
 from hypotest.plan.schema import Plan, adapter
-from hypotest.registration.code import CodeFile, Scripts
+from hypotest.plan.stamped_seeds import awaits_stamp, with_first_seed
+from hypotest.registration.code import CodeFile, Read, Scripts
 from hypotest.registration.inventory import Inventory
 from hypotest.registration.sealing import Seals
 from hypotest.spec.conditions.anatomy import Part
@@ -120,8 +122,21 @@ class Run:
     hash: str = ""
 
 
-LockEntry = Version | Run | LaterReads | Attempts
-_NOTES: dict[str, type[LockEntry]] = {"reads": LaterReads, "attempts": Attempts}
+@dataclass(frozen=True, kw_only=True)
+class Stamp:
+    """A timestamp authority's signed reply for the version whose hash is `version`, in hexadecimal."""
+
+    kind: Literal["stamp"] = "stamp"
+    version: str
+    reply: str
+    first_seed: int | None = None
+    """What the signature gives, if this stamp draws the plan's seeds."""
+    time: str = ""
+    hash: str = ""
+
+
+LockEntry = Version | Run | LaterReads | Attempts | Stamp
+_NOTES: dict[str, type[LockEntry]] = {"reads": LaterReads, "attempts": Attempts, "stamp": Stamp}
 
 
 class Lock:
@@ -175,10 +190,30 @@ class Lock:
         found = (attempt for entry in noted if self.version_of(entry).kind != "draft" for attempt in entry.attempts)
         return list({attempt.name: attempt for attempt in found}.values())
 
+    @property
+    def stamps(self) -> list[Stamp]:
+        return [entry for entry in self.entries if isinstance(entry, Stamp)]
+
+    @property
+    def first_seed(self) -> int | None:
+        """The first of the seeds that a timestamp gave, if one did."""
+        return next((stamp.first_seed for stamp in self.stamps if stamp.first_seed is not None), None)
+
+    def reads(self, version: Version) -> list[Read]:
+        """The files that the version's functions were seen to read, then or later."""
+        later = (entry for entry in self.entries if isinstance(entry, LaterReads) and entry.version == version.hash)
+        files = *version.code, *(file for entry in later for file in entry.code)
+        return sorted({read for file in files for read in file.reads if read.digest})
+
+    def hashed(self, version: Version) -> bytes:
+        """The bytes whose SHA-256 is the version's hash."""
+        lines = (json.loads(line) for line in self.text.split("\n") if line)
+        return next(_compact(line["entry"]).encode() for line in lines if line["hash"] == version.hash)
+
     def run(self, hash: str) -> Run | None:
         return next((run for run in self.runs if run.hash == hash), None)
 
-    def version_of(self, run: Run | LaterReads | Attempts) -> Version:
+    def version_of(self, run: Run | LaterReads | Attempts | Stamp) -> Version:
         return next(entry for entry in self.entries if isinstance(entry, Version) and entry.hash == run.version)
 
     def judged_version(self, run: Run) -> Version:
@@ -204,18 +239,31 @@ class Lock:
         supposed.entries, supposed.text = [*self.entries, version], "unsaved"
         return supposed
 
-    def append(self, entry: LockEntry, path: Path, private: str = "(?!)") -> None:
-        """Add an entry, stamped with the time, and save the lock. In its prose, the pattern `private` is sealed too."""
+    def append(
+        self, entry: LockEntry, path: Path, private: str = "(?!)", stamp: Callable[["Lock"], Stamp] | None = None
+    ) -> None:
+        """Add an entry, and save the lock. In its prose, the pattern `private` is sealed too.
+
+        `stamp` is given the lock with that entry. Either both entries are saved, or neither is.
+        """
+        lines = [self._line(entry, private)]
+        longer = Lock(f"{self.text}{lines[0]}", path)  # never save a lock that would not be read back
+        if stamp:
+            lines.append(longer._line(stamp(longer), private))
+            longer._take(lines[1], len(longer.entries) + 1)
         if Lock.read(path).text != self.text:
             raise RunError(f"{path} was changed by another process just now. Run the command again.")
+        write_atomically(path, longer.text.encode())
+        for line in lines:
+            self._take(line, len(self.entries) + 1)
+
+    def _line(self, entry: LockEntry, private: str) -> str:
         values = as_written(entry) | {"time": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")}
         del values["hash"]
         values, texts = self._seals.close(values, private)
         values = {"format": FORMAT, "previous": self._last_hash(), "hypotest": __version__} | values
         line = {"hash": _hash(values), "entry": values, "private": {"salt": self._seals.salt, "values": texts}}
-        text = Lock(f"{self.text}{_compact(line)}", path).text  # never save a lock that would not be read back
-        write_atomically(path, text.encode())
-        self._take(_compact(line), len(self.entries) + 1)
+        return _compact(line)
 
     def _last_hash(self) -> str | None:
         return self.entries[-1].hash if self.entries else None
@@ -249,6 +297,8 @@ class Lock:
             entry = adapter(kind).validate_python(values)
             if not isinstance(entry, Version):
                 self.version_of(entry)
+            if isinstance(entry, Stamp) and not self._draw(entry):
+                raise broken("this timestamp does not fit the version that it names.")
         except ValidationError:
             raise broken(
                 "this entry uses options that are unknown here.", "Install the release that wrote it."
@@ -258,6 +308,16 @@ class Lock:
         assert isinstance(entry, LockEntry)
         self.entries.append(entry)
         self.text += f"{line}\n"
+
+    def _draw(self, stamp: Stamp) -> bool:
+        """Put a stamp's seeds into its version. Only the latest version is stamped, and seeds are drawn once."""
+        version = self.version_of(stamp)
+        draws = self.first_seed is None and awaits_stamp(version.plan)
+        if [version] != self.versions[-1:] or draws != (stamp.first_seed is not None):
+            return False
+        plan = with_first_seed(version.plan, stamp.first_seed)
+        self.entries[self.entries.index(version)] = replace(version, plan=plan)
+        return True
 
 
 def _compact(values: Any) -> str:

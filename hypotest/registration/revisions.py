@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hypotest.registration.code import CodeFile, Read, content_digest
-from hypotest.registration.lock import Attempts, LaterReads, Lock, Run
+from hypotest.registration.lock import Attempts, LaterReads, Lock, Run, Stamp
 
 Digests = Mapping[str, str]
 """Digests by path from the plan's folder."""
@@ -51,7 +51,7 @@ def _known(file: CodeFile, lock: Lock) -> dict[str, dict[str, str]]:
     """What this code has read under each revision, with that of the latest version last."""
     known: dict[str, dict[str, str]] = defaultdict(dict)
     for entry in lock.entries:
-        for other in () if isinstance(entry, Run | Attempts) or entry.kind == "draft" else entry.code:
+        for other in () if isinstance(entry, Run | Attempts | Stamp) or entry.kind == "draft" else entry.code:
             if other.digest == file.digest:
                 reads = known[other.revision] if isinstance(entry, LaterReads) else known.pop(other.revision, {})
                 known[other.revision] = reads | {read.path: read.digest for read in other.reads}

@@ -14,7 +14,7 @@ from hypotest.spec.functions import function_of, is_function
 
 _IDENTIFYING = ("path", "checkpoint", "commit", "command", "code")
 _HUB_KEYS = ("architecture", "tokenizer", "labels_of")
-_PROSE = ("title", "null", "alternative", "reason")
+_PROSE = ("title", "known", "null", "alternative", "reason")
 _SEAL = re.compile(r"sealed:([0-9a-f]{64})")
 _ROW_FILTER = ("plan", "table", "where")  # may pick the rows of one user
 

@@ -3,16 +3,18 @@
 import dataclasses
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from hypotest.files import file_lock
 from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_byline, load_plan
+from hypotest.plan.schema import Plan
+from hypotest.plan.stamped_seeds import with_first_seed
 from hypotest.registration import evidence
 from hypotest.registration.changes import Change, changes, edits, version_changes
-from hypotest.registration.lock import Lock, LockEntry, Run, Version
+from hypotest.registration.lock import Lock, LockEntry, Run, Stamp, Version
 from hypotest.registration.privacy import identifying
 from hypotest.spec.errors import InputError
 from hypotest.spec.execution import Execution
@@ -37,7 +39,7 @@ class Workspace:
         self.file = PlanFile(self.path)
         self.lock_path = self.path.with_suffix(".lock")
         self.lock = Lock.read(self.lock_path)
-        self.plan = load_plan(self.file, self.lock.format)
+        self.plan = self.read_plan()
         self.byline = load_byline(self.file)
         self.listener = listener or (lambda progress: None)
         folder = Path(out).expanduser()
@@ -45,6 +47,10 @@ class Workspace:
             raise InputError("this is a file, not a folder.", "Give --out a folder.", file=folder)
         self.trials = folder / "trials" / self.path.stem
         self.analysis = folder / "analysis" / self.path.stem
+
+    def read_plan(self) -> Plan:
+        """The plan with what its lock has settled: the defaults, and the seeds from a timestamp."""
+        return with_first_seed(load_plan(self.file, self.lock.format), self.lock.first_seed)
 
     @property
     def will_run(self) -> bool:
@@ -87,9 +93,9 @@ class Workspace:
             error.line = self.file.line_of(found[0].where)
             raise error
 
-    def append(self, entry: LockEntry) -> None:
+    def append(self, entry: LockEntry, stamp: Callable[[Lock], Stamp] | None = None) -> None:
         by_default = [] if self.file.values.get("title") else [f"^{re.escape(self.plan.title)}$"]  # the file's name
-        self.lock.append(entry, self.lock_path, "|".join([*by_default, identifying(self.byline.authors)]))
+        self.lock.append(entry, self.lock_path, "|".join([*by_default, identifying(self.byline.authors)]), stamp)
 
     def note(self, run: Run) -> Run:
         """The lock's entry for this run. Only the first run of a version on the same files gets one."""

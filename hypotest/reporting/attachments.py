@@ -18,6 +18,7 @@ from hypotest.plan.pilots import seeds_of, with_seeds
 from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_byline, load_plan
 from hypotest.plan.schema import Byline, Plan, adapter
+from hypotest.plan.stamped_seeds import with_first_seed
 from hypotest.registration.lock import Lock, Version
 from hypotest.registration.workspace import VERDICTS
 from hypotest.reporting.context import Context, Wording
@@ -53,7 +54,7 @@ class Written(NamedTuple):
     warnings: list[str]
 
 
-def verdict_pdf(context: Context, plan: bytes) -> Written:
+def verdict_pdf(context: Context, plan: bytes, code: Mapping[str, bytes]) -> Written:
     """The report with its attachments. It is set twice, since one of them is the text of its own pages."""
     title, blocks = context.verdicts.title, pages(context)
     text = tuple(page.text for page in read_pdf(render(title, blocks, {}), "the report", looks=False).pages)
@@ -61,6 +62,7 @@ def verdict_pdf(context: Context, plan: bytes) -> Written:
     attachments = {
         **_plan_and_lock(context.lock, context.version, context.byline, plan),
         **context.measurements.files(),
+        **code,
         VERDICTS: context.verdicts.to_json().encode(),
         PRINTED: json.dumps(dataclasses.asdict(record), indent=1).encode(),
     }
@@ -101,7 +103,7 @@ def attached_plan(content: bytes, lock: Lock, version: Version) -> tuple[Plan, B
         plan = with_defaults(adapter(Plan).validate_python(values.pop("plan")), format)
         return plan, adapter(Byline).validate_python(values)
     file = PlanFile(Path(PLAN), content)
-    plan = load_plan(file, format)
+    plan = with_first_seed(load_plan(file, format), lock.first_seed)
     if not file.values.get("title"):  # it was then the name of the author's file
         plan = dataclasses.replace(plan, title=version.plan.title)
     return with_seeds(plan, seeds_of(version.plan)) if version.kind == "draft" else plan, load_byline(file)

@@ -16,6 +16,11 @@ def faint(body: Inline) -> Block:
     return {"kind": "faint", "body": body}
 
 
+def mark(body: Inline) -> Block:
+    """A few words that limit a verdict, in the colour of warnings."""
+    return {"kind": "mark", "body": body}
+
+
 def symbol(letter: str, subscript: str) -> Block:
     return {"kind": "symbol", "body": letter, "subscript": subscript}
 
@@ -72,5 +77,11 @@ def together(*blocks: Block) -> Block:
     return {"kind": "together", "body": blocks}
 
 
-def page_break() -> Block:
-    return {"kind": "break"}
+def beside(blocks: Sequence[Block], picture: Block) -> Block:
+    """Text on the left, and a narrow figure on the right."""
+    return {"kind": "beside", "body": blocks, "figure": picture}
+
+
+def across(body: Inline) -> list[Inline]:
+    """A row of a table that has one cell over all columns."""
+    return [{"kind": "across", "body": body}]

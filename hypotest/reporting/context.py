@@ -14,6 +14,18 @@ from hypotest.reporting.blocks import Block
 from hypotest.trials.measurements import Measurements
 
 
+@dataclass(frozen=True, kw_only=True)
+class SourceFile:
+    """A source file of the author's that the lock holds."""
+
+    path: str
+    digest: str
+    attachment: str | None = None
+    """Its name in the PDF, unless it was left out."""
+    part_of: str | None = None
+    """The file that the plan names, if the lock has one digest for that and this."""
+
+
 @dataclass(frozen=True)
 class Context:
     lock: Lock
@@ -22,6 +34,8 @@ class Context:
     verdicts: Verdicts
     wording: "Wording"
     byline: Byline = field(default_factory=Byline)
+    code: tuple[SourceFile, ...] = ()
+    """There is none unless the plan has `attach_code`."""
 
     @property
     def run(self) -> Run:
@@ -77,11 +91,6 @@ class Wording(ABC):
     def foreknowledge(self, version: Version) -> str:
         """What a registration adds if the results may have been known by then."""
         return ""
-
-
-def moment(time: str) -> str:
-    """`2026-01-31 09:30 UTC` from a lock's time stamp."""
-    return f"{time[:10]} {time[11:16]} UTC"
 
 
 def commit_name(commit: str) -> str:

@@ -15,11 +15,14 @@ from hypotest.reporting.pages import pages
 from hypotest.reporting.rule import decision_rule, scopes
 from hypotest.reporting.sections.overview import rows_of
 from hypotest.reporting.sections.summary import outcome
+from hypotest.reporting.tested import Tested
 
 NOTE = "For a refuted hypothesis, p is that of its negation."
 MOST_FLOATING = 14
 """A table with more rows is a longtable, which can break across pages."""
 MOST_IN_NOTEBOOK = 40
+MOST_FIGURES = 12
+"""Of a hypothesis with more comparisons, only the deciding one is drawn."""
 
 _LATEX = {
     **{character: f"\\{character}" for character in "#$%&_{}"},
@@ -40,21 +43,30 @@ class Picture(NamedTuple):
 
 
 def pictures(context: Context) -> list[Picture]:
-    """The report's figures, in its order."""
+    """A figure of each comparison, then the report's others in its order."""
 
     def flat(blocks: Iterable[Block]) -> Iterator[Block]:
         for block in blocks:
             yield from flat(block["body"]) if block["kind"] == "together" else [block]
 
+    def figures() -> Iterator[tuple[str, Block]]:
+        tested, section = Tested(context), ""
+        for h, claim in zip(context.verdicts, context.design.claims, strict=True):
+            drawn = range(len(h.comparisons)) if len(h.comparisons) <= MOST_FIGURES else [h.deciding]
+            yield from (
+                (h.name, tested.figure(h.comparisons[i], claim.comparisons[i])) for i in drawn if h.comparisons[i].ci
+            )
+        for block in flat(pages(context)):
+            if block["kind"] == "heading" and block["level"] == 2:
+                section = str(block["body"])
+            elif block["kind"] == "figure":
+                yield section, block
+
     found: list[Picture] = []
-    section = ""
-    for block in flat(pages(context)):
-        if block["kind"] == "heading" and block["level"] == 2:
-            section = str(block["body"])
-        elif block["kind"] == "figure":
-            words = re.findall("[a-z0-9]+", unicodedata.normalize("NFKD", section).lower())
-            file = f"{len(found) + 1:02}-{'-'.join(words)[:40]}".rstrip("-")
-            found.append(Picture(file, section, block["description"], block["body"]))
+    for section, block in figures():
+        words = re.findall("[a-z0-9]+", unicodedata.normalize("NFKD", section).lower())
+        file = f"{len(found) + 1:02}-{'-'.join(words)[:40]}".rstrip("-")
+        found.append(Picture(file, section, block["description"], block["body"]))
     return found
 
 

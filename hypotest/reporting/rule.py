@@ -16,6 +16,13 @@ _SCOPES = {
     "folds": "new training and test data like the cross-validation’s",
     "seeds": "new seeds, on this test set only: the choice of examples is not in the bounds",
 }
+_BRIEF_SCOPES = {
+    "both": "new seeds and examples",
+    "examples": "these networks only",
+    "classes": "these networks, new classes",
+    "folds": "new folds",
+    "seeds": "this test set only",
+}
 
 
 def name_of_test(analysis: Analysis) -> str:
@@ -52,6 +59,14 @@ def scopes(verdicts: Verdicts) -> str:
             found.setdefault(_SCOPES[scope], []).append(hypothesis.name)
     told = (f"{scope} ({listing(names, 4)})" if len(found) > 1 else scope for scope, names in found.items())
     return " ".join(f"{text[0].upper()}{text[1:]}." for text in told)
+
+
+def brief_scopes(verdicts: Verdicts) -> dict[str, str]:
+    """What each hypothesis is about, in a few words. They are empty if all are about the same."""
+    found = {
+        h.name: "; ".join(dict.fromkeys(_BRIEF_SCOPES[s] for s in _scopes(h, verdicts.analysis))) for h in verdicts
+    }
+    return found if len(set(found.values()) - {""}) > 1 else dict.fromkeys(found, "")
 
 
 def _scopes(hypothesis: HypothesisResult, analysis: Analysis) -> Iterator[str]:

@@ -1,34 +1,29 @@
 """Findings in plain sentences that a reviewer can quote."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from hypotest.analysis.results import (
     CheckResult,
     ComparisonResult,
-    HierarchicalFit,
     HypothesisResult,
-    Posterior,
-    RobustFit,
     Verdicts,
 )
 from hypotest.plan.design import Comparison
-from hypotest.reporting.blocks import strong, symbol
+from hypotest.reporting.blocks import strong
 from hypotest.reporting.numbers import (
     all_equal,
-    decimals_for,
     decimals_of,
+    estimate,
     fixed,
     interval_name,
     p_value,
-    power_of_ten,
     probability,
     settled,
     stated,
 )
-from hypotest.reporting.rule import CORRECTIONS, name_of_test
 from hypotest.spec.analysis import VERDICTS, Analysis
 from hypotest.spec.wording import Inline, code, counted, listing, plain
-from hypotest.stats.sampling import Diagnostics
 
 PLURALS = {"seed": "seeds", "example": "examples", "class": "classes", "fold": "folds", "run": "runs"}
 
@@ -152,135 +147,71 @@ def uncertainty(result: ComparisonResult) -> str:
     )
 
 
-def frequentist(hypothesis: HypothesisResult, analysis: Analysis) -> str:
-    def side(p: float, p_skew: float | None, adjusted: float) -> str:
-        below = "below" if adjusted < analysis.alpha else "not below"
-        skew = f", with skew {p_value(p_skew, analysis.alpha)}" if analysis.skew and p_skew is not None else ""
-        correction = f", corrected {p_value(adjusted, analysis.alpha)}" if corrected else ""
-        return (
-            f"{stated('p', p_value(p, analysis.alpha))}{skew}{correction}, which is {below} α = {plain(analysis.alpha)}"
-        )
+def evidence(hypothesis: HypothesisResult, analysis: Analysis) -> str:
+    """Both analyses of the prediction, or of its negation where that decided."""
+    is_refuted = hypothesis.verdict == "refuted"
+    p, p_skew = (hypothesis.p_negation, hypothesis.p_negation_skew) if is_refuted else (hypothesis.p, hypothesis.p_skew)
+    told = f"{'For the negation, ' if is_refuted else ''}{stated('p', p_value(p, analysis.alpha))}"
+    if analysis.skew and p_skew is not None:
+        told += f", with skew {p_value(p_skew, analysis.alpha)}"
+    if hypothesis.family_size > 1 and analysis.correction != "none":
+        told += f", corrected over {hypothesis.family_size} hypotheses {p_value(hypothesis.deciding_p, analysis.alpha)}"
+    told += (
+        f", which is {'below' if hypothesis.deciding_p < analysis.alpha else 'not below'} α = {plain(analysis.alpha)}"
+    )
+    if remarks := list(p_remarks(hypothesis)):
+        told += f" ({'; '.join(remarks)})"
+    if (posterior := deciding_posterior(hypothesis)) is None:
+        return f"{told}. Equal differences have no posterior, so p decides alone."
+    shown = probability(posterior, analysis.posterior).replace(">", "over").replace("<", "under")
+    reach = "reaches" if posterior >= analysis.posterior else "falls short of"
+    return f"{told}. The posterior probability is {shown}, which {reach} {plain(analysis.posterior)}."
 
-    corrected = hypothesis.family_size > 1 and analysis.correction != "none"
-    equal = list(map(all_equal, hypothesis.comparisons))
-    test = "All differences are equal, so p is 2⁻ⁿ for the side that they lie on"
-    if not all(equal):
-        test = f"One-sided {name_of_test(analysis)}" + (
-            " (p is 2⁻ⁿ where all differences are equal)" if any(equal) else ""
-        )
-    if any(c.uncertainty and c.uncertainty.seeds is not None for c in hypothesis.comparisons):
-        test += ", over seeds and examples"
+
+def p_remarks(hypothesis: HypothesisResult) -> Iterator[str]:
+    """Where p is not simply that of the plan's test."""
     if hypothesis.looks:
-        test += ", sequential"
-    if _has_either_side(hypothesis):
-        test += ", doubled where != allows either side"
+        yield "sequential"
+    if any(c.links and all_equal(c) for c in hypothesis.comparisons):
+        yield "p is 2⁻ⁿ where all differences are equal"
+    if any(comparison.relation == "!=" for comparison in hypothesis.comparisons):
+        yield "doubled where != allows either side"
     if not all(link.exact for comparison in hypothesis.comparisons for link in comparison.links):
-        test += ", from random arrangements of signs"
-    if corrected:
-        test += f", with {CORRECTIONS[analysis.correction]} over {hypothesis.family_size} hypotheses"
-    support = side(hypothesis.p, hypothesis.p_skew, hypothesis.p_skew_adjusted or hypothesis.p_adjusted)
-    adjusted = hypothesis.p_negation_skew_adjusted or hypothesis.p_negation_adjusted
-    negation = side(hypothesis.p_negation, hypothesis.p_negation_skew, adjusted)
-    return f"{test}. For the prediction, {support}. For its negation, {negation}."
+        yield "from random arrangements of signs"
 
 
-def bayesian(hypothesis: HypothesisResult, analysis: Analysis) -> str:
-    parts = []
-    several = sum(len(comparison.links) for comparison in hypothesis.comparisons) > 1
-    subjects = ("the prediction", "its negation")
-    if _has_either_side(hypothesis):
-        subjects = ("the prediction’s deciding link", "its negation’s")
-    elif several:
-        subjects = ("the prediction’s weakest link", "the best link of its negation")
-    for subject, value in zip(subjects, (hypothesis.posterior_probability, hypothesis.posterior_negation), strict=True):
-        if value is not None:
-            reach = "reaches" if value >= analysis.posterior else "falls short of"
-            shown = probability(value, analysis.posterior).replace(">", "over").replace("<", "under")
-            parts.append(f"of {subject} is {shown}, which {reach} {plain(analysis.posterior)}")
-    if not parts:
-        return "Equal differences have no spread to model, so there is no posterior and p decides alone."
-    return f"The posterior probability {'; that '.join(parts)}."
+def deciding_posterior(hypothesis: HypothesisResult) -> float | None:
+    return hypothesis.posterior_negation if hypothesis.verdict == "refuted" else hypothesis.posterior_probability
 
 
-def against_zero(result: ComparisonResult) -> Inline:
-    zero = result.against_zero
-    assert zero
-    p, over = stated("p", p_value(zero.p, log10_p=zero.log10_p)), ""
-    if result.uncertainty:
-        over = "Over the blocks: " if result.uncertainty.seeds is None else "Over the seeds alone: "
-    if zero.t is None or result.dz is None or result.dz_ci is None:
-        return f"{over}All differences are equal; two-sided, {p}."
-    both, less, greater = (power_of_ten(x or 0) for x in (zero.log10_bf10, zero.log10_bf_less, zero.log10_bf_greater))
-    return [
-        f"{over}t({plain(zero.df, 3) if zero.df % 1 else zero.df}) = {fixed(zero.t, 2)}, two-sided {p}; ",
-        symbol("d", "z"),
-        f" = {fixed(result.dz, 2)} [{fixed(result.dz_ci[0], 2)}, {fixed(result.dz_ci[1], 2)}]; ",
-        symbol("BF", "10"),
-        f" = {both} (one-sided: {less} for lower, {greater} for higher).",
-    ]
+def needed(result: ComparisonResult) -> str:
+    """Where the bounds must lie for the comparison to hold."""
+    margin = f"±{plain(result.margin)}" if result.margin else "0"
+    one_sided = {"<": f"< {plain(-result.margin)}", ">": f"> {plain(result.margin)}"}
+    return (one_sided | {"~": f"within {margin}", "!=": f"beyond {margin}"})[result.relation]
 
 
-def sensitivity(result: ComparisonResult, analysis: Analysis) -> str:
-    parts = []
-    if result.leave_one_out == {}:
-        parts.append(f"Leaving out any one {point(analysis)} leaves the verdict as it is.")
-    for verdict in dict.fromkeys((result.leave_one_out or {}).values()):
-        points = [left for left, other in (result.leave_one_out or {}).items() if other == verdict]
-        which = (
-            f"{point(analysis)} {points[0]}"
-            if len(points) == 1
-            else f"any one of {PLURALS[point(analysis)]} {listing(points)}"
-        )
-        parts.append(f"Without {which}, the verdict would be {verdict}.")
-    if curve := result.prior_curve:
-        low, high = (probability(pick(curve.posterior_probability), analysis.posterior) for pick in (min, max))
-        span = f"stays {low}" if low == high else f"runs from {low} to {high}"
-        widths = f"{plain(curve.scales[0], 3)} to {plain(curve.scales[-1], 3)}"
-        parts.append(f"For prior widths from {widths}, this comparison’s posterior probability {span}.")
-    return " ".join(parts)
+def marked_estimate(hypothesis: HypothesisResult, result: ComparisonResult) -> Inline:
+    """A comparison's estimate, with the bound in bold that decided the hypothesis, or that would have to."""
+    mean, bracket, rest = estimate(result).partition(" [")
+    if not bracket or hypothesis.verdict == "invalid" or result is not hypothesis.comparisons[hypothesis.deciding]:
+        return estimate(result)
+    is_positive = settled(result)[0] > 0
+    upper_supports = {"<": True, ">": False, "~": is_positive, "!=": not is_positive}[result.relation]
+    low, high = rest.removesuffix("]").split(", ")
+    ends = (low, strong(high)) if upper_supports != (hypothesis.verdict == "refuted") else (strong(low), high)
+    return [f"{mean} [", ends[0], ", ", ends[1], "]"]
 
 
-def robust(fit: RobustFit, analysis: Analysis) -> Inline:
-    if fit.location is None or fit.diagnostics is None:
-        return f"Not fitted: {fit.skipped}."
-    if fit.diagnostics.problems:
-        return strong(not_converged(fit.diagnostics))
-    agreement = strong("This disagrees with the normal model: look for outliers. ") if fit.disagrees else ""
-    text = f"A Student-t model puts the difference at {_posterior(fit.location, analysis)}. "
-    return [text, agreement, _converged(fit.diagnostics)]
-
-
-def hierarchical(fit: HierarchicalFit, analysis: Analysis) -> Inline:
-    if fit.mean is None or fit.new_model is None or fit.diagnostics is None or fit.spread is None:
-        return f"Not fitted: {fit.skipped}."
-    if fit.diagnostics.problems:
-        return strong(not_converged(fit.diagnostics))
-    return [
-        f"Taking these {len(fit.models)} models as a sample of many, the average model’s difference is "
-        f"{_posterior(fit.mean, analysis)}. Models differ with a spread of {plain(fit.spread, 2)}, so a new one’s "
-        f"would be {_posterior(fit.new_model, analysis)}. ",
-        strong("The verdict holds for the listed models, but does not carry over to others. ") if fit.disagrees else "",
-        _converged(fit.diagnostics),
-    ]
-
-
-def not_converged(diagnostics: Diagnostics) -> str:
-    return f"The sampler did not converge: {'; '.join(diagnostics.problems)}. Its estimates are not shown."
-
-
-def _has_either_side(hypothesis: HypothesisResult) -> bool:
-    return any(comparison.relation == "!=" for comparison in hypothesis.comparisons)
-
-
-def _converged(diagnostics: Diagnostics) -> str:
-    return f"(R-hat {diagnostics.r_hat:.3f}, effective sample size {diagnostics.ess:,.0f}, no divergences.)"
-
-
-def _posterior(posterior: Posterior, analysis: Analysis) -> str:
-    decimals = decimals_for(posterior.median, posterior.interval)
-    median, low, high = (fixed(value, decimals) for value in (posterior.median, *posterior.interval))
-    chance = probability(posterior.probability, analysis.posterior)
-    return f"{median} (95% credible interval {low} to {high}; probability of the prediction {chance})"
+def levels(result: ComparisonResult) -> str:
+    """`0.32 against 0.94`: the means of both sides."""
+    if result.left.mean is None or result.right.mean is None:
+        return ""
+    decimals = decimals_of(result)
+    return " against ".join(
+        plain(s.mean or 0) if s.constant else fixed(s.mean or 0, decimals or (3 if abs(s.mean or 0) < 100 else 0))
+        for s in (result.left, result.right)
+    )
 
 
 def _against_margin(result: ComparisonResult) -> str:

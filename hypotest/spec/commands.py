@@ -32,6 +32,10 @@ class Command(Options):
         """What it does, whatever its time limit and whichever files are locked."""
         return self.command, Arguments(self.options or {})
 
+    @property
+    def takes_seed(self) -> bool:
+        return "seed" in placeholders(self.command)
+
     def arguments(self, seed: int, out: str) -> list[str]:
         """The command is parted before values are filled in, so each stays within its argument."""
         values = self.values(seed, out)

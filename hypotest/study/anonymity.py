@@ -19,6 +19,9 @@ from hypotest.spec.wording import listing
 if TYPE_CHECKING:
     from hypotest.trials.measurements import Measurements
 
+_COMMON_LIBRARIES = ("hypotest", "python", "torch", "numpy", "transformers", "timm", "torchvision")
+"""Any other that the author's code imports may be the author's own."""
+
 
 def anonymous_lock(space: Workspace, run: str | None = None) -> Lock:
     """The lock without its private texts, once it is seen to ask for the same trials and to give the same statuses.
@@ -63,9 +66,10 @@ def anonymous_trials(measurements: "Measurements", anonymous: Lock, space: Works
     manifest = dataclasses.replace(
         manifest,
         models={
-            name: dataclasses.replace(record, notes=each(record.notes), cautions=each(record.cautions))
+            name: dataclasses.replace(record, notes=each(record.notes), cautions=each(record.cautions), revision="")
             for name, record in manifest.models.items()
         },
+        versions={name: number for name, number in manifest.versions.items() if name in _COMMON_LIBRARIES},
         table=manifest.table and dataclasses.replace(manifest.table, warnings=each(manifest.table.warnings)),
         gaps=tuple((*gap[:4], scrubbed(gap[4])) for gap in manifest.gaps),
         flaws=tuple(dataclasses.replace(flaw, problem=scrubbed(flaw.problem), where=()) for flaw in manifest.flaws),

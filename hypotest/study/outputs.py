@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hypotest.files import decode, keep_out_of_git, write_atomically
-from hypotest.plan.reading.loading import load_plan
 from hypotest.registration.lock import Lock
 from hypotest.registration.workspace import PILOT, REPORT, TRIAL_FILES, Workspace
 from hypotest.spec.errors import InputError
@@ -34,7 +33,7 @@ def adopt(space: Workspace, *, write: bool = True) -> None:
             if _extends(earlier, space.lock):
                 write_atomically(space.lock_path, earlier.text.encode())
     space.lock = earlier
-    space.plan = load_plan(space.file, earlier.format)
+    space.plan = space.read_plan()
     space.tell("Restoring the lock", f"{space.lock_path} lacked its last entries, which {space.trials} records.")
 
 

@@ -9,6 +9,7 @@ from hypotest.sources import source_of
 from hypotest.sources.source import Prepared
 from hypotest.spec.errors import InputError
 from hypotest.study.nodes import missing_libraries
+from hypotest.study.stamping import refuse_idle_seeds
 
 
 def preflight(space: Workspace, pilot: int | None = None) -> Prepared:
@@ -18,6 +19,7 @@ def preflight(space: Workspace, pilot: int | None = None) -> Prepared:
         problem = "a locked plan cannot change between measuring networks, running commands and reading a table."
         raise InputError(problem, "Save this one under a new name.").at(source.key)
     found = source.prepare(space, pilot)
+    refuse_idle_seeds(found)
     design, notes = found.design, list[str]()
     if design:
         notes = [f'Hypothesis "{claim.name}": {text}' for claim in design.claims for text in design.notes_on(claim)]

@@ -7,7 +7,8 @@ from pathlib import Path
 from hypotest import templates
 from hypotest.files import write_atomically
 from hypotest.plan import json_schema
-from hypotest.registration.changes import Change
+from hypotest.plan.stamped_seeds import awaits_stamp
+from hypotest.registration.changes import Change, version_changes
 from hypotest.registration.status import Statuses
 from hypotest.registration.workspace import PathLike, Workspace
 from hypotest.sources import source_of
@@ -15,6 +16,7 @@ from hypotest.sources.source import Prepared
 from hypotest.spec.errors import InputError
 from hypotest.study.anonymity import anonymous_lock, traces
 from hypotest.study.preflight import preflight, statuses_if_locked, vetted
+from hypotest.study.stamping import require_seeds, stamp_report, stamper
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Registration:
     warnings: tuple[str, ...] = ()
     changes: tuple[Change, ...] = ()
     pdf: Path | None = None
+    stamp: str | None = None
+    """Who stamped it when, and the seeds that follow, if a timestamp was asked for."""
 
 
 def new(name: PathLike, template: str = templates.DEFAULT, *, results: PathLike | None = None) -> Path:
@@ -61,31 +65,41 @@ def new(name: PathLike, template: str = templates.DEFAULT, *, results: PathLike 
     return path
 
 
-def register(plan: PathLike, *, pdf: bool = False, anonymous: bool = False) -> Registration:
+def register(
+    plan: PathLike, *, pdf: bool = False, anonymous: bool = False, timestamp: str | None = None
+) -> Registration:
     """Lock a plan. Registering an unchanged plan again does nothing; a changed one needs `amend`.
 
+    With `timestamp`, the URL of an RFC 3161 authority, that signs the version's hash, also if it was locked before.
     With `pdf`, the locked plan is also written as `NAME.pdf` beside it, or as `NAME-v2.pdf` and so on where that
     holds an earlier version; with `anonymous`, for double-blind review.
     """
     if anonymous and not pdf:
         raise InputError("only the plan's PDF can be anonymous.", "Add --pdf.")
-    space = Workspace(plan)
+    space, stamp = Workspace(plan), stamper(timestamp)
     with space.file.locating():
         space.refuse_changes()
         found = preflight(space)
         space.refuse_changes(found.version)
         found = vetted(space, found)
+        if not stamp:
+            require_seeds(space, "register")
         with space.editing_lock():
             space.refuse_changes(found.version)
             if is_new := not space.lock.versions:
-                space.append(found.version)
-        done = _registration(space, is_new, found)
+                space.append(found.version, stamp)
+            elif stamp:
+                space.append(stamp(space.lock))
+        done = _registration(space, found, is_new=is_new, is_stamped=bool(stamp))
     return _with_pdf(done, space, anonymous) if pdf else done
 
 
-def amend(plan: PathLike, reason: str) -> Registration:
-    """Lock a changed plan, and record why. The result tells which hypotheses are still confirmatory."""
-    space = Workspace(plan)
+def amend(plan: PathLike, reason: str, *, timestamp: str | None = None) -> Registration:
+    """Lock a changed plan, and record why. The result tells which hypotheses are still confirmatory.
+
+    With `timestamp`, the URL of an RFC 3161 authority, that signs the new version's hash.
+    """
+    space, stamp = Workspace(plan), stamper(timestamp)
     if not reason.strip():
         raise InputError("an amendment needs a reason.", 'Say why the plan changed: --reason "...".', file=plan)
     if not space.lock.versions:
@@ -93,17 +107,24 @@ def amend(plan: PathLike, reason: str) -> Registration:
         raise InputError("this plan has not been registered, so there is nothing to amend.", remedy, file=plan)
     with space.file.locating(), space.editing_lock():
         found = vetted(space, preflight(space))
-        if not (changes := tuple(space.changes(found.version))):
+        if not space.changes(found.version):
             remedy = "Edit and save the plan first. Comments and layout are no change."
             raise InputError("this plan is the same as its locked version.", remedy, file=plan)
-        space.append(dataclasses.replace(found.version, kind="amend", reason=" ".join(reason.split())))
-        return dataclasses.replace(_registration(space, True, found), changes=changes)
+        if not stamp:
+            require_seeds(space, 'amend --reason "..."')
+        space.append(dataclasses.replace(found.version, kind="amend", reason=" ".join(reason.split())), stamp)
+        done = _registration(space, found, is_new=True, is_stamped=bool(stamp))
+        return dataclasses.replace(done, changes=tuple(version_changes(*space.lock.versions[-2:])))
 
 
-def _registration(space: Workspace, is_new: bool, found: Prepared) -> Registration:
-    versions = space.lock.versions
+def _registration(space: Workspace, found: Prepared, *, is_new: bool, is_stamped: bool) -> Registration:
+    if awaits_stamp(space.plan):  # it has its seeds now
+        space.plan = space.read_plan()
+        found = preflight(space)
+    versions, standing = space.lock.versions, statuses_if_locked(space, found)
+    stamp, warnings = stamp_report(space.lock) if is_stamped else (None, [])
     return Registration(
-        space.lock_path, versions[-1].hash, len(versions), is_new, statuses_if_locked(space, found), found.warnings
+        space.lock_path, versions[-1].hash, len(versions), is_new, standing, (*found.warnings, *warnings), stamp=stamp
     )
 
 

@@ -19,6 +19,7 @@ from hypotest.study import outputs
 from hypotest.study.anonymity import anonymous_lock, anonymous_trials, traces
 from hypotest.study.nodes import missing_libraries, unreported
 from hypotest.study.preflight import preflight, vetted
+from hypotest.study.stamping import require_seeds
 
 if TYPE_CHECKING:
     from hypotest.analysis.results import Verdicts
@@ -40,6 +41,8 @@ class Result:
     """Warnings about the PDF itself: a missing font, a name that an anonymous report holds, or files that were not
     here.
     """
+    attached_code: tuple[str, ...] = ()
+    """The source files that went into the PDF, under `attach_code`."""
     _context: "Context | None" = dataclasses.field(default=None, repr=False, compare=False)
 
     def _repr_html_(self) -> str | None:
@@ -115,6 +118,7 @@ def report(plan: PathLike, out: PathLike = ".", *, progress: Listener | None = N
 def _run(space: Workspace, pilot: int | None, anonymous: bool) -> Result:
     if pilot is None:
         space.refuse_changes()
+        require_seeds(space, "register")
     space.tell(_CHECKING)
     found = preflight(space, pilot)
     if pilot is None:
@@ -169,6 +173,7 @@ def _conclude(space: Workspace, measurements: "Measurements", anonymous: bool) -
     from hypotest.reporting.attachments import verdict_pdf
     from hypotest.reporting.context import Context
     from hypotest.stats.fits import keeping_fits
+    from hypotest.study.attached_code import AttachedCode, gather
 
     space.tell("Analysing")
     lock, byline = space.lock, space.byline
@@ -183,10 +188,12 @@ def _conclude(space: Workspace, measurements: "Measurements", anonymous: bool) -
     with keeping_fits(space.trials / "store" / ("pilot-fits" if entry.kind == "pilot" else "fits")):
         verdicts = judge(source.inspector(design, measurements), source.statuses(lock, entry))
     space.tell("Writing the report")
-    context = Context(lock, design, measurements, verdicts, source.wording(), byline)
-    written = verdict_pdf(context, space.file.content)
-    warnings = *written.warnings, *(traces(written.attachments, space) if anonymous else ())
+    code = gather(lock, lock.judged_version(entry), space.path.parent) if byline.attach_code else AttachedCode()
+    attached = tuple(dict.fromkeys(file.path for file in code.listed if file.attachment))
+    context = Context(lock, design, measurements, verdicts, source.wording(), byline, code.listed)
+    written = verdict_pdf(context, space.file.content, code.files)
+    warnings = *code.warnings, *written.warnings, *(traces(written.attachments, space) if anonymous else ())
     analysis, trials = (f / PILOT if entry.kind == "pilot" else f for f in (space.analysis, space.trials))
     pdf, json = analysis / REPORT, analysis / VERDICTS
     write_together({pdf: written.content, json: written.attachments[VERDICTS]})
-    return Result(verdicts, pdf, json, trials / "trials.parquet", warnings, context)
+    return Result(verdicts, pdf, json, trials / "trials.parquet", warnings, attached, context)

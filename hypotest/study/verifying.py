@@ -1,13 +1,15 @@
 """Recomputing a verdict PDF from the files inside it. Nothing else is read, and none of the author's code runs."""
 
 import dataclasses
+import functools
 import json
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hypotest.files import decode
+from hypotest.files import decode, write_atomically
 from hypotest.plan.formats import FORMAT, by_default
 from hypotest.registration.changes import changes
 from hypotest.registration.lock import Lock
@@ -19,6 +21,8 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.wording import counted, listing
 
 if TYPE_CHECKING:
+    from cryptography.x509 import Certificate
+
     from hypotest.analysis.results import Verdicts
     from hypotest.reporting.context import Context
     from hypotest.reporting.pdf.printed import Printed
@@ -37,6 +41,17 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Timestamp:
+    """A stamp whose signature holds. Unless it `is_trusted`, anyone may have made it, with any name and time."""
+
+    authority: str
+    time: str
+    version: int
+    gives_seeds: bool
+    is_trusted: bool
+
+
+@dataclass(frozen=True)
 class Verification:
     """`verdicts` are recomputed, if it came that far. `notes` say what was not checked."""
 
@@ -49,6 +64,9 @@ class Verification:
     """Whether they also look the same, so that nothing on them is left unchecked."""
     outdated: tuple[str, ...] = ()
     """Where this release would judge an older report's trials otherwise. These are among the `notes` too."""
+    timestamps: tuple[Timestamp, ...] = ()
+    copy: Path | None = None
+    """The clean copy, if one was asked for and could be made."""
 
     @property
     def problems(self) -> tuple[str, ...]:
@@ -59,16 +77,24 @@ class Verification:
         return not self.problems
 
 
-def verify(pdf: PathLike) -> Verification:
+def verify(pdf: PathLike, *, trust: PathLike | Sequence[PathLike] = (), copy: PathLike | None = None) -> Verification:
     """Recompute every verdict from the PDF's attachments, and check that its pages say the same.
 
     A file that is no verdict PDF raises `InputError`. One that was changed gives a result that has not `passed`.
+    `trust` names the root certificates of timestamp authorities to trust beside certifi's. `copy` is a new file for
+    the report as this release judges and sets it, which is written if lock, trials, plan and code are sound.
     """
+    from hypotest.registration.timestamps import trusted_roots
     from hypotest.reporting.attachments import opened
     from hypotest.reporting.pdf.printed import open_pdf
 
+    target = None if copy is None else Path(copy).expanduser()
+    if target and target.exists():
+        raise InputError("this exists already, and was left as it is.", "Give --copy a new file's name.", file=target)
+    files = [trust] if isinstance(trust, str | os.PathLike) else trust
+    roots = trusted_roots([Path(file).expanduser() for file in files])
     printed = open_pdf(path := Path(pdf).expanduser())
-    audit = _Audit(printed, opened(printed, path))
+    audit = _Audit(printed, opened(printed, path), roots)
     try:
         audit.run()
     except InputError as error:
@@ -76,9 +102,19 @@ def verify(pdf: PathLike) -> Verification:
         audit.fail(f"{place} {error.problem}".strip())
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, AssertionError) as error:
         audit.fail(f"The attachments are malformed, or do not belong together ({type(error).__name__}).")
-    notes = *audit.notes, *audit.outdated
+    if target and audit.clean_copy:
+        write_atomically(target, audit.clean_copy(), replace=False)
+    elif target:
+        audit.notes.append("No clean copy was written, as the attachments themselves are not sound.")
     return Verification(
-        tuple(audit.steps), notes, audit.verdicts, audit.word_for_word, audit.complete, tuple(audit.outdated)
+        steps=tuple(audit.steps),
+        notes=(*audit.notes, *audit.outdated),
+        verdicts=audit.verdicts,
+        word_for_word=audit.word_for_word,
+        complete=audit.complete,
+        outdated=tuple(audit.outdated),
+        timestamps=tuple(audit.timestamps),
+        copy=target if audit.clean_copy else None,
     )
 
 
@@ -114,12 +150,15 @@ def _judged(context: "Context", analysis: Analysis, statuses: Statuses) -> "Verd
 
 
 class _Audit:
-    def __init__(self, printed: "Printed", files: dict[str, bytes]) -> None:
+    def __init__(self, printed: "Printed", files: dict[str, bytes], roots: "Sequence[Certificate]") -> None:
         self.steps: list[Step] = []
         self.notes: list[str] = []
         self.verdicts: Verdicts | None = None
         self.word_for_word = self.complete = False
         self.outdated: list[str] = []
+        self.timestamps: list[Timestamp] = []
+        self.clean_copy: Callable[[], bytes] | None = None
+        self._roots = roots
         self._printed = printed
         self._files = files
         self._stage = "attachments"
@@ -132,6 +171,7 @@ class _Audit:
         from hypotest.analysis.judging import judge
         from hypotest.reporting import attachments
         from hypotest.reporting.context import Context
+        from hypotest.study import attached_code
         from hypotest.trials.measurements import Measurements
 
         if problems := attachments.irregularities(self._printed):
@@ -149,6 +189,9 @@ class _Audit:
                 "report to see that it is another."
             )
 
+        if lock.stamps and not self._check_stamps(lock):
+            return None
+
         self._stage = "trials"
         measurements = Measurements.from_files(self._files, Path())
         run = lock.run(measurements.manifest.run)
@@ -163,24 +206,48 @@ class _Audit:
         problems = [f"The attached plan differs from the locked one in {c}" for c in changes(version.plan, plan)]
         self._done(f"It is the one in the lock, {version.hash[:16]}.", problems)
 
+        code = attached_code.as_attached(self._files)
+        if code.files:
+            self._stage = "code"
+            problems = list(attached_code.mismatches(code, lock, version))
+            self._done("Each attached file is as it was locked, but for its comments. None was run.", problems)
+
         self._stage = "verdicts"
         design, stated = source.design(lock, run), self._files[VERDICTS]
         is_older = record.format < FORMAT and not same_release
         statuses = source.statuses(lock, run, record.format if is_older else FORMAT)
         self.verdicts = judge(source.inspector(design, measurements), statuses, sample=False, heed_flaws=not is_older)
+        context = Context(lock, design, measurements, self.verdicts, source.wording(), byline, code.listed)
+        if not any(step.problems for step in self.steps):
+            self.clean_copy = functools.partial(_set_anew, context, self._files[attachments.PLAN], code.files)
         problems = disagreements(json.loads(stated), json.loads(self.verdicts.to_json()), same_release=same_release)
         self._done("Each verdict, status and statistic recomputes to what the report states.", problems)
         self.notes.append("The sampled Student-t and hierarchical models were not run again. They decide no verdict.")
 
         self._stage = "pages"
-        context = Context(
-            lock, design, measurements, attachments.stated_verdicts(stated, design), source.wording(), byline
-        )
+        context = dataclasses.replace(context, verdicts=attachments.stated_verdicts(stated, design))
         if lock.format < FORMAT and not problems:
             self.notes += _under_todays_rule(context, statuses)
         if is_older and not problems:
             self.outdated = reconsidered(context)
         return self._proofread(context, record.pages, None if same_release else record.hypotest)
+
+    def _check_stamps(self, lock: Lock) -> bool:
+        from hypotest.registration.timestamps import Reply, ReplyError, checked
+
+        self._stage, problems = "timestamp", []
+        for stamp in lock.stamps:
+            version = lock.versions.index(lock.version_of(stamp)) + 1
+            try:
+                is_trusted, reply = checked(stamp, lock, self._roots), Reply.of(stamp)
+            except ReplyError as error:
+                problems.append(f"The stamp of version {version} does not hold: {error}.")
+                continue
+            gives_seeds = stamp.first_seed is not None
+            self.timestamps.append(Timestamp(reply.authority, reply.time, version, gives_seeds, is_trusted))
+        seeds = ", and the seeds follow from it" if lock.first_seed else ""
+        self._done(f"{'Each' if lock.stamps[1:] else 'Its'} signature fits the plan{seeds}.", problems)
+        return not problems
 
     def _proofread(self, context: "Context", recorded: tuple[str, ...], other_release: str | None) -> None:
         """Set the pages again and compare. Where they may rightly differ, do what can be done without them."""
@@ -227,6 +294,15 @@ class _Audit:
 
     def _done(self, claim: str, problems: list[str]) -> None:
         self.steps.append(Step(self._stage, claim, tuple(problems)))
+
+
+def _set_anew(context: "Context", plan: bytes, code: Mapping[str, bytes]) -> bytes:
+    """The report as this release judges its trials. It takes nothing from the author's pages or verdict.json."""
+    from hypotest.reporting.attachments import verdict_pdf
+
+    statuses = source_of(context.design.plan).statuses(context.lock, context.run)
+    verdicts = _judged(context, context.design.plan.analysis, statuses)
+    return verdict_pdf(dataclasses.replace(context, verdicts=verdicts), plan, code).content
 
 
 def _changed_trials(measurements: "Measurements") -> list[str]:

@@ -20,6 +20,8 @@ class ModelRecord:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     weights: dict[int, str]
+    revision: str = ""
+    """The commit of a model from the Hugging Face Hub."""
     noun: str = ""
     """What an example is. Where it is not recorded, the shape tells."""
     guessing: dict[str, float] = field(default_factory=dict)

@@ -43,7 +43,8 @@ def load_plan(file: PlanFile, format: int = FORMAT) -> Plan:
         models = trials.get("models") or trials.get("listed", ())
         plan = Plan(
             format=1,
-            title=_title(values, file.path.stem),
+            title=_prose(values, "title") or " ".join(file.path.stem.split()),
+            known=_prose(values, "known") or None,
             controls=_entries(values, "controls", models, Control),
             hypotheses=_entries(values, "hypotheses", models, Hypothesis),
             show=_entries(values, "show", models, Show),
@@ -110,11 +111,11 @@ def _check_format(values: dict[str, Any]) -> None:
         raise InputError(problem, 'Write "format: 1", or install the release that the plan is for.', where=("format",))
 
 
-def _title(values: dict[str, Any], default: str) -> str:
-    title = values.get("title") or default
-    if not isinstance(title, str):
-        raise InputError(f"the title must be text, but is {shown(title)}.", "Put it in quotes.", where=("title",))
-    return " ".join(title.split())
+def _prose(values: dict[str, Any], key: str) -> str:
+    text = values.get(key) or ""
+    if not isinstance(text, str):
+        raise InputError(f'"{key}" must be text, but is {shown(text)}.', "Put it in quotes.", where=(key,))
+    return " ".join(text.split())
 
 
 def _model(entry: dict[str, Any], shared: dict[str, Any], owner: str) -> Model | Derived:

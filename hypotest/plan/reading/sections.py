@@ -9,6 +9,7 @@ from hypotest.plan.reading import sweeps
 from hypotest.plan.reading.file import KEY
 from hypotest.plan.reading.validation import mapping, validate
 from hypotest.plan.schema import NOUNS
+from hypotest.plan.stamped_seeds import STAND_IN
 from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError, blame
 
@@ -73,6 +74,11 @@ def _seeds(given: Any) -> tuple[int, ...]:
     def whole(value: Any) -> Any:
         return int(value) if isinstance(value, str) and value.isdecimal() and len(value) < 20 else value
 
+    if isinstance(given, dict):
+        count = whole(given.get("count"))
+        if given.keys() != {"count", "from"} or given["from"] != "timestamp" or not isinstance(count, int):
+            raise InputError("these are no seeds.", 'Write "seeds: 10", or "seeds: {count: 10, from: timestamp}".')
+        return tuple(STAND_IN + seed for seed in _seeds(count))
     given = whole(given)
     if isinstance(given, int) and 1 <= given <= MOST_SEEDS:
         return tuple(range(given))

@@ -1,4 +1,4 @@
-"""A comparison's figure: both sides seed by seed, their differences against the margin, and the prior's say."""
+"""A comparison's figure: the values that were tested, and their mean difference against the margin."""
 
 import functools
 import textwrap
@@ -6,48 +6,73 @@ import textwrap
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.patches import Rectangle
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
 
-from hypotest.analysis.results import ComparisonResult, PriorCurve
-from hypotest.reporting.figures.drawing import ACCENT, INK, MUTED, SHADE, WIDTH, drawing, number_axis, svg_of
+from hypotest.analysis.results import ComparisonResult
+from hypotest.reporting.figures.drawing import ACCENT, INK, MUTED, SHADE, drawing, number_axis, svg_of
 from hypotest.reporting.figures.forest import Scale, landmarks, point_differences, predicted
-from hypotest.reporting.numbers import interval_name, power_of_ten, settled
+from hypotest.reporting.numbers import interval_name, settled
 from hypotest.spec.wording import plain
+from hypotest.stats.differences import Floats
 
-_PANELS = (0.075, 0.3), (0.48, 0.19), (0.8, 0.19)
+_SIZE = 3.0, 1.5
+_PANELS = (0.15, 0.38), (0.71, 0.28)
 """The left edge and the width of each, as shares of the figure's."""
-_BOTTOM, _HEIGHT = 0.2, 0.68
-_DIGIT = 0.0095
+_BOTTOM, _HEIGHT = 0.22, 0.66
+_DIGIT = 0.021
+_MOST_BARS = 21
 
 
-def comparison_figure(comparison: ComparisonResult, point: str, prior_scale: float | None) -> str:
-    """The figure as SVG. `point` is what each line stands for: such as "seed". Without a prior, no third panel."""
+def comparison_figure(comparison: ComparisonResult, point: str, singles: Floats | None = None) -> str:
+    """The figure as SVG. `point` is what each value stands for, such as "seed".
+
+    `singles` are one network's differences on its examples or blocks, where those were tested.
+    """
     with drawing():
         figure = _canvas()
-        levels, differences, prior = figure.axes
+        first, second = figure.axes
         for artist in (artist for axes in figure.axes for artist in (*axes.lines, *axes.patches)):
             artist.remove()
-        _levels(levels, comparison, point)
-        _differences(differences, comparison)
-        for axes, (left, width) in zip((levels, differences), _PANELS, strict=False):
+        if singles is None:
+            _levels(first, comparison, point)
+        else:
+            _histogram(first, singles, point)
+        _differences(second, comparison, point_differences(comparison) if singles is None else [])
+        for axes, (left, width) in zip(figure.axes, _PANELS, strict=True):
             _make_room_for_numbers(axes, left, width)
-        prior.set_visible(bool(comparison.prior_curve and prior_scale))
-        if comparison.prior_curve and prior_scale:
-            is_partial = bool(comparison.uncertainty and comparison.uncertainty.seeds is not None)
-            _prior(
-                prior, comparison.prior_curve, prior_scale, "BF₁₀, seeds alone" if is_partial else "BF₁₀ against zero"
-            )
         return svg_of(figure)
 
 
 @functools.cache
 def _canvas() -> Figure:
     """Making axes and their ticks takes longer than drawing on them, so all figures are drawn on the same ones."""
-    figure = Figure(figsize=(WIDTH, 1.95))
+    figure = Figure(figsize=_SIZE)
     for left, width in _PANELS:
         figure.add_axes((left, _BOTTOM, width, _HEIGHT))
-    figure.axes[-1].set_xscale("log")
     return figure
+
+
+def bars_of(singles: Floats) -> tuple[Floats, NDArray[np.intp], float]:
+    """The centres, counts and width of a histogram. Few distinct values get a bar each."""
+    values, counts = np.unique(singles.astype(np.float32), return_counts=True)
+    if len(values) <= 5:
+        return values.astype(float), counts, 0.5 * float(np.diff(values).min() if values[1:].size else 1)
+    counts, edges = np.histogram(singles, _MOST_BARS)
+    return (edges[1:] + edges[:-1]) / 2, counts, float(edges[1] - edges[0])
+
+
+def _histogram(axes: Axes, singles: Floats, point: str) -> None:
+    centres, counts, width = bars_of(singles)
+    for centre, count in zip(centres, counts, strict=True):
+        axes.add_patch(Rectangle((centre - width / 2, 0), width, count, color=ACCENT, linewidth=0))
+    scale = Scale([centres[0] - width / 2, centres[-1] + width / 2], room=0.05)
+    ticks = MaxNLocator(3, steps=[1, 2, 5, 10]).tick_values(scale.low, scale.high)
+    axes.set_xticks(ticks, [plain(tick, 3) for tick in ticks])
+    axes.set(xlim=(scale.low, scale.high), xlabel="left minus right")
+    axes.set_title(f"Number of {point}s", y=1)
+    number_axis(axes, Scale([0, 1.08 * counts.max()], room=0))
 
 
 def _make_room_for_numbers(axes: Axes, left: float, width: float) -> None:
@@ -78,21 +103,21 @@ def _levels(axes: Axes, comparison: ComparisonResult, point: str) -> None:
         axes.plot([0.35], np.array([sides[0].mean]), "D", color=INK, markersize=3.5)
         axes.axhline(constant.values[0], color=INK, linewidth=0.7, linestyle=(0, (4, 2)))
         axes.set_xlim(-0.7, 0.7)
-    width = 17 if sides[1:] else 34
+    width = 11 if sides[1:] else 20
     wrapped = [textwrap.wrap(side.label, width, break_long_words=False) for side in sides]
     names = ["\n".join(rows) for rows in wrapped]
-    if any(len(rows) > 2 or max(map(len, rows)) > width for rows in wrapped):  # the heading above has them in full
+    if any(len(rows) > 2 or max(map(len, rows)) > width for rows in wrapped):  # the text has them in full
         names = ["left" if side is comparison.left else "right" for side in sides]
     axes.set_xticks(range(len(sides)), names)
-    axes.set_title(f"Each {point}, and the mean", y=1)
+    axes.set_xlabel("")
+    axes.set_title(f"Each {point}", y=1)
     number_axis(
         axes, Scale([*comparison.left.values, *comparison.right.values, *(side.mean or 0 for side in sides)], room=0.08)
     )
 
 
-def _differences(axes: Axes, comparison: ComparisonResult) -> None:
+def _differences(axes: Axes, comparison: ComparisonResult, values: list[float]) -> None:
     assert comparison.ci and comparison.estimate is not None
-    values = point_differences(comparison)
     scale = Scale([*values, *landmarks(comparison)])
     for low, high in predicted(comparison, scale.low, scale.high):
         axes.axhspan(low, high, color=SHADE, linewidth=0)
@@ -110,20 +135,6 @@ def _differences(axes: Axes, comparison: ComparisonResult) -> None:
     axes.set_xticks([0, 0.6], ["each" if values else "", f"mean,\n{interval_name([comparison])}"])
     axes.set_title("Left minus right", y=1)
     number_axis(axes, scale)
-
-
-def _prior(axes: Axes, curve: PriorCurve, prior_scale: float, title: str) -> None:
-    axes.plot(curve.scales, curve.log10_bf10, color=ACCENT, linewidth=1)
-    axes.plot([prior_scale], [curve.log10_bf10[curve.scales.index(prior_scale)]], "D", color=INK, markersize=3.5)
-    axes.axhline(0, color=MUTED, linewidth=0.5)
-    scale = Scale([-1, 1, *curve.log10_bf10])
-    axes.set_xlim(min(curve.scales) / 1.18, max(curve.scales) * 1.18)
-    axes.set(ylim=(scale.low, scale.high), xlabel="width of the prior")
-    axes.set_title(title, y=1)  # with a height given, matplotlib need not measure the axes for it
-    axes.set_xticks([0.1, 0.3, 1, 2.8], ["0.1", "0.3", "1", "2.8"])
-    axes.xaxis.set_minor_locator(NullLocator())
-    axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda log10, _: power_of_ten(log10).removeprefix("1.0 × ")))
 
 
 def _spread_out(count: int) -> list[float]:

@@ -19,8 +19,8 @@ _MOST_TICKS = 10
 
 def looks_figure(result: HypothesisResult, spending: Spending) -> str:
     with drawing():
-        figure = Figure(figsize=(WIDTH, 2.0))
-        estimates, evidence = (figure.add_axes((left, 0.2, 0.33, 0.68)) for left in (0.085, 0.5))
+        figure = Figure(figsize=(WIDTH, 1.55))
+        estimates, evidence = (figure.add_axes((left, 0.23, 0.33, 0.64)) for left in (0.085, 0.5))
         _estimates(estimates, result)
         _evidence(evidence, result, spending)
         room = 0.08 * (spending.looks[-1] - spending.looks[0])

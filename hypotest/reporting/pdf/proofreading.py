@@ -47,14 +47,14 @@ def missing_findings(printed: Sequence[str], verdicts: Verdicts) -> Iterator[str
     overview = re.findall(rf"[✓✗?–]{badge}(?!{'|'.join(typing.get_args(Status))})", summary)
     if overview and overview != [h.verdict for h in hypotheses]:
         yield "The first page's overview does not give each hypothesis its verdict."
-    if not len(rows) == len(headings) == len(hypotheses):
+    if len(headings) != len(hypotheses) or len(rows or overview) != len(hypotheses):
         yield f"The pages do not give each of the {len(hypotheses)} hypotheses one row and one section."
         return
     ends = [*(heading.start() for heading in headings[1:]), len(text)]
-    for h, row, heading, end in zip(hypotheses, rows, headings, ends, strict=True):
+    for h, row, heading, end in itertools.zip_longest(hypotheses, rows, headings, ends):
         places = {"The summary": (row, summary), "Its section": (heading, text[heading.end() : end])}
         for place, (match, words) in places.items():
-            if (match["verdict"], match["status"]) != (h.verdict, h.status):
+            if match and (match["verdict"], match["status"]) != (h.verdict, h.status):
                 yield f'{place} does not say that hypothesis "{h.name}" is {h.status} and {h.verdict}.'
             for number in _main_numbers(h, verdicts, in_full=match is heading):
                 if not re.search(rf"(?<!−){re.escape(_squashed(number))}", words):

@@ -69,34 +69,45 @@
   place(dx: x * 100% - 25pt, dy: 3.5pt, box(width: 50pt, align(center, text(7.5pt, grey, label))))
 })
 
+#let spark(it) = box(width: 12mm, height: 11pt, baseline: 2pt, {
+  let at((x, y)) = (x * 100%, (1 - y) * 100%)
+  place(line(start: at((0, it.zero)), end: at((1, it.zero)), stroke: hairline))
+  place(curve(stroke: 0.7pt + accent, curve.move(at(it.points.first())), ..it.points.map(p => curve.line(at(p)))))
+  let (x, y) = at(it.mark)
+  place(dx: x - 1.2pt, dy: y - 1.2pt, circle(radius: 1.2pt, fill: ink))
+})
+
 #let inline(it) = {
   if type(it) == str { return words(it) }
   if type(it) == array { return it.map(inline).join() }
   if it.kind == "code" { text(font: ("DejaVu Sans Mono", "DejaVu Sans"), size: 0.8em, words(it.body)) }
   if it.kind == "strong" { strong(inline(it.body)) }
   if it.kind == "faint" { text(size: 8.5pt, fill: grey, weight: "regular", inline(it.body)) }
+  if it.kind == "mark" { text(size: 8.5pt, fill: rgb("#8a5200"), style: "italic", inline(it.body)) }
   if it.kind == "symbol" [#it.body#sub(typographic: false, it.subscript)]
   if it.kind == "lines" { it.body.map(inline).join(linebreak()) }
   if it.kind == "badge" { badge(it.body, it.at("small", default: false)) }
   if it.kind == "strip" { strip(it) }
   if it.kind == "axis" { axis(it) }
+  if it.kind == "spark" { spark(it) }
+  if it.kind == "across" { inline(it.body) }
 }
 
 #let column-heading(it) = text(8.5pt, grey, inline(it))
 
 #let claims(it) = {
   set text(9.5pt)
-  let row = grid.with(columns: (1fr, 27mm, 37mm, 9mm, 24mm), column-gutter: 2.5mm, row-gutter: 7pt)
-  let ruled = block.with(spacing: 0pt, width: 100%, inset: (y: 8pt), breakable: false)
+  let row = grid.with(columns: (1fr, 23mm, 37mm, 8mm, 17mm, 24mm), column-gutter: 2.2mm, row-gutter: 6pt)
+  let ruled = block.with(spacing: 0pt, width: 100%, inset: (y: 7pt), breakable: false)
   v(12pt)
   let head = ruled(stroke: (y: 0.7pt + ink), inset: (y: 4pt), row(..it.headings.map(column-heading)))
   block(spacing: 0pt, grid(columns: 1fr, grid.header(head), ..it.body.map(claim => {
     ruled(stroke: (bottom: hairline), row(
       align: left + horizon,
       grid.cell(colspan: 4, inline(claim.head)),
-      grid.cell(rowspan: 1 + claim.rows.len() + claim.notes.len(), align: top, inline(claim.verdict)),
+      ..(claim.p, claim.verdict).map(cell => grid.cell(rowspan: 1 + claim.rows.len(), align: top, inline(cell))),
       ..claim.rows.map(cells => cells.map(cell => text(9pt, inline(cell)))).flatten(),
-      ..claim.notes.map(note => grid.cell(colspan: 4, text(8.5pt, grey, style: "italic", inline(note)))),
+      ..claim.notes.map(note => grid.cell(colspan: 6, text(8.5pt, grey, style: "italic", inline(note)))),
     ))
   })))
 }
@@ -117,14 +128,16 @@
     // An axis in the last row stands under the table on each of its pages.
     let has-axis = it.body.len() > 0 and it.body.last().any(cell => type(cell) == dictionary and cell.kind == "axis")
     let rows = it.body.map(cells => cells.map(inline))
+    let is-across = it.body.map(cells => cells.len() < it.widths.len())
     // Rows whose first cells take several lines need rules between them.
     let room = 170mm * it.widths.first() / it.widths.sum()
-    let wraps = rows.any(cells => measure(cells.first()).width > 2 * room)
+    let wraps = rows.zip(is-across).any(((cells, across)) => not across and measure(cells.first()).width > 2 * room)
+    let rows = rows.zip(is-across).map(((cells, across)) => if across { (table.cell(colspan: it.widths.len(), cells.first()),) } else { cells })
     let foot = if has-axis { rows.pop() } else { () }
     block(breakable: it.body.len() > 8, table(
       columns: it.widths.map(width => width * 1fr),
       stroke: if tight or wraps { (x: none, y: hairline) } else { none },
-      inset: (x: 3pt, y: if tight { 2.6pt } else { 3pt }),
+      inset: (x: 2.5pt, y: if tight { 2.6pt } else { 3pt }),
       align: left + horizon,
       table.hline(stroke: 0.7pt + ink),
       table.header(..it.headings.map(column-heading), table.hline(stroke: hairline)),
@@ -144,17 +157,22 @@
   if it.kind == "caption" { block(below: 1.2em, text(8.5pt, grey, inline(it.body))) }
   if it.kind == "bullets" { list(..it.body.map(inline)) }
   if it.kind == "claims" { claims(it) }
-  if it.kind == "break" { pagebreak() }
+  if it.kind == "beside" {
+    set text(9.5pt)
+    set par(spacing: 0.8em)
+    grid(columns: (1fr, 76mm), column-gutter: 4mm, it.body.map(set-block).join(), set-block(it.figure))
+  }
   if it.kind == "figure" { image(bytes(it.body), format: "svg", width: 100%, alt: it.description) }
   if it.kind == "together" { block(breakable: false, above: 1.2em, it.body.map(set-block).join()) }
   if it.kind == "warning" {
-    let style = (fill: rgb("#fdf6e3"), stroke: (left: 2pt + rgb("#b9770e")), inset: (x: 7pt, y: 5pt))
-    block(width: 100%, breakable: false, ..style, text(9.5pt, inline(it.body)))
+    let style = (fill: rgb("#fdf6e3"), stroke: (left: 2pt + rgb("#b9770e")), inset: (x: 7pt, y: 4.5pt))
+    block(width: 100%, spacing: 0.7em, breakable: false, ..style, text(9pt, inline(it.body)))
   }
   if it.kind == "facts" {
-    set text(9.5pt)
+    set text(9pt)
+    set par(leading: 0.52em)
     let cells = it.body.map(((label, body)) => (text(grey, inline(label)), inline(body)))
-    grid(columns: (24mm, 1fr), column-gutter: 3mm, row-gutter: 0.8em, ..cells.flatten())
+    grid(columns: (24mm, 1fr), column-gutter: 3mm, row-gutter: 0.7em, ..cells.flatten())
   }
   if it.kind == "table" { ruled-table(it) }
   if it.kind == "diff" {
@@ -165,16 +183,13 @@
   }
 }
 
-// The first of its forms that fits one page.
+// The first of its forms that fits one page. The last form has no numbers, so those follow it.
 #let first-page(it) = context {
   let forms = it.forms.map(form => form.map(set-block).join())
   let fits(form) = measure(block(width: 170mm, form)).height < 257mm
   let chosen = forms.position(fits)
   forms.at(if chosen == none { -1 } else { chosen })
-  if chosen != 0 {
-    pagebreak()
-    it.rest.map(set-block).join()
-  }
+  if chosen in (none, forms.len() - 1) { it.rest.map(set-block).join() }
 }
 
 #for it in data.blocks { if it.kind == "first page" { first-page(it) } else { set-block(it) } }

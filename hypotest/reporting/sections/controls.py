@@ -10,17 +10,20 @@ from hypotest.spec.wording import Inline, code, listing, named, plain
 
 def controls_section(verdicts: Verdicts) -> Iterator[Block]:
     yield heading("Controls")
-    if not verdicts.controls:
+    checks = [(control.name, check) for control in verdicts.controls for check in control.checks]
+    checks += [(f"given, for {hypothesis.name}", check) for hypothesis in verdicts for check in hypothesis.given]
+    if not checks:
         yield paragraph("The plan has no controls, so nothing checked that the experiment itself worked.")
         return
-    yield checks_table([(control.name, check) for control in verdicts.controls for check in control.checks])
+    yield _table(checks)
     yield caption(
-        "Observed is the measured side against a constant, else left − right. A failure voids that model’s hypotheses."
+        "Observed is the measured side against a constant, else left − right. A failed control voids its model’s "
+        "hypotheses, and a failed given its own."
     )
     yield from (warning(text) for control in verdicts.controls for text in control.warnings)
 
 
-def checks_table(checks: Sequence[tuple[str, CheckResult]]) -> Block:
+def _table(checks: Sequence[tuple[str, CheckResult]]) -> Block:
     rows: list[list[Inline]] = []
     for name, check in checks:
         observed = " to ".join(dict.fromkeys(plain(value, 4) for value in check.observed or ())) or str(check.problem)
@@ -38,6 +41,5 @@ def checks_table(checks: Sequence[tuple[str, CheckResult]]) -> Block:
                 "passed" if check.passed else [strong("failed"), seeds],
             ]
         )
-    return table(
-        [("Control", 15), ("Must hold", 31), ("Model", 13), ("Judged", 13), ("Observed", 18), ("Result", 10)], rows
-    )
+    columns = [("Control", 24), ("Must hold", 28), ("Model", 14), ("Judged", 12), ("Observed", 16), ("Result", 8)]
+    return table(columns, rows) | {"tight": True}

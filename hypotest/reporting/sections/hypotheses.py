@@ -1,91 +1,202 @@
-"""The section of one hypothesis: its statements, verdict, both analyses, and each comparison with its figure."""
+"""The section of each hypothesis, or of a sweep of them: its statements, verdict, evidence and notes."""
 
+import dataclasses
+import itertools
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from hypotest.analysis.results import ComparisonResult, HierarchicalFit, HypothesisResult, LinkResult
-from hypotest.plan.design import Claim, Comparison
-from hypotest.reporting import sentences
+from hypotest.analysis.results import ComparisonResult, HypothesisResult
+from hypotest.plan.design import Claim
+from hypotest.reporting import notes, sentences
 from hypotest.reporting.blocks import (
     Block,
     badge,
+    beside,
     bullets,
     caption,
     facts,
     faint,
     figure,
     heading,
+    lines,
     paragraph,
     strong,
     table,
     together,
-    warning,
 )
-from hypotest.reporting.figures.comparison import comparison_figure
-from hypotest.reporting.figures.forest import Scale, landmarks, point_differences
+from hypotest.reporting.context import Context
+from hypotest.reporting.figures.forest import Scale, landmarks
 from hypotest.reporting.figures.heads import Head, Tile, head_in, head_map
-from hypotest.reporting.figures.looks import looks_figure
-from hypotest.reporting.numbers import estimate, fixed, p_value, probability, settled, with_interval
-from hypotest.reporting.sections.controls import checks_table
+from hypotest.reporting.grouping import grouped
+from hypotest.reporting.numbers import p_value, probability, settled, size
+from hypotest.reporting.tested import Tested
 from hypotest.spec.analysis import Analysis
-from hypotest.spec.wording import Inline, code, listing, plain
-from hypotest.stats.sequential import spending_of
+from hypotest.spec.wording import Inline, code, counted, family_of, listing, plain
 
-MOST_FIGURES = 12
-"""A hypothesis with more comparisons than this lists them all, and draws only the deciding one in full."""
+MOST_BESIDE = 4
+"""With more reasons than this, a hypothesis has no figure beside its text."""
 
 
-def hypothesis_section(
-    result: HypothesisResult, claim: Claim, analysis: Analysis, told: Collection[str] = ()
-) -> Iterator[Block]:
-    """`told` are the notes that the first page has."""
-    models = listing(dict.fromkeys(cell.model for cell in claim.cells))
-    measures = listing(dict.fromkeys(cell.measure for cell in claim.cells))
-    margin = f", with margin {plain(result.margin)}" if result.margin else ""
-    prediction: Inline = [code("; ".join(result.predict)), f"{margin}. Measure: {measures}. Model: {models}."]
-    yield heading(result.name, 2, aside=[faint(f"{result.status}  "), badge(result.verdict)])
-    clean = [("Clean accuracy", f"{sentences.clean(result)}.")] if result.clean else []
-    yield facts([("Null", result.null), ("Alternative", result.alternative), ("Prediction", prediction), *clean])
-    yield paragraph(sentences.verdict_paragraph(result, claim.comparisons[result.deciding], analysis))
-    if result.verdict == "invalid":
-        yield bullets(result.reasons)
-    else:
-        both = sentences.frequentist(result, analysis), sentences.bayesian(result, analysis)
-        yield facts(zip(("Frequentist", "Bayesian"), both, strict=True))
-    fixed_outcomes = [c.label for c in result.comparisons if c.by_construction]
-    if fixed_outcomes:
-        told = f"{listing(fixed_outcomes, 6)} cannot come out otherwise, as both sides are the same computation."
-        yield warning(strong("By construction. "), told, " It tests nothing about the network.")
-    yield from (warning(note) for note in result.warnings if note not in told)
-    if result.given:
-        yield checks_table([("given", check) for check in result.given])
+class Member(NamedTuple):
+    result: HypothesisResult
+    claim: Claim
 
-    if result.looks and result.verdict != "invalid" and len(looks := analysis.schedule(claim.budget)) > 1:
-        drawing = looks_figure(result, spending_of(looks, analysis.spending))
-        deciding: Inline = ["The left panel follows ", code(result.comparisons[result.deciding].label), ". "]
-        yield together(
-            figure(drawing, f"The path of {result.name} over its looks, against its boundaries."),
-            caption(
-                deciding if result.comparisons[1:] else "",
-                sentences.stop(result, claim.budget) or "It took all its looks.",
-            ),
+
+def hypotheses_section(context: Context) -> Iterator[Block]:
+    analysis, catalog, tested = context.verdicts.analysis, context.design.catalog, Tested(context)
+    members = itertools.starmap(Member, zip(context.verdicts, context.design.claims, strict=True))
+    yield heading("Hypotheses")
+    for name, family in itertools.groupby(members, lambda member: family_of(member.result.name)):
+        own = list(family)
+        yield from _sweep(name, own, analysis, tested) if own[1:] else _single(own[0], analysis, tested)
+        told = {text for member in own for text in catalog.label_notes(member.claim.cells)}
+        yield from notes.in_full(notes.notes_on((m.result for m in own), analysis, told), named=len(own) > 1)
+
+
+def _statements(members: Sequence[Member]) -> Block:
+    """What all members share is said once."""
+
+    def each(texts: Iterable[str], style: Callable[[str], Inline] = str) -> Inline:
+        alike = list(grouped(zip(members, texts, strict=True), lambda pair: pair[1]))
+        whose = (listing((member.result.name for member, _ in own), 6) for own in alike)
+        return lines(
+            *(
+                [faint(f"{names}: ") if alike[1:] else "", style(own[0][1])]
+                for names, own in zip(whose, alike, strict=True)
+            )
         )
 
-    measured = [index for index, c in enumerate(result.comparisons) if c.estimate is not None]
-    judged = result.verdict != "invalid"
-    if judged and sum(len(c.links) for c in result.comparisons) > 1:
+    results, cells = [m.result for m in members], [cell for m in members for cell in m.claim.cells]
+    models, measures = (listing(dict.fromkeys(getattr(cell, key) for cell in cells)) for key in ("model", "measure"))
+    margins = listing(dict.fromkeys(plain(result.margin) for result in results))
+    margin = f", with margin {margins}" if margins != "0" else ""
+    prediction = each(("; ".join(result.predict) for result in results), code)
+    rows: list[tuple[Inline, Inline]] = [
+        ("Null", each(result.null for result in results)),
+        ("Alternative", each(result.alternative for result in results)),
+        ("Prediction", [prediction, f"{margin}. Measure: {measures}. Model: {models}."]),
+    ]
+    if clean := dict.fromkeys(found for result in results for found in result.clean):
+        rows.append(("Clean accuracy", f"{sentences.clean(dataclasses.replace(results[0], clean=tuple(clean)))}."))
+    return facts(rows)
+
+
+def _single(member: Member, analysis: Analysis, tested: Tested) -> Iterator[Block]:
+    result, claim = member
+    deciding, comparison = result.comparisons[result.deciding], claim.comparisons[result.deciding]
+    text = [paragraph(sentences.verdict_paragraph(result, comparison, analysis))]
+    if result.verdict == "invalid":
+        text += [bullets(result.reasons), *([caption("The figure supports no claim.")] if deciding.ci else [])]
+    else:
+        told = sentences.evidence(result, analysis), sentences.stop(result, claim.budget)
+        text.append(paragraph(" ".join(filter(None, told))))
+        text += [caption(sentences.uncertainty(deciding))] if deciding.uncertainty else []
+    title = heading(result.name, 2, aside=[faint(f"{result.status}  "), badge(result.verdict)])
+    if deciding.estimate is None or len(result.reasons) > MOST_BESIDE:
+        yield from (title, _statements([member]), *text)
+    else:
+        yield together(title, _statements([member]), beside(text, tested.figure(deciding, comparison)))
+    if result.verdict != "invalid" and result.comparisons[1:]:
         yield from _head_maps(result, claim)
-        yield _links_table(result, analysis)
-    if len(measured) > MOST_FIGURES:
-        measured = [result.deciding if result.deciding in measured else measured[0]]
-    for index in measured:
-        yield from _comparison(result.comparisons[index], claim.comparisons[index], analysis, judged)
-    several = len({cell.measure for cell in claim.cells}) > 1
-    for fit in result.hierarchical:
-        measure = claim.comparisons[fit.comparisons[0]].topic.measure if several else None
-        blocks = list(_hierarchy(fit, measure, result, analysis))
-        yield from [together(*blocks)] if len(fit.models) <= MOST_FIGURES else blocks
+        yield _comparisons_table(member, analysis, tested)
+
+
+def _sweep(name: str, members: Sequence[Member], analysis: Analysis, tested: Tested) -> Iterator[Block]:
+    yield heading(name, 2, aside=faint(f"a sweep, with {counted(len(members), 'verdict')}"))
+    yield _statements(members)
+    strips, axis = _strips(members, tested)
+    is_plain = len({m.result.predict for m in members}) == 1 and not any(m.result.comparisons[1:] for m in members)
+    rows: list[list[Inline]] = []
+    for result, _ in members:
+        posterior = sentences.deciding_posterior(result)
+        verdict: Inline = lines(faint(result.status), badge(result.verdict) | {"small": True})
+        evidence = [
+            p_value(result.deciding_p, analysis.alpha),
+            "none" if posterior is None else probability(posterior, analysis.posterior),
+        ]
+        for index, c in enumerate(result.comparisons):
+            label: list[Inline] = [*([result.name] if not index else []), *([] if is_plain else [code(c.label)])]
+            numbers = lines(sentences.marked_estimate(result, c), faint(sentences.levels(c)))
+            is_deciding = index == result.deciding and result.verdict != "invalid"
+            own = evidence if is_deciding else ["", ""]
+            rows.append([lines(*label), "" if index else verdict, next(strips), numbers, size(c), *own])
+    columns = [("Member", 21), ("Verdict", 13), ("Difference", 19), ("Mean [bounds]", 22), ("n", 5)]
+    last: list[list[Inline]] = [["", "", axis, "", "", "", ""]] if axis else []
+    yield table([*columns, ("Corrected p", 10), ("Posterior", 8)], [*rows, *last]) | {"tight": True}
+    remarks = dict.fromkeys(remark for member in members for remark in sentences.p_remarks(member.result))
+    told = "For a refuted member, p and posterior are its negation’s. " * any(
+        m.result.verdict == "refuted" for m in members
+    )
+    told += f"On p: {'; '.join(remarks)}." if remarks else ""
+    yield from [caption(told)] if told else ()
+    reasons = [
+        (m.result.name, text) for m in members for text in (*m.result.reasons, sentences.stop(m.result, m.claim.budget))
+    ]
+    for alike in grouped((pair for pair in reasons if pair[1]), lambda pair: pair[1]):
+        yield caption(strong(f"{listing(name for name, _ in alike)}: "), alike[0][1])
+    yield from (
+        block for result, claim in members if result.verdict != "invalid" for block in _head_maps(result, claim)
+    )
+
+
+def _strips(members: Sequence[Member], tested: Tested) -> tuple[Iterator[Inline], Block | None]:
+    """A strip for each comparison, and their axis. Those of several measures each have a scale of their own."""
+
+    def scale_of(results: Iterable[ComparisonResult]) -> Scale:
+        return Scale(x for c in results if c.estimate is not None for x in (*landmarks(c), *tested.dots(c)))
+
+    results = [c for member in members for c in member.result.comparisons]
+    measures = {frozenset(cell.measure for cell in c.cells) for member in members for c in member.claim.comparisons}
+    shared = scale_of(results) if len(measures) == 1 else None
+    strips: Iterator[Inline] = (
+        "" if c.estimate is None else (shared or scale_of([c])).comparison(c, tested.dots(c)) for c in results
+    )
+    return strips, shared.axis() if shared else None
+
+
+def _comparisons_table(member: Member, analysis: Analysis, tested: Tested) -> Block:
+    """Every comparison on one axis, so that the reader sees which one failed."""
+    strips, axis = _strips([member], tested)
+    rows: list[list[Inline]] = []
+    for c, strip in zip(member.result.comparisons, strips, strict=True):
+        posterior = c.posterior_probability
+        rows.append(
+            [
+                code(c.label),
+                strip,
+                sentences.marked_estimate(member.result, c),
+                p_value(c.p_skew or c.p or 0, analysis.alpha),
+                "none" if posterior is None else probability(posterior, analysis.posterior),
+                _outcome(c),
+            ]
+        )
+    columns = [
+        ("Comparison", 31),
+        ("Difference", 19),
+        ("Mean [bounds]", 23),
+        ("p with skew" if analysis.skew else "Raw p", 11),
+        ("Posterior", 8),
+        ("Outcome", 8),
+    ]
+    if axis:
+        rows.append(["", axis, "", "", "", ""])
+    return table(columns, rows) | {"tight": True}
+
+
+def _outcome(result: ComparisonResult) -> Inline:
+    shown = _shown_by_bounds(result)
+    return "holds" if shown else strong("unclear" if shown is None else "fails")
+
+
+def _shown_by_bounds(result: ComparisonResult) -> bool | None:
+    """Whether the comparison holds or fails, if its bounds show either."""
+    ends = [settled(result)[1][:: link.side] for link in result.links]
+    holds = [link.side * (near - link.boundary) > 0 for link, (near, _) in zip(result.links, ends, strict=True)]
+    fails = [link.side * (far - link.boundary) < 0 for link, (_, far) in zip(result.links, ends, strict=True)]
+    enough, refuting = (any, all) if result.relation == "!=" else (all, any)
+    return True if enough(holds) else False if refuting(fails) else None
 
 
 def _head_maps(result: HypothesisResult, claim: Claim) -> Iterator[Block]:
@@ -94,115 +205,10 @@ def _head_maps(result: HypothesisResult, claim: Claim) -> Iterator[Block]:
     for own, comparison in zip(result.comparisons, claim.comparisons, strict=True):
         heads = set(filter(None, (head_in(cell.condition) for cell in comparison.cells)))
         if len(heads) == 1 and own.estimate is not None:
-            ends = [settled(own)[1][:: link.side] for link in own.links]
-            holds = [link.side * (near - link.boundary) > 0 for link, (near, _) in zip(own.links, ends, strict=True)]
-            fails = [link.side * (far - link.boundary) < 0 for link, (_, far) in zip(own.links, ends, strict=True)]
-            is_decided = any(holds) or all(fails) if own.relation == "!=" else all(holds) or any(fails)
             family = re.sub(r"\[L\d+H\d+\]", "", own.label), comparison.cells[0].measure
-            maps[family][heads.pop()] = Tile(own.estimate, is_decided)
+            maps[family][heads.pop()] = Tile(own.estimate, _shown_by_bounds(own) is not None)
     for (label, measure), tiles in ((family, tiles) for family, tiles in maps.items() if len(tiles) > 3):
         yield together(
             figure(head_map(tiles, f"difference in {measure}", around_zero=True), f"{label} for each layer and head."),
-            caption(
-                code(label), ": left − right. Framed: the links that hold or fail by their bounds, as listed below."
-            ),
+            caption(code(label), ": left − right. Framed: the comparisons that hold or fail by their bounds."),
         )
-
-
-def _links_table(result: HypothesisResult, analysis: Analysis) -> Block:
-    """Every link on one axis, so that the reader sees which one failed."""
-    scale = Scale(value for c in result.comparisons for value in (*landmarks(c), *point_differences(c)))
-    rows: list[list[Inline]] = []
-    for c in result.comparisons:
-        assert c.estimate is not None
-        for link in c.links:
-            bound = f"  {'above' if link.side > 0 else 'below'} {plain(link.boundary)}" if len(c.links) > 1 else ""
-            posterior = link.forward.posterior
-            rows.append(
-                [
-                    [code(c.label), faint(bound)],
-                    scale.comparison(c, point_differences(c)),
-                    estimate(c),
-                    p_value(link.forward.p_skew or link.forward.p, analysis.alpha, link.forward.log10_p),
-                    "none" if posterior is None else probability(posterior, analysis.posterior),
-                    _outcome(link, c),
-                ]
-            )
-    columns = [
-        ("Link", 25),
-        ("Difference", 20),
-        ("Mean [bounds]", 24),
-        ("p with skew" if analysis.skew else "Raw p", 12),
-        ("Posterior", 10),
-        ("Outcome", 9),
-    ]
-    return table(columns, [*rows, ["", scale.axis(), "", "", "", ""]])
-
-
-def _outcome(link: LinkResult, comparison: ComparisonResult) -> Inline:
-    """What the bounds show of the link."""
-    if comparison.relation == "!=" and link.forward.p > min(other.forward.p for other in comparison.links):
-        return faint("other side")
-    near, far = (link.side * (end - link.boundary) for end in settled(comparison)[1][:: link.side])
-    return "holds" if near > 0 else strong("fails" if far < 0 else "unclear")
-
-
-def _comparison(result: ComparisonResult, comparison: Comparison, analysis: Analysis, judged: bool) -> Iterator[Block]:
-    point = sentences.point(analysis)
-    levels: list[Inline] = []
-    for side in (result.left, result.right):
-        if not side.constant and side.mean is not None:
-            levels += [code(side.label), f" = {plain(side.mean, 4)}; "]
-    rows: list[tuple[Inline, Inline]] = [("Means", [*levels, f"left − right = {estimate(result)}."])]
-    if judged:
-        link = result.links[0]
-        if result.uncertainty:
-            rows.append(("Uncertainty", sentences.uncertainty(result)))
-        if len(result.links) == 1 and link.t is not None and link.boundary and analysis.test == "t":
-            rows.append(
-                ("At the margin", f"The mean lies {fixed(abs(link.t), 2)} standard errors from {plain(link.boundary)}.")
-            )
-        shifted = comparison.difference.constant and not comparison.against_constant
-        caveat = " This tests the sides as written, with their constant; it is no test of the bare trials."
-        rows.append(("Against zero", [sentences.against_zero(result), caveat if shifted else ""]))
-        if text := sentences.sensitivity(result, analysis):
-            rows.append(("Sensitivity", text))
-    if result.robust:
-        over = "Over the seeds alone. " if result.uncertainty else ""
-        rows.append(("Robust model", [over, sentences.robust(result.robust, analysis)]))
-    drawing = comparison_figure(result, point, analysis.prior_scale if judged else None)
-    yield together(
-        heading(code(result.label), 3, aside=faint("" if judged else "shown for the record; it supports no claim")),
-        figure(drawing, f"Both sides of {comparison.label} for each {point}, and their differences."),
-    )
-    yield facts(rows)
-
-
-def _hierarchy(
-    fit: HierarchicalFit, measure: str | None, result: HypothesisResult, analysis: Analysis
-) -> Iterator[Block]:
-    name: Inline = [code(fit.label), f" in {measure}" if measure else "", " across models"]
-    yield heading(name, 3, aside=faint("a hierarchical model; it decides nothing"))
-    yield paragraph(sentences.hierarchical(fit, analysis))
-    if fit.mean is None or fit.new_model is None or (fit.diagnostics and fit.diagnostics.problems):
-        return
-    comparisons = [result.comparisons[index] for index in fit.comparisons]
-    against = comparisons[0]
-    entries = [*fit.models.values(), fit.mean, fit.new_model]
-    dots = [*map(point_differences, comparisons), [], []]
-    names: list[Inline] = [*map(code, fit.models), strong("The average model"), strong("A new model")]
-    scale = Scale([*landmarks(against), *(x for e in entries for x in e.interval), *(x for row in dots for x in row)])
-    rows: list[list[Inline]] = [
-        [
-            row_name,
-            scale.strip(entry.median, entry.interval, seeds, against),
-            with_interval(entry.median, entry.interval),
-            probability(entry.probability, analysis.posterior),
-        ]
-        for row_name, entry, seeds in zip(names, entries, dots, strict=True)
-    ]
-    columns = [("Model", 22), ("Difference", 40), ("Median [95% interval]", 26), ("Probability", 12)]
-    yield table(columns, [*rows, ["", scale.axis(), "", ""]])
-    yield caption(
-        "Dots are seeds. Each model’s estimate is drawn towards the others’ as far as its own seeds disagree."
-    )

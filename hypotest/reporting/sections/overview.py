@@ -1,15 +1,16 @@
 """The verdicts in one row each: for a first page that the whole table would overflow, and for exports."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from hypotest.analysis.results import Verdicts
+from hypotest.analysis.results import HypothesisResult, Verdicts
 from hypotest.reporting import sentences
-from hypotest.reporting.blocks import Block, badge, facts, faint, lines, strong, table
+from hypotest.reporting.blocks import Block, across, badge, facts, faint, mark, strong, table
 from hypotest.reporting.grouping import grouped
 from hypotest.reporting.numbers import estimate, p_value, size
-from hypotest.spec.analysis import VERDICTS
-from hypotest.spec.wording import Inline, code, listing, plain
+from hypotest.spec.analysis import VERDICTS, Analysis
+from hypotest.spec.wording import Inline, code, family_of, listing, plain
 
 MOST_NAMES = 60
 _ORDER = (*VERDICTS, "altered", "dropped")
@@ -19,7 +20,6 @@ class Row(NamedTuple):
     """A hypothesis with its deciding comparison. All is plain text."""
 
     name: str
-    alternative: str
     tested: str
     remark: str
     estimate: str
@@ -28,64 +28,76 @@ class Row(NamedTuple):
     """The corrected p; for a refuted hypothesis, that of its negation."""
     verdict: str
     status: str
-    has_caveat: bool = False
-    """Whether it has a note, or holds by construction."""
-    clean: str = ""
-    """The part of the remark that gives the models' clean accuracy."""
 
 
-def rows_of(verdicts: Verdicts, told: Collection[str] = ()) -> Iterator[Row]:
-    """`told` are warnings that the reader sees anyway."""
+def rows_of(verdicts: Verdicts) -> Iterator[Row]:
     for h in verdicts.hypotheses:
-        deciding, is_warned = h.comparisons[h.deciding], any(warning not in told for warning in h.warnings)
-        clean = f"clean accuracy {sentences.clean(h, 3)}" if h.clean else ""
+        deciding = h.comparisons[h.deciding]
         remarks = [
             f"margin {plain(h.margin)}" if h.margin else "",
             f"decides among {len(h.comparisons)}" if h.comparisons[1:] else "",
             "by construction" if h.by_construction else "",
-            clean,
-            "has notes" if is_warned else "",
+            _clean(h),
+            "has notes" if h.warnings else "",
             *(f"accepts {name}" for name in h.accepted),
         ]
-        p = "" if h.verdict == "invalid" else p_value(h.deciding_p, verdicts.analysis.alpha)
-        caveat = h.by_construction or is_warned or bool(h.accepted)
-        numbers = estimate(deciding), size(deciding), p
-        words = h.name, h.alternative, deciding.label, "; ".join(filter(None, remarks))
-        yield Row(*words, *numbers, h.verdict, h.status, caveat, clean)
+        numbers = estimate(deciding), size(deciding), corrected_p(h, verdicts.analysis)
+        yield Row(h.name, deciding.label, "; ".join(filter(None, remarks)), *numbers, h.verdict, h.status)
     for claim in verdicts.withdrawn:
-        yield Row(claim.name, "", "; ".join(claim.predict), "counts as p = 1", "", "", "", claim.fate, "")
+        yield Row(claim.name, "; ".join(claim.predict), "counts as p = 1", "", "", "", claim.fate, "")
 
 
-def _marked(row: Row) -> str:
-    return f"{row.name}†" if row.has_caveat else row.name
+def corrected_p(result: HypothesisResult, analysis: Analysis) -> str:
+    return "" if result.verdict == "invalid" else p_value(result.deciding_p, analysis.alpha)
 
 
-def overviews(rows: Sequence[Row]) -> Iterator[Block]:
-    """Ever shorter tables: with words and comparisons, with either, with the numbers alone, and by verdict."""
-    mixed = len({row.status for row in rows} - {""}) > 1
+def _clean(result: HypothesisResult) -> str:
+    return f"clean accuracy {sentences.clean(result, 3)}" if result.clean else ""
 
-    def name(row: Row) -> Inline:
-        return [
-            strong(_marked(row)),
-            faint(f" ({row.status})") if mixed and row.status not in ("confirmatory", "") else "",
-        ]
 
-    def worded(row: Row) -> list[Inline]:
-        return [lines([name(row), "  ", row.alternative], [code(row.tested), faint(f"  {row.remark}")])]
+def overviews(verdicts: Verdicts, marks: Mapping[str, Sequence[str]]) -> Iterator[Block]:
+    """Ever shorter tables. `marks` has, for each hypothesis, the few words that no table may leave out."""
+    yield _table(verdicts, marks, words=True, tested=True, clean=True)
+    if any(h.clean for h in verdicts):
+        yield _table(verdicts, marks, words=True, clean=True)
+    yield _table(verdicts, marks, words=True)
+    yield _table(verdicts, marks, tested=True)
+    yield _table(verdicts, marks)
 
-    def listed(columns: list[tuple[Inline, float]], claim: Callable[[Row], list[Inline]], small: bool) -> Block:
-        body = (
-            [faint(str(number)), *claim(row), row.estimate, row.n, badge(row.verdict) | {"small": small}]
-            for number, row in enumerate(rows, 1)
-        )
-        numbers = ("Left − right [bounds]", 24), ("n", 5), ("Verdict", 15.5 if small else 17)
-        return table([("", 3.5), *columns, *numbers], body) | {"tight": True}
 
-    yield listed([("Claim, and its deciding comparison", 55)], worded, False)
-    if any(row.clean for row in rows):
-        yield listed([("Claim", 62)], lambda row: [[name(row), "  ", row.alternative, faint(f"  {row.clean}")]], True)
-    yield listed([("Claim", 62)], lambda row: [[name(row), "  ", row.alternative]], True)
-    yield listed([("Claim", 26), ("Deciding comparison", 34)], lambda row: [name(row), code(row.tested)], True)
-    yield listed([("Claim", 60)], lambda row: [name(row)], True)
-    groups = grouped(sorted(rows, key=lambda row: _ORDER.index(row.verdict)), lambda row: row.verdict)
-    yield facts((strong(own[0].verdict), listing(map(_marked, own), MOST_NAMES)) for own in groups)
+def by_verdict(verdicts: Verdicts) -> Block:
+    """The names alone, for a study that no table of one page can hold."""
+    rows = sorted(rows_of(verdicts), key=lambda row: _ORDER.index(row.verdict))
+    groups = grouped(rows, lambda row: row.verdict)
+    return facts((strong(own[0].verdict), listing((row.name for row in own), MOST_NAMES)) for own in groups)
+
+
+def _table(
+    verdicts: Verdicts,
+    marks: Mapping[str, Sequence[str]],
+    *,
+    words: bool = False,
+    tested: bool = False,
+    clean: bool = False,
+) -> Block:
+    """The members of a sweep have their shared words once, above them."""
+    rows: list[list[Inline]] = []
+    for (family, alternative), members in itertools.groupby(verdicts, lambda h: (family_of(h.name), h.alternative)):
+        own = list(members)
+        is_headed = words and len(own) > 1
+        rows += [across([strong(family), "  ", alternative])] if is_headed else []
+        for h in own:
+            deciding = h.comparisons[h.deciding]
+            claim: Inline = [
+                f"\u2003{h.name}" if is_headed else strong(h.name),
+                f"  {alternative}" if words and not is_headed else "",
+                ["  ", code(deciding.label)] if tested else "",
+                faint(f"  {_clean(h)}") if clean and h.clean else "",
+                ["  ", mark("; ".join(marks[h.name]))] if marks[h.name] else "",
+            ]
+            numbers = sentences.marked_estimate(h, deciding), sentences.needed(deciding), size(deciding)
+            rows.append([claim, *numbers, corrected_p(h, verdicts.analysis), badge(h.verdict) | {"small": True}])
+    for gone in verdicts.withdrawn:
+        rows.append([[strong(gone.name), "  counts as p = 1"], "", "", "", "", badge(gone.fate) | {"small": True}])
+    numbered = ("Left − right [bounds]", 21.5), ("Needs", 9), ("n", 5), ("Corrected p", 10), ("Verdict", 14)
+    return table([("Claim", 50), *numbered], rows) | {"tight": True}

@@ -7,14 +7,15 @@ from dataclasses import replace
 
 from hypotest.plan.pilots import seeds_of, with_seeds
 from hypotest.registration.changes import Change, version_changes
-from hypotest.registration.lock import Attempts, LaterReads, Lock, LockEntry, Run, Version
+from hypotest.registration.lock import Attempts, LaterReads, Lock, LockEntry, Run, Stamp, Version
+from hypotest.registration.timestamps import Reply
 from hypotest.reporting.blocks import Block, bullets, facts, faint, heading, lines, paragraph, table
-from hypotest.reporting.context import Context, Wording, commit_name, moment
-from hypotest.reporting.numbers import seed_list
+from hypotest.reporting.context import Context, Wording, commit_name
+from hypotest.reporting.grouping import grouped
+from hypotest.reporting.numbers import moment, seed_list
 from hypotest.reporting.rule import error_rate
-from hypotest.spec.wording import Inline, code, counted, listing
-
-MOST_READS = 20
+from hypotest.reporting.sections.dating import date_limits
+from hypotest.spec.wording import Inline, code, counted, family_of, listing
 
 
 def history_section(lock: Lock, current: Version | None, wording: Wording) -> Iterator[Block]:
@@ -25,6 +26,9 @@ def history_section(lock: Lock, current: Version | None, wording: Wording) -> It
         if isinstance(entry, LaterReads):
             files = counted(len({read for file in entry.code for read in file.reads}), "more file")
             return f"The code of version {numbers[entry.version]} was seen to use {files}."
+        if isinstance(entry, Stamp):
+            reply, seeds = Reply.of(entry), f" It gives the seeds from {entry.first_seed}." if entry.first_seed else ""
+            return f"Version {numbers[entry.version]} stamped {moment(reply.time)} by {reply.authority}.{seeds}"
         if isinstance(entry, Attempts):
             ends = Counter(attempt.failure or "finished" for attempt in entry.attempts)
             return f"Of the commands started, {listing(f'{count:,} {end}' for end, count in ends.items())}."
@@ -69,6 +73,7 @@ def limits_section(context: Context) -> Iterator[Block]:
             "The first page says what each verdict is about. None shows anything of other training data or of "
             "examples unlike these, and networks that share a base or checkpoint support a claim about that one only.",
             *context.wording.limits(context),
+            *date_limits(context.lock),
             "The frequentist and the Bayesian analysis share the data. Their agreement is no independent confirmation.",
             error_rate(context.verdicts.analysis),
             "A verdict is about the prediction. Whether that captures the alternative as worded is for the reader to "
@@ -90,22 +95,22 @@ def provenance_section(context: Context) -> Iterator[Block]:
     ]
     if commit := context.first_run.commit:
         rows.append(("Git commit", code(commit)))
-    rows += [
-        ("Code", lines([code(file.path), ", with the files beside it that it imports"], code(file.digest)))
-        for file in context.version.code
-    ]
-    later = (entry for entry in context.lock.entries if isinstance(entry, LaterReads))
-    files = *context.version.code, *(f for entry in later if entry.version == context.version.hash for f in entry.code)
-    if reads := sorted({read for file in files for read in file.reads if read.digest}):
-        shown: list[Inline] = [[code(read.path), "\u00a0", code(read.digest[:12])] for read in reads[:MOST_READS]]
-        more = [f"and {len(reads) - MOST_READS:,} more, which the lock lists"] if reads[MOST_READS:] else []
-        rows.append(("Read by the code", lines(*shown, *more)))
+    alike = grouped(manifest.models, lambda name: manifest.models[name].data)
+    for names in alike:
+        whose = listing(dict.fromkeys(map(family_of, names)), 4)
+        rows.append(("Data", [code(manifest.models[names[0]].data[:12]), f" for {whose}"]))
     for name, record in manifest.models.items():
-        weights: list[Inline] = [
-            [f"seed\u00a0{seed}\u00a0", code(digest[:12]), "  "] for seed, digest in record.weights.items()
-        ]
-        rows.append((code(name), ["data\u00a0", code(record.data[:12]), "; weights of ", *weights]))
-    if manifest.device:
-        rows.append(("Measured on", f"{manifest.device}, with {versions(manifest.versions)}"))
+        model = context.design.plan.models[name]
+        origin: Inline = [code(model.architecture), [" at revision ", code(record.revision)] if record.revision else ""]
+        if not (model.is_made or model.from_):
+            digests = dict.fromkeys(digest[:12] for digest in record.weights.values())
+            rows.append((code(name), [origin, "; weights ", code(listing(digests))]))
+        elif record.revision and not model.from_:
+            rows.append((code(name), origin))
+    if any(context.design.plan.models[name].is_made for name in manifest.models):
+        rows.append(("Weights", ["The attached ", code("manifest.json"), " has a digest of each network’s."]))
+    if manifest.device or manifest.versions.keys() - {"hypotest"}:
+        device = f"{manifest.device}, with " if manifest.device else ""
+        rows.append(("Measured on" if device else "Run with", device + versions(manifest.versions)))
     yield heading("Provenance")
     yield facts([*rows, ("Analysed with", versions(context.verdicts.versions))])

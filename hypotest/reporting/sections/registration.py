@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from hypotest.plan.schema import Byline, Control, Entry, Show
 from hypotest.registration.lock import Lock
 from hypotest.reporting.blocks import Block, facts, heading, lines, paragraph, title
-from hypotest.reporting.context import Wording, moment
+from hypotest.reporting.context import Wording
+from hypotest.reporting.numbers import moment
 from hypotest.reporting.rule import analysis_text, decision_rule
 from hypotest.reporting.sections.record import history_section
-from hypotest.reporting.sections.summary import acceptances, anonymity
+from hypotest.reporting.sections.summary import acceptances, anonymity, foreknowledge
 from hypotest.spec.wording import Inline, code, counted, listing, plain
 
 
@@ -24,6 +25,7 @@ def registration_pages(lock: Lock, byline: Byline, wording: Wording) -> list[Blo
         ("Locked", f"{moment(version.time)}, by the author’s clock, as version {len(lock.versions)}. {state}"),
         ("Decision", decision_rule(plan.analysis)),
         *acceptances(plan),
+        *foreknowledge(plan),
         (
             "Later",
             "The study’s report gives the hash of each version. The plan and its lock are attached to this file.",

@@ -29,6 +29,7 @@ from hypotest.trials.manifest import Manifest
 
 MOST_ROWS = 12
 """A family with more members than this is only drawn. Its numbers are in verdict.json."""
+MOST_COLUMNS = 4
 
 
 def show_section(context: Context) -> Iterator[Block]:
@@ -79,7 +80,10 @@ def _entry(name: str, context: Context) -> Iterator[Block]:
         yield from model_figures(measured, stacked=kind == "stacked")
     listed = [term for term in terms if len(term.results) <= MOST_ROWS or term not in drawn]
     for group in grouped(listed, lambda term: (term.measure, term.scale)):
-        yield _table([result for term in group for result in term.results], group[0].measure)
+        results = [result for term in group for result in term.results]
+        is_grid = len(results) > MOST_ROWS and len({result.model for result in results}) > 1
+        is_grid &= len({(result.model, result.label) for result in results}) == len(results)
+        yield from _grids(results, group[0].measure) if is_grid else [_table(results, group[0].measure)]
     yield from shares(name, context)
     warnings = [result.problem for result in show if result.problem and result.mean is not None]
     warnings += [text for result in show for text in result.warnings]
@@ -176,6 +180,24 @@ def _reliability_diagrams(terms: Sequence[Term]) -> Iterator[Block]:
             "Dots are the accuracy in each bin of confidence, over all seeds; a calibrated network lies on the dashed "
             "line. Bars are each bin’s share of the examples."
         )
+
+
+def _grids(group: Sequence[SeriesResult], measure: str) -> Iterator[Block]:
+    """Many models' values, without a strip for each. The terms are the columns, unless the models are fewer."""
+    models, labels = (
+        list(dict.fromkeys(names)) for names in zip(*((s.model or "", s.label) for s in group), strict=True)
+    )
+    values = {
+        pair: "not measured" if s.mean is None else with_interval(s.mean, s.interval)
+        for s in group
+        for pair in [(s.model or "", s.label) if len(labels) <= len(models) else (s.label, s.model or "")]
+    }
+    rows, across = (models, labels) if len(labels) <= len(models) else (labels, models)
+    counts = listing(dict.fromkeys(len(s.seeds) for s in group))
+    corner = f"{measure}: mean [95% CI], n = {counts}" if any(s.interval for s in group) else measure
+    for some in chunks(across, math.ceil(len(across) / math.ceil(len(across) / MOST_COLUMNS))):
+        body: list[list[Inline]] = [[code(row), *(values.get((row, own), "") for own in some)] for row in rows]
+        yield table([(corner, 1.3), *((code(column), 1) for column in some)], body) | {"tight": True}
 
 
 def _table(group: Sequence[SeriesResult], measure: str) -> Block:

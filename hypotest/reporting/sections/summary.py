@@ -1,13 +1,13 @@
 """The first page: one row for each claim, and what a reader must know to trust the rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from hypotest.analysis.results import ComparisonResult, HypothesisResult
-from hypotest.plan.design import Claim, Comparison, Design
+from hypotest.plan.design import Claim, Comparison
 from hypotest.plan.schema import WITHHELD, Plan
 from hypotest.registration.lock import Lock
 from hypotest.registration.status import Withdrawn
-from hypotest.reporting import sentences
+from hypotest.reporting import notes, sentences
 from hypotest.reporting.blocks import (
     Block,
     badge,
@@ -16,20 +16,23 @@ from hypotest.reporting.blocks import (
     faint,
     heading,
     lines,
+    mark,
     paragraph,
     strong,
     title,
     warning,
 )
-from hypotest.reporting.context import Context, commit_name, moment
+from hypotest.reporting.context import Context
 from hypotest.reporting.figures.forest import Scale, landmarks
-from hypotest.reporting.numbers import decimals_of, estimate, fixed, size
-from hypotest.reporting.rule import decision_rule, scopes
-from hypotest.reporting.sections.overview import overviews, rows_of
+from hypotest.reporting.numbers import moment, size
+from hypotest.reporting.rule import brief_scopes, decision_rule, scopes
+from hypotest.reporting.sections.dating import date_evidence
+from hypotest.reporting.sections.overview import by_verdict, corrected_p, overviews
 from hypotest.reporting.sections.shares import shares
+from hypotest.spec.analysis import Analysis
 from hypotest.spec.blocks import BLOCKS
 from hypotest.spec.flaws import MEANINGS
-from hypotest.spec.wording import Inline, code, counted, listing, plain
+from hypotest.spec.wording import Inline, code, counted, listing, named, plain
 
 MOST_ROWS = 4
 """A claim with more comparisons than this shows only the deciding one on the first page."""
@@ -44,55 +47,75 @@ MOST_SHARES = 4
 
 
 def summary(context: Context) -> list[Block]:
-    """The first page takes the fullest of its forms that fits. After a shorter one, the whole table follows."""
-    verdicts, design = context.verdicts, context.design
-    claims = [_claim(result, claim, design) for result, claim in zip(verdicts.hypotheses, design.claims, strict=True)]
-    headings = ["Claim, and the prediction as tested", "Against the margin", "Left − right [bounds]", "n", "Verdict"]
-    whole = [
-        {"kind": "claims", "headings": headings, "body": [*claims, *map(_withdrawn, verdicts.withdrawn)]},
-        caption(
-            "The diamond is the mean difference, and the bar ends at the bounds that decide. A comparison holds if the "
-            "bar lies in the shaded range, and fails if it lies outside. The grey line is zero."
-        ),
-    ]
+    """The first page takes the fullest of its forms that fits."""
+    verdicts, design, analysis = context.verdicts, context.design, context.verdicts.analysis
+    on_labels = {text for claim in design.claims for text in design.catalog.label_notes(claim.cells)}
+    kinds = notes.kinds(notes.notes_on(verdicts, analysis, on_labels))
+    marks = _marks(context, kinds)
     top = [
         *title(verdicts.title, context.byline.authors),
         paragraph(strong(sentences.tally(verdicts)), " ", sentences.controls(verdicts)),
     ]
-    warnings, later = list(map(warning, verdicts.warnings[:MOST_WARNINGS])), verdicts.warnings[MOST_WARNINGS:]
-    recompute: Inline = [
-        code("hypotest verify verdict.pdf"),
-        " needs only this file: the plan, lock and trials are attached.",
-    ]
+    general = list(map(warning, verdicts.warnings))
+    own = [notes.in_brief(kind, number) for number, kind in enumerate(kinds, 1)]
     foot = [
-        *(block for name in verdicts.show for block in shares(name, context, MOST_SHARES)),
         *map(warning, design.catalog.label_notes(cell for claim in design.claims for cell in claim.cells)),
-        facts(
-            [
-                ("Study", context.wording.study_line(context)),
-                *([("About", about)] if (about := scopes(verdicts)) else []),
-                ("Decision", decision_rule(verdicts.analysis)),
-                ("Status", _status(context)),
-                *acceptances(design.plan),
-                ("Registration", _registration(context)),
-                *anonymity(context.lock),
-                ("Recompute", recompute),
-            ]
-        ),
+        *(block for name in verdicts.show for block in shares(name, context, MOST_SHARES)),
+        facts(_facts(context)),
     ]
-    others = f", and {counted(len(later), 'more note')}" if later else ""
-    rows = list(rows_of(verdicts, {text for c in design.claims for text in design.catalog.label_notes(c.cells)}))
-    marks = "† has a note, or holds by construction. " if any(row.has_caveat for row in rows) else ""
-    if verdicts.analysis.looks:
-        marks += "An estimate at an early stop tends to be too large. "
-    if any(claim.comparisons[1:] for claim in design.claims):
-        marks += "Of several comparisons, the numbers are the deciding one’s. "
-    more = caption(f"{marks}The next page gives every claim in full, with its margin{others}.")
+    claims = [_claim(h, claim, analysis, marks[h.name]) for h, claim in zip(verdicts, design.claims, strict=True)]
+    headings = ["Claim, as it was tested", "Against the margin", "Left − right [bounds]", "n", "Corrected p", "Verdict"]
+    whole = {"kind": "claims", "headings": headings, "body": [*claims, *map(_withdrawn, verdicts.withdrawn)]}
+    legend = "The bound in bold decides."
+    legend += " A refuted claim has the p of its negation." * any(h.verdict == "refuted" for h in verdicts)
+    strips = caption(f"A comparison holds if the bar between its bounds lies in the shaded range. {legend}")
+    legend += " Of several comparisons, the deciding one is given." * any(h.comparisons[1:] for h in verdicts)
+    legend += " An estimate at an early stop tends to be too large." * bool(analysis.looks)
+    tables = list(overviews(verdicts, marks))
+    told, later = [*general, *own][:MOST_WARNINGS], [*general, *own][MOST_WARNINGS:]
+    more = f", and {counted(len(later), 'more note')}" if later else ""
     forms = [
-        [*top, *warnings, *map(warning, later), *whole, *foot],
-        *([*top, *warnings, form, more, *foot] for form in overviews(rows)),
+        [*top, *general, whole, strips, *own, *foot],
+        *([*top, *general, table, caption(legend), *own, *foot] for table in tables),
+        [*top, *told, by_verdict(verdicts), caption(f"The table below has the numbers{more}."), *foot],
     ]
-    return [{"kind": "first page", "forms": forms, "rest": [heading("Every claim"), *map(warning, later), *whole]}]
+    rest = [heading("Every claim"), tables[0], caption(legend), *later]
+    return [{"kind": "first page", "forms": forms, "rest": rest}]
+
+
+def _marks(context: Context, kinds: list[list[notes.Note]]) -> dict[str, list[str]]:
+    """What sets each hypothesis apart from the others, in a few words."""
+    verdicts, scope = context.verdicts, brief_scopes(context.verdicts)
+    is_mixed = len({h.status for h in verdicts}) > 1
+    noted = [{note.hypothesis.name for note in kind} for kind in kinds]
+    marks = {}
+    for h in verdicts:
+        numbers = [number for number, names in enumerate(noted, 1) if h.name in names]
+        words = [
+            h.status if is_mixed and h.status != "confirmatory" else "",
+            f"about {scope[h.name]}" if scope[h.name] else "",
+            "by construction" if h.by_construction else "",
+            *(f"accepts {name}" for name in h.accepted),
+            named("note", numbers) if numbers else "",
+        ]
+        marks[h.name] = list(filter(None, words))
+    return marks
+
+
+def _facts(context: Context) -> Iterator[tuple[Inline, Inline]]:
+    plan = context.design.plan
+    yield "Study", context.wording.study_line(context)
+    if about := scopes(context.verdicts):
+        yield "About", about
+    yield from acceptances(plan)
+    yield from foreknowledge(plan)
+    yield "Decision", decision_rule(context.verdicts.analysis)
+    yield "Status", f"{_status(context)} {_registration(context)}"
+    if context.run.kind == "run":
+        yield "Evidence of date", date_evidence(context)
+    yield from anonymity(context.lock)
+    attached = "plan, lock, trials and code" if context.code else "plan, lock and trials"
+    yield "Recompute", [code("hypotest verify verdict.pdf"), f" needs only this file: the {attached} are attached."]
 
 
 def outcome(context: Context) -> str:
@@ -101,75 +124,51 @@ def outcome(context: Context) -> str:
 
 def _tested(result: ComparisonResult, comparison: Comparison) -> Inline:
     """A comparison, with its measure, the levels of both sides and its margin."""
-    notes = [listing(dict.fromkeys(cell.measure for cell in comparison.cells), 3)]
-    if result.left.mean is not None and result.right.mean is not None:
-        decimals = decimals_of(result)
-        left, right = (
-            plain(s.mean or 0) if s.constant else fixed(s.mean or 0, decimals or (3 if abs(s.mean or 0) < 100 else 0))
-            for s in (result.left, result.right)
-        )
-        notes[0] += f" {left} against {right}"
+    measures = listing(dict.fromkeys(cell.measure for cell in comparison.cells), 3)
+    told = [f"{measures} {sentences.levels(result)}".rstrip()]
     if (parts := result.uncertainty) and parts.seeds is None:
         blocks = f" in {parts.n_blocks} blocks" if parts.n_blocks < min(parts.n_examples, BLOCKS) else ""
-        notes.append(f"one run, {counted(parts.n_examples, 'example')}{blocks}")
-    notes += sentences.qualifiers(result)
-    return lines(code(result.label), faint("; ".join(notes)))
+        told.append(f"one run, {counted(parts.n_examples, 'example')}{blocks}")
+    return lines(code(result.label), faint("; ".join([*told, *sentences.qualifiers(result)])))
 
 
 def _registration(context: Context) -> str:
     if context.run.kind == "pilot":
-        return f"A pilot of {moment(context.run.time)}. It locks nothing, and the study’s report will disclose it."
+        return f"This one, of {moment(context.run.time)}, locks nothing, and the study’s report will disclose it."
     first, *amendments = context.lock.versions
-    text = f"Locked {moment(first.time)}"
-    text += f" and amended {counted(len(amendments), 'time')}. " if amendments else ", never amended. "
+    text = f"Locked {moment(first.time)} by the author’s clock"
+    text += f", and amended {counted(len(amendments), 'time')}." if amendments else ", never amended."
     if pilots := sum(run.kind == "pilot" for run in context.lock.runs):
-        text += f"The author ran {counted(pilots, 'pilot')} (see Registration and amendments). "
-    text += "Times are by the author’s clock: a lock shows that plan and results belong together, not the plan’s age. "
-    run = context.first_run
-    event = context.wording.first_event
+        text += f" The author ran {counted(pilots, 'pilot')}."
     if link := context.byline.registration:
         cited = f"a registration, whose link is {WITHHELD}" if link == WITHHELD else f"the registration {link}"
         hashes = "a hash under Registration and amendments" if amendments else f"the hash {first.hash[:16]}"
-        text += f"The author cites {cited}; it should show {hashes}, and date from before {moment(run.time)}. "
-        if not run.commit:
-            return text.rstrip()
-    if run.commit:
-        held = f"version {context.lock.versions.index(context.lock.version_of(run)) + 1}" if amendments else "the lock"
-        return f"{text}Git commit {commit_name(run.commit)} held {held} when {event}; check when it was published."
-    return f"{text}There is no outside evidence of the date: no git commit held the lock when {event}."
+        before = moment(context.first_run.time)
+        text += f" The author cites {cited}; it should show {hashes}, and date from before {before}."
+    return text
 
 
-def _claim(result: HypothesisResult, claim: Claim, design: Design) -> Block:
+def _claim(result: HypothesisResult, claim: Claim, analysis: Analysis, marks: Sequence[str]) -> Block:
     pairs = list(zip(result.comparisons, claim.comparisons, strict=True))
-    notes: list[Inline] = []
+    remarks: list[Inline] = []
     if len(pairs) > MOST_ROWS:
         role = {"refuted": "the one that fails most clearly", "invalid": "the first"}.get(result.verdict, "the weakest")
-        notes.append([code("; ".join(result.predict)), f" makes {len(pairs)} comparisons. Shown is {role}."])
+        remarks.append([code("; ".join(result.predict)), f" makes {len(pairs)} comparisons. Shown is {role}."])
         pairs = [pairs[result.deciding]]
     if result.clean:
-        notes.append(f"Clean accuracy: {sentences.clean(result, MOST_CLEAN)}.")
+        remarks.append(f"Clean accuracy: {sentences.clean(result, MOST_CLEAN)}.")
     if stop := sentences.stop(result, claim.budget):
-        notes.append(stop)
+        remarks.append(stop)
     if result.verdict == "invalid":
-        notes.append(result.reasons[0])
-    if flags := _flags(result, design.catalog.label_notes(claim.cells)):
-        notes.append(f"Read its section for {' and '.join(flags)}.")
+        remarks.append(result.reasons[0])
+    marked = "; ".join(words for words in marks if words not in (result.status, "by construction"))
     return {
-        "head": [strong(result.name), "  ", result.alternative],
-        "rows": [[_tested(c, comparison), _strip(c), estimate(c), size(c)] for c, comparison in pairs],
-        "notes": notes,
+        "head": [strong(result.name), "  ", result.alternative, ["  ", mark(marked)] if marked else ""],
+        "rows": [[_tested(c, own), _strip(c), sentences.marked_estimate(result, c), size(c)] for c, own in pairs],
+        "notes": remarks,
+        "p": corrected_p(result, analysis),
         "verdict": lines(badge(result.verdict), faint(result.status)),
     }
-
-
-def _flags(result: HypothesisResult, on_this_page: list[str]) -> list[str]:
-    others = len(set(result.warnings) - set(on_this_page))
-    flags = [counted(others, "note")] if others else []
-    if any(c.leave_one_out for c in result.comparisons):
-        flags.append("the data points without which the verdict changes")
-    if any(fit and fit.disagrees for fit in (*(c.robust for c in result.comparisons), *result.hierarchical)):
-        flags.append("a second model that disagrees")
-    return flags
 
 
 def _strip(result: ComparisonResult) -> Inline:
@@ -186,6 +185,7 @@ def _withdrawn(claim: Withdrawn) -> Block:
         "head": [strong(claim.name), "  ", code("; ".join(claim.predict)), told],
         "rows": [],
         "notes": [],
+        "p": "",
         "verdict": lines(badge(claim.fate)),
     }
 
@@ -193,6 +193,11 @@ def _withdrawn(claim: Withdrawn) -> Block:
 def anonymity(lock: Lock) -> Iterator[tuple[Inline, Inline]]:
     if lock.is_anonymous:
         yield "Anonymous", ANONYMOUS
+
+
+def foreknowledge(plan: Plan) -> Iterator[tuple[Inline, Inline]]:
+    if plan.known:
+        yield "Known before", plan.known
 
 
 def acceptances(plan: Plan) -> Iterator[tuple[Inline, Inline]]:

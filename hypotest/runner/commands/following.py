@@ -97,7 +97,7 @@ class Follower:
         texts = [value for value in constants if isinstance(value, str)]
         added = self._places(file, texts) if b"sys.path" in content else ()
         own = [] if (file.parent / "__init__.py").exists() else [file.parent]
-        search = search.widened([*own, *added, *self._elsewhere(_imported_names(nodes), search.python)])
+        search = search.widened([*own, *added, *self._elsewhere(imported_names(nodes), search.python)])
         roots = search.roots
         found = [other for root in dict.fromkeys([*roots, file.parent]) for other in imported(tree, file, root)]
         if re.search(rb"import_module|__import__", content):  # then any module of a package that it names may be meant
@@ -174,7 +174,7 @@ def _modules(names: Iterable[str], roots: Iterable[Path]) -> list[Path]:
     return [file for root in roots for file in imported(tree, root, root)]
 
 
-def _imported_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
+def imported_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
     for node in nodes:
         if isinstance(node, ast.Import):
             yield from (alias.name.partition(".")[0] for alias in node.names)

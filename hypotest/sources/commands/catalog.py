@@ -4,7 +4,7 @@ import copy
 from collections.abc import Hashable, Mapping
 from typing import Self
 
-from hypotest.plan.catalog import Cell
+from hypotest.plan.catalog import Cell, Seeding
 from hypotest.plan.design import Design
 from hypotest.plan.predictions.resolution import resolve
 from hypotest.registration.inventory import Inventory
@@ -24,6 +24,9 @@ class CommandCatalog(TableCatalog):
     def identity(self, cell: Cell, seed: int) -> Hashable:
         run = self.plan.commands[cell.model].meaning, self._files[cell.model], seed
         return run, self._rows[cell.model], cell.condition, column_of(cell.measure, self.plan)
+
+    def seeding(self, cell: Cell) -> Seeding:
+        return "run" if self.plan.commands[cell.model].takes_seed else "none"
 
     def knowing(self, inventory: Inventory) -> Self:
         informed = copy.copy(self)

@@ -1,7 +1,7 @@
 """A plan of commands, looked over and ready to run; and from the files that its runs wrote to its trials."""
 
 import dataclasses
-import platform
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ from hypotest.registration.lock import Attempts, Lock, Run, Version
 from hypotest.registration.workspace import Workspace
 from hypotest.runner.commands.running import Commands
 from hypotest.runner.executors.assignment import Task
+from hypotest.runner.libraries import command_versions
 from hypotest.sources.commands.catalog import catalog_of, command_design
 from hypotest.sources.source import Prepared, Trial, Work
 from hypotest.sources.tables.claims import rows_key
@@ -86,9 +87,13 @@ class PreparedCommands(Prepared):
             found.manifest,
             run=run.hash,
             gaps=tuple((*own, causes.get(own) or self.commands.cause(Task(own[0], own[3]))) for own in missing),
-            versions={"hypotest": __version__, "python": platform.python_version()},
+            versions={"hypotest": __version__, **self._versions},
         )
         return dataclasses.replace(found, manifest=manifest)
+
+    @functools.cached_property
+    def _versions(self) -> dict[str, str]:
+        return command_versions(self.version, self.space.path.parent)
 
     def unnoted(self, lock: Lock, run: Run) -> Iterator[Attempts]:
         return self.commands.unnoted(lock, run.version)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from hypotest.plan.catalog import Catalog, Cell, LayerSweep
+from hypotest.plan.catalog import Catalog, Cell, LayerSweep, Seeding
 from hypotest.plan.design import Design
 from hypotest.plan.names import Names
 from hypotest.plan.schema import Plan
@@ -102,6 +102,12 @@ class NetworkCatalog(Catalog):
         models = (self.plan.models[name] for name in self.behind(cell))
         is_drawn = self.measure(cell).is_random or any(step.is_random for step in self.steps(cell))
         return not is_drawn and all(model.shares_weights and not model.derivation for model in models)
+
+    def seeding(self, cell: Cell) -> Seeding:
+        model = self.plan.models[cell.model]
+        if self.is_fixed(cell) or (model.command and not model.command.takes_seed):
+            return "none"
+        return "run" if model.is_made or model.shares_weights else "reported"
 
     def is_one_network(self, model: str) -> bool:
         return self.plan.models[model].shares_weights

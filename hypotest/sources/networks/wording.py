@@ -36,6 +36,7 @@ from hypotest.spec.wording import (
 )
 from hypotest.trials.manifest import ModelRecord
 
+MOST_COMPARED = 20
 _NAMED = ("name", "path", "function", "options", "image", "text", "label")
 _OPTIMIZERS = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW", "rmsprop": "RMSprop"}
 _AUGMENTATIONS = {
@@ -133,12 +134,27 @@ def _methods(version: Version, design: Design, records: Mapping[str, ModelRecord
 def _entries(options: Mapping[str, object], text: Callable[[str], Inline]) -> Block:
     """A family whose members differ in little is described once."""
     rows: list[tuple[Inline, Inline]] = []
+    described: list[str] = []
+
+    def briefly(name: str) -> Inline:
+        """A trained model that differs in little from an earlier one is described by that."""
+        own = options[name]
+        if not (isinstance(own, Model) and own.train and not own.from_):
+            return text(name)
+        found = ((other, differences(options[other], own)) for other in described[-MOST_COMPARED:])
+        other, changes = min(found, key=lambda pair: len(pair[1]), default=("", []))
+        if not 0 < len(changes) <= 3:
+            described.append(name)
+            return text(name)
+        told = ", ".join(f"{change.place} {change.after or 'none'}" for change in changes)
+        return ["As ", code(other), ", but for: ", code(told)]
+
     for first, *others in grouped(options, family_of):
         found = {name: differences(options[first], options[name]) for name in others}
         if not others or not all(
             0 < len(own) <= 2 and all(c.after and c.before for c in own) for own in found.values()
         ):
-            rows += [(code(name), text(name)) for name in (first, *others)]
+            rows += [(code(name), briefly(name)) for name in (first, *others)]
             continue
         told = "; ".join(
             f"{name.removeprefix(family_of(name))} " + ", ".join(f"{c.place} {c.after}" for c in own)
@@ -147,7 +163,7 @@ def _entries(options: Mapping[str, object], text: Callable[[str], Inline]) -> Bl
         rows.append(
             (
                 code(family_of(first)),
-                lines([code(first), ": ", text(first)], ["The others are the same, but for: ", code(told)]),
+                lines([code(first), ": ", briefly(first)], ["The others are the same, but for: ", code(told)]),
             )
         )
     return facts(rows)

@@ -1,7 +1,6 @@
 """All trials of a design: the jobs, their running, and the tables that come of them."""
 
 import dataclasses
-import platform
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from hypotest.sources.networks.collector.assignment import NetworkAssignment
 from hypotest.sources.networks.collector.job import Job, cells_by_network, task_of
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
 from hypotest.sources.networks.collector.tabulation import blocks_table, details_table, examples_table, trials_table
+from hypotest.sources.networks.collector.versions import versions_for
 from hypotest.spec.errors import RunError
 from hypotest.spec.execution import Execution
 from hypotest.spec.flaws import Flaw
@@ -28,7 +28,6 @@ from hypotest.spec.progress import Listener, Meter
 from hypotest.spec.wording import counted, listing, named
 from hypotest.trials.manifest import Manifest, ModelRecord
 from hypotest.trials.measurements import Measurements
-from hypotest.version import __version__
 
 
 class Experiment:
@@ -208,6 +207,7 @@ class Experiment:
                 shape=data.shape,
                 classes=data.vocabulary or len(data.classes),
                 noun=data.noun,
+                revision=self.inputs.revision(name),
                 examples=self.inputs.settings[name].sizes,
                 mean=normalize.mean,
                 std=normalize.std,
@@ -224,5 +224,5 @@ class Experiment:
             flaws=(*self.inputs.flaws, *handover.copies(design, self.inputs), *self._idle_functions()),
             gaps=tuple(handover.gaps(design, self._commands, self.inputs)),
             device=self._devices(),
-            versions={"hypotest": __version__, "python": platform.python_version(), "torch": str(torch.__version__)},
+            versions=versions_for(design.plan, self.inputs.cache.file_of),
         )

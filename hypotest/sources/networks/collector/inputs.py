@@ -8,6 +8,7 @@ import torch
 from hypotest.lab.data.dataset import Dataset
 from hypotest.lab.data.readers.corrupted import CorruptedFile
 from hypotest.lab.digests import tensor_digest
+from hypotest.lab.hub import Repository
 from hypotest.lab.models.building import build_network
 from hypotest.lab.models.network import Network
 from hypotest.lab.models.weights.checkpoints import Weights, read_checkpoint
@@ -17,7 +18,7 @@ from hypotest.sources.networks.catalog import NetworkCatalog, catalog_of
 from hypotest.sources.networks.collector.cache import Cache
 from hypotest.sources.networks.collector.start import Made, Start
 from hypotest.spec.conditions.corruption import Corruption
-from hypotest.spec.data import Data
+from hypotest.spec.data import HUB, Data
 from hypotest.spec.errors import RunError, blame
 
 
@@ -78,6 +79,10 @@ class Inputs:
         """The network with `weights`, or else with those that the architecture comes with."""
         options = self.design.plan.models[model]
         return build_network(options, self.dataset(model), seed, weights, source, self.cache.code)
+
+    def revision(self, model: str) -> str:
+        architecture = self.design.plan.models[model].architecture
+        return Repository(architecture, self.cache.locate).revision if architecture.startswith(HUB) else ""
 
     def check_start(self, model: str) -> None:
         if expected := self.starts.get(model):

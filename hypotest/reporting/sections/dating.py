@@ -1,0 +1,74 @@
+"""What shows when a plan was written: nothing, a commit, a stamp, or seeds from a stamp."""
+
+from collections.abc import Iterator
+
+from hypotest.plan.catalog import Seeding
+from hypotest.plan.design import Claim
+from hypotest.plan.stamped_seeds import count_from
+from hypotest.registration.lock import Lock, Stamp
+from hypotest.registration.timestamps import Reply
+from hypotest.reporting.blocks import strong
+from hypotest.reporting.context import Context, commit_name
+from hypotest.reporting.numbers import moment
+from hypotest.spec.wording import Inline, counted, listing
+
+
+def date_evidence(context: Context) -> Inline:
+    """The strongest that there is. Only what came before the first results counts."""
+    lock, run, event = context.lock, context.first_run, context.wording.first_event
+    early = [entry for entry in lock.entries[: lock.entries.index(run)] if isinstance(entry, Stamp)]
+    seedings = {claim.name: _seeding(claim, context) for claim in context.design.claims}
+    drawing = next((stamp for stamp in lock.stamps if stamp.first_seed), None)
+    if drawing and set(seedings.values()) != {"none"}:
+        told = f"{_signed(drawing, lock)}, and the seeds follow from that signature"
+        if "reported" in seedings.values():
+            told += ". The author reports the seeds: nothing here shows that the runs used them."
+        else:
+            told += ", so their trials cannot have run before."
+        if others := [name for name, seeding in seedings.items() if seeding == "none"]:
+            told += f" This does not cover {listing(others, 4)}, on trials without such seeds."
+        if later := _later_versions(drawing, lock):
+            told += f" It does not cover the {counted(later, 'amendment')} since, made when the seeds were known."
+        return [strong("Seeds from a stamp. "), told]
+    if early:
+        told = f"{_signed(early[-1], lock)}. That dates the plan; that the trials came later is the author’s word."
+        if later := _later_versions(early[-1], lock):
+            told += f" It does not cover the {counted(later, 'amendment')} since."
+        return [strong("A stamp. "), told]
+    late = f" A timestamp was taken only after {event}." if lock.stamps else ""
+    if run.commit:
+        held = f"version {lock.versions.index(lock.version_of(run)) + 1}" if lock.versions[1:] else "the lock"
+        told = f"Git commit {commit_name(run.commit)} held {held} when {event}; check when it was published."
+        return [strong("A commit. "), told, late]
+    return [strong("None. "), f"No timestamp or git commit held the lock when {event}.", late]
+
+
+def _seeding(claim: Claim, context: Context) -> Seeding:
+    """A claim is covered if each of its comparisons has a term that depends on a stamped seed."""
+    design, first = context.design, context.lock.first_seed
+    found = [
+        {design.catalog.seeding(cell) for cell in comparison.cells if count_from(first, design.seeds_of(cell))}
+        for comparison in claim.comparisons
+    ]
+    if not all(own - {"none"} for own in found):
+        return "none"
+    return "reported" if any("reported" in own for own in found) else "run"
+
+
+def _signed(stamp: Stamp, lock: Lock) -> str:
+    reply = Reply.of(stamp)
+    what = f"version {lock.versions.index(lock.version_of(stamp)) + 1}" if lock.versions[1:] else "this plan"
+    return f"“{reply.authority}” signed {what} on {moment(reply.time)}"
+
+
+def _later_versions(stamp: Stamp, lock: Lock) -> int:
+    return len(lock.versions) - 1 - lock.versions.index(lock.version_of(stamp))
+
+
+def date_limits(lock: Lock) -> Iterator[str]:
+    if lock.stamps:
+        yield (
+            "A stamp is worth what its authority is, and verify tells whether that is trusted. The author can have "
+            "tried the design on other seeds beforehand, or have stamped several plans, or this one several times, "
+            "and show one. Only a lock that was published before the run rules the last out."
+        )
