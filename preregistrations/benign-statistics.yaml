@@ -1,12 +1,13 @@
 # The class-conditional substitution study of "Testing the 'Benign Running Statistics' Hypothesis" at the paper's size,
-# with two controls that the paper lacks: a sham swap, and a probe on shuffled images. Its 40 networks need a GPU, and
+# with two controls that the paper lacks: a sham swap, and a probe on shuffled images. It needs a GPU, and
 # it has not been run or piloted; the controls' thresholds are set below the published accuracies.
 # benign-statistics-cpu.yaml is the same study for a CPU.
 format: 1
 title: Are BatchNorm's running statistics benign? The whole study
 
 data: cifar10
-seeds: [42, 43, 44, 45, 46]
+seeds: 12
+analysis: {looks: [6, 9, 12]}
 
 splits:
   tune:   {of: test, part: [0, 0.2]}    # 2,000 images for the temperature
@@ -18,7 +19,6 @@ splits:
 models:
   resnet:
     architecture: small_resnet
-    seeds: [42, 43, 44, 45, 46, 47, 48, 49, 50, 51]
     train: &sgd {epochs: 20, lr: 0.1, momentum: 0.9, weight_decay: 0.0005, schedule: cosine, batch: 128, augment: crop_flip}
   vgg:  {architecture: vgg11, train: *sgd}
   cnn:  {architecture: simple_cnn, train: *sgd}

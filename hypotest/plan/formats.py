@@ -12,12 +12,35 @@ from hypotest.spec.analysis import Analysis
 from hypotest.spec.conditions import Composed, Condition, Unchanged
 from hypotest.spec.conditions.attack import Attack
 from hypotest.spec.conditions.kind import Step
+from hypotest.spec.unlearning.kind import Method
+from hypotest.spec.unlearning.projected_ascent import ProjectedAscent
+from hypotest.spec.unlearning.salun import Salun
+from hypotest.spec.unlearning.scrub import Scrub
+from hypotest.spec.unlearning.ssd import Ssd
+from hypotest.spec.unlearning.weight_noise import WeightNoise
 
 FORMAT = 2
 """The format of the lock entries, manifests and reports that this release writes."""
 
 
 _FIRST_RULE = {"examples": "fixed", "skew": 0, "round_off": 1e-6}
+
+
+_MOVED: dict[type[Method], dict[str, Any]] = {
+    Method: {"batch": 256},
+    ProjectedAscent: {"images": None, "per_class": 500, "stem": False},
+    Salun: {"saliency": "batches"},
+    Scrub: {"temperature": 1.0},
+    Ssd: {"dampen": 10_000.0, "forget_pass": "first"},
+    WeightNoise: {"vectors": False},
+}
+"""The defaults since format 2. The classes keep the first ones, which old locks and the keys of stores leave out."""
+
+
+def moved_defaults(kind: type, format: int = FORMAT) -> dict[str, Any]:
+    """The options whose defaults under this format are not those of their class."""
+    moved = (own for base, own in _MOVED.items() if issubclass(kind, base) and format > 1)
+    return {key: value for own in moved for key, value in own.items()}
 
 
 def analysis_of(written: Mapping[str, Any], format: int) -> dict[str, Any]:

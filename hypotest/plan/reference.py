@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Any, Literal
 
+from hypotest.plan.formats import moved_defaults
 from hypotest.plan.schema import KEYS, Byline, Control, Hypothesis, Show
 from hypotest.spec import conditions, data, measures, models, unlearning
 from hypotest.spec.analysis import Analysis
@@ -88,7 +89,7 @@ def keys_of(kind: type) -> Iterator[Key]:
     for field in dataclasses.fields(kind):
         limits = {name: bound for name, bound in field.metadata.items() if name in LIMITS}
         optional = field.default_factory is not dataclasses.MISSING or field.name in ("data", "seeds")
-        default = None if optional else field.default
+        default = None if optional else moved_defaults(kind).get(field.name, field.default)
         yield Key(key_of(field.name), hints[field.name], default, field.metadata.get("description", ""), limits)
 
 

@@ -40,6 +40,7 @@ from hypotest.spec.data import Data
 from hypotest.spec.measures import BUILT_IN
 from hypotest.spec.measures.kind import Measure
 from hypotest.spec.measures.own import OwnMeasure
+from hypotest.spec.measures.relearning import Relearning
 from hypotest.spec.models import Model, Regulariser, Train
 from hypotest.spec.unlearning import METHODS
 from hypotest.spec.unlearning.kind import Method
@@ -77,7 +78,11 @@ CONDITIONS: dict[str, Condition] = {
     **{f"corruption, {name}": Corruption(corruption=name, severity=3) for name in CORRUPTIONS},
     "relabel": Relabel(relabel="random"),
 }
-MEASURES: dict[str, Measure] = {**BUILT_IN, "your own": OwnMeasure(measure="functions.py:largest")}
+MEASURES: dict[str, Measure] = {
+    **BUILT_IN,
+    "relearning": Relearning(measure="relearning", steps=2),
+    "your own": OwnMeasure(measure="functions.py:largest"),
+}
 UNLEARNING: dict[str, Method] = {
     **{name: kind(method=name, **_SPLITS, **_OPTIONS.get(name, {"steps": 2})) for name, kind in METHODS.items()},
     "your own": OwnMethod(method="functions.py:ascend", **_SPLITS),
@@ -144,7 +149,7 @@ class _Bench:
         return torch.cat([subject.outputs("test"), subject.view("test").labels[:, None]], 1)
 
     def measured(self, measure: Measure) -> torch.Tensor:
-        condition = CONDITIONS["none" if measure.statistics == "batch" else "swap, same_class"]
+        condition = CONDITIONS["none" if measure.statistics == "batch" or measure.trains else "swap, same_class"]
         outcome = take(self._subjects([condition])[condition], measure, self._code)
         return outcome["scores" if "scores" in outcome else "value"]
 

@@ -21,6 +21,14 @@ BUILT_IN = {
     "tiny_imagenet": "Tiny-ImageNet, tested on its validation split; 248 MB",
 }
 
+Augment = Literal["none", "crop", "flip", "crop_flip"]
+AUGMENTATIONS: dict[Augment, str] = {
+    "none": "no augmentation",
+    "crop": "random crops after padding by 4",
+    "flip": "random flips",
+    "crop_flip": "random flips and random crops after padding by 4",
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Normalize(Options):

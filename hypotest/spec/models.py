@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from hypotest.spec.applied import Applied
 from hypotest.spec.commands import Command
-from hypotest.spec.data import Data
+from hypotest.spec.data import Augment, Data
 from hypotest.spec.errors import InputError, suggest
 from hypotest.spec.functions import function_of
 from hypotest.spec.options import Arguments, Options, option
@@ -53,7 +53,7 @@ class Train(Options):
     momentum: float = option("The optimiser's momentum, which Adam calls beta 1", 0.9, ge=0, lt=1)
     weight_decay: float = option("On every parameter; an L2 penalty but under adamw", 5e-4, ge=0)
     schedule: Literal["cosine", "constant"] = option("How the learning rate falls, step by step", "cosine")
-    augment: Literal["none", "crop", "flip", "crop_flip"] = option("Random crops after padding by 4, and flips", "none")
+    augment: Augment = option("Random crops after padding by 4, and flips", "none")
     split: str = option("The images to train on", "train", min_length=1)
     precision: Literal["full", "mixed"] = option("float32, or bfloat16 by autocast; measures use float32", "full")
     optimizer: Literal["sgd", "adam", "adamw", "rmsprop"] = option("Any but sgd needs an lr of its own", "sgd")

@@ -1,6 +1,7 @@
 # A preregistration about the parts of a network. Edit it freely until it is locked: "hypotest run" locks it, then runs it.
 format: 1
 title: Does a small ResNet need its last residual branch more than its others?
+attach_code: true     # your source files that the plan uses go into the report; never settings files
 
 data: digits          # built in; or cifar10, or your own: {path: FOLDER}
 seeds: 8              # one network for each of the seeds 0 to 7

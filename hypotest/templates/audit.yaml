@@ -3,6 +3,7 @@
 # There are no seeds, so the verdicts are about these two networks only, on images like the ones that are scored.
 format: 1
 title: How much of the forgetting survives recalibration?
+attach_code: true     # your source files that the plan uses go into the report; never settings files
 
 data:
   name: cifar10       # FILL IN: a well-known set, or path: FOLDER

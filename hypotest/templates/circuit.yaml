@@ -2,6 +2,7 @@
 # Edit it freely until it is locked: "hypotest run" locks it, then runs it.
 format: 1
 title: Do GPT-2's S-inhibition heads help it to name the indirect object?
+attach_code: true     # your source files that the plan uses go into the report; never settings files
 
 data:                     # made-up prompts after Wang et al. (2023), "Interpretability in the Wild"
   path: "circuit.jsonl"   # or CSV, or Parquet

@@ -2,6 +2,7 @@
 # Try it with "hypotest run PLAN --pilot 3" first: once the study has run, an edit of the script costs its status.
 format: 1
 title: Does a wider network classify digits better?
+attach_code: true     # your source files that the plan uses go into the report; never settings files
 
 seeds: 12                       # the command runs once for each model and seed
 

@@ -2,6 +2,7 @@
 # Radii are for pixels in [0, 1], and suit 8x8 digits. For other data, try them with "hypotest run PLAN --pilot 3".
 format: 1
 title: Does normalisation push networks towards non-robust features?
+attach_code: true     # your source files that the plan uses go into the report; never settings files
 
 data: digits
 seeds: 8

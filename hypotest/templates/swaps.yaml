@@ -2,6 +2,7 @@
 # After that, a change needs "hypotest amend --reason ...". Comments and layout are never a change.
 format: 1
 title: Do an image's own class statistics harm a BatchNorm network?
+attach_code: true     # your source files that the plan uses go into the report; never settings files
 
 data: digits          # built in; or cifar10, or your own images: {path: FOLDER}
 seeds: 5              # one network for each of the seeds 0 to 4; each network is one observation

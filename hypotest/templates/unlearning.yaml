@@ -2,6 +2,7 @@
 # Steps and rates suit this small network on digits. For other data, try them with "hypotest run PLAN --pilot 3".
 format: 1
 title: Does unlearning forget, or only disturb BatchNorm's statistics?
+attach_code: true     # your source files that the plan uses go into the report; never settings files
 
 data: digits
 seeds: 10

@@ -14,7 +14,9 @@ from hypotest.reporting.figures import comparison as figures
 from hypotest.reporting.figures.drawing import drawing
 from hypotest.reporting.pdf.proofreading import missing_findings
 from hypotest.reporting.sections import overview
+from hypotest.reporting.sentences import marked_estimate
 from hypotest.stats import sampling
+from tests.sources.networks import studies as networks
 from tests.study.results import SLEEP, claim, judged, page_texts, rows_of, text_of, write_plan, write_table
 
 MARKUP = '#panic("x") $a^b$ *bold* _it_ <tag> @ref \\ // `raw`'
@@ -42,22 +44,25 @@ def pages(tmp_path_factory):
 
 def test_the_first_page_has_a_row_for_each_claim(pages):
     assert "4 hypotheses: 1 supported, 1 refuted, 1 inconclusive, 1 invalid." in pages[0]
-    assert "margin 0.5 −1.58 [−2.29, −0.87] 10" in pages[0]  # R's 90% interval is -2.2930 to -0.8670
+    assert (
+        "0.011 ✓ supported retrospective" in pages[0] and "margin 0.5 −1.58 [−2.29, −0.87] 10" in pages[0]
+    )  # R's 90% interval is -2.2930 to -0.8670
     assert 'under "$z_1$" is missing for seed 9' in pages[0]
     assert "hypotest verify verdict.pdf" in pages[0]
 
 
 def test_a_section_has_both_analyses_in_sentences(pages):
-    text = " ".join(pages[1:])
+    text = " ".join(pages)
     assert "x was 1.58 lower than under y (bounds 0.87 to 2.29; 10 seeds), beyond the margin of 0.5." in text
-    assert (
-        "t(9) = −4.06, two-sided p = 0.0028; dz = −1.28 [−2.12, −0.41]; BF10 = 17.3 (one-sided: 34.4 for lower" in text
-    )
+    assert "p = 0.011, which is below α = 0.05. The posterior probability is" in text  # (1.58 - 0.5) / 0.389 on 9 df
+    main, _, appendix = text.partition("Appendix")
+    assert "t(9) = −4.06, p = 0.0028 dz = −1.28 [−2.12, −0.41] 17.3 34.4, 0.101" in appendix
+    assert all(words in appendix and words not in main for words in ("R-hat", "Negation’s p", "Cauchy"))
     assert "had to hold; the weakest is 0 < x." in text
 
 
 def test_markup_stays_text(pages):
-    assert pages[0].replace(" ", "").count(MARKUP.replace(" ", "")) == 2
+    assert pages[0].replace(" ", "").partition("Hypotheses")[0].count(MARKUP.replace(" ", "")) == 2
 
 
 def test_only_round_off_is_called_equal(tmp_path):
@@ -68,14 +73,14 @@ def test_only_round_off_is_called_equal(tmp_path):
 
 def test_an_inequality_needs_one_side_only(tmp_path):
     text = text_of(report(tmp_path, rows_of(SLEEP), {"h": claim("x != y")}))
-    assert "doubled where != allows either side. For the prediction, p = 0.0028" in text  # R's two-sided p
+    assert ". p = 0.0028, " in text and "(doubled where != allows either side)" in text  # R's two-sided p
     assert "fails " not in text.partition("Hypotheses")[2] and "weakest" not in text
 
 
 def test_a_sampler_that_did_not_converge_is_reported_without_its_estimates(tmp_path, monkeypatch):
     monkeypatch.setattr(sampling, "LEAST_ESS", 10**9)
     text = text_of(report(tmp_path, rows_of(SLEEP), {"h": claim("x < y")}))
-    assert "The sampler did not converge" in text and "credible interval" not in text
+    assert "The sampler did not converge" in text and "R-hat 1" not in text
 
 
 def test_a_list_of_models_gets_a_forest_plot_with_a_new_model(tmp_path):
@@ -118,9 +123,9 @@ def test_the_first_page_stands_alone_and_nothing_leaves_the_margins(tmp_path, co
 def test_the_numbers_on_an_axis_are_whole_however_long(tmp_path, level):
     rows = rows_of({name: [level * (1 + value / 1000) for value in values] for name, values in SLEEP.items()})
     (comparison,) = judged(tmp_path, rows, {"h": claim("x < y")})["h"].comparisons
-    figures.comparison_figure(comparison, "seed", 0.7)
+    figures.comparison_figure(comparison, "seed")
     with drawing():
-        levels, differences, _ = (axes.get_tightbbox() for axes in figures._canvas().axes)
+        levels, differences = (axes.get_tightbbox() for axes in figures._canvas().axes)
     assert levels.x0 >= 0 and differences.x0 >= levels.x1
 
 
@@ -140,5 +145,48 @@ def test_a_failed_control_is_told_with_its_models_on_the_first_page_and_in_the_t
 def test_a_short_first_page_gives_up_the_comparisons_before_the_clean_accuracy(tmp_path):
     verdicts = judged(tmp_path, rows_of(SLEEP), {"h": claim("x < y")})
     robust = dataclasses.replace(verdicts["h"], clean=(CleanResult(label="m", mean=0.809),))
-    forms = map(str, overview.overviews(list(overview.rows_of(dataclasses.replace(verdicts, hypotheses=(robust,))))))
+    forms = map(str, overview.overviews(dataclasses.replace(verdicts, hypotheses=(robust,)), {"h": []}))
     assert ["x < y" in form for form in forms if "clean accuracy m 0.809" in form] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("predict", "margin", "verdict", "end"),
+    [
+        ("x < y", 0.5, "supported", "−0.87"),
+        ("x < y", 3, "refuted", "−2.29"),
+        ("y > x", 0.5, "supported", "0.87"),
+        ("x ~ y", 3, "supported", "−2.29"),
+        ("x ~ y", 0.5, "refuted", None),
+        ("x != y", 3, "refuted", "−2.29"),
+    ],
+)
+def test_the_bound_in_bold_is_the_one_that_faces_the_margin(tmp_path, predict, margin, verdict, end):
+    result = judged(tmp_path, rows_of(SLEEP), {"h": claim(predict, margin=margin)}, analysis=T_TEST)["h"]
+    (bold,) = (part["body"] for part in marked_estimate(result, result.comparisons[0]) if isinstance(part, dict))
+    assert (result.verdict, bold) == (verdict, end or "−0.70")  # R's 90% and 95% intervals
+
+
+def test_a_long_study_tells_its_notes_in_words_on_the_first_page_and_a_sweep_its_statements_once(tmp_path):
+    rows = [row for i in range(14) for row in rows_of({"x": [0.61, 0.63], "y": [0.9, 0.91]}, f"net{i}")]
+    sweep = claim("x < y", sweep={"model": [f"net{i}" for i in range(14)]}, null="Nothing differs.")
+    same = claim("x ~ y", model="net0", margin=0.5)
+    pdf = report(tmp_path, rows, {"each": sweep, "wide": same | {"accept": "wide_margin"}}, known="We saw net3.")
+    first = page_texts(pdf)[0]
+    assert all(words in first for words in ("Needs", "Corrected p", "within ±0.5", "50 percentage points"))
+    assert "accepts wide_margin; note 1" in first and "Known before We saw net3." in first and "†" not in first
+    assert text_of(pdf).count("Nothing differs.") == 1
+    assert not list(missing_findings(page_texts(pdf), hypotest.verify(pdf).verdicts))
+
+
+@pytest.mark.parametrize("unit", ["example", "seed"])
+def test_one_networks_figure_draws_the_differences_of_its_examples(tmp_path, monkeypatch, unit):
+    drawn, bars_of = [], figures.bars_of
+    monkeypatch.setattr(figures, "bars_of", lambda singles: drawn.append(bars_of(singles)) or drawn[-1])
+    plan = networks.write_plan(tmp_path, seeds=1, analysis={"unit": unit}, show={})
+    result = hypotest.run(plan, tmp_path)
+    centres, counts, _ = drawn[0]
+    assert f"Number of {'example' if unit == 'example' else 'block'}s" in text_of(result.pdf)
+    assert counts.sum() == (597 if unit == "example" else 100)
+    if unit == "example":
+        assert set(centres) <= {-1, 0, 1}
+        assert centres @ counts / 597 == pytest.approx(result.verdicts["harm"].comparisons[0].estimate)

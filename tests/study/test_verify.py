@@ -14,7 +14,7 @@ from hypotest.cli.results import show_verification
 from hypotest.reporting import attachments
 from hypotest.sources.tables.wording import TableWording
 from hypotest.trials.measurements import Measurements
-from tests.study.results import SLEEP, claim, rows_of, write_plan, write_table
+from tests.study.results import SLEEP, claim, page_texts, rows_of, write_plan, write_table
 
 HYPOTHESES = {"more_sleep": claim("x < y"), "much_more": claim("x < y", margin=1.5)}
 
@@ -144,7 +144,7 @@ def test_a_changed_number_on_a_page_is_named_even_if_the_copy_of_the_text_was_ch
     pages, _, files = reprinted(tmp_path, monkeypatch, "= −4.06", "= −4.60")
     found = differing(saved(pages, files.items(), tmp_path))
     assert list(found) == ["pages"]
-    assert found["pages"].startswith("Page 2, after ")
+    assert found["pages"].startswith("Page 3, after ")
     assert 'prints "−4.60," in the place of "−4.06,"' in found["pages"]
 
 
@@ -236,3 +236,19 @@ def test_the_headline_says_when_a_report_was_checked_only_in_part(report, monkey
     monkeypatch.setattr("hypotest.reporting.sections.summary.decision_rule", lambda analysis: "Worded anew.")
     show_verification(hypotest.verify(report))
     assert "Checked only in part: " in (printed := capsys.readouterr().out) and "Verified" not in printed
+
+
+def test_a_clean_copy_takes_nothing_from_the_authors_pages_or_verdicts(tmp_path, monkeypatch):
+    pages, _, files = reprinted(tmp_path, monkeypatch, '"inconclusive"', '"supported"')
+    files["verdict.json"] = files["verdict.json"].replace(b'"inconclusive"', b'"supported"')
+    found = hypotest.verify(saved(pages, files.items(), tmp_path), copy=tmp_path / "clean.pdf")
+    assert not found.passed and "1 supported, 1 inconclusive" in page_texts(found.copy)[0]
+    assert hypotest.verify(found.copy).complete
+    with pytest.raises(hypotest.InputError, match="exists already"):
+        hypotest.verify(found.copy, copy=found.copy)
+
+
+def test_there_is_no_clean_copy_of_changed_attachments(report, tmp_path):
+    plan = attached(report)["plan.yaml"].replace(b"1.5", b"0.5")
+    found = hypotest.verify(with_files(report, tmp_path, plan_yaml=plan), copy=tmp_path / "clean.pdf")
+    assert found.copy is None and not (tmp_path / "clean.pdf").exists()

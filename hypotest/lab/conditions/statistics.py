@@ -10,9 +10,10 @@ from hypotest.lab.data.splits import View, view
 from hypotest.lab.models.inspection.tapping import BUFFERS
 from hypotest.lab.models.network import Network
 from hypotest.lab.passes.edits import Edit, editing
-from hypotest.lab.randomness import shuffled_order
+from hypotest.lab.randomness import shuffled_order, stream
 from hypotest.lab.subjects import Subject
 from hypotest.lab.substitutions import Table
+from hypotest.lab.training.augmentation import augmented
 from hypotest.spec.conditions.statistics import EMA_MOMENTUM, Estimate
 
 _Moments = tuple[int, torch.Tensor, torch.Tensor]
@@ -36,6 +37,7 @@ def estimate_table(subject: Subject, estimate: Estimate, tick: Tick = no_tick, o
     network, data = subject.network, subject.data
     if estimate.sample:
         images = view(other, estimate.sample.from_) if other else subject.view(estimate.sample.from_)
+        images = augmented(images, estimate.sample.augment, stream(subject.seed, "sample/augmentation"))
         order = shuffled_order(len(images), subject.seed, "sample", data.device)
         rows = [estimate_row(network, images, order[: estimate.sample.images], estimate, tick, subject.edits)]
     else:

@@ -13,6 +13,7 @@ from hypotest.lab.randomness import stream
 from hypotest.lab.setting import Findings, Setting, described
 from hypotest.lab.subjects import Subject
 from hypotest.lab.substitutions import Substitution, Table
+from hypotest.lab.training.augmentation import require_images
 from hypotest.spec.conditions.kind import Step, bearing_on
 from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.errors import InputError, placing
@@ -52,6 +53,7 @@ def rows(swap: Swap, data: Dataset, seed: int, split: Split) -> torch.Tensor:
 
 @check.register
 def _check(step: Swap, setting: Setting, use: Use) -> Findings:
+    require_images(step.sample.augment if step.sample else "none", setting.data.shape, "swap")
     if not step.sample:
         setting.view("train")
     elif not step.sample.data and (held := len(setting.view(step.sample.from_))) < (needed := step.sample.images or 2):

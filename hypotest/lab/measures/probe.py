@@ -31,9 +31,27 @@ def probe_scores(subject: Subject, probe: Probe, tick: Tick) -> torch.Tensor:
     """The score is 1 for each image that the probe gets right, and else 0.
 
     All are NaN if features are not finite or the fit fails.
+    """
+    fit, scored = fitted_on(subject.view(probe.fit), probe, subject.seed), subject.view(probe.split)
+    known, new = (subject.features(images, tick).cpu().double() for images in (fit, scored))
+    classify = _logistic if probe.classifier == "logistic" else _nearest_centre
+    if (
+        not (known.isfinite().all() and new.isfinite().all())
+        or (found := classify(known, fit.labels.cpu(), new)) is None
+    ):
+        return torch.full((len(scored),), torch.nan)
+    return (found == scored.labels.cpu()).float()
 
-    The probe is a multinomial logistic regression with an L2 penalty (C = 1). Features are standardised first, so a
-    condition that only rescales them does not change how hard the penalty bites.
+
+def _nearest_centre(known: torch.Tensor, labels: torch.Tensor, new: torch.Tensor) -> torch.Tensor | None:
+    classes: torch.Tensor = labels.unique()
+    centres = torch.stack([known[labels == label].mean(0) for label in classes])
+    return classes[torch.cdist(new, centres).argmin(1)]
+
+
+def _logistic(known: torch.Tensor, labels: torch.Tensor, new: torch.Tensor) -> torch.Tensor | None:
+    """A multinomial logistic regression with an L2 penalty (C = 1). Features are standardised first, so a condition
+    that only rescales them does not change how hard the penalty bites.
     """
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
@@ -41,19 +59,12 @@ def probe_scores(subject: Subject, probe: Probe, tick: Tick) -> torch.Tensor:
     from sklearn.preprocessing import StandardScaler
     from threadpoolctl import threadpool_limits
 
-    fit, scored = fitted_on(subject.view(probe.fit), probe, subject.seed), subject.view(probe.split)
-    known, new = (subject.features(images, tick).cpu().double() for images in (fit, scored))
-    failed = torch.full((len(scored),), torch.nan)
-    if not (known.isfinite().all() and new.isfinite().all()):
-        return failed
     regression = LogisticRegression(max_iter=MOST_ITERATIONS)
     with warnings.catch_warnings(), threadpool_limits(torch.get_num_threads(), "blas"):  # as sums depend on them
         warnings.simplefilter("ignore", ConvergenceWarning)  # told by n_iter_ below
         warnings.filterwarnings("ignore", "The number of unique classes")  # few images a class are no mistake here
-        model = make_pipeline(StandardScaler(), regression).fit(known.numpy(), fit.labels.cpu().numpy())
-    if regression.n_iter_.max() >= MOST_ITERATIONS:
-        return failed
-    return (torch.from_numpy(model.predict(new.numpy())) == scored.labels.cpu()).float()
+        model = make_pipeline(StandardScaler(), regression).fit(known.numpy(), labels.numpy())
+    return torch.from_numpy(model.predict(new.numpy())) if regression.n_iter_.max() < MOST_ITERATIONS else None
 
 
 @check.register

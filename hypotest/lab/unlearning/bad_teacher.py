@@ -1,6 +1,9 @@
 """The bad teacher (Chundawat et al., 2023). With the norm layers in train mode it is called the incompetent teacher."""
 
 import itertools
+from collections.abc import Iterator
+
+import torch
 
 from hypotest.lab.digests import tensor_digest
 from hypotest.lab.models.network import Network
@@ -14,11 +17,21 @@ from hypotest.spec.unlearning.bad_teacher import BadTeacher
 @forget.register
 def bad_teacher(options: BadTeacher, student: Student) -> None:
     original, ignorant = student.network.copy(), random_twin(student.network, student.seed)
-    pairs = zip(student.batches(student.forget, "forget"), student.batches(student.retain, "retain"), strict=True)
-    for lost, kept in itertools.islice(pairs, options.steps):
-        forgetting = student.divergence_from(ignorant, lost.pixels, options.temperature)
-        keeping = student.divergence_from(original, kept.pixels, options.temperature)
+    for lost, kept, outputs in itertools.islice(_parts(options, student), options.steps):
+        forgetting = student.divergence_from(ignorant, lost, options.temperature, outputs[: len(lost)])
+        keeping = student.divergence_from(original, kept, options.temperature, outputs[len(lost) :])
         student.descend(options.forget_weight * forgetting + (1 - options.forget_weight) * keeping, options.lr)
+
+
+def _parts(options: BadTeacher, student: Student) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
+    """Images to forget, images to keep, and the student's outputs on both. With a share, they are one batch."""
+    if options.retain_share:
+        for (pixels, _), size in student.mixed_batches(options.retain_share):
+            yield pixels[:size], pixels[size:], student.outputs(pixels)
+    for lost, kept in zip(
+        student.batches(student.forget, "forget"), student.batches(student.retain, "retain"), strict=True
+    ):
+        yield lost.pixels, kept.pixels, torch.cat([student.outputs(lost.pixels), student.outputs(kept.pixels)])
 
 
 def random_twin(network: Network, seed: int) -> Network:

@@ -12,5 +12,5 @@ from hypotest.spec.unlearning.forward_only import ForwardOnly
 @forget.register
 @torch.no_grad()
 def forward_only(options: ForwardOnly, student: Student) -> None:
-    for batch in itertools.islice(student.batches(student.forget, "forget"), options.steps):
+    for batch, _ in itertools.islice(student.mixed_batches(options.retain_share), options.steps):
         student.outputs(batch.pixels)

@@ -12,6 +12,7 @@ from torch import nn
 from torch.nn import functional
 
 from hypotest.lab.models.inspection.tapping import around_forward, first_tensor
+from hypotest.lab.randomness import stream
 from hypotest.lab.unlearning.kind import forget
 from hypotest.lab.unlearning.student import Student
 from hypotest.spec.errors import InputError
@@ -53,13 +54,17 @@ def protected(student: Student, options: ProjectedAscent) -> dict[torch.Tensor, 
         for layer in student.network.module.modules():
             if isinstance(layer, Convolution) and isinstance(layer.weight, nn.Parameter):
                 stack.enter_context(around_forward(layer, functools.partial(note, layer)))
-        for batch in student.once_through(student.retain, "subspace", options.images):
+        images = student.retain
+        if options.per_class:
+            images = images.at_most(options.per_class, stream(student.seed, "unlearning/subspace"))
+        for batch in student.once_through(images, "subspace", options.images, plain=True):
             student.network(batch.pixels)
     student.enter_mode()
     if not products:
         problem = "projected_ascent protects convolutions, and this network has none with a plain weight."
         raise InputError(problem, "Use gradient_ascent, which is the same here.")
-    return {weight: _projector(product, options.energy) for weight, product in products.items()}
+    chosen = list(products.items())[0 if options.stem else 1 :]  # they are in the order of their first calls
+    return {weight: _projector(product, options.energy) for weight, product in chosen}
 
 
 def _patches(layer: Convolution, inputs: torch.Tensor) -> torch.Tensor:

@@ -12,9 +12,12 @@ from hypotest.spec.unlearning.ssd import Ssd
 
 @forget.register
 def ssd(options: Ssd, student: Student) -> None:
-    """The forget set is passed last, so in train mode the running statistics lean towards it."""
+    """In train mode, the running statistics lean towards the images that are passed last."""
     everything = dataclasses.replace(student.forget, ids=torch.cat([student.forget.ids, student.retain.ids]))
-    overall, forgotten = fisher(student, everything), fisher(student, student.forget)
+    if options.forget_pass == "first":
+        forgotten, overall = fisher(student, student.forget), fisher(student, everything)
+    else:
+        overall, forgotten = fisher(student, everything), fisher(student, student.forget)
     for weight in student.weights:
         factor = (options.dampen * overall[weight] / forgotten[weight]).clamp_max(1)
         weight.detach().mul_(factor.where(forgotten[weight] > options.select * overall[weight], 1))

@@ -1,4 +1,4 @@
-"""Noise injection: Gaussian noise on every weight, in proportion to its tensor's spread."""
+"""Noise injection: Gaussian noise on the weights, in proportion to its tensor's spread."""
 
 import torch
 
@@ -11,6 +11,6 @@ from hypotest.spec.unlearning.weight_noise import WeightNoise
 @forget.register
 def weight_noise(options: WeightNoise, student: Student) -> None:
     generator = stream(student.seed, "unlearning/noise")
-    for weight in map(torch.Tensor.detach, student.weights):
+    for weight in (weight.detach() for weight in student.weights if options.vectors or weight.dim() > 1):
         noise = torch.randn(weight.shape, generator=generator).to(weight.device)
         weight.add_(options.scale * weight.std(correction=0) * noise)

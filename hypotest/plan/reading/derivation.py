@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from hypotest.plan.formats import moved_defaults
 from hypotest.plan.lookup import select_one
 from hypotest.plan.reading.file import KEY
 from hypotest.plan.reading.validation import mapping, shown, validate
@@ -32,7 +33,7 @@ class _Snapshot(Options):
     epoch: int = option("The number of epochs after which the network is taken", ge=0)
 
 
-def read_derived(entry: dict[str, Any], seeds: tuple[int, ...] | None, owner: str) -> Derived:
+def read_derived(entry: dict[str, Any], seeds: tuple[int, ...] | None, owner: str, format: int) -> Derived:
     way = next((key for key in ("unlearn", "apply", "epoch") if key in entry), "unlearn")
     own = ("apply", "options", "split") if way == "apply" else (way,)
     for key in sorted({"from", way} - entry.keys()):
@@ -54,7 +55,7 @@ def read_derived(entry: dict[str, Any], seeds: tuple[int, ...] | None, owner: st
     if way == "epoch":
         return Derived(entry["from"], None, seeds, validate(_Snapshot, {"epoch": entry["epoch"]}, owner).epoch)
     with blame("unlearn"):
-        return Derived(entry["from"], _method(entry["unlearn"], f'"unlearn" of {owner}'), seeds)
+        return Derived(entry["from"], _method(entry["unlearn"], f'"unlearn" of {owner}', format), seeds)
 
 
 def with_bases(entries: Mapping[str, Model | Derived]) -> dict[str, Model]:
@@ -91,10 +92,11 @@ def _no_snapshot(base: Model, epoch: int) -> tuple[str, str] | None:
     return None
 
 
-def _method(given: Any, owner: str) -> Method:
+def _method(given: Any, owner: str, format: int) -> Method:
     name = mapping(given, None, owner).get("method")
     if isinstance(name, str) and (name in METHODS or ".py" in name):
-        return validate(METHODS.get(name, OwnMethod), given, owner)
+        kind = METHODS.get(name, OwnMethod)
+        return validate(kind, moved_defaults(kind, format) | given, owner)
     remedy = suggest(name, METHODS, "The methods are") + " One of your own is named file.py:function."
     if name is None:
         raise InputError(f'{owner} lacks "method".', remedy, where=())

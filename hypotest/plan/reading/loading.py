@@ -39,7 +39,7 @@ def load_plan(file: PlanFile, format: int = FORMAT) -> Plan:
         with blame("analysis"):
             written = analysis_of(mapping(values.get("analysis"), None, '"analysis"'), format)
             analysis = validate(Analysis, written, '"analysis"')
-        trials = _trials(values, analysis, file.quoted)
+        trials = _trials(values, analysis, file.quoted, format)
         models = trials.get("models") or trials.get("listed", ())
         plan = Plan(
             format=1,
@@ -62,9 +62,9 @@ def load_byline(file: PlanFile) -> Byline:
         return validate(Byline, {key: file.values[key] for key in _BYLINE if file.values.get(key)}, "the plan")
 
 
-def _lab_sections(values: dict[str, Any]) -> dict[str, Any]:
+def _lab_sections(values: dict[str, Any], format: int) -> dict[str, Any]:
     shared = data_and_seeds(values, "the plan")
-    models = with_bases(read_section(values, "models", (), lambda entry, owner: _model(entry, shared, owner)))
+    models = with_bases(read_section(values, "models", (), lambda entry, owner: _model(entry, shared, owner, format)))
     conditions = _conditions(values, models)
     return {
         "splits": read_section(values, "splits", (), lambda entry, owner: validate(Selection, entry, owner)),
@@ -88,7 +88,7 @@ def _conditions(values: dict[str, Any], models: Collection[str]) -> dict[str, Co
     return dict(sorted(found.items(), key=lambda item: order[family_of(item[0])]))
 
 
-def _trials(values: dict[str, Any], analysis: Analysis, quoted: Collection[Where]) -> dict[str, Any]:
+def _trials(values: dict[str, Any], analysis: Analysis, quoted: Collection[Where], format: int) -> dict[str, Any]:
     """The sections that say where the trials come from."""
     if "table" in values:
         return table_sections(values, analysis, quoted)
@@ -100,7 +100,7 @@ def _trials(values: dict[str, Any], analysis: Analysis, quoted: Collection[Where
     ]
     if any("results" in own or ("command" in own and not own & {"architecture", "checkpoint"}) for own in keys):
         return command_sections(values, analysis, quoted)
-    return _lab_sections(values)
+    return _lab_sections(values, format)
 
 
 def _check_format(values: dict[str, Any]) -> None:
@@ -118,9 +118,9 @@ def _prose(values: dict[str, Any], key: str) -> str:
     return " ".join(text.split())
 
 
-def _model(entry: dict[str, Any], shared: dict[str, Any], owner: str) -> Model | Derived:
+def _model(entry: dict[str, Any], shared: dict[str, Any], owner: str, format: int) -> Model | Derived:
     if entry.keys() & {"from", "unlearn", "apply"} or entry.keys() & {"epoch", "architecture"} == {"epoch"}:
-        return read_derived(entry, data_and_seeds(entry, owner).get("seeds"), owner)
+        return read_derived(entry, data_and_seeds(entry, owner).get("seeds"), owner, format)
     if "command" in entry:
         entry = _with_command(entry, owner)
     options = shared | entry | data_and_seeds(entry, owner)

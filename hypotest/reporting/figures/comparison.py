@@ -21,7 +21,7 @@ _SIZE = 3.0, 1.5
 _PANELS = (0.15, 0.38), (0.71, 0.28)
 """The left edge and the width of each, as shares of the figure's."""
 _BOTTOM, _HEIGHT = 0.22, 0.66
-_DIGIT = 0.021
+_DIGIT = 0.022
 _MOST_BARS = 21
 
 

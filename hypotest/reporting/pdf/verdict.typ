@@ -97,7 +97,7 @@
 
 #let claims(it) = {
   set text(9.5pt)
-  let row = grid.with(columns: (1fr, 23mm, 37mm, 8mm, 17mm, 24mm), column-gutter: 2.2mm, row-gutter: 6pt)
+  let row = grid.with(columns: (1fr, 24mm, 36mm, 8mm, 17mm, 24mm), column-gutter: 2.2mm, row-gutter: 6pt)
   let ruled = block.with(spacing: 0pt, width: 100%, inset: (y: 7pt), breakable: false)
   v(12pt)
   let head = ruled(stroke: (y: 0.7pt + ink), inset: (y: 4pt), row(..it.headings.map(column-heading)))
@@ -163,7 +163,7 @@
     grid(columns: (1fr, 76mm), column-gutter: 4mm, it.body.map(set-block).join(), set-block(it.figure))
   }
   if it.kind == "figure" { image(bytes(it.body), format: "svg", width: 100%, alt: it.description) }
-  if it.kind == "together" { block(breakable: false, above: 1.2em, it.body.map(set-block).join()) }
+  if it.kind == "together" { block(breakable: false, sticky: it.at("sticky", default: false), above: 1.5em, it.body.map(set-block).join()) }
   if it.kind == "warning" {
     let style = (fill: rgb("#fdf6e3"), stroke: (left: 2pt + rgb("#b9770e")), inset: (x: 7pt, y: 4.5pt))
     block(width: 100%, spacing: 0.7em, breakable: false, ..style, text(9pt, inline(it.body)))

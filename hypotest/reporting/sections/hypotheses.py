@@ -30,7 +30,7 @@ from hypotest.reporting.context import Context
 from hypotest.reporting.figures.forest import Scale, landmarks
 from hypotest.reporting.figures.heads import Head, Tile, head_in, head_map
 from hypotest.reporting.grouping import grouped
-from hypotest.reporting.numbers import p_value, probability, settled, size
+from hypotest.reporting.numbers import estimate, p_value, probability, settled, size
 from hypotest.reporting.tested import Tested
 from hypotest.spec.analysis import Analysis
 from hypotest.spec.wording import Inline, code, counted, family_of, listing, plain
@@ -92,7 +92,8 @@ def _single(member: Member, analysis: Analysis, tested: Tested) -> Iterator[Bloc
     else:
         told = sentences.evidence(result, analysis), sentences.stop(result, claim.budget)
         text.append(paragraph(" ".join(filter(None, told))))
-        text += [caption(sentences.uncertainty(deciding))] if deciding.uncertainty else []
+        parts = f" {sentences.uncertainty(deciding)}" if deciding.uncertainty else ""
+        text.append(caption(f"Left − right is {estimate(deciding)}, from {sentences.levels(deciding)}.{parts}"))
     title = heading(result.name, 2, aside=[faint(f"{result.status}  "), badge(result.verdict)])
     if deciding.estimate is None or len(result.reasons) > MOST_BESIDE:
         yield from (title, _statements([member]), *text)
@@ -104,8 +105,8 @@ def _single(member: Member, analysis: Analysis, tested: Tested) -> Iterator[Bloc
 
 
 def _sweep(name: str, members: Sequence[Member], analysis: Analysis, tested: Tested) -> Iterator[Block]:
-    yield heading(name, 2, aside=faint(f"a sweep, with {counted(len(members), 'verdict')}"))
-    yield _statements(members)
+    title = heading(name, 2, aside=faint(f"a sweep, with {counted(len(members), 'verdict')}"))
+    yield together(title, _statements(members)) | {"sticky": True}
     strips, axis = _strips(members, tested)
     is_plain = len({m.result.predict for m in members}) == 1 and not any(m.result.comparisons[1:] for m in members)
     rows: list[list[Inline]] = []

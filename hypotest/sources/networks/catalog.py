@@ -189,6 +189,9 @@ class NetworkCatalog(Catalog):
         ]
         if cell.condition.startswith(CLEAN_MARK):
             listed = [step for step in listed if not step.perturbs and step.changes != "labels"]
+        if measure.trains and any(step.reads_label or step.cluster or step.changes == "activations" for step in listed):
+            problem = f'"{cell.measure}" trains one copy of the network, which "{entry}" does not give.'
+            raise InputError(problem, "Measure it under no class swap, ablation or adaptation.").at("conditions", entry)
         if measure.statistics == "batch" and any(step.changes == "statistics" for step in listed):
             problem = f'"{cell.measure}" takes steps with batch statistics, so the swap of "{entry}" would do nothing.'
             raise InputError(problem, "Measure it under a condition that has no swap.").at("conditions", entry)

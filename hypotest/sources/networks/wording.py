@@ -17,7 +17,7 @@ from hypotest.sources.networks.catalog import catalog_of
 from hypotest.sources.networks.status import network_design
 from hypotest.spec.conditions import Condition, steps
 from hypotest.spec.conditions.kind import Step
-from hypotest.spec.data import Data
+from hypotest.spec.data import AUGMENTATIONS, Data
 from hypotest.spec.measures import BUILT_IN
 from hypotest.spec.models import Model, Train
 from hypotest.spec.options import without_defaults
@@ -39,12 +39,6 @@ from hypotest.trials.manifest import ModelRecord
 MOST_COMPARED = 20
 _NAMED = ("name", "path", "function", "options", "image", "text", "label")
 _OPTIMIZERS = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW", "rmsprop": "RMSprop"}
-_AUGMENTATIONS = {
-    "none": "no augmentation",
-    "crop": "random crops after padding by 4",
-    "flip": "random flips",
-    "crop_flip": "random flips and random crops after padding by 4",
-}
 
 
 class NetworkWording(Wording):
@@ -232,7 +226,7 @@ def _training(train: Train, under: Sequence[Step]) -> Inline:
         f"Trained for {counted(train.epochs, 'epoch')}{on} by "
         f"{_OPTIMIZERS[train.optimizer]}: batches of {train.batch}, learning rate {plain(train.lr)} ({schedule}), "
         f"momentum {plain(train.momentum)}, weight decay {plain(train.weight_decay)}{clipping}, "
-        f"{_AUGMENTATIONS[train.augment]}. ",
+        f"{AUGMENTATIONS[train.augment]}. ",
         ["The images and labels are those under ", code(train.under), f"{anew}. "] if train.under else "",
         f"The loss adds {plain(train.ligs.weight)} × (1 − LIGS), with noise of {plain(train.ligs.noise)}. "
         if train.ligs

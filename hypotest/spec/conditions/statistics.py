@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
-from hypotest.spec.data import Data
+from hypotest.spec.data import Augment, Data
 from hypotest.spec.errors import InputError
 from hypotest.spec.options import Options, option
 
@@ -18,6 +18,7 @@ class Sample(Options):
     from_: str = option("The split whose images give the statistics", min_length=1)
     images: int | None = option("How many of them to draw; by default all", None, ge=2)
     data: Data | None = option("Another data set to draw them from, with examples of the same shape", None)
+    augment: Augment = option("Random crops after padding by 4, and flips, of those images", "none")
 
     def __post_init__(self) -> None:
         if self.data and not self.images:

@@ -9,7 +9,7 @@ from typing import ClassVar, Literal, Self
 from hypotest.spec.conditions.anatomy import Anatomy
 from hypotest.spec.conditions.kind import Step, Sweep
 from hypotest.spec.conditions.statistics import EMA_MOMENTUM, Estimate, Sample
-from hypotest.spec.data import Data
+from hypotest.spec.data import AUGMENTATIONS, Data
 from hypotest.spec.errors import InputError, suggest
 from hypotest.spec.kinds import Meaning
 from hypotest.spec.options import option
@@ -168,4 +168,5 @@ def _matches(layer: str, pattern: str) -> bool:
 def _drawn(sample: Sample) -> str:
     drawn = f"{sample.images:,} images drawn from" if sample.images else "all images of"
     other = f" of other data, {sample.data.title}" if sample.data else ""
-    return f"Every image gets the statistics of {drawn} {sample.from_}{other}."
+    moved = f", with {AUGMENTATIONS[sample.augment]}" if sample.augment != "none" else ""
+    return f"Every image gets the statistics of {drawn} {sample.from_}{other}{moved}."

@@ -14,6 +14,7 @@ _ORDER = (
     "class_offset",
     "membership",
     "drift",
+    "relearning",
     "ligs",
     "predictiveness",
 )

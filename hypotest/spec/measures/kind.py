@@ -48,6 +48,8 @@ class Measure(Kind):
     """Whether it also takes the outputs of the same network under the steps `referred`."""
     statistics: ClassVar[Literal["given", "stored", "batch"] | None] = None
     """Which statistics it looks at: the condition's, the stored ones too, or only those of its own batches."""
+    trains: ClassVar[bool] = False
+    """Whether it trains a copy of the network, which must then be one network for all images."""
     follows_gradient: ClassVar[bool] = False
     """Whether it differentiates in the pixels. It is then about robustness, and comes with the clean accuracy."""
     parts: ClassVar[Literal["bins", "layers"] | None] = None

@@ -17,6 +17,9 @@ class Probe(Measure):
     measure: Literal["probe"] = option("What is measured")
     fit: str = option("The images that the probe is fitted on", "train", min_length=1)
     per_class: int | None = option("Fit on at most this many images of each class", None, ge=1)
+    classifier: Literal["logistic", "nearest_centre"] = option(
+        "Or the class whose mean features are nearest", "logistic"
+    )
 
     span = (0.0, 1.0)
     has_chance_level = True
@@ -30,7 +33,7 @@ class Probe(Measure):
 
     @property
     def learns_from(self) -> Hashable:
-        return self.fit, self.per_class
+        return self.fit, self.per_class, self.classifier
 
     def spelled(self, meaning: Meaning) -> Self:
         return replace(super().spelled(meaning), fit=meaning(self.fit, "fit"))
@@ -40,7 +43,10 @@ class Probe(Measure):
 
     def sentence(self) -> str:
         most = f" (at most {self.per_class:,} a class)" if self.per_class else ""
+        kind = "a logistic regression (L2 penalty, C = 1) on the standardised"
+        if self.classifier == "nearest_centre":
+            kind = "the nearest class centre, by Euclidean distance in the"
         return (
-            f"The accuracy on {self.scored_images} of a logistic regression (L2 penalty, C = 1) on the standardised "
+            f"The accuracy on {self.scored_images} of {kind} "
             f"penultimate features, fitted anew under each condition on {images_of(self.fit)}{most}."
         )

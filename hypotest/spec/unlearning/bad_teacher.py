@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hypotest.spec.options import option
-from hypotest.spec.unlearning.kind import Stepping
+from hypotest.spec.unlearning.kind import Mixing, Stepping
 
 
 @dataclass(frozen=True, kw_only=True)
-class BadTeacher(Stepping):
+class BadTeacher(Mixing, Stepping):
     """Towards a random network's outputs on the forget set, and the original's on retained images."""
 
     method: Literal["bad_teacher"] = option("The unlearning method")

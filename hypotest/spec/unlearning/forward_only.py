@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hypotest.spec.options import option
-from hypotest.spec.unlearning.kind import Method
+from hypotest.spec.unlearning.kind import Mixing
 
 
 @dataclass(frozen=True, kw_only=True)
-class ForwardOnly(Method):
+class ForwardOnly(Mixing):
     """The placebo: passes over the forget set that change no weight."""
 
     method: Literal["forward_only"] = option("The unlearning method")

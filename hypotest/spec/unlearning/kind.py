@@ -1,8 +1,10 @@
 """The options and traits that all unlearning methods share."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, Self
 
+from hypotest.spec.data import AUGMENTATIONS, Augment
 from hypotest.spec.errors import InputError
 from hypotest.spec.kinds import Kind, Meaning
 from hypotest.spec.options import as_written, changed_fields, option
@@ -25,6 +27,7 @@ class Method(Kind):
     forget: str = option("The split to forget", "forget", min_length=1)
     retain: str = option("The split to keep", "retain", min_length=1)
     batch: int = option("Images a pass", 128, ge=2)
+    augment: Augment = option("Random crops after padding by 4, and flips, of the images in a batch", "none")
     repair_steps: int = option("Steps of fine-tuning on the retained images afterwards", 0, ge=0)
     repair_lr: float = option("The learning rate of those steps", 1e-4, gt=0)
 
@@ -55,7 +58,13 @@ class Method(Kind):
             raise InputError(problem, "Add the one, or remove the other.", where=("repair_lr",))
 
     def sentence(self) -> Inline:
-        return f"{self._filled(self.template)} Batches of up to {self.batch}. {_MODES[self.norm_mode]}"
+        moved = f", with {AUGMENTATIONS[self.augment]}" if self.augment != "none" else ""
+        details = "".join(f" {detail}" for detail in self._details())
+        return f"{self._filled(self.template)}{details} Batches of up to {self.batch}{moved}. {_MODES[self.norm_mode]}"
+
+    def _details(self) -> Iterable[str]:
+        """Sentences on the options that the template leaves out."""
+        return ()
 
     def _cost(self, forget: int, retain: int) -> int:
         return 0
@@ -73,3 +82,20 @@ class Stepping(Method):
 
     def _cost(self, forget: int, retain: int) -> int:
         return 3 * self.steps * min(self.batch, forget)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mixing(Method):
+    """A method whose batches of the forget set can hold retained images too."""
+
+    retain_share: float = option(
+        "The share of each batch that is retained images, with their right targets", 0.0, ge=0, lt=1
+    )
+
+    @property
+    def reads_retained(self) -> bool:
+        return super().reads_retained or self.retain_share > 0
+
+    def _details(self) -> Iterator[str]:
+        if self.retain_share:
+            yield f"A share of {plain(self.retain_share)} of each batch is from {self.retain}, with its right targets."

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from hypotest.spec.errors import InputError
 from hypotest.spec.options import option
 from hypotest.spec.unlearning.kind import Method
 from hypotest.spec.wording import Inline, function_text
@@ -18,6 +19,12 @@ class OwnMethod(Method):
 
     is_own = True
     template = ", given {forget} and {retain}, with the norm layers in {norm_mode} mode."
+
+    def refuse_idle_options(self) -> None:
+        super().refuse_idle_options()
+        if self.augment != "none" and not self.repair_steps:
+            problem = "your function gets the images as they are, and makes its own batches."
+            raise InputError(problem, 'Remove "augment", and augment in the function.', where=("augment",))
 
     def sentence(self) -> Inline:
         return ["The author’s ", function_text(self.method, self.options), self._filled(self.template)]

@@ -1,5 +1,6 @@
 """PGU: projected-gradient unlearning (Hoang et al., 2024)."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,9 +14,18 @@ class ProjectedAscent(Stepping):
 
     method: Literal["projected_ascent"] = option("The unlearning method")
     energy: float = option("The share of the retained activations' energy that is protected", 0.95, gt=0, le=1)
-    images: int = option("The most retained images from which that subspace is found", 1000, ge=1)
+    images: int | None = option("The most retained images from which that subspace is found", 1000, ge=1)
+    per_class: int | None = option("The most of them from each class", None, ge=1)
+    stem: bool = option("Project the gradient of the first convolution too", True)
 
     template = (
         "PGU: {steps} steps of ascent on {forget} at {lr}, with each convolution’s gradient projected off the "
-        "subspace that holds {energy} of its inputs’ energy on up to {images} images of {retain}."
+        "subspace that holds {energy} of its inputs’ energy on {retain}."
     )
+
+    def _details(self) -> Iterator[str]:
+        limits = [
+            f"{most:,} images {of}" for most, of in ((self.images, "in all"), (self.per_class, "a class")) if most
+        ]
+        yield from [f"That takes up to {' and '.join(limits)}."] if limits else ()
+        yield from () if self.stem else ["The first convolution’s gradient is not projected."]

@@ -1,5 +1,6 @@
 """SSD: selective synaptic dampening (Foster et al., 2024)."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,11 +15,17 @@ class Ssd(Method):
     method: Literal["ssd"] = option("The unlearning method")
     select: float = option("A weight is dampened if its Fisher information is over so many times as large", 10.0, gt=0)
     dampen: float = option("It is multiplied by this times the inverse of that ratio, at most by 1", 1.0, ge=0)
+    forget_pass: Literal["first", "last"] = option(
+        "Whether the forget set is passed before all images, or after", "last"
+    )
 
     template = (
         "Selective synaptic dampening: a weight whose Fisher information on {forget} is over {select} times that on "
         "{forget} and {retain} together is multiplied by {dampen} over that ratio, at most by 1."
     )
+
+    def _details(self) -> Iterator[str]:
+        yield f"The pass over {self.forget} alone comes {self.forget_pass}."
 
     def _cost(self, forget: int, retain: int) -> int:
         return 3 * (2 * forget + retain)

@@ -1,5 +1,6 @@
 """Unlearning by noise injection."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,10 +10,14 @@ from hypotest.spec.unlearning.kind import Method
 
 @dataclass(frozen=True, kw_only=True)
 class WeightNoise(Method):
-    """Adds Gaussian noise to every weight."""
+    """Adds Gaussian noise to the weights."""
 
     method: Literal["weight_noise"] = option("The unlearning method")
     scale: float = option("The noise's standard deviation, as a multiple of each weight tensor's own", gt=0)
+    vectors: bool = option("Also on tensors of one dimension: biases, and the norm layers' scales and shifts", True)
 
     uses_retained = False
-    template = "Gaussian noise on every weight, of {scale} times its tensor’s standard deviation."
+    template = "Gaussian noise on the weights, of {scale} times its tensor’s standard deviation."
+
+    def _details(self) -> Iterator[str]:
+        yield "All tensors get it." if self.vectors else "Only tensors of two or more dimensions get it."

@@ -16,6 +16,8 @@ from hypotest.lab.functions import Code
 from hypotest.lab.unlearning import unlearn
 from hypotest.lab.unlearning.bad_teacher import random_twin
 from hypotest.lab.unlearning.own import Examples
+from hypotest.lab.unlearning.random_labels import mislabelled
+from hypotest.lab.unlearning.student import Student
 from hypotest.spec.errors import InputError
 from hypotest.spec.unlearning import METHODS
 from hypotest.spec.unlearning.own import OwnMethod
@@ -28,6 +30,7 @@ X, Y = inputs_of(DATA.train), DATA.train.labels
 FORGET, RETAIN = (X[Y == 0], Y[Y == 0]), (X[Y != 0], Y[Y != 0])
 SPLITS = {"forget": "train/classes 0", "retain": "train/except 0"}
 SOME = {name: {"steps": 2} for name in METHODS} | {"weight_noise": {"scale": 0.1}, "ssd": {"select": 1}}
+PGU_AND_ASCENT = ("projected_ascent", {"stem": False, "per_class": 5, "energy": 0.8}), ("gradient_ascent", {})
 MODES = pytest.mark.parametrize("mode", ["train", "eval"])
 
 
@@ -193,6 +196,62 @@ def test_pgu_at_full_energy_leaves_retained_outputs_of_any_convolution_alone():
     unlearn(network, DATA, METHODS["projected_ascent"](method="projected_ascent", norm_mode="eval", **options), 0, None)
     assert_close(network.module[0](X[Y == 1]), convolution(X[Y == 1]), atol=1e-4, rtol=1e-4)
     assert (network.module[0](FORGET[0]) - convolution(FORGET[0])).abs().max() > 0.1
+
+
+def test_salun_can_rank_by_the_batches_absolute_gradients(monkeypatch):
+    halves = [(FORGET[0][own], FORGET[1][own]) for own in torch.arange(len(FORGET[0])).chunk(2)]
+    monkeypatch.setattr(Student, "_order", lambda self, images, purpose: torch.arange(len(images)))
+    sizes = sum(gradient(by_hand("eval"), half).abs() for half in halves)
+    found = unlearned("salun", steps=6, lr=0.05, fraction=0.3, saliency="batches", batch=len(halves[0][0]))
+    assert torch.equal(weights(found) != weights(toy_module()), sizes >= sizes.topk(round(0.3 * len(sizes))).values[-1])
+
+
+@MODES
+def test_random_labels_are_salun_without_its_mask(mode):
+    found = unlearned("random_labels", mode, steps=3, lr=0.05)
+    assert_close(weights(found), weights(unlearned("salun", mode, steps=3, lr=0.05, fraction=1)), atol=1e-5, rtol=0)
+
+
+def test_retained_images_share_a_batch_and_keep_their_labels():
+    module = nn.Sequential(nn.Flatten(), nn.Linear(108, 6))
+    nn.init.zeros_(module[1].weight), nn.init.zeros_(module[1].bias)
+    options = METHODS["random_labels"](method="random_labels", norm_mode="eval", steps=1, batch=16, **SPLITS)
+    student = Student(network_of(module), DATA, options, 0, None, lambda _: None)
+    pixels, labels = next(mislabelled(student, 0.75))
+    true = torch.stack([Y[(DATA.train.pixels(slice(None)) == image).flatten(1).all(1)][0] for image in pixels])
+    assert (true == 0).tolist() == [True] * 4 + [False] * 12 and (labels == true).tolist() == [False] * 4 + [True] * 12
+
+
+def test_a_mixed_batch_of_the_bad_teacher_is_one_pass():
+    expected, original, ignorant = by_hand("train"), by_hand("eval"), random_twin(network_of(toy_module()), 0).module
+    size, outputs = len(FORGET[0]), expected(torch.cat([FORGET[0], RETAIN[0]]))
+    lost = distilling(lambda _: outputs[:size], ignorant, FORGET[0])
+    step(expected, 0.95 * lost + 0.05 * distilling(lambda _: outputs[size:], original, RETAIN[0]), 0.05)
+    same_state(unlearned("bad_teacher", "train", steps=1, lr=0.05, retain_share=1 - size / len(X)), expected)
+
+
+def test_ssd_leaves_the_statistics_of_its_last_pass():
+    expected = by_hand("train")
+    expected(FORGET[0]), expected(X)
+    assert_close(list(unlearned("ssd", "train", forget_pass="first").buffers()), list(expected.buffers()))
+
+
+def test_noise_can_spare_vectors_and_pgu_the_stem():
+    pairs = zip(
+        unlearned("weight_noise", scale=0.5, vectors=False).parameters(), toy_module().parameters(), strict=True
+    )
+    assert all(torch.equal(found, before) == (found.dim() == 1) for found, before in pairs)
+    found, free = (unlearned(name, steps=1, lr=0.1, **own) for name, own in PGU_AND_ASCENT)
+    assert [torch.equal(found[layer].weight, free[layer].weight) for layer in (0, 4)] == [True, False]
+
+
+def test_flipped_batches_hold_each_image_or_its_mirror():
+    options = METHODS["forward_only"](method="forward_only", norm_mode="train", steps=1, augment="flip", **SPLITS)
+    student = Student(network_of(toy_module()), DATA, options, 0, None, lambda _: None)
+    originals = DATA.train.pixels(slice(None))[Y != 0]
+    pixels = next(student.batches(student.retain, "any")).pixels
+    same, mirrored = ((own[:, None] == originals).flatten(2).all(2).any(1) for own in (pixels, pixels.flip(3)))
+    assert (same ^ mirrored).all() and 10 < mirrored.sum() < 38
 
 
 def test_a_method_that_diverges_leaves_no_usable_weight():

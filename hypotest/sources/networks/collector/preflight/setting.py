@@ -12,6 +12,7 @@ from hypotest.lab.data.splits import View, view
 from hypotest.lab.measures.kind import check as check_measure
 from hypotest.lab.setting import DIVIDE
 from hypotest.lab.subjects import ONLY_OUTPUTS
+from hypotest.lab.training.augmentation import require_images
 from hypotest.plan.catalog import Cell
 from hypotest.sources.networks.catalog import NetworkCatalog
 from hypotest.sources.networks.collector.cache import Cache
@@ -107,9 +108,7 @@ class ModelSetting:
         with blame("models", self.model, "train"):
             if len(self.view(train.split)) < 2:
                 raise InputError(f"{self.named(train.split)} has one image, too few to train on.", "Widen it.")
-            if train.augment != "none" and len(self.data.shape) != 3:
-                problem = f"crops and flips are for images, but this data's examples have the shape {self.data.shape}."
-                raise InputError(problem, 'Remove "augment".', where=("augment",))
+            require_images(train.augment, self.data.shape)
 
     def check_unlearning(self) -> Iterator[str]:
         """Hold the splits of each unlearning method against the data, and yield cautions."""
@@ -118,6 +117,7 @@ class ModelSetting:
             if not (method := model.unlearn):
                 continue
             with blame("models", name, "unlearn"):
+                require_images(method.augment, self.data.shape)
                 forget = self.view(method.forget)
                 retain = self.view(method.retain) if method.reads_retained else None
                 if retain and retain.root is not forget.root:

@@ -1,0 +1,240 @@
+"""Stamps from an authority on loopback, and the seeds that they give."""
+
+import datetime
+import hashlib
+import json
+import time
+
+import pytest
+from asn1crypto import algos, tsp
+from cryptography import x509
+from cryptography.hazmat.primitives import serialization
+from typer.testing import CliRunner
+
+import hypotest
+from hypotest.cli.commands import app
+from hypotest.registration import timestamps
+from hypotest.registration.lock import Lock
+from tests.registration.authority import Authority
+from tests.sources.commands import studies as commands
+from tests.sources.networks import studies as networks
+from tests.study.results import SLEEP, claim, page_texts, rows_of, write_plan, write_table
+from tests.study.test_verify import attached, differing, with_files
+
+STAMPED = {"count": 2, "from": "timestamp"}
+P256_ORDER = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551
+
+
+@pytest.fixture
+def authority(tmp_path):
+    with Authority(tmp_path / "authority").serving() as serving:
+        yield serving
+
+
+@pytest.fixture(scope="module")
+def stamped(tmp_path_factory):
+    """A finished study of commands, whose authority is gone."""
+    folder = tmp_path_factory.mktemp("stamped")
+    plan = commands.study(folder, seeds=STAMPED)
+    with Authority(folder / ".authority").serving() as authority:
+        registration = hypotest.register(plan, timestamp=authority.url)
+    return authority, registration, commands.run(plan)
+
+
+def table_plan(folder, **entries):
+    return write_plan(folder, {"h": claim("x < y")}, **{"seeds": 2} | entries)
+
+
+def two_rows(folder, seeds=(0, 1)):
+    write_table(folder, [(m, seeds[s], c, v) for m, s, c, v in rows_of({n: own[:2] for n, own in SLEEP.items()})])
+
+
+def entries(lock):
+    return [json.loads(line)["entry"] for line in lock.read_text().splitlines()]
+
+
+def signer_of(reply):
+    return reply["time_stamp_token"]["content"]["signer_infos"][0]
+
+
+def test_only_the_hash_is_sent_and_openssl_accepts_the_stored_reply(stamped):
+    authority, registration, _ = stamped
+    (request,) = map(tsp.TimeStampReq.load, authority.requests)
+    assert request["message_imprint"]["hashed_message"].native.hex() == registration.hash
+    assert len(authority.requests[0]) < 80 and not request["extensions"]
+    (authority.folder / "reply").write_bytes(bytes.fromhex(entries(registration.lock)[1]["reply"]))
+    assert b"OK" in authority.openssl("-verify", "-digest", registration.hash, "-in", "reply", "-CAfile", "root.pem")
+
+
+def test_the_seeds_follow_from_the_signature_as_the_docs_say(stamped):
+    _, registration, result = stamped
+    reply = tsp.TimeStampResp.load(bytes.fromhex(entries(registration.lock)[1]["reply"]))
+    number = int.from_bytes(signer_of(reply)["signature"].native)
+    first = 10**7 + int(hashlib.sha256(str(number).encode()).hexdigest(), 16) % (2 * 10**9 - 10**7)
+    assert commands.values(result) == commands.right_values((first, first + 1))
+    assert result.verdicts["h"].status == "confirmatory" and str(first) in registration.stamp
+    assert "Seeds from a stamp. “Loopback stamps, Example” signed this plan" in page_texts(result.pdf)[0]
+
+
+def test_verify_tells_a_trusted_authority_from_another(stamped, tmp_path):
+    authority, registration, result = stamped
+    root = x509.load_pem_x509_certificate(authority.root.read_bytes())
+    (tmp_path / "root.cer").write_bytes(root.public_bytes(serialization.Encoding.DER))
+    same_name = Authority(tmp_path / "other").root
+    for trust, is_trusted in (((), False), (same_name, False), (authority.root, True), (tmp_path / "root.cer", True)):
+        found = hypotest.verify(result.pdf, trust=trust)
+        assert found.complete and [(s.gives_seeds, s.is_trusted) for s in found.timestamps] == [(True, is_trusted)]
+    printed = CliRunner().invoke(app, ["verify", str(result.pdf)]).output
+    assert "Untrusted authority" in printed and "or when the plan was written" in printed
+    assert "--trust" in registration.warnings[-1]
+    with pytest.raises(hypotest.InputError, match="holds no certificate"):
+        hypotest.verify(result.pdf, trust=result.json)
+
+
+def rechained(lock, change):
+    """The lock up to its stamp, which is changed and given a hash that fits."""
+    lines = [json.loads(line) for line in lock.splitlines()[:2]]
+    change(lines[1]["entry"])
+    lines[1]["hash"] = hashlib.sha256(json.dumps(lines[1]["entry"], separators=(",", ":")).encode()).hexdigest()
+    return "\n".join(map(json.dumps, lines)).encode()
+
+
+def backdated(entry):
+    year = str(datetime.datetime.now(datetime.UTC).year).encode()
+    entry["reply"] = bytes.fromhex(entry["reply"]).replace(b"\x18\x0f" + year, b"\x18\x0f2001").hex()
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda entry: entry.update(first_seed=42), "not those from 42"),
+        (lambda entry: entry.update(reply=entry["reply"][:-8] + "00" * 4), "signature is wrong"),
+        (lambda entry: entry.update(reply=entry["reply"].replace(entry["version"], "00" * 32)), "another hash"),
+        (lambda entry: entry.update(reply="00"), "no RFC 3161 timestamp"),
+        (backdated, "signature is wrong"),
+    ],
+)
+def test_a_forged_stamp_fails(stamped, tmp_path, change, words):
+    pdf = stamped[2].pdf
+    forged = with_files(pdf, tmp_path, plan_lock=rechained(attached(pdf)["plan.lock"], change))
+    assert words in differing(forged)["timestamp"]
+
+
+def test_the_other_valid_form_of_an_ecdsa_signature_gives_the_same_seeds(tmp_path):
+    authority = Authority(tmp_path / "authority", curve=True)
+    content = authority.reply(authority.openssl("-query", "-digest", hashlib.sha256(b"x").hexdigest(), "-cert"))
+    reply = tsp.TimeStampResp.load(content)
+    signature = algos.DSASignature.load(signer_of(reply)["signature"].native)
+    signer_of(reply)["signature"] = algos.DSASignature(
+        {"r": signature["r"], "s": P256_ORDER - signature["s"].native}
+    ).dump()
+    replies = [timestamps.Reply(own) for own in (content, reply.dump())]
+    for roots, is_trusted in ((timestamps.trusted_roots([authority.root]), True), (timestamps.trusted_roots(), False)):
+        assert [own.check(b"x", roots) for own in replies] == [is_trusted] * 2
+    assert content != reply.dump() and replies[0].first_seed == replies[1].first_seed
+
+
+def test_a_stamp_outlives_its_certificate(tmp_path):
+    authority = Authority(tmp_path / "authority", seconds=3)
+    content = authority.reply(authority.openssl("-query", "-digest", hashlib.sha256(b"x").hexdigest(), "-cert"))
+    end = x509.load_pem_x509_certificate((authority.folder / "signer.pem").read_bytes()).not_valid_after_utc
+    time.sleep(max(0, end.timestamp() + 1 - time.time()))
+    assert timestamps.Reply(content).check(b"x", timestamps.trusted_roots([authority.root]))
+
+
+def for_another_hash(authority):
+    return lambda _: authority.reply(authority.openssl("-query", "-digest", "ab" * 32, "-cert"))
+
+
+def replayed(authority):
+    def answer(request):
+        digest = tsp.TimeStampReq.load(request)["message_imprint"]["hashed_message"].native.hex()
+        return authority.reply(authority.openssl("-query", "-digest", digest, "-cert"))
+
+    return answer
+
+
+@pytest.mark.parametrize(
+    ("answer", "status", "words"),
+    [
+        (lambda a: lambda _: a.reply(a.openssl("-query", "-sha512", "-digest", "ab" * 64)), 200, "a refusal"),
+        (for_another_hash, 200, "for another hash"),
+        (replayed, 200, "answers another request"),
+        (lambda a: lambda _: b"<html>Sign in</html>", 200, "no RFC 3161 timestamp"),
+        (lambda a: lambda _: b"", 302, "HTTP status 302"),
+        (lambda a: lambda _: None, 200, "no whole reply"),
+        (lambda a: lambda _: time.sleep(0.6), 200, "did not answer"),
+    ],
+)
+def test_a_failed_stamp_leaves_the_lock_as_it_was(tmp_path, authority, monkeypatch, answer, status, words):
+    monkeypatch.setattr(timestamps, "TIMEOUT", 0.2 if words == "did not answer" else 30)
+    authority.answer, authority.status = answer(authority), status
+    plan = table_plan(tmp_path)
+    with pytest.raises(hypotest.RunError, match=words):
+        hypotest.register(plan, timestamp=authority.url)
+    assert not plan.with_suffix(".lock").exists()
+    before = hypotest.register(plan).lock.read_bytes()
+    with pytest.raises(hypotest.RunError, match=words):
+        hypotest.amend(table_plan(tmp_path, seeds=3), "More.", timestamp=authority.url)
+    assert plan.with_suffix(".lock").read_bytes() == before
+
+
+def test_seeds_from_a_stamp_need_one_but_a_pilot_does_not(tmp_path):
+    plan = commands.study(tmp_path, seeds=STAMPED)
+    for verb in (hypotest.register, commands.run):
+        with pytest.raises(hypotest.InputError, match="--timestamp URL"):
+            verb(plan)
+    with pytest.raises(hypotest.InputError, match="no address"):
+        hypotest.register(plan, timestamp="timestamp.example")
+    assert not plan.with_suffix(".lock").exists() and hypotest.check(plan, tmp_path).work.commands_to_run == 4
+    assert hypotest.verify(commands.run(plan, pilot=2).pdf).complete
+
+
+def test_amendments_keep_the_seeds_and_the_first_page_says_that_the_stamp_does_not_cover_them(tmp_path, authority):
+    hypotest.register(table_plan(tmp_path))
+    with pytest.raises(hypotest.InputError, match="--timestamp URL"):
+        hypotest.amend(table_plan(tmp_path, seeds=STAMPED | {"count": 3}), "Stamp it.")
+    lock = hypotest.amend(tmp_path / "study.yaml", "Stamp it.", timestamp=authority.url).lock
+    first = Lock.read(lock).first_seed
+    plan = table_plan(tmp_path, seeds=STAMPED)
+    hypotest.amend(plan, "Fewer.", timestamp=authority.url)
+    assert Lock.read(lock).versions[-1].plan.seeds == (first, first + 1)
+    two_rows(tmp_path, (first, first + 1))
+    pdf = hypotest.run(plan, tmp_path, anonymous=True).pdf
+    assert "The author reports the seeds" in page_texts(pdf)[0] and "the 1 amendment since" in page_texts(pdf)[0]
+    found = hypotest.verify(pdf, trust=authority.root)
+    assert found.complete and [(s.version, s.gives_seeds) for s in found.timestamps] == [(2, True), (3, False)]
+
+
+@pytest.mark.parametrize(("is_early", "words"), [(True, "date A stamp. “Loopback"), (False, "date None. No timestamp")])
+def test_a_stamp_is_evidence_only_before_the_results(tmp_path, authority, is_early, words):
+    hypotest.register(plan := table_plan(tmp_path))
+    if is_early:
+        hypotest.register(plan, timestamp=authority.url)
+    two_rows(tmp_path)
+    hypotest.run(plan, tmp_path)
+    assert len(authority.requests) == is_early
+    hypotest.register(plan, timestamp=authority.url)
+    assert words in page_texts(hypotest.report(plan, tmp_path).pdf)[0]
+
+
+def test_networks_are_trained_with_the_stamped_seeds(tmp_path, authority):
+    plan = networks.write_plan(tmp_path, seeds=STAMPED, conditions={"global": {}, "same": {"swap": "same_class"}})
+    first = Lock.read(hypotest.register(plan, timestamp=authority.url).lock).first_seed
+    result = hypotest.run(plan, tmp_path)
+    assert result.verdicts["harm"].comparisons[0].points == (first, first + 1)
+    assert "their trials cannot have run before" in page_texts(result.pdf)[0]
+
+
+def test_seeds_that_no_trial_depends_on_are_an_error(tmp_path, authority):
+    def refused(plan):
+        with pytest.raises(hypotest.InputError, match="would show nothing here") as caught:
+            hypotest.register(plan, timestamp=authority.url)
+        return caught.value.problem
+
+    unseeded = {"command": "python -S train.py 1 {gain} {out}"}
+    assert "no trial" in refused(commands.study(tmp_path, model=unseeded, seeds=STAMPED, accept="identical_seeds"))
+    assert "only count" in refused(table_plan(tmp_path, seeds=STAMPED, analysis={"paired": False}))
+    two_rows(tmp_path)
+    assert "exists already" in refused(table_plan(tmp_path, seeds=STAMPED))
+    assert not authority.requests

@@ -1,0 +1,65 @@
+"""The author's source files in a report."""
+
+import json
+from importlib.metadata import version
+
+import pytest
+
+import hypotest
+from hypotest.cli.results import show_result
+from tests.sources.commands import studies as commands
+from tests.sources.networks import studies as networks
+from tests.study.results import text_of
+from tests.study.test_verify import attached, differing, with_files
+
+MINE = "import certifi\nfrom helpers import dim\nimport settings\n\ndef faint(image):\n    return dim(image)\n"
+
+
+def code_in(pdf):
+    return {name: content.decode() for name, content in attached(pdf).items() if name.startswith("code-")}
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("functions")
+    (folder / "mine.py").write_text(MINE)
+    (folder / "helpers.py").write_text("def dim(image):\n    return image / 2\n")
+    (folder / "settings.py").write_text("KEY = 'hunter2'\n")
+    conditions = {"global": {}, "faint": {"transform": "mine.py:faint"}}
+    return hypotest.run(networks.write_plan(folder, conditions=conditions, attach_code=True), folder)
+
+
+def test_functions_are_attached_and_listed_but_no_settings(study, capsys):
+    assert sorted(code_in(study.pdf)) == ["code-1-mine.py", "code-2-helpers.py"]
+    assert code_in(study.pdf)["code-1-mine.py"] == MINE and b"hunter2" not in b"".join(attached(study.pdf).values())
+    show_result(study)
+    assert "Attached to the report: helpers.py" in capsys.readouterr().out
+    text = text_of(study.pdf)
+    assert "left out: it is named like settings" in text and f"certifi {version('certifi')}" in text
+    found = hypotest.verify(study.pdf)
+    assert found.complete and "code" in [step.name for step in found.steps]
+
+
+def test_other_code_than_was_locked_fails(study, tmp_path):
+    assert "is not mine.py" in differing(with_files(study.pdf, tmp_path, **{"code-1-mine_py": b"x = 1"}))["code"]
+    assert "none of the listed" in differing(with_files(study.pdf, tmp_path, **{"code-9-a_py": b"x = 1"}))["code"]
+    fewer = json.dumps(json.loads(attached(study.pdf)["code.json"])[:1]).encode()
+    hidden = with_files(study.pdf, tmp_path, code_json=fewer, **{"code-2-helpers_py": None})
+    assert "not those that were locked" in differing(hidden)["code"]
+
+
+def test_it_is_no_part_of_the_lock_and_never_in_an_anonymous_report(tmp_path):
+    (tmp_path / "config.yaml").write_text("key: hunter2\n")
+    plan = commands.study(tmp_path, "if False: import certifi")
+    plain = commands.run(plan).pdf
+    assert not code_in(plain) and "code is not attached" in text_of(plain)
+    assert f"certifi {version('certifi')}" in text_of(plain)
+    lock = plan.with_suffix(".lock").read_bytes()
+    commands.study(tmp_path, "if False: import certifi", attach_code=True)
+    assert list(code_in(hypotest.report(plan, tmp_path).pdf)) == ["code-1-train.py"]
+    anonymous = hypotest.report(plan, tmp_path, anonymous=True).pdf
+    assert not code_in(anonymous) and "certifi" not in text_of(anonymous)
+    assert plan.with_suffix(".lock").read_bytes() == lock
+    (tmp_path / "train.py").unlink()
+    result = hypotest.report(plan, tmp_path)
+    assert not code_in(result.pdf) and "not attached: train.py" in " ".join(result.warnings)
