@@ -45,7 +45,7 @@ def test_the_committed_reports_verify(study):
 
 @pytest.mark.parametrize(
     ("name", "trained", "derived"),
-    [("benign-statistics", 40, 0), ("unlearning-illusion", 15, 100), ("adversarial-vulnerability", 165, 0)],
+    [("benign-statistics", 84, 0), ("unlearning-illusion", 48, 360), ("adversarial-vulnerability", 396, 0)],
 )
 def test_the_paper_scale_plans_pass_their_check_without_any_data(tmp_path, name, trained, derived):
     check = hypotest.check(ROOT / f"preregistrations/{name}.yaml", tmp_path)

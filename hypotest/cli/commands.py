@@ -276,6 +276,10 @@ def _exit_status() -> Iterator[None]:
     except (InputError, RunError) as error:
         typer.echo(str(error), err=True)
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    except ModuleNotFoundError as error:
+        remedy = "Install hypotest with all its dependencies, as its README says."
+        typer.echo(f"This command needs {error.name}, which is not installed here.\n{remedy}", err=True)
+        raise typer.Exit(1) from None
     except TrialsOnly as stop:
         typer.echo(str(stop))
     except KeyboardInterrupt:
