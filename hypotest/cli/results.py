@@ -98,16 +98,15 @@ def show_verification(verification: Verification) -> None:
         console.print(f"\nChecked only in part: {told}.", style="bold yellow")
     elif not verification.outdated:
         console.print("\nVerified: the report follows from its plan and trials.", style="bold green")
-    date = (
-        "that this plan was the only one tried"
-        if any(s.is_trusted for s in verification.timestamps)
-        else "when the plan was written"
-    )
+    cited = [stamp for stamp in verification.timestamps if stamp.gives_seeds] or verification.timestamps
+    is_dated = any(stamp.is_trusted and stamp.precedes_runs for stamp in cited)
+    date = "that this plan was the only one tried" if is_dated else "when the plan was written"
     console.print(f"That does not show that the trials were really measured, or {date}.")
 
 
 def _stamp_line(stamp: Timestamp) -> str:
     told = f"Version {stamp.version} was stamped {moment(stamp.time)} by {stamp.authority}"
+    told += " (the seeds are from it)" * stamp.gives_seeds + " (after trials had run)" * (not stamp.precedes_runs)
     if stamp.is_trusted:
         return f"Trusted authority: {told}."
     return (

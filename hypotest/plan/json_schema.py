@@ -34,7 +34,10 @@ _FUNCTION = {"type": "string", "pattern": r"\.py:", "description": "A function o
 _STAMPED = {
     "type": "object",
     "description": "Seeds that follow from the signature of a timestamp",
-    "properties": {"count": {"type": "integer", "minimum": 1}, "from": {"const": "timestamp"}},
+    "properties": {
+        "count": {"type": "integer", "minimum": 2, "description": "How many"},
+        "from": {"const": "timestamp", "description": "Where they come from"},
+    },
     "required": ["count", "from"],
     "additionalProperties": False,
 }

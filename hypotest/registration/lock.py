@@ -116,6 +116,8 @@ class Run:
     """Trials (model, condition, measure, seed) that were already stored, though this lock knows no run of them."""
     table_predates: bool = False
     """The table was absent from its path when the plan was locked, but had been written by then."""
+    follows_another: bool = False
+    """Its folder held the trials of a run that this lock does not record."""
     commit: str | None = None
     """The git commit that already held the version."""
     time: str = ""
@@ -205,6 +207,10 @@ class Lock:
         files = *version.code, *(file for entry in later for file in entry.code)
         return sorted({read for file in files for read in file.reads if read.digest})
 
+    def precedes_runs(self, stamp: Stamp) -> bool:
+        """Whether the lock has it before all runs but pilots."""
+        return all(entry.kind != "run" for entry in self.entries[: self.entries.index(stamp)])
+
     def hashed(self, version: Version) -> bytes:
         """The bytes whose SHA-256 is the version's hash."""
         lines = (json.loads(line) for line in self.text.split("\n") if line)
@@ -246,13 +252,13 @@ class Lock:
 
         `stamp` is given the lock with that entry. Either both entries are saved, or neither is.
         """
+        if Lock.read(path).text != self.text:
+            raise RunError(f"{path} was changed by another process just now. Run the command again.")
         lines = [self._line(entry, private)]
         longer = Lock(f"{self.text}{lines[0]}", path)  # never save a lock that would not be read back
         if stamp:
             lines.append(longer._line(stamp(longer), private))
             longer._take(lines[1], len(longer.entries) + 1)
-        if Lock.read(path).text != self.text:
-            raise RunError(f"{path} was changed by another process just now. Run the command again.")
         write_atomically(path, longer.text.encode())
         for line in lines:
             self._take(line, len(self.entries) + 1)

@@ -77,7 +77,7 @@ def in_brief(kind: list[Note], number: int) -> Block:
     first = min(kind, key=lambda note: note.hypothesis.verdict not in ("supported", "refuted"))
     same, others = ([note for note in kind if (note.text == first.text) == is_same] for is_same in (True, False))
     others = [note for note in others if all(note.hypothesis is not own.hypothesis for own in same)]
-    likewise = f" Likewise for {_names(others)}." if others else ""
+    likewise = f" A note of this kind is also on {_names(others)}." if others else ""
     return warning(strong(f"Note {number}, {_names(same)}: "), first.text, likewise)
 
 

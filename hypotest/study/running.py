@@ -153,7 +153,9 @@ def _begin(space: Workspace, found: Prepared) -> Run:
             locked = lock.versions
         if not locked:
             space.append(version)
-        entry = found.entry(lock, (locked or lock.entries)[-1].hash, outputs.unrecorded_trials(space))
+        lost = outputs.unrecorded_trials(space)
+        entry = found.entry(lock, (locked or lock.entries)[-1].hash, lost)
+        entry = dataclasses.replace(entry, follows_another=bool(lost))
         outputs.keep_unrecorded_report(space)
         entry = space.note(entry)
         outputs.record(space)

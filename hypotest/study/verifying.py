@@ -49,6 +49,7 @@ class Timestamp:
     version: int
     gives_seeds: bool
     is_trusted: bool
+    precedes_runs: bool
 
 
 @dataclass(frozen=True)
@@ -211,6 +212,8 @@ class _Audit:
             self._stage = "code"
             problems = list(attached_code.mismatches(code, lock, version))
             self._done("Each attached file is as it was locked, but for its comments. None was run.", problems)
+            if absent := [file.path for file in code.listed if not file.attachment]:
+                self.notes.append(f"These locked source files are not attached: {listing(absent)}.")
 
         self._stage = "verdicts"
         design, stated = source.design(lock, run), self._files[VERDICTS]
@@ -243,8 +246,8 @@ class _Audit:
             except ReplyError as error:
                 problems.append(f"The stamp of version {version} does not hold: {error}.")
                 continue
-            gives_seeds = stamp.first_seed is not None
-            self.timestamps.append(Timestamp(reply.authority, reply.time, version, gives_seeds, is_trusted))
+            traits = stamp.first_seed is not None, is_trusted, lock.precedes_runs(stamp)
+            self.timestamps.append(Timestamp(reply.authority, reply.time, version, *traits))
         seeds = ", and the seeds follow from it" if lock.first_seed else ""
         self._done(f"{'Each' if lock.stamps[1:] else 'Its'} signature fits the plan{seeds}.", problems)
         return not problems

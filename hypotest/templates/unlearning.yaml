@@ -31,7 +31,7 @@ models:
         bad_teacher: {method: bad_teacher, steps: 20, norm_mode: eval}
         incompetent: {method: bad_teacher, steps: 20, norm_mode: train}
         noise:       {method: weight_noise, scale: 0.5, norm_mode: train, repair_steps: 20}
-        ssd:         {method: ssd, norm_mode: eval}
+        ssd:         {method: ssd, norm_mode: eval, dampen: 1}   # as in its own paper
         pgu:         {method: projected_ascent, steps: 20, norm_mode: train}
 
 conditions:           # no weight changes under any of them

@@ -238,3 +238,27 @@ def test_seeds_that_no_trial_depends_on_are_an_error(tmp_path, authority):
     two_rows(tmp_path)
     assert "exists already" in refused(table_plan(tmp_path, seeds=STAMPED))
     assert not authority.requests
+
+
+def test_seeds_that_changed_nothing_are_no_evidence(tmp_path, authority):
+    plan = commands.study(tmp_path, "result = {'accuracy': gain}", seeds=STAMPED, accept="identical_seeds")
+    hypotest.register(plan, timestamp=authority.url)
+    assert "date A stamp." in page_texts(commands.run(plan).pdf)[0]
+
+
+def test_the_first_page_tells_of_seeds_that_were_drawn_again(tmp_path, authority):
+    plan = commands.study(tmp_path, seeds=STAMPED)
+    for is_again in (False, True):
+        plan.with_suffix(".lock").unlink(missing_ok=True)
+        hypotest.register(plan, timestamp=authority.url)
+        assert ("results of an earlier run" in page_texts(commands.run(plan).pdf)[0]) == is_again
+
+
+def test_a_trusted_stamp_after_the_results_dates_nothing(tmp_path, authority):
+    two_rows(tmp_path)
+    hypotest.run(plan := table_plan(tmp_path), tmp_path)
+    hypotest.register(plan, timestamp=authority.url)
+    pdf = hypotest.report(plan, tmp_path).pdf
+    printed = CliRunner().invoke(app, ["verify", str(pdf), "--trust", str(authority.root)]).output
+    assert "(after trials had run)" in printed and "or when the plan was written" in printed
+    assert "None. The results are older than the plan." in page_texts(pdf)[0]

@@ -153,4 +153,4 @@ def test_the_report_names_the_commit_that_held_the_lock(tmp_path):
 def test_a_commit_after_the_first_trials_is_no_evidence(folder):
     hypotest.amend(plan_in(folder, title="Reworded"), "A better title.")
     commit(folder)
-    assert "There is no outside evidence" in page_texts(hypotest.run(folder / "study.yaml", folder).pdf)[0]
+    assert "None. No timestamp or git commit" in page_texts(hypotest.run(folder / "study.yaml", folder).pdf)[0]

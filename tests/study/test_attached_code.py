@@ -1,6 +1,7 @@
 """The author's source files in a report."""
 
 import json
+import subprocess
 from importlib.metadata import version
 
 import pytest
@@ -35,7 +36,9 @@ def test_functions_are_attached_and_listed_but_no_settings(study, capsys):
     show_result(study)
     assert "Attached to the report: helpers.py" in capsys.readouterr().out
     text = text_of(study.pdf)
-    assert "left out: it is named like settings" in text and f"certifi {version('certifi')}" in text
+    assert (
+        "2 of 3 source files" in text and "settings.py" in study.warnings[0] and f"certifi {version('certifi')}" in text
+    )
     found = hypotest.verify(study.pdf)
     assert found.complete and "code" in [step.name for step in found.steps]
 
@@ -63,3 +66,17 @@ def test_it_is_no_part_of_the_lock_and_never_in_an_anonymous_report(tmp_path):
     (tmp_path / "train.py").unlink()
     result = hypotest.report(plan, tmp_path)
     assert not code_in(result.pdf) and "not attached: train.py" in " ".join(result.warnings)
+
+
+def test_settings_in_any_folder_and_what_git_ignores_stay_out(tmp_path):
+    private = ["configs/prod/db.py", ".hidden/aws/prod.py", "configuration.py", "mine.py"]
+    for name in (*private, "lib/nets.py"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("KEY = 1\n")
+    (tmp_path / ".gitignore").write_text("mine.py\n")
+    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+    result = commands.run(commands.study(tmp_path, model={"code": [*private, "lib/nets.py"]}, attach_code=True))
+    assert result.attached_code == ("lib/nets.py", "train.py") and len(code_in(result.pdf)) == 2
+    assert all(name in " ".join(hypotest.verify(result.pdf).notes) for name in private)
+    unlisted = [file for file in json.loads(attached(result.pdf)["code.json"]) if file["path"] != "mine.py"]
+    assert "leaves out" in differing(with_files(result.pdf, tmp_path, code_json=json.dumps(unlisted).encode()))["code"]

@@ -78,6 +78,9 @@ def _seeds(given: Any) -> tuple[int, ...]:
         count = whole(given.get("count"))
         if given.keys() != {"count", "from"} or given["from"] != "timestamp" or not isinstance(count, int):
             raise InputError("these are no seeds.", 'Write "seeds: 10", or "seeds: {count: 10, from: timestamp}".')
+        if count < 2:
+            problem = "one seed cannot show that the results depend on it."
+            raise InputError(problem, "Take two or more from the timestamp.", where=("count",))
         return tuple(STAND_IN + seed for seed in _seeds(count))
     given = whole(given)
     if isinstance(given, int) and 1 <= given <= MOST_SEEDS:

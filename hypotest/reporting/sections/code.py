@@ -25,7 +25,7 @@ def code_section(context: Context) -> Iterator[Block]:
     if not context.code:
         yield caption("The author’s code is not attached. Ask for it, to see what it did.")
         return
-    left_out = faint("left out: it is named like settings, or is over 1 MB")
+    left_out = faint("not attached")
     files = dict.fromkeys((file.path, file.digest[:12], file.attachment) for file in context.code)
     yield table(
         [("Source file", 42), ("Digest", 16), ("Attached as", 42)],

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from hypotest.analysis.results import HypothesisResult
 from hypotest.plan.catalog import Seeding
 from hypotest.plan.design import Claim
 from hypotest.plan.stamped_seeds import count_from
@@ -14,24 +15,33 @@ from hypotest.spec.wording import Inline, counted, listing
 
 
 def date_evidence(context: Context) -> Inline:
-    """The strongest that there is. Only what came before the first results counts."""
+    lost = " Its folder held results of an earlier run, which this lock does not record."
+    return [*_strongest(context), lost if context.first_run.follows_another else ""]
+
+
+def _strongest(context: Context) -> list[Inline]:
+    """Only what came before the first results counts."""
     lock, run, event = context.lock, context.first_run, context.wording.first_event
-    early = [entry for entry in lock.entries[: lock.entries.index(run)] if isinstance(entry, Stamp)]
-    seedings = {claim.name: _seeding(claim, context) for claim in context.design.claims}
+    if all(h.status == "retrospective" for h in context.verdicts):
+        return [strong("None. "), "The results are older than the plan."]
+    early = [stamp for stamp in lock.stamps if lock.precedes_runs(stamp)]
+    pairs = zip(context.verdicts, context.design.claims, strict=True)
+    seedings = {result.name: _seeding(result, claim, context) for result, claim in pairs}
     drawing = next((stamp for stamp in lock.stamps if stamp.first_seed), None)
     if drawing and set(seedings.values()) != {"none"}:
-        told = f"{_signed(drawing, lock)}, and the seeds follow from that signature"
+        told = f"{_signed(drawing, lock)}, and the seeds follow from that signature. "
         if "reported" in seedings.values():
-            told += ". The author reports the seeds: nothing here shows that the runs used them."
+            told += "The author reports the seeds: nothing here shows that the runs used them."
         else:
-            told += ", so their trials cannot have run before."
+            told += "If verify trusts that authority, their trials cannot have run before."
         if others := [name for name, seeding in seedings.items() if seeding == "none"]:
-            told += f" This does not cover {listing(others, 4)}, on trials without such seeds."
+            told += f" This does not cover {listing(others, 4)}, in which no such seed is seen to matter."
         if later := _later_versions(drawing, lock):
             told += f" It does not cover the {counted(later, 'amendment')} since, made when the seeds were known."
         return [strong("Seeds from a stamp. "), told]
     if early:
-        told = f"{_signed(early[-1], lock)}. That dates the plan; that the trials came later is the author’s word."
+        told = f"{_signed(early[-1], lock)}. If verify trusts that authority, it dates the plan. "
+        told += "That the trials came later is the author’s word."
         if later := _later_versions(early[-1], lock):
             told += f" It does not cover the {counted(later, 'amendment')} since."
         return [strong("A stamp. "), told]
@@ -43,14 +53,15 @@ def date_evidence(context: Context) -> Inline:
     return [strong("None. "), f"No timestamp or git commit held the lock when {event}.", late]
 
 
-def _seeding(claim: Claim, context: Context) -> Seeding:
-    """A claim is covered if each of its comparisons has a term that depends on a stamped seed."""
+def _seeding(result: HypothesisResult, claim: Claim, context: Context) -> Seeding:
+    """A claim is covered if each of its comparisons has a term of stamped seeds, and those gave different values."""
     design, first = context.design, context.lock.first_seed
     found = [
         {design.catalog.seeding(cell) for cell in comparison.cells if count_from(first, design.seeds_of(cell))}
         for comparison in claim.comparisons
     ]
-    if not all(own - {"none"} for own in found):
+    varies = (any(len(set(side.values)) > 1 for side in (c.left, c.right)) and c.n > 1 for c in result.comparisons)
+    if design.plan.analysis.unit != "seed" or not all(varies) or not all(own - {"none"} for own in found):
         return "none"
     return "reported" if any("reported" in own for own in found) else "run"
 

@@ -114,7 +114,10 @@ def _facts(context: Context) -> Iterator[tuple[Inline, Inline]]:
     if context.run.kind == "run":
         yield "Evidence of date", date_evidence(context)
     yield from anonymity(context.lock)
-    attached = "plan, lock, trials and code" if context.code else "plan, lock and trials"
+    files = {file.path: bool(file.attachment) for file in context.code}
+    attached = "plan, lock and trials"
+    if files:
+        attached = f"plan, lock, trials and {sum(files.values())} of {counted(len(files), 'source file')}"
     yield "Recompute", [code("hypotest verify verdict.pdf"), f" needs only this file: the {attached} are attached."]
 
 

@@ -99,7 +99,7 @@ def test_the_report_has_the_clean_accuracy_the_figures_and_the_methods(study):
         "nll, by model",
         "numbers are epochs",
         "bn: ligs(clean)",
-        "those under d_det",
+        "train.under d_det",
         "network of the same seed",
     ):
         assert words in text_of(pdf)
