@@ -69,7 +69,7 @@
   place(dx: x * 100% - 25pt, dy: 3.5pt, box(width: 50pt, align(center, text(7.5pt, grey, label))))
 })
 
-#let spark(it) = box(width: 12mm, height: 11pt, baseline: 2pt, {
+#let spark(it) = box(width: 20mm, height: 8pt, baseline: 1pt, {
   let at((x, y)) = (x * 100%, (1 - y) * 100%)
   place(line(start: at((0, it.zero)), end: at((1, it.zero)), stroke: hairline))
   place(curve(stroke: 0.7pt + accent, curve.move(at(it.points.first())), ..it.points.map(p => curve.line(at(p)))))

@@ -99,7 +99,7 @@ def _further_statistics(hypotheses: list[HypothesisResult], analysis: Analysis) 
     yield caption(
         "Tests against zero, Bayes factors and the Student-t model take the seeds alone, or one network’s examples, "
         "and the sides as written, with any constant. The curve is the Bayes factor’s logarithm for prior widths from "
-        "0.1 to 2.8, and beside it is the range of the comparison’s posterior probability. The Student-t model gives "
+        "0.1 to 2.8, and under it is the range of the comparison’s posterior probability. The Student-t model gives "
         f"a median and a 95% credible interval. Of over {MOST_COMPARISONS} comparisons, the deciding one is listed."
     )
 
@@ -123,7 +123,7 @@ def _prior(curve: PriorCurve | None, analysis: Analysis) -> Inline:
     points = [(sideways(math.log(x)), upwards(y)) for x, y in zip(curve.scales, curve.log10_bf10, strict=True)]
     mark = points[curve.scales.index(analysis.prior_scale)]
     ends = dict.fromkeys(probability(pick(curve.posterior_probability), analysis.posterior) for pick in (min, max))
-    return [{"kind": "spark", "points": points, "mark": mark, "zero": upwards(0)}, " ", " to ".join(ends)]
+    return lines({"kind": "spark", "points": points, "mark": mark, "zero": upwards(0)}, " to ".join(ends))
 
 
 def _robust(fit: RobustFit | None) -> Inline:

@@ -41,5 +41,5 @@ def _table(checks: Sequence[tuple[str, CheckResult]]) -> Block:
                 "passed" if check.passed else [strong("failed"), seeds],
             ]
         )
-    columns = [("Control", 24), ("Must hold", 28), ("Model", 14), ("Judged", 12), ("Observed", 16), ("Result", 8)]
+    columns = [("Control", 22), ("Must hold", 28), ("Model", 14), ("Judged", 16), ("Observed", 16), ("Result", 8)]
     return table(columns, rows) | {"tight": True}
