@@ -1,6 +1,6 @@
 """What limits a verdict, with the notes of one kind told together. Those end in the same sentence."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from hypotest.analysis.results import HypothesisResult
@@ -62,14 +62,18 @@ def kinds(notes: Iterable[Note]) -> list[list[Note]]:
 
 
 def in_full(notes: Iterable[Note], *, named: bool) -> Iterator[Block]:
-    """One box for each kind. Without `named`, the notes are all about one hypothesis."""
-    for kind in kinds(notes):
-        alike = list(grouped(kind, lambda note: note.text))
-        ending = kind[0].ending if alike[1:] and all(note.text != note.ending for note in kind) else ""
-        rows: list[Inline] = [
-            [strong(f"{_names(own)}: ") if named else "", own[0].text.removesuffix(ending)] for own in alike
-        ]
-        yield warning(lines(*rows), ending)
+    """Without `named`, the notes are all about one hypothesis."""
+    alike = grouped(notes, lambda note: note.text)
+    return boxes({own[0].text: strong(f"{_names(own)}: ") if named else "" for own in alike})
+
+
+def boxes(labels: Mapping[str, Inline]) -> Iterator[Block]:
+    """One box for each kind of text, in which the sentences that all end with stand once. Each text has a label."""
+    for texts in grouped(labels, lambda text: text.rpartition(". ")[2]):
+        parts = texts[0].split(". ")
+        endings = (". ".join(parts[start:]) for start in range(1, len(parts)) if texts[1:])
+        ending = next((own for own in endings if all(text.endswith(f". {own}") for text in texts)), "")
+        yield warning(lines(*([labels[text], text.removesuffix(ending)] for text in texts)), ending)
 
 
 def in_brief(kind: list[Note], number: int) -> Block:

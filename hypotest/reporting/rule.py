@@ -51,6 +51,13 @@ def decision_rule(analysis: Analysis) -> str:
     )
 
 
+def brief_rule(analysis: Analysis) -> str:
+    return (
+        f"A one-sided {name_of_test(analysis)} at α = {plain(analysis.alpha)}, with "
+        f"{CORRECTIONS[analysis.correction]}, and a posterior of {plain(analysis.posterior)}; see the appendix."
+    )
+
+
 def scopes(verdicts: Verdicts) -> str:
     """What the verdicts are about, with the hypotheses named if that differs among them."""
     found: dict[str, list[str]] = {}

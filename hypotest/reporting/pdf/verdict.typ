@@ -149,7 +149,7 @@
 
 #let set-block(it) = {
   if it.kind == "title" {
-    block(below: 1.2em, text(if it.body.len() > 120 { 15pt } else { 19pt }, weight: "bold", inline(it.body)))
+    block(below: 1.2em, text(if it.body.len() > 60 { 15pt } else { 19pt }, weight: "bold", inline(it.body)))
     if it.authors != "" { par(inline(it.authors)) }
   }
   if it.kind == "heading" { section-heading(it) }

@@ -99,5 +99,5 @@ def _table(
             rows.append([claim, *numbers, corrected_p(h, verdicts.analysis), badge(h.verdict) | {"small": True}])
     for gone in verdicts.withdrawn:
         rows.append([[strong(gone.name), "  counts as p = 1"], "", "", "", "", badge(gone.fate) | {"small": True}])
-    numbered = ("Left − right [bounds]", 21.5), ("Needs", 9), ("n", 5), ("Corrected p", 11), ("Verdict", 14)
+    numbered = ("Left − right [bounds]", 23.5), ("Needs", 8.5), ("n", 4.5), ("Corrected p", 11.5), ("Verdict", 15)
     return table([("Claim", 50), *numbered], rows) | {"tight": True}

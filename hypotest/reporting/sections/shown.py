@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from hypotest.analysis.results import SeriesResult
 from hypotest.plan.catalog import Catalog
 from hypotest.plan.numbers import as_number
-from hypotest.reporting.blocks import Block, caption, faint, figure, heading, table, together, warning
+from hypotest.reporting.blocks import Block, caption, faint, figure, heading, table, together
 from hypotest.reporting.context import Context
 from hypotest.reporting.figures import charts
 from hypotest.reporting.figures.charts import Frame, Line, Point
 from hypotest.reporting.figures.forest import Scale
 from hypotest.reporting.figures.heads import Tile, head_in, head_map
 from hypotest.reporting.grouping import chunks, grouped
+from hypotest.reporting.notes import boxes
 from hypotest.reporting.numbers import with_interval
 from hypotest.reporting.sections.across_models import (
     as_models,
@@ -79,15 +81,11 @@ def _entry(name: str, context: Context) -> Iterator[Block]:
     elif kind:
         yield from model_figures(measured, stacked=kind == "stacked")
     listed = [term for term in terms if len(term.results) <= MOST_ROWS or term not in drawn]
-    for group in grouped(listed, lambda term: (term.measure, term.scale)):
-        results = [result for term in group for result in term.results]
-        is_grid = len(results) > MOST_ROWS and len({result.model for result in results}) > 1
-        is_grid &= len({(result.model, result.label) for result in results}) == len(results)
-        yield from _grids(results, group[0].measure) if is_grid else [_table(results, group[0].measure)]
+    yield from _tables(listed)
     yield from shares(name, context)
     warnings = [result.problem for result in show if result.problem and result.mean is not None]
     warnings += [text for result in show for text in result.warnings]
-    yield from map(warning, dict.fromkeys(warnings))
+    yield from boxes(dict.fromkeys(warnings, ""))
 
 
 def _line(term: Term, xs: Iterable[float]) -> Line:
@@ -182,6 +180,24 @@ def _reliability_diagrams(terms: Sequence[Term]) -> Iterator[Block]:
         )
 
 
+def _tables(terms: Sequence[Term]) -> Iterator[Block]:
+    """A table for each measure; or a grid, where there are many values of several models."""
+    measures = dict.fromkeys(term.measure for term in terms)
+    values = [
+        replace(result, label=f"{term.measure}: {result.label}")
+        if len(measures) > 1 and "(" not in result.label
+        else result
+        for term in terms
+        for result in term.results
+    ]
+    is_grid = len(values) > MOST_ROWS and len({result.model for result in values}) > 1
+    if is_grid and len({(result.model, result.label) for result in values}) == len(values):
+        yield from _grids(values, "" if len(measures) > 1 else next(iter(measures)))
+        return
+    for group in grouped(terms, lambda term: (term.measure, term.scale)):
+        yield _table([result for term in group for result in term.results], group[0].measure)
+
+
 def _grids(group: Sequence[SeriesResult], measure: str) -> Iterator[Block]:
     """Many models' values, without a strip for each. The terms are the columns, unless the models are fewer."""
     models, labels = (
@@ -194,7 +210,7 @@ def _grids(group: Sequence[SeriesResult], measure: str) -> Iterator[Block]:
     }
     rows, across = (models, labels) if len(labels) <= len(models) else (labels, models)
     counts = listing(dict.fromkeys(len(s.seeds) for s in group))
-    corner = f"{measure}: mean [95% CI], n = {counts}" if any(s.interval for s in group) else measure
+    corner = f"{measure or 'Value'}: mean [95% CI], n = {counts}" if any(s.interval for s in group) else measure
     for some in chunks(across, math.ceil(len(across) / math.ceil(len(across) / MOST_COLUMNS))):
         body: list[list[Inline]] = [[code(row), *(values.get((row, own), "") for own in some)] for row in rows]
         yield table([(corner, 1.3), *((code(column), 1) for column in some)], body) | {"tight": True}

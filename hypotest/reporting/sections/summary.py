@@ -25,7 +25,7 @@ from hypotest.reporting.blocks import (
 from hypotest.reporting.context import Context
 from hypotest.reporting.figures.forest import Scale, landmarks
 from hypotest.reporting.numbers import moment, size
-from hypotest.reporting.rule import brief_scopes, decision_rule, scopes
+from hypotest.reporting.rule import brief_rule, brief_scopes, decision_rule, scopes
 from hypotest.reporting.sections.dating import date_evidence
 from hypotest.reporting.sections.overview import by_verdict, corrected_p, overviews
 from hypotest.reporting.sections.shares import shares
@@ -61,8 +61,8 @@ def summary(context: Context) -> list[Block]:
     foot = [
         *map(warning, design.catalog.label_notes(cell for claim in design.claims for cell in claim.cells)),
         *(block for name in verdicts.show for block in shares(name, context, MOST_SHARES)),
-        facts(_facts(context)),
     ]
+    foot, brief = ([*foot, facts(_facts(context, rule(analysis)))] for rule in (decision_rule, brief_rule))
     claims = [_claim(h, claim, analysis, marks[h.name]) for h, claim in zip(verdicts, design.claims, strict=True)]
     headings = ["Claim, as it was tested", "Against the margin", "Left − right [bounds]", "n", "Corrected p", "Verdict"]
     whole = {"kind": "claims", "headings": headings, "body": [*claims, *map(_withdrawn, verdicts.withdrawn)]}
@@ -74,9 +74,10 @@ def summary(context: Context) -> list[Block]:
     tables = list(overviews(verdicts, marks))
     told, later = [*general, *own][:MOST_WARNINGS], [*general, *own][MOST_WARNINGS:]
     more = f", and {counted(len(later), 'more note')}" if later else ""
+    own = [warning(lines(*(box["body"] for box in own)))] if own else []
     forms = [
         [*top, *general, whole, strips, *own, *foot],
-        *([*top, *general, table, caption(legend), *own, *foot] for table in tables),
+        *([*top, *general, table, caption(legend), *own, *end] for table in tables for end in (foot, brief)),
         [*top, *told, by_verdict(verdicts), caption(f"The table below has the numbers{more}."), *foot],
     ]
     rest = [heading("Every claim"), tables[0], caption(legend), *later]
@@ -102,14 +103,14 @@ def _marks(context: Context, kinds: list[list[notes.Note]]) -> dict[str, list[st
     return marks
 
 
-def _facts(context: Context) -> Iterator[tuple[Inline, Inline]]:
+def _facts(context: Context, rule: str) -> Iterator[tuple[Inline, Inline]]:
     plan = context.design.plan
     yield "Study", context.wording.study_line(context)
     if about := scopes(context.verdicts):
         yield "About", about
     yield from acceptances(plan)
     yield from foreknowledge(plan)
-    yield "Decision", decision_rule(context.verdicts.analysis)
+    yield "Decision", rule
     yield "Status", f"{_status(context)} {_registration(context)}"
     if context.run.kind == "run":
         yield "Evidence of date", date_evidence(context)

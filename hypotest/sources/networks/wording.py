@@ -129,10 +129,18 @@ def _entries(options: Mapping[str, object], text: Callable[[str], Inline]) -> Bl
     """A family whose members differ in little is described once."""
     rows: list[tuple[Inline, Inline]] = []
     described: list[str] = []
+    derived: dict[object, str] = {}
 
     def briefly(name: str) -> Inline:
-        """A trained model that differs in little from an earlier one is described by that."""
+        """A model that differs in little from an earlier one is described by that."""
         own = options[name]
+        if (
+            isinstance(own, Model)
+            and own.from_
+            and own.derivation
+            and (first := derived.setdefault(own.derivation, name)) != name
+        ):
+            return ["From ", code(own.from_), f"; {seed_list(own.seeds)}. By the same method as ", code(first), "."]
         if not (isinstance(own, Model) and own.train and not own.from_):
             return text(name)
         found = ((other, differences(options[other], own)) for other in described[-MOST_COMPARED:])
