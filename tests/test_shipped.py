@@ -31,6 +31,7 @@ def examples(language):
     [
         "digits",
         "digits/pilot",
+        "adversarial-vulnerability-longer",
         *(
             pytest.param(name, marks=pytest.mark.slow)
             for name in ("benign-statistics-cpu", "unlearning-illusion-cpu", "adversarial-vulnerability-cpu")
