@@ -105,7 +105,7 @@ def mismatches(code: AttachedCode, lock: Lock, version: Version) -> Iterator[str
     for name in sorted(code.files.keys() - {INDEX} - {file.attachment for file in code.listed}):
         yield f"{name} is attached, but is none of the listed files."
     single, joint = set(_single_files(lock, version)), {file.path: file.digest for file in version.code}
-    whole_files = {Read(*pair) for pair in joint.items()}
+    held = single | {Read(*pair) for pair in joint.items()}
     for path in sorted({*joint, *(read.path for read in single)} - {file.path for file in code.listed}):
         yield f"The lock holds {path}, which the list of source files leaves out."
     for file in code.listed:
@@ -113,7 +113,7 @@ def mismatches(code: AttachedCode, lock: Lock, version: Version) -> Iterator[str
             yield f"{file.path} is listed as attached, but is not."
         elif file.attachment and digest_of(code.files[file.attachment], file.path) != file.digest:
             yield f"{file.attachment} is not {file.path} as it was locked."
-        elif not file.part_of and Read(file.path, file.digest) not in single | whole_files:
+        elif not file.part_of and Read(file.path, file.digest) not in held:
             yield f"The lock does not hold {file.path} as it is listed."
     for whole in dict.fromkeys(file.part_of for file in code.listed if file.part_of):
         if joint_digest(file.digest for file in code.listed if file.part_of == whole) != joint.get(whole):
