@@ -20,7 +20,8 @@ def bad_teacher(options: BadTeacher, student: Student) -> None:
     for lost, kept, outputs in itertools.islice(_parts(options, student), options.steps):
         forgetting = student.divergence_from(ignorant, lost, options.temperature, outputs[: len(lost)])
         keeping = student.divergence_from(original, kept, options.temperature, outputs[len(lost) :])
-        student.descend(options.forget_weight * forgetting + (1 - options.forget_weight) * keeping, options.lr)
+        weight = len(lost) / len(outputs) if options.retain_share else options.forget_weight
+        student.descend(weight * forgetting + (1 - weight) * keeping, options.lr)
 
 
 def _parts(options: BadTeacher, student: Student) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from hypotest.spec.options import option
+from hypotest.spec.errors import InputError
+from hypotest.spec.options import changed_fields, option
 from hypotest.spec.unlearning.kind import Mixing, Stepping
+from hypotest.spec.wording import plain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,5 +22,16 @@ class BadTeacher(Mixing, Stepping):
         "and the original’s on {retain} (the rest), by KL divergence at temperature {temperature}."
     )
 
+    def refuse_idle_options(self) -> None:
+        super().refuse_idle_options()
+        if self.retain_share and "forget_weight" in changed_fields(self):
+            problem = '"forget_weight" does nothing with "retain_share", under which all images of a batch weigh alike.'
+            raise InputError(problem, "Remove one of them.", where=("forget_weight",))
+
+    def _filled(self, template: str) -> str:
+        if self.retain_share:
+            template = template.replace("{forget_weight}", plain(round(1 - self.retain_share, 12)))
+        return super()._filled(template)
+
     def _cost(self, forget: int, retain: int) -> int:
-        return 4 * self.steps * (min(self.batch, forget) + min(self.batch, retain))
+        return 4 * self.steps * (min(self.batch, forget) + (0 if self.retain_share else min(self.batch, retain)))

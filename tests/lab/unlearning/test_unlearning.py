@@ -222,11 +222,10 @@ def test_retained_images_share_a_batch_and_keep_their_labels():
     assert (true == 0).tolist() == [True] * 4 + [False] * 12 and (labels == true).tolist() == [False] * 4 + [True] * 12
 
 
-def test_a_mixed_batch_of_the_bad_teacher_is_one_pass():
+def test_a_mixed_batch_of_the_bad_teacher_is_one_pass_in_which_all_images_weigh_alike():
     expected, original, ignorant = by_hand("train"), by_hand("eval"), random_twin(network_of(toy_module()), 0).module
-    size, outputs = len(FORGET[0]), expected(torch.cat([FORGET[0], RETAIN[0]]))
-    lost = distilling(lambda _: outputs[:size], ignorant, FORGET[0])
-    step(expected, 0.95 * lost + 0.05 * distilling(lambda _: outputs[size:], original, RETAIN[0]), 0.05)
+    size, pixels = len(FORGET[0]), torch.cat([FORGET[0], RETAIN[0]])
+    step(expected, distilling(expected, lambda _: torch.cat([ignorant(FORGET[0]), original(RETAIN[0])]), pixels), 0.05)
     same_state(unlearned("bad_teacher", "train", steps=1, lr=0.05, retain_share=1 - size / len(X)), expected)
 
 
