@@ -145,6 +145,10 @@ class Catalog(ABC):
         """The cell's model and its sources, with their bases."""
         return {name for model in (cell.model, *self.sources(cell)) for name in self.lineage(model)}
 
+    def is_snapshot(self, model: str) -> bool:
+        """Whether its networks come with its base's training, at no cost of their own."""
+        return False
+
     def seed_of_source(self, source: str, seed: int) -> int:
         """The seed of the source's network on which this seed's images are made."""
         return seed

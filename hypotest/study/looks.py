@@ -27,7 +27,9 @@ def collect(found: Prepared, run: Run) -> Measurements:
     from hypotest.analysis.judging import awaited_looks
 
     statuses = source.statuses(space.lock, run)
+    most = max(claim.budget for claim in design.claims)
     while True:
+        space.tell(f"Making the trials for the look at {min(max(reach.values()), most):,} of at most {most:,} seeds")
         measurements = found.collect(run, reach)
         space.tell("Judging the trials so far")
         awaited = awaited_looks(source.inspector(design, measurements), statuses)
@@ -46,6 +48,7 @@ def _widened(design: Design, reach: Reach, awaited: Mapping[int, int]) -> dict[C
         for model in design.catalog.behind(cell):
             made[model] = max(made[model], seeds)
     for series in (series for show in design.shows.values() for series in show):
-        seeds = min(made[model] for cell in series.cells for model in design.catalog.behind(cell))
+        behind = (model for cell in series.cells for model in design.catalog.behind(cell))
+        seeds = min(made[model] for model in behind if not design.catalog.is_snapshot(model))
         wider |= {cell: max(wider[cell], seeds) for cell in series.cells}
     return wider

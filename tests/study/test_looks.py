@@ -104,6 +104,27 @@ def test_only_what_undecided_hypotheses_need_is_trained_and_a_killed_run_goes_on
     assert hypotest.report(plan, tmp_path).verdicts["open"].looks == result.verdicts["open"].looks
 
 
+def test_shown_snapshots_follow_their_training_run_to_its_last_look(tmp_path):
+    plan = studies.write_plan(
+        tmp_path,
+        data=studies.digits_file(tmp_path),
+        seeds=3,
+        models={
+            "net": studies.MODEL | {"train": studies.MODEL["train"] | {"epochs": 2}},
+            "young": {"from": "net", "epoch": 1},
+        },
+        conditions={"global": {}, "twin": {}},
+        hypotheses={"open": claim("global != twin", model="net", measure="accuracy")},
+        show={"early": {"model": "young", "measure": "accuracy", "terms": ["global"]}},
+        analysis={"looks": [2], "skew": 0},
+    )
+    told = []
+    assert seeds_run(hypotest.run(plan, tmp_path, progress=told.append)) == {("net", 3), ("young", 3)}
+    assert [progress.task for progress in told if "look at" in progress.task] == [
+        f"Making the trials for the look at {seeds} of at most 3 seeds" for seeds in (2, 3)
+    ]
+
+
 @pytest.mark.slow
 def test_workers_train_no_more(tmp_path):
     result = hypotest.run(staged(tmp_path, seeds=3), tmp_path, workers=2)

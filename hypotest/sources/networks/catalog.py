@@ -116,6 +116,10 @@ class NetworkCatalog(Catalog):
         base = self.plan.models[model].from_
         return self.lineage(base) if base else ()
 
+    def is_snapshot(self, model: str) -> bool:
+        options = self.plan.models[model]
+        return bool(options.from_) and not options.derivation
+
     def methods(self, model: str) -> list[Method | Applied]:
         """The methods that lead from the network that was trained or loaded to this model's, with code pinned."""
         found = (self.model_options[name].derivation for name in reversed(self.lineage(model)))
