@@ -14,8 +14,8 @@ FIRST_SEED = 1_000_000
 
 
 def pilot_seeds(plan: Plan, count: int) -> tuple[int, ...]:
-    if not 2 <= count <= MOST_SEEDS:
-        raise InputError(f"a pilot of {count} seeds cannot be run.", f"Give --pilot from 2 to {MOST_SEEDS:,} seeds.")
+    if not 1 <= count <= MOST_SEEDS:
+        raise InputError(f"a pilot of {count} seeds cannot be run.", f"Give --pilot from 1 to {MOST_SEEDS:,} seeds.")
     if plan.analysis.unit != "seed":
         problem = f"a pilot runs other seeds, but unit: {plan.analysis.unit} is about one network."
         raise InputError(problem, "Try the design on another network, in a plan of its own.").at("analysis", "unit")

@@ -30,6 +30,8 @@ def latest_pilot(
     warnings = [f"Pilot: {warning}" for warning in measurements.warnings()]
     then = design_of(space.lock.version_of(run))
     seeds, pairing = seeds_of(then.plan), Pairing(then, measurements)
+    if len(seeds) == 1:
+        return None, [*warnings, "The latest pilot has one seed, so it shows no spread from which to work out power."]
     now = design_of(dataclasses.replace(version, plan=with_seeds(version.plan, seeds)))
     measured = {then.catalog.identity(cell, seeds[0]): cell for cell in then.cells}
     values, blocks = {}, {}

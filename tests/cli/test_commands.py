@@ -78,7 +78,7 @@ def test_a_mistake_names_file_line_and_remedy_before_anything_is_written():
         (("new", "other", "--template", "tabel"), 'Did you mean "table"?'),
         (("run", "absent.yaml"), "cannot be read"),
         (("run", PLAN, "--device", "abacus"), "cpu"),
-        (("run", PLAN, "--pilot", "1"), "from 2"),
+        (("run", PLAN, "--pilot", "0"), "from 1"),
         (("run", PLAN, "--out", PLAN), "not a folder"),
         (("report", PLAN), "no stored trials"),
         (("amend", PLAN, "--reason", "Why not."), "not been registered"),

@@ -116,6 +116,14 @@ def test_running_again_leaves_the_lock_and_the_report_as_they_are(folder):
     assert [file.read_bytes() for file in files] == before
 
 
+def test_a_pilot_of_one_seed_is_disclosed_and_gives_no_power(tmp_path):
+    pilot = hypotest.run(plan := plan_in(tmp_path), tmp_path, pilot=1)
+    assert set(pl.read_parquet(pilot.trials)["seed"]) == {1_000_000} and hypotest.verify(pilot.pdf).problems == ()
+    checked = hypotest.check(plan, tmp_path)
+    assert {power.basis for power in checked.power} == {None} and "has one seed" in " ".join(checked.warnings)
+    assert "The author ran 1 pilot" in page_texts(hypotest.run(plan, tmp_path).pdf)[0]
+
+
 def test_a_pilot_leaves_the_plan_open_and_is_disclosed(tmp_path):
     pilot = hypotest.run(plan_in(tmp_path), tmp_path, pilot=2)
     assert pilot.pdf == tmp_path / "analysis/study/pilot/verdict.pdf"
