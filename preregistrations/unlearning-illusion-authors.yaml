@@ -1,7 +1,7 @@
 # The study of "The BatchNorm illusion in unlearning" (arXiv 2609.08901) with the settings of its authors' code, and the
-# experiments that unlearning-illusion-cpu.yaml lacks. The ResNet-18 has an eighth of the width, and methods of 500 steps
-# take 200. This is a draft for about two hours on two CPU cores: it has not been piloted, locked or run, and the
-# controls' thresholds are guesses.
+# experiments that unlearning-illusion-cpu.yaml lacks. Every method takes the authors' steps, rates and augmentation.
+# To fit two hours of two CPU cores, the network is a ResNet-8, and only SalUn, noise injection, SSD and PGU have the
+# authors' batches of 256. The other methods have batches of 64.
 #
 # DATA names a folder with cifar10/; docs/replications.md says what it holds.
 format: 1
@@ -9,8 +9,7 @@ title: Is forgetting an artefact of BatchNorm's statistics, under the authors' s
 attach_code: true
 
 data: {name: CIFAR-10, path: "${DATA}/cifar10"}
-seeds: [52, 53, 54, 55, 56, 57, 58]
-analysis: {looks: [5, 7], spending: obrien_fleming}
+seeds: [52, 53, 54, 55, 56, 57, 58, 59]
 
 splits:
   forget:      {of: train, classes: [0]}
@@ -21,32 +20,33 @@ splits:
   retain_test: {of: test, without: forget_test, part: [0, 0.2]}
 
 models:
-  base:      &resnet {architecture: resnet18, width: 1/8, train: &sgd {epochs: 12, lr: 0.1, augment: crop_flip, precision: mixed}}
+  base:      &resnet {architecture: resnet8, train: &sgd {epochs: 8, lr: 0.1, augment: crop_flip, precision: mixed}}
   retrained: {<<: *resnet, train: {<<: *sgd, split: retain}}
   vit:
     architecture: "vit.py:VisionTransformer"
     options: {width: 48, depth: 3, heads: 3, patch: 8}
-    train: {epochs: 8, optimizer: adamw, lr: 0.002, warmup: 1, augment: crop_flip}
-  placebo: {from: base, unlearn: &placebo {method: forward_only, steps: 200, norm_mode: train, augment: crop_flip}}
+    train: {epochs: 6, optimizer: adamw, lr: 0.002, warmup: 1, augment: crop_flip}
+  placebo: {from: base, unlearn: &small {method: forward_only, steps: 500, batch: 64, norm_mode: train, augment: crop_flip}}
   un:
     from: base
     sweep:
       unlearn:        # the keys that are left out have the authors' values by default
-        ascent:       {<<: *placebo, method: gradient_ascent, steps: 200}
-        ascent_ft:    {<<: *placebo, method: gradient_ascent, repair_steps: 176}   # one epoch of retain
-        scrub:        {<<: *placebo, method: scrub, steps: 200}
-        salun:        &salun {<<: *placebo, method: salun}
-        bad_teacher:  &teacher {<<: *placebo, method: bad_teacher, steps: 200, norm_mode: eval}
+        ascent:       {<<: *small, method: gradient_ascent}
+        ascent_ft:    {<<: *small, method: gradient_ascent, steps: 200, repair_steps: 176}   # as many as their epoch has
+        scrub:        {<<: *small, method: scrub}
+        salun:        &salun {method: salun, steps: 200, norm_mode: train, augment: crop_flip}
+        bad_teacher:  &teacher {<<: *small, method: bad_teacher, norm_mode: eval}
         incompetent:  {<<: *teacher, norm_mode: train}
         noise:        {method: weight_noise, scale: 0.5, norm_mode: train, augment: crop_flip, repair_steps: 100}
         ssd:          {method: ssd, norm_mode: train, augment: crop_flip}
-        pgu:          {<<: *placebo, method: projected_ascent}
-        relabel:      &relabel {<<: *placebo, method: random_labels, steps: 200}
+        pgu:          {<<: *salun, method: projected_ascent}
+        relabel:      &relabel {<<: *small, method: random_labels}
         relabel_eval: {<<: *relabel, norm_mode: eval}
-  mixed:    {from: base, unlearn: *salun, sweep: {unlearn.retain_share: [0.5, 0.9]}}
-  spread:   {from: base, unlearn: {<<: *salun, forget: scattered, retain: others}}
-  vit_placebo: {from: vit, unlearn: *placebo}
-  vit_salun:   {from: vit, unlearn: *salun}
+  mixed:         {from: base, unlearn: {<<: *salun, batch: 64}, sweep: {unlearn.retain_share: [0, 0.5, 0.9]}}
+  mixed_teacher: {from: base, unlearn: {<<: *teacher, retain_share: 0.9}}
+  spread:        {from: base, unlearn: {<<: *salun, batch: 64, forget: scattered, retain: others}}
+  vit_placebo:   {from: vit, unlearn: *small}
+  vit_salun:     {from: vit, unlearn: *salun}
 
 conditions:
   stored:       {}
@@ -89,11 +89,16 @@ hypotheses:
     alternative: After random relabelling, more comes back if the norm layers were in train mode.
     measure: forgotten
     predict: un[relabel].recal - un[relabel].stored > un[relabel_eval].recal - un[relabel_eval].stored
-  retained_images_dilute:
+  retained_images_dilute_salun:
     null: Retained images in SalUn's batches do not lessen what comes back.
     alternative: Less comes back where nine tenths of SalUn's batches are retained images.
     measure: forgotten
-    predict: mixed[0.9].recal - mixed[0.9].stored < un[salun].recal - un[salun].stored
+    predict: mixed[0.9].recal - mixed[0.9].stored < mixed[0].recal - mixed[0].stored
+  retained_images_dilute_teacher:
+    null: Retained images in the bad teacher's batches do not lessen what comes back.
+    alternative: Less comes back where nine tenths of the bad teacher's batches are retained images.
+    measure: forgotten
+    predict: mixed_teacher.recal - mixed_teacher.stored < un[bad_teacher].recal - un[bad_teacher].stored
   needs_a_class:
     null: On a forget set drawn across classes, recalibration moves accuracy by five points or more.
     alternative: On a forget set drawn across classes, recalibration changes little.
@@ -129,5 +134,5 @@ hypotheses:
 
 show:
   before and after: {model: [base, retrained, placebo, un], measure: [forgotten, retained], terms: [stored, recal], figure: models}
-  retained share: {model: ["un[salun]", mixed], measure: forgotten, terms: [stored, recal], figure: models}
+  retained share: {model: [mixed, "un[bad_teacher]", mixed_teacher], measure: forgotten, terms: [stored, recal], figure: models}
   probe's gap: {model: *probed, measure: [probe, centre], terms: [stored - recal, recal - retrained.stored], figure: stacked}
