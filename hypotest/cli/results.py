@@ -10,7 +10,7 @@ from rich.text import Text
 
 from hypotest.analysis.results import Verdicts
 from hypotest.cli.console import plain_console, warn
-from hypotest.reporting.grouping import grouped
+from hypotest.reporting.grouping import grouped, last_sentence
 from hypotest.reporting.numbers import estimate, moment, p_value, size, stated
 from hypotest.reporting.sentences import controls, tally
 from hypotest.spec.wording import counted, plain
@@ -137,8 +137,8 @@ def _show_verdicts(console: Console, verdicts: Verdicts) -> None:
     for claim in verdicts.withdrawn:
         console.print(f"{claim.fate:<14}{claim.name} (counts as p = 1)")
     own = list(dict.fromkeys(text for h in verdicts.hypotheses for text in h.warnings))
-    # Notes of one kind end in the same sentence. The first of each kind stands for the others.
-    told = [kind[0] for kind in grouped(own, lambda text: text.rpartition(". ")[2])][:_MOST_WARNINGS]
+    # The first note of each kind stands for the others.
+    told = [kind[0] for kind in grouped(own, last_sentence)][:_MOST_WARNINGS]
     if more := len(own) - len(told):
         told.append(f"The report has {counted(more, 'more note')}.")
     for note in (*verdicts.warnings, *told):

@@ -222,6 +222,10 @@ class Lock:
     def version_of(self, run: Run | LaterReads | Attempts | Stamp) -> Version:
         return next(entry for entry in self.entries if isinstance(entry, Version) and entry.hash == run.version)
 
+    def number_of(self, entry: Run | Stamp) -> int:
+        """The number of the version that a run or a stamp is of, from 1. A pilot's draft has none."""
+        return self.versions.index(self.version_of(entry)) + 1
+
     def judged_version(self, run: Run) -> Version:
         """The version by which a run's trials are judged: the latest, or for a pilot its own draft."""
         return self.version_of(run) if run.kind == "pilot" else self.versions[-1]

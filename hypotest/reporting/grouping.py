@@ -18,3 +18,8 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable], most: int = 10**9)
 def chunks(items: Iterable[T], most: int) -> Iterator[list[T]]:
     listed = list(items)
     return (listed[start : start + most] for start in range(0, len(listed), most))
+
+
+def last_sentence(note: str) -> str:
+    """Notes of one kind end in the same sentence."""
+    return note.rpartition(". ")[2]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hypotest.analysis.results import HypothesisResult
 from hypotest.reporting.blocks import Block, lines, strong, warning
-from hypotest.reporting.grouping import grouped
+from hypotest.reporting.grouping import grouped, last_sentence
 from hypotest.reporting.numbers import probability
 from hypotest.reporting.sentences import PLURALS, point
 from hypotest.spec.analysis import Analysis
@@ -18,7 +18,7 @@ class Note(NamedTuple):
 
     @property
     def ending(self) -> str:
-        return self.text.rpartition(". ")[2]
+        return last_sentence(self.text)
 
 
 def notes_on(hypotheses: Iterable[HypothesisResult], analysis: Analysis, told: Collection[str]) -> list[Note]:
@@ -69,7 +69,7 @@ def in_full(notes: Iterable[Note], *, named: bool) -> Iterator[Block]:
 
 def boxes(labels: Mapping[str, Inline]) -> Iterator[Block]:
     """One box for each kind of text, in which the sentences that all end with stand once. Each text has a label."""
-    for texts in grouped(labels, lambda text: text.rpartition(". ")[2]):
+    for texts in grouped(labels, last_sentence):
         parts = texts[0].split(". ")
         endings = (". ".join(parts[start:]) for start in range(1, len(parts)) if texts[1:])
         ending = next((own for own in endings if all(text.endswith(f". {own}") for text in texts)), "")

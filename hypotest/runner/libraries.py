@@ -2,7 +2,6 @@
 
 import ast
 import json
-import re
 import subprocess
 import sys
 from collections import defaultdict
@@ -12,7 +11,7 @@ from pathlib import Path
 
 from hypotest.registration.code import parsed
 from hypotest.registration.lock import Version
-from hypotest.runner.commands.environment import expanded, program
+from hypotest.runner.commands.environment import expanded, is_python, program
 from hypotest.runner.commands.following import imported_names
 from hypotest.spec.errors import InputError
 
@@ -47,7 +46,7 @@ def command_versions(version: Version, folder: Path) -> dict[str, str]:
     for scripts in version.scripts:
         for command, _, seeds in (version.plan.all_commands[model] for model in scripts.models):
             start = expanded(command.arguments(seeds[0], "")[0])
-            if re.fullmatch(r"python[\d.]*(\.exe)?", Path(start).name) and (python := program(start, folder)):
+            if is_python(start) and (python := program(start, folder)):
                 files[python] |= {folder / file.path for file in scripts.files}
     for python, own in files.items():
         for name, number in library_versions(own, python).items():

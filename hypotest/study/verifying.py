@@ -240,7 +240,7 @@ class _Audit:
 
         self._stage, problems = "timestamp", []
         for stamp in lock.stamps:
-            version = lock.versions.index(lock.version_of(stamp)) + 1
+            version = lock.number_of(stamp)
             try:
                 is_trusted, reply = checked(stamp, lock, self._roots), Reply.of(stamp)
             except ReplyError as error:

@@ -47,7 +47,7 @@ def _strongest(context: Context) -> list[Inline]:
         return [strong("A stamp. "), told]
     late = f" A timestamp was taken only after {event}." if lock.stamps else ""
     if run.commit:
-        held = f"version {lock.versions.index(lock.version_of(run)) + 1}" if lock.versions[1:] else "the lock"
+        held = f"version {lock.number_of(run)}" if lock.versions[1:] else "the lock"
         told = f"Git commit {commit_name(run.commit)} held {held} when {event}; check when it was published."
         return [strong("A commit. "), told, late]
     return [strong("None. "), f"No timestamp or git commit held the lock when {event}.", late]
@@ -68,12 +68,12 @@ def _seeding(result: HypothesisResult, claim: Claim, context: Context) -> Seedin
 
 def _signed(stamp: Stamp, lock: Lock) -> str:
     reply = Reply.of(stamp)
-    what = f"version {lock.versions.index(lock.version_of(stamp)) + 1}" if lock.versions[1:] else "this plan"
+    what = f"version {lock.number_of(stamp)}" if lock.versions[1:] else "this plan"
     return f"“{reply.authority}” signed {what} on {moment(reply.time)}"
 
 
 def _later_versions(stamp: Stamp, lock: Lock) -> int:
-    return len(lock.versions) - 1 - lock.versions.index(lock.version_of(stamp))
+    return len(lock.versions) - lock.number_of(stamp)
 
 
 def date_limits(lock: Lock) -> Iterator[str]:

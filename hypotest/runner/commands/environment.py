@@ -28,6 +28,10 @@ def search_path() -> str:
     return os.pathsep.join([*([] if is_active else [str(Path(sys.executable).parent)]), *os.get_exec_path()])
 
 
+def is_python(word: str) -> bool:
+    return bool(re.fullmatch(r"python[\d.]*(\.exe)?", Path(word).name))
+
+
 def program(name: str, folder: Path) -> Path | None:
     found = shutil.which(folder / name) if re.search(r"[/\\]", name) else shutil.which(name, path=search_path())
     return Path(found) if found else None

@@ -16,7 +16,7 @@ from hypotest.plan.patterns import PathPattern
 from hypotest.plan.schema import Plan
 from hypotest.registration.code import Read, Scripts, content_digest, known_as
 from hypotest.registration.lock import Version
-from hypotest.runner.commands.environment import VARIABLE, expanded, program
+from hypotest.runner.commands.environment import VARIABLE, expanded, is_python, program
 from hypotest.runner.commands.following import (
     CODE,
     COMPILED,
@@ -91,7 +91,7 @@ class Finder:
         text, follower, start = " ".join(words), self.follower, program(words[0], self.folder)
         starts = {*named, *listed, *filter(None, [start])}
         starts |= set(filter(is_file, [self.folder / "Makefile"] * (words[0] == "make")))
-        python = next((word for word in words if re.fullmatch(r"python[\d.]*(\.exe)?", Path(word).name)), "python")
+        python = next(filter(is_python, words), "python")
         search = Search(tuple(follower.python_path(text)), program(python, self.folder))
         reached = follower.reached(starts, text, search) - ({start} - named)
         folders = {self.folder, *(path.parent for path in reached if path.suffix.lower() in (*CODE, *SETTINGS))}
