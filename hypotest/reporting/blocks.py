@@ -82,6 +82,6 @@ def beside(blocks: Sequence[Block], picture: Block) -> Block:
     return {"kind": "beside", "body": blocks, "figure": picture}
 
 
-def across(body: Inline) -> list[Inline]:
-    """A row of a table that has one cell over all columns."""
-    return [{"kind": "across", "body": body}]
+def spanning(body: Inline, *, columns: int = 1, rows: int = 1) -> Block:
+    """A cell of a table that takes the place of those to its right, or of those below it."""
+    return {"kind": "spanning", "body": body, "columns": columns, "rows": rows}

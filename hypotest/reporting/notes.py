@@ -73,7 +73,7 @@ def boxes(labels: Mapping[str, Inline]) -> Iterator[Block]:
         parts = texts[0].split(". ")
         endings = (". ".join(parts[start:]) for start in range(1, len(parts)) if texts[1:])
         ending = next((own for own in endings if all(text.endswith(f". {own}") for text in texts)), "")
-        yield warning(lines(*([labels[text], text.removesuffix(ending)] for text in texts)), ending)
+        yield warning(lines(*([labels[text], text.removesuffix(ending)] for text in texts), *filter(None, [ending])))
 
 
 def in_brief(kind: list[Note], number: int) -> Block:

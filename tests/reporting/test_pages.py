@@ -178,6 +178,16 @@ def test_a_long_study_tells_its_notes_in_words_on_the_first_page_and_a_sweep_its
     assert not list(missing_findings(page_texts(pdf), hypotest.verify(pdf).verdicts))
 
 
+def test_many_small_sweeps_keep_their_words_on_the_first_page(tmp_path):
+    rows = [row for i in range(3) for row in rows_of({"x": [0.61, 0.63], "y": [0.9, 0.91]}, f"net{i}")]
+    sweep = {"model": ["net0", "net1", "net2"]}
+    hypotheses = {f"h{i}": claim(f"x < y - {i / 100}", sweep=sweep, alternative=f"Words {i} hold.") for i in range(15)}
+    pdf = report(tmp_path, rows, hypotheses | {"alone": claim("x < y", model="net0", alternative="So does this.")})
+    first = page_texts(pdf)[0]
+    assert all(f"h{i} Words {i} hold. net0" in first for i in range(15)) and "alone So does this." in first
+    assert not list(missing_findings(page_texts(pdf), hypotest.verify(pdf).verdicts))
+
+
 @pytest.mark.parametrize("unit", ["example", "seed"])
 def test_one_networks_figure_draws_the_differences_of_its_examples(tmp_path, monkeypatch, unit):
     drawn, bars_of = [], figures.bars_of

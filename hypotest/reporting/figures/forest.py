@@ -54,7 +54,7 @@ class Scale:
 
     def axis(self) -> Block:
         """An axis with as many ticks as fit side by side in the narrowest column."""
-        for steps in (4, 3, 2):
+        for steps in (6, 4, 3, 2):
             values = map(float, MaxNLocator(steps, steps=[1, 2, 5, 10]).tick_values(self.low, self.high))
             ticks = [(self(value), plain(value)) for value in values if 0.03 < self(value) < 0.97]
             if all(

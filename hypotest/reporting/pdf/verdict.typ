@@ -90,7 +90,7 @@
   if it.kind == "strip" { strip(it) }
   if it.kind == "axis" { axis(it) }
   if it.kind == "spark" { spark(it) }
-  if it.kind == "across" { inline(it.body) }
+  if it.kind == "spanning" { table.cell(colspan: it.columns, rowspan: it.rows, inline(it.body)) }
 }
 
 #let column-heading(it) = text(8.5pt, grey, inline(it))
@@ -128,11 +128,9 @@
     // An axis in the last row stands under the table on each of its pages.
     let has-axis = it.body.len() > 0 and it.body.last().any(cell => type(cell) == dictionary and cell.kind == "axis")
     let rows = it.body.map(cells => cells.map(inline))
-    let is-across = it.body.map(cells => cells.len() < it.widths.len())
     // Rows whose first cells take several lines need rules between them.
     let room = 170mm * it.widths.first() / it.widths.sum()
-    let wraps = rows.zip(is-across).any(((cells, across)) => not across and measure(cells.first()).width > 2 * room)
-    let rows = rows.zip(is-across).map(((cells, across)) => if across { (table.cell(colspan: it.widths.len(), cells.first()),) } else { cells })
+    let wraps = not tight and rows.any(cells => measure(cells.first()).width > 2 * room)
     let foot = if has-axis { rows.pop() } else { () }
     block(breakable: it.body.len() > 8, table(
       columns: it.widths.map(width => width * 1fr),

@@ -8,13 +8,13 @@ from hypotest.plan.design import Claim
 from hypotest.reporting import sentences
 from hypotest.reporting.blocks import (
     Block,
-    across,
     caption,
     faint,
     figure,
     heading,
     lines,
     paragraph,
+    spanning,
     strong,
     symbol,
     table,
@@ -94,8 +94,9 @@ def _further_statistics(hypotheses: list[HypothesisResult], analysis: Analysis) 
         ("By the prior’s width", 19),
         ("Student-t model", 22),
     ]
+    kept = len(columns) - (not any(row[-1] for row in rows))
     yield heading("Further statistics", 2)
-    yield table(columns, rows) | {"tight": True}
+    yield table(columns[:kept], (row[:kept] for row in rows)) | {"tight": True}
     yield caption(
         "Tests against zero, Bayes factors and the Student-t model take the seeds alone, or one network’s examples, "
         "and the sides as written, with any constant. The curve is the Bayes factor’s logarithm for prior widths from "
@@ -170,9 +171,11 @@ def _hierarchy(fit: HierarchicalFit, result: HypothesisResult, claim: Claim, ana
         ]
         for row_name, entry, seeds in zip(names, entries, dots, strict=True)
     ]
-    first = across([name, faint(f"Their spread is {plain(fit.spread, 2)}; {_diagnosis(fit.diagnostics)}.")])
+    first = spanning(
+        [name, faint(f"Their spread is {plain(fit.spread, 2)}; {_diagnosis(fit.diagnostics)}.")], columns=4
+    )
     columns = [("Model", 22), ("Difference", 40), ("Median [95% interval]", 26), ("Probability", 12)]
-    yield table(columns, [first, *rows, ["", scale.axis(), "", ""]]) | {"tight": True}
+    yield table(columns, [[first], *rows, ["", scale.axis(), "", ""]]) | {"tight": True}
 
 
 def _looks(result: HypothesisResult, claim: Claim, analysis: Analysis) -> Block:

@@ -132,9 +132,10 @@ def _sweep(name: str, members: Sequence[Member], analysis: Analysis, tested: Tes
     )
     told += f"On p: {'; '.join(remarks)}." if remarks else ""
     yield from [caption(told)] if told else ()
-    reasons = [
-        (m.result.name, text) for m in members for text in (*m.result.reasons, sentences.stop(m.result, m.claim.budget))
-    ]
+    reasons = (
+        (result.name, " ".join(filter(None, (*result.reasons, sentences.stop(result, claim.budget)))))
+        for result, claim in members
+    )
     for alike in grouped((pair for pair in reasons if pair[1]), lambda pair: pair[1]):
         yield caption(strong(f"{listing(name for name, _ in alike)}: "), alike[0][1])
     yield from (

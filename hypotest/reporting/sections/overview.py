@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from hypotest.analysis.results import HypothesisResult, Verdicts
 from hypotest.reporting import sentences
-from hypotest.reporting.blocks import Block, across, badge, facts, faint, mark, strong, table
+from hypotest.reporting.blocks import Block, badge, facts, faint, mark, spanning, strong, table
 from hypotest.reporting.grouping import grouped
 from hypotest.reporting.numbers import estimate, p_value, size
 from hypotest.spec.analysis import VERDICTS, Analysis
 from hypotest.spec.wording import Inline, code, family_of, listing, plain
 
 MOST_NAMES = 60
+_NUMBERED = ("Left − right [bounds]", 23.5), ("Needs", 8.5), ("n", 4.5), ("Corrected p", 11.5), ("Verdict", 15)
 _ORDER = (*VERDICTS, "altered", "dropped")
 
 
@@ -61,6 +62,8 @@ def overviews(verdicts: Verdicts, marks: Mapping[str, Sequence[str]]) -> Iterato
     if any(h.clean for h in verdicts):
         yield _table(verdicts, marks, words=True, clean=True)
     yield _table(verdicts, marks, words=True)
+    if any(family_of(h.name) != h.name for h in verdicts):
+        yield _side_by_side(verdicts, marks)
     yield _table(verdicts, marks, tested=True)
     yield _table(verdicts, marks)
 
@@ -82,22 +85,51 @@ def _table(
 ) -> Block:
     """The members of a sweep have their shared words once, above them."""
     rows: list[list[Inline]] = []
-    for (family, alternative), members in itertools.groupby(verdicts, lambda h: (family_of(h.name), h.alternative)):
-        own = list(members)
+    for family, alternative, own in _families(verdicts):
         is_headed = words and len(own) > 1
-        rows += [across([strong(family), "  ", alternative])] if is_headed else []
+        rows += [[spanning([strong(family), "  ", alternative], columns=6)]] if is_headed else []
         for h in own:
-            deciding = h.comparisons[h.deciding]
             claim: Inline = [
                 f"\u2003{h.name}" if is_headed else strong(h.name),
                 f"  {alternative}" if words and not is_headed else "",
-                ["  ", code(deciding.label)] if tested else "",
+                ["  ", code(h.comparisons[h.deciding].label)] if tested else "",
                 faint(f"  {_clean(h)}") if clean and h.clean else "",
-                ["  ", mark("; ".join(marks[h.name]))] if marks[h.name] else "",
+                _marked(marks[h.name]),
             ]
-            numbers = sentences.marked_estimate(h, deciding), sentences.needed(deciding), size(deciding)
-            rows.append([claim, *numbers, corrected_p(h, verdicts.analysis), badge(h.verdict) | {"small": True}])
+            rows.append([claim, *_numbers(h, verdicts.analysis)])
+    return table([("Claim", 50), *_NUMBERED], [*rows, *_withdrawn(verdicts, 1)]) | {"tight": True}
+
+
+def _side_by_side(verdicts: Verdicts, marks: Mapping[str, Sequence[str]]) -> Block:
+    """A sweep's words stand beside its members, where they mostly take no line of their own."""
+    rows: list[list[Inline]] = []
+    for family, alternative, own in _families(verdicts):
+        for h in own:
+            if own[1:]:
+                shared = [spanning([strong(family), "  ", alternative], rows=len(own))] if h is own[0] else []
+                claim: list[Inline] = [*shared, [h.name.removeprefix(family)[1:-1], _marked(marks[h.name])]]
+            else:
+                claim = [spanning([strong(h.name), "  ", alternative, _marked(marks[h.name])], columns=2)]
+            rows.append([*claim, *_numbers(h, verdicts.analysis)])
+    return table([("Claim", 33), ("For", 17), *_NUMBERED], [*rows, *_withdrawn(verdicts, 2)]) | {"tight": True}
+
+
+def _families(verdicts: Verdicts) -> Iterator[tuple[str, str, list[HypothesisResult]]]:
+    for (family, alternative), members in itertools.groupby(verdicts, lambda h: (family_of(h.name), h.alternative)):
+        yield family, alternative, list(members)
+
+
+def _marked(marks: Sequence[str]) -> Inline:
+    return ["  ", mark("; ".join(marks))] if marks else ""
+
+
+def _numbers(result: HypothesisResult, analysis: Analysis) -> list[Inline]:
+    deciding = result.comparisons[result.deciding]
+    numbers = sentences.marked_estimate(result, deciding), sentences.needed(deciding), size(deciding)
+    return [*numbers, corrected_p(result, analysis), badge(result.verdict) | {"small": True}]
+
+
+def _withdrawn(verdicts: Verdicts, columns: int) -> Iterator[list[Inline]]:
     for gone in verdicts.withdrawn:
-        rows.append([[strong(gone.name), "  counts as p = 1"], "", "", "", "", badge(gone.fate) | {"small": True}])
-    numbered = ("Left − right [bounds]", 23.5), ("Needs", 8.5), ("n", 4.5), ("Corrected p", 11.5), ("Verdict", 15)
-    return table([("Claim", 50), *numbered], rows) | {"tight": True}
+        claim = spanning([strong(gone.name), "  counts as p = 1"], columns=columns)
+        yield [claim, "", "", "", "", badge(gone.fate) | {"small": True}]
