@@ -42,6 +42,7 @@ models:
         relabel:      &relabel {<<: *placebo, method: random_labels, steps: 500}
         relabel_eval: {<<: *relabel, norm_mode: eval}
   mixed:    {from: base, unlearn: *salun, sweep: {unlearn.retain_share: [0.25, 0.5, 0.75, 0.9]}}
+  mixed_teacher: {from: base, unlearn: *teacher, sweep: {unlearn.retain_share: [0.25, 0.5, 0.75, 0.9]}}
   spread:   {from: base, unlearn: {<<: *salun, forget: scattered, retain: others}}
   vit_placebo: {from: vit, unlearn: *placebo}
   vit_salun:   {from: vit, unlearn: *salun}
@@ -68,19 +69,19 @@ measures:
 controls:
   learned:     {model: base, measure: forgotten, predict: stored > 0.9}
   learned_vit: {model: vit, measure: forgotten, predict: stored > 0.7}
-  harmless:    {model: base, measure: [forgotten, retained], predict: recal ~ stored, margin: 0.05}
+  harmless:    {model: base, measure: retained, predict: recal ~ stored, margin: 0.05}
   reference:   {model: retrained, measure: forgotten, predict: recal < 0.02}
   no_statistics: {model: [vit_salun, un_gn], measure: forgotten, predict: recal ~ stored, margin: 0.0001}
 
 hypotheses:
   illusion:
-    null: Recalibration brings back at most ten points of the forgotten class.
+    null: Recalibration gives the forgotten class at most five points more than it does in the original network.
     alternative: Recalibration brings the forgotten class back, with no weight changed.
     sweep: {model: un}                  # the paper finds it for all but ascent + fine-tuning and SCRUB
-    given: retained(recal) > 0.7
+    given: retained(recal) > 0.3
     measure: forgotten
-    predict: recal > stored
-    margin: 0.1
+    predict: recal - stored > base.recal - base.stored
+    margin: 0.05
   placebo_needs_batchnorm:
     null: Forward passes alone cost a BatchNorm network at most 30 points more than a ViT.
     alternative: Forward passes alone make a class look forgotten in a BatchNorm network, and not in a ViT.
@@ -92,11 +93,16 @@ hypotheses:
     alternative: After random relabelling, more comes back if the norm layers were in train mode.
     measure: forgotten
     predict: un[relabel].recal - un[relabel].stored > un[relabel_eval].recal - un[relabel_eval].stored
-  retained_images_dilute:
+  retained_images_dilute_salun:
     null: Retained images in SalUn's batches do not lessen what comes back.
     alternative: Less comes back where nine tenths of SalUn's batches are retained images.
     measure: forgotten
     predict: mixed[0.9].recal - mixed[0.9].stored < un[salun].recal - un[salun].stored
+  retained_images_dilute_teacher:
+    null: Retained images in the bad teacher's batches do not lessen what comes back.
+    alternative: Less comes back where nine tenths of the bad teacher's batches are retained images.
+    measure: forgotten
+    predict: mixed_teacher[0.9].recal - mixed_teacher[0.9].stored < un[bad_teacher].recal - un[bad_teacher].stored
   needs_a_class:
     null: On a forget set drawn across classes, recalibration moves accuracy by five points or more.
     alternative: On a forget set drawn across classes, recalibration changes little.
@@ -146,7 +152,7 @@ hypotheses:
 
 show:
   before and after: {model: [base, retrained, placebo, un], measure: [forgotten, retained], terms: [stored, recal], figure: models}
-  retained share: {model: ["un[salun]", mixed], measure: forgotten, terms: [stored, recal], figure: models}
+  retained share: {model: ["un[salun]", mixed, "un[bad_teacher]", mixed_teacher], measure: forgotten, terms: [stored, recal], figure: models}
   probe's gap: {model: *probed, measure: [probe, centre], terms: [stored - recal, recal - retrained.stored], figure: stacked}
   attacker's budget: {model: [placebo, "un[salun]", "un[bad_teacher]", "un[noise]"], measure: forgotten, terms: [budget]}
   membership: {model: un, measure: [auc, tpr], terms: [recal - stored]}

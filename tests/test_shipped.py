@@ -32,6 +32,7 @@ def examples(language):
         "digits",
         "digits/pilot",
         "adversarial-vulnerability-longer",
+        "benign-statistics-public",
         *(
             pytest.param(name, marks=pytest.mark.slow)
             for name in ("benign-statistics-cpu", "unlearning-illusion-cpu", "adversarial-vulnerability-cpu")
@@ -46,7 +47,7 @@ def test_the_committed_reports_verify(study):
 
 @pytest.mark.parametrize(
     ("name", "trained", "derived"),
-    [("benign-statistics", 84, 0), ("unlearning-illusion", 48, 360), ("adversarial-vulnerability", 396, 0)],
+    [("benign-statistics", 84, 0), ("unlearning-illusion", 48, 408), ("adversarial-vulnerability", 396, 0)],
 )
 def test_the_paper_scale_plans_pass_their_check_without_any_data(tmp_path, name, trained, derived):
     check = hypotest.check(ROOT / f"preregistrations/{name}.yaml", tmp_path)
