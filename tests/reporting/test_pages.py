@@ -184,7 +184,8 @@ def test_many_small_sweeps_keep_their_words_on_the_first_page(tmp_path):
     hypotheses = {f"h{i}": claim(f"x < y - {i / 100}", sweep=sweep, alternative=f"Words {i} hold.") for i in range(15)}
     pdf = report(tmp_path, rows, hypotheses | {"alone": claim("x < y", model="net0", alternative="So does this.")})
     first = page_texts(pdf)[0]
-    assert all(f"h{i} Words {i} hold. net0" in first for i in range(15)) and "alone So does this." in first
+    assert all(f"h{i} Words {i} hold." in first for i in range(15)) and "alone So does this." in first
+    assert first.count("net2") == 15
     assert not list(missing_findings(page_texts(pdf), hypotest.verify(pdf).verdicts))
 
 
