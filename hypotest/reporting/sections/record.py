@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from hypotest.plan.pilots import seeds_of, with_seeds
-from hypotest.registration.changes import Change, version_changes
+from hypotest.registration.changes import Change, merged, version_changes
 from hypotest.registration.lock import Attempts, LaterReads, Lock, LockEntry, Run, Stamp, Version
 from hypotest.registration.timestamps import Reply
 from hypotest.reporting.blocks import Block, bullets, facts, faint, heading, lines, paragraph, table
@@ -59,7 +59,7 @@ def history_section(lock: Lock, current: Version | None, wording: Wording) -> It
 def _diff(found: Sequence[Change]) -> Block:
     rows = [
         (sign, f"{sign} {change.place}: {value}")
-        for change in found
+        for change in merged(found)
         for sign, value in (("−", change.before), ("+", change.after))
         if value is not None
     ]
