@@ -33,6 +33,7 @@ def examples(language):
         "digits/pilot",
         "adversarial-vulnerability-longer",
         "benign-statistics-public",
+        "unlearning-illusion-authors",
         *(
             pytest.param(name, marks=pytest.mark.slow)
             for name in ("benign-statistics-cpu", "unlearning-illusion-cpu", "adversarial-vulnerability-cpu")
