@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from hypotest.plan.design import Design
 from hypotest.plan.formats import FORMAT
 from hypotest.plan.pilots import pilot_seeds
+from hypotest.plan.predictions.units import TooFewSeedsError
 from hypotest.registration.lock import Lock, Run, Version
 from hypotest.registration.status import Statuses
 from hypotest.registration.workspace import Workspace
@@ -20,7 +21,11 @@ class RunningSource(Source):
         seeds = () if pilot is None else pilot_seeds(space.plan, pilot)
         if space.execution and space.execution.slurm:
             require_slurm()
-        return self._prepare(space, seeds)
+        try:
+            return self._prepare(space, seeds)
+        except TooFewSeedsError as error:
+            error.remedy = "Give --pilot 2 or more." if seeds else error.remedy
+            raise
 
     def design(self, lock: Lock, run: Run) -> Design:
         return self.planned_design(lock.judged_version(run))

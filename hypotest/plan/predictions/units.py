@@ -80,6 +80,10 @@ def check_comparison(comparison: Comparison, analysis: Analysis, catalog: Catalo
         ).at("analysis", "folds")
 
 
+class TooFewSeedsError(InputError):
+    """A test has neither several seeds nor examples to go by."""
+
+
 def check_looks(claims: Sequence[Claim], analysis: Analysis, catalog: Catalog) -> None:
     if not analysis.looks:
         return
@@ -100,7 +104,7 @@ def check_scores(cells: Iterable[Cell], catalog: Catalog, need: str, remedy: str
 def check_unit(cells: Sequence[Cell], seeds: int, analysis: Analysis, catalog: Catalog) -> None:
     model, unit = cells[0].model, analysis.unit
     if unit == "seed" and seeds < (1 if all(map(catalog.has_blocks, cells)) and analysis.examples == "sampled" else 2):
-        raise InputError(
+        raise TooFewSeedsError(
             f'has {"one" if seeds else "no"} seed of model "{model}", and a test needs two differences or more.',
             catalog.more_differences(model),
         )

@@ -150,7 +150,7 @@ def test_a_pilots_seeds_are_none_of_the_plans():
 
 @pytest.mark.parametrize(
     ("plan", "count", "words"),
-    [(LAB, 1, "from 2"), (table(), 2, "from a table"), (lab(models={"bn": LOADED}), 2, "from a checkpoint")],
+    [(LAB, 0, "from 1"), (table(), 2, "from a table"), (lab(models={"bn": LOADED}), 2, "from a checkpoint")],
 )
 def test_pilots_that_cannot_be_run(plan, count, words, tmp_path):
     (file := tmp_path / "mine.yaml").write_bytes(source(plan).content)

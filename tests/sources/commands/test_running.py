@@ -200,6 +200,12 @@ def test_a_script_under_another_name_gives_no_new_trials(tmp_path):
     assert hypotest.amend(plan, "The other way.").standing.status == {"h": "exploratory"}
 
 
+def test_a_pilot_of_one_seed_is_refused_before_it_runs_if_there_are_no_examples(tmp_path):
+    with pytest.raises(hypotest.InputError, match="Give --pilot 2 or more"):
+        run(plan := study(tmp_path), pilot=1)
+    assert not plan.with_suffix(".lock").exists()
+
+
 def test_a_pilot_may_not_show_the_one_run_that_a_study_rests_on(tmp_path):
     extra = "result = [{'item': i, 'accuracy': gain + i * i % 7 * gain} for i in range(20)]"
     model = {"results": {"path": MODEL["results"], "example": "item"}}
