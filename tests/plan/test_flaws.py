@@ -173,20 +173,21 @@ def test_an_attack_towards_the_true_label_is_none():
     assert not refusal(lab("targeted < global", conditions=conditions))
 
 
+def unlearning(method):
+    splits = {"forget": {"of": "train", "classes": [0]}, "retain": {"of": "train", "except": [0]}}
+    return lab("un.global < bn.global", splits=splits, models={"bn": NET, "un": {"from": "bn", "unlearn": method}})
+
+
 @pytest.mark.parametrize(("share", "is_idle"), [(0.5, True), (0, False)])
 def test_a_weight_for_the_bad_teacher_that_a_mixed_batch_overrides(share, is_idle):
     method = {"method": "bad_teacher", "norm_mode": "eval", "steps": 5, "forget_weight": 0.5, "retain_share": share}
-    splits = {"forget": {"of": "train", "classes": [0]}, "retain": {"of": "train", "except": [0]}}
-    plan = lab("un.global < bn.global", splits=splits, models={"bn": NET, "un": {"from": "bn", "unlearn": method}})
-    assert ('"forget_weight" does nothing' in refusal(plan)) is is_idle
+    assert ('"forget_weight" does nothing' in refusal(unlearning(method))) is is_idle
 
 
 @pytest.mark.parametrize(("steps", "is_idle"), [(0, True), (5, False)])
 def test_a_rate_for_a_repair_that_never_runs(steps, is_idle):
     method = {"method": "weight_noise", "norm_mode": "eval", "scale": 0.1, "repair_lr": 0.01, "repair_steps": steps}
-    splits = {"forget": {"of": "train", "classes": [0]}, "retain": {"of": "train", "except": [0]}}
-    plan = lab("un.global < bn.global", splits=splits, models={"bn": NET, "un": {"from": "bn", "unlearn": method}})
-    assert ('"repair_lr" does nothing' in refusal(plan)) is is_idle
+    assert ('"repair_lr" does nothing' in refusal(unlearning(method))) is is_idle
 
 
 def test_what_an_attack_does_not_see_or_shares_with_its_target_gets_a_note():
