@@ -1,7 +1,6 @@
 """What differs between two versions of a plan."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -47,19 +46,6 @@ def version_changes(before: Version, after: Version) -> list[Change]:
     code = edits(before, after)
     layers = [*_walk(before.layers, after.layers, ("norm layers",)), *_walk(_parts(before), _parts(after), ("layers",))]
     return [*changes(before.plan, after.plan), *code] or layers
-
-
-def merged(found: Sequence[Change]) -> Iterator[Change]:
-    """The same change to several entries of a section as one, which names them all: `models.{a, b}.seeds`."""
-    alike = defaultdict[object, list[Change]](list)
-    for change in found:
-        section, *rest = change.where
-        alike[(section, *rest[1:], change.before, change.after) if rest[1:] else id(change)].append(change)
-    for first, *others in alike.values():
-        if others:
-            names = ", ".join(str(change.where[1]) for change in (first, *others))
-            first = replace(first, where=(first.where[0], f"{{{names}}}", *first.where[2:]))
-        yield first
 
 
 def _parts(version: Version) -> dict[str, dict[str, Any]]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from hypotest.plan.pilots import seeds_of, with_seeds
-from hypotest.registration.changes import Change, merged, version_changes
+from hypotest.registration.changes import Change, version_changes
 from hypotest.registration.lock import Attempts, LaterReads, Lock, LockEntry, Run, Stamp, Version
 from hypotest.registration.timestamps import Reply
 from hypotest.reporting.blocks import Block, bullets, facts, faint, heading, lines, paragraph, table
@@ -54,6 +54,20 @@ def history_section(lock: Lock, current: Version | None, wording: Wording) -> It
         yield heading(f"Since the pilot of {moment(draft.time)}", 2)
         found = version_changes(draft, replace(current, plan=with_seeds(current.plan, seeds_of(draft.plan))))
         yield _diff(found) if found else paragraph("The plan is as it was piloted, but for the seeds.")
+
+
+def merged(found: Sequence[Change]) -> Iterator[Change]:
+    """The same change to several entries of a section as one, which names them all: `models.{a, b}.seeds`."""
+
+    def but_for_the_entry(change: Change) -> object:
+        return (change.where[0], change.where[2:], change.before, change.after) if change.where[2:] else id(change)
+
+    for alike in grouped(found, but_for_the_entry):
+        first = alike[0]
+        if alike[1:]:
+            names = ", ".join(str(change.where[1]) for change in alike)
+            first = replace(first, where=(first.where[0], f"{{{names}}}", *first.where[2:]))
+        yield first
 
 
 def _diff(found: Sequence[Change]) -> Block:

@@ -1,6 +1,7 @@
 """How the changes between two versions are told."""
 
-from hypotest.registration.changes import Change, merged
+from hypotest.registration.changes import Change
+from hypotest.reporting.sections.record import merged
 
 
 def test_one_change_to_several_entries_is_told_once_with_all_their_names():
