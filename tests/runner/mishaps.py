@@ -16,7 +16,7 @@ from tests.sources.networks.studies import digits_file, write_plan
 NET = """
 import os, signal, time
 from pathlib import Path
-import torch
+import safetensors.torch, torch
 
 HERE = Path(__file__).parent
 steps = []
@@ -32,17 +32,30 @@ class Net(torch.nn.Sequential):
             with open(HERE / "steps", "a") as log:
                 log.write("x")
             if len(steps) == 7:  # in the third epoch
-                mishap()
+                mishap(self)
             assert not (HERE / "broken").exists()
         return super().forward(x)
 
-def mishap():
+def is_saved(net):
+    for file in HERE.glob("trials/study/store/training/*.safetensors"):
+        try:
+            if safetensors.torch.load_file(file)["module/0.weight"].equal(net[0].weight):
+                return True
+        except (OSError, RuntimeError, safetensors.SafetensorError):  # another worker replaced or removed its own
+            pass
+    return False
+
+def mishap(net):
     for order in sorted(HERE.glob("do.*")):
         try:
             action = order.read_text()
             order.unlink()
         except FileNotFoundError:  # another worker took it
             continue
+        deadline = time.monotonic() + 120
+        while not is_saved(net):  # another thread writes the second epoch, however long the disk takes
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
         (HERE / "pid.tmp").write_text(str(os.getpid()))
         (HERE / "pid.tmp").replace(HERE / "pid")
         return exec(action)

@@ -84,7 +84,7 @@ def test_workers_end_with_the_command_and_the_next_goes_on(tmp_path, undisturbed
         wait_for(lambda: is_gone(worker))
     assert "Traceback" not in process.log.read_text()
     assert run(plan).equals(undisturbed)
-    assert steps_taken(tmp_path) <= STEPS + 1 + 3  # the other worker may lose the epoch in hand
+    assert steps_taken(tmp_path) <= STEPS + 1 + 2 * 3  # the other may lose the epoch in hand and one unsaved
 
 
 @pytest.mark.slow
@@ -121,7 +121,8 @@ def test_a_disk_that_fills_up_at_any_write_loses_nothing(tmp_path, undisturbed, 
             assert "No space left on device" in str(error)
             failures += 1
     assert failures > 30 and trials.equals(undisturbed)
-    assert steps_taken(tmp_path) <= 2 * STEPS + 3  # each epoch once to no avail, and once for good
+    # A failed write is noticed after the next epoch. So an epoch is taken twice to no avail at most, and once for good.
+    assert steps_taken(tmp_path) <= 3 * STEPS
     assert list(tmp_path.rglob("*.tmp")) == []
 
 
