@@ -1,5 +1,8 @@
 """A file whose rows or columns are in doubt is refused, with the line and the cause."""
 
+import io
+
+import polars as pl
 import pytest
 
 from hypotest.plan.reading.file import PlanFile
@@ -7,11 +10,13 @@ from hypotest.plan.reading.loading import load_plan
 from hypotest.sources.tables.collector.importing import import_table
 from hypotest.spec.errors import InputError
 
+pl.DataFrame({"seed": [0], "a": 1, "b": 2}).write_parquet(PARQUET := io.BytesIO())
 DAMAGED = {
     "empty": ("\n", "results.csv: this file is empty"),
     "binary": (b"seed\x00\x01\x02", "results.csv: this file is not text"),
     "a workbook": (b"PK\x03\x04...", "results.csv: this workbook or archive is damaged"),
     "parquet cut off": (b"PAR1 and no more", "results.csv: this Parquet file is damaged"),
+    "parquet with a damaged name": (PARQUET.getvalue().replace(b"seed", b"s\xffed"), "results.csv: this Parquet"),
     "only a header": ("seed,a,b\n", "results.csv: this table has no rows"),
     "unquoted decimal commas": ("seed,a,b\n0,1,2\n1,0,9,0,8\n", "results.csv:3: this row has 5 cells"),
     "a comma spills into an empty column": (
