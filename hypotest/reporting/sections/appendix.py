@@ -94,14 +94,16 @@ def _further_statistics(hypotheses: list[HypothesisResult], analysis: Analysis) 
         ("By the prior’s width", 19),
         ("Student-t model", 22),
     ]
-    kept = len(columns) - (not any(row[-1] for row in rows))
+    has_robust = any(row[-1] for row in rows)
+    kept = len(columns) - (not has_robust)
+    robust = " The Student-t model takes the same, and gives a median and a 95% credible interval." * has_robust
     yield heading("Further statistics", 2)
     yield table(columns[:kept], (row[:kept] for row in rows)) | {"tight": True}
     yield caption(
-        "Tests against zero, Bayes factors and the Student-t model take the seeds alone, or one network’s examples, "
-        "and the sides as written, with any constant. The curve is the Bayes factor’s logarithm for prior widths from "
-        "0.1 to 2.8, and under it is the range of the comparison’s posterior probability. The Student-t model gives "
-        f"a median and a 95% credible interval. Of over {MOST_COMPARISONS} comparisons, the deciding one is listed."
+        "Tests against zero and Bayes factors take the seeds alone, or one network’s examples, and the sides as "
+        f"written, with any constant.{robust} The curve is the Bayes factor’s logarithm for prior widths from "
+        "0.1 to 2.8, and under it is the range of the comparison’s posterior probability. "
+        f"Of over {MOST_COMPARISONS} comparisons, the deciding one is listed."
     )
 
 
