@@ -51,8 +51,7 @@ def study(folder):
 
 
 @pytest.fixture(scope="module")
-def further(folder, study):
-    """A second plan of the same name finds the first one's class statistics in the store."""
+def further(folder):
     conditions = {name: swap | {"estimator": "ema"} for name, swap in SWAPS.items()}
     plan = write_plan(
         folder / "further",
@@ -62,7 +61,7 @@ def further(folder, study):
         seeds=None,
         analysis={"unit": "example"},
     )
-    return accuracies(hypotest.run(plan, folder))
+    return accuracies(hypotest.run(plan, plan.parent))
 
 
 def test_the_published_accuracy_and_the_swaps_on_a_part_of_the_images(reference_data, tmp_path):
