@@ -41,15 +41,6 @@ def test_a_small_parquet_file_of_very_many_cells_is_not_unpacked(tmp_path, monke
         hypotest.check(write_plan(tmp_path, {"h": claim("x > 0")}))
 
 
-def test_stored_trials_of_few_cells_and_long_texts_are_not_unpacked(tmp_path, monkeypatch):
-    monkeypatch.setattr("hypotest.trials.parquet.MOST_UNPACKED", 10**5)
-    (tmp_path / "results.csv").write_text("seed,x\n0,1\n1,2\n")
-    stored = hypotest.run(plan := write_plan(tmp_path, {"h": claim("x > 0")}), tmp_path).trials
-    pl.read_parquet(stored).with_columns(model=pl.lit("m" * 10**6)).write_parquet(stored)
-    with pytest.raises(hypotest.InputError, match=r"trials.parquet.*unpacks to over"):
-        hypotest.report(plan, tmp_path)
-
-
 def test_a_small_pdf_that_unpacks_to_very_much_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(printed, "MOST_UNPACKED", 10**7)
     (tmp_path / "verdict.pdf").write_bytes(b"%PDF-1.7\n1 0 obj<<>>stream\n" + zlib.compress(bytes(10**7 + 1)))

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import polars as pl
+import pyarrow as pa
+from pyarrow import parquet
 
 from hypotest.files import decode, read_at_most
 from hypotest.plan.patterns import Match
@@ -17,10 +19,11 @@ from hypotest.sources.tables.formats.records import Rows, lists_in, records_in, 
 from hypotest.sources.tables.formats.sheets import LINE, NoRowsError, Sheet, Wanted, sheet_of, tidied
 from hypotest.sources.tables.formats.stacked import without_tuples
 from hypotest.spec.errors import InputError
-from hypotest.trials.parquet import read_parquet
+from hypotest.trials import parquet as limited
 
 _FORMATS = "Save it as CSV, TSV, JSON, Parquet or an Excel workbook."
 MOST_BYTES = 1_000_000_000
+MOST_UNPACKED = 2_000_000_000
 _SMALLER = "Export only the runs and columns that the plan needs."
 
 
@@ -97,9 +100,22 @@ def _parquet(path: Path, content: bytes) -> Sheet:
             yield name, column.cast(pl.String)
 
     try:
-        columns = [pair for column in read_parquet(content, path, _SMALLER) for pair in flat(column, column.name)]
+        columns = [pair for column in _unpacked(content, path) for pair in flat(column, column.name)]
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         problem = f"this Parquet file is damaged: {str(error).splitlines()[0]}."
         raise InputError(problem, "Export or download it again.", file=path) from None
     cells = pl.DataFrame({str(i): column for i, (_, column) in enumerate(columns)}).with_row_index(LINE, 1)
     return sheet_of(path, [name for name, _ in columns], tidied(cells))
+
+
+def _unpacked(content: bytes, path: Path) -> pl.DataFrame:
+    """Texts and nested values can make a table large that has few cells."""
+    try:
+        footer = parquet.read_metadata(io.BytesIO(content))
+    except (pa.ArrowException, UnicodeDecodeError) as error:
+        raise OSError(error) from None
+    size = sum(footer.row_group(group).total_byte_size for group in range(footer.num_row_groups))
+    if footer.num_rows * footer.num_columns > limited.MOST_CELLS or size > MOST_UNPACKED:
+        problem = f"this table unpacks to over {limited.MOST_CELLS:,} cells or {MOST_UNPACKED // 10**9} GB."
+        raise InputError(problem, _SMALLER, file=path)
+    return pl.read_parquet(io.BytesIO(content))
