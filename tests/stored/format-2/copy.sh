@@ -1,0 +1,1 @@
+cp "saved-$1.safetensors" "$2/last.safetensors"

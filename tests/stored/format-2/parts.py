@@ -1,0 +1,5 @@
+from torch import nn
+
+
+def head():
+    return nn.Linear(6, 3)
