@@ -4,8 +4,11 @@ READY := .venv/.installed
 
 .PHONY: demo test lint install
 
+# This repeats a study that has already been run, and its lock notes that. So it works on a copy.
 demo: $(READY)
-	$(BIN)/hypotest run preregistrations/digits.yaml --out build/demo
+	mkdir -p build/demo
+	test -e build/demo/digits.lock || cp preregistrations/digits.yaml preregistrations/digits.lock build/demo/
+	$(BIN)/hypotest run build/demo/digits.yaml --out build/demo
 
 # Files keep the order that tests/conftest.py gives them. Sorted by their number of tests, the slowest would run last and alone.
 # Three processes also suit two cores, as the tests of workers and of Slurm spend time waiting.

@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 import hypotest
 from hypotest.cli.commands import app
+from hypotest.registration.lock import Lock
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -56,7 +57,7 @@ def test_the_paper_scale_plans_pass_their_check_without_any_data(tmp_path, name,
     assert [warning.partition(",")[0] for warning in check.warnings] == ["Not there yet"]
 
 
-def test_the_demo_adds_nothing_to_its_lock(tmp_path):
+def test_the_demo_works_on_a_copy_whose_lock_notes_a_rerun(tmp_path):
     class StartedError(Exception):
         pass
 
@@ -64,10 +65,12 @@ def test_the_demo_adds_nothing_to_its_lock(tmp_path):
         if progress.fraction is not None:
             raise StartedError
 
+    assert "run build/demo/digits.yaml --out build/demo" in (ROOT / "Makefile").read_text()
     folder = shutil.copytree(ROOT / "preregistrations", tmp_path / "preregistrations")
     with pytest.raises(StartedError):
         hypotest.run(folder / "digits.yaml", tmp_path, progress=stop_at_the_first_trial)
-    assert (folder / "digits.lock").read_bytes() == (ROOT / "preregistrations/digits.lock").read_bytes()
+    lock = Lock.read(folder / "digits.lock")
+    assert lock.entries[:-1] == Lock.read(ROOT / "preregistrations/digits.lock").entries and lock.runs[-1].is_rerun
 
 
 def shortened(plan):

@@ -11,10 +11,15 @@ from polars.testing import assert_frame_equal
 import hypotest
 from hypotest.cli.results import show_verification
 from tests.sources.networks.studies import count_work
-from tests.study.results import text_of
+from tests.study.results import page_texts, text_of
+from tests.study.test_verify import attached
 
 STORED = Path(__file__).parent / "stored"
-SOUND = pytest.mark.parametrize("plan", sorted(STORED.glob("format-1/*.yaml")), ids=lambda plan: plan.stem)
+SOUND = pytest.mark.parametrize(
+    "plan",
+    [plan for plan in sorted(STORED.glob("format-?/*.yaml")) if plan.stem != "unfinished"],
+    ids=lambda plan: plan.stem,
+)
 WITH_OWN_CODE = ("networks", "own-code", "by-class")
 """Their stores do not say what the code read, so its trials are made again."""
 FLAWED = {
@@ -27,6 +32,17 @@ FLAWED = {
 }
 
 
+@pytest.fixture(autouse=True)
+def variable_of_the_stored_commands(monkeypatch):
+    monkeypatch.setenv("STORED_VARIANT", "small")
+
+
+@pytest.fixture
+def second(tmp_path):
+    """A copy of the studies of format 2."""
+    return shutil.copytree(STORED / "format-2", tmp_path / "copy")
+
+
 def findings(path):
     verdicts = json.loads(path.read_text("utf-8"))
     rows = [
@@ -35,7 +51,7 @@ def findings(path):
     return rows, [claim["name"] for claim in verdicts["withdrawn"]]
 
 
-@pytest.mark.parametrize("pdf", sorted(STORED.glob("format-1/analysis/**/*.pdf")), ids=lambda pdf: pdf.parent.name)
+@pytest.mark.parametrize("pdf", sorted(STORED.glob("format-?/analysis/**/*.pdf")), ids=lambda pdf: pdf.parent.name)
 def test_its_pdf_verifies_and_exports(pdf, tmp_path):
     verification = hypotest.verify(pdf)
     assert verification.problems == verification.outdated == ()
@@ -54,6 +70,8 @@ def test_it_reports_and_runs_with_the_same_findings(plan, tmp_path, monkeypatch)
     stored, is_remade = pl.read_parquet(plan.parent / result.trials.relative_to(folder)), plan.stem in WITH_OWN_CODE
     assert_frame_equal(pl.read_parquet(result.trials), stored, check_exact=not is_remade, rel_tol=1e-3)
     assert bool(work) == is_remade
+    assert is_remade or not (result.runs and result.runs.made)
+    assert plan.parent.name == "format-1" or hypotest.verify(result.pdf).complete
     assert (folder / plan.name).with_suffix(".lock").read_text().startswith(plan.with_suffix(".lock").read_text())
 
 
@@ -102,3 +120,95 @@ def test_a_table_plan_without_seeds_verifies_as_confirmatory_and_is_exploratory_
     verification = hypotest.verify(folder / "analysis/open-seeds/verdict.pdf")
     assert verification.passed and "exploratory, not confirmatory" in verification.outdated[0]
     assert hypotest.report(folder / "open-seeds.yaml", folder).verdicts["claim"].status == "exploratory"
+
+
+def edit(file, old, new):
+    file.write_text(file.read_text().replace(old, new))
+
+
+def test_a_stored_timestamp_stays_trusted():
+    found = hypotest.verify(STORED / "format-2/analysis/stamped/verdict.pdf", trust=STORED / "format-2/root.pem")
+    assert [(stamp.is_trusted, stamp.gives_seeds) for stamp in found.timestamps] == [(True, True)]
+
+
+def test_an_unfinished_study_resumes_with_only_its_missing_run(second):
+    assert hypotest.report(second / "unfinished.yaml", second).verdicts["gains"].verdict == "invalid"
+    (second / "mended").touch()
+    result = hypotest.run(second / "unfinished.yaml", second)
+    assert (result.runs.made, result.runs.reused) == (1, 3) and "1 retry" in result.verdicts.warnings[0]
+    assert (result.verdicts["gains"].verdict, result.verdicts["gains"].status) == ("supported", "confirmatory")
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "old", "harmful"),
+    [("commands", "levels.py", "base + gain", "base - gain"), ("functions", "mine.py", "image *", "1 + image *")],
+)
+def test_its_code_is_still_watched_and_its_runs_can_be_kept(second, name, file, old, harmful):
+    plan, original = second / f"{name}.yaml", (second / file).read_text()
+    edit(second / file, old, harmful)
+    for verb in (hypotest.run, hypotest.report):
+        with pytest.raises(hypotest.InputError, match=file):
+            verb(plan, second)
+    if name == "commands":
+        with pytest.raises(hypotest.InputError, match="the change affects the results"):
+            hypotest.amend(plan, "Tidied.", keep_runs=True, out=second)
+        (second / file).write_text(f"{original}print('Loaded.')\n")
+        hypotest.amend(plan, "A print.", keep_runs=True, out=second)
+    else:  # Another processor may round a replayed training otherwise.
+        (second / file).write_text(f"{original}print('Loaded.')\n")
+        hypotest.amend(plan, "A print.", keep_runs=True, replay=False, out=second)
+    result = hypotest.run(plan, second)
+    assert result.runs.made == 0 and {h.status for h in result.verdicts} == {"confirmatory"}
+    assert file in result.attached_code and hypotest.verify(result.pdf).complete
+
+
+def test_added_seeds_leave_the_verdict_of_its_report_on_the_first_page(second):
+    edit(plan := second / "commands.yaml", "seeds: 2", "seeds: 3")
+    stated = json.loads((second / "analysis/commands/verdict.json").read_text())["hypotheses"][0]
+    hypotest.amend(plan, "A reviewer asked.", out=second)
+    result = hypotest.run(plan, second)
+    registered = result.verdicts["gains"].registered
+    assert (registered.verdict, registered.n, registered.p_value) == ("supported", 2, stated["p_skew_adjusted"])
+    assert (result.runs.made, result.runs.reused) == (2, 4)
+
+
+def test_a_run_without_the_store_can_only_be_called_a_rerun(second, tmp_path):
+    result = hypotest.run(second / "command-looks.yaml", tmp_path / "elsewhere")
+    assert (
+        "This is a rerun" in page_texts(result.pdf)[0] and "does not record their values" in page_texts(result.pdf)[0]
+    )
+    assert result.verdicts["gains"].status == "confirmatory"
+
+
+def test_a_lock_with_the_unsalted_hash_of_a_variable_gives_no_anonymous_report(second):
+    with pytest.raises(hypotest.InputError, match="STORED_VARIANT"):
+        hypotest.report(second / "commands.yaml", second, anonymous=True)
+
+
+def test_the_credentials_in_its_lock_stay_out_of_new_reports(tmp_path, monkeypatch):
+    def assert_clean(pdf):
+        everything = b"".join(attached(pdf).values()).decode(errors="replace") + text_of(pdf).replace(" ", "")
+        assert not any(secret in everything for secret in (key, "5ca1ab1e0ddba11c0ffee", "s3cretPassw0rd"))
+
+    folder, key = (
+        shutil.copytree(STORED / "format-2-keys", tmp_path / "copy"),
+        "0ddba11c0ffee5ca1ab1e0ddba11c0de5ca1ab1e",
+    )
+    plan = folder / "keys.yaml"
+    found = hypotest.verify(folder / "analysis/keys/verdict.pdf", copy=tmp_path / "clean.pdf")
+    assert found.passed and hypotest.verify(found.copy).passed
+    result = hypotest.report(plan, folder)
+    assert hypotest.verify(result.pdf).complete
+    for pdf in (found.copy, result.pdf, hypotest.register(plan, pdf=True).pdf):
+        assert_clean(pdf)
+
+    monkeypatch.setenv("WANDB_API_KEY", "rotated")
+    edit(plan, key, "${WANDB_API_KEY}")
+    edit(plan, "ada:s3cretPassw0rd@", "")
+    edit(folder / "train.py", '"5ca1ab1e0ddba11c0ffee5ca1ab1e0ddba11c0de"', "None")
+    amended = hypotest.amend(plan, "Keys out of the code.", keep_runs=True, out=folder)
+    assert amended.standing.status == {"gains": "confirmatory"} and key not in str(amended.changes)
+    result = hypotest.run(plan, folder)
+    assert result.runs.made == 0 and result.attached_code == ("levels.py", "train.py")
+    assert hypotest.verify(result.pdf).complete
+    assert_clean(result.pdf)

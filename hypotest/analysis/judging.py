@@ -1,5 +1,6 @@
 """A whole design's verdicts from its measurements, look after look."""
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
 from importlib.metadata import version
@@ -84,9 +85,9 @@ class _Evaluator:
         for position, claim in enumerate(design.claims):
             history = list(self._histories[position].values())
             notes = [*unreachable[position].values(), *self._later_failures(history[-1])]
-            yield hypothesis_result(
-                history, self._statuses.status[claim.name], self.awaited.get(position), notes, sample
-            )
+            status = self._statuses.status[claim.name]
+            result = hypothesis_result(history, status, self.awaited.get(position), notes, sample)
+            yield dataclasses.replace(result, registered=self._statuses.registered(claim.name))
 
     def _later_failures(self, last: Judgement) -> Iterator[str]:
         """Controls that held on the seeds which decided a verdict, and failed on later ones."""

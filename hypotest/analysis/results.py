@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from hypotest.plan.schema import adapter
-from hypotest.registration.status import Status, Withdrawn
+from hypotest.registration.status import Registered, Status, Withdrawn
 from hypotest.spec.analysis import Analysis, Relation, Verdict
 from hypotest.spec.flaws import Acceptable
 from hypotest.stats.bounds import Bounds
@@ -206,6 +206,8 @@ class HypothesisResult:
     name: str
     verdict: Verdict
     status: Status
+    registered: Registered | None = None
+    """Its verdict as it was registered, if it has been altered since, or its runs were made again."""
     null: str
     alternative: str
     predict: tuple[str, ...]

@@ -25,7 +25,7 @@ def show_check(check: Check) -> None:
     if check.work:
         console.print(f"Work: {'; '.join(_work(check.work))}.")
     if check.work and check.work.files_to_lock:
-        console.print(f"With the commands, the lock holds {listing(check.work.files_to_lock, 12)}.")
+        console.print(f"Inputs known so far: {listing(check.work.files_to_lock, 12)}. Runs add what they read.")
     for status in dict.fromkeys(check.standing.status.values()):
         names = [name for name, other in check.standing.status.items() if other == status]
         console.print(f"{status.capitalize()}: {', '.join(names)}.")

@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-    epilog="Exit status: 0 when the work is done, whatever the verdicts; 1 when it failed; 2 for bad input.",
+    epilog="Exit status: 0 when the work is done, whatever the verdicts; 1 when it or a run failed; 2 for bad input.",
 )
 
 PlanArgument = Annotated[Path, typer.Argument(metavar="PLAN", help="The plan's YAML file.", show_default=False)]
@@ -30,6 +30,21 @@ AnonymousOption = Annotated[
 ]
 TimestampOption = Annotated[
     str | None, typer.Option(metavar="URL", help="Send the hash, and nothing else, to this RFC 3161 authority to sign.")
+]
+DeviceOption = Annotated[str, typer.Option(metavar="auto|cpu|cuda|mps", help="Where networks and commands run.")]
+WorkersOption = Annotated[
+    int | None, typer.Option(metavar="N", help="Networks or commands at a time, spread over the GPUs or the cores.")
+]
+ThreadsOption = Annotated[int | None, typer.Option(metavar="N", help="CPU threads for each of them.")]
+ExecutorOption = Annotated[str, typer.Option(metavar="local|slurm", help="This machine, or a job array.")]
+PartitionOption = Annotated[str | None, typer.Option(metavar="NAME", help="Slurm: the partition.")]
+GpusOption = Annotated[int | None, typer.Option(metavar="N", help="Slurm: GPUs for each task; by default none.")]
+TimeOption = Annotated[
+    str | None, typer.Option(metavar="T", help="Slurm: minutes or H:M:S until a task is requeued; by default 60.")
+]
+MemoryOption = Annotated[str | None, typer.Option(metavar="SIZE", help="Slurm: memory for each task, such as 16G.")]
+SbatchOption = Annotated[
+    list[str] | None, typer.Option(metavar="KEY=VALUE", help="Slurm: another option of sbatch; may be repeated.")
 ]
 
 
@@ -108,39 +123,68 @@ def amend(
     plan: PlanArgument,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Why it changed; printed in the report.")],
     timestamp: TimestampOption = None,
+    keep_runs: Annotated[
+        bool, typer.Option("--keep-runs", help="Keep runs whose inputs changed, if a replay gives equal values.")
+    ] = False,
+    no_replay: Annotated[
+        bool, typer.Option("--no-replay", help="Keep them without a replay; the report's first page says so.")
+    ] = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The folder that holds trials/; by default the last run's.")
+    ] = None,
+    device: DeviceOption = "auto",
+    workers: WorkersOption = None,
+    threads: ThreadsOption = None,
+    executor: ExecutorOption = "local",
+    partition: PartitionOption = None,
+    gpus: GpusOption = None,
+    time: TimeOption = None,
+    memory: MemoryOption = None,
+    sbatch: SbatchOption = None,
 ) -> None:
-    """Lock a changed plan, and record why."""
+    """Lock a changed plan or changed inputs, and record why.
+
+    The options from --device on say how a replay runs, as they do for "hypotest run".
+    """
     from hypotest import study
+    from hypotest.cli.progress import progress
     from hypotest.cli.results import show_registration
 
     with _exit_status():
-        show_registration(study.amend(plan, reason, timestamp=timestamp))
+        slurm = _slurm(executor, partition=partition, gpus=gpus, time=time, memory=memory, sbatch=sbatch or None)
+        with progress() as listener:
+            registration = study.amend(
+                plan,
+                reason,
+                timestamp=timestamp,
+                keep_runs=keep_runs,
+                replay=not no_replay,
+                out=out,
+                device=device,
+                workers=workers,
+                threads=threads,
+                executor=slurm,
+                progress=listener,
+            )
+        show_registration(registration)
 
 
 @app.command()
 def run(
     plan: PlanArgument,
     out: OutOption = Path(),
-    device: Annotated[str, typer.Option(metavar="auto|cpu|cuda|mps", help="Where networks and commands run.")] = "auto",
+    device: DeviceOption = "auto",
     pilot: Annotated[
         int | None, typer.Option(metavar="N", help="Try the plan on N other seeds; it stays open to change.")
     ] = None,
-    workers: Annotated[
-        int | None, typer.Option(metavar="N", help="Networks or commands at a time, spread over the GPUs or the cores.")
-    ] = None,
-    threads: Annotated[int | None, typer.Option(metavar="N", help="CPU threads for each of them.")] = None,
-    executor: Annotated[str, typer.Option(metavar="local|slurm", help="This machine, or a job array.")] = "local",
-    partition: Annotated[str | None, typer.Option(metavar="NAME", help="Slurm: the partition.")] = None,
-    gpus: Annotated[int | None, typer.Option(metavar="N", help="Slurm: GPUs for each task; by default none.")] = None,
-    time: Annotated[
-        str | None, typer.Option(metavar="T", help="Slurm: minutes or H:M:S until a task is requeued; by default 60.")
-    ] = None,
-    memory: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="Slurm: memory for each task, such as 16G.")
-    ] = None,
-    sbatch: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Slurm: another option of sbatch; may be repeated.")
-    ] = None,
+    workers: WorkersOption = None,
+    threads: ThreadsOption = None,
+    executor: ExecutorOption = "local",
+    partition: PartitionOption = None,
+    gpus: GpusOption = None,
+    time: TimeOption = None,
+    memory: MemoryOption = None,
+    sbatch: SbatchOption = None,
     anonymous: AnonymousOption = False,
 ) -> None:
     """Lock a new plan, run its trials, and write the report."""
@@ -165,6 +209,8 @@ def run(
         from hypotest.cli.results import show_result
 
         show_result(result)
+        if result.runs and result.runs.failed:
+            raise typer.Exit(1)
 
 
 @app.command()

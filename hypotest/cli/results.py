@@ -11,9 +11,10 @@ from rich.text import Text
 from hypotest.analysis.results import Verdicts
 from hypotest.cli.console import plain_console, warn
 from hypotest.reporting.grouping import grouped, last_sentence
-from hypotest.reporting.numbers import estimate, moment, p_value, size, stated
+from hypotest.reporting.numbers import estimate, p_value, size, stated
+from hypotest.reporting.sections.overview import withdrawn_remark
 from hypotest.reporting.sentences import controls, tally
-from hypotest.spec.wording import counted, plain
+from hypotest.spec.wording import counted, moment, plain
 from hypotest.study import Export, Registration, Result, Verification
 from hypotest.study.verifying import Timestamp
 
@@ -42,6 +43,8 @@ def show_registration(registration: Registration) -> None:
         console.print(registration.stamp)
     for change in registration.changes:
         console.print(f"  {change}")
+    if registration.kept_runs:
+        console.print(str(registration.kept_runs))
     for name, status in registration.standing.status.items():
         console.print(f"{status:<14}{name}")
     for claim in registration.standing.withdrawn:
@@ -49,7 +52,8 @@ def show_registration(registration: Registration) -> None:
     warn(console, (*registration.standing.notes, *registration.warnings))
     if registration.pdf:
         console.print(f'Wrote {registration.pdf}. Once it is uploaded, cite it in the plan: "registration: LINK".')
-    if registration.is_new and not registration.stamp and "confirmatory" in registration.standing.status.values():
+    is_unseen = not registration.kept_runs and "confirmatory" in registration.standing.status.values()
+    if registration.is_new and not registration.stamp and is_unseen:
         console.print("Commit and publish the lock before you run: that is the evidence of its date.")
 
 
@@ -59,6 +63,9 @@ def show_result(result: Result) -> None:
     warn(console, result.warnings)
     for path in result.attached_code:
         console.print(f"Attached to the report: {path}")
+    if result.runs:
+        again = " Give the same command again to retry the failed ones." if result.runs.failed else ""
+        console.print(f"{result.runs}{again}")
     console.print(f"Report: {result.pdf}")
 
 
@@ -98,7 +105,8 @@ def show_verification(verification: Verification) -> None:
         console.print(f"\nChecked only in part: {told}.", style="bold yellow")
     elif not verification.outdated:
         console.print("\nVerified: the report follows from its plan and trials.", style="bold green")
-    cited = [stamp for stamp in verification.timestamps if stamp.gives_seeds] or verification.timestamps
+    judged = [stamp for stamp in verification.timestamps if stamp.is_of_judged_version]
+    cited = [stamp for stamp in judged if stamp.gives_seeds] or judged
     is_dated = any(stamp.is_trusted and stamp.precedes_runs for stamp in cited)
     date = "that this plan was the only one tried" if is_dated else "when the plan was written"
     console.print(f"That does not show that the trials were really measured, or {date}.")
@@ -107,6 +115,8 @@ def show_verification(verification: Verification) -> None:
 def _stamp_line(stamp: Timestamp) -> str:
     told = f"Version {stamp.version} was stamped {moment(stamp.time)} by {stamp.authority}"
     told += " (the seeds are from it)" * stamp.gives_seeds + " (after trials had run)" * (not stamp.precedes_runs)
+    if not stamp.is_of_judged_version:
+        told += " (it was amended afterwards, so this does not date the version that was judged)"
     if stamp.is_trusted:
         return f"Trusted authority: {told}."
     return (
@@ -135,7 +145,7 @@ def _show_verdicts(console: Console, verdicts: Verdicts) -> None:
         for reason in h.reasons[:_MOST_COMPARISONS]:
             console.print(f"{'':14}{reason}")
     for claim in verdicts.withdrawn:
-        console.print(f"{claim.fate:<14}{claim.name} (counts as p = 1)")
+        console.print(f"{claim.fate:<14}{claim.name} ({withdrawn_remark(claim, verdicts.analysis)})")
     own = list(dict.fromkeys(text for h in verdicts.hypotheses for text in h.warnings))
     # The first note of each kind stands for the others.
     told = [kind[0] for kind in grouped(own, last_sentence)][:_MOST_WARNINGS]

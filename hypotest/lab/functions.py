@@ -5,7 +5,7 @@ import importlib
 import sys
 import types
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +17,16 @@ from hypotest.spec.functions import function_of
 
 Locate = Callable[[str], Path]
 """A function from a path as the plan writes it to the file."""
+Around = Callable[[Path, str], AbstractContextManager[None]]
+"""Gives the block in which a function of that file is called. While the file itself is run, the name is empty."""
 
 
 class Code:
     """The user's code, as one study sees it. Each file runs once, and anew for the next study."""
 
-    def __init__(self, locate: Locate) -> None:
-        self.running: Path | None = None
-        """The file that is being run, or whose function is."""
+    def __init__(self, locate: Locate, around: Around = lambda path, function: nullcontext()) -> None:
         self.locate = locate
+        self._around = around
         self._modules: dict[Path, types.ModuleType] = {}
         self._roots: dict[Path, list[Path]] = {}
         self._neighbours: dict[Path, dict[str, types.ModuleType]] = {}
@@ -47,7 +48,7 @@ class Code:
     def call(self, written: str, /, *arguments: Any, **options: Any) -> Any:
         function = self.function(written)
         path = self.locate(function_of(written).file).resolve()
-        with self._beside(path), without_side_effects(), user_code(written):
+        with self._beside(path), without_side_effects(), user_code(written), self._around(path, written):
             return function(*arguments, **options)
 
     def _module(self, path: Path) -> types.ModuleType:
@@ -77,7 +78,12 @@ class Code:
         code, roots = compile(path.read_bytes(), path, "exec"), self._roots.setdefault(path.parent, [path.parent])
         while True:
             try:
-                with self._beside(path), without_side_effects(), global_stream(0, "user's file"):
+                with (
+                    self._beside(path),
+                    without_side_effects(),
+                    global_stream(0, "user's file"),
+                    self._around(path, ""),
+                ):
                     return exec(code, vars(module))
             except ModuleNotFoundError as error:
                 root = next((folder.parent for folder in path.parents if folder.name == error.name), path.parent)
@@ -93,11 +99,10 @@ class Code:
         sys.modules.update({name: module for name, module in neighbours.items() if name not in before})
         sys.path[:0] = map(str, roots)
         sys.dont_write_bytecode = True
-        outer, self.running = self.running, path
         try:
             yield
         finally:
-            sys.dont_write_bytecode, self.running = bytecode, outer
+            sys.dont_write_bytecode = bytecode
             for root in roots:
                 with suppress(ValueError):  # the code may have rewritten the path
                     sys.path.remove(str(root))

@@ -19,7 +19,7 @@ from hypotest.spec.unlearning.scrub import Scrub
 from hypotest.spec.unlearning.ssd import Ssd
 from hypotest.spec.unlearning.weight_noise import WeightNoise
 
-FORMAT = 2
+FORMAT = 3
 """The format of the lock entries, manifests and reports that this release writes."""
 
 

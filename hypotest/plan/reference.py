@@ -114,6 +114,7 @@ def top_level() -> tuple[Key, ...]:
         "data": data.Data,
         "table": str | Table,
         "seeds": int | tuple[int, ...],
+        "inputs": tuple[str, ...],
         "accept": tuple[Acceptable, ...],
     }
     required = {"format", "hypotheses"}

@@ -71,6 +71,11 @@ class Acceptance(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class SharedInputs(Options):
+    inputs: tuple[str, ...] = option("Files, folders or patterns that are inputs of all commands and functions", ())
+
+
+@dataclass(frozen=True, kw_only=True)
 class Plan(Options):
     format: Literal[1]
     title: str
@@ -92,6 +97,7 @@ class Plan(Options):
     """In a plan of commands that write results, each listed model has one of these, and one of the next."""
     results: dict[str, Table] = field(default_factory=dict)
     accept: tuple[Acceptable, ...] = ()
+    inputs: tuple[str, ...] = ()
 
     def accepted(self, hypothesis: Hypothesis) -> frozenset[Acceptable]:
         return frozenset((*self.accept, *hypothesis.accept))
@@ -150,6 +156,7 @@ KEYS = {
     "table": "In the place of data and conditions: files of results from another program",
     "seeds": "A count (5 is 0 to 4), a list, or {count: N, from: timestamp}; required but for one checkpoint or a "
     "retrospective table",
+    "inputs": 'Files, folders or patterns that are inputs of all commands and functions; "!NAME" leaves one out',
     "splits": "Named parts of the training or the test images",
     "models": "Named recipes, each of which gives one network a seed",
     "conditions": "Named things to do to a finished network or its images",

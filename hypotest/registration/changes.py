@@ -1,15 +1,14 @@
 """What differs between two versions of a plan."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from hypotest.plan.schema import Plan
-from hypotest.registration.code import CodeFile, Scripts
-from hypotest.registration.lock import Version
+from hypotest.registration.entries import Version
+from hypotest.registration.inputs import MISSING, InputChange
 from hypotest.spec.errors import Where
 from hypotest.spec.options import Arguments, as_written
-from hypotest.spec.wording import listing
 
 
 @dataclass(frozen=True)
@@ -42,8 +41,8 @@ def differences(one: Any, other: Any) -> list[Change]:
 
 
 def version_changes(before: Version, after: Version) -> list[Change]:
-    """The plan's changes and its code's. Failing those, other layers, as after an update of a library of networks."""
-    code = edits(before, after)
+    """The changes to the plan and to its inputs. Failing those, other layers, as after an update of a library."""
+    code = list(map(input_change, after.input_changes))
     layers = [*_walk(before.layers, after.layers, ("norm layers",)), *_walk(_parts(before), _parts(after), ("layers",))]
     return [*changes(before.plan, after.plan), *code] or layers
 
@@ -52,35 +51,10 @@ def _parts(version: Version) -> dict[str, dict[str, Any]]:
     return {model: {part.name: as_written(part) for part in parts} for model, parts in version.parts.items()}
 
 
-def edits(before: Version, after: Version) -> list[Change]:
-    """The changes to the user's code and to what it reads."""
-    return [*code_changes(before.code, after.code), *script_changes(before.scripts, after.scripts)]
-
-
-def script_changes(before: Iterable[Scripts], after: Iterable[Scripts]) -> list[Change]:
-    """The files of a model's command that were edited, added or removed."""
-    earlier, found = {model: scripts for scripts in before for model in scripts.models}, dict[Change, None]()
-    for scripts in after:
-        now = scripts.contents
-        for then in (other.contents for other in dict.fromkeys(earlier.get(name, scripts) for name in scripts.models)):
-            for name in (name for name in then | now if then.get(name) != now.get(name)):
-                digests = (own[name][:12] if name in own else None for own in (then, now))
-                found[Change((f"{name}, which a command uses",), *digests)] = None
-    return list(found)
-
-
-def code_changes(before: Iterable[CodeFile], after: Iterable[CodeFile]) -> list[Change]:
-    """The edits to files that both name, and to the files that those read."""
-    found, earlier = [], {file.path: file for file in before}
-    for now in after:
-        then = earlier.get(now.path, now)
-        if then.digest != now.digest:
-            found.append(Change((f"{now.path}, or a file that it imports",), then.digest[:12], now.digest[:12]))
-        elif then.revision != now.revision:
-            edited = listing((read.path for read in now.reads if read not in then.reads), 3) or "a file"
-            revisions = (file.revision[:12] or "as first locked" for file in (then, now))
-            found.append(Change((f"{edited}, which {now.path} reads",), *revisions))
-    return found
+def input_change(change: InputChange) -> Change:
+    length = None if change.kind == "package" else 12
+    before, after = (None if digest == MISSING else digest[:length] for digest in (change.before, change.after))
+    return Change((change.label,), before, after)
 
 
 def flow(value: Any) -> str:

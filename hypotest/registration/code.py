@@ -4,13 +4,11 @@ import ast
 import dataclasses
 import hashlib
 import io
-import itertools
 import tokenize
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,48 +29,20 @@ FUNCTION_KEYS = ("architecture", "function", "apply", *(kind.key for kind in _KI
 """The options whose value may be `file.py:function`."""
 
 
-@dataclass(frozen=True, order=True)
-class Read:
-    """A file that the user's code opened or imported, beyond those that `covered` finds."""
-
-    path: str
-    """The path from the plan's folder."""
-    digest: str
-    """The digest is empty for a file that the code wrote itself, which is no input."""
-
-
 @dataclass(frozen=True, kw_only=True)
 class CodeFile:
+    """A Python file that the plan names. Its digest and revision together name one state of its inputs."""
+
     path: str
     """The path as the plan writes it."""
     digest: str
-    """The digest of the file, and of the files beside it that it imports."""
-    reads: tuple[Read, ...] = ()
+    """What stands for the file in the keys of stored work: the digest that it had when that work was first made."""
     revision: str = ""
-    """Tells apart the contents that the files which it reads have had. Empty for those first locked."""
+    """Tells apart the states of its other inputs. It is empty for the first."""
 
-
-@dataclass(frozen=True, kw_only=True)
-class Scripts:
-    """The files that the commands of these models run or read."""
-
-    models: tuple[str, ...]
-    files: tuple[Read, ...]
-    variables: tuple[Read, ...] = ()
-    """The environment variables in the commands, with digests of their values, unless those are paths."""
-
-    @cached_property
-    def contents(self) -> dict[str, str]:
-        """The digests by `known_as`."""
-        return {
-            name: "".join(sorted(file.digest for file in files))
-            for name, files in itertools.groupby(sorted((*self.files, *self.variables), key=known_as), known_as)
-        }
-
-
-def known_as(file: Read) -> str:
-    """A command's file with its folder's name. Where that lies may differ between machines."""
-    return "/".join(file.path.split("/")[-2:])
+    @property
+    def full_revision(self) -> str:
+        return self.digest + self.revision
 
 
 def functions_of(options: Any) -> dict[str, str]:
@@ -93,13 +63,17 @@ def functions_with_options(plan: Plan) -> Iterator[tuple[Where, str, Any]]:
         yield from (((*where, key), function, options) for key, function in functions_of(options).items())
 
 
-def code_files(plan: Plan, folder: Path) -> tuple[CodeFile, ...]:
-    found: dict[str, CodeFile] = {}
+def function_files(plan: Plan, folder: Path) -> dict[str, Path]:
+    """Return the Python files that the plan names, by their paths as written. Raises if one is missing or invalid."""
+    files: dict[str, Path] = {}
     for where, function, _ in functions_with_options(plan):
-        if (written := function_of(function).file) not in found:
+        if (written := function_of(function).file) not in files:
             with blame(*where):
-                found[written] = CodeFile(path=written, digest=file_digest(expand(written, folder)))
-    return tuple(found[written] for written in sorted(found))
+                files[written] = path = expand(written, folder)
+                if not path.is_file():
+                    raise InputError(f"the Python file {path} does not exist.", "Paths start at the plan's folder.")
+                parsed(path.read_bytes(), path)
+    return dict(sorted(files.items()))
 
 
 def pinned(options: T, digests: Mapping[str, str]) -> T:
@@ -132,29 +106,6 @@ def digest_of(content: bytes, name: str) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def file_digest(path: Path) -> str:
-    """The digest of a Python file that a plan names, and of the files beside it that it imports."""
-    return joint_digest(digest_of(content, ".py") for content in covered(path).values())
-
-
-def joint_digest(digests: Iterable[str]) -> str:
-    return hashlib.sha256(b"".join(map(bytes.fromhex, digests))).hexdigest()
-
-
-def covered(path: Path) -> dict[Path, bytes]:
-    """The files that go into the digest of this one."""
-    if not path.is_file():
-        raise InputError(f"the Python file {path} does not exist.", "Paths start at the plan's folder.")
-    path = path.resolve()
-    contents: dict[Path, bytes] = {}
-    waiting = [path]
-    while waiting:
-        if (file := waiting.pop()) not in contents:
-            contents[file] = file.read_bytes().replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-            waiting += imported(parsed(contents[file], file), file, path.parent)
-    return contents
-
-
 def _bare(content: bytes) -> bytes:
     """Valid code without its comments and blank lines. The syntax tree would do more, but differs between Pythons."""
     encoding = tokenize.detect_encoding(io.BytesIO(content).readline)[0]
@@ -173,31 +124,3 @@ def parsed(content: bytes, file: Path) -> ast.Module:
     except (SyntaxError, ValueError) as error:
         problem = f"this is not valid Python: {getattr(error, 'msg', error)}."
         raise InputError(problem, "Correct it.", file=file, line=getattr(error, "lineno", None)) from None
-
-
-def imported(tree: ast.Module, file: Path, root: Path) -> Iterator[Path]:
-    """The files under `root`, or in a package around it, that the import statements in `tree` could load."""
-    modules = []
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            modules += [(root, alias.name) for alias in node.names]
-        elif isinstance(node, ast.ImportFrom) and node.level <= len(file.parents):
-            start = file.parents[node.level - 1] if node.level else root
-            modules += [(start, f"{node.module or ''}.{alias.name}") for alias in node.names]
-    # "from src.nets import blocks", inside src/, starts from the folder above that package.
-    packages = {folder.name: folder.parent for folder in reversed([root, *root.parents])}
-    modules += [
-        (packages[top], name)
-        for place, name in modules
-        if place == root and (top := name.partition(".")[0]) and top in packages
-    ]
-    for place, name in sorted(modules):
-        for part in filter(str.isidentifier, name.split(".")):
-            place /= part
-            yield from filter(_is_file, (place.with_suffix(".py"), place / "__init__.py"))
-
-
-def _is_file(path: Path) -> bool:
-    """Whether the file exists in this very case of letters, so that digests are the same on disks that ignore case."""
-    module = path.parent if path.name == "__init__.py" else path
-    return path.is_file() and module.name in (other.name for other in module.parent.iterdir())

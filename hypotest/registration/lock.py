@@ -4,167 +4,79 @@ import copy
 import hashlib
 import json
 import secrets
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from hypotest.files import decode, read_at_most, write_atomically
 from hypotest.plan.formats import FORMAT, analysis_of
-from hypotest.plan.schema import Plan, adapter
+from hypotest.plan.schema import adapter
 from hypotest.plan.stamped_seeds import awaits_stamp, with_first_seed
-from hypotest.registration.code import CodeFile, Read, Scripts
-from hypotest.registration.inventory import Inventory
+from hypotest.registration.credentials import PLACEHOLDER, redacted
+from hypotest.registration.entries import (
+    ENTRY_CLASSES,
+    Attempt,
+    Attempts,
+    Event,
+    Failure,
+    LockEntry,
+    Observation,
+    Run,
+    Stamp,
+    Version,
+)
+from hypotest.registration.inputs import DROPPED, Input, InputKey
+from hypotest.registration.migration import Migration
 from hypotest.registration.sealing import Seals
-from hypotest.spec.conditions.anatomy import Part
 from hypotest.spec.errors import InputError, RunError
 from hypotest.spec.options import as_written
 from hypotest.version import __version__
+
+E = TypeVar("E", bound=LockEntry)
 
 MOST_BYTES = 500_000_000
 _RESTORE = "A lock is never edited by hand. Restore it from version control or a backup."
 
 
-@dataclass(frozen=True, kw_only=True)
-class Version:
-    """The plan as it stood at one time, with the layer names that its sweeps and globs ran over.
-
-    A draft is the plan as a pilot ran it, on the pilot's seeds. It locks nothing.
-    """
-
-    kind: Literal["register", "amend", "draft"]
-    plan: Plan
-    layers: dict[str, tuple[str, ...]]
-    parts: dict[str, tuple[Part, ...]] = field(default_factory=dict)
-    """Each model's modules, if the plan ablates any."""
-    code: tuple[CodeFile, ...] = ()
-    scripts: tuple[Scripts, ...] = ()
-    table_absent: bool = False
-    """The plan names an outside table, and neither that file nor an earlier version's existed yet."""
-    other_tables: tuple[str, ...] = ()
-    """Digests of the files with similar names that lay where that table was expected."""
-    checkpoints: tuple[str, ...] | None = None
-    """The models whose weights existed already. Format 1 does not say."""
-    unchecked: bool = False
-    """Data or checkpoints were missing, so the first run has to look the plan over."""
-    reason: str = ""
-    format: int = FORMAT
-    time: str = ""
-    hash: str = ""
-
-
-@dataclass(frozen=True, kw_only=True)
-class LaterReads:
-    """Files that the code of the version whose hash is `version` was first seen to read after it was locked."""
-
-    kind: Literal["reads"] = "reads"
-    version: str
-    code: tuple[CodeFile, ...]
-    time: str = ""
-    hash: str = ""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Attempt:
-    """One start of a model's command. Those with the same `recipe` were asked to do the same."""
-
-    name: str
-    recipe: str
-    model: str
-    seed: int
-    failure: str = ""
-    """How it ended, as in "exited with status 1", unless that was well."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Attempts:
-    """The starts of commands that a run under `version` came to know of. They stay, whatever is deleted."""
-
-    kind: Literal["attempts"] = "attempts"
-    version: str
-    attempts: tuple[Attempt, ...]
-    time: str = ""
-    hash: str = ""
-
-
-@dataclass(frozen=True, kw_only=True)
-class InputDigests:
-    """Digests of what one model read from files."""
-
-    data: str
-    weights: dict[int, str] = field(default_factory=dict)
-    others: dict[str, str] = field(default_factory=dict)
-    """The digests of the other data sets that its conditions draw from, under the keys of `other_data`."""
-    settings: str = ""
-    """The digest of a transformers model's configuration."""
-    columns: str = ""
-    """The digest of all columns of a table of texts. `data` has only the examples and their labels."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Run:
-    """Trials were started, or read from a table, under the version whose hash is `version`."""
-
-    kind: Literal["run", "pilot"]
-    version: str
-    inputs: dict[str, InputDigests] = field(default_factory=dict)
-    table: Inventory | None = None
-    found: tuple[tuple[str, str, str, int], ...] = ()
-    """Trials (model, condition, measure, seed) that were already stored, though this lock knows no run of them."""
-    table_predates: bool = False
-    """The table was absent from its path when the plan was locked, but had been written by then."""
-    follows_another: bool = False
-    """Its folder held the trials of a run that this lock does not record."""
-    commit: str | None = None
-    """The git commit that already held the version."""
-    time: str = ""
-    hash: str = ""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Stamp:
-    """A timestamp authority's signed reply for the version whose hash is `version`, in hexadecimal."""
-
-    kind: Literal["stamp"] = "stamp"
-    version: str
-    reply: str
-    first_seed: int | None = None
-    """What the signature gives, if this stamp draws the plan's seeds."""
-    time: str = ""
-    hash: str = ""
-
-
-LockEntry = Version | Run | LaterReads | Attempts | Stamp
-_NOTES: dict[str, type[LockEntry]] = {"reads": LaterReads, "attempts": Attempts, "stamp": Stamp}
-
-
 class Lock:
     """The entries of one lock, checked against their hashes. A lock that does not exist yet has none."""
 
-    def __init__(self, text: str, name: object) -> None:
+    def __init__(self, text: str, name: object, salt: str | None = None) -> None:
+        """`salt` is for a lock that has none yet. By default it is drawn at random."""
         self.text = ""
         self.entries: list[LockEntry] = []
         self.is_anonymous = False
         """Whether it came without the texts that it seals. Each then reads as `withheld-` and a few digits."""
+        self.is_redacted = False
+        """Whether credentials were cut out of the texts that it seals, which then cannot be checked."""
+        self.migration = Migration()
         self._name = name
-        self._seals, self._has_salt = Seals(secrets.token_hex(16)), False
+        self._seals, self._has_salt = Seals(salt or secrets.token_hex(16)), False
         for number, line in enumerate(text.split("\n"), 1):
             if line.strip():
                 self._take(line.strip(), number)
 
     @classmethod
-    def read(cls, path: Path) -> "Lock":
+    def read(cls, path: Path, salt: str | None = None) -> "Lock":
         try:
-            return cls(decode(read_at_most(path, MOST_BYTES, "a lock", _RESTORE)), path)
+            return cls(decode(read_at_most(path, MOST_BYTES, "a lock", _RESTORE)), path, salt)
         except FileNotFoundError:
-            return cls("", path)
+            return cls("", path, salt)
         except OSError as error:
             raise InputError(
                 f"the lock cannot be read: {error.strerror}.", "Check its permissions.", file=path
             ) from None
+
+    @property
+    def salt(self) -> str:
+        return self._seals.salt
+
+    def all(self, entry_class: type[E]) -> list[E]:
+        return [entry for entry in self.entries if isinstance(entry, entry_class)]
 
     @property
     def versions(self) -> list[Version]:
@@ -183,7 +95,18 @@ class Lock:
     @property
     def runs(self) -> list[Run]:
         """Pilots too."""
-        return [entry for entry in self.entries if isinstance(entry, Run)]
+        return self.all(Run)
+
+    @property
+    def seen_runs(self) -> list[Run]:
+        """The runs and pilots whose results the author could have seen: all but those that failed by themselves."""
+        failed = {failure.run for failure in self.all(Failure)}
+        return [run for run in self.runs if run.hash not in failed]
+
+    @property
+    def has_results(self) -> bool:
+        """Whether the author could have seen any result of the study itself."""
+        return any(run.kind == "run" for run in self.seen_runs)
 
     @property
     def attempts(self) -> list[Attempt]:
@@ -194,22 +117,28 @@ class Lock:
 
     @property
     def stamps(self) -> list[Stamp]:
-        return [entry for entry in self.entries if isinstance(entry, Stamp)]
+        return self.all(Stamp)
 
     @property
     def first_seed(self) -> int | None:
         """The first of the seeds that a timestamp gave, if one did."""
         return next((stamp.first_seed for stamp in self.stamps if stamp.first_seed is not None), None)
 
-    def reads(self, version: Version) -> list[Read]:
-        """The files that the version's functions were seen to read, then or later."""
-        later = (entry for entry in self.entries if isinstance(entry, LaterReads) and entry.version == version.hash)
-        files = *version.code, *(file for entry in later for file in entry.code)
-        return sorted({read for file in files for read in file.reads if read.digest})
+    def inputs_of(self, revisions: Iterable[str]) -> dict[InputKey, Input]:
+        """Return the inputs of these revisions, each as the latest entry has it."""
+        wanted = set(revisions)
+        latest: dict[tuple[str, InputKey], Input] = {}
+        for entry in self.entries:
+            if not isinstance(entry, Version | Observation):
+                continue
+            for item in entry.inputs:
+                latest.update({(revision, item.key): item for revision in wanted.intersection(item.revisions)})
+        return {item.key: item for item in latest.values() if item.digest != DROPPED}
 
-    def precedes_runs(self, stamp: Stamp) -> bool:
-        """Whether the lock has it before all runs but pilots."""
-        return all(entry.kind != "run" for entry in self.entries[: self.entries.index(stamp)])
+    def precedes_runs(self, entry: LockEntry) -> bool:
+        """Whether the lock has this entry before every result of the study. Pilots do not count."""
+        position = self.entries.index(entry)
+        return all(run.kind != "run" or self.entries.index(run) > position for run in self.seen_runs)
 
     def hashed(self, version: Version) -> bytes:
         """The bytes whose SHA-256 is the version's hash."""
@@ -219,10 +148,10 @@ class Lock:
     def run(self, hash: str) -> Run | None:
         return next((run for run in self.runs if run.hash == hash), None)
 
-    def version_of(self, run: Run | LaterReads | Attempts | Stamp) -> Version:
+    def version_of(self, run: Event) -> Version:
         return next(entry for entry in self.entries if isinstance(entry, Version) and entry.hash == run.version)
 
-    def number_of(self, entry: Run | Stamp) -> int:
+    def number_of(self, entry: Event) -> int:
         """The number of the version that a run or a stamp is of, from 1. A pilot's draft has none."""
         return self.versions.index(self.version_of(entry)) + 1
 
@@ -242,6 +171,16 @@ class Lock:
         """The same chain, without its salt and the texts that it seals."""
         lines = (json.loads(line) for line in self.text.split("\n") if line)
         return Lock("\n".join(_compact({key: line[key] for key in ("hash", "entry")}) for line in lines), self._name)
+
+    def without(self, credentials: list[str]) -> "Lock":
+        """The same chain, with a placeholder for each of these credentials in the texts that it seals."""
+        lines = [json.loads(line) for line in self.text.split("\n") if line]
+        for private in (line["private"] for line in lines if "private" in line):
+            for seal, text in list(private["values"].items()):
+                if (shown := redacted(text, credentials)) != text:
+                    del private["values"][seal]
+                    private.setdefault("redacted", {})[seal] = shown
+        return Lock("\n".join(map(_compact, lines)), self._name)
 
     def supposing(self, version: Version) -> "Lock":
         """The lock as it would be with one more version. It cannot be saved."""
@@ -300,8 +239,12 @@ class Lock:
                 if not self._seals.fits(seal, text):
                     raise broken(f'"{text}" is not what this entry of the lock sealed.')
                 self._seals.texts[seal] = text
-            values = self._seals.open(values) | {"hash": parts["hash"]}
-            kind = _NOTES.get(values["kind"], Run if "version" in values else Version)
+            for seal, text in private.get("redacted", {}).items():
+                if PLACEHOLDER not in text:
+                    raise broken(f'"{text}" is not what this entry of the lock sealed.')
+                self._seals.texts[seal], self.is_redacted = text, True
+            values = self.migration.upgrade(self._seals.open(values) | {"hash": parts["hash"]})
+            kind = ENTRY_CLASSES[values["kind"]]
             if kind is Version:
                 values["plan"]["analysis"] = analysis_of(values["plan"]["analysis"], values["format"])
             entry = adapter(kind).validate_python(values)

@@ -12,7 +12,13 @@ from hypotest.registration.privacy import ADDRESSES, alone, is_file_name, looks_
 from hypotest.spec.data import HUB
 from hypotest.spec.functions import function_of, is_function
 
-_IDENTIFYING = ("path", "checkpoint", "commit", "command", "code")
+_IDENTIFYING = ("path", "checkpoint", "commit", "command", "code", "inputs")
+_SEALED_BY_SECTION = {
+    "inputs": ("name", "origin"),
+    "input_changes": ("name",),
+    "out": ("out",),
+}
+"""For the parts of an entry outside the plan and its code, the keys whose values are sealed."""
 _HUB_KEYS = ("architecture", "tokenizer", "labels_of")
 _PROSE = ("title", "known", "null", "alternative", "reason")
 _SEAL = re.compile(r"sealed:([0-9a-f]{64})")
@@ -74,12 +80,13 @@ class Seals:
             return {str(name): self._close_values(value, (*keys, name)) for name, value in values.items()}
         if isinstance(values, tuple | list):
             return [self._close_values(value, keys) for value in values]
-        if not isinstance(values, str) or keys[0] not in (
-            "plan",
-            "code",
-            "scripts",
-            "commit",
-        ):  # other keys are the user's names
+        if not isinstance(values, str):
+            return values
+        if values and keys[-1] in _SEALED_BY_SECTION.get(str(keys[0]), ()):
+            return self._kept(self._marked(values), values)
+        if keys in (("named",), ("written",)) and values.startswith("{out}"):  # A column's name stays open.
+            return self._kept(self._marked(values), values)
+        if keys[0] not in ("plan", "code", "commit"):  # other keys are the user's names
             return values
         if keys[-1] in FUNCTION_KEYS and is_function(values):
             file, name = function_of(values)

@@ -1,18 +1,29 @@
 """Which hypotheses are confirmatory, given what stood in the plan each time that trials could be seen."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 from hypotest.plan.schema import Hypothesis
+from hypotest.spec.analysis import Verdict
 from hypotest.spec.wording import listing
 
 Status = Literal["confirmatory", "exploratory", "retrospective"]
 
 GIVEN = ""
 """Stands for a hypothesis's own `given` among the names of controls."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Registered:
+    """The verdict that a hypothesis got while it was confirmatory, before seeds were added or runs were made again."""
+
+    verdict: Verdict
+    n: int
+    p_value: float | None
+    """The corrected p-value that its report printed. An invalid verdict has none."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +34,7 @@ class Withdrawn:
     predict: tuple[str, ...]
     margin: float
     fate: Literal["dropped", "altered"]
+    registered: Registered | None = None
 
 
 @dataclass(frozen=True)
@@ -33,6 +45,10 @@ class Statuses:
     """What else a reader should know about the order of events."""
     late: dict[str, frozenset[str]] = field(default_factory=dict)
     """For each hypothesis, the controls that it got after its trials could be seen. They can void only its support."""
+
+    def registered(self, name: str) -> Registered | None:
+        """Return the first verdict of a hypothesis that has been altered since."""
+        return next((claim.registered for claim in self.withdrawn if claim.name == name and claim.registered), None)
 
 
 @dataclass(frozen=True)
@@ -70,8 +86,17 @@ class Exposure:
         return found
 
 
-def statuses(current: Sequence[Definition], exposures: Sequence[Exposure], notes: Sequence[str] = ()) -> Statuses:
+def statuses(
+    current: Sequence[Definition],
+    exposures: Sequence[Exposure],
+    notes: Sequence[str] = (),
+    known_before: Container[Hashable] = (),
+) -> Statuses:
+    """Return the statuses of the current hypotheses. `known_before` are predictions about trials seen elsewhere."""
+
     def confirmatory(definition: Definition) -> bool:
+        if definition.prediction in known_before:
+            return False
         first = next((exposure for exposure in exposures if not exposure.trials.isdisjoint(definition.trials)), None)
         return first is None or first.holds(definition)
 

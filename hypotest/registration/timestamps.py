@@ -19,7 +19,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa, utils
 
 from hypotest.files import read_at_most
 from hypotest.plan.stamped_seeds import awaits_stamp, first_seed
-from hypotest.registration.lock import Lock, Stamp
+from hypotest.registration.entries import Stamp
+from hypotest.registration.lock import Lock
 from hypotest.spec.errors import InputError, RunError
 
 TIMEOUT = 30

@@ -19,7 +19,8 @@ from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_byline, load_plan
 from hypotest.plan.schema import Byline, Plan, adapter
 from hypotest.plan.stamped_seeds import with_first_seed
-from hypotest.registration.lock import Lock, Version
+from hypotest.registration.entries import Version
+from hypotest.registration.lock import Lock
 from hypotest.registration.workspace import VERDICTS
 from hypotest.reporting.context import Context, Wording
 from hypotest.reporting.pages import pages

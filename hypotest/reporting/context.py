@@ -8,22 +8,12 @@ from typing import ClassVar
 from hypotest.analysis.results import Verdicts
 from hypotest.plan.design import Design
 from hypotest.plan.schema import WITHHELD, Byline
-from hypotest.registration.lock import Lock, Run, Version
+from hypotest.registration.entries import Run, Version
+from hypotest.registration.inputs import SourceFile
+from hypotest.registration.lock import Lock
 from hypotest.registration.status import Status
 from hypotest.reporting.blocks import Block
 from hypotest.trials.measurements import Measurements
-
-
-@dataclass(frozen=True, kw_only=True)
-class SourceFile:
-    """A source file of the author's that the lock holds."""
-
-    path: str
-    digest: str
-    attachment: str | None = None
-    """Its name in the PDF, unless it was left out."""
-    part_of: str | None = None
-    """The file that the plan names, if the lock has one digest for that and this."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +37,7 @@ class Context:
     @property
     def first_run(self) -> Run:
         """The run from which results could be seen. Evidence of a plan's date must be older than that."""
-        return next((run for run in self.lock.runs if run.kind == "run" == self.run.kind), self.run)
+        return next((run for run in self.lock.seen_runs if run.kind == "run" == self.run.kind), self.run)
 
     @property
     def version(self) -> Version:
@@ -78,8 +68,7 @@ class Wording(ABC):
 
     def when(self, lock: Lock, version: Version) -> str:
         """Whether an amendment came before or after its results could be seen."""
-        ran = any(entry.kind == "run" for entry in lock.entries[: lock.entries.index(version)])
-        return f"{'after' if ran else 'before any'} trials had run"
+        return f"{'before any' if lock.precedes_runs(version) else 'after'} trials had run"
 
     def limits(self, context: Context) -> Iterable[str]:
         return ()

@@ -121,11 +121,6 @@ def seed_list(seeds: Sequence[int]) -> str:
     return named("seed", seeds, 200)
 
 
-def moment(time: str) -> str:
-    """`2026-01-31 09:30 UTC` from a time as the lock writes it."""
-    return f"{time[:10]} {time[11:16]} UTC"
-
-
 def _clear_of(value: float, threshold: float, digits: int) -> str:
     """The value with as many digits as it takes that 0.0499 is not printed as 0.05 beside an alpha of 0.05."""
     for shown in range(digits, 17):

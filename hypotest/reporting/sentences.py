@@ -10,6 +10,7 @@ from hypotest.analysis.results import (
     Verdicts,
 )
 from hypotest.plan.design import Comparison
+from hypotest.registration.status import Registered
 from hypotest.reporting.blocks import strong
 from hypotest.reporting.numbers import (
     all_equal,
@@ -33,6 +34,19 @@ def tally(verdicts: Verdicts) -> str:
     counts = Counter(hypothesis.verdict for hypothesis in verdicts.hypotheses)
     parts = [f"{counts[v]} {v}" for v in VERDICTS if v in counts]
     return f"{counted(len(verdicts.hypotheses), 'hypothesis', 'hypotheses')}: {', '.join(parts)}."
+
+
+def registered(first: Registered, analysis: Analysis) -> str:
+    """`registered verdict: refuted, n = 10, p = 0.003`"""
+    p = "" if first.p_value is None else f", {stated('p', p_value(first.p_value, analysis.alpha))}"
+    return f"registered verdict: {first.verdict}, n = {first.n:,}{p}"
+
+
+def registered_tally(verdicts: Verdicts) -> str:
+    """` As registered, before later changes: 1 refuted.`, if any hypothesis has been withdrawn since its verdict."""
+    counts = Counter(claim.registered.verdict for claim in verdicts.withdrawn if claim.registered)
+    parts = [f"{counts[verdict]} {verdict}" for verdict in VERDICTS if verdict in counts]
+    return f" As registered, before later changes: {', '.join(parts)}." if parts else ""
 
 
 def controls(verdicts: Verdicts) -> str:

@@ -1,10 +1,11 @@
-"""Runs one command, and sees to it that none of its processes outlives it, its time limit, or hypotest.
+"""Run and observe one command, and end all its processes when it finishes, its time is up, or hypotest ends.
 
-This file is run as a script, with the limit in seconds and the command as its arguments. It prints how the command
+This file is run as a script. Its arguments are its `Settings` as JSON, and then the command. It prints how the command
 failed, if it did. Its standard input closes when hypotest ends, however that happens.
 """
 
 import ctypes
+import json
 import os
 import signal
 import subprocess
@@ -13,12 +14,31 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from typing import IO, NamedTuple
 
 import psutil
+
+if __name__ == "__main__":  # The command's environment, which this script shares, may not lead to hypotest.
+    sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
+
+from hypotest.runner.inputs import events, syscalls
 
 GRACE = 3
 """The seconds between SIGTERM and SIGKILL."""
 _ADOPT_ORPHANS = 36  # Linux's PR_SET_CHILD_SUBREAPER
+INTERRUPTED = "was interrupted"
+
+
+class Settings(NamedTuple):
+    timeout: float
+    """The time limit in seconds, or 0 for none."""
+    log: str
+    """The file for what the command prints."""
+    log_limit: int
+    """The most bytes that the log may take."""
+    event_log: str
+    write_log: str
+    may_trace: bool
 
 
 def end(processes: Callable[[], Iterable[psutil.Process]]) -> None:
@@ -46,13 +66,49 @@ def _is_alive(process: psutil.Process) -> bool:
     return False
 
 
-def _failure(timeout: float, arguments: list[str]) -> str:
+def _copy_output(output: IO[bytes], path: str, limit: int) -> None:
+    """Copy the output to the log as it comes. A log that would pass its limit loses lines from the middle."""
+    kept, gap = limit // 4, b"\n[hypotest cut output here, because the log reached its size limit]\n"
+    with output, open(path, "r+b", buffering=0) as log:
+        while chunk := os.read(output.fileno(), min(2**16, kept)):
+            with suppress(OSError):  # A full disk must not leave the command blocked on its pipe.
+                if log.tell() + len(chunk) > limit:
+                    log.seek(-kept, os.SEEK_END)
+                    tail = log.read()
+                    log.seek(kept)
+                    log.write(gap + tail)
+                    log.truncate()
+                log.write(chunk)
+
+
+def _start(settings: Settings, arguments: list[str]) -> "subprocess.Popen[bytes]":
+    is_traced = settings.may_trace and syscalls.can_trace()
+    startup = os.path.join(os.path.dirname(events.__file__), "startup")
+    observing = {
+        "PYTHONPATH": os.pathsep.join(filter(None, [startup, os.environ.get("PYTHONPATH")])),
+        events.LOG_VARIABLE: settings.event_log,
+        events.WRITE_LOG_VARIABLE: settings.write_log,
+        events.TRACED_VARIABLE: "1" if is_traced else "",
+    }
+    recorder = events.Recorder(events.EventLog(settings.event_log, settings.write_log))
+    return subprocess.Popen(
+        arguments,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=os.environ | observing,
+        preexec_fn=syscalls.trace_next_child(recorder) if is_traced else None,
+    )
+
+
+def _run(settings: Settings, arguments: list[str]) -> str:
+    """Return how the command failed, or an empty text if it did not."""
     done = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: done.set())
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_ADOPT_ORPHANS, 1, 0, 0, 0)
     try:
-        process = subprocess.Popen(arguments, stdin=subprocess.DEVNULL, stdout=sys.stderr)
+        process = _start(settings, arguments)
     except OSError as error:
         return f"could not be started ({error.strerror})"
 
@@ -60,16 +116,20 @@ def _failure(timeout: float, arguments: list[str]) -> str:
         event()
         done.set()
 
+    copier = threading.Thread(target=_copy_output, args=(process.stdout, settings.log, settings.log_limit), daemon=True)
+    copier.start()
     for event in (process.wait, lambda: os.read(0, 1)):
         threading.Thread(target=wait, args=(event,), daemon=True).start()
-    is_in_time, status = done.wait(min(timeout, threading.TIMEOUT_MAX) or None), process.returncode
+    is_in_time = done.wait(min(settings.timeout, threading.TIMEOUT_MAX) or None)
+    status = process.returncode
     end(lambda: psutil.Process().children(recursive=True))
+    copier.join(GRACE)
     if status is None:
-        return "was interrupted" if is_in_time else f"ran out of its {timeout:g} seconds"
+        return INTERRUPTED if is_in_time else f"ran out of its {settings.timeout:g} seconds"
     return ending(status) if status else ""
 
 
 if __name__ == "__main__":
-    told = _failure(float(sys.argv[1]), sys.argv[2:])
+    failure = _run(Settings(*json.loads(sys.argv[1])), sys.argv[2:])
     with suppress(OSError):
-        os.write(1, f"{told}\n".encode())
+        os.write(1, f"{failure}\n".encode())

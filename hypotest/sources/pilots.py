@@ -7,7 +7,7 @@ from hypotest.analysis.pairing import MissingTrialsError, Pairing
 from hypotest.analysis.power.effect_sizes import Pilot
 from hypotest.plan.design import Design
 from hypotest.plan.pilots import seeds_of, with_seeds
-from hypotest.registration.lock import Version
+from hypotest.registration.entries import Version
 from hypotest.registration.workspace import PILOT, Workspace
 from hypotest.spec.wording import counted
 from hypotest.trials.measurements import MANIFEST, load

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, ClassVar
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, Reach
 from hypotest.plan.formats import FORMAT
-from hypotest.registration.lock import Attempts, LaterReads, Lock, Run, Version
+from hypotest.registration.entries import Run, Version
+from hypotest.registration.lock import Lock
 from hypotest.registration.status import Statuses
 from hypotest.registration.workspace import Workspace
 from hypotest.spec.flaws import Flaw
@@ -35,11 +36,24 @@ class Work:
     networks_to_derive: int = 0
     commands_to_run: int = 0
     files_to_lock: tuple[str, ...] = ()
-    """The files that the commands use."""
+    """The files that its commands and functions are known to use so far."""
     trials_stored: int | None = None
     """The trials that are finished already under `out`. This and the next are None while a file is missing."""
     images: int | None = None
     """The work left, in forward passes of one image. Training and attacks take several for each."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunCounts:
+    """What became of the runs that a study needed. A run is one start of a command, or one network with its trials."""
+
+    made: int
+    reused: int
+    failed: int
+
+    def __str__(self) -> str:
+        failures = f", {self.failed:,} failed" if self.failed else ""
+        return f"Runs: {self.made:,} made, {self.reused:,} reused{failures}."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,9 +93,9 @@ class Prepared(ABC):
         """The entry that a run would get, if the files can tell already what it would see."""
         return None
 
-    def unnoted(self, lock: Lock, run: Run) -> Iterable[LaterReads | Attempts]:
-        """Entries for what the user's code has been seen to do, and the lock does not have yet."""
-        return ()
+    def counts(self) -> RunCounts | None:
+        """What `collect` has done so far, if it runs anything."""
+        return None
 
     def gaps(self) -> Iterable[str]:
         """Warnings of the trials that a run would lack."""
@@ -107,8 +121,11 @@ class Source(ABC):
     """The key of a plan that chooses this source."""
 
     @abstractmethod
-    def prepare(self, space: Workspace, pilot: int | None = None) -> Prepared:
-        """Look a plan and its files over, and raise at the first mistake. Nothing is written."""
+    def prepare(self, space: Workspace, pilot: int | None = None, *, keep: bool = False) -> Prepared:
+        """Look a plan and its files over, and raise at the first mistake. Nothing is written.
+
+        With `keep`, finished runs still count after a change to their inputs.
+        """
 
     @abstractmethod
     def design(self, lock: Lock, run: Run) -> Design:

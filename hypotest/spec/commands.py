@@ -21,7 +21,8 @@ class Command(Options):
         "The program and its arguments, in which {seed}, {out} and options are filled in", min_length=1
     )
     options: dict[str, Any] | None = option("Values for other names in braces; null leaves the argument out", None)
-    code: tuple[str, ...] = option('Further files, folders or patterns to lock; "!NAME" leaves one out', ())
+    code: tuple[str, ...] = option("Source files, folders or patterns that count even if no run reads them", ())
+    inputs: tuple[str, ...] = option('The same for data, which need not exist yet; "!NAME" leaves an input out', ())
     timeout: float | None = option("The seconds after which a run is stopped, and has failed", None, gt=0)
 
     def __post_init__(self) -> None:

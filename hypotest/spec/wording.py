@@ -36,6 +36,11 @@ def named(noun: str, items: Sequence[object], most: int = 20, plural: str = "") 
     return f"{noun if len(items) == 1 else plural or noun + 's'} {listing(items, most)}"
 
 
+def moment(time: str) -> str:
+    """`2026-01-31 09:30 UTC` from a time as the lock writes it."""
+    return f"{time[:10]} {time[11:16]} UTC"
+
+
 def function_text(function: str, options: dict[str, object] | None) -> Inline:
     return [code(function), [" with ", code(json.dumps(options, ensure_ascii=False))] if options else ""]
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from hypotest.plan.paths import expand
 from hypotest.plan.schema import WITHHELD
+from hypotest.registration.entries import Misnaming, Observation, Version
 from hypotest.registration.lock import Lock
 from hypotest.registration.privacy import ADDRESSES, alone, identifying, is_file_name
 from hypotest.registration.workspace import Workspace
@@ -29,6 +30,12 @@ def anonymous_lock(space: Workspace, run: str | None = None) -> Lock:
     That is with the trials of the run whose hash is given, or else before any more are run.
     """
     source = source_of(space.plan)
+    if variables := dict.fromkeys(space.lock.migration.unsalted_variables):
+        problem = (
+            f"an earlier release locked the value of {listing(variables)} as a hash that guesses can be tested on."
+        )
+        remedy = "No PDF of this lock is anonymous. Leave --anonymous out, or lock the plan under a new name."
+        raise InputError(problem, remedy, file=space.lock_path)
 
     def meaning(lock: Lock) -> object:
         entry = lock.run(run) if run else None
@@ -81,7 +88,7 @@ def traces(files: Mapping[str, bytes], space: Workspace) -> list[str]:
     """Refuse attachments that still hold a path or an address, and warn of a name. The pages follow from them."""
     texts = (content.decode() for name, content in files.items() if not name.endswith(".parquet"))
     whole = re.sub(r"\\u([0-9a-f]{4})|\\.", lambda m: chr(int(m[1], 16)) if m[1] else " ", "\n".join(texts))
-    paths = [text for text in space.lock.private_texts if is_file_name(text)]
+    paths = [text for text in _texts_of_the_plan(space) if is_file_name(text)]
     if found := dict.fromkeys(re.findall("|".join([ADDRESSES, *alone(paths)]), whole)):
         problem = (
             f"this lock has {listing((f'{text!r}' for text in found), 5)} in the open, so no PDF of it is anonymous."
@@ -95,9 +102,17 @@ def traces(files: Mapping[str, bytes], space: Workspace) -> list[str]:
     return [told] if names else []
 
 
+def _texts_of_the_plan(space: Workspace) -> list[str]:
+    """Return the sealed texts without the names of observed inputs, which prose may hold from before they were seen."""
+    entries: list[Version | Observation] = [*space.lock.all(Version), *space.lock.all(Observation)]
+    observed = {text for entry in entries for item in entry.inputs for text in (item.name, item.origin)}
+    observed |= {text for entry in space.lock.all(Misnaming) for text in (entry.named, entry.written)}
+    return [text for text in space.lock.private_texts if text not in observed]
+
+
 def _spellings(space: Workspace) -> Iterator[str]:
     """Patterns for each text that the lock seals. A path may come expanded, and with more before and behind it."""
-    for text in space.lock.private_texts:
+    for text in (*_texts_of_the_plan(space), *filter(is_file_name, space.lock.private_texts)):
         forms = {text, PureWindowsPath(text).name}
         for folder in (space.path.parent, space.path.parent.resolve()):
             with suppress(InputError, OSError):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, Reach, cells_of
-from hypotest.registration.lock import Run
+from hypotest.registration.entries import Run
 from hypotest.sources import source_of
 from hypotest.sources.source import Prepared
 from hypotest.study.nodes import missing_libraries, reported_looks

@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from hypotest.plan.design import Design
 from hypotest.registration.workspace import VERDICTS, Workspace
-from hypotest.spec.errors import TrialsOnly
+from hypotest.sources.source import RunCounts
+from hypotest.spec.errors import RunError, TrialsOnly
 from hypotest.spec.wording import listing
 
 _JUDGING = ("scipy", "pingouin", "matplotlib", "typst", "pypdfium2")
@@ -26,10 +27,13 @@ def reported_looks(space: Workspace, design: Design) -> dict[int, int]:
     return {}
 
 
-def unreported(space: Workspace, missing: list[str], *, is_pilot: bool) -> TrialsOnly:
+def unreported(
+    space: Workspace, missing: list[str], *, is_pilot: bool, runs: RunCounts | None
+) -> TrialsOnly | RunError:
     stored = f"The trials are stored in {space.trials}. They are not judged, as this machine lacks {listing(missing)}."
     verb = "check" if is_pilot else "report"
     told = f'Take that folder, the plan and its lock to a full install, and run "hypotest {verb}" on the plan.'
     if space.plan.analysis.looks and not is_pilot:
         told += f" The run stopped at the next look. For a further one, bring {space.analysis} back, and run again."
-    return TrialsOnly(f"{stored}\n{told}")
+    message = "\n".join([*([str(runs)] if runs else []), stored, told])
+    return RunError(message) if runs and runs.failed else TrialsOnly(message)

@@ -47,6 +47,11 @@ def record(space: Workspace) -> None:
     write_atomically(space.trials / _OWNER, json.dumps({"plan": plan, "lock": space.lock.text}).encode())
 
 
+def has_store(space: Workspace) -> bool:
+    """Whether a run has ever started in these folders."""
+    return (space.trials / _OWNER).exists()
+
+
 def unrecorded_trials(space: Workspace) -> list[tuple[str, str, str, int]]:
     """The stored trials, if they come from a run that the lock does not have."""
     stored = _stored(space.trials)
@@ -101,7 +106,9 @@ def _owner(space: Workspace) -> tuple[Path, Lock] | None:
 def _stored(folder: Path) -> _Stored | None:
     with suppress(OSError, ValueError, LookupError, TypeError):
         manifest = json.loads((folder / TRIAL_FILES[0]).read_bytes())
-        return _Stored(manifest["run"], [(m, c, n, seed) for m, c, n, seeds in manifest["expected"] for seed in seeds])
+        gaps = {tuple(gap[:4]) for gap in manifest.get("gaps", ())}
+        expected = ((m, c, n, seed) for m, c, n, seeds in manifest["expected"] for seed in seeds)
+        return _Stored(manifest["run"], [trial for trial in expected if trial not in gaps])
     return None
 
 

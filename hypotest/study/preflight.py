@@ -6,19 +6,31 @@ from hypotest.plan.flaws import Flaws, design_flaws, refuse_flaws
 from hypotest.registration.status import Statuses
 from hypotest.registration.workspace import Workspace
 from hypotest.sources import source_of
+from hypotest.sources.running import PreparedRuns
 from hypotest.sources.source import Prepared
 from hypotest.spec.errors import InputError
+from hypotest.study.attached_code import refuse_credentials_in_code
+from hypotest.study.copied_plans import with_seen_hypotheses
 from hypotest.study.nodes import missing_libraries
+from hypotest.study.secrets import refuse_credentials_in_plan
 from hypotest.study.stamping import refuse_idle_seeds
 
 
-def preflight(space: Workspace, pilot: int | None = None) -> Prepared:
+def preflight(space: Workspace, pilot: int | None = None, *, keep: bool = False) -> Prepared:
     """Raises at the first mistake. Nothing is written."""
     source = source_of(space.plan)
     if space.lock.versions and source_of(space.lock.versions[-1].plan).key != source.key:
         problem = "a locked plan cannot change between measuring networks, running commands and reading a table."
         raise InputError(problem, "Save this one under a new name.").at(source.key)
-    found = source.prepare(space, pilot)
+    if pilot is not None or not space.lock.versions or space.changes():
+        refuse_credentials_in_plan(space)
+    found = source.prepare(space, pilot, keep=keep)
+    if isinstance(found, PreparedRuns) and (
+        pilot is not None or not space.lock.versions or space.changes(found.version)
+    ):
+        if space.byline.attach_code:
+            refuse_credentials_in_code(found.tracker.known_files(found.version), space.path.parent)
+        found = found if pilot is not None else with_seen_hypotheses(space, found)
     refuse_idle_seeds(found)
     design, notes = found.design, list[str]()
     if design:

@@ -7,18 +7,22 @@ from typing import TYPE_CHECKING
 
 from hypotest.files import write_together
 from hypotest.registration.changes import version_changes
-from hypotest.registration.lock import Run
+from hypotest.registration.entries import Failure, Run, Version
+from hypotest.registration.lock import Lock
 from hypotest.registration.workspace import PILOT, REPORT, VERDICTS, PathLike, Workspace
 from hypotest.sources import source_of
-from hypotest.sources.source import Prepared
+from hypotest.sources.running import PreparedRuns
+from hypotest.sources.source import Prepared, RunCounts
 from hypotest.spec.errors import InputError, RunError
 from hypotest.spec.execution import Execution, Slurm
 from hypotest.spec.progress import Listener
 from hypotest.spec.wording import listing
-from hypotest.study import outputs
+from hypotest.study import input_changes, outcomes, outputs
 from hypotest.study.anonymity import anonymous_lock, anonymous_trials, traces
+from hypotest.study.attached_code import AttachedCode, gather
 from hypotest.study.nodes import missing_libraries, unreported
 from hypotest.study.preflight import preflight, vetted
+from hypotest.study.secrets import publishable
 from hypotest.study.stamping import require_seeds
 
 if TYPE_CHECKING:
@@ -43,6 +47,8 @@ class Result:
     """
     attached_code: tuple[str, ...] = ()
     """The source files that went into the PDF, under `attach_code`."""
+    runs: RunCounts | None = None
+    """How many runs were `made`, were `reused` and have `failed`, if anything was run."""
     _context: "Context | None" = dataclasses.field(default=None, repr=False, compare=False)
 
     def _repr_html_(self) -> str | None:
@@ -80,6 +86,8 @@ def run(
     space = Workspace(plan, out, progress, execution)
     with space.file.locating():
         outputs.adopt(space)
+        if not missing_libraries():
+            outcomes.record_earlier_report(space)
         return _run(space, pilot, anonymous)
 
 
@@ -95,6 +103,7 @@ def report(plan: PathLike, out: PathLike = ".", *, progress: Listener | None = N
     with space.file.locating():
         outputs.adopt(space)
         space.refuse_changes()
+        outcomes.record_earlier_report(space)
 
         from hypotest.trials.measurements import load
         from hypotest.trials.renaming import carry_over
@@ -122,24 +131,47 @@ def _run(space: Workspace, pilot: int | None, anonymous: bool) -> Result:
     space.tell(_CHECKING)
     found = preflight(space, pilot)
     if pilot is None:
+        if isinstance(found, PreparedRuns) and input_changes.amend_if_free(space, found):
+            found = preflight(space)
         space.refuse_changes(found.version)
     found = vetted(space, found)
     space.tell(_CHECKING, *found.warnings)
+    runs_before = len(space.lock.runs)
     entry = _begin(space, found)
-    _note_events(space, found, entry)
 
-    from hypotest.study.looks import collect
     from hypotest.trials.measurements import save
 
     with space.writing():
-        try:
-            measurements = collect(found, entry)
-        finally:
-            _note_events(space, found, entry)
+        measurements = _collect(space, found, entry, is_first_try=entry not in space.lock.runs[:runs_before])
         save(measurements, space.trials if pilot is None else space.trials / PILOT)
         if missing := missing_libraries():
-            raise unreported(space, missing, is_pilot=pilot is not None)
-        return _conclude(space, measurements, anonymous)
+            raise unreported(space, missing, is_pilot=pilot is not None, runs=found.counts())
+        return dataclasses.replace(_conclude(space, measurements, anonymous), runs=found.counts())
+
+
+def _collect(space: Workspace, found: Prepared, entry: Run, *, is_first_try: bool) -> "Measurements":
+    """Make the trials, and note in the lock what the user's code did, also if it fails or is interrupted."""
+    from hypotest.study.looks import collect
+
+    if not isinstance(found, PreparedRuns):
+        return collect(found, entry)
+
+    def note(error: BaseException | None, has_ended: bool) -> None:
+        with space.editing_lock():
+            input_changes.note_inputs(space, found, entry)
+            if has_ended and is_first_try and found.failed_by_itself(entry, error):
+                space.append(Failure(version=entry.version, run=entry.hash))
+                outputs.record(space)
+
+    note(None, has_ended=False)
+    try:
+        measurements = collect(found, entry)
+    except BaseException as error:
+        note(error, has_ended=isinstance(error, InputError))
+        raise
+    note(None, has_ended=True)
+    input_changes.require_unchanged_since_start(space, found, entry)
+    return measurements
 
 
 def _begin(space: Workspace, found: Prepared) -> Run:
@@ -147,7 +179,7 @@ def _begin(space: Workspace, found: Prepared) -> Run:
     with space.editing_lock():
         lock, version = space.lock, found.version
         if version.kind == "draft":
-            locked = [draft for draft in lock.drafts if not version_changes(draft, version)]
+            locked = [draft for draft in lock.drafts if _is_same_draft(draft, version)]
         else:
             space.refuse_changes(version)
             locked = lock.versions
@@ -156,46 +188,68 @@ def _begin(space: Workspace, found: Prepared) -> Run:
         lost = outputs.unrecorded_trials(space)
         entry = found.entry(lock, (locked or lock.entries)[-1].hash, lost)
         entry = dataclasses.replace(entry, follows_another=bool(lost))
+        if isinstance(found, PreparedRuns):
+            is_fresh = entry.kind == "run" and not outputs.has_store(space) and not found.finished_trials()
+            out = space.out_from_plan if version.all_revisions else None
+            entry = dataclasses.replace(entry, out=out, is_rerun=is_fresh and bool(found.seen_in(lock)))
         outputs.keep_unrecorded_report(space)
         entry = space.note(entry)
         outputs.record(space)
     return entry
 
 
-def _note_events(space: Workspace, found: Prepared, run: Run) -> None:
-    if found.version.code or found.version.scripts:
-        with space.editing_lock():
-            for entry in list(found.unnoted(space.lock, run)):
-                space.append(entry)
-                outputs.record(space)
+def _is_same_draft(draft: Version, version: Version) -> bool:
+    return not version_changes(draft, version) and (draft.code, draft.revisions) == (version.code, version.revisions)
+
+
+def _judge(space: Workspace, lock: Lock, measurements: "Measurements", *, sample: bool = True) -> "Verdicts":
+    from hypotest.analysis.judging import judge
+    from hypotest.stats.fits import keeping_fits
+
+    source, entry = source_of(space.plan), lock.run(measurements.manifest.run)
+    assert entry
+    inspector = source.inspector(source.design(lock, entry), measurements)
+    with keeping_fits(space.trials / "store" / ("pilot-fits" if entry.kind == "pilot" else "fits")):
+        return judge(inspector, source.statuses(lock, entry), sample=sample)
+
+
+def _judge_and_record(space: Workspace, measurements: "Measurements", entry: Run, *, sample: bool) -> "Verdicts":
+    """Judge the trials, and add the verdicts to the lock. If that shows a rerun, they are judged again as one."""
+    source = source_of(space.plan)
+    statuses = source.statuses(space.lock, entry)
+    verdicts = _judge(space, space.lock, measurements, sample=sample)
+    is_recorded = measurements.intact and outcomes.record_verdicts(space, entry, verdicts)
+    if is_recorded and source.statuses(space.lock, entry) != statuses:
+        verdicts = _judge(space, space.lock, measurements, sample=sample)
+        outcomes.record_verdicts(space, entry, verdicts)
+    return verdicts
 
 
 def _conclude(space: Workspace, measurements: "Measurements", anonymous: bool) -> Result:
-    from hypotest.analysis.judging import judge
     from hypotest.reporting.attachments import verdict_pdf
     from hypotest.reporting.context import Context
-    from hypotest.stats.fits import keeping_fits
-    from hypotest.study.attached_code import AttachedCode, gather
 
     space.tell("Analysing")
-    lock, byline = space.lock, space.byline
-    run = measurements.manifest.run
-    if anonymous:
-        lock, byline = anonymous_lock(space, run), byline.withheld()
-        measurements = anonymous_trials(measurements, lock, space)
-    entry = lock.run(run)
+    entry = space.lock.run(measurements.manifest.run)
     assert entry
-    source = source_of(space.plan)
-    design = source.design(lock, entry)
-    with keeping_fits(space.trials / "store" / ("pilot-fits" if entry.kind == "pilot" else "fits")):
-        verdicts = judge(source.inspector(design, measurements), source.statuses(lock, entry))
+    verdicts = _judge_and_record(space, measurements, entry, sample=not anonymous)
+    lock, plan, warnings = publishable(space.lock, space.file.content, space.lock_path)
+    byline, source = space.byline, source_of(space.plan)
+    if anonymous:
+        lock, byline = anonymous_lock(space, entry.hash), byline.withheld()
+        measurements = anonymous_trials(measurements, lock, space)
+        verdicts = _judge(space, lock, measurements)
+    entry = lock.run(entry.hash)
+    assert entry
     space.tell("Writing the report")
     code = gather(lock, lock.judged_version(entry), space.path.parent) if byline.attach_code else AttachedCode()
     attached = tuple(dict.fromkeys(file.path for file in code.listed if file.attachment))
-    context = Context(lock, design, measurements, verdicts, source.wording(), byline, code.listed)
-    written = verdict_pdf(context, space.file.content, code.files)
-    warnings = *code.warnings, *written.warnings, *(traces(written.attachments, space) if anonymous else ())
+    context = Context(lock, source.design(lock, entry), measurements, verdicts, source.wording(), byline, code.listed)
+    written = verdict_pdf(context, plan, code.files)
+    warnings = *warnings, *code.warnings, *written.warnings, *(traces(written.attachments, space) if anonymous else ())
+    if entry.kind == "run":
+        outcomes.keep_replaced_report(space, verdicts)
     analysis, trials = (f / PILOT if entry.kind == "pilot" else f for f in (space.analysis, space.trials))
     pdf, json = analysis / REPORT, analysis / VERDICTS
     write_together({pdf: written.content, json: written.attachments[VERDICTS]})
-    return Result(verdicts, pdf, json, trials / "trials.parquet", warnings, attached, context)
+    return Result(verdicts, pdf, json, trials / "trials.parquet", warnings, attached, _context=context)

@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable
 
 from hypotest.plan.stamped_seeds import STAND_IN, all_seeds, awaits_stamp, count_from
-from hypotest.registration.lock import Lock, Stamp
+from hypotest.registration.entries import Stamp
+from hypotest.registration.lock import Lock
 from hypotest.registration.workspace import Workspace
 from hypotest.sources.source import Prepared
 from hypotest.spec.errors import InputError
@@ -51,7 +52,8 @@ def refuse_idle_seeds(found: Prepared) -> None:
 def stamp_report(lock: Lock) -> tuple[str, list[str]]:
     """The latest stamp in a sentence, and a warning if reviewers will not trust it as they are."""
     from hypotest.registration.timestamps import Reply, checked, trusted_roots
-    from hypotest.reporting.numbers import moment, seed_list
+    from hypotest.reporting.numbers import seed_list
+    from hypotest.spec.wording import moment
 
     stamp = lock.stamps[-1]
     reply = Reply.of(stamp)

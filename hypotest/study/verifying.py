@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,7 +18,9 @@ from hypotest.registration.workspace import VERDICTS, PathLike
 from hypotest.sources import source_of
 from hypotest.spec.analysis import Analysis
 from hypotest.spec.errors import InputError
-from hypotest.spec.wording import counted, listing
+from hypotest.spec.wording import counted, listing, named
+from hypotest.study.attached_code import AttachedCode, as_attached, mismatches, without_credentials
+from hypotest.study.secrets import publishable
 
 if TYPE_CHECKING:
     from cryptography.x509 import Certificate
@@ -50,6 +52,8 @@ class Timestamp:
     gives_seeds: bool
     is_trusted: bool
     precedes_runs: bool
+    is_of_judged_version: bool
+    """Whether it signs the very version that the verdicts are about, and not one that was amended afterwards."""
 
 
 @dataclass(frozen=True)
@@ -172,7 +176,6 @@ class _Audit:
         from hypotest.analysis.judging import judge
         from hypotest.reporting import attachments
         from hypotest.reporting.context import Context
-        from hypotest.study import attached_code
         from hypotest.trials.measurements import Measurements
 
         if problems := attachments.irregularities(self._printed):
@@ -189,6 +192,9 @@ class _Audit:
                 "Paths, options and row filters are withheld. Where an amendment changed one, ask for the ordinary "
                 "report to see that it is another."
             )
+
+        if lock.is_redacted:
+            self.notes.append("A credential was cut out of a command or a path, so that text could not be checked.")
 
         if lock.stamps and not self._check_stamps(lock):
             return None
@@ -207,29 +213,29 @@ class _Audit:
         problems = [f"The attached plan differs from the locked one in {c}" for c in changes(version.plan, plan)]
         self._done(f"It is the one in the lock, {version.hash[:16]}.", problems)
 
-        code = attached_code.as_attached(self._files)
+        code = as_attached(self._files)
         if code.files:
             self._stage = "code"
-            problems = list(attached_code.mismatches(code, lock, version))
+            problems = list(mismatches(code, lock, version))
             self._done("Each attached file is as it was locked, but for its comments. None was run.", problems)
             if absent := [file.path for file in code.listed if not file.attachment]:
                 self.notes.append(f"These locked source files are not attached: {listing(absent)}.")
 
         self._stage = "verdicts"
         design, stated = source.design(lock, run), self._files[VERDICTS]
-        is_older = record.format < FORMAT and not same_release
+        is_older = record.format == 1 and not same_release
         statuses = source.statuses(lock, run, record.format if is_older else FORMAT)
         self.verdicts = judge(source.inspector(design, measurements), statuses, sample=False, heed_flaws=not is_older)
         context = Context(lock, design, measurements, self.verdicts, source.wording(), byline, code.listed)
         if not any(step.problems for step in self.steps):
-            self.clean_copy = functools.partial(_set_anew, context, self._files[attachments.PLAN], code.files)
+            self.clean_copy = functools.partial(_set_anew, context, self._files[attachments.PLAN], code)
         problems = disagreements(json.loads(stated), json.loads(self.verdicts.to_json()), same_release=same_release)
         self._done("Each verdict, status and statistic recomputes to what the report states.", problems)
         self.notes.append("The sampled Student-t and hierarchical models were not run again. They decide no verdict.")
 
         self._stage = "pages"
         context = dataclasses.replace(context, verdicts=attachments.stated_verdicts(stated, design))
-        if lock.format < FORMAT and not problems:
+        if lock.format == 1 and not problems:
             self.notes += _under_todays_rule(context, statuses)
         if is_older and not problems:
             self.outdated = reconsidered(context)
@@ -238,7 +244,7 @@ class _Audit:
     def _check_stamps(self, lock: Lock) -> bool:
         from hypotest.registration.timestamps import Reply, ReplyError, checked
 
-        self._stage, problems = "timestamp", []
+        self._stage, problems, judged = "timestamp", [], len(lock.versions)
         for stamp in lock.stamps:
             version = lock.number_of(stamp)
             try:
@@ -246,10 +252,14 @@ class _Audit:
             except ReplyError as error:
                 problems.append(f"The stamp of version {version} does not hold: {error}.")
                 continue
-            traits = stamp.first_seed is not None, is_trusted, lock.precedes_runs(stamp)
+            traits = stamp.first_seed is not None, is_trusted, lock.precedes_runs(stamp), version == judged
             self.timestamps.append(Timestamp(reply.authority, reply.time, version, *traits))
         seeds = ", and the seeds follow from it" if lock.first_seed else ""
-        self._done(f"{'Each' if lock.stamps[1:] else 'Its'} signature fits the plan{seeds}.", problems)
+        signed = sorted({lock.number_of(stamp) for stamp in lock.stamps})
+        claim = f"{'Each' if lock.stamps[1:] else 'Its'} signature fits the plan{seeds}."
+        if judged not in signed:
+            claim = f"Only {named('version', signed)} was signed{seeds}. Version {judged}, which was judged, was not."
+        self._done(claim, problems)
         return not problems
 
     def _proofread(self, context: "Context", recorded: tuple[str, ...], other_release: str | None) -> None:
@@ -299,13 +309,16 @@ class _Audit:
         self.steps.append(Step(self._stage, claim, tuple(problems)))
 
 
-def _set_anew(context: "Context", plan: bytes, code: Mapping[str, bytes]) -> bytes:
+def _set_anew(context: "Context", plan: bytes, code: AttachedCode) -> bytes:
     """The report as this release judges its trials. It takes nothing from the author's pages or verdict.json."""
     from hypotest.reporting.attachments import verdict_pdf
 
     statuses = source_of(context.design.plan).statuses(context.lock, context.run)
     verdicts = _judged(context, context.design.plan.analysis, statuses)
-    return verdict_pdf(dataclasses.replace(context, verdicts=verdicts), plan, code).content
+    lock, plan, _ = publishable(context.lock, plan, "plan.lock")
+    code, design = without_credentials(code), source_of(context.design.plan).design(lock, context.run)
+    context = dataclasses.replace(context, lock=lock, design=design, verdicts=verdicts, code=code.listed)
+    return verdict_pdf(context, plan, code.files).content
 
 
 def _changed_trials(measurements: "Measurements") -> list[str]:

@@ -1,4 +1,4 @@
-"""Reading a manifest of format 1, which kept as warnings what are now flaws."""
+"""Reading the manifests of earlier formats. Format 1 kept as warnings what are now flaws."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -31,6 +31,8 @@ _UNUSED_NAMES = re.compile(
 
 def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
     """The values of a manifest of any known format, as those of today's."""
+    if manifest.get("format") == 2:
+        return manifest | {"format": FORMAT}
     if manifest.get("format", 1) != 1:
         return manifest
     cells, flaws = [tuple(cell[:3]) for cell in manifest["expected"]], []

@@ -5,8 +5,9 @@ import dataclasses
 from hypotest.plan.catalog import NO_CONDITION
 from hypotest.plan.pilots import pilot_seeds, with_seeds
 from hypotest.plan.predictions.resolution import resolve
+from hypotest.registration.entries import InputDigests, Run, Version
 from hypotest.registration.inventory import Inventory, marks_of
-from hypotest.registration.lock import InputDigests, Lock, Run, Version
+from hypotest.registration.lock import Lock
 from hypotest.sources import source_of
 from hypotest.sources.networks.status import network_design, unexplained
 from hypotest.sources.tables.catalog import TableCatalog, declared_seeds

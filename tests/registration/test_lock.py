@@ -6,7 +6,8 @@ import json
 import pytest
 
 from hypotest.registration.changes import changes
-from hypotest.registration.lock import Lock, Run
+from hypotest.registration.entries import Run
+from hypotest.registration.lock import Lock
 from hypotest.sources.networks.status import network_statuses
 from hypotest.spec.errors import InputError, RunError
 from tests.plan.plans import LAB, NET, claim, edited, lab, load, table

@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 import hypotest
 from hypotest.cli.commands import app
+from hypotest.cli.results import show_verification
 from hypotest.registration import timestamps
 from hypotest.registration.lock import Lock
 from tests.registration.authority import Authority
@@ -201,7 +202,7 @@ def test_amendments_keep_the_seeds_and_the_first_page_says_that_the_stamp_does_n
     assert Lock.read(lock).versions[-1].plan.seeds == (first, first + 1)
     two_rows(tmp_path, (first, first + 1))
     pdf = hypotest.run(plan, tmp_path, anonymous=True).pdf
-    assert "The author reports the seeds" in page_texts(pdf)[0] and "the 1 amendment since" in page_texts(pdf)[0]
+    assert "date A stamp." in page_texts(pdf)[0] and "stamp of version 2, so they were known" in page_texts(pdf)[0]
     found = hypotest.verify(pdf, trust=authority.root)
     assert found.complete and [(s.version, s.gives_seeds) for s in found.timestamps] == [(2, True), (3, False)]
 
@@ -262,3 +263,30 @@ def test_a_trusted_stamp_after_the_results_dates_nothing(tmp_path, authority):
     printed = CliRunner().invoke(app, ["verify", str(pdf), "--trust", str(authority.root)]).output
     assert "(after trials had run)" in printed and "or when the plan was written" in printed
     assert "None. The results are older than the plan." in page_texts(pdf)[0]
+
+
+@pytest.mark.parametrize("stamps_again", [False, True])
+def test_the_evidence_of_the_date_is_that_of_the_version_that_was_judged(tmp_path, authority, capsys, stamps_again):
+    hypotest.register(plan := commands.study(tmp_path, hypotheses={"h": claim("new < old")}), timestamp=authority.url)
+    hypotest.amend(commands.study(tmp_path), "The other way.", timestamp=authority.url if stamps_again else None)
+    pdf = commands.run(plan).pdf
+    found = hypotest.verify(pdf, trust=authority.root)
+    show_verification(found)
+    printed = " ".join(capsys.readouterr().out.split())
+    assert (
+        found.complete
+        and [stamp.is_of_judged_version for stamp in found.timestamps] == [False, True][: 1 + stamps_again]
+    )
+    assert ("signature fits the plan" in printed) == stamps_again == ("when the plan was written" not in printed)
+    assert ("date A stamp." if stamps_again else "date None for version 2, which was judged.") in page_texts(pdf)[0]
+
+
+def test_code_that_is_mended_before_any_result_can_be_stamped_again(tmp_path, authority):
+    hypotest.register(plan := commands.study(tmp_path, "import nonesuch"), timestamp=authority.url)
+    assert commands.run(plan).runs.failed == 4
+    commands.write_script(tmp_path)
+    with pytest.raises(hypotest.InputError, match="costs nothing"):
+        commands.run(plan)
+    hypotest.amend(plan, "An import.", timestamp=authority.url)
+    result = commands.run(plan)
+    assert result.verdicts["h"].status == "confirmatory" and "date A stamp." in page_texts(result.pdf)[0]

@@ -31,8 +31,8 @@ def study(tmp_path_factory):
 
 
 def test_functions_are_attached_and_listed_but_no_settings(study, capsys):
-    assert sorted(code_in(study.pdf)) == ["code-1-mine.py", "code-2-helpers.py"]
-    assert code_in(study.pdf)["code-1-mine.py"] == MINE and b"hunter2" not in b"".join(attached(study.pdf).values())
+    assert sorted(code_in(study.pdf)) == ["code-1-helpers.py", "code-2-mine.py"]
+    assert code_in(study.pdf)["code-2-mine.py"] == MINE and b"hunter2" not in b"".join(attached(study.pdf).values())
     show_result(study)
     assert "Attached to the report: helpers.py" in capsys.readouterr().out
     text = text_of(study.pdf)
@@ -44,21 +44,21 @@ def test_functions_are_attached_and_listed_but_no_settings(study, capsys):
 
 
 def test_other_code_than_was_locked_fails(study, tmp_path):
-    assert "is not mine.py" in differing(with_files(study.pdf, tmp_path, **{"code-1-mine_py": b"x = 1"}))["code"]
+    assert "is not mine.py" in differing(with_files(study.pdf, tmp_path, **{"code-2-mine_py": b"x = 1"}))["code"]
     assert "none of the listed" in differing(with_files(study.pdf, tmp_path, **{"code-9-a_py": b"x = 1"}))["code"]
-    fewer = json.dumps(json.loads(attached(study.pdf)["code.json"])[:1]).encode()
-    hidden = with_files(study.pdf, tmp_path, code_json=fewer, **{"code-2-helpers_py": None})
-    assert "not those that were locked" in differing(hidden)["code"]
+    fewer = json.dumps(json.loads(attached(study.pdf)["code.json"])[1:]).encode()
+    hidden = with_files(study.pdf, tmp_path, code_json=fewer, **{"code-1-helpers_py": None})
+    assert "holds helpers.py, which the list" in differing(hidden)["code"]
 
 
 def test_it_is_no_part_of_the_lock_and_never_in_an_anonymous_report(tmp_path):
     (tmp_path / "config.yaml").write_text("key: hunter2\n")
-    plan = commands.study(tmp_path, "if False: import certifi")
+    plan = commands.study(tmp_path, "import certifi", commands.WITH_PACKAGES)
     plain = commands.run(plan).pdf
     assert not code_in(plain) and "code is not attached" in text_of(plain)
     assert f"certifi {version('certifi')}" in text_of(plain)
     lock = plan.with_suffix(".lock").read_bytes()
-    commands.study(tmp_path, "if False: import certifi", attach_code=True)
+    commands.study(tmp_path, "import certifi", commands.WITH_PACKAGES, attach_code=True)
     assert list(code_in(hypotest.report(plan, tmp_path).pdf)) == ["code-1-train.py"]
     anonymous = hypotest.report(plan, tmp_path, anonymous=True).pdf
     assert not code_in(anonymous) and "certifi" not in text_of(anonymous)

@@ -12,7 +12,7 @@ from hypotest.plan.reading.validation import mapping, validate
 from hypotest.spec.commands import Command, placeholders
 from hypotest.spec.errors import InputError, blame, suggest
 
-KEYS = ("command", "options", "code", "timeout")
+KEYS = ("command", "options", "code", "inputs", "timeout")
 _OPERATOR = re.compile(r"[|&;]{1,2}|[12&]?>{1,2}(&[12])?|<")
 _SHELLS = ("sh", "bash", "zsh", "dash", "ksh", "fish")
 

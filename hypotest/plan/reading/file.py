@@ -30,7 +30,7 @@ _TEXT_KEYS = frozenset(
     | {"name", "path", "checkpoint", "image", "label", "layers", "layer", "features", "of", "from", "split", "fit"}
     | {"table", "seed", "condition", "value", "column", "order", "source", "under", "authors", "registration"}
     | {"without", "forget", "retain", "others", "share_of", "text", "like", "among", "tokenizer", "labels_of"}
-    | {"rows", "sheet", "example", "cluster", "command", "results", "code", "apply"}
+    | {"rows", "sheet", "example", "cluster", "command", "results", "code", "inputs", "apply"}
 )
 _CORE_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|map|seq|merge|timestamp|value|yaml)")
 

@@ -15,7 +15,7 @@ from hypotest.plan.reading.kinds import read_condition, read_measure, with_lists
 from hypotest.plan.reading.results import command_sections, table_sections
 from hypotest.plan.reading.sections import check_name, data_and_seeds, read_section
 from hypotest.plan.reading.validation import mapping, shown, validate
-from hypotest.plan.schema import KEYS, Acceptance, Byline, Control, Entry, Hypothesis, Plan, Show
+from hypotest.plan.schema import KEYS, Acceptance, Byline, Control, Entry, Hypothesis, Plan, SharedInputs, Show
 from hypotest.spec.analysis import Analysis
 from hypotest.spec.conditions import Condition
 from hypotest.spec.data import HUB, Data
@@ -50,6 +50,7 @@ def load_plan(file: PlanFile, format: int = FORMAT) -> Plan:
             show=_entries(values, "show", models, Show),
             analysis=analysis,
             accept=validate(Acceptance, {"accept": values.get("accept") or ()}, "the plan").accept,
+            inputs=validate(SharedInputs, {"inputs": values.get("inputs") or ()}, "the plan").inputs,
             **trials,
         )
         _check_complete(plan)

@@ -33,6 +33,9 @@ def _read_sections(values: dict[str, Any], listed: dict[str, Listed]) -> dict[st
 
 def table_sections(values: dict[str, Any], analysis: Analysis, quoted: Collection[Where]) -> dict[str, Any]:
     _refuse_lab_sections(values, "table")
+    if "inputs" in values:
+        problem = 'a plan with "table" runs nothing, so it has no "inputs".'
+        raise InputError(problem, "Remove that key.", where=("inputs", KEY))
     sections = _read_sections(values, read_section(values, "models", (), _listed, keys=("seeds",)))
     with blame("table"):
         table = read_table(values["table"], [where[1:] for where in quoted if where[0] == "table"], '"table"')

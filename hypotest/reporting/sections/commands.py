@@ -1,17 +1,11 @@
-"""The commands of a plan's models, and the files that its lock holds for them."""
+"""The commands of a plan's models."""
 
 from collections.abc import Iterator
 
-from hypotest.registration.lock import Version
-from hypotest.reporting.blocks import Block, facts, heading, lines, paragraph
+from hypotest.registration.entries import Version
+from hypotest.reporting.blocks import Block, facts, heading
 from hypotest.reporting.numbers import seed_list
-from hypotest.spec.wording import Inline, code, family_of, function_text, listing, plain
-
-MOST_FILES = 60
-LIMIT = (
-    "The lock holds the commands and the files listed under Methods. It does not hold installed packages, other data "
-    "or the environment, and cannot tell whether the code measures what the plan says."
-)
+from hypotest.spec.wording import Inline, code, function_text, plain
 
 
 def commands_section(version: Version) -> Iterator[Block]:
@@ -22,11 +16,3 @@ def commands_section(version: Version) -> Iterator[Block]:
     if not rows:
         return
     yield from (heading("Commands", 2), facts(rows))
-    for scripts in version.scripts:
-        whose = f" of {listing(dict.fromkeys(map(family_of, scripts.models)), 4)}" if version.scripts[1:] else ""
-        files = (*scripts.variables, *scripts.files)
-        shown: list[Inline] = [[code(file.digest[:12]), "  ", code(file.path)] for file in files[:MOST_FILES]]
-        if rest := len(files[MOST_FILES:]):
-            shown.append(f"and {rest:,} more, which the lock lists")
-        yield heading(f"Locked files{whose}", 2)
-        yield paragraph(lines(*shown) if shown else "None: the command names no file of the author’s.")

@@ -6,12 +6,12 @@ from hypotest.analysis.results import HypothesisResult
 from hypotest.plan.catalog import Seeding
 from hypotest.plan.design import Claim
 from hypotest.plan.stamped_seeds import count_from
-from hypotest.registration.lock import Lock, Stamp
+from hypotest.registration.entries import Stamp
+from hypotest.registration.lock import Lock
 from hypotest.registration.timestamps import Reply
 from hypotest.reporting.blocks import strong
 from hypotest.reporting.context import Context, commit_name
-from hypotest.reporting.numbers import moment
-from hypotest.spec.wording import Inline, counted, listing
+from hypotest.spec.wording import Inline, counted, listing, moment
 
 
 def date_evidence(context: Context) -> Inline:
@@ -20,15 +20,16 @@ def date_evidence(context: Context) -> Inline:
 
 
 def _strongest(context: Context) -> list[Inline]:
-    """Only what came before the first results counts."""
+    """Only evidence of the judged version counts, and only if it came before the first results."""
     lock, run, event = context.lock, context.first_run, context.wording.first_event
     if all(h.status == "retrospective" for h in context.verdicts):
         return [strong("None. "), "The results are older than the plan."]
+    judged = context.version.hash
     early = [stamp for stamp in lock.stamps if lock.precedes_runs(stamp)]
     pairs = zip(context.verdicts, context.design.claims, strict=True)
     seedings = {result.name: _seeding(result, claim, context) for result, claim in pairs}
     drawing = next((stamp for stamp in lock.stamps if stamp.first_seed), None)
-    if drawing and set(seedings.values()) != {"none"}:
+    if drawing and drawing.version == judged and set(seedings.values()) != {"none"}:
         told = f"{_signed(drawing, lock)}, and the seeds follow from that signature. "
         if "reported" in seedings.values():
             told += "The author reports the seeds: nothing here shows that the runs used them."
@@ -36,20 +37,24 @@ def _strongest(context: Context) -> list[Inline]:
             told += "If verify trusts that authority, their trials cannot have run before."
         if others := [name for name, seeding in seedings.items() if seeding == "none"]:
             told += f" This does not cover {listing(others, 4)}, in which no such seed is seen to matter."
-        if later := _later_versions(drawing, lock):
-            told += f" It does not cover the {counted(later, 'amendment')} since, made when the seeds were known."
         return [strong("Seeds from a stamp. "), told]
-    if early:
+    known_seeds = ""
+    if drawing and drawing.version != judged:
+        known_seeds = (
+            f" The seeds come from the stamp of version {lock.number_of(drawing)}, so they were known by then."
+        )
+    if early and early[-1].version == judged:
         told = f"{_signed(early[-1], lock)}. If verify trusts that authority, it dates the plan. "
-        told += "That the trials came later is the author’s word."
-        if later := _later_versions(early[-1], lock):
-            told += f" It does not cover the {counted(later, 'amendment')} since."
-        return [strong("A stamp. "), told]
-    late = f" A timestamp was taken only after {event}." if lock.stamps else ""
-    if run.commit:
-        held = f"version {lock.number_of(run)}" if lock.versions[1:] else "the lock"
-        told = f"Git commit {commit_name(run.commit)} held {held} when {event}; check when it was published."
-        return [strong("A commit. "), told, late]
+        return [strong("A stamp. "), told, "That the trials came later is the author’s word.", known_seeds]
+    late = f" A timestamp was taken only after {event}." if len(early) < len(lock.stamps) else ""
+    held = f"version {lock.number_of(run)}" if lock.versions[1:] else "the lock"
+    commit = f"Git commit {commit_name(run.commit)} held {held} when {event}" if run.commit else ""
+    if commit and run.version == judged:
+        return [strong("A commit. "), f"{commit}; check when it was published.", late, known_seeds]
+    if earlier := _signed(early[-1], lock) if early else commit:
+        amendments = counted(len(lock.versions) - lock.number_of(early[-1] if early else run), "amendment")
+        told = f"{earlier}, but that does not cover the {amendments} since. The history shows what changed."
+        return [strong(f"None for version {len(lock.versions)}, which was judged. "), told, known_seeds, late]
     return [strong("None. "), f"No timestamp or git commit held the lock when {event}.", late]
 
 
@@ -70,10 +75,6 @@ def _signed(stamp: Stamp, lock: Lock) -> str:
     reply = Reply.of(stamp)
     what = f"version {lock.number_of(stamp)}" if lock.versions[1:] else "this plan"
     return f"“{reply.authority}” signed {what} on {moment(reply.time)}"
-
-
-def _later_versions(stamp: Stamp, lock: Lock) -> int:
-    return len(lock.versions) - lock.number_of(stamp)
 
 
 def date_limits(lock: Lock) -> Iterator[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from hypotest.analysis.results import HypothesisResult, Verdicts
+from hypotest.registration.status import Withdrawn
 from hypotest.reporting import sentences
 from hypotest.reporting.blocks import Block, badge, facts, faint, mark, spanning, strong, table
 from hypotest.reporting.grouping import grouped
@@ -45,7 +46,17 @@ def rows_of(verdicts: Verdicts) -> Iterator[Row]:
         numbers = estimate(deciding), size(deciding), corrected_p(h, verdicts.analysis)
         yield Row(h.name, deciding.label, "; ".join(filter(None, remarks)), *numbers, h.verdict, h.status)
     for claim in verdicts.withdrawn:
-        yield Row(claim.name, "; ".join(claim.predict), "counts as p = 1", "", "", "", claim.fate, "")
+        yield Row(
+            claim.name, "; ".join(claim.predict), withdrawn_remark(claim, verdicts.analysis), "", "", "", claim.fate, ""
+        )
+
+
+def withdrawn_remark(claim: Withdrawn, analysis: Analysis) -> str:
+    return (
+        f"{sentences.registered(claim.registered, analysis)}; now counts as p = 1"
+        if claim.registered
+        else "counts as p = 1"
+    )
 
 
 def corrected_p(result: HypothesisResult, analysis: Analysis) -> str:
@@ -131,5 +142,5 @@ def _numbers(result: HypothesisResult, analysis: Analysis) -> list[Inline]:
 
 def _withdrawn(verdicts: Verdicts, columns: int) -> Iterator[list[Inline]]:
     for gone in verdicts.withdrawn:
-        claim = spanning([strong(gone.name), "  counts as p = 1"], columns=columns)
+        claim = spanning([strong(gone.name), f"  {withdrawn_remark(gone, verdicts.analysis)}"], columns=columns)
         yield [claim, "", "", "", "", badge(gone.fate) | {"small": True}]

@@ -7,15 +7,28 @@ from dataclasses import replace
 
 from hypotest.plan.pilots import seeds_of, with_seeds
 from hypotest.registration.changes import Change, version_changes
-from hypotest.registration.lock import Attempts, LaterReads, Lock, LockEntry, Run, Stamp, Version
+from hypotest.registration.entries import (
+    Attempts,
+    Failure,
+    LockEntry,
+    Misnaming,
+    Observation,
+    Outcome,
+    Run,
+    Stamp,
+    Version,
+)
+from hypotest.registration.inputs import DROPPED
+from hypotest.registration.lock import Lock
 from hypotest.registration.timestamps import Reply
 from hypotest.reporting.blocks import Block, bullets, facts, faint, heading, lines, paragraph, table
 from hypotest.reporting.context import Context, Wording, commit_name
 from hypotest.reporting.grouping import grouped
-from hypotest.reporting.numbers import moment, seed_list
+from hypotest.reporting.numbers import seed_list
 from hypotest.reporting.rule import error_rate
 from hypotest.reporting.sections.dating import date_limits
-from hypotest.spec.wording import Inline, code, counted, family_of, listing
+from hypotest.reporting.sections.inputs import changes_between
+from hypotest.spec.wording import Inline, code, counted, family_of, listing, moment
 
 
 def history_section(lock: Lock, current: Version | None, wording: Wording) -> Iterator[Block]:
@@ -23,9 +36,20 @@ def history_section(lock: Lock, current: Version | None, wording: Wording) -> It
     numbers = {version.hash: number for number, version in enumerate(lock.versions, 1)}
 
     def event(entry: LockEntry) -> str:
-        if isinstance(entry, LaterReads):
-            files = counted(len({read for file in entry.code for read in file.reads}), "more file")
-            return f"The code of version {numbers[entry.version]} was seen to use {files}."
+        if isinstance(entry, Observation):
+            inputs = {item.key for item in entry.inputs if item.digest != DROPPED}
+            return (
+                f"The runs were seen to use {counted(len(inputs), 'input')}."
+                if inputs
+                else "Some files turned out to be outputs."
+            )
+        if isinstance(entry, Failure):
+            return "The author’s code failed by itself, and gave no result."
+        if isinstance(entry, Misnaming):
+            return f"The plan names the {entry.subject} {entry.named}, but the runs wrote only {entry.written}."
+        if isinstance(entry, Outcome):
+            counts = Counter(verdict.verdict for verdict in entry.verdicts)
+            return f"Judged under version {numbers[entry.version]}: {listing(f'{n:,} {v}' for v, n in counts.items())}."
         if isinstance(entry, Stamp):
             reply, seeds = Reply.of(entry), f" It gives the seeds from {entry.first_seed}." if entry.first_seed else ""
             return f"Version {numbers[entry.version]} stamped {moment(reply.time)} by {reply.authority}.{seeds}"
@@ -36,7 +60,8 @@ def history_section(lock: Lock, current: Version | None, wording: Wording) -> It
             return f"Pilot started on {seed_list(seeds_of(lock.version_of(entry).plan))}."
         if isinstance(entry, Run):
             held = f", which git commit {commit_name(entry.commit)} held" if entry.commit else ""
-            return f"{wording.run_event} under version {numbers[entry.version]}{held}."
+            again = " The earlier runs were not in the store, so this is a rerun." if entry.is_rerun else ""
+            return f"{wording.run_event} under version {numbers[entry.version]}{held}.{again}"
         if entry.kind == "draft":
             return "Draft noted for a pilot; it locks nothing."
         done = "Plan registered as" if entry.kind == "register" else "Amended to"
@@ -48,11 +73,15 @@ def history_section(lock: Lock, current: Version | None, wording: Wording) -> It
     for before, after in itertools.pairwise(lock.versions):
         yield heading(f"Version {numbers[after.hash]}", 2, aside=faint(wording.when(lock, after)))
         yield paragraph("Reason given: ", after.reason)
-        yield _diff(version_changes(before, after))
+        changed = version_changes(before, after)
+        yield _diff(changed) if changed else paragraph("Only files had changed that no run had read by then.")
+        if after.kept_runs and after.kept_runs.kept:
+            yield paragraph(str(after.kept_runs))
     for draft in lock.drafts if current else ():
         assert current
         yield heading(f"Since the pilot of {moment(draft.time)}", 2)
-        found = version_changes(draft, replace(current, plan=with_seeds(current.plan, seeds_of(draft.plan))))
+        plan, input_changes = with_seeds(current.plan, seeds_of(draft.plan)), changes_between(lock, draft, current)
+        found = version_changes(draft, replace(current, plan=plan, input_changes=input_changes))
         yield _diff(found) if found else paragraph("The plan is as it was piloted, but for the seeds.")
 
 

@@ -6,11 +6,11 @@ from hypotest.plan.schema import Byline, Control, Entry, Show
 from hypotest.registration.lock import Lock
 from hypotest.reporting.blocks import Block, facts, heading, lines, paragraph, title
 from hypotest.reporting.context import Wording
-from hypotest.reporting.numbers import moment
 from hypotest.reporting.rule import analysis_text, decision_rule
+from hypotest.reporting.sections.inputs import inputs_section
 from hypotest.reporting.sections.record import history_section
 from hypotest.reporting.sections.summary import acceptances, anonymity, foreknowledge
-from hypotest.spec.wording import Inline, code, counted, listing, plain
+from hypotest.spec.wording import Inline, code, counted, listing, moment, plain
 
 
 def registration_pages(lock: Lock, byline: Byline, wording: Wording) -> list[Block]:
@@ -52,8 +52,7 @@ def registration_pages(lock: Lock, byline: Byline, wording: Wording) -> list[Blo
         blocks += [heading("To be shown, not judged"), facts(shown)]
     methods = wording.planned(version)
     blocks += [heading("Methods"), *methods, heading("Analysis", 2), paragraph(analysis_text(plan.analysis))]
-    if version.code:
-        blocks += [heading("Code", 2), facts((code(file.path), code(file.digest)) for file in version.code)]
+    blocks += inputs_section(lock, version)
     return [*blocks, *history_section(lock, version, wording)]
 
 

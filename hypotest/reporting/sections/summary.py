@@ -24,7 +24,7 @@ from hypotest.reporting.blocks import (
 )
 from hypotest.reporting.context import Context
 from hypotest.reporting.figures.forest import Scale, landmarks
-from hypotest.reporting.numbers import moment, size
+from hypotest.reporting.numbers import size
 from hypotest.reporting.rule import brief_rule, brief_scopes, decision_rule, scopes
 from hypotest.reporting.sections.dating import date_evidence
 from hypotest.reporting.sections.overview import by_verdict, corrected_p, overviews
@@ -32,7 +32,7 @@ from hypotest.reporting.sections.shares import shares
 from hypotest.spec.analysis import Analysis
 from hypotest.spec.blocks import BLOCKS
 from hypotest.spec.flaws import MEANINGS
-from hypotest.spec.wording import Inline, code, counted, listing, named, plain
+from hypotest.spec.wording import Inline, code, counted, listing, moment, named, plain
 
 MOST_ROWS = 4
 """A claim with more comparisons than this shows only the deciding one on the first page."""
@@ -54,7 +54,9 @@ def summary(context: Context) -> list[Block]:
     marks = _marks(context, kinds)
     top = [
         *title(verdicts.title, context.byline.authors),
-        paragraph(strong(sentences.tally(verdicts)), " ", sentences.controls(verdicts)),
+        paragraph(
+            strong(sentences.tally(verdicts)), " ", sentences.controls(verdicts), sentences.registered_tally(verdicts)
+        ),
     ]
     general = list(map(warning, verdicts.warnings))
     own = [notes.in_brief(kind, number) for number, kind in enumerate(kinds, 1)]
@@ -65,7 +67,11 @@ def summary(context: Context) -> list[Block]:
     foot, brief = ([*foot, facts(_facts(context, rule(analysis)))] for rule in (decision_rule, brief_rule))
     claims = [_claim(h, claim, analysis, marks[h.name]) for h, claim in zip(verdicts, design.claims, strict=True)]
     headings = ["Claim, as it was tested", "Against the margin", "Left − right [bounds]", "n", "Corrected p", "Verdict"]
-    whole = {"kind": "claims", "headings": headings, "body": [*claims, *map(_withdrawn, verdicts.withdrawn)]}
+    whole = {
+        "kind": "claims",
+        "headings": headings,
+        "body": [*claims, *(_withdrawn(claim, analysis) for claim in verdicts.withdrawn)],
+    }
     legend = "The bound in bold decides."
     legend += " A refuted claim has the p of its negation." * any(h.verdict == "refuted" for h in verdicts)
     strips = caption(f"A comparison holds if the bar between its bounds lies in the shaded range. {legend}")
@@ -181,14 +187,16 @@ def _strip(result: ComparisonResult) -> Inline:
     return Scale(landmarks(result), room=0.15).comparison(result)
 
 
-def _withdrawn(claim: Withdrawn) -> Block:
+def _withdrawn(claim: Withdrawn, analysis: Analysis) -> Block:
     margin = f" with margin {plain(claim.margin)}" if claim.margin else ""
     fate = "altered, in the plan or in its inputs" if claim.fate == "altered" else claim.fate
     told = f"{margin} was confirmatory. After its trials could be seen, it was {fate}. It counts as p = 1."
     return {
         "head": [strong(claim.name), "  ", code("; ".join(claim.predict)), told],
         "rows": [],
-        "notes": [],
+        "notes": [strong(f"{sentences.registered(claim.registered, analysis).capitalize()}.")]
+        if claim.registered
+        else [],
         "p": "",
         "verdict": lines(badge(claim.fate)),
     }

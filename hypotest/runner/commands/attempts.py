@@ -4,36 +4,48 @@ import dataclasses
 import itertools
 import json
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from hypotest.files import keep_out_of_git, write_atomically
 from hypotest.plan.patterns import PathPattern
-from hypotest.registration.code import Scripts, content_digest
+from hypotest.registration.code import content_digest
+from hypotest.registration.migration import EarlierRecipe
+from hypotest.runner.inputs.declared import Declared
+from hypotest.runner.inputs.runs import RunRecords, command_digest
+from hypotest.runner.keeper import INTERRUPTED as INTERRUPTED
 from hypotest.runner.store import Store, recipe_key
 from hypotest.spec.commands import Command, filled
 from hypotest.spec.errors import RunError
 
-INTERRUPTED, NO_RESULT = "was interrupted", "wrote no result"
+NO_RESULT = "wrote no result"
+_LAST_LINES = 12
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Recipe:
     """One run of a command. `output` is the path of what it should write, and `folder` the plan's."""
 
     command: Command
     seed: int
     output: str
-    scripts: Scripts
     folder: Path
+    revision: str
+    declared: Declared
+    earlier: EarlierRecipe | None = None
+    """What the store's key is made of, if the revision was locked in an earlier format."""
 
     @cached_property
     def key(self) -> str:
-        command, place = self.command, self.outside and self.output
-        return recipe_key("runs", command.command, command.options, self.seed, self.scripts.contents, place)
+        """The folder of its attempts in the store. Their records tell which of them had the inputs of today."""
+        place = self.outside and self.output
+        if earlier := self.earlier:
+            return recipe_key("runs", earlier.command, earlier.options, self.seed, earlier.contents, place)
+        return recipe_key("runs", command_digest(self.command), self.seed, place)
 
     @cached_property
     def outside(self) -> PathPattern | None:
@@ -49,7 +61,7 @@ class Recipe:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Record:
+class AttemptRecord:
     """It says that the attempt was interrupted until it is written again at its end."""
 
     name: str
@@ -58,12 +70,17 @@ class Record:
     failure: str = INTERRUPTED
     digests: dict[str, str] = field(default_factory=dict)
     """Of its results, by their paths from {out}."""
+    revision: str = ""
+    inputs: str = ""
+    """The identifier of its entry in the journal of inputs. Attempts of earlier formats have none."""
+    has_results: bool = True
+    """It is False if the command failed by itself, so that the author has seen no result."""
 
 
 @dataclass(frozen=True)
 class Attempt:
     folder: Path
-    record: Record
+    record: AttemptRecord
 
     @property
     def out(self) -> Path:
@@ -76,8 +93,24 @@ class Attempt:
     def written(self, recipe: Recipe) -> list[Path]:
         return [path for path in recipe.within(self.out).paths() if path.stat().st_size]
 
-    def ended(self, failure: str, digests: Mapping[str, str] | None = None) -> "Attempt":
-        record = dataclasses.replace(self.record, failure=failure, digests=dict(digests or {}))
+    def files(self) -> list[Path]:
+        """Return every file that it has left in its folder."""
+        return sorted(path for path in self.out.rglob("*") if path.is_file() and path.stat().st_size)
+
+    @property
+    def exited_normally(self) -> bool:
+        return self.record.failure in ("", NO_RESULT)
+
+    def last_lines(self) -> list[str]:
+        """Return the end of its log, without control characters."""
+        with suppress(OSError), self.log.open("rb") as file:
+            file.seek(max(0, self.log.stat().st_size - 4000))
+            lines = [line for line in file.read().decode(errors="replace").splitlines() if line.strip()]
+            return ["".join(filter(str.isprintable, line))[:200] for line in lines[-_LAST_LINES:]]
+        return []
+
+    def ended(self, failure: str, **details: Any) -> "Attempt":
+        record = dataclasses.replace(self.record, failure=failure, **details)
         write_atomically(self.folder / "record.json", json.dumps(dataclasses.asdict(record)).encode())
         return Attempt(self.folder, record)
 
@@ -91,26 +124,28 @@ class RunStore(Store):
         numbered = (folder for folder in self._path(recipe.key).glob("*") if folder.name.isdigit())
         for folder in sorted(numbered, key=lambda folder: int(folder.name)):
             with suppress(OSError, ValueError, TypeError):
-                yield Attempt(folder, Record(**json.loads((folder / "record.json").read_bytes())))
+                yield Attempt(folder, AttemptRecord(**json.loads((folder / "record.json").read_bytes())))
 
-    def finished(self, recipe: Recipe) -> Attempt | None:
-        """The first attempt that ended well, and whose results are as it left them.
+    def finished(self, recipe: Recipe, runs: RunRecords) -> Attempt | None:
+        """The first attempt that ended well, that counts for the recipe's revision, and whose results are untouched.
 
         An amendment may find the results of one that seemed to have written none.
         """
         for attempt in self.attempts(recipe):
-            digests = attempt.record.digests.items()
-            is_whole = all(content_digest(attempt.out / name) == digest for name, digest in digests)
-            if attempt.record.failure in ("", NO_RESULT) and is_whole and attempt.written(recipe):
+            entry, digests = attempt.record.inputs, attempt.record.digests.items()
+            if not attempt.exited_normally or (entry and not runs.counts(entry, recipe.revision)):
+                continue
+            if all(content_digest(attempt.out / name) == digest for name, digest in digests) and attempt.written(
+                recipe
+            ):
                 return attempt
         return None
 
     def begin(self, recipe: Recipe, version: str) -> Attempt:
         keep_out_of_git(self.folder)
         folders = (self._path(recipe.key) / str(number) for number in itertools.count(1))
-        attempt = Attempt(
-            next(f for f in folders if not f.exists()), Record(name=uuid.uuid4().hex[:12], version=version)
-        )
+        record = AttemptRecord(name=uuid.uuid4().hex[:12], version=version, revision=recipe.revision)
+        attempt = Attempt(next(folder for folder in folders if not folder.exists()), record)
         try:
             attempt.out.mkdir(parents=True)
         except OSError as error:

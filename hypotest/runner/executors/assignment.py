@@ -25,6 +25,8 @@ class Assignment(ABC):
 
     noun: ClassVar[str] = "network"
     """What a message calls one task."""
+    can_resume: ClassVar[bool] = True
+    """Whether a task that is stopped goes on from where it was, so that stopping it costs little."""
     store: Path
     threads: int
 

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 
 import psutil
@@ -15,7 +15,7 @@ import psutil
 from hypotest.runner import keeper
 from hypotest.runner.executors.assignment import Assignment, Task
 from hypotest.runner.executors.serving import Message
-from hypotest.spec.errors import RunError
+from hypotest.spec.errors import HypotestError, RunError
 from hypotest.spec.progress import Meter
 from hypotest.spec.wording import listing
 
@@ -25,16 +25,34 @@ ATTEMPTS = 3
 _Inbox = queue.SimpleQueue[tuple["_Worker", Message | None]]
 
 
-def run_locally(assignment: Assignment, tasks: Sequence[Task], workers: int, meter: Meter) -> None:
-    """A worker that dies is replaced, and its network goes on from what was stored. An error stops all of them."""
+def run_locally(
+    assignment: Assignment,
+    tasks: Sequence[Task],
+    workers: int,
+    meter: Meter,
+    on_end: Callable[[Task], None] = lambda task: None,
+) -> None:
+    """Do the tasks in workers, and call `on_end` with each one that has ended before its worker gets the next.
+
+    A worker that dies is replaced, and its network goes on from what was stored. After an error no further task is
+    started, and those under way are stopped, unless they would then have to start again from the beginning.
+    """
     waiting, inbox = deque(tasks), _Inbox()
     deaths: Counter[Task] = Counter()
     lost: dict[Task, str] = {}
     busy: dict[_Worker, Task] = {}
+    errors: list[Exception] = []
     with ExitStack() as stack:
 
+        def fail(error: Exception) -> None:
+            if assignment.can_resume:
+                raise error
+            if busy and not errors:
+                meter.warn(f"No further {assignment.noun} is started, and those under way will finish. {error}")
+            errors.append(error)
+
         def employ(number: int, worker: _Worker | None = None) -> None:
-            if waiting:
+            if waiting and not errors:
                 if worker is None:
                     stack.callback((worker := _Worker(assignment, number, inbox)).stop)
                 busy[worker] = waiting.popleft()
@@ -62,15 +80,21 @@ def run_locally(assignment: Assignment, tasks: Sequence[Task], workers: int, met
                     lost[task] = ending
                 employ(worker.number)
             elif message.error:
-                raise message.error
+                del busy[worker]
+                fail(message.error)
             else:
                 meter.begin(message.step)
                 meter.advance(message.work)
                 if message.warning:
                     meter.warn(message.warning)
                 if message.finished:
-                    del busy[worker]
+                    try:
+                        on_end(busy.pop(worker))
+                    except HypotestError as error:
+                        fail(error)
                     employ(worker.number, worker)
+    if errors:
+        raise errors[0]
     if lost:
         named = listing((f"{task} (the last {ending})" for task, ending in lost.items()), 5)
         raise RunError(

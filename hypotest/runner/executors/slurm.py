@@ -59,6 +59,9 @@ def run_on_slurm(
     except KeyboardInterrupt:
         meter.warn(f"What was submitted to Slurm goes on. To stop it: scancel --name {name}")
         raise
+    except InputError as error:  # The first results have shown a mistake in the plan.
+        error.remedy += f"\nWhat was submitted to Slurm goes on. To stop it: scancel --name {name}"
+        raise
     if left := unfinished():
         raise _failure(left, jobs, assignment.noun)
 

@@ -1,29 +1,37 @@
 """The names of a plan of commands. The plan alone gives them, as its design must stand before anything runs."""
 
 import copy
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
 from typing import Self
 
 from hypotest.plan.catalog import Cell, Seeding
 from hypotest.plan.design import Design
 from hypotest.plan.predictions.resolution import resolve
+from hypotest.registration.entries import Misnaming, Version
 from hypotest.registration.inventory import Inventory
-from hypotest.registration.lock import Version
 from hypotest.sources.tables.catalog import TableCatalog, presumed_inventory
 from hypotest.sources.tables.claims import column_of, rows_key
 
 
 class CommandCatalog(TableCatalog):
-    def __init__(self, version: Version) -> None:
+    """`misnamings` are the names of results that stood for the only column or file that the runs wrote."""
+
+    def __init__(self, version: Version, misnamings: Iterable[Misnaming] = ()) -> None:
         super().__init__(version.plan, presumed_inventory(version.plan))
         self.owner = "The plan's"
-        contents = ((own.models, frozenset(own.contents.items())) for own in version.scripts)
-        self._files = {model: files for models, files in contents for model in models}
-        self._rows = {model: rows_key(table) for model, table in version.plan.results.items()}
+        self._revisions = version.revisions
+        self._meant = {(entry.subject, entry.named): entry.written for entry in misnamings}
+        self._rows = {
+            model: rows_key(replace(table, path=self._meant.get(("file", table.path), table.path)))
+            for model, table in version.plan.results.items()
+        }
 
     def identity(self, cell: Cell, seed: int) -> Hashable:
-        run = self.plan.commands[cell.model].meaning, self._files[cell.model], seed
-        return run, self._rows[cell.model], cell.condition, column_of(cell.measure, self.plan)
+        """A revision belongs to one command, so it stands for that too."""
+        column, *conversion = column_of(cell.measure, self.plan)
+        measure = self._meant.get(("column", column), column), *conversion
+        return self._revisions[cell.model], seed, self._rows[cell.model], cell.condition, measure
 
     def seeding(self, cell: Cell) -> Seeding:
         return "run" if self.plan.commands[cell.model].takes_seed else "none"
@@ -40,8 +48,8 @@ class CommandCatalog(TableCatalog):
         return 'Give the model several seeds. To judge one run over its items, name their column as "example".'
 
 
-def command_design(version: Version) -> Design:
-    return resolve(version.plan, CommandCatalog(version))
+def command_design(version: Version, misnamings: Iterable[Misnaming] = ()) -> Design:
+    return resolve(version.plan, CommandCatalog(version, misnamings))
 
 
 def catalog_of(design: Design) -> CommandCatalog:

@@ -2,34 +2,34 @@
 
 import dataclasses
 import functools
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, Reach
-from hypotest.plan.patterns import Match
 from hypotest.plan.pilots import with_seeds
-from hypotest.plan.predictions.mentions import entries_of, mentions, writes
+from hypotest.registration.entries import LockEntry, Misnaming, Run, Version
+from hypotest.registration.inputs import InputKey
 from hypotest.registration.inventory import Mark
-from hypotest.registration.lock import Attempts, Lock, Run, Version
+from hypotest.registration.lock import Lock
 from hypotest.registration.workspace import Workspace
+from hypotest.runner.commands.advice import check_commands
 from hypotest.runner.commands.running import Commands
 from hypotest.runner.executors.assignment import Task
-from hypotest.runner.libraries import command_versions
+from hypotest.runner.inputs.runs import command_digest
+from hypotest.runner.inputs.tracker import InputTracker
 from hypotest.sources.commands.catalog import catalog_of, command_design
-from hypotest.sources.source import Prepared, Trial, Work
-from hypotest.sources.tables.claims import rows_key
+from hypotest.sources.commands.results import ResultReader, reading_results
+from hypotest.sources.replay import Replay, replay_commands
+from hypotest.sources.running import PreparedRuns
+from hypotest.sources.source import RunCounts, Trial, Work
 from hypotest.sources.tables.collector.importing import measured
-from hypotest.sources.tables.collector.layout import wanted_by
-from hypotest.sources.tables.collector.placing import Placed, place
-from hypotest.sources.tables.formats.joining import read_sheet
-from hypotest.spec.errors import InputError, placing, suggest
+from hypotest.sources.tables.collector.placing import Placed
+from hypotest.sources.versions import merged_versions, package_versions, stored_versions
 from hypotest.spec.flaws import Flaw
-from hypotest.spec.tables import Column
-from hypotest.spec.wording import family_of
 from hypotest.trials.manifest import Manifest
 from hypotest.trials.measurements import TRIAL, TRIALS, Measurements
 from hypotest.version import __version__
@@ -38,18 +38,25 @@ if TYPE_CHECKING:
     from hypotest.analysis.power.effect_sizes import Pilot
 
 
-def prepare(space: Workspace, pilot_seeds: Sequence[int]) -> "PreparedCommands":
-    plan = with_seeds(space.plan, pilot_seeds) if pilot_seeds else space.plan
-    commands = Commands(space, plan)
-    version = Version(kind="draft" if pilot_seeds else "register", plan=plan, layers={}, scripts=commands.scripts)
-    design = command_design(version)
-    return PreparedCommands(space=space, version=version, design=design, warnings=commands.warnings, commands=commands)
+def prepare(space: Workspace, pilot_seeds: Sequence[int], keep: bool) -> "PreparedCommands":
+    plan, execution = with_seeds(space.plan, pilot_seeds) if pilot_seeds else space.plan, space.execution
+    tracker = InputTracker(space, plan, is_pilot=bool(pilot_seeds), keep=keep)
+    advice = dict.fromkeys(check_commands(plan, tracker.project, runs_here=bool(execution and not execution.slurm)))
+    version = tracker.complete(Version(kind="draft" if pilot_seeds else "register", plan=plan, layers={}), {})
+    return PreparedCommands(
+        space=space,
+        version=version,
+        design=command_design(version),
+        warnings=tuple(advice),
+        tracker=tracker,
+        commands=Commands(space, version, tracker),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
-class PreparedCommands(Prepared):
-    design: Design
-    commands: Commands
+class PreparedCommands(PreparedRuns):
+    _needed: dict[Task, None] = dataclasses.field(default_factory=dict)
+    """The runs that `collect` has been asked for."""
 
     def work(self) -> Work:
         trials = [Task(cell.model, seed) for cell, seed in self.design.trials()]
@@ -57,7 +64,7 @@ class PreparedCommands(Prepared):
             trials=len(trials),
             trials_stored=sum(1 for task in trials if self.commands.finished(task)),
             commands_to_run=len(set(trials)),
-            files_to_lock=self.commands.files,
+            files_to_lock=self.tracker.known_files(self.version),
         )
 
     def sizes(self) -> dict[str, int]:
@@ -74,29 +81,74 @@ class PreparedCommands(Prepared):
     def collect(self, run: Run, reach: Reach | None) -> Measurements:
         design = dataclasses.replace(self.design, reach=reach)
         tasks = list(dict.fromkeys(Task(cell.model, seed) for cell, seed in design.trials()))
-        self.commands.run(tasks, run.version)
+        self._needed.update(dict.fromkeys(tasks))
+        self.commands.run(tasks, run.version, self._reader.check_first)
         self.space.tell("Reading the results")
-        try:
-            found = self._measured(design, list(self._parts(tasks)))
-        except InputError as error:
-            error.remedy += '\nThe finished runs are kept. After "hypotest amend", "hypotest run" reads them again.'
-            raise
+        found = self._measured(design, self._reader.parts(tasks))
         held, causes = set(found.trials.select(TRIAL).iter_rows()), {gap[:4]: gap[4] for gap in found.manifest.gaps}
         missing = ((*cell, seed) for cell, seed in design.trials() if (*cell, seed) not in held)
         manifest = dataclasses.replace(
             found.manifest,
             run=run.hash,
             gaps=tuple((*own, causes.get(own) or self.commands.cause(Task(own[0], own[3]))) for own in missing),
-            versions={"hypotest": __version__, **self._versions},
+            versions=self._versions(tasks),
         )
         return dataclasses.replace(found, manifest=manifest)
 
-    @functools.cached_property
-    def _versions(self) -> dict[str, str]:
-        return command_versions(self.version, self.space.path.parent)
+    def _versions(self, tasks: Sequence[Task]) -> dict[str, str]:
+        attempts = (attempt for attempt in map(self.commands.finished, tasks) if attempt)
+        unrecorded = stored_versions(self.space.trials) if any(not own.record.inputs for own in attempts) else {}
+        recorded = (package_versions(self.commands.inputs_of(task, as_made=True)) for task in tasks)
+        return merged_versions([{"hypotest": __version__}, unrecorded, *recorded]) | {"hypotest": __version__}
 
-    def unnoted(self, lock: Lock, run: Run) -> Iterator[Attempts]:
-        return self.commands.unnoted(lock, run.version)
+    @functools.cached_property
+    def _reader(self) -> ResultReader:
+        return ResultReader(self.space, self.design, self.commands)
+
+    def counts(self) -> RunCounts:
+        finished = set(filter(self.commands.finished, self._needed))
+        made = len(finished & self.commands.started)
+        return RunCounts(made=made, reused=len(finished) - made, failed=len(self._needed) - len(finished))
+
+    def unnoted(self, lock: Lock, run: Run) -> Iterator[LockEntry]:
+        yield from self.commands.unnoted(lock, run.version)
+        noted = {(entry.subject, entry.named) for entry in lock.all(Misnaming)}
+        for (subject, named), written in self._reader.misnamings.items():
+            if (subject, named) not in noted and run.kind == "run":
+                yield Misnaming(version=run.version, subject=subject, named=named, written=written)
+
+    def failed_by_itself(self, run: Run, error: BaseException | None) -> bool:
+        return self.commands.failed_by_themselves(run.version)
+
+    def finished_trials(self) -> set[tuple[Cell, int]]:
+        return {(cell, seed) for cell, seed in self.design.trials() if self.commands.finished(Task(cell.model, seed))}
+
+    def finished_runs(self) -> dict[Task, set[InputKey]]:
+        return {
+            task: set(self.commands.inputs_of(task)) for task in self.commands.recipes if self.commands.finished(task)
+        }
+
+    def replay(self, tasks: Sequence[Task], folder: Path) -> Replay:
+        replayed, result = replay_commands(self.commands, tasks, self.space, folder)
+        reader = ResultReader(self.space, self.design, replayed)
+        for task in filter(replayed.finished, tasks):
+            before, after = self._reader.values(task), reader.values(task)
+            differing = sorted(name for name in before | after if before.get(name) != after.get(name))
+            result.differences += [
+                f"{name} was {before.get(name, 'missing')}, and is now {after.get(name, 'missing')}"
+                for name in differing
+            ]
+        return result
+
+    def seen_in(self, other: Lock) -> set[tuple[Cell, int]]:
+        """A run is known by its command and its seed. Another value of a variable in the command makes it another."""
+        seen = set()
+        for version in map(other.version_of, other.seen_runs):
+            for model, (command, _, seeds) in version.plan.all_commands.items():
+                if not self.tracker.has_other_variables(other, version.revisions[model]):
+                    seen |= {(command_digest(command), seed) for seed in seeds}
+        digests = {model: command_digest(command) for model, command in self.version.plan.commands.items()}
+        return {(cell, seed) for cell, seed in self.design.trials() if (digests[cell.model], seed) in seen}
 
     def pilot(self) -> tuple["Pilot | None", list[str]]:
         from hypotest.sources.pilots import latest_pilot
@@ -106,15 +158,10 @@ class PreparedCommands(Prepared):
     def _measured(self, design: Design, parts: Sequence[Placed]) -> Measurements:
         if not parts:
             return Measurements(TRIALS.to_frame(), None, Manifest(run="", expected=design.expected)).signed()
-        written = {name for part in parts for name in part.found}
-        ran = {model for part in parts for model in part.rows["model"].unique()}
-        for name in dict.fromkeys(cell.measure for cell in design.cells if ran.issuperset(design.models)):
-            if (column := design.plan.columns.get(name, Column()).column or name) not in written:
-                remedy = suggest(column, sorted(written), "They have")
-                remedy += f" Name it under measures: {{{family_of(name)}: {{column: ...}}}}."
-                raise InputError(f'no run has "{column}" among its results.', remedy).at("measures", family_of(name))
+        self._reader.require_columns(design, parts)
         in_blocks = design.blocks_kept(is_pilot=self.version.kind == "draft")
-        found = measured(parts, design, catalog_of(design).inventory, in_blocks, ())
+        with reading_results():
+            found = measured(parts, design, catalog_of(design).inventory, in_blocks, ())
         manifest = found.measurements.manifest
         flaws = (*manifest.flaws, *self._piloted_copies(design, found.inventory.marks))
         return dataclasses.replace(found.measurements, manifest=dataclasses.replace(manifest, flaws=flaws))
@@ -132,37 +179,6 @@ class PreparedCommands(Prepared):
                     "identical_seeds",
                     hypotheses=(claim.name,),
                 )
-
-    def _parts(self, tasks: Sequence[Task]) -> Iterator[Placed]:
-        """One table for the runs that are read alike. A run with a damaged file among sound ones has failed."""
-        plan, known, is_named = self.version.plan, list[Match](), writes(self.version.plan)
-        alike: dict[Hashable, list[tuple[Task, Match]]] = defaultdict(list)
-        for task in tasks:
-            if attempt := self.commands.finished(task):
-                for file in self.commands.recipes[task].within(attempt.out).matches(is_named):
-                    captures = file.captures | {"model": task.model, "seed": str(task.seed)}
-                    own = Match(file.path, f"{file.name} ({task})", captures)
-                    alike[rows_key(plan.results[task.model]), plan.results[task.model].decimal].append((task, own))
-        for files in alike.values():
-            model, faults = files[0][0].model, dict[Task, InputError]()
-            as_table = dataclasses.replace(plan, table=plan.results[model])
-
-            def note(file: Match, error: InputError, faults: dict[Task, InputError] = faults) -> bool:
-                faults[Task(file.captures["model"], int(file.captures["seed"]))] = error
-                return True
-
-            with placing("models", family_of(model), "results"):
-                wanted, label = wanted_by(as_table, mentions(entries_of(plan))), Path(plan.results[model].path)
-                sheet = read_sheet(label, [file for _, file in files], wanted, note, known)
-                if faults and not (files := [(task, file) for task, file in files if task not in faults]):
-                    raise next(iter(faults.values()))
-                for task, error in faults.items():
-                    self.commands.reject(task, "wrote a damaged result")
-                    self.space.tell("Reading the results", str(error))
-                if faults:
-                    sheet = read_sheet(label, [file for _, file in files], wanted, known=known)
-                part = place(sheet, as_table)
-            yield part
 
 
 def _exposed(lock: Lock) -> set[Task]:

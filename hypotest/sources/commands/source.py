@@ -1,14 +1,15 @@
 """The source whose trials the user's commands write."""
 
+import functools
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING
 
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
-from hypotest.registration.lock import Lock, Run, Version
-from hypotest.registration.status import Exposure, Statuses
+from hypotest.registration.entries import Misnaming, Run, Version
+from hypotest.registration.lock import Lock
+from hypotest.registration.status import Definition, Exposure, Statuses
 from hypotest.registration.workspace import Workspace
-from hypotest.runner.commands.record import require_locked_scripts
 from hypotest.sources.commands.catalog import command_design
 from hypotest.sources.exposure import definitions, statuses_after
 from hypotest.sources.running import RunningSource
@@ -24,10 +25,10 @@ if TYPE_CHECKING:
 class CommandSource(RunningSource):
     key = "commands"
 
-    def _prepare(self, space: Workspace, pilot_seeds: Sequence[int]) -> Prepared:
+    def _prepare(self, space: Workspace, pilot_seeds: Sequence[int], keep: bool) -> Prepared:
         from hypotest.sources.commands.collector import prepare
 
-        return prepare(space, pilot_seeds)
+        return prepare(space, pilot_seeds, keep)
 
     def planned_design(self, version: Version) -> Design:
         return command_design(version)
@@ -43,19 +44,31 @@ class CommandSource(RunningSource):
         return CommandWording()
 
     def _statuses(self, lock: Lock, run: Run | None) -> Statuses:
-        exposures = []
+        @functools.cache
+        def design_at(position: int) -> Design:
+            return command_design(lock.all(Version)[position], lock.all(Misnaming))
+
+        def design_of(version: Version) -> Design:
+            return design_at([other.hash for other in lock.all(Version)].index(version.hash))
+
+        def define(version: Version, run: Run | None) -> list[Definition]:
+            return definitions(design_of(version), _glimpses)
+
+        exposures, seen = [], lock.seen_runs
         for earlier in lock.runs:
-            design = command_design(lock.version_of(earlier))
-            found = (trial[3] for trial in earlier.found)
-            claims = definitions(design, _glimpses) if earlier.kind == "run" else ()
-            exposures += [Exposure(frozenset(found)), Exposure(_glimpses(design, design.cells), claims)]
-        return statuses_after(lock, exposures, definitions(command_design(lock.versions[-1]), _glimpses), ())
+            version = lock.version_of(earlier)
+            exposures.append(Exposure(frozenset(trial[3] for trial in earlier.found)))
+            if earlier in seen:
+                design, claims = design_of(version), define(version, earlier) if earlier.kind == "run" else ()
+                exposures.append(Exposure(_glimpses(design, design.cells), claims))
+        return statuses_after(lock, exposures, define, run, ())
 
     def require_current(self, space: Workspace, run: Run) -> list[str]:
-        if space.plan.has_examples and space.lock.version_of(run) != space.lock.versions[-1]:
+        notes = super().require_current(space, run)
+        if space.plan.has_examples and space.lock.version_of(run).plan != space.lock.versions[-1].plan:
             remedy = 'Run "hypotest run" on the plan. It reuses all finished work.'
             raise InputError("the amended plan must pair the examples of its runs anew.", remedy, where=())
-        return require_locked_scripts(space)
+        return notes
 
 
 def _glimpses(design: Design, cells: Sequence[Cell]) -> frozenset[Hashable]:

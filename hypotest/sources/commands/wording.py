@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import ClassVar
 
-from hypotest.registration.lock import Version
+from hypotest.registration.entries import Version
 from hypotest.reporting.blocks import Block, facts, heading
 from hypotest.reporting.context import Context, Wording
 from hypotest.reporting.grouping import grouped
-from hypotest.reporting.sections.commands import LIMIT, commands_section
+from hypotest.reporting.sections.commands import commands_section
+from hypotest.reporting.sections.inputs import input_limits, inputs_line
 from hypotest.sources.tables.wording import mapping_rows, measure_text, sample_of
 from hypotest.spec.wording import code, counted, family_of, listing
 
@@ -21,11 +22,10 @@ class CommandWording(Wording):
     first_event = "the first commands started"
 
     def study_line(self, context: Context) -> str:
-        trials, files = context.measurements.trials, {file for own in context.version.scripts for file in own.files}
+        trials = context.measurements.trials
         runs, models = counted(trials.n_unique(["model", "seed"]), "run"), counted(len(context.design.models), "model")
-        locked = f"The lock holds {counted(len(files), 'file')} of code and settings" if files else "No file is locked"
         sample = "".join(dict.fromkeys(map(sample_of, context.design.plan.results.values())))
-        return f"{models}, each a command of the author’s; {runs} gave results. {locked} (see Methods).{sample}"
+        return f"{models}, each a command of the author’s; {runs} gave results. {inputs_line(context)}{sample}"
 
     def methods(self, context: Context) -> Iterator[Block]:
         return self.planned(context.version)
@@ -44,4 +44,4 @@ class CommandWording(Wording):
             yield facts((code(name), measure_text(name, column)) for name, column in plan.columns.items())
 
     def limits(self, context: Context) -> Iterator[str]:
-        yield LIMIT
+        return input_limits(context)

@@ -9,7 +9,7 @@ from hypotest.plan.catalog import Catalog, Cell, LayerSweep, Seeding
 from hypotest.plan.design import Design
 from hypotest.plan.names import Names
 from hypotest.plan.schema import Plan
-from hypotest.registration.code import CodeFile, Scripts, pinned
+from hypotest.registration.code import CodeFile, pinned
 from hypotest.sources.networks.conditions import Conditions, Written
 from hypotest.sources.networks.splits import Splits
 from hypotest.spec.applied import Applied
@@ -52,15 +52,15 @@ class NetworkCatalog(Catalog):
         layers: Layers,
         contents: Mapping[Hashable, str] | None = None,
         code: Iterable[CodeFile] = (),
-        scripts: Iterable[Scripts] = (),
+        revisions: Mapping[str, str] | None = None,
         parts: Mapping[str, tuple[Part, ...]] | None = None,
     ) -> None:
         self.plan = plan
         self.layers = layers
         self.splits = Splits(plan.splits)
         self._contents = contents or {}
-        self._code = {file.path: file.digest + file.revision for file in code}
-        self._scripts = {model: Arguments(own.contents) for own in scripts for model in own.models}
+        self._code = {file.path: file.full_revision for file in code}
+        self._revisions = revisions or {}
         # A family takes a built-in measure's name. But in locks whose family sweeps accuracy over train and test, the
         # bare name means the built-in one, and must go on doing so.
         plain = [Score(measure="accuracy", split=root) for root in ROOTS]
@@ -235,7 +235,7 @@ class NetworkCatalog(Catalog):
         # Defaults are left out, so that stored work keeps its keys. A pretrained network has its own normalisation.
         more = () if options.width == 1 and not options.options else (options.width, options.options)
         style = Arguments(options.style | {key: own for key in ("replica", "tf32") if (own := getattr(options, key))})
-        rest = options.pretrained and "pretrained", style, self._scripts.get(self.lineage(model)[-1])
+        rest = options.pretrained and "pretrained", style
         return options.architecture, options.norm, *more, *filter(None, rest)
 
     def procedure(self, cell: Cell) -> tuple[object, ...]:
@@ -258,7 +258,10 @@ class NetworkCatalog(Catalog):
     def origin(self, model: str, seed: int) -> Hashable:
         """Where a network's weights come from. Whatever the code, nothing tells one command's from another's."""
         options = self.model_options[model]
-        return ("command", seed) if options.command and not self._scripts else self.known(weights_key(options, seed))
+        if not options.command:
+            return self.known(weights_key(options, seed))
+        revision = self._revisions.get(self.lineage(model)[-1])
+        return ("command", seed, revision, options.checkpoint) if revision else ("command", seed)
 
     def read_for(self, cells: Iterable[Cell]) -> Iterator[tuple[str, Step, Data]]:
         """The other data that these cells' conditions read, each with its key in `other_data` and its step."""
@@ -310,7 +313,7 @@ class NetworkCatalog(Catalog):
     def whatever_the_code(self) -> "NetworkCatalog":
         """The same, with Python files known by their paths and not by their contents."""
         blind = copy.copy(self)
-        blind._code, blind._scripts = {}, {}
+        blind._code, blind._revisions = {}, {}
         return blind
 
     def span(self, measure: str) -> Span | None:

@@ -1,15 +1,12 @@
 """Whether stored trials still follow from the code and files that are there now. What is not there cannot tell."""
 
-import dataclasses
 import importlib.util
 
-from hypotest.plan.paths import expand
-from hypotest.registration.code import CodeFile, file_digest
-from hypotest.registration.lock import InputDigests, Run
-from hypotest.registration.revisions import revised
+from hypotest.registration.entries import InputDigests, Run
 from hypotest.registration.workspace import Workspace
 from hypotest.sources.networks.files import absent_files, named_files
 from hypotest.sources.networks.status import network_design
+from hypotest.sources.running import require_unchanged
 from hypotest.spec.errors import InputError
 from hypotest.spec.wording import listing
 
@@ -20,7 +17,6 @@ def require_current(space: Workspace, run: Run) -> list[str]:
     Returns a note on what could not be looked at.
     """
     locked = space.lock.versions[-1]
-    space.refuse_changes(dataclasses.replace(locked, code=tuple(_as_it_is(file, space) for file in locked.code)))
     design = network_design(locked)
     if not (locked.code or named_files(design)):
         return []
@@ -38,7 +34,7 @@ def require_current(space: Workspace, run: Run) -> list[str]:
         return [f"{unread}: {error.problem}"]
     if not found.inputs:
         return [f"{unread}, since that takes all of them."]
-    space.refuse_changes(dataclasses.replace(locked, code=found.version.code))  # it may read a file that is new
+    require_unchanged(space, found.tracker, found.tracker.all_changes)  # A function may read a file that is new.
     anywhere = set().union(*map(_digests, run.inputs.values()))
     for name, now in found.inputs.digests.items():
         then = run.inputs.get(name)
@@ -49,16 +45,6 @@ def require_current(space: Workspace, run: Run) -> list[str]:
                 "models", name
             )
     return []
-
-
-def _as_it_is(file: CodeFile, space: Workspace) -> CodeFile:
-    try:
-        path = expand(file.path, space.path.parent)
-    except InputError:  # its variable is not set here
-        return file
-    if path.is_file():
-        file = dataclasses.replace(file, digest=file_digest(path))
-    return revised(file, None, space.lock, space.path.parent, is_settled=False)
 
 
 def _digests(inputs: InputDigests) -> set[str]:

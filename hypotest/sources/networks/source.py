@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hypotest.plan.design import Design
-from hypotest.registration.lock import Lock, Run, Version
+from hypotest.registration.entries import Run, Version
+from hypotest.registration.lock import Lock
 from hypotest.registration.status import Statuses
 from hypotest.registration.workspace import Workspace
-from hypotest.runner.commands.record import require_locked_scripts
 from hypotest.sources.networks.currency import require_current
 from hypotest.sources.networks.status import network_design, network_statuses
 from hypotest.sources.running import RunningSource
@@ -22,10 +22,10 @@ if TYPE_CHECKING:
 class NetworkSource(RunningSource):
     key = "models"
 
-    def _prepare(self, space: Workspace, pilot_seeds: Sequence[int]) -> Prepared:
+    def _prepare(self, space: Workspace, pilot_seeds: Sequence[int], keep: bool) -> Prepared:
         from hypotest.sources.networks.collector.preparing import prepare
 
-        return prepare(space, pilot_seeds)
+        return prepare(space, pilot_seeds, keep)
 
     def planned_design(self, version: Version) -> Design:
         return network_design(version)
@@ -44,4 +44,4 @@ class NetworkSource(RunningSource):
         return network_statuses(lock, run)
 
     def require_current(self, space: Workspace, run: Run) -> list[str]:
-        return [*require_locked_scripts(space), *require_current(space, run)]
+        return [*super().require_current(space, run), *require_current(space, run)]

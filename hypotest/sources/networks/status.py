@@ -1,12 +1,15 @@
 """The statuses of a plan that runs its own trials: read from the order of versions and runs in the lock."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
 from hypotest.plan.predictions.resolution import resolve
-from hypotest.registration.lock import Lock, Run, Version
+from hypotest.plan.schema import Plan
+from hypotest.registration.entries import InputDigests, Run, Version
+from hypotest.registration.lock import Lock
 from hypotest.registration.status import Definition, Exposure, Statuses
 from hypotest.sources.exposure import definitions, statuses_after
 from hypotest.sources.networks.catalog import catalog_of, other_data
@@ -16,31 +19,44 @@ from hypotest.spec.wording import named
 
 
 def network_design(version: Version, contents: dict[Hashable, str] | None = None) -> Design:
-    catalog = IdentifyingCatalog(version.plan, version.layers, contents, version.code, version.scripts, version.parts)
+    catalog = IdentifyingCatalog(version.plan, version.layers, contents, version.code, version.revisions, version.parts)
     return resolve(version.plan, catalog)
+
+
+def storage_design(version: Version, contents: dict[Hashable, str] | None = None) -> Design:
+    """Return the design that gives the store's keys. They hold no revision, so unaffected work outlasts a change."""
+    code = tuple(replace(file, revision="") for file in version.code)
+    return network_design(replace(version, code=code, revisions={}), contents)
 
 
 def network_statuses(lock: Lock, last: Run | None = None) -> Statuses:
     """The current hypotheses' statuses. Paths mean the files that `last` read, by default the latest run."""
     exposures = []
     contents: dict[Hashable, str] = {}
+    seen = lock.seen_runs
     for run in lock.runs:
         contents = contents | _contents(lock, run)
         design = network_design(lock.version_of(run), contents)
-        found = frozenset(design.catalog.identity(Cell(*cell), seed) for *cell, seed in run.found)
-        # A pilot commits the author to nothing, but its trials have been seen all the same.
-        claims = _definitions(design) if run.kind == "run" else ()
-        exposures += [Exposure(found), Exposure(_seen(design), claims)]
+        exposures.append(Exposure(frozenset(design.catalog.identity(Cell(*cell), seed) for *cell, seed in run.found)))
+        if run in seen:  # A pilot commits the author to nothing, but its trials have been seen all the same.
+            exposures.append(Exposure(_seen(design), _definitions(design) if run.kind == "run" else ()))
     if last:
         contents = contents | _contents(lock, last)
     design = network_design(lock.versions[-1], contents)
+
+    def define(version: Version, run: Run | None) -> list[Definition]:
+        as_read = contents | _contents(lock, run) if run else contents
+        is_current = version is lock.versions[-1] and as_read == contents
+        return current if is_current else _definitions(network_design(version, as_read))
+
+    current = _definitions(design)
     notes = list(_notes(lock))
     if any(run.kind == "run" for run in lock.runs) and any(key not in contents for key in _files(design)):
         notes.append(
             "The plan names files that no run has read yet. If they hold what earlier runs read under another path, "
             "the next run counts those trials as seen, and the statuses may change."
         )
-    return statuses_after(lock, exposures, _definitions(design), notes)
+    return statuses_after(lock, exposures, define, last, notes)
 
 
 def unexplained(lock: Lock, run: Run, stored: Sequence[tuple[Cell, int]]) -> list[tuple[Cell, int]]:
@@ -51,6 +67,18 @@ def unexplained(lock: Lock, run: Run, stored: Sequence[tuple[Cell, int]]) -> lis
         known |= _identities(design, (*design.cells, *design.clean.values()))
     catalog = network_design(lock.version_of(run), _contents(lock, run)).catalog
     return [trial for trial in stored if catalog.identity(*trial) not in known]
+
+
+def seen_in(other: Lock, version: Version, inputs: Mapping[str, InputDigests]) -> set[tuple[Cell, int]]:
+    """Return the trials of a version that the runs of another plan's lock have shown. `inputs` are its files."""
+    seen: set[Hashable] = set()
+    for run in other.seen_runs:
+        for contents in ({}, _contents(other, run)):  # Where this plan's files are not here, their paths have to do.
+            seen |= _seen(storage_design(other.version_of(run), contents))
+    design = storage_design(version, _digests(version.plan, inputs))
+    catalog = catalog_of(design)
+    catalogs = catalog, catalog.whatever_the_code()
+    return {trial for trial in design.trials() if any(own.identity(*trial) in seen for own in catalogs)}
 
 
 def _notes(lock: Lock) -> Iterator[str]:
@@ -120,10 +148,13 @@ def _glimpses(
 
 
 def _contents(lock: Lock, run: Run) -> dict[Hashable, str]:
-    plan = lock.version_of(run).plan
+    return _digests(lock.version_of(run).plan, run.inputs)
+
+
+def _digests(plan: Plan, by_model: Mapping[str, InputDigests]) -> dict[Hashable, str]:
     models, others = plan.models, other_data(plan)
     contents = {}
-    for name, inputs in run.inputs.items():
+    for name, inputs in by_model.items():
         contents[models[name].data.source] = inputs.data
         contents.update({others[key].source: digest for key, digest in inputs.others.items()})
         contents.update({weights_key(models[name], seed): digest for seed, digest in inputs.weights.items()})

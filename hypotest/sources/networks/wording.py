@@ -7,12 +7,13 @@ from typing import ClassVar
 
 from hypotest.plan.design import Design
 from hypotest.registration.changes import differences, flow
-from hypotest.registration.lock import Version
+from hypotest.registration.entries import Version
 from hypotest.reporting.blocks import Block, facts, heading, lines, paragraph
 from hypotest.reporting.context import Context, Wording
 from hypotest.reporting.grouping import grouped
 from hypotest.reporting.numbers import seed_list
-from hypotest.reporting.sections.commands import LIMIT, commands_section
+from hypotest.reporting.sections.commands import commands_section
+from hypotest.reporting.sections.inputs import input_limits
 from hypotest.sources.networks.catalog import catalog_of
 from hypotest.sources.networks.status import network_design
 from hypotest.spec.conditions import Condition, steps
@@ -74,8 +75,7 @@ class NetworkWording(Wording):
         return _methods(version, network_design(version), {})
 
     def limits(self, context: Context) -> Iterator[str]:
-        if context.version.scripts:
-            yield LIMIT
+        yield from input_limits(context)
 
 
 def _measured_on(data: Data, context: Context) -> str:

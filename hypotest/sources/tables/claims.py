@@ -57,7 +57,7 @@ def rows_key(table: Table) -> Hashable:
     return repr(dataclasses.replace(table, where={}, decimal=None, text=None)), rows
 
 
-def column_of(measure: str, plan: Plan) -> Hashable:
+def column_of(measure: str, plan: Plan) -> tuple[str, Hashable, Hashable]:
     """Where a measure's values come from, whatever the plan calls it."""
     column = plan.columns.get(measure, Column())
     return column.column or measure, column.scale, frozenset(column.values.items())

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Claim, Design, cells_of
 from hypotest.plan.predictions.resolution import resolve
+from hypotest.registration.entries import Run
 from hypotest.registration.inventory import Runs
-from hypotest.registration.lock import Lock, Run
+from hypotest.registration.lock import Lock
 from hypotest.registration.status import Definition
 from hypotest.sources.tables.catalog import TableCatalog
 from hypotest.sources.tables.claims import column_of, reading, written_definitions

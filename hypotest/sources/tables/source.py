@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 
 from hypotest.plan.design import Design
 from hypotest.plan.formats import FORMAT
+from hypotest.registration.entries import Run, Version
 from hypotest.registration.inventory import marks_of
-from hypotest.registration.lock import Lock, Run, Version
+from hypotest.registration.lock import Lock
+from hypotest.registration.outcomes import with_registered_verdicts
 from hypotest.registration.status import Status, Statuses
 from hypotest.registration.workspace import Workspace
 from hypotest.sources.source import Source
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
 class TableSource(Source):
     key = "table"
 
-    def prepare(self, space: Workspace, pilot: int | None = None) -> "PreparedTable":
+    def prepare(self, space: Workspace, pilot: int | None = None, *, keep: bool = False) -> "PreparedTable":
         if pilot is not None:
             remedy = 'Give "hypotest check" the --effect and --spread that your own pilot showed.'
             raise InputError("a pilot runs trials, but this plan reads them from a table.", remedy).at("table")
@@ -51,7 +53,7 @@ class TableSource(Source):
         return TableWording()
 
     def statuses(self, lock: Lock, run: Run | None = None, format: int = FORMAT) -> Statuses:
-        found = table_statuses(lock, run)
+        found = with_registered_verdicts(table_statuses(lock, run), lock)
         if format == 1 or not (reason := unconfirmed(lock, run)):
             return found
         status: dict[str, Status] = {

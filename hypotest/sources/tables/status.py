@@ -9,7 +9,8 @@ from typing import NamedTuple
 from hypotest.plan.design import Claim, Comparison
 from hypotest.plan.linear import Linear
 from hypotest.plan.schema import Plan
-from hypotest.registration.lock import Lock, LockEntry, Run, Version
+from hypotest.registration.entries import LockEntry, Run, Version
+from hypotest.registration.lock import Lock
 from hypotest.registration.status import Definition, Exposure, Statuses, dropped_note, late_controls, statuses
 from hypotest.sources.tables.claims import THE_TABLE, written_definitions
 from hypotest.sources.tables.readings import FirstSight, Reading, reading_of, table_changes

@@ -7,7 +7,8 @@ from typing import ClassVar
 
 from hypotest.plan.schema import Plan
 from hypotest.registration.changes import flow
-from hypotest.registration.lock import Lock, Version
+from hypotest.registration.entries import Version
+from hypotest.registration.lock import Lock
 from hypotest.reporting.blocks import Block, facts, heading
 from hypotest.reporting.context import Context, Wording
 from hypotest.reporting.numbers import seed_list

@@ -19,6 +19,8 @@ result = {"accuracy": 0.5 + gain * (1 + seed % 7 / 50) + seed % 5 / 100}
 (out / "metrics.json").write_text(json.dumps(result))
 """
 MODEL = {"command": "python -S train.py {seed} {gain} {out}", "results": "{out}/metrics.json"}
+WITH_PACKAGES = {"command": MODEL["command"].replace(" -S", "")}
+"""Without -S, Python finds the installed packages, and loads the hook that observes it."""
 LINGER = """
 subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(100)", os.getcwd()], start_new_session=True)
 pathlib.Path("lingering").touch()

@@ -1,10 +1,12 @@
-"""Which files a command's lock holds, and what is refused before anything runs."""
+"""What a command's lock holds before it has run, and what is refused before anything runs."""
 
 import pytest
 
 import hypotest
-from tests.sources.commands.studies import MODEL, study
+from hypotest.registration.lock import Lock
+from tests.sources.commands.studies import MODEL, run, started, study, write_script
 from tests.sources.tables.studies import write_files
+from tests.study.results import text_of
 
 TAIL = "{seed} {gain} {out}"
 
@@ -13,60 +15,44 @@ def locked(plan):
     return set(hypotest.check(plan, plan.parent).work.files_to_lock)
 
 
-@pytest.mark.parametrize(
-    ("command", "code", "files"),
-    [
-        ("python go.py", [], {"go.py": "from lib import nets", "lib/nets.py": "import helper", "helper.py": ""}),
-        ("python -m pkg.go", [], {"pkg/__init__.py": "", "pkg/go.py": "from . import nets", "pkg/nets.py": ""}),
-        ("python go.py", [], {"go.py": "import sys; sys.path.append('../lib'); import far", "../lib/far.py": ""}),
-        ("env PYTHONPATH=src python go.py", [], {"go.py": "import far", "src/far.py": ""}),
-        ("python go.py", [], {"go.py": "importlib.import_module(f'zoo.{name}')", "zoo/a.py": "", "zoo/b.py": ""}),
-        ("sh run.sh", [], {"run.sh": "python sub/go.py $@", "sub/go.py": "import near", "sub/near.py": ""}),
-        ("sh bin/run.sh", [], {"bin/run.sh": 'python "$DIR/go.py"', "bin/go.py": ""}),
-        ("sh run.sh", [], {"run.sh": "cd ../src; python go.py", "../src/go.py": ""}),
-        ("sh run.sh", [], {"run.sh": "cd ..; python -m src.go", "../src/go.py": ""}),
-        ("python go.py -c c.json", [], {"go.py": "json.dump(c, open(out / 'c.json', 'w'))", "c.json": ""}),
-        ("sh run.sh", [], {"run.sh": "python go.py --config c.yaml > log", "go.py": "", "c.yaml": ""}),
-        ("python go.py", [], {"go.py": "open('score_weights.json')", "score_weights.json": ""}),
-        ("make go", [], {"Makefile": "go:\n\tpython go.py", "go.py": ""}),
-        ("python src/go.py --held-out t.csv", [], {"src/go.py": "", "configs/base.json": "", "t.csv": ""}),
-        ("python ../src/go.py", [], {"../src/go.py": "", "../conf/a.yaml": ""}),
-        ("python go.py", [], {"go.py": "", "conf/net/a.yaml": "_target_: zoo.nets.A", "zoo/nets.py": "", "a.toml": ""}),
-        ("python go.py --data=data/{seed}.csv", [], {"go.py": "", "data/0.csv": "", "data/1.csv": ""}),
-        ("python go.py", ["src", "*.txt", "!unused.txt"], {"go.py": "", "src/a/b.rs": "", "prompt.txt": ""}),
-    ],
-)
-def test_the_lock_holds_what_a_command_leads_to_and_nothing_else(tmp_path, command, code, files):
-    plan = study(tmp_path / "work", model={"command": f"{command} --log-file old.log {TAIL}", "code": code})
-    others = dict.fromkeys(["results.json", "old.log", "unused.txt", "data/big.csv", "lib/unused.py"], "")
-    write_files(plan.parent, files | others | {"other.yaml": "hypotheses: {}"})
-    assert locked(plan) == files.keys()
+def test_what_a_command_names_or_the_plan_lists_is_locked_before_any_run(tmp_path):
+    model = {"command": f"python train.py --data=data/{{seed}}.csv @flags.txt {TAIL}", "code": ["src", "!src/old.rs"]}
+    plan = study(tmp_path, model=model | {"inputs": "prompts/*.txt"}, inputs=["vocabulary.json"])
+    locked_files = ["data/0.csv", "data/1.csv", "flags.txt", "src/a/b.rs", "prompts/a.txt", "vocabulary.json"]
+    write_files(tmp_path, dict.fromkeys([*locked_files, "data/2.csv", "src/old.rs", "mkdocs.yml"], "x"))
+    assert locked(plan) == {"train.py", *locked_files}
 
 
-def test_a_module_of_an_editable_installation_is_locked(tmp_path, monkeypatch):
-    write_files(tmp_path, {"elsewhere/faraway/__init__.py": ""})
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "elsewhere"))
-    assert locked(study(tmp_path / "work", "import faraway, numpy")) == {"train.py", "../elsewhere/faraway/__init__.py"}
+def test_a_folder_of_weights_may_be_listed_as_code(tmp_path):
+    write_files(tmp_path, {"ckpt/new/weights.bin": "1"})
+    assert locked(study(tmp_path, model={"code": ["ckpt/new"]})) == {"train.py", "ckpt/new/weights.bin"}
 
 
-def test_a_linked_script_imports_from_where_it_really_lies(tmp_path):
-    write_files(tmp_path, {"repo/go.py": "import nets", "repo/nets.py": ""})
-    plan = study(tmp_path / "work", model={"command": f"python go.py {TAIL}"})
-    (tmp_path / "work/go.py").symlink_to("../repo/go.py")
-    assert locked(plan) == {"go.py", "../repo/nets.py"}
+def test_a_listed_input_that_does_not_exist_yet_is_only_a_warning(tmp_path):
+    (warning,) = (text for text in hypotest.check(study(tmp_path, inputs="data")).warnings if "inputs" in text)
+    assert '"data", which holds no file yet' in warning
 
 
-def test_a_file_that_the_script_only_writes_is_no_setting(tmp_path):
-    write_files(tmp_path, {"args.json": "{}"})
-    assert locked(study(tmp_path, "json.dump({}, open('args.json', 'w'))")) == {"train.py"}
+def test_an_edit_between_the_lock_and_the_first_run_needs_an_amendment_and_costs_nothing(tmp_path):
+    hypotest.register(plan := study(tmp_path))
+    write_script(tmp_path, "result['accuracy'] += gain")
+    with pytest.raises(hypotest.InputError, match=r"(?s)train.py.*costs nothing"):
+        run(plan)
+    assert not started(tmp_path)
+    assert [change.place for change in hypotest.amend(plan, "Better.").changes] == ["train.py"]
+    assert run(plan).verdicts["h"].status == "confirmatory"
 
 
-def test_an_amendment_takes_in_what_the_edited_code_or_other_seeds_may_read(tmp_path):
-    model = {"command": f"python train.py start/{{seed}}.pt {TAIL}"}
-    hypotest.register(study(tmp_path, model=model))
-    write_files(tmp_path, {"new.ini": "", "start/7.pt": ""})
-    assert locked(study(tmp_path, "open('new.ini')", model)) == {"train.py", "new.ini"}
-    assert "start/7.pt" in locked(study(tmp_path, model=model, seeds=[7, 8]))
+def test_the_lock_covers_a_module_before_a_run_has_shown_that_it_is_read(tmp_path):
+    write_files(tmp_path, {"helper.py": "BONUS = 0", "unrelated-notes.txt": "a"})
+    hypotest.register(plan := study(tmp_path, "import helper"))
+    write_files(tmp_path, {"helper.py": "BONUS = 1", "unrelated-notes.txt": "b"})
+    result = run(plan)
+    (amendment,) = Lock.read(plan.with_suffix(".lock")).versions[1:]
+    assert [change.name for change in amendment.input_changes] == ["helper.py"]
+    assert result.verdicts["h"].status == "confirmatory" and "+ helper.py" in text_of(result.pdf)
+    assert "unrelated" not in plan.with_suffix(".lock").read_text()
+    assert hypotest.verify(result.pdf).complete and run(plan).runs.reused == 4
 
 
 def test_a_variables_value_is_locked_unless_it_is_a_path(tmp_path, monkeypatch):
@@ -80,28 +66,10 @@ def test_a_variables_value_is_locked_unless_it_is_a_path(tmp_path, monkeypatch):
     assert not hypotest.check(plan).locked
 
 
-def test_a_named_file_counts_once_it_appears_but_what_runs_leave_behind_does_not(tmp_path):
-    hypotest.register(
-        plan := study(tmp_path, model={"command": f"python train.py {TAIL} c.json", "code": [".", "**/*.py"]})
-    )
-    left = ["trials/study/store/study.json", "trials/study/store/runs/1/out/train.py", "runs/0/args.json"]
-    write_files(tmp_path, dict.fromkeys(left, ""))
+def test_what_runs_leave_behind_is_not_locked_with_a_listed_folder(tmp_path):
+    plan = study(tmp_path, model={"code": [".", "**/*.py"]})
+    write_files(tmp_path, dict.fromkeys(["trials/other/store/study.json", "trials/other/store/runs/1/train.py"], ""))
     assert locked(plan) == {"train.py"}
-    write_files(tmp_path, {"c.json": ""})
-    assert locked(plan) == {"train.py", "c.json"}
-
-
-def test_settings_count_as_they_lay_when_the_plan_was_locked(tmp_path):
-    plan = study(tmp_path, "import late")
-    write_files(tmp_path, {"settings.json": "{}"})
-    hypotest.register(plan)
-    write_files(tmp_path, {"written.json": "{}"})
-    assert hypotest.check(plan).locked
-    (tmp_path / "written.json").unlink()
-    for name in ("settings.json", "late.py"):
-        write_files(tmp_path, {name: "[1]"})
-        assert [change.place for change in hypotest.amend(plan, "More.").changes] == [f"{name}, which a command uses"]
-    assert hypotest.check(plan).locked
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,11 @@ import subprocess
 import sys
 
 import pytest
+from typer.testing import CliRunner
 
 import hypotest
+from hypotest.cli.commands import app
+from hypotest.runner.commands import assignment
 from tests.runner.mishaps import wait_for
 from tests.sources.commands.studies import (
     LINGER,
@@ -19,7 +22,6 @@ from tests.sources.commands.studies import (
     study,
     survivors,
     values,
-    write_script,
 )
 from tests.study.results import claim, page_texts, text_of
 
@@ -96,7 +98,7 @@ def test_no_process_outlives_hypotest_which_needs_no_torch(tmp_path, workers, se
 def test_each_worker_has_its_own_gpu_and_none_of_hypotests_paths(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
     monkeypatch.delenv("PYTHONPATH", raising=False)
-    plan = study(tmp_path, "assert 'PYTHONPATH' not in os.environ")
+    plan = study(tmp_path, "assert os.pathsep not in os.environ['PYTHONPATH']")  # It holds only the observer.
     assert values(run(plan, workers=2)) == right_values()
     assert {line.split()[2] for line in started(tmp_path)} == {"4", "6"}
 
@@ -147,13 +149,65 @@ def test_a_script_that_ignores_its_seed_is_caught(tmp_path, extra, seeds, words)
     assert result.verdict == "invalid" and words in result.reasons[0]
 
 
-def test_a_column_that_no_run_has_is_an_error_and_its_amendment_repeats_no_run(tmp_path):
-    plan = study(tmp_path, measures={"score": {"column": "acuracy"}})
+@pytest.mark.parametrize(
+    ("extra", "status"), [("", "confirmatory"), ("result['f1'] = result['accuracy'] / 2", "exploratory")]
+)
+def test_a_wrong_column_shows_after_one_run_and_is_free_to_correct_if_there_is_no_other(tmp_path, extra, status):
+    plan = study(tmp_path, extra, measures={"score": {"column": "acuracy"}})
     with pytest.raises(hypotest.InputError, match='Did you mean "accuracy"'):
         run(plan)
+    assert len(started(tmp_path)) == 1
     plan.write_text(plan.read_text().replace("acuracy", "accuracy"))
     hypotest.amend(plan, "A typo.")
-    assert values(run(plan)) == right_values() and len(started(tmp_path)) == 4
+    result = run(plan)
+    assert values(result) == right_values() and len(started(tmp_path)) == 4
+    assert result.verdicts["h"].status == status
+    assert hypotest.verify(run(plan, anonymous=True).pdf).complete
+
+
+def test_correcting_a_column_does_not_free_a_reversal_of_the_prediction(tmp_path):
+    plan = study(tmp_path, measures={"score": {"column": "acuracy"}}, hypotheses={"h": claim("new < old")})
+    with pytest.raises(hypotest.InputError):
+        run(plan)
+    plan.write_text(plan.read_text().replace("acuracy", "accuracy").replace("new < old", "new > old"))
+    assert hypotest.amend(plan, "Two typos.").standing.status == {"h": "exploratory"}
+
+
+def test_a_wrong_file_name_shows_early_and_lets_the_runs_under_way_finish(tmp_path):
+    plan = study(tmp_path, model={"results": "{out}/result.json"}, seeds=4)
+    with pytest.raises(hypotest.InputError, match=r"It wrote \{out\}/metrics.json"):
+        run(plan, workers=2)
+    assert len(started(tmp_path)) == 2
+    plan.write_text(plan.read_text().replace("result.json", "metrics.json"))
+    assert hypotest.amend(plan, "A typo.").standing.status == {"h": "confirmatory"}
+    assert hypotest.check(plan, tmp_path).work.trials_stored == 2
+
+
+def test_a_first_run_that_only_lacks_its_value_does_not_block_the_study(tmp_path):
+    plan = study(tmp_path, "if gain and not seed: result = {'diverged': 1}")
+    with pytest.raises(hypotest.InputError, match="the first run"):
+        run(plan)
+    assert "for seed 0" in run(plan).verdicts["h"].reasons[0] and len(started(tmp_path)) == 4
+
+
+def test_the_command_counts_its_runs_and_shows_one_traceback_for_failures_that_are_alike(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    study(tmp_path, "if gain and not os.path.exists('mended'): raise ValueError(f'no data for {seed}')")
+    failed = CliRunner().invoke(app, ["run", "study.yaml"])
+    assert failed.exit_code == 1 and failed.output.count("Traceback") == 1
+    assert "Runs: 2 made, 0 reused, 2 failed." in failed.output and (tmp_path / "analysis/study/verdict.pdf").exists()
+    (tmp_path / "mended").touch()
+    mended = CliRunner().invoke(app, ["run", "study.yaml"])
+    assert mended.exit_code == 0 and "Runs: 2 made, 2 reused." in mended.output
+
+
+def test_a_log_keeps_its_start_and_its_end_within_a_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(assignment, "LOG_BYTES", 20_000)
+    run(study(tmp_path, "for line in range(50_000): print('line', line)"))
+    for log in tmp_path.glob("trials/study/store/runs/*/1/log.txt"):
+        text = log.read_text()
+        assert len(text) <= 20_000 and text.startswith("line 0\n") and text.endswith("line 49999\n")
+        assert text.count("size limit") == 1
 
 
 def test_runs_may_write_conditions_and_examples(tmp_path):
@@ -163,27 +217,6 @@ def test_runs_may_write_conditions_and_examples(tmp_path):
     plan = study(tmp_path, f"result = {rows}", models={"net": model}, hypotheses={"h": claim("clean > noisy")})
     (comparison,) = run(plan).verdicts["h"].comparisons
     assert comparison.estimate == pytest.approx(0.8 - 0.5) and comparison.uncertainty
-
-
-def test_an_edit_needs_an_amendment_and_costs_the_status(tmp_path):
-    run(plan := study(tmp_path))
-    write_script(tmp_path, "# A comment is no edit.")
-    assert hypotest.check(plan, tmp_path).locked
-    write_script(tmp_path, "result['accuracy'] += gain")
-    for verb in (hypotest.run, hypotest.report):
-        with pytest.raises(hypotest.InputError, match=r"train.py, which a command uses"):
-            verb(plan, tmp_path)
-    standing = hypotest.amend(plan, "Better.").standing
-    assert standing.status == {"h": "exploratory"} and standing.withdrawn
-    assert values(run(plan))["new", 0] == pytest.approx(0.9)
-
-
-def test_an_edit_during_the_run_stops_it(tmp_path):
-    plan = study(tmp_path, "path = pathlib.Path('settings.yaml')\npath.write_text(str(seed))")
-    (tmp_path / "settings.yaml").write_text("lr: 1")
-    with pytest.raises(hypotest.RunError, match=r'settings.yaml changed during the run.*"!settings.yaml"'):
-        run(plan)
-    assert len(started(tmp_path)) == 1
 
 
 def test_runs_of_a_lock_that_was_deleted_confirm_nothing(tmp_path):

@@ -97,3 +97,14 @@ def test_a_function_that_changes_no_weight_voids_the_verdict(tmp_path):
 def test_a_function_that_would_mislead_is_refused(tmp_path, derived, words):
     with pytest.raises(hypotest.InputError, match=words):
         hypotest.run(study(tmp_path, derived), tmp_path)
+
+
+def test_the_runs_of_an_edited_command_are_kept_only_if_it_writes_the_same_weights(tmp_path):
+    plan = study(tmp_path, {"apply": "mine.py:prune", "options": {"amount": 0.75}})
+    hypotest.run(plan, tmp_path)
+    (tmp_path / "train.sh").write_text('cp ready/1000000.bin "$2/last.pt"')
+    with pytest.raises(hypotest.InputError, match="now writes other weights"):
+        hypotest.amend(plan, "Tidied.", keep_runs=True)
+    (tmp_path / "train.sh").write_text('echo Copying; cp "ready/$1.bin" "$2/last.pt"')
+    assert hypotest.amend(plan, "A message.", keep_runs=True).standing.status == {"h": "confirmatory"}
+    assert hypotest.run(plan, tmp_path).runs.made == 0

@@ -70,7 +70,7 @@ def test_a_study_runs_verifies_without_the_code_and_reruns_only_what_an_edit_tou
     assert not hypotest.register(folder / "study.yaml").is_new
     (folder / "scores.py").write_text(SCORES.replace("==", "!="))
     for verb in (hypotest.register, lambda plan: hypotest.run(plan, folder)):
-        with pytest.raises(InputError, match=r"differs from its locked version:\s+scores.py, or a file"):
+        with pytest.raises(InputError, match=r"these inputs have changed:\s+scores.py: "):
             verb(folder / "study.yaml")
     amended = hypotest.amend(folder / "study.yaml", "Count the errors.")
     assert [(claim.name, claim.fate) for claim in amended.standing.withdrawn] == [("h", "altered")]

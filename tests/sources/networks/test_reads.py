@@ -4,12 +4,15 @@ import importlib
 import os
 import shutil
 import sys
+from pathlib import Path
 
 import polars as pl
 import pytest
+import torch
+from safetensors.torch import save
 
 import hypotest
-from tests.sources.networks.studies import write_plan
+from tests.sources.networks.studies import count_work, write_plan
 from tests.study.results import text_of
 
 HEAD = "import json, sys\nfrom pathlib import Path\nHERE = Path(__file__).parent\n"
@@ -122,7 +125,7 @@ def test_a_settings_file_that_appears_later_is_an_edit(tmp_path):
     (study.folder / "score.py").write_text(HEAD + SCORE.format(level))
     study.run()
     (study.folder / "local.txt").write_text("5")
-    with pytest.raises(hypotest.InputError, match=r"local.txt, which score.py reads"):
+    with pytest.raises(hypotest.InputError, match=r"local.txt: added"):
         study.run()
 
 
@@ -149,7 +152,7 @@ def test_a_file_that_only_a_trial_reads_counts_too(tmp_path, workers):
     )
     hypotest.run(plan, tmp_path, workers=workers)
     (tmp_path / "by.txt").write_text("0.0")
-    with pytest.raises(hypotest.InputError, match=r"by.txt, which mine.py reads"):
+    with pytest.raises(hypotest.InputError, match=r"by.txt: \w+ -> "):
         hypotest.report(plan, tmp_path)
     hypotest.amend(plan, "Another factor.")
     result = hypotest.run(plan, tmp_path)
@@ -163,7 +166,7 @@ def test_a_settings_file_that_appears_later_is_an_edit_for_every_command(tmp_pat
     assert study.run() == (1, "confirmatory")
     (study.folder / "more").write_text("-1")
     for verb in (hypotest.run, hypotest.report, hypotest.export):
-        with pytest.raises(hypotest.InputError, match=r"more, which score\.py reads"):
+        with pytest.raises(hypotest.InputError, match=r"more: added"):
             verb(study.plan, study.folder)
 
 
@@ -182,3 +185,108 @@ def test_a_settings_file_belongs_only_to_the_code_that_reads_it_and_its_name_is_
     amended = hypotest.amend(study.plan, "Corrected acme.txt.")
     assert amended.standing.status == {"h": "exploratory", "other": "confirmatory"}
     assert "acme" not in text_of(hypotest.run(study.plan, study.folder, anonymous=True).pdf)
+
+
+NATIVE = HEAD + "import os, subprocess\nimport polars\nfrom safetensors.torch import load_file\n"
+ELSEWHERE = "HERE.parents[1] / 'else' / 'where'"
+
+
+@pytest.mark.parametrize(
+    ("file", "level"),
+    [
+        ("project/study/level.csv", "polars.read_csv(HERE / 'level.csv')['level'][0]"),
+        ("else/where/level.csv", f"polars.read_csv({ELSEWHERE} / 'level.csv')['level'][0]"),
+        ("else/where/level.safetensors", f"load_file(os.path.join({ELSEWHERE}, 'level.safetensors'))['level']"),
+        ("project/study/level.csv", "subprocess.check_output(['tail', '-1', HERE / 'level.csv'])"),
+    ],
+    ids=["polars", "polars elsewhere", "safetensors elsewhere", "a child process"],
+)
+def test_a_file_that_python_does_not_open_itself_counts_too(tmp_path, file, level):
+    def write(level):
+        (path := tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(save({"level": torch.tensor(level)}) if "safet" in file else b"level\n%d\n" % level)
+
+    study = Study(tmp_path / "project", "settings at import")
+    (study.folder / "score.py").write_text(NATIVE + SCORE.format(level))
+    write(1)
+    assert study.run() == (1, "confirmatory")
+    study.edit(5)  # No run reads that file.
+    assert hypotest.check(study.plan, study.folder).locked
+    write(2)
+    with pytest.raises(hypotest.InputError, match=Path(file).name):
+        hypotest.report(study.plan, study.folder)
+
+
+def test_a_variable_that_a_function_reads_counts_but_not_one_that_it_sets_for_itself(tmp_path, monkeypatch):
+    study = Study(tmp_path, "settings at import")
+    code = "import os\nos.environ.setdefault('SCALE', '1')\n"
+    (study.folder / "score.py").write_text(code + SCORE.format("int(os.getenv('LEVEL', 1)) * int(os.environ['SCALE'])"))
+    assert study.run() == study.run() == (1, "confirmatory") and "SCALE" not in os.environ
+    monkeypatch.setenv("LEVEL", "2")
+    with pytest.raises(hypotest.InputError, match="the environment variable LEVEL"):
+        study.run()
+    hypotest.amend(study.plan, "Another level.")
+    assert study.run() == (2, "exploratory")
+
+
+def test_a_harmless_edit_keeps_the_runs_after_a_replay_and_a_harmful_one_does_not(tmp_path, monkeypatch):
+    study = Study(tmp_path, "a neighbour")
+    study.run()
+    lock, work = study.plan.with_suffix(".lock"), count_work(monkeypatch)
+    before = lock.read_text()
+    study.edit(2)
+    with pytest.raises(hypotest.InputError, match="was 1, and is now 2"):
+        hypotest.amend(study.plan, "Tidied.", keep_runs=True)
+    assert lock.read_text() == before
+    study.edit(1)
+    (study.folder / "score.py").write_text((study.folder / "score.py").read_text() + "print('Loaded.')\n")
+    amended = hypotest.amend(study.plan, "A print.", keep_runs=True)
+    assert (amended.kept_runs.kept, amended.kept_runs.replayed, amended.standing.status) == (
+        2,
+        1,
+        {"h": "confirmatory"},
+    )
+    result = hypotest.run(study.plan, study.folder)
+    assert (result.runs.made, result.runs.reused, work["train"]) == (0, 2, 0) and hypotest.verify(result.pdf).complete
+    study.edit(3)
+    hypotest.amend(study.plan, "Another level.")
+    assert study.run() == (3, "exploratory")
+
+
+def test_other_initial_weights_cannot_be_kept(tmp_path):
+    code = "from torch import nn\ndef build():\n    return nn.Sequential(nn.Flatten(), nn.Linear(64, 10))\n"
+    (tmp_path / "net.py").write_text(code)
+    models = {"net": {"architecture": "net.py:build", "train": {"epochs": 1}}}
+    plan = write_plan(tmp_path, models=models, conditions={"plain": {}, "same": {}}, show={})
+    hypotest.run(plan, tmp_path)
+    (tmp_path / "net.py").write_text(code.replace("10))", "10, bias=False))"))
+    with pytest.raises(hypotest.InputError, match="other initial weights"):
+        hypotest.amend(plan, "Tidied.", keep_runs=True, replay=False)
+
+
+def test_a_cache_that_the_earlier_code_wrote_is_refused_after_an_edit(tmp_path):
+    study = Study(tmp_path, "a neighbour")
+    cached = "import level\nif not (HERE / 'cache').exists():\n    (HERE / 'cache').write_text(str(level.LEVEL))\n"
+    (study.folder / "score.py").write_text(HEAD + cached + SCORE.format("(HERE / 'cache').read_text()"))
+    assert study.run() == (1, "confirmatory")
+    study.edit(2)
+    with pytest.raises(hypotest.InputError, match="proves nothing"):
+        hypotest.amend(study.plan, "Tidied.", keep_runs=True)
+    hypotest.amend(study.plan, "Another level.")
+    with pytest.raises(hypotest.InputError, match=r"cache, written before a change to level.py"):
+        study.run()
+    (study.folder / "cache").unlink()
+    assert study.run() == (2, "exploratory")
+
+
+def test_mending_a_function_that_failed_before_any_result_costs_nothing(tmp_path):
+    method = "def scale(module, forget, retain):\n    next(module.parameters()).data *= FACTOR\n"
+    (tmp_path / "mine.py").write_text(method)
+    models = ENTRIES["models"] | {"cut": {"from": "net", "unlearn": {"method": "mine.py:scale", "norm_mode": "eval"}}}
+    splits = {"forget": {"of": "train", "classes": [0]}, "retain": {"of": "train", "except": [0]}}
+    entries = {"models": models, "measures": None, "hypotheses": {"h": CLAIM | {"model": "cut", "measure": "nll"}}}
+    plan = write_plan(tmp_path, **ENTRIES | entries, splits=splits)
+    with pytest.raises(hypotest.InputError, match="NameError"):
+        hypotest.run(plan, tmp_path)
+    (tmp_path / "mine.py").write_text(method.replace("FACTOR", "0.5"))
+    assert hypotest.run(plan, tmp_path).verdicts["h"].status == "confirmatory"

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,9 +13,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from hypotest.lab.digests import tensor_digest
-from hypotest.registration.code import CodeFile
-from hypotest.runner.store import Key, Store
-from hypotest.sources.networks.collector.cache import Cache
+from hypotest.runner.store import Store
+from hypotest.sources.networks.collector.stored_code import StoredCode
 
 
 class Artifact(NamedTuple):
@@ -28,14 +27,24 @@ class Artifact(NamedTuple):
 
 
 class TensorStore(Store):
-    """What the user's code had a part in is stored with the files that the code read, and lasts while those do."""
+    """What the user's code had a part in is stored with that code's inputs, and counts only while those last.
+
+    Args:
+        folder: The study's store.
+        code: The user's code, if the plan has any.
+        libraries: The versions of the libraries that new work is done with.
+    """
 
     suffix = ".safetensors"
 
-    def __init__(self, folder: Path, cache: Cache | None = None, code: Iterable[CodeFile] = ()) -> None:
+    def __init__(
+        self, folder: Path, code: StoredCode | None = None, libraries: Mapping[str, str] | None = None
+    ) -> None:
         super().__init__(folder)
-        self._reads = cache.reads if cache else None
-        self._files = [(file.digest, cache.file_of(file.path)) for file in code] if cache else []
+        self._code = code
+        self._libraries = json.dumps(libraries or {})
+        self.libraries_used: set[str] = set()
+        """As JSON, the versions of the libraries behind all artifacts that were read. Earlier formats give "null"."""
 
     def get(self, key: str | None) -> Artifact | None:
         """The artifact, on the CPU. A damaged or outdated file counts as none, and is made again. No key has none."""
@@ -45,23 +54,24 @@ class TensorStore(Store):
             with safe_open(self._path(key), framework="pt") as file:
                 tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 (not a dict)
                 notes = file.metadata() or {}
-            seal, record = notes.pop("seal", None), json.loads(notes.pop("reads", "null"))
+            seal, libraries = notes.pop("seal", None), notes.pop("libraries", "null")
+            entries, earlier_reads = (json.loads(notes.pop(name, "{}")) for name in ("inputs", "reads"))
             artifact = Artifact(tensors, **notes)
         except (OSError, SafetensorError, TypeError, RuntimeError, ValueError):
             return None
         sealed = seal == _seal(artifact) or (seal is None and not artifact.device)
         if not sealed or artifact.digest != tensor_digest(tensors):
             return None
-        if self._reads and (files := self._code_of(key)):
-            is_whole = isinstance(record, dict) and all(digest in record for digest, _ in files)
-            return artifact if is_whole and all(self._reads.hold(record[d], [file]) for d, file in files) else None
+        if self._code and not self._code.accepts(key, artifact.version, entries, earlier_reads):
+            return None
+        self.libraries_used.add(libraries)
         return artifact
 
     def put(
         self, key: str, tensors: Mapping[str, torch.Tensor], version: str, device: str = "", *, replace: bool = False
     ) -> Artifact:
         """Store the tensors, and return what the store then holds: if another run was first, its artifact."""
-        return self._put(key, tensors, version, device, self._notes_on_reads(key), replace=replace)
+        return self._put(key, tensors, version, device, self._provenance(key, version), replace=replace)
 
     @contextmanager
     def replacing_behind(
@@ -77,7 +87,7 @@ class TensorStore(Store):
             if pending:
                 pending.pop().result()
             pending.append(
-                thread.submit(self._put, key, tensors, version, device, self._notes_on_reads(key), replace=True)
+                thread.submit(self._put, key, tensors, version, device, self._provenance(key, version), replace=True)
             )
 
         with ThreadPoolExecutor(1) as thread:
@@ -85,10 +95,9 @@ class TensorStore(Store):
         for future in pending:
             future.result()
 
-    def _notes_on_reads(self, key: str) -> dict[str, str]:
-        if not (self._reads and (files := self._code_of(key))):
-            return {}
-        return {"reads": json.dumps({own: {p: d for p, d in self._reads.of(file).items() if d} for own, file in files})}
+    def _provenance(self, key: str, version: str) -> dict[str, str]:
+        entries = self._code.enter(key, version) if self._code else {}
+        return {"libraries": self._libraries, "inputs": json.dumps(entries)}
 
     def _put(
         self,
@@ -96,7 +105,7 @@ class TensorStore(Store):
         tensors: Mapping[str, torch.Tensor],
         version: str,
         device: str,
-        reads: dict[str, str],
+        provenance: dict[str, str],
         *,
         replace: bool,
     ) -> Artifact:
@@ -104,17 +113,14 @@ class TensorStore(Store):
             name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()
         }
         artifact = Artifact(host, tensor_digest(host), version, device)
-        notes = {"digest": artifact.digest, "version": version, "device": device, "seal": _seal(artifact)} | reads
-        content = save(host, notes)
+        notes = {"digest": artifact.digest, "version": version, "device": device, "seal": _seal(artifact)}
+        content = save(host, notes | provenance)
         if not replace:
             self.write(key, content, replace=False)
             if stored := self.get(key):
                 return stored
         self.write(key, content, replace=True)
         return artifact
-
-    def _code_of(self, key: str) -> list[tuple[str, Path]]:
-        return [(digest, file) for digest, file in self._files if isinstance(key, Key) and digest in key.code]
 
 
 def _seal(artifact: Artifact) -> str:

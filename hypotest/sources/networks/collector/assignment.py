@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hypotest.plan.design import Reach
-from hypotest.registration.lock import InputDigests, Version
+from hypotest.registration.entries import InputDigests, Version
 from hypotest.runner.executors.assignment import Assignment, Task
+from hypotest.runner.inputs.runs import RunRecords, RunSetup
 from hypotest.sources.networks.collector.start import Made, Start
-from hypotest.spec.errors import RunError
 from hypotest.spec.progress import Gauge
 
 
@@ -23,8 +23,7 @@ class NetworkAssignment(Assignment):
     inputs: dict[str, InputDigests]
     starts: dict[str, Start]
     made: dict[tuple[str, int], Made]
-    reads: dict[str, str]
-    """The digests of the files that the code is known to read, by their paths from `folder`."""
+    setup: RunSetup
     reach: Reach | None
     device: str
 
@@ -41,24 +40,28 @@ class NetworkAssignment(Assignment):
 
     def serve(self, number: int, tasks: Iterable[Task], gauge: Gauge) -> Iterator[Task]:
         from hypotest.lab.device import device_of_worker, working
-        from hypotest.registration.code import code_files
+        from hypotest.registration.code import function_files
+        from hypotest.runner.inputs.functions import FunctionObserver
         from hypotest.sources.networks.collector.artifacts import TensorStore
         from hypotest.sources.networks.collector.cache import Cache
         from hypotest.sources.networks.collector.inputs import Inputs
         from hypotest.sources.networks.collector.job import Job, cells_by_network, task_of
-        from hypotest.sources.networks.status import network_design
+        from hypotest.sources.networks.collector.stored_code import StoredCode
+        from hypotest.sources.networks.collector.versions import library_versions
+        from hypotest.sources.networks.status import storage_design
 
         version = self.version
-        design = replace(network_design(version), reach=self.reach)
-        cache = Cache(self.folder, device_of_worker(self.device, number), gauge.begin, may_download=True)
+        design = replace(storage_design(version), reach=self.reach)
+        runs = RunRecords(self.setup)
+        for record in runs.records_with_results(file.full_revision for file in version.code):
+            runs.require_unchanged(record)
+        observer = FunctionObserver(runs, version.plan, function_files(version.plan, self.folder))
+        cache = Cache(self.folder, device_of_worker(self.device, number), gauge.begin, observer, may_download=True)
         inputs = Inputs(design, cache, self.inputs, self.starts)
         inputs.made = self.made
-        networks, store = cells_by_network(design, self.made), TensorStore(self.store, cache, version.code)
+        networks = cells_by_network(design, self.made)
+        store = TensorStore(self.store, StoredCode(version.code, observer), library_versions(version.plan))
         with cache.running_code(version.plan):
-            edited = [file.path for file in set(code_files(version.plan, self.folder)) - set(version.code)]
-            edited += [path for path, digest in self.reads.items() if not cache.reads.hold({path: digest}, ())]
-            for path in edited:
-                raise RunError(f"{path} changed during the run. Undo that or amend the plan, then run again.")
             for task in tasks:
                 with working(self.threads, cache.device):
                     for (model, seed), cells in networks.items():

@@ -18,23 +18,24 @@ from hypotest.lab.models.building import layer_names, parts_of
 from hypotest.plan.paths import expand
 from hypotest.plan.schema import Plan
 from hypotest.registration.code import functions_with_options
-from hypotest.sources.networks.collector.reads import Reads
+from hypotest.runner.inputs.functions import FunctionObserver
 from hypotest.spec.conditions import steps
 from hypotest.spec.conditions.anatomy import Part
 from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError, blame
-from hypotest.spec.functions import function_of
 from hypotest.spec.models import Model
 
 
 class Cache:
     """`folder` is the plan's. Only a cache that `may_download` reads a well-known data set that is not here yet."""
 
-    def __init__(self, folder: Path, device: str, tell: Callable[[str], None], *, may_download: bool) -> None:
+    def __init__(
+        self, folder: Path, device: str, tell: Callable[[str], None], observer: FunctionObserver, *, may_download: bool
+    ) -> None:
         self.folder = folder
         self.locate = functools.partial(expand, folder=folder)
-        self.code = Code(self.locate)
-        self.reads, self._imports = Reads(folder, self.code), FreshImports()
+        self.code = Code(self.locate, observer.calling)
+        self.observer, self._imports = observer, FreshImports()
         self.device: torch.device = choose_device(device)
         self._tell = tell
         self._may_download = may_download
@@ -43,7 +44,7 @@ class Cache:
 
     def data(self, options: Data) -> Dataset:
         if options.source not in self._data:
-            with self.reads.reading_data():
+            with self.observer.reading_data():
                 self._data[options.source] = read_data(options, self.locate, self.code, self.device, self._tell)
         return self._data[options.source]
 
@@ -63,16 +64,11 @@ class Cache:
         with ExitStack() as stack:
             if functions := list(functions_with_options(plan)):
                 stack.enter_context(self._imports.in_force())
-                stack.enter_context(self.reads.watching())
-            for where, function, options in functions:
+                stack.enter_context(self.observer.watching())
+            for where, function, _ in functions:
                 with blame(*where):
-                    arguments = "" if isinstance(options, Data) else repr(options.options)
-                    self.reads.follow(self.file_of(function_of(function).file), arguments)
                     self.code.function(function)
             yield
-
-    def file_of(self, written: str) -> Path:
-        return self.locate(written).resolve()
 
     def survey(self, plan: Plan) -> dict[str, tuple[str, ...]]:
         """The names of each model's norm layers, which give layer sweeps and globs their meaning.

@@ -1,6 +1,7 @@
 """All trials of a design: the jobs, their running, and the tables that come of them."""
 
 import dataclasses
+import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import torch
 from hypotest.lab.device import describe_device, repeatable, working
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, Reach
-from hypotest.registration.lock import Version
+from hypotest.registration.entries import Version
 from hypotest.runner.commands.running import Commands
 from hypotest.runner.executors import slurm
 from hypotest.runner.executors.assignment import Assignment, Task
@@ -19,8 +20,11 @@ from hypotest.sources.networks.collector.artifacts import TensorStore
 from hypotest.sources.networks.collector.assignment import NetworkAssignment
 from hypotest.sources.networks.collector.job import Job, cells_by_network, task_of
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
+from hypotest.sources.networks.collector.stored_code import StoredCode
 from hypotest.sources.networks.collector.tabulation import blocks_table, details_table, examples_table, trials_table
-from hypotest.sources.networks.collector.versions import versions_for
+from hypotest.sources.networks.collector.versions import library_versions
+from hypotest.sources.source import RunCounts
+from hypotest.sources.versions import merged_versions, package_versions, stored_versions
 from hypotest.spec.errors import RunError
 from hypotest.spec.execution import Execution
 from hypotest.spec.flaws import Flaw
@@ -31,42 +35,45 @@ from hypotest.trials.measurements import Measurements
 
 
 class Experiment:
-    """Making one finds the finished work. It writes nothing.
-
-    `version` is the plan with its code's digests alone, which is all that the store's keys hold of the code.
-    """
+    """Making one finds the finished work. It writes nothing."""
 
     def __init__(self, version: Version, inputs: CheckedInputs, commands: Commands, store_folder: Path) -> None:
         self._version, self.inputs, self._commands = version, inputs, commands
-        self.store = TensorStore(store_folder, inputs.cache, version.code)
+        self.code = StoredCode(version.code, inputs.cache.observer)
+        self.store = TensorStore(store_folder, self.code, library_versions(version.plan))
         self._design = inputs.design
         self._take_over(reject=False)
-        self._jobs = self._jobs_of(self._design)
+        self.jobs = self._jobs_of(self._design)
+        self._finished_before = {(job.model, job.seed) for job in self.jobs if job.is_finished}
 
-    def reads(self) -> dict[str, dict[str, str]]:
-        """For each of the plan's Python files, what it is known to read by now."""
-        cache = self.inputs.cache
-        return {file.path: cache.reads.of(cache.file_of(file.path)) for file in self._version.code}
+    def counts(self) -> RunCounts:
+        """Return how many of the networks that the last run needed were made by it, reused, or left without weights."""
+        networks = {(job.model, job.seed) for job in self.jobs}
+        reused = len(networks & self._finished_before)
+        failed = sum(not self._commands.finished(task) for task in handover.commands_of(self._design))
+        return RunCounts(made=len(networks) - reused, reused=reused, failed=failed)
 
     def stored(self) -> dict[tuple[Cell, int], str]:
         """The trials that are finished already, each with the hash of the plan's version that it ran under."""
-        finished = ((job, cell) for job in self._jobs for cell in job.cells if cell in job.trials)
+        finished = ((job, cell) for job in self.jobs for cell in job.cells if cell in job.trials)
         return {(cell, job.seed): job.trials[cell].version for job, cell in finished}
 
     def cost(self) -> int:
         """The work left, in forward passes of one image."""
-        return self._cost(self._jobs)
+        return self._cost(self.jobs)
 
     def run(
         self, version: str, run: str, reach: Reach | None, listener: Listener, execution: Execution
     ) -> Measurements:
         """Run the missing trials within `reach`. `version` and `run` are the hashes of the lock's entries for it."""
+        self.code.enter_all(version)
         if reach or self._commands.recipes:
             self._design = dataclasses.replace(self.inputs.design, reach=reach)
-            self._commands.run(handover.commands_of(self._design), version)
+            tasks = handover.commands_of(self._design)
+            self._commands.run(tasks, version, check_first=lambda task: self._take_over(reject=False))
             self._take_over(reject=True)
-            self._jobs = self._jobs_of(self._design)
-        jobs, inputs = self._jobs, self.inputs
+            self.jobs = self._jobs_of(self._design)
+        jobs, inputs = self.jobs, self.inputs
         self._unfinished()
         meter = Meter(listener, self.cost())
         with working(execution.threads, inputs.cache.device), inputs.cache.running_code(self._version.plan):
@@ -77,6 +84,7 @@ class Experiment:
             else:
                 for job in jobs:
                     job.run(version, meter)
+            self.code.enter_all(version)
             in_blocks = inputs.design.blocks_kept(is_pilot=self._version.kind == "draft")
             examples, details = examples_table(jobs, inputs), details_table(jobs, inputs)
             blocks = blocks_table(jobs, inputs, in_blocks)
@@ -102,7 +110,7 @@ class Experiment:
     def _unfinished(self) -> dict[Task, list[Job]]:
         self.store.tidy()
         tasks: dict[Task, list[Job]] = {}
-        for job in self._jobs:
+        for job in self.jobs:
             job.look_up()
             if not job.is_finished:
                 tasks.setdefault(task_of(self.inputs.design, job.model, job.seed), []).append(job)
@@ -115,6 +123,8 @@ class Experiment:
         return sorted(tasks, key=lambda task: ([*sources, task.model].index(task.model), -self._cost(tasks[task])))
 
     def _assignment(self, version: str, device: str, threads: int) -> Assignment:
+        observer = self.inputs.cache.observer
+        setup = observer.runs.setup
         return NetworkAssignment(
             version=self._version,
             hash=version,
@@ -123,7 +133,7 @@ class Experiment:
             inputs=self.inputs.digests,
             starts=self.inputs.starts,
             made=self.inputs.made,
-            reads={path: digest for reads in self.reads().values() for path, digest in reads.items() if digest},
+            setup=dataclasses.replace(setup, variables={**setup.variables, **observer.original_variables}),
             reach=self._design.reach,
             device=device,
             threads=threads,
@@ -158,7 +168,7 @@ class Experiment:
             slurm.run_on_slurm(assignment, unfinished, execution.slurm, execution.workers, meter)
 
     def _divergence(self, model: str) -> list[str]:
-        seeds = [job.seed for job in self._jobs if job.model == model and job.weights.diverged]
+        seeds = [job.seed for job in self.jobs if job.model == model and job.weights.diverged]
         if not seeds:
             return []
         options = self._version.plan.models[model]
@@ -174,7 +184,7 @@ class Experiment:
         ]
 
     def _idleness(self, model: str) -> list[str]:
-        jobs = [job for job in self._jobs if job.model == model]
+        jobs = [job for job in self.jobs if job.model == model]
         seeds = [job.seed for job in jobs if job.weights.equals_base and not job.weights.diverged]
         method = self._version.plan.models[model].unlearn
         if not seeds or (method and method.is_placebo):
@@ -183,7 +193,7 @@ class Experiment:
 
     def _idle_functions(self) -> Iterator[Flaw]:
         for name in self.inputs.design.models:
-            jobs = [job for job in self._jobs if job.model == name]
+            jobs = [job for job in self.jobs if job.model == name]
             if self._version.plan.models[name].apply and jobs and all(job.weights.equals_base for job in jobs):
                 yield Flaw(
                     f'The function of model "{name}" left every weight as it was.',
@@ -194,9 +204,18 @@ class Experiment:
 
     def _devices(self) -> str:
         """The devices that did the work, which may have been done in several runs."""
-        used = {trial.device for job in self._jobs for trial in job.trials.values()}
-        used |= {job.weights.made_on for job in self._jobs}
+        used = {trial.device for job in self.jobs for trial in job.trials.values()}
+        used |= {job.weights.made_on for job in self.jobs}
         return " and ".join(sorted(used - {""})) or describe_device(self.inputs.cache.device)
+
+    def _versions(self) -> dict[str, str]:
+        """The versions that the work was done with, which may have been done in several runs."""
+        current, runs = library_versions(self._version.plan), self._commands.recipes
+        used = [json.loads(text) for text in sorted(self.store.libraries_used)]
+        records = [*self.code.records_in_use(), *(self._commands.inputs_of(task, as_made=True) for task in runs)]
+        unrecorded = stored_versions(self.store.folder.parent) or current
+        libraries = [unrecorded if versions is None else versions for versions in used] or [current]
+        return merged_versions([*libraries, *map(package_versions, records)]) | {"hypotest": current["hypotest"]}
 
     def _manifest(self, run: str) -> Manifest:
         design, models = self._design, {}
@@ -215,7 +234,7 @@ class Experiment:
                 names=data.names,
                 notes=data.notes,
                 cautions=(*self.inputs.cautions[name], *self._divergence(name), *self._idleness(name)),
-                weights={job.seed: str(job.weights.digest) for job in self._jobs if job.model == name},
+                weights={job.seed: str(job.weights.digest) for job in self.jobs if job.model == name},
             )
         return Manifest(
             run=run,
@@ -224,5 +243,5 @@ class Experiment:
             flaws=(*self.inputs.flaws, *handover.copies(design, self.inputs), *self._idle_functions()),
             gaps=tuple(handover.gaps(design, self._commands, self.inputs)),
             device=self._devices(),
-            versions=versions_for(design.plan, self.inputs.cache.file_of),
+            versions=self._versions(),
         )

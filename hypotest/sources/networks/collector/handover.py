@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 
 from hypotest.plan.design import Design
 from hypotest.runner.commands.running import Commands
@@ -19,20 +20,26 @@ def commands_of(design: Design) -> list[Task]:
     )
 
 
+def checkpoint_of(task: Task, design: Design, commands: Commands) -> Path:
+    """Return the checkpoint that a finished run wrote, with the `#PART` that the plan names."""
+    attempt = commands.finished(task)
+    assert attempt
+    path, *others = attempt.written(commands.recipes[task])
+    if others:
+        problem = f"the command of {task} wrote several checkpoints: {listing(p.name for p in (path, *others))}."
+        raise InputError(problem, "Name the one that counts.").at("models", family_of(task.model), "checkpoint")
+    part = "".join(str(design.plan.models[task.model].checkpoint).partition("#")[1:])
+    return path.with_name(path.name + part)
+
+
 def take_over(design: Design, commands: Commands, inputs: CheckedInputs, *, reject: bool) -> None:
     """Note the checkpoints of the finished runs. With `reject`, one that is faulty among sound ones is a failed run."""
     faults: dict[Task, InputError] = {}
     for task in commands_of(design):
-        if task not in inputs.made and (attempt := commands.finished(task)):
-            path, *others = attempt.written(commands.recipes[task])
-            if others:
-                problem = (
-                    f"the command of {task} wrote several checkpoints: {listing(p.name for p in (path, *others))}."
-                )
-                raise InputError(problem, "Name the one that counts.").at("models", family_of(task.model), "checkpoint")
-            part = "".join(str(design.plan.models[task.model].checkpoint).partition("#")[1:])
+        if task not in inputs.made and commands.finished(task):
+            path, earlier = checkpoint_of(task, design, commands), commands.recipes[task].earlier
             try:
-                inputs.take(*task, path.with_name(path.name + part))
+                inputs.take(*task, path, earlier.contents if earlier else None)
             except InputError as error:
                 faults[task] = error
     for task, fault in faults.items():

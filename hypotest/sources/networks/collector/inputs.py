@@ -13,7 +13,7 @@ from hypotest.lab.models.building import build_network
 from hypotest.lab.models.network import Network
 from hypotest.lab.models.weights.checkpoints import Weights, read_checkpoint
 from hypotest.plan.design import Design
-from hypotest.registration.lock import InputDigests
+from hypotest.registration.entries import InputDigests
 from hypotest.sources.networks.catalog import NetworkCatalog, catalog_of
 from hypotest.sources.networks.collector.cache import Cache
 from hypotest.sources.networks.collector.start import Made, Start

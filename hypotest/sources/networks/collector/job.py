@@ -121,6 +121,10 @@ class Job:
             )
         return scores.tensors
 
+    def trial_keys(self) -> list[str]:
+        """Return the store's keys of its finished trials."""
+        return [key for cell in self.trials if (key := self._scores_key(cell))]
+
     def work(self, sizes: Mapping[str, int]) -> Costs:
         """What is still to do, from the sizes of the splits."""
         classes, work = len(self._data.classes), self.weights.work(sizes)

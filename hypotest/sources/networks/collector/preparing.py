@@ -4,29 +4,36 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from hypotest.lab.device import repeatable
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design, Reach
-from hypotest.plan.formats import FORMAT
+from hypotest.plan.design import Reach
 from hypotest.plan.pilots import with_seeds
-from hypotest.registration.changes import changes
-from hypotest.registration.code import code_files
-from hypotest.registration.lock import Attempts, LaterReads, Lock, Run, Version
-from hypotest.registration.revisions import revised, unrecorded
+from hypotest.registration.entries import LockEntry, Run, Version
+from hypotest.registration.inputs import InputKey
+from hypotest.registration.lock import Lock
 from hypotest.registration.workspace import Workspace
+from hypotest.runner.commands.advice import check_commands
 from hypotest.runner.commands.running import Commands
+from hypotest.runner.executors.assignment import Task
+from hypotest.runner.inputs.functions import FunctionObserver
+from hypotest.runner.inputs.tracker import InputTracker
 from hypotest.sources.networks.collector.cache import Cache
 from hypotest.sources.networks.collector.experiment import Experiment
 from hypotest.sources.networks.collector.handover import commands_of
 from hypotest.sources.networks.collector.job import commands_behind
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
 from hypotest.sources.networks.collector.preflight.rehearsal import rehearse
+from hypotest.sources.networks.collector.replay import NetworkReplay
 from hypotest.sources.networks.files import absent_files, data_of, is_there
 from hypotest.sources.networks.flaws import network_flaws, one_network
-from hypotest.sources.networks.status import network_design, unexplained
-from hypotest.sources.source import Prepared, Trial, Work
+from hypotest.sources.networks.status import network_design, seen_in, storage_design, unexplained
+from hypotest.sources.replay import Replay
+from hypotest.sources.running import PreparedRuns
+from hypotest.sources.source import RunCounts, Trial, Work
+from hypotest.spec.errors import InputError
 from hypotest.spec.wording import listing
 from hypotest.trials.measurements import Measurements
 
@@ -34,30 +41,29 @@ if TYPE_CHECKING:
     from hypotest.analysis.power.effect_sizes import Pilot
 
 
-def prepare(space: Workspace, pilot_seeds: Sequence[int]) -> "PreparedNetworks":
+def prepare(space: Workspace, pilot_seeds: Sequence[int], keep: bool = False) -> "PreparedNetworks":
     execution = space.execution
     device = execution.device if execution and not execution.slurm else "cpu"  # a login node has no GPU
-    plan, folder = space.plan, space.path.parent
-    cache = Cache(folder, device, space.tell, may_download=space.will_run)
-    plan, code = with_seeds(plan, pilot_seeds) if pilot_seeds else plan, code_files(plan, folder)
-    commands = Commands(space, plan)
+    plan, folder = with_seeds(space.plan, pilot_seeds) if pilot_seeds else space.plan, space.path.parent
+    tracker = InputTracker(space, plan, is_pilot=bool(pilot_seeds), keep=keep)
+    observer = FunctionObserver(tracker.runs, plan, tracker.files)
+    cache = Cache(folder, device, space.tell, observer, may_download=space.will_run)
+    advice = dict.fromkeys(check_commands(plan, tracker.project, runs_here=bool(execution and not execution.slurm)))
+    code, revisions = tracker.code, tracker.command_revisions
     with cache.running_code(plan), repeatable():
         kind: Literal["draft", "register"] = "draft" if pilot_seeds else "register"
         layers, parts = cache.survey(plan), cache.dissect(plan)
-        version = Version(kind=kind, plan=plan, layers=layers, parts=parts, code=code, scripts=commands.scripts)
-        design = network_design(version)
+        version = Version(kind=kind, plan=plan, layers=layers, parts=parts, code=code, revisions=revisions)
+        design = storage_design(version)
         downloads = (cache.absent(data) for data in data_of(design) if data.well_known)
         missing = (
             [] if space.will_run else list(dict.fromkeys([*absent_files(design, folder), *filter(None, downloads)]))
         )
         inputs = None if missing else CheckedInputs(design, cache)
         flaws = (*inputs.flaws, *rehearse(inputs)) if inputs else ()
-    locked = space.lock.versions[-1:]
-    is_settled = any(v.format == FORMAT and not v.unchecked and not changes(v.plan, plan) for v in locked)
-    seen = {file: cache.reads.of(cache.file_of(file.path)) if inputs else None for file in code}
+    tried = {path: observer.observed(path).record for path in tracker.files}
     version = dataclasses.replace(
-        version,
-        code=tuple(revised(file, seen[file], space.lock, folder, is_settled=is_settled) for file in code),
+        tracker.complete(version, tried, is_whole=bool(inputs)),
         checkpoints=tuple(
             name
             for name, model in plan.models.items()
@@ -75,28 +81,24 @@ def prepare(space: Workspace, pilot_seeds: Sequence[int]) -> "PreparedNetworks":
         space=space,
         version=version,
         design=design,
-        warnings=(*commands.warnings, *(inputs.warnings() if inputs else [absent])),
+        warnings=(*advice, *(inputs.warnings() if inputs else [absent])),
         flaws=(*network_flaws(design), *flaws),
         foreseen=tuple(one_network(design)),
         inputs=inputs,
-        commands=commands,
+        tracker=tracker,
+        commands=Commands(space, version, tracker),
     )
 
 
 @dataclass(frozen=True, kw_only=True)
-class PreparedNetworks(Prepared):
-    design: Design
-    commands: Commands
+class PreparedNetworks(PreparedRuns):
     inputs: CheckedInputs | None
     """They are None while a file is missing."""
 
     @cached_property
     def experiment(self) -> Experiment:
         assert self.inputs
-        code = tuple(dataclasses.replace(file, reads=(), revision="") for file in self.version.code)
-        return Experiment(
-            dataclasses.replace(self.version, code=code), self.inputs, self.commands, self.space.trials / "store"
-        )
+        return Experiment(self.version, self.inputs, self.commands, self.space.trials / "store")
 
     def work(self) -> Work:
         design = self.design
@@ -109,7 +111,7 @@ class PreparedNetworks(Prepared):
             epochs=sum(model.train.epochs for _, model, _ in origins if model.train),
             networks_to_load=len({(name, m.shares_weights or (seed,)) for name, m, seed in origins if not m.is_made}),
             commands_to_run=len(commands_of(design)),
-            files_to_lock=self.commands.files,
+            files_to_lock=self.tracker.known_files(self.version),
             networks_to_derive=sum(1 for name, _ in networks if models[name].derivation),
         )
         if not self.inputs:
@@ -147,11 +149,36 @@ class PreparedNetworks(Prepared):
         assert self.space.execution
         return self.experiment.run(run.version, run.hash, reach, self.space.listener, self.space.execution)
 
-    def unnoted(self, lock: Lock, run: Run) -> Iterator[LaterReads | Attempts]:
-        """Some files are first read by a trial, as by an unlearning method."""
-        if run.kind == "run" and (code := tuple(unrecorded(lock.version_of(run).code, self.experiment.reads(), lock))):
-            yield LaterReads(version=run.version, code=code)
-        yield from self.commands.unnoted(lock, run.version)
+    def counts(self) -> RunCounts:
+        return self.experiment.counts()
+
+    def unnoted(self, lock: Lock, run: Run) -> Iterator[LockEntry]:
+        return self.commands.unnoted(lock, run.version)
+
+    def failed_by_itself(self, run: Run, error: BaseException | None) -> bool:
+        for job in self.experiment.jobs:
+            job.look_up()
+        if self.experiment.stored():
+            return False
+        if self.commands.recipes:
+            return self.commands.failed_by_themselves(run.version)
+        return bool(self.version.code) and isinstance(error, InputError)
+
+    def finished_trials(self) -> set[tuple[Cell, int]]:
+        return set(self.experiment.stored())
+
+    def finished_runs(self) -> dict[Task, set[InputKey]]:
+        return self._replay.finished_runs()
+
+    def replay(self, tasks: Sequence[Task], folder: Path) -> Replay:
+        return self._replay.replay(tasks, folder)
+
+    @cached_property
+    def _replay(self) -> NetworkReplay:
+        return NetworkReplay(self.space, self.experiment, self.commands, self.tracker)
+
+    def seen_in(self, other: Lock) -> set[tuple[Cell, int]]:
+        return seen_in(other, self.version, self.inputs.digests if self.inputs else {})
 
     def pilot(self) -> tuple["Pilot | None", list[str]]:
         from hypotest.sources.pilots import latest_pilot

@@ -17,3 +17,5 @@ class Made(NamedTuple):
 
     path: Path
     digest: str
+    earlier_key: dict[str, str] | None = None
+    """What an earlier format put into the keys of this network's stored work, if the command was locked in one."""

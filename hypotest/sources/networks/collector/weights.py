@@ -25,6 +25,7 @@ from hypotest.sources.networks.collector.inputs import Inputs
 from hypotest.spec.conditions.kind import Step
 from hypotest.spec.errors import placing
 from hypotest.spec.measures.kind import Costs
+from hypotest.spec.options import Arguments
 from hypotest.spec.progress import Gauge
 from hypotest.spec.wording import family_of
 from hypotest.trials.manifest import model_warnings
@@ -47,8 +48,10 @@ class Weights:
         self._origin = inputs.catalog.lineage(model)[-1]
         self._under = () if base else inputs.catalog.under(model)
         self._sources = self.sources_of(self._under)
+        made = inputs.made.get((self._origin, seed))
         self.recipe: tuple[object, ...] = (
             *inputs.catalog.build(model),
+            *([Arguments(made.earlier_key)] if made and made.earlier_key else []),
             self._data.digest,
             self._options.data.normalize,
             seed,

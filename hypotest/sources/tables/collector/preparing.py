@@ -10,7 +10,8 @@ from hypotest.plan.patterns import Match
 from hypotest.plan.predictions.limits import TooLargeError
 from hypotest.plan.predictions.resolution import resolve
 from hypotest.registration.code import content_digest
-from hypotest.registration.lock import Lock, Run, Version
+from hypotest.registration.entries import Run, Version
+from hypotest.registration.lock import Lock
 from hypotest.registration.workspace import Workspace
 from hypotest.sources.source import Prepared, Trial, Work
 from hypotest.sources.tables import files

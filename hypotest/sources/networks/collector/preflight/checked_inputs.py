@@ -15,7 +15,7 @@ from hypotest.lab.models.transformers import settings_of
 from hypotest.plan.boundaries import check_resolution
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Claim, Design
-from hypotest.registration.lock import InputDigests
+from hypotest.registration.entries import InputDigests
 from hypotest.sources.networks.collector.cache import Cache
 from hypotest.sources.networks.collector.inputs import Inputs, start_of
 from hypotest.sources.networks.collector.preflight.gradients import check_gradient
@@ -58,6 +58,7 @@ class CheckedInputs(Inputs):
                 others=self._check_others(name),
                 settings=settings,
                 columns=data.table_digest,
+                start=self.starts[name].digest if name in self.starts else "",
             )
             setting.check_training()
             self._note(name, setting.check_unlearning())
@@ -83,7 +84,7 @@ class CheckedInputs(Inputs):
     def examples(self, cell: Cell) -> int:
         return self.settings[cell.model].sizes[self._catalog.measure(cell).split]
 
-    def take(self, origin: str, seed: int, path: Path) -> None:
+    def take(self, origin: str, seed: int, path: Path, earlier_key: dict[str, str] | None) -> None:
         """Check the checkpoint that a model's command has written, and note it among those that are `made`."""
         self.made[origin, seed] = Made(path, "")
         try:
@@ -91,7 +92,7 @@ class CheckedInputs(Inputs):
                 with blame("models", family_of(origin), "checkpoint"):
                     network, digest, _ = self._load(name, seed)
                     self._check_network(name, network)
-                self.made[origin, seed] = Made(path, digest)
+                self.made[origin, seed] = Made(path, digest, earlier_key)
         except InputError:
             del self.made[origin, seed]
             raise

@@ -1,0 +1,27 @@
+"""Start observing a command's Python process, then load the `sitecustomize` that this file hides, if there is one.
+
+It runs in the user's interpreter, where hypotest may not be installed.
+"""
+
+import os
+import sys
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+
+if __name__ == "sitecustomize":
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
+    if hasattr(sys, "addaudithook") and os.environ.get("HYPOTEST_EVENT_LOG"):
+        from importlib.machinery import SourceFileLoader
+
+        _loader = SourceFileLoader("_hypotest_events", os.path.join(os.path.dirname(_HERE), "events.py"))
+        _events = type(sys)(_loader.name)
+        _events.__file__ = _loader.path
+        _loader.exec_module(_events)
+        _events.observe_this_process()
+    _this = sys.modules.pop(__name__)
+    try:
+        __import__(__name__)
+    except ImportError as error:
+        sys.modules[__name__] = _this
+        if getattr(error, "name", __name__) != __name__:
+            raise

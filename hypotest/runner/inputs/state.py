@@ -1,0 +1,210 @@
+"""The digest that each input has right now, and how a record differs from that."""
+
+import fnmatch
+import hashlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from hypotest.files import decode
+from hypotest.registration.credentials import holds_credential, without_credentials
+from hypotest.registration.inputs import MISSING, UNSET, InputKey
+from hypotest.registration.migration import imports_digest
+from hypotest.runner.inputs.events import FOLDER, SPECIAL, signature
+from hypotest.runner.inputs.fingerprints import Fingerprint, Fingerprints
+from hypotest.runner.inputs.journal import Record
+from hypotest.runner.inputs.outputs import OutputHistory
+from hypotest.runner.inputs.packages import Packages
+from hypotest.runner.inputs.project import Project
+from hypotest.spec.errors import InputError
+
+OWN_PYTHON, PROGRAM = "(hypotest)", "(PATH)"
+"""The origins of the packages that users' functions import, and of the programs that an environment has installed."""
+SYSTEM_PROGRAM, IS_SET = "system", "set"
+FILE_KINDS = ("file", "dotenv", "output", "absence")
+
+_DESCRIBE_PYTHON = "import json, sys; print('\\0' + json.dumps([sys.version.split()[0], sys.path]))"
+
+
+class Difference(NamedTuple):
+    key: InputKey
+    before: str
+    after: str
+
+
+class InputState:
+    """Looks inputs up on this machine. Each answer is remembered until `refresh`.
+
+    Args:
+        project: The plan's project.
+        environment: The variables that a run would be started with.
+        fingerprints: Those that the process which planned the runs has taken, if that is another.
+    """
+
+    def __init__(
+        self, project: Project, environment: Mapping[str, str], fingerprints: dict[str, Fingerprint] | None = None
+    ) -> None:
+        self.project, self.environment = project, dict(environment)
+        self.fingerprints = Fingerprints(project.root, fingerprints)
+        self.packages = Packages()
+        self.outputs = OutputHistory(project)
+        self._own_search_path = [os.path.abspath(entry) for entry in sys.path]
+        self._digests: dict[InputKey, str | None] = {}
+
+    def refresh(self) -> None:
+        self._digests.clear()
+        self.packages.refresh()
+        self.outputs.refresh()
+
+    def path_of(self, key: InputKey) -> str | None:
+        return self.project.path_of(key.name, self.environment)
+
+    def digest(self, key: InputKey) -> str | None:
+        """Return the input's digest, or None if this machine cannot tell, as for data that only the nodes have."""
+        if key not in self._digests:
+            self._digests[key] = self._look_up(key)
+        return self._digests[key]
+
+    def differences(self, record: Record, *, strict: bool = False) -> list[Difference]:
+        """Return the inputs whose digests are no longer those in the record.
+
+        A file that the runs themselves have rewritten does not count as changed, unless the comparison is `strict`.
+        """
+        differences = []
+        for key, recorded in record.items():
+            current = self.digest(key)
+            if current is None or current == recorded:
+                continue
+            if key.kind == "output" and current == MISSING:  # A cache may be deleted at any time.
+                continue
+            if (not strict or key.kind == "absence") and self.is_written_by_a_run(key):
+                continue
+            differences.append(Difference(key, recorded, current))
+        return differences
+
+    def is_written_by_a_run(self, key: InputKey) -> bool:
+        path = self.path_of(key) if key.kind in FILE_KINDS else None
+        return bool(path and self.outputs.writer_of_content(path))
+
+    def origin_of(self, site: str, *, in_process: bool) -> str:
+        """Return the origin of the packages in a folder. That of an environment follows whichever one is active."""
+        if in_process:
+            return OWN_PYTHON if site in self._own_search_path else self.project.name_of(site) or "."
+        return "" if site in self._command_python[1] else self.project.name_of(site) or "."
+
+    def which(self, program: str) -> str | None:
+        return shutil.which(program, path=self.environment.get("PATH"))
+
+    def _look_up(self, key: InputKey) -> str | None:
+        if key.kind in ("variable", "location"):
+            return self._variable(key)
+        if key.kind == "program" or key.origin == PROGRAM:
+            return self._program(key)
+        if key.kind == "package":
+            return self._package(key)
+        path = self.path_of(key)
+        if path is None or key.kind == "files":
+            return None
+        if key.kind == "listing":
+            return _listing(path + "/" * key.name.endswith("/"))
+        if key.kind == "absence":  # An empty file is a marker, such as a lock or "done", and has nothing to read.
+            is_absent = signature(path) in ("", FOLDER, SPECIAL) or signature(path).startswith("0:")
+            return MISSING if is_absent else self.fingerprints.digest(path)
+        return self._file(key, path) or self._absence(key, path)
+
+    def _variable(self, key: InputKey) -> str | None:
+        if holds_credential(key.name):  # An earlier format locked those too.
+            return None
+        if key.name not in self.environment:
+            return UNSET
+        assignment = without_credentials(f"{key.name}={self.environment[key.name]}")
+        return IS_SET if key.kind == "location" else text_digest(assignment.partition("=")[2])
+
+    def _file(self, key: InputKey, path: str) -> str | None:
+        if key.kind in ("file", "output"):
+            return self.fingerprints.digest(path)
+        try:
+            return imports_digest(Path(path)) if key.kind == "imports" else dotenv_digest(path)
+        except OSError:
+            return None
+        except InputError:  # It is no longer valid Python.
+            return self.fingerprints.digest(path)
+
+    def _absence(self, key: InputKey, path: str) -> str | None:
+        """A file that is gone from the project was deleted. One from elsewhere may just be on another machine."""
+        if key.name.startswith("${"):
+            return MISSING if os.path.exists(self.environment[key.name[2:].partition("}")[0]]) else None
+        return MISSING if self.project.contains(path) or os.path.isdir(os.path.dirname(path)) else None
+
+    def _program(self, key: InputKey) -> str | None:
+        path = self.which(key.name)
+        if path is None:
+            return None
+        if key.kind == "program" and not self.project.may_be_input(os.path.realpath(path)):
+            return SYSTEM_PROGRAM
+        digest = self.fingerprints.digest(path)
+        return digest[:12] if digest and key.origin == PROGRAM else digest
+
+    def _package(self, key: InputKey) -> str | None:
+        if key.name == "python":
+            return None if key.origin else self._command_python[0]
+        if key.origin in ("", OWN_PYTHON):
+            sites = self._own_search_path if key.origin else self._command_python[1]
+        else:
+            site = self.project.path_of(key.origin, self.environment)
+            sites = [site] if site and os.path.isdir(site) else []
+        return (self.packages.version(key.name, sites) or MISSING) if sites else None
+
+    @cached_property
+    def _command_python(self) -> tuple[str | None, list[str]]:
+        """The version and search path of the interpreter that `python` means in a command."""
+        python = self.which("python") or self.which("python3")
+        with suppress(OSError, ValueError, subprocess.SubprocessError):
+            answer = subprocess.run(
+                [python or "python", "-c", _DESCRIBE_PYTHON],
+                cwd=self.project.folder,
+                env=self.environment,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=60,
+            )
+            version, search_path = json.loads(answer.stdout.rpartition(b"\0")[2])
+            return version, [entry for entry in search_path if entry]
+        return None, []
+
+
+def text_digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()
+
+
+def is_dotenv(path: str) -> bool:
+    name = os.path.basename(path)
+    return name.startswith(".env") or name.endswith(".env")
+
+
+def dotenv_digest(path: str) -> str:
+    """Return a digest of the file's settings, so that a credential in it may be rotated."""
+    lines = []
+    for line in decode(Path(path).read_bytes()).splitlines():
+        assignment = re.match(r"\s*(?:export\s+)?(\w+)\s*=", line)
+        if line.strip() and not line.lstrip().startswith("#") and not (assignment and holds_credential(assignment[1])):
+            lines.append(without_credentials(line.strip()))
+    return text_digest("\n".join(lines))
+
+
+def _listing(pattern: str) -> str | None:
+    """Return a digest of the names that match `FOLDER/*.SUFFIX`, or of the subfolders' for `FOLDER/*/`."""
+    folder, wanted = os.path.split(pattern.rstrip("/"))
+    with suppress(OSError), os.scandir(folder) as entries:
+        names = [entry.name for entry in entries if entry.is_dir() == pattern.endswith("/")]
+        matching = (name for name in fnmatch.filter(names, wanted) if not name.startswith((".", "__pycache__")))
+        return text_digest("/".join(sorted(matching)))
+    return None
