@@ -94,6 +94,10 @@ class OutputHistory:
         self.write_log(writer).unlink(missing_ok=True)
         self.refresh()
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._by_file
+
     def writers(self, path: str) -> list[Writer]:
         """Return the runs that have written to this path, the latest first."""
         return self._by_file.get(self._project.name_of(path), []) if self._by_file else []

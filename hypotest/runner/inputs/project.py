@@ -20,7 +20,7 @@ HISTORY_FOLDER = ".hypotest"
 """This folder beside a plan records which run wrote which file."""
 
 SNAPSHOT_FILES, SNAPSHOT_FILE_BYTES, SNAPSHOT_BYTES = 5_000, 1_000_000, 50_000_000
-_SNAPSHOT_FILES_IN_FOLDER = 1_000
+_SNAPSHOT_FILES_IN_FOLDER = 200
 _SNAPSHOT_WALK = 50_000
 
 _SYSTEM = re.compile(

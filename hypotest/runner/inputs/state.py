@@ -91,7 +91,7 @@ class InputState:
         return differences
 
     def is_written_by_a_run(self, key: InputKey) -> bool:
-        path = self.path_of(key) if key.kind in FILE_KINDS else None
+        path = self.path_of(key) if key.kind in FILE_KINDS and not self.outputs.is_empty else None
         return bool(path and self.outputs.writer_of_content(path))
 
     def origin_of(self, site: str, *, in_process: bool) -> str:

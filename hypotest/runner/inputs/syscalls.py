@@ -64,7 +64,8 @@ _PR_SET_NO_NEW_PRIVS, _SET_MODE_FILTER = 38, 1
 _FLAG_SPEC_ALLOW, _FLAG_NEW_LISTENER, _FLAG_WAIT_KILLABLE_RECV = 4, 8, 32
 _IOCTL_RECEIVE, _IOCTL_SEND, _IOCTL_SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _CONTINUE, _SYNC_WAKE_UP = 1, 1
-_AT_FDCWD, _AT_EMPTY_PATH, _O_PATH, _O_TMPFILE = -100, 0x1000, 0o10000000, 0o20000000
+_AT_FDCWD, _AT_EMPTY_PATH, _AT_SYMLINK_NOFOLLOW = -100, 0x1000, 0x100
+_O_PATH, _O_TMPFILE = 0o10000000, 0o20000000
 _NOTIFICATION, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
 _PAGE = 4096
 
@@ -84,10 +85,10 @@ def _filter_program() -> bytes:
     ]
     for number, call in _machine_calls().items():
         decision = [(_BPF_RETURN, 0, 0, _NOTIFY)]
-        if call.action == "probe" and call.flags is not None:  # The C library's fstat is such a call without a path.
+        if call.action == "probe" and call.flags is not None:  # With these flags, it is fstat or lstat.
             decision = [
                 (_BPF_LOAD, 0, 0, 16 + 8 * call.flags),
-                (_BPF_JUMP_IF_SET, 0, 1, _AT_EMPTY_PATH),
+                (_BPF_JUMP_IF_SET, 0, 1, _AT_EMPTY_PATH | _AT_SYMLINK_NOFOLLOW),
                 (_BPF_RETURN, 0, 0, _ALLOW),
                 *decision,
             ]
@@ -148,6 +149,7 @@ class _Supervisor:
         self._remote = (ctypes.c_size_t * 2)()
         self._calls = _machine_calls()
         self._is_git: dict[int, bool] = {}
+        self._probed: set[bytes] = set()
         self._packages: set[tuple[bytes, ...]] = set()
 
     def serve(self) -> None:
@@ -180,11 +182,15 @@ class _Supervisor:
 
     def _record(self, thread: int, call: _Call, arguments: list[int]) -> None:
         written = self._text(thread, arguments[call.path])
-        if b"/site-packages/" in written and written.startswith(b"/") and call.action != "execute":
-            # Most calls of a short run are imports, and one file of a package is enough to show that it was used.
+        # Most calls of a short run are Python's imports, which test the same folders again and again.
+        if written.startswith(b"/") and call.action == "probe":
+            if written in self._probed or b"/site-packages/" in written:
+                return
+            self._probed.add(written)
+        elif written.startswith(b"/") and call.action == "open" and b"/site-packages/" in written:
             site, _, inner = written.partition(b"/site-packages/")
-            package = site, *inner.split(b"/", 2)[:2]
-            if call.action == "probe" or package in self._packages:
+            package = site, *inner.split(b"/", 2)[:2]  # One of a package's files shows that it was used.
+            if package in self._packages:
                 return
             self._packages.add(package)
         path = self._resolve(thread, None if call.folder is None else arguments[call.folder], written)

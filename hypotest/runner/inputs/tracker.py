@@ -68,6 +68,7 @@ class InputTracker:
         """What has changed for each revision of the locked version. `complete` fills this in."""
         self._moves: dict[str, Changes] = {}
         """The same for files that are gone, and whose content a function has read under another path."""
+        self._noted: set[tuple[str, frozenset[JournalEntry]]] = set()
         self._declared: dict[str, Record] = defaultdict(dict)
         """For each revision, the inputs that are known without a run."""
 
@@ -357,6 +358,10 @@ class InputTracker:
             locked = self._lock.inputs_of([revision])
             for key in (key for key in locked if self.state.is_written_by_a_run(key)):
                 rows[key, DROPPED, False].append(revision)
+            entries = revision, frozenset(self._entries(revision))
+            if entries in self._noted:
+                continue
+            self._noted.add(entries)
             for key, (digest, has_results) in self._observed(revision).items():
                 known = locked.get(key)
                 if known is None and version.kind != "draft" and self._is_edited_since_lock(key, digest):
@@ -368,6 +373,7 @@ class InputTracker:
         return Observation(version=version.hash, inputs=self._inputs(rows)) if rows else None, edited
 
     def _observed(self, revision: str) -> dict[InputKey, tuple[str, bool]]:
+        """Return the inputs of a revision's runs as the lock lists them, each with whether it gave results."""
         merged: Record = {}
         with_results: set[InputKey] = set()
         for entry in sorted(self._entries(revision), key=lambda entry: (entry.has_results, entry.identifier)):

@@ -72,13 +72,24 @@ def unexplained(lock: Lock, run: Run, stored: Sequence[tuple[Cell, int]]) -> lis
 def seen_in(other: Lock, version: Version, inputs: Mapping[str, InputDigests]) -> set[tuple[Cell, int]]:
     """Return the trials of a version that the runs of another plan's lock have shown. `inputs` are its files."""
     seen: set[Hashable] = set()
-    for run in other.seen_runs:
-        for contents in ({}, _contents(other, run)):  # Where this plan's files are not here, their paths have to do.
-            seen |= _seen(storage_design(other.version_of(run), contents))
+    origins = _origins(version.plan)
+    for run in (run for run in other.seen_runs if not origins.isdisjoint(_origins(other.version_of(run).plan))):
+        # Where this plan's files are not here, their paths have to stand for them.
+        seen |= _seen(storage_design(other.version_of(run), _contents(other, run) if inputs else {}))
+    if not seen:
+        return set()
     design = storage_design(version, _digests(version.plan, inputs))
-    catalog = catalog_of(design)
-    catalogs = catalog, catalog.whatever_the_code()
-    return {trial for trial in design.trials() if any(own.identity(*trial) in seen for own in catalogs)}
+    catalogs = catalog_of(design), catalog_of(design).whatever_the_code()
+    return {trial for trial in design.trials() if any(catalog.identity(*trial) in seen for catalog in catalogs)}
+
+
+def _origins(plan: Plan) -> set[Hashable]:
+    """Return a rough key for each network. Plans that share none share no trial, which is quick to tell."""
+    return {
+        (model.architecture if model.is_built_in else "", model.train and (model.train.epochs, seed))
+        for model in plan.models.values()
+        for seed in model.seeds
+    }
 
 
 def _notes(lock: Lock) -> Iterator[str]:
