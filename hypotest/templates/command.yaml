@@ -1,5 +1,5 @@
 # A preregistration for your own script, in any language. Edit it freely until it is locked.
-# Try it with "hypotest run PLAN --pilot 3" first: once the study has run, an edit of the script costs its status.
+# Try it with "hypotest run PLAN --pilot 3" first. Once the study has run, an edit that changes its results makes it exploratory.
 format: 1
 title: Does a wider network classify digits better?
 attach_code: true     # your source files that the plan uses go into the report; never settings files
@@ -13,7 +13,7 @@ models:
     sweep: {options.hidden: [8, 64]}            # two models, net[8] and net[64]
     results: "{out}/metrics.json"               # CSV, JSON or any other table
     timeout: 600                                # seconds
-    # code: [src, configs]                      # files to lock beyond those that the script imports
+    # inputs: [data, "!notes.log"]              # what the runs read is locked anyway; this adds or excludes files
 
 measures:
   accuracy: {column: test_accuracy}
