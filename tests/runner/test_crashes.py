@@ -95,7 +95,12 @@ def test_two_runs_at_once_take_turns(tmp_path, undisturbed):
         (tmp_path / "go").touch()
         assert (first.wait(), second.wait()) == (0, 0)
     assert steps_taken(tmp_path) == STEPS
-    assert [entry.kind for entry in Lock.read(plan.with_suffix(".lock")).entries] == ["register", "run"]
+    assert [entry.kind for entry in Lock.read(plan.with_suffix(".lock")).entries] == [
+        "register",
+        "run",
+        "inputs",
+        "verdicts",
+    ]
     assert pl.read_parquet(tmp_path / "trials/study/trials.parquet").equals(undisturbed)
     assert hypotest.verify(tmp_path / "analysis/study/verdict.pdf").passed
     assert list(tmp_path.rglob("*.busy")) == []
@@ -113,7 +118,7 @@ def test_a_disk_that_fills_up_at_any_write_loses_nothing(tmp_path, undisturbed, 
     monkeypatch.setattr(os, "fsync", fsync)
     failures = 0
     # One more file fits each time. The study's record, the tables, verdicts and report are written by every run.
-    for room[0] in [1, 1, 1] + [2] * 33 + [3, 4, 5, 6]:
+    for room[0] in [1, 1, 1] + [2] * 33 + list(range(3, 15)):
         try:
             trials = run(plan)
             break
