@@ -212,3 +212,41 @@ def test_the_credentials_in_its_lock_stay_out_of_new_reports(tmp_path, monkeypat
     assert result.runs.made == 0 and result.attached_code == ("levels.py", "train.py")
     assert hypotest.verify(result.pdf).complete
     assert_clean(result.pdf)
+
+
+@pytest.fixture
+def changed(tmp_path):
+    """A copy of the studies of format 2 that use something whose meaning or default has changed since."""
+    return shutil.copytree(STORED / "format-2-changed", tmp_path / "copy")
+
+
+@pytest.mark.parametrize("name", ["best-accuracy", "hundred-blocks", "float-pixels"])
+def test_a_locked_plan_keeps_its_order_its_blocks_and_its_scale(changed, name):
+    plan, report = changed / f"{name}.yaml", changed / "analysis" / name / "verdict.pdf"
+    expected, verification = findings(report.with_suffix(".json")), hypotest.verify(report)
+    assert verification.problems == verification.outdated == ()
+    for anonymous in (False, True):
+        result = hypotest.run(plan, changed, anonymous=anonymous)
+        assert findings(result.json) == expected and hypotest.verify(result.pdf).complete
+    edit(plan, "It is so.", "It holds.")
+    assert [change.place for change in hypotest.amend(plan, "Wording.").changes] == ["hypotheses.claim.alternative"]
+    assert findings(hypotest.run(plan, changed).json) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict", "reason", "shows_in_the_pdf"),
+    [
+        ("accepted-copies", "inconclusive", "too few", True),
+        ("one-draw", "invalid", "draws at random once", True),
+        ("worst-loss", "invalid", "the worst of its run", False),
+        ("guessed-scale", "invalid", "which scale", False),
+    ],
+)
+def test_a_wrong_verdict_of_format_2_verifies_as_written_and_is_not_given_again(
+    changed, name, verdict, reason, shows_in_the_pdf
+):
+    verification = hypotest.verify(changed / "analysis" / name / "verdict.pdf")
+    assert verification.passed and bool(verification.outdated) == shows_in_the_pdf
+    for verb in (hypotest.report, hypotest.run):
+        result = verb(changed / f"{name}.yaml", changed).verdicts["claim"]
+        assert result.verdict == verdict and reason in result.reasons[0]

@@ -8,7 +8,6 @@ import polars as pl
 
 from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.design import Comparison
-from hypotest.spec.blocks import BLOCKS
 from hypotest.spec.measures.kind import Span
 from hypotest.stats.differences import SINGLE_PRECISION, Flags, Floats
 from hypotest.stats.samples import RareExamples
@@ -23,10 +22,10 @@ class CellBlocks(NamedTuple):
     """Whether the examples go together in clusters, whose sizes may be far from equal."""
 
     @classmethod
-    def of(cls, rows: pl.DataFrame, seeds: Sequence[int], is_clustered: bool) -> "CellBlocks | None":
+    def of(cls, rows: pl.DataFrame, seeds: Sequence[int], most: int, is_clustered: bool) -> "CellBlocks | None":
         """There are none unless each seed has examples in two blocks or more."""
         rows = rows.join(pl.DataFrame({"seed": seeds}).with_row_index("row"), on="seed")
-        sums, sizes = np.zeros((2, len(seeds), BLOCKS))
+        sums, sizes = np.zeros((2, len(seeds), most))
         places = rows["row"].to_numpy(), rows["block"].to_numpy()
         sums[places], sizes[places] = rows["value"].to_numpy(), rows["size"].to_numpy()
         return (

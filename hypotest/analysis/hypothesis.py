@@ -13,9 +13,12 @@ from hypotest.analysis.results import ComparisonResult, HierarchicalFit, Hypothe
 from hypotest.plan.design import Comparison, cells_of
 from hypotest.registration.status import Status
 from hypotest.spec.analysis import Verdict
+from hypotest.spec.wording import listing
 
 MOST_LEFT_OUT = 100
 """Leaving out each seed in turn is tried up to this many; beyond it, no one seed has much say."""
+_MOST_RESIDUALS = 50_000_000
+"""Each such study has its own copy of the matrices of seeds by blocks, so their total size is limited too."""
 
 
 def hypothesis_result(
@@ -100,6 +103,9 @@ def _copy_notes(judgement: Judgement) -> Iterator[str]:
         comparison = judgement.weighed.claim.comparisons[index]
         if paired.is_one_network and comparison.budget > 1:
             yield f'In "{comparison.label}" the {comparison.budget:,} seeds are copies of one result, and count as one.'
+        elif any(own.n < len(runs.seeds) for own, runs in zip(paired.runs, comparison.runs, strict=True)):
+            kept = listing(own.n for own in paired.runs)
+            yield f'In "{comparison.label}" some seeds are copies of others and count once, which leaves {kept}.'
 
 
 def _comparisons(judgement: Judgement, sample: bool) -> Iterator[ComparisonResult]:
@@ -126,7 +132,8 @@ def _leave_one_out(judgement: Judgement, sharing: frozenset[int]) -> dict[int, V
     fewest = 3 if any(own.examples for own in paired) else 2  # one seed's examples would be another claim
     if first.analysis.unit == "example" or not fewest <= len(first.points) <= MOST_LEFT_OUT:
         return None
-    if any(other.points != first.points for other in others):
+    residuals = sum(matrix.size for own in paired if own.examples for matrix in own.examples.residuals)
+    if any(other.points != first.points for other in others) or len(first.points) * residuals > _MOST_RESIDUALS:
         return None
     verdicts = judgement.supposing({i: own.without_each() for i, own in zip(sharing, paired, strict=True)}).verdicts
     return {point: other for point, other in zip(first.points, verdicts, strict=True) if other != judgement.verdict}

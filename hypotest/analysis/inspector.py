@@ -9,6 +9,7 @@ from hypotest.analysis.pairing import Pairing
 from hypotest.analysis.results import CleanResult, SeriesResult
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Claim, Comparison, Design
+from hypotest.plan.formats import FORMAT
 from hypotest.spec.flaws import Flaw
 from hypotest.trials.measurements import Measurements
 
@@ -19,12 +20,19 @@ class Inspector(ABC):
     copies_remedy: ClassVar[str]
     """What to do about seeds that are copies of each other."""
 
+    format = FORMAT
+    """The format whose checks apply. Only `verify` lowers it, to recompute a report as an older release wrote it."""
+
     def __init__(self, design: Design, measurements: Measurements) -> None:
         self.design, self.measurements, self.pairing = design, measurements, Pairing(design, measurements)
 
     def at(self, seeds: int) -> Self:
         """The inspector of a look at so many seeds."""
-        return type(self)(self.design.at(seeds), self.measurements) if self.design.plan.analysis.looks else self
+        if not self.design.plan.analysis.looks:
+            return self
+        inspector = type(self)(self.design.at(seeds), self.measurements)
+        inspector.format = self.format
+        return inspector
 
     @abstractmethod
     def distinct(self, comparison: Comparison) -> list[int]:

@@ -18,21 +18,18 @@ from hypotest.registration.status import Statuses
 from hypotest.version import __version__
 
 
-def judge(inspector: Inspector, statuses: Statuses, *, sample: bool = True, heed_flaws: bool = True) -> Verdicts:
-    """The verdicts on a design's trials. With `sample=False` the PyMC models are left out. No verdict depends on them.
-
-    With `heed_flaws=False`, every flaw is a mere note. That serves to recompute a report of format 1, which had none.
-    """
-    return _Evaluator(inspector, statuses, heed_flaws).verdicts(sample)
+def judge(inspector: Inspector, statuses: Statuses, *, sample: bool = True) -> Verdicts:
+    """The verdicts on a design's trials. `sample=False` leaves out the PyMC models, which decide nothing."""
+    return _Evaluator(inspector, statuses).verdicts(sample)
 
 
 def awaited_looks(inspector: Inspector, statuses: Statuses) -> dict[int, int]:
     """For each claim, by position, that is undecided and lacks the trials of its next look, that look's seeds."""
-    return _Evaluator(inspector, statuses, True).awaited
+    return _Evaluator(inspector, statuses).awaited
 
 
 class _Evaluator:
-    def __init__(self, inspector: Inspector, statuses: Statuses, heed_flaws: bool) -> None:
+    def __init__(self, inspector: Inspector, statuses: Statuses) -> None:
         self._inspector, self._design, self._statuses = inspector, inspector.design, statuses
         self._look = functools.cache(functools.partial(Look, inspector))
         claims, course = self._design.claims, course_of(self._design, statuses)
@@ -46,7 +43,7 @@ class _Evaluator:
                     self.awaited[position] = min(seeds, claims[position].budget)
             if not (undecided := [position for position in undecided if position not in self.awaited]):
                 break
-            for position, judgement in self._look(seeds).judge(undecided, course, statuses, heed_flaws).items():
+            for position, judgement in self._look(seeds).judge(undecided, course, statuses).items():
                 self._histories[position][min(seeds, claims[position].budget)] = judgement
             undecided = [position for position in undecided if not course.outcomes[position].is_final]
 

@@ -25,10 +25,9 @@ class Look:
         self.seeds, self.inspector = seeds, inspector.at(seeds)
         self.weigher, self.voiding = Weigher(self.inspector), Voiding(self.inspector)
 
-    def judge(
-        self, positions: Collection[int], course: Course, statuses: Statuses, heed_flaws: bool
-    ) -> dict[int, "Judgement"]:
+    def judge(self, positions: Collection[int], course: Course, statuses: Statuses) -> dict[int, "Judgement"]:
         """Judge the claims at these positions, and record in `course` which have ended."""
+        heed_flaws = self.inspector.format > 1
         claims, late = self.inspector.design.claims, statuses.late if heed_flaws else {}
         weighed = {i: self.weigher.weigh(claims[i], late.get(claims[i].name, ())) for i in positions}
         notes: dict[int, tuple[str, ...]] = dict.fromkeys(positions, ())

@@ -14,7 +14,6 @@ from hypotest.analysis.paired import Paired
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Comparison, Design
 from hypotest.plan.linear import Linear
-from hypotest.spec.blocks import BLOCKS
 from hypotest.spec.wording import named
 from hypotest.stats.differences import Differences, Floats, round_off_of
 from hypotest.trials.measurements import CELL, Measurements
@@ -32,6 +31,7 @@ class Pairing:
     def __init__(self, design: Design, measurements: Measurements) -> None:
         self._design = design
         self._manifest = measurements.manifest
+        self._with_copies = set(self._manifest.clustered)
         self._causes = {gap[:4]: gap[4] for gap in self._manifest.gaps}
         wanted = pl.DataFrame(list(design.cells), schema=dict.fromkeys(CELL, pl.String), orient="row")
         self._trials = _by_cell(measurements.trials.join(wanted, on=CELL, how="semi"))
@@ -70,8 +70,12 @@ class Pairing:
         """The cell's block sums, if it has any and the analysis takes them in. With `batch`, those of whole batches."""
         if not self._design.takes_examples or (rows := self._blocks.get(cell)) is None:
             return None
-        rows = rows.filter(pl.col("block") // BLOCKS == batch).with_columns(pl.col("block") % BLOCKS)
-        return CellBlocks.of(rows, seeds, bool(batch) or self._design.catalog.is_clustered(cell))
+        most = self._design.catalog.most_blocks
+        rows = rows.filter(pl.col("block") // most == batch).with_columns(pl.col("block") % most)
+        return CellBlocks.of(rows, seeds, most, bool(batch) or self._is_clustered(cell))
+
+    def _is_clustered(self, cell: Cell) -> bool:
+        return self._design.catalog.is_clustered(cell) or cell in self._with_copies
 
     def parts(self, cell: Cell, part: str, seeds: Sequence[int]) -> dict[int, Floats]:
         """For each class or bin of a cell's details, its value in each seed."""
@@ -109,9 +113,11 @@ class Pairing:
         cells = comparison.cells
         if not self._design.by_example.issuperset(cells) or len(set(map(self._design.catalog.images, cells))) > 1:
             return None
+        if cells[0].model in self._manifest.models and not self._with_copies.isdisjoint(cells):
+            return None  # A network's scores do not say which examples are copies, so its blocks are flipped.
         with suppress(MissingTrialsError):
             scores, sizes = self._by_example(cells)
-            weights = sizes / sizes.mean() if self._design.catalog.is_clustered(cells[0]) else 1.0
+            weights = sizes / sizes.mean() if self._is_clustered(cells[0]) else 1.0
             return combine(comparison.difference, scores) * weights
         return None
 

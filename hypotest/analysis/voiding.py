@@ -31,9 +31,8 @@ class Objections:
 class Voiding:
     def __init__(self, inspector: Inspector) -> None:
         self._design, self._inspector = inspector.design, inspector
-        self.flaws = Flaws(
-            [*_edits(self._design, inspector.measurements), *design_flaws(self._design), *inspector.flaws()]
-        )
+        found = (*_edits(self._design, inspector.measurements), *design_flaws(self._design), *inspector.flaws())
+        self.flaws = Flaws(flaw for flaw in found if flaw.since <= max(2, inspector.format))
 
     def against(self, weighed: Weighed, verdict: Verdict, supposing: Supposing) -> Objections:
         """`verdict` is what the trials would give without flaws."""
@@ -68,6 +67,8 @@ class Voiding:
         """Copies are to blame if the verdict is another once each group of them counts as one seed."""
         if self._design.plan.analysis.unit != "seed" or weighed.voids:
             return
+        if "identical_seeds" in self._design.plan.accepted(weighed.claim.hypothesis):
+            return  # The copies have been left out of its samples.
         comparisons = weighed.claim.comparisons
         distinct = {
             index: [self._inspector.distinct(runs) for runs in comparisons[index].runs]

@@ -1,7 +1,7 @@
 """Pairing and testing each comparison of a claim, and checking the controls that it rests on."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from hypotest.analysis import controls
@@ -75,12 +75,24 @@ class Weigher:
         return controls.check(comparison, self._inspector.pairing, self._plan.analysis)
 
     def _pair(self, comparison: Comparison, claim: Claim) -> Paired:
-        """Copies that have scores for their examples count as one seed."""
+        """Copies count as one seed if the plan accepts them, or if all are copies and have scores for examples."""
         paired = self._inspector.pairing.pair(comparison)
-        if not paired.examples or "identical_seeds" in self._plan.accepted(claim.hypothesis):
+        if "identical_seeds" in self._plan.accepted(claim.hypothesis) and self._plan.analysis.unit == "seed":
+            return paired if self._inspector.format < 3 else self._inspector.pairing.pair(self._distinct(comparison))
+        if not paired.examples:
             return paired
         is_one = all(len(self._inspector.distinct(runs)) == 1 for runs in comparison.runs)
         return paired.as_one() if is_one else paired
+
+    def _distinct(self, comparison: Comparison) -> Comparison:
+        """Return the comparison with only the first seed of each group of copies."""
+        runs = tuple(
+            replace(own, seeds=tuple(own.seeds[position] for position in self._inspector.distinct(own)))
+            for own in comparison.runs
+        )
+        if not comparison.unpaired:
+            return runs[0]
+        return replace(comparison, seeds=min((own.seeds for own in runs), key=len), unpaired=runs)
 
 
 def _test(comparison: Comparison, sample: Sample, analysis: Analysis) -> Tested:

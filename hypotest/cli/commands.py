@@ -73,7 +73,8 @@ def new(
         ),
     ] = "swaps",
     results: Annotated[
-        Path | None, typer.Option("--from", metavar="PATH", help="Draft the plan for this file or folder of results.")
+        Path | None,
+        typer.Option("--from", metavar="PATH", help="Draft a plan for this file, folder or pattern of results."),
     ] = None,
 ) -> None:
     """Write a commented plan that runs."""

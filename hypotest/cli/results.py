@@ -29,7 +29,7 @@ def show_new(path: Path, *, is_drafted: bool) -> None:
     if is_drafted:
         plain_console().print(
             f"Wrote {path}. Its results exist already, so it is retrospective.\n"
-            f"Read the guesses in it, write your own hypothesis, then:\n  hypotest check {quoted}"
+            f"It lists the columns of your results. Fill in each ??? in it, then:\n  hypotest check {quoted}"
         )
     else:
         plain_console().print(f"Wrote {path}. Edit it, then lock and run it:\n  hypotest run {quoted}")

@@ -13,7 +13,7 @@ from hypotest.lab.models.inspection.copying import private_copy, unwrapped
 from hypotest.lab.models.network import Network
 from hypotest.lab.randomness import global_stream
 from hypotest.lab.training.divergence import finite_tensors, spoil_if_diverged
-from hypotest.lab.unlearning.own import Examples, checked_state, state_in
+from hypotest.lab.unlearning.own import Examples, checked_state, pinning_only_on_host, state_in
 from hypotest.lab.user_code import user_code
 from hypotest.spec.applied import Applied
 from hypotest.spec.errors import InputError
@@ -43,7 +43,7 @@ def apply(network: Network, data: Dataset, options: Applied, seed: int, code: Co
     shapes = {name: tensor.shape for name, tensor in network.module.state_dict().items()}
     module, offered = private_copy(network.module), {"data": images, "seed": seed}
     given = {name: offered[what] for name, what in asked_for(options, code).items()}
-    with global_stream(seed, "applying", data.device):
+    with global_stream(seed, "applying", data.device), pinning_only_on_host():
         returned = code.call(options.apply, module, **given, **arguments(options.options))
     result = (unwrapped(returned) if isinstance(returned, torch.nn.Module) else module).to(data.device)
     if any(weight.dtype in (torch.float16, torch.bfloat16) for weight in result.parameters()):

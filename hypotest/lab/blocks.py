@@ -9,11 +9,12 @@ from hypotest.spec.blocks import BLOCKS, batches_of, blocks_of
 
 
 def blocks_in(images: View, batch: int = 0) -> torch.Tensor:
-    """Each image's block, on the CPU. It is the same in every split that holds the image.
+    """Each image's block, on the CPU. It is the same in every split that holds the image, and for its copies.
 
     With `batch`, a block is made of whole batches of that size, as a network that adapts gets them.
     """
-    blocks = batches_of(len(images.root), batch) % BLOCKS if batch else blocks_of(len(images.root))
+    root = images.root
+    blocks = batches_of(len(root), batch) % BLOCKS if batch else blocks_of(len(root))[root.originals]
     return torch.from_numpy(blocks)[images.ids.cpu()]
 
 

@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 import torch.utils.deterministic
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import TorchFunctionMode
 
 from hypotest.lab.memory import recycling
 from hypotest.spec.errors import InputError
@@ -48,6 +49,31 @@ def suits_channels_last(device: torch.device) -> bool:
     On MPS, BatchNorm's backward pass is wrong in that layout (PyTorch issues 175189, 181411, 188371, 189233).
     """
     return device.type != "mps"
+
+
+def has_faulty_pooling(device: torch.device, forward: Callable[[], object]) -> bool:
+    """Return whether a pass pools with padding on CUDA, whose backward pass is wrong in channels_last.
+
+    The error (PyTorch issue 188344) can be too small in the first layer's gradient for a comparison to notice.
+    """
+    if device.type != "cuda":
+        return False
+    seen = _PaddedPooling()
+    with seen:
+        forward()
+    return seen.is_used
+
+
+class _PaddedPooling(TorchFunctionMode):
+    is_used = False
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if function is torch.nn.functional.avg_pool2d:
+            padding = args[3] if len(args) > 3 else (kwargs or {}).get("padding", 0)
+            self.is_used |= any(padding) if isinstance(padding, tuple | list) else bool(padding)
+        return function(*args, **(kwargs or {}))
 
 
 def batch_on(device: torch.device, pixels: int, activations: int) -> int:

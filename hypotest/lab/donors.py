@@ -16,6 +16,7 @@ from hypotest.lab.passes.edits import Batch, acting, layouts_of
 from hypotest.lab.passes.grouped import filled
 from hypotest.lab.subjects import Subject
 from hypotest.lab.substitutions import Table
+from hypotest.spec.conditions.ablation import Ablation
 from hypotest.spec.errors import InputError
 from hypotest.spec.wording import counted
 
@@ -33,29 +34,52 @@ def recorded(subject: Subject, images: View, places: Sequence[Place], position: 
     return found
 
 
-@torch.no_grad()
-def averaged(subject: Subject, split: str, places: Sequence[Place], position: Position, tick: Tick) -> Activations:
-    """The mean over a split's examples, for each channel and position.
+def _has_one_length(subject: Subject, split: str, records: Records) -> bool:
+    """Return whether the test texts and those of the split all have the same number of tokens."""
+    views = (subject.view("test"), subject.view(split))
+    numbers = torch.cat([view.pixels(torch.arange(len(view), device=view.ids.device)) for view in views])
+    return len(records.lengths(numbers).unique()) == 1
 
-    Positions do not line up between sequences of different lengths. Unless some are named, all tokens share one mean.
+
+@torch.no_grad()
+def averaged(subject: Subject, step: Ablation, places: Sequence[Place], tick: Tick) -> Activations:
+    """Return the mean activation over a split's examples, for each channel and position.
+
+    Positions do not line up between texts of different lengths. Unless some are named, such texts get two means, which
+    `for_length` spreads out: that of the first token, whose activations are often outliers, and that of all others.
     """
     sums: Activations = {}
-    counts, network = Counter[tuple[Place, int]](), subject.network
+    counts: Activations = {}
+    network, records, position = subject.network, subject.data.records, step.positions
     layouts, length = layouts_of(network, places), None if position else network.probe_length
-    for index, part in _passes(subject, subject.view(split), places, position):
+    if step.by_position and records and _has_one_length(subject, step.splits[0], records):
+        length = None
+    for index, part in _passes(subject, subject.view(step.splits[0]), places, position):
         for key, tensor in part.items():
-            layout = layouts[key[0]][key[1]]
-            axes = (
-                (0, 1) if layout.channels is not None and len(layout.shape) > 1 and layout.shape[0] == length else (0,)
-            )
-            total = tensor.sum(axes, keepdim=True).cpu().double()
+            is_pooled = _has_tokens(layouts[key[0]][key[1]], length)
+            groups = [tensor[:, :1], tensor[:, 1:]] if is_pooled and step.by_position else [tensor]
+            axes = (0, 1) if is_pooled else (0,)
+            total = torch.cat([group.sum(axes, keepdim=True) for group in groups], len(axes) - 1).cpu().double()
             if key in sums and sums[key].shape != total.shape:
                 problem = f"{key[0]} has no one mean, as its shape depends on the example."
                 raise InputError(problem, "Ablate a layer whose output is (examples, tokens, channels).")
-            sums[key] = sums[key] + total if key in sums else total
-            counts[key] += tensor.shape[: len(axes)].numel()
+            count = torch.tensor([group.shape[: len(axes)].numel() for group in groups])
+            sums[key] = sums.get(key, 0) + total
+            counts[key] = counts.get(key, 0) + count.view(1, -1, *[1] * (total.dim() - 2))
         tick(len(index))
-    return {key: (total / counts[key]).float().to(subject.data.device) for key, total in sums.items()}
+    return {key: (total / counts[key].clamp(min=1)).float().to(subject.data.device) for key, total in sums.items()}
+
+
+def for_length(mean: torch.Tensor, length: int) -> torch.Tensor:
+    """Return a mean (1, positions, ...) for texts of another length: the first token's, and then that of the others."""
+    if mean.shape[1] in (1, length):
+        return mean
+    others = mean[:, 1:].mean(1, keepdim=True)
+    return torch.cat([mean[:, :1], others.expand(-1, length - 1, *others.shape[2:])], 1)
+
+
+def _has_tokens(layout: Layout, length: int | None) -> bool:
+    return layout.channels is not None and len(layout.shape) > 1 and layout.shape[0] == length
 
 
 def _passes(

@@ -2,7 +2,7 @@
 
 import importlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 
 from hypotest.lab.functions import Locate
 from hypotest.lab.memory import is_out_of_memory
-from hypotest.spec.data import HUB
+from hypotest.spec.data import HUB, HUB_OPTIONS
 from hypotest.spec.errors import HypotestError, InputError
 
 _REMEDY = (
@@ -19,13 +19,22 @@ _REMEDY = (
 
 
 class Repository:
-    """`written` is `hf:NAME`. A folder of that name beside the plan comes before the Hub."""
+    """`written` is `hf:NAME`. A folder of that name beside the plan comes before the Hub.
 
-    def __init__(self, written: str, locate: Locate) -> None:
+    Of the model's `options`, those such as `revision` and `subfolder` apply to every file that is loaded.
+    """
+
+    def __init__(self, written: str, locate: Locate, options: Mapping[str, Any] | None = None) -> None:
         self.written, name = written, written.removeprefix(HUB)
         self._name = str(folder) if (folder := locate(name)).is_dir() else name
         if self._name == name and not folder.is_dir() and name.startswith((".", "/", "~", "$")):
             raise InputError(f"the model's folder {folder} does not exist.", "Paths start at the plan's folder.")
+        self._place = {key: value for key, value in (options or {}).items() if key in HUB_OPTIONS}
+        if "revision" in self._place:
+            self._place["revision"] = str(self._place["revision"])
+            if folder.is_dir():
+                remedy = 'Remove "revision", and name the folder that holds those weights.'
+                raise InputError(f"{written} is a folder, which has no revisions.", remedy)
 
     @cached_property
     def config(self) -> Any:
@@ -34,24 +43,40 @@ class Repository:
     @property
     def is_causal(self) -> bool:
         """Whether it was published as a model that predicts the next token."""
-        return any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in self.config.architectures or ())
+        names = self.config.architectures or ()
+        if not any(name.endswith("ForConditionalGeneration") for name in names):
+            return any(name.endswith(("ForCausalLM", "LMHeadModel", "WithLMHead")) for name in names)
+        # Decoders that also take images, such as Gemma 3, have that name too, as do encoder-decoders such as BART.
+        with self.loading() as transformers:
+            return type(self.config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and not self.config.is_encoder_decoder
+
+    def require_scorable_outputs(self) -> None:
+        """Refuse a model that generates from an encoder's output, which would otherwise be taken for a classifier."""
+        generators = [name for name in self.config.architectures or () if name.endswith("ForConditionalGeneration")]
+        if generators and not self.is_causal:
+            problem = f"{self.written} is a {generators[0]}, which is neither a classifier nor a causal language model."
+            raise InputError(problem, "Evaluate it with a script of your own, as a model with a command.")
 
     def load(self, loader: str, **options: Any) -> Any:
         with self.loading() as transformers:
-            return getattr(transformers, loader).from_pretrained(self._name, **options | {"trust_remote_code": False})
+            return getattr(transformers, loader).from_pretrained(
+                self._name, **self._place | options | {"trust_remote_code": False}
+            )
 
     def settings(self, file: str) -> dict[str, Any]:
         """The values in one of its JSON files, or none if it lacks the file."""
         with self.loading() as transformers:
-            path = transformers.utils.cached_file(self._name, file, _raise_exceptions_for_missing_entries=False)
+            path = transformers.utils.cached_file(
+                self._name, file, **self._place, _raise_exceptions_for_missing_entries=False
+            )
             return dict(json.loads(Path(path).read_bytes())) if path else {}
 
     @property
     def revision(self) -> str:
         """The commit on the Hub that its files are from. A folder has none."""
         with self.loading() as transformers:
-            folder = Path(transformers.utils.cached_file(self._name, "config.json")).parent
-        return folder.name if folder.parent.name == "snapshots" else ""
+            folders = Path(transformers.utils.cached_file(self._name, "config.json", **self._place)).parents
+        return next((folder.name for folder in folders if folder.parent.name == "snapshots"), "")
 
     @contextmanager
     def loading(self) -> Iterator[Any]:

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,13 +11,14 @@ import torch
 from hypotest.spec.errors import RunError
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # the numbers of mallopt's parameters, from malloc.h
+_OUT_OF_MEMORY = re.compile(r"can't allocate memory|not enough memory|out of memory|_ALLOC_FAILED|_ALLOCATION_FAILED")
+"""The last two are status codes of cuBLAS, cuDNN and their like."""
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """torch has a class for it on CUDA alone. On the CPU and on MPS it is told by the text."""
-    texts = ("can't allocate memory", "not enough memory", "out of memory")
-    plain = type(error) is RuntimeError and any(text in str(error) for text in texts)
-    return plain or isinstance(error, MemoryError | torch.OutOfMemoryError)
+    """Return whether the error is a failed allocation. Only CUDA's caching allocator has a class for that."""
+    is_told = isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(str(error)))
+    return is_told or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 
 @contextmanager

@@ -54,6 +54,24 @@ def each(streams: Sequence[torch.Generator], draw: Callable[..., torch.Tensor], 
 
 
 @contextmanager
+def gpu_stream(seed: int, purpose: str) -> Iterator[None]:
+    """Seed CUDA's generator for code that may or may not use it, such as a function that builds a network.
+
+    This never starts CUDA, which would take memory on a GPU. Until it has started, torch only remembers the seed.
+    """
+    if not torch.cuda.is_available():
+        yield
+        return
+    state = torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None
+    torch.cuda.manual_seed(stream(seed, purpose).initial_seed())
+    try:
+        yield
+    finally:
+        if state is not None:
+            torch.cuda.set_rng_state(state)
+
+
+@contextmanager
 def global_stream(seed: int, purpose: str, device: torch.device | None = None) -> Iterator[None]:
     """Seed the global generators of torch, NumPy and Python for the code inside. They are restored afterwards.
 

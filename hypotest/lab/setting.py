@@ -53,7 +53,8 @@ def require_pixels(setting: Setting, *, flat: bool) -> None:
     """Raise unless the data is images in [0, 1]. With `flat`, examples of any shape will do."""
     takes = f'model "{setting.model}" takes {described(setting.data)}'
     if setting.data.values != "unit":
-        remedy = 'Give the data as pixels in [0, 1] or as 8-bit levels, and its mean and spread under "normalize".'
+        remedy = 'Give the data as pixels in [0, 1], and its mean and spread under "normalize". '
+        remedy += 'If it holds levels from 0 to 255, write "values: pixels".'
         raise InputError(f"this works on pixels in [0, 1], but {takes}.", remedy)
     if not flat and len(setting.data.shape) != 3:
         problem = f"this works on images (channels, height, width), but {takes}."

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, Self
 
 from hypotest.plan.names import PLAIN, Names
 from hypotest.plan.numbers import as_number
+from hypotest.spec.blocks import BLOCKS
 
 NO_CONDITION = ""
 
@@ -96,6 +97,11 @@ class Catalog(ABC):
     def has_blocks(self, cell: Cell) -> bool:
         """Whether the cell's trials can show how its examples vary."""
         return self.has_examples
+
+    @property
+    def most_blocks(self) -> int:
+        """The number of blocks that examples are dealt into."""
+        return BLOCKS
 
     def is_clustered(self, cell: Cell) -> bool:
         """Whether its examples come in groups that stand or fall together."""

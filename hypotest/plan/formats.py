@@ -3,21 +3,27 @@
 This is the one place that knows them. What leaves it is an ordinary plan.
 """
 
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import fields, is_dataclass, replace
+from typing import Any, TypeVar, cast
 
 from hypotest.plan.schema import Plan
 from hypotest.spec.analysis import Analysis
-from hypotest.spec.conditions import Composed, Condition, Unchanged
+from hypotest.spec.blocks import TABLE_BLOCKS
+from hypotest.spec.conditions.ablate import Ablate
 from hypotest.spec.conditions.attack import Attack
-from hypotest.spec.conditions.kind import Step
+from hypotest.spec.data import Data
+from hypotest.spec.errors import InputError
+from hypotest.spec.tables import Best, Table, is_score
 from hypotest.spec.unlearning.kind import Method
 from hypotest.spec.unlearning.projected_ascent import ProjectedAscent
 from hypotest.spec.unlearning.salun import Salun
 from hypotest.spec.unlearning.scrub import Scrub
 from hypotest.spec.unlearning.ssd import Ssd
 from hypotest.spec.unlearning.weight_noise import WeightNoise
+from hypotest.spec.wording import family_of
+
+T = TypeVar("T")
 
 FORMAT = 3
 """The format of the lock entries, manifests and reports that this release writes."""
@@ -54,18 +60,67 @@ def by_default(analysis: Analysis) -> Analysis:
 
 
 def with_defaults(plan: Plan, format: int) -> Plan:
-    """Format 1 did not clamp Carlini and Wagner's margin."""
-    if format == 1:
-        return plan
-    return replace(plan, conditions={name: _clamped(condition) for name, condition in plan.conditions.items()})
+    """Return a plan as it was just read from its file, with the defaults of the format that it is locked under."""
+    if format >= 2:
+        plan = _mapped(plan, _with_defaults_of_format_2)
+    if format >= 3:
+        _refuse_order_by_score(plan)
+        return _mapped(plan, _with_defaults_of_format_3)
+    return converted(plan, format)
 
 
-def _clamped(condition: Condition) -> Condition:
-    def clamped(step: Step) -> Step:
-        if isinstance(step, Attack) and step.loss == "cw_margin" and step.confidence is None:
-            return replace(step, confidence=0.0)
-        return step
+def converted(plan: Plan, format: int) -> Plan:
+    """Return a plan of that format in today's terms, with the same meaning."""
+    return plan if format >= 3 else _mapped(plan, _converted_from_format_2)
 
-    if isinstance(condition, Composed):
-        return Composed(steps=tuple(map(clamped, condition.steps)))
-    return condition if isinstance(condition, Unchanged) else clamped(condition)
+
+def _with_defaults_of_format_2(options: Any) -> Any:
+    if isinstance(options, Attack) and options.loss == "cw_margin" and options.confidence is None:
+        return replace(options, confidence=0.0)
+    return options
+
+
+def _with_defaults_of_format_3(options: Any) -> Any:
+    if isinstance(options, Table):
+        return replace(options, blocks=TABLE_BLOCKS, order_is_checked=True)
+    if isinstance(options, Data) and (options.path or options.function) and not (options.text or options.values):
+        return replace(options, guesses_scale=False)
+    if isinstance(options, Ablate) and options.ablate == "mean":
+        return replace(options, by_position=True)
+    return options
+
+
+def _converted_from_format_2(options: Any) -> Any:
+    """`order` could name a score then, a count of seeds began at 0, and a tokenizer came from the main branch."""
+    if isinstance(options, Data):
+        return replace(options, hub_options=None)
+    if isinstance(options, Table):
+        options = replace(options, seeds_are_counted=False)
+        if options.order and is_score(options.order):
+            best = Best(max=options.order) if options.repeats == "last" else Best(min=options.order)
+            return replace(options, best=best, order=None, repeats="error")
+    return options
+
+
+def _refuse_order_by_score(plan: Plan) -> None:
+    tables = {("table",): plan.table} | {("models", family_of(m), "results"): t for m, t in plan.results.items()}
+    for where, table in tables.items():
+        if table and table.order and is_score(table.order):
+            problem = f'"order" is for steps and times, but "{table.order}" is a score.'
+            remedy = f'Replace "repeats" and "order" by best: {{min: {table.order}}} or best: {{max: {table.order}}}.'
+            raise InputError(problem, remedy).at(*where, "order")
+
+
+def _mapped(options: T, change: Callable[[Any], Any]) -> T:
+    """Apply `change` to every options object in a plan, the innermost first."""
+    value: Any = options
+    result = value
+    if type(value) is dict:
+        result = {key: _mapped(item, change) for key, item in value.items()}
+    elif type(value) is tuple and value and is_dataclass(value[0]):
+        result = tuple(_mapped(item, change) for item in value)
+    elif is_dataclass(value) and not isinstance(value, type):
+        inner = {field.name: _mapped(getattr(value, field.name), change) for field in fields(value)}
+        changed = {name: item for name, item in inner.items() if item != getattr(value, name)}
+        result = change(replace(value, **changed) if changed else value)
+    return cast(T, result)

@@ -20,7 +20,7 @@ from hypotest.spec.commands import Command
 from hypotest.spec.flaws import Acceptable
 from hypotest.spec.measures.kind import Measure
 from hypotest.spec.measures.own import OwnMeasure
-from hypotest.spec.options import key_of
+from hypotest.spec.options import key_of, writable_fields
 from hypotest.spec.splits import Selection
 from hypotest.spec.tables import Column, Listed, Table
 from hypotest.spec.unlearning.own import OwnMethod
@@ -86,7 +86,7 @@ RESULTS = Key(
 
 def keys_of(kind: type) -> Iterator[Key]:
     hints = typing.get_type_hints(kind)
-    for field in dataclasses.fields(kind):
+    for field in writable_fields(kind):
         limits = {name: bound for name, bound in field.metadata.items() if name in LIMITS}
         optional = field.default_factory is not dataclasses.MISSING or field.name in ("data", "seeds")
         default = None if optional else moved_defaults(kind).get(field.name, field.default)

@@ -19,6 +19,8 @@ from hypotest.spec.tables import Column, Listed, Table
 T = TypeVar("T")
 
 WITHHELD = "withheld"
+BLANK = "???"
+"""What a drafted plan has where only its author knows the answer."""
 
 
 @dataclass(frozen=True, kw_only=True)

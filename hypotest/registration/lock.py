@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from hypotest.files import decode, read_at_most, write_atomically
-from hypotest.plan.formats import FORMAT, analysis_of
+from hypotest.plan.formats import FORMAT, analysis_of, converted
 from hypotest.plan.schema import adapter
 from hypotest.plan.stamped_seeds import awaits_stamp, with_first_seed
 from hypotest.registration.credentials import PLACEHOLDER, redacted
@@ -248,7 +248,9 @@ class Lock:
             if kind is Version:
                 values["plan"]["analysis"] = analysis_of(values["plan"]["analysis"], values["format"])
             entry = adapter(kind).validate_python(values)
-            if not isinstance(entry, Version):
+            if isinstance(entry, Version):
+                entry = replace(entry, plan=converted(entry.plan, entry.format))
+            else:
                 self.version_of(entry)
             if isinstance(entry, Stamp) and not self._draw(entry):
                 raise broken("this timestamp does not fit the version that it names.")

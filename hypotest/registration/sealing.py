@@ -99,6 +99,7 @@ class Seals:
             or keys[:3] == _ROW_FILTER
             or keys[1:4:2] == ("results", "where")
             or "options" in keys[3:]
+            or "hub_options" in keys[3:]
         ):
             return self._kept(self._marked(values), values)
         return values

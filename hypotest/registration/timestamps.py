@@ -25,6 +25,8 @@ from hypotest.spec.errors import InputError, RunError
 
 TIMEOUT = 30
 MOST_BYTES = 1_000_000
+AUTHORITY_ROOTS = Path(__file__).with_name("authority_roots.pem")
+"""Browsers will drop these roots within years, and certifi with them, but the stamps under them must stay trusted."""
 _DIGESTS = {kind.name: kind for kind in (hashes.SHA256, hashes.SHA384, hashes.SHA512)}
 _MALFORMED = ValueError, TypeError, LookupError, StopIteration, UnsupportedAlgorithm
 
@@ -38,7 +40,7 @@ class Reply:
 
     def __init__(self, content: bytes) -> None:
         try:
-            self._response = client.decode_timestamp_response(content)
+            self._response = client.decode_timestamp_response(_with_sorted_certificates(content))
             if self._response.status:
                 told = " ".join(self._response.status_string)[:200] or "no reason given"
                 raise ReplyError(f"it is a refusal ({''.join(filter(str.isprintable, told))})")
@@ -107,11 +109,20 @@ class Reply:
             raise InvalidSignature
 
 
+def _with_sorted_certificates(content: bytes) -> bytes:
+    """Return a reply in strict DER. DigiCert and Sectigo do not sort their set of certificates, which is not signed."""
+    with suppress(*_MALFORMED):  # A refusal has no certificates, and a malformed reply is refused by the caller.
+        certificates = tsp.TimeStampResp.load(content)["time_stamp_token"]["content"]["certificates"]
+        encoded = [certificate.dump() for certificate in certificates]
+        return content.replace(b"".join(encoded), b"".join(sorted(encoded)))
+    return content
+
+
 def trusted_roots(files: Sequence[Path] = ()) -> list[x509.Certificate]:
-    """certifi's roots, and those in the files."""
+    """Return certifi's roots, those of the well-known timestamp authorities, and those in the files."""
     remedy = "Give the authority's root certificate, as PEM or DER."
     roots = []
-    for file in (Path(certifi.where()), *files):
+    for file in (Path(certifi.where()), AUTHORITY_ROOTS, *files):
         try:
             content = read_at_most(file, 10 * MOST_BYTES, "certificates", remedy)
             with warnings.catch_warnings(action="ignore"):  # some of certifi's have the serial number 0

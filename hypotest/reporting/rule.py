@@ -99,7 +99,7 @@ def analysis_text(analysis: Analysis) -> str:
     ]
     if analysis.examples == "sampled" and analysis.unit == "seed":
         sentences.append(
-            "Where trials have scores for their examples, those are summed in up to 100 blocks, and the variance "
+            "Where trials have scores for their examples, those are summed in blocks, and the variance "
             "between blocks is a second part of the uncertainty, with its own degrees of freedom."
         )
     if analysis.skew:

@@ -11,7 +11,6 @@ from hypotest.reporting.context import Context
 from hypotest.reporting.figures.comparison import comparison_figure
 from hypotest.reporting.figures.forest import point_differences
 from hypotest.reporting.sentences import point
-from hypotest.spec.blocks import BLOCKS
 from hypotest.stats.differences import Floats
 
 
@@ -28,7 +27,7 @@ class Tested:
         if singles is None:
             told = f"Both sides of {comparison.label} for each {noun}, and their differences."
         else:
-            is_whole = not result.uncertainty or len(singles) > BLOCKS or len(singles) == result.uncertainty.n_examples
+            is_whole = not result.uncertainty or len(singles) == result.uncertainty.n_examples
             noun = "example" if is_whole else "block"
             told = f"A histogram of the {noun}s’ differences in {comparison.label}, and their mean."
         return figure(comparison_figure(result, noun, singles), told)

@@ -7,6 +7,7 @@ failed, if it did. Its standard input closes when hypotest ends, however that ha
 import ctypes
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -91,8 +92,10 @@ def _start(settings: Settings, arguments: list[str]) -> "subprocess.Popen[bytes]
         events.TRACED_VARIABLE: "1" if is_traced else "",
     }
     recorder = events.Recorder(events.EventLog(settings.event_log, settings.write_log))
+    # Windows would look beside the running interpreter before PATH, and so find the base Python of an environment.
+    program = shutil.which(arguments[0]) or arguments[0]
     return subprocess.Popen(
-        arguments,
+        [program, *arguments[1:]],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

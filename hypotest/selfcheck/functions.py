@@ -9,8 +9,13 @@ from torch.utils.data import DataLoader, Dataset
 class Network(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        layers = nn.Conv2d(3, 6, 3), nn.BatchNorm2d(6), nn.Tanh(), nn.Conv2d(6, 8, 3, 2), nn.BatchNorm2d(8), nn.Tanh()
-        self.body, self.attention = nn.Sequential(*layers), nn.MultiheadAttention(8, 2, batch_first=True)
+        # A bias before BatchNorm, or on attention's keys, has no effect. Its gradient is rounding noise, which differs
+        # between devices, and which methods such as SSD and Adam scale up.
+        self.body = nn.Sequential(
+            *(nn.Conv2d(3, 6, 3, bias=False), nn.BatchNorm2d(6), nn.Tanh()),
+            *(nn.Conv2d(6, 8, 3, 2, bias=False), nn.BatchNorm2d(8), nn.Tanh()),
+        )
+        self.attention = nn.MultiheadAttention(8, 2, batch_first=True, bias=False)
         self.head = nn.Linear(8, 4)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:

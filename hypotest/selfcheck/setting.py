@@ -65,7 +65,7 @@ def accuracies(plain: Subject, conditions: list[Condition], tables: dict[Estimat
 
     with working(None, plain.data.device):
         subjects = battery(plain, dict.fromkeys(conditions, ("test",)), Means(NO_CODE, table))
-        return [scores(subject, Score(measure="accuracy")).double().mean().item() for _, subject in subjects]
+        return [scores(subject, Score(measure="accuracy")).cpu().double().mean().item() for _, subject in subjects]
 
 
 def timed(device: torch.device, work: Callable[[], T]) -> tuple[float, T]:

@@ -21,7 +21,7 @@ from hypotest.runner.executors.assignment import Task
 from hypotest.runner.executors.slurm import require_slurm
 from hypotest.runner.inputs.tracker import Changes, InputTracker
 from hypotest.sources.replay import Replay
-from hypotest.sources.source import Prepared, Source
+from hypotest.sources.source import Prepared, Recheck, Source
 from hypotest.spec.wording import listing
 
 _PILOT = "This is a pilot, on seeds outside the plan's. It informs the plan and confirms nothing."
@@ -92,16 +92,16 @@ class RunningSource(Source):
             return Statuses(dict.fromkeys(lock.version_of(run).plan.hypotheses, "exploratory"), notes=(_PILOT,))
         return with_registered_verdicts(self._statuses(lock, run), lock)
 
-    def require_current(self, space: Workspace, run: Run) -> list[str]:
+    def require_current(self, space: Workspace, run: Run) -> Recheck:
         locked = space.lock.versions[-1]
         if not locked.all_revisions:
-            return []
+            return Recheck()
         tracker = InputTracker(space, locked.plan)
         changes = tracker.changes_since_runs(locked, with_packages=False)
         require_unchanged(space, tracker, changes)
         absent = [key.label for key, change in changes.items() if change.after in (MISSING, UNSET)]
         note = f"Whether the runs' inputs are unchanged was not checked for what is not here: {listing(absent, 3)}."
-        return [note] if absent else []
+        return Recheck([note] if absent else [])
 
     @abstractmethod
     def planned_design(self, version: Version) -> Design: ...

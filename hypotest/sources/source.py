@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, Reach
@@ -116,6 +116,15 @@ class Prepared(ABC):
         return sizes
 
 
+class Recheck(NamedTuple):
+    """What another look at a finished study's files has shown."""
+
+    notes: Sequence[str] = ()
+    """They say what could not be looked at."""
+    flaws: Sequence[Flaw] = ()
+    """The release that ran the trials may not have known some of them."""
+
+
 class Source(ABC):
     key: ClassVar[str]
     """The key of a plan that chooses this source."""
@@ -149,8 +158,8 @@ class Source(ABC):
         """
 
     @abstractmethod
-    def require_current(self, space: Workspace, run: Run) -> list[str]:
-        """Raise if a run's trials no longer follow from the files. Returns notes on what could not be looked at."""
+    def require_current(self, space: Workspace, run: Run) -> "Recheck":
+        """Raise if a run's trials no longer follow from the files."""
 
     def reads_anew(self, space: Workspace, run: Run) -> bool:
         """Whether a report collects the trials again, and does not take those that `run` stored."""

@@ -6,10 +6,12 @@ from typing import Any, Literal
 
 from hypotest.spec.errors import InputError, suggest
 from hypotest.spec.functions import function_of, is_function
-from hypotest.spec.options import Options, option
+from hypotest.spec.options import Arguments, Options, internal, option
 
 HUB = "hf:"
 """Starts the name of a transformers model, on the Hugging Face Hub or in a folder."""
+HUB_OPTIONS = ("revision", "subfolder", "cache_dir", "local_files_only", "force_download", "token", "proxies")
+"""The options of such a model that say where its files are. Its other options change its configuration."""
 
 BUILT_IN = {
     "digits": "scikit-learn's 8x8 digits: 1,200 training and 597 test images, with no download",
@@ -73,7 +75,9 @@ class Data(Options):
     interpolation: Literal["bilinear", "bicubic", "lanczos", "nearest"] = option("How images are resized", "bilinear")
     channels: int | None = option("1 for greyscale or 3 for colour; by default colour if any image has it", None)
     values: Literal["pixels", "numbers"] | None = option(
-        "Whether arrays hold levels to divide by 255, or numbers such as token ids; by default told from them", None
+        "Whether arrays hold levels to divide by 255, or numbers to use as they are; by default only 8-bit and "
+        "16-bit images are scaled",
+        None,
     )
     test_share: float | None = option(
         "The share to test on, of data that comes undivided; 0.2. With 1, a checkpoint is tested on all",
@@ -84,9 +88,14 @@ class Data(Options):
     normalize: Literal["none"] | Normalize | None = option(
         "{mean, std} or none; by default the training images' own", None
     )
+    guesses_scale: bool = internal(True)
+    """Whether float images with values up to 255 are divided by 255, as they were before format 3."""
+    hub_options: dict[str, Any] | None = internal(None)
+    """For `tokenizer` and `labels_of`, where they are the model's own, that model's `HUB_OPTIONS`."""
 
     def __post_init__(self) -> None:
         self._freeze_arguments()
+        object.__setattr__(self, "hub_options", Arguments(self.hub_options) if self.hub_options else None)
         self._check_origin()
         self._check_size()
         self._check_text()
@@ -131,13 +140,13 @@ class Data(Options):
         if self.image or (self.label and self.well_known != "cifar100"):
             raise InputError("a built-in data set has no columns to choose.", "Remove image and label.")
 
-    def for_hub_model(self, architecture: str, *, has_its_head: bool) -> "Data":
+    def for_hub_model(self, architecture: str, options: dict[str, Any] | None, *, has_its_head: bool) -> "Data":
         """The data with the tokenizer, and the numbering of the labels, that this transformers model came with."""
-        return replace(
-            self,
-            tokenizer=self.tokenizer or (architecture if self.text else None),
-            labels_of=self.labels_of or (architecture if has_its_head else None),
-        )
+        is_needed = {"tokenizer": bool(self.text), "labels_of": has_its_head}
+        keys = [key for key in is_needed if is_needed[key] and not getattr(self, key)]
+        place = {key: value for key, value in (options or {}).items() if key in HUB_OPTIONS}
+        filled: dict[str, Any] = dict.fromkeys(keys, architecture)
+        return replace(self, **filled, hub_options=dict.fromkeys(keys, place) if place else None)
 
     def _check_text(self) -> None:
         for key in ("tokenizer", "labels_of"):

@@ -1,6 +1,7 @@
 """Where and how a run's networks are worked on. None of this is part of a plan."""
 
 import math
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -33,6 +34,20 @@ class Slurm:
                 raise InputError(f'"{name}={value}" is no option of sbatch.', "Give its long name: account=lab.")
             if (flag := _OURS.get(name.replace("_", "-"))) is not None:
                 raise InputError(f'hypotest sets "{name}" itself.', f"Use {flag}." if flag else "Leave it out.")
+        if self.gpus and self.reserved_gpus not in (0, self.gpus):
+            problem = f"--gpus is {self.gpus}, but --sbatch reserves {self.reserved_gpus}."
+            raise InputError(problem, "Leave --gpus out. Tasks use the GPUs that --sbatch reserves.")
+        object.__setattr__(self, "gpus", self.gpus or self.reserved_gpus)
+
+    @property
+    def reserved_gpus(self) -> int:
+        """The number of GPUs that the options of sbatch ask for, as in `gres=gpu:a100:2` or `gpus=a100:2`."""
+        options = {name.replace("_", "-"): str(value) for name, value in self.sbatch.items()}
+        requests = [part for part in options.get("gres", "").split(",") if part.partition(":")[0] == "gpu"]
+        others = (options[name] for name in ("gpus", "gpus-per-node", "gpus-per-task") if name in options)
+        requests = requests or next(others, "").split(",")
+        counts = (request.rpartition(":")[2] for request in requests if request)
+        return sum(int(count) if count.isdigit() else 1 for count in counts)
 
     @property
     def minutes(self) -> int:
@@ -62,6 +77,11 @@ class Execution:
         if self.slurm and self.device not in ("auto", "cuda" if self.slurm.gpus else "cpu"):
             remedy = "Leave --device out. Tasks use CUDA if --gpus is 1 or more, and else the CPU."
             raise InputError(f"--device {self.device} does not go with --gpus {self.slurm.gpus} on Slurm.", remedy)
+
+
+def usable_cores() -> int:
+    """Return the number of cores that this process may run on. A scheduler or `taskset` may allow only some."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _require_count(flag: str, value: object, least: int) -> None:

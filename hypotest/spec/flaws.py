@@ -22,11 +22,13 @@ Acceptable = Literal[
     "unequal_progress",
     "joined_answers",
     "repeated_examples",
+    "dependent_seeds",
+    "not_the_best",
 ]
 """The names of the flaws that a study may intend."""
 
 MEANINGS: dict[Acceptable, str] = {
-    "identical_seeds": "seeds count although nothing shows that they differ",
+    "identical_seeds": "some seeds give the same result; copies count once",
     "same_start": "every seed starts from the same weights",
     "own_split": "a checkpoint is scored on a split that hypotest drew, which it may have been trained on",
     "seen_images": "images that were trained on stand for unseen ones",
@@ -42,6 +44,8 @@ MEANINGS: dict[Acceptable, str] = {
     "unequal_progress": "the table’s results come from different epochs or steps",
     "joined_answers": "answers continue the last word of their prompts",
     "repeated_examples": "copies of one example count as several",
+    "dependent_seeds": "folds or checkpoints count as independent runs",
+    "not_the_best": "the row that counts is not the best one of its run",
 }
 
 
@@ -61,6 +65,8 @@ class Flaw:
     baseline: tuple[tuple[str, str, str], ...] = ()
     """Trials that measure the flaw itself. Subtracting them takes it out of a comparison."""
     where: Where = ()
+    since: int = 2
+    """The first format whose reports were checked for it. Older ones are verified without it."""
 
     @property
     def advice(self) -> str:

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from dataclasses import MISSING, asdict, field, fields, is_dataclass
+from dataclasses import MISSING, Field, asdict, field, fields, is_dataclass
 from typing import Any, ClassVar
 
 
@@ -75,3 +75,13 @@ def without_defaults(value: Any) -> Any:
 def option(description: str, default: Any = MISSING, **limits: float | str) -> Any:
     """A field, required unless it has a default. `limits` are pydantic's, such as `ge` and `min_length`."""
     return field(default=default, metadata={"description": description, **limits})
+
+
+def internal(default: Any) -> Any:
+    """A field that hypotest fills in when it reads a plan, and that a plan cannot write. The lock keeps it."""
+    return field(default=default, metadata={"internal": True})
+
+
+def writable_fields(kind: Any) -> list[Field[Any]]:
+    """Return the fields of an options class that a plan may write."""
+    return [own for own in fields(kind) if not own.metadata.get("internal")]

@@ -4,16 +4,64 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
+from hypotest.spec.blocks import BLOCKS
 from hypotest.spec.errors import InputError
 from hypotest.spec.measures.kind import check_range
-from hypotest.spec.options import Options, option
+from hypotest.spec.options import Options, internal, option
 
 NO_SHARES = r"loss|nll|time|seconds|ms|latency|steps?|epochs?|norm|ratio|count|r?mse|mae|distance|kl"
 """Words in the names of measures that have no upper bound."""
-
+LOWER_IS_BETTER = r"loss|nll|err|error|perplexity|ppl|r?mse|mae|wer|cer|fid"
+HIGHER_IS_BETTER = r"acc|accuracy|f1|auc|auroc|bleu|rouge|reward|m?iou|dice"
+_SCORES = rf"{LOWER_IS_BETTER}|{HIGHER_IS_BETTER}|val|valid|validation|dev|score"
+_PROGRESS = re.compile(r"(?<![a-z])(epoch|step|iter|iteration|round|update)s?$", re.IGNORECASE)
 
 HEADER_ROLES = ("model", "condition", "seed", "example", "cluster")
 """What a measure's `column` may capture from the headers."""
+
+
+def words_of(header: str) -> str:
+    """Return a header with spaces between the words of its camelCase."""
+    return re.sub(r"([a-z])([A-Z])", r"\1 \2", header).strip()
+
+
+def has_word(header: str, words: str) -> bool:
+    """Return whether a header holds one of the `words`, a pattern, as a whole word."""
+    return bool(re.search(rf"(?<![a-z])({words})(?![a-z])", words_of(header).lower()))
+
+
+def is_progress(header: str) -> bool:
+    """Return whether a column's name says that it counts the epochs or steps of a run."""
+    return bool(_PROGRESS.search(words_of(header)))
+
+
+def is_score(header: str) -> bool:
+    """Return whether a column's name says that it holds a score, such as a validation loss."""
+    return has_word(header, _SCORES) and not is_progress(header)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Excluded(Options):
+    """The form `{not: VALUES}` of an entry in `where`."""
+
+    not_: tuple[str, ...] = option("The values that a row must not have", min_length=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Best(Options):
+    """The column by which the best of a run's rows is chosen."""
+
+    min: str | None = option("Take the row with the lowest value in this column", None, min_length=1)
+    max: str | None = option("Take the row with the highest value in this column", None, min_length=1)
+
+    def __post_init__(self) -> None:
+        if bool(self.min) == bool(self.max):
+            remedy = 'Write "best: {min: val_loss}" or "best: {max: val_accuracy}".'
+            raise InputError('"best" needs either "min" or "max".', remedy, where=())
+
+    @property
+    def column(self) -> str:
+        return str(self.min or self.max)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,8 +71,9 @@ class Table(Options):
     path: str = option('A file, or a pattern such as "{model}/seed_{seed}/*.json", relative to the plan', min_length=1)
     rows: str | None = option("The list of rows inside a JSON document, such as log_history", None, min_length=1)
     sheet: str | None = option('The sheet of a workbook, or a pattern such as "{model}"', None, min_length=1)
-    where: dict[str, tuple[str, ...]] = field(
-        default_factory=dict, metadata={"description": "For each column, the values that a row must have one of"}
+    where: dict[str, tuple[str, ...] | Excluded] = field(
+        default_factory=dict,
+        metadata={"description": "For each column, the values that a row must have one of, or {not: VALUES}"},
     )
     text: tuple[str, ...] | None = option(
         'The columns under "where" in which 1.10 is not 1.1; by default those with a number in quotes', None
@@ -38,8 +87,15 @@ class Table(Options):
     measure: str | None = option('A row\'s measure; by default its column "measure"', None, min_length=1)
     value: str | None = option('The column of values in a long table; by default "value"', None, min_length=1)
     repeats: Literal["error", "first", "last", "mean"] = option("What to do with two rows for one trial", "error")
-    order: str | None = option("The column that tells first from last; by default the file's order", None)
+    order: str | None = option("The step or time that tells first from last; by default the file's order", None)
+    best: Best | None = option("Of a run's rows, take the best by a validation score", None)
     decimal: Literal["point", "comma"] | None = option("The decimal mark, where the numbers leave it open", None)
+    blocks: int = internal(BLOCKS)
+    """The number of blocks that its examples are dealt into."""
+    order_is_checked: bool = internal(False)
+    """Whether `order` is refused if its values look like scores."""
+    seeds_are_counted: bool = internal(False)
+    """Whether the plan gives its seeds as a count, so that the table may number them from 0 or from 1."""
 
     def __post_init__(self) -> None:
         if min(self.examples, default=2) < 2:
@@ -47,6 +103,19 @@ class Table(Options):
         if self.order and self.repeats not in ("first", "last"):
             problem = f'"order" does nothing with "repeats: {self.repeats}".'
             raise InputError(problem, 'Write "repeats: first" or "repeats: last", or remove it.', where=("order",))
+        if self.best and self.repeats != "error":
+            problem = '"best" and "repeats" both say which of several rows counts.'
+            raise InputError(problem, "Keep one of the two.", where=("repeats",))
+
+    @property
+    def kept(self) -> dict[str, tuple[str, ...]]:
+        """The entries of `where` that list values to keep."""
+        return {column: values for column, values in self.where.items() if not isinstance(values, Excluded)}
+
+    @property
+    def ranking_column(self) -> str | None:
+        """The column that decides which of a trial's rows counts, if one does."""
+        return self.best.column if self.best else self.order
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,11 +139,15 @@ class Column(Options):
     )
     scale: float = option("A factor on every value: 0.01 turns percent into fractions", 1.0)
     range: tuple[float, ...] | None = option("The least and the greatest possible value, after scaling", None)
+    missing: float | None = option("The score, after scaling, of a sample or run whose value is empty or NaN", None)
 
     def __post_init__(self) -> None:
         if self.scale == 0:
             raise InputError("a scale of 0 would erase the values.", "Use 0.01 for percent.", where=("scale",))
         check_range(self.range)
+        if self.range and self.missing is not None and not self.range[0] <= self.missing <= self.range[1]:
+            problem = f"a score of {self.missing:g} for failures lies outside the measure's range."
+            raise InputError(problem, "Give it in the units after scaling.", where=("missing",))
 
     @property
     def captures(self) -> tuple[str, ...]:
@@ -82,5 +155,4 @@ class Column(Options):
 
     def is_called(self, name: str, words: str) -> bool:
         """Whether the plan's `name` for the measure, or the table's, holds one of the `words`, a pattern."""
-        text = re.sub(r"([a-z])([A-Z])", r"\1 \2", f"{name} {self.column or ''}").lower()
-        return bool(re.search(rf"(?<![a-z])({words})(?![a-z])", text))
+        return has_word(f"{name} {self.column or ''}", words)

@@ -137,7 +137,9 @@ def with_examples(sample: Sample, residuals: Sequence[Floats], count: int) -> Sa
             noise = _ratio(matrix - matrix.mean(axis=-2, keepdims=True), spreads[..., None, None])
             kept = kept - (noise**2).sum(axis=(-2, -1)) / ((n - 1) * (blocks - 1) * n)
     errors = spreads * np.sqrt(np.where(kept > 1e-9, kept, 0.0) / blocks)
-    examples = Part(errors, count - 1, count, count, skewness * math.sqrt(count / blocks))
+    # Single examples can be far more skewed than the allowance reaches, so it is that of their means in 100 blocks.
+    units = min(count, BLOCKS)
+    examples = Part(errors, count - 1, units, count, skewness * math.sqrt(units / blocks))
     if sample.n > 1:
         return dataclasses.replace(sample, parts=(*sample.parts, examples))
     return dataclasses.replace(sample, n=count, parts=(examples,), values=sample.means[..., None] + columns)

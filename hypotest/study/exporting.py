@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hypotest.files import decode, write_together
+from hypotest.plan.formats import FORMAT
 from hypotest.registration.lock import Lock
 from hypotest.registration.workspace import REPORT, VERDICTS, PathLike, Workspace
 from hypotest.sources import source_of
@@ -51,7 +52,7 @@ def export(source: PathLike, out: PathLike = ".", *, to: PathLike | None = None)
             raise InputError("there is no report here.", remedy, file=path)
     printed = open_pdf(path, looks=False)
     context = _stated_context(attachments.opened(printed, path), path)
-    is_older = attachments.print_record(attachments.opened(printed, path)).format == 1
+    is_older = attachments.print_record(attachments.opened(printed, path)).format < FORMAT
     outdated = reconsidered(context) if is_older else []
     if space:
         with space.file.locating():

@@ -48,7 +48,7 @@ class Registration:
 def new(name: PathLike, template: str = templates.DEFAULT, *, results: PathLike | None = None) -> Path:
     """Write a commented plan that runs, to `preregistrations/NAME.yaml` or to the path given.
 
-    With `results`, a file or a folder, the plan is drafted to read those, and is retrospective.
+    With `results`, a file, folder or pattern, it is a retrospective draft that lists their columns and has blanks.
     It never overwrites a plan. The schema for editors, which the plan points to, is written beside it.
     """
     path = Path(name)

@@ -116,12 +116,12 @@ def report(plan: PathLike, out: PathLike = ".", *, progress: Listener | None = N
             raise InputError(problem, remedy, file=space.trials)
         if source.reads_anew(space, entry):
             return _run(Workspace(plan, out, progress, Execution()), None, anonymous)
-        notes, ran = source.require_current(space, entry), space.lock.version_of(entry)
+        recheck, ran = source.require_current(space, entry), space.lock.version_of(entry)
         if ran != space.lock.versions[-1] and (then := source.planned_design(ran)):
             measurements = carry_over(measurements, then, source.design(space.lock, entry))
         with space.writing():
-            result = _conclude(space, measurements, anonymous)
-        return dataclasses.replace(result, warnings=(*notes, *result.warnings))
+            result = _conclude(space, measurements.with_flaws(recheck.flaws), anonymous)
+        return dataclasses.replace(result, warnings=(*recheck.notes, *result.warnings))
 
 
 def _run(space: Workspace, pilot: int | None, anonymous: bool) -> Result:

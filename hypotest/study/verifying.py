@@ -223,9 +223,11 @@ class _Audit:
 
         self._stage = "verdicts"
         design, stated = source.design(lock, run), self._files[VERDICTS]
-        is_older = record.format == 1 and not same_release
-        statuses = source.statuses(lock, run, record.format if is_older else FORMAT)
-        self.verdicts = judge(source.inspector(design, measurements), statuses, sample=False, heed_flaws=not is_older)
+        is_older = record.format < FORMAT and not same_release
+        inspector = source.inspector(design, measurements)
+        inspector.format = record.format if is_older else FORMAT
+        statuses = source.statuses(lock, run, inspector.format)
+        self.verdicts = judge(inspector, statuses, sample=False)
         context = Context(lock, design, measurements, self.verdicts, source.wording(), byline, code.listed)
         if not any(step.problems for step in self.steps):
             self.clean_copy = functools.partial(_set_anew, context, self._files[attachments.PLAN], code)

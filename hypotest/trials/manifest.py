@@ -63,6 +63,8 @@ class Manifest:
     """The flaws that only the data, the networks or the table's file could show."""
     gaps: tuple[tuple[str, str, str, int, str], ...] = ()
     """Trials that are missing, each with a sentence on why, where that is known."""
+    clustered: tuple[tuple[str, str, str], ...] = ()
+    """The cells in which some examples are copies of others. Copies share a block, and count as one cluster."""
     device: str | None = None
     versions: dict[str, str] = field(default_factory=dict)
     digest: str = ""

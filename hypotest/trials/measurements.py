@@ -5,7 +5,7 @@ import hashlib
 import io
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,7 @@ from hypotest.plan.formats import FORMAT
 from hypotest.plan.schema import adapter
 from hypotest.registration.workspace import TRIAL_FILES
 from hypotest.spec.errors import InputError
+from hypotest.spec.flaws import Flaw
 from hypotest.trials.manifest import Manifest, model_warnings
 from hypotest.trials.migration import migrated
 from hypotest.trials.parquet import read_parquet
@@ -37,6 +38,7 @@ LAYER_PART = "layer"
 `spec.findings`."""
 MANIFEST = TRIAL_FILES[0]
 _TABLES = dict(zip(TRIAL_FILES[1:], (TRIALS, EXAMPLES, DETAILS, BLOCK_SUMS), strict=True))
+_ROWS_AT_ONCE = 500_000
 _RUN_AGAIN = 'Run "hypotest run" on the plan, with the same --out. It reuses all finished work.'
 
 
@@ -72,7 +74,9 @@ class Measurements:
         digest = hashlib.sha256()
         for table in self._tables.values():
             table = table.sort(table.columns)
-            digest.update(table.drop("value").write_csv().encode())
+            for start in range(0, max(1, len(table)), _ROWS_AT_ONCE):
+                keys = table.slice(start, _ROWS_AT_ONCE).drop("value")
+                digest.update(keys.write_csv(include_header=start == 0).encode())
             digest.update(table["value"].fill_nan(None).fill_null(float("nan")).to_numpy().astype("<f8").tobytes())
         return digest.hexdigest()
 
@@ -84,6 +88,14 @@ class Measurements:
     def signed(self) -> "Measurements":
         manifest = dataclasses.replace(self.manifest, digest=self.digest, fingerprints=self._fingerprints())
         return dataclasses.replace(self, manifest=manifest)
+
+    def with_flaws(self, flaws: Iterable[Flaw]) -> "Measurements":
+        """Return the measurements with those of these flaws that their manifest lacks."""
+        known = {(flaw.problem, flaw.cells) for flaw in self.manifest.flaws}
+        new = (flaw for flaw in flaws if (flaw.problem, flaw.cells) not in known)
+        return dataclasses.replace(
+            self, manifest=dataclasses.replace(self.manifest, flaws=(*self.manifest.flaws, *new))
+        )
 
     def warnings(self) -> list[str]:
         """What a reader should know about the tables themselves."""
@@ -162,7 +174,7 @@ def load(folder: Path) -> Measurements:
 
 def _table(content: bytes, schema: pl.Schema, path: Path) -> pl.DataFrame:
     try:
-        table = read_parquet(content, path, _RUN_AGAIN).select(schema.names()).cast(schema)
+        table = read_parquet(content, schema, path, _RUN_AGAIN)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise InputError(f"this table is damaged: {str(error).splitlines()[0]}.", _RUN_AGAIN, file=path) from None
     keys = table.drop("value", "label", "size", strict=False)

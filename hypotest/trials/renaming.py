@@ -64,6 +64,7 @@ def renamed(
         expected=design.expected,
         fingerprints=(),
         gaps=tuple((*heir, *gap[3:]) for gap in manifest.gaps for heir in heirs[Cell(*gap[:3])]),
+        clustered=tuple(heir for cell in manifest.clustered for heir in heirs[Cell(*cell)]),
         models={name: manifest.models[origin] for name, origin in models.items() if origin in manifest.models},
         flaws=tuple(
             dataclasses.replace(flaw, cells=tuple(heir for cell in flaw.cells for heir in heirs[Cell(*cell)]), where=())

@@ -75,7 +75,9 @@ def models(tmp_path_factory):
 
 def read(path, model, **options):
     options = Data(path=str(path), **{"text": ("prompt",), "label": "answer", "test_share": 1} | options)
-    return read_data(options.for_hub_model(f"hf:{model}", has_its_head=True), Path, Code(Path), torch.device("cpu"))
+    return read_data(
+        options.for_hub_model(f"hf:{model}", None, has_its_head=True), Path, Code(Path), torch.device("cpu")
+    )
 
 
 def test_every_format_gives_the_same_data(tmp_path, models):
@@ -116,10 +118,11 @@ def test_a_mistake_names_the_file_and_the_row(tmp_path, models, content, message
         read(tmp_path / "rows.txt", models / "gpt2")
 
 
-def test_copies_and_lost_spaces_are_flaws(tmp_path, models):
+def test_copies_are_found_and_lost_spaces_are_a_flaw(tmp_path, models):
     pl.concat([TABLE, TABLE]).write_csv(tmp_path / "twice.csv")
     data = read(tmp_path / "twice.csv", models / "gpt2")
-    assert [flaw.name for flaw in data.flaws] == ["repeated_examples"]
+    prompts = TABLE["prompt"].to_list() * 2
+    assert data.splits["test"].originals.tolist() == list(map(prompts.index, prompts))
     assert [flaw.name for flaw in data.records.joined("mood")] == ["joined_answers"]
 
 

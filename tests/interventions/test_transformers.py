@@ -88,14 +88,19 @@ def test_heads_are_ablated_as_plain_hooks_do_it(tmp_path, kind, monkeypatch):
         "copied": {"ablate": "patch", "from": "zero", **sites},
     }
     found, own = scores(tmp_path, conditions, **on_texts(kind)), [plain.heads(row["prompt"], 1) for row in rows()]
-    mean, mean_last = torch.cat(own).mean(0), torch.stack([heads[-1] for heads in own]).mean(0)
+    first, mean_last = (torch.stack([heads[at] for heads in own]).mean(0) for at in (0, -1))
+    others = torch.cat([heads[1:] for heads in own]).mean(0)
+
+    def mean(row):
+        return torch.stack([first, *[others] * (len(plain.tokenizer.encode(row["prompt"])) - 1)])
+
     expected = {
         "intact": plain.score,
         "zero": lambda row: plain.ablated(row, 1, [0, 3], 0),
         "second": lambda row: plain.ablated(row, 1, [0, 3], 0, at=1),
         "patch": lambda row: plain.ablated(row, 1, [0, 3], plain.heads(row["other"], 1)),
         "last": lambda row: plain.ablated(row, 1, [0, 3], plain.heads(row["short"], 1)[-1], at=-1),
-        "mean": lambda row: plain.ablated(row, 1, [0, 3], mean),
+        "mean": lambda row: plain.ablated(row, 1, [0, 3], mean(row)),
         "mean_last": lambda row: plain.ablated(row, 1, [0, 3], mean_last, at=-1),
         "swapped": lambda row: plain.score(row, "other"),
         "restored": lambda row: plain.ablated(row, 1, [0, 3], plain.heads(row["prompt"], 1), text="other"),
@@ -108,6 +113,16 @@ def test_heads_are_ablated_as_plain_hooks_do_it(tmp_path, kind, monkeypatch):
         close(found[name], list(map(score, rows())))
     assert sum(name.startswith("each[") for name in found) == 12
     assert abs(found["zero"] - found["intact"]).max() > 0.01
+
+
+def test_the_mean_is_by_position_where_texts_have_one_length_and_the_report_says_which(tmp_path):
+    plain, conditions = ByHand(tmp_path, "gpt2"), {"mean": {"ablate": "mean", "from": "test", "heads": {"1": 2}}}
+    plan = write(tmp_path, conditions, **on_texts("gpt2"))
+    assert "one mean for the first token and one for all others" in " ".join(measurements(plan).warnings())
+    write_rows(tmp_path, alike := rows()[::3])
+    mean = torch.stack([plain.heads(row["prompt"], 1) for row in alike]).mean(0)
+    close(scores(tmp_path, conditions, **on_texts("gpt2"))["mean"], [plain.ablated(row, 1, [2], mean) for row in alike])
+    assert "the mean of each position" in " ".join(measurements(plan).warnings())
 
 
 def test_a_control_and_a_resample_draw_among_the_others(tmp_path):

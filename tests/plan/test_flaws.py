@@ -109,7 +109,8 @@ def test_a_misspelled_name_of_a_flaw_is_refused():
 def test_one_checkpoint_under_many_seeds_is_refused_unless_something_is_drawn(condition, is_refused):
     plan = lab("changed < global", models=LOADED, conditions={"global": {}, "changed": condition})
     message = refusal(plan | {"analysis": {"examples": "fixed"}})
-    assert ("examples: sampled" in message and "identical_seeds" in message) is is_refused
+    assert ("examples: sampled" in message) is is_refused
+    assert bool(refusal(plan | {"analysis": {"examples": "fixed"}, "accept": ["identical_seeds"]})) is is_refused
     assert not refusal(plan)
 
 

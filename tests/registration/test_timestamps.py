@@ -290,3 +290,18 @@ def test_code_that_is_mended_before_any_result_can_be_stamped_again(tmp_path, au
     hypotest.amend(plan, "An import.", timestamp=authority.url)
     result = commands.run(plan)
     assert result.verdicts["h"].status == "confirmatory" and "date A stamp." in page_texts(result.pdf)[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "authority", "is_trusted"),
+    [("digicert", "DigiCert", True), ("sectigo", "Sectigo", True), ("freetsa", "freetsa", False)],
+)
+def test_real_replies_are_trusted_whatever_certifi_holds(reference_data, name, authority, is_trusted):
+    folder = reference_data / "timestamps"
+    reply = timestamps.Reply((folder / f"{name}-2026.tsr").read_bytes())
+    own_roots = x509.load_pem_x509_certificates(timestamps.AUTHORITY_ROOTS.read_bytes())
+    assert authority in reply.authority and reply.time.startswith("2026")
+    for roots in (timestamps.trusted_roots(), own_roots):
+        assert reply.check((folder / "input.txt").read_bytes(), roots) is is_trusted
+    with pytest.raises(timestamps.ReplyError, match="another hash"):
+        reply.check(b"another plan", own_roots)

@@ -66,8 +66,9 @@ def test_markup_stays_text(pages):
 
 
 def test_only_round_off_is_called_equal(tmp_path):
-    rows = rows_of({"a": [3e-13] * 5, "b": [1e-13] * 5, "c": [0.1 + 0.2] * 5, "d": [0.3] * 5})
-    text = text_of(report(tmp_path, rows, {"tiny": claim("a > b"), "none": claim("c > d")}, accept="identical_seeds"))
+    rows = rows_of({"a": [3e-13] * 5, "b": [1e-13] * 5, "c": [0.1 + 0.2] * 5, "d": [0.3] * 5, "e": [1, 2, 4, 7, 9]})
+    claims = {"tiny": claim("a > b"), "none": claim("c > d")}
+    text = text_of(report(tmp_path, rows, claims, show={"tells_seeds_apart": {"terms": "e"}}))
     assert "a was 2e−13 higher than" in text and "c was the same as" in text
 
 

@@ -1,6 +1,13 @@
+import os
+import sys
+from pathlib import Path
+
 import pytest
 
 import hypotest
+from hypotest.runner import keeper
+from hypotest.runner.executors import slurm
+from hypotest.spec.execution import usable_cores
 from tests.sources.networks.studies import write_plan
 
 
@@ -43,3 +50,44 @@ def test_a_run_that_cannot_start_locks_nothing(tmp_path, monkeypatch, options, w
     with pytest.raises(hypotest.InputError, match=words):
         hypotest.run(write_plan(tmp_path), tmp_path, **options)
     assert [file.name for file in tmp_path.iterdir()] == ["study.yaml"]
+
+
+@pytest.mark.parametrize(
+    ("sbatch", "gpus"),
+    [
+        ({"gres": "gpu:a100:1"}, 1),
+        ({"gres": "tmp:10G,gpu:2"}, 2),
+        ({"gres": "gpu:a100"}, 1),
+        ({"gpus-per-node": "v100:4"}, 4),
+        ({"gpus": "2"}, 2),
+        ({"gres": "tmp:10G"}, 0),
+    ],
+)
+def test_gpus_that_sbatch_reserves_are_used(sbatch, gpus):
+    assert hypotest.Slurm(sbatch=sbatch).gpus == gpus
+
+
+def test_gpus_are_reserved_beside_other_resources_and_the_users_account_is_kept(monkeypatch):
+    monkeypatch.setenv("SBATCH_ACCOUNT", "lab")
+    monkeypatch.setenv("SBATCH_QOS", "low")
+    options = slurm._sbatch_options(hypotest.Slurm(gpus=2, sbatch={"gres": "tmp:10G", "qos": "high"}))
+    assert (options["gres"], options["account"], options["qos"]) == ("gpu:2,tmp:10G", "lab", "high")
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_only_the_cores_that_this_process_may_use_are_counted():
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        assert usable_cores() == 1
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+def test_a_commands_program_is_found_on_its_own_path_and_not_by_the_operating_system(tmp_path, monkeypatch):
+    """Windows would look beside the base interpreter first."""
+    started = []
+    monkeypatch.setattr(keeper.subprocess, "Popen", lambda arguments, **options: started.append(arguments))
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent))
+    keeper._start(keeper.Settings(0, "", 1, "", "", may_trace=False), ["python", "train.py"])
+    assert Path(started[0][0]).parent == Path(sys.executable).parent

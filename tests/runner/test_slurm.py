@@ -95,3 +95,10 @@ def test_each_look_gets_arrays_that_fit_the_clusters_largest_and_name_no_wckey(t
     assert len(list((tmp_path / "trials/study/store/weights").glob("*.safetensors"))) == 5
     scripts = [path.read_text() for path in tmp_path.glob("trials/study/store/slurm/*_submission.sh")]
     assert any("--array=0-1" in script for script in scripts) and "wckey" not in "".join(scripts)
+
+
+def test_the_partition_in_sbatchs_own_variable_is_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("SBATCH_PARTITION", "no-such-partition")
+    with pytest.raises(hypotest.RunError, match="partition"):
+        run(study(tmp_path), executor=hypotest.Slurm())
+    assert not (tmp_path / "steps").exists()

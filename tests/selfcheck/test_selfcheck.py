@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import pytest
 import torch
@@ -45,3 +46,24 @@ def test_a_device_that_computes_otherwise_fails(monkeypatch, capsys, errors, tol
         monkeypatch.setattr(agreement, cases, {})
     assert not check_device("cpu", speed=False)
     assert told in (printed := capsys.readouterr().out) and "Do not trust" in printed
+
+
+def test_a_healthy_device_with_other_kernels_passes(monkeypatch):
+    """The CPU without oneDNN rounds differently, as a GPU does."""
+    compared, working, calls = agreement._compared, agreement.working, iter(range(10**6))
+
+    @contextmanager
+    def with_other_kernels(threads, device):
+        with working(threads, device), torch.backends.mkldnn.flags(enabled=next(calls) % 3 == 0, allow_tf32=None):
+            yield
+
+    def in_step(*given):
+        nonlocal calls
+        calls = iter(range(3))  # Each case runs on the CPU, and then twice on the device.
+        return compared(*given)
+
+    monkeypatch.setattr(agreement, "working", with_other_kernels)
+    monkeypatch.setattr(agreement, "_compared", in_step)
+    findings = list(agreement.findings(torch.device("cpu")))
+    assert [finding for finding in findings if finding.mark == "FAILED"] == []
+    assert any("within 0e+00" not in finding.detail for finding in findings if finding.mark == "ok")

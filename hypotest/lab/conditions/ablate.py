@@ -12,6 +12,7 @@ from hypotest.lab.donors import (
     Activations,
     Donors,
     averaged,
+    for_length,
     recorded,
     require_aligned,
     require_donors,
@@ -28,7 +29,7 @@ from hypotest.spec.conditions.ablation import Ablation
 from hypotest.spec.conditions.kind import Step
 from hypotest.spec.conditions.text import Text
 from hypotest.spec.errors import InputError
-from hypotest.spec.wording import counted
+from hypotest.spec.wording import counted, family_of
 
 
 @apply.register
@@ -122,7 +123,7 @@ class _Edit:
             if step.ablate == "mean":
                 known = self._means.averages.setdefault(self.origin, {})
                 if missing := [place for place in places if (place, 0) not in known]:
-                    known |= averaged(subject, step.splits[0], missing, step.positions, self._means.tick)
+                    known |= averaged(subject, step, missing, self._means.tick)
                 batch.shared[self.origin] = known
             elif self._donors:
                 batch.shared[self.origin] = recorded(subject, self._donors.of(batch), places, step.positions)
@@ -155,6 +156,8 @@ class _Edit:
         own = layout.canonical(tensor)[:, at]
         mask = units.to(own.device).repeat_interleave(own.shape[-1] // units.shape[1], 1)
         given = own.new_zeros(()) if values is None else values[place, call]
+        if self._step.by_position and self._network.feeding.is_ragged and given.dim() > 2:
+            given = for_length(given, own.shape[1])
         fits = given.dim() in (0, own.dim()) and all(n in (1, m) for n, m in zip(given.shape, own.shape, strict=False))
         if not (fits and len(mask) in (1, len(own)) and mask.shape[1] == own.shape[-1]):
             problem = f"{place} has the shape {tuple(own.shape)}, which what should stand in for it does not fit."
@@ -236,4 +239,15 @@ def _check(step: Ablation, setting: Setting, use: Use) -> Findings:
             require_aligned(records, own, texts(split, step.referred, step.column), step.positions)
         elif step.ablate == "resample" and not step.positions:
             require_donors(records, own, others)
-    return ()
+    if step.ablate != "mean" or step.positions:
+        return ()
+    lengths = records.lengths(torch.cat([texts(root, use.earlier) for root in ("test", step.splits[0])]))
+    return [f'Under "{family_of(use.condition)}", {_kind_of_mean(step, len(lengths.unique()) == 1)}']
+
+
+def _kind_of_mean(step: Ablation, has_one_length: bool) -> str:
+    if not step.by_position:
+        return "mean ablation puts in one mean over all tokens, including the first."
+    if has_one_length:
+        return "mean ablation puts in the mean of each position, as all texts have one length."
+    return "the texts differ in length, so mean ablation puts in one mean for the first token and one for all others."

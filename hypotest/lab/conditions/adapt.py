@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import nn
 
-from hypotest.lab.conditions.kind import Means, Use, apply, check, rehearse
+from hypotest.lab.conditions.kind import Means, Use, apply, check, draws_once, rehearse
 from hypotest.lab.data.splits import View, view
-from hypotest.lab.models.inspection.tracing import norm_layers
+from hypotest.lab.models.inspection.tracing import differ, norm_layers
 from hypotest.lab.models.network import Network
 from hypotest.lab.passes.edits import editing, layouts_of
 from hypotest.lab.passes.grouped import filled
@@ -117,6 +117,17 @@ def _rehearse(step: Adaptation, subject: Subject, means: Means) -> Subject:
     few = torch.arange(min(len(images), step.batch, 8), device=images.ids.device)
     _through(step, subject, dataclasses.replace(images, ids=few), [few], means)
     return subject
+
+
+@draws_once.register
+def _draws_once(step: OwnAdapt, subject: Subject, means: Means) -> bool:
+    """Another seed gives the function other random numbers, and the batches in another order."""
+    images = subject.view("test")
+    few = torch.arange(min(len(images), 2 * step.batch, 16), device=images.ids.device)
+    images, batches = dataclasses.replace(images, ids=few), few.chunk(2)
+    other = dataclasses.replace(subject, seed=subject.seed + 1)
+    outputs = _through(step, subject, images, batches, means), _through(step, other, images, batches[::-1], means)
+    return differ(*outputs, 1e-5)
 
 
 @check.register

@@ -68,6 +68,12 @@ def rehearse(step: Step, subject: Subject, means: Means) -> Subject:
 
 
 @functools.singledispatch
+def draws_once(step: Step, subject: Subject, means: Means) -> bool:
+    """Return whether a user's function turns out to make a random draw that acts on the whole test set."""
+    return False
+
+
+@functools.singledispatch
 def digest_other_data(step: Step, setting: Setting) -> str:
     """Read and check the step's `other_data`. A kind registers here if it can have any."""
     raise NotImplementedError(f"{type(step).__name__} names other data, and its torch half does not read it.")

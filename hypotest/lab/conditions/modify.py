@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from hypotest.lab.conditions.kind import Means, apply
+from hypotest.lab.conditions.kind import Means, apply, draws_once
 from hypotest.lab.models.inspection.tapping import BUFFERS
 from hypotest.lab.models.inspection.tracing import differ
 from hypotest.lab.randomness import global_stream
@@ -11,6 +11,18 @@ from hypotest.spec.conditions.kind import Step
 from hypotest.spec.conditions.modify import Modify
 from hypotest.spec.errors import InputError
 from hypotest.spec.options import arguments
+
+_OTHER_SEEDS = 4
+"""A function that picks one of a few options may well pick the same under a second seed."""
+
+
+@draws_once.register
+def _draws_once(step: Modify, subject: Subject, means: Means) -> bool:
+    """A network that draws anew in each pass is refused elsewhere, so any difference comes from the function."""
+    seeds = range(subject.seed, subject.seed + 1 + _OTHER_SEEDS)
+    networks = (modified(step, dataclasses.replace(subject, seed=seed), (), means).network for seed in seeds)
+    first = next(networks)
+    return any(network.differs_from(first) for network in networks)
 
 
 @apply.register

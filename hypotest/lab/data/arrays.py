@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hypotest.lab.data.dataset import Values, chunks, moments
-from hypotest.lab.data.parts import Part
+from hypotest.lab.data.parts import GuessedScale, Part, UnknownScale
 from hypotest.lab.data.sizing import fitted, fitting
 from hypotest.lab.data.storage import stacked
 from hypotest.spec.data import Data
@@ -152,13 +152,21 @@ def _divisors(views: list[NDArray[Any]], ranges: list[_Range], options: Data, no
         elif view.dtype == np.uint8:
             divisor = 255 if high > 1 and (view.ndim >= 4 or _are_flattened_images(view, high)) else 1
         elif is_image and low >= 0 and own.high > 2 and 32 < high <= 255:
-            divisor = 255
+            divisors.append(255 if options.guesses_scale else 1)
+            notes.append(_scale_note(high, options))
+            continue
         else:
             divisor = 65535 if is_image and view.dtype.str[1:] == "u2" and high > 255 else 1
         if divisor > 1 and not (is_image and view.dtype == np.uint8):
             notes.append(f"The values reach {high:.5g}, so they were taken for pixel levels and divided by {divisor}.")
         divisors.append(divisor)
     return divisors
+
+
+def _scale_note(high: float, options: Data) -> UnknownScale:
+    if options.guesses_scale:
+        return GuessedScale(f"The values reach {high:.5g}, so they were taken for pixel levels and divided by 255.")
+    return UnknownScale('The images are not stored in 8 bits, and the plan does not say "values: pixels".')
 
 
 def _are_flattened_images(rows: NDArray[Any], high: float) -> bool:

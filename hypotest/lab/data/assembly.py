@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -14,13 +13,11 @@ from numpy.typing import NDArray
 from hypotest.lab.data.arrays import prepared
 from hypotest.lab.data.dataset import Dataset, Division, Values
 from hypotest.lab.data.labels import Numbering, numbers_in
-from hypotest.lab.data.parts import Found, GuessedSize, LoneSplit, Part, Tell
+from hypotest.lab.data.parts import Found, GuessedSize, LoneSplit, Part, Tell, UnknownScale
 from hypotest.lab.data.pictures import decoded
-from hypotest.lab.data.records import Records
 from hypotest.lab.hub import Repository
 from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError
-from hypotest.spec.flaws import Flaw
 from hypotest.spec.wording import counted
 
 TEST_SHARE = 0.2
@@ -70,6 +67,9 @@ def assemble(found: Found, options: Data, device: torch.device, tell: Tell, mode
     data = Dataset.from_arrays(*arrays, device, tuple(map(str, dict.fromkeys(notes))), values)
     return replace(
         data,
+        splits={name: replace(split, records=records) for name, split in data.splits.items()},
+        has_own_splits=found.test is not None,
+        scale=next((note.scale for note in notes if isinstance(note, UnknownScale)), "known"),
         digest=hashlib.sha256((data.digest + records.digest(range(len(records)))).encode()).hexdigest()
         if records
         else data.digest,
@@ -81,18 +81,8 @@ def assemble(found: Found, options: Data, device: torch.device, tell: Tell, mode
         table_digest=records.table_digest() if records else "",
         is_whole=isinstance(train.images, np.ndarray) and train.images.dtype.kind in "iu",
         vocabulary=vocabulary,
-        flaws=(*found.flaws, *_repeats(records, images[1].tolist())) if records else (),
+        flaws=tuple(found.flaws),
     )
-
-
-def _repeats(records: Records, tested: list[int]) -> Iterator[Flaw]:
-    if 3 * (different := len(set(map(records.content, tested)))) < 2 * len(tested):
-        yield Flaw(
-            f"Only {different:,} of the {len(tested):,} test examples differ, so copies would pass for more evidence.",
-            "Keep each once.",
-            "repeated_examples",
-            where=("data",),
-        )
 
 
 def _divided(whole: Part, share: float, notes: list[str], *, by_class: bool) -> tuple[Part, Part]:

@@ -1,5 +1,6 @@
 """Data sets: images and labels, on the device where they fit, and else fetched batch by batch."""
 
+import hashlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -28,6 +29,10 @@ Division = Literal["given", "drawn", "none", "same"]
 """Where the test split is from: the data or a named split of it; a draw from data that has no named split; all of the
 data, by `test_share: 1`; or the data's own, which is its training split over again."""
 
+Scale = Literal["known", "open", "guessed"]
+"""Images that are neither 8-bit nor 16-bit may still hold levels from 0 to 255. Unless the plan says which, their scale
+is "open", and they are left as they are. Under a lock before format 3 it is "guessed", and they are divided by 255."""
+
 Tick = Callable[[int], None]
 """Told of work that has just been done, in forward passes of one image."""
 
@@ -46,9 +51,28 @@ class Split:
     images: torch.Tensor | NDArray[Any]
     """A tensor on the labels' device, or an array on the host, from which each batch is copied."""
     labels: torch.Tensor
+    records: Records | None = None
+    """The examples themselves, if `images` holds only their numbers."""
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @cached_property
+    def contents(self) -> NDArray[np.uint64]:
+        """A hash of each example's input, by which copies are found."""
+        rows = (row for chunk in chunks(self.images) for row in chunk)
+        inputs = (self.records.content(int(row)) if self.records else row.tobytes() for row in rows)
+        return np.frombuffer(b"".join(hashlib.sha256(content).digest()[:8] for content in inputs), np.uint64)
+
+    @cached_property
+    def originals(self) -> NDArray[np.intp]:
+        """For each example, the position of the first one with the same input. That is its own unless it is a copy."""
+        _, firsts, groups = np.unique(self.contents, return_index=True, return_inverse=True)
+        return firsts[groups]
+
+    @cached_property
+    def has_copies(self) -> bool:
+        return bool((self.originals != np.arange(len(self))).any())
 
     def pixels(self, index: torch.Tensor | slice) -> torch.Tensor:
         """The chosen images as float32 on the labels' device. 8-bit levels are brought to [0, 1]."""
@@ -75,6 +99,9 @@ class Dataset:
     guessed_size: bool = False
     """Whether the images had several sizes, and were brought to one that the plan does not give."""
     division: Division = "given"
+    has_own_splits: bool = True
+    """Whether the data came with both splits, so that a network from elsewhere was presumably trained on `train`."""
+    scale: Scale = "known"
     names: tuple[str, ...] = ()
     """The names of the classes, by label, where the files name them."""
     records: Records | None = None

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,6 +35,16 @@ def telling(items: Iterable[T], count: int | None, doing: str, tell: Tell) -> It
 
 class GuessedSize(str):
     """The note that images were brought to a size which the plan does not give."""
+
+
+class UnknownScale(str):
+    """The note on images that may or may not hold levels from 0 to 255."""
+
+    scale: Literal["open", "guessed"] = "open"
+
+
+class GuessedScale(UnknownScale):
+    scale = "guessed"
 
 
 class LoneSplit(str):

@@ -19,10 +19,13 @@ from hypotest.spec.functions import function_of
 
 def read_data(options: Data, locate: Locate, code: Code, device: torch.device, tell: Tell = tell_nobody) -> Dataset:
     """A well-known set is downloaded if need be."""
-    model = Repository(options.labels_of, locate) if options.labels_of else None
+    places = options.hub_options or {}
+    model = Repository(options.labels_of, locate, places.get("labels_of")) if options.labels_of else None
+    if model:
+        model.require_scorable_outputs()
     with ExitStack() as held:  # what must last until the images are decoded
         if options.text and options.path and options.tokenizer:
-            tokenizer = Repository(options.tokenizer, locate)
+            tokenizer = Repository(options.tokenizer, locate, places.get("tokenizer"))
             found = text.read(locate(options.path), options, tokenizer, are_prompts=bool(model and model.is_causal))
         elif options.function:
             held.enter_context(seeded())

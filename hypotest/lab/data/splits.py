@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from hypotest.lab.data.dataset import Dataset, Split
 from hypotest.lab.randomness import Streams, stream
@@ -59,6 +61,19 @@ class View:
     def shared_with(self, other: "View") -> int:
         """The number of images that are in both."""
         return int(torch.isin(self.ids.cpu(), other.ids.cpu()).sum()) if self.root is other.root else 0
+
+    def found_in(self, other: "View") -> int:
+        """The number of its examples whose input is also one of the other's, in whichever split or position."""
+        return int(np.isin(self._contents, other._contents).sum())
+
+    @cached_property
+    def copies(self) -> int:
+        """The number of its examples whose input repeats an earlier one's."""
+        return len(self) - len(np.unique(self._contents))
+
+    @cached_property
+    def _contents(self) -> NDArray[np.uint64]:
+        return np.take(self.root.contents, self.ids.cpu().numpy())
 
     def at_most(self, per_class: int, generator: torch.Generator) -> "View":
         """The view with at most so many images of each class, drawn at random."""

@@ -43,7 +43,9 @@ class Texts(Records):
             remedy = 'Save the tokenizer beside the model, or name one: tokenizer: "hf:NAME".'
             raise InputError(f"{repository.written} has no tokenizer's files.", remedy)
         self.pad = next((id for id in (tokenizer.pad_token_id, tokenizer.eos_token_id) if id is not None), 0)
-        config = repository.config if repository.settings("config.json") else None
+        config = repository.config.get_text_config() if repository.settings("config.json") else None
+        with repository.loading():
+            self._added = _added_tokens(tokenizer)
         self._longest = min(
             tokenizer.model_max_length, max(0, getattr(config, "max_position_embeddings", 0) or 0) or sys.maxsize
         )
@@ -137,8 +139,24 @@ class Texts(Records):
                 found = self._tokenizer(*texts, truncation=bool(most), max_length=most, return_attention_mask=True)
             keys = [key for key in (TOKENS, MASK, "token_type_ids") if key in found]
             for parts in zip(*(found[key] for key in keys), strict=True):
-                rows.append({key: np.array(part, dtype=np.int64) for key, part in zip(keys, parts, strict=True)})
+                kept = self._without_doubled_markers(parts[0])
+                rows.append({key: np.array(part[kept], dtype=np.int64) for key, part in zip(keys, parts, strict=True)})
         return rows
+
+    def _without_doubled_markers(self, tokens: list[int]) -> slice:
+        """Leave out a start or end token that the tokenizer has added to a text which already has it.
+
+        A chat template writes the start token into the text, and a second one changes the model's outputs.
+        """
+        start, end = self._added
+        return slice(1 if tokens[:2] == [start] * 2 else 0, -1 if tokens[-2:] == [end] * 2 else None)
+
+
+def _added_tokens(tokenizer: Any) -> tuple[int | None, int | None]:
+    """Return the token that the tokenizer puts before every text and the one that it puts after it, where it does."""
+    encoded = tokenizer("a", return_special_tokens_mask=True)
+    tokens, is_added = encoded[TOKENS], encoded["special_tokens_mask"]
+    return (tokens[0] if is_added[:1] == [1] else None), (tokens[-1] if is_added[-1:] == [1] else None)
 
 
 def _as_text(cell: Any) -> str:

@@ -21,7 +21,7 @@ from hypotest.lab.models.network import Network, probe_positions
 from hypotest.lab.models.transformers import from_transformers
 from hypotest.lab.models.weights.checkpoints import Checkpoint, Weights, same_values
 from hypotest.lab.models.weights.fitting import best_match, load_weights, state_of
-from hypotest.lab.randomness import global_stream, of_replica
+from hypotest.lab.randomness import global_stream, gpu_stream, of_replica
 from hypotest.lab.setting import described
 from hypotest.lab.user_code import user_code
 from hypotest.spec.conditions.anatomy import Part
@@ -139,12 +139,12 @@ def _new_module(
     model: Model, channels: int, classes: int, seed: int, code: Code | None, data: Dataset | None = None
 ) -> tuple[nn.Module, Normalize | None]:
     """A module that no one else holds, and the normalisation that was published with its weights."""
-    with global_stream(seed, "initial weights"):
+    with global_stream(seed, "initial weights"), gpu_stream(seed, "initial weights"):
         if model.is_built_in:
             return built_in(model, channels, classes), None
         if model.architecture.startswith(HUB):
             assert code, "a model's folder is found by the study's code"
-            return from_transformers(model, Repository(model.architecture, code.locate), data, classes)
+            return from_transformers(model, Repository(model.architecture, code.locate, model.options), data, classes)
         if not _is_own(model):
             return from_library(model, channels, classes)
         assert code, "a network of the user's own needs the study's code"

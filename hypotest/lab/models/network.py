@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from hypotest.lab.device import batch_on, suits_channels_last, tensor_cores
+from hypotest.lab.device import batch_on, has_faulty_pooling, suits_channels_last, tensor_cores
 from hypotest.lab.memory import is_out_of_memory
 from hypotest.lab.models.feeding import Feeding, Inputs
 from hypotest.lab.models.inspection import vetting
@@ -311,6 +311,10 @@ class Network:
             vetting.check_any_size(self(probes[:1]), outputs[:1], name)
 
     def _takes_channels_last(self) -> bool:
+        if has_faulty_pooling(self._probes.device, lambda: self._logits(self._probes, None, False)):
+            told = "Convolutions keep the slower layout, since CUDA's padded pooling has wrong gradients in the other."
+            self.slow_paths[told] = None
+            return False
         expected = self._logits(self._probes, None, False).clone()
         try:
             found = self._logits(self._probes, None, True)

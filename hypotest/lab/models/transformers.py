@@ -9,7 +9,7 @@ from torch import nn
 
 from hypotest.lab.data.dataset import Dataset
 from hypotest.lab.hub import Repository
-from hypotest.spec.data import Normalize
+from hypotest.spec.data import HUB_OPTIONS, Normalize
 from hypotest.spec.errors import InputError
 from hypotest.spec.models import Model
 from hypotest.spec.options import arguments
@@ -23,7 +23,7 @@ def from_transformers(
     model: Model, repository: Repository, data: Dataset | None, classes: int
 ) -> tuple[nn.Module, Normalize | None]:
     """The module in float32, and its published normalisation. Without `data`, the plan tells the task."""
-    options = arguments(model.options)
+    options = {key: value for key, value in arguments(model.options).items() if key not in HUB_OPTIONS}
     is_loaded = options.pop("pretrained", False) or model.pretrained
     takes_images = len(data.shape) == 3 if data else not (model.data.text or repository.is_causal)
     is_causal = bool(data.vocabulary) if data else bool(model.data.labels_of) and repository.is_causal
@@ -34,7 +34,7 @@ def from_transformers(
         raise InputError(problem, "Give keys of its config.json.", where=("options",))
     if not (model.pretrained or is_causal):
         config.num_labels = classes
-    config.use_cache = False
+    config.use_cache = config.get_text_config().use_cache = False
     if task == "SequenceClassification" and getattr(config, "pad_token_id", None) is None:
         # Decoders score the last token that is no padding. Only batches of training are ever padded.
         config.pad_token_id = data.records.pad if model.train and data and data.records else -1

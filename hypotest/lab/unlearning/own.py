@@ -1,7 +1,10 @@
 """A method that the user writes: a function that changes the module in place."""
 
 import inspect
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
 
 import torch
 
@@ -50,6 +53,18 @@ class Examples(torch.utils.data.Dataset[tuple[Inputs, torch.Tensor]]):
         return inputs.contiguous().to(device), label
 
 
+@contextmanager
+def pinning_only_on_host() -> Iterator[None]:
+    """Let a DataLoader with `pin_memory=True` pass on examples that are on a GPU already. torch would refuse them."""
+    pin = torch.Tensor.pin_memory
+
+    def pin_if_on_host(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+        return pin(tensor, *args, **kwargs) if tensor.is_cpu else tensor
+
+    with mock.patch.object(torch.Tensor, "pin_memory", pin_if_on_host):
+        yield
+
+
 @check.register
 def check_signature(options: OwnMethod, code: Code) -> None:
     try:
@@ -65,7 +80,8 @@ def own_method(options: OwnMethod, student: Student) -> None:
     module, before = network.module, _statistics(network)
     names = {name: tensor.shape for name, tensor in module.state_dict().items()}
     sets = (Examples(network, images) for images in (student.forget, student.retain))
-    returned = student.code.call(options.method, module, *sets, **arguments(options.options))
+    with pinning_only_on_host():
+        returned = student.code.call(options.method, module, *sets, **arguments(options.options))
     module.load_state_dict(checked_state(state_in(returned, names) or module.state_dict(), names, options.method))
     if options.norm_mode == "eval" and _statistics(network) != before:
         problem = f"{options.method} changed the running statistics, but the plan says norm_mode: eval."

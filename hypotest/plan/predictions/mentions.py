@@ -41,7 +41,7 @@ def mentions(entries: Iterable[Entry]) -> Mentions:
 def writes(plan: Plan) -> Callable[[str], bool]:
     """Tells whether the plan writes a name, in any case: of a model, condition or member, or as a value to keep."""
     named = mentions(entries_of(plan))
-    kept = (value for values in (plan.table.where.values() if plan.table else ()) for value in values)
+    kept = (value for values in (plan.table.kept.values() if plan.table else ()) for value in values)
     names = (*plan.listed, *named.models, *named.conditions, *named.bare, *kept)
     parts = {part.strip().casefold() for name in names for part in (name, *re.split(r"[\[\],]", name))}
     return lambda name: name.casefold() in parts

@@ -15,7 +15,7 @@ from hypotest.plan.reading.kinds import read_condition, read_measure, with_lists
 from hypotest.plan.reading.results import command_sections, table_sections
 from hypotest.plan.reading.sections import check_name, data_and_seeds, read_section
 from hypotest.plan.reading.validation import mapping, shown, validate
-from hypotest.plan.schema import KEYS, Acceptance, Byline, Control, Entry, Hypothesis, Plan, SharedInputs, Show
+from hypotest.plan.schema import BLANK, KEYS, Acceptance, Byline, Control, Entry, Hypothesis, Plan, SharedInputs, Show
 from hypotest.spec.analysis import Analysis
 from hypotest.spec.conditions import Condition
 from hypotest.spec.data import HUB, Data
@@ -35,6 +35,7 @@ def load_plan(file: PlanFile, format: int = FORMAT) -> Plan:
     with file.locating(), blame():
         values = mapping(file.values, None, "the plan")
         _check_format(values)
+        _refuse_blanks(values, ())
         mapping(values, (*KEYS, *_BYLINE), "the plan")
         with blame("analysis"):
             written = analysis_of(mapping(values.get("analysis"), None, '"analysis"'), format)
@@ -54,7 +55,7 @@ def load_plan(file: PlanFile, format: int = FORMAT) -> Plan:
             **trials,
         )
         _check_complete(plan)
-    return with_defaults(_with_sole_names(plan), format)
+        return with_defaults(_with_sole_names(plan), format)
 
 
 def load_byline(file: PlanFile) -> Byline:
@@ -112,6 +113,16 @@ def _check_format(values: dict[str, Any]) -> None:
         raise InputError(problem, 'Write "format: 1", or install the release that the plan is for.', where=("format",))
 
 
+def _refuse_blanks(value: Any, where: Where) -> None:
+    """Refuse a plan from `hypotest new --from` in which a blank has not been filled in."""
+    if value == BLANK:
+        remedy = f'Replace each "{BLANK}" in the plan. The comments beside them say how.'
+        raise InputError(f'"{where[-1]}" is still blank.', remedy, where=()).at(*where)
+    if isinstance(value, dict):
+        for key, item in value.items():
+            _refuse_blanks(item, (*where, key))
+
+
 def _prose(values: dict[str, Any], key: str) -> str:
     text = values.get(key) or ""
     if not isinstance(text, str):
@@ -138,7 +149,9 @@ def _model(entry: dict[str, Any], shared: dict[str, Any], owner: str, format: in
         raise InputError(f"{owner} has no seeds.", 'Add "seeds: 10" to the plan: each seed gives one network.')
     if model.architecture.startswith(HUB):
         has_its_head = model.pretrained or bool(model.checkpoint and model.data.text)
-        return dataclasses.replace(model, data=model.data.for_hub_model(model.architecture, has_its_head=has_its_head))
+        return dataclasses.replace(
+            model, data=model.data.for_hub_model(model.architecture, model.options, has_its_head=has_its_head)
+        )
     if model.data.text and not model.data.tokenizer:
         problem = f"{owner} is given texts, but has no tokenizer of its own."
         raise InputError(problem, 'Give the data one, such as tokenizer: "hf:google-bert/bert-base-uncased".')

@@ -1,5 +1,6 @@
 """The sections of a plan that reads its results from files: a table, or those that its commands write."""
 
+import dataclasses
 from collections.abc import Collection
 from typing import Any
 
@@ -40,7 +41,14 @@ def table_sections(values: dict[str, Any], analysis: Analysis, quoted: Collectio
     with blame("table"):
         table = read_table(values["table"], [where[1:] for where in quoted if where[0] == "table"], '"table"')
         check_reading(table, sections["columns"], analysis)
-    return sections | {"table": table}
+    return sections | {"table": dataclasses.replace(table, seeds_are_counted=_counts_seeds(values))}
+
+
+def _counts_seeds(values: dict[str, Any]) -> bool:
+    """Return whether the plan gives seeds, and only ever as a count."""
+    entries = [values, *(entry for entry in (values.get("models") or {}).values() if entry)]
+    given = [entry["seeds"] for entry in entries if "seeds" in entry]
+    return bool(given) and not any(isinstance(seeds, list | dict) for seeds in given)
 
 
 def command_sections(values: dict[str, Any], analysis: Analysis, quoted: Collection[Where]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from hypotest.plan.patterns import capture_names
 from hypotest.plan.reading.validation import mapping, validate
 from hypotest.spec.analysis import Analysis
 from hypotest.spec.errors import InputError, Where, blame
-from hypotest.spec.tables import Column, Table
+from hypotest.spec.tables import Column, Excluded, Table
 from hypotest.spec.wording import family_of
 
 
@@ -19,16 +19,27 @@ def read_table(given: Any, quoted: Collection[Where], owner: str) -> Table:
     options = dict(mapping({"path": given} if isinstance(given, str) else given, None, owner))
     with blame("where"):
         wanted = mapping(options.get("where"), None, '"where"')
-    options["where"] = {
-        column: ["" if item is None else item for item in (value if isinstance(value, list) else [value])]
-        for column, value in wanted.items()
-    }
+        options["where"] = {column: _row_filter(column, value) for column, value in wanted.items()}
+    if isinstance(options.get("best"), str):
+        remedy = f"Write best: {{min: {options['best']}}} or best: {{max: {options['best']}}}."
+        raise InputError('"best" does not say whether lower or higher is better.', remedy, where=("best",))
     options.setdefault("text", sorted({str(where[1]) for where in quoted if where[:1] == ("where",) and where[1:]}))
     for key, value in options.items():
-        if key != "where" and isinstance(value, dict) and list(value.values()) == [None]:
+        if key not in ("where", "best") and isinstance(value, dict) and list(value.values()) == [None]:
             options[key] = f"{{{next(iter(value))}}}"  # without quotes, YAML reads the pattern {seed} as a mapping
     captures = capture_names(f"{options.get('path')}/{options.get('sheet')}")
     return validate(Table, {role: role for role in ("example", "cluster") if role in captures} | options, owner)
+
+
+def _row_filter(column: str, given: Any) -> list[Any] | Excluded:
+    def as_list(value: Any) -> list[Any]:
+        return ["" if item is None else item for item in (value if isinstance(value, list) else [value])]
+
+    if not isinstance(given, dict):
+        return as_list(given)
+    with blame(column):
+        owner = f'"{column}" under "where"'
+        return validate(Excluded, {key: as_list(value) for key, value in given.items()}, owner)
 
 
 def check_reading(table: Table, columns: Mapping[str, Column], analysis: Analysis) -> None:

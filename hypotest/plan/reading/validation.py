@@ -14,7 +14,7 @@ from hypotest.plan.reading.file import KEY
 from hypotest.plan.schema import adapter
 from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError, blame, suggest
-from hypotest.spec.options import key_of
+from hypotest.spec.options import key_of, writable_fields
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ def validate(kind: type[T], values: Any, owner: str) -> T:
     A single value stands for a list of one, wherever a list is expected.
     """
     hints = typing.get_type_hints(kind)
-    fields = {key_of(field.name): field for field in dataclasses.fields(typing.cast(Any, kind))}
+    fields = {key_of(field.name): field for field in writable_fields(kind)}
     prepared = {}
     for key, value in mapping(values, fields, owner).items():
         hint = _form_for(value, hints[fields[key].name])

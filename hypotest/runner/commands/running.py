@@ -25,7 +25,7 @@ from hypotest.runner.inputs.records import outdated_files_error
 from hypotest.runner.inputs.runs import RunRecords
 from hypotest.runner.inputs.tracker import InputTracker
 from hypotest.spec.errors import InputError
-from hypotest.spec.execution import Execution
+from hypotest.spec.execution import Execution, usable_cores
 from hypotest.spec.progress import Meter
 from hypotest.spec.wording import family_of
 
@@ -225,7 +225,7 @@ class Commands:
                 raise InputError(problem, remedy).at("models", family_of(task.model))
 
     def _assignment(self, recipes: dict[Task, Recipe], version: str, execution: Execution) -> CommandAssignment:
-        shared = slurm.THREADS if execution.slurm else max(1, (os.cpu_count() or 1) // (execution.workers or 1))
+        shared = slurm.THREADS if execution.slurm else max(1, usable_cores() // (execution.workers or 1))
         chosen = {name: str(execution.threads) if execution.threads else os.environ.get(name) for name in _THREADS}
         return CommandAssignment(
             store=self._store.folder,

@@ -27,6 +27,7 @@ from hypotest.spec.progress import Meter, Progress
 from hypotest.spec.wording import counted, listing
 
 _CONFIGURATION = ("SLURM_CONF", "SLURM_CLUSTERS")
+_FROM_VARIABLES = ("account", "qos", "reservation", "constraint", "wckey")
 
 THREADS = 2
 MOST_TASKS = 1000
@@ -105,17 +106,15 @@ def _submit(
     side_by_side = max(1, options.gpus)
     size = side_by_side * math.ceil(len(tasks) / side_by_side / _most_tasks())
     shares = [tasks[start : start + size] for start in range(0, len(tasks), size)]
-    further: dict[str, object] = {key.replace("-", "_"): value or True for key, value in options.sbatch.items()}
-    names_gpus = any(key == "gres" or key.startswith("gpus") for key in further)
+    further = _sbatch_options(options)
     configuration = {key: value for key, value in os.environ.items() if key.startswith(_CONFIGURATION)}
     try:
         executor = submitit.SlurmExecutor(assignment.store / "slurm", max_num_timeout=MOST_TIMEOUTS)
         executor.update_parameters(
             job_name=name,
-            partition=options.partition,
+            partition=options.partition or os.environ.get("SBATCH_PARTITION"),
             time=options.minutes,
             mem=options.memory,
-            gres=f"gpu:{options.gpus}" if options.gpus and not names_gpus else None,
             ntasks_per_node=1,
             cpus_per_task=side_by_side * assignment.threads,
             srun_args=[f"--cpus-per-task={side_by_side * assignment.threads}"],  # some releases do not pass it on
@@ -132,6 +131,19 @@ def _submit(
         remedy = "Check --partition, --gpus, --time, --memory and --sbatch, and the free space under --out."
         raise RunError(f"The jobs could not be submitted: {str(error).strip()}\n{remedy}") from error
     return list(zip(jobs, shares, strict=True))
+
+
+def _sbatch_options(options: Slurm) -> dict[str, object]:
+    """Return the options beyond those that submitit knows. It clears sbatch's variables, so they are passed here."""
+    further: dict[str, object] = {
+        name: os.environ[f"SBATCH_{name.upper()}"]
+        for name in _FROM_VARIABLES
+        if os.environ.get(f"SBATCH_{name.upper()}")
+    }
+    further |= {key.replace("-", "_"): value or True for key, value in options.sbatch.items()}
+    if options.gpus and not options.reserved_gpus:
+        further["gres"] = ",".join(filter(None, [f"gpu:{options.gpus}", options.sbatch.get("gres")]))
+    return further
 
 
 def _most_tasks() -> int:

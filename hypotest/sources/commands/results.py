@@ -69,7 +69,7 @@ class ResultReader:
     def values(self, task: Task) -> dict[str, str]:
         """Return every value that the plan takes from a finished run, the scores of single examples too, by name."""
         asked = [part.asked(self._design)[0] for part in self._read([task])]
-        scores = scores_of(asked, self._design.plan)[0]
+        scores = scores_of(asked, self._design.plan).rows
         return {trial_name(row): repr(row["value"]) for row in scores.iter_rows(named=True)}
 
     def _require_columns(self, measures: Sequence[str], parts: Sequence[Placed], lacking: str) -> None:

@@ -13,7 +13,7 @@ from hypotest.registration.workspace import Workspace
 from hypotest.sources.commands.catalog import command_design
 from hypotest.sources.exposure import definitions, statuses_after
 from hypotest.sources.running import RunningSource
-from hypotest.sources.source import Prepared
+from hypotest.sources.source import Prepared, Recheck
 from hypotest.spec.errors import InputError
 
 if TYPE_CHECKING:
@@ -63,12 +63,12 @@ class CommandSource(RunningSource):
                 exposures.append(Exposure(_glimpses(design, design.cells), claims))
         return statuses_after(lock, exposures, define, run, ())
 
-    def require_current(self, space: Workspace, run: Run) -> list[str]:
-        notes = super().require_current(space, run)
+    def require_current(self, space: Workspace, run: Run) -> Recheck:
+        recheck = super().require_current(space, run)
         if space.plan.has_examples and space.lock.version_of(run).plan != space.lock.versions[-1].plan:
             remedy = 'Run "hypotest run" on the plan. It reuses all finished work.'
             raise InputError("the amended plan must pair the examples of its runs anew.", remedy, where=())
-        return notes
+        return recheck
 
 
 def _glimpses(design: Design, cells: Sequence[Cell]) -> frozenset[Hashable]:

@@ -16,7 +16,7 @@ from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Claim, Comparison, Design
 from hypotest.sources.networks import robustness
 from hypotest.sources.networks.catalog import catalog_of
-from hypotest.sources.networks.flaws import idle_hooks, network_flaws
+from hypotest.sources.networks.flaws import idle_hooks, network_flaws, single_draws
 from hypotest.sources.networks.leaks import leak_controls
 from hypotest.sources.networks.notes import missing_controls, scope_notes
 from hypotest.spec import findings
@@ -52,6 +52,7 @@ class NetworkInspector(Inspector):
 
     def flaws(self) -> Iterator[Flaw]:
         yield from network_flaws(self.design)
+        yield from single_draws(self.design)
         yield from super().flaws()
         for cell in self.design.clean:
             yield from robustness.masked_gradients(cell, self._catalog, self.pairing)

@@ -11,7 +11,7 @@ from hypotest.registration.workspace import Workspace
 from hypotest.sources.networks.currency import require_current
 from hypotest.sources.networks.status import network_design, network_statuses
 from hypotest.sources.running import RunningSource
-from hypotest.sources.source import Prepared
+from hypotest.sources.source import Prepared, Recheck
 
 if TYPE_CHECKING:
     from hypotest.analysis.inspector import Inspector
@@ -43,5 +43,6 @@ class NetworkSource(RunningSource):
     def _statuses(self, lock: Lock, run: Run | None) -> Statuses:
         return network_statuses(lock, run)
 
-    def require_current(self, space: Workspace, run: Run) -> list[str]:
-        return [*super().require_current(space, run), *require_current(space, run)]
+    def require_current(self, space: Workspace, run: Run) -> Recheck:
+        of_inputs, of_files = super().require_current(space, run), require_current(space, run)
+        return of_files._replace(notes=[*of_inputs.notes, *of_files.notes])

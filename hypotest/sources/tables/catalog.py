@@ -48,6 +48,10 @@ class TableCatalog(Catalog):
     def has_blocks(self, cell: Cell) -> bool:
         return self._has(cell, "example")
 
+    @property
+    def most_blocks(self) -> int:
+        return (self.plan.table or next(iter(self.plan.results.values()))).blocks
+
     def is_clustered(self, cell: Cell) -> bool:
         return self._has(cell, "cluster")
 

@@ -4,7 +4,6 @@ Before the table exists no name can be looked up, so claims are compared by how 
 and conditions pick the table's rows, and are therefore part of a claim. A measure is its column and scale.
 """
 
-import dataclasses
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
@@ -15,7 +14,8 @@ from hypotest.plan.schema import Control, Plan
 from hypotest.registration.status import GIVEN, Definition
 from hypotest.sources.tables.catalog import declared_seeds
 from hypotest.spec.analysis import oriented
-from hypotest.spec.tables import Column, Table
+from hypotest.spec.options import writable_fields
+from hypotest.spec.tables import Column, Excluded, Table
 from hypotest.spec.wording import family_of
 
 THE_TABLE: frozenset[Hashable] = frozenset({"table"})
@@ -53,14 +53,18 @@ def reading(plan: Plan) -> Hashable:
 
 
 def rows_key(table: Table) -> Hashable:
-    rows = frozenset((column, frozenset(values)) for column, values in table.where.items())
-    return repr(dataclasses.replace(table, where={}, decimal=None, text=None)), rows
+    rows = frozenset(
+        (column, column in table.kept, frozenset(values.not_ if isinstance(values, Excluded) else values))
+        for column, values in table.where.items()
+    )
+    others = (field.name for field in writable_fields(table) if field.name not in ("where", "decimal", "text"))
+    return tuple(getattr(table, name) for name in others), rows
 
 
-def column_of(measure: str, plan: Plan) -> tuple[str, Hashable, Hashable]:
+def column_of(measure: str, plan: Plan) -> tuple[str, Hashable, Hashable, Hashable]:
     """Where a measure's values come from, whatever the plan calls it."""
     column = plan.columns.get(measure, Column())
-    return column.column or measure, column.scale, frozenset(column.values.items())
+    return column.column or measure, column.scale, frozenset(column.values.items()), column.missing
 
 
 def _written(entry: Control, texts: Sequence[str], margin: float, plan: Plan) -> Iterator[_Written]:

@@ -26,6 +26,11 @@ class Reading(NamedTuple):
     marks: dict[tuple[Cell, int], str]
     runs: Runs
 
+    @property
+    def counts_seeds(self) -> bool:
+        table = self.design.plan.table
+        return bool(table and table.seeds_are_counted and self.design.plan.analysis.paired)
+
     def asks_for(self, cell: Cell, seed: int) -> bool:
         if cell not in self.design.cell_set:
             return False
@@ -42,6 +47,8 @@ class FirstSight:
     def __init__(self, readings: Sequence[Reading]) -> None:
         self._seeds: dict[str, tuple[int, ...]] = {}
         self._marks: dict[Hashable, str] = {}
+        self._seen_seeds: dict[tuple[Cell, int], set[int]] = defaultdict(set)
+        """For each cell and count of seeds, the seeds that were read under that count."""
         self._runs: dict[Hashable, list[tuple[int, ...]]] = defaultdict(list)
         for read in readings:
             for model in read.design.catalog.models:
@@ -51,6 +58,8 @@ class FirstSight:
                     self._runs[model, condition].append(tuple(seed for seed in seeds if seed >= 0))
             for trial, mark in read.marks.items():
                 self._marks.setdefault(read.key(*trial), mark)
+                if read.counts_seeds:
+                    self._seen_seeds[trial[0], len(read.design.seeds_of(trial[0]))].add(trial[1])
 
     def holds(self, claim: Claim, read: Reading) -> bool:
         """Whether the claim and its controls have the seeds and values first seen. Gaps may have been filled."""
@@ -59,6 +68,10 @@ class FirstSight:
         open_models = {cell.model for cell in cells if not catalog.seeds_are_declared(cell.model)}
         if any(self._seeds[model] != catalog.seeds(model) for model in open_models):
             return False
+        for cell in cells if read.counts_seeds else ():
+            seeds = design.seeds_of(cell)
+            if not self._seen_seeds[cell, len(seeds)].issubset(seeds):  # Seeds 0 to N - 1 have become 1 to N.
+                return False
         looks = design.plan.analysis.looks
         if not all(_still_has(design.seeds_of(c), seen, looks) for c in cells for seen in self._runs.get(c[:2], ())):
             return False

@@ -11,7 +11,7 @@ from hypotest.registration.lock import Lock
 from hypotest.registration.outcomes import with_registered_verdicts
 from hypotest.registration.status import Status, Statuses
 from hypotest.registration.workspace import Workspace
-from hypotest.sources.source import Source
+from hypotest.sources.source import Recheck, Source
 from hypotest.sources.tables.files import files_of
 from hypotest.sources.tables.readings import table_design
 from hypotest.sources.tables.status import table_statuses, unconfirmed
@@ -61,8 +61,9 @@ class TableSource(Source):
         }
         return replace(found, status=status, notes=(reason, *found.notes))
 
-    def require_current(self, space: Workspace, run: Run) -> list[str]:
-        return [] if files_of(space, space.plan) else ["The table is not here, so its stored trials were judged."]
+    def require_current(self, space: Workspace, run: Run) -> Recheck:
+        is_here = files_of(space, space.plan)
+        return Recheck([] if is_here else ["The table is not here, so its stored trials were judged."])
 
     def reads_anew(self, space: Workspace, run: Run) -> bool:
         return space.lock.version_of(run) != space.lock.versions[-1] or bool(files_of(space, space.plan))

@@ -141,10 +141,14 @@ def _is_blind(entry: LockEntry) -> bool:
 def _extent(claim: Claim, read: Reading) -> Hashable:
     """The models, conditions and seeds that a claim came to, and the number of its trials in each seed.
 
-    Of runs that do not pair, only the number counts, since their seeds are not known ahead.
+    Of runs that do not pair, only the number is known ahead. A count of seeds is the same from 0 and from 1.
     """
+
+    def known_ahead(seeds: tuple[int, ...]) -> Hashable:
+        return len(seeds) if read.runs else tuple(range(len(seeds))) if read.counts_seeds else seeds
+
     runs = (own for comparison in claim.comparisons for own in comparison.runs)
-    places = frozenset((*cell[:2], len(own.seeds) if read.runs else own.seeds) for own in runs for cell in own.cells)
+    places = frozenset((*cell[:2], known_ahead(own.seeds)) for own in runs for cell in own.cells)
     return places, len(claim.cells)
 
 

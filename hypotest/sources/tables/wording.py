@@ -12,7 +12,7 @@ from hypotest.registration.lock import Lock
 from hypotest.reporting.blocks import Block, facts, heading
 from hypotest.reporting.context import Context, Wording
 from hypotest.reporting.numbers import seed_list
-from hypotest.spec.tables import Column, Table
+from hypotest.spec.tables import Column, Excluded, Table
 from hypotest.spec.wording import Inline, code, counted, listing, plain
 from hypotest.trials.manifest import TableRecord
 
@@ -100,7 +100,10 @@ def sample_of(table: Table) -> str:
 
 def _seeds(seeds: tuple[int, ...], plan: Plan) -> str:
     is_count = not plan.analysis.paired and seeds == tuple(range(len(seeds)))
-    return f"{counted(len(seeds), 'run')} of each model and condition" if is_count else seed_list(seeds)
+    if is_count:
+        return f"{counted(len(seeds), 'run')} of each model and condition"
+    from_one = f", or 1 to {len(seeds):,}" if plan.table and plan.table.seeds_are_counted else ""
+    return seed_list(seeds) + from_one
 
 
 def _table(context: Context) -> tuple[Table, TableRecord]:
@@ -116,7 +119,7 @@ def mapping_rows(table: Table, record: TableRecord | None) -> Iterator[tuple[Inl
     if table.examples:
         yield "Examples", f"There must be {' or '.join(f'{count:,}' for count in table.examples)}."
     if table.where:
-        kept = "; ".join(f"{column}: {' or '.join(values)}" for column, values in table.where.items())
+        kept = "; ".join(f"{column}: {_filter_text(values)}" for column, values in table.where.items())
         left_out = f", which left out {counted(record.filtered, 'row')}" if record else ""
         yield "Rows kept", ["Those with ", code(kept), f"{left_out}."]
     if record and record.unplaced:
@@ -124,10 +127,21 @@ def mapping_rows(table: Table, record: TableRecord | None) -> Iterator[tuple[Inl
     for role in ("sheet", "rows", "model", "seed", "example", "cluster", "condition", "measure", "value"):
         if pattern := getattr(table, role):
             yield role.capitalize(), code(pattern)
-    if table.repeats != "error":
+    merged = f" That merged away {counted(record.merged, 'value')}." if record else ""
+    if table.best:
+        end = "lowest" if table.best.min else "highest"
+        yield (
+            "Best row",
+            [f"Of several rows for one trial, that with the {end} ", code(table.best.column), f" counts.{merged}"],
+        )
+    elif table.repeats != "error":
         order = "" if table.repeats == "mean" else f", by {table.order or 'the order of the file'}"
-        merged = f" That merged away {counted(record.merged, 'value')}." if record else ""
         yield "Repeats", f"Of several values for one trial, the {table.repeats} counts{order}.{merged}"
+
+
+def _filter_text(values: tuple[str, ...] | Excluded) -> str:
+    listed = values.not_ if isinstance(values, Excluded) else values
+    return ("not " if isinstance(values, Excluded) else "") + " or ".join(value or "empty" for value in listed)
 
 
 def measure_text(name: str, column: Column) -> Inline:
@@ -138,4 +152,5 @@ def measure_text(name: str, column: Column) -> Inline:
         code(column.column or name),
         [", with ", code(flow(column.values))] if column.values else "",
         f"{scale}{span}.",
+        "" if column.missing is None else f" A failed sample or run scores {plain(column.missing)}.",
     ]

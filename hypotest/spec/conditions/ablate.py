@@ -7,7 +7,7 @@ from typing import Literal, Self
 from hypotest.spec.conditions.kind import Step, Sweep
 from hypotest.spec.errors import InputError
 from hypotest.spec.kinds import Meaning
-from hypotest.spec.options import Arguments, option
+from hypotest.spec.options import Arguments, internal, option
 from hypotest.spec.wording import Inline, code, images_of, listing, named
 
 _ENDS = {"first": 0, "last": -1}
@@ -41,6 +41,8 @@ class Ablate(Step):
     sweep: Literal["each_layer", "each_head", "each_channel"] | None = option(
         "A family with a member for each layer, head or channel", None
     )
+    by_position: bool = internal(False)
+    """Whether a mean over texts keeps positions apart. Before format 3, all tokens shared one mean."""
 
     key = "ablate"
     changes = "activations"

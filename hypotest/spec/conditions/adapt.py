@@ -61,6 +61,10 @@ class Adapt(Adaptation):
     def is_random(self) -> bool:
         return self.adapt == "tent"
 
+    @property
+    def is_drawn_once(self) -> bool:
+        return self.is_random
+
     def sentence(self) -> str:
         statistics = f"Norm layers use the statistics of each batch of {self.batch:,} images."
         if not (self.lr and self.steps):

@@ -68,6 +68,11 @@ class Step(Kind):
         return True
 
     @property
+    def is_drawn_once(self) -> bool:
+        """Whether one random draw acts on the whole test set, so that only several seeds show how much it matters."""
+        return False
+
+    @property
     def is_idle(self) -> bool:
         """Whether its options let it do nothing, so that it is left out."""
         return False

@@ -87,6 +87,12 @@ class Swap(Step):
         return self.swap if isinstance(self.swap, Sample) else None
 
     @property
+    def is_drawn_once(self) -> bool:
+        """Pooled statistics of a whole class or split hardly depend on the order. A moving average does."""
+        is_subset = self.swap == "sham" or bool(self.sample and self.sample.images)
+        return is_subset or self.estimator == "ema"
+
+    @property
     def chosen_by_label(self) -> str | None:
         return "its statistics" if self.reads_label else None
 

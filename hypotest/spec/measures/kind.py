@@ -36,6 +36,8 @@ class Measure(Kind):
     """Whether each image has a score of its own, and the value is their mean."""
     is_random: ClassVar[bool] = True
     """Whether the seed can have a say in its value on a given network."""
+    is_drawn_once: ClassVar[bool] = False
+    """Whether one random draw acts on all the scores, so that only several seeds show how much it matters."""
     scores_split: ClassVar[bool] = True
     """Whether its value rests on every image of `split`."""
     scores_head: ClassVar[bool] = False
@@ -71,6 +73,11 @@ class Measure(Kind):
     @property
     def span(self) -> Span | None:
         """The least and the greatest value that it can take, if both are known."""
+        return None
+
+    @property
+    def fitted_on(self) -> str | None:
+        """The split on which it fits a classifier, if it fits one."""
         return None
 
     @property

@@ -32,6 +32,14 @@ class Probe(Measure):
         return self.split, self.fit
 
     @property
+    def is_drawn_once(self) -> bool:  # type: ignore[override]
+        return bool(self.per_class)
+
+    @property
+    def fitted_on(self) -> str:
+        return self.fit
+
+    @property
     def learns_from(self) -> Hashable:
         return self.fit, self.per_class, self.classifier
 

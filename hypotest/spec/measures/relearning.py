@@ -31,6 +31,7 @@ class Relearning(Measure):
     span = (0.0, 1.0)
     scores_head = True
     trains = True
+    is_drawn_once = True
     ignores_temperature = True
     better = 1
 

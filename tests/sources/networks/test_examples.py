@@ -26,7 +26,7 @@ def percent(outputs):
 def level(outputs):
     return float(outputs.amax(1).mean())
 """
-CONDITIONS = {"global": {}, "same": {"swap": "same_class"}, "sham": {"swap": "sham"}}
+CONDITIONS = {"global": {}, "same": {"swap": "same_class"}, "all": {"swap": {"from": "train"}}}
 DATA = {"path": "data.npz", "normalize": "none"}
 SAVED = {"net": {"architecture": "own.py:build", "checkpoint": "net.pt"}}
 SPLITS = {"low": {"of": "test", "classes": [0, 1, 2]}}
@@ -97,7 +97,7 @@ def test_overlapping_splits_of_unequal_blocks_have_the_cluster_robust_error(stud
 def test_every_measure_takes_in_its_examples_and_only_block_sums_are_attached(study):
     built_in = [name for name, measure in BUILT_IN.items() if not measure.trains]
     measures = {"top": {"measure": "own.py:top"}, "predictiveness": {"measure": "predictiveness", "batch": 32}}
-    result = study("same != sham", 400, measure=[*built_in[:-1], "top"], measures=measures, accept=["label_leak"])
+    result = study("same != all", 400, measure=[*built_in[:-1], "top"], measures=measures, accept=["label_leak"])
     errors = {c.label: c.uncertainty.examples for c in result.verdicts["h"].comparisons}
     assert len(errors) == len(built_in) and [label for label, error in errors.items() if not error] == []
     batches = study("global > 0.001", name="batches", measure="predictiveness", measures=measures)
@@ -143,7 +143,7 @@ def test_a_fixed_checkpoint_stands_beside_trained_seeds_without_pairing(study):
     assert found.against_zero.p == pytest.approx(stats.ttest_1samp(found.left.values, found.right.mean).pvalue)
 
 
-@pytest.mark.parametrize("predict", ["global > 99", "0.5 * global + 0.5 * sham > 99"])
+@pytest.mark.parametrize("predict", ["global > 99", "0.5 * global + 0.5 * all > 99"])
 def test_no_error_among_80_examples_does_not_show_99_percent_in_any_unit_or_mean(study, predict):
     result = study(predict, measure="percent", measures={"percent": {"measure": "own.py:percent"}}).verdicts["h"]
     assert (result.verdict, result.p_skew) == ("inconclusive", pytest.approx(0.99**80))

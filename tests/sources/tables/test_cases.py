@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import hypotest
-from tests.sources.tables.studies import imported, verdicts, write_files
+from tests.sources.tables.studies import imported, verdicts
+from tests.study.results import page_texts, text_of
 
 CASES = sorted((Path(__file__).parents[2] / "cases" / "tables").iterdir())
 
@@ -24,46 +25,61 @@ def test_a_case_gives_its_p(case):
     assert result.verdict != "invalid" and not found.measurements.warnings()
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_a_plan_that_is_drafted_from_its_files_alone_gives_the_same(case, tmp_path):
-    shutil.copytree(case, tmp_path / "results", ignore=shutil.ignore_patterns("plan.yaml"))
-    plan = hypotest.new(tmp_path / "plans" / "mine.yaml", results=tmp_path / "results")
-    text = plan.read_text()
-    assert "retrospective" in text
-    if "permutation" in (case / "plan.yaml").read_text():
-        plan.write_text(f"{text}analysis: {{test: permutation}}\n")
-    (drafted,), (written,) = (verdicts(imported(own)) for own in (plan, case / "plan.yaml"))
-    if drafted.comparisons[0].estimate * written.comparisons[0].estimate < 0:  # the draft takes the names in order
-        plan.write_text(plan.read_text().replace(" > ", " < "))
-        (drafted,) = verdicts(imported(plan))
-    assert drafted.p == pytest.approx(written.p)
-
-
-def test_a_folder_without_results_drafts_nothing(tmp_path):
-    (tmp_path / "config.json").write_text("{}")
-    with pytest.raises(hypotest.InputError, match="holds no table"):
-        hypotest.new(tmp_path / "mine.yaml", results=tmp_path)
-    assert not (tmp_path / "mine.yaml").exists()
-
-
-def runs(path, *models):
-    return {path.format(m, s): {"lr": 0.1, "rmse": 1 + i + s * s} for i, m in enumerate(models) for s in range(3)}
+def changed(case, folder, old="", new=""):
+    """Return a copy of a case from tests/cases/results, with one edit to its plan."""
+    plan = shutil.copytree(CASES[0].parents[1] / "results" / case, folder / case) / "plan.yaml"
+    assert old in plan.read_text()
+    plan.write_text(plan.read_text().replace(old, new))
+    return plan
 
 
 @pytest.mark.parametrize(
-    ("files", "terms"),
+    ("case", "old", "new", "verdict", "estimate", "p"),
     [
-        (runs("{}_{}.json", "base", "ours_aug"), {"base", "ours_aug"}),
-        (runs("{}_s{}.json", "lr0.1", "lr0.2"), {"lr0.1", "lr0.2"}),
-        (runs("rank_{}/seed_{}.json", 4, 8), {"model[4]", "model[8]"}),
+        ("absent_label", "", "", "supported", 0.0182, pytest.approx(1e-6, abs=5e-7)),
+        ("inspect_errored_epochs", "", "", "inconclusive", 0.013, pytest.approx(0.41, abs=0.005)),
+        ("item_names", "", "", None, None, pytest.approx(0.03141, abs=5e-6)),
+        ("item_names", "example: id", "example: key", None, None, pytest.approx(0.03141, abs=5e-6)),
+        ("trainer_best_model", "", "", "refuted", -0.0167, pytest.approx(1 - 9.2e-5, abs=5e-7)),
+        ("folds_in_columns", "", "", "inconclusive", None, pytest.approx(0.0576, abs=5e-5)),
+    ],
+)
+def test_results_as_tools_write_them(tmp_path, case, old, new, verdict, estimate, p):
+    (result,) = verdicts(imported(changed(case, tmp_path, old, new)))
+    assert result.p == p and verdict in (None, result.verdict)
+    assert estimate is None or result.comparisons[0].estimate == pytest.approx(estimate, abs=6e-4)
+
+
+@pytest.mark.parametrize(
+    ("case", "old", "new", "reason"),
+    [
+        ("inspect_errored_epochs", ", missing: 0", "", '"missing: 0"'),
+        ("absent_label", ", where: {metrics.1.n_ref: {not: 0}}", "", '"where" with "not"'),
+        ("folds_in_columns", "analysis: {folds: 10}", "", "dependent_seeds"),
+        ("log_likelihoods", "ppl: {measure: perplexity, log_likelihood: perplexity}", "perplexity: {}", "be negative"),
         (
-            {"r.csv": "method,seed,metric,value\n" + "".join(f"{m},{s},rmse,{s}\n" for m in "ab" for s in (0, 1))},
-            {"a", "b"},
+            "trainer_best_model",
+            'state.json"}\nseeds: 6\nmeasures: {accuracy: {column: best_metric',
+            'state.json", rows: log_history, repeats: last}\nseeds: 6\nmeasures: {accuracy: {column: eval_accuracy',
+            "not_the_best",
         ),
     ],
 )
-def test_a_draft_finds_the_models_and_seeds_in_names(tmp_path, files, terms):
-    write_files(tmp_path / "results", files)
-    design = imported(hypotest.new(tmp_path / "mine.yaml", results=tmp_path / "results")).design
-    assert {(cell.model, cell.measure) for cell in design.cells} == {(term, "rmse") for term in terms}
-    assert design.claims[0].budget > 1
+def test_a_plan_that_would_misread_them_gives_no_verdict(tmp_path, case, old, new, reason):
+    (result,) = verdicts(imported(changed(case, tmp_path, old, new)))
+    assert result.verdict == "invalid" and reason in " ".join(result.reasons)
+
+
+def test_the_first_page_counts_the_failures_of_each_side(tmp_path):
+    plan = changed("inspect_errored_epochs", tmp_path)
+    errors = [(plan.parent / "data" / f"{name}.json").read_text().count('"error"') for name in ("alder", "birch")]
+    result = hypotest.run(plan, tmp_path)
+    assert f"{errors[0]} of 160 for alder, {errors[1]} of 160 for birch" in page_texts(result.pdf)[0]
+    assert hypotest.verify(result.pdf).complete
+
+
+def test_an_excluding_filter_is_locked_and_withheld_like_any_other(tmp_path):
+    plan = changed("absent_label", tmp_path, "{not: 0}", "{not: [0, secret-site]}")
+    assert "not 0 or secret-site" in text_of(hypotest.run(plan, tmp_path).pdf)
+    anonymous = hypotest.report(plan, tmp_path, anonymous=True).pdf
+    assert "secret-site" not in text_of(anonymous) and hypotest.verify(anonymous).complete

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import hypotest
 from tests.study.results import claim, judged, rows_of, write_plan
@@ -19,9 +20,19 @@ def test_one_result_under_ten_seeds_is_one_observation(tmp_path):
     assert result.verdict == "invalid" and "10 seeds are copies of one result" in result.reasons[0]
 
 
-def test_accepted_copies_are_judged_by_their_signs(tmp_path):
+def test_accepted_copies_count_once(tmp_path):
     result = verdict(tmp_path, {"new": [0.6] * 10, "old": [0.3] * 10}, accept="identical_seeds")
-    assert (result.verdict, result.p, result.accepted) == ("supported", 2**-10, ("identical_seeds",))
+    assert (result.verdict, result.p, result.accepted) == ("inconclusive", 0.5, ("identical_seeds",))
+
+
+@pytest.mark.parametrize("paired", [True, False])
+def test_accepting_some_copies_gives_the_test_of_the_distinct_runs(tmp_path, paired):
+    entries = {"accept": "identical_seeds", "analysis": {"paired": paired}}
+    result = verdict(tmp_path, {"new": NEW * 3, "old": OLD * 3}, **entries)
+    expected = stats.ttest_rel(NEW, OLD, alternative="greater")
+    expected = expected if paired else stats.ttest_ind(NEW, OLD, equal_var=False, alternative="greater")
+    assert result.p == pytest.approx(expected.pvalue) and result.comparisons[0].n == 5
+    assert "count once" in " ".join(result.warnings)
 
 
 def test_a_few_results_repeated_void_a_verdict_that_they_alone_would_not_give(tmp_path):

@@ -67,7 +67,7 @@ def test_a_validation_score_chooses_among_steps_and_settings_but_not_among_data_
         return read(
             tmp_path,
             {"r.csv": text},
-            {"path": "r.csv", "repeats": "last", "order": "val_acc"},
+            {"path": "r.csv", "best": {"max": "val_acc"}},
             measures={"accuracy": {}},
         )
 
@@ -126,7 +126,7 @@ def test_a_reader_is_told_what_the_best_row_was_chosen_from(tmp_path):
     logs = files("epoch;kind;val_acc;accuracy\n0;adam;0,5;0\n1;sgd;0,7;{}\n") | {
         "b/1.csv": "val_acc,accuracy\n0.1,0.88"
     }
-    table = {"path": PATTERN, "repeats": "last", "order": "val_acc"}
+    table = {"path": PATTERN, "best": {"max": "val_acc"}}
     found = read(tmp_path, logs, table, "accuracy(a) > val_acc(b)")
     (result,) = verdicts(found)
     told = " ".join((*result.reasons, *found.measurements.warnings()))

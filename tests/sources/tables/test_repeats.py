@@ -70,11 +70,11 @@ def test_merging_does_not_hide_a_nan(study, repeats):
     assert result.verdict == "invalid"
 
 
-@pytest.mark.parametrize("repeats", ["error", "last", "mean"])
-def test_an_empty_cell_is_no_repeat_but_is_disclosed(study, repeats):
+@pytest.mark.parametrize("repeats", ["error", "first"])
+def test_an_empty_cell_is_no_repeat_where_another_row_counts(study, repeats):
     content, table = "seed,a\n0,5\n1,7\n0,\n", f"repeats: {repeats}"
     assert study.values(content, CLAIM, table=table) == [5, 7]
-    assert "Rows without a value were passed over for 1 trial" in study.warnings(content, CLAIM, table=table)
+    assert (repeats == "first") != ("passed over for 1 trial" in study.warnings(content, CLAIM, table=table))
 
 
 def log(epochs):
@@ -137,3 +137,38 @@ def test_a_log_may_have_a_schedule_and_steps_of_its_own(study, column, cells, is
     ]
     content = "\n".join([f"seed,condition,epoch,global_step,{column},value", *rows])
     assert (study.flaws(content, table="repeats: last, order: epoch") == "") is is_sound
+
+
+EPOCHS = "seed,epoch,val_loss,kappa,a\n" + "".join(
+    f"{seed},{epoch},{loss},{1 - loss},{seed + epoch}\n"
+    for seed in (0, 1)
+    for epoch, loss in ((1, 0.5), (2, 0.2), (3, 0.9))
+)
+
+
+@pytest.mark.parametrize("best", ["{min: val_loss}", "{max: kappa}"])
+def test_best_takes_the_row_with_the_best_score(study, best):
+    assert study.values(EPOCHS, CLAIM, table=f"best: {best}") == [2, 3]
+    assert study.flaws(EPOCHS, CLAIM, table=f"best: {best}") == ""
+
+
+@pytest.mark.parametrize(
+    ("table", "problem"),
+    [
+        ("repeats: last, order: val_loss", "is a score"),
+        ("best: val_loss", "whether lower or higher"),
+        ("best: {min: val_loss, max: kappa}", 'either "min" or "max"'),
+        ("best: {min: val_loss}, repeats: last", "both say"),
+        ("blocks: 5", "unknown key"),
+    ],
+)
+def test_a_choice_of_rows_that_is_unclear_is_refused(study, table, problem):
+    assert problem in study.refusal(EPOCHS, CLAIM, table=table)
+
+
+def test_a_score_of_an_unknown_name_is_no_order_either(study):
+    assert "rises and falls" in study.flaws(EPOCHS, CLAIM, table="repeats: last, order: kappa")
+
+
+def test_the_highest_loss_is_not_the_best(study):
+    assert "not_the_best" in study.flaws(EPOCHS, CLAIM, table="best: {max: val_loss}")

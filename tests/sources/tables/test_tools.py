@@ -31,14 +31,10 @@ def lightning():
 
 
 def trainer():
-    def state(value):
-        history = [
-            {"epoch": n, "eval_accuracy": value - (2 - n) / 10, "eval_loss": 1 / n, "step": 50 * n} for n in (1, 2)
-        ]
-        history += [{"epoch": 2.0, "step": 100, "train_loss": 0.4, "train_runtime": 9.1}]
-        return json.dumps({"best_metric": None, "epoch": 2.0, "global_step": 100, "log_history": history}, indent=2)
+    def results(value):
+        return json.dumps({"test_accuracy": value, "test_loss": 0.4, "test_runtime": 9.1}, indent=4)
 
-    return {f"out/{m}/seed{s}/trainer_state.json": state(v) for (m, s), v in RUNS.items()}, RUNS
+    return {f"out/{m}/seed{s}/test_results.json": results(v) for (m, s), v in RUNS.items()}, RUNS
 
 
 def domainbed():
@@ -84,12 +80,17 @@ def inspect():
         with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_ZSTANDARD) as archive:
             archive.writestr("_journal/start.json", json.dumps({"eval": {"model": model}}))
             for (i, score), epoch in ((item, epoch) for item in enumerate(scores) for epoch in (1, 2)):
-                sample = {"id": i + 1, "epoch": epoch, "scores": {"match": {"value": "IC"[score]}}}
+                sample = {"id": f"Quiz/{i}", "epoch": epoch, "scores": {"match": {"value": "IC"[score]}}}
                 sample |= {"attachments": {f"{model}{i}{epoch}{n}": "text" for n in range(20)}}
-                archive.writestr(f"samples/{i + 1}_epoch_{epoch}.json", json.dumps(sample))
+                archive.writestr(f"samples/Quiz/{i}_epoch_{epoch}.json", json.dumps(sample))
             archive.writestr("summaries.json", "[]")
             archive.writestr("header.json", json.dumps({"status": "success", "eval": {"model": model, "task": "arc"}}))
         files[f"logs/2026-01-31T09-30-00-00-00_task_{model}.eval"] = content.getvalue()
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        sample = {"id": "Quiz/0", "epoch": 1, "scores": {"match": {"value": "I"}}}
+        archive.writestr("samples/Quiz/0_epoch_1.json", json.dumps(sample))
+        archive.writestr("header.json", json.dumps({"status": "cancelled", "eval": {"model": "a", "task": "arc"}}))
+    files["logs/2026-01-30T09-30-00-00-00_task_a.eval"] = content.getvalue()
     return files, MEANS
 
 

@@ -62,6 +62,8 @@ class Cache:
         Each of its Python files is run at once, so that a later edit changes nothing in this process.
         """
         with ExitStack() as stack:
+            if self.device.type == "cuda":  # A file may put tensors on "cuda" as soon as it is imported.
+                stack.enter_context(torch.cuda.device(self.device))
             if functions := list(functions_with_options(plan)):
                 stack.enter_context(self._imports.in_force())
                 stack.enter_context(self.observer.watching())

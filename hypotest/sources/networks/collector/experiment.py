@@ -26,7 +26,7 @@ from hypotest.sources.networks.collector.versions import library_versions
 from hypotest.sources.source import RunCounts
 from hypotest.sources.versions import merged_versions, package_versions, stored_versions
 from hypotest.spec.errors import RunError
-from hypotest.spec.execution import Execution
+from hypotest.spec.execution import Execution, usable_cores
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.progress import Listener, Meter
 from hypotest.spec.wording import counted, listing, named
@@ -141,7 +141,7 @@ class Experiment:
 
     def _run_in_workers(self, version: str, meter: Meter, execution: Execution) -> None:
         assert execution.workers
-        threads = execution.threads or max(1, torch.get_num_threads() // execution.workers)
+        threads = execution.threads or max(1, min(torch.get_num_threads(), usable_cores()) // execution.workers)
         assignment = self._assignment(version, execution.device, threads)
         for _ in range(2):  # the second time for a file that was damaged in the meantime
             if tasks := self._unfinished():
@@ -242,6 +242,7 @@ class Experiment:
             models=models,
             flaws=(*self.inputs.flaws, *handover.copies(design, self.inputs), *self._idle_functions()),
             gaps=tuple(handover.gaps(design, self._commands, self.inputs)),
+            clustered=tuple(cell for cell in design.cells if design.takes_examples and self.inputs.has_copies(cell)),
             device=self._devices(),
             versions=self._versions(),
         )

@@ -81,8 +81,9 @@ class Inputs:
         return build_network(options, self.dataset(model), seed, weights, source, self.cache.code)
 
     def revision(self, model: str) -> str:
-        architecture = self.design.plan.models[model].architecture
-        return Repository(architecture, self.cache.locate).revision if architecture.startswith(HUB) else ""
+        options = self.design.plan.models[model]
+        is_from_hub = options.architecture.startswith(HUB)
+        return Repository(options.architecture, self.cache.locate, options.options).revision if is_from_hub else ""
 
     def check_start(self, model: str) -> None:
         if expected := self.starts.get(model):

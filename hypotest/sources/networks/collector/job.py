@@ -34,6 +34,7 @@ from hypotest.spec.conditions.statistics import Estimate
 from hypotest.spec.errors import RunError, blame
 from hypotest.spec.measures.kind import Costs
 from hypotest.spec.progress import Gauge
+from hypotest.spec.splits import steps_of
 from hypotest.spec.wording import family_of
 
 
@@ -195,7 +196,10 @@ class Job:
         return recipe_key(kind, self.weights.recipe, self.weights.digest, *options, *sources)
 
     def _scores_key(self, cell: Cell) -> str | None:
-        return self._key("scores", self._catalog.steps(cell), *self._catalog.procedure(cell))
+        # A measure that is no mean stores its block sums, and copies among the examples share their blocks.
+        measure, splits = self._catalog.measure(cell), self._data.splits
+        has_copies = not measure.is_mean and any(splits[steps_of(split)[0]].has_copies for split in measure.splits)
+        return self._key("scores", self._catalog.steps(cell), *self._catalog.procedure(cell), *["copies"] * has_copies)
 
     def _table_key(self, estimate: Estimate, earlier: tuple[Step, ...]) -> str | None:
         if estimate.sample:

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from hypotest.lab.device import repeatable
+from hypotest.lab.device import choose_device, repeatable
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Reach
 from hypotest.plan.pilots import with_seeds
@@ -25,15 +25,16 @@ from hypotest.sources.networks.collector.experiment import Experiment
 from hypotest.sources.networks.collector.handover import commands_of
 from hypotest.sources.networks.collector.job import commands_behind
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
-from hypotest.sources.networks.collector.preflight.rehearsal import rehearse
+from hypotest.sources.networks.collector.preflight.rehearsal import functions_that_draw_once, rehearse
 from hypotest.sources.networks.collector.replay import NetworkReplay
 from hypotest.sources.networks.files import absent_files, data_of, is_there
-from hypotest.sources.networks.flaws import network_flaws, one_network
+from hypotest.sources.networks.flaws import network_flaws, one_network, single_draws
 from hypotest.sources.networks.status import network_design, seen_in, storage_design, unexplained
 from hypotest.sources.replay import Replay
 from hypotest.sources.running import PreparedRuns
 from hypotest.sources.source import RunCounts, Trial, Work
 from hypotest.spec.errors import InputError
+from hypotest.spec.execution import Execution
 from hypotest.spec.wording import listing
 from hypotest.trials.measurements import Measurements
 
@@ -43,7 +44,7 @@ if TYPE_CHECKING:
 
 def prepare(space: Workspace, pilot_seeds: Sequence[int], keep: bool = False) -> "PreparedNetworks":
     execution = space.execution
-    device = execution.device if execution and not execution.slurm else "cpu"  # a login node has no GPU
+    device = _device_of_parent(execution, keep)
     plan, folder = with_seeds(space.plan, pilot_seeds) if pilot_seeds else space.plan, space.path.parent
     tracker = InputTracker(space, plan, is_pilot=bool(pilot_seeds), keep=keep)
     observer = FunctionObserver(tracker.runs, plan, tracker.files)
@@ -60,7 +61,12 @@ def prepare(space: Workspace, pilot_seeds: Sequence[int], keep: bool = False) ->
             [] if space.will_run else list(dict.fromkeys([*absent_files(design, folder), *filter(None, downloads)]))
         )
         inputs = None if missing else CheckedInputs(design, cache)
-        flaws = (*inputs.flaws, *rehearse(inputs)) if inputs else ()
+        flaws = [*inputs.flaws, *rehearse(inputs)] if inputs else []
+        draws = list(functions_that_draw_once(inputs)) if inputs else []
+    if inputs:
+        inputs.flaws |= dict.fromkeys(draws)
+    if not pilot_seeds:  # A pilot of one seed may run, to show levels and times. Its verdicts are then invalid.
+        flaws += [*draws, *single_draws(design)]
     tried = {path: observer.observed(path).record for path in tracker.files}
     version = dataclasses.replace(
         tracker.complete(version, tried, is_whole=bool(inputs)),
@@ -88,6 +94,15 @@ def prepare(space: Workspace, pilot_seeds: Sequence[int], keep: bool = False) ->
         tracker=tracker,
         commands=Commands(space, version, tracker),
     )
+
+
+def _device_of_parent(execution: Execution | None, keep: bool) -> str:
+    """Return the device of this process. It must not hold a GPU that workers need, and a login node has none."""
+    if execution is None or execution.slurm:
+        return "cpu"
+    choose_device(execution.device)  # This refuses a device that does not exist, before anything is locked.
+    has_workers = (execution.workers or 1) > 1 and not keep  # Replays are made in this process.
+    return "cpu" if has_workers else execution.device
 
 
 @dataclass(frozen=True, kw_only=True)

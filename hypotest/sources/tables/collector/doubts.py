@@ -11,9 +11,10 @@ from hypotest.plan.schema import Plan
 from hypotest.sources.tables.collector.layout import Layout
 from hypotest.sources.tables.collector.spelling import name_key
 from hypotest.sources.tables.formats import numerals
-from hypotest.sources.tables.formats.sheets import LINE, LINES_A_FILE, Sheet, folded
+from hypotest.sources.tables.formats.sheets import GROUPS, LINE, LINES_A_FILE, Sheet, folded
 from hypotest.spec.errors import suggest
 from hypotest.spec.flaws import Flaw
+from hypotest.spec.tables import Table, has_word
 from hypotest.spec.wording import counted, listing
 from hypotest.trials.measurements import CELL, cells_in
 
@@ -62,6 +63,50 @@ def filtered_seeds(layout: Layout, design: Design) -> Iterator[str]:
     ]
     if lost:
         yield f'The plan lists no seeds, and "where" left out every row of these: {listing(lost, 5)}.'
+
+
+def dependent_seeds(table: Table, plan: Plan, cells: pl.DataFrame) -> Iterator[Flaw]:
+    """Flag seeds that, by their name in the table, number the folds or the checkpoints of one experiment."""
+    patterns = (table.path, table.sheet or "", *(column.column or "" for column in plan.columns.values()))
+    before_seed = re.compile(rf"([^\W\d_]+)[_= -]?\{{{re.escape(table.seed or 'seed')}\}}")
+    labels = [table.seed or "", *(label for text in patterns for label in before_seed.findall(text))]
+    for label in labels if cells["seed"].n_unique() > 1 else ():
+        if has_word(label, r"k?fold|cv|split") and not (plan.analysis.folds or plan.has_examples):
+            problem = (
+                f'The seeds come from "{label}". Folds share their training data, so they are not independent runs.'
+            )
+            remedy = 'Add "analysis: {folds: K}", with the number of folds in one round of cross-validation.'
+        elif has_word(label, r"checkpoint|ckpt|epoch|step"):
+            problem = f'The seeds come from "{label}". The checkpoints of one run are not independent runs.'
+            remedy = 'Take the seeds from separate runs, and choose one row of each with "where", "repeats" or "best".'
+        else:
+            continue
+        yield Flaw(problem, remedy, "dependent_seeds", cells_in(cells), where=("table",))
+
+
+def groups_beside_tasks(sheet: Sheet, cells: pl.DataFrame) -> Iterator[Flaw]:
+    """Flag an example that is the mean of other examples, as the file's own list of groups says."""
+    members = {
+        header.removeprefix(GROUPS): {name for text in sheet.cells[str(i)].unique() for name in text[1:-1].split(", ")}
+        for i, header in enumerate(sheet.header)
+        if header.startswith(GROUPS)
+    }
+    examples = set(cells["example"].unique()) if members else set()
+    groups = [
+        group
+        for group in sorted(members.keys() & examples)
+        # A long list is read as "[...]". The tasks of such a group carry its name, or that of its own parent.
+        if members[group] & examples - {group}
+        or ("..." in members[group] and any(name.startswith(group.partition("_")[0]) for name in examples - {group}))
+    ]
+    if groups:
+        yield Flaw(
+            f"The examples include {listing(groups, 6)}, which are groups of tasks that count as examples too.",
+            f"Leave the groups out: where: {{example: {{not: [{', '.join(groups)}]}}}}.",
+            "repeated_examples",
+            cells_in(cells),
+            where=("table",),
+        )
 
 
 def empty_files(sheet: Sheet) -> Iterator[str]:

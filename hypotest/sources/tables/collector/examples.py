@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
+from hypotest.sources.tables.collector.duplicates import Copies
 from hypotest.sources.tables.formats import numerals
 from hypotest.sources.tables.formats.sheets import LINE, Sheet
 from hypotest.spec.blocks import BLOCKS, blocks_of
@@ -37,6 +38,8 @@ class Scored:
     """Of each trial's examples and their scores."""
     units: dict[Cell, int] = field(default_factory=dict)
     """The number of each cell's clusters, or else of its examples."""
+    clustered: list[Cell] = field(default_factory=list)
+    """The cells in which examples with the same text form a cluster."""
     gaps: list[tuple[str, str, str, int, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -91,13 +94,15 @@ def over_examples(
     design: Design,
     sizes: Mapping[str, Collection[int]],
     in_blocks: Collection[Cell],
+    copies: Copies,
 ) -> Scored:
     """`scores` has a value for each trial and example. `listed` has the examples of each cell, also the empty ones.
 
     `sizes` are the numbers of examples that each model may have. Where there are any, they tell what is missing.
     """
     names = listed.select("example", "cluster").unique("example").sort("example").with_row_index("code")
-    unit = pl.when(pl.col("cluster") == "").then("example").otherwise("cluster")
+    original = pl.col("example").replace(copies.originals)
+    unit = pl.when(pl.col("cluster") == "").then(original).otherwise("cluster")
     unit_of = names.select(unit.rank("dense")).to_series().to_numpy().astype(np.int64)
     scores = scores.join(names.select("example", "code"), on="example").select(*CELL, "seed", "code", "value")
     rows = {Cell(*key): own for key, own in scores.partition_by(CELL, as_dict=True).items()}
@@ -109,16 +114,21 @@ def over_examples(
     together = list(filter(None, ([cell for cell in cells if cell in held] for cells in _taken_together(design))))
     needed, dealt = _unions(held, _sharing(together, held)), _unions(held, together)
 
-    found, deals = Scored(), dict[int, tuple[Codes, Codes]]()
+    found, deals, most_blocks = Scored(), dict[int, tuple[Codes, Codes]](), design.catalog.most_blocks
     for cell in sorted(rows):
         codes, seeds = needed[cell], np.unique(rows[cell]["seed"].to_numpy())
         units, members = np.unique(unit_of[codes], return_inverse=True)
         found.units[cell] = len(units)
+        if copies.originals and len(units) < len(codes):
+            found.clustered.append(cell)
         if problem := _miscount(len(codes), len(units), sizes[cell.model]):
             found.gaps += [(*cell, seed, f"It is scored on {problem}.") for seed in seeds.tolist()]
             continue
         if id(dealt[cell]) not in deals:
-            deals[id(dealt[cell])] = (all_units := _distinct(unit_of[dealt[cell]])), blocks_of(len(all_units))
+            deals[id(dealt[cell])] = (
+                (all_units := _distinct(unit_of[dealt[cell]])),
+                blocks_of(len(all_units), most_blocks),
+            )
         all_units, blocks = deals[id(dealt[cell])]
         used, places = np.unique(blocks[np.searchsorted(all_units, unit_of[codes])], return_inverse=True)
         start = hashlib.sha256(names[codes].select("example", "cluster").write_csv().encode())
@@ -140,6 +150,7 @@ def over_examples(
             if cell in design.by_example and seed == design.seeds_of(cell)[0]:
                 counts = np.bincount(members)
                 found.examples.append(_frame(EXAMPLES, trial, np.bincount(members, values) / counts, units, counts))
+    found.notes += [copies.note] if found.clustered else []
     found.notes += itertools.islice(_unpaired(design, needed), _MOST_TOLD)
     return found
 

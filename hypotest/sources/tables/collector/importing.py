@@ -15,7 +15,7 @@ from hypotest.plan.predictions.resolution import resolve
 from hypotest.plan.schema import Plan
 from hypotest.registration.inventory import Inventory, Runs, marks_of
 from hypotest.sources.tables.catalog import TableCatalog
-from hypotest.sources.tables.collector import doubts, examples, units, unpaired
+from hypotest.sources.tables.collector import doubts, duplicates, examples, units, unpaired
 from hypotest.sources.tables.collector.inventories import inventory_of, used
 from hypotest.sources.tables.collector.layout import misspelled_columns, wanted_by
 from hypotest.sources.tables.collector.placing import Placed, place
@@ -84,20 +84,23 @@ def measured(
         examples.require_names(own.sheet, own.table, cells)
         asked.append(own._replace(cells=cells))
         counts = own.table.examples or [
-            len(kept) for name, kept in own.table.where.items() if name == (own.table.example or "example")
+            len(kept) for name, kept in own.table.kept.items() if name == (own.table.example or "example")
         ]
         sizes |= dict.fromkeys(cells["model"].unique(), tuple(counts))
         warnings += [*told, *doubts.empty_files(part.sheet), *doubts.unlisted_seeds(others, plan)]
         warnings += doubts.filtered_seeds(part.layout, design)
         flaws += doubts.look_alikes(part.sheet, part.rows, design, bool(part.layout.seeds))
         flaws += doubts.short_rows(part.sheet, cells)
+        flaws += doubts.groups_beside_tasks(part.sheet, cells)
+        flaws += doubts.dependent_seeds(own.table, plan, cells)
         if not part.layout.seeds:
             flaws += unpaired.not_runs(part.sheet, cells, own.spare)
             is_choosing |= bool(len(others))
-    scores, merged, told, misread = scores_of(asked, plan)
+    scores, merged, told, misread, failed = scores_of(asked, plan)
     is_whole = pl.col("example") == ""
     listed = pl.concat(own.cells.filter(~is_whole).select(*CELL, "example", "cluster") for own in asked)
-    scored = examples.over_examples(scores.filter(~is_whole), listed, design, sizes, in_blocks)
+    copies = duplicates.repeated_items(asked, plan)
+    scored = examples.over_examples(scores.filter(~is_whole), listed, design, sizes, in_blocks, copies)
     trials = scores.filter(is_whole).select(TRIALS.names()).cast(TRIALS)
     trials = trials.vstack(pl.DataFrame(scored.trials, TRIALS, orient="row")).sort(TRIAL)
     if not all(part.layout.seeds for part in parts):
@@ -111,7 +114,12 @@ def measured(
         warnings=(*scored.notes, *told, *warnings),
     )
     manifest = Manifest(
-        run="", expected=design.expected, table=record, flaws=(*misread, *flaws), gaps=tuple(scored.gaps)
+        run="",
+        expected=design.expected,
+        table=record,
+        flaws=(*misread, *flaws),
+        gaps=(*failed, *scored.gaps),
+        clustered=tuple(scored.clustered),
     )
     singles, blocks = (pl.concat(own) if own else None for own in (scored.examples, scored.blocks))
     measurements = Measurements(trials, singles, manifest, blocks=blocks).signed()

@@ -1,12 +1,15 @@
 """The names that a table holds, and the part of them that a lock records."""
 
+from collections.abc import Mapping, Sequence
+
 import polars as pl
 
 from hypotest.plan.catalog import NO_CONDITION
 from hypotest.plan.design import Design
 from hypotest.plan.lookup import select
 from hypotest.plan.names import natural
-from hypotest.plan.predictions.mentions import entries_of, mentions
+from hypotest.plan.predictions.mentions import entries_of, mentions, writes
+from hypotest.plan.schema import Plan
 from hypotest.registration.inventory import Inventory, Runs
 from hypotest.sources.tables.catalog import declared_seeds
 from hypotest.sources.tables.collector import unpaired
@@ -33,12 +36,30 @@ def inventory_of(placed: Placed, seen: Runs) -> Inventory:
 
     anywhere = tuple(sorted(rows["seed"].unique()))
     by_model = {model: conditions(model) for model in models}
+    first = 1 if _counts_from_one(plan, seeds) else 0
+    declared = {model: tuple(first + seed for seed in declared_seeds(plan, model) or ()) for model in models}
     return Inventory(
-        seeds={model: declared_seeds(plan, model) or tuple(seeds.get(model, anywhere)) for model in models},
+        seeds={model: declared[model] or tuple(seeds.get(model, anywhere)) for model in models},
         conditions=by_model,
         runs={} if plan.analysis.paired else unpaired.runs_of(layout, rows, by_model, plan, seen),
         spans=dict.fromkeys(placed.sources),
     )
+
+
+def _counts_from_one(plan: Plan, seeds: Mapping[str, Sequence[int]]) -> bool:
+    """Return whether the table numbers the runs of `seeds: N` from 1 to N.
+
+    It must have neither seed 0 nor any beyond N, or the author could choose which runs to leave out.
+    """
+    if not (plan.table and plan.table.seeds_are_counted and plan.analysis.paired):
+        return False
+    is_named = writes(plan)
+    models = [model for model in seeds if is_named(family_of(model))] or list(seeds)
+    counts = {model: len(declared) for model in models if (declared := declared_seeds(plan, model))}
+    if not all(min(seeds[model]) >= 1 and max(seeds[model]) <= count for model, count in counts.items()):
+        return False
+    is_growing = bool(counts and plan.analysis.looks)
+    return is_growing or any(max(seeds[model]) == count for model, count in counts.items())
 
 
 def used(whole: Inventory, design: Design) -> Inventory:

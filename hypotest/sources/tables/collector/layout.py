@@ -50,7 +50,7 @@ def wanted_by(plan: Plan, named: Mentions) -> Wanted:
     """A long table has conditions and measures in its rows, so those are only possible in the header."""
     table = plan.table
     assert table
-    patterns = [getattr(table, role) or role for role in ROLES] + [table.example, table.cluster, table.order]
+    patterns = [getattr(table, role) or role for role in ROLES] + [table.example, table.cluster, table.ranking_column]
     fields = [name for pattern in filter(None, patterns) for name in _FIELD.findall(pattern) or [pattern]]
     return Wanted(
         {*fields, *table.where, *(column.column for column in plan.columns.values() if column.column)},
@@ -76,10 +76,16 @@ def lay_out(sheet: Sheet, plan: Plan, named: Mentions) -> Layout:
     if "measure" not in roles and not (table.value or sheet.levels) and _has_measures_across(sheet, plan, named):
         roles.pop("value", None)
         used.discard(sheet.find("value") or "")
-    with blame("order"):
-        is_measured = header_key(table.order or "") in map(header_key, measure_names(plan, named))
-        order = pl.col(_column(sheet, table.order, set() if is_measured else used)) if table.order else pl.lit("")
-    cells = _chosen(sheet, table, used, in_headers)
+    with blame("best" if table.best else "order"):
+        ranking = table.ranking_column
+        choosing = {_column(sheet, ranking, set())} if ranking else set()
+        order = pl.col(*choosing) if ranking else pl.lit("")
+    cells = _chosen(sheet, table, choosing, in_headers)
+    # A column that chooses among the rows may hold a measure's values too.
+    value_names = Wanted({*measure_names(plan, named), *named.bare, *named.conditions})
+    used |= {
+        column for column in choosing if column in sheet.levels or not value_names.may_name(sheet.header[int(column)])
+    }
     _check_levels(sheet, used)
     filtered_runs = _runs_left_out(sheet, cells, roles)
     free = {str(i): name for i, name in enumerate(sheet.header) if str(i) not in used and not is_index(name)}
@@ -125,7 +131,7 @@ def _place_of_seeds(
         raise _no_column(sheet, '"seed"', "Trials pair by seed. Say which column holds it", "seed")
     if plan.analysis.paired or (numbered[1:] and not in_headers):
         return "headers"
-    if plan.table.repeats != "error" or plan.has_examples:
+    if plan.table.repeats != "error" or plan.table.best or plan.has_examples:
         advice = "Say which column names the run that a row belongs to"
         raise _no_column(sheet, '"seed"', advice, "seed")
     return None

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 import polars as pl
 
 from hypotest.plan.patterns import Match
-from hypotest.sources.tables.collector.repeats import SCORE, is_about_the_run, is_progress, place_of, selects, words_of
+from hypotest.sources.tables.collector.repeats import SCORE, is_about_the_run, place_of
 from hypotest.sources.tables.formats import numerals
-from hypotest.sources.tables.formats.sheets import ARBITRARY, LINE, LINES_A_FILE, SUBJECT, Sheet
+from hypotest.sources.tables.formats.sheets import ARBITRARY, BEST_CHECKPOINT, LINE, LINES_A_FILE, SUBJECT, Sheet
 from hypotest.spec.flaws import Flaw
-from hypotest.spec.tables import Table
+from hypotest.spec.tables import HIGHER_IS_BETTER, LOWER_IS_BETTER, Best, Table, has_word, is_progress, words_of
 from hypotest.spec.wording import listing
 from hypotest.trials.measurements import CELL, cells_in, trial_name
 
@@ -28,11 +28,16 @@ def flaws(
     if len(kept) == len(rows):
         return
     yield from _from_other_files(sheet, rows)
-    if selects(table):
-        yield from _unfair_selection(rows, str(table.order))
+    if table.best:
+        yield from _unfair_selection(rows, table.best.column)
+        yield from _worst_for_best(rows, table.best)
         for column in (column for column, header in spare.items() if SUBJECT.search(words_of(header))):
             yield from _mixed(sheet, _with_cells(sheet, rows, column), spare[column], table.repeats)
         return
+    if table.order and table.order_is_checked:
+        yield from _ordered_by_a_score(rows, table.order)
+    if table.repeats == "last" and (checkpoints := sheet.find(BEST_CHECKPOINT)) and (steps := sheet.find("step")):
+        yield from _not_the_kept_checkpoint(sheet, rows, kept, checkpoints, steps)
     ordering = {str(sheet.find(table.order)): table.order} if table.order and is_progress(table.order) else {}
     columns = {**ordering, **spare}
     progress = [column for column, header in columns.items() if is_progress(header)]
@@ -59,9 +64,9 @@ def flaws(
 
 def selection_notes(sheet: Sheet, rows: pl.DataFrame, spare: Mapping[str, str], table: Table) -> Iterator[str]:
     """What a reader should know where each trial is the best of several rows."""
-    if not selects(table) or ((sizes := rows.group_by(SCORE).len()["len"]) == 1).all():
+    if not table.best or ((sizes := rows.group_by(SCORE).len()["len"]) == 1).all():
         return
-    told = f'Each trial is the best of its rows by "{table.order}"'
+    told = f'Each trial is the best of its rows by "{table.best.column}"'
     worded = (column for column in spare if not sheet.cells[column].str.contains(numerals.PLAIN).any())
     varied = (
         (column, _with_cells(sheet, rows, column).filter(pl.col("cell").n_unique().over(SCORE) > 1))
@@ -82,7 +87,7 @@ def _unfair_selection(rows: pl.DataFrame, order: str) -> Iterator[Flaw]:
                 'Finish that run, or pick as many rows of each with "where".',
                 "unequal_progress",
                 cells_in(own),
-                where=("table", "repeats"),
+                where=("table", "best"),
             )
         if (own["order"].cast(pl.Float64, strict=False) == own["number"]).all():
             yield Flaw(
@@ -91,8 +96,62 @@ def _unfair_selection(rows: pl.DataFrame, order: str) -> Iterator[Flaw]:
                 "mixed_repeats",
                 cells_in(own),
                 flatters=True,
-                where=("table", "order"),
+                where=("table", "best"),
             )
+
+
+def _worst_for_best(rows: pl.DataFrame, best: Best) -> Iterator[Flaw]:
+    """Flag the highest loss or the lowest accuracy. A negated loss, as scikit-learn writes it, is best when highest."""
+    is_loss, is_gain = has_word(best.column, LOWER_IS_BETTER), has_word(best.column, HIGHER_IS_BETTER)
+    is_negated = has_word(best.column, "neg|negative") or (rows["order"].cast(pl.Float64, strict=False) < 0).any()
+    if is_loss != is_gain and is_loss == bool(best.max) and not is_negated:
+        end, other = ("highest", "min") if best.max else ("lowest", "max")
+        yield Flaw(
+            f'Each trial is the row with the {end} "{best.column}", which is the worst of its run.',
+            f"Write best: {{{other}: {best.column}}}.",
+            "not_the_best",
+            cells_in(rows),
+            where=("table", "best"),
+        )
+
+
+def _ordered_by_a_score(rows: pl.DataFrame, order: str) -> Iterator[Flaw]:
+    """Flag an `order` of fractional numbers that rise and fall within a run, as no step or time does."""
+    number = pl.col("order").cast(pl.Float64, strict=False)
+    change = number.sort_by(LINE).diff()
+    runs = rows.group_by(SCORE).agg(
+        is_fractional=(number % 1 > 0).any(), wavers=(change > 0).any() & (change < 0).any()
+    )
+    is_step_or_time = is_progress(order) or _TIME.search(order) or has_word(order, "time|runtime|seconds|elapsed")
+    if not is_step_or_time and (runs["is_fractional"] & runs["wavers"]).any():
+        yield Flaw(
+            f'"order" is for steps and times, but "{order}" rises and falls within a run, as a score does.',
+            f'Replace "repeats" and "order" by best: {{min: {order}}} or best: {{max: {order}}}.',
+            cells=cells_in(rows),
+            where=("table", "order"),
+        )
+
+
+def _not_the_kept_checkpoint(
+    sheet: Sheet, rows: pl.DataFrame, kept: pl.DataFrame, checkpoints: str, steps: str
+) -> Iterator[Flaw]:
+    """Flag a last evaluation that differs from that of the checkpoint which Hugging Face's Trainer kept as the best."""
+    best_step = pl.col("cell").str.extract(r"checkpoint-(\d+)\W*$")
+    rows = sheet.joined(sheet.joined(rows, checkpoints).with_columns(best_step=best_step).drop("cell"), steps)
+    of_best = rows.filter(pl.col("cell") == pl.col("best_step")).select(*SCORE, "best_step", "value")
+    differing = of_best.join(kept, on=[*SCORE, "value"], how="anti").join(
+        kept.join(of_best, on=[*SCORE, "value"], how="semi"), on=SCORE, how="anti"
+    )
+    for first in differing.sort(SCORE).head(1).iter_rows(named=True):
+        yield Flaw(
+            f"For {trial_name(first)} the Trainer kept the checkpoint of step {first['best_step']} as the best, but "
+            '"repeats: last" takes a later evaluation.',
+            'Read the kept checkpoints\' test scores, as from test_results.json. Or remove "rows" and "repeats", '
+            'and read their validation scores from the column "best_metric".',
+            "not_the_best",
+            cells_in(differing),
+            where=("table", "repeats"),
+        )
 
 
 def _from_other_files(sheet: Sheet, rows: pl.DataFrame) -> Iterator[Flaw]:
@@ -122,7 +181,7 @@ def _from_other_files(sheet: Sheet, rows: pl.DataFrame) -> Iterator[Flaw]:
 
 
 def _with_cells(sheet: Sheet, rows: pl.DataFrame, column: str) -> pl.DataFrame:
-    return rows.select(*SCORE, LINE).join(sheet.cells.select(LINE, cell=column).unique(LINE, keep="first"), on=LINE)
+    return sheet.joined(rows.select(*SCORE, LINE), column)
 
 
 def _mixed(sheet: Sheet, rows: pl.DataFrame, header: str, repeats: str) -> Iterator[Flaw]:

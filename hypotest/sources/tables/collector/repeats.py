@@ -7,22 +7,18 @@ import polars as pl
 
 from hypotest.sources.tables.formats.sheets import LINE, Sheet, is_index
 from hypotest.spec.errors import InputError
-from hypotest.spec.tables import Table
+from hypotest.spec.tables import Table, words_of
 from hypotest.spec.wording import listing
 from hypotest.trials.measurements import TRIAL, trial_name
 
 SCORE = [*TRIAL, "example"]
 """What one value belongs to. The example is empty where it is a whole trial's."""
 _KEPT = [*SCORE, "cluster", "value", LINE]
-_PROGRESS = re.compile(r"(?<![a-z])(epoch|step|iter|iteration|round|update)s?$", re.IGNORECASE)
 _COUNTER = re.compile(
     r"(?:(?<![a-z])(?:rep|repeat|repetition|replicate|run|rerun|restart|retry|trial|attempt|try|draw|eval"
     r"|sample|generation|completion|rollout)s?"
     r"[ _.-]*(?:id|idx|index|no|nr|num|number)?|^(?:i|id|idx|index|#))$",
     re.IGNORECASE,
-)
-_QUALITY = re.compile(
-    r"(?<![a-z])(val|valid|validation|dev|acc|accuracy|loss|score|f1|auc|error)(?![a-z])", re.IGNORECASE
 )
 _MACHINE = re.compile(r"(?<![a-z])(host|hostname|node|machine)$", re.IGNORECASE)
 
@@ -34,22 +30,17 @@ def merged(sheet: Sheet, rows: pl.DataFrame, table: Table) -> pl.DataFrame:
     if twins.is_empty():
         return rows.select(_KEPT)
     unlike = twins.filter(pl.col("spelled").n_unique().over(SCORE) > 1)
-    if table.repeats == "error" or not unlike.is_empty():
+    if (table.repeats == "error" and not table.best) or not unlike.is_empty():
         raise _repeated(sheet, twins if unlike.is_empty() else unlike)
     if table.repeats == "mean":
         one = twins.group_by(SCORE).agg(pl.col("cluster").first(), pl.col("value").sort().mean(), pl.col(LINE).min())
+    elif table.ranking_column:
+        one = _at_the_end(sheet, twins, table).unique(SCORE, keep="first", maintain_order=True).select(_KEPT)
     else:
-        twins = _in_order(sheet, twins, table) if table.order else twins
-        one = twins.unique(SCORE, keep="first" if table.order else table.repeats, maintain_order=True).select(_KEPT)
+        one = twins.unique(SCORE, keep="last" if table.repeats == "last" else "first", maintain_order=True).select(
+            _KEPT
+        )
     return pl.concat([rows.filter(~repeated).select(_KEPT), one])
-
-
-def selects(table: Table) -> bool:
-    return bool(table.order and _QUALITY.search(words_of(table.order)) and not is_progress(table.order))
-
-
-def is_progress(header: str) -> bool:
-    return bool(_PROGRESS.search(words_of(header)))
 
 
 def is_about_the_run(header: str, cells: pl.Series) -> bool:
@@ -61,10 +52,6 @@ def _counts(cells: pl.Series) -> bool:
     """Whether the cells hold whole numbers without a gap, as `1`, `2`, `3` or `run-0`, `run-1` do."""
     numbers = cells.filter(cells != "").str.extract(r"^\D*([0-9]{1,9})(?:\.0)?$").cast(pl.Int64).unique().sort()
     return not numbers.has_nulls() and bool((numbers.diff().drop_nulls() == 1).all())
-
-
-def words_of(header: str) -> str:
-    return re.sub(r"([a-z])([A-Z])", r"\1 \2", header).strip()
 
 
 def _repeated(sheet: Sheet, twins: pl.DataFrame) -> InputError:
@@ -83,18 +70,19 @@ def _repeated(sheet: Sheet, twins: pl.DataFrame) -> InputError:
     remedy = (
         f'{told}If they are different things, put that column into a name under "table", as in model: "{{a}}[{{b}}]". '
         'If they are items or tasks, name it as "example". '
-        'Otherwise remove a row, pick rows with "where", or for true repeats write "repeats: first", last or mean.'
+        'Otherwise remove a row, pick rows with "where", or for true repeats write "repeats: first", last or mean. '
+        'For the best epoch by a validation score, write "best: {min: COLUMN}" or "best: {max: COLUMN}".'
     )
     return sheet.mistake(same[LINE][1], f"{problem}.", remedy)
 
 
-def _in_order(sheet: Sheet, twins: pl.DataFrame, table: Table) -> pl.DataFrame:
-    """Each trial's rows that come first, or last, by a column of numbers or of times.
+def _at_the_end(sheet: Sheet, twins: pl.DataFrame, table: Table) -> pl.DataFrame:
+    """Return each trial's rows with the lowest or highest value of `order` or `best`.
 
-    They must agree, unless that is a validation score. Those may tie, and one that is not a number is never the best.
+    Under `order` they must agree. Validation scores may tie, and one that is not a number is never the best.
     """
-    column, keep = table.order, table.repeats
-    if selects(table):
+    column, takes_lowest = table.ranking_column, bool(table.best.min) if table.best else table.repeats == "first"
+    if table.best:
         is_scored = pl.col("order").cast(pl.Float64, strict=False).is_finite().fill_null(False)
         twins = twins.filter(is_scored | ~is_scored.any().over(SCORE))
     places = {text: place_of(text) for text in twins["order"].unique(maintain_order=True)}
@@ -102,11 +90,11 @@ def _in_order(sheet: Sheet, twins: pl.DataFrame, table: Table) -> pl.DataFrame:
     for text in (text for text, place in places.items() if place[0] is None or place[0] != kind):
         remedy = "Order by numbers, or by times such as 2026-01-31T09:30, all with a time zone or all without."
         remedy = remedy if text else "Each row that holds a result must hold this too. Join the rows of one step."
-        problem = f'"{text}" under "{column}" cannot tell first from last.'
+        problem = f'"{text}" under "{column}" cannot tell {"which row is best" if table.best else "first from last"}.'
         raise sheet.mistake(twins.filter(order=text)[LINE][0], problem, remedy)
     order = pl.col("order").replace_strict({text: place[1] for text, place in places.items()}, return_dtype=pl.Float64)
-    twins = twins.filter(order == (order.min() if keep == "first" else order.max()).over(SCORE))
-    for row in () if selects(table) else twins.filter(pl.col("value").n_unique().over(SCORE) > 1).iter_rows(named=True):
+    twins = twins.filter(order == (order.min() if takes_lowest else order.max()).over(SCORE))
+    for row in () if table.best else twins.filter(pl.col("value").n_unique().over(SCORE) > 1).iter_rows(named=True):
         problem = f'{trial_name(row)} has several values with the same "{column}".'
         raise sheet.mistake(row[LINE], problem, "Remove a row, or order by another column.")
     return twins

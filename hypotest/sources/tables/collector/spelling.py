@@ -7,7 +7,7 @@ from hypotest.plan.names import member
 from hypotest.plan.numbers import as_number
 from hypotest.sources.tables.formats.sheets import Sheet, folded
 from hypotest.spec.errors import InputError, suggest
-from hypotest.spec.tables import Table
+from hypotest.spec.tables import Excluded, Table
 from hypotest.spec.wording import family_of, listing
 
 DECIMAL_COMMA = r"^([-+]?[0-9]+),([0-9]+(?:[eE][-+]?[0-9]+)?)$"
@@ -39,12 +39,15 @@ def value_key(text: str) -> Hashable:
 
 def picked(sheet: Sheet, table: Table, name: str, found: Iterable[str]) -> list[str]:
     """Those of the values `found` under a name of `where` that it keeps. There must be one."""
-    key, wanted = text_key if name in (table.text or ()) else value_key, table.where[name]
-    seen, keys = sorted(found), set(map(key, wanted))
-    if kept := [text for text in seen if key(text) in keys]:
+    key, entry = text_key if name in (table.text or ()) else value_key, table.where[name]
+    is_excluding = isinstance(entry, Excluded)
+    listed = entry.not_ if isinstance(entry, Excluded) else entry
+    seen, keys = sorted(found), set(map(key, listed))
+    if kept := [text for text in seen if (key(text) in keys) != is_excluding]:
         return kept
-    remedy = suggest(listing(wanted), seen, "The values in that column are")
-    raise InputError(f'no row of {sheet.path} is left with {listing(wanted)} under "{name}".', remedy)
+    remedy = suggest(listing(listed), seen, "The values in that column are")
+    wanted = f"anything but {listing(listed)}" if is_excluding else listing(listed)
+    raise InputError(f'no row of {sheet.path} is left with {wanted} under "{name}".', remedy)
 
 
 def name_key(name: str) -> tuple[str, Hashable]:

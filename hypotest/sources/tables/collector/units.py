@@ -31,6 +31,12 @@ def is_score(name: str, column: Column) -> bool:
     return is_share(name, column, _SCORES)
 
 
+def cannot_be_negative(name: str, column: Column) -> bool:
+    """Return whether a measure's name rules out negative values, as that of a perplexity or a squared error does."""
+    is_transformed = column.is_called(name, r"log|ln|neg|negative|delta|diff|difference|gain|gap|drop|change|minus|z")
+    return column.is_called(name, r"perplexity|ppl|r?mse|mae|wer|cer|acc|accuracy|f1|auc|auroc") and not is_transformed
+
+
 def scaled_twice(name: str, column: Column, numbers: pl.Series) -> bool:
     """Whether a score that the plan takes for percent looks like fractions already."""
     finite = numbers.filter(numbers.is_finite()).abs()

@@ -8,10 +8,11 @@ from hypotest.plan.schema import Plan
 from hypotest.registration.inventory import Runs
 from hypotest.sources.tables.catalog import declared_seeds
 from hypotest.sources.tables.collector.layout import Layout
-from hypotest.sources.tables.collector.repeats import is_about_the_run, is_progress
+from hypotest.sources.tables.collector.repeats import is_about_the_run
 from hypotest.sources.tables.formats import numerals
 from hypotest.sources.tables.formats.sheets import LINE, Sheet
 from hypotest.spec.flaws import Flaw
+from hypotest.spec.tables import is_progress
 from hypotest.trials.measurements import CELL, cells_in
 
 _FEWEST_SORTED = 6
@@ -80,7 +81,7 @@ def not_runs(sheet: Sheet, cells: pl.DataFrame, spare: Mapping[str, str]) -> Ite
     """Without seeds every row counts as a run. These are the signs that some are summaries, epochs or settings."""
     cell = pl.col("cell")
     for column, header in spare.items():
-        rows = cells.join(sheet.cells.select(LINE, cell=column).unique(LINE, keep="first"), on=LINE)
+        rows = sheet.joined(cells, column)
         rows = rows.filter(cell != "").filter(cell.n_unique().over(CELL) > 1)
         summaries = rows.filter(cell.is_in([text for text in rows["cell"].unique() if numerals.is_summary(text)]))
         recurring = rows.filter(2 * cell.n_unique().over(CELL) <= pl.len().over(CELL))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import polars as pl
 
 from hypotest.plan.schema import Plan
-from hypotest.sources.tables.collector import merging, repeats, units
+from hypotest.sources.tables.collector import failures, merging, repeats, units
 from hypotest.sources.tables.collector.repeats import SCORE
 from hypotest.sources.tables.collector.spelling import value_key
 from hypotest.sources.tables.formats import numerals
@@ -18,7 +18,6 @@ from hypotest.spec.blocks import BLOCKS
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.tables import Column, Table
-from hypotest.spec.wording import counted
 from hypotest.trials.measurements import TRIAL, cells_in, trial_name
 
 _SIGNS: dict[Mark, str] = {"point": ".", "comma": ","}
@@ -34,34 +33,55 @@ class Asked(NamedTuple):
     """The sheet's columns that the plan does not read, with their headers."""
 
 
-def scores_of(asked: Sequence[Asked], plan: Plan) -> tuple[pl.DataFrame, int, list[str], list[Flaw]]:
-    """A value for each trial or example, the number of repeats that were merged away, notes and flaws.
+class Scores(NamedTuple):
+    rows: pl.DataFrame
+    """One for each trial, or for each trial and example."""
+    merged: int
+    """The number of repeats that were merged away."""
+    notes: list[str]
+    flaws: list[Flaw]
+    gaps: list[tuple[str, str, str, int, str]]
+    """The trials that have no value because of a failed sample, each with a sentence on why."""
 
-    An empty cell is no value. The sheets share their numbering of lines.
-    """
-    warnings, flaws, parts = list[str](), list[Flaw](), []
+
+def scores_of(asked: Sequence[Asked], plan: Plan) -> Scores:
+    """Read the value of each trial or example. The sheets share their numbering of lines."""
+    notes, flaws, parts = list[str](), list[Flaw](), []
     for part, (sheet, table, cells, spare) in enumerate(asked):
         cells = _with_words_read(cells.rename({"value": "text"}), plan)
         words = cells["text"].filter(~cells["text"].str.contains("[0-9]")).unique()
         absent = pl.col("text").is_in([text for text in words if numerals.is_absent(text)]) & pl.col("number").is_null()
-        gaps, cells = cells.filter(absent), _with_numbers(sheet, cells.filter(~absent), table)
-        warnings += _filled_gaps(gaps, cells, any(map(repeats.is_progress, spare.values())))
-        parts.append(cells.with_columns(part=part))
+        empty, cells = cells.filter(absent), _with_numbers(sheet, cells.filter(~absent), table)
+        failed = failures.failed_rows(sheet, empty, cells, spare, table, plan)
+        notes += failures.passed_over(empty.join(failed, on=[LINE, *SCORE], how="anti"), cells, spare)
+        flaws += failures.unfinished_runs(sheet, cells, spare)
+        failed = failed.with_columns(number=math.nan, percent=False)
+        parts.append(pl.concat([cells, failed]).with_columns(part=part))
     cells, sheet = pl.concat(parts), asked[-1].sheet
     parts = [cells.clear().with_columns(value=pl.col("number"))]
     for (name,), rows in sorted(cells.partition_by("measure", as_dict=True).items()):
         column = plan.columns.get(name, Column())
-        parts.append(rows.with_columns(value=_scaled(rows, column.scale)))
-        warnings += _check_units(sheet, name, column, rows)
+        notes += _check_units(sheet, name, column, rows.filter(pl.col("number").is_not_nan()))
         flaws += _misread_scores(sheet, name, column, rows)
-        _check_range(sheet, name, column, parts[-1])
-    cells, parts = pl.concat(parts).sort(LINE, maintain_order=True), []
+        rows = rows.with_columns(value=_scaled(rows, column.scale))
+        _check_range(sheet, name, column, rows)
+        parts.append(rows)
+    cells, parts, counted_rows = pl.concat(parts).sort(LINE, maintain_order=True), [], []
+    gaps: list[tuple[str, str, str, int, str]] = []
     for part, (sheet, table, _, spare) in enumerate(asked):
-        parts.append(repeats.merged(sheet, rows := cells.filter(part=part), table))
+        rows = cells.filter(part=part)
+        is_averaged = table.repeats == "mean"
+        # A mean takes in every row, and the other rules one row for each score.
+        counting = rows if is_averaged else repeats.merged(sheet, rows, table)
+        counted_rows.append(counting.select(*SCORE, "value"))
+        scored = failures.with_missing_scores(counting, plan)
+        gaps += failures.gaps(sheet, scored)
+        parts.append(repeats.merged(sheet, scored, table) if is_averaged else scored)
         flaws += merging.flaws(sheet, rows, parts[-1], spare, table)
-        warnings += merging.selection_notes(sheet, rows, spare, table)
+        notes += merging.selection_notes(sheet, rows, spare, table)
     scores = pl.concat(parts)
-    return scores, len(cells) - len(scores), warnings, flaws
+    notes += failures.counts(pl.concat(counted_rows), plan)
+    return Scores(scores, len(cells) - len(scores), notes, flaws, gaps)
 
 
 def _with_words_read(cells: pl.DataFrame, plan: Plan) -> pl.DataFrame:
@@ -82,20 +102,6 @@ def _scaled(rows: pl.DataFrame, scale: float) -> pl.Series:
     # Polars divides by multiplying with the reciprocal, which makes 70 into 0.7000000000000001.
     fractions = pl.Series(rows["number"].to_numpy() / 100)
     return fractions * (math.copysign(1, scale) if abs(scale) == 0.01 else scale)
-
-
-def _filled_gaps(gaps: pl.DataFrame, cells: pl.DataFrame, is_log: bool) -> Iterator[str]:
-    """An empty cell may be a run that diverged, so a reader is told when another row stands in for it.
-
-    A log has many rows that are about something else, so there only a gap after the last value is told.
-    """
-    filled = gaps.join(cells.group_by(SCORE).agg(last=pl.col(LINE).max()), on=SCORE).sort(*SCORE)
-    filled = filled.filter(pl.col(LINE) > pl.col("last")) if is_log else filled
-    if not filled.is_empty():
-        yield (
-            f"Rows without a value were passed over for {counted(filled.n_unique(TRIAL), 'trial')} that other rows "
-            f"give, such as {trial_name(filled.row(0, named=True))}."
-        )
 
 
 def _with_numbers(sheet: Sheet, cells: pl.DataFrame, table: Table) -> pl.DataFrame:
@@ -214,7 +220,17 @@ def _misread_scores(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame)
             yield Flaw(problem, remedy, cells=cells_in(odd), where=("measures", name))
         return
     negative = rows.filter(pl.col("number").is_finite() & (pl.col("number") < 0))
-    if 0 < len(negative) <= len(rows) / 2 and units.is_score(name, column):
+    may_mark_failures = len(negative) <= len(rows) / 2 and units.is_score(name, column)
+    if len(negative) and not may_mark_failures and column.scale > 0 and units.cannot_be_negative(name, column):
+        first = negative.row(0, named=True)
+        yield Flaw(
+            f'On {sheet.place(first[LINE])}, {trial_name(first)} is {first["text"]}, but "{name}" cannot be negative. '
+            "The column may hold log-likelihoods or a negated score, for which higher is better.",
+            'Call the measure what the column holds, such as log_likelihood, or give it "scale: -1" or a "range".',
+            cells=cells_in(rows),
+            where=("measures", name),
+        )
+    if len(negative) and may_mark_failures:
         first = negative.row(0, named=True)
         yield Flaw(
             f"On {sheet.place(first[LINE])}, {trial_name(first)} is {first['text']}, which may mark a failed run.",

@@ -1,117 +1,146 @@
-"""The text of a plan for a file or a folder of results."""
+"""Write the text of a drafted plan: what the files hold, as comments, and a blank for each choice."""
 
 import json
 import os
 import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from hypotest.plan.names import PLAIN
-from hypotest.plan.patterns import PathPattern, capture_names
-from hypotest.sources.tables.drafting.paths import SEED_WORDS, pattern_in
-from hypotest.sources.tables.drafting.roles import Columns, Guess
+from hypotest.plan.patterns import PathPattern
+from hypotest.plan.schema import BLANK
+from hypotest.registration.credentials import holds_credential, without_credentials
+from hypotest.sources.tables.drafting.paths import NAMED_ROLES, patterns_in
 from hypotest.sources.tables.formats.joining import read_sheet
 from hypotest.sources.tables.formats.reading import lists_of, sheets_in
-from hypotest.sources.tables.formats.sheets import Wanted
+from hypotest.sources.tables.formats.sheets import Sheet, Wanted
 from hypotest.spec.errors import InputError
-from hypotest.spec.wording import family_of, listing
+from hypotest.spec.wording import counted, listing
 
-_LOOKED_FOR = ("*model", "model_name", "seed", "results.*", "scores.*", "run", "method", "value")
-_MEANINGS = {
-    "path": "* stands for anything, and {name} makes a column of that part",
-    "rows": "the list of rows in each document",
-    "where": "which rows count",
-    "model": "what is compared",
-    "seed": "what tells a model's runs apart",
-    "example": "the items or tasks that the verdict should generalise over",
-    "cluster": "what groups the items that go together",
-    "repeats": "which of several rows for one trial counts",
+_MOST_KINDS, _MOST_PARTS, _MOST_COLUMNS, _MOST_VALUES, _LONGEST_VALUE = 8, 4, 250, 4, 30
+_INTRODUCTION = f"""\
+# Replace each {BLANK} below, or delete its line where the comment says so. Then run "hypotest check".
+# These results exist already, so the hypotheses are retrospective. For confirmatory ones, point the path to where
+# new results will go, give "seeds" or "examples", and run "hypotest register" first."""
+_ROLES = {
+    "model": "the column that holds what you compare; delete this if each has a column of its own",
+    "seed": "the column that numbers independent runs; delete this if there is none",
 }
+_OPTIONAL = """\
+  # example: COLUMN               # if each row scores one item or data set
+  # where: {COLUMN: VALUE}        # to use only some rows; {COLUMN: {not: VALUE}} leaves rows out
+  # repeats: last                 # if a run has a row for each epoch; or best: {min: COLUMN}"""
+_HYPOTHESIS = f"""\
+hypotheses:
+  claim:
+    null: {BLANK}                     # in words, such as: Our method is no better than the baseline.
+    alternative: {BLANK}              # in words, such as: It is better.
+    predict: {BLANK}                  # such as: ours > baseline. For a loss or an error, better is <"""
 
 
 def draft(results: Path, plan: Path) -> str:
-    """A plan that is to be saved as `plan`."""
-    if not results.exists():
-        raise InputError("there is no such file or folder.", "Name the results that the plan is to read.", file=results)
-    pattern = (
-        PathPattern(results, pattern_in(results)) if results.is_dir() else PathPattern(results.parent, results.name)
-    )
-    files = pattern.matches(str.isdigit)
-    options = _parts_of(files[0].path)
-    sheet = read_sheet(pattern.path, files, Wanted(_LOOKED_FOR, **options))
-    numbered = capture_names(pattern.tail) if pattern.is_wild else []
-    counts = [name for name in reversed(numbered) if all(file.captures[name].isdigit() for file in files)]
-    counts.sort(key=lambda name: not re.search(rf"(?i)({SEED_WORDS})[_=-]?\{{{name}\}}", pattern.tail))
-    steps = [name for name in counts if f"checkpoint-{{{name}}}" in pattern.tail]
-    paths = {name: "step" if name in steps else "name" for name in numbered}
-    paths |= dict.fromkeys([name for name in counts if name not in steps][:1], "seed")
-    guess = Columns(sheet, paths).guess()
+    """Return the text of a plan that is to be saved as `plan`. `results` is a file, a folder or a pattern."""
+    if results.is_dir():
+        patterns = [PathPattern(results, tail) for tail in patterns_in(results)]
+    elif results.exists():
+        patterns = [PathPattern(results.parent, results.name)]
+    else:
+        patterns = [PathPattern.of(str(results), Path())]
+        if not patterns[0].paths():
+            remedy = "Name the results that the plan is to read."
+            raise InputError("there is no such file or folder.", remedy, file=results)
+    lines, sheets, choices = [_INTRODUCTION], list[Sheet](), dict[str, str]()
+    for pattern in patterns[:_MOST_KINDS]:
+        try:
+            parts = list(_parts_of(pattern))
+        except InputError as error:
+            if len(patterns) == 1:
+                raise
+            lines += ["#", _comment(f"{_path_from(plan, pattern)} cannot be read: {error.problem}")]
+            continue
+        for options, sheet in parts:
+            lines += ["#", *_description(_path_from(plan, pattern), options, sheet)]
+            sheets.append(sheet)
+            choices |= options
+    if more := patterns[_MOST_KINDS:]:
+        lines += ["#", _comment(f"There are also: {listing((_path_from(plan, pattern) for pattern in more), 20)}")]
+    path = _path_from(plan, patterns[0]) if len(patterns) == 1 else None
+    return "\n".join([*lines, *_keys(path, list(choices), sheets), _HYPOTHESIS, ""])
+
+
+def _parts_of(pattern: PathPattern) -> Iterator[tuple[dict[str, str], Sheet]]:
+    """Yield each table that the files hold, with the `rows` or `sheet` that selects it."""
+    files = pattern.matches(str.isdigit) or pattern.matches()
+    sheet_names, lists = sheets_in(files[0].path), lists_of(files[0].path)
+    longest = sorted((name for name in lists if lists[name] > 1), key=lambda name: -lists[name])
+    ways: list[dict[str, str]] = [{"rows": name} for name in longest[:_MOST_PARTS]]
+    if len(sheet_names) > 1:
+        ways = [{"sheet": "{sheet}"}]
+    elif not (ways and files[0].path.suffix == ".eval"):
+        ways.append({})
+    for options in ways:
+        yield options, read_sheet(pattern.path, files, Wanted((*NAMED_ROLES, "*model"), **options))
+
+
+def _description(path: str, options: dict[str, str], sheet: Sheet) -> Iterator[str]:
+    selection = "".join(f", with {key}: {_quoted(value)}" for key, value in options.items())
+    size = f"{counted(len(sheet.files) or 1, 'file')}, {counted(len(sheet.cells), 'row')}"
+    yield _comment(f"{path}{selection} ({size}) has these columns:")
+    columns = [(name or f"Unnamed: {position}", str(position)) for position, name in enumerate(sheet.header)]
+    in_files = len(columns) - sheet.captured
+    shown = [*columns[in_files:], *columns[:in_files]][:_MOST_COLUMNS]
+    width = min(max(len(name) for name, _ in shown), 40)
+    for name, column in shown:
+        values = sheet.cells[column].filter(sheet.cells[column] != "").unique(maintain_order=True)
+        samples = ", ".join(_shortened(without_credentials(value)) for value in values.head(_MOST_VALUES))
+        samples = "(withheld)" if holds_credential(name.rpartition(".")[2]) else samples
+        rest = f", ... ({len(values):,} different)" if len(values) > _MOST_VALUES else ""
+        yield _comment(f"  {name:<{width}}  {samples or '(empty)'}{rest}")
+    if len(columns) > len(shown):
+        yield _comment(f"  and {len(columns) - len(shown):,} more")
+
+
+def _keys(path: str | None, choices: Sequence[str], sheets: Sequence[Sheet]) -> Iterator[str]:
+    def has(name: str) -> bool:
+        return bool(sheets) and all(name in map(str.lower, sheet.header) for sheet in sheets)
+
+    yield "format: 1\ntable:"
+    yield f"  path: {_quoted(path)}" if path else _blank("  path", "one of the paths above, in quotes")
+    for key in choices:
+        yield _blank(f"  {key}", "as above" + ("; delete this to read each file as one row" if key == "rows" else ""))
+    for role in NAMED_ROLES:
+        if has(role):
+            yield f"  {role}: {role}"
+        elif role in _ROLES and not (role == "model" and has("condition")):
+            yield _blank(f"  {role}", _ROLES[role])
+    yield _OPTIONAL
+    yield "measures:\n  result:"
+    yield _blank("    column", 'the column of results; "fold_{seed}_acc" takes the seeds from several columns')
+    if not has("seed"):
+        yield "analysis:"
+        yield _blank("  folds", "K, if the runs are the folds of K-fold cross-validation; otherwise delete this")
+
+
+def _blank(key: str, advice: str) -> str:
+    return f"{f'{key}: {BLANK}':<34}# {advice}"
+
+
+def _path_from(plan: Path, pattern: PathPattern) -> str:
     root = pattern.root.resolve()
-    with suppress(ValueError):  # it is on another drive
+    with suppress(ValueError):  # It is on another drive.
         root = Path(os.path.relpath(root, plan.parent.resolve()))
-    table = {"path": (root / pattern.tail).as_posix(), **options, **guess.table}
-    for name in numbered:
-        table = _with_capture_named(table, name)
-    return _text(table, guess)
+    return (root / pattern.tail).as_posix()
 
 
-def _parts_of(path: Path) -> dict[str, Any]:
-    """The sheets of a workbook that has one a model, or the longest list of rows in a document."""
-    if len(headers := sheets_in(path)) > 1:
-        return {"sheet": "{model}" if len(set(headers.values())) == 1 else next(iter(headers))}
-    lists = {name: length for name, length in lists_of(path).items() if length > 1 and "config" not in name}
-    return {"rows": max(lists, key=lambda name: (name == "samples", lists[name]))} if lists else {}
+def _comment(text: str) -> str:
+    """Return a YAML comment. A line break in a cell must not end it."""
+    return "# " + "".join(character if character.isprintable() else " " for character in text)
 
 
-def _with_capture_named(table: dict[str, Any], number: str) -> dict[str, Any]:
-    """A capture is called by its role, and is a plain * if it has none."""
-    role = next((key for key in ("model", "seed", "example") if table.get(key) == number), None)
-    field = f"{{{number}}}"
-    is_used = any(field in table.get(key, "") for key in ("model", "example"))
-    name = f"{{{role}}}" if role else f"{{part{number}}}" if is_used else "*"
-    return {key: own.replace(field, name) if isinstance(own, str) else own for key, own in table.items() if key != role}
+def _shortened(value: str) -> str:
+    return value if len(value) <= _LONGEST_VALUE else f"{value[: _LONGEST_VALUE - 3]}..."
 
 
-def _text(table: dict[str, Any], guess: Guess) -> str:
-    lines = [
-        "# Drafted from results that exist already, so its hypotheses are retrospective. For confirmatory ones, point",
-        '# the path to where new results will go, give "seeds" or "examples", and run "hypotest register" first.',
-        '# Everything here is a guess from names. Read it, write your hypothesis, and run "hypotest check".',
-        "format: 1",
-        "table:",
-        *(
-            f"{f'  {key}: {_flow(value)}':<48}" + (f"  # {_MEANINGS[key]}" if key in _MEANINGS else "")
-            for key, value in table.items()
-        ),
-    ]
-    if guess.measure:
-        words = re.findall(
-            r"[^\W\d]\w*", re.sub(r"\{\w+\}|,none|^(split|scores|results)|\.value$", " ", guess.measure["column"])
-        )
-        lines += ["measures:", f"  {_flow('_'.join(words).strip('_') or 'score')}: {_flow(guess.measure)}"]
-        lines += [f"  # Other columns of numbers: {listing(map(_flow, guess.others), 8)}"] * bool(guess.others)
-    if guess.analysis:
-        remark = "  # if the folds were repeated, give the number in one round" * ("folds" in guess.analysis)
-        lines.append(f"analysis: {_flow(guess.analysis)}{remark}")
-    terms = [".".join(map(_term, term.split("\0"))) for term in guess.terms]
-    first, second = [*terms, "ours", "baseline"][:2] if terms[1:] else ("ours", "baseline")
-    lines += [
-        "hypotheses:",
-        f"  claim:  # a stand-in, with the first two of: {listing(map(_flow, terms), 8) or 'no names were found'}",
-        "    null: The left side is no higher.",
-        "    alternative: It is higher.",
-        f"    predict: {_flow(f'{first} > {second}')}",
-    ]
-    return "".join(f"{line.rstrip()}\n" for line in lines)
-
-
-def _term(name: str) -> str:
-    return name if PLAIN.fullmatch(family_of(name)) else f"`{name}`"
-
-
-def _flow(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
-    is_word = isinstance(value, str) and re.fullmatch(r"[A-Za-z_][\w./-]*", value, re.ASCII) and value.lower() != "null"
-    return value if is_word else json.dumps(value, ensure_ascii=not str(value).isprintable())
+def _quoted(text: str) -> str:
+    is_word = re.fullmatch(r"[A-Za-z_][\w./-]*", text, re.ASCII) and text.lower() != "null"
+    return text if is_word else json.dumps(text, ensure_ascii=not text.isprintable())

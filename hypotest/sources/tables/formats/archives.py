@@ -39,8 +39,8 @@ def is_workbook(archive: Archive) -> bool:
 
 
 def folders_in(archive: Archive) -> dict[str, int]:
-    """Each with its number of JSON files."""
-    return dict(Counter(filter(None, (name.rpartition("/")[0] for name in _members(archive)))))
+    """Return each folder at the archive's top, with the number of JSON files under it."""
+    return dict(Counter(name.partition("/")[0] for name in _members(archive) if "/" in name))
 
 
 def rows_in(path: Path, archive: Archive, wanted: Wanted) -> Rows:
@@ -49,19 +49,22 @@ def rows_in(path: Path, archive: Archive, wanted: Wanted) -> Rows:
     if not folders:
         remedy = 'Unpack it, and name its files by a pattern such as "runs/*.csv".'
         raise InputError("this archive is no workbook, and holds no folder of JSON files.", remedy, file=path)
-    if wanted.rows not in folders:
+    # Inspect names a sample's file after its id, so an id such as HumanEval/0 puts it into a further folder.
+    row_files = [name for name in names if name.startswith(f"{wanted.rows}/")]
+    if not row_files:
         remedy = suggest(wanted.rows, folders, 'Under "rows", name one of its folders')
         raise InputError("the plan does not say which files of this archive are the rows.", remedy, file=path)
 
-    def records(folder: str) -> Iterator[Pairs]:
-        for name in (name for name in names if name.rpartition("/")[0] == folder):
+    def records(files: list[str]) -> Iterator[Pairs]:
+        for name in files:
             with unpacking(path):
                 text = archive.read(name).decode("utf-8-sig")
             if text.lstrip().startswith("{"):
                 yield from (record for _, record in records_in(path / name, text))
 
-    outer = Pairs({key: value for record in records("") for key, value in record}.items())
-    return enumerate(with_outer_fields(path, records(str(wanted.rows)), outer, wanted), 1)
+    top_files = [name for name in names if "/" not in name]
+    outer = Pairs({key: value for record in records(top_files) for key, value in record}.items())
+    return enumerate(with_outer_fields(path, records(row_files), outer, wanted), 1)
 
 
 def _members(archive: Archive) -> list[str]:

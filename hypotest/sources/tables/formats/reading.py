@@ -19,11 +19,11 @@ from hypotest.sources.tables.formats.records import Rows, lists_in, records_in, 
 from hypotest.sources.tables.formats.sheets import LINE, NoRowsError, Sheet, Wanted, sheet_of, tidied
 from hypotest.sources.tables.formats.stacked import without_tuples
 from hypotest.spec.errors import InputError
-from hypotest.trials import parquet as limited
 
 _FORMATS = "Save it as CSV, TSV, JSON, Parquet or an Excel workbook."
 MOST_BYTES = 1_000_000_000
 MOST_UNPACKED = 2_000_000_000
+MOST_CELLS = 200_000_000
 _SMALLER = "Export only the runs and columns that the plan needs."
 
 
@@ -115,7 +115,7 @@ def _unpacked(content: bytes, path: Path) -> pl.DataFrame:
     except (pa.ArrowException, UnicodeDecodeError) as error:
         raise OSError(error) from None
     size = sum(footer.row_group(group).total_byte_size for group in range(footer.num_row_groups))
-    if footer.num_rows * footer.num_columns > limited.MOST_CELLS or size > MOST_UNPACKED:
-        problem = f"this table unpacks to over {limited.MOST_CELLS:,} cells or {MOST_UNPACKED // 10**9} GB."
+    if footer.num_rows * footer.num_columns > MOST_CELLS or size > MOST_UNPACKED:
+        problem = f"this table unpacks to over {MOST_CELLS:,} cells or {MOST_UNPACKED // 10**9} GB."
         raise InputError(problem, _SMALLER, file=path)
     return pl.read_parquet(io.BytesIO(content))

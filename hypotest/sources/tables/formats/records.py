@@ -9,7 +9,17 @@ from typing import Any
 
 import polars as pl
 
-from hypotest.sources.tables.formats.sheets import CELLS_AT_ONCE, LINE, SUBJECT, Sheet, Wanted, tidied
+from hypotest.sources.tables.formats.sheets import (
+    BEST_CHECKPOINT,
+    CELLS_AT_ONCE,
+    GROUPS,
+    LINE,
+    RUN_STATE,
+    SUBJECT,
+    Sheet,
+    Wanted,
+    tidied,
+)
 from hypotest.spec.errors import InputError, suggest
 
 _DEEPEST = 50
@@ -57,7 +67,7 @@ class Records:
 
     def _keeps(self, name: str) -> bool:
         if name not in self._nested:
-            if not self._wanted.may_name(name):
+            if not (self._wanted.may_name(name) or name.startswith(GROUPS)):
                 if self._unnamed >= MOST_UNNAMED:
                     return False
                 self._unnamed += 1
@@ -97,7 +107,8 @@ def with_outer_fields(path: Path, rows: Iterable[Pairs], outer: Pairs, wanted: W
     results = Wanted(wanted.possible)
 
     def is_shared(name: str) -> bool:
-        return (wanted.may_name(name) or bool(SUBJECT.search(name))) and not results.may_name(name)
+        is_about_run = bool(SUBJECT.search(name)) or name in (*RUN_STATE, BEST_CHECKPOINT)
+        return (wanted.may_name(name) or is_about_run) and not results.may_name(name)
 
     shared = [pair for pair in flat_record(path, 1, outer, is_shared).items() if is_shared(pair[0])]
     for row in rows:

@@ -25,6 +25,12 @@ SUBJECT = re.compile(
     re.IGNORECASE,
 )
 """The header of a column that says what a result is about."""
+RUN_STATE = ("status", "state")
+"""The headers under which Inspect, MLflow and Weights & Biases say whether a run has finished."""
+BEST_CHECKPOINT = "best_model_checkpoint"
+"""The field in which Hugging Face's Trainer names the checkpoint that it kept."""
+GROUPS = "group_subtasks."
+"""The keys under which lm-evaluation-harness lists the tasks of each group, such as MMLU's."""
 ARBITRARY = re.compile(
     r"\b[\da-f]{8}(?:-?[\da-f]{4}){4}[\da-f]{8}\b|(?<=run-)\d{8}_\d{6}-\w{8}\b"
     r"|\d{4}-?\d\d-?\d\d(?:[T_][\d:.+-]*\d)?|(?=[A-Za-z\d]*(?:\d[A-Za-z]|[A-Z]))[A-Za-z\d]{20,}"
@@ -68,6 +74,10 @@ class Sheet:
             problem = f'the columns {listing(i + 1 for i in found)} are all called "{name}", and they differ.'
             raise InputError(problem, "Rename all but the one that is meant.", file=self.path)
         return str(found[0]) if found else None
+
+    def joined(self, rows: pl.DataFrame, column: str) -> pl.DataFrame:
+        """Return the rows with the text that their lines have in that column, as "cell"."""
+        return rows.join(self.cells.select(LINE, cell=column).unique(LINE, keep="first"), on=LINE)
 
     def mistake(self, line: int, problem: str, remedy: str) -> InputError:
         """An error at a line of the file, which for Parquet is the row's number."""

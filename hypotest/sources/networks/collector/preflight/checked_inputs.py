@@ -18,6 +18,7 @@ from hypotest.plan.design import Claim, Design
 from hypotest.registration.entries import InputDigests
 from hypotest.sources.networks.collector.cache import Cache
 from hypotest.sources.networks.collector.inputs import Inputs, start_of
+from hypotest.sources.networks.collector.preflight import overlaps
 from hypotest.sources.networks.collector.preflight.gradients import check_gradient
 from hypotest.sources.networks.collector.preflight.setting import ModelSetting
 from hypotest.sources.networks.collector.start import Made
@@ -50,8 +51,9 @@ class CheckedInputs(Inputs):
                 data = self.data[name] = cache.data(options)
                 data.normalization(options.normalize)
             setting = self.settings[name] = ModelSetting(name, data, self._catalog, cache)
-            weights, architecture = self._check_weights(name), design.plan.models[name].architecture
-            settings = settings_of(Repository(architecture, cache.locate)) if architecture.startswith(HUB) else ""
+            weights, model = self._check_weights(name), design.plan.models[name]
+            is_from_hub = model.architecture.startswith(HUB)
+            settings = settings_of(Repository(model.architecture, cache.locate, model.options)) if is_from_hub else ""
             self.digests[name] = InputDigests(
                 data=data.digest,
                 weights=weights,
@@ -66,6 +68,7 @@ class CheckedInputs(Inputs):
             self._note(name, setting.check_under(self._own_cells[name]))
         for cell in design.cells:
             self._note(cell.model, self.settings[cell.model].check(cell))
+            self._note(cell.model, overlaps.findings(cell, self.settings[cell.model], design))
         for claim in design.claims:
             if (unit := design.unit_of(claim)) != "seed" and min(map(self.units, claim.cells)) < 2:
                 problem = f'hypothesis "{claim.name}" is scored on one {unit}, and a test needs two.'
@@ -83,6 +86,10 @@ class CheckedInputs(Inputs):
 
     def examples(self, cell: Cell) -> int:
         return self.settings[cell.model].sizes[self._catalog.measure(cell).split]
+
+    def has_copies(self, cell: Cell) -> bool:
+        """Return whether some of the examples that a cell is scored on are copies of others."""
+        return self.settings[cell.model].view(self._catalog.measure(cell).split).copies > 0
 
     def take(self, origin: str, seed: int, path: Path, earlier_key: dict[str, str] | None) -> None:
         """Check the checkpoint that a model's command has written, and note it among those that are `made`."""
@@ -117,12 +124,10 @@ class CheckedInputs(Inputs):
                 self.cautions[name][
                     f"norm_mode: train cannot move the statistics of frozen layers: {listing(frozen, 3)}."
                 ] = None
-        self._note_flaws(name, (*network.flaws, *data.flaws, *check_gradient(name, network, self)))
+        self._note_flaws(name, (*network.flaws, *data.flaws, *self._unknown_scale(name, network)))
+        self._note_flaws(name, check_gradient(name, network, self))
         if not model.train:
-            self._note_flaws(name, self._guesses(name))
-        is_guessed = model.pretrained and model.data.normalize is None and not data.records
-        if is_guessed and network.normalize == data.normalization(None):
-            self.cautions[name]["Its inputs are normalised by the training split's own mean and spread."] = None
+            self._note_flaws(name, self._guesses(name, network))
         listed = (step for condition in self.design.plan.conditions.values() for step in steps(condition))
         if any(step.follows_gradient == "features" and step.source == name for step in listed):
             network.require_features()
@@ -135,10 +140,27 @@ class CheckedInputs(Inputs):
             if measure.reads_features:
                 network.require_features()
 
-    def _guesses(self, name: str) -> Iterator[Flaw]:
+    def _unknown_scale(self, name: str, network: Network) -> Iterator[Flaw]:
+        """Ask whether images hold pixel levels, where the answer decides what the network gets."""
+        model, data = self.design.plan.models[name], self.data[name]
+        if data.scale == "guessed":
+            matters = model.data.normalize == "none" and not model.train
+        else:
+            is_given = model.data.normalize != "none" and network.normalize != data.normalization(None)
+            matters = data.scale == "open" and is_given and max(*network.normalize.mean, *network.normalize.std) <= 2
+        if matters:
+            yield Flaw(
+                "The images have values up to 255 but are not stored in 8 bits, and only the author knows which scale "
+                "the network expects.",
+                'Give the data "values: pixels" to divide them by 255, or "values: numbers" to leave them as they are.',
+                where=("data",),
+            )
+
+    def _guesses(self, name: str, network: Network) -> Iterator[Flaw]:
         """What hypotest chose about the data of a network that was trained elsewhere, and cannot know."""
         model, data = self.design.plan.models[name], self.data[name]
-        if model.checkpoint and model.data.normalize is None and data.values not in ("normalized", "records"):
+        is_open = model.data.normalize is None and data.values not in ("normalized", "records")
+        if is_open and (model.checkpoint or network.normalize == data.normalization(None)):
             yield Flaw(
                 'The plan gives no "normalize", and only the author knows which inputs the checkpoint was trained on.',
                 'Give the data "normalize: {mean: [...], std: [...]}" as in its training, or "normalize: none".',

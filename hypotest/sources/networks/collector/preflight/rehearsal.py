@@ -1,19 +1,21 @@
 """Trying ablations and the user's functions before the plan is locked, when a mistake still costs no amendment."""
 
+import functools
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
 
 from hypotest.lab.applying import asked_for
-from hypotest.lab.conditions.kind import Means
+from hypotest.lab.conditions.kind import Means, draws_once
 from hypotest.lab.conditions.kind import rehearse as rehearse_step
 from hypotest.lab.measures import take
 from hypotest.lab.subjects import Subject
 from hypotest.lab.unlearning.kind import check as check_method
 from hypotest.plan.catalog import Cell
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
-from hypotest.sources.networks.flaws import idle_hooks
+from hypotest.sources.networks.flaws import idle_hooks, single_draw, with_one_seed
 from hypotest.spec.conditions.kind import Step
 from hypotest.spec.errors import InputError, blame
 from hypotest.spec.flaws import Flaw
@@ -51,15 +53,34 @@ def rehearse(inputs: CheckedInputs) -> list[Flaw]:
                 asked_for(applied, inputs.cache.code)
     flaws = []
     for model, wanted in pieces.items():
-        seed = catalog.seeds(model)[0]
-        with blame("models", model):
-            network = (inputs.network if design.plan.models[model].is_made else inputs.loaded)(model, seed)
-        subject = Subject(network, inputs.data[model], seed)
+        subject = _subject_of(model, inputs)
         for tried, (cell, entry) in wanted.items():
             if _try(tried, cell, entry, subject, inputs).network.idle_hooks:
                 cells = (c for c in design.cells if c.model == model and tried in catalog.steps(c))
                 flaws.append(idle_hooks(entry, tuple(cells)))
     return flaws
+
+
+def functions_that_draw_once(inputs: CheckedInputs) -> Iterator[Flaw]:
+    """Try the user's functions under other seeds, where a hypothesis has only one, and flag those that then differ."""
+    subject_of = functools.cache(lambda model: _subject_of(model, inputs))
+
+    @functools.cache
+    def varies(model: str, step: Step, entry: str) -> bool:
+        with blame("conditions", entry), torch.no_grad():
+            return draws_once(step, subject_of(model), Means(inputs.cache.code))
+
+    for claim, cell in with_one_seed(inputs.design):
+        entry = inputs.catalog.entry(cell)
+        if any(varies(cell.model, step, entry) for step in inputs.catalog.all_steps(cell) if step.is_own):
+            yield single_draw(claim, f'The function of condition "{entry}"')
+
+
+def _subject_of(model: str, inputs: CheckedInputs) -> Subject:
+    seed = inputs.catalog.seeds(model)[0]
+    with blame("models", model):
+        network = (inputs.network if inputs.design.plan.models[model].is_made else inputs.loaded)(model, seed)
+    return Subject(network, inputs.data[model], seed)
 
 
 def _try(piece: Step | Measure, cell: Cell, entry: str, subject: Subject, inputs: CheckedInputs) -> Subject:

@@ -10,7 +10,6 @@ from hypotest.lab.data.dataset import Dataset
 from hypotest.lab.data.readers.corrupted import CorruptedFile
 from hypotest.lab.data.splits import View, view
 from hypotest.lab.measures.kind import check as check_measure
-from hypotest.lab.setting import DIVIDE
 from hypotest.lab.subjects import ONLY_OUTPUTS
 from hypotest.lab.training.augmentation import require_images
 from hypotest.plan.catalog import Cell
@@ -21,7 +20,7 @@ from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError, blame
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.splits import steps_of
-from hypotest.spec.wording import counted, family_of, listing
+from hypotest.spec.wording import counted, listing
 
 
 class ModelSetting:
@@ -33,9 +32,16 @@ class ModelSetting:
         self.sizes = {name: len(split) for name, split in data.splits.items()}
         """The sizes of train and test, and of each split that was checked."""
         self._catalog, self._cache, self._views = catalog, cache, functools.cache(self._checked_view)
+        self._overlaps: dict[tuple[str, str], int] = {}
 
     def view(self, split: str) -> View:
         return self._views(split)
+
+    def overlap(self, split: str, other: str) -> int:
+        """Return the number of a split's examples whose input is also in the other split."""
+        if (split, other) not in self._overlaps:
+            self._overlaps[split, other] = self.view(split).found_in(self.view(other))
+        return self._overlaps[split, other]
 
     def meaning(self, split: str) -> str:
         return self._catalog.splits.meaning(split)
@@ -63,7 +69,6 @@ class ModelSetting:
                 raise InputError(
                     ONLY_OUTPUTS, f'Take a measure of the outputs under "{entry}", such as accuracy or ece.'
                 )
-        yield from self._seen_images(cell)
         for where, found in (
             (("conditions", entry), self._check_steps(listed, entry, cell.condition, cell.measure, measure.splits)),
             (("measures", cell.measure), of_measure),
@@ -88,19 +93,6 @@ class ModelSetting:
             found = [own for step, use in uses for own in check_step(step, self, use)]
         referred = (step.referred for step in listed if step.referred)
         return found + [own for others in referred for own in self._check_steps(others, entry, name, measure, splits)]
-
-    def _seen_images(self, cell: Cell) -> Iterator[Flaw]:
-        def seen(problem: str, remedy: str, key: str) -> Flaw:
-            where = "models", self.model, key
-            return Flaw(f'Model "{self.model}": {problem}', remedy, "seen_images", (cell,), where=where)
-
-        if (scored := self.view(self._catalog.measure(cell).split)).root.name != "test":
-            return
-        if self.data.division == "same":
-            yield seen("Its test split is its training split over again.", "Give it images of its own.", "data")
-        if self.train and (shared := self.view(self.train.split).shared_with(scored)):
-            problem = f'It is trained on {shared:,} of the test images that "{family_of(cell.measure)}" is scored on.'
-            yield seen(problem, f"{DIVIDE}. Train on the one, and score the other.", "train")
 
     def check_training(self) -> None:
         if (train := self.train) is None:

@@ -1,0 +1,9 @@
+format: 1
+data: {path: floats.npz, normalize: none}
+models:
+  net: {architecture: simple_cnn, width: 1/16, checkpoint: saved-0.safetensors}
+conditions:
+  plain: {}
+  swapped: {swap: same_class}
+hypotheses:
+  claim: {null: It is not so., alternative: It is so., measure: nll, predict: swapped < 50}
