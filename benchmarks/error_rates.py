@@ -138,6 +138,17 @@ def over_examples(run: Simulation, tables: dict[str, populations.Floats]) -> Non
         run.row([name, f"{count:,}"], cells)
 
 
+def over_items(run: Simulation, tables: dict[str, populations.Floats]) -> None:
+    """In a table, each item is a block of its own."""
+    counts = (300, 1000, 3000)
+    header("one run of a table", *(f"{count:,} items" for count in counts))
+    for name, table in tables.items():
+        run.row([name], [run.rates(LINK, populations.examples(table[:1], c, most_blocks=c), 1) for c in counts])
+    for accuracy in (0.9, 0.99, 0.999):
+        cells = [run.rates(LINK, populations.near_the_ceiling(accuracy, c, blocks=c), 1) for c in counts]
+        run.row([f"an accuracy of {accuracy:.1%} and a constant"], cells)
+
+
 def over_few_examples(run: Simulation, real: populations.Floats | None) -> None:
     counts = (100, 300, 1000, 10000)
     header("one checkpoint's true accuracy", *(f"{count:,} examples" for count in counts))
@@ -200,6 +211,7 @@ def main() -> None:
     )
     if tables:
         over_examples(run, tables)
+    over_items(run, tables)
     over_few_examples(run, tasks)
     sensitivity(run)
 

@@ -68,9 +68,9 @@ def in_blocks(matrix: Floats, rare: RareExamples | None, sampled: bool = True) -
     return dataclasses.replace(sample, rare=rare if sampled else None)
 
 
-def examples(table: Floats, count: int, sampled: bool = True) -> Population:
+def examples(table: Floats, count: int, sampled: bool = True, most_blocks: int = BLOCKS) -> Population:
     """Seeds and examples drawn from a table (seeds, examples) of differences. Up to 100 examples are tasks."""
-    by_example, blocks = np.ascontiguousarray((table - table.mean()).T, np.float32), min(count, BLOCKS)
+    by_example, blocks = np.ascontiguousarray((table - table.mean()).T, np.float32), min(count, most_blocks)
     rare = RareExamples(1, count) if count > BLOCKS else None
 
     def draw(random: np.random.Generator, studies: int, looks: Sequence[int]) -> Iterator[Sample]:
@@ -93,12 +93,12 @@ def tasks(noise: Noise, count: int) -> Population:
     return draw
 
 
-def near_the_ceiling(accuracy: float, count: int) -> Population:
+def near_the_ceiling(accuracy: float, count: int, blocks: int = BLOCKS) -> Population:
     """One checkpoint's accuracy on so many examples, less its true one."""
 
     def draw(random: np.random.Generator, studies: int, looks: Sequence[int]) -> Iterator[Sample]:
-        right = random.binomial(count // BLOCKS, accuracy, (studies, 1, BLOCKS))
-        yield in_blocks(right / (count // BLOCKS) - accuracy, RareExamples(1, count))
+        right = random.binomial(count // blocks, accuracy, (studies, 1, blocks))
+        yield in_blocks(right / (count // blocks) - accuracy, RareExamples(1, count))
 
     return draw
 

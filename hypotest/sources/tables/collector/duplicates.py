@@ -69,8 +69,16 @@ def _item_columns(asked: Sequence[Asked]) -> pl.DataFrame:
         parts.append(lines.join(texts, on=LINE).drop(LINE))
     rows = pl.concat(parts, how="diagonal")
     varying = [header for header in rows.columns if header != "example" and rows[header].drop_nulls().n_unique() > 1]
-    of_items = [h for h in varying if rows.select("example", h).drop_nulls().unique()["example"].is_unique().all()]
-    return rows.group_by("example").agg(pl.col(h).drop_nulls().first() for h in of_items)
+    of_items = [header for header in varying if _describes_the_item(rows.select("example", header))]
+    items = rows.group_by("example").agg(pl.col(header).min() for header in of_items)
+    return items.with_columns(pl.col(header).str.replace_all(r"\s+", " ") for header in of_items)
+
+
+def _describes_the_item(rows: pl.DataFrame) -> bool:
+    """Return whether a column is the same in all rows of an example. A few edited cells must not hide the copies."""
+    pairs = rows.drop_nulls().unique()
+    examples = pairs["example"].n_unique()
+    return examples - pairs["example"].is_unique().sum() <= max(1, examples // 100) < examples / 2
 
 
 def _reads_like_sentences(header: str, cells: pl.Series) -> bool:
