@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import polars as pl
@@ -57,6 +58,9 @@ def test_a_task_that_nears_its_time_limit_is_requeued_and_resumes(tmp_path, undi
         task = task_of(stricken(tmp_path))
         slurm("scancel", "--signal", "USR2", task)  # what Slurm sends shortly before the limit
         wait_for(lambda: slurm("squeue", "--noheader", "--job", task, "--format=%T") == "PENDING")
+        # Slurm waits two minutes before it restarts a requeued job. The test shortens that, but leaves the old
+        # allocation time to be torn down.
+        time.sleep(3)
         slurm("scontrol", "update", f"JobId={task}", "StartTime=now")
         assert process.wait() == 0
     assert pl.read_parquet(tmp_path / "trials/study/trials.parquet").equals(undisturbed)

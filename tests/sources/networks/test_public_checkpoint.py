@@ -60,6 +60,8 @@ def further(folder):
         conditions=conditions | {"layer": SAME | {"layers": list(ONE_LAYER), "sweep": "each_layer"}},
         seeds=None,
         analysis={"unit": "example"},
+        # The ema swaps depend on a random order of batches, so with one seed they can only be shown.
+        hypotheses={"depth": claim("layer[layer3.2.bn1] < layer[bn1]", measure="accuracy")},
     )
     return accuracies(hypotest.run(plan, plan.parent))
 
