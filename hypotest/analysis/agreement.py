@@ -1,4 +1,4 @@
-"""Where the verdicts that a report states differ from those recomputed, both as the values of verdict.json."""
+"""Compare the verdicts that a report states with recomputed ones. Both are parsed contents of verdict.json."""
 
 import json
 import math
@@ -6,57 +6,76 @@ from collections.abc import Iterator
 from typing import Any
 
 RELATIVE_ERROR = 1e-6
-"""Other machines and releases of SciPy agree far more closely, and pages print fewer digits."""
+"""The relative tolerance for numbers.
 
-_NOT_RECOMPUTED = frozenset({"robust", "hierarchical", "versions"})
-_PROSE = frozenset({"reasons", "warnings", "problem"})
-_NAMED = {"hypotheses": "hypothesis", "controls": "control", "comparisons": "comparison", "withdrawn": "withdrawn"}
-_USERS_NAMES = "show"
-_LONGEST = 120
+Results from other machines and SciPy releases agree far more closely, and reports print fewer digits.
+"""
+
+_KEYS_NOT_RECOMPUTED = frozenset({"robust", "hierarchical", "versions"})
+_PROSE_KEYS = frozenset({"reasons", "warnings", "problem"})
+_ITEM_NOUNS = {"hypotheses": "hypothesis", "controls": "control", "comparisons": "comparison", "withdrawn": "withdrawn"}
+"""The lists whose items are identified by name in messages, each with the noun for one item."""
+_SHOW_KEY = "show"
+_MAX_VALUE_LENGTH = 120
 
 
 def disagreements(stated: Any, recomputed: Any, *, same_release: bool) -> list[str]:
-    """The differences between two sets of verdicts, those of a verdict or a status first.
+    """Describe each difference between stated and recomputed verdicts.
 
-    Another release may word its prose anew, and add fields.
+    Args:
+        stated: The contents of verdict.json in the report.
+        recomputed: The contents of verdict.json as computed now.
+        same_release: Whether this release wrote the report. If not, reworded prose and new fields are ignored.
+
+    Returns:
+        One sentence per difference. Differences in a verdict or a status come first.
     """
-    found = _Walk(same_release).differences(stated, recomputed, (), "")
-    return [text for _, text in sorted(found, key=lambda difference: difference[0] not in ("verdict", "status"))]
+    differences = _JsonDiffer(same_release).differences(stated, recomputed, (), "")
+    return [text for _, text in sorted(differences, key=lambda difference: difference[0] not in ("verdict", "status"))]
 
 
-class _Walk:
+class _JsonDiffer:
     def __init__(self, same_release: bool) -> None:
         self._same_release = same_release
-        self._skipped = _NOT_RECOMPUTED if same_release else _NOT_RECOMPUTED | _PROSE
+        self._skipped_keys = _KEYS_NOT_RECOMPUTED if same_release else _KEYS_NOT_RECOMPUTED | _PROSE_KEYS
 
-    def differences(self, stated: Any, found: Any, place: tuple[str, ...], key: str) -> Iterator[tuple[str, str]]:
-        if isinstance(stated, dict) and isinstance(found, dict):
-            is_data = key in (_USERS_NAMES, "leave_one_out")
-            for name in stated | found if self._same_release or is_data else stated:
-                if is_data or name not in self._skipped:
-                    inner = place if name in _NAMED else (*place, name)
-                    yield from self.differences(stated.get(name), found.get(name), inner, "" if is_data else name)
-        elif isinstance(stated, list) and isinstance(found, list) and len(stated) == len(found):
-            for index, (one, other) in enumerate(zip(stated, found, strict=True)):
-                yield from self.differences(one, other, _item(place, key, index, other), key)
-        elif not _agree(stated, found, key):
-            where = ", ".join(place if key not in _NAMED else (*place, key))
-            yield key, f"{where}: the report has {_shown(stated)}, but it recomputes as {_shown(found)}."
-
-
-def _item(place: tuple[str, ...], key: str, index: int, value: Any) -> tuple[str, ...]:
-    if key in _NAMED:
-        return *place, f'{_NAMED[key]} "{value.get("name") or value.get("label")}"'
-    return *place[:-1], f"{place[-1]}[{index}]"
-
-
-def _agree(stated: Any, found: Any, key: str) -> bool:
-    if type(stated) in (int, float) and type(found) is float:
-        near_zero = 1e-9 if key.startswith(("log10", "dz")) else 1e-300  # only these are free of the measure's units
-        return math.isclose(stated, found, rel_tol=RELATIVE_ERROR, abs_tol=near_zero)
-    return type(stated) is type(found) and bool(stated == found)
+    def differences(self, stated: Any, recomputed: Any, path: tuple[str, ...], key: str) -> Iterator[tuple[str, str]]:
+        """Compare two JSON values recursively, and yield the key and a description of each difference."""
+        if isinstance(stated, dict) and isinstance(recomputed, dict):
+            # The keys of these two mappings are user-chosen names and seeds, so they must not be read as field names.
+            keys_are_data = key in (_SHOW_KEY, "leave_one_out")
+            names = stated | recomputed if self._same_release or keys_are_data else stated
+            for name in names:
+                if keys_are_data or name not in self._skipped_keys:
+                    child_path = path if name in _ITEM_NOUNS else (*path, name)
+                    child_key = "" if keys_are_data else name
+                    yield from self.differences(stated.get(name), recomputed.get(name), child_path, child_key)
+        elif isinstance(stated, list) and isinstance(recomputed, list) and len(stated) == len(recomputed):
+            for index, (stated_item, recomputed_item) in enumerate(zip(stated, recomputed, strict=True)):
+                item_path = _item_path(path, key, index, recomputed_item)
+                yield from self.differences(stated_item, recomputed_item, item_path, key)
+        elif not _values_agree(stated, recomputed, key):
+            where = ", ".join(path if key not in _ITEM_NOUNS else (*path, key))
+            yield (
+                key,
+                f"{where}: the report has {_format_value(stated)}, but it recomputes as {_format_value(recomputed)}.",
+            )
 
 
-def _shown(value: Any) -> str:
+def _item_path(path: tuple[str, ...], key: str, index: int, value: Any) -> tuple[str, ...]:
+    if key in _ITEM_NOUNS:
+        return *path, f'{_ITEM_NOUNS[key]} "{value.get("name") or value.get("label")}"'
+    return *path[:-1], f"{path[-1]}[{index}]"
+
+
+def _values_agree(stated: Any, recomputed: Any, key: str) -> bool:
+    if type(stated) in (int, float) and type(recomputed) is float:
+        # Only logarithms and standardised effects have no units, so only they get a real absolute tolerance.
+        absolute_tolerance = 1e-9 if key.startswith(("log10", "dz")) else 1e-300
+        return math.isclose(stated, recomputed, rel_tol=RELATIVE_ERROR, abs_tol=absolute_tolerance)
+    return type(stated) is type(recomputed) and bool(stated == recomputed)
+
+
+def _format_value(value: Any) -> str:
     text = f"{value:.7g}" if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= _LONGEST else f"{text[:_LONGEST]}..."
+    return text if len(text) <= _MAX_VALUE_LENGTH else f"{text[:_MAX_VALUE_LENGTH]}..."

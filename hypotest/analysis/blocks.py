@@ -1,4 +1,9 @@
-"""From the block sums of trials to the matrices, seeds by blocks, that show how much the examples matter."""
+"""Estimate how much a comparison depends on which test examples were sampled.
+
+A trial stores the sum of its scores in each block of examples. This module turns those sums into jackknife
+pseudo-values with shape (seeds, blocks), from which `stats.samples` estimates a variance component. It also derives the
+allowance for rare examples, which covers types of example that the test set happens not to contain.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -14,129 +19,171 @@ from hypotest.stats.samples import RareExamples
 
 
 class CellBlocks(NamedTuple):
-    """One cell's sums of scores and numbers of examples, each (seeds, blocks)."""
+    """One cell's scores, summed within each block of examples.
+
+    Attributes:
+        sums: The sum of the scores, with shape (seeds, blocks).
+        sizes: The number of examples, with the same shape.
+        is_clustered: Whether the examples form clusters, in which case the blocks may differ greatly in size.
+    """
 
     sums: Floats
     sizes: Floats
     is_clustered: bool = False
-    """Whether the examples go together in clusters, whose sizes may be far from equal."""
 
     @classmethod
-    def of(cls, rows: pl.DataFrame, seeds: Sequence[int], most: int, is_clustered: bool) -> "CellBlocks | None":
-        """There are none unless each seed has examples in two blocks or more."""
+    def of(cls, rows: pl.DataFrame, seeds: Sequence[int], max_blocks: int, is_clustered: bool) -> "CellBlocks | None":
+        """Build the arrays from rows of the block table.
+
+        The result is None unless all sums are finite and every seed has examples in at least two blocks.
+        """
         rows = rows.join(pl.DataFrame({"seed": seeds}).with_row_index("row"), on="seed")
-        sums, sizes = np.zeros((2, len(seeds), most))
-        places = rows["row"].to_numpy(), rows["block"].to_numpy()
-        sums[places], sizes[places] = rows["value"].to_numpy(), rows["size"].to_numpy()
-        return (
-            cls(sums, sizes, is_clustered) if np.isfinite(sums).all() and ((sizes > 0).sum(axis=1) > 1).all() else None
-        )
+        sums, sizes = np.zeros((2, len(seeds), max_blocks))
+        indices = rows["row"].to_numpy(), rows["block"].to_numpy()
+        sums[indices], sizes[indices] = rows["value"].to_numpy(), rows["size"].to_numpy()
+        is_usable = np.isfinite(sums).all() and ((sizes > 0).sum(axis=1) > 1).all()
+        return cls(sums, sizes, is_clustered) if is_usable else None
 
     @property
     def used(self) -> Flags:
+        """A mask of the blocks that have an example or a nonzero sum in any seed."""
         return np.asarray(((self.sizes > 0) | (self.sums != 0)).any(axis=0))
 
     @property
     def filled(self) -> int:
-        """The number of blocks that hold an example."""
+        """The number of blocks that contain an example."""
         return int((self.sizes > 0).any(axis=0).sum())
 
     @property
     def effective(self) -> int:
-        """The number of blocks that the test counts. For clusters it is Kish's: a few large ones outweigh the rest."""
+        """The number of blocks that the test counts as independent.
+
+        For clusters this is Kish's effective sample size, sum(sizes)^2 / sum(sizes^2), because a few large clusters can
+        outweigh the rest.
+        """
         if not self.is_clustered:
             return self.filled
         return max(2, round(float((self.sizes.sum(axis=1) ** 2 / (self.sizes**2).sum(axis=1)).min())))
 
     @property
     def examples(self) -> int:
+        """The smallest number of examples in any seed."""
         return int(self.sizes.sum(axis=1).min())
 
     def step(self, span: Span | None) -> float | None:
-        """How far a kind of example that was not seen may score from the others, if the scores may take two values
-        alone, or are all equal. Otherwise their own skewness tells. `span` is the measure's, where that is known.
+        """Return how far an unseen type of example could score from the observed ones.
+
+        This applies only if the scores could be binary or are all equal. Otherwise the result is None, because the
+        observed skewness already reflects unusual examples. `span` is the measure's range, if it is known.
         """
-        for low, high in [span] if span else [(0, 1), (0, 100)]:
+        candidate_ranges = [span] if span else [(0, 1), (0, 100)]
+        for low, high in candidate_ranges:
+            # If every score is `low` or `high`, each block has a whole number of high scores.
             counts = (self.sums - low * self.sizes) / (high - low)
             if ((counts == counts.round()) & (counts >= 0) & (counts <= self.sizes)).all():
                 return high - low
-        return (span[1] - span[0] if span else self._level) if self.is_flat else None
+        if not self.is_flat:
+            return None
+        return span[1] - span[0] if span else self._magnitude
 
     @property
     def is_flat(self) -> bool:
-        """Whether all blocks score alike."""
-        return bool(np.abs(self.influences()).max() * self.filled <= SINGLE_PRECISION * self._level)
+        """Whether all blocks have the same mean score, up to round-off."""
+        return bool(np.abs(self.influences()).max() * self.filled <= SINGLE_PRECISION * self._magnitude)
 
     @property
-    def _level(self) -> float:
+    def _magnitude(self) -> float:
+        """The largest absolute mean score of any seed."""
         return float(np.abs(self.sums.sum(axis=1)).max()) / self.examples
 
     def influences(self) -> Floats:
-        """Each block's share of the mean's error. Their squares add up to its cluster-robust variance.
+        """Return each block's contribution to the error of the mean. The squares sum to the cluster-robust variance.
 
-        A large cluster pulls the mean towards itself, and so hides its own residual. Clusters therefore take the
-        jackknife's form, which is the same where their sizes are equal.
+        A large cluster pulls the mean towards itself and so hides its own residual. Clusters therefore use the
+        leave-one-out jackknife estimator, which gives the same result when all blocks have the same size.
         """
-        totals, used = self.sizes.sum(axis=1, keepdims=True), self.used.sum()
+        totals = self.sizes.sum(axis=1, keepdims=True)
+        n_used = self.used.sum()
         residuals = self.sums - self.sizes * (self.sums.sum(axis=1, keepdims=True) / totals)
         if self.is_clustered:
             shifts = residuals / (totals - self.sizes)
-            shifts = np.where(self.used, shifts - shifts.sum(axis=1, keepdims=True) / used, 0.0)
-            return np.asarray(shifts * np.sqrt((used - 1) / used))
-        return np.asarray(residuals / totals * np.sqrt(used / (used - 1)))
+            shifts = np.where(self.used, shifts - shifts.sum(axis=1, keepdims=True) / n_used, 0.0)
+            return np.asarray(shifts * np.sqrt((n_used - 1) / n_used))
+        return np.asarray(residuals / totals * np.sqrt(n_used / (n_used - 1)))
 
 
 class Examples(NamedTuple):
-    """What a comparison's examples show."""
+    """How a comparison's difference varies across blocks of examples.
+
+    Attributes:
+        residuals: One array (seeds, blocks) for each set of runs. An entry is the block's pseudo-value minus that
+            seed's difference.
+        n_blocks: The smallest number of blocks in any term.
+        n_effective_blocks: The smallest effective number of blocks in any term.
+        n_examples: The smallest number of examples in any term.
+        rare: The allowance for rare examples, if one applies.
+    """
 
     residuals: tuple[Floats, ...]
-    """For each set of runs, each block's pseudo-value less its seed's difference: (seeds, blocks)."""
     blocks: int
-    """This and the next two are those of the term that has the fewest."""
     effective: int
     examples: int
     rare: RareExamples | None
 
 
 def examples_of(comparison: Comparison, blocks: Mapping[Cell, CellBlocks], catalog: Catalog) -> Examples:
-    own = _residuals(blocks)
+    """Combine the block sums of a comparison's cells into the residuals of its difference."""
+    cell_residuals = _residuals(blocks)
     residuals = tuple(
-        np.sum([runs.difference.weights[cell] * own[cell] for cell in sorted(runs.cells)], axis=0)
+        np.sum([runs.difference.weights[cell] * cell_residuals[cell] for cell in sorted(runs.cells)], axis=0)
         for runs in comparison.runs
     )
-    filled, effective, examples = map(
-        min, zip(*((b.filled, b.effective, b.examples) for b in blocks.values()), strict=True)
-    )
+    filled = min(cell_blocks.filled for cell_blocks in blocks.values())
+    effective = min(cell_blocks.effective for cell_blocks in blocks.values())
+    examples = min(cell_blocks.examples for cell_blocks in blocks.values())
     return Examples(residuals, filled, effective, examples, rare_in(comparison, blocks, catalog))
 
 
 def pseudo_values(values: Mapping[Cell, Floats], blocks: Mapping[Cell, CellBlocks]) -> dict[Cell, Floats]:
-    """For the one seed of each cell, a value for each block. They have its mean and its standard error."""
+    """Return one pseudo-value per block for cells that have a single seed.
+
+    The pseudo-values have the same mean and standard error as the trial, so they can be treated as a sample.
+    """
     return {cell: values[cell] + residuals[0] for cell, residuals in _residuals(blocks).items()}
 
 
 def rare_in(comparison: Comparison, blocks: Mapping[Cell, CellBlocks], catalog: Catalog) -> RareExamples | None:
-    """Where clusters all score alike, what was not seen may be a whole cluster."""
-    steps = {
-        cell: (
-            own.step(catalog.span(cell.measure)),
-            own.effective if own.is_clustered and own.is_flat else own.examples,
-        )
-        for cell, own in blocks.items()
-    }
-    return rare_examples(comparison, {cell: RareExamples(step, n) for cell, (step, n) in steps.items() if step})
+    """Return a comparison's allowance for rare examples, based on the observed scores."""
+    allowances = {}
+    for cell, cell_blocks in blocks.items():
+        max_change = cell_blocks.step(catalog.span(cell.measure))
+        # If all clusters score the same, the unseen case could be a whole cluster, so clusters are counted instead.
+        n = cell_blocks.effective if cell_blocks.is_clustered and cell_blocks.is_flat else cell_blocks.examples
+        if max_change:
+            allowances[cell] = RareExamples(max_change, n)
+    return rare_examples(comparison, allowances)
 
 
-def rare_examples(comparison: Comparison, cells: Mapping[Cell, RareExamples]) -> RareExamples | None:
-    """A hard example may fail in all the terms of one side at once, so their steps add up."""
-    if comparison.by_construction or not cells:
+def rare_examples(comparison: Comparison, allowances: Mapping[Cell, RareExamples]) -> RareExamples | None:
+    """Combine the cells' allowances for rare examples into one for the comparison.
+
+    A hard example may fail in all terms of one side at once, so the changes of terms with the same sign are added.
+    """
+    if comparison.by_construction or not allowances:
         return None
-    shares = np.array([comparison.difference.weights[cell] * own.step / own.examples for cell, own in cells.items()])
-    fewest = min(own.examples for own in cells.values())
-    return RareExamples(float(max(shares[shares > 0].sum(), -shares[shares < 0].sum())) * fewest, fewest)
+    changes = np.array(
+        [comparison.difference.weights[cell] * rare.step / rare.examples for cell, rare in allowances.items()]
+    )
+    min_examples = min(rare.examples for rare in allowances.values())
+    return RareExamples(
+        float(max(changes[changes > 0].sum(), -changes[changes < 0].sum())) * min_examples, min_examples
+    )
 
 
 def _residuals(blocks: Mapping[Cell, CellBlocks]) -> dict[Cell, Floats]:
-    """Each cell's pseudo-values less their mean, in the blocks that any of the cells uses."""
-    used = np.logical_or.reduce([own.used for own in blocks.values()])
-    return {cell: own.influences()[:, used] * np.sqrt(used.sum() * (used.sum() - 1)) for cell, own in blocks.items()}
+    """Return each cell's pseudo-values minus their mean, for the blocks that any of the cells uses."""
+    used = np.logical_or.reduce([cell_blocks.used for cell_blocks in blocks.values()])
+    return {
+        cell: cell_blocks.influences()[:, used] * np.sqrt(used.sum() * (used.sum() - 1))
+        for cell, cell_blocks in blocks.items()
+    }

@@ -1,4 +1,7 @@
-"""Controls: did the experiment itself work? They are checked on the values, not tested."""
+"""Check controls and preconditions, which show whether the experiment itself worked.
+
+They are checked directly on the measured values, without a statistical test.
+"""
 
 import numpy as np
 
@@ -9,11 +12,15 @@ from hypotest.spec.analysis import Analysis
 from hypotest.spec.wording import listing, named
 
 
-def check(comparison: Comparison, pairing: Pairing, analysis: Analysis) -> CheckResult:
-    """Against a constant a control must hold in every seed; otherwise, and for a single network, on the mean."""
+def check(comparison: Comparison, lookup: Pairing, analysis: Analysis) -> CheckResult:
+    """Check one comparison of a control or of a hypothesis's `given`.
+
+    A comparison with a constant must hold in every seed. Any other comparison, and any comparison on a single network,
+    must hold on the mean. A missing trial fails the check.
+    """
     every_seed = comparison.against_constant and analysis.unit == "seed" and not comparison.unpaired
 
-    def result(passed: bool, **found: object) -> CheckResult:
+    def result(passed: bool, **fields: object) -> CheckResult:
         return CheckResult(
             label=comparison.label,
             models=tuple(dict.fromkeys(cell.model for cell in comparison.cells)),
@@ -22,31 +29,38 @@ def check(comparison: Comparison, pairing: Pairing, analysis: Analysis) -> Check
             seeds=len(comparison.seeds) if analysis.looks else None,
             passed=passed,
             by_construction=comparison.by_construction,
-            **found,  # type: ignore[arg-type]
+            **fields,  # type: ignore[arg-type]
         )
 
     try:
-        values = {cell: own for r in comparison.runs for cell, own in pairing.by_seed(r.cells, r.seeds).items()}
+        values = {}
+        for runs in comparison.runs:
+            values.update(lookup.by_seed(runs.cells, runs.seeds))
         if comparison.unpaired:
-            values = {cell: own.mean(keepdims=True) for cell, own in values.items()}
-        sample = pairing.differences(comparison, values)
+            values = {cell: cell_values.mean(keepdims=True) for cell, cell_values in values.items()}
+        differences = lookup.differences(comparison, values)
         measured = comparison.left if comparison.left.weights else comparison.right
-        shown = combine(measured, values) if comparison.against_constant else sample.values
-    except MissingTrialsError as gap:
-        return result(False, problem=str(gap))
-    judged, shown = (sample.values, shown) if every_seed else (np.array([sample.mean]), shown.mean(keepdims=True))
-    # Round-off must not carry a value across the bound that it equals, yet a control may ask for a tiny margin.
-    slack = min(sample.tolerance, comparison.margin / 2) if comparison.margin else sample.tolerance
-    links = np.array([link.side * (judged - link.boundary) > slack for link in comparison.links])
-    holds = links.any(axis=0) if comparison.relation == "!=" else links.all(axis=0)
-    failed = (
-        tuple(seed for seed, ok in zip(comparison.seeds, np.ravel(holds), strict=True) if not ok) if every_seed else ()
-    )
-    return result(bool(holds.all()), observed=(float(shown.min()), float(shown.max())), failed_seeds=failed)
+        observed = combine(measured, values) if comparison.against_constant else differences.values
+    except MissingTrialsError:
+        return result(False, problem=str(error))
+    if every_seed:
+        checked = differences.values
+    else:
+        checked = np.array([differences.mean])
+        observed = observed.mean(keepdims=True)
+    # A value that equals its bound must not pass through round-off. The slack is capped at half the margin, so that a
+    # control with a tiny margin can still pass.
+    slack = min(differences.tolerance, comparison.margin / 2) if comparison.margin else differences.tolerance
+    inequalities = np.array([test.side * (checked - test.boundary) > slack for test in comparison.links])
+    holds = inequalities.any(axis=0) if comparison.relation == "!=" else inequalities.all(axis=0)
+    failed: tuple[int, ...] = ()
+    if every_seed:
+        failed = tuple(seed for seed, passed in zip(comparison.seeds, np.ravel(holds), strict=True) if not passed)
+    return result(bool(holds.all()), observed=(float(observed.min()), float(observed.max())), failed_seeds=failed)
 
 
 def failure(result: CheckResult, owner: str) -> str:
-    """A failed check as a reason for an invalid verdict. `owner` is `The control "trained"`."""
+    """Return a sentence that explains a failed check. `owner` is its subject, such as `The control "trained"`."""
     if result.problem:
         return f"{owner} cannot be checked: {result.problem}"
     seeds = result.failed_seeds

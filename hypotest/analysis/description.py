@@ -1,4 +1,4 @@
-"""Everything that is reported about one comparison beside its links: sizes of effect, Bayes factors, levels."""
+"""Build the reported result of one comparison: its estimate, intervals, effect size, p-values and Bayes factors."""
 
 import dataclasses
 import math
@@ -23,10 +23,11 @@ from hypotest.stats.half_width import HalfWidth
 from hypotest.stats.samples import Sample
 
 PRIOR_SCALES = (0.1, 0.14, 0.2, 0.28, 0.4, 0.5, 0.7, 1.0, 1.4, 2.0, 2.8)
+"""The Cauchy prior scales at which the report shows how sensitive the Bayesian result is to the prior."""
 
 
 def unmeasured(comparison: Comparison, n: int) -> ComparisonResult:
-    """A comparison that lacks a trial: what it would have been, and no numbers."""
+    """Return a result that identifies the comparison but has no measured numbers, for use when trials are missing."""
     return ComparisonResult(
         label=comparison.label,
         relation=comparison.relation,
@@ -40,46 +41,54 @@ def unmeasured(comparison: Comparison, n: int) -> ComparisonResult:
 
 
 def describe(comparison: Comparison, paired: Paired, tested: Tested, bounds: Bounds) -> ComparisonResult:
-    analysis, sample, support = paired.analysis, paired.sample, as_result(tested.support)
+    """Return the full result of a comparison that was measured and tested."""
+    analysis, sample = paired.analysis, paired.sample
+    support = as_result(tested.support)
     left, right = (
         Side(label=side.label, constant=not side.weights, mean=paired.mean(side), values=tuple(values.tolist()))
         for side, values in ((comparison.left, paired.left), (comparison.right, paired.right))
     )
-    leading, half = sample.leading, float(HalfWidth(sample).at(0.025))
-    t, size = _t(leading, 0), float(leading.size)
+    half_width = float(HalfWidth(sample).at(0.025))
+    # Effect sizes and the test against zero are the conventional ones, which use only the first variance component.
+    conventional = sample.leading
+    t = _t_statistic(conventional, 0)
+    effective_size = float(conventional.size)
     return dataclasses.replace(
         unmeasured(comparison, 1 if paired.is_one_network else sample.n),
         left=left,
         right=right,
         points=paired.points,
         estimate=paired.estimate,
-        ci=(paired.estimate - half, paired.estimate + half),
+        ci=(paired.estimate - half_width, paired.estimate + half_width),
         bounds=bounds,
         uncertainty=_uncertainty(paired),
-        dz=None if t is None else t / math.sqrt(size),
-        dz_ci=None if t is None else dz_interval(t, float(leading.df), size),
+        dz=None if t is None else t / math.sqrt(effective_size),
+        dz_ci=None if t is None else dz_interval(t, float(conventional.df), effective_size),
         p=support.p,
         p_skew=support.p_skew,
         posterior_probability=support.posterior,
-        links=tuple(_link(link, sample) for link in tested.links),
-        against_zero=against_zero(leading, analysis.prior_scale),
+        links=tuple(_one_sided_result(direction, sample) for direction in tested.links),
+        against_zero=against_zero(conventional, analysis.prior_scale),
         prior_curve=None if t is None else _prior_curve(comparison, sample, analysis.prior_scale),
     )
 
 
 def as_result(evidence: Evidence) -> EvidenceResult:
-    """The evidence of one study, as plain numbers."""
+    """Convert the evidence of a single study to plain floats."""
     p, log10_p, posterior, p_skew = map(float, evidence)
     return EvidenceResult(p, log10_p, None if math.isnan(posterior) else posterior, p_skew)
 
 
 def against_zero(sample: Sample, prior_scale: float) -> AgainstZero:
+    """Return the two-sided t test and the JZS Bayes factors against a mean difference of zero."""
     df: float = int(sample.df) if sample.df % 1 == 0 else float(sample.df)
-    if (t := _t(sample, 0)) is None:
-        halvings = sample.n - 1 if sample.side_of(0) else 0
-        return AgainstZero(t=None, df=df, p=2.0**-halvings, log10_p=0.0 - halvings * math.log10(2))
+    t = _t_statistic(sample, 0)
+    if t is None:
+        # All differences are equal, so use the two-sided sign test: p = 2^-(n - 1), or 1 if they are all zero.
+        exponent = sample.n - 1 if sample.side_of(0) else 0
+        return AgainstZero(t=None, df=df, p=2.0**-exponent, log10_p=0.0 - exponent * math.log10(2))
     p, log10_p = map(float, t_test(abs(t), df))
-    factors = _factors(sample, t, prior_scale)
+    factors = _bayes_factors(sample, t, prior_scale)
     return AgainstZero(
         t=t,
         df=df,
@@ -91,42 +100,48 @@ def against_zero(sample: Sample, prior_scale: float) -> AgainstZero:
     )
 
 
-def _t(sample: Sample, boundary: float) -> float | None:
+def _t_statistic(sample: Sample, boundary: float) -> float | None:
     return float(sample.t(boundary)) if sample.errors else None
 
 
-def _factors(sample: Sample, t: Floats | float, prior_scale: float) -> BayesFactors:
+def _bayes_factors(sample: Sample, t: Floats | float, prior_scale: float) -> BayesFactors:
     return jzs(float(t), float(sample.size), prior_scale, float(sample.df))
 
 
-def _link(tested: TestedLink, sample: Sample) -> LinkResult:
-    (side, boundary), forward, reverse = tested.link, as_result(tested.forward), as_result(tested.reverse)
-    t = _t(sample, boundary)
+def _one_sided_result(tested: TestedLink, sample: Sample) -> LinkResult:
+    side, boundary = tested.link
+    forward, reverse = as_result(tested.forward), as_result(tested.reverse)
+    t = _t_statistic(sample, boundary)
     return LinkResult(side=side, boundary=boundary, t=t, forward=forward, reverse=reverse, exact=tested.exact)
 
 
 def _uncertainty(paired: Paired) -> Uncertainty | None:
+    """Split the standard error into the seeds' and the examples' components, if the examples contribute."""
     if not paired.examples:
         return None
-    *seeds, examples = (float(part.errors) for part in paired.sample.parts)
-    whole = float(paired.sample.errors)
+    *seed_errors, example_error = (float(component.errors) for component in paired.sample.parts)
+    total_error = float(paired.sample.errors)
     return Uncertainty(
-        seeds=seeds[0] if seeds else None,
-        examples=examples,
-        seeds_share=(seeds[0] / whole) ** 2 if seeds and whole else None,
+        seeds=seed_errors[0] if seed_errors else None,
+        examples=example_error,
+        seeds_share=(seed_errors[0] / total_error) ** 2 if seed_errors and total_error else None,
         n_examples=paired.examples.examples,
         n_blocks=paired.examples.blocks,
     )
 
 
 def _prior_curve(comparison: Comparison, sample: Sample, prior_scale: float) -> PriorCurve:
-    scales, leading = tuple(sorted({*PRIOR_SCALES, prior_scale})), sample.leading
-    pick = max if comparison.relation == "!=" else min
-    distances = [link.side * sample.t(link.boundary) for link in comparison.links]
+    """Return the Bayes factor against zero and the comparison's posterior probability at each prior scale."""
+    scales = tuple(sorted({*PRIOR_SCALES, prior_scale}))
+    conventional = sample.leading
+    combine = max if comparison.relation == "!=" else min
+    t_statistics = [test.side * sample.t(test.boundary) for test in comparison.links]
     return PriorCurve(
         scales=scales,
-        log10_bf10=tuple(_factors(leading, leading.t(0), scale).log_two_sided / math.log(10) for scale in scales),
+        log10_bf10=tuple(
+            _bayes_factors(conventional, conventional.t(0), scale).log_two_sided / math.log(10) for scale in scales
+        ),
         posterior_probability=tuple(
-            pick(_factors(sample, t, scale).posterior_greater for t in distances) for scale in scales
+            combine(_bayes_factors(sample, t, scale).posterior_greater for t in t_statistics) for scale in scales
         ),
     )

@@ -1,4 +1,8 @@
-"""Second opinions from sampled models. They are reported, flag disagreement, and never decide."""
+"""Check the robustness of verdicts with two Bayesian models that are fitted by MCMC.
+
+A Student-t model checks sensitivity to outliers, and a random-effects model checks whether an effect generalises across
+models. The report shows both and flags any disagreement, but neither changes a verdict.
+"""
 
 import dataclasses
 import math
@@ -15,40 +19,48 @@ from hypotest.stats import sampling
 from hypotest.stats.differences import Differences, Floats
 from hypotest.stats.evidence import weigh_comparison
 
-_NOISE = 0.01
-"""A sampled probability must miss the threshold by this much to disagree, so that sampler noise alone does not."""
-_PRIORS_GAP = 3
-"""The priors alone can double the probability against a prediction. To disagree, it must differ by more than this."""
-_MAD_TO_SPREAD = 1.4826
-"""The standard deviation of normal values over their median absolute deviation."""
+_SAMPLER_NOISE = 0.01
+"""A sampled probability must miss the threshold by more than this to count as a disagreement."""
+_MIN_DISAGREEMENT_RATIO = 3
+"""The factor by which two models' probabilities against a prediction must differ to count as a disagreement.
+
+Their different priors alone can cause a factor of two.
+"""
+_MAD_TO_STD = 1.4826
+"""The ratio of a normal distribution's standard deviation to its median absolute deviation."""
 
 
-def robust_fit(comparison: Comparison, paired: Paired) -> RobustFit | None:
-    """A Student-t model of the differences, on which a few outlying ones have little pull.
+def robust_fit(comparison: Comparison, data: Paired) -> RobustFit | None:
+    """Fit a Student-t model to the differences, which limits the influence of outliers.
 
-    It is held against the normal model of the same differences, which leaves the examples out as it does.
+    The result is compared with the normal model of the same differences. Both ignore the variance from sampling
+    examples. The result is None if the differences are not independent.
     """
-    if not has_independent_differences(paired):
+    if not has_independent_differences(data):
         return None
-    (differences,), analysis = paired.runs, paired.analysis
-    if reason := _why_not_robust(differences, analysis):
+    (differences,) = data.runs
+    analysis = data.analysis
+    reason = _reason_to_skip_robust_fit(differences, analysis)
+    if reason:
         return RobustFit(skipped=reason)
-    plain = dataclasses.replace(analysis, skew=0, test="t")
-    tested = weigh_comparison(paired.sample.leading, comparison.relation, comparison.margin, plain)
+    t_test_analysis = dataclasses.replace(analysis, skew=0, test="t")
+    normal_result = weigh_comparison(data.sample.leading, comparison.relation, comparison.margin, t_test_analysis)
     centre = float(np.median(differences.values))
-    # The priors are set in this unit. An outlier would inflate the standard deviation, and so be taken for typical.
-    unit = _MAD_TO_SPREAD * float(np.median(np.abs(differences.values - centre)))
+    # The priors are relative to this scale. It uses the MAD, because an outlier would inflate the standard deviation
+    # and then look typical.
+    scale = _MAD_TO_STD * float(np.median(np.abs(differences.values - centre)))
     try:
-        draws, diagnostics = sampling.sample_student_t((differences.values - centre) / unit)
-    except Exception as error:  # a broken compiler must not cost the verdicts, which do not rest on this
-        return RobustFit(skipped=_failure(error))
-    draws = centre + unit * draws
-    location = _posterior(draws, comparison)
-    reverse = [float((link.side * (draws - link.boundary) < 0).mean()) for link in comparison.links]
-    pairs = [(location.probability, as_result(tested.support).posterior)]
-    if tested.refutations:
-        sampled = min(reverse) if comparison.relation == "!=" else max(reverse)
-        pairs.append((sampled, max(as_result(evidence).posterior or 0 for evidence in tested.refutations)))
+        draws, diagnostics = sampling.sample_student_t((differences.values - centre) / scale)
+    except Exception as error:  # A broken compiler must not prevent the verdicts, which do not depend on this fit.
+        return RobustFit(skipped=_describe_failure(error))
+    draws = centre + scale * draws
+    location = _summarize_posterior(draws, comparison)
+    reverse_probabilities = [float((test.side * (draws - test.boundary) < 0).mean()) for test in comparison.links]
+    # Each pair has a statement's probability under the Student-t model and under the normal model.
+    pairs = [(location.probability, as_result(normal_result.support).posterior)]
+    if normal_result.refutations:
+        sampled = min(reverse_probabilities) if comparison.relation == "!=" else max(reverse_probabilities)
+        pairs.append((sampled, max(as_result(evidence).posterior or 0 for evidence in normal_result.refutations)))
     disagrees = not diagnostics.problems and any(_disagree(*pair, analysis.posterior) for pair in pairs)
     return RobustFit(location=location, diagnostics=diagnostics, disagrees=disagrees)
 
@@ -56,51 +68,62 @@ def robust_fit(comparison: Comparison, paired: Paired) -> RobustFit | None:
 def hierarchical_fit(
     comparisons: Mapping[int, Comparison], samples: Sequence[Differences], supported: bool, analysis: Analysis
 ) -> HierarchicalFit:
-    """Each model's effect is drawn from one normal distribution, from which a new model's would be drawn too.
+    """Fit a random-effects model, in which each model's effect is drawn from one normal distribution.
 
-    `comparisons`, by their index in the hypothesis, differ only in their model. It disagrees if the hypothesis was
-    `supported` for the listed models, but the prediction is not credible for the average one.
+    Args:
+        comparisons: Comparisons that differ only in their model, by their index in the hypothesis.
+        samples: The differences of each comparison, in the same order.
+        supported: Whether the hypothesis was supported for the listed models.
+        analysis: The plan's analysis options.
+
+    Returns:
+        The fit. It disagrees with a supported verdict if the mean effect misses the posterior threshold.
     """
     first = next(iter(comparisons.values()))
-    label, indices = first.text, tuple(comparisons)
+    label = first.text
+    indices = tuple(comparisons)
     means = np.array([sample.mean for sample in samples])
     errors = np.array([0.0 if sample.all_equal else sample.spread / math.sqrt(sample.n) for sample in samples])
     if not errors.all():
         return HierarchicalFit(label=label, comparisons=indices, skipped="for some model all differences are equal")
     centre = float(means.mean())
-    unit = math.hypot(*(means - centre), *errors) / math.sqrt(len(means) - 1)
+    scale = math.hypot(*(means - centre), *errors) / math.sqrt(len(means) - 1)
     sizes = np.array([sample.n for sample in samples], dtype=np.float64)
-    standard = (means - centre) / unit
+    standardized_means = (means - centre) / scale
     try:
-        draws, diagnostics = sampling.sample_hierarchy(standard, errors / unit, sizes)
-    except Exception as error:  # as in robust_fit
-        return HierarchicalFit(label=label, comparisons=indices, skipped=_failure(error))
+        draws, diagnostics = sampling.sample_hierarchy(standardized_means, errors / scale, sizes)
+    except Exception as error:  # A broken compiler must not prevent the verdicts, which do not depend on this fit.
+        return HierarchicalFit(label=label, comparisons=indices, skipped=_describe_failure(error))
     mean, spread, errors = draws["mean"][:, None], draws["spread"][:, None], draws["error"]
     noise = np.random.RandomState(0).standard_normal((len(mean), len(means) + 1))
-    trust = spread**2 / (spread**2 + errors**2)
-    effects = trust * standard + (1 - trust) * mean + np.sqrt(trust) * errors * noise[:, 1:]
+    # Given the other parameters, a model's effect is normal around a weighted average of its own and the overall mean.
+    data_weight = spread**2 / (spread**2 + errors**2)
+    effects = data_weight * standardized_means + (1 - data_weight) * mean + np.sqrt(data_weight) * errors * noise[:, 1:]
 
     def summary(values: Floats) -> Posterior:
-        return _posterior(centre + unit * values.ravel(), first)
+        return _summarize_posterior(centre + scale * values.ravel(), first)
 
     average = summary(mean)
     return HierarchicalFit(
         label=label,
         comparisons=indices,
-        models={str(c.topic.model): summary(effects[:, i]) for i, c in enumerate(comparisons.values())},
+        models={
+            str(comparison.topic.model): summary(effects[:, i]) for i, comparison in enumerate(comparisons.values())
+        },
         mean=average,
-        spread=unit * float(np.median(spread)),
+        spread=scale * float(np.median(spread)),
         new_model=summary(mean + spread * noise[:, :1]),
         diagnostics=diagnostics,
-        disagrees=supported and not diagnostics.problems and average.probability < analysis.posterior - _NOISE,
+        disagrees=supported and not diagnostics.problems and average.probability < analysis.posterior - _SAMPLER_NOISE,
     )
 
 
-def has_independent_differences(paired: Paired) -> bool:
-    return len(paired.runs) == 1 and not paired.is_one_network and not paired.analysis.folds
+def has_independent_differences(data: Paired) -> bool:
+    """Return whether there are several paired differences that are not cross-validation folds."""
+    return len(data.runs) == 1 and not data.is_one_network and not data.analysis.folds
 
 
-def _why_not_robust(differences: Differences, analysis: Analysis) -> str | None:
+def _reason_to_skip_robust_fit(differences: Differences, analysis: Analysis) -> str | None:
     values = np.sort(differences.values)
     if differences.all_equal:
         return "all differences are equal"
@@ -114,20 +137,23 @@ def _why_not_robust(differences: Differences, analysis: Analysis) -> str | None:
     return None
 
 
-def _posterior(draws: Floats, comparison: Comparison) -> Posterior:
-    """The probability follows the decision rule: that of the weakest link, or under `!=` of the strongest."""
-    links = [float((link.side * (draws - link.boundary) > 0).mean()) for link in comparison.links]
+def _summarize_posterior(draws: Floats, comparison: Comparison) -> Posterior:
+    """Summarise posterior draws of a mean difference.
+
+    As in the decision rule, the probability is that of the weakest one-sided test, or of the strongest for `!=`.
+    """
+    probabilities = [float((test.side * (draws - test.boundary) > 0).mean()) for test in comparison.links]
     low, median, high = np.quantile(draws, [0.025, 0.5, 0.975]).tolist()
-    return Posterior(
-        median=median, interval=(low, high), probability=(max if comparison.relation == "!=" else min)(links)
-    )
+    probability = max(probabilities) if comparison.relation == "!=" else min(probabilities)
+    return Posterior(median=median, interval=(low, high), probability=probability)
 
 
 def _disagree(sampled: float, exact: float | None, threshold: float) -> bool:
-    if exact is None or (sampled >= threshold) == (exact >= threshold) or abs(sampled - threshold) <= _NOISE:
+    """Return whether two probabilities are on opposite sides of the threshold by more than noise and priors explain."""
+    if exact is None or (sampled >= threshold) == (exact >= threshold) or abs(sampled - threshold) <= _SAMPLER_NOISE:
         return False
-    return 1 - min(sampled, exact) > _PRIORS_GAP * (1 - max(sampled, exact))
+    return 1 - min(sampled, exact) > _MIN_DISAGREEMENT_RATIO * (1 - max(sampled, exact))
 
 
-def _failure(error: Exception) -> str:
+def _describe_failure(error: Exception) -> str:
     return f"the sampler could not be run ({type(error).__name__})"

@@ -1,4 +1,4 @@
-"""Everything that is reported of one hypothesis, from its judgement at each of its looks."""
+"""Build the reported result of one hypothesis from its judgements at each look."""
 
 import dataclasses
 from collections import defaultdict
@@ -16,30 +16,36 @@ from hypotest.spec.analysis import Verdict
 from hypotest.spec.wording import listing
 
 MOST_LEFT_OUT = 100
-"""Leaving out each seed in turn is tried up to this many; beyond it, no one seed has much say."""
-_MOST_RESIDUALS = 50_000_000
-"""Each such study has its own copy of the matrices of seeds by blocks, so their total size is limited too."""
+"""The most seeds for which a leave-one-out check is run. With more, no single seed has much influence."""
+_MAX_RESIDUAL_ENTRIES = 50_000_000
+"""A memory limit for the leave-one-out check, which copies the (seeds, blocks) residuals once per seed."""
 
 
 def hypothesis_result(
-    history: Sequence[Judgement], status: Status, next_look: int | None, notes: Sequence[str], sample: bool
+    history: Sequence[Judgement], status: Status, next_look: int | None, notes: Sequence[str], run_mcmc: bool
 ) -> HypothesisResult:
-    """`notes` come from outside its own looks. Without `sample`, the PyMC models are left out."""
+    """Return everything that is reported about one hypothesis.
+
+    Args:
+        history: Its judgement at each look so far. The last one gives the verdict.
+        status: Whether it is confirmatory, exploratory or retrospective.
+        next_look: The number of seeds of the look that it is waiting for, if any.
+        notes: Further notes to include, which the caller derives from outside these looks.
+        run_mcmc: Whether to fit the PyMC models.
+    """
     last = history[-1]
-    inspector, weighed, case, decision, verdict = (
-        last.look.inspector,
-        last.weighed,
-        last.case,
-        last.decision,
-        last.verdict,
-    )
-    design, claim, hypothesis = inspector.design, weighed.claim, weighed.claim.hypothesis
-    reasons = weighed.voids
+    inspector = last.look.inspector
+    tested, evidence = last.weighed, last.case
+    decision, verdict = last.decision, last.verdict
+    design = inspector.design
+    claim = tested.claim
+    hypothesis = claim.hypothesis
+    reasons = tested.voids
     if verdict == "inconclusive":
         reasons = tuple(reasons_for(last, design.plan.analysis))
     if next_look:
         reasons = (f"It is undecided so far. Its next look needs {next_look:,} seeds, which are not there yet.",)
-    support, negation = as_result(case.support), as_result(case.negation)
+    support, negation = as_result(evidence.support), as_result(evidence.negation)
     return HypothesisResult(
         name=claim.name,
         verdict=verdict,
@@ -59,35 +65,37 @@ def hypothesis_result(
         posterior_probability=support.posterior,
         posterior_negation=negation.posterior,
         family_size=decision.family_size,
-        deciding=int(case.refuting if verdict == "refuted" else case.weakest),
+        deciding=int(evidence.refuting if verdict == "refuted" else evidence.weakest),
         reasons=reasons,
         warnings=(
             *last.notes,
-            *dict.fromkeys([*design.notes_on(claim), *inspector.scope_notes(claim), *_copy_notes(last)]),
+            *dict.fromkeys([*design.notes_on(claim), *inspector.scope_notes(claim), *_duplicate_seed_notes(last)]),
             *notes,
-            *level_notes(claim, weighed.paired, design.catalog, inspector.measurements.manifest),
-            *margin_notes(claim, weighed.paired, design.catalog),
+            *level_notes(claim, tested.paired, design.catalog, inspector.measurements.manifest),
+            *margin_notes(claim, tested.paired, design.catalog),
             *inspector.cell_notes(cells_of(claim.comparisons + claim.given)),
             *inspector.confounds(claim),
         ),
         by_construction=all(comparison.by_construction for comparison in claim.comparisons),
-        comparisons=tuple(_comparisons(last, sample)),
-        given=weighed.given,
-        hierarchical=tuple(_hierarchies(last)) if sample else (),
+        comparisons=tuple(_comparison_results(last, run_mcmc)),
+        given=tested.given,
+        hierarchical=tuple(_hierarchical_fits(last)) if run_mcmc else (),
         clean=inspector.clean(claim),
         accepted=tuple(sorted(design.plan.accepted(hypothesis))),
-        looks=tuple(map(_look, history)) if design.plan.analysis.looks else (),
+        looks=tuple(map(_look_result, history)) if design.plan.analysis.looks else (),
         next_look=next_look,
     )
 
 
-def _look(judgement: Judgement) -> LookResult:
-    weighed, (level, level_negation) = judgement.weighed, judgement.levels
-    indices, (support, negation, *_) = range(len(weighed.claim.comparisons)), weighed.case
+def _look_result(judgement: Judgement) -> LookResult:
+    tested = judgement.weighed
+    level, level_negation = judgement.levels
+    indices = range(len(tested.claim.comparisons))
+    support, negation = tested.case.support, tested.case.negation
     return LookResult(
-        n=weighed.claim.budget,
+        n=tested.claim.budget,
         verdict=judgement.verdict,
-        estimates=tuple(weighed.paired[i].estimate if i in weighed.paired else None for i in indices),
+        estimates=tuple(tested.paired[i].estimate if i in tested.paired else None for i in indices),
         bounds=tuple(map(judgement.bounds.get, indices)),
         p=float(support.p),
         p_skew=float(support.p_skew),
@@ -98,55 +106,74 @@ def _look(judgement: Judgement) -> LookResult:
     )
 
 
-def _copy_notes(judgement: Judgement) -> Iterator[str]:
-    for index, paired in judgement.weighed.paired.items():
+def _duplicate_seed_notes(judgement: Judgement) -> Iterator[str]:
+    for index, data in judgement.weighed.paired.items():
         comparison = judgement.weighed.claim.comparisons[index]
-        if paired.is_one_network and comparison.budget > 1:
+        if data.is_one_network and comparison.budget > 1:
             yield f'In "{comparison.label}" the {comparison.budget:,} seeds are copies of one result, and count as one.'
-        elif any(own.n < len(runs.seeds) for own, runs in zip(paired.runs, comparison.runs, strict=True)):
-            kept = listing(own.n for own in paired.runs)
-            yield f'In "{comparison.label}" some seeds are copies of others and count once, which leaves {kept}.'
+        elif any(differences.n < len(runs.seeds) for differences, runs in zip(data.runs, comparison.runs, strict=True)):
+            distinct_counts = listing(differences.n for differences in data.runs)
+            yield (
+                f'In "{comparison.label}" some seeds are copies of others and count once, '
+                f"which leaves {distinct_counts}."
+            )
 
 
-def _comparisons(judgement: Judgement, sample: bool) -> Iterator[ComparisonResult]:
-    weighed = judgement.weighed
-    left_out: dict[frozenset[int], dict[int, Verdict] | None] = {}
-    for index, comparison in enumerate(weighed.claim.comparisons):
-        if index not in weighed.paired:
+def _comparison_results(judgement: Judgement, run_mcmc: bool) -> Iterator[ComparisonResult]:
+    tested = judgement.weighed
+    leave_one_out_cache: dict[frozenset[int], dict[int, Verdict] | None] = {}
+    for index, comparison in enumerate(tested.claim.comparisons):
+        if index not in tested.paired:
             yield unmeasured(comparison, judgement.look.inspector.pairing.size(comparison))
             continue
-        paired = weighed.paired[index]
-        result = describe(comparison, paired, weighed.tested[index], judgement.bounds[index])
-        if not weighed.voids:
-            sharing = frozenset(i for i, c in enumerate(weighed.claim.comparisons) if c.models & comparison.models)
-            if sharing not in left_out:
-                left_out[sharing] = _leave_one_out(judgement, sharing)
-            robust = fits.robust_fit(comparison, paired) if sample else None
-            result = dataclasses.replace(result, leave_one_out=left_out[sharing], robust=robust)
+        data = tested.paired[index]
+        result = describe(comparison, data, tested.tested[index], judgement.bounds[index])
+        if not tested.voids:
+            # A seed is left out of all comparisons that share a model with this one.
+            related = frozenset(
+                i for i, other in enumerate(tested.claim.comparisons) if other.models & comparison.models
+            )
+            if related not in leave_one_out_cache:
+                leave_one_out_cache[related] = _leave_one_out(judgement, related)
+            robust = fits.robust_fit(comparison, data) if run_mcmc else None
+            result = dataclasses.replace(result, leave_one_out=leave_one_out_cache[related], robust=robust)
         yield result
 
 
-def _leave_one_out(judgement: Judgement, sharing: frozenset[int]) -> dict[int, Verdict] | None:
-    """The verdicts that differ when one network leaves all comparisons that use it. Other hypotheses stay put."""
-    first, *others = paired = [judgement.weighed.paired[index] for index in sharing]
-    fewest = 3 if any(own.examples for own in paired) else 2  # one seed's examples would be another claim
-    if first.analysis.unit == "example" or not fewest <= len(first.points) <= MOST_LEFT_OUT:
+def _leave_one_out(judgement: Judgement, indices: frozenset[int]) -> dict[int, Verdict] | None:
+    """Leave each seed or class out of the comparisons at `indices`, and return the verdicts that then differ.
+
+    The other hypotheses' p-values stay fixed. The result is None if the check does not apply or would be too large.
+    """
+    all_data = [judgement.weighed.paired[index] for index in indices]
+    first, *others = all_data
+    # A single remaining seed would be tested over its examples, which answers a different question.
+    min_points = 3 if any(data.examples for data in all_data) else 2
+    if first.analysis.unit == "example" or not min_points <= len(first.points) <= MOST_LEFT_OUT:
         return None
-    residuals = sum(matrix.size for own in paired if own.examples for matrix in own.examples.residuals)
-    if any(other.points != first.points for other in others) or len(first.points) * residuals > _MOST_RESIDUALS:
+    if any(other.points != first.points for other in others):
         return None
-    verdicts = judgement.supposing({i: own.without_each() for i, own in zip(sharing, paired, strict=True)}).verdicts
-    return {point: other for point, other in zip(first.points, verdicts, strict=True) if other != judgement.verdict}
+    residual_entries = 0
+    for data in all_data:
+        if data.examples:
+            residual_entries += sum(matrix.size for matrix in data.examples.residuals)
+    if len(first.points) * residual_entries > _MAX_RESIDUAL_ENTRIES:
+        return None
+    samples = {index: data.without_each() for index, data in zip(indices, all_data, strict=True)}
+    verdicts = zip(first.points, judgement.supposing(samples).verdicts, strict=True)
+    return {point: verdict for point, verdict in verdicts if verdict != judgement.verdict}
 
 
-def _hierarchies(judgement: Judgement) -> Iterator[HierarchicalFit]:
-    weighed, analysis = judgement.weighed, judgement.look.inspector.design.plan.analysis
-    if weighed.voids or analysis.unit != "seed":
+def _hierarchical_fits(judgement: Judgement) -> Iterator[HierarchicalFit]:
+    """Yield a random-effects fit for each comparison that the hypothesis repeats over several models."""
+    tested = judgement.weighed
+    analysis = judgement.look.inspector.design.plan.analysis
+    if tested.voids or analysis.unit != "seed":
         return
     groups: dict[object, dict[int, Comparison]] = defaultdict(dict)
-    for index, comparison in enumerate(weighed.claim.comparisons):
+    for index, comparison in enumerate(tested.claim.comparisons):
         groups[comparison.text, comparison.topic.measure][index] = comparison
     for group in groups.values():
-        if len(group) > 1 and all(fits.has_independent_differences(weighed.paired[index]) for index in group):
-            samples = [weighed.paired[index].runs[0] for index in group]
+        if len(group) > 1 and all(fits.has_independent_differences(tested.paired[index]) for index in group):
+            samples = [tested.paired[index].runs[0] for index in group]
             yield fits.hierarchical_fit(group, samples, judgement.verdict == "supported", analysis)

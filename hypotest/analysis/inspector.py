@@ -1,4 +1,8 @@
-"""What only the source of some trials can tell the analysis about them."""
+"""The interface through which a source adds its own checks and notes to the analysis.
+
+The analysis is the same for all sources, but only a source knows, for example, how to recognise duplicate seeds. Each
+source therefore subclasses `Inspector`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -15,19 +19,21 @@ from hypotest.trials.measurements import Measurements
 
 
 class Inspector(ABC):
-    """Each source has one. It holds a design and its trials, paired."""
+    """Holds a design and its measurements, and answers source-specific questions about them."""
 
     copies_remedy: ClassVar[str]
-    """What to do about seeds that are copies of each other."""
+    """The advice to give the user when seeds are copies of each other."""
 
     format = FORMAT
-    """The format whose checks apply. Only `verify` lowers it, to recompute a report as an older release wrote it."""
+    """The format whose checks apply. Only `verify` lowers it, to recompute a report from an older release."""
 
     def __init__(self, design: Design, measurements: Measurements) -> None:
-        self.design, self.measurements, self.pairing = design, measurements, Pairing(design, measurements)
+        self.design = design
+        self.measurements = measurements
+        self.pairing = Pairing(design, measurements)
 
     def at(self, seeds: int) -> Self:
-        """The inspector of a look at so many seeds."""
+        """Return an inspector that is restricted to the look with `seeds` seeds."""
         if not self.design.plan.analysis.looks:
             return self
         inspector = type(self)(self.design.at(seeds), self.measurements)
@@ -36,32 +42,32 @@ class Inspector(ABC):
 
     @abstractmethod
     def distinct(self, comparison: Comparison) -> list[int]:
-        """The positions of the seeds that are no copies of earlier ones, in one of a comparison's sets of runs."""
+        """Return the positions of the seeds that are not copies of earlier ones, within one set of runs."""
 
     def flaws(self) -> Iterable[Flaw]:
-        """The flaws that the run recorded, and those that only this source can see in a design or its trials."""
+        """Return the flaws that the run recorded. A subclass adds those that it finds in the design or trials."""
         return self.measurements.manifest.flaws
 
     def idle_steps(self, comparison: Comparison, paired: Paired) -> Iterable[Flaw]:
-        """The flaw, if there is one, that the two sides are the same because a user's function did nothing."""
+        """Return a flaw if the two sides are identical because a user-defined function had no effect."""
         return ()
 
     def scope_notes(self, claim: Claim) -> Iterable[str]:
-        """Notes on what a claim's verdict is about, which follow from the design."""
+        """Return notes on how the design limits the scope of a hypothesis's verdict."""
         return ()
 
     def cell_notes(self, cells: Sequence[Cell]) -> Iterable[str]:
-        """What the run has shown about the means by which these cells were measured."""
+        """Return notes on what the run revealed about the methods that measured these cells."""
         return ()
 
     def confounds(self, claim: Claim) -> Iterable[str]:
-        """Notes on what else differs between the models that a claim compares."""
+        """Return notes on other differences between the models that a hypothesis compares."""
         return ()
 
     def clean(self, claim: Claim) -> tuple[CleanResult, ...]:
-        """The accuracy without attack or corruption of the models in a claim about robustness."""
+        """Return the accuracy without attack or corruption of each model in a hypothesis about robustness."""
         return ()
 
     def with_parts(self, result: SeriesResult, cell: Cell) -> SeriesResult:
-        """A shown term that is one bare cell, with the bins or layers that its measure has."""
+        """Add the measure's calibration bins or per-layer values to a shown term that consists of a single cell."""
         return result

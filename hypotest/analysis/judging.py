@@ -1,4 +1,7 @@
-"""A whole design's verdicts from its measurements, look after look."""
+"""Compute all verdicts of a study from its measurements. This is the entry point of the analysis.
+
+Hypotheses are judged look by look, until each has a final verdict or lacks the trials for its next look.
+"""
 
 import dataclasses
 import functools
@@ -19,94 +22,135 @@ from hypotest.version import __version__
 
 
 def judge(inspector: Inspector, statuses: Statuses, *, sample: bool = True) -> Verdicts:
-    """The verdicts on a design's trials. `sample=False` leaves out the PyMC models, which decide nothing."""
+    """Judge every hypothesis, check every control and summarise every `show` entry.
+
+    Args:
+        inspector: The source's inspector, which holds the design and its measurements.
+        statuses: Each hypothesis's status and history, according to the lock.
+        sample: Whether to fit the PyMC models, which are slow and never affect a verdict.
+
+    Returns:
+        The contents of verdict.json. Missing trials and flaws give invalid verdicts rather than errors.
+    """
     return _Evaluator(inspector, statuses).verdicts(sample)
 
 
 def awaited_looks(inspector: Inspector, statuses: Statuses) -> dict[int, int]:
-    """For each claim, by position, that is undecided and lacks the trials of its next look, that look's seeds."""
-    return _Evaluator(inspector, statuses).awaited
+    """Find the undecided hypotheses whose next look needs trials that have not run.
+
+    Args:
+        inspector: The source's inspector, which holds the design and its measurements.
+        statuses: Each hypothesis's status and history, according to the lock.
+
+    Returns:
+        The number of seeds that each such look needs, by the hypothesis's position in the design.
+    """
+    return _Evaluator(inspector, statuses).pending_looks
 
 
 class _Evaluator:
-    def __init__(self, inspector: Inspector, statuses: Statuses) -> None:
-        self._inspector, self._design, self._statuses = inspector, inspector.design, statuses
-        self._look = functools.cache(functools.partial(Look, inspector))
-        claims, course = self._design.claims, course_of(self._design, statuses)
-        self._looks = course.looks
-        self._histories: list[dict[int, Judgement]] = [{} for _ in claims]
-        self.awaited: dict[int, int] = {}
-        undecided = list(range(len(claims)))
-        for seeds in self._looks:
-            for position in undecided if seeds > self._looks[0] else ():
-                if not self._has_reached(cells_of(self._design.needed_by(claims[position])), seeds):
-                    self.awaited[position] = min(seeds, claims[position].budget)
-            if not (undecided := [position for position in undecided if position not in self.awaited]):
-                break
-            for position, judgement in self._look(seeds).judge(undecided, course, statuses).items():
-                self._histories[position][min(seeds, claims[position].budget)] = judgement
-            undecided = [position for position in undecided if not course.outcomes[position].is_final]
+    """Judges all available looks on construction, and then assembles the results."""
 
-    def verdicts(self, sample: bool) -> Verdicts:
+    def __init__(self, inspector: Inspector, statuses: Statuses) -> None:
+        self._inspector = inspector
+        self._design = inspector.design
+        self._statuses = statuses
+        self._get_look = functools.cache(functools.partial(Look, inspector))
+        claims = self._design.claims
+        sequential = course_of(self._design, statuses)
+        self._look_sizes = sequential.looks
+        self._histories: list[dict[int, Judgement]] = [{} for _ in claims]
+        """Each hypothesis's judgements, by the number of seeds that they used."""
+        self.pending_looks: dict[int, int] = {}
+
+        undecided = list(range(len(claims)))
+        for seeds in self._look_sizes:
+            # The first look is always judged, so trials that are missing there make a hypothesis invalid.
+            if seeds > self._look_sizes[0]:
+                for position in undecided:
+                    if not self._has_reached(cells_of(self._design.needed_by(claims[position])), seeds):
+                        self.pending_looks[position] = min(seeds, claims[position].budget)
+            undecided = [position for position in undecided if position not in self.pending_looks]
+            if not undecided:
+                break
+            for position, judgement in self._get_look(seeds).judge(undecided, sequential, statuses).items():
+                self._histories[position][min(seeds, claims[position].budget)] = judgement
+            undecided = [position for position in undecided if not sequential.outcomes[position].is_final]
+
+    def verdicts(self, run_mcmc: bool) -> Verdicts:
         design = self._design
-        libraries = ("scipy", "pingouin", "polars", *(("pymc", "nutpie", "arviz") if sample else ()))
+        libraries = ["scipy", "pingouin", "polars"]
+        if run_mcmc:
+            libraries += ["pymc", "nutpie", "arviz"]
         return Verdicts(
             title=design.plan.title,
             analysis=design.plan.analysis,
-            hypotheses=tuple(self._hypotheses(sample)),
+            hypotheses=tuple(self._hypothesis_results(run_mcmc)),
             withdrawn=self._statuses.withdrawn,
-            controls=tuple(map(self._control, design.controls)),
-            show={name: tuple(with_examples(list(self._show(name)))) for name in design.shows},
+            controls=tuple(map(self._control_result, design.controls)),
+            show={name: tuple(with_examples(list(self._shown_terms(name)))) for name in design.shows},
             warnings=(*self._statuses.notes, *self._inspector.measurements.warnings()),
             versions={"hypotest": __version__} | {name: version(name) for name in libraries},
         )
 
     def _has_reached(self, cells: Iterable[Cell], seeds: int) -> bool:
-        """Whether each cell has a trial of that look's last seed, or of a later one. A gap before it voids."""
-        planned = ((cell, self._design.catalog.seeds_of(cell)) for cell in cells)
-        return all(self._inspector.pairing.has_any(cell, own[min(seeds, len(own)) - 1 :]) for cell, own in planned)
+        """Return whether every cell has a trial for the look's last seed or a later one.
 
-    def _latest(self, cells: Iterable[Cell]) -> Look:
-        """The last look that these cells have reached, or else the first."""
-        reached = [seeds for seeds in self._looks[1:] if self._has_reached(cells, seeds)]
-        return self._look(max(reached, default=self._looks[0]))
+        A trial that is missing for an earlier seed does not postpone the look. It makes the hypothesis invalid.
+        """
+        for cell in cells:
+            planned_seeds = self._design.catalog.seeds_of(cell)
+            last_position = min(seeds, len(planned_seeds)) - 1
+            if not self._inspector.pairing.has_any(cell, planned_seeds[last_position:]):
+                return False
+        return True
 
-    def _hypotheses(self, sample: bool) -> Iterator[HypothesisResult]:
-        design, size = self._design, self._inspector.pairing.size
+    def _latest_look(self, cells: Iterable[Cell]) -> Look:
+        """Return the last look that these cells have reached, or else the first look."""
+        reached = [seeds for seeds in self._look_sizes[1:] if self._has_reached(cells, seeds)]
+        return self._get_look(max(reached, default=self._look_sizes[0]))
+
+    def _hypothesis_results(self, run_mcmc: bool) -> Iterator[HypothesisResult]:
+        design = self._design
+        expected_size = self._inspector.pairing.size
         sizes = {
-            c.name: min(map(size, c.comparisons))
-            for c in design.claims
-            if design.unit_of(c) == design.plan.analysis.unit
+            claim.name: min(map(expected_size, claim.comparisons))
+            for claim in design.claims
+            if design.unit_of(claim) == design.plan.analysis.unit
         }
         unreachable = out_of_reach(design, self._statuses, sizes, {})
         for position, claim in enumerate(design.claims):
             history = list(self._histories[position].values())
-            notes = [*unreachable[position].values(), *self._later_failures(history[-1])]
+            notes = [*unreachable[position].values(), *self._later_control_failures(history[-1])]
             status = self._statuses.status[claim.name]
-            result = hypothesis_result(history, status, self.awaited.get(position), notes, sample)
+            result = hypothesis_result(history, status, self.pending_looks.get(position), notes, run_mcmc)
             yield dataclasses.replace(result, registered=self._statuses.registered(claim.name))
 
-    def _later_failures(self, last: Judgement) -> Iterator[str]:
-        """Controls that held on the seeds which decided a verdict, and failed on later ones."""
+    def _later_control_failures(self, last: Judgement) -> Iterator[str]:
+        """Yield a note for each control that held on the seeds that decided a verdict, but failed on later seeds."""
         claim = last.weighed.claim
-        if last.verdict != "invalid" and last.look.seeds < self._looks[-1]:
-            latest = self._latest(cells_of(self._design.controls_on(claim)))
-            for _, text in latest.weigher.failures(claim) if latest.seeds > last.look.seeds else ():
-                yield f"{text} The verdict rests on the first {last.look.seeds:,} seeds, on which it held."
+        if last.verdict != "invalid" and last.look.seeds < self._look_sizes[-1]:
+            latest = self._latest_look(cells_of(self._design.controls_on(claim)))
+            if latest.seeds > last.look.seeds:
+                for _, text in latest.weigher.failures(claim):
+                    yield f"{text} The verdict rests on the first {last.look.seeds:,} seeds, on which it held."
 
-    def _control(self, name: str) -> ControlResult:
-        checks, warnings = [], list[str]()
+    def _control_result(self, name: str) -> ControlResult:
+        checks = []
+        warnings: list[str] = []
         for index, comparison in enumerate(self._design.controls[name]):
-            look = self._latest(comparison.cells)
+            look = self._latest_look(comparison.cells)
             checks.append(look.weigher.checks[name][index])
             warnings += (flaw.problem for flaw in look.voiding.flaws.on(comparison.cells))
             warnings += look.inspector.cell_notes(comparison.cells)
         passed = all(check.passed for check in checks)
         return ControlResult(name=name, passed=passed, checks=tuple(checks), warnings=tuple(dict.fromkeys(warnings)))
 
-    def _show(self, name: str) -> Iterator[Shown]:
+    def _shown_terms(self, name: str) -> Iterator[Shown]:
         for index, series in enumerate(self._design.shows[name]):
-            look = self._latest(series.cells)
-            seen = look.inspector.design.shows[name][index]
-            by_class, flaws = bool(self._design.plan.show[name].by), look.voiding.flaws
-            yield describe_series(seen, by_class, look.inspector, flaws), seen, look.inspector, flaws
+            look = self._latest_look(series.cells)
+            series_at_look = look.inspector.design.shows[name][index]
+            by_class = bool(self._design.plan.show[name].by)
+            flaws = look.voiding.flaws
+            result = describe_series(series_at_look, by_class, look.inspector, flaws)
+            yield Shown(result, series_at_look, look.inspector, flaws)

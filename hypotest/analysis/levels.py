@@ -1,4 +1,4 @@
-"""Notes that come from where the measured values lie."""
+"""Write notes about measured values that sit at chance, at the ceiling, or far inside a wide margin."""
 
 from collections.abc import Iterator, Mapping
 
@@ -9,33 +9,43 @@ from hypotest.plan.design import Claim
 from hypotest.trials.manifest import Manifest
 
 NEAR_CHANCE = 1.25
-"""An accuracy of at most this many times 1 / classes."""
+"""An accuracy counts as chance level if it is at most this multiple of 1 / number of classes."""
 NEAR_CEILING = 0.99
 
 
-def level_notes(claim: Claim, paired: Mapping[int, Paired], catalog: Catalog, manifest: Manifest) -> Iterator[str]:
-    """Two conditions that both sit at chance, or at the ceiling, leave no room for a difference to show."""
-    for index, pair in paired.items():
+def level_notes(
+    claim: Claim, data_by_index: Mapping[int, Paired], catalog: Catalog, manifest: Manifest
+) -> Iterator[str]:
+    """Yield a note for each comparison whose sides are both at chance or both at the ceiling.
+
+    In either case, a real difference has little room to show.
+    """
+    for index, data in data_by_index.items():
         comparison = claim.comparisons[index]
         cells = comparison.cells
         if len(cells) < 2 or not all(catalog.is_share(cell.measure) for cell in cells):
             continue
-        chance = {c: 1 / manifest.models[c.model].classes for c in cells if c.model in manifest.models}
-        if chance and all(pair.levels[cell] <= NEAR_CHANCE * level for cell, level in chance.items()):
+        chance = {cell: 1 / manifest.models[cell.model].classes for cell in cells if cell.model in manifest.models}
+        if chance and all(data.levels[cell] <= NEAR_CHANCE * level for cell, level in chance.items()):
             yield (
                 f'In "{comparison.label}" both sides are at or below chance ({max(chance.values()):.3g}). '
                 "The network may be broken under both, which says little about how they differ."
             )
-        elif min(pair.levels.values()) >= NEAR_CEILING:
+        elif min(data.levels.values()) >= NEAR_CEILING:
             yield f'In "{comparison.label}" both sides are at the ceiling, where a difference has little room.'
 
 
-def margin_notes(claim: Claim, paired: Mapping[int, Paired], catalog: Catalog) -> Iterator[str]:
-    """A wide margin that the sides come nowhere near. Its refutation is right, but may say less than it seems."""
-    for index, pair in paired.items():
+def margin_notes(claim: Claim, data_by_index: Mapping[int, Paired], catalog: Catalog) -> Iterator[str]:
+    """Yield a note for each comparison whose wide margin is far larger than the observed difference.
+
+    Such a prediction is correctly refuted, but a reader could wrongly conclude that there is no difference at all.
+    """
+    for index, data in data_by_index.items():
         comparison = claim.comparisons[index]
-        margin, fractions = comparison.margin, all(catalog.span(cell.measure) == (0, 1) for cell in comparison.cells)
-        if fractions and comparison.relation in "<>" and WIDE_MARGIN <= margin < 1 and abs(pair.estimate) < margin / 5:
+        margin = comparison.margin
+        are_fractions = all(catalog.span(cell.measure) == (0, 1) for cell in comparison.cells)
+        is_wide = WIDE_MARGIN <= margin < 1
+        if are_fractions and comparison.relation in "<>" and is_wide and abs(data.estimate) < margin / 5:
             yield (
                 f'In "{comparison.label}" the margin of {margin:g} is {100 * margin:g} percentage points, far more '
                 "than the sides differ. The verdict is about that margin, and says nothing of a smaller difference."

@@ -1,4 +1,7 @@
-"""One look at a study: the verdicts that its first so many seeds give. A plan without looks has one."""
+"""Judge a study's hypotheses at one look, using only the seeds up to that look.
+
+A plan without looks has a single look, which uses all seeds.
+"""
 
 import dataclasses
 from collections.abc import Collection, Mapping
@@ -19,39 +22,53 @@ from hypotest.stats.samples import Sample
 
 
 class Look:
-    """The design and its trials as far as they are seen at `seeds`."""
+    """A design and its trials, restricted to the first `seeds` seeds."""
 
     def __init__(self, inspector: Inspector, seeds: int) -> None:
-        self.seeds, self.inspector = seeds, inspector.at(seeds)
-        self.weigher, self.voiding = Weigher(self.inspector), Voiding(self.inspector)
+        self.seeds = seeds
+        self.inspector = inspector.at(seeds)
+        self.weigher = Weigher(self.inspector)
+        self.voiding = Voiding(self.inspector)
 
-    def judge(self, positions: Collection[int], course: Course, statuses: Statuses) -> dict[int, "Judgement"]:
-        """Judge the claims at these positions, and record in `course` which have ended."""
-        heed_flaws = self.inspector.format > 1
-        claims, late = self.inspector.design.claims, statuses.late if heed_flaws else {}
-        weighed = {i: self.weigher.weigh(claims[i], late.get(claims[i].name, ())) for i in positions}
+    def judge(self, positions: Collection[int], sequential: Course, statuses: Statuses) -> dict[int, "Judgement"]:
+        """Judge the hypotheses at `positions` in the design, and record the verdicts in `sequential`."""
+        check_flaws = self.inspector.format > 1  # In format 1, flaws did not invalidate verdicts.
+        claims = self.inspector.design.claims
+        late_controls = statuses.late if check_flaws else {}
+        tested = {i: self.weigher.weigh(claims[i], late_controls.get(claims[i].name, ())) for i in positions}
         notes: dict[int, tuple[str, ...]] = dict.fromkeys(positions, ())
 
-        def judgements() -> tuple[Family, dict[int, Judgement]]:
-            family = course.family(
-                self.seeds, [weighed[i].case if i in weighed else Case() for i in range(len(claims))]
-            )
-            return family, {i: Judgement(self, course, family, i, weighed[i], notes[i]) for i in positions}
+        def judge_family() -> tuple[Family, dict[int, Judgement]]:
+            evidence = [tested[i].case if i in tested else Case() for i in range(len(claims))]
+            family = sequential.family(self.seeds, evidence)
+            return family, {i: Judgement(self, sequential, family, i, tested[i], notes[i]) for i in positions}
 
-        # What a flaw could have produced depends on the verdict. Voiding one weakens others, but decides none anew.
-        for i, first in judgements()[1].items() if heed_flaws else ():
-            objections = self.voiding.against(first.weighed, first.verdict, first.supposing)
-            weighed[i] = dataclasses.replace(first.weighed, voids=(*first.weighed.voids, *objections.voids))
-            notes[i] = objections.notes
-        family, found = judgements()
-        voids = [np.array(i in weighed and bool(weighed[i].voids)) for i in range(len(claims))]
-        course.record(self.seeds, family, family.decisions, voids)
-        return found
+        if check_flaws:
+            # Whether a flaw matters depends on the verdict, so first judge without flaws. Invalidating a hypothesis can
+            # only raise the others' corrected p-values, so one pass is enough.
+            _, provisional = judge_family()
+            for i, judgement in provisional.items():
+                review = self.voiding.against(judgement.weighed, judgement.verdict, judgement.supposing)
+                tested[i] = dataclasses.replace(judgement.weighed, voids=(*judgement.weighed.voids, *review.voids))
+                notes[i] = review.notes
+        family, judgements = judge_family()
+        invalid = [np.array(i in tested and bool(tested[i].voids)) for i in range(len(claims))]
+        sequential.record(self.seeds, family, family.decisions, invalid)
+        return judgements
 
 
 @dataclass(frozen=True, eq=False)
 class Judgement:
-    """One hypothesis at one look, among the others of its family."""
+    """The verdict on one hypothesis at one look, with the context needed to explain it.
+
+    Attributes:
+        look: The look at which the hypothesis was judged.
+        sequential_design: The plan's schedule of looks.
+        family: All hypotheses at this look, corrected together.
+        position: The index of this hypothesis in the family.
+        tested: The hypothesis's data and uncorrected test results.
+        notes: Notes about flaws that do not invalidate the verdict.
+    """
 
     look: Look
     course: Course
@@ -59,11 +76,10 @@ class Judgement:
     position: int
     weighed: Weighed
     notes: tuple[str, ...]
-    """Notes on the flaws that leave its verdict standing."""
 
     @property
     def case(self) -> Case:
-        """Its case as the family has it, with sequential p."""
+        """The hypothesis's evidence with sequential p-values, before correction over the family."""
         return self.family.cases[self.position]
 
     @property
@@ -75,25 +91,26 @@ class Judgement:
         return "invalid" if self.weighed.voids else self.decision.verdict
 
     def supposing(self, samples: Mapping[int, Sample]) -> Decision:
-        """Its decision if some of its comparisons had other samples, while the other hypotheses stay as they are."""
-        case = self.weighed.case_with(samples, self.look.inspector.design.plan.analysis)
-        return self.family.supposing(self.position, self.course.sequential(self.position, self.look.seeds, case))
+        """Return the decision if some comparisons had other samples, with the other hypotheses unchanged."""
+        evidence = self.weighed.case_with(samples, self.look.inspector.design.plan.analysis)
+        return self.family.supposing(self.position, self.course.sequential(self.position, self.look.seeds, evidence))
 
     @cached_property
     def levels(self) -> tuple[float, float]:
-        """What this look's own p_skew must be below to support the prediction, and its negation's to refute it."""
+        """The thresholds that this look's nominal `p_skew` must be below to support and to refute the prediction."""
         spending = self.course.spending(self.position)
         support, negation = (spending.level(self.look.seeds, level) for level in self.family.levels(self.position))
         return support, negation
 
     @cached_property
     def bounds(self) -> dict[int, Bounds]:
-        """The deciding bounds of each comparison that was measured."""
-        (support, negation), comparisons = self.levels, self.weighed.claim.comparisons
-        negation /= max(1, sum(len(tested.refutations) for tested in self.weighed.tested.values()))
-        found = {}
-        for index, paired in self.weighed.paired.items():
-            relation, margin = comparisons[index].relation, comparisons[index].margin
-            levels = support / (2 if relation == "!=" else 1), negation
-            found[index] = bounds_of(paired.sample, relation, margin, levels, paired.analysis)
-        return found
+        """The confidence bounds that agree with the verdict, for each measured comparison by index."""
+        support_level, refutation_level = self.levels
+        # Wherever any one of several tests is enough, the level is divided among them (Bonferroni).
+        refutation_level /= max(1, sum(len(result.refutations) for result in self.weighed.tested.values()))
+        bounds = {}
+        for index, data in self.weighed.paired.items():
+            comparison = self.weighed.claim.comparisons[index]
+            levels = support_level / (2 if comparison.relation == "!=" else 1), refutation_level
+            bounds[index] = bounds_of(data.sample, comparison.relation, comparison.margin, levels, data.analysis)
+        return bounds

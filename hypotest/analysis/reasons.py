@@ -1,4 +1,4 @@
-"""Why a hypothesis is inconclusive, and what would decide it."""
+"""Explain why a hypothesis is inconclusive, and estimate how much more data would decide it."""
 
 import dataclasses
 import math
@@ -17,25 +17,28 @@ from hypotest.stats.search import least
 
 
 def reasons_for(judgement: Judgement, analysis: Analysis) -> Iterator[str]:
-    weighed = judgement.weighed
-    for index, pair in weighed.paired.items():
-        comparison, sample = weighed.claim.comparisons[index], pair.sample
-        if not sample.errors and any(sample.side_of(link.boundary) == 0 for link in comparison.links):
+    """Yield the sentences that explain an inconclusive verdict in the report."""
+    hypothesis = judgement.weighed
+    for index, data in hypothesis.paired.items():
+        comparison, sample = hypothesis.claim.comparisons[index], data.sample
+        if not sample.errors and any(sample.side_of(test.boundary) == 0 for test in comparison.links):
             yield f'In "{comparison.label}" all differences are equal and lie on the boundary.'
     yield why_inconclusive(judgement.case, judgement.decision, analysis)
-    if _held_back_by_skew(judgement.case, judgement.decision, analysis) and not analysis.folds:
-        yield _what_would_decide(judgement)
+    if _blocked_by_skew(judgement.case, judgement.decision, analysis) and not analysis.folds:
+        yield _advise_sample_size(judgement)
 
 
-def why_inconclusive(case: Case, decision: Decision, analysis: Analysis) -> str:
-    if held_back := _held_back_by_skew(case, decision, analysis):
-        name, p, p_skew = held_back
+def why_inconclusive(prediction: Case, decision: Decision, analysis: Analysis) -> str:
+    """Return a sentence that says which part of the decision rule the prediction or its negation failed."""
+    blocked = _blocked_by_skew(prediction, decision, analysis)
+    if blocked:
+        name, p, p_skew = blocked
         return (
-            f"Only the allowance for skew leaves it undecided: the {name} has a corrected p {_told(p)} without "
+            f"Only the allowance for skew leaves it undecided: the {name} has a corrected p {_format_p(p)} without "
             f"it, and of {plain(p_skew, 3)} with it."
         )
-    for name, evidence, p_adjusted, p_skew in _sides(case, decision):
-        credible = evidence.posterior >= analysis.posterior
+    for name, evidence, p_adjusted, p_skew in _prediction_and_negation(prediction, decision):
+        posterior_passes = evidence.posterior >= analysis.posterior
         if p_skew < analysis.alpha:
             return f"Only the frequentist analysis of the {name} was met: its posterior probability falls short."
         if p_adjusted < analysis.alpha:
@@ -46,52 +49,70 @@ def why_inconclusive(case: Case, decision: Decision, analysis: Analysis) -> str:
                 f"few: its corrected p is {p_skew:.3g}."
             )
         if evidence.p < analysis.alpha:
-            met = (
-                f"Only the Bayesian analysis of the {name} was met" if credible else f"The {name} met neither analysis"
+            opening = (
+                f"Only the Bayesian analysis of the {name} was met"
+                if posterior_passes
+                else f"The {name} met neither analysis"
             )
             return (
-                f"{met}: its p is below alpha before the correction for {decision.family_size} hypotheses, not after."
+                f"{opening}: its p is below alpha before the correction for {decision.family_size} hypotheses, "
+                "not after."
             )
-        if credible:
+        if posterior_passes:
             return f"Only the Bayesian analysis of the {name} was met: its p is not below alpha."
     return "Neither the prediction nor its negation met either analysis."
 
 
-def _held_back_by_skew(case: Case, decision: Decision, analysis: Analysis) -> tuple[str, float, float] | None:
-    """The side that would be met under symmetry, with its corrected p and p_skew."""
-    sides = _sides(case, decision)
-    return next(((name, p, p_skew) for name, own, p, p_skew in sides if meets(p, own.posterior, analysis)), None)
+def _blocked_by_skew(prediction: Case, decision: Decision, analysis: Analysis) -> tuple[str, float, float] | None:
+    """Find whether the prediction or its negation would pass without the skew allowance.
+
+    Return its name with its corrected p-values without and with the allowance, or None if neither would pass.
+    """
+    for name, evidence, p, p_skew in _prediction_and_negation(prediction, decision):
+        if meets(p, evidence.posterior, analysis):
+            return name, p, p_skew
+    return None
 
 
-def _told(p: float) -> str:
+def _format_p(p: float) -> str:
     return "below 0.001" if p < 0.001 else f"of {plain(p, 2)}"
 
 
-def _sides(case: Case, decision: Decision) -> Iterator[tuple[str, Evidence, float, float]]:
-    yield "prediction", case.support, float(decision.p_adjusted), float(decision.p_skew_adjusted)
-    yield "negation", case.negation, float(decision.p_negation_adjusted), float(decision.p_negation_skew_adjusted)
+def _prediction_and_negation(prediction: Case, decision: Decision) -> Iterator[tuple[str, Evidence, float, float]]:
+    """Yield the name, the evidence, and the corrected `p` and `p_skew` of the prediction and of its negation."""
+    yield "prediction", prediction.support, float(decision.p_adjusted), float(decision.p_skew_adjusted)
+    yield "negation", prediction.negation, float(decision.p_negation_adjusted), float(decision.p_negation_skew_adjusted)
 
 
-def _what_would_decide(judgement: Judgement) -> str:
-    """The least number of seeds at which the means, spreads and skewness as they are would give a verdict."""
-    paired = judgement.weighed.paired
-    growing = {index: pair.sample for index, pair in paired.items() if not pair.is_one_network}
-    analysis = next(iter(paired.values())).analysis
-    unit, noun = analysis.unit, "seeds" if analysis.paired else "runs in the smallest set"
+def _advise_sample_size(judgement: Judgement) -> str:
+    """Return a sentence on how many seeds would give a verdict if the mean, spread and skewness stayed the same."""
+    data_by_index = judgement.weighed.paired
+    multi_seed_samples = {index: data.sample for index, data in data_by_index.items() if not data.is_one_network}
+    analysis = next(iter(data_by_index.values())).analysis
+    unit = analysis.unit
+    noun = "seeds" if analysis.paired else "runs in the smallest set"
 
     def is_decided(n: int) -> bool:
-        grown = {index: _grown(sample, n) for index, sample in growing.items() if sample.n < n}
-        return bool(grown) and judgement.supposing(grown).verdict != "inconclusive"
+        extrapolated = {index: _extrapolate(sample, n) for index, sample in multi_seed_samples.items() if sample.n < n}
+        return bool(extrapolated) and judgement.supposing(extrapolated).verdict != "inconclusive"
 
-    if growing and unit == "seed" and (seeds := least(is_decided, MOST_SEEDS)):
-        return f"If the differences stay as they are, a study of about {seeds:,} {noun} would decide it."
-    if unit == "class" or not any(pair.examples or unit == "example" for pair in paired.values()):
+    if multi_seed_samples and unit == "seed":
+        seeds = least(is_decided, MOST_SEEDS)
+        if seeds:
+            return f"If the differences stay as they are, a study of about {seeds:,} {noun} would decide it."
+    if unit == "class" or not any(data.examples or unit == "example" for data in data_by_index.values()):
         return "More differences are needed to decide it."
     return "That takes more examples; more seeds would not decide it."
 
 
-def _grown(sample: Sample, n: int) -> Sample:
-    own, factor = sample.parts[0], n / sample.n
-    part = own._replace(errors=own.errors / math.sqrt(factor), df=(own.df + 1) * factor - 1, units=n)
-    parts = part._replace(size=own.size * factor), *sample.parts[1:]
-    return dataclasses.replace(sample, n=n, parts=parts, values=None)
+def _extrapolate(sample: Sample, n: int) -> Sample:
+    """Return the summary that `n` seeds would give with the same mean, standard deviation and skewness."""
+    seed_component, *other_components = sample.parts
+    factor = n / sample.n
+    scaled = seed_component._replace(
+        errors=seed_component.errors / math.sqrt(factor),
+        df=(seed_component.df + 1) * factor - 1,
+        units=n,
+        size=seed_component.size * factor,
+    )
+    return dataclasses.replace(sample, n=n, parts=(scaled, *other_components), values=None)

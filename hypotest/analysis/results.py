@@ -1,4 +1,7 @@
-"""What an analysis finds. These classes are verdict.json, field for field; docs/outputs.md describes them."""
+"""The results of an analysis. These classes map field for field onto verdict.json.
+
+`Verdicts` is the root. docs/outputs.md describes the file for users, so the field names are a public interface.
+"""
 
 import json
 from collections.abc import Iterator
@@ -16,7 +19,11 @@ from hypotest.stats.sampling import Diagnostics
 
 @dataclass(frozen=True)
 class EvidenceResult:
-    """Both analyses of one claim. The posterior is None where all differences are equal, and p decides alone."""
+    """The p-value and the posterior probability of one statement.
+
+    `p_skew` is the p-value with the skew allowance. `posterior` is None if all differences are equal, in which case the
+    p-value decides alone.
+    """
 
     p: float
     log10_p: float
@@ -26,7 +33,14 @@ class EvidenceResult:
 
 @dataclass(frozen=True, kw_only=True)
 class LinkResult:
-    """The mean difference lies above (`side` 1) or below (-1) `boundary`: the evidence for that and the reverse."""
+    """A one-sided test that the mean difference is above (`side` 1) or below (-1) `boundary`.
+
+    Attributes:
+        t: The t statistic against the boundary, or None if all differences are equal.
+        forward: The evidence that the mean is on that side.
+        reverse: The evidence that the mean is on the opposite side.
+        exact: False if a sign-flip test had too many sign assignments to enumerate, and sampled them.
+    """
 
     side: int
     boundary: float
@@ -34,12 +48,14 @@ class LinkResult:
     forward: EvidenceResult
     reverse: EvidenceResult
     exact: bool = True
-    """It is False where a sign-flip test had too many arrangements to count, and sampled them."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class AgainstZero:
-    """The familiar two-sided t test of no difference, and the JZS Bayes factors against that null."""
+    """The conventional two-sided t test of no difference, with JZS Bayes factors against the same null.
+
+    The Bayes factors are for a nonzero (`bf10`), a negative (`bf_less`) and a positive (`bf_greater`) difference.
+    """
 
     t: float | None
     df: int | float
@@ -52,7 +68,7 @@ class AgainstZero:
 
 @dataclass(frozen=True, kw_only=True)
 class PriorCurve:
-    """At each width of the prior: the Bayes factor against zero, and the prediction's posterior probability."""
+    """A prior sensitivity analysis: the Bayes factor against zero and the posterior probability at each scale."""
 
     scales: tuple[float, ...]
     log10_bf10: tuple[float, ...]
@@ -61,7 +77,7 @@ class PriorCurve:
 
 @dataclass(frozen=True, kw_only=True)
 class Posterior:
-    """A posterior's median and central 95% interval, and the probability that it gives to the prediction."""
+    """A posterior's median and central 95% interval, and the probability that the comparison holds under it."""
 
     median: float
     interval: Interval
@@ -70,7 +86,14 @@ class Posterior:
 
 @dataclass(frozen=True, kw_only=True)
 class RobustFit:
-    """The Student-t model of one comparison, or why there is none."""
+    """An outlier-resistant Student-t fit to one comparison's differences.
+
+    Attributes:
+        skipped: The reason why no fit was made, if so.
+        location: The posterior of the typical difference.
+        diagnostics: The sampler's convergence diagnostics.
+        disagrees: Whether this model and the normal model clearly fall on different sides of the posterior threshold.
+    """
 
     skipped: str | None = None
     location: Posterior | None = None
@@ -80,7 +103,19 @@ class RobustFit:
 
 @dataclass(frozen=True, kw_only=True)
 class HierarchicalFit:
-    """One comparison over a list of models: each model's effect, their mean and spread, and a new model's effect."""
+    """A random-effects fit to one comparison that is repeated over several models.
+
+    Attributes:
+        label: The text of the comparison.
+        comparisons: The indices of its repetitions in the hypothesis.
+        skipped: The reason why no fit was made, if so.
+        models: The posterior of each model's effect.
+        mean: The posterior of the mean effect over models.
+        spread: The posterior median of the effects' standard deviation.
+        new_model: The predictive distribution of the effect in a further model.
+        diagnostics: The sampler's convergence diagnostics.
+        disagrees: Whether the hypothesis is supported although the mean effect misses the posterior threshold.
+    """
 
     label: str
     comparisons: tuple[int, ...]
@@ -105,20 +140,45 @@ class Side:
 
 @dataclass(frozen=True, kw_only=True)
 class Uncertainty:
-    """The estimate's standard error from the seeds, and from the choice of examples. One seed cannot show the first."""
+    """How much of an estimate's uncertainty comes from the seeds and how much from sampling the examples.
+
+    Attributes:
+        seeds: The standard error due to the seeds, or None with a single seed.
+        examples: The standard error due to the examples.
+        seeds_share: The seeds' share of the total variance.
+        n_examples: The smallest number of examples in any term.
+        n_blocks: The smallest number of blocks in any term.
+    """
 
     seeds: float | None
     examples: float
     seeds_share: float | None
-    """The seeds' share of the variance."""
     n_examples: int
-    """This and the next are those of the term that has the fewest."""
     n_blocks: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class ComparisonResult:
-    """The numbers are None where a trial is missing or not finite."""
+    """The result of one comparison. Its numbers are None if a trial is missing or not finite.
+
+    Attributes:
+        by_construction: Whether the two sides are equal by definition, whatever is measured.
+        n: The number of differences. For unpaired runs, it is the size of the smallest set.
+        points: The seeds, or the class labels under `unit: example` and `unit: class`.
+        estimate: The mean of `left - right`.
+        ci: The uncorrected 95% confidence interval of the estimate.
+        bounds: The confidence bounds that agree with the verdict, at the hypothesis's corrected significance levels. An
+            infinite bound is None.
+        uncertainty: The breakdown of the standard error, or None if sampling examples does not contribute to it.
+        runs: The number of runs in each set, if the runs are unpaired.
+        dz: Cohen's d_z, the standardised mean difference.
+        dz_ci: The 95% confidence interval of `dz`.
+        p: The uncorrected p-value.
+        p_skew: The uncorrected p-value with the skew allowance.
+        links: The one-sided tests that make up the comparison.
+        leave_one_out: The seeds whose removal would change the hypothesis's verdict, each with the resulting verdict.
+            It is None if the check was not run.
+    """
 
     label: str
     relation: Relation
@@ -128,15 +188,11 @@ class ComparisonResult:
     left: Side
     right: Side
     points: tuple[int, ...] = ()
-    """The seeds; under `unit: example` or `class`, the classes."""
     estimate: float | None = None
     ci: Interval | None = None
     bounds: Bounds | None = None
-    """The bounds that decide, at the levels that the hypothesis faced. None stands for an infinite one."""
     uncertainty: Uncertainty | None = None
-    """It is None where the choice of examples is no part of it."""
     runs: tuple[int, ...] = ()
-    """Where they do not pair, the number of runs in each set. `n` is then the least."""
     dz: float | None = None
     dz_ci: Interval | None = None
     p: float | None = None
@@ -146,13 +202,21 @@ class ComparisonResult:
     against_zero: AgainstZero | None = None
     prior_curve: PriorCurve | None = None
     leave_one_out: dict[int, Verdict] | None = None
-    """The seeds without which the hypothesis would get another verdict. None where that was not tried."""
     robust: RobustFit | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class CheckResult:
-    """One comparison of a control, or of a hypothesis's `given`."""
+    """The result of checking one comparison of a control or of a hypothesis's `given`.
+
+    Attributes:
+        rule: Whether the comparison had to hold in every seed or only on the mean.
+        by_construction: Whether the two sides are equal by definition, whatever is measured.
+        observed: The smallest and largest value checked. These are values of the measured side if the other side is a
+            constant, and otherwise of `left - right`.
+        seeds: The number of seeds that were checked, if the plan has looks.
+        problem: The reason why the check could not be made, if so.
+    """
 
     label: str
     models: tuple[str, ...]
@@ -161,15 +225,15 @@ class CheckResult:
     passed: bool
     by_construction: bool
     observed: Interval | None = None
-    """The least and greatest value judged: of the measured side against a constant, else of `left - right`."""
     seeds: int | None = None
-    """Under looks, the number of seeds that it was checked on."""
     failed_seeds: tuple[int, ...] = ()
     problem: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class ControlResult:
+    """The result of a control, which passes if all its checks do."""
+
     name: str
     passed: bool
     checks: tuple[CheckResult, ...]
@@ -178,7 +242,7 @@ class ControlResult:
 
 @dataclass(frozen=True, kw_only=True)
 class CleanResult:
-    """A network's accuracy on the images of a claim about robustness, neither attacked nor corrupted."""
+    """A model's accuracy without attack or corruption, on the images that a robustness hypothesis uses."""
 
     label: str
     mean: float
@@ -186,12 +250,19 @@ class CleanResult:
 
 @dataclass(frozen=True, kw_only=True)
 class LookResult:
-    """A hypothesis at one look. Each p is that look's own, and must be below its `level` to decide."""
+    """The state of a hypothesis at one look. The p-values are nominal: not adjusted for looks or other hypotheses.
+
+    Attributes:
+        n: The number of seeds at this look.
+        estimates: The mean difference of each comparison.
+        bounds: The decision bounds of each comparison.
+        level: The threshold that `p_skew` must be below for the hypothesis to be supported.
+        level_negation: The threshold that `p_negation_skew` must be below for it to be refuted.
+    """
 
     n: int
     verdict: Verdict
     estimates: tuple[float | None, ...]
-    """This and the next have an entry for each comparison."""
     bounds: tuple[Bounds | None, ...]
     p: float
     p_skew: float
@@ -203,11 +274,31 @@ class LookResult:
 
 @dataclass(frozen=True, kw_only=True)
 class HypothesisResult:
+    """The verdict on one hypothesis, with the numbers behind it.
+
+    There are eight p-values. Those with `negation` in their name test the opposite of the prediction. Those with `skew`
+    include the skew allowance, and are None in reports of format 1. Those with `adjusted` are corrected for multiple
+    comparisons. If the plan has looks, all of them are sequential p-values.
+
+    Attributes:
+        registered: The verdict as originally registered, if the hypothesis was later altered or its runs were repeated.
+        family_size: The number of hypotheses that the p-values were corrected over.
+        deciding: The index of the comparison that refutes the prediction, or else of the weakest comparison.
+        reasons: Why the verdict is invalid or inconclusive.
+        warnings: Notes that limit the scope of the verdict.
+        by_construction: Whether the sides of every comparison are equal by definition.
+        given: The checks of the hypothesis's preconditions.
+        hierarchical: Random-effects fits over the hypothesis's models.
+        clean: Accuracies without attack or corruption, for a hypothesis about robustness.
+        accepted: The flaws that the plan accepts for this hypothesis.
+        looks: The result at each look so far, if the plan has looks.
+        next_look: The number of seeds of the next look, if the hypothesis is undecided and those trials have not run.
+    """
+
     name: str
     verdict: Verdict
     status: Status
     registered: Registered | None = None
-    """Its verdict as it was registered, if it has been altered since, or its runs were made again."""
     null: str
     alternative: str
     predict: tuple[str, ...]
@@ -217,35 +308,27 @@ class HypothesisResult:
     p_negation: float
     p_negation_adjusted: float
     p_skew: float | None = None
-    """This and the next three are the same with the allowance for skew. Reports of format 1 have none."""
     p_skew_adjusted: float | None = None
     p_negation_skew: float | None = None
     p_negation_skew_adjusted: float | None = None
     posterior_probability: float | None
     posterior_negation: float | None
     family_size: int
-    """The number of hypotheses that p was corrected over."""
     deciding: int
-    """The index of the comparison that refutes the prediction, or else of its weakest."""
     reasons: tuple[str, ...]
-    """Why the verdict is invalid or inconclusive."""
     warnings: tuple[str, ...]
-    """Notes, which limit what the verdict is about."""
     by_construction: bool
     comparisons: tuple[ComparisonResult, ...]
     given: tuple[CheckResult, ...] = ()
     hierarchical: tuple[HierarchicalFit, ...] = ()
     clean: tuple[CleanResult, ...] = ()
     accepted: tuple[Acceptable, ...] = ()
-    """The flaws that the plan lets pass for it."""
     looks: tuple[LookResult, ...] = ()
-    """The looks that it has had, if the plan has any. The p above are then sequential."""
     next_look: int | None = None
-    """The seeds of the look that it waits for, while it is undecided and their trials are not there."""
 
     @property
     def deciding_p(self) -> float:
-        """The corrected p with the allowance for skew; for a refuted hypothesis, that of its negation."""
+        """The corrected p-value with the skew allowance. For a refuted hypothesis, it is that of the negation."""
         if self.verdict == "refuted":
             return self.p_negation_skew_adjusted or self.p_negation_adjusted
         return self.p_skew_adjusted or self.p_adjusted
@@ -253,7 +336,7 @@ class HypothesisResult:
 
 @dataclass(frozen=True, kw_only=True)
 class ClassResult:
-    """A shown term on the images of one class: its mean over the seeds."""
+    """A shown term's mean over the seeds, on the examples of one class."""
 
     label: int
     mean: float
@@ -262,7 +345,7 @@ class ClassResult:
 
 @dataclass(frozen=True, kw_only=True)
 class LayerResult:
-    """A drift at one norm layer: its mean over the seeds."""
+    """A drift measure's mean over the seeds, at one normalisation layer."""
 
     name: str
     mean: float
@@ -271,7 +354,14 @@ class LayerResult:
 
 @dataclass(frozen=True, kw_only=True)
 class ShareResult:
-    """A term's mean over that of another, `of`. There is none where `whole` cannot be told from zero."""
+    """A term's mean as a fraction of another term's mean.
+
+    Attributes:
+        of: The label of the denominator.
+        whole: The mean of the denominator.
+        share: The ratio, or None if the denominator cannot be distinguished from zero.
+        ci: Fieller's 95% confidence interval of the ratio.
+    """
 
     of: str
     whole: float
@@ -281,7 +371,7 @@ class ShareResult:
 
 @dataclass(frozen=True, kw_only=True)
 class BinResult:
-    """The images, of all seeds together, whose top probability lies in (`low`, `high`]."""
+    """One bin of a reliability diagram: the images of all seeds whose top probability is in (`low`, `high`]."""
 
     low: float
     high: float
@@ -292,7 +382,23 @@ class BinResult:
 
 @dataclass(frozen=True, kw_only=True)
 class SeriesResult:
-    """One term of a `show` entry: measured, never judged."""
+    """The descriptive result of one term of a `show` entry. It does not affect any verdict.
+
+    Attributes:
+        term: The expression as the plan writes it.
+        member: The label of the sweep member, if the expression covers a sweep.
+        values: The term's value for each of `seeds`.
+        ci: The 95% confidence interval over seeds.
+        ci_examples: The interval that also includes the variance from sampling examples. It is computed for a single
+            network and for sweeps over attention heads.
+        decided: For a difference in a sweep over attention heads, its sign if it passes the plan's thresholds after
+            correction over all heads, and otherwise 0.
+        problem: The reason why values are missing, if any are.
+        classes: The term in each class, under `by: class`.
+        bins: The non-empty bins, if the measure is a calibration error.
+        layers: The value at each layer, if the measure is a drift.
+        share: The term as a fraction of another, under `share_of`.
+    """
 
     label: str
     model: str | None
@@ -304,27 +410,24 @@ class SeriesResult:
     mean: float | None = None
     ci: Interval | None = None
     ci_examples: Interval | None = None
-    """For one network, or a sweep of heads, the interval that also takes in the choice of examples."""
     decided: int | None = None
-    """For a difference in a sweep of heads, its sign if that stands the plan's rule among all the heads, and else 0."""
     problem: str | None = None
     warnings: tuple[str, ...] = ()
     classes: tuple[ClassResult, ...] = ()
-    """The term class by class, under `by: class`."""
     bins: tuple[BinResult, ...] = ()
-    """The bins of a calibration error that hold an image."""
     layers: tuple[LayerResult, ...] = ()
-    """A drift, layer by layer."""
     share: ShareResult | None = None
-    """The term as a share of another, under `share_of`."""
 
     @property
     def interval(self) -> Interval | None:
+        """The interval to display: `ci_examples` if there is one, and otherwise `ci`."""
         return self.ci_examples or self.ci
 
 
 @dataclass(frozen=True, kw_only=True)
 class Verdicts:
+    """All results of a study. Index it by hypothesis name, or iterate over it, to get each `HypothesisResult`."""
+
     format: int = 1
     title: str
     analysis: Analysis
@@ -345,6 +448,6 @@ class Verdicts:
         return any(name in (hypothesis.name, hypothesis) for hypothesis in self.hypotheses)
 
     def to_json(self) -> str:
-        """Strict JSON: never NaN or Infinity."""
+        """Return the contents of verdict.json as strict JSON, which never contains NaN or Infinity."""
         values = adapter(Verdicts).dump_python(self, mode="json")
         return json.dumps(values, indent=1, ensure_ascii=False, allow_nan=False) + "\n"

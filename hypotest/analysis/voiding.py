@@ -1,4 +1,9 @@
-"""Holding a claim's verdict against what is wrong with the study. A flaw voids only what it could have produced."""
+"""Decide whether the flaws of a study invalidate a hypothesis's verdict.
+
+A flaw invalidates a verdict only if it could have produced that verdict. For example, a flaw that inflates a model's
+accuracy cannot explain a finding that the model is worse. Such a flaw becomes a note, as does one that the plan
+accepts.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -17,100 +22,132 @@ from hypotest.stats.samples import Sample
 from hypotest.trials.measurements import Measurements
 
 Supposing = Callable[[Mapping[int, Sample]], Decision]
-"""A hypothesis's decision if some of its comparisons, by index, had other samples."""
+"""A function that decides a hypothesis again, with other samples for the comparisons at the given indices."""
 
 
 @dataclass(frozen=True)
 class Objections:
-    """Reasons why a verdict is invalid, and notes on the flaws that leave it standing."""
+    """The reasons why a verdict is invalid, and notes about the flaws that do not invalidate it."""
 
     voids: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
 
 class Voiding:
+    """Collects the flaws of a study, and checks verdicts against them."""
+
     def __init__(self, inspector: Inspector) -> None:
         self._design, self._inspector = inspector.design, inspector
-        found = (*_edits(self._design, inspector.measurements), *design_flaws(self._design), *inspector.flaws())
-        self.flaws = Flaws(flaw for flaw in found if flaw.since <= max(2, inspector.format))
+        all_flaws = (
+            *_edited_table_flaws(self._design, inspector.measurements),
+            *design_flaws(self._design),
+            *inspector.flaws(),
+        )
+        self.flaws = Flaws(flaw for flaw in all_flaws if flaw.since <= max(2, inspector.format))
 
-    def against(self, weighed: Weighed, verdict: Verdict, supposing: Supposing) -> Objections:
-        """`verdict` is what the trials would give without flaws."""
-        accepted, voids, notes = self._design.plan.accepted(weighed.claim.hypothesis), [], []
-        for flaw, is_to_blame in (*self._on_trials(weighed, verdict), *self._on_seeds(weighed, verdict, supposing)):
+    def against(self, tested: Weighed, verdict: Verdict, redecide: Supposing) -> Objections:
+        """Sort the flaws that affect a hypothesis into reasons for invalidity and notes.
+
+        Args:
+            tested: The hypothesis with its data and test results.
+            verdict: The verdict that the hypothesis would get if there were no flaws.
+            redecide: Decides the hypothesis on other samples, to show whether duplicate seeds matter.
+        """
+        accepted = self._design.plan.accepted(tested.claim.hypothesis)
+        reasons, notes = [], []
+        for flaw, invalidates in (
+            *self._trial_flaws(tested, verdict),
+            *self._duplicate_seed_flaws(tested, verdict, redecide),
+        ):
             if flaw.name in accepted:
                 notes.append(f"{flaw.problem} The plan accepts this as {flaw.name}.")
-            elif is_to_blame:
-                voids.append(str(flaw))
+            elif invalidates:
+                reasons.append(str(flaw))
             elif verdict != "invalid":
                 notes.append(f"{flaw.problem} The verdict does not rest on that.")
         if verdict in ("supported", "invalid"):
-            voids += weighed.belated
+            reasons += tested.belated
         else:
             notes += [
-                f"{text} It was added after the trials were seen, and can void only support."
-                for text in weighed.belated
+                f"{text} It was added after the trials were seen, and can void only support." for text in tested.belated
             ]
-        return Objections(tuple(dict.fromkeys(voids)), tuple(dict.fromkeys(notes)))
+        return Objections(tuple(dict.fromkeys(reasons)), tuple(dict.fromkeys(notes)))
 
-    def _on_trials(self, weighed: Weighed, verdict: Verdict) -> Iterator[tuple[Flaw, bool]]:
-        comparisons, catalog = weighed.claim.comparisons, self._design.catalog
-        deciding = {"supported": list(weighed.paired), "refuted": [int(weighed.case.refuting)]}.get(verdict, [])
-        estimates = [(comparisons[index], weighed.paired[index].estimate) for index in deciding]
-        for flaw in self.flaws.under(weighed.claim):
-            yield flaw, not flaw.flatters or any(could_favour(flaw, *pair, verdict, catalog) for pair in estimates)
-        for index, paired in weighed.paired.items():
-            for flaw in self._inspector.idle_steps(comparisons[index], paired):
+    def _trial_flaws(self, tested: Weighed, verdict: Verdict) -> Iterator[tuple[Flaw, bool]]:
+        """Yield each flaw in the hypothesis's trials, and whether it could have produced the verdict."""
+        comparisons, catalog = tested.claim.comparisons, self._design.catalog
+        # Support rests on every comparison, and a refutation only on the refuting one.
+        deciding = {"supported": list(tested.paired), "refuted": [int(tested.case.refuting)]}.get(verdict, [])
+        estimates = [(comparisons[index], tested.paired[index].estimate) for index in deciding]
+        for flaw in self.flaws.under(tested.claim):
+            yield (
+                flaw,
+                not flaw.flatters
+                or any(
+                    could_favour(flaw, comparison, estimate, verdict, catalog) for comparison, estimate in estimates
+                ),
+            )
+        for index, data in tested.paired.items():
+            for flaw in self._inspector.idle_steps(comparisons[index], data):
                 yield flaw, verdict != "refuted" or index in deciding
 
-    def _on_seeds(self, weighed: Weighed, verdict: Verdict, supposing: Supposing) -> Iterator[tuple[Flaw, bool]]:
-        """Copies are to blame if the verdict is another once each group of them counts as one seed."""
-        if self._design.plan.analysis.unit != "seed" or weighed.voids:
+    def _duplicate_seed_flaws(
+        self, tested: Weighed, verdict: Verdict, redecide: Supposing
+    ) -> Iterator[tuple[Flaw, bool]]:
+        """Yield a flaw if some seeds are copies of others, and whether it invalidates the verdict.
+
+        It does if only one distinct seed remains, or if counting each group of copies once changes a decisive verdict.
+        """
+        if self._design.plan.analysis.unit != "seed" or tested.voids:
             return
-        if "identical_seeds" in self._design.plan.accepted(weighed.claim.hypothesis):
-            return  # The copies have been left out of its samples.
-        comparisons = weighed.claim.comparisons
-        distinct = {
-            index: [self._inspector.distinct(runs) for runs in comparisons[index].runs]
-            for index, paired in weighed.paired.items()
-            if not paired.is_one_network
-        }
-        copied = [
-            (len(kept), len(runs.seeds), index)
-            for index, own in distinct.items()
-            for kept, runs in zip(own, comparisons[index].runs, strict=True)
-            if len(kept) < len(runs.seeds)
-        ]
-        if not copied:
+        if "identical_seeds" in self._design.plan.accepted(tested.claim.hypothesis):
+            return  # The copies have already been removed from the hypothesis's samples.
+        comparisons = tested.claim.comparisons
+        distinct_positions = {}
+        duplicated = []  # (distinct seeds, all seeds, comparison index) for each set of runs that has copies
+        only_one_distinct = True
+        for index, data in tested.paired.items():
+            if data.is_one_network:
+                continue
+            run_sets = comparisons[index].runs
+            distinct_positions[index] = [self._inspector.distinct(runs) for runs in run_sets]
+            for positions, runs in zip(distinct_positions[index], run_sets, strict=True):
+                if len(positions) != 1:
+                    only_one_distinct = False
+                if len(positions) < len(runs.seeds):
+                    duplicated.append((len(positions), len(runs.seeds), index))
+        if not duplicated:
             return
-        other = supposing({index: weighed.paired[index].keeping(distinct[index]) for *_, index in copied}).verdict
-        is_one = all(len(kept) == 1 for own in distinct.values() for kept in own)
-        is_to_blame = is_one or (other != verdict and verdict != "inconclusive")
-        different, seeds, worst = min(copied, key=lambda found: found[0])
-        count = "are copies of one result" if different == 1 else f"hold only {different:,} different results"
-        problem = f'In "{comparisons[worst].label}" the {seeds:,} seeds {count}.'
-        yield Flaw(problem, self._inspector.copies_remedy, "identical_seeds"), is_to_blame
+        samples = {index: tested.paired[index].keeping(distinct_positions[index]) for _, _, index in duplicated}
+        verdict_without_copies = redecide(samples).verdict
+        invalidates = only_one_distinct or (verdict_without_copies != verdict and verdict != "inconclusive")
+        n_distinct, n_seeds, worst_index = min(duplicated, key=lambda entry: entry[0])
+        count = "are copies of one result" if n_distinct == 1 else f"hold only {n_distinct:,} different results"
+        problem = f'In "{comparisons[worst_index].label}" the {n_seeds:,} seeds {count}.'
+        yield Flaw(problem, self._inspector.copies_remedy, "identical_seeds"), invalidates
 
 
 def could_favour(flaw: Flaw, comparison: Comparison, estimate: float, verdict: Verdict, catalog: Catalog) -> bool:
-    """Whether a flaw that flatters its trials pushes the comparison's difference towards that verdict."""
+    """Return whether a flaw that makes its trials look better could bias the comparison towards `verdict`."""
     if not any(cell in flaw.cells for cell in comparison.cells):
         return False
-    weights = {cell: w for cell, w in comparison.difference.weights.items() if cell in flaw.cells + flaw.baseline}
+    affected_cells = flaw.cells + flaw.baseline
+    weights = {cell: weight for cell, weight in comparison.difference.weights.items() if cell in affected_cells}
     if not all(catalog.better(cell.measure) for cell in weights):
-        return True
-    push = round(math.fsum(weight * catalog.better(cell.measure) for cell, weight in weights.items()), 12)
+        return True  # The direction of the bias is unknown if a measure has no better and worse direction.
+    bias = round(math.fsum(weight * catalog.better(cell.measure) for cell, weight in weights.items()), 12)
     if comparison.relation in "<>":
-        return push * comparison.links[0].side * (1 if verdict == "supported" else -1) > 0
-    found_alike = (comparison.relation == "~") == (verdict == "supported")
-    return bool(push) if found_alike else push * estimate > 0
+        return bias * comparison.links[0].side * (1 if verdict == "supported" else -1) > 0
+    concluded_equivalent = (comparison.relation == "~") == (verdict == "supported")
+    return bool(bias) if concluded_equivalent else bias * estimate > 0
 
 
-def _edits(design: Design, measurements: Measurements) -> Iterator[Flaw]:
+def _edited_table_flaws(design: Design, measurements: Measurements) -> Iterator[Flaw]:
+    """Yield a flaw on all cells if the stored tables no longer match the hash that the run recorded."""
     if not measurements.intact:
-        which = listing(measurements.altered(), 5) or "a trial"
+        altered_trials = listing(measurements.altered(), 5) or "a trial"
         yield Flaw(
-            f"The stored tables are not what the run wrote. Changed, added or removed since: {which}.",
+            f"The stored tables are not what the run wrote. Changed, added or removed since: {altered_trials}.",
             'Run "hypotest run" on the plan, which writes them again.',
             cells=design.cells,
         )

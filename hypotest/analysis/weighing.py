@@ -1,4 +1,4 @@
-"""Pairing and testing each comparison of a claim, and checking the controls that it rests on."""
+"""Test each comparison of a hypothesis, and check the controls that the hypothesis depends on."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -18,7 +18,16 @@ from hypotest.stats.samples import Sample
 
 @dataclass(frozen=True)
 class Weighed:
-    """One claim with its comparisons paired and tested, by index. Those that lack a trial are absent."""
+    """A hypothesis whose comparisons have been tested, before any correction for other hypotheses or looks.
+
+    Attributes:
+        claim: The hypothesis, resolved into comparisons.
+        data: The measured values of each comparison, by index. Comparisons with missing trials are absent.
+        test_results: The test results, with the same keys as `data`.
+        given: The checks of the hypothesis's preconditions.
+        invalid_reasons: Why the hypothesis is invalid. It is empty if the hypothesis is valid.
+        late_control_failures: Failures of controls that were added after the hypothesis's trials could have been seen.
+    """
 
     claim: Claim
     paired: dict[int, Paired]
@@ -26,74 +35,95 @@ class Weighed:
     given: tuple[CheckResult, ...]
     voids: tuple[str, ...]
     belated: tuple[str, ...]
-    """The failures of controls that were added after its trials could be seen."""
 
     @cached_property
     def case(self) -> Case:
+        """The combined evidence for the prediction. An invalid hypothesis has no evidence (p = 1)."""
         return Case() if self.voids else weigh_prediction(list(self.tested.values()))
 
     def case_with(self, samples: Mapping[int, Sample], analysis: Analysis) -> Case:
-        """The case if some comparisons had other samples."""
-        tested = {index: _test(self.claim.comparisons[index], own, analysis) for index, own in samples.items()}
-        return weigh_prediction(list((self.tested | tested).values()))
+        """Return the evidence that would result if the comparisons at the given indices had other samples."""
+        retested = {
+            index: _test_comparison(self.claim.comparisons[index], sample, analysis)
+            for index, sample in samples.items()
+        }
+        return weigh_prediction(list((self.tested | retested).values()))
 
 
 class Weigher:
-    def __init__(self, inspector: Inspector) -> None:
-        self._inspector, self._plan = inspector, inspector.design.plan
-        self.checks = {name: tuple(map(self._check, own)) for name, own in inspector.design.controls.items()}
-        """The results of each control's comparisons."""
-        self._failed = [
-            (name, comparison, result)
-            for name, comparisons in inspector.design.controls.items()
-            for comparison, result in zip(comparisons, self.checks[name], strict=True)
-            if not result.passed
-        ]
+    """Tests the hypotheses of a design. All controls are checked once, on construction."""
 
-    def weigh(self, claim: Claim, late: Collection[str]) -> Weighed:
-        """`late` names the controls that the claim got after its trials could be seen."""
-        paired, voids = {}, []
+    def __init__(self, inspector: Inspector) -> None:
+        self._inspector = inspector
+        self._plan = inspector.design.plan
+        self.checks: dict[str, tuple[CheckResult, ...]] = {}
+        """The result of each comparison of each control, by the control's name."""
+        self._failed_checks: list[tuple[str, Comparison, CheckResult]] = []
+        for name, comparisons in inspector.design.controls.items():
+            self.checks[name] = tuple(map(self._check, comparisons))
+            for comparison, result in zip(comparisons, self.checks[name], strict=True):
+                if not result.passed:
+                    self._failed_checks.append((name, comparison, result))
+
+    def weigh(self, claim: Claim, late_controls: Collection[str]) -> Weighed:
+        """Test a hypothesis, and collect the missing trials and failed controls that make it invalid.
+
+        `late_controls` names the controls that were added after the hypothesis's trials could have been seen. Their
+        failures are kept separately, for `InvalidationChecker` to decide on.
+        """
+        data_by_index, reasons = {}, []
         for index, comparison in enumerate(claim.comparisons):
             try:
-                paired[index] = self._pair(comparison, claim)
-            except MissingTrialsError as gap:
-                voids.append(str(gap))
+                data_by_index[index] = self._pair(comparison, claim)
+            except MissingTrialsError as error:
+                reasons.append(str(error))
         given = tuple(map(self._check, claim.given))
         failures = self.failures(claim)
         failures += [(GIVEN, controls.failure(result, 'Its own "given"')) for result in given if not result.passed]
-        voids += [text for name, text in failures if name not in late]
-        belated = tuple(dict.fromkeys(text for name, text in failures if name in late))
-        tested = {i: _test(claim.comparisons[i], pair.sample, self._plan.analysis) for i, pair in paired.items()}
-        return Weighed(claim, paired, tested, given, tuple(dict.fromkeys(voids)), belated)
+        reasons += [text for name, text in failures if name not in late_controls]
+        late_failures = tuple(dict.fromkeys(text for name, text in failures if name in late_controls))
+        tested = {
+            i: _test_comparison(claim.comparisons[i], data.sample, self._plan.analysis)
+            for i, data in data_by_index.items()
+        }
+        return Weighed(claim, data_by_index, tested, given, tuple(dict.fromkeys(reasons)), late_failures)
 
     def failures(self, claim: Claim) -> list[tuple[str, str]]:
-        """The name of each failed control that the claim depends on, with the reason."""
-        failed = ((name, result) for name, comparison, result in self._failed if claim.depends_on(comparison))
+        """Return the name and a description of each failed control that the hypothesis depends on."""
+        failed = ((name, result) for name, comparison, result in self._failed_checks if claim.depends_on(comparison))
         return [(name, controls.failure(result, f'The control "{name}"')) for name, result in failed]
 
     def _check(self, comparison: Comparison) -> CheckResult:
         return controls.check(comparison, self._inspector.pairing, self._plan.analysis)
 
     def _pair(self, comparison: Comparison, claim: Claim) -> Paired:
-        """Copies count as one seed if the plan accepts them, or if all are copies and have scores for examples."""
-        paired = self._inspector.pairing.pair(comparison)
+        """Look up a comparison's data, collapsing seeds that are copies of each other where that is allowed.
+
+        Copies count as one seed if the plan accepts the flaw `identical_seeds`, or if all seeds are copies and the
+        examples can be tested instead.
+        """
+        data = self._inspector.pairing.pair(comparison)
         if "identical_seeds" in self._plan.accepted(claim.hypothesis) and self._plan.analysis.unit == "seed":
-            return paired if self._inspector.format < 3 else self._inspector.pairing.pair(self._distinct(comparison))
-        if not paired.examples:
-            return paired
-        is_one = all(len(self._inspector.distinct(runs)) == 1 for runs in comparison.runs)
-        return paired.as_one() if is_one else paired
+            return (
+                data
+                if self._inspector.format < 3
+                else self._inspector.pairing.pair(self._drop_duplicate_seeds(comparison))
+            )
+        if not data.examples:
+            return data
+        all_seeds_identical = all(len(self._inspector.distinct(runs)) == 1 for runs in comparison.runs)
+        return data.as_one() if all_seeds_identical else data
 
-    def _distinct(self, comparison: Comparison) -> Comparison:
+    def _drop_duplicate_seeds(self, comparison: Comparison) -> Comparison:
         """Return the comparison with only the first seed of each group of copies."""
-        runs = tuple(
-            replace(own, seeds=tuple(own.seeds[position] for position in self._inspector.distinct(own)))
-            for own in comparison.runs
-        )
+        run_sets = []
+        for runs in comparison.runs:
+            seeds = tuple(runs.seeds[position] for position in self._inspector.distinct(runs))
+            run_sets.append(replace(runs, seeds=seeds))
         if not comparison.unpaired:
-            return runs[0]
-        return replace(comparison, seeds=min((own.seeds for own in runs), key=len), unpaired=runs)
+            return run_sets[0]
+        return replace(comparison, seeds=min((runs.seeds for runs in run_sets), key=len), unpaired=tuple(run_sets))
 
 
-def _test(comparison: Comparison, sample: Sample, analysis: Analysis) -> Tested:
+def _test_comparison(comparison: Comparison, sample: Sample, analysis: Analysis) -> Tested:
     return weigh_comparison(sample, comparison.relation, comparison.margin, analysis)

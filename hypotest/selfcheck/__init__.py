@@ -1,1 +1,6 @@
-"""Checking a device against the CPU, and timing it against plain scripts. It needs only torch and NumPy."""
+"""Check that a device computes the same results as the CPU, and time the lab on it.
+
+Start at `command.check_device`. `agreement` runs every built-in kind on both devices, with the user-defined functions
+in `functions`. `speed` times the lab against the plain PyTorch scripts in `baselines`, using the helpers in `fixtures`.
+The package needs only torch and NumPy.
+"""

@@ -1,4 +1,4 @@
-"""`python -m hypotest.selfcheck`, for a machine that lacks the libraries of the command line."""
+"""Run the self-check as `python -m hypotest.selfcheck`, on a machine that lacks the command line's dependencies."""
 
 import argparse
 import sys
@@ -10,8 +10,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m hypotest.selfcheck", description=check_device.__doc__)
     parser.add_argument("--device", default="auto", metavar="auto|cpu|cuda|mps")
     parser.add_argument("--speed", default=True, action=argparse.BooleanOptionalAction, help="also time it")
-    given = parser.parse_args()
+    arguments = parser.parse_args()
     try:
-        sys.exit(0 if check_device(given.device, speed=given.speed) else 1)
+        sys.exit(0 if check_device(arguments.device, speed=arguments.speed) else 1)
     except InputError as error:
         parser.error(str(error))

@@ -1,4 +1,8 @@
-"""Each kind of condition, measure and method, and training, on a device against the CPU."""
+"""Compare a device with the CPU on every kind of condition, measure and unlearning method, and on training.
+
+Each case runs once on the CPU and twice on the device, with a tiny network and synthetic images. It passes if the
+device is close to the CPU and its two results are bit-identical.
+"""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -8,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from hypotest.lab.battery import battery
 from hypotest.lab.conditions.kind import Means
@@ -47,13 +52,14 @@ from hypotest.spec.unlearning.kind import Method
 from hypotest.spec.unlearning.own import OwnMethod
 
 TOLERANCE = 2e-3
-"""How far a result may lie from the CPU's, as a share of the CPU's largest value or change."""
+"""The largest allowed difference from the CPU, as a fraction of the CPU's largest output or weight change."""
 
-_CPU, _BALL = torch.device("cpu"), Ball(l2=0.3)
+_CPU = torch.device("cpu")
+_L2_BALL = Ball(l2=0.3)
 _TRAIN = Train(epochs=2, batch=32, lr=0.01, augment="crop_flip")
-_HEAD: dict[str, Any] = {"heads": {"attention": (1,)}}
-_SPLITS: dict[str, Any] = {"forget": "train/classes 0", "retain": "train/except 0", "norm_mode": "train"}
-_OPTIONS: dict[str, dict[str, Any]] = {"weight_noise": {"scale": 0.1}, "ssd": {"select": 1}}
+_ONE_HEAD: dict[str, Any] = {"heads": {"attention": (1,)}}
+_UNLEARNING_SPLITS: dict[str, Any] = {"forget": "train/classes 0", "retain": "train/except 0", "norm_mode": "train"}
+_UNLEARNING_OPTIONS: dict[str, dict[str, Any]] = {"weight_noise": {"scale": 0.1}, "ssd": {"select": 1}}
 _ATTACKS: tuple[Any, ...] = "pgd", "mi_fgsm", "di_fgsm", "ti_fgsm"
 
 CONDITIONS: dict[str, Condition] = {
@@ -61,10 +67,10 @@ CONDITIONS: dict[str, Condition] = {
     "swap, same_class": Swap(swap="same_class", blend=0.3),
     "swap, random_class": Swap(swap="random_class", only="mean", estimator="ema"),
     "swap, from a split": Swap(swap=Sample(from_="test")),
-    "ablate, zero": Ablation(ablate="zero", position=(0,), **_HEAD),
+    "ablate, zero": Ablation(ablate="zero", position=(0,), **_ONE_HEAD),
     "ablate, mean": Ablation(ablate="mean", from_="train", layers=("body.1",), channels=(0, 3)),
-    "ablate, resample": Ablation(ablate="resample", from_="train", **_HEAD),
-    "ablate, patch": Ablation(ablate="patch", from_="condition", referred=(Shuffle(shuffle="images"),), **_HEAD),
+    "ablate, resample": Ablation(ablate="resample", from_="train", **_ONE_HEAD),
+    "ablate, patch": Ablation(ablate="patch", from_="condition", referred=(Shuffle(shuffle="images"),), **_ONE_HEAD),
     "like": Ablation(ablate="zero", layers=("body.1",), channels=(0,), pools=((1, ("body.1",)),)),
     "adapt, batch": Adapt(adapt="batch", batch=16),
     "adapt, tent": Adapt(adapt="tent", batch=16),
@@ -73,7 +79,9 @@ CONDITIONS: dict[str, Condition] = {
     "temperature": Temperature(temperature=HeldOut(from_="train")),
     "transform": Transform(transform="functions.py:dimmed"),
     "modify": Modify(modify="functions.py:doubled"),
-    **{f"attack, {kind}": Attack(attack=kind, ball=_BALL, steps=2, start="random", keep="last") for kind in _ATTACKS},
+    **{
+        f"attack, {kind}": Attack(attack=kind, ball=_L2_BALL, steps=2, start="random", keep="last") for kind in _ATTACKS
+    },
     "attack, match_features": MatchFeatures(attack="match_features", source="itself", steps=2),
     **{f"corruption, {name}": Corruption(corruption=name, severity=3) for name in CORRUPTIONS},
     "relabel": Relabel(relabel="random"),
@@ -84,108 +92,143 @@ MEASURES: dict[str, Measure] = {
     "your own": OwnMeasure(measure="functions.py:largest"),
 }
 UNLEARNING: dict[str, Method] = {
-    **{name: kind(method=name, **_SPLITS, **_OPTIONS.get(name, {"steps": 2})) for name, kind in METHODS.items()},
-    "your own": OwnMethod(method="functions.py:ascend", **_SPLITS),
+    **{
+        name: kind(method=name, **_UNLEARNING_SPLITS, **_UNLEARNING_OPTIONS.get(name, {"steps": 2}))
+        for name, kind in METHODS.items()
+    },
+    "your own": OwnMethod(method="functions.py:ascend", **_UNLEARNING_SPLITS),
 }
 TRAINING: dict[str, tuple[Train, Attack | None]] = {
     "sgd": (_TRAIN, None),
     "adversarial, with ligs": (
         replace(_TRAIN, epochs=1, ligs=Regulariser(weight=1)),
-        Attack(attack="fgsm", ball=_BALL),
+        Attack(attack="fgsm", ball=_L2_BALL),
     ),
 }
 
 
 class Finding(NamedTuple):
+    """One line of the self-check's output. `status` is "ok", "skipped" or "FAILED"."""
+
     mark: str
     name: str
     detail: str
 
 
 def findings(device: torch.device) -> Iterator[Finding]:
+    """Run every case on `device` and on the CPU, and yield the result of each comparison."""
     benches = _Bench(_CPU), _Bench(device)
-    for group, way, cases in (
+    for group, run_case, cases in (
         ("condition", _Bench.under, CONDITIONS),
-        ("measure", _Bench.measured, MEASURES),
-        ("method", _Bench.unlearned, UNLEARNING),
-        ("training", _Bench.trained, TRAINING),
+        ("measure", _Bench.run_measure, MEASURES),
+        ("method", _Bench.run_unlearning, UNLEARNING),
+        ("training", _Bench.run_training, TRAINING),
     ):
         for name, case in cases.items():
-            yield _compared(f"{group}: {name}", way, case, benches)
+            yield _compared(f"{group}: {name}", run_case, case, benches)
     yield Finding("skipped", "condition: text", "it only chooses tokens, on the host")
 
 
-def _compared(name: str, way: Callable[..., torch.Tensor], case: object, benches: tuple["_Bench", "_Bench"]) -> Finding:
+def _compared(
+    name: str, run_case: Callable[..., torch.Tensor], case: object, benches: tuple["_Bench", "_Bench"]
+) -> Finding:
+    """Run one case on the CPU and twice on the device, and compare the results."""
+    cpu_bench, device_bench = benches
+
     def result(bench: _Bench) -> torch.Tensor:
         with working(None, bench.data.device):
-            return way(bench, case).detach().cpu().double()
+            return run_case(bench, case).detach().cpu().double()
 
     try:
-        expected, found, again = map(result, (*benches, benches[1]))
+        expected = result(cpu_bench)
+        actual = result(device_bench)
+        repeated = result(device_bench)
     except ModuleNotFoundError as error:
         return Finding("skipped", name, f"it needs {error.name}")
-    except Exception as error:  # whatever a device's kernels raise is the finding
+    except Exception as error:  # Any error from a device's kernels is a result to report.
         return Finding("FAILED", name, f"{type(error).__name__}: {str(error).strip().splitlines()[:1]}")
-    gap = float((found - expected).abs().max() / expected.abs().max().clamp(min=1e-6))
-    if not gap <= TOLERANCE:
-        return Finding("FAILED", name, f"differs from the CPU by {gap:.1e}")
-    if not torch.equal(found, again):
+    relative_error = float((actual - expected).abs().max() / expected.abs().max().clamp(min=1e-6))
+    if not relative_error <= TOLERANCE:  # This form also fails for NaN.
+        return Finding("FAILED", name, f"differs from the CPU by {relative_error:.1e}")
+    if not torch.equal(actual, repeated):
         return Finding("FAILED", name, "gives other bits the second time")
-    return Finding("ok", name, f"within {gap:.0e} of the CPU")
+    return Finding("ok", name, f"within {relative_error:.0e} of the CPU")
 
 
 class _Bench:
-    """The same made-up images and the same initial weights, on one device."""
+    """Runs cases on one device. Every instance has the same synthetic images and initial weights."""
 
     def __init__(self, device: torch.device) -> None:
-        random, labels = np.random.default_rng(0), np.arange(64) % 4
-        parts = [(random.normal(90 + 25 * labels[:, None, None, None], 40, (64, 3, 9, 9)), labels) for _ in range(2)]
-        known, new = ((images.clip(0, 255).astype(np.uint8), own) for images, own in parts)
-        self.data, self._code = Dataset.from_arrays(known, new, device), Code(Path(__file__).with_name)
+        random = np.random.default_rng(0)
+        labels = np.arange(64) % 4
+
+        def draw_images() -> NDArray[np.uint8]:
+            pixels = random.normal(90 + 25 * labels[:, None, None, None], 40, (64, 3, 9, 9))
+            return pixels.clip(0, 255).astype(np.uint8)
+
+        self.data = Dataset.from_arrays((draw_images(), labels), (draw_images(), labels), device)
+        self._code = Code(Path(__file__).with_name)
 
     def under(self, condition: Condition) -> torch.Tensor:
-        """The outputs and labels, from a sweep that other conditions share."""
-        subject = self._subjects([*list(CONDITIONS.values())[:6], condition])[condition]
-        return torch.cat([subject.outputs("test"), subject.view("test").labels[:, None]], 1)
+        """Return the outputs and labels under a condition.
 
-    def measured(self, measure: Measure) -> torch.Tensor:
+        It is evaluated together with six other conditions, to exercise the code that shares forward passes between
+        them.
+        """
+        intervened = self._intervened_models([*list(CONDITIONS.values())[:6], condition])[condition]
+        return torch.cat([intervened.outputs("test"), intervened.view("test").labels[:, None]], 1)
+
+    def run_measure(self, measure: Measure) -> torch.Tensor:
+        """Return a measure's per-example scores, or its single value if it has none."""
         condition = CONDITIONS["none" if measure.statistics == "batch" or measure.trains else "swap, same_class"]
-        outcome = take(self._subjects([condition])[condition], measure, self._code)
+        outcome = take(self._intervened_models([condition])[condition], measure, self._code)
         return outcome["scores" if "scores" in outcome else "value"]
 
-    def unlearned(self, method: Method) -> torch.Tensor:
-        return self._change(network := self.network(), lambda: unlearn(network, self.data, method, 0, self._code))
+    def run_unlearning(self, method: Method) -> torch.Tensor:
+        """Return the change in weights that an unlearning method makes."""
+        network = self.network()
+        return self._weight_change(network, lambda: unlearn(network, self.data, method, 0, self._code))
 
-    def trained(self, case: tuple[Train, Attack | None]) -> torch.Tensor:
-        """Of a built-in network, which takes faster paths than a user's."""
+    def run_training(self, case: tuple[Train, Attack | None]) -> torch.Tensor:
+        """Return the change in weights from training a built-in network, which uses faster code than a custom one."""
         options, attack = case
         model = Model(
             architecture="resnet8", activation="softplus", train=options, data=Data(name="digits"), seeds=(0,)
         )
         network = build_network(model, self.data, 0)
-        return self._change(network, lambda: train(network, self.data.train, options, 0, attack=attack))
+        return self._weight_change(network, lambda: train(network, self.data.train, options, 0, attack=attack))
+
+    # The next three methods implement the services that the runner provides to the lab in a real study.
 
     def network(self, source: str = "") -> Network:
         model = Model(architecture="functions.py:Network", train=_TRAIN, data=Data(name="digits"), seeds=(0,))
         return build_network(model, self.data, 0, code=self._code)
 
     def kept(self, listed: tuple[Step, ...], split: str, part: range, make: Callable[[], Made]) -> Made:
+        """Compute the result directly, because the self-check has no store."""
         return make()
 
     def corrupted(self, step: Corruption, data: Dataset) -> Split:
         raise NotImplementedError("No case reads a file of corrupted images.")
 
-    def _subjects(self, conditions: list[Condition]) -> dict[Condition, Subject]:
-        means = Means(self._code, lambda subject, estimate, _: estimate_table(subject, estimate), outside=self)
-        return dict(battery(Subject(self._plain, self.data, 0), dict.fromkeys(conditions, ("test",)), means))
+    def _intervened_models(self, conditions: list[Condition]) -> dict[Condition, Subject]:
+        step_context = Means(
+            self._code, lambda intervened, estimate, _: estimate_table(intervened, estimate), outside=self
+        )
+        return dict(
+            battery(Subject(self._base_network, self.data, 0), dict.fromkeys(conditions, ("test",)), step_context)
+        )
 
     @functools.cached_property
-    def _plain(self) -> Network:
+    def _base_network(self) -> Network:
         return self.network()
 
-    def _change(self, network: Network, work: Callable[[], None]) -> torch.Tensor:
+    def _weight_change(self, network: Network, work: Callable[[], None]) -> torch.Tensor:
+        """Call `work`, and return the resulting change in all floating-point parameters and buffers as one vector."""
+
         def values() -> torch.Tensor:
-            return torch.cat([own.flatten() for own in network.module.state_dict().values() if own.is_floating_point()])
+            tensors = network.module.state_dict().values()
+            return torch.cat([tensor.flatten() for tensor in tensors if tensor.is_floating_point()])
 
         before = values()
         work()

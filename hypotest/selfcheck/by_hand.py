@@ -1,7 +1,7 @@
-"""The baselines: what a researcher writes in an afternoon. Nothing here comes from hypotest.
+"""Plain PyTorch baselines, written as a researcher would write them. They use no code from hypotest.
 
-They are given every ordinary advantage: images that are already in memory, no copy of the network, no gradients where
-none are needed, and no wait for the device inside a loop.
+To keep the comparison fair, they have the usual optimisations: images are already in memory, the network is not copied,
+gradients are off where they are not needed, and inner loops do not synchronise with the device.
 """
 
 from typing import Any
@@ -14,19 +14,23 @@ from torch.utils.data import DataLoader, Dataset
 BATCH = 128
 
 Statistics = dict[str, tuple[torch.Tensor, torch.Tensor]]
+"""The running mean and variance of each BatchNorm layer, by layer name."""
 
 
 def norm_layers(model: nn.Module) -> dict[str, Any]:
+    """Return the model's BatchNorm layers by name."""
     return {name: layer for name, layer in model.named_modules() if isinstance(layer, nn.BatchNorm2d)}
 
 
 def current(model: nn.Module) -> Statistics:
+    """Return a copy of the model's running statistics."""
     return {name: (layer.running_mean.clone(), layer.running_var.clone()) for name, layer in norm_layers(model).items()}
 
 
 def overwrite(
     model: nn.Module, statistics: Statistics, layers: tuple[str, ...] | None = None, only: str | None = None
 ) -> None:
+    """Copy running statistics into the model, optionally only for some `layers`, or `only` the mean or variance."""
     for name, layer in norm_layers(model).items():
         if layers is None or name in layers:
             if only != "variance":
@@ -37,17 +41,21 @@ def overwrite(
 
 @torch.no_grad()
 def class_statistics(model: nn.Module, images: torch.Tensor, classes: list[torch.Tensor]) -> list[Statistics]:
-    """Reset, then pass each class's images through in train mode."""
-    stored, found = current(model), []
+    """Estimate each class's running statistics by resetting them and passing its images through in train mode.
+
+    `classes` holds the image indices of each class. The model's original statistics are restored afterwards.
+    """
+    original = current(model)
+    per_class = []
     model.train()
-    for own in classes:
+    for class_indices in classes:
         for layer in norm_layers(model).values():
             layer.reset_running_stats()
-        for index in own.split(BATCH):
-            model(images[index])
-        found.append(current(model))
-    overwrite(model.eval(), stored)
-    return found
+        for batch in class_indices.split(BATCH):
+            model(images[batch])
+        per_class.append(current(model))
+    overwrite(model.eval(), original)
+    return per_class
 
 
 @torch.no_grad()
@@ -60,19 +68,26 @@ def accuracy(
     layers: tuple[str, ...] | None = None,
     only: str | None = None,
 ) -> float:
-    """Image i gets `table[rows[i]]`; without rows, the network stays as it is."""
-    stored, correct = current(model), torch.zeros((), device=images.device)
-    for row, statistics in enumerate(table or [stored]):
+    """Return the accuracy when image i is normalised with the statistics `table[rows[i]]`.
+
+    Without `rows` and `table`, the model keeps its own statistics. `layers` and `only` are as in `load_statistics`.
+    """
+    original = current(model)
+    correct = torch.zeros((), device=images.device)
+    for row, statistics in enumerate(table or [original]):
         overwrite(model, statistics, layers, only)
-        chosen = torch.arange(len(labels), device=labels.device) if rows is None else (rows == row).nonzero()[:, 0]
-        for index in chosen.split(BATCH):
-            correct += (model(images[index]).argmax(1) == labels[index]).sum()
-    overwrite(model, stored)
+        indices = torch.arange(len(labels), device=labels.device) if rows is None else (rows == row).nonzero()[:, 0]
+        for batch in indices.split(BATCH):
+            correct += (model(images[batch]).argmax(1) == labels[batch]).sum()
+    overwrite(model, original)
     return correct.item() / len(labels)
 
 
 class Augmented(Dataset[tuple[torch.Tensor, torch.Tensor]]):
-    """Pad-4 crops and flips of one image at a time, on tensors, which is faster than torchvision's way through PIL."""
+    """Applies a random crop with 4 pixels of padding and a random flip to one image at a time.
+
+    It works on tensors, which is faster than torchvision's transforms on PIL images.
+    """
 
     def __init__(
         self, images: torch.Tensor, labels: torch.Tensor, mean: tuple[float, ...], std: tuple[float, ...]
@@ -91,6 +106,7 @@ class Augmented(Dataset[tuple[torch.Tensor, torch.Tensor]]):
 
 
 def train_one_epoch(model: nn.Module, data: Augmented, device: torch.device, workers: int) -> None:
+    """Train for one epoch with SGD and a standard `DataLoader` that has `workers` processes."""
     optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9, weight_decay=5e-4)
     model.train()
     for images, labels in DataLoader(data, BATCH, shuffle=True, num_workers=workers, pin_memory=device.type == "cuda"):

@@ -1,4 +1,7 @@
-"""Stand-ins for the functions that users write, and a small network with norm layers and attention."""
+"""A small network and stand-ins for user-defined functions.
+
+`agreement` refers to these by strings such as "functions.py:dimmed", so that they are loaded as a user's code is.
+"""
 
 import torch
 from torch import nn
@@ -7,10 +10,12 @@ from torch.utils.data import DataLoader, Dataset
 
 
 class Network(nn.Module):
+    """A tiny classifier with BatchNorm and attention layers, so that every kind of condition applies to it."""
+
     def __init__(self) -> None:
         super().__init__()
-        # A bias before BatchNorm, or on attention's keys, has no effect. Its gradient is rounding noise, which differs
-        # between devices, and which methods such as SSD and Adam scale up.
+        # Biases before BatchNorm and on attention keys are omitted because they have no effect. Their gradients would
+        # be rounding noise, which differs between devices and which methods such as SSD and Adam amplify.
         self.body = nn.Sequential(
             *(nn.Conv2d(3, 6, 3, bias=False), nn.BatchNorm2d(6), nn.Tanh()),
             *(nn.Conv2d(6, 8, 3, 2, bias=False), nn.BatchNorm2d(8), nn.Tanh()),
@@ -25,22 +30,27 @@ class Network(nn.Module):
 
 
 def dimmed(image: torch.Tensor) -> torch.Tensor:
+    """Scale an image by a random factor. This is a custom `transform`."""
     return image * torch.rand(())
 
 
 def doubled(module: nn.Module) -> None:
+    """Double the output of the network's body with a hook. This is a custom `modify`."""
     module.get_submodule("body").register_forward_hook(lambda layer, inputs, output: 2 * output)
 
 
 def by_batch(module: nn.Module) -> None:
+    """Make BatchNorm use each batch's own statistics. This is a custom `adapt`."""
     module.train()
 
 
 def largest(outputs: torch.Tensor, features: torch.Tensor) -> torch.Tensor:
+    """Return each example's largest output plus its largest feature. This is a custom measure."""
     return outputs.amax(1) + features.amax(1)
 
 
 def ascend(module: nn.Module, forget: Dataset[object], retain: Dataset[object]) -> None:
+    """Take one step of gradient ascent on the forget set. This is a custom unlearning method."""
     inputs, labels = next(iter(DataLoader(forget, 16)))
     functional.cross_entropy(module(inputs), labels).backward()
     torch.optim.SGD(module.parameters(), 0.05, maximize=True).step()

@@ -1,4 +1,7 @@
-"""The engine against scripts written by hand: a battery of swaps on a ResNet-20, and training."""
+"""Time the lab against plain PyTorch scripts, on swaps of BatchNorm statistics and on training.
+
+In names and labels, "engine" means hypotest's lab, and "script" or "loop" means the code in `baselines`.
+"""
 
 import copy
 import functools
@@ -19,11 +22,11 @@ from hypotest.spec.conditions import Condition, Unchanged
 from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.models import Train
 
-_SAME = Swap(swap="same_class", estimator="ema")
+_SAME_CLASS_SWAP = Swap(swap="same_class", estimator="ema")
 
 
 class Timing(NamedTuple):
-    """The seconds for the statistics and for the conditions, and each condition's accuracy."""
+    """The seconds spent estimating statistics and evaluating conditions, and the accuracy under each condition."""
 
     statistics: float
     conditions: float
@@ -31,52 +34,74 @@ class Timing(NamedTuple):
 
 
 class Battery(NamedTuple):
+    """The timings of the baseline script and of the lab on the same conditions, with the number of test images."""
+
     script: Timing
     engine: Timing
     images: int
 
     @property
     def ratio(self) -> float:
-        return sum(self.script[:2]) / sum(self.engine[:2])
+        """How many times faster the lab is than the script."""
+        return (self.script.statistics + self.script.conditions) / (self.engine.statistics + self.engine.conditions)
 
     @property
     def gap(self) -> int:
-        """The most images by which the two differ under one condition."""
+        """The largest difference between the script's and the lab's number of correct images under any condition."""
         pairs = zip(self.script.accuracies, self.engine.accuracies, strict=True)
-        return max(round(abs(one - other) * self.images) for one, other in pairs)
+        return max(
+            round(abs(script_accuracy - engine_accuracy) * self.images) for script_accuracy, engine_accuracy in pairs
+        )
 
     @property
     def agrees(self) -> bool:
+        """Whether the accuracies differ by at most one image, or by one in 2,000 for a large test set."""
         return self.gap <= max(1, self.images // 2000)
 
 
 def conditions_for(network: Network) -> dict[str, Condition]:
-    swaps = {"same": _SAME, "wrong": replace(_SAME, swap="wrong_class"), "random": replace(_SAME, swap="random_class")}
-    swaps |= {"mean": replace(_SAME, only="mean"), "variance": replace(_SAME, only="variance")}
-    return {"global": Unchanged(), **swaps, **{site: replace(_SAME, layers=(site,)) for site in network.sites}}
+    """Return the unchanged network, five swaps of all layers, and a same-class swap of each single layer."""
+    swaps = {
+        "same": _SAME_CLASS_SWAP,
+        "wrong": replace(_SAME_CLASS_SWAP, swap="wrong_class"),
+        "random": replace(_SAME_CLASS_SWAP, swap="random_class"),
+        "mean": replace(_SAME_CLASS_SWAP, only="mean"),
+        "variance": replace(_SAME_CLASS_SWAP, only="variance"),
+    }
+    return {
+        "global": Unchanged(),
+        **swaps,
+        **{site: replace(_SAME_CLASS_SWAP, layers=(site,)) for site in network.sites},
+    }
 
 
 def battery(network: Network, data: Dataset) -> Battery:
-    """Class statistics, five swaps, and each single layer.
+    """Time the script and the lab on estimating class statistics and evaluating `build_swap_conditions`.
 
-    Both use the paper's estimator, the same images in the same order, the same random classes and full float32, so
-    their accuracies must agree. The script goes first, and so meets the memory allocator as a script of its own would.
+    Both use the moving-average estimator, the same images in the same order, the same random classes and full float32,
+    so their accuracies must agree. The script runs first, so that it sees a fresh memory allocator as it would on its
+    own.
     """
-    plain, conditions = Subject(network, data, 0), list(conditions_for(network).values())
+    base_model = Subject(network, data, 0)
+    conditions = list(conditions_for(network).values())
     with tensor_cores(False):
-        slow = script(network, data, conditions)
+        script_timing = script(network, data, conditions)
     with working(None, data.device):
-        first, table = timed(data.device, lambda: estimate_table(plain, _SAME.estimate))
-    fast = Timing(first, *timed(data.device, lambda: accuracies(plain, conditions, {_SAME.estimate: table})))
-    return Battery(slow, fast, len(data.splits["test"]))
+        statistics_seconds, table = timed(data.device, lambda: estimate_table(base_model, _SAME_CLASS_SWAP.estimate))
+    engine_timing = Timing(
+        statistics_seconds,
+        *timed(data.device, lambda: accuracies(base_model, conditions, {_SAME_CLASS_SWAP.estimate: table})),
+    )
+    return Battery(script_timing, engine_timing, len(data.splits["test"]))
 
 
 def script(network: Network, data: Dataset, conditions: list[Condition]) -> Timing:
+    """Time the baseline script on estimating class statistics and evaluating the conditions."""
     model, test = copy.deepcopy(network.module), data.splits["test"]
     train_images, test_images = (normalised(split.pixels(slice(None))) for split in (data.train, test))
     classes = samples(data, per_class=True, seed=0)
-    by_hand.accuracy(model, test_images[:256], test.labels[:256])  # loads the kernels
-    first, table = timed(data.device, lambda: by_hand.class_statistics(model, train_images, classes))
+    by_hand.accuracy(model, test_images[:256], test.labels[:256])  # Warm up the kernels.
+    statistics_seconds, table = timed(data.device, lambda: by_hand.class_statistics(model, train_images, classes))
 
     def accuracy(swap: Condition) -> float:
         if not isinstance(swap, Swap):
@@ -85,13 +110,17 @@ def script(network: Network, data: Dataset, conditions: list[Condition]) -> Timi
             model, test_images, test.labels, rows(swap, data, 0, test), table, swap.layers, swap.only
         )
 
-    return Timing(first, *timed(data.device, lambda: list(map(accuracy, conditions))))
+    return Timing(statistics_seconds, *timed(data.device, lambda: list(map(accuracy, conditions))))
 
 
 def training(
     data: Dataset, architecture: str, width: float = 1, loaders: int = 2, repeats: int = 3
 ) -> dict[str, float]:
-    """Images a second in batches of 128, cropped and flipped, at the best of some repeats. The loops go first."""
+    """Return the training throughput in images per second, for each `DataLoader` loop and each precision of the lab.
+
+    All variants use batches of 128 with random crops and flips, and report the best of `repeats` epochs. The loops run
+    first, with no worker processes and with `loaders` of them.
+    """
 
     def loop(workers: int) -> float:
         model = network_for(data, None, architecture, width).module
@@ -105,10 +134,10 @@ def training(
         with working(None, data.device):
             return timed(data.device, lambda: train(network, data.train, options, 0))[0]
 
-    full = Train(epochs=1, augment="crop_flip")
-    ways: dict[str, Callable[[], float]] = {f"loop, {n} loaders": functools.partial(loop, n) for n in (0, loaders)}
-    ways["engine, full"] = functools.partial(engine, full)
+    full_precision = Train(epochs=1, augment="crop_flip")
+    variants: dict[str, Callable[[], float]] = {f"loop, {n} loaders": functools.partial(loop, n) for n in (0, loaders)}
+    variants["engine, full"] = functools.partial(engine, full_precision)
     if data.device.type == "cuda":
-        ways["engine, tf32"] = functools.partial(engine, full, tf32=True)
-    ways["engine, mixed"] = functools.partial(engine, replace(full, precision="mixed"))
-    return {way: len(data.train) / min(run() for _ in range(repeats)) for way, run in ways.items()}
+        variants["engine, tf32"] = functools.partial(engine, full_precision, tf32=True)
+    variants["engine, mixed"] = functools.partial(engine, replace(full_precision, precision="mixed"))
+    return {name: len(data.train) / min(run() for _ in range(repeats)) for name, run in variants.items()}

@@ -1,1 +1,15 @@
-"""Tests, Bayes factors and the decision rule, as functions of arrays. Nothing here knows of plans or trials."""
+"""Statistical tests, Bayes factors and the decision rule, as functions of NumPy arrays.
+
+This package knows nothing about plans or trials. Most functions handle many studies at once, along the leading axes of
+their arrays: a real verdict has one study, and a power simulation has thousands.
+
+Read the modules in the order in which data flows through them:
+
+    samples: Summarises differences as an estimate and its variance components.
+    evidence: Computes p-values and posterior probabilities, with the help of `paired_tests`, `half_width`, `skew` and
+        `bayes`.
+    decision: Corrects for multiple hypotheses and for looks (see `sequential`), and gives the verdicts.
+    bounds: Inverts the decision rule into confidence bounds.
+
+`sampling` fits two PyMC models, which are reported as robustness checks and never affect a verdict.
+"""

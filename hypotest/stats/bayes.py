@@ -1,9 +1,10 @@
-"""The JZS model of a mean (Rouder et al., 2009), by quadrature in log space.
+"""Compute Bayes factors and posterior probabilities for a mean under the JZS model (Rouder et al., 2009).
 
-Differences are normal, their spread has Jeffreys' prior, and the standardised mean is Cauchy(0, scale). That Cauchy
-is Normal(0, g * scale^2) with g ~ InverseGamma(1/2, 1/2). Given g, the Bayes factor has a closed form and the mean's
-posterior is a Student t with df + 1 degrees of freedom. What is left is one integral over log g, whose integrand is
-smooth and vanishes at both ends, so the trapezoid rule converges geometrically.
+The differences are normal, their standard deviation has Jeffreys' prior, and the standardised mean is Cauchy(0, scale).
+That Cauchy distribution is Normal(0, g * scale^2) with g ~ InverseGamma(1/2, 1/2). For a fixed g, the Bayes factor has
+a closed form and the mean's posterior is a Student t with df + 1 degrees of freedom. This leaves one integral over log
+g, which is computed in log space. Its integrand is smooth and vanishes at both ends, so the trapezoid rule converges
+geometrically.
 """
 
 import functools
@@ -18,7 +19,7 @@ from hypotest.stats.differences import Floats
 from hypotest.stats.frequentist import log_t_tail
 from hypotest.stats.samples import Sample
 
-_STEP = 0.25
+_LOG_G_STEP = 0.25
 
 
 class BayesFactors(NamedTuple):
@@ -42,25 +43,36 @@ class BayesFactors(NamedTuple):
 
 
 def jzs(t: float, n: float, scale: float, df: float | None = None) -> BayesFactors:
-    """`n` is the effective number of observations. For paired differences, `df` is one less."""
+    """Return the one-sided JZS Bayes factors for a t statistic.
+
+    Args:
+        t: The t statistic.
+        n: The effective number of observations.
+        scale: The scale of the Cauchy prior on the standardised mean.
+        df: The degrees of freedom. The default is n - 1, as for paired differences.
+
+    Returns:
+        The log Bayes factors of a positive and of a negative mean, each against a mean of zero.
+    """
     df = n - 1 if df is None else df
-    log_g = np.arange(-8, max(0.0, math.log((1 + t * t) / (n * scale**2))) + 36, _STEP)
-    precision = n * scale**2 * np.exp(log_g)  # of the data, relative to the prior's
+    log_g = np.arange(-8, max(0.0, math.log((1 + t * t) / (n * scale**2))) + 36, _LOG_G_STEP)
+    # The precision of the data, relative to that of the prior.
+    precision = n * scale**2 * np.exp(log_g)
     residual = t * t / (1 + precision)
     log_prior = -0.5 * (math.log(2 * math.pi) + log_g + np.exp(-log_g))
     log_factor = -0.5 * np.log1p(precision) + (df + 1) / 2 * (math.log1p(t * t / df) - np.log1p(residual / df))
-    log_weight = log_prior + log_factor + math.log(2 * _STEP)
+    log_weight = log_prior + log_factor + math.log(2 * _LOG_G_STEP)
     posterior_t = t * np.sqrt(precision / (1 + precision) * (df + 1) / (df + residual))
-    return BayesFactors(*(_log_sum(log_weight + log_t_tail(sign * posterior_t, df + 1)) for sign in (-1, 1)))
+    return BayesFactors(*(_logsumexp(log_weight + log_t_tail(sign * posterior_t, df + 1)) for sign in (-1, 1)))
 
 
-def _log_sum(logs: NDArray[np.float64]) -> float:
+def _logsumexp(logs: NDArray[np.float64]) -> float:
     top = float(logs.max())
     return top + math.log(np.exp(logs - top).sum())
 
 
 def posteriors(sample: Sample, boundary: float, scale: float) -> tuple[Floats, Floats]:
-    """For each study, the probabilities that the mean lies above `boundary` and that it lies below."""
+    """Return each study's posterior probabilities that the mean is above and below `boundary`."""
     studies = np.broadcast(sample.t(boundary), sample.size, sample.df)
     factors = [jzs(float(t), float(n), scale, float(df)) for t, n, df in studies]
     above, below = [f.posterior_greater for f in factors], [f.posterior_less for f in factors]
@@ -68,21 +80,26 @@ def posteriors(sample: Sample, boundary: float, scale: float) -> tuple[Floats, F
 
 
 def credible_t(sample: Sample, scale: float, threshold: float) -> Floats:
-    """For each study, the t from which the posterior reaches the threshold.
+    """Return, for each study, the smallest t statistic whose posterior probability reaches `threshold`.
 
-    Where studies differ in their degrees of freedom, three are worked out, roughly, and the others lie between them.
+    If the studies differ in degrees of freedom, the value is solved for the largest, median and smallest df (rounded,
+    so that results can be cached) and interpolated in 1 / df for the rest.
     """
     df, sizes = np.ravel(sample.df), np.ravel(sample.size)
     if np.ptp(df):
         df, sizes = (np.exp(np.log(values).round(1)) for values in (df, sizes))
-    chosen = np.argsort(-df)[[0, len(df) // 2, -1]]
-    least = [_least_credible_t(float(sizes[study]), float(df[study]), scale, threshold) for study in chosen]
-    return np.asarray(np.interp(1 / sample.df, 1 / df[chosen], least))
+    anchors = np.argsort(-df)[[0, len(df) // 2, -1]]
+    anchor_t = [_solve_credible_t(float(sizes[study]), float(df[study]), scale, threshold) for study in anchors]
+    return np.asarray(np.interp(1 / sample.df, 1 / df[anchors], anchor_t))
 
 
 @functools.lru_cache(1024)
-def _least_credible_t(n: float, df: float, scale: float, threshold: float) -> float:
+def _solve_credible_t(n: float, df: float, scale: float, threshold: float) -> float:
     def excess(log_t: float) -> float:
         return jzs(math.exp(log_t), n, scale, df).posterior_greater - threshold
 
-    return 0.0 if excess(-20) >= 0 else math.inf if excess(60) < 0 else math.exp(optimize.brentq(excess, -20, 60))
+    if excess(-20) >= 0:
+        return 0.0
+    if excess(60) < 0:
+        return math.inf
+    return math.exp(optimize.brentq(excess, -20, 60))

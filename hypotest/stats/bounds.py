@@ -1,4 +1,7 @@
-"""The bounds that decide: the boundaries at which one study's link would just meet the rule."""
+"""Compute confidence bounds that agree with the verdict, by inverting the decision rule for one study.
+
+A bound is the boundary at which a one-sided test would only just pass both the frequentist and the Bayesian threshold.
+"""
 
 import math
 
@@ -11,66 +14,94 @@ from hypotest.stats.paired_tests import TESTS
 from hypotest.stats.samples import Sample
 
 Bounds = tuple[float | None, float | None]
-"""A lower and an upper bound. One is None where no boundary on its side would be met, however far."""
+"""A lower and an upper bound. None stands for an infinite bound: no boundary on that side would pass."""
 
-_MOST_INVERTED = 25
-"""An exact test is inverted up to this many differences. Beyond it, each of its p takes too long."""
+_MAX_N_TO_INVERT = 25
+"""The largest sample for which an exact test is inverted. Beyond it, each p-value takes too long."""
 
 
 def bounds_of(
     sample: Sample, relation: Relation, margin: float, levels: tuple[float, float], analysis: Analysis
 ) -> Bounds:
-    """`levels` are what a link's p must be below to support the prediction, and its reverse's to refute it.
+    """Return the lower and upper bound of a comparison's mean difference.
 
-    Each bound takes the level of the verdict that it could bring about.
+    Args:
+        sample: The summary of the differences in one study.
+        relation: The comparison's relation.
+        margin: The comparison's margin.
+        levels: The significance levels for supporting and for refuting the prediction. Each bound uses the level of the
+            verdict that it could produce.
+        analysis: The plan's analysis options.
+
+    Returns:
+        The two bounds, each None if it is infinite.
     """
     is_within = abs(float(sample.means)) < margin
-    supports = {">": (True, False), "<": (False, True), "~": (is_within,) * 2, "!=": (not is_within,) * 2}[relation]
+    # Whether the lower and the upper bound could support the prediction, as opposed to refuting it.
+    lower_supports, upper_supports = {
+        ">": (True, False),
+        "<": (False, True),
+        "~": (is_within, is_within),
+        "!=": (not is_within, not is_within),
+    }[relation]
     boundaries = [link.boundary for link in links_of(relation, margin)]
-    low, high = (
-        _bound(sample, side, levels[not for_support], boundaries, analysis)
-        for side, for_support in zip((1, -1), supports, strict=True)
-    )
+    support_level, refutation_level = levels
+    low = _one_sided_bound(sample, 1, support_level if lower_supports else refutation_level, boundaries, analysis)
+    high = _one_sided_bound(sample, -1, support_level if upper_supports else refutation_level, boundaries, analysis)
     return low, high
 
 
-def _bound(sample: Sample, side: int, level: float, boundaries: list[float], analysis: Analysis) -> float | None:
+def _one_sided_bound(
+    sample: Sample, side: int, level: float, boundaries: list[float], analysis: Analysis
+) -> float | None:
+    """Return the lower (`side` 1) or upper (-1) bound, using the widest half-width of all the criteria."""
     mean, error = float(sample.means), float(sample.errors)
     width = float(HalfWidth(sample, side, analysis.skew).at(level))
     if not error:
         on_boundary = [boundary for boundary in boundaries if not sample.side_of(boundary)]
-        return [*on_boundary, mean][0] - side * width if 2.0**-sample.n < level else None
-    credible = error * float(credible_t(sample, analysis.prior_scale, analysis.posterior))
-    plain = float(HalfWidth(sample).at(level))
+        centre = on_boundary[0] if on_boundary else mean
+        return centre - side * width if 2.0**-sample.n < level else None
+    bayesian_width = error * float(credible_t(sample, analysis.prior_scale, analysis.posterior))
+    unskewed_width = float(HalfWidth(sample).at(level))
     if TESTS[analysis.test].is_exact:
-        plain = _exact_width(sample, side, level, plain, boundaries, analysis)
-        width = width if analysis.skew else plain
-    width = max(width, plain, credible)
+        unskewed_width = _exact_width(sample, side, level, unskewed_width, boundaries, analysis)
+        width = width if analysis.skew else unskewed_width
+    width = max(width, unskewed_width, bayesian_width)
     return mean - side * width if math.isfinite(width) else None
 
 
 def _exact_width(
-    sample: Sample, side: int, level: float, guess: float, boundaries: list[float], analysis: Analysis
+    sample: Sample, side: int, level: float, t_width: float, boundaries: list[float], analysis: Analysis
 ) -> float:
-    """The half-width of an exact test, by bisection. For many differences it is the t test's `guess`, moved if need
-    be to that side of each of the plan's `boundaries` on which the exact test puts it.
+    """Return the half-width of an exact test, found by bisection.
+
+    For large samples, the t test's half-width `t_width` is used instead. It is clamped so that the bound agrees with
+    the exact test at each of the plan's `boundaries`.
     """
     assert sample.values is not None
-    mean, units = float(sample.means), sample.values.size
+    mean, n = float(sample.means), sample.values.size
 
-    def is_met(width: float) -> bool:
+    def is_significant(width: float) -> bool:
         above, below, _ = TESTS[analysis.test].tails(sample, mean - side * width)
         return bool((above if side > 0 else below).p < level)
 
-    if 2.0**-units >= level:
+    if 2.0**-n >= level:
         return math.inf
-    short, long = 0.0, max(guess, float(np.abs(sample.values - mean).max())) * 1.001 + 2 * sample.tolerance
-    for width in (side * (mean - boundary) for boundary in boundaries):
-        if short < width < long:
-            short, long = (short, width * (1 - 1e-9)) if is_met(width) else (width, long)
-    if units > _MOST_INVERTED:
-        return min(max(guess, short), long)
+    too_narrow = 0.0
+    wide_enough = max(t_width, float(np.abs(sample.values - mean).max())) * 1.001 + 2 * sample.tolerance
+    for boundary in boundaries:
+        width = side * (mean - boundary)
+        if too_narrow < width < wide_enough:
+            if is_significant(width):
+                wide_enough = width * (1 - 1e-9)
+            else:
+                too_narrow = width
+    if n > _MAX_N_TO_INVERT:
+        return min(max(t_width, too_narrow), wide_enough)
     for _ in range(14):
-        middle = (short + long) / 2
-        short, long = (short, middle) if is_met(middle) else (middle, long)
-    return long
+        middle = (too_narrow + wide_enough) / 2
+        if is_significant(middle):
+            wide_enough = middle
+        else:
+            too_narrow = middle
+    return wide_enough

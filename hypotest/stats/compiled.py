@@ -1,7 +1,8 @@
-"""Keeping a PyMC model's machine code in the user's cache, so that only a machine's first run compiles it.
+"""Cache the machine code of compiled PyMC models, so that each model is compiled only once per machine.
 
-Numba stores and loads object code for its own cache, but cannot key nutpie's functions, which are closures. Whatever
-goes wrong with the file, the model is compiled as if there were none.
+Numba can save and load object code, but its own cache cannot build keys for nutpie's functions, which are closures.
+This module uses Numba's serialisation with its own keys. If a cache file cannot be used for any reason, the model is
+compiled again.
 """
 
 import dataclasses
@@ -20,34 +21,38 @@ from hypotest.files import cache_folder, write_atomically
 from hypotest.stats.differences import Floats
 
 LIBRARIES = ("pymc", "pytensor", "nutpie", "numba", "llvmlite", "numpy", "scipy")
-_FUNCTIONS = ("compiled_logp_func", "compiled_expand_func")
+"""The libraries whose versions are part of the cache key."""
+_COMPILED_FUNCTIONS = ("compiled_logp_func", "compiled_expand_func")
 
 
-def kept_model(source: str, compile: Callable[[], Any]) -> Any:
-    """nutpie's compiled model. `source` is a text that changes whenever the model does."""
+def kept_model(model_key: str, compile_model: Callable[[], Any]) -> Any:
+    """Return nutpie's compiled model from the user's cache, or call `compile_model` and cache the result.
+
+    `model_key` must change whenever the model does. A cache file is a 32-byte SHA-256 checksum followed by a pickle.
+    """
     from numba.core.registry import cpu_target
 
     processor = cpu_target.target_context.codegen().magic_tuple()
-    key = hashlib.sha256(repr((source, sys.version, processor, [*map(version, LIBRARIES)])).encode()).hexdigest()
+    key = hashlib.sha256(repr((model_key, sys.version, processor, [*map(version, LIBRARIES)])).encode()).hexdigest()
     path = cache_folder() / "compiled" / f"{key[:32]}.bin"
     with suppress(Exception):
-        # It is code, so a file that another user has put into a shared cache is not loaded.
+        # The file is executable code, so ignore it if another user put it into a shared cache.
         if os.name == "nt" or path.stat().st_uid == os.getuid():
             content = path.read_bytes()
             if hashlib.sha256(content[32:]).digest() == content[:32]:
-                return _loaded(*pickle.loads(content[32:]))
-    model = compile()
+                return _deserialize_model(*pickle.loads(content[32:]))
+    model = compile_model()
     centre = np.mean([model.initial_point_func(seed) for seed in range(16)], axis=0)
-    model = dataclasses.replace(model, initial_point_func=_Start(centre))
+    model = dataclasses.replace(model, initial_point_func=_InitialPoint(centre))
     with suppress(Exception):
-        content = pickle.dumps(_stored(model))
+        content = pickle.dumps(_serialize_model(model))
         write_atomically(path, hashlib.sha256(content).digest() + content)
     return model
 
 
 @dataclasses.dataclass(frozen=True)
-class _Start:
-    """A chain's starting point, jittered as PyMC does it, but without PyMC."""
+class _InitialPoint:
+    """Generates a chain's starting point with the same jitter as PyMC, without importing PyMC."""
 
     centre: Floats
 
@@ -56,31 +61,43 @@ class _Start:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Function:
-    """All that nutpie asks of a C function is its address. The library keeps that valid."""
+class _LoadedFunction:
+    """A stand-in for a Numba C function, of which nutpie needs only the address.
+
+    Holding a reference to `library` keeps the address valid.
+    """
 
     library: Any
     address: int
 
 
-def _stored(model: Any) -> tuple[Any, dict[str, tuple[Any, str]]]:
-    functions = {name: getattr(model, name) for name in _FUNCTIONS}
+def _serialize_model(model: Any) -> tuple[Any, dict[str, tuple[Any, str]]]:
+    """Return the model without its functions, and each compiled function's object code and symbol name."""
+    functions = {name: getattr(model, name) for name in _COMPILED_FUNCTIONS}
     if any(function._library.has_dynamic_globals for function in functions.values()):
         raise ValueError("The code holds addresses of this process.")
-    code = {name: (own._library.serialize_using_object_code(), own.native_name) for name, own in functions.items()}
-    without = dict.fromkeys((*_FUNCTIONS, "logp_func", "expand_func"))
-    return dataclasses.replace(model, dims=dict(model.dims), **without), code  # which then holds no class of PyMC's
+    code = {
+        name: (function._library.serialize_using_object_code(), function.native_name)
+        for name, function in functions.items()
+    }
+    cleared_fields = dict.fromkeys((*_COMPILED_FUNCTIONS, "logp_func", "expand_func"))
+    # With `dims` as a plain dict, the pickle refers to no PyMC class and loads without importing PyMC.
+    return dataclasses.replace(model, dims=dict(model.dims), **cleared_fields), code
 
 
-def _loaded(model: Any, code: dict[str, tuple[Any, str]]) -> Any:
+def _deserialize_model(model: Any, code: dict[str, tuple[Any, str]]) -> Any:
+    """Rebuild a compiled model from the output of `_serialize_model`."""
     from numba.core.registry import cpu_target
     from numba.core.runtime import rtsys
 
-    rtsys.initialize(context := cpu_target.target_context)
+    context = cpu_target.target_context
+    rtsys.initialize(context)
     functions = {}
     for name, (content, symbol) in code.items():
         library = context.codegen().unserialize_library(content)
-        if not (address := library.get_pointer_to_function(symbol)):
+        address = library.get_pointer_to_function(symbol)
+        if not address:
             raise LookupError(symbol)
-        functions[name] = _Function(library, address)
-    return dataclasses.replace(model, **functions).with_data()  # which points it at this process's arrays
+        functions[name] = _LoadedFunction(library, address)
+    # `with_data` points the model at the data arrays of the current process.
+    return dataclasses.replace(model, **functions).with_data()

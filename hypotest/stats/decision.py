@@ -1,6 +1,7 @@
-"""From the evidence for each hypothesis to verdicts: the correction over a family, look after look.
+"""Turn the evidence for each hypothesis into verdicts.
 
-Every number here is an array with one entry for each study.
+`HypothesisFamily` corrects for multiple hypotheses at one look, and `SequentialDesign` carries a family through the
+planned looks. Every number is an array with one entry per study.
 """
 
 from collections.abc import Iterable, Sequence
@@ -17,6 +18,11 @@ from hypotest.stats.sequential import Spending, spending_of
 
 
 class Decision(NamedTuple):
+    """Whether a hypothesis is supported or refuted, with its p-values after correction over `family_size` hypotheses.
+
+    The `negation` p-values test the opposite of the prediction, and the `skew` ones include the skew allowance.
+    """
+
     supported: Flags
     refuted: Flags
     p_adjusted: Floats
@@ -27,85 +33,125 @@ class Decision(NamedTuple):
 
     @property
     def verdicts(self) -> list[Verdict]:
-        pairs = zip(np.ravel(self.supported), np.ravel(self.refuted), strict=True)
-        return ["supported" if yes else "refuted" if no else "inconclusive" for yes, no in pairs]
+        """The verdict in each study."""
+        verdicts: list[Verdict] = []
+        for is_supported, is_refuted in zip(np.ravel(self.supported), np.ravel(self.refuted), strict=True):
+            if is_supported:
+                verdicts.append("supported")
+            elif is_refuted:
+                verdicts.append("refuted")
+            else:
+                verdicts.append("inconclusive")
+        return verdicts
 
     @property
     def verdict(self) -> Verdict:
+        """The verdict, when there is exactly one study."""
         (only,) = self.verdicts
         return only
 
 
 class Family:
-    """The hypotheses of a plan. An invalid one takes part as `Case()`, which is p = 1.
+    """A plan's hypotheses at one look, corrected together for multiple comparisons.
 
-    Confirmatory hypotheses are corrected among themselves and the `withdrawn` ones; the others over the whole plan.
+    Confirmatory hypotheses are corrected over themselves and the withdrawn hypotheses. The others are corrected over
+    the whole plan. Invalid and withdrawn hypotheses take part with p = 1.
+
+    Args:
+        cases: The evidence for each hypothesis.
+        confirmatory: Whether each hypothesis is confirmatory.
+        withdrawn: The number of hypotheses that were locked and later removed.
+        analysis: The plan's analysis options.
     """
 
     def __init__(self, cases: Sequence[Case], confirmatory: Sequence[bool], withdrawn: int, analysis: Analysis) -> None:
-        self.cases, self._withdrawn, self._analysis = cases, withdrawn, analysis
+        self.cases = cases
+        self._n_withdrawn = withdrawn
+        self._analysis = analysis
         self._confirmatory = np.array(confirmatory, dtype=bool)
-        self._registered = int(self._confirmatory.sum()) + withdrawn
-        sides = np.broadcast_arrays(*(p for case in cases for p in _p_values(case)))
-        shape = sides[0].shape if sides else ()
-        self._p = np.moveaxis(np.reshape(sides, (len(cases), 4, *shape)), (0, 1), (-1, 0))
-        """The p of the predictions and of their negations, then their p_skew: (4, ..., hypotheses)."""
+        self._n_registered = int(self._confirmatory.sum()) + withdrawn
+        p_arrays = np.broadcast_arrays(*(p for case in cases for p in _p_values(case)))
+        shape = p_arrays[0].shape if p_arrays else ()
+        self._p = np.moveaxis(np.reshape(p_arrays, (len(cases), 4, *shape)), (0, 1), (-1, 0))
+        """The p-values with shape (4, ..., hypotheses). The first axis is in the order of `_p_values`."""
 
     @cached_property
     def decisions(self) -> list[Decision]:
-        return self._decide(self._p)
+        return self._decide_all(self._p)
 
     def rough_decisions(self) -> list[Decision]:
-        """The same verdicts, far faster for many studies. Each adjusted p is only on p_skew's side of alpha."""
-        return self._decide(self._rounded(self._p[2:]))
+        """Return the same verdicts as `decisions`, but much faster when there are many studies.
 
-    def supposing(self, position: int, case: Case) -> Decision:
-        """One hypothesis's rough decision on other evidence, while the others of this one study stay as they are."""
-        own = np.array(np.broadcast_arrays(*_p_values(case)[2:]))
-        p = np.zeros((*own.shape, 1)) + np.expand_dims(self._p[2:], tuple(range(1, own.ndim)))
-        p[..., position] = own
-        return self._decision(position, case, self._adjusted(self._rounded(p)))
+        The adjusted p-values are approximate: each is only guaranteed to be on the same side of alpha as the adjusted
+        `p_skew`.
+        """
+        return self._decide_all(self._quantize(self._p[2:]))
+
+    def supposing(self, position: int, evidence: Case) -> Decision:
+        """Decide one hypothesis as if it had different evidence, with the other hypotheses unchanged.
+
+        The family must have one study, while `evidence` may have many. P-values are approximate, as in
+        `fast_decisions`.
+        """
+        new_p = np.array(np.broadcast_arrays(*_p_values(evidence)[2:]))
+        p = np.zeros((*new_p.shape, 1)) + np.expand_dims(self._p[2:], tuple(range(1, new_p.ndim)))
+        p[..., position] = new_p
+        return self._decide_one(position, evidence, self._adjust(self._quantize(p)))
 
     def levels(self, position: int) -> tuple[float, float]:
-        """In one study, what the p_skew of a hypothesis and of its negation must be below, given the others'."""
-        alpha, correction, size = self._analysis.alpha, self._analysis.correction, self._size(position)
+        """Return the thresholds that `p_skew` must be below to support and to refute one hypothesis.
+
+        Under Holm's correction these depend on the other hypotheses' p-values. The family must have one study.
+        """
+        alpha, correction = self._analysis.alpha, self._analysis.correction
+        size = self._family_size(position)
         if correction != "holm":
             return (alpha, alpha) if correction == "none" else (alpha / size, alpha / size)
-        rivals = (self._confirmatory | ~self._confirmatory[position]) & (np.arange(len(self.cases)) != position)
-        others = np.sort(self._p[2:, rivals])
-        passed = np.logical_and.accumulate(others * (size - np.arange(others.shape[1])) < alpha, axis=1).sum(axis=1)
-        return alpha / (size - int(passed[0])), alpha / (size - int(passed[1]))
+        is_other_member = (self._confirmatory | ~self._confirmatory[position]) & (
+            np.arange(len(self.cases)) != position
+        )
+        other_p = np.sort(self._p[2:, is_other_member])
+        n_rejected = np.logical_and.accumulate(other_p * (size - np.arange(other_p.shape[1])) < alpha, axis=1).sum(
+            axis=1
+        )
+        return alpha / (size - int(n_rejected[0])), alpha / (size - int(n_rejected[1]))
 
-    def _decide(self, p: Floats) -> list[Decision]:
-        adjusted = self._adjusted(p)
-        return [self._decision(position, case, adjusted) for position, case in enumerate(self.cases)]
+    def _decide_all(self, p: Floats) -> list[Decision]:
+        adjusted = self._adjust(p)
+        return [self._decide_one(position, evidence, adjusted) for position, evidence in enumerate(self.cases)]
 
-    def _adjusted(self, p: Floats) -> Floats:
-        chosen, correction = self._confirmatory, self._analysis.correction
-        adjusted = (p if chosen.all() else corrected(p, correction)).copy()
-        family = np.concatenate([p[..., chosen], np.ones((*p.shape[:-1], self._withdrawn))], axis=-1)
-        adjusted[..., chosen] = corrected(family, correction)[..., : chosen.sum()]
+    def _adjust(self, p: Floats) -> Floats:
+        """Apply the plan's multiple-comparison correction along the last axis."""
+        is_confirmatory, correction = self._confirmatory, self._analysis.correction
+        adjusted = (p if is_confirmatory.all() else corrected(p, correction)).copy()
+        registered_p = np.concatenate([p[..., is_confirmatory], np.ones((*p.shape[:-1], self._n_withdrawn))], axis=-1)
+        adjusted[..., is_confirmatory] = corrected(registered_p, correction)[..., : is_confirmatory.sum()]
         return adjusted
 
-    def _rounded(self, p: Floats) -> Floats:
-        """Each p, moved to between its neighbours among alpha, alpha / 2 and so on. Most studies then agree."""
-        alpha, size = self._analysis.alpha, len(self.cases) + self._withdrawn
-        near = np.rint(alpha / np.maximum(p, alpha / (size + 1)))
-        factor = near - (p * near >= alpha)  # the largest that leaves p below alpha, in a correction's own arithmetic
+    def _quantize(self, p: Floats) -> Floats:
+        """Replace each p-value by a fixed point in its interval between alpha, alpha / 2, alpha / 3, ...
+
+        This changes no verdict. Most studies then have identical p-values, which `adjust_pvalues` corrects only once.
+        """
+        alpha, size = self._analysis.alpha, len(self.cases) + self._n_withdrawn
+        nearest = np.rint(alpha / np.maximum(p, alpha / (size + 1)))
+        # The largest integer k with k * p < alpha, computed with the same multiplication as the correction uses.
+        factor = nearest - (p * nearest >= alpha)
         return np.where(factor > 0, alpha / (factor + 0.5), 1.0)
 
-    def _decision(self, position: int, case: Case, adjusted: Floats) -> Decision:
-        own = adjusted[..., position]
-        supported = meets(own[-2], case.support.posterior, self._analysis)
-        refuted = meets(own[-1], case.negation.posterior, self._analysis) & ~supported
-        return Decision(supported, refuted, own[0], own[1], own[-2], own[-1], self._size(position))
+    def _decide_one(self, position: int, evidence: Case, adjusted: Floats) -> Decision:
+        """Decide one hypothesis. The last two rows of `adjusted` are `p_skew` of the prediction and of its negation."""
+        p = adjusted[..., position]
+        supported = meets(p[-2], evidence.support.posterior, self._analysis)
+        refuted = meets(p[-1], evidence.negation.posterior, self._analysis) & ~supported
+        return Decision(supported, refuted, p[0], p[1], p[-2], p[-1], self._family_size(position))
 
-    def _size(self, position: int) -> int:
-        return self._registered if self._confirmatory[position] else len(self.cases)
+    def _family_size(self, position: int) -> int:
+        return self._n_registered if self._confirmatory[position] else len(self.cases)
 
 
 class Outcome(NamedTuple):
-    """How a hypothesis ends, and with how many seeds."""
+    """The state of a hypothesis in each study, and the number of seeds at which it was last judged."""
 
     supported: Flags
     refuted: Flags
@@ -118,55 +164,71 @@ class Outcome(NamedTuple):
 
 
 class Course:
-    """A family over its looks. A verdict is final at the look that gave it, and its p stays in the family.
+    """Tracks the hypotheses of a plan across its looks. A plan without looks has a single look.
 
-    `budgets` has the number of seeds of each hypothesis. A plan without looks has one.
+    A verdict is final at the look that reached it. Its p-value then stays in the family for the later looks.
+
+    Args:
+        budgets: The maximum number of seeds of each hypothesis.
+        confirmatory: Whether each hypothesis is confirmatory.
+        withdrawn: The number of hypotheses that were locked and later removed.
+        analysis: The plan's analysis options.
     """
 
     def __init__(
         self, budgets: Sequence[int], confirmatory: Sequence[bool], withdrawn: int, analysis: Analysis
     ) -> None:
-        self._confirmatory, self._withdrawn, self._analysis = confirmatory, withdrawn, analysis
+        self._confirmatory = confirmatory
+        self._n_withdrawn = withdrawn
+        self._analysis = analysis
         self.looks = analysis.schedule(max(budgets))
         self._budgets = budgets
-        self._kept = [Case() for _ in budgets]
-        no = np.array(False)
-        self.outcomes = [Outcome(no, no, no, np.array(0.0)) for _ in budgets]
+        self._recorded_evidence = [Case() for _ in budgets]
+        false = np.array(False)
+        self.outcomes = [Outcome(false, false, false, np.array(0.0)) for _ in budgets]
 
     def spending(self, position: int) -> Spending:
         return spending_of(self._analysis.schedule(self._budgets[position]), self._analysis.spending)
 
-    def sequential(self, position: int, seeds: int, case: Case) -> Case:
-        """A hypothesis's case on its first `seeds`, with sequential p."""
+    def sequential(self, position: int, seeds: int, evidence: Case) -> Case:
+        """Return a hypothesis's evidence at the look with `seeds` seeds, with sequential p-values."""
         spending = self.spending(position)
         if len(spending.looks) == 1:
-            return case
-        support, negation = (side.raised(lambda p: spending.sequential_p(seeds, p)) for side in case[:2])
-        return case._replace(support=support, negation=negation)
+            return evidence
+        support, negation = (
+            side.raised(lambda p: spending.sequential_p(seeds, p)) for side in (evidence.support, evidence.negation)
+        )
+        return evidence._replace(support=support, negation=negation)
 
-    def family(self, seeds: int, cases: Sequence[Case]) -> Family:
-        """The family at a look. The cases of hypotheses that have ended are not read."""
+    def family(self, seeds: int, evidence: Sequence[Case]) -> Family:
+        """Return the family at a look. Hypotheses with a final verdict keep their recorded evidence."""
         merged = [
-            kept.where(outcome.is_final, self.sequential(position, seeds, case))
-            for position, (kept, outcome, case) in enumerate(zip(self._kept, self.outcomes, cases, strict=True))
+            recorded.where(outcome.is_final, self.sequential(position, seeds, current))
+            for position, (recorded, outcome, current) in enumerate(
+                zip(self._recorded_evidence, self.outcomes, evidence, strict=True)
+            )
         ]
-        return Family(merged, self._confirmatory, self._withdrawn, self._analysis)
+        return Family(merged, self._confirmatory, self._n_withdrawn, self._analysis)
 
-    def record(self, seeds: int, family: Family, decisions: Sequence[Decision], voids: Sequence[Flags]) -> None:
-        """Take a look's verdicts. A hypothesis is invalid in the studies that `voids` has for it."""
-        self._kept = list(family.cases)
-        for position, (before, decision, void) in enumerate(zip(self.outcomes, decisions, voids, strict=True)):
-            now = decision.supported, decision.refuted, void, np.array(min(seeds, self._budgets[position]))
-            pairs = zip(before, now, strict=True)
+    def record(self, seeds: int, family: Family, decisions: Sequence[Decision], invalid: Sequence[Flags]) -> None:
+        """Record the verdicts of a look. `invalid` marks, for each hypothesis, the studies in which it is invalid."""
+        self._recorded_evidence = list(family.cases)
+        for position, (before, decision, is_invalid) in enumerate(zip(self.outcomes, decisions, invalid, strict=True)):
+            current = decision.supported, decision.refuted, is_invalid, np.array(min(seeds, self._budgets[position]))
+            pairs = zip(before, current, strict=True)
             self.outcomes[position] = Outcome(*(np.where(before.is_final, old, new) for old, new in pairs))
 
     def follow(self, looks: Iterable[Sequence[tuple[Case, Flags]]]) -> list[Outcome]:
-        """The outcomes of simulated studies, from each hypothesis's case at each look, and where it is void there."""
-        for seeds, found in zip(self.looks, looks, strict=True):
-            family = self.family(seeds, [case.unless(void) for case, void in found])
-            self.record(seeds, family, family.rough_decisions(), [void for _, void in found])
+        """Run simulated studies through all looks, and return each hypothesis's outcome.
+
+        `looks` yields one list per look, with each hypothesis's evidence and a mask of the studies in which it is
+        invalid.
+        """
+        for seeds, results in zip(self.looks, looks, strict=True):
+            family = self.family(seeds, [evidence.unless(is_invalid) for evidence, is_invalid in results])
+            self.record(seeds, family, family.rough_decisions(), [is_invalid for _, is_invalid in results])
         return self.outcomes
 
 
-def _p_values(case: Case) -> tuple[Floats, ...]:
-    return case.support.p, case.negation.p, case.support.p_skew, case.negation.p_skew
+def _p_values(evidence: Case) -> tuple[Floats, ...]:
+    return evidence.support.p, evidence.negation.p, evidence.support.p_skew, evidence.negation.p_skew

@@ -1,4 +1,4 @@
-"""Paired differences, and the round-off within which they are equal."""
+"""Paired differences, and the floating-point tolerance within which they count as equal."""
 
 import math
 from dataclasses import dataclass
@@ -12,19 +12,24 @@ Flags = NDArray[np.bool_]
 Interval = tuple[float, float]
 
 SINGLE_PRECISION = 1e-6
-"""The share of a value that a computation in float32 may leave as round-off."""
+"""The relative round-off error that a float32 computation is assumed to have."""
 LARGEST_T = 1e100
-"""A t statistic is cut off here, so that it can be squared."""
+"""The magnitude at which t statistics are clipped, so that squaring them cannot overflow."""
 
 
 @dataclass(frozen=True, eq=False)
 class Differences:
-    """`values` are `left - right`, one for each unit. `largest` is the magnitude of the largest value compared."""
+    """The differences between the two sides of a comparison.
+
+    Attributes:
+        values: `left - right` for each seed, class or example.
+        max_magnitude: The largest absolute value among the numbers that were subtracted.
+        round_off: The round-off error, as a fraction of `max_magnitude`.
+    """
 
     values: Floats
     largest: float
     round_off: float = SINGLE_PRECISION
-    """The share of `largest` that may be round-off."""
 
     @property
     def n(self) -> int:
@@ -32,7 +37,7 @@ class Differences:
 
     @property
     def tolerance(self) -> float:
-        """Differences that agree to within this are equal: what separates them is round-off."""
+        """The absolute round-off error. Differences that agree to within this amount count as equal."""
         return self.round_off * self.largest
 
     @cached_property
@@ -45,25 +50,27 @@ class Differences:
 
     @cached_property
     def spread(self) -> float:
-        """The standard deviation, by way of `hypot`, so that its squares neither overflow nor underflow."""
+        """The sample standard deviation, computed with `hypot` so that the squares cannot overflow or underflow."""
         return math.hypot(*(self.values - self.mean)) / math.sqrt(self.n - 1)
 
 
 def side_of(means: Floats | float, boundary: float, tolerance: float) -> Floats:
-    """It is 1 where a mean lies above `boundary`, -1 where below, and 0 where on it but for round-off."""
+    """Return 1 where a mean is above `boundary`, -1 where it is below, and 0 where it is within `tolerance`."""
     return np.where(np.abs(means - boundary) <= tolerance, 0, np.sign(means - boundary))
 
 
-def round_off_of(values: Floats, differences: Floats, largest: float) -> float:
-    """The share of `largest` that may be round-off in `values` of unknown origin, which have these `differences`.
+def round_off_of(values: Floats, differences: Floats, magnitude: float) -> float:
+    """Estimate the round-off in values of unknown precision, as a fraction of their largest `magnitude`.
 
-    It is float32's, unless that would swallow over a hundredth of the differences themselves. Then it is as little as
-    the values' digits allow: two steps of float32 if they all could be that, and else a wide margin over float64's.
+    The default is `FLOAT32_ROUND_OFF`. If that would exceed 1% of the largest of the `differences`, it is lowered to
+    that 1%, but not below what the values' digits allow: two float32 steps if all values could be float32 numbers, and
+    otherwise 1e-12, which is a wide margin over float64 round-off.
     """
-    swallowed = 0.01 * float(np.abs(differences).max()) / largest if largest else 1.0
-    if swallowed >= SINGLE_PRECISION:
+    max_round_off = 0.01 * float(np.abs(differences).max()) / magnitude if magnitude else 1.0
+    if max_round_off >= SINGLE_PRECISION:
         return SINGLE_PRECISION
     with np.errstate(over="ignore"):
-        single = values.astype(np.float32)
-    printed = single.astype(str).astype(np.float64)
-    return max(swallowed, 2.0**-22 if ((single == values) | (printed == values)).all() else 1e-12)
+        as_float32 = values.astype(np.float32)
+    as_printed_float32 = as_float32.astype(str).astype(np.float64)
+    could_be_float32 = ((as_float32 == values) | (as_printed_float32 == values)).all()
+    return max(max_round_off, 2.0**-22 if could_be_float32 else 1e-12)

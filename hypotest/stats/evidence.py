@@ -1,6 +1,8 @@
-"""From a sample to the evidence for its links, and from links to the evidence for a whole prediction.
+"""Compute p-values and posterior probabilities for one-sided tests, comparisons and whole predictions.
 
-Every number here is an array with one entry for each study.
+A prediction consists of comparisons, and a comparison of one or two one-sided tests. For example, `a ~ b` with margin m
+tests both `a - b > -m` and `a - b < m`. Nothing here is corrected for other hypotheses or for looks; `decision` does
+that. Every number is an array with one entry per study.
 """
 
 import math
@@ -21,30 +23,41 @@ Positions = NDArray[np.intp]
 
 
 class Evidence(NamedTuple):
-    """Both analyses of one claim. The posterior is NaN where all differences are equal, and p decides alone."""
+    """The frequentist and the Bayesian result for one statement about a mean.
+
+    Attributes:
+        p: The p-value.
+        log10_p: Its base-10 logarithm, which stays finite when `p` underflows.
+        posterior: The posterior probability of the statement. It is NaN if all differences are equal, in which case the
+            p-value decides alone.
+        p_skew: The p-value with the skew allowance. It is never smaller than `p`, so it is the stricter criterion.
+    """
 
     p: Floats
     log10_p: Floats
     posterior: Floats
     p_skew: Floats
-    """The p with the allowance for skew. It is never the smaller, so a verdict that it allows, p allows too."""
 
-    def where(self, kept: Flags, other: "Evidence") -> "Evidence":
-        return Evidence(*(np.where(kept, own, theirs) for own, theirs in zip(self, other, strict=True)))
+    def where(self, mask: Flags, other: "Evidence") -> "Evidence":
+        """Return this evidence in the studies where `mask` is true, and `other` elsewhere."""
+        return Evidence(*(np.where(mask, value, other_value) for value, other_value in zip(self, other, strict=True)))
 
-    def raised(self, rule: Callable[[Floats], Floats]) -> "Evidence":
-        """The evidence with both its p raised by a rule."""
-        p = rule(self.p)
+    def raised(self, adjust: Callable[[Floats], Floats]) -> "Evidence":
+        """Return a copy with `adjust` applied to both `p` and `p_skew`."""
+        p = adjust(self.p)
         factor = np.where(self.p > 0, p, 1.0) / np.where(self.p > 0, self.p, 1.0)
-        return Evidence(p, self.log10_p + np.log10(factor), self.posterior, rule(self.p_skew))
+        return Evidence(p, self.log10_p + np.log10(factor), self.posterior, adjust(self.p_skew))
 
 
 NO_EVIDENCE = Evidence(np.array(1.0), np.array(0.0), np.array(np.nan), np.array(1.0))
-_FIRST = np.array(0)
+_FIRST_INDEX = np.array(0)
 
 
 class TestedLink(NamedTuple):
-    """The evidence for a link and for its reverse. It is `exact` unless a sign-flip test had to sample."""
+    """The evidence for a one-sided test (`forward`) and for its opposite (`reverse`).
+
+    `exact` is false only if a sign-flip test had to use Monte Carlo sampling.
+    """
 
     link: Link
     forward: Evidence
@@ -53,126 +66,177 @@ class TestedLink(NamedTuple):
 
 
 class Tested(NamedTuple):
-    """One comparison, with each of its links tested."""
+    """A comparison with the results of its one-sided tests."""
 
     relation: Relation
     links: tuple[TestedLink, ...]
 
     @property
     def support(self) -> Evidence:
-        return (_any_of if self.relation == "!=" else _all_of)([link.forward for link in self.links])[0]
+        """The evidence that the comparison holds. `!=` needs any of its one-sided tests, and the others need all."""
+        combine = _any_of if self.relation == "!=" else _all_of
+        evidence, _ = combine([direction.forward for direction in self.links])
+        return evidence
 
     @property
     def refutations(self) -> list[Evidence]:
-        """The ways in which the comparison can be false. One is enough."""
-        reverse = [link.reverse for link in self.links]
+        """The evidence for each way in which the comparison can be false. Any one of them refutes it.
+
+        A `!=` comparison without a margin cannot be refuted, because exact equality cannot be shown.
+        """
+        reverse = [direction.reverse for direction in self.links]
         if self.relation != "!=":
             return reverse
         return [_all_of(reverse)[0]] if self.links[0].link.boundary else []
 
 
 class Case(NamedTuple):
-    """The evidence for a whole prediction and for its negation, before any correction. By default there is none."""
+    """The evidence for and against a whole prediction, before any correction. The default is no evidence (p = 1).
+
+    Attributes:
+        support: The evidence that all comparisons hold.
+        negation: The evidence that at least one comparison is false.
+        weakest_index: The index of the comparison with the weakest support.
+        refuting_index: The index of the comparison with the strongest evidence against it.
+    """
 
     support: Evidence = NO_EVIDENCE
     negation: Evidence = NO_EVIDENCE
-    weakest: Positions = _FIRST
-    refuting: Positions = _FIRST
+    weakest: Positions = _FIRST_INDEX
+    refuting: Positions = _FIRST_INDEX
 
-    def where(self, kept: Flags, other: "Case") -> "Case":
+    def where(self, mask: Flags, other: "Case") -> "Case":
+        """Return this evidence in the studies where `mask` is true, and `other` elsewhere."""
         return Case(
-            self.support.where(kept, other.support),
-            self.negation.where(kept, other.negation),
-            np.where(kept, self.weakest, other.weakest),
-            np.where(kept, self.refuting, other.refuting),
+            self.support.where(mask, other.support),
+            self.negation.where(mask, other.negation),
+            np.where(mask, self.weakest, other.weakest),
+            np.where(mask, self.refuting, other.refuting),
         )
 
-    def unless(self, void: Flags) -> "Case":
-        """The case, with no evidence in the studies in which the hypothesis is invalid."""
-        return Case().where(void, self)
+    def unless(self, is_invalid: Flags) -> "Case":
+        """Return a copy that has no evidence in the studies where the hypothesis is invalid."""
+        return Case().where(is_invalid, self)
 
 
 def weigh_comparison(sample: Sample, relation: Relation, margin: float, analysis: Analysis) -> Tested:
+    """Run the one-sided tests that make up a comparison.
+
+    Args:
+        sample: The summary of the differences `left - right`.
+        relation: One of `<`, `>`, `~` and `!=`.
+        margin: The comparison's margin.
+        analysis: The plan's analysis options, which choose the test, the prior and the skew allowance.
+
+    Returns:
+        The uncorrected evidence for each one-sided test and for its opposite.
+    """
     return Tested(relation, tuple(weigh_link(sample, link, analysis) for link in links_of(relation, margin)))
 
 
 def weigh_prediction(comparisons: Sequence[Tested]) -> Case:
-    """Every comparison must hold, so the prediction is as weak as its weakest link, and any one link refutes it."""
+    """Combine tested comparisons into the evidence for and against the whole prediction.
+
+    All comparisons must hold, so the support is that of the weakest one. Refuting any one refutes the prediction.
+    """
     support, weakest = _all_of([comparison.support for comparison in comparisons])
-    ways = [(evidence, index) for index, c in enumerate(comparisons) for evidence in c.refutations]
-    if not ways:
+    refutations = []
+    for index, comparison in enumerate(comparisons):
+        refutations += [(evidence, index) for evidence in comparison.refutations]
+    if not refutations:
         return Case(support, weakest=weakest)
-    negation, best = _any_of([evidence for evidence, _ in ways])
-    return Case(support, negation, weakest, np.take([index for _, index in ways], best))
+    negation, best = _any_of([evidence for evidence, _ in refutations])
+    return Case(support, negation, weakest, np.take([index for _, index in refutations], best))
 
 
 def weigh_link(sample: Sample, link: Link, analysis: Analysis) -> TestedLink:
-    n, varies, exact = sample.n, sample.errors > 0, True
+    """Test whether the mean lies on the predicted side of a boundary, and whether it lies on the opposite side."""
+    n = sample.n
+    varies = sample.errors > 0
+    exact = True
+    # If all differences are equal, only a sign test applies: n differences on the same side have p = 2^-n.
     unanimous = Evidence(np.array(2.0**-n), np.array(-n * math.log10(2)), NO_EVIDENCE.posterior, np.array(2.0**-n))
-    sides = [unanimous.where(sample.side_of(link.boundary) == sign, NO_EVIDENCE) for sign in (1, -1)]
+    above, below = (unanimous.where(sample.side_of(link.boundary) == sign, NO_EVIDENCE) for sign in (1, -1))
     if varies.any():
-        *tails, exact = TESTS[analysis.test].tails(sample, link.boundary)
-        tested = zip(tails, _posteriors(sample, link.boundary, analysis), sides, strict=True)
-        sides = [Evidence(*tail, posterior, tail.p).where(varies, equal) for tail, posterior, equal in tested]
+        upper_tail, lower_tail, exact = TESTS[analysis.test].tails(sample, link.boundary)
+        posterior_above, posterior_below = _posteriors(sample, link.boundary, analysis)
+        above = Evidence(*upper_tail, posterior_above, upper_tail.p).where(varies, above)
+        below = Evidence(*lower_tail, posterior_below, lower_tail.p).where(varies, below)
     if analysis.skew:
-        sides = [
-            _with_skew(own, sample, sign, link.boundary, analysis) for own, sign in zip(sides, (1, -1), strict=True)
-        ]
-    forward, reverse = sides[:: link.side]
+        above = _add_skew_allowance(above, sample, 1, link.boundary, analysis)
+        below = _add_skew_allowance(below, sample, -1, link.boundary, analysis)
+    forward, reverse = (above, below) if link.side == 1 else (below, above)
     return TestedLink(link, forward, reverse, exact)
 
 
 def meets(p: ArrayLike, posterior: ArrayLike | None, analysis: Analysis) -> Flags:
-    """Whether both analyses are met. Without a posterior, p decides alone."""
+    """Return whether p is below alpha and the posterior probability reaches the plan's threshold.
+
+    If the posterior is None or NaN, the p-value decides alone.
+    """
     falls_short = np.less(np.asarray(posterior, dtype=np.float64), analysis.posterior)
     return np.logical_and(np.less(p, analysis.alpha), ~falls_short)
 
 
-def _with_skew(evidence: Evidence, sample: Sample, side: int, boundary: float, analysis: Analysis) -> Evidence:
-    """A simulation needs no p_skew where p is too large already."""
-    wanted = (evidence.p < (analysis.alpha if sample.is_simulated else 1)) & ((sample.errors > 0) | bool(sample.rare))
-    if not wanted.any():
+def _add_skew_allowance(evidence: Evidence, sample: Sample, side: int, boundary: float, analysis: Analysis) -> Evidence:
+    """Return the evidence with `p_skew` computed for a mean above (`side` 1) or below (-1) the boundary."""
+    # A simulation needs only verdicts, so it skips the studies whose p-value already fails.
+    p_limit = analysis.alpha if sample.is_simulated else 1
+    is_needed = (evidence.p < p_limit) & ((sample.errors > 0) | bool(sample.rare))
+    if not is_needed.any():
         return evidence
-    skewed = HalfWidth(sample, side, analysis.skew).reaching(side * (sample.means - boundary), wanted)
-    return evidence._replace(p_skew=np.where(wanted, np.maximum(skewed.p, evidence.p), evidence.p))
+    skewed = HalfWidth(sample, side, analysis.skew).reaching(side * (sample.means - boundary), is_needed)
+    return evidence._replace(p_skew=np.where(is_needed, np.maximum(skewed.p, evidence.p), evidence.p))
 
 
 def _posteriors(sample: Sample, boundary: float, analysis: Analysis) -> tuple[Floats, Floats]:
-    """The probabilities of a mean above and below. A simulation only learns whether they reach the threshold."""
+    """Return the posterior probabilities that the mean is above and below the boundary.
+
+    For speed, a simulation gets 1 where the probability reaches the plan's threshold and 0 elsewhere.
+    """
     if not sample.is_simulated:
         return posteriors(sample, boundary, analysis.prior_scale)
-    t, least = sample.t(boundary), credible_t(sample, analysis.prior_scale, analysis.posterior)
-    return np.where(t >= least, 1.0, 0.0), np.where(-t >= least, 1.0, 0.0)
+    t = sample.t(boundary)
+    min_t = credible_t(sample, analysis.prior_scale, analysis.posterior)
+    return np.where(t >= min_t, 1.0, 0.0), np.where(-t >= min_t, 1.0, 0.0)
 
 
 def _all_of(parts: Sequence[Evidence]) -> tuple[Evidence, Positions]:
-    """The intersection-union test: the largest p and the smallest posterior, and the position of the weakest part."""
-    stacked = _stacked(parts)
+    """Combine statements that must all hold, by the intersection-union test.
+
+    The result has the largest p-value and the smallest posterior. The index of the weakest statement is returned too.
+    """
+    stacked = _stack(parts)
     combined = Evidence(*np.max(stacked, axis=1))._replace(posterior=np.fmin.reduce(stacked.posterior))
-    # Where equal differences lie against the claim, the other links' posteriors say nothing.
+    # If all differences of one statement are equal and fail to support it, the other posteriors are irrelevant.
     is_against = ((stacked.p == 1) & np.isnan(stacked.posterior)).any(axis=0)
-    return NO_EVIDENCE.where(is_against, combined), _pick(stacked, -1)
+    return NO_EVIDENCE.where(is_against, combined), _extreme_index(stacked, -1)
 
 
 def _any_of(parts: Sequence[Evidence]) -> tuple[Evidence, Positions]:
-    """Bonferroni's test: the smallest p times the number of parts, with the best part's posterior and its position."""
-    stacked = _stacked(parts)
-    best, position = Evidence(*np.min(stacked, axis=1)), _pick(stacked, 1)
-    p, p_skew = (np.minimum(1.0, each * len(parts)) for each in (best.p, best.p_skew))
+    """Combine statements of which one must hold, by Bonferroni's test.
+
+    The p-value is the smallest one times the number of statements. The posterior and the returned index are those of
+    the strongest statement.
+    """
+    stacked = _stack(parts)
+    best, position = Evidence(*np.min(stacked, axis=1)), _extreme_index(stacked, 1)
+    p, p_skew = (np.minimum(1.0, smallest * len(parts)) for smallest in (best.p, best.p_skew))
     posterior = np.take_along_axis(stacked.posterior, position[None], 0)[0]
     return Evidence(p, np.minimum(0.0, best.log10_p + math.log10(len(parts))), posterior, p_skew), position
 
 
-def _stacked(parts: Sequence[Evidence]) -> Evidence:
+def _stack(parts: Sequence[Evidence]) -> Evidence:
+    """Stack the evidence for several statements along a new first axis of each field."""
     fields = np.broadcast_arrays(*(field for part in parts for field in part))
     return Evidence(*np.swapaxes(np.reshape(fields, (len(parts), -1, *fields[0].shape)), 0, 1))
 
 
-def _pick(stacked: Evidence, sign: int) -> Positions:
-    """The position of the strongest (`sign` 1) or the weakest (-1) part, by p_skew and then by p.
+def _extreme_index(stacked: Evidence, sign: int) -> Positions:
+    """Return the index of the strongest (`sign` 1) or weakest (-1) statement, by `p_skew` and then by `p`.
 
-    Exact tests often tie. Then the posterior decides, so that the order of links cannot.
+    Exact tests often tie. The posterior then breaks the tie, so that the order of the statements does not matter.
     """
-    doubt = -np.where(np.isnan(stacked.posterior), 1.0, stacked.posterior)
-    keys = doubt, stacked.log10_p.round(11), np.log10(np.maximum(stacked.p_skew, 1e-300)).round(11)
+    negated_posterior = -np.where(np.isnan(stacked.posterior), 1.0, stacked.posterior)
+    keys = negated_posterior, stacked.log10_p.round(11), np.log10(np.maximum(stacked.p_skew, 1e-300)).round(11)
     return np.asarray(np.lexsort([sign * key for key in keys], axis=0)[0])

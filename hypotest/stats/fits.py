@@ -1,4 +1,4 @@
-"""Keeping a study's sampled fits, so that a report whose numbers have not changed samples nothing."""
+"""Cache a study's MCMC draws on disk, so that rebuilding a report from unchanged data needs no sampling."""
 
 import hashlib
 import io
@@ -17,39 +17,47 @@ from hypotest.spec.errors import RunError
 from hypotest.stats.differences import Floats
 
 Fit = tuple[dict[str, Floats], dict[str, Any]]
-"""Draws by name, and plain values about them."""
+"""The posterior draws by variable name, and JSON-serialisable metadata about them."""
 
-_keeping: ContextVar[tuple[Path, set[Path]] | None] = ContextVar("keeping", default=None)
+_active_cache: ContextVar[tuple[Path, set[Path]] | None] = ContextVar("keeping", default=None)
+"""The cache folder and the files used so far, or None outside `use_fit_cache`."""
 
 
 @contextmanager
 def keeping_fits(folder: Path) -> Iterator[None]:
-    """Fits inside the block are looked up in `folder`, which afterwards holds just those."""
-    used: set[Path] = set()
-    token = _keeping.set((folder, used))
+    """Cache the fits that are made inside the `with` statement in `folder`, and then delete the unused ones."""
+    used_paths: set[Path] = set()
+    token = _active_cache.set((folder, used_paths))
     try:
         yield
     finally:
-        _keeping.reset(token)
-    for path in set(folder.glob("*.npz")) - used:
+        _active_cache.reset(token)
+    for path in set(folder.glob("*.npz")) - used_paths:
         with suppress(OSError):
             path.unlink()
 
 
-def kept_fit(source: str, data: list[Floats], sample: Callable[[], Fit]) -> Fit:
-    """What `sample` gives. `source` is a text that changes whenever the model or the sampler does."""
-    if (keeping := _keeping.get()) is None:
+def kept_fit(model_key: str, data: list[Floats], sample: Callable[[], Fit]) -> Fit:
+    """Return the cached fit for this model and data, or call `sample` and cache its result.
+
+    `model_key` must change whenever the model or the sampler does. Outside `use_fit_cache`, nothing is cached.
+    """
+    cache = _active_cache.get()
+    if cache is None:
         return sample()
-    digest = hashlib.sha256(repr((source, [values.tobytes() for values in data])).encode()).hexdigest()
-    keeping[1].add(path := keeping[0] / f"{digest[:32]}.npz")
+    folder, used_paths = cache
+    digest = hashlib.sha256(repr((model_key, [values.tobytes() for values in data])).encode()).hexdigest()
+    path = folder / f"{digest[:32]}.npz"
+    used_paths.add(path)
     with (
         suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile),
         np.load(io.BytesIO(path.read_bytes())) as file,
     ):
         return {name: file[name] for name in file if name != "about"}, json.loads(str(file["about"]))
-    draws, about = sample()
-    np.savez(content := io.BytesIO(), **{"about": json.dumps(about), **draws})  # type: ignore[arg-type]
-    with suppress(RunError):  # the trials may lie in a folder that is read-only
+    draws, metadata = sample()
+    buffer = io.BytesIO()
+    np.savez(buffer, **{"about": json.dumps(metadata), **draws})  # type: ignore[arg-type]
+    with suppress(RunError):  # The study's folder may be read-only.
         keep_out_of_git(path.parent)
-        write_atomically(path, content.getvalue())
-    return draws, about
+        write_atomically(path, buffer.getvalue())
+    return draws, metadata

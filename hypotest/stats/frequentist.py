@@ -1,4 +1,4 @@
-"""The t distribution's tail, confidence intervals, and corrections over a family of hypotheses."""
+"""Standard frequentist tools: t tests, confidence intervals and multiple-comparison corrections."""
 
 import functools
 import math
@@ -8,46 +8,53 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import optimize, special, stats
 
-from hypotest.stats.differences import LARGEST_T, Differences, Floats, Interval
+from hypotest.stats.differences import LARGEST_T, SINGLE_PRECISION, Differences, Floats, Interval
 
 
 class Tail(NamedTuple):
+    """A one-sided p-value and its base-10 logarithm, which stays finite when the p-value underflows."""
+
     p: Floats
     log10_p: Floats
 
 
 def log_t_tail(t: ArrayLike, df: Floats | float, tail: Floats | None = None) -> NDArray[np.float64]:
-    """log P(T > t), finite also where the probability underflows and scipy's `logsf` is -inf. `tail` is P, if known.
+    """Return log P(T > t) for Student's t distribution, even where SciPy's `logsf` underflows to -inf.
 
-    There t is above 37, and the tail is the density times (1 + t^2/df) / t times 2F1(1/2, 1; df/2 + 1; -df/t^2).
-    Each term of that series is at most (2k + 1) / t^2 times the one before, so twelve give full precision.
+    Pass `tail` if P(T > t) has already been computed. Where it underflows, t is above 37 and this identity is used:
+
+        P(T > t) = density(t) * (1 + t^2 / df) / t * 2F1(1/2, 1; df/2 + 1; -df / t^2)
+
+    Each term of the hypergeometric series is at most (2k + 1) / t^2 times the previous one, so twelve terms give full
+    precision.
     """
     t = np.atleast_1d(np.asarray(t, dtype=np.float64))
     tail = special.stdtr(df, -t) if tail is None else np.atleast_1d(tail)
-    far = tail < 1e-300
-    result: NDArray[np.float64] = np.log(np.where(far, 1.0, tail))
-    if far.any():
-        x, df = t[far], np.broadcast_to(df, t.shape)[far]
+    underflows = tail < 1e-300
+    result: NDArray[np.float64] = np.log(np.where(underflows, 1.0, tail))
+    if underflows.any():
+        x, df = t[underflows], np.broadcast_to(df, t.shape)[underflows]
         k = np.arange(12)[:, None]
         series = 1 + np.cumprod(-(k + 0.5) / (df / 2 + 1 + k) * df / x**2, axis=0).sum(axis=0)
-        result[far] = stats.t.logpdf(x, df) + np.log1p(x**2 / df) + np.log(series / x)
+        result[underflows] = stats.t.logpdf(x, df) + np.log1p(x**2 / df) + np.log(series / x)
     return result
 
 
 def t_test(t: ArrayLike, df: Floats | float) -> Tail:
-    """The one-sided p of each t statistic, P(T > t), and its base-10 logarithm."""
+    """Return the one-sided p-value P(T > t) of each t statistic."""
     p = special.stdtr(df, np.negative(t))
     return Tail(p, log_t_tail(t, df, p).reshape(p.shape) / math.log(10))
 
 
 def critical_t(levels: Floats, df: Floats | float) -> Floats:
-    """The t that is exceeded with each probability. SciPy gives an infinity of either sign where it is too large."""
-    sizes = np.minimum(np.abs(special.stdtrit(df, np.minimum(levels, 1 - levels))), LARGEST_T)
-    return np.asarray(np.copysign(sizes, 0.5 - levels))
+    """Return the critical value t with P(T > t) = level, for each of `levels`."""
+    # For extreme levels SciPy returns an infinity of either sign, so the sign is set separately.
+    magnitudes = np.minimum(np.abs(special.stdtrit(df, np.minimum(levels, 1 - levels))), LARGEST_T)
+    return np.asarray(np.copysign(magnitudes, 0.5 - levels))
 
 
 def mean_interval(differences: Differences) -> Interval:
-    """The 95% confidence interval of the mean. Equal differences have one of no width."""
+    """Return the 95% t confidence interval of the mean. It has zero width if all differences are equal."""
     if differences.all_equal:
         return differences.mean, differences.mean
     half = float(special.stdtrit(differences.n - 1, 0.975)) * differences.spread / math.sqrt(differences.n)
@@ -55,34 +62,67 @@ def mean_interval(differences: Differences) -> Interval:
 
 
 def dz_interval(t: float, df: float, n: float) -> Interval:
-    """The 95% interval of Cohen's d_z = t / sqrt(n), by inverting the noncentral t (Steiger and Fouladi, 1997).
+    """Return the 95% confidence interval of Cohen's d_z = t / sqrt(n).
 
-    T <= t means Z + noncentrality <= t * S, with Z normal and S^2 chi-squared over df. The probability is averaged
-    over whichever of Z and t * S is narrower, which stays accurate at the t of thousands that paired seeds can give.
+    The interval inverts the noncentral t distribution (Steiger and Fouladi, 1997). Paired seeds can give t statistics
+    in the thousands, so for large t the CDF is integrated directly. T <= t is equivalent to Z + noncentrality <= t * S,
+    where Z is standard normal and S^2 is chi-squared divided by df. The probability of that event is averaged over
+    whichever of Z and t * S has the narrower distribution.
     """
-    size = abs(t)
+    abs_t = abs(t)
     grid = (np.arange(4000) + 0.5) / 4000
     z = special.ndtri(grid)
     s = np.sqrt(special.chdtri(df, grid) / df)
 
-    def below(noncentrality: float) -> float:
-        if size < 30:
-            return float(np.nan_to_num(special.nctdtr(df, noncentrality, size), nan=float(noncentrality < size)))
-        if size**2 < 2 * df:
-            return float(special.ndtr(size * s - noncentrality).mean())
-        return float(special.chdtrc(df, df * (np.maximum(z + noncentrality, 0) / size) ** 2).mean())
+    def cdf(noncentrality: float) -> float:
+        if abs_t < 30:
+            return float(np.nan_to_num(special.nctdtr(df, noncentrality, abs_t), nan=float(noncentrality < abs_t)))
+        if abs_t**2 < 2 * df:
+            return float(special.ndtr(abs_t * s - noncentrality).mean())
+        return float(special.chdtrc(df, df * (np.maximum(z + noncentrality, 0) / abs_t) ** 2).mean())
 
-    bracket = (size * s.min() - 4, size * s.max() + 4)
-    low, high = (optimize.brentq(lambda x, q=q: below(x) - q, *bracket) / math.sqrt(n) for q in (0.975, 0.025))
+    bracket = (abs_t * s.min() - 4, abs_t * s.max() + 4)
+    low, high = (optimize.brentq(lambda x, q=q: cdf(x) - q, *bracket) / math.sqrt(n) for q in (0.975, 0.025))
     return (low, high) if t >= 0 else (-high, -low)
 
 
 def corrected(p: ArrayLike, correction: str) -> Floats:
-    """Holm's or Bonferroni's adjusted p-values of each family along the last axis. Equal families are adjusted once."""
+    """Adjust p-values for multiple comparisons.
+
+    Args:
+        p: The p-values, with one family along the last axis. Identical families are adjusted only once.
+        correction: "holm", "bonferroni" or "none".
+
+    Returns:
+        The adjusted p-values, in the same shape.
+    """
     p = np.asarray(p, dtype=np.float64)
     if correction == "none" or p.shape[-1] < 2:
         return p
-    import pingouin  # which takes over a second, as it brings seaborn
+    # Imported late, because pingouin loads seaborn and takes over a second.
+    import pingouin
 
-    adjusted = functools.cache(lambda family: pingouin.multicomp(np.frombuffer(family), method=correction)[1])
-    return np.reshape([adjusted(family.tobytes()) for family in p.reshape(-1, p.shape[-1])], p.shape)
+    adjust_family = functools.cache(lambda family: pingouin.multicomp(np.frombuffer(family), method=correction)[1])
+    return np.reshape([adjust_family(family.tobytes()) for family in p.reshape(-1, p.shape[-1])], p.shape)
+
+
+def share_of(part: Floats, whole: Floats, magnitude: float) -> tuple[float | None, Interval | None]:
+    """Return mean(part) / mean(whole) for paired values, with Fieller's 95% confidence interval.
+
+    The interval contains each ratio r for which a t test at the 5% level does not reject mean(part - r * whole) = 0.
+    If mean(whole) cannot be distinguished from zero, the interval is unbounded and (None, None) is returned. A single
+    pair has a ratio but no interval. `magnitude` is the size of the underlying trials, which sets the round-off.
+    """
+    a, b = float(part.mean()), float(whole.mean())
+    n = len(part)
+    if abs(b) <= SINGLE_PRECISION * magnitude:
+        return None, None
+    if n < 2:
+        return a / b, None
+    # The covariance matrix of the two means, times the squared critical value.
+    (var_a, cov_ab), (_, var_b) = np.cov(part, whole) / n * special.stdtrit(n - 1, 0.975) ** 2
+    if b * b <= var_b:
+        return None, None
+    middle = a * b - cov_ab
+    root = math.sqrt(max(0.0, (a * b - cov_ab) ** 2 - (b * b - var_b) * (a * a - var_a)))
+    return a / b, (float((middle - root) / (b * b - var_b)), float((middle + root) / (b * b - var_b)))

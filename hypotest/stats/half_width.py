@@ -1,8 +1,11 @@
-"""How far the truth may lie from an estimate, when several parts make up its uncertainty.
+"""Compute confidence-interval half-widths and p-values for an estimate with several variance components.
 
-    half-width(level) = sqrt(sum over the parts of (critical value at that level * standard error)^2)
+Each component contributes with its own degrees of freedom:
 
-A link's p is the level at which this reaches its boundary. With one part, that is the t test.
+    half-width(level) = sqrt(sum over components of (critical value at that level * standard error)^2)
+
+The one-sided p-value is the level at which the half-width equals the distance from the estimate to the boundary. With a
+single component, this is the ordinary t test.
 """
 
 import functools
@@ -19,94 +22,117 @@ from hypotest.stats.frequentist import Tail, critical_t, t_test
 from hypotest.stats.samples import Sample
 from hypotest.stats.skew import CriticalValues, allowance
 
-_EXACT = (-8.0, 37.0), 1e-9
-"""The normal scores between which p is sought, which is from 1 to 10^-299, and their tolerance."""
-_ROUGH = (0.0, 10.0), 5e-3
-"""The same for a simulation, in which a p above one half is as good as another."""
+_PRECISE_SEARCH = (-8.0, 37.0), 1e-9
+"""The range of z-scores to search for a p-value (from about 1 to 1e-299), and the tolerance of the search."""
+_FAST_SEARCH = (0.0, 10.0), 5e-3
+"""A coarser search for simulations, which do not need to distinguish p-values above one half."""
 
 
-class _Term(NamedTuple):
+class _ScaledComponent(NamedTuple):
+    """A variance component with one entry per study, divided by the `HalfWidth`'s scale."""
+
     errors: Floats
     df: Floats
     skew: CriticalValues | None
-    is_rough: bool
+    is_approximate: bool
 
     def width(self, levels: Floats, studies: NDArray[np.intp]) -> Floats:
-        t = (_rough_critical_t if self.is_rough else critical_t)(levels, self.df[studies])
+        """Return critical value * standard error, for the studies with the given indices."""
+        critical_value = _approximate_critical_t if self.is_approximate else critical_t
+        t = critical_value(levels, self.df[studies])
         if self.skew:
             t = CriticalValues(*(values[studies] for values in self.skew)).widened(t)
         return t * self.errors[studies]
 
 
-def _rough_critical_t(levels: Floats, df: Floats | float) -> Floats:
-    """Student's critical values to four digits, for one df, at a fraction of their cost."""
-    return np.asarray(np.sinh(np.interp(-special.ndtri(levels), *_listed_t(float(np.ravel(df)[0])))))
+def _approximate_critical_t(levels: Floats, df: Floats | float) -> Floats:
+    """Interpolate Student's critical values to about four digits. All studies must have the same `df`."""
+    return np.asarray(np.sinh(np.interp(-special.ndtri(levels), *_critical_t_table(float(np.ravel(df)[0])))))
 
 
 @functools.lru_cache(256)
-def _listed_t(df: float) -> tuple[Floats, Floats]:
-    scores = np.linspace(*_ROUGH[0], 201)
+def _critical_t_table(df: float) -> tuple[Floats, Floats]:
+    """Return a grid of z-scores, and the arcsinh of Student's critical value at each."""
+    scores = np.linspace(*_FAST_SEARCH[0], 201)
     return scores, np.arcsinh(critical_t(special.ndtr(-scores), df))
 
 
 class HalfWidth:
-    """The half-width for the claim that the mean lies above (`side` 1) or below (-1) a boundary.
+    """The half-width of a one-sided confidence interval, as a function of the significance level.
 
-    With a `skew` other than 0, each part has its allowance, and examples too rare to have shown are one more part.
+    Args:
+        sample: The estimate and its variance components.
+        side: 1 to test that the mean is above a boundary, or -1 to test that it is below.
+        skew: The plan's skew allowance. Unless it is 0, each component's critical values are widened for skew, and the
+            allowance for rare examples is added as a further component.
     """
 
     def __init__(self, sample: Sample, side: int = 1, skew: Literal["auto"] | float = 0) -> None:
-        self._shape, self._rare = sample.means.shape, sample.rare if skew else None
-        self._search = _ROUGH if sample.is_simulated else _EXACT
-        unit = self._flat(sample.errors + (self._rare.step / self._rare.examples if self._rare else 0))
-        self._unit = np.where(unit > 0, unit, 1.0)
-        self._terms = [
-            _Term(
-                self._flat(part.errors) / self._unit,
-                self._flat(part.units - 1 if skew else part.df),
-                CriticalValues.of(part.units, allowance(part.units, self._flat(-side * part.skewness), skew))
-                if skew
-                else None,
-                sample.is_simulated and np.ndim(part.df) == 0,
-            )
-            for part in sample.parts
-            if part.errors.any()
-        ]
+        self._shape = sample.means.shape
+        self._rare = sample.rare if skew else None
+        self._search = _FAST_SEARCH if sample.is_simulated else _PRECISE_SEARCH
+        # Widths are computed relative to this scale, so that their squares cannot overflow or underflow.
+        scale = self._flatten(sample.errors + (self._rare.step / self._rare.examples if self._rare else 0))
+        self._scale = np.where(scale > 0, scale, 1.0)
+        self._components: list[_ScaledComponent] = []
+        for component in sample.parts:
+            if not component.errors.any():
+                continue
+            errors = self._flatten(component.errors) / self._scale
+            df = self._flatten(component.units - 1 if skew else component.df)
+            critical_values = None
+            if skew:
+                skewness = allowance(component.units, self._flatten(-side * component.skewness), skew)
+                critical_values = CriticalValues.of(component.units, skewness)
+            is_approximate = sample.is_simulated and np.ndim(component.df) == 0
+            self._components.append(_ScaledComponent(errors, df, critical_values, is_approximate))
 
     def at(self, level: float) -> Floats:
-        studies = np.arange(len(self._unit))
-        return np.reshape(self._scaled(np.full(len(studies), level), studies) * self._unit, self._shape)
+        """Return each study's half-width at a one-sided significance level."""
+        studies = np.arange(len(self._scale))
+        return np.reshape(self._scaled_width(np.full(len(studies), level), studies) * self._scale, self._shape)
 
-    def reaching(self, distances: Floats, wanted: Flags) -> Tail:
-        """The levels at which the half-width is `distances`. They are of no use in studies that are not `wanted`."""
+    def reaching(self, distances: Floats, is_needed: Flags) -> Tail:
+        """Return the p-values: the levels at which the half-width equals `distances`.
+
+        The result is meaningful only in the studies where `is_needed` is true.
+        """
         with np.errstate(over="ignore"):
-            scaled = np.clip(self._flat(distances) / self._unit, -LARGEST_T, LARGEST_T)
-        if len(self._terms) == 1 and not self._rare:
-            (term,) = self._terms
-            p, log10_p = t_test(term.skew.narrowed(scaled) if term.skew else scaled, term.df)
+            scaled = np.clip(self._flatten(distances) / self._scale, -LARGEST_T, LARGEST_T)
+        if len(self._components) == 1 and not self._rare:
+            (component,) = self._components
+            p, log10_p = t_test(component.skew.narrowed(scaled) if component.skew else scaled, component.df)
         else:
-            scores, studies = np.full(len(scaled), self._search[0][0]), np.flatnonzero(wanted)
+            (lowest_score, _), _ = self._search
+            scores = np.full(len(scaled), lowest_score)
+            studies = np.flatnonzero(is_needed)
             if len(studies):
-                scores[studies] = self._normal_scores(np.arcsinh(scaled[studies]), studies)
+                scores[studies] = self._solve_z_scores(np.arcsinh(scaled[studies]), studies)
             p, log10_p = special.ndtr(-scores), special.log_ndtr(-scores) / math.log(10)
         return Tail(p.reshape(self._shape), log10_p.reshape(self._shape))
 
-    def _normal_scores(self, targets: Floats, studies: NDArray[np.intp]) -> Floats:
+    def _solve_z_scores(self, targets: Floats, studies: NDArray[np.intp]) -> Floats:
+        """Find the z-scores at which arcsinh(scaled half-width) equals `targets`, clipped to the search range."""
+
         def excess(scores: Floats, targets: Floats, studies: NDArray[np.intp]) -> Floats:
-            return np.arcsinh(self._scaled(special.ndtr(-scores), studies.astype(np.intp))) - targets
+            return np.arcsinh(self._scaled_width(special.ndtr(-scores), studies.astype(np.intp))) - targets
 
         (low, high), tolerance = self._search
-        found = elementwise.find_root(excess, (low, high), args=(targets, studies), tolerances={"xatol": tolerance})
-        return np.where(found.success, found.x, np.where(found.f_bracket[1] < 0, high, low))
+        root = elementwise.find_root(excess, (low, high), args=(targets, studies), tolerances={"xatol": tolerance})
+        return np.where(root.success, root.x, np.where(root.f_bracket[1] < 0, high, low))
 
-    def _scaled(self, levels: Floats, studies: NDArray[np.intp]) -> Floats:
-        """Above a level of one half, critical values are negative. Their squares then count as negative too."""
-        widths = [term.width(levels, studies) for term in self._terms]
-        if self._rare:  # examples of a kind that has this share are all absent with the probability `levels`
-            widths.append(-np.expm1(np.log(levels) / self._rare.examples) * self._rare.step / self._unit[studies])
+    def _scaled_width(self, levels: Floats, studies: NDArray[np.intp]) -> Floats:
+        """Return the half-width divided by the scale.
+
+        Critical values are negative at levels above one half, so the squares are summed with their signs.
+        """
+        widths = [component.width(levels, studies) for component in self._components]
+        # A type of example with frequency 1 - level^(1/n) is absent from n examples with probability `level`.
+        if self._rare:
+            widths.append(-np.expm1(np.log(levels) / self._rare.examples) * self._rare.step / self._scale[studies])
         total = sum((width * np.abs(width) for width in widths), np.zeros(len(studies)))
         signed: Floats = np.sign(total) * np.sqrt(np.abs(total))
         return signed
 
-    def _flat(self, values: Floats | float) -> Floats:
+    def _flatten(self, values: Floats | float) -> Floats:
         return np.broadcast_to(values, self._shape).astype(np.float64).ravel()

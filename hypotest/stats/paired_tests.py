@@ -1,4 +1,4 @@
-"""The one-sided paired tests that a plan can choose. Each takes any number of studies at once."""
+"""The one-sided paired tests that a plan can choose: the t test, Wilcoxon's test and the permutation test."""
 
 import math
 from abc import ABC, abstractmethod
@@ -16,29 +16,44 @@ from hypotest.stats.samples import Sample
 
 
 class Test(ABC):
+    """A one-sided test of a mean difference, which can be applied to many studies at once.
+
+    Attributes:
+        title: The test's name in a report.
+        is_exact: Whether the test enumerates sign assignments, so that n differences cannot give a p-value below 2^-n.
+        max_simulated_n: The largest n for which a simulation must draw individual differences. Above it, their mean and
+            standard deviation are enough.
+    """
+
     title: str
-    """The test's name in a report."""
     is_exact = False
-    """Whether it counts arrangements of signs, so that n differences give no p below 2^-n."""
     most_simulated: int
-    """The largest n for which a simulation must draw the values, and not only their mean and spread."""
 
     @abstractmethod
     def tails(self, sample: Sample, boundary: float) -> tuple[Tail, Tail, bool]:
-        """The evidence that the mean lies above `boundary`, that it lies below, and whether no p was sampled."""
+        """Return the p-values for a mean above and below `boundary`, and whether both avoided Monte Carlo sampling."""
 
 
 class TTest(Test):
+    """The paired t test, generalised by `HalfWidth` to several variance components."""
+
     title = "paired t test"
     most_simulated = 0
 
     def tails(self, sample: Sample, boundary: float) -> tuple[Tail, Tail, bool]:
-        return *_t_tails(sample, boundary), True
+        return *_t_test_p_values(sample, boundary), True
 
 
 @dataclass(frozen=True)
 class SignFlipTest(Test):
-    """Beyond `most_simulated`, a simulation takes it for a t test on `efficiency` times as many normal differences."""
+    """An exact test that flips the signs of the differences.
+
+    Attributes:
+        test_one_study: Tests one study's distances from the boundary, given the tolerance for ties.
+        test_batched: Tests many studies at once, provided that there are no ties.
+        efficiency: The asymptotic efficiency relative to the t test. Above `max_simulated_n`, a simulation approximates
+            this test by a t test on `efficiency` times as many normal differences.
+    """
 
     title: str
     one_study: Callable[[Floats, float], signflip.Tails]
@@ -49,32 +64,36 @@ class SignFlipTest(Test):
     is_exact = True
 
     def tails(self, sample: Sample, boundary: float) -> tuple[Tail, Tail, bool]:
-        is_counted = True
+        is_enumerated = True
         if sample.values is None:
-            n, t = sample.n, sample.leading.t(boundary) * math.sqrt(self.efficiency)
+            n = sample.n
+            t = sample.leading.t(boundary) * math.sqrt(self.efficiency)
             above, below = (np.maximum(t_test(side * t, n - 1)[0], 2.0**-n) for side in (1, -1))
         elif sample.is_untied:
             above, below = self.untied(sample.values - boundary)
         else:
             studies = sample.values.reshape(-1, sample.values.shape[-1])
-            found = [self.one_study(values - boundary, sample.tolerance) for values in studies]
-            above, below = (np.reshape([tails[side] for tails in found], sample.means.shape) for side in (0, 1))
-            is_counted = all(tails.exact for tails in found)
-        if sample.parts[1:]:  # flipping the seeds says nothing of other examples
-            combined = _t_tails(sample, boundary)
-            above, below = np.maximum(above, combined[0].p), np.maximum(below, combined[1].p)
-        return _tail(above), _tail(below), is_counted
+            results = [self.one_study(values - boundary, sample.tolerance) for values in studies]
+            above = np.reshape([tails.above for tails in results], sample.means.shape)
+            below = np.reshape([tails.below for tails in results], sample.means.shape)
+            is_enumerated = all(tails.exact for tails in results)
+        if len(sample.parts) > 1:
+            # Flipping seeds ignores the variance from sampling examples, so the t test that includes it must pass too.
+            t_above, t_below = _t_test_p_values(sample, boundary)
+            above, below = np.maximum(above, t_above.p), np.maximum(below, t_below.p)
+        return _with_log10(above), _with_log10(below), is_enumerated
 
 
-def _t_tails(sample: Sample, boundary: float) -> tuple[Tail, Tail]:
+def _t_test_p_values(sample: Sample, boundary: float) -> tuple[Tail, Tail]:
+    """Return the t test's p-values for a mean above and below `boundary`, using all variance components."""
     distances = sample.means - boundary
-    beyond = HalfWidth(sample).reaching(np.abs(distances), sample.errors > 0)
-    within = Tail(1 - beyond.p, np.log1p(-np.minimum(beyond.p, 0.5)) / math.log(10))
-    above, below = (Tail(*np.where(side * distances > 0, beyond, within)) for side in (1, -1))
+    observed_side = HalfWidth(sample).reaching(np.abs(distances), sample.errors > 0)
+    opposite_side = Tail(1 - observed_side.p, np.log1p(-np.minimum(observed_side.p, 0.5)) / math.log(10))
+    above, below = (Tail(*np.where(side * distances > 0, observed_side, opposite_side)) for side in (1, -1))
     return above, below
 
 
-def _tail(p: Floats) -> Tail:
+def _with_log10(p: Floats) -> Tail:
     return Tail(p, np.log10(np.maximum(p, 1e-300)))
 
 

@@ -1,7 +1,8 @@
-"""A comparison's estimate and the parts of its uncertainty, from paired seeds, sets of runs, folds and examples.
+"""Summarise a comparison's differences as an estimate and its variance components.
 
-Leading axes count studies. A verdict has one study, whose summaries have the shape (); leaving seeds out, power and
-the error-rate benchmark have many.
+The uncertainty can come from paired seeds, independent sets of runs, cross-validation folds and the sampling of test
+examples. The leading axes of all arrays index studies. A real verdict has one study, so its summaries have shape ().
+Leave-one-out checks, power simulations and the error-rate benchmark have many.
 """
 
 import dataclasses
@@ -19,20 +20,32 @@ from hypotest.stats.differences import LARGEST_T, Floats, side_of
 
 
 class Part(NamedTuple):
-    """One source of an estimate's uncertainty, such as the seeds or the examples."""
+    """One source of an estimate's uncertainty, such as the seeds or the examples.
+
+    Attributes:
+        standard_errors: The standard error in each study. It is 0 if all differences are equal.
+        df: The degrees of freedom.
+        n_units: The number of independent observations, which determines the skew allowance.
+        effective_n: (standard deviation of one observation / standard error)^2, which scales the Bayesian prior.
+        skewness: The sample skewness in each study.
+    """
 
     errors: Floats
-    """The standard errors, which are 0 where all differences are equal."""
     df: Floats | float
     units: int
-    """The number of independent observations, which sets the allowance for skew."""
     size: float
-    """The squared ratio of one observation's spread to the standard error, which the Bayesian prior is scaled by."""
     skewness: Floats
 
 
 class RareExamples(NamedTuple):
-    """Scores of 0 or 1 on so many examples. A kind that none of them shows may change a difference by `step`."""
+    """The inputs of the allowance for types of example that are too rare to appear in the test set.
+
+    With 0/1 scores, all observed examples may agree, which makes the standard error 0 although the truth is uncertain.
+
+    Attributes:
+        max_change: How much an unseen type of example could change the difference, per example.
+        n_examples: The number of examples that were scored.
+    """
 
     step: float
     examples: int
@@ -40,122 +53,176 @@ class RareExamples(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Sample:
+    """Everything that the tests need to know about one comparison's differences, in one or many studies.
+
+    Attributes:
+        n: The number of differences. These are seeds or, for a single network, blocks or examples.
+        means: The mean difference in each study.
+        components: The variance components. The first one belongs to the `n` differences.
+        values: The differences whose signs an exact test flips, with shape (..., units). A simulation omits them if its
+            test does not need them.
+        tolerance: Values that differ by at most this much are treated as equal.
+        rare: The allowance for rare examples, if one applies.
+        is_simulated: Whether only verdicts are needed, which permits faster approximations.
+        is_continuous: Whether `values` were drawn from a continuous distribution, and so have no ties.
+    """
+
     n: int
-    """The number of differences: of seeds, or for one network of its blocks or examples."""
     means: Floats
     parts: tuple[Part, ...]
-    """The first is that of those differences."""
     values: Floats | None = None
-    """What an exact test flips: (..., units). A simulation leaves them out where its test can do without."""
     tolerance: float = 0.0
     rare: RareExamples | None = None
     is_simulated: bool = False
-    """Whether only the verdicts are wanted."""
     is_untied: bool = False
-    """Whether the values are continuous draws, so that none tie."""
 
     @cached_property
     def errors(self) -> Floats:
+        """The total standard error: the root sum of squares of the components' standard errors."""
         return np.asarray(functools.reduce(np.hypot, (part.errors for part in self.parts)))
 
     @cached_property
     def df(self) -> Floats:
-        return self._pooled([part.df for part in self.parts])
+        return self._harmonic_mean([part.df for part in self.parts])
 
     @cached_property
     def size(self) -> Floats:
-        return self._pooled([part.size for part in self.parts])
+        return self._harmonic_mean([part.size for part in self.parts])
 
     @property
     def leading(self) -> "Sample":
-        """The sample with its first part alone, as the test that papers print takes it."""
+        """A copy with only the first variance component, as used by the conventional t test that papers report."""
         return dataclasses.replace(self, parts=self.parts[:1], rare=None)
 
     def t(self, boundary: float) -> Floats:
-        """The t statistic of each mean's distance from `boundary`, and 0 without a spread."""
+        """Return (mean - boundary) / standard error for each study, or 0 where the standard error is 0."""
         with np.errstate(over="ignore"):
             t = (self.means - boundary) / np.where(self.errors > 0, self.errors, np.inf)
         return np.clip(t, -LARGEST_T, LARGEST_T)
 
     def side_of(self, boundary: float) -> Floats:
+        """Return 1, -1 or 0 for each mean that is above, below or within round-off of `boundary`."""
         return side_of(self.means, boundary, self.tolerance)
 
-    def _pooled(self, values: Sequence[Floats | float]) -> Floats:
-        """The harmonic mean of the parts' values, weighted by their shares of the variance."""
+    def _harmonic_mean(self, values: Sequence[Floats | float]) -> Floats:
+        """Return the harmonic mean of one value per component, weighted by the components' shares of the variance."""
         if len(values) == 1:
             return np.zeros_like(self.errors) + values[0]
-        inverse = sum(_ratio(p.errors, self.errors) ** 2 / value for p, value in zip(self.parts, values, strict=True))
-        return np.where(self.errors > 0, _ratio(np.array(1.0), np.asarray(inverse)), values[0])
+        inverse = sum(
+            _divide_or_zero(component.errors, self.errors) ** 2 / value
+            for component, value in zip(self.parts, values, strict=True)
+        )
+        return np.where(self.errors > 0, _divide_or_zero(np.array(1.0), np.asarray(inverse)), values[0])
 
 
 def paired(differences: Floats, tolerance: float = 0.0, folds: int | None = None) -> Sample:
-    """The sample of `differences` (..., n). Those of `folds` have Nadeau and Bengio's (2003) variance."""
+    """Summarise paired differences.
+
+    Args:
+        differences: An array of shape (..., n).
+        tolerance: The round-off within which differences are equal.
+        folds: The number of cross-validation folds, if the differences come from folds.
+
+    Returns:
+        A summary with one variance component.
+    """
     n = differences.shape[-1]
-    means, spreads, skewness = _moments(differences, tolerance)
-    return Sample(n, means, (part_of(n, spreads, skewness, folds),), differences, tolerance)
+    means, stds, skewness = _moments(differences, tolerance)
+    return Sample(n, means, (part_of(n, stds, skewness, folds),), differences, tolerance)
 
 
-def part_of(n: int, spreads: Floats, skewness: Floats, folds: int | None = None) -> Part:
-    """The part of n differences with this standard deviation and skewness."""
-    size = 1 / (1 / n + 1 / (folds - 1)) if folds else n
-    return Part(spreads / math.sqrt(size), max(1, n - 1), folds or max(2, n), size, skewness)
+def part_of(n: int, stds: Floats, skewness: Floats, folds: int | None = None) -> Part:
+    """Return the variance component of `n` differences with the given standard deviation and skewness.
+
+    The variance of the mean is std^2 / n. For k-fold cross-validation it is std^2 * (1 / n + 1 / (k - 1)), the
+    correction of Nadeau and Bengio (2003).
+    """
+    effective_size = 1 / (1 / n + 1 / (folds - 1)) if folds else n
+    return Part(stds / math.sqrt(effective_size), max(1, n - 1), folds or max(2, n), effective_size, skewness)
 
 
 def in_blocks(sample: Sample) -> Sample:
-    """A sample of single examples, with the allowance for skew that their blocks would get."""
-    (part,) = sample.parts
-    count = min(part.units, BLOCKS)
-    skewness = part.skewness * math.sqrt(count / part.units)
-    return dataclasses.replace(sample, parts=(part._replace(units=count, skewness=skewness),))
+    """Return a summary of per-example differences with the skew allowance that block means of them would get."""
+    (component,) = sample.parts
+    n_blocks = min(component.units, BLOCKS)
+    skewness = component.skewness * math.sqrt(n_blocks / component.units)
+    return dataclasses.replace(sample, parts=(component._replace(units=n_blocks, skewness=skewness),))
 
 
 def unpaired(groups: Sequence[Sample]) -> Sample:
-    """The sum of independent samples' means, with Welch's (1947) degrees of freedom. A single value is a constant."""
-    means, varying = sum(group.means for group in groups), [group for group in groups if group.n > 1]
-    parts, n = [group.parts[0] for group in varying], min(group.n for group in varying)
-    errors = np.asarray(functools.reduce(np.hypot, (part.errors for part in parts)))
-    shares = [(_ratio(part.errors, errors), part) for part in parts]
-    df = np.where(errors > 0, _ratio(np.array(1.0), np.asarray(sum(s**4 / part.df for s, part in shares))), n - 1)
-    skewness = np.asarray(sum(s**3 * part.skewness * math.sqrt(n / part.units) for s, part in shares))
-    welch = Part(errors, df, n, 1 / sum(1 / part.size for part in parts), skewness)
+    """Summarise the sum of independent samples' means, with Welch's (1947) degrees of freedom.
+
+    A group with a single value is treated as a constant.
+    """
+    means = sum(group.means for group in groups)
+    varying = [group for group in groups if group.n > 1]
+    components = [group.parts[0] for group in varying]
+    n = min(group.n for group in varying)
+    errors = np.asarray(functools.reduce(np.hypot, (component.errors for component in components)))
+    shares = [(_divide_or_zero(component.errors, errors), component) for component in components]
+    inverse_df = np.asarray(sum(share**4 / component.df for share, component in shares))
+    df = np.where(errors > 0, _divide_or_zero(np.array(1.0), inverse_df), n - 1)
+    skewness = np.asarray(
+        sum(share**3 * component.skewness * math.sqrt(n / component.units) for share, component in shares)
+    )
+    welch = Part(errors, df, n, 1 / sum(1 / component.size for component in components), skewness)
     return Sample(n, np.asarray(means), (welch,), None, groups[0].tolerance, is_simulated=groups[0].is_simulated)
 
 
-def with_examples(sample: Sample, residuals: Sequence[Floats], count: int) -> Sample:
-    """The sample, with the part that the choice of examples has in it. For one seed, that takes the seeds' place.
+def with_examples(sample: Sample, residuals: Sequence[Floats], n_blocks: int) -> Sample:
+    """Add the variance component that comes from sampling the test examples.
 
-    `residuals` has, for each independent set of runs, the matrix (..., seeds, blocks) of each block's pseudo-value
-    less its seed's difference. `count` is the number of blocks that hold an example.
+    The component is estimated by a two-way ANOVA of seeds by blocks. With a single seed, it replaces the seed
+    component.
+
+    Args:
+        sample: The summary over seeds.
+        residuals: One array (..., seeds, blocks) for each independent set of runs. An entry is the block's jackknife
+            pseudo-value minus that seed's difference.
+        n_blocks: The number of blocks that contain an example.
+
+    Returns:
+        A new summary that includes the example component.
     """
-    blocks = residuals[0].shape[-1]
-    columns = np.asarray(sum(matrix.mean(axis=-2) for matrix in residuals))
-    _, spreads, skewness = _moments(columns, sample.tolerance)
-    # This is (MS_blocks - MS_residual) / n in units of MS_blocks / n, in which no square leaves a float's range.
-    kept = np.ones_like(spreads)
+    n_columns = residuals[0].shape[-1]
+    block_means = np.asarray(sum(matrix.mean(axis=-2) for matrix in residuals))
+    _, stds, skewness = _moments(block_means, sample.tolerance)
+    # The ANOVA estimate is (MS_blocks - MS_residual) / n. It is computed as a share of MS_blocks / n, so that the
+    # squares cannot overflow or underflow.
+    variance_share = np.ones_like(stds)
     for matrix in residuals:
-        if (n := matrix.shape[-2]) > 1:
-            noise = _ratio(matrix - matrix.mean(axis=-2, keepdims=True), spreads[..., None, None])
-            kept = kept - (noise**2).sum(axis=(-2, -1)) / ((n - 1) * (blocks - 1) * n)
-    errors = spreads * np.sqrt(np.where(kept > 1e-9, kept, 0.0) / blocks)
-    # Single examples can be far more skewed than the allowance reaches, so it is that of their means in 100 blocks.
-    units = min(count, BLOCKS)
-    examples = Part(errors, count - 1, units, count, skewness * math.sqrt(units / blocks))
+        n = matrix.shape[-2]
+        if n > 1:
+            noise = _divide_or_zero(matrix - matrix.mean(axis=-2, keepdims=True), stds[..., None, None])
+            variance_share = variance_share - (noise**2).sum(axis=(-2, -1)) / ((n - 1) * (n_columns - 1) * n)
+    errors = stds * np.sqrt(np.where(variance_share > 1e-9, variance_share, 0.0) / n_columns)
+    # Per-example scores can be far more skewed than the skew table covers, so use the skewness that their means in 100
+    # blocks would have.
+    units = min(n_blocks, BLOCKS)
+    example_component = Part(errors, n_blocks - 1, units, n_blocks, skewness * math.sqrt(units / n_columns))
     if sample.n > 1:
-        return dataclasses.replace(sample, parts=(*sample.parts, examples))
-    return dataclasses.replace(sample, n=count, parts=(examples,), values=sample.means[..., None] + columns)
+        return dataclasses.replace(sample, parts=(*sample.parts, example_component))
+    return dataclasses.replace(
+        sample, n=n_blocks, parts=(example_component,), values=sample.means[..., None] + block_means
+    )
 
 
 def _moments(values: Floats, tolerance: float) -> tuple[Floats, Floats, Floats]:
-    """The mean, the standard deviation and the skewness along the last axis. Values within `tolerance` are equal."""
-    n, means, widths = values.shape[-1], values.mean(axis=-1), np.ptp(values, axis=-1)
-    widths = np.where(widths > tolerance, widths, 0.0)
-    deviations = _ratio(values - means[..., None], widths[..., None])
+    """Return the mean, standard deviation and skewness along the last axis.
+
+    Values whose range is within `tolerance` are treated as equal.
+    """
+    n = values.shape[-1]
+    means = values.mean(axis=-1)
+    ranges = np.ptp(values, axis=-1)
+    ranges = np.where(ranges > tolerance, ranges, 0.0)
+    deviations = _divide_or_zero(values - means[..., None], ranges[..., None])
     squares = deviations**2
     variance = squares.mean(axis=-1)
-    skewness = _ratio((squares * deviations).mean(axis=-1), variance**1.5)
-    return np.asarray(means), np.asarray(widths * np.sqrt(variance * n / max(1, n - 1))), skewness
+    skewness = _divide_or_zero((squares * deviations).mean(axis=-1), variance**1.5)
+    return np.asarray(means), np.asarray(ranges * np.sqrt(variance * n / max(1, n - 1))), skewness
 
 
-def _ratio(values: Floats, wholes: Floats) -> Floats:
-    """The quotients, and 0 where the whole is."""
-    return np.asarray(values / np.where(wholes > 0, wholes, np.inf))
+def _divide_or_zero(numerators: Floats, denominators: Floats) -> Floats:
+    """Divide elementwise, giving 0 where the denominator is 0."""
+    return np.asarray(numerators / np.where(denominators > 0, denominators, np.inf))

@@ -1,7 +1,8 @@
-"""The two PyMC models, sampled by nutpie and diagnosed by ArviZ. Only this module knows their versions' differences.
+"""Fit two PyMC models with the nutpie sampler: a robust Student-t model and a hierarchical normal model.
 
-Each model is compiled at its first use on a machine, which takes seconds, and refitted in a fraction of one.
-Both take standardised data, so that their priors are proper and free of units.
+Each model is compiled on first use on a machine, which takes seconds. Later fits take a fraction of a second. Both
+models expect standardised data, so that their priors are proper and do not depend on a measure's units. Differences
+between versions of PyMC, nutpie and ArviZ are handled in this module only.
 """
 
 import functools
@@ -28,40 +29,63 @@ MOST_R_HAT, LEAST_ESS = 1.01, 400
 
 @dataclass(frozen=True, kw_only=True)
 class Diagnostics:
+    """Convergence diagnostics of one MCMC fit.
+
+    Attributes:
+        r_hat: The largest R-hat of any variable, or None if it is not finite.
+        ess: The smallest effective sample size of any variable, or None if it is not finite.
+        divergences: The number of divergent transitions.
+        problems: A description of each failed check. It is empty if the sampler converged.
+    """
+
     r_hat: float | None
     ess: float | None
     divergences: int
     problems: tuple[str, ...]
-    """There are no problems if the sampler converged."""
 
 
 def sample_student_t(values: Floats) -> tuple[Floats, Diagnostics]:
-    """Draws of the location of `values`, which have median 0 and a robust spread of 1."""
-    draws, diagnostics = _fit(_student_t, (), {"values": values}, ("location", "scale"), ("location",))
+    """Fit a Student-t distribution to `values`, and return posterior draws of its location with diagnostics.
+
+    `values` must be standardised to a median of 0 and a robust standard deviation of 1.
+    """
+    draws, diagnostics = _fit(_compile_student_t, (), {"values": values}, ("location", "scale"), ("location",))
     return draws["location"], diagnostics
 
 
 def sample_hierarchy(means: Floats, errors: Floats, sizes: Floats) -> tuple[dict[str, Floats], Diagnostics]:
-    """Draws of `mean`, `spread` and `error` (draws, models), from each model's mean, standard error and size."""
+    """Fit a random-effects model to the effects that were observed in several of a plan's models.
+
+    Args:
+        means: Each model's standardised mean difference.
+        errors: The standard error of each mean.
+        sizes: The number of differences behind each mean.
+
+    Returns:
+        The posterior draws and the diagnostics. The draws are `mean` and `spread` (the mean and standard deviation of
+        the true effects), and `error` (each model's true standard error, with shape (draws, models)).
+    """
     count = len(means)
-    capacity = max(16, 1 << (count - 1).bit_length())  # each capacity costs a compilation
+    # Each array size needs a separate compilation, so pad the data to a power of two.
+    capacity = max(16, 1 << (count - 1).bit_length())
 
     def padded(values: Floats) -> Floats:
         return np.pad(values.astype(np.float64), (0, capacity - count), constant_values=1.0)
 
     used = (np.arange(capacity) < count).astype(np.float64)
-    data, names = (
-        {"means": padded(means), "errors": padded(errors), "sizes": padded(sizes)},
-        ("mean", "spread", "log_ratio"),
-    )
-    draws, diagnostics = _fit(_hierarchy, (capacity,), data | {"used": used}, names, names)
+    data = {"means": padded(means), "errors": padded(errors), "sizes": padded(sizes)}
+    names = ("mean", "spread", "log_ratio")
+    draws, diagnostics = _fit(_compile_hierarchy, (capacity,), data | {"used": used}, names, names)
     draws["error"] = errors * np.exp(draws.pop("log_ratio")[:, :count])
     return draws, diagnostics
 
 
 def diagnose(draws: dict[str, Floats], divergences: int) -> Diagnostics:
-    """Convergence by the thresholds of Vehtari et al. (2021). Each entry of `draws` is (chains, draws, ...)."""
-    with _quiet():
+    """Check convergence against the thresholds of Vehtari et al. (2021).
+
+    Each array in `draws` has shape (chains, draws, ...).
+    """
+    with _silence_libraries():
         import arviz
 
         series = [values.reshape(*values.shape[:2], -1) for values in draws.values()]
@@ -82,62 +106,76 @@ def diagnose(draws: dict[str, Floats], divergences: int) -> Diagnostics:
 
 
 def _fit(
-    model: Callable[..., Any],
-    sizes: tuple[int, ...],
+    compile_model: Callable[..., Any],
+    compile_args: tuple[int, ...],
     data: dict[str, Floats],
     names: tuple[str, ...],
-    kept: tuple[str, ...],
+    returned_names: tuple[str, ...],
 ) -> tuple[dict[str, Floats], Diagnostics]:
-    """The draws of `kept`, and the diagnostics of all `names`."""
+    """Fit a model or load its cached fit. Return the draws of `returned_names`, and diagnostics over all `names`."""
 
     def sample() -> Fit:
-        with _quiet():
-            draws, diagnostics = _sample(_compiled(model, sizes).with_data(**data), names)
-        return {name: draws[name] for name in kept}, asdict(diagnostics)
+        with _silence_libraries():
+            draws, diagnostics = _sample(_compiled(compile_model, compile_args).with_data(**data), names)
+        return {name: draws[name] for name in returned_names}, asdict(diagnostics)
 
-    draws, about = kept_fit(_source(model, sizes), list(data.values()), sample)
-    about["problems"] = tuple(about["problems"])
-    return draws, Diagnostics(**about)
+    draws, metadata = kept_fit(_cache_key(compile_model, compile_args), list(data.values()), sample)
+    metadata["problems"] = tuple(metadata["problems"])
+    return draws, Diagnostics(**metadata)
 
 
 @functools.cache
-def _source(model: Callable[..., Any], sizes: tuple[int, ...]) -> str:
+def _cache_key(compile_model: Callable[..., Any], compile_args: tuple[int, ...]) -> str:
+    """Return a string that changes whenever this file, the sampler settings or a library version changes."""
     settings = CHAINS, DRAWS, TUNE, MOST_R_HAT, LEAST_ESS
-    return repr((model.__name__, sizes, settings, Path(__file__).read_bytes(), [*map(version, (*LIBRARIES, "arviz"))]))
+    return repr(
+        (
+            compile_model.__name__,
+            compile_args,
+            settings,
+            Path(__file__).read_bytes(),
+            [*map(version, (*LIBRARIES, "arviz"))],
+        )
+    )
 
 
 @functools.cache
-def _compiled(model: Callable[..., Any], sizes: tuple[int, ...]) -> Any:
-    return kept_model(_source(model, sizes), lambda: model(*sizes))
+def _compiled(compile_model: Callable[..., Any], compile_args: tuple[int, ...]) -> Any:
+    """Return the compiled model, from memory or from the disk cache if possible."""
+    return kept_model(_cache_key(compile_model, compile_args), lambda: compile_model(*compile_args))
 
 
 def _sample(model: Any, names: tuple[str, ...]) -> tuple[dict[str, Floats], Diagnostics]:
-    """Sample; if that did not converge, once more with smaller steps and more draws. Chains come back joined."""
+    """Run the sampler, and return the concatenated chains with their diagnostics.
+
+    If the first attempt does not converge, a second one uses smaller steps and more draws.
+    """
     import nutpie
 
-    for accept, length in ((0.9, 1), (0.995, 3)):
-        settings = {"draws": DRAWS * length, "tune": TUNE * length, "target_accept": accept}
+    for target_accept, length_factor in ((0.9, 1), (0.995, 3)):
+        settings = {"draws": DRAWS * length_factor, "tune": TUNE * length_factor, "target_accept": target_accept}
         trace = nutpie.sample(model, chains=CHAINS, seed=1, progress_bar=False, return_raw_trace=True, **settings)
         # Building ArviZ's container from the raw trace would take as long as the sampling.
         chains, statistics = trace.get_arrow_trace()
-        draws = {name: _kept(chains, name, DRAWS * length) for name in names}
-        diagnostics = diagnose(draws, int(_kept(statistics, "diverging", DRAWS * length).sum()))
+        draws = {name: _read_draws(chains, name, DRAWS * length_factor) for name in names}
+        diagnostics = diagnose(draws, int(_read_draws(statistics, "diverging", DRAWS * length_factor).sum()))
         if not diagnostics.problems:
             break
     return {name: values.reshape(-1, *values.shape[2:]) for name, values in draws.items()}, diagnostics
 
 
-def _kept(chains: Sequence[Any], name: str, draws: int) -> Floats:
-    """One column of each chain's Arrow table, as (chains, draws, ...), without the tuning steps at its start."""
+def _read_draws(chains: Sequence[Any], name: str, draws: int) -> Floats:
+    """Return one column of each chain's Arrow table as an array (chains, draws, ...), without the tuning steps."""
     columns = [pl.Series(chain.column(name)).tail(draws) for chain in chains]
     return np.array([column.to_list() if column.dtype.is_nested() else column.to_numpy() for column in columns])
 
 
 def student_t_density(t: Any, df: Any, log: Callable[[Any], Any]) -> Any:
-    """The logarithm of Student's density, to 1e-9 for df of 1 or more.
+    """Return the log density of Student's t distribution, accurate to 1e-9 for df >= 1.
 
-    The gradient of PyMC's own calls SciPy's digamma by its address, so its machine code could not be kept. Here
-    the ratio of gamma functions is carried up six steps by their recurrence, and taken from Stirling's series.
+    PyMC's implementation cannot be cached as machine code, because its gradient calls SciPy's digamma function by
+    memory address. This version needs only arithmetic and `log`. It computes log(Gamma(x + 1/2) / Gamma(x)) by
+    Stirling's series at x + 6, and steps back to x with the recurrence of the gamma function.
     """
     x = df / 2
     y = x + 6
@@ -146,14 +184,14 @@ def student_t_density(t: Any, df: Any, log: Callable[[Any], Any]) -> Any:
     return ratio - log(math.pi * df) / 2 - (x + 0.5) * log(1 + t**2 / df)
 
 
-def _student_t() -> Any:
+def _compile_student_t() -> Any:
     import nutpie
     import pymc as pm
 
     with pm.Model(check_bounds=False) as model:
         values = pm.Data("values", np.zeros(3))
         scale = pm.LogNormal("scale", 0, 1.5)
-        # The location is sampled in units of the scale, which removes the funnel that few differences would give.
+        # Sampling the location in units of the scale avoids a funnel-shaped posterior when there are few values.
         z = pm.Flat("z")
         location = pm.Deterministic("location", z * scale)
         pm.Potential("location_prior", pm.logp(pm.Normal.dist(0, 100), location) + pm.math.log(scale))
@@ -164,18 +202,22 @@ def _student_t() -> Any:
     return nutpie.compile_pymc_model(model)
 
 
-def _hierarchy(capacity: int) -> Any:
-    """The effects and their mean are integrated out, which leaves no funnel. Slots beyond the models are not `used`."""
+def _compile_hierarchy(capacity: int) -> Any:
+    """Compile the random-effects model for up to `capacity` groups. The data `used` masks out the padding.
+
+    The groups' effects and their mean are integrated out analytically, which avoids a funnel-shaped posterior.
+    """
     import nutpie
     import pymc as pm
 
     with pm.Model(check_bounds=False) as model:
         means, errors, sizes, used = (pm.Data(name, np.ones(capacity)) for name in ("means", "errors", "sizes", "used"))
         spread = pm.HalfNormal("spread", 2.5)
-        log_ratio = pm.Normal("log_ratio", 0, 2, shape=capacity)  # of a model's true spread over seeds to its sample's
+        # The log of the ratio between a group's true standard deviation over seeds and its sample estimate.
+        log_ratio = pm.Normal("log_ratio", 0, 2, shape=capacity)
         within = -(sizes - 1) * (log_ratio + pm.math.exp(-2 * log_ratio) / 2)
         variance = spread**2 + errors**2 * pm.math.exp(2 * log_ratio)
-        # The mean has the prior Normal(0, 10). Given the rest it is normal, with this precision and centre.
+        # The mean has a Normal(0, 10) prior. Its conditional posterior is normal, with this precision and centre.
         precision = (used / variance).sum() + 1 / 10**2
         centre = (used * means / variance).sum() / precision
         pm.Deterministic("mean", centre + pm.Normal("z", 0, 1) / pm.math.sqrt(precision))
@@ -187,8 +229,11 @@ def _hierarchy(capacity: int) -> Any:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """Hide notices about BLAS, compilers and coming releases. What concerns a fit comes back in its diagnostics."""
+def _silence_libraries() -> Iterator[None]:
+    """Hide log messages and warnings about BLAS, compilers and deprecations.
+
+    Problems with a fit itself are reported in its diagnostics.
+    """
     level = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

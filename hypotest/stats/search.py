@@ -1,16 +1,24 @@
-"""The least size of a study that is enough."""
+"""Search for the smallest sample size that satisfies a criterion."""
 
 from collections.abc import Callable
 
 
-def least(is_enough: Callable[[int], bool], most: int, smallest: int = 2) -> int | None:
-    """Small sizes are tried one by one, as an exact test's power does not rise steadily; larger ones by bisection."""
-    low, high = smallest - 1, smallest
+def least(is_enough: Callable[[int], bool], max_size: int, min_size: int = 2) -> int | None:
+    """Return the smallest size for which `is_enough` is true, to within 2%, or None if `max_size` is not enough.
+
+    Sizes up to 16 are tried one by one, because the power of an exact test is not monotonic in the sample size.
+    Larger sizes grow geometrically, and the result is then refined by bisection.
+    """
+    low, high = min_size - 1, min_size
     while not is_enough(high):
-        if high >= most:
+        if high >= max_size:
             return None
-        low, high = high, min(most, high + 1 if high < 16 else high * 3 // 2)
-    while high - low > max(1, high // 50):  # a simulation cannot tell closer sizes apart
+        low = high
+        high = min(max_size, high + 1 if high < 16 else high * 3 // 2)
+    while high - low > max(1, high // 50):  # A simulation is too noisy to distinguish closer sizes.
         middle = (low + high) // 2
-        low, high = (low, middle) if is_enough(middle) else (middle, high)
+        if is_enough(middle):
+            high = middle
+        else:
+            low = middle
     return high

@@ -1,7 +1,8 @@
-"""Spreading alpha over planned looks, by Pocock's (1977) boundary or O'Brien and Fleming's (1979).
+"""Spend alpha over planned looks, with the boundary of Pocock (1977) or of O'Brien and Fleming (1979).
 
-The sequential p of a look is the chance, on the null's boundary, that some look crosses the boundary of that shape
-which passes through the observed p. It is integrated as by Armitage, McPherson and Rowe (1969).
+The sequential p-value at a look is the probability, under the null hypothesis, that any look crosses the boundary of
+the chosen shape that passes through the observed p-value. It is computed by the recursive numerical integration of
+Armitage, McPherson and Rowe (1969).
 """
 
 import functools
@@ -14,11 +15,15 @@ from scipy import interpolate, optimize, special
 from hypotest.stats.differences import Floats
 
 _HEIGHTS = np.arange(-4, 10.1, 0.25)
-"""The boundaries, as normal scores at the last look, whose chance of being crossed is integrated."""
+"""The grid of boundary heights (z-scores at the last look) at which the crossing probability is integrated."""
 
 
 class Spending:
-    """`looks` are numbers of seeds. A greater number than the last stands for the last."""
+    """A group-sequential boundary, which converts between nominal and sequential p-values.
+
+    `looks` holds the number of seeds at each look. The methods treat any number of seeds beyond the last look as the
+    last look.
+    """
 
     def __init__(self, looks: tuple[int, ...], method: str) -> None:
         self.looks = looks
@@ -26,44 +31,53 @@ class Spending:
         self._shape = np.ones(len(looks)) if method == "pocock" else self._times**-0.5
 
     def sequential_p(self, seeds: int, p: Floats) -> Floats:
+        """Convert nominal p-values at the look with `seeds` seeds into sequential p-values."""
         heights = -special.ndtri(p) / self._shape_at(seeds)
-        return np.clip(self._chance(heights), p, 1.0)
+        return np.clip(self._crossing_probability(heights), p, 1.0)
 
     def level(self, seeds: int, alpha: float) -> float:
-        """What the p of that look must be below, for the sequential p to be below `alpha`."""
+        """Return the nominal p-value at a look that corresponds to a sequential p-value of `alpha`."""
         if len(self.looks) == 1:
             return alpha
-        height = optimize.brentq(lambda height: self._chance(np.array(height)) - alpha, -4, 40)
+        height = optimize.brentq(lambda height: self._crossing_probability(np.array(height)) - alpha, -4, 40)
         return float(special.ndtr(-height * self._shape_at(seeds)))
 
     def _shape_at(self, seeds: int) -> float:
         return float(self._shape[self.looks.index(min(seeds, self.looks[-1]))])
 
-    def _chance(self, heights: Floats) -> Floats:
-        return np.asarray(self._union_bound(heights) * self._overlap(np.clip(heights, _HEIGHTS[0], _HEIGHTS[-1])))
+    def _crossing_probability(self, heights: Floats) -> Floats:
+        return np.asarray(
+            self._union_bound(heights) * self._union_bound_ratio(np.clip(heights, _HEIGHTS[0], _HEIGHTS[-1]))
+        )
 
     def _union_bound(self, heights: Floats) -> Floats:
+        """Return the sum of the looks' separate crossing probabilities."""
         return np.asarray(special.ndtr(-np.multiply.outer(heights, self._shape)).sum(axis=-1))
 
     @functools.cached_property
-    def _overlap(self) -> interpolate.CubicSpline:
-        """The chance of crossing, as a share of the sum of the looks' own chances."""
-        return interpolate.CubicSpline(_HEIGHTS, [self._crossing(c) for c in _HEIGHTS] / self._union_bound(_HEIGHTS))
+    def _union_bound_ratio(self) -> interpolate.CubicSpline:
+        """The crossing probability divided by its union bound, as a spline over the boundary height."""
+        return interpolate.CubicSpline(
+            _HEIGHTS, [self._integrate_crossing(c) for c in _HEIGHTS] / self._union_bound(_HEIGHTS)
+        )
 
-    def _crossing(self, height: float) -> float:
-        """The chance that Brownian motion is above the boundary at some look."""
+    def _integrate_crossing(self, height: float) -> float:
+        """Return the probability that Brownian motion is above the boundary at one or more looks."""
         steps = np.sqrt(np.diff(self._times, prepend=0))
-        positions, chances, crossed = np.zeros(1), np.ones(1), 0.0
-        for time, shape, step, after in itertools.zip_longest(self._times, self._shape, steps, steps[1:]):
-            spread = math.sqrt(time)
-            bound = height * shape * spread
-            crossed += float(chances @ special.ndtr((positions - bound) / step))
-            if after:
-                low, high = min(bound, 0) - 6 * spread, min(bound, 12 * spread)
-                nodes, weights = _gauss_legendre(32 * math.ceil(spread / min(step, after)))
-                reached = low + (high - low) * (nodes + 1) / 2
-                density = np.exp(-((np.subtract.outer(reached, positions) / step) ** 2) / 2) @ chances
-                positions, chances = reached, density * weights * (high - low) / 2 / (step * math.sqrt(2 * math.pi))
+        positions, probabilities, crossed = np.zeros(1), np.ones(1), 0.0
+        for time, shape, step, next_step in itertools.zip_longest(self._times, self._shape, steps, steps[1:]):
+            std = math.sqrt(time)
+            bound = height * shape * std
+            crossed += float(probabilities @ special.ndtr((positions - bound) / step))
+            if next_step:
+                low, high = min(bound, 0) - 6 * std, min(bound, 12 * std)
+                nodes, weights = _gauss_legendre(32 * math.ceil(std / min(step, next_step)))
+                next_positions = low + (high - low) * (nodes + 1) / 2
+                density = np.exp(-((np.subtract.outer(next_positions, positions) / step) ** 2) / 2) @ probabilities
+                positions, probabilities = (
+                    next_positions,
+                    density * weights * (high - low) / 2 / (step * math.sqrt(2 * math.pi)),
+                )
         return crossed
 
 

@@ -1,6 +1,7 @@
-"""Tests that flip the signs of differences: the permutation test of their sum, and Wilcoxon's of their ranks.
+"""Sign-flip tests: the permutation test of the sum of differences, and Wilcoxon's signed-rank test.
 
-Both assume that, at the boundary, a difference is as likely to lie a given distance above it as below.
+Under the null hypothesis, both assume that the differences are distributed symmetrically around the boundary.
+Throughout this module, `distances` are the differences minus that boundary.
 """
 
 import math
@@ -13,13 +14,16 @@ from scipy import stats
 from hypotest.stats.differences import Floats
 
 MOST_SUMS = 2**20
-"""Each half of the sample may have this many distinct sums: 40 differences, or far more with ties."""
+"""The most sums to enumerate for each half of a sample. This covers 40 differences, or far more with ties."""
 MOST_RANKS = 300
 DRAWS = 99_999
 
 
 class Tails(NamedTuple):
-    """The probability of a statistic at least (`above`) and at most (`below`) as large as the one observed."""
+    """The probabilities of a statistic at least (`above`) and at most (`below`) as large as the observed one.
+
+    `exact` is false if they were estimated by Monte Carlo sampling.
+    """
 
     above: float
     below: float
@@ -27,108 +31,122 @@ class Tails(NamedTuple):
 
 
 def permutation_test(distances: Floats, tolerance: float) -> Tails:
-    """`distances` are the differences minus the boundary. Values within `tolerance` are ties."""
-    return _flip(_tied(distances, tolerance), tolerance)
+    """Run the sign-flip permutation test on the sum of `distances`. Values within `tolerance` are ties."""
+    return _enumerate_signs(_merge_ties(distances, tolerance), tolerance)
 
 
 def wilcoxon_test(distances: Floats, tolerance: float) -> Tails:
-    """The signed-rank test, exact also with ties, which share their mean rank. Zeros are left out."""
-    distances = _tied(distances, tolerance)
-    doubled = 2 * stats.rankdata(np.abs(distances))
+    """Run Wilcoxon's signed-rank test. Zeros are dropped, and ties get their mean rank.
+
+    Ranks are doubled so that mean ranks are integers, which keeps the test exact with ties.
+    """
+    distances = _merge_ties(distances, tolerance)
+    doubled_ranks = 2 * stats.rankdata(np.abs(distances))
     if len(distances) > MOST_RANKS:
-        return _flip(np.copysign(doubled, distances), 0.5)
-    chances = rank_sum_chances(doubled.astype(int))
-    observed = int(doubled[distances > 0].sum())
-    return Tails(min(1.0, float(chances[observed:].sum())), min(1.0, float(chances[: observed + 1].sum())))
+        return _enumerate_signs(np.copysign(doubled_ranks, distances), 0.5)
+    probabilities = rank_sum_chances(doubled_ranks.astype(int))
+    observed = int(doubled_ranks[distances > 0].sum())
+    return Tails(min(1.0, float(probabilities[observed:].sum())), min(1.0, float(probabilities[: observed + 1].sum())))
 
 
-def _tied(distances: Floats, tolerance: float) -> Floats:
-    """The distances that are not zero, by size, with those that tie but for round-off made exactly as large."""
+def _merge_ties(distances: Floats, tolerance: float) -> Floats:
+    """Drop zeros, sort by magnitude, and make magnitudes that differ only by round-off exactly equal."""
     distances = distances[np.abs(distances) > tolerance]
     distances = distances[np.argsort(np.abs(distances))]
-    sizes = np.abs(distances)
-    for i in range(1, len(sizes)):
-        if sizes[i] - sizes[i - 1] <= tolerance:
-            sizes[i] = sizes[i - 1]
-    tied: Floats = np.copysign(sizes, distances)
+    magnitudes = np.abs(distances)
+    for i in range(1, len(magnitudes)):
+        if magnitudes[i] - magnitudes[i - 1] <= tolerance:
+            magnitudes[i] = magnitudes[i - 1]
+    tied: Floats = np.copysign(magnitudes, distances)
     return tied
 
 
 def rank_sum_chances(ranks: Iterable[int]) -> Floats:
-    """The chance of each sum from 0 up, if a fair coin keeps or drops each rank."""
-    chances = np.ones(1)
+    """Return the probability of each sum 0, 1, 2, ... when each rank is included with probability 1/2."""
+    probabilities = np.ones(1)
     for rank in ranks:
         gap = np.zeros(rank)
-        chances = (np.concatenate([chances, gap]) + np.concatenate([gap, chances])) / 2
-    return chances
+        probabilities = (np.concatenate([probabilities, gap]) + np.concatenate([gap, probabilities])) / 2
+    return probabilities
 
 
-def _flip(values: Floats, tolerance: float) -> Tails:
-    """Count over all 2^n arrangements of signs, by listing the sums of each half and meeting in the middle."""
+def _enumerate_signs(values: Floats, tolerance: float) -> Tails:
+    """Compute p-values over all 2^n sign assignments with a meet-in-the-middle algorithm.
+
+    The values are split into two halves, and each half's possible sums are listed with their probabilities. If a half
+    would have too many sums, the p-values are estimated by sampling instead.
+    """
     observed = math.fsum(values)
-    sizes, counts = np.unique(np.abs(values), return_counts=True)
+    magnitudes, counts = np.unique(np.abs(values), return_counts=True)
     halves = [(np.zeros(1), np.ones(1)), (np.zeros(1), np.ones(1))]
     for index in np.argsort(-counts, kind="stable"):
         halves.sort(key=lambda half: len(half[0]))
-        (sums, chances), count = halves[0], int(counts[index])
+        sums, probabilities = halves[0]
+        count = int(counts[index])
         if len(sums) * (count + 1) > MOST_SUMS:
-            return _sample(np.repeat(sizes, counts), observed, tolerance)
+            return _sample_signs(np.repeat(magnitudes, counts), observed, tolerance)
         positive = np.arange(count + 1)
         halves[0] = (
-            np.add.outer(sums, sizes[index] * (2 * positive - count)).ravel(),
-            np.multiply.outer(chances, _binomial(count)).ravel(),
+            np.add.outer(sums, magnitudes[index] * (2 * positive - count)).ravel(),
+            np.multiply.outer(probabilities, _binomial_pmf(count)).ravel(),
         )
-    (first, first_chances), (second, second_chances) = (_by_sum(*half) for half in halves)
-    at_least = np.append(np.cumsum(second_chances[::-1])[::-1], 0)
+    (first, first_probabilities), (second, second_probabilities) = (_sort_by_sum(*half) for half in halves)
+    at_least = np.append(np.cumsum(second_probabilities[::-1])[::-1], 0)
 
     def tail(threshold: float) -> float:
-        chances = first_chances * at_least[np.searchsorted(second, threshold - tolerance - first)]
-        return min(1.0, float(chances.sum()))
+        probabilities = first_probabilities * at_least[np.searchsorted(second, threshold - tolerance - first)]
+        return min(1.0, float(probabilities.sum()))
 
     return Tails(tail(observed), tail(-observed))
 
 
-def _by_sum(sums: Floats, chances: Floats) -> tuple[Floats, Floats]:
+def _sort_by_sum(sums: Floats, probabilities: Floats) -> tuple[Floats, Floats]:
     order = np.argsort(sums)
-    return sums[order], chances[order]
+    return sums[order], probabilities[order]
 
 
-def _binomial(count: int) -> Floats:
-    """The chances of 0 to `count` heads. Exact while a float can be, so that a p equal to alpha is not below it."""
+def _binomial_pmf(count: int) -> Floats:
+    """Return the probabilities of 0 to `count` heads in `count` fair coin flips.
+
+    They are exact whenever a float can represent them, so that round-off cannot push a p-value equal to alpha below it.
+    """
     if count > 52:
         return np.asarray(stats.binom.pmf(np.arange(count + 1), count, 0.5))
     return np.array([math.comb(count, heads) / 2**count for heads in range(count + 1)])
 
 
-def _sample(sizes: Floats, observed: float, tolerance: float) -> Tails:
-    """Sample the arrangements of signs: (hits + 1) / (draws + 1) is a valid p.
+def _sample_signs(magnitudes: Floats, observed: float, tolerance: float) -> Tails:
+    """Estimate the p-values from random sign assignments as (hits + 1) / (draws + 1), which is a valid p-value.
 
-    The stream is NumPy's frozen one, so that anyone gets the same p.
+    NumPy's legacy `RandomState` stream never changes between releases, so everyone gets the same result.
     """
     random = np.random.RandomState(0)
     sums = np.zeros(DRAWS)
     signs = 2.0 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1) - 1
-    for eight in np.pad(sizes, (0, -len(sizes) % 8)).reshape(-1, 8):  # one random byte gives eight signs
-        sums += (signs * eight).sum(axis=1).take(np.frombuffer(random.bytes(DRAWS), dtype=np.uint8))
-    above, below = ((int((sums >= edge - tolerance).sum()) + 1) / (DRAWS + 1) for edge in (observed, -observed))
+    # One random byte gives the signs of a group of eight values.
+    for group in np.pad(magnitudes, (0, -len(magnitudes) % 8)).reshape(-1, 8):
+        sums += (signs * group).sum(axis=1).take(np.frombuffer(random.bytes(DRAWS), dtype=np.uint8))
+    above, below = (
+        (int((sums >= threshold - tolerance).sum()) + 1) / (DRAWS + 1) for threshold in (observed, -observed)
+    )
     return Tails(above, below, exact=False)
 
 
 def wilcoxon_untied(distances: Floats) -> tuple[Floats, Floats]:
-    """Both tails of the signed-rank test for many studies (studies, n) at once, in which nothing ties."""
+    """Return the upper and lower p-values of the signed-rank test for an array (studies, n) without ties."""
     ranks = np.abs(distances).argsort(axis=1).argsort(axis=1) + 1
-    chances = rank_sum_chances(range(1, distances.shape[1] + 1))
+    probabilities = rank_sum_chances(range(1, distances.shape[1] + 1))
     observed = (ranks * (distances > 0)).sum(axis=1)
-    return np.cumsum(chances[::-1])[::-1][observed], np.cumsum(chances)[observed]
+    return np.cumsum(probabilities[::-1])[::-1][observed], np.cumsum(probabilities)[observed]
 
 
 def permutation_untied(distances: Floats) -> tuple[Floats, Floats]:
-    """Both tails of the permutation test for many studies (studies, n) at once, in which nothing ties.
+    """Return the upper and lower p-values of the permutation test for an array (studies, n) without ties.
 
-    Flipping some signs lowers the sum if those values add up to more than zero.
+    Flipping the signs of a subset increases the total exactly when that subset has a negative sum.
     """
     n = distances.shape[1]
     subsets = (np.arange(1, 2**n) >> np.arange(n)[:, None]) & 1
     chunks = np.array_split(distances, 1 + len(distances) // 256)
-    raising = np.concatenate([((chunk @ subsets) < 0).sum(axis=1) for chunk in chunks])
-    return (1 + raising) / 2**n, (2**n - raising) / 2**n
+    n_larger_sums = np.concatenate([((chunk @ subsets) < 0).sum(axis=1) for chunk in chunks])
+    return (1 + n_larger_sums) / 2**n, (2**n - n_larger_sums) / 2**n

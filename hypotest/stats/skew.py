@@ -1,7 +1,11 @@
-"""The allowance for skew: what becomes of Student's t when differences are gamma distributed against the claim.
+"""Widen the critical values of the t test to allow for skewed differences.
 
-`skew.csv`, which `tools/skew_table.py` writes, has the critical values of such a t beside Student's for the same
-level. On the scale of the inverse hyperbolic sine they are nearly proportional, so straight lines join them.
+A t test rejects too often when the differences are skewed against the prediction, and a small sample cannot rule that
+out. The skew allowance therefore uses the critical values that the t statistic has when the differences are gamma
+distributed in the unfavourable direction.
+
+`tools/skew_table.py` writes those values to `skew.csv`, next to Student's critical values at the same levels. The two
+are nearly proportional on the arcsinh scale, so they are stored and linearly interpolated on that scale.
 """
 
 import functools
@@ -13,58 +17,71 @@ import numpy as np
 from hypotest.spec.analysis import MOST_SKEW
 from hypotest.stats.differences import LARGEST_T, Floats
 
-_STEP = 0.25
-"""The step between the table's skewnesses."""
+_SKEWNESS_STEP = 0.25
+"""The spacing of the skewness values in the table."""
 
 
-def allowance(count: int, adverse: Floats, skew: Literal["auto"] | float) -> Floats:
-    """The skewness that is allowed for, where `count` differences show the skewness `adverse` against the claim."""
-    if skew == "auto" and count > 5:
-        return np.clip(1 + 1.5 * adverse, max(1.0, 3 - count / 5), MOST_SKEW)
-    return np.full_like(adverse, 2.0 if skew == "auto" else skew)
+def allowance(n: int, adverse_skewness: Floats, skew: Literal["auto"] | float) -> Floats:
+    """Return the skewness to allow for in a sample of `n` differences.
+
+    `adverse_skewness` is the observed skewness, signed so that positive values make false support more likely. A
+    numeric `skew` is used as it is. "auto" gives 2 for up to five differences. For more, it gives 1 + 1.5 *
+    adverse_skewness, limited to between max(1, 3 - n / 5) and the largest skewness in the table.
+    """
+    if skew == "auto" and n > 5:
+        return np.clip(1 + 1.5 * adverse_skewness, max(1.0, 3 - n / 5), MOST_SKEW)
+    return np.full_like(adverse_skewness, 2.0 if skew == "auto" else skew)
 
 
 class CriticalValues(NamedTuple):
-    """For each study, Student's critical values and the skewed t's at the same levels: (studies, levels)."""
+    """The arcsinh of Student's and of the skewed critical values at the same levels, each (studies, levels)."""
 
     student: Floats
     skewed: Floats
 
     @classmethod
-    def of(cls, count: int, skewness: Floats) -> "CriticalValues":
-        """Between the table's counts, values go by 1 / sqrt(count), as the skewness of a mean does."""
-        counts, tables = _tables()
-        weights = [np.interp(count**-0.5, counts**-0.5, listed) for listed in np.eye(len(counts))]
-        table, place = np.tensordot(weights, tables, 1), skewness / _STEP
-        row = np.minimum(place.astype(int), len(table) - 2)
-        share = (place - row)[:, None]
-        skewed = (1 - share) * table[row] + share * table[row + 1]
+    def of(cls, n: int, skewness: Floats) -> "CriticalValues":
+        """Interpolate the table for `n` differences and each study's skewness.
+
+        The interpolation between sample sizes is linear in 1 / sqrt(n), which is how the skewness of a mean scales.
+        """
+        sample_sizes, tables = _load_tables()
+        weights = [np.interp(n**-0.5, sample_sizes**-0.5, indicator) for indicator in np.eye(len(sample_sizes))]
+        table = np.tensordot(weights, tables, 1)
+        position = skewness / _SKEWNESS_STEP
+        row = np.minimum(position.astype(int), len(table) - 2)
+        fraction = (position - row)[:, None]
+        skewed = (1 - fraction) * table[row] + fraction * table[row + 1]
         return cls(np.broadcast_to(table[0], skewed.shape), skewed)
 
     def widened(self, t: Floats) -> Floats:
-        """The skewed t that is exceeded as often as Student's `t`."""
-        return _interpolated(t, self.student, self.skewed)
+        """Convert Student's `t` to the skewed t with the same tail probability."""
+        return _interpolate(t, self.student, self.skewed)
 
     def narrowed(self, t: Floats) -> Floats:
-        """The reverse of `widened`."""
-        return _interpolated(t, self.skewed, self.student)
+        """Convert a skewed `t` to the Student's t with the same tail probability."""
+        return _interpolate(t, self.skewed, self.student)
 
 
-def _interpolated(t: Floats, known: Floats, wanted: Floats) -> Floats:
-    """Each study's value along its own lines, the first and the last of which go on without end."""
+def _interpolate(t: Floats, x_grid: Floats, y_grid: Floats) -> Floats:
+    """Map each study's `t` from `x_grid` to `y_grid` linearly on the arcsinh scale, extrapolating at both ends."""
     x, studies = np.arcsinh(t), np.arange(len(t))
-    left = (known[:, 1:-1] <= x[:, None]).sum(axis=1)
-    (x0, x1), (y0, y1) = ((values[studies, left], values[studies, left + 1]) for values in (known, wanted))
-    found: Floats = np.sinh(np.clip(y0 + (x - x0) * (y1 - y0) / (x1 - x0), *np.arcsinh([-LARGEST_T, LARGEST_T])))
-    return found
+    left = (x_grid[:, 1:-1] <= x[:, None]).sum(axis=1)
+    (x0, x1), (y0, y1) = ((values[studies, left], values[studies, left + 1]) for values in (x_grid, y_grid))
+    result: Floats = np.sinh(np.clip(y0 + (x - x0) * (y1 - y0) / (x1 - x0), *np.arcsinh([-LARGEST_T, LARGEST_T])))
+    return result
 
 
 @functools.cache
-def _tables() -> tuple[Floats, Floats]:
-    """The counts, falling from infinity, and their values (counts, skewnesses, levels). At no skew, t is Student's."""
+def _load_tables() -> tuple[Floats, Floats]:
+    """Return the sample sizes in descending order, and the critical values (sample sizes, skewnesses, levels).
+
+    Entries are added for an infinite sample size and for zero skewness, where the critical values are Student's.
+    """
     header, *lines = Path(__file__).with_suffix(".csv").read_text("utf-8").splitlines()
-    student, rows = np.array(header.split(",")[2:], dtype=np.float64), np.loadtxt(lines, delimiter=",")
-    counts = np.unique([*rows[:, 0], np.inf])[::-1]
-    tables = np.zeros((len(counts), round(MOST_SKEW / _STEP) + 1, 1)) + student
-    tables[1:, 1:] = rows[:, 2:].reshape(len(counts) - 1, -1, len(student))[::-1]
-    return counts, tables
+    student = np.array(header.split(",")[2:], dtype=np.float64)
+    rows = np.loadtxt(lines, delimiter=",")
+    sample_sizes = np.unique([*rows[:, 0], np.inf])[::-1]
+    tables = np.zeros((len(sample_sizes), round(MOST_SKEW / _SKEWNESS_STEP) + 1, 1)) + student
+    tables[1:, 1:] = rows[:, 2:].reshape(len(sample_sizes) - 1, -1, len(student))[::-1]
+    return sample_sizes, tables

@@ -1,1 +1,6 @@
-"""The stored tables of trials and their manifest, which are all that passes from a source to the analysis."""
+"""Store and load a study's trials, which are the only data that passes from a source to the analysis.
+
+Start with `measurements`, which defines the tables and their files. `manifest` describes the metadata stored beside
+them, and `migration` upgrades manifests of earlier formats. `parquet` reads untrusted tables within a memory limit.
+`renaming` reuses stored trials after a plan is amended.
+"""

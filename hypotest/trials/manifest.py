@@ -1,4 +1,7 @@
-"""The manifest: what a run's trials were measured on, and what vouches for their tables."""
+"""The manifest of a run: what its trials were measured on, and the hashes that detect changes to its tables.
+
+The field names of these classes are the keys of the stored JSON file.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -10,37 +13,56 @@ from hypotest.spec.wording import named
 
 @dataclass(frozen=True, kw_only=True)
 class ModelRecord:
-    """What one model's networks were given, and what they were."""
+    """The data and the weights of one model's networks.
+
+    Attributes:
+        data: A description of the dataset.
+        shape: The shape of one example.
+        classes: The number of classes.
+        examples: The number of examples in each split, keyed by the split's full name including any selection.
+        mean: The per-channel mean that was used to normalise the inputs.
+        std: The per-channel standard deviation that was used to normalise the inputs.
+        weights: The hash of the network's weights for each seed.
+        revision: The commit, for a model from the Hugging Face Hub.
+        noun: The word for one example. If it is empty, the word is inferred from `shape`.
+        guessing: The frequency of the largest class in each split, which is the accuracy of always guessing that class.
+        names: The class names in label order, if the dataset has any.
+        notes: Descriptions of what was done to the data while it was read.
+        cautions: Warnings about the network or its checkpoint.
+    """
 
     data: str
     shape: tuple[int, ...]
     classes: int
     examples: dict[str, int]
-    """The size of each split, as `Selection.applied_to` spells it out."""
     mean: tuple[float, ...]
     std: tuple[float, ...]
     weights: dict[int, str]
     revision: str = ""
-    """The commit of a model from the Hugging Face Hub."""
     noun: str = ""
-    """What an example is. Where it is not recorded, the shape tells."""
     guessing: dict[str, float] = field(default_factory=dict)
-    """The share of each split's largest class."""
     names: tuple[str, ...] = ()
-    """The names of the classes, by label, where the data names them."""
     notes: tuple[str, ...] = ()
-    """What was done to the data while it was read."""
     cautions: tuple[str, ...] = ()
-    """Notes about the network or its checkpoint."""
 
     @property
     def example(self) -> str:
+        """The word that reports use for one example, such as "image"."""
         return self.noun or ("image" if len(self.shape) == 3 else "example")
 
 
 @dataclass(frozen=True, kw_only=True)
 class TableRecord:
-    """What became of an outside table's rows: left out by `where`, naming no trial, or merged away as repeats."""
+    """How the rows of a user's table of results were used.
+
+    Attributes:
+        files: The number of files that were read.
+        rows: The total number of rows.
+        filtered: The number of rows that the plan's `where` excluded.
+        unplaced: The number of rows that belong to no trial of the plan.
+        merged: The number of rows that were merged into others as repeats of the same trial.
+        warnings: Warnings about the table.
+    """
 
     files: int = 1
     rows: int
@@ -52,31 +74,42 @@ class TableRecord:
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
+    """The metadata that is stored with a run's tables of trials.
+
+    Attributes:
+        format: The version of the stored files.
+        run: The hash of the lock's entry for this run.
+        expected: The planned trials, as (model, condition, measure, seeds).
+        models: A record for each model, if the source is networks.
+        table: A record of the table, if the results were read from one.
+        flaws: The flaws that were found in the data, the networks or the table's file during the run.
+        gaps: The missing trials whose cause is known, as (model, condition, measure, seed, cause).
+        clustered: The cells that contain duplicate examples. Duplicates share a block and count as one cluster.
+        device: The device on which the run took place.
+        versions: The versions of the libraries that were used.
+        digest: The hash of the tables as the run wrote them.
+        fingerprints: For each entry of `expected`, a space-separated checksum per seed. If the tables change, these
+            identify the affected trials.
+    """
+
     format: int = FORMAT
     run: str
-    """The hash of the lock's entry for the run."""
     expected: tuple[tuple[str, str, str, tuple[int, ...]], ...]
-    """Model, condition, measure and seeds."""
     models: dict[str, ModelRecord] = field(default_factory=dict)
     table: TableRecord | None = None
     flaws: tuple[Flaw, ...] = ()
-    """The flaws that only the data, the networks or the table's file could show."""
     gaps: tuple[tuple[str, str, str, int, str], ...] = ()
-    """Trials that are missing, each with a sentence on why, where that is known."""
     clustered: tuple[tuple[str, str, str], ...] = ()
-    """The cells in which some examples are copies of others. Copies share a block, and count as one cluster."""
     device: str | None = None
     versions: dict[str, str] = field(default_factory=dict)
     digest: str = ""
-    """The digest of the tables as the run wrote them."""
     fingerprints: tuple[str, ...] = ()
-    """For each of `expected`, a short checksum of each seed's trial. They tell which trial changed, if one did."""
 
 
 def model_warnings(cautions: Mapping[str, Iterable[str]]) -> list[str]:
-    """Warnings from each model's cautions. One that several models have is told once."""
-    having: dict[str, list[str]] = {}
+    """Turn each model's cautions into warnings, merging a caution that several models share into one."""
+    models_by_text: dict[str, list[str]] = {}
     for model, texts in cautions.items():
         for text in texts:
-            having.setdefault(text, []).append(f'"{model}"')
-    return [f"{named('Model', models, 6)}: {text}" for text, models in having.items()]
+            models_by_text.setdefault(text, []).append(f'"{model}"')
+    return [f"{named('Model', models, 6)}: {text}" for text, models in models_by_text.items()]

@@ -1,4 +1,8 @@
-"""A study's measurements, and their files under trials/NAME/."""
+"""The tables of a study's measurements, and how they are saved to and loaded from trials/NAME/.
+
+There are up to four Parquet tables and a JSON manifest. The manifest holds a hash of the tables, so that the analysis
+can detect edits that were made after the run.
+"""
 
 import dataclasses
 import hashlib
@@ -32,93 +36,106 @@ TRIALS = pl.Schema(
 EXAMPLES = pl.Schema({**TRIALS, "example": pl.Int64(), "label": pl.Int64()})
 DETAILS = pl.Schema({**TRIALS, "part": pl.String(), "index": pl.Int64()})
 BLOCK_SUMS = pl.Schema({**TRIALS, "block": pl.Int64(), "size": pl.Int64()})
-CLASS_PART, BIN_PARTS = "class", ("bin_images", "bin_confidence", "bin_correct")
+# Values of the details table's "part" column: a class's mean score, sums over one confidence bin, and a layer's drift.
+# The column can also hold the name of a diagnostic that the run recorded.
+CLASS_PART = "class"
+BIN_PARTS = ("bin_images", "bin_confidence", "bin_correct")
 LAYER_PART = "layer"
-"""What a row of the details is: a class's mean score, a layer's drift, a sum over one bin of confidence, or one of
-`spec.findings`."""
 MANIFEST = TRIAL_FILES[0]
-_TABLES = dict(zip(TRIAL_FILES[1:], (TRIALS, EXAMPLES, DETAILS, BLOCK_SUMS), strict=True))
-_ROWS_AT_ONCE = 500_000
+_SCHEMA_BY_FILE = dict(zip(TRIAL_FILES[1:], (TRIALS, EXAMPLES, DETAILS, BLOCK_SUMS), strict=True))
+_HASH_CHUNK_ROWS = 500_000
 _RUN_AGAIN = 'Run "hypotest run" on the plan, with the same --out. It reuses all finished work.'
 
 
 def trial_name(row: Mapping[str, Any]) -> str:
+    """Return the name by which messages refer to the trial in a table row, including its example if it has one."""
     example = f' on the example "{row["example"]}"' if row.get("example") else ""
     return Cell(*(row[key] for key in CELL)).named(row["seed"]) + example
 
 
 def cells_in(rows: pl.DataFrame) -> tuple[Cell, ...]:
+    """Return the distinct cells of a table, in sorted order."""
     return tuple(Cell(*row) for row in sorted(rows.select(CELL).unique().iter_rows()))
 
 
 @dataclass(frozen=True, eq=False)
 class Measurements:
+    """Everything that a run measured.
+
+    Attributes:
+        trials: One value for each cell and seed.
+        examples: One score per example, if the plan's unit or its exact test needs them.
+        manifest: The run's metadata and hashes.
+        details: Values by class, bin or layer for figures, and diagnostics about robustness and user-defined functions.
+        blocks: The number of examples and the sum of their scores in each block. Blocks that consist of whole batches
+            of n examples are numbered from n times the maximum number of blocks.
+    """
+
     trials: pl.DataFrame
     examples: pl.DataFrame | None
-    """One score an image, where the plan's unit or its exact test needs them."""
     manifest: Manifest
     details: pl.DataFrame | None = None
-    """What figures are drawn from, and what is noted beside trials about robustness and users' functions."""
     blocks: pl.DataFrame | None = None
-    """For each block of examples, their number and the sum of their scores. Blocks that are made of whole batches of
-    n examples have the numbers from n times `BLOCKS` up."""
 
     @property
     def _tables(self) -> dict[str, pl.DataFrame]:
-        listed = zip(_TABLES, (self.trials, self.examples, self.details, self.blocks), strict=True)
-        return {name: table for name, table in listed if table is not None}
+        """The tables that are present, by file name."""
+        named_tables = zip(_SCHEMA_BY_FILE, (self.trials, self.examples, self.details, self.blocks), strict=True)
+        return {name: table for name, table in named_tables if table is not None}
 
     @cached_property
     def digest(self) -> str:
-        """SHA-256 of the tables' rows, whatever their order and however Parquet encodes them."""
+        """The SHA-256 hash of the tables' rows, which does not depend on row order or Parquet encoding."""
         digest = hashlib.sha256()
         for table in self._tables.values():
             table = table.sort(table.columns)
-            for start in range(0, max(1, len(table)), _ROWS_AT_ONCE):
-                keys = table.slice(start, _ROWS_AT_ONCE).drop("value")
+            for start in range(0, max(1, len(table)), _HASH_CHUNK_ROWS):
+                keys = table.slice(start, _HASH_CHUNK_ROWS).drop("value")
                 digest.update(keys.write_csv(include_header=start == 0).encode())
             digest.update(table["value"].fill_nan(None).fill_null(float("nan")).to_numpy().astype("<f8").tobytes())
         return digest.hexdigest()
 
     @property
     def intact(self) -> bool:
-        """Whether the tables are still what the run wrote."""
+        """Whether the tables still match the hash in the manifest."""
         return self.digest == self.manifest.digest
 
     def signed(self) -> "Measurements":
-        manifest = dataclasses.replace(self.manifest, digest=self.digest, fingerprints=self._fingerprints())
+        """Return a copy whose manifest records the hash and the per-trial checksums of the current tables."""
+        manifest = dataclasses.replace(self.manifest, digest=self.digest, fingerprints=self._compute_fingerprints())
         return dataclasses.replace(self, manifest=manifest)
 
     def with_flaws(self, flaws: Iterable[Flaw]) -> "Measurements":
-        """Return the measurements with those of these flaws that their manifest lacks."""
-        known = {(flaw.problem, flaw.cells) for flaw in self.manifest.flaws}
-        new = (flaw for flaw in flaws if (flaw.problem, flaw.cells) not in known)
+        """Return a copy with the given flaws added to the manifest, skipping any that it already has."""
+        recorded = {(flaw.problem, flaw.cells) for flaw in self.manifest.flaws}
+        new_flaws = (flaw for flaw in flaws if (flaw.problem, flaw.cells) not in recorded)
         return dataclasses.replace(
-            self, manifest=dataclasses.replace(self.manifest, flaws=(*self.manifest.flaws, *new))
+            self, manifest=dataclasses.replace(self.manifest, flaws=(*self.manifest.flaws, *new_flaws))
         )
 
     def warnings(self) -> list[str]:
-        """What a reader should know about the tables themselves."""
-        found = list(self.manifest.table.warnings) if self.manifest.table else []
-        found += model_warnings({name: record.cautions for name, record in self.manifest.models.items()})
-        return found
+        """Return the manifest's warnings about the source table and the models."""
+        warnings = list(self.manifest.table.warnings) if self.manifest.table else []
+        warnings += model_warnings({name: record.cautions for name, record in self.manifest.models.items()})
+        return warnings
 
     def altered(self) -> list[str]:
-        """The trials that were changed, added or removed since the run, by name."""
+        """Return the names of the trials that were changed, removed or added since the run."""
         expected = self.manifest.expected
-        changed = [
-            (Cell(model, condition, measure), seed)
-            for (model, condition, measure, seeds), then, now in zip(
-                expected, self.manifest.fingerprints, self._fingerprints(), strict=False
-            )
-            for seed, before, after in zip(seeds, then.split(), now.split(), strict=False)
-            if before != after
-        ]
-        known = {(*cell, seed) for *cell, seeds in expected for seed in seeds}
-        added = [(Cell(*row[:3]), row[3]) for row in self.trials.select(*CELL, "seed").iter_rows() if row not in known]
-        return [cell.named(seed) for cell, seed in (*changed, *added)]
+        altered = []
+        entries = zip(expected, self.manifest.fingerprints, self._compute_fingerprints(), strict=False)
+        for (model, condition, measure, seeds), recorded, current in entries:
+            for seed, before, after in zip(seeds, recorded.split(), current.split(), strict=False):
+                if before != after:
+                    altered.append(Cell(model, condition, measure).named(seed))
+        planned = {(*cell, seed) for *cell, seeds in expected for seed in seeds}
+        for model, condition, measure, seed in self.trials.select(*CELL, "seed").iter_rows():
+            if (model, condition, measure, seed) not in planned:
+                altered.append(Cell(model, condition, measure).named(seed))
+        return altered
 
-    def _fingerprints(self) -> tuple[str, ...]:
+    def _compute_fingerprints(self) -> tuple[str, ...]:
+        """Return a CRC-32 of each planned trial's value, scores and block sums, as in `Manifest.fingerprints`."""
         values = {row[:4]: [row[4]] for row in self.trials.select(*CELL, "seed", "value").iter_rows()}
         if self.examples is not None:
             for key, rows in self.examples.sort("example").partition_by(*CELL, "seed", as_dict=True).items():
@@ -133,17 +150,22 @@ class Measurements:
         )
 
     def files(self) -> dict[str, bytes]:
-        """The content of each file, by name. The manifest comes last, as it vouches for the others."""
+        """Return the content of each file by name. The manifest comes last, because it holds the others' hash."""
         contents = {}
         for name, table in self._tables.items():
-            table.write_parquet(buffer := io.BytesIO())
+            buffer = io.BytesIO()
+            table.write_parquet(buffer)
             contents[name] = buffer.getvalue()
         manifest = adapter(Manifest).dump_python(self.manifest, mode="json")
         return contents | {MANIFEST: f"{json.dumps(manifest, indent=1)}\n".encode()}
 
     @classmethod
     def from_files(cls, files: dict[str, bytes], folder: Path) -> "Measurements":
-        """The reverse of `files`. `folder` is where messages say that the files are."""
+        """Parse the output of `to_files`. `folder` is used only in error messages.
+
+        Raises:
+            InputError: If a file is missing or damaged, or has a later format than this release can read.
+        """
         for name in (MANIFEST, "trials.parquet"):
             if name not in files:
                 raise InputError("there are no stored trials here.", _RUN_AGAIN, file=folder / name)
@@ -154,25 +176,36 @@ class Measurements:
         if manifest.format != FORMAT:
             problem = f"these trials have format {manifest.format}."
             raise InputError(problem, "Install the later release that wrote them.", file=folder / MANIFEST)
-        tables = {name: _table(files[name], schema, folder / name) for name, schema in _TABLES.items() if name in files}
-        trials, examples, details, blocks = map(tables.get, _TABLES)
+        tables = {
+            name: _read_table(files[name], schema, folder / name)
+            for name, schema in _SCHEMA_BY_FILE.items()
+            if name in files
+        }
+        trials, examples, details, blocks = map(tables.get, _SCHEMA_BY_FILE)
         assert trials is not None
         return cls(trials, examples, manifest, details, blocks)
 
 
 def save(measurements: Measurements, folder: Path) -> None:
+    """Write the measurements into `folder`, and delete any table there that they do not include."""
     files = measurements.files()
     write_together({folder / name: content for name, content in files.items()})
-    for name in _TABLES.keys() - files.keys():
+    for name in _SCHEMA_BY_FILE.keys() - files.keys():
         (folder / name).unlink(missing_ok=True)
 
 
 def load(folder: Path) -> Measurements:
+    """Read the measurements that are stored in `folder`.
+
+    Raises:
+        InputError: If a file is missing or damaged, or has a later format than this release can read.
+    """
     paths = [folder / name for name in TRIAL_FILES]
     return Measurements.from_files({path.name: path.read_bytes() for path in paths if path.is_file()}, folder)
 
 
-def _table(content: bytes, schema: pl.Schema, path: Path) -> pl.DataFrame:
+def _read_table(content: bytes, schema: pl.Schema, path: Path) -> pl.DataFrame:
+    """Parse a Parquet table, and check that every row has a complete and unique key."""
     try:
         table = read_parquet(content, schema, path, _RUN_AGAIN)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:

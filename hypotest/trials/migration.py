@@ -1,13 +1,17 @@
-"""Reading the manifests of earlier formats. Format 1 kept as warnings what are now flaws."""
+"""Upgrade manifests of earlier formats to the current one.
+
+Format 2 needs only a new format number. Format 1 stored flaws as ordinary warnings, so they are recognised by their
+wording and moved to the list of flaws.
+"""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from hypotest.plan.formats import FORMAT
 from hypotest.spec.wording import family_of
 
-_FLAWS: dict[str, str | None] = {
+_FLAW_NAME_BY_PHRASE: dict[str, str | None] = {
     'The plan gives no "normalize"': None,
     'Another "size" may suit a network trained elsewhere': None,
     "A network that was trained elsewhere on these examples has seen it": "own_split",
@@ -21,42 +25,53 @@ _FLAWS: dict[str, str | None] = {
     "If it marks a failed run, empty its cell": None,
     "has a scale of 0.01, as for percent": None,
 }
-"""Words of each such warning, with the flaw's name."""
+"""A phrase from each format 1 warning that is a flaw, with the name under which a plan can accept it, if any."""
 _UNUSED_NAMES = re.compile(
     r' (?:Did you mean ".*)?The models that the plan does not use are.*'
     r'|(?<=^The table also has the ).*(?=\. Its rows were not counted)|(?<=") \(.*\)(?=, and only one of them counts)'
 )
-"""Where a warning names rows that the plan does not use, which an anonymous report must not."""
+"""Matches the parts of a warning that name rows which the plan does not use. An anonymous report must omit them."""
 
 
 def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
-    """The values of a manifest of any known format, as those of today's."""
+    """Return a parsed manifest in the current format. A manifest of an unknown format is returned unchanged."""
     if manifest.get("format") == 2:
         return manifest | {"format": FORMAT}
     if manifest.get("format", 1) != 1:
         return manifest
-    cells, flaws = [tuple(cell[:3]) for cell in manifest["expected"]], []
+    cells = [tuple(cell[:3]) for cell in manifest["expected"]]
+    flaws = []
 
-    def notes(warnings: Iterable[str], opening: str, is_about: Callable[[str], bool]) -> list[str]:
-        kept = []
+    def extract_flaws(warnings: Iterable[str], prefix: str, model: str | None) -> list[str]:
+        """Append the warnings that are flaws to `flaws`, and return the rest. A `model` of None means all models."""
+        remaining = []
         for text in warnings:
-            if not (names := [name for words, name in _FLAWS.items() if words in text]):
-                kept.append(text)
+            names = [name for phrase, name in _FLAW_NAME_BY_PHRASE.items() if phrase in text]
+            if not names:
+                remaining.append(text)
                 continue
-            on = [cell for cell in cells if is_about(cell[0]) and _bears_on(text, cell[2])]
-            flaws.append({"problem": opening + text, "remedy": "Amend the plan.", "name": names[0], "cells": on})
-        return kept
+            affected = [cell for cell in cells if model in (None, cell[0]) and _affects_measure(text, cell[2])]
+            flaws.append({"problem": prefix + text, "remedy": "Amend the plan.", "name": names[0], "cells": affected})
+        return remaining
 
     for name, record in manifest.get("models", {}).items():
-        record["cautions"] = notes(record.get("cautions", ()), f'Model "{name}": ', name.__eq__)
-    if table := manifest.get("table"):
-        plain = (_UNUSED_NAMES.sub(lambda m: "" if m[0][0] == " " else "like name", t) for t in table["warnings"])
-        table["warnings"] = notes(plain, "", lambda _: True)
+        record["cautions"] = extract_flaws(record.get("cautions", ()), f'Model "{name}": ', name)
+    table = manifest.get("table")
+    if table:
+        table["warnings"] = extract_flaws(map(_remove_unused_names, table["warnings"]), "", None)
     return manifest | {"format": FORMAT, "flaws": flaws}
 
 
-def _bears_on(warning: str, measure: str) -> bool:
+def _remove_unused_names(warning: str) -> str:
+    """Delete each clause that lists unused names, and replace a name within a sentence by a neutral phrase."""
+    return _UNUSED_NAMES.sub(lambda match: "" if match[0].startswith(" ") else "like name", warning)
+
+
+def _affects_measure(warning: str, measure: str) -> bool:
+    """Return whether the flaw that a format 1 warning describes affects the trials of `measure`."""
     if "output k" in warning:
         return family_of(measure) not in ("probe", "class_offset", "drift")
-    names_one = any(words in warning for words in ("is scored on.", "have different classes", "failed run", "a scale"))
-    return not names_one or f'"{family_of(measure)}"' in warning or f'"{measure}"' in warning
+    is_about_one_measure = any(
+        phrase in warning for phrase in ("is scored on.", "have different classes", "failed run", "a scale")
+    )
+    return not is_about_one_measure or f'"{family_of(measure)}"' in warning or f'"{measure}"' in warning

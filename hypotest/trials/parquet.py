@@ -1,7 +1,9 @@
-"""Read a table of trials within a limit. A small Parquet file can stand for many gigabytes, and a PDF may hold one.
+"""Read a Parquet table of trials, refusing one that would use too much memory.
 
-Polars does not say how large a file's pages are, and the reviewers' installation has no PyArrow. So this reads the
-headers of the pages itself. They are Thrift structures in the compact protocol (see parquet.thrift in Apache Parquet).
+A small Parquet file can decompress to many gigabytes, and such a file may arrive embedded in someone else's PDF. Polars
+does not report the size of a file's pages, and the minimal installation for reviewers has no PyArrow. This module
+therefore parses the page headers itself. They are Thrift structures in the compact protocol (see parquet.thrift in
+Apache Parquet).
 """
 
 import io
@@ -13,36 +15,46 @@ import polars as pl
 from hypotest.spec.errors import InputError
 
 MOST_BYTES = 2_000_000_000
-"""The memory that a table may take, at 16 bytes for each cell plus the length of its texts."""
+"""The memory limit for a table, counting 16 bytes per value plus the length of its strings."""
 
-_BYTES_PER_CELL = 16
+_BYTES_PER_VALUE = 16
+# The type codes of Thrift's compact protocol.
 _TRUE, _FALSE, _BYTE, _DOUBLE, _BINARY, _LIST, _SET, _STRUCT = 1, 2, 3, 7, 8, 9, 10, 12
 _INTEGERS = (4, 5, 6)
 _PREFIX_ENCODING = 7
-"""DELTA_BYTE_ARRAY, whose texts can be far longer than their page. No common library writes it by default."""
+"""DELTA_BYTE_ARRAY, whose strings can be far longer than their page. No common library uses it by default."""
 
 
 def read_parquet(content: bytes, schema: pl.Schema, path: Path, remedy: str) -> pl.DataFrame:
-    """Return the schema's columns. A damaged file raises `OSError` or one of Polars' errors."""
+    """Read the columns of `schema` from the bytes of a Parquet file.
+
+    `path` and `remedy` are used only in the error message.
+
+    Raises:
+        InputError: If the table would need more than `MAX_TABLE_BYTES`.
+        OSError: If the file is damaged. Polars may raise its own errors for that too.
+    """
     too_large = InputError(f"this table unpacks to over {MOST_BYTES / 10**9:g} GB.", remedy, file=path)
     try:
-        page_bytes, cells = _page_sizes(content)
+        page_bytes, n_values = _page_sizes(content)
     except (LookupError, TypeError, ValueError, RecursionError):
         raise OSError("it is not a Parquet file that can be read") from None
-    if max(page_bytes, cells * _BYTES_PER_CELL) > MOST_BYTES:
+    if max(page_bytes, n_values * _BYTES_PER_VALUE) > MOST_BYTES:
         raise too_large
     table = pl.read_parquet(io.BytesIO(content), columns=schema.names()).select(schema.names()).cast(schema)
-    # Equal texts share their memory so far, but sorting and hashing the rows takes as long as if they did not.
+    # Equal strings still share memory here, but sorting and hashing take time in proportion to their total length.
     text_bytes = table.select(pl.col(pl.String).str.len_bytes().cast(pl.Int64).sum()).sum_horizontal().item()
-    if cells * _BYTES_PER_CELL + text_bytes > MOST_BYTES:
+    if n_values * _BYTES_PER_VALUE + text_bytes > MOST_BYTES:
         raise too_large
     return table
 
 
 def _page_sizes(content: bytes) -> tuple[int, int]:
-    """Return the bytes to which all pages unpack, and the number of values that they hold."""
-    footer = _Thrift(content, len(content) - 8 - int.from_bytes(content[-8:-4], "little")).struct()
-    page_bytes = cells = packed_bytes = 0
+    """Return the total uncompressed size of all pages in bytes, and the number of values in the table."""
+    # The file ends with the footer, its 4-byte length and 4 magic bytes. The comments below name the Thrift fields.
+    footer_length = int.from_bytes(content[-8:-4], "little")
+    footer = _ThriftReader(content, len(content) - 8 - footer_length).struct()
+    page_bytes = n_values = packed_bytes = 0
     for chunk in (chunk[3] for group in footer[4] for chunk in group[1]):  # row_groups, columns, meta_data
         position = chunk.get(11) or chunk[9]  # dictionary_page_offset, data_page_offset
         end = position + chunk[7]  # total_compressed_size
@@ -50,7 +62,7 @@ def _page_sizes(content: bytes) -> tuple[int, int]:
         if packed_bytes > len(content) or min(position, chunk[7]) < 0:
             raise ValueError("Its chunks overlap.")
         while position < end:
-            reader = _Thrift(content, position)
+            reader = _ThriftReader(content, position)
             header = reader.struct()
             # data_page_header, data_page_header_v2 or dictionary_page_header, each of which starts with num_values
             page = header.get(5) or header.get(8) or header.get(7) or {1: 0}
@@ -58,44 +70,47 @@ def _page_sizes(content: bytes) -> tuple[int, int]:
             if min(header[2], header[3], page[1]) < 0 or encoding == _PREFIX_ENCODING:
                 raise ValueError("A page's size cannot be told.")
             page_bytes += header[2]  # uncompressed_page_size
-            cells += 0 if 7 in header else page[1]
+            n_values += 0 if 7 in header else page[1]
             position = reader.position + header[3]  # compressed_page_size
-    return page_bytes, max(cells, footer[3] * (len(footer[2]) - 1))  # num_rows, schema
+    return page_bytes, max(n_values, footer[3] * (len(footer[2]) - 1))  # num_rows, schema
 
 
-class _Thrift:
-    """Reads values in Thrift's compact protocol. A structure becomes a dict from its fields' numbers."""
+class _ThriftReader:
+    """Reads Thrift's compact protocol. A structure becomes a dict that is keyed by field number."""
 
     def __init__(self, content: bytes, position: int) -> None:
         self._content, self.position = content, position
 
     def struct(self) -> dict[int, Any]:
         fields, number = {}, 0
-        while first := self._byte():
-            step, kind = divmod(first, 16)
-            number = number + step if step else self._integer()
-            fields[number] = kind == _TRUE if kind in (_TRUE, _FALSE) else self._value(kind)
+        while header := self._byte():
+            number_delta, type_code = divmod(header, 16)
+            number = number + number_delta if number_delta else self._integer()
+            fields[number] = type_code == _TRUE if type_code in (_TRUE, _FALSE) else self._value(type_code)
         return fields
 
-    def _value(self, kind: int) -> Any:
-        if kind in _INTEGERS:
+    def _value(self, type_code: int) -> Any:
+        """Read an integer, structure, list or set. Values of other types are skipped, and read as None."""
+        if type_code in _INTEGERS:
             return self._integer()
-        if kind == _STRUCT:
+        if type_code == _STRUCT:
             return self.struct()
-        if kind in (_LIST, _SET):
-            length, inner = divmod(self._byte(), 16)
-            return [self._value(inner) for _ in range(self._unsigned() if length == 15 else length)]
-        size = self._unsigned() if kind == _BINARY else {_TRUE: 1, _FALSE: 1, _BYTE: 1, _DOUBLE: 8}[kind]
+        if type_code in (_LIST, _SET):
+            length, element_type = divmod(self._byte(), 16)
+            return [self._value(element_type) for _ in range(self._unsigned() if length == 15 else length)]
+        size = self._unsigned() if type_code == _BINARY else {_TRUE: 1, _FALSE: 1, _BYTE: 1, _DOUBLE: 8}[type_code]
         self.position += size
         if self.position > len(self._content):
             raise ValueError("It ends too early.")
         return None
 
     def _integer(self) -> int:
+        """Read a signed, zigzag-encoded integer."""
         zigzag = self._unsigned()
         return (zigzag >> 1) ^ -(zigzag & 1)
 
     def _unsigned(self) -> int:
+        """Read an unsigned variable-length integer."""
         value = 0
         for shift in range(0, 70, 7):
             byte = self._byte()

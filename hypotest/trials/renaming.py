@@ -1,4 +1,4 @@
-"""Carrying stored trials over to an amended plan, which may call them by other names."""
+"""Reuse stored trials for an amended plan, which may give its models, conditions and measures other names."""
 
 import dataclasses
 from collections import defaultdict
@@ -12,66 +12,89 @@ from hypotest.spec.errors import InputError
 from hypotest.trials.measurements import CELL, TRIALS, Measurements
 
 
-def carry_over(measurements: Measurements, ran: Design, now: Design) -> Measurements:
-    """The trials that `now` needs, under its names, from those that were run for `ran`.
+def carry_over(measurements: Measurements, original: Design, amended: Design) -> Measurements:
+    """Select the stored trials that an amended plan needs, and give them that plan's names.
 
-    A trial is matched by what it is, so a condition that kept its name and changed its options is not mistaken for
-    the old one.
+    Trials are matched by their definition and not by name. A condition that kept its name but changed its options is
+    therefore not mistaken for the old one.
+
+    Args:
+        measurements: The stored measurements.
+        original: The design for which they were run.
+        amended: The design of the amended plan.
+
+    Returns:
+        The measurements under the amended plan's names.
+
+    Raises:
+        InputError: If the amended plan needs a trial, or per-example scores, that were not stored.
     """
     remedy = 'Run "hypotest run" on the plan. It reuses all finished work.'
-    # Of several names for one trial the last is taken, and only some have block sums, or details by class.
-    cells = sorted(ran.cells, key=lambda cell: (cell in ran.in_blocks, cell in ran.shown_by_class))
-    stored = {(ran.catalog.identity(cell, seed), seed): cell for cell, seed in ran.trials(cells)}
-    kept = set(ran.trials())
-    origins, heirs = {}, dict[Cell, Cell]()
-    for cell, seed in now.trials():
-        identity = now.catalog.identity(cell, seed)
-        same_name = (cell, seed) in kept and ran.catalog.identity(cell, seed) == identity
-        origin = cell if same_name else stored.get((identity, seed))
+    # If several names refer to one trial, the last one wins. Sort so that it is one with block sums or per-class
+    # details, which not all of them have.
+    cells = sorted(original.cells, key=lambda cell: (cell in original.in_blocks, cell in original.shown_by_class))
+    cell_by_identity = {(original.catalog.identity(cell, seed), seed): cell for cell, seed in original.trials(cells)}
+    original_trials = set(original.trials())
+    model_origins: dict[str, str] = {}
+    cell_origins: dict[Cell, Cell] = {}
+    for cell, seed in amended.trials():
+        identity = amended.catalog.identity(cell, seed)
+        same_name = (cell, seed) in original_trials and original.catalog.identity(cell, seed) == identity
+        origin = cell if same_name else cell_by_identity.get((identity, seed))
         if origin is None:
             problem = f"the amended plan needs trials that have not run, such as {cell.named(seed)}."
             raise InputError(problem, remedy, where=())
-        if any(
-            cell in new and origin not in old
-            for new, old in ((now.in_blocks, ran.in_blocks), (now.by_example, ran.by_example))
-        ) or any(own == cell and (origin, size) not in ran.in_batches for own, size in now.in_batches):
+        lacks_blocks = cell in amended.in_blocks and origin not in original.in_blocks
+        lacks_scores = cell in amended.by_example and origin not in original.by_example
+        lacks_batches = any(
+            batched == cell and (origin, size) not in original.in_batches for batched, size in amended.in_batches
+        )
+        if lacks_blocks or lacks_scores or lacks_batches:
             problem = f"the amended plan needs a score for each example of {cell}, and none are stored."
             raise InputError(problem, remedy, where=())
-        heirs[cell] = origin
-        origins[cell.model] = origin.model
-        origins |= dict(zip(now.catalog.sources(cell), ran.catalog.sources(origin), strict=False))
-    return renamed(measurements, now, heirs, origins)
+        cell_origins[cell] = origin
+        model_origins[cell.model] = origin.model
+        model_origins |= dict(zip(amended.catalog.sources(cell), original.catalog.sources(origin), strict=False))
+    return renamed(measurements, amended, cell_origins, model_origins)
 
 
 def renamed(
     measurements: Measurements, design: Design, cells: Mapping[Cell, Cell], models: Mapping[str, str]
 ) -> Measurements:
-    """The design's trials. `cells` and `models` give, for each of its names, the one under which it is stored."""
-    new = {f"new {column}": column for column in CELL}
-    schema = {**{column: TRIALS[column] for column in (*CELL, "seed")}, **dict.fromkeys(new, pl.String())}
+    """Return the trials of `design` under its names.
+
+    `cells` and `models` map each of the design's names to the name under which the trials are stored. The result gets
+    new hashes only if the input was intact, so that renaming cannot hide an edit.
+    """
+    new_columns = {f"new {column}": column for column in CELL}
+    schema = {**{column: TRIALS[column] for column in (*CELL, "seed")}, **dict.fromkeys(new_columns, pl.String())}
     names = pl.DataFrame([(*cells[cell], seed, *cell) for cell, seed in design.trials()], schema=schema, orient="row")
 
     def rename(table: pl.DataFrame) -> pl.DataFrame:
         joined = names.join(table, on=[*CELL, "seed"], maintain_order="left_right")
-        return joined.drop(CELL).rename(new).select(table.columns)
+        return joined.drop(CELL).rename(new_columns).select(table.columns)
 
-    heirs = defaultdict(list)
+    new_cells_by_origin = defaultdict(list)
     for cell, origin in cells.items():
-        heirs[origin].append(cell)
+        new_cells_by_origin[origin].append(cell)
     manifest = measurements.manifest
     manifest = dataclasses.replace(
         manifest,
         expected=design.expected,
         fingerprints=(),
-        gaps=tuple((*heir, *gap[3:]) for gap in manifest.gaps for heir in heirs[Cell(*gap[:3])]),
-        clustered=tuple(heir for cell in manifest.clustered for heir in heirs[Cell(*cell)]),
+        gaps=tuple((*new_cell, *gap[3:]) for gap in manifest.gaps for new_cell in new_cells_by_origin[Cell(*gap[:3])]),
+        clustered=tuple(new_cell for cell in manifest.clustered for new_cell in new_cells_by_origin[Cell(*cell)]),
         models={name: manifest.models[origin] for name, origin in models.items() if origin in manifest.models},
         flaws=tuple(
-            dataclasses.replace(flaw, cells=tuple(heir for cell in flaw.cells for heir in heirs[Cell(*cell)]), where=())
+            dataclasses.replace(
+                flaw,
+                cells=tuple(new_cell for cell in flaw.cells for new_cell in new_cells_by_origin[Cell(*cell)]),
+                where=(),
+            )
             for flaw in manifest.flaws
         ),
     )
-    others = measurements.examples, measurements.details, measurements.blocks
-    examples, details, blocks = (None if table is None else rename(table) for table in others)
-    carried = Measurements(rename(measurements.trials), examples, manifest, details, blocks)
-    return carried.signed() if measurements.intact else carried
+    optional_tables = measurements.examples, measurements.details, measurements.blocks
+    examples, details, blocks = (None if table is None else rename(table) for table in optional_tables)
+    result = Measurements(rename(measurements.trials), examples, manifest, details, blocks)
+    return result.signed() if measurements.intact else result

@@ -1,4 +1,7 @@
-"""The chance of each verdict before a study is run, and the number of seeds that it needs."""
+"""Estimate by simulation the probability of each verdict, and the sample size that a study needs.
+
+Simulated studies go through the same tests, corrections and looks as a real one.
+"""
 
 import dataclasses
 import functools
@@ -27,27 +30,36 @@ from hypotest.stats.search import least
 
 TARGET = 0.8
 MOST_NEEDED = {"seed": 1000, "class": 1000, "example": 1_000_000}
+"""The largest sample size that is searched, for each unit of analysis."""
 
 Basis = Literal["given", "plan", "pilot"]
+"""Where the assumed effect comes from: the caller, the plan's `expect`, or a pilot."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Power:
-    """One hypothesis's prospects. `basis` is where its effect and spread come from; without one, the rest is empty."""
+    """The power analysis of one hypothesis.
+
+    Attributes:
+        name: The name of the hypothesis.
+        basis: The source of the assumed effect and spread. If it is None, nothing was simulated.
+        unit: What `n` and `needed` count.
+        n: The planned number of differences, if it is known.
+        chances: The probability of each verdict at `n`.
+        needed: The smallest n at which 80% of studies support the hypothesis, or None if `MAX_SAMPLE_SIZE` is too few.
+        expected: The mean number of seeds at which the study stops, if the plan has looks.
+        lacks_examples: Whether the real test will include variance from sampling examples that the simulation omits,
+            because no estimate of it is available.
+    """
 
     name: str
     basis: Basis | None
     unit: Unit = "seed"
-    """What `n` and `needed` count."""
     n: int | None = None
-    """The plan's number of differences, where it is known."""
     chances: dict[Verdict, float] | None = None
     needed: int | None = None
-    """The least n at which the hypothesis is supported in 80% of studies. None if no n within reach does that."""
     expected: float | None = None
-    """Under looks, the mean number of seeds at which it ends."""
     lacks_examples: bool = False
-    """Whether the rule will take in the choice of examples, and nothing says how much that matters."""
 
 
 def power(
@@ -58,39 +70,57 @@ def power(
     pilot: Pilot | None = None,
     counts: Mapping[Cell, int] | None = None,
 ) -> tuple[Power, ...]:
-    """`sizes` has each claim's n, and `counts` each cell's number of examples, where they are known.
+    """Estimate the power of each hypothesis in a design.
 
-    `given` goes before the plan's `expect`, and that before a pilot. A hypothesis with none of them counts as p = 1
-    in the others' correction.
+    The assumed effect comes from `given` if it is set, else from the hypothesis's `expect`, else from the pilot. A
+    hypothesis with none of these counts as p = 1 in the correction of the others.
+
+    Args:
+        design: The design to simulate.
+        statuses: The hypotheses' statuses, which determine the families.
+        sizes: The number of differences of each hypothesis, by name, where it is known.
+        given: An effect and spread to assume for all hypotheses.
+        pilot: The results of the latest pilot.
+        counts: The number of examples in each cell, where it is known.
+
+    Returns:
+        One result per hypothesis, in the order of the design.
     """
-    world, analysis = _World(design, statuses, sizes, given, pilot or Pilot({}, {}), counts or {}), design.plan.analysis
-    planned, at, step = world.outcomes(), functools.cache(world.outcomes), analysis.folds or 1
+    analysis = design.plan.analysis
+    simulator = _Simulator(design, statuses, sizes, given, pilot or Pilot({}, {}), counts or {})
+    planned_outcomes = simulator.outcomes()
+    outcomes_at = functools.cache(simulator.outcomes)
+    step = analysis.folds or 1  # Cross-validation grows by whole repetitions.
 
     def result(index: int, claim: Claim) -> Power:
-        basis, n, unit, outcome = world.bases[claim.name], sizes.get(claim.name), design.unit_of(claim), planned[index]
+        basis = simulator.bases[claim.name]
+        n = sizes.get(claim.name)
+        unit = design.unit_of(claim)
+        outcome = planned_outcomes[index]
         if basis is None:
             return Power(name=claim.name, basis=None, unit=unit, n=n)
 
         def is_enough(steps: int) -> bool:
-            return bool(at(unit, steps * step)[index].supported.mean() >= TARGET)
+            return bool(outcomes_at(unit, steps * step)[index].supported.mean() >= TARGET)
 
         needed = least(is_enough, MOST_NEEDED[unit] // step, 1 if analysis.folds else 2)
-        is_stated = basis != "pilot" and unit == "seed" and design.takes_examples
+        needs_example_spread = basis != "pilot" and unit == "seed" and design.takes_examples
         return Power(
             name=claim.name,
             basis=basis,
             unit=unit,
             n=n,
-            chances=_chances(outcome) if n else None,
+            chances=_verdict_probabilities(outcome) if n else None,
             needed=needed and needed * step,
             expected=float(outcome.seeds.mean()) if analysis.looks and unit == "seed" else None,
-            lacks_examples=is_stated and not all(effect.examples for effect in world.effects[claim.name]),
+            lacks_examples=needs_example_spread
+            and not all(effect.examples for effect in simulator.effects[claim.name]),
         )
 
     return tuple(result(index, claim) for index, claim in enumerate(design.claims))
 
 
-def _chances(outcome: Outcome) -> dict[Verdict, float]:
+def _verdict_probabilities(outcome: Outcome) -> dict[Verdict, float]:
     return {
         "supported": float(outcome.supported.mean()),
         "refuted": float(outcome.refuted.mean()),
@@ -99,64 +129,83 @@ def _chances(outcome: Outcome) -> dict[Verdict, float]:
     }
 
 
-class _World:
-    """A design in which the expected effects are true."""
+class _Simulator:
+    """Simulates studies of a design in which the assumed effects are true."""
 
     def __init__(
         self,
         design: Design,
         statuses: Statuses,
         sizes: Mapping[str, int],
-        given: Expectation | None,
+        override: Expectation | None,
         pilot: Pilot,
-        counts: Mapping[Cell, int],
+        example_counts: Mapping[Cell, int],
     ) -> None:
-        self._design, self._statuses, self._sizes, self._pilot = design, statuses, sizes, pilot
+        self._design = design
+        self._statuses = statuses
+        self._sizes = sizes
+        self._pilot = pilot
         self.bases: dict[str, Basis | None] = {}
         self.effects: dict[str, list[EffectSize]] = {}
         for claim in design.claims:
-            basis: Basis = "given" if given else "plan" if claim.hypothesis.expect else "pilot"
-            expectation = given or claim.hypothesis.expect
-            found = [
-                effect_sizes.expected(c, expectation, counts, design.catalog)
-                if expectation
-                else effect_sizes.piloted(c, pilot, design.catalog)
-                for c in claim.comparisons
-            ]
-            self.bases[claim.name] = basis if all(found) else None
-            self.effects[claim.name] = [effect for effect in found if effect and all(found)]
+            expectation = override or claim.hypothesis.expect
+            basis: Basis
+            effects: list[EffectSize | None]
+            if expectation:
+                basis = "given" if override else "plan"
+                effects = [
+                    effect_sizes.expected(comparison, expectation, example_counts, design.catalog)
+                    for comparison in claim.comparisons
+                ]
+            else:
+                basis = "pilot"
+                effects = [effect_sizes.piloted(comparison, pilot, design.catalog) for comparison in claim.comparisons]
+            is_complete = all(effects)
+            self.bases[claim.name] = basis if is_complete else None
+            self.effects[claim.name] = [effect for effect in effects if effect] if is_complete else []
 
     def outcomes(self, unit: Unit | None = None, n: int | None = None) -> list[Outcome]:
-        """The outcomes as planned, or with `n` for every claim that counts that unit. Looks keep their shares."""
+        """Simulate the design as planned, or with sample size `n` for every hypothesis that is tested over `unit`.
+
+        The looks are rescaled, so that each stays at the same fraction of the seed budget.
+        """
         design, analysis = self._design, self._design.plan.analysis
-        own = [n if design.unit_of(claim) == unit else None for claim in design.claims]
+        size_overrides = [n if design.unit_of(claim) == unit else None for claim in design.claims]
         budgets = [
-            size if size and unit == "seed" else claim.budget for claim, size in zip(design.claims, own, strict=True)
+            size if size and unit == "seed" else claim.budget
+            for claim, size in zip(design.claims, size_overrides, strict=True)
         ]
         if analysis.looks:
             scale = max(budgets) / max(claim.budget for claim in design.claims)
             looks = sorted({max(2, math.ceil(look * scale - 1e-9)) for look in analysis.looks})
             analysis = dataclasses.replace(analysis, looks=tuple(looks))
-        course = course_of(design, self._statuses, budgets, analysis)
-        draws = Draws(len(next(iter(self._pilot.values.values()), ())), analysis)
-        claims = (
-            self._looks(claim, size, course.looks, analysis, draws)
-            for claim, size in zip(design.claims, own, strict=True)
+        sequential = course_of(design, self._statuses, budgets, analysis)
+        pilot_seeds = len(next(iter(self._pilot.values.values()), ()))
+        draws = Draws(pilot_seeds, analysis)
+        per_hypothesis = (
+            self._simulate_hypothesis(claim, size, sequential.looks, analysis, draws)
+            for claim, size in zip(design.claims, size_overrides, strict=True)
         )
-        return course.follow(zip(*claims, strict=True))
+        return sequential.follow(zip(*per_hypothesis, strict=True))
 
-    def _looks(
+    def _simulate_hypothesis(
         self, claim: Claim, n: int | None, looks: Sequence[int], analysis: Analysis, draws: Draws
     ) -> Iterator[tuple[Case, Flags]]:
-        """The claim's case at each look, and the studies in which it is void there."""
-        effects = list(zip(claim.comparisons, self.effects[claim.name], strict=False))
-        growing = [(c, self._samples(claim, c, effect, n, looks, draws)) for c, effect in effects]
+        """Yield the hypothesis's evidence at each look, with a mask of the studies in which a control has failed."""
+        sample_streams = [
+            (comparison, self._simulate_comparison(claim, comparison, effect, n, looks, draws))
+            for comparison, effect in zip(claim.comparisons, self.effects[claim.name], strict=False)
+        ]
         for look in looks:
-            tested = [weigh_comparison(next(samples), c.relation, c.margin, analysis) for c, samples in growing]
-            void = self._voided(claim, min(look, n or claim.budget), draws)
-            yield weigh_prediction(tested) if tested else Case(), void
+            tested = [
+                weigh_comparison(next(samples), comparison.relation, comparison.margin, analysis)
+                for comparison, samples in sample_streams
+            ]
+            is_invalid = self._simulate_control_failures(claim, min(look, n or claim.budget), draws)
+            evidence = weigh_prediction(tested) if tested else Case()
+            yield evidence, is_invalid
 
-    def _samples(
+    def _simulate_comparison(
         self,
         claim: Claim,
         comparison: Comparison,
@@ -165,8 +214,10 @@ class _World:
         looks: Sequence[int],
         draws: Draws,
     ) -> Iterator[Sample]:
+        """Return an iterator over the comparison's simulated sample at each look."""
         unit = self._design.unit_of(claim)
-        if unit == "seed" and comparison.budget > 1:  # a single network beside the runs stays one
+        if unit == "seed" and comparison.budget > 1:
+            # A single network that is compared with a set of runs stays a single network, whatever `n` is.
             budgets = (n if n and runs.budget > 1 else runs.budget for runs in comparison.runs)
             return draws.looks(effect, [[min(look, budget) for look in looks] for budget in budgets])
         size = BLOCKS if unit == "seed" else n or self._sizes.get(claim.name, 2)
@@ -174,10 +225,16 @@ class _World:
         samples = draws.looks(dataclasses.replace(effect, runs=effect.runs[:1], rare=rare), [[size] * len(looks)])
         return samples if unit == "class" else map(in_blocks, samples)
 
-    def _voided(self, claim: Claim, seeds: int, draws: Draws) -> Flags:
-        """Only a pilot tells how likely a control is to fail. Each fails on its own, whatever else was drawn."""
-        void = np.zeros(STUDIES, dtype=bool)
-        for control in (*self._design.controls_on(claim), *claim.given) if self.bases[claim.name] == "pilot" else ():
-            if effect := effect_sizes.piloted(control, self._pilot._replace(blocks={}), self._design.catalog):
-                void |= draws.uniform(id(control)) >= effect_sizes.chance_to_pass(control, effect, seeds)
-        return void
+    def _simulate_control_failures(self, claim: Claim, seeds: int, draws: Draws) -> Flags:
+        """Return a mask of the studies in which a control or a precondition of the hypothesis fails.
+
+        Only a pilot shows how likely a failure is. Each control fails independently of everything else.
+        """
+        failed = np.zeros(STUDIES, dtype=bool)
+        if self.bases[claim.name] != "pilot":
+            return failed
+        for control in (*self._design.controls_on(claim), *claim.given):
+            effect = effect_sizes.piloted(control, self._pilot._replace(blocks={}), self._design.catalog)
+            if effect:
+                failed |= draws.uniform(id(control)) >= effect_sizes.chance_to_pass(control, effect, seeds)
+        return failed

@@ -1,4 +1,4 @@
-"""The randomness of simulated studies. The stream is fixed, so a plan always gets the same answer."""
+"""Draw the random samples of simulated studies. The seed is fixed, so a plan always gets the same answer."""
 
 import dataclasses
 import functools
@@ -16,29 +16,41 @@ from hypotest.stats.paired_tests import TESTS
 from hypotest.stats.samples import Sample
 
 STUDIES = 4000
-"""Simulated for each n, which gives a chance to within about 1.5 points."""
-_MOST_DRAWN = 100
-"""Beyond this many differences, a sample's skewness is that of so many, scaled."""
+"""The number of studies per sample size, which estimates a probability to within about 1.5 percentage points."""
+_MAX_N_FOR_SKEWNESS = 100
+"""For larger samples, the skewness is drawn at this size and rescaled."""
 
 
 class Draws:
+    """Draws the samples of `N_SIMULATED_STUDIES` studies at once.
+
+    Args:
+        pilot_seeds: The number of seeds in the pilot, or 0 without one. It is the number of shared noise factors.
+        analysis: The plan's analysis options.
+    """
+
     def __init__(self, pilot_seeds: int, analysis: Analysis) -> None:
-        self._random, self._pilot_seeds, self._analysis = np.random.default_rng(0), pilot_seeds, analysis
-        self._shared: dict[tuple[int, int], tuple[Floats, Floats]] = {}
+        self._random = np.random.default_rng(0)
+        self._pilot_seeds = pilot_seeds
+        self._analysis = analysis
+        self._pilot_noise: dict[tuple[int, int], tuple[Floats, Floats]] = {}
         self._uniform: dict[int, Floats] = {}
 
     def uniform(self, key: int) -> Floats:
+        """Return one uniform random number per study. The same `key` always gives the same numbers."""
         if key not in self._uniform:
             self._uniform[key] = self._random.random(STUDIES)
         return self._uniform[key]
 
     def looks(self, effect: EffectSize, sizes: Sequence[Sequence[int]]) -> Iterator[Sample]:
-        """A comparison's sample at each look. `sizes` has, for each of its sets of runs, their number at each look."""
+        """Yield a comparison's sample at each look. `sizes[i][j]` is the size of set of runs i at look j."""
         mean = np.full(STUDIES, effect.mean)
         if effect.examples and not effect.is_test_set_known:
             mean += effect.examples.errors * self._random.standard_normal(STUDIES)
-        growing = [self._growing(noise, own) for noise, own in zip(effect.runs, sizes, strict=True)]
-        for first, *others in zip(*growing, strict=True):
+        noise_streams = [
+            self._accumulate_noise(noise, look_sizes) for noise, look_sizes in zip(effect.runs, sizes, strict=True)
+        ]
+        for first, *others in zip(*noise_streams, strict=True):
             sample = samples.unpaired([first, *others]) if others else first
             yield dataclasses.replace(
                 sample,
@@ -48,52 +60,66 @@ class Draws:
                 rare=effect.rare,
             )
 
-    def _growing(self, noise: Noise, sizes: Sequence[int]) -> Iterator[Sample]:
-        """Differences of mean 0. Each look keeps those of the one before, and adds to them."""
-        n, means, squares, drawn = 0, np.zeros(STUDIES), np.zeros(STUDIES), []
-        order, folds = self._random.permutation(STUDIES), self._analysis.folds
-        # Folds share their data, so their mean varies as the corrected variance says.
+    def _accumulate_noise(self, noise: Noise, sizes: Sequence[int]) -> Iterator[Sample]:
+        """Yield a sample of zero-mean differences at each look. Each sample extends the previous one."""
+        n = 0
+        means = np.zeros(STUDIES)
+        sum_of_squares = np.zeros(STUDIES)
+        increments = []
+        order = self._random.permutation(STUDIES)
+        folds = self._analysis.folds
+        # Folds share training data. A common offset gives their mean the variance that the corrected test assumes.
         offsets = self._random.standard_normal(STUDIES) / math.sqrt(folds - 1) if folds else 0.0
         for size in sizes:
-            if added := size - n:
-                own, deviations = self._added(noise, n, size)
-                squares = squares + (deviations**2).sum(axis=1) + (own - means) ** 2 * n * added / size
-                n, means = size, means + (own - means) * added / size
-                drawn.append(own[:, None] + deviations)
-            values = noise.spread * np.hstack(drawn) if self._needs_values(n) else None
-            spreads = noise.spread * np.sqrt(squares / max(1, n - 1))
-            part = samples.part_of(n, spreads, _skewness(n)[order], folds)
-            yield Sample(n, noise.spread * (means + offsets), (part,), values, is_simulated=True, is_untied=True)
+            added = size - n
+            if added:
+                new_means, deviations = self._draw_increment(noise, n, size)
+                # Merge the running mean and sum of squares with those of the new differences.
+                sum_of_squares = (
+                    sum_of_squares + (deviations**2).sum(axis=1) + (new_means - means) ** 2 * n * added / size
+                )
+                means = means + (new_means - means) * added / size
+                n = size
+                increments.append(new_means[:, None] + deviations)
+            values = noise.spread * np.hstack(increments) if self._needs_values(n) else None
+            stds = noise.spread * np.sqrt(sum_of_squares / max(1, n - 1))
+            component = samples.part_of(n, stds, _draw_skewness(n)[order], folds)
+            yield Sample(n, noise.spread * (means + offsets), (component,), values, is_simulated=True, is_untied=True)
 
     def _needs_values(self, n: int) -> bool:
+        """Return whether the plan's test needs the individual differences, and not only their summary."""
         return n <= TESTS[self._analysis.test].most_simulated
 
-    def _added(self, noise: Noise, start: int, end: int) -> tuple[Floats, Floats]:
-        """The mean of the differences from `start` to `end`, and their deviations from it."""
+    def _draw_increment(self, noise: Noise, start: int, end: int) -> tuple[Floats, Floats]:
+        """Draw the differences from position `start` to `end`. Return their mean and their deviations from it."""
         if noise.loadings is None:
-            means, deviations = self._noise(end - start, 1, self._needs_values(end))
+            means, deviations = self._draw_normals(end - start, 1, self._needs_values(end))
             return means[..., 0], deviations[..., 0]
-        if (start, end) not in self._shared:
-            self._shared[start, end] = self._noise(end - start, self._pilot_seeds, self._needs_values(end))
-        means, deviations = self._shared[start, end]
+        if (start, end) not in self._pilot_noise:
+            self._pilot_noise[start, end] = self._draw_normals(end - start, self._pilot_seeds, self._needs_values(end))
+        means, deviations = self._pilot_noise[start, end]
         return means @ noise.loadings, deviations @ noise.loadings
 
-    def _noise(self, n: int, factors: int, with_values: bool) -> tuple[Floats, Floats]:
-        """The means (studies, factors) of n standard normals, and their deviations (studies, n, factors) from it.
+    def _draw_normals(self, n: int, factors: int, with_values: bool) -> tuple[Floats, Floats]:
+        """Draw n standard normals for each study and factor, and return their means and deviations.
 
-        Where only sums of squares are needed, fewer rows give the same ones: Bartlett's factor of a Wishart matrix.
+        The shapes are (studies, factors) and (studies, n, factors). If only sums of squares are needed, the deviations
+        are replaced by Bartlett's decomposition of a Wishart matrix, which has the same sums of squares in fewer rows.
         """
         if with_values or n <= factors:
             noise = self._random.standard_normal((STUDIES, n, factors))
             return noise.mean(axis=1), noise - noise.mean(axis=1, keepdims=True)
-        factor = np.triu(self._random.standard_normal((STUDIES, factors, factors)), 1)
+        bartlett_factor = np.triu(self._random.standard_normal((STUDIES, factors, factors)), 1)
         diagonal = np.arange(factors)
-        factor[:, diagonal, diagonal] = np.sqrt(self._random.chisquare(n - 1 - diagonal, (STUDIES, factors)))
-        return self._random.standard_normal((STUDIES, factors)) / math.sqrt(n), factor
+        bartlett_factor[:, diagonal, diagonal] = np.sqrt(self._random.chisquare(n - 1 - diagonal, (STUDIES, factors)))
+        return self._random.standard_normal((STUDIES, factors)) / math.sqrt(n), bartlett_factor
 
 
 @functools.lru_cache(256)
-def _skewness(n: int) -> Floats:
-    """The skewness of n normal values is independent of their mean and spread, so it can be drawn apart from them."""
-    drawn = np.random.default_rng(1).standard_normal((max(3, min(n, _MOST_DRAWN)), STUDIES))
+def _draw_skewness(n: int) -> Floats:
+    """Draw the sample skewness of n normal values for each study.
+
+    It is independent of the sample's mean and standard deviation, so it can be drawn separately from them.
+    """
+    drawn = np.random.default_rng(1).standard_normal((max(3, min(n, _MAX_N_FOR_SKEWNESS)), STUDIES))
     return np.asarray(stats.skew(drawn) * math.sqrt(len(drawn) / n))

@@ -1,4 +1,4 @@
-"""What a power calculation takes to be true of a comparison: the author's expectation, or what a pilot showed."""
+"""Derive the true effect that a power simulation assumes, from the author's expectation or from a pilot."""
 
 import dataclasses
 import math
@@ -20,17 +20,20 @@ from hypotest.stats.samples import Part, RareExamples, paired, part_of, with_exa
 
 
 class Pilot(NamedTuple):
-    """The latest pilot's values for the cells that it measured, and their block sums where it has any."""
+    """The latest pilot's values by seed for each cell that it measured, and their block sums where available."""
 
     values: Mapping[Cell, Floats]
     blocks: Mapping[Cell, CellBlocks]
 
 
 class Noise(NamedTuple):
-    """Normal differences with this standard deviation.
+    """Normally distributed noise in a comparison's differences.
 
-    Those from one pilot vary together, as they did there: their noise is one standard normal for each of the pilot's
-    seeds, weighted by `loadings`. Without loadings it is independent of all other noise.
+    Attributes:
+        std: The standard deviation.
+        loadings: Weights on shared standard normal factors, one for each seed of the pilot. They reproduce the
+            correlations between comparisons that the pilot showed. If None, the noise is independent of all other
+            noise.
     """
 
     spread: float
@@ -39,63 +42,84 @@ class Noise(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class EffectSize:
+    """The distribution from which a simulation draws one comparison's differences.
+
+    Attributes:
+        mean: The true mean of `left - right`.
+        run_noise: The noise in each of the comparison's sets of runs.
+        example_component: The variance component from sampling examples, which is the same in every study.
+        is_test_set_known: True if `mean` holds on the study's own test set, as for a pilot. False if it holds on the
+            whole population of examples.
+        rare: The allowance for rare examples, if one applies.
+    """
+
     mean: float
     runs: tuple[Noise, ...]
-    """The noise in each of the comparison's sets of runs."""
     examples: Part | None = None
-    """The examples' part of the uncertainty, which is the same in every study."""
     is_test_set_known: bool = True
-    """Whether `mean` is that on the study's own test set, as a pilot's is, and not that on all examples."""
     rare: RareExamples | None = None
 
 
 def expected(
-    comparison: Comparison, expectation: Expectation, counts: Mapping[Cell, int], catalog: Catalog
+    comparison: Comparison, expectation: Expectation, example_counts: Mapping[Cell, int], catalog: Catalog
 ) -> EffectSize:
-    """`counts` has the number of examples of each cell, where they are known and sampled."""
+    """Return the effect that the author expects.
+
+    `example_counts` has the number of examples in each cell for which it is known and the examples count as sampled.
+    """
     mean = -expectation.effect if comparison.relation == "<" else expectation.effect
-    runs, part = tuple(Noise(expectation.spread) for _ in comparison.runs), None
-    if not all(cell in counts for cell in comparison.cells):
-        return EffectSize(mean, runs)
+    noise = tuple(Noise(expectation.spread) for _ in comparison.runs)
+    component = None
+    if not all(cell in example_counts for cell in comparison.cells):
+        return EffectSize(mean, noise)
     if expectation.example_spread and comparison.budget > 1:
-        count = min(counts[cell] for cell in comparison.cells)
-        blocks = min(count, BLOCKS)
-        part = part_of(blocks, np.array(expectation.example_spread * math.sqrt(blocks / count)), np.array(0.0))
-    return EffectSize(mean, runs, part, False, foreseen_rare(comparison, counts, catalog))
+        n_examples = min(example_counts[cell] for cell in comparison.cells)
+        n_blocks = min(n_examples, BLOCKS)
+        component = part_of(
+            n_blocks, np.array(expectation.example_spread * math.sqrt(n_blocks / n_examples)), np.array(0.0)
+        )
+    return EffectSize(mean, noise, component, False, foreseen_rare(comparison, example_counts, catalog))
 
 
-def foreseen_rare(comparison: Comparison, counts: Mapping[Cell, int], catalog: Catalog) -> RareExamples | None:
-    """What the rule will allow for rare examples, from the measures that are known to score 0 or 1."""
-    binary = (cell for cell in comparison.cells if cell in counts and catalog.is_binary(cell.measure))
-    return rare_examples(comparison, {cell: RareExamples(1, counts[cell]) for cell in binary})
+def foreseen_rare(comparison: Comparison, example_counts: Mapping[Cell, int], catalog: Catalog) -> RareExamples | None:
+    """Predict the allowance for rare examples before a run, from the measures that are known to score 0 or 1."""
+    binary_cells = (cell for cell in comparison.cells if cell in example_counts and catalog.is_binary(cell.measure))
+    return rare_examples(comparison, {cell: RareExamples(1, example_counts[cell]) for cell in binary_cells})
 
 
 def piloted(comparison: Comparison, pilot: Pilot, catalog: Catalog) -> EffectSize | None:
-    """The effect that a pilot showed, or None if the pilot lacks one of the comparison's cells."""
+    """Return the effect that a pilot showed, or None if the pilot lacks one of the comparison's cells."""
     if not all(cell in pilot.values for cell in comparison.cells):
         return None
-    found = [differences(runs, {cell: pilot.values[cell] for cell in runs.cells}) for runs in comparison.runs]
-    mean = math.fsum(own.mean for own in found)
-    touched = [link.boundary for link in comparison.links if not side_of(mean, link.boundary, found[0].tolerance)]
-    effect = EffectSize([*touched, mean][0], tuple(map(_noise, found)))
+    run_sets = [differences(runs, {cell: pilot.values[cell] for cell in runs.cells}) for runs in comparison.runs]
+    mean = math.fsum(run_set.mean for run_set in run_sets)
+    # A mean that is within round-off of a boundary is placed exactly on that boundary.
+    on_boundary = [
+        test.boundary for test in comparison.links if not side_of(mean, test.boundary, run_sets[0].tolerance)
+    ]
+    effect = EffectSize(on_boundary[0] if on_boundary else mean, tuple(map(_fit_noise, run_sets)))
     if not all(cell in pilot.blocks for cell in comparison.cells):
         return effect
     examples = examples_of(comparison, {cell: pilot.blocks[cell] for cell in comparison.cells}, catalog)
-    sample = with_examples(paired(found[0].values, found[0].tolerance), examples.residuals, examples.effective)
+    sample = with_examples(paired(run_sets[0].values, run_sets[0].tolerance), examples.residuals, examples.effective)
     return dataclasses.replace(effect, examples=sample.parts[-1], rare=examples.rare)
 
 
-def _noise(sample: Differences) -> Noise:
+def _fit_noise(sample: Differences) -> Noise:
     if sample.all_equal:
         return Noise(0.0)
     return Noise(sample.spread, (sample.values - sample.mean) / (sample.spread * math.sqrt(sample.n - 1)))
 
 
 def chance_to_pass(control: Comparison, effect: EffectSize, n: int) -> float:
-    """Against a constant a control must hold in each of n seeds; otherwise on their mean."""
-    is_each = control.against_constant and not control.unpaired
-    spread = math.hypot(*(noise.spread for noise in effect.runs)) / (1 if is_each else math.sqrt(n))
-    gaps = np.array([link.side * (effect.mean - link.boundary) for link in control.links])
-    links = special.ndtr(gaps / spread) if spread else gaps > 0
-    once = float(links.sum()) - (control.relation == "~")
-    return min(1.0, max(0.0, once)) ** (n if is_each else 1)
+    """Return the probability that a control passes with `n` seeds.
+
+    A comparison with a constant must hold in every seed. Any other comparison must hold on the mean.
+    """
+    every_seed = control.against_constant and not control.unpaired
+    std = math.hypot(*(noise.spread for noise in effect.runs)) / (1 if every_seed else math.sqrt(n))
+    distances = np.array([test.side * (effect.mean - test.boundary) for test in control.links])
+    probabilities = special.ndtr(distances / std) if std else distances > 0
+    # For "~" both inequalities must hold, which has probability P(first) + P(second) - 1.
+    pass_probability = float(probabilities.sum()) - (control.relation == "~")
+    return min(1.0, max(0.0, pass_probability)) ** (n if every_seed else 1)

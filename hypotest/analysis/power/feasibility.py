@@ -1,4 +1,7 @@
-"""Verdicts that no data could bring about: too few seeds for an exact test, or too few examples for a margin."""
+"""Find verdicts that no data could produce.
+
+There are two causes: too few seeds for an exact test to reach alpha, and too few examples to clear a margin.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,12 +20,16 @@ from hypotest.stats.evidence import NO_EVIDENCE, Case, Evidence
 from hypotest.stats.paired_tests import TESTS
 
 MOST_ADDED = 64
+"""How many sample sizes, from the planned one upwards, are tried in order to recommend a sufficient one."""
 
 
 def course_of(
     design: Design, statuses: Statuses, budgets: Sequence[int] | None = None, analysis: Analysis | None = None
 ) -> Course:
-    """The design's claims, and the withdrawn ones that they are corrected with. By default all is as planned."""
+    """Return the `SequentialDesign` of a design's hypotheses, counting withdrawn ones in the correction.
+
+    `budgets` and `analysis` override the plan's values, which lets a power simulation try other sample sizes.
+    """
     confirmatory = [statuses.status[claim.name] == "confirmatory" for claim in design.claims]
     budgets = budgets or [claim.budget for claim in design.claims]
     return Course(budgets, confirmatory, len(statuses.withdrawn), analysis or design.plan.analysis)
@@ -31,94 +38,136 @@ def course_of(
 def out_of_reach(
     design: Design, statuses: Statuses, sizes: Mapping[str, int], counts: Mapping[Cell, int]
 ) -> list[dict[Verdict, str]]:
-    """For each claim, the verdicts that it cannot get, with a warning.
+    """Find the verdicts that each hypothesis cannot get, whatever the trials show.
 
-    `sizes` has the claims' n, and `counts` the cells' numbers of examples, where they are known.
+    Args:
+        design: The design to check.
+        statuses: The hypotheses' statuses, which determine the families.
+        sizes: The number of differences of each hypothesis, by name, where it is known.
+        counts: The number of examples in each cell, where it is known.
+
+    Returns:
+        For each hypothesis, a mapping from each impossible verdict to a warning that explains it.
     """
-    by_seeds = zip(design.claims, _too_few_seeds(design, statuses, sizes), strict=True)
-    return [dict(_too_few_examples(claim, design, counts)) | found for claim, found in by_seeds]
+    seed_warnings = _too_few_seeds(design, statuses, sizes)
+    return [
+        dict(_too_few_examples(claim, design, counts)) | warnings
+        for claim, warnings in zip(design.claims, seed_warnings, strict=True)
+    ]
 
 
 def _too_few_examples(claim: Claim, design: Design, counts: Mapping[Cell, int]) -> Iterator[tuple[Verdict, str]]:
-    """Scores of 0 or 1 must clear a boundary by the allowance for rare examples, even before any correction."""
-    analysis, supported, refuted, fewest = design.plan.analysis, True, False, math.inf
+    """Yield each verdict that is impossible with so few 0/1 scores, with a warning.
+
+    Even before any correction, the mean must clear its boundary by the allowance for rare examples.
+    """
+    analysis = design.plan.analysis
+    can_support, can_refute = True, False
+    min_examples = math.inf
     for comparison in claim.comparisons:
         rare = foreseen_rare(comparison, counts, design.catalog)
         if not (analysis.skew and rare and all(design.catalog.is_binary(cell.measure) for cell in comparison.cells)):
-            refuted = True
+            can_refute = True
             continue
-        weights, margin = np.array(list(comparison.difference.weights.values())), comparison.margin
+        weights = np.array(list(comparison.difference.weights.values()))
+        margin = comparison.margin
+        # The range of the difference when every score is between 0 and 1.
         low, high = (comparison.difference.constant + weights[side * weights > 0].sum() for side in (-1, 1))
-        far, near = max(high, -low) - margin, margin
-        rooms = {
+        outside_margin = max(high, -low) - margin
+        # The farthest that the difference could be from its boundary, in favour of the comparison and against it.
+        distance_for, distance_against = {
             ">": (high - margin, margin - low),
             "<": (-margin - low, high + margin),
-            "~": (near, far),
-            "!=": (far, near),
-        }
-        width = rare.step * (1 - analysis.alpha ** (1 / rare.examples))
+            "~": (margin, outside_margin),
+            "!=": (outside_margin, margin),
+        }[comparison.relation]
+        required = rare.step * (1 - analysis.alpha ** (1 / rare.examples))
         if design.unit_of(claim) != "seed" and 2.0**-rare.examples >= analysis.alpha:
-            width = math.inf
-        holds, fails = (room > width for room in rooms[comparison.relation])
-        supported, refuted, fewest = supported and holds, refuted or fails, min(fewest, rare.examples)
-    possible: dict[Verdict, bool] = {"supported": supported, "refuted": refuted or not _refutations(claim)}
-    for verdict in (verdict for verdict, is_possible in possible.items() if not is_possible):
-        yield (
-            verdict,
-            (
-                f"It cannot be {verdict}: {fewest:,} examples are too few for its boundary, however they score. "
+            required = math.inf
+        can_support = can_support and distance_for > required
+        can_refute = can_refute or distance_against > required
+        min_examples = min(min_examples, rare.examples)
+    possible: dict[Verdict, bool] = {"supported": can_support, "refuted": can_refute or not _count_refutations(claim)}
+    for verdict, is_possible in possible.items():
+        if not is_possible:
+            warning = (
+                f"It cannot be {verdict}: {min_examples:,} examples are too few for its boundary, however they score. "
                 "Score more, or move the boundary."
-            ),
-        )
+            )
+            yield verdict, warning
 
 
 def _too_few_seeds(design: Design, statuses: Statuses, sizes: Mapping[str, int]) -> list[dict[Verdict, str]]:
-    """An exact test of n differences gives no p below 2^-n."""
+    """Return each hypothesis's verdicts that are impossible because an exact test's p-value is at least 2^-n."""
     analysis, claims = design.plan.analysis, design.claims
     if not TESTS[analysis.test].is_exact:
         return [{} for _ in claims]
-    cases = [
-        _best_case(claim, sizes.get(claim.name, math.inf) + np.arange(MOST_ADDED, dtype=float)) for claim in claims
+    best_evidence = [
+        _best_possible_evidence(claim, sizes.get(claim.name, math.inf) + np.arange(MOST_ADDED, dtype=float))
+        for claim in claims
     ]
-    course = course_of(design, statuses)
+    sequential = course_of(design, statuses)
     return [
-        dict(_warnings(decision, sizes[claim.name], analysis)) if claim.name in sizes else {}
-        for claim, decision in zip(claims, course.family(course.looks[-1], cases).decisions, strict=True)
+        dict(_exact_test_warnings(decision, sizes[claim.name], analysis)) if claim.name in sizes else {}
+        for claim, decision in zip(
+            claims, sequential.family(sequential.looks[-1], best_evidence).decisions, strict=True
+        )
     ]
 
 
 def refuse_undecidable(
     design: Design, statuses: Statuses, sizes: Mapping[str, int], counts: Mapping[Cell, int]
 ) -> None:
-    """Raise if every hypothesis is bound to stay inconclusive."""
-    found = out_of_reach(design, statuses, sizes, counts)
-    claims = zip(design.claims, found, strict=True)
-    if all("supported" in own and ("refuted" in own or not _refutations(claim)) for claim, own in claims):
+    """Reject a design in which every hypothesis is certain to stay inconclusive.
+
+    The arguments are those of `find_impossible_verdicts`.
+
+    Raises:
+        InputError: If no hypothesis can be supported or refuted.
+    """
+    impossible = out_of_reach(design, statuses, sizes, counts)
+    claims = zip(design.claims, impossible, strict=True)
+    if all(
+        "supported" in verdicts and ("refuted" in verdicts or not _count_refutations(claim))
+        for claim, verdicts in claims
+    ):
         problem = f'no hypothesis can be decided, whatever the trials show. Take "{design.claims[0].name}".'
-        raise InputError(problem, found[0]["supported"]).at("hypotheses", design.claims[0].name)
+        raise InputError(problem, impossible[0]["supported"]).at("hypotheses", design.claims[0].name)
 
 
-def _warnings(best: Decision, n: int, analysis: Analysis) -> Iterator[tuple[Verdict, str]]:
-    """`best` has a claim's best decision with n differences, with n + 1, and so on."""
+def _exact_test_warnings(best: Decision, n: int, analysis: Analysis) -> Iterator[tuple[Verdict, str]]:
+    """Yield each verdict that needs more than `n` differences, with a warning.
+
+    `best` holds the hypothesis's best possible decision with n, n + 1, n + 2, ... differences.
+    """
     smallest_p: dict[Verdict, Floats] = {"supported": best.p_adjusted, "refuted": best.p_negation_adjusted}
     for verdict, smallest in smallest_p.items():
-        if more := int(np.argmax(smallest < analysis.alpha)):
-            yield (
-                verdict,
-                (
-                    f"It cannot be {verdict}: with {n} differences, the {analysis.test} test's corrected p is at least "
-                    f"{smallest[0]:.3g}, and alpha is {analysis.alpha:g}. That takes {n + more} or more."
-                ),
+        extra = int(np.argmax(smallest < analysis.alpha))
+        if extra:
+            warning = (
+                f"It cannot be {verdict}: with {n} differences, the {analysis.test} test's corrected p is at least "
+                f"{smallest[0]:.3g}, and alpha is {analysis.alpha:g}. That takes {n + extra} or more."
             )
+            yield verdict, warning
 
 
-def _best_case(claim: Claim, n: Floats) -> Case:
-    def evidence(ways: int) -> Evidence:
-        p = np.minimum(1.0, ways * 2.0**-n)
-        return NO_EVIDENCE._replace(p=p, p_skew=p) if ways else NO_EVIDENCE
+def _best_possible_evidence(claim: Claim, n: Floats) -> Case:
+    """Return the smallest p-values that an exact test can give with `n` differences, for and against a prediction."""
 
-    return Case(evidence(2 if any(c.relation == "!=" for c in claim.comparisons) else 1), evidence(_refutations(claim)))
+    def evidence(n_tests: int) -> Evidence:
+        p = np.minimum(1.0, n_tests * 2.0**-n)
+        return NO_EVIDENCE._replace(p=p, p_skew=p) if n_tests else NO_EVIDENCE
+
+    is_two_sided = any(comparison.relation == "!=" for comparison in claim.comparisons)
+    return Case(evidence(2 if is_two_sided else 1), evidence(_count_refutations(claim)))
 
 
-def _refutations(claim: Claim) -> int:
-    return sum(len(c.links) if c.relation != "!=" else c.margin > 0 for c in claim.comparisons)
+def _count_refutations(claim: Claim) -> int:
+    """Return the number of ways in which the prediction can be refuted."""
+    count = 0
+    for comparison in claim.comparisons:
+        if comparison.relation != "!=":
+            count += len(comparison.links)
+        elif comparison.margin > 0:
+            count += 1
+    return count

@@ -1,1 +1,6 @@
-"""The language of predictions: its grammar, and how a prediction resolves into comparisons of trials."""
+"""Parse predictions such as `same < wrong`, and resolve them into comparisons of cells.
+
+Start at `resolution.resolve_design`, which turns a plan and a catalog into a design. It parses each prediction with
+`grammar`, evaluates the names and arithmetic with `terms`, and assigns and validates seeds with `seeds`. `mentions`
+lists the names that a plan uses, for callers that have no catalog yet.
+"""

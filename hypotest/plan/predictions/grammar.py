@@ -1,4 +1,6 @@
-"""The syntax of predictions. They are parsed into a tree, never evaluated as Python.
+"""Parse predictions into syntax trees. A prediction is never evaluated as Python.
+
+The parser uses recursive descent over this grammar:
 
 prediction = sum (("<" | ">" | "~" | "!=") sum)+
 sum        = product (("+" | "-") product)*
@@ -9,7 +11,8 @@ name       = (WORD | "`" TEXT "`") ["[" LABEL "]"]
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
@@ -27,11 +30,14 @@ _TOKEN = re.compile(
     r"|(?P<symbol><=|>=|==|!=|\S)"
 )
 _TYPOGRAPHY = {"−": "-", "–": "-", "×": "*", "·": "*", "≠": "!=", "≈": "~"}
-_STRICT = "Write < or >. A test cannot tell them from <= and >=; to allow a small loss, write a > b - 0.01."
-_EQUAL = 'Exact equality cannot be shown. Write "a ~ b" with a margin.'
+"""Typographic symbols that may be pasted from a paper, and their ASCII equivalents."""
+_USE_STRICT_INEQUALITY = (
+    "Write < or >. A test cannot tell them from <= and >=; to allow a small loss, write a > b - 0.01."
+)
+_USE_EQUIVALENCE = 'Exact equality cannot be shown. Write "a ~ b" with a margin.'
 _REMEDIES = {
-    **dict.fromkeys(("<=", ">=", "≤", "≥"), _STRICT),
-    **dict.fromkeys(("=", "=="), _EQUAL),
+    **dict.fromkeys(("<=", ">=", "≤", "≥"), _USE_STRICT_INEQUALITY),
+    **dict.fromkeys(("=", "=="), _USE_EQUIVALENCE),
     **dict.fromkeys(("and", "&", ";"), "Write the predictions as a YAML list; all of them must hold."),
     **dict.fromkeys("“”„‘’", "Remove the curly quotes, or make them straight. Odd names go in backticks."),
     ",": "Write decimals with a point, and several predictions as a YAML list.",
@@ -39,26 +45,35 @@ _REMEDIES = {
     "[": "A label follows its family's name and ends with ]: blend[0.5].",
     "`": "Close the backtick: `my name`.",
 }
+"""Advice for tokens that users commonly write by mistake."""
 
 
 @dataclass(frozen=True)
 class Node:
+    """A node of the syntax tree. It spans `text[start:end]`, which error messages underline."""
+
     start: int
     end: int
 
 
 @dataclass(frozen=True)
 class Number(Node):
+    """A numeric literal, or the factor 1 or -1 that stands for a unary sign."""
+
     value: float
 
 
 @dataclass(frozen=True)
 class Name(Node):
+    """An identifier with its optional `[label]`, without backticks."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Term(Node):
+    """A reference to a condition, written as `name` or `model.name`."""
+
     model: Name | None
     name: Name
 
@@ -73,7 +88,10 @@ class Call(Node):
 
 @dataclass(frozen=True)
 class Arithmetic(Node):
-    """`first`, then each operator and operand in turn, from left to right."""
+    """`first`, followed by (operator, operand) pairs that apply from left to right.
+
+    An expression in round brackets is a node with an empty `rest`.
+    """
 
     first: Node
     rest: tuple[tuple[str, Node], ...]
@@ -81,6 +99,8 @@ class Arithmetic(Node):
 
 @dataclass(frozen=True)
 class Prediction:
+    """A chain of comparisons such as `a < b < c`. `relations[i]` stands between `sides[i]` and `sides[i + 1]`."""
+
     sides: tuple[Node, ...]
     relations: tuple[Relation, ...]
 
@@ -93,9 +113,14 @@ class _Token(NamedTuple):
 
 
 def parse_prediction(text: str) -> Prediction:
+    """Parse a chain of one or more comparisons.
+
+    Raises:
+        InputError: If the text has a syntax error or contains no comparison.
+    """
     parser = _Parser(text)
     sides, relations = [parser.sum()], []
-    while parser.ahead.text in RELATIONS:
+    while parser.next_token.text in RELATIONS:
         relations.append(cast(Relation, parser.take().text))
         sides.append(parser.sum())
     parser.finish()
@@ -106,6 +131,11 @@ def parse_prediction(text: str) -> Prediction:
 
 
 def parse_expression(text: str) -> Node:
+    """Parse an arithmetic expression without a comparison, such as a term of a `show` entry.
+
+    Raises:
+        InputError: If the text has a syntax error.
+    """
     parser = _Parser(text)
     node = parser.sum()
     parser.finish()
@@ -113,7 +143,7 @@ def parse_expression(text: str) -> Node:
 
 
 def spaced(text: str) -> str:
-    """`text` with standard spacing and symbols, so that its layout is no change to the plan."""
+    """Return `text` with standard spacing and symbols, so that reformatting a prediction does not change the plan."""
     result, previous = "", None
     for token in _tokens(text)[:-1]:
         after_value = previous is not None and (previous.kind != "symbol" or previous.text == ")")
@@ -126,6 +156,7 @@ def spaced(text: str) -> str:
 
 
 def _tokens(text: str) -> list[_Token]:
+    """Split the text into tokens, followed by an "end" token. Spaces around a `[label]` are removed."""
     tokens = []
     for match in _TOKEN.finditer(text):
         word = _TYPOGRAPHY.get(match[0], match[0])
@@ -137,6 +168,8 @@ def _tokens(text: str) -> list[_Token]:
 
 
 class _Parser:
+    """A recursive-descent parser for the grammar in the module docstring."""
+
     def __init__(self, text: str) -> None:
         self._text = text
         self._tokens = _tokens(text)
@@ -144,25 +177,28 @@ class _Parser:
         self._depth = 0
 
     @property
-    def ahead(self) -> _Token:
+    def next_token(self) -> _Token:
         return self._tokens[self._position]
 
     def take(self) -> _Token:
+        """Consume and return the next token."""
         self._position += 1
         return self._tokens[self._position - 1]
 
     def finish(self) -> None:
-        if self.ahead.kind != "end":
-            raise self._unexpected(
+        """Raise an `InputError` unless all tokens have been consumed."""
+        if self.next_token.kind != "end":
+            raise self._unexpected_token(
                 "an operator", "Join terms with + or -, multiply with *, put odd names in backticks."
             )
 
     def sum(self) -> Node:
-        return self._series(("+", "-"), lambda: self._series(("*", "/"), self._factor))
+        return self._operator_chain(("+", "-"), lambda: self._operator_chain(("*", "/"), self._factor))
 
-    def _series(self, operators: tuple[str, str], operand: Callable[[], Node]) -> Node:
+    def _operator_chain(self, operators: tuple[str, str], operand: Callable[[], Node]) -> Node:
+        """Parse one or more operands that are separated by any of `operators`."""
         first, rest = operand(), []
-        while self.ahead.text in operators:
+        while self.next_token.text in operators:
             rest.append((self.take().text, operand()))
         return Arithmetic(first.start, rest[-1][1].end, first, tuple(rest)) if rest else first
 
@@ -175,7 +211,7 @@ class _Parser:
         return node
 
     def _atom(self) -> Node:
-        token = self.ahead
+        token = self.next_token
         if token.text in ("-", "+"):
             self.take()
             operand = self._factor()
@@ -189,31 +225,56 @@ class _Parser:
             inner, end = self._bracketed()
             return Arithmetic(token.start, end, inner, ())
         name = self._name()
-        if self.ahead.text == "(":
+        if self.next_token.text == "(":
             argument, end = self._bracketed()
             return Call(name.start, end, name, argument)
-        if self.ahead.text == ".":
+        if self.next_token.text == ".":
             self.take()
             condition = self._name()
             return Term(name.start, condition.end, name, condition)
         return Term(name.start, name.end, None, name)
 
     def _bracketed(self) -> tuple[Node, int]:
+        """Parse `( sum )`. Return the inner node and the position after the closing bracket."""
         self.take()
         inner = self.sum()
-        if self.ahead.text != ")":
-            raise self._unexpected('")"', "Close each bracket before the next comparison.")
+        if self.next_token.text != ")":
+            raise self._unexpected_token('")"', "Close each bracket before the next comparison.")
         return inner, self.take().end
 
     def _name(self) -> Name:
-        if self.ahead.kind != "name":
-            raise self._unexpected("a name or a number", 'A prediction reads like "same < wrong" or "global > 0.9".')
+        if self.next_token.kind != "name":
+            raise self._unexpected_token(
+                "a name or a number", 'A prediction reads like "same < wrong" or "global > 0.9".'
+            )
         token = self.take()
         return Name(token.start, token.end, token.text.replace("`", ""))
 
-    def _unexpected(self, expected: str, remedy: str) -> InputError:
-        found = "ends" if self.ahead.kind == "end" else f'has "{self.ahead.text}"'
-        return self._error(f"{found} where {expected} should follow.", _REMEDIES.get(self.ahead.text, remedy))
+    def _unexpected_token(self, expected: str, remedy: str) -> InputError:
+        description = "ends" if self.next_token.kind == "end" else f'has "{self.next_token.text}"'
+        return self._error(
+            f"{description} where {expected} should follow.", _REMEDIES.get(self.next_token.text, remedy)
+        )
 
     def _error(self, problem: str, remedy: str) -> InputError:
-        return InputError(problem, remedy, quote=Quote(self._text, self.ahead.start, self.ahead.end))
+        return InputError(problem, remedy, quote=Quote(self._text, self.next_token.start, self.next_token.end))
+
+
+@contextmanager
+def wording(owner: str, key: str, index: int) -> Iterator[None]:
+    """Complete any `InputError` that is raised while a prediction is parsed or resolved.
+
+    The parser sees only the prediction's text, so its messages have no subject or location. This prefixes the message
+    with `owner` (such as `hypothesis "asymmetry"`), and locates the error at item `index` of the YAML key `key`.
+    """
+    try:
+        yield
+    except InputError as error:
+        if error.where is None:
+            error.problem = f"{owner} {error.problem}"
+            error.where = (key, index)
+            if error.quote:
+                text, start, end = error.quote
+                shift = len(key) + 2
+                error.quote = Quote(f"{key}: {text}", start + shift, end + shift)
+        raise

@@ -1,4 +1,4 @@
-"""The names that a plan's entries write, read from their text alone."""
+"""List the names that a plan's entries use. This needs only their text, and no catalog."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -10,7 +10,11 @@ from hypotest.plan.schema import Entry, Plan
 
 @dataclass(frozen=True)
 class Mentions:
-    """`bare` terms stand without a model. They are conditions, or models in a table that has no conditions."""
+    """The names in a plan's entries, by role.
+
+    `unqualified` holds the terms that are written without `model.`. They are conditions, or models if the source is a
+    table without conditions.
+    """
 
     models: set[str] = field(default_factory=set)
     conditions: set[str] = field(default_factory=set)
@@ -19,43 +23,52 @@ class Mentions:
 
 
 def entries_of(plan: Plan) -> list[Entry]:
+    """Return the plan's controls, hypotheses and `show` entries."""
     return [*plan.controls.values(), *plan.hypotheses.values(), *plan.show.values()]
 
 
 def mentions(entries: Iterable[Entry]) -> Mentions:
-    found = Mentions()
+    """Return the model, condition and measure names that the entries use."""
+    names = Mentions()
     for entry in entries:
-        found.models.update(entry.model)
-        found.measures.update(entry.measure)
-        for node in _nodes(entry):
+        names.models.update(entry.model)
+        names.measures.update(entry.measure)
+        for node in _walk_nodes(entry):
             if isinstance(node, grammar.Call) and node.function.text not in grammar.REDUCTIONS:
-                found.measures.add(node.function.text)
+                names.measures.add(node.function.text)
             elif isinstance(node, grammar.Term) and node.model:
-                found.models.add(node.model.text)
-                found.conditions.add(node.name.text)
+                names.models.add(node.model.text)
+                names.conditions.add(node.name.text)
             elif isinstance(node, grammar.Term):
-                found.bare.add(node.name.text)
-    return found
+                names.bare.add(node.name.text)
+    return names
 
 
 def writes(plan: Plan) -> Callable[[str], bool]:
-    """Tells whether the plan writes a name, in any case: of a model, condition or member, or as a value to keep."""
-    named = mentions(entries_of(plan))
-    kept = (value for values in (plan.table.kept.values() if plan.table else ()) for value in values)
-    names = (*plan.listed, *named.models, *named.conditions, *named.bare, *kept)
+    """Return a function that tests whether a name occurs in the plan, ignoring case.
+
+    It matches the names of models, conditions and sweep members, and the values by which the plan filters a table.
+    """
+    mentioned = mentions(entries_of(plan))
+    filter_values: list[str] = []
+    if plan.table:
+        for values in plan.table.kept.values():
+            filter_values += values
+    names = (*plan.listed, *mentioned.models, *mentioned.conditions, *mentioned.bare, *filter_values)
     parts = {part.strip().casefold() for name in names for part in (name, *re.split(r"[\[\],]", name))}
     return lambda name: name.casefold() in parts
 
 
-def _nodes(entry: Entry) -> Iterator[grammar.Node]:
+def _walk_nodes(entry: Entry) -> Iterator[grammar.Node]:
+    """Parse all predictions and expressions of an entry, and yield every node of their syntax trees."""
     predictions = (*getattr(entry, "predict", ()), *getattr(entry, "given", ()))
-    nodes = [side for text in predictions for side in grammar.parse_prediction(text).sides]
-    nodes += map(
-        grammar.parse_expression, filter(None, (*getattr(entry, "terms", ()), getattr(entry, "share_of", None)))
-    )
-    while nodes:
-        yield (node := nodes.pop())
+    expressions = (*getattr(entry, "terms", ()), getattr(entry, "share_of", None))
+    stack = [side for text in predictions for side in grammar.parse_prediction(text).sides]
+    stack += [grammar.parse_expression(text) for text in expressions if text]
+    while stack:
+        node = stack.pop()
+        yield node
         if isinstance(node, grammar.Call):
-            nodes.append(node.argument)
+            stack.append(node.argument)
         elif isinstance(node, grammar.Arithmetic):
-            nodes += [node.first, *(operand for _, operand in node.rest)]
+            stack += [node.first, *(operand for _, operand in node.rest)]

@@ -1,4 +1,10 @@
-"""From a plan and its catalog to the design, refusing predictions that cannot be judged."""
+"""Resolve a plan against a catalog into a design, rejecting predictions that cannot be tested.
+
+Each control, hypothesis and `show` entry is expanded over its models, measures and sweeps into linear combinations of
+cells. The size of the result is limited, as docs/plans.md describes.
+
+In this module, `owner` is the subject of error messages, such as `hypothesis "asymmetry"`.
+"""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -8,8 +14,7 @@ from hypotest.plan.design import Claim, Comparison, Design, Series, Topic
 from hypotest.plan.linear import Linear
 from hypotest.plan.lookup import select, unknown
 from hypotest.plan.predictions import grammar
-from hypotest.plan.predictions.limits import Size
-from hypotest.plan.predictions.messages import wording
+from hypotest.plan.predictions.grammar import wording
 from hypotest.plan.predictions.terms import Scope
 from hypotest.plan.predictions.units import (
     check_comparison,
@@ -23,127 +28,186 @@ from hypotest.plan.schema import Entry, Hypothesis, Plan, Show
 from hypotest.spec.analysis import Analysis, oriented
 from hypotest.spec.errors import InputError, Quote, blame
 
+MOST_COMPARISONS = 20_000
+MOST_TRIALS = 2_000_000
+
+
+class TooLargeError(InputError):
+    """Raised when a design exceeds the size limits, which no contents of a table could change."""
+
+
+class Size:
+    """Counts a design's size during resolution, so that an oversized design is rejected before it fills memory."""
+
+    def __init__(self) -> None:
+        self._n_comparisons = self._n_trial_uses = 0
+
+    def add(self, cells: int, seeds: int) -> None:
+        """Count one more comparison or shown term. A trial is counted each time that it is used."""
+        self._n_comparisons += 1
+        self._n_trial_uses += cells * seeds
+        if self._n_comparisons > MOST_COMPARISONS or self._n_trial_uses > MOST_TRIALS:
+            raise TooLargeError(
+                f"takes the plan past {MOST_COMPARISONS:,} comparisons and shown terms, or {MOST_TRIALS:,} uses of a "
+                "trial in them.",
+                "Use fewer seeds or smaller sweeps, or split the plan.",
+            )
+
 
 def resolve(plan: Plan, catalog: Catalog) -> Design:
-    controls, claims, shows, size, analysis = {}, [], {}, Size(), plan.analysis
+    """Resolve the controls, hypotheses and `show` entries of a plan into cells and seeds.
+
+    Args:
+        plan: The validated plan.
+        catalog: The models, conditions and measures that the plan's source offers.
+
+    Returns:
+        The design.
+
+    Raises:
+        InputError: If an entry uses an unknown name, cannot be tested as written, or makes the design too large.
+    """
+    controls, claims, shows = {}, [], {}
+    size = Size()
+    analysis = plan.analysis
     for name, control in plan.controls.items():
         with blame("controls", name):
             owner = f'control "{name}"'
-            controls[name] = _comparisons(control, "predict", control.margin, analysis, catalog, owner, size)
+            controls[name] = _resolve_comparisons(control, "predict", control.margin, analysis, catalog, owner, size)
     for name, hypothesis in plan.hypotheses.items():
         with blame("hypotheses", name):
-            claims.append(_claim(name, hypothesis, analysis, catalog, size))
+            claims.append(_resolve_hypothesis(name, hypothesis, analysis, catalog, size))
     for name, show in plan.show.items():
         with blame("show", name):
-            shows[name] = tuple(_series(show, analysis, catalog, f'show entry "{name}"', size))
+            shows[name] = tuple(_resolve_show(show, analysis, catalog, f'show entry "{name}"', size))
     check_looks(claims, analysis, catalog)
     return Design(plan, catalog, tuple(claims), controls, shows)
 
 
-def _claim(name: str, hypothesis: Hypothesis, analysis: Analysis, catalog: Catalog, size: Size) -> Claim:
+def _resolve_hypothesis(name: str, hypothesis: Hypothesis, analysis: Analysis, catalog: Catalog, size: Size) -> Claim:
     owner = f'hypothesis "{name}"'
-    comparisons = _comparisons(hypothesis, "predict", hypothesis.margin, analysis, catalog, owner, size)
+    comparisons = _resolve_comparisons(hypothesis, "predict", hypothesis.margin, analysis, catalog, owner, size)
     with wording(owner, "predict", 0):
         for comparison in comparisons:
             check_comparison(comparison, analysis, catalog)
-    return Claim(name, hypothesis, comparisons, _comparisons(hypothesis, "given", 0.0, analysis, catalog, owner, size))
+    preconditions = _resolve_comparisons(hypothesis, "given", 0.0, analysis, catalog, owner, size)
+    return Claim(name, hypothesis, comparisons, preconditions)
 
 
-def _topics(entry: Entry, catalog: Catalog, owner: str) -> list[Topic]:
-    """Each model and measure that the entry takes in turn."""
+def _expand_topics(entry: Entry, catalog: Catalog, owner: str) -> list[Topic]:
+    """Return every combination of model and measure to which the entry applies."""
     if entry.model and catalog.whole_models:
         remedy = 'Remove "model:" and name the models in the prediction, or say in "table:" where the conditions are.'
         raise InputError(f"{owner} chooses a model, but the table has no conditions.", remedy, where=("model",))
-    only = catalog.models[0] if len(catalog.models) == 1 else None
-    models = _chosen(entry.model, "model", catalog.models, catalog, owner) or [only]
-    measures = _chosen(entry.measure, "measure", catalog.measures, catalog, owner) or [catalog.default_measure]
-    return [
-        Topic(
-            model, measure, ", ".join(str(n) for n, among in ((model, models), (measure, measures)) if len(among) > 1)
-        )
-        for model, measure in itertools.product(models, measures)
-    ]
+    default_model = catalog.models[0] if len(catalog.models) == 1 else None
+    models = _select_names(entry.model, "model", catalog.models, catalog, owner) or [default_model]
+    measures = _select_names(entry.measure, "measure", catalog.measures, catalog, owner) or [catalog.default_measure]
+    topics = []
+    for model, measure in itertools.product(models, measures):
+        # The label names only what varies within the entry.
+        label_parts = []
+        if len(models) > 1:
+            label_parts.append(str(model))
+        if len(measures) > 1:
+            label_parts.append(str(measure))
+        topics.append(Topic(model, measure, ", ".join(label_parts)))
+    return topics
 
 
-def _chosen(given: Sequence[str], noun: str, names: Sequence[str], catalog: Catalog, owner: str) -> list[str | None]:
+def _select_names(
+    requested: Sequence[str], noun: str, available: Sequence[str], catalog: Catalog, owner: str
+) -> list[str | None]:
+    """Look up the requested model or measure names, expanding sweeps and dropping repeats."""
     chosen: list[str | None] = []
-    for index, name in enumerate(given):
-        found = select(name, names)
-        if not found:
-            remedy = unknown(name, noun, names, catalog.owner)
+    for index, name in enumerate(requested):
+        matches = select(name, available)
+        if not matches:
+            remedy = unknown(name, noun, available, catalog.owner)
             raise InputError(f'{owner} is about "{name}", which is not a {noun}.', remedy, where=(noun, index))
-        chosen += found.values()
+        chosen += matches.values()
     return list(dict.fromkeys(chosen))
 
 
-def _comparisons(
+def _resolve_comparisons(
     entry: Entry, key: str, margin: float, analysis: Analysis, catalog: Catalog, owner: str, size: Size
 ) -> tuple[Comparison, ...]:
-    found: dict[object, Comparison] = {}
-    for topic in _topics(entry, catalog, owner):
+    """Return the distinct comparisons under an entry's `key`, which is "predict" or "given"."""
+    unique: dict[object, Comparison] = {}
+    for topic in _expand_topics(entry, catalog, owner):
         for index, text in enumerate(getattr(entry, key)):
             with wording(owner, key, index):
-                for new in _chain(text, margin, topic, analysis, catalog):
-                    if new.relation == "~" and margin == 0:
-                        raise _no_margin(text, key)
-                    size.add(len(new.cells), new.budget)
-                    # A comparison that names its own models comes up again for each model of a list. It is one link.
-                    left, right = ((frozenset(side.weights.items()), side.constant) for side in (new.left, new.right))
-                    found.setdefault(oriented(left, new.relation, right), new)
-    return tuple(found.values())
+                for comparison in _resolve_chain(text, margin, topic, analysis, catalog):
+                    if comparison.relation == "~" and margin == 0:
+                        raise _missing_margin_error(text, key)
+                    size.add(len(comparison.cells), comparison.budget)
+                    # A comparison that names its models explicitly is the same for every topic, so keep it only once.
+                    left, right = (
+                        (frozenset(side.weights.items()), side.constant) for side in (comparison.left, comparison.right)
+                    )
+                    unique.setdefault(oriented(left, comparison.relation, right), comparison)
+    return tuple(unique.values())
 
 
-def _chain(text: str, margin: float, topic: Topic, analysis: Analysis, catalog: Catalog) -> Iterator[Comparison]:
+def _resolve_chain(
+    text: str, margin: float, topic: Topic, analysis: Analysis, catalog: Catalog
+) -> Iterator[Comparison]:
+    """Yield a comparison for each adjacent pair of sides in a prediction, and for each member of a sweep."""
     scope = Scope(text, catalog, topic.model, topic.measure)
     prediction = grammar.parse_prediction(text)
-    sides = [(node, scope.evaluate(node)) for node in prediction.sides]
-    for relation, ((first, lefts), (last, rights)) in zip(prediction.relations, itertools.pairwise(sides), strict=True):
-        quote = Quote(text, first.start, last.end)
-        for left, right in scope.pair(lefts, rights, first.start, last.end).values():
+    values = [scope.evaluate(node) for node in prediction.sides]
+    for index, relation in enumerate(prediction.relations):
+        start, end = prediction.sides[index].start, prediction.sides[index + 1].end
+        quote = Quote(text, start, end)
+        for left, right in scope.pair(values[index], values[index + 1], start, end).values():
             difference = left.plus(right, -1, "")
             if not any(difference.weights.values()):
                 problem = "compares a term with itself." if difference.weights else "compares two constants."
                 raise InputError(problem, "Compare a condition with another, or with a number.", quote=quote)
-            bases = frozenset(base for cell in difference.weights for base in catalog.bases(cell.model))
-            fixed = difference.cancels(catalog)
-            behind = frozenset().union(*map(catalog.behind, difference.weights))
-            yield with_seeds(
-                Comparison(left, relation, right, margin, (), topic, fixed, bases, behind), analysis, catalog, quote
+            base_models = frozenset(base for cell in difference.weights for base in catalog.bases(cell.model))
+            by_construction = difference.cancels(catalog)
+            dependencies = frozenset().union(*map(catalog.behind, difference.weights))
+            comparison = Comparison(
+                left, relation, right, margin, (), topic, by_construction, base_models, dependencies
             )
+            yield with_seeds(comparison, analysis, catalog, quote)
 
 
-def _whole(text: str, topic: Topic, catalog: Catalog, owner: str) -> Linear:
+def _resolve_denominator(text: str, topic: Topic, catalog: Catalog, owner: str) -> Linear:
+    """Resolve the `share_of` expression of a `show` entry, which must be a single measured term."""
     with wording(owner, "share_of", 0):
-        family = Scope(text, catalog, topic.model, topic.measure).evaluate(grammar.parse_expression(text))
-        if None not in family or not any(family[None].weights.values()):
-            problem = "gives shares of " + ("a constant." if None in family else "a whole family.")
+        values = Scope(text, catalog, topic.model, topic.measure).evaluate(grammar.parse_expression(text))
+        if None not in values or not any(values[None].weights.values()):
+            problem = "gives shares of " + ("a constant." if None in values else "a whole family.")
             raise InputError(problem, "Name one term that is measured.", quote=Quote(text, 0, len(text)))
-        family[None].cancels(catalog)  # raises if a condition does not fit its model
-        return family[None]
+        values[None].cancels(catalog)  # Called only because it raises if a condition does not fit its model.
+        return values[None]
 
 
-def _series(show: Show, analysis: Analysis, catalog: Catalog, owner: str, size: Size) -> Iterator[Series]:
-    for topic in _topics(show, catalog, owner):
-        whole = _whole(show.share_of, topic, catalog, owner) if show.share_of else None
+def _resolve_show(show: Show, analysis: Analysis, catalog: Catalog, owner: str, size: Size) -> Iterator[Series]:
+    """Yield one series for each model, measure, term and sweep member of a `show` entry."""
+    for topic in _expand_topics(show, catalog, owner):
+        denominator = _resolve_denominator(show.share_of, topic, catalog, owner) if show.share_of else None
         for index, text in enumerate(show.terms):
             with wording(owner, "terms", index):
                 quote = Quote(text, 0, len(text))
-                family = Scope(text, catalog, topic.model, topic.measure).evaluate(grammar.parse_expression(text))
-                for label, value in family.items():
+                values = Scope(text, catalog, topic.model, topic.measure).evaluate(grammar.parse_expression(text))
+                for label, value in values.items():
                     if not value.weights:
                         raise InputError("shows a constant.", "Name a condition.", quote=quote)
-                    value.cancels(catalog)  # raises if a condition does not fit its model
+                    value.cancels(catalog)  # Called only because it raises if a condition does not fit its model.
                     if show.by:
                         check_scores(value.weights, catalog, 'is shown "by: class"', 'Remove "by".')
-                    cells = [*value.weights, *(whole.weights if whole else ())]
+                    cells = list(value.weights)
+                    if denominator:
+                        cells += denominator.weights
                     seeds = shared_seeds(cells, analysis, catalog, quote)
                     size.add(len(cells), len(seeds))
-                    if whole:
+                    if denominator:
                         check_unit(cells, len(seeds), analysis, catalog)
-                    yield Series(value, seeds, topic, text, label, whole)
+                    yield Series(value, seeds, topic, text, label, denominator)
 
 
-def _no_margin(text: str, key: str) -> InputError:
+def _missing_margin_error(text: str, key: str) -> InputError:
     remedy = 'Add "margin:", the largest difference that still counts as none, such as margin: 0.01.'
     if key == "given":
         remedy = '"given" takes no margin. Write the bounds out: -0.01 < a - b < 0.01.'

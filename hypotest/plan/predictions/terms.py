@@ -1,4 +1,8 @@
-"""Giving meaning to a parsed expression: names become trials, and families pair by label."""
+"""Evaluate a parsed expression into linear combinations of cells.
+
+A name can refer to a whole sweep, such as one condition per layer. An expression therefore evaluates to one value for
+each sweep member, keyed by the member's label. Error messages call such a set of members a family.
+"""
 
 import re
 from collections.abc import Sequence
@@ -12,14 +16,21 @@ from hypotest.spec.errors import InputError, Quote
 from hypotest.spec.wording import listing
 
 LARGEST = 1e100
-"""Numbers stay far enough below the largest float that differences, and their squares, are finite."""
+"""The limit on constants and weights, which keeps differences and their squares finite."""
 
 Family = dict[str | None, Linear]
-"""An expression's value for each label. One that is no family has the single label None."""
+"""An expression's value for each sweep label. An expression without a sweep has the single key None."""
 
 
 class Scope:
-    """One expression's text, and the model and measure that its bare terms are about (None if the entry has none)."""
+    """Evaluates the syntax tree of one prediction or expression.
+
+    Args:
+        text: The source text, for labels and error messages.
+        catalog: The names that the expression may use.
+        model: The model of terms that do not name one, or None if the entry has no default.
+        measure: The measure of terms that do not name one, or None if the entry has no default.
+    """
 
     def __init__(self, text: str, catalog: Catalog, model: str | None, measure: str | None) -> None:
         self._text = text
@@ -28,14 +39,22 @@ class Scope:
         self._measure = measure
 
     def evaluate(self, node: Node) -> Family:
-        self._check_odd_names()
-        family = self._value(node, self._measure)
-        if not all(abs(x) < LARGEST for value in family.values() for x in (value.constant, *value.weights.values())):
-            raise self._error(node, "holds numbers that are too large.", "Use smaller factors.")
-        return family
+        """Return the node's value for each sweep label.
+
+        Raise `InputError` for unknown names or nonlinear arithmetic.
+        """
+        self._check_unquoted_names()
+        values = self._evaluate_node(node, self._measure)
+        for value in values.values():
+            if not all(abs(number) < LARGEST for number in (value.constant, *value.weights.values())):
+                raise self._error(node, "holds numbers that are too large.", "Use smaller factors.")
+        return values
 
     def pair(self, left: Family, right: Family, start: int, end: int) -> dict[str | None, tuple[Linear, Linear]]:
-        """Match two values by label. One that is no family goes with every member of the other."""
+        """Match the members of two values by label. A value without a sweep is paired with every member of the other.
+
+        `start` and `end` give the span of text to underline if the labels differ.
+        """
         if None not in left and None not in right and left.keys() != right.keys():
             raise InputError(
                 f"pairs families whose labels differ: {listing(left, 8)} against {listing(right, 8)}.",
@@ -45,28 +64,29 @@ class Scope:
         labels = right if None in left else left
         return {label: (left.get(label) or left[None], right.get(label) or right[None]) for label in labels}
 
-    def _value(self, node: Node, measure: str | None) -> Family:
+    def _evaluate_node(self, node: Node, measure: str | None) -> Family:
         match node:
             case Number():
-                self._check_is_no_name(node)
-                return {None: Linear(self._source(node), constant=node.value)}
+                self._check_number_is_not_a_name(node)
+                return {None: Linear(self._source_text(node), constant=node.value)}
             case Term():
-                return self._term(node, measure)
+                return self._evaluate_term(node, measure)
             case Call() if node.function.text in REDUCTIONS:
                 return self._reduce(node, measure)
             case Call():
-                return self._under_measure(node)
+                return self._evaluate_measure_call(node)
         assert isinstance(node, Arithmetic)
-        result = self._value(node.first, measure)
+        result = self._evaluate_node(node.first, measure)
         if not node.rest:
             return {label: value.times(1, f"({value.label})") for label, value in result.items()}
         for operator, operand in node.rest:
-            pairs = self.pair(result, self._value(operand, measure), node.start, operand.end)
-            result = {label: self._apply(operator, *pair, node) for label, pair in pairs.items()}
+            pairs = self.pair(result, self._evaluate_node(operand, measure), node.start, operand.end)
+            result = {label: self._apply_operator(operator, *pair, node) for label, pair in pairs.items()}
         return result
 
-    def _apply(self, operator: str, left: Linear, right: Linear, node: Node) -> Linear:
-        label = left.label + right.label if left.label in ("-", "+") else f"{left.label} {operator} {right.label}"
+    def _apply_operator(self, operator: str, left: Linear, right: Linear, node: Node) -> Linear:
+        is_unary_sign = left.label in ("-", "+")
+        label = left.label + right.label if is_unary_sign else f"{left.label} {operator} {right.label}"
         if operator in ("+", "-"):
             return left.plus(right, float(f"{operator}1"), label)
         if right.weights and (left.weights or operator == "/"):
@@ -79,29 +99,31 @@ class Scope:
         return left.times(1 / right.constant, label)
 
     def _reduce(self, node: Call, measure: str | None) -> Family:
-        family = self._value(node.argument, measure)
-        if None in family:
+        """Evaluate `sum(...)` or `mean(...)` over the members of a sweep."""
+        members = self._evaluate_node(node.argument, measure)
+        if None in members:
             remedy = "A sweep makes a family: layer: {swap: same_class, sweep: each_layer}. Add single terms with +."
             raise self._error(node, f"takes the {node.function.text} of something that is not a family.", remedy)
         total = Linear("")
-        for value in family.values():
-            total = total.plus(value, 1 / len(family) if node.function.text == "mean" else 1, self._source(node))
+        for value in members.values():
+            total = total.plus(value, 1 / len(members) if node.function.text == "mean" else 1, self._source_text(node))
         return {None: total}
 
-    def _under_measure(self, node: Call) -> Family:
+    def _evaluate_measure_call(self, node: Call) -> Family:
+        """Evaluate `measure(expression)`, which sets the measure of the terms inside the brackets."""
         return {
-            _joined(outer, inner): value.times(1, f"{written(measure)}({value.label})")
-            for outer, measure in self._select(node.function, "measure", self._catalog.measures).items()
-            for inner, value in self._value(node.argument, measure).items()
+            _join_labels(measure_label, argument_label): value.times(1, f"{written(measure)}({value.label})")
+            for measure_label, measure in self._select(node.function, "measure", self._catalog.measures).items()
+            for argument_label, value in self._evaluate_node(node.argument, measure).items()
         }
 
-    def _term(self, node: Term, measure: str | None) -> Family:
+    def _evaluate_term(self, node: Term, measure: str | None) -> Family:
         catalog = self._catalog
         if measure is None:
             remedy = f'Add "measure:" to it. {catalog.owner} measures are: {listing(catalog.measures)}.'
             raise self._error(node, "does not say which measure it is about.", remedy)
         if catalog.whole_models:
-            return self._whole_models(node, measure)
+            return self._evaluate_model_term(node, measure)
         if node.model:
             models = self._select(node.model, "model", catalog.models)
         elif self._model is None:
@@ -109,14 +131,19 @@ class Scope:
             raise self._error(node, "does not say which model it is about.", f"{remedy}{listing(catalog.models)}.")
         else:
             models = {None: self._model}
-        family: Family = {}
-        for outer, model in models.items():
-            for inner, condition in self._select(node.name, "condition", catalog.conditions(model), model).items():
+        values: Family = {}
+        for model_label, model in models.items():
+            for condition_label, condition in self._select(
+                node.name, "condition", catalog.conditions(model), model
+            ).items():
                 label = f"{written(model)}.{written(condition)}" if node.model else written(condition)
-                family[_joined(outer, inner)] = Linear(label, {Cell(model, condition, measure): 1.0})
-        return family
+                values[_join_labels(model_label, condition_label)] = Linear(
+                    label, {Cell(model, condition, measure): 1.0}
+                )
+        return values
 
-    def _whole_models(self, node: Term, measure: str) -> Family:
+    def _evaluate_model_term(self, node: Term, measure: str) -> Family:
+        """Evaluate a term for a table without conditions, in which each term names a model."""
         if node.model:
             remedy = 'Write the model\'s name alone, or say in "table:" which column holds the condition.'
             raise self._error(node, "names a condition, but the table has none.", remedy)
@@ -126,44 +153,50 @@ class Scope:
         }
 
     def _select(self, name: Name, noun: str, names: Sequence[str], model: str = "") -> dict[str | None, str]:
-        found = select(name.text, names)
-        if found:
-            return found
+        """Return the entries of `names` that `name` refers to, by label. Raise `InputError` if there are none."""
+        matches = select(name.text, names)
+        if matches:
+            return matches
         remedy = unknown(name.text, noun, names, self._catalog.owner)
-        elsewhere = any(select(name.text, self._catalog.conditions(other)) for other in self._catalog.models)
-        whose = f' of model "{model}"' if model and elsewhere else ""
-        raise self._error(name, f'compares "{name.text}", which is not a {noun}{whose}.', remedy)
+        is_condition_of_any_model = any(
+            select(name.text, self._catalog.conditions(other)) for other in self._catalog.models
+        )
+        model_clause = f' of model "{model}"' if model and is_condition_of_any_model else ""
+        raise self._error(name, f'compares "{name.text}", which is not a {noun}{model_clause}.', remedy)
 
-    def _check_odd_names(self) -> None:
-        """Refuse a name such as `a-b` without its backticks, which would be read as a difference."""
+    def _check_unquoted_names(self) -> None:
+        """Reject a name such as `a-b` that is written without backticks, because it would parse as a subtraction."""
         catalog = self._catalog
         conditions = catalog.conditions(self._model) if self._model else catalog.all_conditions
-        bare = re.sub(r"`[^`]*`|\[[^\]]*\]", lambda match: "\0" * len(match[0]), self._text)
-        words = set(re.findall(r"\w+|\S", bare))
-        for name, parts in (odd for word in sorted(words) for odd in catalog.odd_names.get(word, ())):
+        # Blank out quoted names and labels, keeping the positions of all other characters.
+        unquoted_text = re.sub(r"`[^`]*`|\[[^\]]*\]", lambda match: "\0" * len(match[0]), self._text)
+        words = set(re.findall(r"\w+|\S", unquoted_text))
+        candidates = [candidate for word in sorted(words) for candidate in catalog.odd_names.get(word, ())]
+        for name, parts in candidates:
             if not (words.issuperset(parts) and (name in catalog.models.families or name in conditions.families)):
                 continue
             pattern = r"\s*".join(map(re.escape, parts))
-            if match := re.search(rf"(?<!\w){pattern}(?!\w)", bare):
+            match = re.search(rf"(?<!\w){pattern}(?!\w)", unquoted_text)
+            if match:
                 remedy = f"Write `{name}`. If you mean arithmetic, put one of its terms in round brackets."
                 problem = f'writes the name "{name}" without backticks.'
                 raise InputError(problem, remedy, quote=Quote(self._text, *match.span()))
 
-    def _check_is_no_name(self, number: Number) -> None:
-        """Refuse a condition called `0.5` without its backticks, which would be read as a constant."""
-        catalog, text = self._catalog, self._source(number)
+    def _check_number_is_not_a_name(self, number: Number) -> None:
+        """Reject a number such as 0.5 if a condition has that name, because the user may have meant the condition."""
+        catalog, text = self._catalog, self._source_text(number)
         conditions = catalog.conditions(self._model) if self._model else catalog.all_conditions
         names = catalog.models if catalog.whole_models else conditions
         if text not in ("-", "+") and text in names:
             remedy = f"Write `{text}` for the name. For the number, spell it otherwise: 0{text}."
             raise self._error(number, f'writes "{text}", which is both a name and a number.', remedy)
 
-    def _source(self, node: Node) -> str:
+    def _source_text(self, node: Node) -> str:
         return self._text[node.start : node.end]
 
     def _error(self, node: Node, problem: str, remedy: str) -> InputError:
         return InputError(problem, remedy, quote=Quote(self._text, node.start, node.end))
 
 
-def _joined(*labels: str | None) -> str | None:
+def _join_labels(*labels: str | None) -> str | None:
     return ", ".join(label for label in labels if label is not None) or None

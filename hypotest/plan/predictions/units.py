@@ -1,4 +1,7 @@
-"""The seeds that a comparison rests on, and whether they suit the plan's analysis."""
+"""Assign seeds to comparisons, and check that they suit the plan's analysis options.
+
+The `check_*` functions raise `InputError`. Most messages lack a subject, which `prediction_error_context` adds.
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -13,45 +16,53 @@ from hypotest.spec.wording import counted, listing
 
 
 def with_seeds(comparison: Comparison, analysis: Analysis, catalog: Catalog, quote: Quote) -> Comparison:
-    """The comparison with its seeds, and under `paired: false` with its independent sets of runs."""
-    sets: dict[Hashable, dict[Cell, float]] = defaultdict(dict)
+    """Return the comparison with its seeds filled in. `quote` locates the comparison for error messages.
+
+    Under `paired: false`, the cells are also split into independent sets of runs. Each set becomes a partial
+    comparison in `unpaired`, and their differences add up to the whole difference.
+    """
     weights = comparison.difference.weights
-    for cell, key in (dict.fromkeys(weights, 0) if analysis.paired else catalog.runs_behind(weights)).items():
-        sets[key][cell] = weights[cell]
-    if len(sets) == 1:
+    run_set_keys = dict.fromkeys(weights, 0) if analysis.paired else catalog.runs_behind(weights)
+    run_sets: dict[Hashable, dict[Cell, float]] = defaultdict(dict)
+    for cell, key in run_set_keys.items():
+        run_sets[key][cell] = weights[cell]
+    if len(run_sets) == 1:
         return replace(comparison, seeds=shared_seeds(comparison.cells, analysis, catalog, quote))
-    _refuse_overlaps(list(sets.values()), catalog, quote)
-    unpaired = tuple(
-        replace(
-            comparison,
-            left=Linear(comparison.left.label, own, 0.0 if position else comparison.difference.constant),
-            right=Linear(comparison.right.label),
-            seeds=shared_seeds(list(own), analysis, catalog, quote),
-        )
-        for position, own in enumerate(sets.values())
-    )
-    fewest = min((runs.seeds for runs in unpaired), key=lambda seeds: (len(seeds) == 1, len(seeds)))
-    return replace(comparison, seeds=fewest, unpaired=unpaired)
+    _check_no_partial_overlap(list(run_sets.values()), catalog, quote)
+    unpaired = []
+    for position, set_weights in enumerate(run_sets.values()):
+        constant = comparison.difference.constant if position == 0 else 0.0
+        left = Linear(comparison.left.label, set_weights, constant)
+        seeds = shared_seeds(list(set_weights), analysis, catalog, quote)
+        unpaired.append(replace(comparison, left=left, right=Linear(comparison.right.label), seeds=seeds))
+    # A set with a single run acts as a constant, so it counts as the smallest set only if all sets have one run.
+    smallest_set = min((runs.seeds for runs in unpaired), key=lambda seeds: (len(seeds) == 1, len(seeds)))
+    return replace(comparison, seeds=smallest_set, unpaired=tuple(unpaired))
 
 
-def _refuse_overlaps(sets: Sequence[Mapping[Cell, float]], catalog: Catalog, quote: Quote) -> None:
-    """Terms that are added up, and come partly from the same runs, are neither paired nor independent."""
-    first: dict[Hashable, tuple[int, Cell]] = {}
-    for position, weights in enumerate(sets):
+def _check_no_partial_overlap(run_sets: Sequence[Mapping[Cell, float]], catalog: Catalog, quote: Quote) -> None:
+    """Reject a sum of terms that share only some of their runs, as they are neither paired nor independent."""
+    first_use: dict[Hashable, tuple[int, Cell]] = {}
+    for position, weights in enumerate(run_sets):
         for cell, weight in weights.items():
-            for seed in (seed for seed in catalog.seeds_of(cell) if seed >= 0):
-                place, other = first.setdefault((cell.model, weight > 0, seed), (position, cell))
-                if place != position:
+            for seed in catalog.seeds_of(cell):
+                if seed < 0:  # a placeholder for a missing run
+                    continue
+                first_position, other = first_use.setdefault((cell.model, weight > 0, seed), (position, cell))
+                if first_position != position:
                     problem = f"adds {other} to {cell}, which share some of their runs, but not all."
                     raise InputError(problem, "Fill in the runs that one of them lacks.", quote=quote)
 
 
 def shared_seeds(cells: Sequence[Cell], analysis: Analysis, catalog: Catalog, quote: Quote) -> tuple[int, ...]:
+    """Return the seeds by which the cells are paired, or raise `InputError` if the cells have different seeds."""
     if analysis.paired and not all(catalog.seeds_are_declared(cell.model) for cell in cells):
-        # A seed that only one model has is missing from the others. That voids the verdict, and never shrinks n.
+        # Use the union. A seed that one model lacks then invalidates the verdict, instead of shrinking the sample.
         return tuple(sorted({seed for model in {cell.model for cell in cells} for seed in catalog.seeds(model)}))
-    first, seeds = cells[0], catalog.seeds_of(cells[0])
-    for other in (cell for cell in cells if catalog.seeds_of(cell) != seeds):
+    first = cells[0]
+    seeds = catalog.seeds_of(first)
+    other = next((cell for cell in cells if catalog.seeds_of(cell) != seeds), None)
+    if other is not None:
         remedy = 'Trials pair by seed. Give both models the same seeds, or write "analysis: {paired: false}".'
         if not analysis.paired:
             remedy = "These are taken seed by seed, so give them the same seeds, or show each on its own."
@@ -65,62 +76,73 @@ def shared_seeds(cells: Sequence[Cell], analysis: Analysis, catalog: Catalog, qu
 
 
 def check_comparison(comparison: Comparison, analysis: Analysis, catalog: Catalog) -> None:
-    """A single run beside several would pass for a constant. Only a finished network is one."""
+    """Check that a hypothesis's comparison has enough runs, a valid unit and a whole number of folds."""
     for runs in comparison.unpaired:
         model = runs.cells[0].model
+        # A set with a single run is treated as a constant, which is right only for one fixed, finished network.
         if len(runs.seeds) < 2 <= comparison.budget and not catalog.is_one_network(model):
             problem = f'has a single run of model "{model}", which cannot show how its runs vary.'
             raise InputError(problem, "Give it several runs, or write its value into the prediction as a number.")
-    seeds, folds = len(comparison.seeds), analysis.folds
-    check_unit(comparison.cells, seeds, analysis, catalog)
-    if folds and seeds % folds:
+    n_seeds = len(comparison.seeds)
+    folds = analysis.folds
+    check_unit(comparison.cells, n_seeds, analysis, catalog)
+    if folds and n_seeds % folds:
         raise InputError(
-            f"{counted(seeds, 'fold')} are no whole number of runs of {folds}-fold cross-validation.",
+            f"{counted(n_seeds, 'fold')} are no whole number of runs of {folds}-fold cross-validation.",
             'Give each fold of each repetition a number of its own, and list them all under "seeds".',
         ).at("analysis", "folds")
 
 
 class TooFewSeedsError(InputError):
-    """A test has neither several seeds nor examples to go by."""
+    """Raised when a test has neither several seeds nor examples from which to estimate variance."""
 
 
 def check_looks(claims: Sequence[Claim], analysis: Analysis, catalog: Catalog) -> None:
+    """Check that a plan with looks declares its seeds, and has enough of them for the last look."""
     if not analysis.looks:
         return
     if not all(catalog.seeds_are_declared(cell.model) for claim in claims for cell in claim.cells):
         remedy = f'Add "seeds: {analysis.looks[-1]}", or list them.'
         raise InputError("looks need the seeds that the study may take in all.", remedy).at("analysis", "looks")
-    if analysis.looks[-1] > (budget := max(claim.budget for claim in claims)):
+    budget = max(claim.budget for claim in claims)
+    if analysis.looks[-1] > budget:
         problem = f"a look at {analysis.looks[-1]} seeds lies beyond the plan's {budget}."
         raise InputError(problem, '"seeds" is the budget. Raise it, or remove that look.').at("analysis", "looks")
 
 
 def check_scores(cells: Iterable[Cell], catalog: Catalog, need: str, remedy: str) -> None:
+    """Check that every cell's measure scores individual examples. `need` is the clause that says why it must."""
     for cell in cells:
         if not catalog.scores_examples(cell):
             raise InputError(f'{need}, but "{cell.measure}" has no score for each example.', remedy)
 
 
-def check_unit(cells: Sequence[Cell], seeds: int, analysis: Analysis, catalog: Catalog) -> None:
+def _can_test_over_blocks(cells: Sequence[Cell], analysis: Analysis, catalog: Catalog) -> bool:
+    return all(catalog.has_blocks(cell) for cell in cells) and analysis.examples == "sampled"
+
+
+def check_unit(cells: Sequence[Cell], n_seeds: int, analysis: Analysis, catalog: Catalog) -> None:
+    """Check that the cells can be tested over the plan's unit of analysis: seeds, classes or examples."""
     model, unit = cells[0].model, analysis.unit
-    if unit == "seed" and seeds < (1 if all(map(catalog.has_blocks, cells)) and analysis.examples == "sampled" else 2):
+    # A single seed is enough if the variance can be estimated from blocks of examples.
+    if unit == "seed" and n_seeds < (1 if _can_test_over_blocks(cells, analysis, catalog) else 2):
         raise TooFewSeedsError(
-            f'has {"one" if seeds else "no"} seed of model "{model}", and a test needs two differences or more.',
+            f'has {"one" if n_seeds else "no"} seed of model "{model}", and a test needs two differences or more.',
             catalog.more_differences(model),
         )
     if catalog.cluster(cells):
         if unit != "seed":
             problem = f"is judged with unit: {unit}, but under adaptation the examples of a batch depend on each other."
             raise InputError(problem, 'Remove "unit". One network is then judged over its batches.')
-        if seeds < 2:
+        if n_seeds < 2:
             check_scores(
                 cells, catalog, "is judged over batches", 'Give the model several seeds, or move it to "show".'
             )
     if unit == "seed":
         return
-    if seeds > 1:
+    if n_seeds > 1:
         raise InputError(
-            f'is judged with unit: {unit}, which serves a single network, but model "{model}" has {seeds} seeds.',
+            f'is judged with unit: {unit}, which serves a single network, but model "{model}" has {n_seeds} seeds.',
             'Remove "unit" to judge over seeds, or give the model one seed.',
         )
     remedy = 'Remove "unit", or move this measure to a control or to "show".'
