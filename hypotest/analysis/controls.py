@@ -41,7 +41,7 @@ def check(comparison: Comparison, lookup: Pairing, analysis: Analysis) -> CheckR
         differences = lookup.differences(comparison, values)
         measured = comparison.left if comparison.left.weights else comparison.right
         observed = combine(measured, values) if comparison.against_constant else differences.values
-    except MissingTrialsError:
+    except MissingTrialsError as error:
         return result(False, problem=str(error))
     if every_seed:
         checked = differences.values

@@ -55,18 +55,18 @@ class Pairing:
         for cell in cells:
             try:
                 values[cell] = _require_values(self._trials.get(cell), cell, "seed", seeds)
-            except MissingTrialsError:
+            except MissingTrialsError as error:
                 causes = dict.fromkeys(filter(None, (self._gap_causes.get((*cell, seed)) for seed in seeds)))
                 raise MissingTrialsError(" ".join([str(error), *list(causes)[:_MAX_CAUSES_SHOWN]])) from None
         return values
 
-    def noted(self, cell: Cell, finding: str) -> Floats | None:
+    def noted(self, cell: Cell, name: str) -> Floats | None:
         """Return a diagnostic that the run recorded for each seed of the cell's model, or None if a seed lacks it.
 
-        `finding` is the name of the diagnostic in the details table.
+        `name` is one of the constants in `spec.trial_diagnostics`.
         """
         try:
-            return self.parts(cell, finding, self._design.catalog.seeds(cell.model))[0]
+            return self.parts(cell, name, self._design.catalog.seeds(cell.model))[0]
         except MissingTrialsError:
             return None
 

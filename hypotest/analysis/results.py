@@ -162,7 +162,7 @@ class ComparisonResult:
     """The result of one comparison. Its numbers are None if a trial is missing or not finite.
 
     Attributes:
-        by_construction: Whether the two sides are equal by definition, whatever is measured.
+        by_construction: Whether the trials cancel out, so that the difference is fixed whatever is measured.
         n: The number of differences. For unpaired runs, it is the size of the smallest set.
         points: The seeds, or the class labels under `unit: example` and `unit: class`.
         estimate: The mean of `left - right`.
@@ -211,7 +211,7 @@ class CheckResult:
 
     Attributes:
         rule: Whether the comparison had to hold in every seed or only on the mean.
-        by_construction: Whether the two sides are equal by definition, whatever is measured.
+        by_construction: Whether the trials cancel out, so that the difference is fixed whatever is measured.
         observed: The smallest and largest value checked. These are values of the measured side if the other side is a
             constant, and otherwise of `left - right`.
         seeds: The number of seeds that were checked, if the plan has looks.
@@ -286,7 +286,7 @@ class HypothesisResult:
         deciding: The index of the comparison that refutes the prediction, or else of the weakest comparison.
         reasons: Why the verdict is invalid or inconclusive.
         warnings: Notes that limit the scope of the verdict.
-        by_construction: Whether the sides of every comparison are equal by definition.
+        by_construction: Whether the trials cancel out in every comparison, so that no measurement matters.
         given: The checks of the hypothesis's preconditions.
         hierarchical: Random-effects fits over the hypothesis's models.
         clean: Accuracies without attack or corruption, for a hypothesis about robustness.

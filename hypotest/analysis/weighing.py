@@ -104,11 +104,9 @@ class Weigher:
         """
         data = self._inspector.pairing.pair(comparison)
         if "identical_seeds" in self._plan.accepted(claim.hypothesis) and self._plan.analysis.unit == "seed":
-            return (
-                data
-                if self._inspector.format < 3
-                else self._inspector.pairing.pair(self._drop_duplicate_seeds(comparison))
-            )
+            if self._inspector.format < 3:  # Earlier formats counted every copy as a seed.
+                return data
+            return self._inspector.pairing.pair(self._drop_duplicate_seeds(comparison))
         if not data.examples:
             return data
         all_seeds_identical = all(len(self._inspector.distinct(runs)) == 1 for runs in comparison.runs)

@@ -44,7 +44,7 @@ def bounds_of(
         "~": (is_within, is_within),
         "!=": (not is_within, not is_within),
     }[relation]
-    boundaries = [link.boundary for link in links_of(relation, margin)]
+    boundaries = [test.boundary for test in links_of(relation, margin)]
     support_level, refutation_level = levels
     low = _one_sided_bound(sample, 1, support_level if lower_supports else refutation_level, boundaries, analysis)
     high = _one_sided_bound(sample, -1, support_level if upper_supports else refutation_level, boundaries, analysis)

@@ -58,21 +58,23 @@ class Family:
     the whole plan. Invalid and withdrawn hypotheses take part with p = 1.
 
     Args:
-        cases: The evidence for each hypothesis.
+        all_evidence: The evidence for each hypothesis.
         confirmatory: Whether each hypothesis is confirmatory.
         withdrawn: The number of hypotheses that were locked and later removed.
         analysis: The plan's analysis options.
     """
 
-    def __init__(self, cases: Sequence[Case], confirmatory: Sequence[bool], withdrawn: int, analysis: Analysis) -> None:
-        self.cases = cases
+    def __init__(
+        self, all_evidence: Sequence[Case], confirmatory: Sequence[bool], withdrawn: int, analysis: Analysis
+    ) -> None:
+        self.cases = all_evidence
         self._n_withdrawn = withdrawn
         self._analysis = analysis
         self._confirmatory = np.array(confirmatory, dtype=bool)
         self._n_registered = int(self._confirmatory.sum()) + withdrawn
-        p_arrays = np.broadcast_arrays(*(p for case in cases for p in _p_values(case)))
+        p_arrays = np.broadcast_arrays(*(p for evidence in all_evidence for p in _p_values(evidence)))
         shape = p_arrays[0].shape if p_arrays else ()
-        self._p = np.moveaxis(np.reshape(p_arrays, (len(cases), 4, *shape)), (0, 1), (-1, 0))
+        self._p = np.moveaxis(np.reshape(p_arrays, (len(all_evidence), 4, *shape)), (0, 1), (-1, 0))
         """The p-values with shape (4, ..., hypotheses). The first axis is in the order of `_p_values`."""
 
     @cached_property

@@ -131,7 +131,7 @@ def weigh_comparison(sample: Sample, relation: Relation, margin: float, analysis
     Returns:
         The uncorrected evidence for each one-sided test and for its opposite.
     """
-    return Tested(relation, tuple(weigh_link(sample, link, analysis) for link in links_of(relation, margin)))
+    return Tested(relation, tuple(weigh_link(sample, test, analysis) for test in links_of(relation, margin)))
 
 
 def weigh_prediction(comparisons: Sequence[Tested]) -> Case:
@@ -149,24 +149,24 @@ def weigh_prediction(comparisons: Sequence[Tested]) -> Case:
     return Case(support, negation, weakest, np.take([index for _, index in refutations], best))
 
 
-def weigh_link(sample: Sample, link: Link, analysis: Analysis) -> TestedLink:
+def weigh_link(sample: Sample, test: Link, analysis: Analysis) -> TestedLink:
     """Test whether the mean lies on the predicted side of a boundary, and whether it lies on the opposite side."""
     n = sample.n
     varies = sample.errors > 0
     exact = True
     # If all differences are equal, only a sign test applies: n differences on the same side have p = 2^-n.
     unanimous = Evidence(np.array(2.0**-n), np.array(-n * math.log10(2)), NO_EVIDENCE.posterior, np.array(2.0**-n))
-    above, below = (unanimous.where(sample.side_of(link.boundary) == sign, NO_EVIDENCE) for sign in (1, -1))
+    above, below = (unanimous.where(sample.side_of(test.boundary) == sign, NO_EVIDENCE) for sign in (1, -1))
     if varies.any():
-        upper_tail, lower_tail, exact = TESTS[analysis.test].tails(sample, link.boundary)
-        posterior_above, posterior_below = _posteriors(sample, link.boundary, analysis)
+        upper_tail, lower_tail, exact = TESTS[analysis.test].tails(sample, test.boundary)
+        posterior_above, posterior_below = _posteriors(sample, test.boundary, analysis)
         above = Evidence(*upper_tail, posterior_above, upper_tail.p).where(varies, above)
         below = Evidence(*lower_tail, posterior_below, lower_tail.p).where(varies, below)
     if analysis.skew:
-        above = _add_skew_allowance(above, sample, 1, link.boundary, analysis)
-        below = _add_skew_allowance(below, sample, -1, link.boundary, analysis)
-    forward, reverse = (above, below) if link.side == 1 else (below, above)
-    return TestedLink(link, forward, reverse, exact)
+        above = _add_skew_allowance(above, sample, 1, test.boundary, analysis)
+        below = _add_skew_allowance(below, sample, -1, test.boundary, analysis)
+    forward, reverse = (above, below) if test.side == 1 else (below, above)
+    return TestedLink(test, forward, reverse, exact)
 
 
 def meets(p: ArrayLike, posterior: ArrayLike | None, analysis: Analysis) -> Flags:

@@ -16,9 +16,9 @@ class ModelRecord:
     """The data and the weights of one model's networks.
 
     Attributes:
-        data: A description of the dataset.
+        data: The hash of the dataset.
         shape: The shape of one example.
-        classes: The number of classes.
+        classes: The number of classes, or the vocabulary size for text.
         examples: The number of examples in each split, keyed by the split's full name including any selection.
         mean: The per-channel mean that was used to normalise the inputs.
         std: The per-channel standard deviation that was used to normalise the inputs.
@@ -59,7 +59,7 @@ class TableRecord:
         files: The number of files that were read.
         rows: The total number of rows.
         filtered: The number of rows that the plan's `where` excluded.
-        unplaced: The number of rows that belong to no trial of the plan.
+        unplaced: The number of rows that identify no trial, because they lack a seed or a name.
         merged: The number of rows that were merged into others as repeats of the same trial.
         warnings: Warnings about the table.
     """

@@ -66,20 +66,20 @@ def power(
     design: Design,
     statuses: Statuses,
     sizes: Mapping[str, int],
-    given: Expectation | None = None,
+    override: Expectation | None = None,
     pilot: Pilot | None = None,
     counts: Mapping[Cell, int] | None = None,
 ) -> tuple[Power, ...]:
     """Estimate the power of each hypothesis in a design.
 
-    The assumed effect comes from `given` if it is set, else from the hypothesis's `expect`, else from the pilot. A
+    The assumed effect comes from `override` if it is set, else from the hypothesis's `expect`, else from the pilot. A
     hypothesis with none of these counts as p = 1 in the correction of the others.
 
     Args:
         design: The design to simulate.
         statuses: The hypotheses' statuses, which determine the families.
         sizes: The number of differences of each hypothesis, by name, where it is known.
-        given: An effect and spread to assume for all hypotheses.
+        override: An effect and spread to assume for all hypotheses.
         pilot: The results of the latest pilot.
         counts: The number of examples in each cell, where it is known.
 
@@ -87,7 +87,7 @@ def power(
         One result per hypothesis, in the order of the design.
     """
     analysis = design.plan.analysis
-    simulator = _Simulator(design, statuses, sizes, given, pilot or Pilot({}, {}), counts or {})
+    simulator = _Simulator(design, statuses, sizes, override, pilot or Pilot({}, {}), counts or {})
     planned_outcomes = simulator.outcomes()
     outcomes_at = functools.cache(simulator.outcomes)
     step = analysis.folds or 1  # Cross-validation grows by whole repetitions.

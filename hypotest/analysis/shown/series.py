@@ -46,7 +46,7 @@ def _compute_series(series: Series, by_class: bool, inspector: Inspector) -> Ser
             return dataclasses.replace(result, classes=tuple(_class_results(series, lookup)))
         if is_bare_cell:
             return inspector.with_parts(result, cells[0])
-    except MissingTrialsError:
+    except MissingTrialsError as error:
         return dataclasses.replace(result, problem=str(error))
     return result
 

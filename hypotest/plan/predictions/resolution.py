@@ -33,7 +33,7 @@ MOST_TRIALS = 2_000_000
 
 
 class TooLargeError(InputError):
-    """Raised when a design exceeds the size limits, which no contents of a table could change."""
+    """Raised when a design exceeds the size limits, and would do so whatever a table of results contains."""
 
 
 class Size:
@@ -42,10 +42,10 @@ class Size:
     def __init__(self) -> None:
         self._n_comparisons = self._n_trial_uses = 0
 
-    def add(self, cells: int, seeds: int) -> None:
+    def add(self, n_cells: int, n_seeds: int) -> None:
         """Count one more comparison or shown term. A trial is counted each time that it is used."""
         self._n_comparisons += 1
-        self._n_trial_uses += cells * seeds
+        self._n_trial_uses += n_cells * n_seeds
         if self._n_comparisons > MOST_COMPARISONS or self._n_trial_uses > MOST_TRIALS:
             raise TooLargeError(
                 f"takes the plan past {MOST_COMPARISONS:,} comparisons and shown terms, or {MOST_TRIALS:,} uses of a "
