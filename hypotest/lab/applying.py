@@ -1,4 +1,7 @@
-"""Deriving a network by a function of the user's. Only its weights are stored, so it may change nothing else."""
+"""Derive a network from another by calling a user-defined function, such as one that prunes weights.
+
+Only the resulting weights are stored, so the function must not change anything else about the network.
+"""
 
 import inspect
 from contextlib import suppress
@@ -19,48 +22,76 @@ from hypotest.spec.applied import Applied
 from hypotest.spec.errors import InputError
 from hypotest.spec.options import arguments
 
-_TRIED = 8
-_OFFERED = {"data": "data", "dataset": "data", "train_set": "data", "seed": "seed"}
+_N_CHECK_EXAMPLES = 8
+_INJECTABLE_PARAMETERS = {"data": "data", "dataset": "data", "train_set": "data", "seed": "seed"}
 
 
 def asked_for(options: Applied, code: Code) -> dict[str, str]:
-    """The function's parameters that hypotest fills, each with "data" or "seed"."""
-    signature, given = inspect.signature(code.function(options.apply)), options.options or {}
-    free = [own for own in list(signature.parameters.values())[1:] if own.name not in given]
-    named = [own for own in free if own.kind in (own.POSITIONAL_OR_KEYWORD, own.KEYWORD_ONLY)]
-    asked = {own.name: _OFFERED[own.name] for own in named if own.name in _OFFERED}
+    """Return the parameters of the user's function that hypotest fills in, each mapped to "data" or "seed".
+
+    Raises:
+        InputError: If the function cannot be called with these parameters and the plan's options.
+    """
+    signature = inspect.signature(code.function(options.apply))
+    plan_arguments = options.options or {}
+    parameters = list(signature.parameters.values())[1:]  # The first parameter takes the module.
+    injected = {}
+    for parameter in parameters:
+        accepts_keyword = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+        if accepts_keyword and parameter.name in _INJECTABLE_PARAMETERS and parameter.name not in plan_arguments:
+            injected[parameter.name] = _INJECTABLE_PARAMETERS[parameter.name]
     try:
-        signature.bind(None, **asked, **given)
+        signature.bind(None, **injected, **plan_arguments)
     except TypeError as error:
         remedy = 'It takes the module, then "data" and "seed" if it names them, and what is under "options:".'
         raise InputError(f"{options.apply} cannot be called: {error}.", remedy) from None
-    return asked
+    return injected
 
 
 def apply(network: Network, data: Dataset, options: Applied, seed: int, code: Code) -> None:
-    """Change the network's weights in place. The function works on a copy, which must then compute what they do."""
-    sound, images = finite_tensors(network.module), Examples(network, view(data, options.split))
+    """Change the network's weights in place with a user-defined function.
+
+    The function works on a copy of the module. Its weights are then loaded into `network`, and both must give the same
+    outputs. Otherwise the function changed something that would not be stored, such as a hook.
+
+    Args:
+        network: The network to change.
+        data: The dataset, one split of which is passed to the function if it has a parameter for data.
+        options: The function's name, its arguments and the split.
+        seed: The seed for the global random generators during the call.
+        code: The loader of the user's Python files.
+
+    Raises:
+        InputError: If the function fails, or changes more than the weights.
+    """
+    initially_finite = finite_tensors(network.module)
+    images = Examples(network, view(data, options.split))
     shapes = {name: tensor.shape for name, tensor in network.module.state_dict().items()}
-    module, offered = private_copy(network.module), {"data": images, "seed": seed}
-    given = {name: offered[what] for name, what in asked_for(options, code).items()}
+    module = private_copy(network.module)
+    injectable = {"data": images, "seed": seed}
+    injected = {name: injectable[role] for name, role in asked_for(options, code).items()}
     with global_stream(seed, "applying", data.device), pinning_only_on_host():
-        returned = code.call(options.apply, module, **given, **arguments(options.options))
+        returned = code.call(options.apply, module, **injected, **arguments(options.options))
     result = (unwrapped(returned) if isinstance(returned, torch.nn.Module) else module).to(data.device)
     if any(weight.dtype in (torch.float16, torch.bfloat16) for weight in result.parameters()):
         result.float()
+    # Make torch's pruning permanent, so that the state dict has its original keys again.
     for layer in result.modules():
-        for name in [name for name, _ in layer.named_buffers(recurse=False) if name.endswith("_mask")]:
-            with suppress(ValueError):  # it is no mask of torch's pruning
+        mask_names = [name for name, _ in layer.named_buffers(recurse=False) if name.endswith("_mask")]
+        for name in mask_names:
+            with suppress(ValueError):  # The buffer was not made by torch's pruning.
                 prune.remove(layer, name.removesuffix("_mask"))
     state = checked_state(state_in(returned, shapes) or result.state_dict(), shapes, options.apply)
     network.module.load_state_dict(state)
     result.load_state_dict(state)
-    tried = view(data, options.split).pixels(torch.arange(min(_TRIED, len(images)), device=data.device))
+    check_pixels = view(data, options.split).pixels(
+        torch.arange(min(_N_CHECK_EXAMPLES, len(images)), device=data.device)
+    )
     with torch.no_grad(), user_code(options.apply):
-        outputs = [network.through(own.eval(), tried) for own in (result, network.module)]
+        outputs = [network.through(candidate.eval(), check_pixels) for candidate in (result, network.module)]
     try:
         torch.testing.assert_close(*outputs, rtol=1e-4, atol=1e-5, equal_nan=True)
     except AssertionError:
         remedy = 'Only weights are kept. Hooks and replaced layers belong in a condition: {modify: "file.py:function"}.'
         raise InputError(f"{options.apply} changes more of the network than its weights.", remedy) from None
-    spoil_if_diverged(network.module, sound)
+    spoil_if_diverged(network.module, initially_finite)

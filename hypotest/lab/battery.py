@@ -1,7 +1,10 @@
-"""Many conditions on one network, arranged so that they share their work and memory stays bounded."""
+"""Run many conditions on one network, sharing computation between them and bounding memory use.
+
+A sweep is one pass through a split that computes the outputs of several conditions. Conditions can share a sweep if
+they agree in all steps that change the network or its inputs.
+"""
 
 import functools
-import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -21,99 +24,135 @@ from hypotest.spec.measures.kind import Measure
 
 MOST_TOGETHER = 64
 MOST_BYTES = 2**27
-"""The most bytes of the outputs and the tables that conditions in one sweep hold between them."""
+"""The most bytes that the outputs and normalisation statistics of one sweep's conditions may take together."""
 
 Wanted = Mapping[Condition, Collection[str]]
-"""Conditions, each with the splits whose outputs will be asked for."""
+"""Maps each condition to the splits whose outputs are needed."""
 
 Around = Callable[[Sequence[Condition]], AbstractContextManager[object]]
+"""Returns a context manager that encloses the work done for the given conditions."""
 
 
 def battery(
-    plain: Subject,
-    wanted: Wanted,
-    means: Means,
-    around: Around = lambda _: nullcontext(),
+    unmodified: Subject,
+    splits_by_condition: Wanted,
+    context: Means,
+    scope: Around = lambda _: nullcontext(),
     measures: Mapping[Condition, Sequence[Measure]] | None = None,
 ) -> Iterator[tuple[Condition, Subject]]:
-    """Each condition with its subject, whose outputs are ready. Work is done `around` those that it is for.
+    """Apply each condition to a network, and compute its outputs.
 
-    Where `measures` are all that a condition will be asked for, and each scores rows, only their scores may be ready.
+    Args:
+        unmodified: The network before any step is applied.
+        splits_by_condition: The conditions, each with the splits whose outputs are needed.
+        context: What the steps need in order to be applied.
+        scope: Called with the conditions that each piece of work is for. The work runs in the context that it returns.
+        measures: For some conditions, all the measures that will be taken. If each of them scores examples one at a
+            time, only the scores may be kept instead of the outputs.
+
+    Yields:
+        Each condition with its intervened model, whose outputs or scores are already computed.
     """
-    streamed = {
-        condition: own
-        for condition, own in (measures or {}).items()
-        if all(measure.scores_rows for measure in own) and _streams(condition, plain)
-    }
-    families, plain = defaultdict(list), with_others(plain, means)
-    for condition in wanted:
-        families[_groundwork(condition)].append(condition)
-    for groundwork, conditions in families.items():
-        with around(conditions):
-            base = under(composed(groundwork), plain, means)
-        for together in _portions(base, conditions, wanted, streamed):
-            shared, subjects = replace(means, tables=means.tables and _Shared(means.tables)), {}
-            for condition in together:
-                with around([condition]):
-                    subjects[condition] = under(condition, base, shared, done=len(groundwork))
-            for split in dict.fromkeys(split for condition in together for split in wanted[condition]):
-                asking = [condition for condition in together if split in wanted[condition]]
-                with around(asking):
-                    scorers: dict[Subject, dict[Hashable, Scorer]] = {
-                        subjects[c]: {m: scorer(m, subjects[c], means.tick) for m in streamed[c] if m.split == split}
-                        for c in asking
-                        if c in streamed
+    batch_measures = {}
+    for condition, condition_measures in (measures or {}).items():
+        if all(measure.scores_rows for measure in condition_measures) and _scores_per_batch(condition, unmodified):
+            batch_measures[condition] = condition_measures
+
+    unmodified = with_others(unmodified, context)
+    conditions_by_prefix = defaultdict(list)
+    for condition in splits_by_condition:
+        conditions_by_prefix[_shared_prefix(condition)].append(condition)
+
+    for prefix, conditions in conditions_by_prefix.items():
+        with scope(conditions):
+            base = under(composed(prefix), unmodified, context)
+        for sweep in _split_into_sweeps(base, conditions, splits_by_condition, batch_measures):
+            sweep_context = replace(context, tables=context.tables and _StatisticsCache(context.tables))
+            models = {}
+            for condition in sweep:
+                with scope([condition]):
+                    models[condition] = under(condition, base, sweep_context, done=len(prefix))
+            for split in dict.fromkeys(split for condition in sweep for split in splits_by_condition[condition]):
+                on_split = [condition for condition in sweep if split in splits_by_condition[condition]]
+                with scope(on_split):
+                    scorers = {
+                        models[condition]: _scorers_for(models[condition], batch_measures[condition], split, context)
+                        for condition in on_split
+                        if condition in batch_measures
                     }
-                    compute_outputs([subjects[condition] for condition in asking], split, means.tick, scorers)
-                    del scorers
-            for condition in together:
-                yield condition, subjects.pop(condition)
+                    compute_outputs([models[condition] for condition in on_split], split, context.tick, scorers)
+                    del scorers  # Release the memory before yielding.
+            for condition in sweep:
+                yield condition, models.pop(condition)
 
 
-def _streams(condition: Condition, plain: Subject) -> bool:
-    """Whether its outputs are scored batch by batch. A language model's would fill the memory."""
-    return bool(plain.data.vocabulary) or any(step.changes == "activations" for step in steps(condition))
+def _scorers_for(
+    intervened: Subject, measures: Sequence[Measure], split: str, context: Means
+) -> dict[Hashable, Scorer]:
+    """Return a scoring function for each of the measures that are taken on `split`."""
+    return {measure: scorer(measure, intervened, context.tick) for measure in measures if measure.split == split}
 
 
-def _groundwork(condition: Condition) -> tuple[Step, ...]:
-    """The steps up to the last that changes the network or the images. Conditions that agree in them can share."""
-    shared = "statistics", "outputs", "activations"
-    backwards = itertools.dropwhile(lambda step: step.changes in shared, reversed(steps(condition)))
-    return tuple(backwards)[::-1]
+def _scores_per_batch(condition: Condition, unmodified: Subject) -> bool:
+    """Return whether to score each batch at once instead of keeping the outputs.
+
+    This is done for ablations, and for language models, whose outputs would fill the memory.
+    """
+    return bool(unmodified.data.vocabulary) or any(step.changes == "activations" for step in steps(condition))
 
 
-def _portions(
-    base: Subject, conditions: Sequence[Condition], wanted: Wanted, streamed: Container[Condition]
+def _shared_prefix(condition: Condition) -> tuple[Step, ...]:
+    """Return the condition's steps up to the last one that changes the network or its inputs."""
+    prefix = list(steps(condition))
+    while prefix and prefix[-1].changes in ("statistics", "outputs", "activations"):
+        prefix.pop()
+    return tuple(prefix)
+
+
+def _split_into_sweeps(
+    base: Subject, conditions: Sequence[Condition], splits_by_condition: Wanted, batch_measures: Container[Condition]
 ) -> Iterator[list[Condition]]:
-    network, images = base.network, functools.cache(lambda split: len(view(base.data, split)))
-    row_bytes = 8 * sum(network.stored(site, "mean").numel() for site in network.sites)
-    portion: list[Condition] = []
-    held: dict[object, int] = {}
+    """Yield groups of conditions that stay within `MAX_CONDITIONS_PER_SWEEP` and `MAX_SWEEP_BYTES`."""
+    network = base.network
+    split_size = functools.cache(lambda split: len(view(base.data, split)))
+    # One row of statistics has a float32 mean and variance for each channel of each norm layer.
+    row_bytes = 8 * sum(network.stored(name, "mean").numel() for name in network.sites)
+    sweep: list[Condition] = []
+    sweep_bytes: dict[object, int] = {}
     for condition in conditions:
         estimates = [step.estimate for step in steps(condition) if step.estimate]
-        needs: dict[object, int] = {e: row_bytes * (len(base.data.classes) if e.per_class else 1) for e in estimates}
-        needs[condition] = sum(map(images, wanted[condition])) * (
-            4 * (8 if condition in streamed else network.outputs) + 8 * len(estimates)
-        )
-        added = sum(size for key, size in needs.items() if key not in held)
-        # However large the first table is, conditions that use no other may join it.
-        largest = max((size for key, size in held.items() if isinstance(key, Estimate)), default=0)
-        if portion and (len(portion) == MOST_TOGETHER or sum(held.values()) - largest + added > MOST_BYTES):
-            yield portion
-            portion, held = [], {}
-        portion.append(condition)
-        held |= needs
-    yield portion
+        condition_bytes: dict[object, int] = {}
+        for estimate in estimates:
+            n_rows = len(base.data.classes) if estimate.per_class else 1
+            condition_bytes[estimate] = row_bytes * n_rows
+        n_examples = sum(map(split_size, splits_by_condition[condition]))
+        floats_per_example = 8 if condition in batch_measures else network.outputs
+        condition_bytes[condition] = n_examples * (4 * floats_per_example + 8 * len(estimates))
+
+        added_bytes = sum(size for key, size in condition_bytes.items() if key not in sweep_bytes)
+        # The largest set of statistics is not counted, so that conditions can share it however large it is.
+        largest = max((size for key, size in sweep_bytes.items() if isinstance(key, Estimate)), default=0)
+        is_too_large = sum(sweep_bytes.values()) - largest + added_bytes > MOST_BYTES
+        if sweep and (len(sweep) == MOST_TOGETHER or is_too_large):
+            yield sweep
+            sweep = []
+            sweep_bytes = {}
+        sweep.append(condition)
+        sweep_bytes |= condition_bytes
+    yield sweep
 
 
-class _Shared:
-    """Gives the very same tensors for a table each time, by which passes know that two swaps agree in a layer."""
+class _StatisticsCache:
+    """Returns the same tensor objects whenever the same normalisation statistics are requested.
 
-    def __init__(self, tables: Tables) -> None:
-        self._tables = tables
-        self._known: dict[object, Table] = {}
+    `hypotest.lab.passes` compares tensors by identity to tell that two conditions use the same statistics in a layer.
+    """
 
-    def __call__(self, subject: Subject, estimate: Estimate, earlier: tuple[Step, ...]) -> Table:
-        if (estimate, earlier) not in self._known:
-            self._known[estimate, earlier] = self._tables(subject, estimate, earlier)
-        return self._known[estimate, earlier]
+    def __init__(self, get_statistics: Tables) -> None:
+        self._get_statistics = get_statistics
+        self._cache: dict[object, Table] = {}
+
+    def __call__(self, intervened: Subject, estimate: Estimate, earlier_steps: tuple[Step, ...]) -> Table:
+        if (estimate, earlier_steps) not in self._cache:
+            self._cache[estimate, earlier_steps] = self._get_statistics(intervened, estimate, earlier_steps)
+        return self._cache[estimate, earlier_steps]

@@ -1,4 +1,8 @@
-"""A trial's block sums: of its images' scores, or for a measure that is no mean, of its jackknife pseudo-values."""
+"""Summarise a trial by blocks of examples, so that the analysis can resample the examples.
+
+A measure that is a mean is summarised by the sum of the scores in each block. Any other measure is summarised by
+jackknife pseudo-values of the same form.
+"""
 
 from collections.abc import Callable
 
@@ -9,9 +13,10 @@ from hypotest.spec.blocks import BLOCKS, batches_of, blocks_of
 
 
 def blocks_in(images: View, batch: int = 0) -> torch.Tensor:
-    """Each image's block, on the CPU. It is the same in every split that holds the image, and for its copies.
+    """Return the block number of each example, on the CPU.
 
-    With `batch`, a block is made of whole batches of that size, as a network that adapts gets them.
+    An example has the same block in every split that contains it, and its duplicates have that block too. If `batch` is
+    not 0, each block consists of whole batches of that size, as test-time adaptation receives them.
     """
     root = images.root
     blocks = batches_of(len(root), batch) % BLOCKS if batch else blocks_of(len(root))[root.originals]
@@ -19,21 +24,34 @@ def blocks_in(images: View, batch: int = 0) -> torch.Tensor:
 
 
 def sums(scores: torch.Tensor, blocks: torch.Tensor) -> torch.Tensor:
-    """For each block, the number of its scores and their sum: (blocks, 2). A score of NaN is left out."""
+    """Return the count and the sum of the scores in each block, with shape (blocks, 2). NaN scores are left out."""
     scores = scores.cpu().double()
     columns = torch.stack([(~scores.isnan()).double(), scores.masked_fill(scores.isnan(), 0)], dim=1)
     return columns.new_zeros(BLOCKS, 2).index_add_(0, blocks, columns)
 
 
-def jackknife(value: torch.Tensor, without: Callable[[int], torch.Tensor], *sets: torch.Tensor) -> torch.Tensor:
-    """What `sums` would give for scores whose mean is `value`, and varies as the jackknife says that it does.
+def jackknife(
+    value: torch.Tensor, value_without_block: Callable[[int], torch.Tensor], *block_sets: torch.Tensor
+) -> torch.Tensor:
+    """Return block sums, in the form of `sum_by_block`, for a measure that is not a mean.
 
-    `without` gives the value less one block. `sets` are the blocks of each set of images that the value needs; the
-    smallest counts as its examples.
+    The sums are those of pseudo-scores whose mean is `value` and whose variance is the jackknife's estimate.
+
+    Args:
+        value: The measure's value on all examples.
+        value_without_block: Computes the value with one block left out.
+        *block_sets: For each set of examples that the value depends on, the block of each example. The smallest set
+            provides the counts.
+
+    Returns:
+        The count and the sum of each block, with shape (blocks, 2).
     """
-    sizes = min(sets, key=len).bincount(minlength=BLOCKS).double()
-    used, found = torch.cat(sets).unique(), sizes * value
-    if all(len(blocks.unique()) > 1 for blocks in sets):
-        left_out = torch.stack([without(block) for block in used.tolist()])
-        found[used] += sizes.sum() * (left_out.mean() - left_out) * (len(used) - 1) / len(used)
-    return torch.stack([sizes, found], dim=1)
+    sizes = min(block_sets, key=len).bincount(minlength=BLOCKS).double()
+    used_blocks = torch.cat(block_sets).unique()
+    block_sums = sizes * value
+    if all(len(blocks.unique()) > 1 for blocks in block_sets):
+        leave_one_out = torch.stack([value_without_block(block) for block in used_blocks.tolist()])
+        block_sums[used_blocks] += (
+            sizes.sum() * (leave_one_out.mean() - leave_one_out) * (len(used_blocks) - 1) / len(used_blocks)
+        )
+    return torch.stack([sizes, block_sums], dim=1)

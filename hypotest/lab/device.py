@@ -1,4 +1,4 @@
-"""Choosing the device, and making its arithmetic repeatable."""
+"""Choose the compute device, and configure torch so that results are reproducible."""
 
 import os
 import re
@@ -19,52 +19,64 @@ MOST_AT_ONCE = 4096
 
 
 def choose_device(name: str) -> torch.device:
-    """`auto` is CUDA if there is any, else the CPU. A device asked for by name must exist.
+    """Return the torch device for a `--device` option.
 
-    Apple's MPS has to be asked for, since its kernels have given wrong gradients without an error.
+    Args:
+        name: "cpu", "mps", "cuda", "cuda:N" or "auto". "auto" chooses CUDA if it is available and the CPU otherwise. It
+            never chooses Apple's MPS, whose kernels have returned wrong gradients without an error.
+
+    Returns:
+        The device.
+
+    Raises:
+        InputError: If the name is not valid, or this machine has no such device.
     """
-    mps = torch.backends.mps.is_available()
-    # device_count also counts the GPUs that a driver too old for this torch cannot start.
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    has_mps = torch.backends.mps.is_available()
+    # `device_count` alone would also count GPUs whose driver is too old for this version of torch.
+    n_gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if name == "auto":
-        name = "cuda" if gpus else "cpu"
+        name = "cuda" if n_gpus else "cpu"
     match = re.fullmatch(r"cpu|mps|cuda(?::([1-9]?[0-9]))?", name)
     if not match:
         raise InputError(f'"{name}" is not a device.', "Use auto, cpu, cuda (or cuda:1, ...) or mps.")
-    if name == "cpu" or (mps if name == "mps" else int(match[1] or 0) < gpus):
+    is_available = has_mps if name == "mps" else int(match[1] or 0) < n_gpus
+    if name == "cpu" or is_available:
         return torch.device(name)
     remedy = "Use --device cpu, or install a build of torch that supports your GPU."
     raise InputError(f'torch {torch.__version__} finds no device "{name}" on this machine.', remedy)
 
 
-def device_of_worker(name: str, number: int) -> str:
-    """Workers take the GPUs in turn, unless `name` is that of one GPU."""
+def device_of_worker(name: str, worker_index: int) -> str:
+    """Return a worker's device. Workers are assigned to GPUs round-robin, unless `name` selects a single GPU."""
     device = choose_device(name)
-    return f"cuda:{number % torch.cuda.device_count()}" if str(device) == "cuda" else str(device)
+    return f"cuda:{worker_index % torch.cuda.device_count()}" if str(device) == "cuda" else str(device)
 
 
 def suits_channels_last(device: torch.device) -> bool:
-    """Whether channels_last may be tried.
+    """Return whether the channels_last memory format may be used on the device.
 
-    On MPS, BatchNorm's backward pass is wrong in that layout (PyTorch issues 175189, 181411, 188371, 189233).
+    On MPS, BatchNorm's backward pass is wrong in that format (PyTorch issues 175189, 181411, 188371, 189233).
     """
     return device.type != "mps"
 
 
 def has_faulty_pooling(device: torch.device, forward: Callable[[], object]) -> bool:
-    """Return whether a pass pools with padding on CUDA, whose backward pass is wrong in channels_last.
+    """Return whether `forward` uses padded average pooling on CUDA, whose gradient is wrong in channels_last.
 
-    The error (PyTorch issue 188344) can be too small in the first layer's gradient for a comparison to notice.
+    The operation has to be detected directly, because the error (PyTorch issue 188344) can be too small in the first
+    layer's gradient for a comparison to notice.
     """
     if device.type != "cuda":
         return False
-    seen = _PaddedPooling()
-    with seen:
+    detector = _PaddedPoolingDetector()
+    with detector:
         forward()
-    return seen.is_used
+    return detector.is_used
 
 
-class _PaddedPooling(TorchFunctionMode):
+class _PaddedPoolingDetector(TorchFunctionMode):
+    """Records whether `avg_pool2d` is called with padding."""
+
     is_used = False
 
     def __torch_function__(
@@ -76,34 +88,36 @@ class _PaddedPooling(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-def batch_on(device: torch.device, pixels: int, activations: int) -> int:
-    """The examples in a batch of measuring, from the pixels of one and the bytes of all that its layers give.
+def batch_on(device: torch.device, pixels: int, activation_bytes: int) -> int:
+    """Return the batch size for evaluation, given one example's number of pixels and bytes of activations.
 
-    On a CPU a batch is fastest while its activations fit the cache, unless it is then so small that reading the
-    weights takes the time. On a GPU they may take a quarter of its memory, as a backward pass keeps them all. That is
-    not the free memory, so that rounding does not depend on what else is running.
+    On a CPU, a batch is fastest while its activations fit in the cache, unless it is then so small that reading the
+    weights dominates. On a CUDA GPU, the activations may take a quarter of the memory, since a backward pass keeps them
+    all. The total memory is used rather than the free memory, so that rounding does not depend on what else is running.
     """
     if device.type == "cpu":
         return max(1, 2**16 // pixels, min(8, 2**19 // pixels))
     if device.type != "cuda":
         return max(1, 2**20 // pixels)
-    fitting = torch.cuda.get_device_properties(device).total_memory // 4 // max(1, activations)
-    return min(MOST_AT_ONCE, 1 << max(0, int(fitting).bit_length() - 1))
+    n_fitting = torch.cuda.get_device_properties(device).total_memory // 4 // max(1, activation_bytes)
+    # Round down to a power of two.
+    return min(MOST_AT_ONCE, 1 << max(0, int(n_fitting).bit_length() - 1))
 
 
 @contextmanager
-def tensor_cores(wanted: bool) -> Iterator[None]:
-    """Whether CUDA may multiply and convolve in TF32. It changes nothing on another device."""
+def tensor_cores(enabled: bool) -> Iterator[None]:
+    """Allow or forbid TF32 in CUDA's matrix products and convolutions. Other devices are not affected."""
     backends: Any = torch.backends
-    before = backends.cudnn.allow_tf32, torch.get_float32_matmul_precision() != "highest"
-    backends.cudnn.allow_tf32 = backends.cuda.matmul.allow_tf32 = wanted
+    previous = backends.cudnn.allow_tf32, torch.get_float32_matmul_precision() != "highest"
+    backends.cudnn.allow_tf32 = backends.cuda.matmul.allow_tf32 = enabled
     try:
         yield
     finally:
-        backends.cudnn.allow_tf32, backends.cuda.matmul.allow_tf32 = before
+        backends.cudnn.allow_tf32, backends.cuda.matmul.allow_tf32 = previous
 
 
 def describe_device(device: torch.device) -> str:
+    """Return the device's type for display, with the GPU's name or the number of CPU threads."""
     if device.type == "cuda":
         return f"cuda ({torch.cuda.get_device_name(device)})"
     return f"cpu ({counted(torch.get_num_threads(), 'thread')})" if device.type == "cpu" else device.type
@@ -111,14 +125,17 @@ def describe_device(device: torch.device) -> str:
 
 @contextmanager
 def working(threads: int | None, device: torch.device) -> Iterator[None]:
-    """All that is set while networks are trained and measured. Without `threads`, torch's number stays."""
+    """Apply all the settings under which networks are trained and measured.
+
+    If `threads` is None, torch keeps its current number of threads.
+    """
     with ExitStack() as stack:
-        stack.callback(_use_threads, torch.get_num_threads())
-        _use_threads(threads)
+        stack.callback(_set_num_threads, torch.get_num_threads())
+        _set_num_threads(threads)
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
-            # The fused kernels' backward passes are repeatable only in the mode that forbids operations, such as
-            # adaptive pooling's backward pass, which ordinary networks need.
+            # The fused attention kernels have a deterministic backward pass only in torch's strict mode. That mode
+            # forbids operations that ordinary networks need, such as the backward pass of adaptive pooling.
             stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         with repeatable(), recycling():
             yield
@@ -126,28 +143,29 @@ def working(threads: int | None, device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def without_side_effects() -> Iterator[None]:
-    """Undo what a user's code changes in torch's settings.
+    """Run the user's code, and afterwards undo its changes to torch's global settings.
 
-    Scripts often switch TF32 on or set the threads, which must not last into the measuring.
+    Scripts often enable TF32 or set the number of threads, which must not affect later measurements.
     """
-    threads, gradients = torch.get_num_threads(), torch.is_grad_enabled()
+    threads = torch.get_num_threads()
+    grad_enabled = torch.is_grad_enabled()
     try:
-        with repeatable(), torch.set_grad_enabled(gradients):
+        with repeatable(), torch.set_grad_enabled(grad_enabled):
             yield
     finally:
-        _use_threads(threads)
+        _set_num_threads(threads)
 
 
-def _use_threads(threads: int | None) -> None:
+def _set_num_threads(threads: int | None) -> None:
     if threads and threads != torch.get_num_threads():
         torch.set_num_threads(threads)
 
 
 @contextmanager
 def repeatable() -> Iterator[None]:
-    """Deterministic kernels in full float32, with gradients on. The caller's settings come back after.
+    """Use deterministic kernels in full float32 with gradients enabled, and restore the caller's settings on exit.
 
-    A caller's autocast or TF32 would otherwise change the trials without a word, and the store would keep them.
+    A caller's autocast or TF32 setting would otherwise change the trials silently, and the store would keep them.
     """
     with ExitStack() as stack:
 
@@ -159,31 +177,34 @@ def repeatable() -> Iterator[None]:
         backends: Any = torch.backends
         override(backends.cudnn, enabled=True, benchmark=False, deterministic=True)
         if torch.cuda.is_available():
-            # cuBLAS reads this when it starts. An operation without a deterministic kernel warns, and still runs.
+            # cuBLAS reads this variable when it starts.
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-            stack.callback(torch.set_deterministic_debug_mode, mode := torch.get_deterministic_debug_mode())
+            mode = torch.get_deterministic_debug_mode()
+            stack.callback(torch.set_deterministic_debug_mode, mode)
+            # An operation without a deterministic kernel gives a warning and still runs.
             torch.set_deterministic_debug_mode(mode or "warn")
             override(torch.utils.deterministic, fill_uninitialized_memory=False)
-        # Since torch 2.9 each operation has a switch. Reading cuDNN's older one, as torch.backends.cudnn.flags does,
-        # raises unless it agrees with those. Setting it resets them, so it is set first and put back first.
+        # Since torch 2.9, each operation has its own `fp32_precision`. Reading cuDNN's older `allow_tf32`, as
+        # `torch.backends.cudnn.flags` does, raises unless the two agree. Setting `allow_tf32` resets `fp32_precision`,
+        # so `allow_tf32` is both set first and restored first.
         if hasattr(backends, "fp32_precision"):
             cudnn, mkldnn = backends.cudnn, backends.mkldnn
-            owners = backends.cuda.matmul, mkldnn.matmul, cudnn.conv, cudnn.rnn, mkldnn.conv, mkldnn.rnn
-            for owner in owners:
-                stack.callback(setattr, owner, "fp32_precision", owner.fp32_precision)
+            operations = backends.cuda.matmul, mkldnn.matmul, cudnn.conv, cudnn.rnn, mkldnn.conv, mkldnn.rnn
+            for operation in operations:
+                stack.callback(setattr, operation, "fp32_precision", operation.fp32_precision)
             stack.callback(setattr, cudnn, "allow_tf32", cudnn.conv.fp32_precision == "tf32")
             cudnn.allow_tf32 = False
-            for owner in owners:
-                owner.fp32_precision = "ieee"
+            for operation in operations:
+                operation.fp32_precision = "ieee"
         else:
             override(backends.cudnn, allow_tf32=False)
         stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
         torch.set_float32_matmul_precision("highest")
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
-        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
-            stack.enter_context(torch.autocast(kind, enabled=False))
-        if torch.get_default_device().type != "cpu":  # random streams are drawn on the CPU
+        for device_type in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
+            stack.enter_context(torch.autocast(device_type, enabled=False))
+        if torch.get_default_device().type != "cpu":  # Random numbers are drawn on the CPU.
             stack.enter_context(torch.device("cpu"))
         with torch.inference_mode(False), torch.enable_grad():
             yield

@@ -1,4 +1,4 @@
-"""Digests of tensors, by which stored work is keyed and provenance is stated."""
+"""Hash tensors, for keys in the store and for provenance records."""
 
 import hashlib
 from collections.abc import Mapping
@@ -10,17 +10,20 @@ from numpy.typing import NDArray
 
 
 def tensor_digest(tensors: Mapping[str, torch.Tensor | NDArray[Any]]) -> str:
-    """SHA-256 over each tensor's name, type, shape and bytes, in the order of the names.
+    """Return the SHA-256 hash of each tensor's name, dtype, shape and bytes, taken in order of name.
 
-    An array counts as the tensor with its values. A contiguous one is not copied, so it may be larger than memory.
+    A NumPy array has the same hash as a tensor with the same values. A contiguous array is not copied, so it may be a
+    memory map that is larger than memory.
     """
     digest = hashlib.sha256()
     for name in sorted(tensors):
-        given = tensors[name]
-        if isinstance(given, np.ndarray):
-            dtype, content = torch.from_numpy(np.empty(0, given.dtype)).dtype, given.ravel().view(np.uint8)
+        tensor = tensors[name]
+        if isinstance(tensor, np.ndarray):
+            dtype = torch.from_numpy(np.empty(0, tensor.dtype)).dtype
+            content = tensor.ravel().view(np.uint8)
         else:
-            dtype, content = given.dtype, given.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
-        digest.update(f"{name}:{dtype}:{tuple(given.shape)};".encode())
+            dtype = tensor.dtype
+            content = tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
+        digest.update(f"{name}:{dtype}:{tuple(tensor.shape)};".encode())
         digest.update(content.data)
     return digest.hexdigest()

@@ -1,4 +1,8 @@
-"""The activations that an ablation puts in: those of other examples or texts, or their mean."""
+"""Compute the activations that an ablation or a patch writes into a network.
+
+The replacement is either a mean over a split, or the activations of another example, which is called the donor. The
+`require_*` functions check in advance that a dataset of texts has suitable donors and token positions.
+"""
 
 import functools
 from collections import Counter, defaultdict
@@ -21,149 +25,189 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.wording import counted
 
 Activations = dict[tuple[Place, int], torch.Tensor]
-"""For each place and each of its calls, a tensor (examples, ..., channels), with only the ablated positions."""
+"""Maps (activation site, call number) to a tensor (examples, ..., channels) with only the ablated positions."""
 
 Position = tuple[int, ...] | None
+"""The token positions to ablate, or None for all positions."""
 
 
 @torch.no_grad()
-def recorded(subject: Subject, images: View, places: Sequence[Place], position: Position) -> Activations:
-    found: Activations = {}
-    for index, part in _passes(subject, images, places, position):
-        found |= {key: filled(found.get(key), len(images), index, tensor) for key, tensor in part.items()}
-    return found
+def recorded(intervened: Subject, images: View, sites: Sequence[Place], positions: Position) -> Activations:
+    """Run the network on the examples, and return the activations at the given sites and positions."""
+    activations: Activations = {}
+    for index, batch_activations in _record_batches(intervened, images, sites, positions):
+        for key, tensor in batch_activations.items():
+            activations[key] = filled(activations.get(key), len(images), index, tensor)
+    return activations
 
 
-def _has_one_length(subject: Subject, split: str, records: Records) -> bool:
+def _has_one_length(intervened: Subject, split: str, records: Records) -> bool:
     """Return whether the test texts and those of the split all have the same number of tokens."""
-    views = (subject.view("test"), subject.view(split))
-    numbers = torch.cat([view.pixels(torch.arange(len(view), device=view.ids.device)) for view in views])
-    return len(records.lengths(numbers).unique()) == 1
+    views = (intervened.view("test"), intervened.view(split))
+    record_ids = torch.cat([view.pixels(torch.arange(len(view), device=view.ids.device)) for view in views])
+    return len(records.lengths(record_ids).unique()) == 1
 
 
 @torch.no_grad()
-def averaged(subject: Subject, step: Ablation, places: Sequence[Place], tick: Tick) -> Activations:
+def averaged(intervened: Subject, step: Ablation, sites: Sequence[Place], tick: Tick) -> Activations:
     """Return the mean activation over a split's examples, for each channel and position.
 
-    Positions do not line up between texts of different lengths. Unless some are named, such texts get two means, which
-    `for_length` spreads out: that of the first token, whose activations are often outliers, and that of all others.
+    Positions do not line up between texts of different lengths. Unless the step names positions, such texts get two
+    means: one for the first token, whose activations are often outliers, and one for all other tokens.
+    `expand_mean_to_length` expands these to a given length.
     """
     sums: Activations = {}
     counts: Activations = {}
-    network, records, position = subject.network, subject.data.records, step.positions
-    layouts, length = layouts_of(network, places), None if position else network.probe_length
-    if step.by_position and records and _has_one_length(subject, step.splits[0], records):
+    network = intervened.network
+    records = intervened.data.records
+    positions = step.positions
+    layouts = layouts_of(network, sites)
+    # Tokens are pooled along an axis of this length. None keeps one mean for each position.
+    length = None if positions else network.probe_length
+    if step.by_position and records and _has_one_length(intervened, step.splits[0], records):
         length = None
-    for index, part in _passes(subject, subject.view(step.splits[0]), places, position):
-        for key, tensor in part.items():
-            is_pooled = _has_tokens(layouts[key[0]][key[1]], length)
+    for index, batch_activations in _record_batches(intervened, intervened.view(step.splits[0]), sites, positions):
+        for key, tensor in batch_activations.items():
+            site, call_number = key
+            is_pooled = _has_token_axis(layouts[site][call_number], length)
+            # Each group of tokens is summed over the examples and, if tokens are pooled, over its tokens too.
             groups = [tensor[:, :1], tensor[:, 1:]] if is_pooled and step.by_position else [tensor]
             axes = (0, 1) if is_pooled else (0,)
             total = torch.cat([group.sum(axes, keepdim=True) for group in groups], len(axes) - 1).cpu().double()
             if key in sums and sums[key].shape != total.shape:
-                problem = f"{key[0]} has no one mean, as its shape depends on the example."
+                problem = f"{site} has no one mean, as its shape depends on the example."
                 raise InputError(problem, "Ablate a layer whose output is (examples, tokens, channels).")
             count = torch.tensor([group.shape[: len(axes)].numel() for group in groups])
             sums[key] = sums.get(key, 0) + total
             counts[key] = counts.get(key, 0) + count.view(1, -1, *[1] * (total.dim() - 2))
         tick(len(index))
-    return {key: (total / counts[key].clamp(min=1)).float().to(subject.data.device) for key, total in sums.items()}
+    return {key: (total / counts[key].clamp(min=1)).float().to(intervened.data.device) for key, total in sums.items()}
 
 
 def for_length(mean: torch.Tensor, length: int) -> torch.Tensor:
-    """Return a mean (1, positions, ...) for texts of another length: the first token's, and then that of the others."""
+    """Expand a mean of shape (1, positions, ...) to `length` tokens.
+
+    The first token keeps its own mean, and every other token gets the mean of the remaining positions.
+    """
     if mean.shape[1] in (1, length):
         return mean
     others = mean[:, 1:].mean(1, keepdim=True)
     return torch.cat([mean[:, :1], others.expand(-1, length - 1, *others.shape[2:])], 1)
 
 
-def _has_tokens(layout: Layout, length: int | None) -> bool:
+def _has_token_axis(layout: Layout, length: int | None) -> bool:
     return layout.channels is not None and len(layout.shape) > 1 and layout.shape[0] == length
 
 
-def _passes(
-    subject: Subject, images: View, places: Sequence[Place], position: Position
+def _record_batches(
+    intervened: Subject, images: View, sites: Sequence[Place], positions: Position
 ) -> Iterator[tuple[torch.Tensor, Activations]]:
-    network, layouts = subject.network, layouts_of(subject.network, places)
+    """Yield the indices and the recorded activations of each batch."""
+    network = intervened.network
+    layouts = layouts_of(network, sites)
 
-    def work(index: torch.Tensor, buffers: Table) -> Activations:
-        def note(place: Place, tensor: torch.Tensor, layout: Layout, call: int) -> torch.Tensor:
-            found[place, call] = layout.canonical(tensor)[
-                : len(index), list(position) if position else slice(None)
-            ].clone()
+    def run_batch(index: torch.Tensor, buffers: Table) -> Activations:
+        activations: Activations = {}
+
+        def record(site: Place, tensor: torch.Tensor, layout: Layout, call_number: int) -> torch.Tensor:
+            selected = list(positions) if positions else slice(None)
+            activations[site, call_number] = layout.canonical(tensor)[: len(index), selected].clone()
             return tensor
 
-        found: Activations = {}
-        with acting(network, [(place, functools.partial(note, place)) for place in places], layouts):
+        with acting(network, [(site, functools.partial(record, site)) for site in sites], layouts):
             network(images.pixels(index), buffers)
-        return found
+        return activations
 
-    return subject.batches(images, work)
+    return intervened.batches(images, run_batch)
 
 
 class Donors:
-    """For each example another of `split`, drawn by the seed. Where no positions are named, it has the same length."""
+    """Draws, for each example, a different example from `split` to take activations from.
 
-    def __init__(self, subject: Subject, split: str, position: Position) -> None:
-        self._subject, self._split = subject, split
-        self._records = subject.data.records if subject.network.feeding.is_ragged and not position else None
+    The draw depends on the seed and the example's id. If no positions are named, a donor has the same number of tokens
+    as its recipient.
+    """
+
+    def __init__(self, intervened: Subject, split: str, positions: Position) -> None:
+        self._intervened = intervened
+        self._split = split
+        self._records = intervened.data.records if intervened.network.feeding.is_ragged and not positions else None
 
     def of(self, batch: Batch) -> View:
-        offered, ids = self._subject.view(self._split), batch.images.ids[batch.index]
-        streams = batch.images.streams(self._subject.seed, f"resample {self._split}", ids)
-        lengths, drawn = self._lengths(batch.images, batch.index), []
-        for number, (id, length, generator) in enumerate(zip(ids.tolist(), lengths, streams, strict=True)):
-            pool = self._pools[length]
-            own = id if offered.root is batch.images.root or self._subject.data.division == "none" else None
-            if len(pool) < 2 and pool in ([], [own]):
+        """Return one donor for each example of the batch."""
+        candidates = self._intervened.view(self._split)
+        ids = batch.images.ids[batch.index]
+        generators = batch.images.streams(self._intervened.seed, f"resample {self._split}", ids)
+        lengths = self._lengths(batch.images, batch.index)
+        shares_ids = candidates.root is batch.images.root or self._intervened.data.division == "none"
+        donor_ids = []
+        for row, (example_id, length, generator) in enumerate(zip(ids.tolist(), lengths, generators, strict=True)):
+            pool = self._ids_by_length[length]
+            excluded_id = example_id if shares_ids else None
+            if len(pool) < 2 and pool in ([], [excluded_id]):
                 assert self._records
-                raise _no_donor(self._records, int(batch.images.pixels(batch.index[number : number + 1])), length)
-            while (donor := pool[int(torch.randint(len(pool), (), generator=generator))]) == own:
-                pass
-            drawn.append(donor)
-        return replace(offered, ids=torch.tensor(drawn, device=ids.device))
+                raise _no_donor_error(self._records, int(batch.images.pixels(batch.index[row : row + 1])), length)
+            donor_id = excluded_id
+            while donor_id == excluded_id:
+                donor_id = pool[int(torch.randint(len(pool), (), generator=generator))]
+            donor_ids.append(donor_id)
+        return replace(candidates, ids=torch.tensor(donor_ids, device=ids.device))
 
     @functools.cached_property
-    def _pools(self) -> dict[int, list[int]]:
-        offered, pools = self._subject.view(self._split), defaultdict(list)
-        lengths = self._lengths(offered, torch.arange(len(offered), device=offered.ids.device))
-        for id, length in zip(offered.ids.tolist(), lengths, strict=True):
-            pools[length].append(id)
+    def _ids_by_length(self) -> dict[int, list[int]]:
+        candidates = self._intervened.view(self._split)
+        pools = defaultdict(list)
+        lengths = self._lengths(candidates, torch.arange(len(candidates), device=candidates.ids.device))
+        for example_id, length in zip(candidates.ids.tolist(), lengths, strict=True):
+            pools[length].append(example_id)
         return pools
 
     def _lengths(self, images: View, index: torch.Tensor) -> list[int]:
+        """Return each example's number of tokens, or zeros if the lengths do not have to match."""
         return self._records.lengths(images.pixels(index)).tolist() if self._records else [0] * len(index)
 
 
-def require_donors(records: Records, numbers: torch.Tensor, offered: torch.Tensor) -> None:
-    counts, among = Counter(records.lengths(offered).tolist()), set(offered.tolist())
-    for number, length in zip(numbers.tolist(), records.lengths(numbers).tolist(), strict=True):
-        if counts[length] <= (number in among):
-            raise _no_donor(records, number, length)
+def require_donors(records: Records, record_ids: torch.Tensor, candidate_ids: torch.Tensor) -> None:
+    """Raise an `InputError` unless each record has a candidate, other than itself, with the same number of tokens."""
+    length_counts = Counter(records.lengths(candidate_ids).tolist())
+    candidates = set(candidate_ids.tolist())
+    for record_id, length in zip(record_ids.tolist(), records.lengths(record_ids).tolist(), strict=True):
+        n_self = 1 if record_id in candidates else 0
+        if length_counts[length] <= n_self:
+            raise _no_donor_error(records, record_id, length)
 
 
-def _no_donor(records: Records, number: int, length: int) -> InputError:
-    problem = f"{records.place(number)}: no other example to draw on has {counted(length, 'token')}, as this one does."
+def _no_donor_error(records: Records, record_id: int, length: int) -> InputError:
+    problem = (
+        f"{records.place(record_id)}: no other example to draw on has {counted(length, 'token')}, as this one does."
+    )
     return InputError(problem, 'Name the tokens to replace, such as "position: last". Or ablate by the mean.')
 
 
-def require_positions(records: Records, numbers: torch.Tensor, position: Position) -> None:
-    needed = max((at + 1 if at >= 0 else -at for at in position or ()), default=0)
-    for number, length in zip(numbers.tolist(), records.lengths(numbers).tolist(), strict=True):
-        if length < needed:
-            problem = f"{records.place(number)}: the text has {counted(length, 'token')}, too few for that position."
+def require_positions(records: Records, record_ids: torch.Tensor, positions: Position) -> None:
+    """Raise an `InputError` if a text is too short for one of the token positions."""
+    min_length = max((position + 1 if position >= 0 else -position for position in positions or ()), default=0)
+    for record_id, length in zip(record_ids.tolist(), records.lengths(record_ids).tolist(), strict=True):
+        if length < min_length:
+            problem = f"{records.place(record_id)}: the text has {counted(length, 'token')}, too few for that position."
             raise InputError(problem, "Count from 0, or back from -1. Or remove the row.", where=("position",))
 
 
-def require_aligned(records: Records, numbers: torch.Tensor, others: torch.Tensor, position: Position) -> None:
-    """Only the first and the last token stand for each other in texts of different lengths."""
-    if position and set(position) <= {0, -1}:
+def require_aligned(records: Records, record_ids: torch.Tensor, source_ids: torch.Tensor, positions: Position) -> None:
+    """Raise an `InputError` if a text and the text that it is patched from differ in length.
+
+    Different lengths are allowed if only the first or the last token is patched, since those always correspond.
+    """
+    if positions and set(positions) <= {0, -1}:
         return
-    own, theirs = records.lengths(numbers), records.lengths(others)
-    for row in (own != theirs).nonzero()[:1, 0].tolist():
+    lengths = records.lengths(record_ids)
+    source_lengths = records.lengths(source_ids)
+    mismatches = (lengths != source_lengths).nonzero()
+    if len(mismatches):
+        row = int(mismatches[0, 0])
+        location = records.place(int(record_ids[row]))
         raise InputError(
-            f"{records.place(int(numbers[row]))}: the text has {counted(int(own[row]), 'token')}, and the one that it "
-            f"is patched from has {int(theirs[row]):,}, so their positions do not line up.",
+            f"{location}: the text has {counted(int(lengths[row]), 'token')}, and the one that it "
+            f"is patched from has {int(source_lengths[row]):,}, so their positions do not line up.",
             'Give both the same number of tokens, or patch only "position: last".',
         )

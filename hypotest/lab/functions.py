@@ -1,4 +1,4 @@
-"""Calling the functions that a plan names as `file.py:function`."""
+"""Load and call the user-defined functions that a plan names as `file.py:function`."""
 
 import hashlib
 import importlib
@@ -16,73 +16,101 @@ from hypotest.spec.errors import InputError, suggest
 from hypotest.spec.functions import function_of
 
 Locate = Callable[[str], Path]
-"""A function from a path as the plan writes it to the file."""
+"""Resolves a path, as written in the plan, to a file."""
 Around = Callable[[Path, str], AbstractContextManager[None]]
-"""Gives the block in which a function of that file is called. While the file itself is run, the name is empty."""
+"""Takes a file and a function's name, and returns the context in which that function is called.
+
+The name is empty while the file's top-level code runs.
+"""
 
 
 class Code:
-    """The user's code, as one study sees it. Each file runs once, and anew for the next study."""
+    """Loads the user's Python files for one study, and calls functions in them.
 
-    def __init__(self, locate: Locate, around: Around = lambda path, function: nullcontext()) -> None:
+    Each file is executed once per instance, so the next study sees any edits.
+    """
+
+    def __init__(self, locate: Locate, call_scope: Around = lambda path, function: nullcontext()) -> None:
         self.locate = locate
-        self._around = around
+        self._call_scope = call_scope
         self._modules: dict[Path, types.ModuleType] = {}
-        self._roots: dict[Path, list[Path]] = {}
-        self._neighbours: dict[Path, dict[str, types.ModuleType]] = {}
+        self._import_roots: dict[Path, list[Path]] = {}
+        self._sibling_modules: dict[Path, dict[str, types.ModuleType]] = {}
 
-    def function(self, written: str) -> Callable[..., Any]:
-        file, name = function_of(written)
+    def function(self, reference: str) -> Callable[..., Any]:
+        """Return the function or class that `file.py:name` refers to. The name may be dotted.
+
+        Raises:
+            InputError: If the file is missing, fails to run, or has no such callable.
+        """
+        file, name = function_of(reference)
         path = self.locate(file).resolve()
-        found: Any = self._module(path)
+        target: Any = self._load_module(path)
         for part in name.split("."):
-            if not hasattr(found, part):
-                own = [key for key, value in vars(found).items() if callable(value) and not key.startswith("_")]
-                raise InputError(f'{path} has no function "{name}".', suggest(part, own, "It has"))
-            found = getattr(found, part)
-        if not callable(found):
+            if not hasattr(target, part):
+                callables = [key for key, value in vars(target).items() if callable(value) and not key.startswith("_")]
+                raise InputError(f'{path} has no function "{name}".', suggest(part, callables, "It has"))
+            target = getattr(target, part)
+        if not callable(target):
             raise InputError(f'"{name}" in {path} is not a function.', "Name a function or a class.")
-        function: Callable[..., Any] = found
+        function: Callable[..., Any] = target
         return function
 
-    def call(self, written: str, /, *arguments: Any, **options: Any) -> Any:
-        function = self.function(written)
-        path = self.locate(function_of(written).file).resolve()
-        with self._beside(path), without_side_effects(), user_code(written), self._around(path, written):
+    def call(self, reference: str, /, *arguments: Any, **options: Any) -> Any:
+        """Call the function that `file.py:name` refers to, and return its result.
+
+        Changes that the function makes to torch's settings are undone, and its exceptions become `InputError`s.
+        """
+        function = self.function(reference)
+        path = self.locate(function_of(reference).file).resolve()
+        with (
+            self._sibling_imports(path),
+            without_side_effects(),
+            user_code(reference),
+            self._call_scope(path, reference),
+        ):
             return function(*arguments, **options)
 
-    def _module(self, path: Path) -> types.ModuleType:
+    def _load_module(self, path: Path) -> types.ModuleType:
         if path not in self._modules:
             if not path.is_file():
                 raise InputError(f"the Python file {path} does not exist.", "Paths start at the plan's folder.")
             module = types.ModuleType(f"hypotest_user_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
             module.__file__ = str(path)
-            # As a package of its folder, the file may import its neighbours with a leading dot too.
+            # Making the module a package lets the file import its sibling files with relative imports too.
             module.__package__, module.__path__ = module.__name__, [str(path.parent)]
             for name in [name for name in sys.modules if name.startswith(f"{module.__name__}.")]:
                 del sys.modules[name]
-            sys.modules[module.__name__] = module  # dataclasses and pickle look a class's module up there
+            # dataclasses and pickle look up a class's module in `sys.modules`.
+            sys.modules[module.__name__] = module
             importlib.invalidate_caches()
-            arguments, sys.argv = sys.argv, [str(path)]  # a script that parses its arguments gets its defaults
+            # A script that parses its command line should get its defaults, not hypotest's arguments.
+            original_argv = sys.argv
+            sys.argv = [str(path)]
             try:
-                # What the file draws while it runs must not depend on which job needs it first.
                 with user_code(path):
                     self._execute(path, module)
             finally:
-                sys.argv = arguments
+                sys.argv = original_argv
             self._modules[path] = module
         return self._modules[path]
 
     def _execute(self, path: Path, module: types.ModuleType) -> None:
-        """A file inside a package may import that package by name, as it can when run from the folder above it."""
-        code, roots = compile(path.read_bytes(), path, "exec"), self._roots.setdefault(path.parent, [path.parent])
+        """Run the file's top-level code in `module`.
+
+        A file inside a package may import that package by name. If such an import fails, the folder above the package
+        is added to the import path and the file is run again.
+        """
+        code = compile(path.read_bytes(), path, "exec")
+        roots = self._import_roots.setdefault(path.parent, [path.parent])
         while True:
             try:
                 with (
-                    self._beside(path),
+                    self._sibling_imports(path),
                     without_side_effects(),
+                    # Random draws at import time must not depend on which job loads the file first.
                     global_stream(0, "user's file"),
-                    self._around(path, ""),
+                    self._call_scope(path, ""),
                 ):
                     return exec(code, vars(module))
             except ModuleNotFoundError as error:
@@ -92,30 +120,35 @@ class Code:
                 roots.append(root)
 
     @contextmanager
-    def _beside(self, path: Path) -> Iterator[None]:
-        """Let the file import its neighbours, as a script can. They are forgotten again, as they may be edited."""
-        roots, neighbours = self._roots[path.parent], self._neighbours.setdefault(path.parent, {})
-        before, bytecode = set(sys.modules), sys.dont_write_bytecode
-        sys.modules.update({name: module for name, module in neighbours.items() if name not in before})
+    def _sibling_imports(self, path: Path) -> Iterator[None]:
+        """Let the file import the modules in its own folder, as a script can.
+
+        On exit, those modules are removed from `sys.modules`, because they may be edited before the next study.
+        """
+        roots = self._import_roots[path.parent]
+        siblings = self._sibling_modules.setdefault(path.parent, {})
+        already_imported = set(sys.modules)
+        dont_write_bytecode = sys.dont_write_bytecode
+        sys.modules.update({name: module for name, module in siblings.items() if name not in already_imported})
         sys.path[:0] = map(str, roots)
         sys.dont_write_bytecode = True
         try:
             yield
         finally:
-            sys.dont_write_bytecode = bytecode
+            sys.dont_write_bytecode = dont_write_bytecode
             for root in roots:
-                with suppress(ValueError):  # the code may have rewritten the path
+                with suppress(ValueError):  # The user's code may have rewritten `sys.path`.
                     sys.path.remove(str(root))
-            for name in sys.modules.keys() - before:
-                top = name.partition(".")[0]
-                if name in neighbours or any(_lies_in(sys.modules[name], root / top) for root in roots):
-                    neighbours[name] = sys.modules[name]
-            for name in neighbours.keys() - before:
+            for name in sys.modules.keys() - already_imported:
+                top_level_name = name.partition(".")[0]
+                if name in siblings or any(_is_part_of(sys.modules[name], root / top_level_name) for root in roots):
+                    siblings[name] = sys.modules[name]
+            for name in siblings.keys() - already_imported:
                 sys.modules.pop(name, None)
 
 
-def _lies_in(module: object, top: Path) -> bool:
-    """Whether the module is the file `top.py`, or belongs to the package `top`."""
-    known = getattr(module, "__dict__", {})
-    places = [known["__file__"]] if known.get("__file__") else list(known.get("__path__") or ())
-    return any(Path(place) == top.with_suffix(".py") or Path(place).is_relative_to(top) for place in places)
+def _is_part_of(module: object, top: Path) -> bool:
+    """Return whether the module is the file `top.py` or belongs to the package folder `top`."""
+    attributes = getattr(module, "__dict__", {})
+    locations = [attributes["__file__"]] if attributes.get("__file__") else list(attributes.get("__path__") or ())
+    return any(Path(location) == top.with_suffix(".py") or Path(location).is_relative_to(top) for location in locations)

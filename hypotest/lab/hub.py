@@ -1,4 +1,7 @@
-"""What comes with a transformers model, from the Hugging Face Hub or a folder. No code that comes with it is run."""
+"""Load the files of a transformers model from the Hugging Face Hub or from a folder.
+
+Code that is published with a model is never run.
+"""
 
 import importlib
 import json
@@ -13,28 +16,34 @@ from hypotest.lab.memory import is_out_of_memory
 from hypotest.spec.data import HUB, HUB_OPTIONS
 from hypotest.spec.errors import HypotestError, InputError
 
-_REMEDY = (
+_LOAD_REMEDY = (
     "Check the name, and that it can be downloaded or is in the cache. A folder's path starts at the plan's folder."
 )
 
 
 class Repository:
-    """`written` is `hf:NAME`. A folder of that name beside the plan comes before the Hub.
+    """The files of one transformers model.
 
-    Of the model's `options`, those such as `revision` and `subfolder` apply to every file that is loaded.
+    Args:
+        reference: The model as the plan names it, `hf:NAME`. A folder of that name next to the plan takes precedence
+            over the Hub.
+        locate: Resolves paths relative to the plan.
+        options: The model's options. Those in `HUB_OPTIONS`, such as `revision` and `subfolder`, apply to every file.
     """
 
-    def __init__(self, written: str, locate: Locate, options: Mapping[str, Any] | None = None) -> None:
-        self.written, name = written, written.removeprefix(HUB)
-        self._name = str(folder) if (folder := locate(name)).is_dir() else name
-        if self._name == name and not folder.is_dir() and name.startswith((".", "/", "~", "$")):
+    def __init__(self, reference: str, locate: Locate, options: Mapping[str, Any] | None = None) -> None:
+        self.written = reference
+        name = reference.removeprefix(HUB)
+        folder = locate(name)
+        self._name = str(folder) if folder.is_dir() else name
+        if not folder.is_dir() and name.startswith((".", "/", "~", "$")):
             raise InputError(f"the model's folder {folder} does not exist.", "Paths start at the plan's folder.")
-        self._place = {key: value for key, value in (options or {}).items() if key in HUB_OPTIONS}
-        if "revision" in self._place:
-            self._place["revision"] = str(self._place["revision"])
+        self._hub_options = {key: value for key, value in (options or {}).items() if key in HUB_OPTIONS}
+        if "revision" in self._hub_options:
+            self._hub_options["revision"] = str(self._hub_options["revision"])
             if folder.is_dir():
                 remedy = 'Remove "revision", and name the folder that holds those weights.'
-                raise InputError(f"{written} is a folder, which has no revisions.", remedy)
+                raise InputError(f"{reference} is a folder, which has no revisions.", remedy)
 
     @cached_property
     def config(self) -> Any:
@@ -42,52 +51,55 @@ class Repository:
 
     @property
     def is_causal(self) -> bool:
-        """Whether it was published as a model that predicts the next token."""
+        """Whether the model was published as a causal language model."""
         names = self.config.architectures or ()
         if not any(name.endswith("ForConditionalGeneration") for name in names):
             return any(name.endswith(("ForCausalLM", "LMHeadModel", "WithLMHead")) for name in names)
-        # Decoders that also take images, such as Gemma 3, have that name too, as do encoder-decoders such as BART.
+        # "ForConditionalGeneration" names both encoder-decoders, such as BART, and decoders that also take images, such
+        # as Gemma 3.
         with self.loading() as transformers:
             return type(self.config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and not self.config.is_encoder_decoder
 
     def require_scorable_outputs(self) -> None:
-        """Refuse a model that generates from an encoder's output, which would otherwise be taken for a classifier."""
+        """Raise an `InputError` for an encoder-decoder generator, which would otherwise be loaded as a classifier."""
         generators = [name for name in self.config.architectures or () if name.endswith("ForConditionalGeneration")]
         if generators and not self.is_causal:
             problem = f"{self.written} is a {generators[0]}, which is neither a classifier nor a causal language model."
             raise InputError(problem, "Evaluate it with a script of your own, as a model with a command.")
 
     def load(self, loader: str, **options: Any) -> Any:
+        """Call `from_pretrained` on the transformers class named `loader`, such as "AutoConfig"."""
         with self.loading() as transformers:
             return getattr(transformers, loader).from_pretrained(
-                self._name, **self._place | options | {"trust_remote_code": False}
+                self._name, **self._hub_options | options | {"trust_remote_code": False}
             )
 
     def settings(self, file: str) -> dict[str, Any]:
-        """The values in one of its JSON files, or none if it lacks the file."""
+        """Return the contents of one of the model's JSON files, or an empty dict if the file does not exist."""
         with self.loading() as transformers:
             path = transformers.utils.cached_file(
-                self._name, file, **self._place, _raise_exceptions_for_missing_entries=False
+                self._name, file, **self._hub_options, _raise_exceptions_for_missing_entries=False
             )
             return dict(json.loads(Path(path).read_bytes())) if path else {}
 
     @property
     def revision(self) -> str:
-        """The commit on the Hub that its files are from. A folder has none."""
+        """The Hub commit that the files come from, or "" for a local folder."""
         with self.loading() as transformers:
-            folders = Path(transformers.utils.cached_file(self._name, "config.json", **self._place)).parents
+            folders = Path(transformers.utils.cached_file(self._name, "config.json", **self._hub_options)).parents
         return next((folder.name for folder in folders if folder.parent.name == "snapshots"), "")
 
     @contextmanager
     def loading(self) -> Iterator[Any]:
-        """Gives the library, keeps its progress bars and advice off the screen, and words its errors."""
+        """Yield the transformers module with its logging silenced, and turn its exceptions into `InputError`s."""
         try:
             transformers = importlib.import_module("transformers")
         except ModuleNotFoundError as error:
             remedy = "Install it where hypotest is: pip install transformers."
             raise InputError(f"{self.written} needs transformers, which is not installed.", remedy) from error
         logging = transformers.logging
-        verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+        verbosity = logging.get_verbosity()
+        had_progress_bars = logging.is_progress_bar_enabled()
         logging.set_verbosity_error()
         logging.disable_progress_bar()
         try:
@@ -99,8 +111,8 @@ class Repository:
                 problem = f"{self.written} comes with code of its own, which hypotest never runs."
                 raise InputError(problem, 'If you trust it, load it in a function: "file.py:function".') from error
             reason = str(error).strip().partition("\n")[0]
-            raise InputError(f"{self.written} cannot be loaded: {reason}", _REMEDY) from error
+            raise InputError(f"{self.written} cannot be loaded: {reason}", _LOAD_REMEDY) from error
         finally:
             logging.set_verbosity(verbosity)
-            if had_bars:
+            if had_progress_bars:
                 logging.enable_progress_bar()

@@ -1,4 +1,4 @@
-"""Importing the user's modules anew for each study, from their source as it is now."""
+"""Import the user's modules afresh for each study, so that a study always runs their current source."""
 
 import sys
 import types
@@ -11,53 +11,67 @@ from hypotest.lab.user_code import is_users
 
 
 class FreshImports:
-    """One study's copies of the user's modules. The caller's may be outdated, and stay its own."""
+    """Keeps one study's copies of the user's modules apart from those of the calling process.
+
+    The caller, such as a notebook, may have imported a module before it was edited. The caller's copies are set aside
+    while the study runs, and are put back afterwards.
+    """
 
     def __init__(self) -> None:
-        self._own: dict[str, types.ModuleType] = {}
-        self._path: list[str] = []
+        self._study_modules: dict[str, types.ModuleType] = {}
+        self._extra_paths: list[str] = []
 
     @contextmanager
     def in_force(self) -> Iterator[None]:
-        callers, path = _take_users_modules(), list(sys.path)
-        sys.modules.update(self._own)
-        sys.path[:0] = self._path
+        """Put the study's modules and import paths in place of the caller's."""
+        caller_modules = _pop_user_modules()
+        caller_path = list(sys.path)
+        sys.modules.update(self._study_modules)
+        sys.path[:0] = self._extra_paths
         sys.meta_path.insert(0, self)
         try:
             yield
         finally:
             sys.meta_path.remove(self)
-            self._own, self._path = _take_users_modules(), [folder for folder in sys.path if folder not in path]
-            sys.modules.update(callers)
-            sys.path[:] = path
+            self._study_modules = _pop_user_modules()
+            self._extra_paths = [folder for folder in sys.path if folder not in caller_path]
+            sys.modules.update(caller_modules)
+            sys.path[:] = caller_path
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
     ) -> ModuleSpec | None:
+        """Find a module with the other finders, and bypass the bytecode cache for the user's files."""
         for finder in sys.meta_path:
-            if finder is not self and hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
+            if finder is self or not hasattr(finder, "find_spec"):
+                continue
+            spec = finder.find_spec(name, path, target)
+            if spec:
                 if type(spec.loader) is SourceFileLoader and spec.origin and is_users(spec.origin):
-                    spec.loader = _SourceLoader(name, spec.origin)
+                    spec.loader = _UncachedSourceLoader(name, spec.origin)
                 return spec
         return None
 
 
-class _SourceLoader(SourceFileLoader):
-    """Python's cached bytecode misses an edit that keeps a file's size and falls within the same second."""
+class _UncachedSourceLoader(SourceFileLoader):
+    """Always compiles the source, since the bytecode cache misses a same-size edit made within the same second."""
 
     def get_code(self, fullname: str) -> types.CodeType:
         return self.source_to_code(self.get_data(self.path), self.path)
 
 
-def _take_users_modules() -> dict[str, types.ModuleType]:
-    """Remove them from `sys.modules`. A package with compiled parts stays, since those cannot be loaded twice."""
-    places = {}
+def _pop_user_modules() -> dict[str, types.ModuleType]:
+    """Remove the user's modules from `sys.modules`, and return them.
+
+    Packages with compiled extensions are left in place, because extensions cannot be loaded twice.
+    """
+    locations = {}
     for name, module in list(sys.modules.items()):
-        known = getattr(module, "__dict__", {})
-        is_namespace = not known.get("__file__") and type(known.get("__path__")).__name__ == "_NamespacePath"
-        place = next(iter(known["__path__"]._path), None) if is_namespace else known.get("__file__")
-        if isinstance(place, str) and "site-packages" not in place and is_users(place):
-            places[name] = Path(place)
-    compiled = {name.partition(".")[0] for name, place in places.items() if place.suffix in (".so", ".pyd")}
-    staying = {*compiled, "__main__", "__mp_main__"}
-    return {name: sys.modules.pop(name) for name in places if name.partition(".")[0] not in staying}
+        attributes = getattr(module, "__dict__", {})
+        is_namespace = not attributes.get("__file__") and type(attributes.get("__path__")).__name__ == "_NamespacePath"
+        location = next(iter(attributes["__path__"]._path), None) if is_namespace else attributes.get("__file__")
+        if isinstance(location, str) and "site-packages" not in location and is_users(location):
+            locations[name] = Path(location)
+    compiled = {name.partition(".")[0] for name, location in locations.items() if location.suffix in (".so", ".pyd")}
+    excluded = {*compiled, "__main__", "__mp_main__"}
+    return {name: sys.modules.pop(name) for name in locations if name.partition(".")[0] not in excluded}

@@ -1,4 +1,4 @@
-"""Memory: knowing when it has run out, and keeping what one batch frees for the next."""
+"""Detect and explain out-of-memory errors, and tune the C allocator for repeated batches."""
 
 import ctypes
 import platform
@@ -10,24 +10,31 @@ import torch
 
 from hypotest.spec.errors import RunError
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # the numbers of mallopt's parameters, from malloc.h
+# Parameter numbers for mallopt, from malloc.h.
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 _OUT_OF_MEMORY = re.compile(r"can't allocate memory|not enough memory|out of memory|_ALLOC_FAILED|_ALLOCATION_FAILED")
-"""The last two are status codes of cuBLAS, cuDNN and their like."""
+"""Matches the messages of failed allocations. The last two patterns are status codes of cuBLAS, cuDNN and others."""
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Return whether the error is a failed allocation. Only CUDA's caching allocator has a class for that."""
-    is_told = isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(str(error)))
-    return is_told or isinstance(error, MemoryError | torch.OutOfMemoryError)
+    """Return whether the error is a failed allocation.
+
+    Only CUDA's caching allocator raises a dedicated class, so other failures are recognised by their messages.
+    """
+    has_matching_message = isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(str(error)))
+    return has_matching_message or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 
 @contextmanager
 def recycling() -> Iterator[None]:
-    """Let glibc keep freed activations. By default it hands them back, and the next batch faults each page in anew.
+    """Make glibc keep freed memory for the next batch.
 
-    Its settings cannot be read, so afterwards they are those that it reaches by itself once it has freed a large block.
+    By default, glibc returns large blocks to the system, and the next batch takes a page fault on every page. The
+    previous thresholds cannot be read, so on exit they are set to the values that glibc reaches by itself after it has
+    freed a large block.
     """
-    if platform.system() != "Linux" or not hasattr(libc := ctypes.CDLL(None), "gnu_get_libc_version"):
+    libc = ctypes.CDLL(None) if platform.system() == "Linux" else None
+    if libc is None or not hasattr(libc, "gnu_get_libc_version"):
         yield
         return
     libc.mallopt(_MMAP_THRESHOLD, 2**25)
@@ -40,15 +47,22 @@ def recycling() -> Iterator[None]:
 
 
 @contextmanager
-def needing_memory(network: str, step: str | None = None) -> Iterator[None]:
-    """`step` is one whose batch the plan sets."""
+def needing_memory(network_name: str, step_name: str | None = None) -> Iterator[None]:
+    """Turn an out-of-memory error into a `RunError` that says what to do.
+
+    `step_name` names a step whose batch size is fixed by the plan, and so cannot be reduced automatically.
+    """
     try:
         yield
     except Exception as error:
         if not is_out_of_memory(error):
             raise
-        note = f'The "batch" of {step} shapes the result, so it is never made smaller unless the plan says so. '
+        note = ""
+        if step_name:
+            note = (
+                f'The "batch" of {step_name} shapes the result, so it is never made smaller unless the plan says so. '
+            )
         raise RunError(
-            f"The device ran out of memory on {network}. {note * bool(step)}Free some memory, use fewer --workers or "
+            f"The device ran out of memory on {network_name}. {note}Free some memory, use fewer --workers or "
             "choose another --device, then run again. Finished work is kept."
         ) from error

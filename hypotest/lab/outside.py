@@ -1,4 +1,4 @@
-"""What some conditions need from beyond their subject. The runner provides it."""
+"""The interface through which steps use other models, the store and input files. The runner implements it."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -11,15 +11,20 @@ from hypotest.spec.conditions.corruption import Corruption
 from hypotest.spec.conditions.kind import Step
 
 Made = dict[str, torch.Tensor]
-"""Some images of a split as an attack left them, under "images", and its counts."""
+"""The attacked images of part of a split, under the key "images", with the attack's diagnostic counts."""
 
 
 class Outside(Protocol):
-    def network(self, source: str) -> Network:
-        """The network of that model, for the subject's seed."""
+    """What some steps need from the runner, beyond the model that they are applied to."""
 
-    def kept(self, listed: tuple[Step, ...], split: str, part: range, make: Callable[[], Made]) -> Made:
-        """What these steps make of a part of the split, whatever network it is for. It is made only once."""
+    def network(self, source: str) -> Network:
+        """Return the network of the model named `source`, for the current seed."""
+
+    def kept(self, steps: tuple[Step, ...], split: str, part: range, compute: Callable[[], Made], /) -> Made:
+        """Return the result of applying the steps to part of a split.
+
+        The result must not depend on the network being measured. `compute` is called only if it is not yet stored.
+        """
 
     def corrupted(self, step: Corruption, data: Dataset) -> Split:
-        """The images of the step's file, in the order of the data's test images."""
+        """Return the images in the step's file of corrupted data, in the order of the dataset's test images."""

@@ -1,4 +1,9 @@
-"""Random streams. Each derives from (seed, purpose), never from the order of jobs, and is drawn on the CPU."""
+"""Reproducible random number generators.
+
+Each generator is derived from a seed and a string that names its purpose, so results never depend on the order in which
+jobs run. Numbers are drawn on the CPU, so they do not depend on the device either. The exception is code that uses a
+GPU's global generator, such as dropout.
+"""
 
 import hashlib
 import random
@@ -12,12 +17,16 @@ import torch
 
 
 def stream(seed: int, purpose: str) -> torch.Generator:
+    """Return a new CPU generator whose state depends only on `seed` and `purpose`."""
     digest = hashlib.sha256(f"{seed}/{purpose}".encode()).digest()
     return torch.Generator().manual_seed(int.from_bytes(digest[:8], "little") >> 1)
 
 
 class Streams(Sequence[torch.Generator]):
-    """One stream for each id. They are made at the first draw, since reading the ids makes the host wait for a GPU."""
+    """One generator for each example id.
+
+    The generators are created on first use, because reading the ids makes the host wait for the GPU.
+    """
 
     def __init__(self, seed: int, purpose: str, ids: torch.Tensor) -> None:
         self._seed, self._purpose, self._ids = seed, purpose, ids
@@ -26,38 +35,39 @@ class Streams(Sequence[torch.Generator]):
         return len(self._ids)
 
     def __getitem__(self, index: Any) -> Any:
-        return self._made[index]
+        return self._generators[index]
 
     @cached_property
-    def _made(self) -> list[torch.Generator]:
-        return [stream(self._seed, f"{self._purpose}/{id}") for id in self._ids.tolist()]
+    def _generators(self) -> list[torch.Generator]:
+        return [stream(self._seed, f"{self._purpose}/{example_id}") for example_id in self._ids.tolist()]
 
 
 def shuffled_order(count: int, seed: int, purpose: str, device: torch.device) -> torch.Tensor:
+    """Return a random permutation of `range(count)` on `device`."""
     return torch.randperm(count, generator=stream(seed, purpose)).to(device)
 
 
 def full_batches(order: torch.Tensor, size: int) -> tuple[torch.Tensor, ...]:
-    """The order in batches of `size`, without the rest. Fewer than `size` make one batch."""
+    """Split `order` into batches of `size`, dropping the remainder. Fewer than `size` items make a single batch."""
     size = min(size, len(order))
     return tuple(order[: len(order) - len(order) % size].split(size))
 
 
 def of_replica(seed: int, replica: int) -> int:
-    """The seed from which a model's initial weights and batches derive."""
+    """Return the seed for a replica's initial weights and batch order. Replica 0 uses `seed` itself."""
     return stream(seed, f"replica {replica}").initial_seed() if replica else seed
 
 
-def each(streams: Sequence[torch.Generator], draw: Callable[..., torch.Tensor], like: torch.Tensor) -> torch.Tensor:
-    """`torch.rand` or `torch.randn` in the shape of `like` and on its device, each row from a stream of its own."""
-    return torch.stack([draw(like.shape[1:], generator=generator) for generator in streams]).to(like.device)
+def each(generators: Sequence[torch.Generator], draw: Callable[..., torch.Tensor], like: torch.Tensor) -> torch.Tensor:
+    """Call `draw` (`torch.rand` or `torch.randn`) once per generator, for a tensor shaped and placed as `like`."""
+    return torch.stack([draw(like.shape[1:], generator=generator) for generator in generators]).to(like.device)
 
 
 @contextmanager
 def gpu_stream(seed: int, purpose: str) -> Iterator[None]:
-    """Seed CUDA's generator for code that may or may not use it, such as a function that builds a network.
+    """Seed CUDA's global generator for code that might use it, such as a function that builds a network.
 
-    This never starts CUDA, which would take memory on a GPU. Until it has started, torch only remembers the seed.
+    This never initialises CUDA, which would take GPU memory. Until CUDA is initialised, torch only records the seed.
     """
     if not torch.cuda.is_available():
         yield
@@ -73,22 +83,24 @@ def gpu_stream(seed: int, purpose: str) -> Iterator[None]:
 
 @contextmanager
 def global_stream(seed: int, purpose: str, device: torch.device | None = None) -> Iterator[None]:
-    """Seed the global generators of torch, NumPy and Python for the code inside. They are restored afterwards.
+    """Seed the global generators of torch, NumPy and Python, and restore their states on exit.
 
-    Layers do when they are built, dropout does on its `device`, and users' code may.
+    Global generators are used by layers when they initialise their weights, by dropout (on `device`), and possibly by
+    the user's code.
     """
     generator = stream(seed, purpose)
-    number = generator.initial_seed()
-    states = random.getstate(), np.random.get_state()
+    derived_seed = generator.initial_seed()
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
     gpus = [device] if device and device.type in ("cuda", "mps") else []
     with torch.random.fork_rng(devices=gpus, device_type=gpus[0].type if gpus else "cuda"):
         torch.set_rng_state(generator.get_state())
         for gpu in gpus:
-            torch.get_device_module(gpu).set_rng_state(torch.Generator(gpu).manual_seed(number).get_state(), gpu)
-        random.seed(number)
-        np.random.seed(number % 2**32)
+            torch.get_device_module(gpu).set_rng_state(torch.Generator(gpu).manual_seed(derived_seed).get_state(), gpu)
+        random.seed(derived_seed)
+        np.random.seed(derived_seed % 2**32)
         try:
             yield
         finally:
-            random.setstate(states[0])
-            np.random.set_state(states[1])
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)

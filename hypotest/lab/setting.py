@@ -1,4 +1,7 @@
-"""What the torch half of a kind is told when it checks its options against the data, before anything is locked."""
+"""The information that steps and measures use to check their options against a model's data.
+
+These checks run before the plan is locked. The runner implements `ModelContext`.
+"""
 
 from collections.abc import Iterable
 from typing import Protocol
@@ -14,48 +17,58 @@ from hypotest.spec.models import Train
 DIVIDE = "Divide the test images: tune: {of: test, part: [0, 0.2]} and held: {of: test, part: [0.2, 1]}"
 
 Findings = Iterable[str | Flaw]
-"""Cautions about the model, and flaws of the trials in hand. A mistake is raised."""
+"""What a check yields: warnings about the model, as strings, and flaws. Mistakes in the plan are raised instead."""
 
 
 class Setting(Protocol):
-    """One model of a plan, with its data."""
+    """One model of a plan, with its data.
+
+    Attributes:
+        model: The model's name in the plan.
+        data: The model's dataset.
+        train: The model's training options, or None if the model has none.
+        paired_by_example: Whether trials are paired example by example.
+    """
 
     model: str
     data: Dataset
     train: Train | None
     by_example: bool
-    """Whether trials are paired image by image."""
 
     def view(self, split: str) -> View:
-        """The images of a split that is spelled out. It raises unless there are some."""
+        """Return the examples of a resolved split (see `resolve_split`), or raise if the split is empty."""
 
     def named(self, split: str) -> str:
-        """The split as a message names it."""
+        """Return the name to use for a split in messages."""
 
     def meaning(self, split: str) -> str:
-        """The split of that name, spelled out."""
+        """Return the full definition of a split, which does not depend on any name chosen in the plan."""
 
-    def data_of(self, model: str) -> Dataset: ...
+    def data_of(self, model: str) -> Dataset:
+        """Return the dataset of another model of the plan."""
 
-    def other_data(self, options: Data) -> Dataset: ...
+    def other_data(self, options: Data) -> Dataset:
+        """Load a dataset that a step names in addition to the model's own."""
 
-    def corrupted(self, options: Data) -> CorruptedFile: ...
+    def corrupted(self, options: Data) -> CorruptedFile:
+        """Return a file of corrupted test images that a step names."""
 
 
 def described(data: Dataset) -> str:
+    """Return a phrase that describes the dataset's inputs, for error messages."""
     if data.records:
         return "texts or mappings of tensors"
     kinds = {"unit": "pixels in [0, 1]", "normalized": "normalised values", "other": "numbers of any range"}
     return f"{kinds[data.values]} of the shape {data.shape}"
 
 
-def require_pixels(setting: Setting, *, flat: bool) -> None:
-    """Raise unless the data is images in [0, 1]. With `flat`, examples of any shape will do."""
-    takes = f'model "{setting.model}" takes {described(setting.data)}'
-    if setting.data.values != "unit":
+def require_pixels(context: Setting, *, flat: bool) -> None:
+    """Raise an `InputError` unless the data is images with pixels in [0, 1]. If `flat`, any shape is allowed."""
+    inputs_phrase = f'model "{context.model}" takes {described(context.data)}'
+    if context.data.values != "unit":
         remedy = 'Give the data as pixels in [0, 1], and its mean and spread under "normalize". '
         remedy += 'If it holds levels from 0 to 255, write "values: pixels".'
-        raise InputError(f"this works on pixels in [0, 1], but {takes}.", remedy)
-    if not flat and len(setting.data.shape) != 3:
-        problem = f"this works on images (channels, height, width), but {takes}."
+        raise InputError(f"this works on pixels in [0, 1], but {inputs_phrase}.", remedy)
+    if not flat and len(context.data.shape) != 3:
+        problem = f"this works on images (channels, height, width), but {inputs_phrase}."
         raise InputError(problem, "Choose a plain attack, or one of the noises.")

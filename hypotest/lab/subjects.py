@@ -1,4 +1,4 @@
-"""A network under a condition: what measures are taken on."""
+"""`IntervenedModel`: a network with a condition applied, on which measures are taken."""
 
 import functools
 from collections import defaultdict
@@ -27,16 +27,36 @@ ONLY_OUTPUTS = "a network that adapts gives its outputs alone, and no features, 
 
 @dataclass
 class Effect:
-    """What a user's function has been seen to do so far."""
+    """What a user-defined step has been observed to do so far, used to detect steps that have no effect.
+
+    Attributes:
+        has_changed: Whether the step has changed any input or output. None until it has been given an example.
+        n_unused_hooks: The number of layers on which the step put a hook, but which are never called.
+    """
 
     has_changed: bool | None = None
-    """Whether any image or output came out otherwise. None before the function has been given any."""
     idle_hooks: int = 0
 
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """A condition turns one subject into another. The network is shared by all of them, and none changes it."""
+    """A network and its data, with the interventions of a condition.
+
+    Each step of a condition takes an `IntervenedModel` and returns a new one. Interventions are recorded in the fields
+    and applied during each forward pass, so instances can share a network without changing it.
+
+    Attributes:
+        network: The network.
+        data: The dataset, before any step has changed it.
+        seed: The seed of the trial.
+        substitutions: Replacements for the running statistics of norm layers.
+        get_view: Returns a split's examples as the steps have changed them. None if they are unchanged.
+        temperature: The number that the logits are divided by.
+        effects: One record for each user-defined step that has been applied.
+        edits: Changes to activations, such as ablations.
+        adapted_outputs: Under test-time adaptation, returns a split's outputs from a copy of the network that adapts.
+        under_other_steps: Returns the same network under a different sequence of steps.
+    """
 
     network: Network
     data: Dataset
@@ -45,104 +65,142 @@ class Subject:
     viewer: Viewer | None = None
     temperature: float = 1.0
     effects: tuple[Effect, ...] = ()
-    """One for each function of the user's that it has been through."""
     edits: tuple[Edit, ...] = ()
     adapted: Callable[[str], torch.Tensor] | None = None
-    """Gives a split's outputs, where they come from a copy of the network that adapts."""
     beside: Callable[[tuple[Step, ...]], "Subject"] | None = None
-    """Gives the same network under other steps."""
     _outputs: dict[str, torch.Tensor] = field(default_factory=dict, init=False, repr=False)
     _scores: dict[Hashable, torch.Tensor] = field(default_factory=dict, init=False, repr=False)
 
     def view(self, split: str) -> View:
-        """A split's images and labels as the conditions leave them. Under an attack, the first call makes them."""
+        """Return a split's examples and labels after all steps. Under an attack, the first call runs the attack."""
         return self.viewer(split) if self.viewer else view(self.data, split)
 
     def outputs(self, split: str, tick: Tick = no_tick) -> torch.Tensor:
-        """The outputs as (images, classes), in the split's order and on its device. They are computed once."""
+        """Return the logits as (examples, classes), in the split's order and on its device. The result is cached."""
         compute_outputs([self], split, tick)
         return self._outputs[split]
 
-    def scores(self, split: str, key: Hashable, scorer: Callable[[], Scorer], tick: Tick = no_tick) -> torch.Tensor:
-        """A score for each image. `compute_outputs` may have kept them under `key`, in the place of the outputs."""
+    def scores(
+        self, split: str, key: Hashable, make_scorer: Callable[[], Scorer], tick: Tick = no_tick
+    ) -> torch.Tensor:
+        """Return one score for each example.
+
+        If `compute_outputs` has already stored scores under `key`, they are returned. Otherwise the outputs are scored
+        in chunks, with the function that `make_scorer` returns.
+        """
         if key in self._scores:
             return self._scores[key]
-        outputs, score = self.outputs(split, tick), scorer()
-        rows = torch.arange(len(outputs), device=outputs.device).split(max(1, 2**22 // outputs.shape[1]))
-        return torch.cat([score(outputs[index], index) for index in rows])
+        outputs = self.outputs(split, tick)
+        score = make_scorer()
+        chunks = torch.arange(len(outputs), device=outputs.device).split(max(1, 2**22 // outputs.shape[1]))
+        return torch.cat([score(outputs[index], index) for index in chunks])
 
     def features(self, images: View, tick: Tick = no_tick) -> torch.Tensor:
-        """The penultimate features, as (images, features)."""
+        """Return the penultimate features, as (examples, features)."""
         if self.edits or self.adapted:
             return self.gather(self.network.features, images, tick)
         return passes.run(self.network, self.network.features, images, [self.substitutions], tick)[0]
 
     def classify(self, pixels: torch.Tensor, buffers: Table) -> torch.Tensor:
-        """The outputs for one batch, through which gradients flow."""
+        """Return the logits of one batch, differentiably, with `buffers` replacing the running statistics."""
         return self.network(pixels, buffers) / self.temperature
 
-    def batches(self, images: View, work: Callable[[torch.Tensor, Table], T]) -> Iterator[tuple[torch.Tensor, T]]:
-        """Positions of images that get the same statistics, each with what `work` makes of both under the edits."""
+    def batches(
+        self, images: View, process_batch: Callable[[torch.Tensor, Table], T]
+    ) -> Iterator[tuple[torch.Tensor, T]]:
+        """Call `process_batch(index, buffers)` on each batch, with the activation edits in effect.
+
+        All examples in a batch use the same normalisation statistics, `buffers`.
+
+        Yields:
+            The indices of the batch in `images`, and the result of the call.
+
+        Raises:
+            InputError: Under test-time adaptation, which provides only outputs.
+        """
         if self.adapted:
             raise InputError(ONLY_OUTPUTS, "Take a measure of the outputs, such as accuracy or ece.")
 
-        def held(buffers: Table, index: torch.Tensor) -> T:
+        def run_batch(buffers: Table, index: torch.Tensor) -> T:
             network = self.network
             with editing(network, self.edits, images, index), network.holding(buffers), network.arithmetic():
-                return work(index, buffers)
+                return process_batch(index, buffers)
 
         for group, buffers in groups(self.network, images, self.substitutions, rows_of(images, self.substitutions)):
-            yield from in_batches(self.network, group, functools.partial(held, buffers), images)
+            yield from in_batches(self.network, group, functools.partial(run_batch, buffers), images)
 
     @torch.no_grad()
     def gather(self, function: Function, images: View, tick: Tick = no_tick) -> torch.Tensor:
-        """One row of `function(pixels, buffers)` for each image, in order, each under the statistics that it gets."""
+        """Return the rows of `function(pixels, buffers)` for all examples, in order and under all interventions."""
         result = None
-        for index, part in self.batches(images, lambda index, buffers: function(images.pixels(index), buffers)):
-            result = filled(result, len(images), index, part)
+        for index, batch_result in self.batches(images, lambda index, buffers: function(images.pixels(index), buffers)):
+            result = filled(result, len(images), index, batch_result)
             tick(len(index))
         assert result is not None
         return result
 
 
 def compute_outputs(
-    subjects: Sequence[Subject],
+    models: Sequence[Subject],
     split: str,
     tick: Tick = no_tick,
     scorers: Mapping[Subject, Mapping[Hashable, Scorer]] | None = None,
 ) -> None:
-    """Compute the outputs in one sweep through the split, for subjects of one seed that have the same network and
-    images. Of those that have `scorers`, only the scores are kept.
+    """Compute and cache the outputs of several intervened models, sharing passes through the split.
+
+    Args:
+        models: Intervened models with the same seed, network and examples.
+        split: The split to run on.
+        tick: Called with the number of examples processed, to report progress.
+        scorers: Scoring functions for some of the models. For those, the scores are cached instead of the outputs.
     """
-    scorers, sweeps = scorers or {}, defaultdict[Hashable, list[Subject]](list)
-    for subject in (subject for subject in subjects if split not in subject._outputs):
-        assert subject.network is subjects[0].network and subject.viewer is subjects[0].viewer
-        if subject.adapted:
-            subject._outputs[split] = subject.adapted(split) / subject.temperature
-        else:
-            statistics = tuple((name, own.identity(name)) for own in subject.substitutions for name in own.table)
-            sweeps[statistics if subject.edits or subject in scorers else None].append(subject)
-    for kind, waiting in sweeps.items():
-        network, images = waiting[0].network, waiting[0].view(split)
-        if kind is None:
-            found = passes.run(network, network, images, [subject.substitutions for subject in waiting], tick)
-            for subject, outputs in zip(waiting, found, strict=True):
-                subject._outputs[split] = outputs.div_(subject.temperature)
+    scorers = scorers or {}
+    # Models with edits or scorers are grouped by their substituted statistics. All others go under the key None.
+    sweeps: dict[Hashable, list[Subject]] = defaultdict(list)
+    for intervened in models:
+        if split in intervened._outputs:
             continue
-        wishes = [Wish(subject.edits, _tempered(subject, scorers.get(subject))) for subject in waiting]
-        for subject, kept in zip(
-            waiting, ablated(network, images, waiting[0].substitutions, wishes, tick), strict=True
-        ):
-            if subject in scorers:
-                subject._scores.update(kept)
+        assert intervened.network is models[0].network and intervened.viewer is models[0].viewer
+        if intervened.adapted:
+            intervened._outputs[split] = intervened.adapted(split) / intervened.temperature
+        elif intervened.edits or intervened in scorers:
+            sweeps[_statistics_key(intervened.substitutions)].append(intervened)
+        else:
+            sweeps[None].append(intervened)
+
+    for key, group in sweeps.items():
+        network = group[0].network
+        images = group[0].view(split)
+        if key is None:
+            all_outputs = passes.run(network, network, images, [intervened.substitutions for intervened in group], tick)
+            for intervened, outputs in zip(group, all_outputs, strict=True):
+                intervened._outputs[split] = outputs.div_(intervened.temperature)
+            continue
+        requests = [
+            Wish(intervened.edits, _scorers_with_temperature(intervened, scorers.get(intervened)))
+            for intervened in group
+        ]
+        results = ablated(network, images, group[0].substitutions, requests, tick)
+        for intervened, result in zip(group, results, strict=True):
+            if intervened in scorers:
+                intervened._scores.update(result)
             else:
-                subject._outputs[split] = kept[None]
+                intervened._outputs[split] = result[None]
 
 
-def _tempered(subject: Subject, scorers: Mapping[Hashable, Scorer] | None) -> dict[Hashable, Scorer]:
-    """The scorers, from the network's own outputs. Without any, the outputs are kept under the key None."""
+def _statistics_key(substitutions: Variant) -> Hashable:
+    """Return a key that is equal for two sets of substitutions only if they substitute the same statistics."""
+    return tuple((name, substitution.identity(name)) for substitution in substitutions for name in substitution.table)
+
+
+def _scorers_with_temperature(intervened: Subject, scorers: Mapping[Hashable, Scorer] | None) -> dict[Hashable, Scorer]:
+    """Wrap the scorers so that they divide the logits by the model's temperature first.
+
+    If there are no scorers, the result has a single one, under the key None, that returns the scaled logits.
+    """
 
     def score(scorer: Scorer, outputs: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
-        return scorer(outputs / subject.temperature, index)
+        return scorer(outputs / intervened.temperature, index)
 
-    return {key: functools.partial(score, own) for key, own in (scorers or {None: lambda rows, _: rows}).items()}
+    scorers = scorers or {None: lambda logits, _: logits}
+    return {key: functools.partial(score, scorer) for key, scorer in scorers.items()}

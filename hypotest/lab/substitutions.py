@@ -1,4 +1,4 @@
-"""Statistics that stand in for a network's own, image by image."""
+"""Replacements for the running statistics of a network's norm layers, which may differ from example to example."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -8,30 +8,39 @@ import torch
 from hypotest.lab.data.dataset import Split
 
 Table = dict[str, torch.Tensor]
-"""A table holds, under each buffer's name (`bn1.running_mean`), a (rows, channels) tensor with one row for each sample
-of images.
+"""Maps a buffer's name, such as `bn1.running_mean`, to estimated values.
+
+An estimate has the shape (rows, channels), with one row for each sample of examples, such as one for each class. A
+forward pass is given a single row.
 """
 
 
 @dataclass(frozen=True, eq=False)
 class Substitution:
-    """A table of statistics to stand in for the buffers that it names, and the row that each image of a split gets."""
+    """Statistics that replace some of a network's buffers, with a rule for which row each example gets.
+
+    Attributes:
+        statistics: The replacement values of each buffer.
+        assign_rows: Returns the row of `statistics` for each example of a split.
+        assignment_key: Identifies `assign_rows`. Substitutions with the same seed and key assign the same rows.
+        blend: The weight that stays on the network's stored statistics. Blending is applied when rows are selected, so
+            that substitutions with different weights can share `statistics`.
+    """
 
     table: Table
     rows: Callable[[Split], torch.Tensor]
     rule: Hashable
-    """Substitutions of one seed that agree in this give each image the same row."""
     blend: float = 0.0
-    """The weight left on the stored statistics. It is applied to the rows in use, so that tables can be shared."""
 
     def values(self, name: str, rows: int | slice | torch.Tensor, stored: torch.Tensor) -> torch.Tensor:
-        chosen = self.table[name][rows]
-        return chosen.lerp(stored, self.blend) if self.blend else chosen
+        """Return the given rows for the buffer `name`, blended with the buffer's `stored` value."""
+        selected = self.table[name][rows]
+        return selected.lerp(stored, self.blend) if self.blend else selected
 
     def identity(self, name: str) -> Hashable:
-        """A key that two substitutions share only if they give every image the same values for this buffer."""
+        """Return a key that two substitutions share only if they give every example the same values for this buffer."""
         return id(self.table[name]), self.rule, self.blend
 
 
 Variant = tuple[Substitution, ...]
-"""A variant is all that a condition substitutes. Where two name the same buffer, the later one holds."""
+"""All the substitutions of one condition. If two replace the same buffer, the later one takes precedence."""

@@ -1,4 +1,4 @@
-"""Telling an exception in the user's code as their mistake, with their line."""
+"""Report exceptions in the user's code as input errors that point to the user's own line."""
 
 import sysconfig
 import traceback
@@ -11,28 +11,40 @@ from hypotest.spec.errors import HypotestError, InputError
 
 
 @contextmanager
-def user_code(what: object, remedy: str = "Correct the code, or the options that the plan gives it.") -> Iterator[None]:
-    """Turn an exception in the user's code into an input error that names the line of theirs that raised it."""
+def user_code(
+    description: object, remedy: str = "Correct the code, or the options that the plan gives it."
+) -> Iterator[None]:
+    """Turn an exception in the user's code into an `InputError` that names the file and line.
+
+    hypotest's own errors and out-of-memory errors pass through unchanged.
+
+    Args:
+        description: What is being run. The message starts with "<description> failed".
+        remedy: The advice to give, unless the type of exception calls for more specific advice.
+    """
     try:
         yield
     except (Exception, SystemExit) as error:
         if isinstance(error, HypotestError) or is_out_of_memory(error):
             raise
-        own = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
-        place = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
-        text = str(error).strip()
+        user_frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
+        location = f" at {user_frames[-1].filename}:{user_frames[-1].lineno}" if user_frames else ""
+        message = str(error).strip()
         if isinstance(error, SyntaxError) and error.filename:
-            place, text = f" at {error.filename}:{error.lineno}", error.msg
+            location = f" at {error.filename}:{error.lineno}"
+            message = error.msg
         if isinstance(error, ModuleNotFoundError):
             remedy = "Install that package where hypotest is installed, or put its file beside the one that imports it."
         if isinstance(error, SystemExit):
             remedy = 'Put what the file does as a script under if __name__ == "__main__":.'
-        raise InputError(f"{what} failed{place}: {type(error).__name__}: {text}", remedy) from error
+        raise InputError(f"{description} failed{location}: {type(error).__name__}: {message}", remedy) from error
 
 
 def is_users(file: str) -> bool:
-    """Whether the file belongs neither to Python, nor to an installed package, nor to hypotest."""
+    """Return whether the file is outside the standard library, installed packages and hypotest."""
     path = Path(file)
-    installed = {"site-packages", "dist-packages"} & set(path.parts)
-    ours = path.is_relative_to(sysconfig.get_path("stdlib")) or path.is_relative_to(Path(__file__).parents[1])
-    return path.is_absolute() and not (installed or ours)
+    is_installed = {"site-packages", "dist-packages"} & set(path.parts)
+    is_stdlib_or_hypotest = path.is_relative_to(sysconfig.get_path("stdlib")) or path.is_relative_to(
+        Path(__file__).parents[1]
+    )
+    return path.is_absolute() and not (is_installed or is_stdlib_or_hypotest)

@@ -1,4 +1,7 @@
-"""An attack as a condition: a split's images are made once, in parts of a fixed size, and then held."""
+"""Apply an attack to whole splits, as a step of a condition.
+
+A split is attacked once, in parts of a fixed size, and the resulting images are cached for all measures.
+"""
 
 import dataclasses
 import functools
@@ -22,92 +25,124 @@ from hypotest.spec.conditions.kind import Step, behind_images
 from hypotest.spec.errors import InputError
 
 PART_BYTES = 2**25
-"""The most bytes of the images that are made and stored together. An interruption costs at most one such part."""
+"""The most bytes of images that are attacked and stored together. An interruption loses at most one such part."""
 MOST_BYTES = 2**28
-"""More images than this are held in a temporary file."""
+"""Attacked splits that are larger than this are kept in a temporary file."""
 
 Move = Callable[[Subject, View, torch.Tensor, Table, Sequence[torch.Generator]], Made]
-"""Moves the images at some positions of a split, under given statistics and with a random stream for each. Beside
-"images" it may return marks under the names in `spec.findings`, which are counted."""
+"""Attacks one batch.
+
+The arguments are the model to attack, a split, the batch's indices in the split, the normalisation statistics to use,
+and one generator per example. The result has the attacked images under "images". It may also have boolean flags per
+example, under names from `hypotest.spec.findings`, which are counted.
+"""
 
 
 def attacked(
-    subject: Subject, step: Step, move: Move, earlier: tuple[Step, ...], tick: Tick, outside: Outside | None
+    intervened: Subject,
+    step: Step,
+    attack_batch: Move,
+    earlier_steps: tuple[Step, ...],
+    tick: Tick,
+    services: Outside | None,
 ) -> Subject:
-    """The subject with its images moved by a step.
+    """Return `intervened` with its inputs replaced by attacked images, which are computed on first use.
 
-    Without a source, it sees the network under the earlier steps. A source is taken as it is.
+    If the step names a `source` model, the attack is computed on that model's unmodified network. Otherwise it is
+    computed on `intervened`, that is, under the earlier steps.
+
+    Args:
+        intervened: The model after the earlier steps.
+        step: The attack step.
+        attack_batch: The function that attacks one batch.
+        earlier_steps: The steps that have already been applied.
+        tick: Called to report progress.
+        services: Provides the source network, and stores images that do not depend on the measured network.
     """
-    listed = behind_images((*earlier, step))
+    image_steps = behind_images((*earlier_steps, step))
 
     @functools.cache
-    def maker() -> Subject:
+    def model_to_attack() -> Subject:
         if not step.source:
-            return subject
-        assert outside
-        return Subject(outside.network(step.source), subject.data, subject.seed)
+            return intervened
+        assert services
+        return Subject(services.network(step.source), intervened.data, intervened.seed)
 
     @functools.cache
-    def viewer(split: str) -> View:
-        images, shape = subject.view(split), subject.data.shape
-        held = _room(len(images), shape, subject.data.device)
-        size, counts = max(1, PART_BYTES // (4 * math.prod(shape))), Counter[str]()
-        for start in range(0, len(images), size):
-            part = range(start, min(start + size, len(images)))
+    def attacked_view(split: str) -> View:
+        images = intervened.view(split)
+        shape = intervened.data.shape
+        storage = _allocate_images(len(images), shape, intervened.data.device)
+        part_size = max(1, PART_BYTES // (4 * math.prod(shape)))
+        counts = Counter[str]()
+        for start in range(0, len(images), part_size):
+            part = range(start, min(start + part_size, len(images)))
 
-            def make(part: range = part) -> Made:
-                return _made(maker(), images, part, move, step, tick)
+            def compute(part: range = part) -> Made:
+                return _made(model_to_attack(), images, part, attack_batch, step, tick)
 
-            made = (
-                outside.kept(listed, split, part, make)
-                if outside and not any(s.is_white_box for s in listed)
-                else make()
-            )
-            if isinstance(held, torch.Tensor):
-                held[part.start : part.stop].copy_(made["images"])
+            if services and not any(image_step.is_white_box for image_step in image_steps):
+                result = services.kept(image_steps, split, part, compute)
             else:
-                held[part.start : part.stop] = made["images"].cpu().numpy()
-            counts.update({name: int(count) for name, count in made.items() if name != "images"})
-        changed, positions = Split(split, held, images.labels), images.positions()
-        return dataclasses.replace(images, source=lambda _, ids: changed.pixels(positions[ids]), findings=dict(counts))
+                result = compute()
+            if isinstance(storage, torch.Tensor):
+                storage[part.start : part.stop].copy_(result["images"])
+            else:
+                storage[part.start : part.stop] = result["images"].cpu().numpy()
+            counts.update({name: int(count) for name, count in result.items() if name != "images"})
+        attacked_split = Split(split, storage, images.labels)
+        positions = images.positions()
+        return dataclasses.replace(
+            images, source=lambda _, ids: attacked_split.pixels(positions[ids]), findings=dict(counts)
+        )
 
-    return dataclasses.replace(subject, viewer=viewer)
+    return dataclasses.replace(intervened, viewer=attacked_view)
 
 
-def _made(maker: Subject, whole: View, part: range, move: Move, step: Step, tick: Tick) -> Made:
-    images = dataclasses.replace(whole, ids=whole.ids[part.start : part.stop])
-    made = {"images": torch.empty(len(images), *maker.data.shape, device=maker.data.device)}
+def _made(target: Subject, split_view: View, part: range, attack_batch: Move, step: Step, tick: Tick) -> Made:
+    """Attack the examples at the indices `part`, and return the images with the count of each flag."""
+    images = dataclasses.replace(split_view, ids=split_view.ids[part.start : part.stop])
+    result = {"images": torch.empty(len(images), *target.data.shape, device=target.data.device)}
 
-    def work(index: torch.Tensor, buffers: Table) -> Made:
-        return move(maker, whole, index + part.start, buffers, images.streams(maker.seed, "attack", images.ids[index]))
+    def run_batch(index: torch.Tensor, buffers: Table) -> Made:
+        generators = images.streams(target.seed, "attack", images.ids[index])
+        return attack_batch(target, split_view, index + part.start, buffers, generators)
 
-    for index, moved in maker.batches(images, work):
-        made["images"][index] = moved.pop("images")
-        for name, marked in moved.items():
-            made[name] = made.get(name, 0) + marked.sum()
+    for index, batch_result in target.batches(images, run_batch):
+        result["images"][index] = batch_result.pop("images")
+        for name, flags in batch_result.items():
+            result[name] = result.get(name, 0) + flags.sum()
         tick(len(index) * step.cost)
-    return made
+    return result
 
 
-def require_fitting_source(step: Step, setting: Setting) -> None:
+def require_fitting_source(step: Step, context: Setting) -> None:
+    """Raise an `InputError` if the step's source model has different inputs or, where it matters, different classes."""
     if not step.source:
         return
-    name, data, theirs = setting.model, setting.data, setting.data_of(step.source)
-    if (theirs.shape, theirs.values) != (data.shape, data.values):
-        problem = f'the source "{step.source}" takes {described(theirs)}, but model "{name}" takes {described(data)}.'
+    name = context.model
+    data = context.data
+    source_data = context.data_of(step.source)
+    if (source_data.shape, source_data.values) != (data.shape, data.values):
+        problem = (
+            f'the source "{step.source}" takes {described(source_data)}, but model "{name}" takes {described(data)}.'
+        )
         raise InputError(problem, 'Give their data the same "size" and "channels".', where=("source",))
-    renamed = theirs.names and data.names and theirs.names != data.names
-    if step.follows_gradient == "outputs" and (theirs.outputs != data.outputs or renamed):
+    class_names_differ = source_data.names and data.names and source_data.names != data.names
+    if step.follows_gradient == "outputs" and (source_data.outputs != data.outputs or class_names_differ):
         problem = f'the source "{step.source}" and model "{name}" have data with different classes.'
         raise InputError(problem, "An attack needs a source that knows the same labels.", where=("source",))
 
 
-def _room(images: int, shape: tuple[int, ...], device: torch.device) -> torch.Tensor | NDArray[Any]:
-    if stays_on(device, 4 * images * math.prod(shape)):
-        return torch.empty(images, *shape, device=device)
-    if 4 * images * math.prod(shape) <= MOST_BYTES:
-        return np.empty((images, *shape), np.float32)
-    with tempfile.TemporaryFile() as file:  # the mapping outlives it
-        file.writelines(bytes(4 * math.prod(shape)) for _ in range(images))  # a full disk raises here, not later
+def _allocate_images(n_images: int, shape: tuple[int, ...], device: torch.device) -> torch.Tensor | NDArray[Any]:
+    """Allocate float32 storage on the device if it fits there, else in host memory, else in a temporary file."""
+    if stays_on(device, 4 * n_images * math.prod(shape)):
+        return torch.empty(n_images, *shape, device=device)
+    if 4 * n_images * math.prod(shape) <= MOST_BYTES:
+        return np.empty((n_images, *shape), np.float32)
+    # The memory map stays valid after the file is closed.
+    with tempfile.TemporaryFile() as file:
+        # Writing the bytes now makes a full disk raise an error here, and not during the attack.
+        file.writelines(bytes(4 * math.prod(shape)) for _ in range(n_images))
         file.flush()
-        return np.memmap(file, np.float32, "r+", shape=(images, *shape))
+        return np.memmap(file, np.float32, "r+", shape=(n_images, *shape))

@@ -1,4 +1,4 @@
-"""Projected gradient ascent on one batch. FGSM and its iterated forms are settings of it."""
+"""Projected gradient descent (PGD) attacks on one batch. FGSM and its iterated forms are special cases."""
 
 import functools
 from collections.abc import Sequence
@@ -13,14 +13,19 @@ from hypotest.spec.conditions.attack import Attack, Ball
 
 
 class Attacked(NamedTuple):
-    """The attacked images, with three truth values for each. They count only if the attack was `checked`."""
+    """The attacked images, with three boolean flags per image that are meaningful only if diagnostics were requested.
+
+    Attributes:
+        images: The attacked images.
+        succeeded: Whether the attack succeeded.
+        one_step_succeeded: Whether a single step of the full radius succeeds.
+        stalled: Whether the attack failed and met a zero gradient, which suggests gradient masking.
+    """
 
     images: torch.Tensor
     succeeded: torch.Tensor
     one_step: torch.Tensor
-    """Whether a single step of the full radius succeeds."""
     stalled: torch.Tensor
-    """Whether the attack failed, and met a gradient of zero."""
 
 
 @torch.no_grad()
@@ -29,24 +34,44 @@ def pgd(
     images: torch.Tensor,
     labels: torch.Tensor,
     attack: Attack,
-    streams: Sequence[torch.Generator],
+    generators: Sequence[torch.Generator],
     checked: bool = True,
 ) -> Attacked:
-    """`streams` hold a generator for each image. An image whose outputs are not finite comes back as NaN."""
-    runs = _Pgd(classify, images, labels, attack, streams)
-    for run in range(1 + attack.restarts):
-        last = runs.run(runs.random_start() if run or attack.start == "random" else images)
+    """Attack one batch of images.
+
+    Args:
+        classify: Maps pixels to logits.
+        images: The clean images, with pixels in [0, 1].
+        labels: The true labels or, for a targeted attack, the target labels.
+        attack: The attack's options.
+        generators: One random generator per image.
+        with_diagnostics: Whether to compute the flags of the result, which takes extra forward passes.
+
+    Returns:
+        The attacked images and their flags. Wherever candidates are compared (with diagnostics, restarts or `keep:
+        strongest`), an image whose logits are never finite is returned as NaN.
+    """
+    search = _PgdSearch(classify, images, labels, attack, generators)
+    for restart in range(1 + attack.restarts):
+        start = search.random_start() if restart or attack.start == "random" else images
+        last_point = search.run(start)
         if not (checked or attack.restarts or attack.keep == "strongest"):
-            return Attacked(last, *[torch.zeros_like(labels, dtype=torch.bool)] * 3)
-        runs.offer(last)
-    best, succeeded = runs.best, runs.succeeded
-    one_step = runs.judged(classify(runs.leap))[1] if checked and attack.steps != 1 else succeeded
-    best = best.masked_fill(per_image(runs.loss == -torch.inf, best), torch.nan)
-    return Attacked(best, succeeded, one_step, runs.stalled & ~succeeded)
+            all_false = torch.zeros_like(labels, dtype=torch.bool)
+            return Attacked(last_point, all_false, all_false, all_false)
+        search.update_best(last_point)
+    succeeded = search.succeeded
+    one_step_succeeded = succeeded
+    if checked and attack.steps != 1:
+        _, one_step_succeeded = search.evaluate(classify(search.one_step_point))
+    best = search.best.masked_fill(per_image(search.loss == -torch.inf, search.best), torch.nan)
+    return Attacked(best, succeeded, one_step_succeeded, search.stalled & ~succeeded)
 
 
-class _Pgd:
-    """Keeps each image's strongest point so far: one that succeeds before one that fails, then by the loss."""
+class _PgdSearch:
+    """Runs PGD and tracks each image's strongest point so far.
+
+    A point where the attack succeeds beats one where it fails. Ties are broken by the loss.
+    """
 
     def __init__(
         self,
@@ -54,64 +79,74 @@ class _Pgd:
         images: torch.Tensor,
         labels: torch.Tensor,
         attack: Attack,
-        streams: Sequence[torch.Generator],
+        generators: Sequence[torch.Generator],
     ) -> None:
         self._classify, self._images, self._labels = classify, images, labels
-        self._attack, self._streams = attack, streams
-        self.best = self.leap = images
+        self._attack, self._generators = attack, generators
+        self.best = self.one_step_point = images
         self.loss = torch.full_like(labels, -torch.inf, dtype=torch.float32)
         self.succeeded = self.stalled = torch.zeros_like(labels, dtype=torch.bool)
 
     def run(self, point: torch.Tensor) -> torch.Tensor:
-        """The last point of one run."""
-        attack, velocity = self._attack, torch.zeros_like(point)
+        """Take all gradient steps from a starting point, and return the last point."""
+        attack = self._attack
+        velocity = torch.zeros_like(point)
         assert attack.steps and attack.step and attack.smoothing
         for _ in range(attack.steps):
             losses, gradient = slope(functools.partial(self._losses, point), point)
             self.stalled = self.stalled | (largest(gradient) == 0)
-            if attack.confidence is not None:  # the gradient of min(margin, confidence)
+            if attack.confidence is not None:  # This gives the gradient of min(margin, confidence).
                 gradient = gradient.masked_fill(per_image(losses > attack.confidence, gradient), 0)
-            gradient = smoothed(gradient, attack.smoothing) if attack.smoothing > 1 else gradient
+            if attack.smoothing > 1:
+                gradient = smoothed(gradient, attack.smoothing)
             if attack.momentum:
                 gradient = velocity = attack.momentum * velocity + unit(gradient, 1)
             direction = gradient.sign() if attack.ball.linf else unit(gradient)
-            if self.leap is self._images:
-                self.leap = self._projected(self._images + attack.ball.radius * direction)
-            point = self._projected(torch.add(point, direction, alpha=attack.step))
+            if self.one_step_point is self._images:  # This is the very first step.
+                self.one_step_point = self._project(self._images + attack.ball.radius * direction)
+            point = self._project(torch.add(point, direction, alpha=attack.step))
         return point
 
     def random_start(self) -> torch.Tensor:
-        """Uniform in the ball, then clipped to [0, 1]."""
+        """Return a point drawn uniformly from the ball around each image, clipped to [0, 1]."""
         images, ball = self._images, self._attack.ball
         if ball.linf:
-            return self._projected(images + ball.radius * (2 * each(self._streams, torch.rand, images) - 1))
-        lengths = ball.radius * each(self._streams, torch.rand, self.loss) ** (1 / images[0].numel())
-        return self._projected(images + per_image(lengths, images) * unit(each(self._streams, torch.randn, images)))
+            return self._project(images + ball.radius * (2 * each(self._generators, torch.rand, images) - 1))
+        lengths = ball.radius * each(self._generators, torch.rand, self.loss) ** (1 / images[0].numel())
+        return self._project(images + per_image(lengths, images) * unit(each(self._generators, torch.randn, images)))
 
-    def judged(self, logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Each image's loss, and whether the attack has succeeded on it."""
-        loss, is_right = loss_of(logits, self._labels, self._attack.loss), logits.argmax(1) == self._labels
-        return (-loss, is_right) if self._attack.towards else (loss, ~is_right)
+    def evaluate(self, logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return each image's loss, and whether the attack has succeeded on that image."""
+        loss = loss_of(logits, self._labels, self._attack.loss)
+        predicts_label = logits.argmax(1) == self._labels
+        return (-loss, predicts_label) if self._attack.towards else (loss, ~predicts_label)
 
-    def offer(self, point: torch.Tensor, logits: torch.Tensor | None = None) -> None:
-        loss, succeeded = self.judged(self._classify(point) if logits is None else logits.detach())
-        better = ((succeeded & ~self.succeeded) | ((succeeded == self.succeeded) & (loss > self.loss))) & ~loss.isnan()
-        self.best = torch.where(per_image(better, point), point, self.best)
-        self.loss, self.succeeded = torch.where(better, loss, self.loss), self.succeeded | (better & succeeded)
+    def update_best(self, point: torch.Tensor, logits: torch.Tensor | None = None) -> None:
+        """Keep `point` for the images where it beats the best so far. `logits` saves a forward pass if it is known."""
+        loss, succeeded = self.evaluate(self._classify(point) if logits is None else logits.detach())
+        newly_succeeded = succeeded & ~self.succeeded
+        has_higher_loss = (succeeded == self.succeeded) & (loss > self.loss)
+        is_better = (newly_succeeded | has_higher_loss) & ~loss.isnan()
+        self.best = torch.where(per_image(is_better, point), point, self.best)
+        self.loss = torch.where(is_better, loss, self.loss)
+        self.succeeded = self.succeeded | (is_better & succeeded)
 
     def _losses(self, point: torch.Tensor, variable: torch.Tensor) -> torch.Tensor:
-        chance = self._attack.diversity
-        logits = self._classify(diversified(variable, chance, self._streams) if chance else variable)
+        """Return the losses at `variable`, which has the values of `point` and tracks gradients."""
+        probability = self._attack.diversity
+        logits = self._classify(diversified(variable, probability, self._generators) if probability else variable)
         if self._attack.keep == "strongest":
             with torch.no_grad():
-                self.offer(point, None if chance else logits)
-        return self.judged(logits)[0]
+                self.update_best(point, None if probability else logits)
+        return self.evaluate(logits)[0]
 
-    def _projected(self, point: torch.Tensor) -> torch.Tensor:
-        return (self._images + _within(point - self._images, self._attack.ball)).clamp_(0, 1)
+    def _project(self, point: torch.Tensor) -> torch.Tensor:
+        return (self._images + _project_onto_ball(point - self._images, self._attack.ball)).clamp_(0, 1)
 
 
-def _within(change: torch.Tensor, ball: Ball) -> torch.Tensor:
+def _project_onto_ball(perturbation: torch.Tensor, ball: Ball) -> torch.Tensor:
     if ball.linf:
-        return change.clamp(-ball.radius, ball.radius)
-    return change * per_image((ball.radius / torch.linalg.vector_norm(change.flatten(1), dim=1)).clamp_max(1), change)
+        return perturbation.clamp(-ball.radius, ball.radius)
+    return perturbation * per_image(
+        (ball.radius / torch.linalg.vector_norm(perturbation.flatten(1), dim=1)).clamp_max(1), perturbation
+    )

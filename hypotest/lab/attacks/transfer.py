@@ -1,4 +1,4 @@
-"""What makes an attack carry over to other networks: diverse inputs, and a gradient that is blurred."""
+"""Techniques that help an attack transfer to other networks: input diversity and gradient smoothing."""
 
 import math
 from collections.abc import Sequence
@@ -7,32 +7,38 @@ import torch
 from torch.nn import functional
 
 SMALLEST = 0.9
-"""The least share of its side that an image is shrunk to."""
+"""The smallest fraction of its side length that `diversify_inputs` shrinks an image to."""
 
 
-def diversified(images: torch.Tensor, chance: float, streams: Sequence[torch.Generator]) -> torch.Tensor:
-    """DI-FGSM (Xie et al., 2019): by that chance, an image is shrunk by nearest neighbours, and padded with black.
+def diversified(images: torch.Tensor, probability: float, generators: Sequence[torch.Generator]) -> torch.Tensor:
+    """Randomly shrink and pad images, as in DI-FGSM (Xie et al., 2019).
 
-    Both are products with matrices of 0 and 1, so each image of a batch has a size and a place of its own.
+    With the given probability, an image is shrunk by nearest-neighbour sampling and padded with black. Both are done by
+    multiplying with matrices of 0 and 1, so that each image of a batch can have its own size and offset.
     """
-    chosen, share, *places = torch.stack([torch.rand(4, generator=generator) for generator in streams]).T[:, :, None]
+    draws = torch.stack([torch.rand(4, generator=generator) for generator in generators])
+    apply_draw, size_draw, *offset_draws = draws.T[:, :, None]
     matrices: list[torch.Tensor] = []
-    for side, place in zip(images.shape[2:], places, strict=True):
-        least = max(1, math.floor(SMALLEST * side))
-        size = torch.where(chosen < chance, least + (share * (side - least)).floor(), side)
-        origins = ((torch.arange(side) - (place * (side - size + 1)).floor()) * side / size).floor()
-        matrices.append((origins[:, None, :, None] == torch.arange(side)).float().to(images.device))
-    return matrices[0] @ images @ matrices[1].mT
+    for side, offset_draw in zip(images.shape[2:], offset_draws, strict=True):
+        min_size = max(1, math.floor(SMALLEST * side))
+        size = torch.where(apply_draw < probability, min_size + (size_draw * (side - min_size)).floor(), side)
+        offset = (offset_draw * (side - size + 1)).floor()
+        source_pixels = ((torch.arange(side) - offset) * side / size).floor()
+        matrices.append((source_pixels[:, None, :, None] == torch.arange(side)).float().to(images.device))
+    row_matrix, column_matrix = matrices[0], matrices[1]
+    return row_matrix @ images @ column_matrix.mT
 
 
 def smoothed(gradient: torch.Tensor, width: int) -> torch.Tensor:
-    """TI-FGSM (Dong et al., 2019): a Gaussian that spans three standard deviations each way, with zeros outside."""
+    """Blur a gradient as in TI-FGSM (Dong et al., 2019), with zero padding and a kernel of ±3 standard deviations."""
     return blurred(gradient, (width // 2) / 3, width // 2, repeat_edges=False)
 
 
-def blurred(images: torch.Tensor, spread: float, radius: int, *, repeat_edges: bool) -> torch.Tensor:
-    """Each channel under a Gaussian of that standard deviation, which is cut off at `radius` pixels."""
-    line = (-0.5 * (torch.arange(-radius, radius + 1) / spread).square()).exp()
-    line = (line / line.sum()).to(images.device)
+def blurred(images: torch.Tensor, std: float, radius: int, *, repeat_edges: bool) -> torch.Tensor:
+    """Blur each channel with a Gaussian kernel of standard deviation `std`, truncated at `radius` pixels."""
+    kernel = (-0.5 * (torch.arange(-radius, radius + 1) / std).square()).exp()
+    kernel = (kernel / kernel.sum()).to(images.device)
     planes = functional.pad(images.flatten(0, 1)[:, None], (radius,) * 4, "replicate" if repeat_edges else "constant")
-    return functional.conv2d(functional.conv2d(planes, line.view(1, 1, -1, 1)), line.view(1, 1, 1, -1)).view_as(images)
+    return functional.conv2d(functional.conv2d(planes, kernel.view(1, 1, -1, 1)), kernel.view(1, 1, 1, -1)).view_as(
+        images
+    )

@@ -1,4 +1,8 @@
-"""From a model's options to its network."""
+"""Build a `Network` from a model's options.
+
+The functions here also list a model's layers for the plan's checks, and check that its initial weights depend on the
+seed.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -41,33 +45,51 @@ def build_network(
     source: object = "",
     code: Code | None = None,
 ) -> Network:
-    """The network with the initial weights of `seed`, or with `weights`, which came from `source`."""
-    # One network must not differ by seed in what it draws and never saves.
+    """Build the network of a model.
+
+    Args:
+        model: The model's options.
+        data: The dataset, which determines the input shape, the number of outputs and the device.
+        seed: The seed for the initial weights.
+        weights: Weights to load in place of the initial ones.
+        source: Where `weights` came from, for messages.
+        code: The loader of the user's files. It is needed for user-defined and `hf:` architectures.
+
+    Returns:
+        The network, in eval mode, with any warnings and flaws found while building it.
+
+    Raises:
+        InputError: If the module cannot be built, does not fit the data or the weights, or fails validation.
+    """
+    # If all seeds share one set of weights, random tensors that are not in the state dict must not vary either.
     seed = 0 if model.shares_weights else of_replica(seed, model.replica)
-    channels, classes = _channels(data), data.outputs
+    channels, classes = _count_channels(data), data.outputs
     if model.is_built_in and len(data.shape) != 3:
         problem = f"{model.architecture} takes images (channels, height, width), but the data is {described(data)}."
         raise InputError(problem, 'Name a network of your own: "file.py:function".', where=("architecture",))
-    cautions = [*(weights.cautions if isinstance(weights, Checkpoint) else ())]
-    module, published = _new_module(model, channels, classes, seed, code, data)
-    if weights is not None and not _is_own(model):
-        saved_channels, saved_classes = _sizes_in(weights, source, module, model, channels, classes)
+    cautions = list(weights.cautions) if isinstance(weights, Checkpoint) else []
+    module, published_normalize = _new_module(model, channels, classes, seed, code, data)
+    if weights is not None and not _is_user_defined(model):
+        saved_channels, saved_classes = _checkpoint_sizes(weights, source, module, model, channels, classes)
         if (saved_channels, saved_classes) != (channels, classes):
             channels = saved_channels
-            module, published = _new_module(model, channels, saved_classes, seed, code, data)
+            module, published_normalize = _new_module(model, channels, saved_classes, seed, code, data)
 
-    given = model.data.normalize
-    normalize = published if published and given is None else data.normalization(given)
-    if data.shape[:1] == (1,):  # grey images are repeated for a network that takes colour, by broadcasting
-        asked = (model.options or {}).get("in_chans") if model.architecture.startswith("timm:") else None
-        channels = asked or max(channels, len(published.mean) if published else 1)
+    if published_normalize and model.data.normalize is None:
+        normalize = published_normalize
+    else:
+        normalize = data.normalization(model.data.normalize)
+    if data.shape[:1] == (1,):
+        # If the network takes colour, normalising with a mean per channel repeats a grey image by broadcasting.
+        in_chans = (model.options or {}).get("in_chans") if model.architecture.startswith("timm:") else None
+        channels = in_chans or max(channels, len(published_normalize.mean) if published_normalize else 1)
     normalize = Normalize(mean=(normalize.mean * channels)[:channels], std=(normalize.std * channels)[:channels])
 
-    probes = _probes(data)
-    is_untouched = set(normalize.mean) == {0} and set(normalize.std) == {1} and data.values == "other"
-    feeding = Feeding(data.records, may_be_whole=data.is_whole and is_untouched, last_token=bool(data.vocabulary))
-    _materialise(module, model, data, seed)
-    state_of(module)  # refuses what the store could not hold
+    probes = _select_probes(data)
+    is_unscaled = set(normalize.mean) == {0} and set(normalize.std) == {1} and data.values == "other"
+    input_format = Feeding(data.records, may_be_whole=data.is_whole and is_unscaled, last_token=bool(data.vocabulary))
+    _materialise_lazy_layers(module, model, data, seed)
+    state_of(module)  # This raises if the store could not save the module's state.
     if weights is not None:
         cautions += load_weights(module, weights, source)
     network = Network(
@@ -80,7 +102,7 @@ def build_network(
         probes=probes,
         name=model.architecture,
         trusted=model.is_built_in,
-        feeding=feeding,
+        input_format=input_format,
     )
     if model.architecture.startswith(HUB):
         use_onednn(network.module, lambda: network(probes))
@@ -99,115 +121,134 @@ def build_network(
 
 
 def layer_names(model: Model, code: Code | None = None, data: Dataset | None = None) -> tuple[str, ...]:
-    """The layers that hold running statistics, in call order.
+    """Return the names of the layers that have running statistics, in call order.
 
-    Any but a built-in architecture needs `data` for that. Without, they come in the order of their definition, and
-    include those that never run.
+    Finding the call order takes a forward pass, for which architectures that are not built in need `data`. Without it,
+    the layers are listed in order of definition, including any that never run.
     """
     if model.is_built_in:
-        narrow = replace(model, width=1 / 16)  # it has the same names, and is built sooner
+        narrow = replace(model, width=1 / 16)  # A narrow network has the same layer names, and is faster to build.
         module, _ = _new_module(narrow, channels=1, classes=2, seed=0, code=None)
-        plain = Normalize(mean=(0.0,), std=(1.0,))
-        return Network(
-            module, plain, (1, 64, 64), torch.device("cpu"), probes=torch.zeros(2, 1, 64, 64), trusted=True
-        ).sites
+        identity = Normalize(mean=(0.0,), std=(1.0,))
+        probes = torch.zeros(2, 1, 64, 64)
+        return Network(module, identity, (1, 64, 64), torch.device("cpu"), probes=probes, trusted=True).sites
     if data is not None:
         return build_network(model, data, 0, code=code).sites
     return tuple(norm_layers(_new_module(model, channels=3, classes=1000, seed=0, code=code)[0]))
 
 
-def parts_of(model: Model, code: Code, data: Dataset | None, counted_in: Sequence[str]) -> tuple[Part, ...]:
-    """The modules that an ablation can name. The channels of those that `counted_in` matches take `data` to count."""
+def parts_of(model: Model, code: Code, data: Dataset | None, patterns: Sequence[str]) -> tuple[Part, ...]:
+    """Return the submodules that an ablation can name.
+
+    If `data` is given, the channels are counted for the submodules whose names match one of the glob `patterns`.
+    """
     if data is None:
         return parts_in(_new_module(model, channels=3, classes=1000, seed=0, code=code)[0])
     network = build_network(model, data, 0, code=code)
     parts = parts_in(network.module)
-    wanted = [part.name for part in parts if any(fnmatchcase(part.name, pattern) for pattern in counted_in)]
-    widths = {name: network.geometry.width(Place(name), network.probe) for name in wanted}
+    matching_names = [part.name for part in parts if any(fnmatchcase(part.name, pattern) for pattern in patterns)]
+    widths = {name: network.geometry.width(Place(name), network.probe) for name in matching_names}
     return tuple(replace(part, channels=widths.get(part.name, 0)) for part in parts)
 
 
-def _channels(data: Dataset) -> int:
+def _count_channels(data: Dataset) -> int:
     return data.shape[0] if data.shape else 1
 
 
-def _is_own(model: Model) -> bool:
+def _is_user_defined(model: Model) -> bool:
     return not model.is_built_in and model.architecture.partition(":")[0] not in LIBRARIES
 
 
 def _new_module(
     model: Model, channels: int, classes: int, seed: int, code: Code | None, data: Dataset | None = None
 ) -> tuple[nn.Module, Normalize | None]:
-    """A module that no one else holds, and the normalisation that was published with its weights."""
+    """Create a module that shares nothing with any other object.
+
+    Returns:
+        The module, and the input normalisation that was published with its pretrained weights, if any.
+    """
     with global_stream(seed, "initial weights"), gpu_stream(seed, "initial weights"):
         if model.is_built_in:
             return built_in(model, channels, classes), None
         if model.architecture.startswith(HUB):
             assert code, "a model's folder is found by the study's code"
             return from_transformers(model, Repository(model.architecture, code.locate, model.options), data, classes)
-        if not _is_own(model):
+        if not _is_user_defined(model):
             return from_library(model, channels, classes)
         assert code, "a network of the user's own needs the study's code"
         module = code.call(model.architecture, **arguments(model.options))
     if not isinstance(module, nn.Module):
-        is_class = isinstance(module, type) and issubclass(module, nn.Module)
-        found = (
-            f"the class {module.__name__}" if is_class else "None" if module is None else f"a {type(module).__name__}"
-        )
+        if isinstance(module, type) and issubclass(module, nn.Module):
+            returned = f"the class {module.__name__}"
+        elif module is None:
+            returned = "None"
+        else:
+            returned = f"a {type(module).__name__}"
         remedy = "Let it return the network itself, a torch.nn.Module."
-        raise InputError(f"{model.architecture} returned {found}.", remedy, where=("architecture",))
-    # In float32 before it is loaded, or a module in half precision would round the checkpoint.
+        raise InputError(f"{model.architecture} returned {returned}.", remedy, where=("architecture",))
+    # Convert to float32 now, because loading into a half-precision module would round the checkpoint.
     return private_copy(module).float(), None
 
 
-def _sizes_in(
+def _checkpoint_sizes(
     weights: Weights, source: object, module: nn.Module, model: Model, channels: int, classes: int
 ) -> tuple[int, int]:
-    """The channels and classes that the checkpoint was made for, given a module made for the data's.
+    """Return the numbers of input channels and classes that a checkpoint was trained with.
 
-    It may know more classes than the data has, as when the data is a subset; and colour, where the data is grey.
+    `module` was built for the data's `channels` and `classes`. The checkpoint may have more classes, as when the data
+    is a subset, and may take colour images when the data is grey.
     """
-    wanted, found = state_of(module), best_match(module, weights, source).found
-    layers = [name for name in wanted if wanted[name].dim() > 1]
-    pairs = [(wanted[name].shape, found[name].shape) for name in layers if name in found]
-    pairs = [(ours, theirs) for ours, theirs in pairs if len(ours) == len(theirs) and ours != theirs]
-    heads = [theirs[0] for ours, theirs in pairs if ours[0] == classes and ours[1:] == theirs[1:]]
-    colour = channels == 1 and any((ours[1], theirs[1]) == (1, 3) for ours, theirs in pairs)
-    return 3 if colour and not model.is_built_in else channels, max([classes, *heads])
+    module_state = state_of(module)
+    saved_state = best_match(module, weights, source).found
+    saved_classes = classes
+    takes_colour = False
+    for name, tensor in module_state.items():
+        if tensor.dim() < 2 or name not in saved_state:
+            continue
+        shape, saved_shape = tensor.shape, saved_state[name].shape
+        if len(shape) != len(saved_shape) or shape == saved_shape:
+            continue
+        if shape[0] == classes and shape[1:] == saved_shape[1:]:
+            saved_classes = max(saved_classes, saved_shape[0])
+        if channels == 1 and (shape[1], saved_shape[1]) == (1, 3):
+            takes_colour = True
+    saved_channels = 3 if takes_colour and not model.is_built_in else channels
+    return saved_channels, saved_classes
 
 
-def _probes(data: Dataset) -> torch.Tensor:
-    """A few examples from all over the training split, or from those of it that have the commonest length."""
+def _select_probes(data: Dataset) -> torch.Tensor:
+    """Return a few evenly spaced training examples. Of sequences, only those with the commonest length are used."""
     index = torch.arange(len(data.train), device=data.device)
     if data.records:
         index = max(data.records.alike(data.train.pixels(index)), key=len)
     return data.train.pixels(index[probe_positions(len(index), data.device)])
 
 
-def _materialise(module: nn.Module, model: Model, data: Dataset, seed: int) -> None:
-    """Lazy layers take their shapes, and draw their weights, in their first pass."""
+def _materialise_lazy_layers(module: nn.Module, model: Model, data: Dataset, seed: int) -> None:
+    """Run one forward pass if the module has lazy layers, which gives them their shapes and initial weights."""
     if not any(map(nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
         return
-    probes = _probes(data).cpu()
-    what = f"{model.architecture}, given inputs of the shape {tuple(probes.shape)},"
-    with torch.no_grad(), global_stream(seed, "initial lazy weights"), user_code(what):
+    probes = _select_probes(data).cpu()
+    description = f"{model.architecture}, given inputs of the shape {tuple(probes.shape)},"
+    with torch.no_grad(), global_stream(seed, "initial lazy weights"), user_code(description):
         module.cpu().eval()
         Feeding().call(module, data.records.batch(probes) if data.records else probes.clone())
-    if unborn := [name for name, tensor in module.state_dict(keep_vars=True).items() if nn.parameter.is_lazy(tensor)]:
-        problem = f'the lazy tensor "{unborn[0]}" of {model.architecture} gets no shape from a pass in eval mode.'
+    still_lazy = [name for name, tensor in module.state_dict(keep_vars=True).items() if nn.parameter.is_lazy(tensor)]
+    if still_lazy:
+        problem = f'the lazy tensor "{still_lazy[0]}" of {model.architecture} gets no shape from a pass in eval mode.'
         raise InputError(problem, "Give that layer its sizes, or remove it.")
 
 
 def same_start(model: Model, data: Dataset, code: Code) -> list[Flaw]:
-    """The flaw, if there is one, that the seed has no hold on the initial weights of a user's network."""
-    if not (model.train and _is_own(model)):
+    """Return one flaw if a user-defined network that will be trained starts from the same weights for two seeds."""
+    if not (model.train and _is_user_defined(model)):
         return []
-    starts = []
+    initial_weights = []
     for seed in (0, 1):
-        module, _ = _new_module(model, _channels(data), data.outputs, seed, code)
-        _materialise(module, model, data, seed)
-        starts.append({name: weight.detach() for name, weight in module.named_parameters()})
-    if not same_values(*starts):
+        module, _ = _new_module(model, _count_channels(data), data.outputs, seed, code)
+        _materialise_lazy_layers(module, model, data, seed)
+        initial_weights.append({name: weight.detach() for name, weight in module.named_parameters()})
+    if not same_values(*initial_weights):
         return []
     problem = (
         f"Every seed of {model.architecture} starts from the same weights, so the seeds are no sample of networks, "

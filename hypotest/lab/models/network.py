@@ -1,4 +1,8 @@
-"""A private copy of a module, with input normalisation inside and its norm layers known."""
+"""`Network`: the wrapper through which hypotest runs any torch module.
+
+Modules differ in what they take, what they return and how they normalise. `Network` inspects a module once, and then
+gives all other code the same interface to it.
+"""
 
 import copy
 import functools
@@ -33,22 +37,49 @@ from hypotest.spec.wording import counted, listing
 __all__ = ["BUFFERS", "PROBES", "Network", "probe_positions"]
 
 PROBES = 4
-"""The number of images on which a network is tried out."""
+"""The number of probes: the examples on which a network is inspected and validated."""
 
 Buffers = Mapping[str, torch.Tensor]
 
 
-def probe_positions(images: int, device: torch.device) -> torch.Tensor:
-    """Positions from all over a split of so many images, which may be sorted by class."""
-    return torch.linspace(0, images - 1, PROBES, dtype=torch.float64).long().to(device)
+def probe_positions(n_examples: int, device: torch.device) -> torch.Tensor:
+    """Return `N_PROBES` evenly spaced indices, so that a split that is sorted by class gives varied probes."""
+    return torch.linspace(0, n_examples - 1, PROBES, dtype=torch.float64).long().to(device)
 
 
 class Network:
-    """Takes images in [0, 1], and gives logits in float32. The module that it was made from is never touched.
+    """A copy of a torch module that maps a dataset's examples to float32 logits.
 
-    `sites` names the layers that hold running statistics, in the order of their calls. `cautions` are notes for the
-    report, and `flaws` what voids verdicts. `channels_last` says whether images are laid out with their channels
-    innermost, in which convolutions are fastest; it is set where the module is seen to give the same outputs so.
+    Input normalisation happens inside, so images are passed with pixels in [0, 1]. The constructor copies the module,
+    runs the copy on a few probe examples to find its logits, features and norm layers, and validates it. The original
+    module is never changed.
+
+    Args:
+        module: The module to copy.
+        normalize: The mean and standard deviation with which inputs are normalised.
+        shape: The shape of one example.
+        device: The device to run on.
+        features: The name of the layer whose input serves as the features. By default, that is the classification head.
+        classes: The number of classes in the data, if known.
+        probes: The examples to inspect the module with. By default, they are random noise.
+        name: The name to use in messages. If it is given, exceptions in the module are raised as `InputError`s.
+        trusted: Whether to skip validation, as is done for built-in architectures.
+        input_format: How examples are passed to the module.
+
+    Attributes:
+        module: The copy of the module.
+        norm_layer_names: The layers that have running statistics, in call order.
+        n_outputs: The number of outputs per example that the module returns.
+        batch_size: The batch size for evaluation. For sequences, it is counted in tokens.
+        channels_last: Whether images are passed in the channels_last memory format, in which convolutions are fastest.
+            It is set only if the module gives the same outputs in that format.
+        tf32: Whether CUDA may use TF32. Validation and the self-checks of fast paths never use it.
+        cautions: Notes for the report.
+        flaws: The flaws of the network, which invalidate verdicts unless accepted.
+        slow_path_notes: An ordered set of sentences that say which fast paths could not be used, and why.
+        n_unused_hooks: After `modified_copy`, the number of layers that were given a hook but are never called.
+        activation_inspector: Finds the axes of the activations that ablations edit.
+        outline: The order of the calls in a forward pass, for sharing work between conditions.
     """
 
     def __init__(
@@ -63,111 +94,130 @@ class Network:
         probes: torch.Tensor | None = None,
         name: str | None = None,
         trusted: bool = False,
-        feeding: Feeding | None = None,
+        input_format: Feeding | None = None,
     ) -> None:
-        """With a `name`, exceptions in the module become input errors. A `trusted` module is spared the checks."""
-        self.normalize, self.feeding = normalize, feeding or Feeding()
+        self.normalize = normalize
+        self.feeding = input_format or Feeding()
         self._mean, self._std = (
             torch.tensor(values, device=device).view(-1, *[1] * (len(shape) - 1))
             for values in (normalize.mean, normalize.std)
         )
         self.tf32 = False
-        """Whether CUDA may use TF32 for it. The checks of the network, and of fast paths, never do."""
         self.slow_paths: dict[str, None] = {}
-        """Sentences on the fast paths that its passes could not take, and why."""
         if probes is None:
             probes = torch.rand((PROBES, *shape), generator=stream(0, "self-check"))
-        self._probes, self._classes, self._name, self.is_trusted = probes.to(device), classes, name, trusted
-        self._features = features
+        self._probes = probes.to(device)
+        self._classes = classes
+        self._name = name
+        self.is_trusted = trusted
+        self._feature_layer_name = features
         self.idle_hooks = 0
         module = private_copy(module)
-        with self._as_users_code(self._probes):
-            module.eval()  # not chained, as an override of train() often returns nothing
-        activations = self._adopt(module, module)
-        pixels = math.prod(shape[1:]) if len(shape) > 2 else max(math.prod(shape[1:]), 64)
-        tokens = self.probe_length or 1  # in which a batch of sequences is counted
-        self.batch = batch_on(device, 64 if self.feeding.is_ragged else pixels, activations // tokens)
+        with self._report_module_errors(self._probes):
+            module.eval()  # The result is not used, since an override of train() often returns None.
+        activation_bytes = self._inspect(module, module)
+        if self.feeding.is_ragged:
+            pixels = 64
+        elif len(shape) > 2:
+            pixels = math.prod(shape[1:])
+        else:
+            pixels = max(math.prod(shape[1:]), 64)
+        n_tokens = self.probe_length or 1
+        self.batch = batch_on(device, pixels, activation_bytes // n_tokens)
 
     def __call__(self, images: torch.Tensor, buffers: Buffers | None = None) -> torch.Tensor:
-        """The logits, with `buffers` standing in for the module's own statistics for this call alone."""
-        return self._by_length(functools.partial(self._in_a_layout, self._logits, buffers), images)
+        """Return the logits of a batch. For this call only, `buffers` replace the module's running statistics."""
+        return self._run_by_length(functools.partial(self._run_in_best_format, self._compute_logits, buffers), images)
 
     def features(self, images: torch.Tensor, buffers: Buffers | None = None) -> torch.Tensor:
-        """The input of the head, or of the layer that the model names, as (images, features)."""
+        """Return the input of the classification head, or of the chosen feature layer, as (examples, features)."""
         self.require_features()
-        return self._by_length(functools.partial(self._in_a_layout, self._features_of, buffers), images)
+        return self._run_by_length(functools.partial(self._run_in_best_format, self._compute_features, buffers), images)
 
     def inputs(self, images: torch.Tensor, channels_last: bool = False) -> Inputs:
-        """What the module itself is given."""
+        """Convert a batch to what the module takes: normalised pixels, integers, or a mapping of tensors."""
         if self.feeding.records:
             return self.feeding.records.batch(images)
         if self.feeding.as_integers:
             return images.long()
         inputs = (images - self._mean) / self._std
-        # A clone, since with one channel the two layouts hold the same bytes, and only the strides tell them apart.
+        # With one channel, both formats have the same bytes, and only `clone` sets the strides that tell them apart.
         return inputs.clone(memory_format=torch.channels_last) if channels_last else inputs.contiguous()
 
-    def through(self, stand_in: Callable[..., object], images: torch.Tensor) -> torch.Tensor:
-        """The logits that something else gives in the module's place."""
+    def through(self, replacement: Callable[..., object], images: torch.Tensor) -> torch.Tensor:
+        """Return the logits that `replacement` gives when it is called in place of the module."""
 
-        def logits(part: torch.Tensor) -> torch.Tensor:
-            return self._reading.logits(self.feeding.call(stand_in, self.inputs(part), self.module), len(part))
+        def logits(batch: torch.Tensor) -> torch.Tensor:
+            return self._logit_extractor.logits(
+                self.feeding.call(replacement, self.inputs(batch), self.module), len(batch)
+            )
 
-        return self._by_length(logits, images)
+        return self._run_by_length(logits, images)
 
-    def probe(self, copies: int) -> torch.Tensor:
-        """The logits of so many copies of one example."""
+    def probe(self, n_copies: int) -> torch.Tensor:
+        """Return the logits of `n_copies` copies of the first probe, in full float32."""
         with self.exactly():
-            return self(self._probes[:1].repeat_interleave(copies, 0))
+            return self(self._probes[:1].repeat_interleave(n_copies, 0))
 
     def length(self, images: torch.Tensor) -> int | None:
-        """The number of tokens in each of these examples, if the data is sequences."""
+        """Return the number of tokens in a batch's examples, which must be equally long, or None for other data."""
         records = self.feeding.records
         return int(records.lengths(images[:1])) if records and records.is_ragged else None
 
     @property
     def probe_length(self) -> int | None:
+        """The number of tokens in each probe, or None if the examples are not sequences."""
         return self.length(self._probes)
 
     def require_swappable(self) -> None:
-        """Refuse a network whose statistics cannot all be estimated and replaced. It may still be measured as it is."""
+        """Raise an `InputError` unless all running statistics can be estimated and replaced (swapped).
+
+        A network that fails this check can still be measured under other conditions.
+        """
         if self.sites and self.feeding.is_ragged:
             problem = "examples of different lengths never share a batch, so they have no batch statistics."
             raise InputError(problem, "Give the examples one length, as a tensor.")
-        self._sites.require_swappable()
+        self._norm_layers.require_swappable()
 
     def require_features(self) -> None:
-        if isinstance(self._head, str):
-            raise _no_features(self._head)
+        """Raise an `InputError` if no layer can provide the features."""
+        if isinstance(self._feature_layer, str):
+            raise _no_features_error(self._feature_layer)
 
-    def stored(self, site: str, statistic: str) -> torch.Tensor:
-        """The running `mean` or `variance` that a layer came with. Within a pass, the one that stands in for it."""
-        buffer: torch.Tensor = getattr(self._sites.layers[site], BUFFERS[statistic])
+    def stored(self, layer_name: str, statistic: str) -> torch.Tensor:
+        """Return a norm layer's running "mean" or "variance". During a substitution, return the substitute."""
+        buffer: torch.Tensor = getattr(self._norm_layers.layers[layer_name], BUFFERS[statistic])
         return buffer.detach() if buffer.requires_grad else buffer
 
     def buffer(self, name: str) -> torch.Tensor:
-        """A stored statistic, by a name such as `bn1.running_mean`."""
-        site, _, buffer = name.rpartition(".")
-        return self.stored(site, "mean" if buffer == BUFFERS["mean"] else "variance")
+        """Return a running statistic by its state-dict key, such as `bn1.running_mean`."""
+        layer_name, _, buffer = name.rpartition(".")
+        return self.stored(layer_name, "mean" if buffer == BUFFERS["mean"] else "variance")
 
-    def eps(self, site: str) -> float:
-        return self._sites.eps(site)
+    def eps(self, layer_name: str) -> float:
+        """Return the epsilon that a norm layer adds to the variance."""
+        return self._norm_layers.eps(layer_name)
 
     @contextmanager
     def before_sites(self, hook: Hook) -> Iterator[None]:
-        """Call `hook(site, input)` before each norm layer runs. The input has its channels along axis 1."""
+        """Call `hook(layer_name, input)` before each norm layer runs. The input has its channels along axis 1."""
         self.require_swappable()
-        with self._sites.before(lambda site, x: hook(site, x[: len(x) // 2] if self._doubled else x)):
+
+        def on_input(layer_name: str, inputs: torch.Tensor) -> None:
+            hook(layer_name, inputs[: len(inputs) // 2] if self._is_batch_doubled else inputs)
+
+        with self._norm_layers.before(on_input):
             yield
 
     def arithmetic(self) -> AbstractContextManager[None]:
-        """The precision of its passes. A backward pass has to be put under it too."""
+        """Return a context that enables TF32 if the plan allows it. Backward passes must be run in it too."""
         return tensor_cores(True) if self.tf32 else nullcontext()
 
     @contextmanager
     def exactly(self) -> Iterator[None]:
-        """Full float32 for the passes inside, whatever the plan allows."""
-        tf32, self.tf32 = self.tf32, False
+        """Use full float32 within the context, even if the plan allows TF32."""
+        tf32 = self.tf32
+        self.tf32 = False
         try:
             with tensor_cores(False) if tf32 else nullcontext():
                 yield
@@ -176,12 +226,14 @@ class Network:
 
     @contextmanager
     def laid_out(self) -> Iterator[None]:
-        """Keep the kernels in the layout of the images, or each convolution would first rearrange its own.
+        """Store the convolution kernels in channels_last within the context, so that no call has to convert them.
 
-        Users' code may need the usual layout of weights, so this is for built-in networks, and only for a while.
+        This applies only to built-in networks and is undone on exit, since the user's code may need contiguous weights.
         """
         is_safe = self.is_trusted and self.channels_last
-        kernels = [own for own in self.module.parameters() if is_safe and own.dim() == 4 and own.is_contiguous()]
+        kernels = [
+            weight for weight in self.module.parameters() if is_safe and weight.dim() == 4 and weight.is_contiguous()
+        ]
         for kernel in kernels:
             kernel.data = kernel.data.contiguous(memory_format=torch.channels_last)
         try:
@@ -190,98 +242,114 @@ class Network:
             for kernel in kernels:
                 kernel.data = kernel.data.contiguous()
 
-    def use_batch_statistics(self, wanted: bool) -> None:
-        """Choose whether the norm layers use batch statistics. All others are put in eval mode, so dropout is off."""
+    def use_batch_statistics(self, enabled: bool) -> None:
+        """Set whether the norm layers use batch statistics. Other layers are put in eval mode, so dropout is off."""
         self.module.eval()
         for layer in norm_layers(self.module).values():
-            layer.training = wanted
-        # A pass that failed in the fast layout could not be taken again, once it had updated some statistics.
+            layer.training = enabled
+        # A pass that fails in channels_last cannot be retried once it has updated some running statistics.
         self.channels_last &= self.is_trusted
 
     def gradients(self, loss: torch.Tensor) -> dict[torch.Tensor, torch.Tensor]:
-        """The gradients of the weights that the loss depends on."""
+        """Return the gradient of the loss for each trainable weight that the loss depends on."""
         if not loss.requires_grad:
             raise InputError("the network's outputs depend on no weight that requires a gradient.", "Unfreeze some.")
         weights: list[torch.Tensor] = [weight for weight in self.module.parameters() if weight.requires_grad]
         with self.arithmetic():
-            found = torch.autograd.grad(loss, weights, allow_unused=True)
-        return {weight: gradient for weight, gradient in zip(weights, found, strict=True) if gradient is not None}
+            gradients = torch.autograd.grad(loss, weights, allow_unused=True)
+        return {weight: gradient for weight, gradient in zip(weights, gradients, strict=True) if gradient is not None}
 
     def holding(self, buffers: Buffers) -> AbstractContextManager[object]:
-        """Keeps stand-ins in place beyond a call. With activation checkpoints, the backward pass runs layers again."""
-        return standing_in(self._sites.layers, buffers)
+        """Return a context in which `buffers` replace the running statistics.
+
+        Use this around a backward pass, which runs layers again if the module uses activation checkpointing.
+        """
+        return standing_in(self._norm_layers.layers, buffers)
 
     def instead_of_batch_norm(self, normalise: Instead) -> AbstractContextManager[object]:
-        """Let `normalise` stand in for batch norm, in a network whose outline is regular."""
-        return self._sites.instead(normalise)
+        """Return a context in which `normalise` replaces batch norm. It requires `outline.supports_mixed_batches`."""
+        return self._norm_layers.instead(normalise)
 
     def copy(self) -> "Network":
-        """A copy in eval mode, with weights and statistics of its own."""
-        twin, module = copy.copy(self), private_copy(self.module)
+        """Return a copy in eval mode that shares no weights or statistics with this network."""
+        network_copy = copy.copy(self)
+        module = private_copy(self.module)
         module.eval()
-        twin._adopt(module, module.get_submodule(self._core))
-        return twin
+        network_copy._inspect(module, module.get_submodule(self._core_name))
+        return network_copy
 
-    def modified(self, change: Callable[[nn.Module], object]) -> "Network":
-        """A copy that `change` has altered in place or returned anew, in anything but its weights."""
-        altered, twin = Alteration(private_copy(self.module), change), copy.copy(self)
-        twin.is_trusted, twin._name = False, "the modified network"
-        twin._adopt(altered.module, altered.core)
-        altered.require_same_weights()
+    def modified(self, modify: Callable[[nn.Module], object]) -> "Network":
+        """Return a copy whose module `modify` has changed in place or replaced. The weights must stay the same."""
+        modification = Alteration(private_copy(self.module), modify)
+        network_copy = copy.copy(self)
+        network_copy.is_trusted = False
+        network_copy._name = "the modified network"
+        network_copy._inspect(modification.module, modification.core)
+        modification.require_same_weights()
         with torch.no_grad():
-            twin.idle_hooks = altered.idle_hooks(lambda: twin(twin._probes))
-        return twin
+            network_copy.idle_hooks = modification.idle_hooks(lambda: network_copy(network_copy._probes))
+        return network_copy
 
     def differs_from(self, other: "Network") -> bool:
-        """Whether the two give other outputs, beyond round-off, on the few images that they are tried out on."""
+        """Return whether the two networks' outputs on the probes differ by more than rounding error."""
         with torch.no_grad(), self.exactly(), other.exactly():
             return differ(self(self._probes).clone(), other(self._probes), 1e-5)
 
-    def _adopt(self, module: nn.Module, core: nn.Module) -> int:
-        """Try the module out, and learn how to read it. Layers keep their names in `core`, a part of it.
+    def _inspect(self, module: nn.Module, core: nn.Module) -> int:
+        """Make `module` this network's module, run it on the probes, and record what that shows.
 
-        Returns the bytes that its layers give for one example.
+        Args:
+            module: The module, in eval mode.
+            core: The part of `module` relative to which layers are named. Norm layers outside it get the prefix "+".
+
+        Returns:
+            The bytes of activations that a forward pass allocates per example.
         """
-        name, probes = self._name or "the network", self._probes
-        self.module, self._needs_two, self._doubled, self.channels_last = module, False, False, False
+        name = self._name or "the network"
+        probes = self._probes
+        self.module = module
+        self.channels_last = False
+        self._needs_two_examples = False
+        self._is_batch_doubled = False
         self._gradients_agree: bool | None = None
         self.geometry = Geometry(module, core, self.probe_length)
         self._is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in module.modules())
-        self._core = next((path for path, layer in module.named_modules() if layer is core), "")
+        self._core_name = next((path for path, layer in module.named_modules() if layer is core), "")
         layers = norm_layers(core)
         layers |= {f"+{path}": layer for path, layer in norm_layers(module).items() if layer not in layers.values()}
-        named = None if self._features is None else named_layer(core, self._features)
+        feature_layer = None if self._feature_layer_name is None else named_layer(core, self._feature_layer_name)
         with (
             torch.no_grad(),
             self.exactly(),
             global_stream(0, "self-check", probes.device),
-            self._as_users_code(probes),
+            self._report_module_errors(probes),
         ):
             module.float().to(probes.device)
             buffers = {} if self.is_trusted else vetting.float_buffers(module)
             trace = self._first_trace(layers, name)
-            self._reading = Reading(trace, len(probes), self._classes, name)
-            self._sites = Sites(layers, trace)
-            self._head = find_head(trace, named, len(probes), self._reading.width)
+            self._logit_extractor = Reading(trace, len(probes), self._classes, name)
+            self._norm_layers = Sites(layers, trace)
+            self._feature_layer = find_head(trace, feature_layer, len(probes), self._logit_extractor.width)
             if not self.is_trusted:
-                self._vet(trace, buffers, name)
-            self.outline = Outline(trace, self._sites)
+                self._validate(trace, buffers, name)
+            self.outline = Outline(trace, self._norm_layers)
             self.channels_last = (
-                probes.dim() == 4 and suits_channels_last(probes.device) and self._takes_channels_last()
+                probes.dim() == 4 and suits_channels_last(probes.device) and self._check_channels_last()
             )
-        self.sites = self._sites.names
-        self.outputs = self._reading.width
+        self.sites = self._norm_layers.names
+        self.outputs = self._logit_extractor.width
         self.cautions: tuple[str, ...] = ()
-        self.flaws = tuple(self._reading.flaws)
-        if idle := self._sites.idle:
+        self.flaws = tuple(self._logit_extractor.flaws)
+        unused_names = self._norm_layers.idle
+        if unused_names:
             self.cautions += (
-                f"Swaps leave out {counted(len(idle), 'norm layer')} that {name} does not run in eval mode: "
-                f"{listing(idle, 3)}.",
+                f"Swaps leave out {counted(len(unused_names), 'norm layer')} that {name} does not run in eval mode: "
+                f"{listing(unused_names, 3)}.",
             )
         return trace.activations // len(probes)
 
     def _first_trace(self, layers: Mapping[str, nn.Module], name: str) -> Trace:
-        """Integers reach the module as float32 if it takes them so, and else as they came."""
+        """Trace a pass over the probes. If the module rejects integer data given as float32, retry with integers."""
         inputs = self.inputs(self._probes)
         try:
             with vetting.requiring_whole_tokens(self.module, self._probes, inputs, name):
@@ -292,65 +360,83 @@ class Network:
         self.feeding = replace(self.feeding, as_integers=True)
         return self._first_trace(layers, name)
 
-    def _vet(self, trace: Trace, buffers: dict[str, torch.Tensor], name: str) -> None:
+    def _validate(self, trace: Trace, buffers: dict[str, torch.Tensor], name: str) -> None:
+        """Raise an `InputError` if an example's outputs depend on anything but that example and the weights."""
         probes = self._probes
-        outputs = self._reading.logits(trace.output, len(probes)).clone()
-        again = Trace(self.module, self._sites.layers, self.inputs(probes), self.feeding.call)
-        vetting.check_own_weights(trace, again, name)
+        outputs = self._logit_extractor.logits(trace.output, len(probes)).clone()
+        second_trace = Trace(self.module, self._norm_layers.layers, self.inputs(probes), self.feeding.call)
+        vetting.check_own_weights(trace, second_trace, name)
         vetting.check_stored_statistics(trace, len(probes), name)
         vetting.check_unchanged(self.module, buffers, trace, name)
-        vetting.check_repeatable(outputs, self._reading.logits(again.output, len(probes)), name)
-        vetting.check_independent(self, probes, name, may_dim=self.feeding.has_gradients)
-        if not (self._sites.are_plain or self._sites.obstacles):
-            self._sites.check_timing(lambda: self(probes))
-        try:  # a network that cannot take one image alone is given it twice
-            self._needs_two = differ(self(probes[:1]), outputs[:1], 1e-3)
-        except Exception:  # mostly a bare squeeze(), which takes the batch's axis too
-            self._needs_two = True
-        if self._needs_two:
+        vetting.check_repeatable(outputs, self._logit_extractor.logits(second_trace.output, len(probes)), name)
+        vetting.check_independent(self, probes, name, may_scale=self.feeding.has_gradients)
+        if not (self._norm_layers.are_plain or self._norm_layers.obstacles):
+            self._norm_layers.check_timing(lambda: self(probes))
+        # If the module cannot handle a batch of one, single examples are passed twice from now on.
+        try:
+            self._needs_two_examples = differ(self(probes[:1]), outputs[:1], 1e-3)
+        except Exception:  # The usual cause is a squeeze() that also removes the batch axis.
+            self._needs_two_examples = True
+        if self._needs_two_examples:
             vetting.check_any_size(self(probes[:1]), outputs[:1], name)
 
-    def _takes_channels_last(self) -> bool:
-        if has_faulty_pooling(self._probes.device, lambda: self._logits(self._probes, None, False)):
-            told = "Convolutions keep the slower layout, since CUDA's padded pooling has wrong gradients in the other."
-            self.slow_paths[told] = None
+    def _check_channels_last(self) -> bool:
+        """Return whether the module gives the same outputs in channels_last. If it does not, record the reason."""
+        if has_faulty_pooling(self._probes.device, lambda: self._compute_logits(self._probes, None, False)):
+            note = "Convolutions keep the slower layout, since CUDA's padded pooling has wrong gradients in the other."
+            self.slow_paths[note] = None
             return False
-        expected = self._logits(self._probes, None, False).clone()
+        expected = self._compute_logits(self._probes, None, False).clone()
         try:
-            found = self._logits(self._probes, None, True)
-        except Exception:  # mostly view(), which needs the usual layout
-            found = None
-        if found is not None and agree(found, expected, 1e-4):
+            outputs = self._compute_logits(self._probes, None, True)
+        except Exception:  # The usual cause is view(), which needs the default memory format.
+            outputs = None
+        if outputs is not None and agree(outputs, expected, 1e-4):
             return True
-        told = "fails, as view() does," if found is None else "gives other outputs"
-        self.slow_paths[f"Convolutions keep the slower layout, since the network {told} with the channels last."] = None
+        reason = "fails, as view() does," if outputs is None else "gives other outputs"
+        note = f"Convolutions keep the slower layout, since the network {reason} with the channels last."
+        self.slow_paths[note] = None
         return False
 
-    def _layout_keeps_gradients(self) -> bool:
-        """Whether channels_last leaves the gradients in the pixels unchanged."""
+    def _channels_last_keeps_gradients(self) -> bool:
+        """Return whether the input gradients are the same in channels_last. The answer is cached."""
 
         def gradient(channels_last: bool) -> torch.Tensor:
             probes = self._probes.clone().requires_grad_()
-            return torch.autograd.grad(self._logits(probes, None, channels_last)[:, -1].sum(), probes)[0]
+            return torch.autograd.grad(self._compute_logits(probes, None, channels_last)[:, -1].sum(), probes)[0]
 
         if self._gradients_agree is None:
             with self.exactly():
                 self._gradients_agree = vetting.layout_keeps(gradient)
         return self._gradients_agree
 
-    def _by_length(self, run: Callable[[torch.Tensor], torch.Tensor], images: torch.Tensor) -> torch.Tensor:
-        """Examples go through with those of their own length. Only training pads them, where they have a mask."""
+    def _run_by_length(self, run: Callable[[torch.Tensor], torch.Tensor], images: torch.Tensor) -> torch.Tensor:
+        """Call `run` on each group of equally long examples, and return the results in the original order.
+
+        Examples are padded into one batch only in training, and only if they have an attention mask.
+        """
         records = self.feeding.records
-        if not records or (self.module.training and records.can_pad) or len(groups := records.alike(images)) == 1:
+        if not records or (self.module.training and records.can_pad):
+            return run(images)
+        groups = records.alike(images)
+        if len(groups) == 1:
             return run(images)
         return torch.cat([run(images[group]) for group in groups])[torch.cat(groups).argsort()]
 
-    def _in_a_layout(
-        self, way: Callable[..., torch.Tensor], buffers: Buffers | None, images: torch.Tensor
+    def _run_in_best_format(
+        self, compute: Callable[..., torch.Tensor], buffers: Buffers | None, images: torch.Tensor
     ) -> torch.Tensor:
-        """Only some images may lead to code that needs the usual layout. A step of training cannot be taken again."""
-        run = functools.partial(way, images, buffers)
-        if images.requires_grad and self.channels_last and not (self.is_trusted or self._layout_keeps_gradients()):
+        """Run `compute` in channels_last if that is enabled, and retry in the default memory format if it fails.
+
+        Some inputs may reach code that the probes did not. A pass in train mode is not retried, since it has side
+        effects.
+        """
+        run = functools.partial(compute, images, buffers)
+        if (
+            images.requires_grad
+            and self.channels_last
+            and not (self.is_trusted or self._channels_last_keeps_gradients())
+        ):
             return run(False)
         try:
             return run(self.channels_last)
@@ -359,53 +445,57 @@ class Network:
                 raise
         return run(False)
 
-    def _logits(self, images: torch.Tensor, buffers: Buffers | None, channels_last: bool) -> torch.Tensor:
-        if self._needs_two and len(images) == 1:
-            self._doubled = True
+    def _compute_logits(self, images: torch.Tensor, buffers: Buffers | None, channels_last: bool) -> torch.Tensor:
+        if self._needs_two_examples and len(images) == 1:
+            self._is_batch_doubled = True
             try:
-                return self._logits(torch.cat([images, images]), buffers, channels_last)[:1]
+                return self._compute_logits(torch.cat([images, images]), buffers, channels_last)[:1]
             finally:
-                self._doubled = False
+                self._is_batch_doubled = False
         with ExitStack() as stack:
             if buffers:
                 self.require_swappable()
-                stack.enter_context(standing_in(self._sites.layers, buffers))
+                stack.enter_context(standing_in(self._norm_layers.layers, buffers))
                 if not self.is_trusted:
-                    stack.enter_context(self._sites.each_once())
+                    stack.enter_context(self._norm_layers.each_once())
             if self._is_recurrent and images.is_cuda and torch.is_grad_enabled() and not self.module.training:
                 stack.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
-                torch.backends.cudnn.enabled = False  # its recurrent layers have no backward pass in eval mode
-            with self.arithmetic(), nullcontext() if self.is_trusted else self._as_users_code(images):
+                torch.backends.cudnn.enabled = False  # cuDNN's recurrent layers have no backward pass in eval mode.
+            with self.arithmetic(), nullcontext() if self.is_trusted else self._report_module_errors(images):
                 output = self.feeding.call(self.module, self.inputs(images, channels_last))
-        return self._reading.logits(output, len(images), self.module.training)
+        return self._logit_extractor.logits(output, len(images), self.module.training)
 
-    def _features_of(self, images: torch.Tensor, buffers: Buffers | None, channels_last: bool) -> torch.Tensor:
-        head, seen = self._head, []
-        assert not isinstance(head, str)
+    def _compute_features(self, images: torch.Tensor, buffers: Buffers | None, channels_last: bool) -> torch.Tensor:
+        feature_layer = self._feature_layer
+        assert not isinstance(feature_layer, str)
+        captured = []
 
-        def keep(forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        def capture(forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             inputs = first_tensor(args, kwargs)
             assert inputs is not None
-            seen.append(head.features(inputs, len(images) * (1 + self._doubled))[: len(images)])
+            n_rows = 2 * len(images) if self._is_batch_doubled else len(images)
+            captured.append(feature_layer.features(inputs, n_rows)[: len(images)])
             return forward(*args, **kwargs)
 
-        with around_forward(head.layer, keep):
-            self._logits(images, buffers, channels_last)
-        if len(seen) != 1:
-            raise _no_features("how often the layer for the features runs depends on the input.")
-        return seen[0]
+        with around_forward(feature_layer.layer, capture):
+            self._compute_logits(images, buffers, channels_last)
+        if len(captured) != 1:
+            raise _no_features_error("how often the layer for the features runs depends on the input.")
+        return captured[0]
 
     @contextmanager
-    def _as_users_code(self, images: torch.Tensor) -> Iterator[None]:
-        what = f"{self._name}, given inputs of the shape {tuple(images.shape)},"
+    def _report_module_errors(self, images: torch.Tensor) -> Iterator[None]:
+        """Run the module eagerly and, if the network has a name, report its exceptions as `InputError`s."""
+        description = f"{self._name}, given inputs of the shape {tuple(images.shape)},"
         remedy = "The network must take one float32 tensor of that shape. Correct its code, its options or the data."
-        if records := self.feeding.records:
-            what = f"{self._name}, given {records.place(int(images[0]))} and others,"
+        records = self.feeding.records
+        if records:
+            description = f"{self._name}, given {records.place(int(images[0]))} and others,"
             remedy = f"The network must take {listing(records.keys)}, by name or as one mapping."
-        with uncompiled(), nullcontext() if self._name is None else user_code(what, remedy):
+        with uncompiled(), nullcontext() if self._name is None else user_code(description, remedy):
             yield
 
 
-def _no_features(problem: str) -> InputError:
+def _no_features_error(problem: str) -> InputError:
     remedy = 'Name a layer that runs once under "features:" in the model. Its input is taken as the features.'
     return InputError(problem, remedy, where=("features",))

@@ -1,4 +1,4 @@
-"""Networks from transformers: causal language models, text classifiers and image classifiers."""
+"""Build transformers models: causal language models, text classifiers and image classifiers."""
 
 import hashlib
 import json
@@ -15,53 +15,75 @@ from hypotest.spec.models import Model
 from hypotest.spec.options import arguments
 from hypotest.spec.wording import listing
 
-_AS_IT_IS = Normalize(mean=(0.0,), std=(1.0,))
-_PIXEL_KEYS = ("do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std")
+_NO_NORMALIZATION = Normalize(mean=(0.0,), std=(1.0,))
+_PREPROCESSOR_KEYS = ("do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std")
 
 
 def from_transformers(
     model: Model, repository: Repository, data: Dataset | None, classes: int
 ) -> tuple[nn.Module, Normalize | None]:
-    """The module in float32, and its published normalisation. Without `data`, the plan tells the task."""
+    """Build an `hf:` architecture in float32.
+
+    The task is inferred from `data` or, if that is None, from the plan and the model's configuration.
+
+    Returns:
+        The module, and the input normalisation that goes with it, or None to use the dataset's.
+    """
     options = {key: value for key, value in arguments(model.options).items() if key not in HUB_OPTIONS}
-    is_loaded = options.pop("pretrained", False) or model.pretrained
-    takes_images = len(data.shape) == 3 if data else not (model.data.text or repository.is_causal)
-    is_causal = bool(data.vocabulary) if data else bool(model.data.labels_of) and repository.is_causal
-    task = "CausalLM" if is_causal else "ImageClassification" if takes_images else "SequenceClassification"
-    config, unknown = repository.load("AutoConfig", return_unused_kwargs=True, **options)
-    if unknown := unknown.keys() & options.keys():
-        problem = f"the configuration of {model.architecture} has no option {listing(sorted(unknown))}."
+    loads_weights = options.pop("pretrained", False) or model.pretrained
+    if data:
+        takes_images = len(data.shape) == 3
+        is_causal = bool(data.vocabulary)
+    else:
+        takes_images = not (model.data.text or repository.is_causal)
+        is_causal = bool(model.data.labels_of) and repository.is_causal
+    if is_causal:
+        task = "CausalLM"
+    elif takes_images:
+        task = "ImageClassification"
+    else:
+        task = "SequenceClassification"
+
+    config, unused_kwargs = repository.load("AutoConfig", return_unused_kwargs=True, **options)
+    unknown_options = unused_kwargs.keys() & options.keys()
+    if unknown_options:
+        problem = f"the configuration of {model.architecture} has no option {listing(sorted(unknown_options))}."
         raise InputError(problem, "Give keys of its config.json.", where=("options",))
     if not (model.pretrained or is_causal):
         config.num_labels = classes
     config.use_cache = config.get_text_config().use_cache = False
     if task == "SequenceClassification" and getattr(config, "pad_token_id", None) is None:
-        # Decoders score the last token that is no padding. Only batches of training are ever padded.
+        # A decoder classifies from the last token that is not padding. Only training batches are ever padded.
         config.pad_token_id = data.records.pad if model.train and data and data.records else -1
-    if is_loaded:
-        module = _loaded(model, repository, f"AutoModelFor{task}", config)
+    if loads_weights:
+        module = _load_pretrained(model, repository, f"AutoModelFor{task}", config)
     else:
         with repository.loading() as library:
             module = getattr(library, f"AutoModelFor{task}").from_config(config, trust_remote_code=False).float()
-    return module, _published(repository, model) if takes_images and is_loaded else None if takes_images else _AS_IT_IS
+    if not takes_images:
+        return module, _NO_NORMALIZATION
+    return module, _published_normalization(repository, model) if loads_weights else None
 
 
 def settings_of(repository: Repository) -> str:
-    """The digest of what decides a model's outputs beside its weights."""
-    config, pixels = repository.settings("config.json"), repository.settings("preprocessor_config.json")
-    kept = {key: value for key, value in config.items() if key not in ("transformers_version", "_name_or_path")}
-    text = json.dumps([kept, [pixels.get(key) for key in _PIXEL_KEYS]], sort_keys=True)
+    """Return a hash of the configuration and preprocessing that, besides the weights, determine a model's outputs."""
+    config = repository.settings("config.json")
+    preprocessor = repository.settings("preprocessor_config.json")
+    relevant_config = {
+        key: value for key, value in config.items() if key not in ("transformers_version", "_name_or_path")
+    }
+    text = json.dumps([relevant_config, [preprocessor.get(key) for key in _PREPROCESSOR_KEYS]], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def _loaded(model: Model, repository: Repository, loader: str, config: Any) -> nn.Module:
-    module, found = repository.load(
+def _load_pretrained(model: Model, repository: Repository, loader: str, config: Any) -> nn.Module:
+    module, loading_info = repository.load(
         loader, config=config, dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True
     )
-    drawn = sorted([*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])])
-    if drawn and model.pretrained:
+    uninitialised = sorted([*loading_info["missing_keys"], *(key for key, *_ in loading_info["mismatched_keys"])])
+    if uninitialised and model.pretrained:
         raise InputError(
-            f"{model.architecture} has no weights for {listing(drawn, 3)}, which would be left random.",
+            f"{model.architecture} has no weights for {listing(uninitialised, 3)}, which would be left random.",
             'Name a model that was trained for this task. To fine-tune this one, write "train:" in the place of '
             '"pretrained:", and options: {pretrained: true}.',
         )
@@ -69,8 +91,8 @@ def _loaded(model: Model, repository: Repository, loader: str, config: Any) -> n
     return module
 
 
-def _published(repository: Repository, model: Model) -> Normalize | None:
-    """The image processor's scaling and normalising, as one step from pixels in [0, 1]."""
+def _published_normalization(repository: Repository, model: Model) -> Normalize | None:
+    """Combine the image processor's rescaling and normalisation into one normalisation of pixels in [0, 1]."""
     settings = repository.settings("preprocessor_config.json")
     is_normalised = settings.get("do_normalize", True)
     if not settings or (is_normalised and not settings.get("image_mean")) or settings.get("rescale_offset"):
@@ -79,6 +101,8 @@ def _published(repository: Repository, model: Model) -> Normalize | None:
             raise InputError(problem, 'Give the data "normalize: {mean: [...], std: [...]}" as in its training.')
         return None
     scale = round(255 * (settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1), 9)
-    given = (settings["image_mean"], settings["image_std"]) if is_normalised else (0, 1)
-    mean, std = (tuple((torch.tensor(own, dtype=torch.float64).flatten() / scale).tolist()) for own in given)
+    mean_and_std = (settings["image_mean"], settings["image_std"]) if is_normalised else (0, 1)
+    mean, std = (
+        tuple((torch.tensor(values, dtype=torch.float64).flatten() / scale).tolist()) for values in mean_and_std
+    )
     return Normalize(mean=mean, std=std)

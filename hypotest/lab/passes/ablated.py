@@ -1,7 +1,8 @@
-"""One sweep through a split for many ablations, which computes once what lies before each of them.
+"""Run many ablations in one pass through a split, computing the layers before each ablation only once.
 
-For each batch, an untouched pass notes what the modules before each place return. Under an ablation those modules
-return that again, without running. This changes no bit, which is checked against the plain way on the first batch.
+For each batch, a pass without edits records the outputs of the layers that run before the ablated sites. Under each
+ablation, those layers return the recorded outputs without running. The results are bit-identical to full passes, which
+is checked on the first two examples.
 """
 
 import functools
@@ -27,13 +28,14 @@ from hypotest.lab.passes.replay import UNSHARED, UnfitError
 from hypotest.lab.substitutions import Table, Variant
 
 Scorer = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
-"""From the outputs of some examples, and their positions in the split, to one row for each."""
+"""Maps a batch's logits and its indices in the split to one row of results per example."""
 
 Tape = dict[nn.Module, Any]
+"""Maps a layer to its output in a pass without edits."""
 
 
 class Wish(NamedTuple):
-    """One condition's edits, and what is kept of its outputs."""
+    """One condition's activation edits, with the scorers to apply to its logits."""
 
     edits: Sequence[Edit]
     scorers: Mapping[Hashable, Scorer]
@@ -41,94 +43,120 @@ class Wish(NamedTuple):
 
 @torch.no_grad()
 def ablated(
-    network: Network, images: View, variant: Variant, wishes: Sequence[Wish], tick: Tick
+    network: Network, images: View, substitutions: Variant, requests: Sequence[Wish], tick: Tick
 ) -> list[dict[Hashable, torch.Tensor]]:
-    """For each wish, what each of its scorers gives for all examples. `variant` holds for all of them."""
-    edits = [edit for wish in wishes for edit in wish.edits]
-    layouts = layouts_of(network, [place for edit in edits for place in edit.places])
-    skipped = [
-        network.geometry.before([place for edit in wish.edits for place in edit.places], network.probe)
-        if wish.edits and wishes[1:]
-        else ()
-        for wish in wishes
-    ]
-    fits = {layers: True for layers in skipped if layers}
+    """Run the network over a split under each request's edits.
 
-    def outputs(pixels: torch.Tensor, buffers: Table, actions: Actions, tape: Tape) -> torch.Tensor:
-        with _replaying(tape), acting(network, actions, layouts):
+    Args:
+        network: The network.
+        images: The examples.
+        substitutions: The substituted normalisation statistics, which apply to all requests.
+        requests: The edits and scorers of each condition.
+        tick: Called with the number of examples processed, to report progress.
+
+    Returns:
+        For each request, the results of each of its scorers, with one row per example.
+    """
+    edits = [edit for request in requests for edit in request.edits]
+    layouts = layouts_of(network, [site for edit in edits for site in edit.places])
+    skippable_layers: list[tuple[nn.Module, ...]] = []
+    for request in requests:
+        if request.edits and len(requests) > 1:
+            sites = [site for edit in request.edits for site in edit.places]
+            skippable_layers.append(network.geometry.before(sites, network.probe))
+        else:
+            skippable_layers.append(())
+    can_skip = {layers: True for layers in skippable_layers if layers}
+
+    def run_edited(pixels: torch.Tensor, buffers: Table, actions: Actions, recorded: Tape) -> torch.Tensor:
+        with _replay_outputs(recorded), acting(network, actions, layouts):
             return network(pixels, buffers)
 
-    def check(buffers: Table, index: torch.Tensor) -> None:
-        """Hold each set of skipped modules against the plain way, under the first condition that has it."""
-        batch, pixels = Batch(images, index, edits), images.pixels(index)
-        tape = _recorded(network, pixels, buffers, fits)
-        for layers in fits:
-            actions = actions_of(wishes[skipped.index(layers)].edits, batch)
-            expected = outputs(pixels, buffers, actions, {}).clone()
+    def check_skipping(buffers: Table, index: torch.Tensor) -> None:
+        """Test that skipping each set of layers changes nothing, using the first request that skips that set."""
+        batch = Batch(images, index, edits)
+        pixels = images.pixels(index)
+        recorded = _record_outputs(network, pixels, buffers, can_skip)
+        for layers in can_skip:
+            actions = actions_of(requests[skippable_layers.index(layers)].edits, batch)
+            expected = run_edited(pixels, buffers, actions, {}).clone()
             try:
-                found = outputs(pixels, buffers, actions, _part(tape, layers))
-                fits[layers] = bool(found.isclose(expected, 0, 0, equal_nan=True).all())
+                replayed = run_edited(pixels, buffers, actions, _select_layers(recorded, layers))
+                can_skip[layers] = bool(replayed.isclose(expected, 0, 0, equal_nan=True).all())
             except Exception as error:
                 if is_out_of_memory(error):
                     raise
-                fits[layers] = False
+                can_skip[layers] = False
 
-    def work(buffers: Table, index: torch.Tensor) -> list[dict[Hashable, torch.Tensor]]:
-        batch, pixels = Batch(images, index, edits), images.pixels(index)
-        tape, found = _recorded(network, pixels, buffers, [layers for layers in fits if fits[layers]]), []
-        for wish, layers in zip(wishes, skipped, strict=True):
-            actions = actions_of(wish.edits, batch)
+    def run_batch(buffers: Table, index: torch.Tensor) -> list[dict[Hashable, torch.Tensor]]:
+        batch = Batch(images, index, edits)
+        pixels = images.pixels(index)
+        recorded = _record_outputs(network, pixels, buffers, [layers for layers in can_skip if can_skip[layers]])
+        batch_results = []
+        for request, layers in zip(requests, skippable_layers, strict=True):
+            actions = actions_of(request.edits, batch)
             try:
-                rows = outputs(pixels, buffers, actions, _part(tape, layers) if fits.get(layers) else {})
+                logits = run_edited(
+                    pixels, buffers, actions, _select_layers(recorded, layers) if can_skip.get(layers) else {}
+                )
             except UnfitError:
-                rows = outputs(pixels, buffers, actions, {})
-            found.append({key: scorer(rows, index) for key, scorer in wish.scorers.items()})
-        return found
+                logits = run_edited(pixels, buffers, actions, {})
+            batch_results.append({key: scorer(logits, index) for key, scorer in request.scorers.items()})
+        return batch_results
 
-    results: list[dict[Hashable, torch.Tensor]] = [{} for _ in wishes]
-    for number, (group, buffers) in enumerate(groups(network, images, variant, rows_of(images, variant))):
-        if fits and not number:
-            check(buffers, group[:2])
-            network.slow_paths |= {} if all(fits.values()) else {UNSHARED: None}
-        for index, parts in in_batches(network, group, functools.partial(work, buffers), images):
-            for result, own in zip(results, parts, strict=True):
-                result |= {key: filled(result.get(key), len(images), index, part) for key, part in own.items()}
-            tick(len(index) * len(wishes))
+    results: list[dict[Hashable, torch.Tensor]] = [{} for _ in requests]
+    batch_groups = groups(network, images, substitutions, rows_of(images, substitutions))
+    for group_number, (group, buffers) in enumerate(batch_groups):
+        if can_skip and group_number == 0:
+            check_skipping(buffers, group[:2])
+            if not all(can_skip.values()):
+                network.slow_paths[UNSHARED] = None
+        for index, batch_results in in_batches(network, group, functools.partial(run_batch, buffers), images):
+            for result, batch_result in zip(results, batch_results, strict=True):
+                for key, scores in batch_result.items():
+                    result[key] = filled(result.get(key), len(images), index, scores)
+            tick(len(index) * len(requests))
     return results
 
 
-def _recorded(network: Network, pixels: torch.Tensor, buffers: Table, wanted: Iterable[Sequence[nn.Module]]) -> Tape:
-    """What these modules return in an untouched pass. One that it does not call just once is left out."""
+def _record_outputs(
+    network: Network, pixels: torch.Tensor, buffers: Table, layer_sets: Iterable[Sequence[nn.Module]]
+) -> Tape:
+    """Return the outputs of the given layers in a pass without edits. Layers not called exactly once are omitted."""
     calls: dict[nn.Module, list[Any]] = defaultdict(list)
 
-    def note(layer: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        calls[layer].append(_copied(output := forward(*args, **kwargs)))
+    def record(layer: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        output = forward(*args, **kwargs)
+        calls[layer].append(_clone_tensors(output))
         return output
 
-    if layers := {layer for own in wanted for layer in own}:
+    layers = {layer for layer_set in layer_sets for layer in layer_set}
+    if layers:
         with ExitStack() as stack, layer_by_layer():
             for layer in layers:
-                stack.enter_context(around_forward(layer, functools.partial(note, layer)))
+                stack.enter_context(around_forward(layer, functools.partial(record, layer)))
             network(pixels, buffers)
     return {layer: outputs[0] for layer, outputs in calls.items() if len(outputs) == 1}
 
 
-def _part(tape: Tape, layers: Sequence[nn.Module]) -> Tape:
-    if not all(layer in tape for layer in layers):
+def _select_layers(recorded: Tape, layers: Sequence[nn.Module]) -> Tape:
+    if not all(layer in recorded for layer in layers):
         raise UnfitError
-    return {layer: tape[layer] for layer in layers}
+    return {layer: recorded[layer] for layer in layers}
 
 
-def _replaying(tape: Tape) -> ExitStack:
-    def again(layer: nn.Module, *_: object) -> Any:
-        return _copied(tape[layer])
+def _replay_outputs(recorded: Tape) -> ExitStack:
+    """Return a context in which each recorded layer returns a copy of its recorded output without running."""
+
+    def replay(layer: nn.Module, *_: object) -> Any:
+        return _clone_tensors(recorded[layer])
 
     with ExitStack() as stack:
-        for layer in tape:
-            stack.enter_context(around_forward(layer, functools.partial(again, layer)))
+        for layer in recorded:
+            stack.enter_context(around_forward(layer, functools.partial(replay, layer)))
         return stack.pop_all()
 
 
-def _copied(output: Any) -> Any:
-    """Later steps may work in place."""
+def _clone_tensors(output: Any) -> Any:
+    """Clone every tensor in an output, since later operations may change tensors in place."""
     return pytree.tree_map_only(torch.Tensor, torch.clone, output)

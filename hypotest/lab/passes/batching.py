@@ -1,4 +1,4 @@
-"""Cutting images into batches that fit the device's memory."""
+"""Split examples into batches that fit in the device's memory."""
 
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -13,22 +13,26 @@ T = TypeVar("T")
 
 
 def in_batches(
-    network: Network, index: torch.Tensor, work: Callable[[torch.Tensor], T], images: View
+    network: Network, index: torch.Tensor, process_batch: Callable[[torch.Tensor], T], images: View
 ) -> Iterator[tuple[torch.Tensor, T]]:
-    """Each batch of the positions `index` in `images`, with what `work` makes of it.
+    """Yield each batch of `index`, a tensor of indices into `images`, with the result of `process_batch` on it.
 
-    When memory runs out, the network's batch is halved. So this is for passes in which an image's outputs depend on
-    that image alone: the batches of training and of an estimator are part of the plan. Sequences must have one length.
+    If memory runs out, the network's batch size is halved and the batch is retried. So use this only where an example's
+    outputs do not depend on its batch. The batch sizes for training and for estimating statistics are set by the plan
+    instead. Sequences must all have the same length.
     """
-    start, tokens = 0, network.length(images.pixels(index[:1])) or 1 if network.feeding.is_ragged else 1
+    n_tokens = 1
+    if network.feeding.is_ragged:  # The batch size is then counted in tokens.
+        n_tokens = network.length(images.pixels(index[:1])) or 1
+    start = 0
     while start < len(index):
-        batch = index[start : start + max(1, network.batch // tokens)]
+        batch = index[start : start + max(1, network.batch // n_tokens)]
         try:
-            result = work(batch)
+            result = process_batch(batch)
         except Exception as error:
             if len(batch) == 1 or not is_out_of_memory(error):
                 raise
-            network.batch = len(batch) // 2 * tokens
+            network.batch = len(batch) // 2 * n_tokens
         else:
             yield batch, result
             start += len(batch)

@@ -1,4 +1,7 @@
-"""Activations that stand in for a network's own, batch by batch."""
+"""Edits: changes to a network's activations during a forward pass, such as ablations and patches.
+
+For each batch, an `Edit` provides one hook per activation site. `apply_edits` installs these hooks.
+"""
 
 import functools
 from collections import Counter
@@ -17,13 +20,20 @@ from hypotest.lab.models.network import Network
 from hypotest.spec.errors import InputError
 
 Action = Callable[[torch.Tensor, Layout, int], torch.Tensor]
-"""Is given a place's tensor, its layout, and the number of its call in the pass. Returns what the pass goes on with."""
+"""Receives a site's tensor, its layout and the number of the call within the pass. Returns the replacement tensor."""
 Actions = Sequence[tuple[Place, Action]]
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Some examples of one length, and what the edits of all conditions that run on them have in common."""
+    """A batch of equally long examples, for which edits prepare their hooks.
+
+    Attributes:
+        images: The split.
+        index: The indices of the batch's examples in `images`.
+        edits: The edits of all conditions that will run on this batch.
+        cache: Storage for results that those edits can share.
+    """
 
     images: View
     index: torch.Tensor
@@ -32,51 +42,59 @@ class Batch:
 
 
 class Edit(Protocol):
+    """A change to the activations at some sites."""
+
     @property
     def places(self) -> tuple[Place, ...]: ...
 
     def actions(self, batch: Batch) -> Mapping[Place, Action]:
-        """It may run the network to find them, so no other action may be in force."""
+        """Return the hook for each site. This may run the network, so no other hooks may be installed."""
 
 
 def actions_of(edits: Sequence[Edit], batch: Batch) -> Actions:
+    """Return the (site, hook) pairs of all the edits, in order."""
     return [pair for edit in edits for pair in edit.actions(batch).items()]
 
 
-def layouts_of(network: Network, places: Sequence[Place]) -> dict[Place, tuple[Layout, ...]]:
-    return network.geometry.layouts(places, network.probe)
+def layouts_of(network: Network, sites: Sequence[Place]) -> dict[Place, tuple[Layout, ...]]:
+    """Return the axes of the tensor at each site, with one layout per call in a forward pass."""
+    return network.geometry.layouts(sites, network.probe)
 
 
 @contextmanager
-def acting(network: Network, actions: Actions, layouts: Mapping[Place, tuple[Layout, ...]]) -> Iterator[None]:
-    """Take the actions in every pass of the network, in their order. A pass that leaves one out is refused."""
-    calls = Counter[int]()
+def acting(network: Network, hooks: Actions, layouts: Mapping[Place, tuple[Layout, ...]]) -> Iterator[None]:
+    """Run the hooks, in order, in every forward pass within the context.
 
-    def act(number: int, tensor: torch.Tensor) -> torch.Tensor:
-        place, action = actions[number]
-        call = calls[number] % len(layouts[place])  # a backward pass may run a layer again
-        calls[number] += 1
-        return action(tensor, layouts[place][call], call)
+    A pass raises an `InputError` if it does not reach each site once per layout.
+    """
+    call_counts = Counter[int]()
 
-    def whole_pass(forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        calls.clear()
+    def run_hook(hook_index: int, tensor: torch.Tensor) -> torch.Tensor:
+        site, hook = hooks[hook_index]
+        # With activation checkpointing, the backward pass runs layers again.
+        call_number = call_counts[hook_index] % len(layouts[site])
+        call_counts[hook_index] += 1
+        return hook(tensor, layouts[site][call_number], call_number)
+
+    def check_call_counts(forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        call_counts.clear()
         output = forward(*args, **kwargs)
-        for number, (place, _) in enumerate(actions):
-            if calls[number] != len(layouts[place]):
-                problem = f"how often a pass reaches {place} depends on the input."
+        for hook_index, (site, _) in enumerate(hooks):
+            if call_counts[hook_index] != len(layouts[site]):
+                problem = f"how often a pass reaches {site} depends on the input."
                 raise InputError(problem, "Ablate a layer around it, which runs for every example.")
         return output
 
     with ExitStack() as stack:
-        if actions:
+        if hooks:
             stack.enter_context(layer_by_layer())
-            stack.enter_context(around_forward(network.module, whole_pass))
-        for number, (place, _) in enumerate(actions):
-            stack.enter_context(tapped(place, network.geometry.core, functools.partial(act, number)))
+            stack.enter_context(around_forward(network.module, check_call_counts))
+        for hook_index, (site, _) in enumerate(hooks):
+            stack.enter_context(tapped(site, network.geometry.core, functools.partial(run_hook, hook_index)))
         yield
 
 
 def editing(network: Network, edits: Sequence[Edit], images: View, index: torch.Tensor) -> AbstractContextManager[None]:
-    """The context in which passes over these examples are edited. Making it may take passes of its own."""
-    actions = actions_of(edits, Batch(images, index, edits))
-    return acting(network, actions, layouts_of(network, [place for place, _ in actions]))
+    """Return a context in which passes over the examples at `index` are edited. Creating it may run the network."""
+    hooks = actions_of(edits, Batch(images, index, edits))
+    return acting(network, hooks, layouts_of(network, [site for site, _ in hooks]))

@@ -1,4 +1,8 @@
-"""The plain way: images that get the same statistics go through together, with those in the place of the buffers."""
+"""The reference method for substituted statistics: batch together the examples that get the same statistics.
+
+Each group runs with its statistics in place of the norm layers' buffers. This works for any swappable network, but
+batches are small if there are many groups.
+"""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -12,16 +16,19 @@ from hypotest.lab.passes.batching import in_batches
 from hypotest.lab.substitutions import Table, Variant
 
 Function = Callable[[torch.Tensor, Table], torch.Tensor]
-"""A function from pixels, and the statistics that all of them get, to one row for each image."""
+"""Maps a batch of pixels, and the statistics for the whole batch, to one row per example."""
 
 
-def rows_of(images: View, variant: Variant) -> list[torch.Tensor]:
-    """For each substitution, each image's row in its table."""
-    return [substitution.rows(images.root)[images.ids] for substitution in variant]
+def rows_of(images: View, substitutions: Variant) -> list[torch.Tensor]:
+    """Return, for each substitution, the row of its statistics that each example gets."""
+    return [substitution.rows(images.root)[images.ids] for substitution in substitutions]
 
 
-def grouped(network: Network, function: Function, images: View, variant: Variant, tick: Tick = no_tick) -> torch.Tensor:
-    return plain_pass(network, function, images, variant, rows_of(images, variant), tick)
+def grouped(
+    network: Network, function: Function, images: View, substitutions: Variant, tick: Tick = no_tick
+) -> torch.Tensor:
+    """Return one row of `function` for each example, under the statistics that the substitutions assign to it."""
+    return plain_pass(network, function, images, substitutions, rows_of(images, substitutions), tick)
 
 
 @torch.no_grad()
@@ -29,41 +36,59 @@ def plain_pass(
     network: Network,
     function: Function,
     images: View,
-    variant: Variant,
+    substitutions: Variant,
     rows: Sequence[torch.Tensor],
     tick: Tick = no_tick,
 ) -> torch.Tensor:
-    def work(buffers: Table, index: torch.Tensor) -> torch.Tensor:
+    """Do the same as `run_grouped`, with the row assignments given explicitly."""
+
+    def run_batch(buffers: Table, index: torch.Tensor) -> torch.Tensor:
         return function(images.pixels(index), buffers)
 
     result = None
-    for group, buffers in groups(network, images, variant, rows):
-        for index, part in in_batches(network, group, functools.partial(work, buffers), images):
-            result = filled(result, len(images), index, part)
+    for group, buffers in groups(network, images, substitutions, rows):
+        for index, batch_result in in_batches(network, group, functools.partial(run_batch, buffers), images):
+            result = filled(result, len(images), index, batch_result)
             tick(len(index))
     assert result is not None
     return result
 
 
-def filled(result: torch.Tensor | None, length: int, index: torch.Tensor, part: torch.Tensor) -> torch.Tensor:
-    """`result` with `part` at `index`. Small parts, kept one by one, would pin the freed memory between them."""
-    result = part.new_empty(length, *part.shape[1:]) if result is None else result
-    result[index if index.device == part.device else index.to(part.device)] = part
+def filled(result: torch.Tensor | None, length: int, index: torch.Tensor, batch_result: torch.Tensor) -> torch.Tensor:
+    """Write a batch's rows into `result` at `index`, allocating `length` rows first if `result` is None.
+
+    Collecting many small tensors instead would fragment the memory that is freed between batches.
+    """
+    if result is None:
+        result = batch_result.new_empty(length, *batch_result.shape[1:])
+    if index.device != batch_result.device:
+        index = index.to(batch_result.device)
+    result[index] = batch_result
     return result
 
 
 def groups(
-    network: Network, images: View, variant: Variant, rows: Sequence[torch.Tensor]
+    network: Network, images: View, substitutions: Variant, rows: Sequence[torch.Tensor]
 ) -> Iterator[tuple[torch.Tensor, Table]]:
-    """The images that share their rows of statistics, with those rows. Sequences share their length."""
+    """Yield the indices of each group of examples that get the same statistics, with those statistics.
+
+    Without substitutions, sequences are grouped by length, and other examples form a single group.
+    """
     device = images.ids.device
-    if not variant:
-        index, records = torch.arange(len(images), device=device), network.feeding.records
-        yield from ((group, {}) for group in (records.alike(images.pixels(index)) if records else [index]))
+    if not substitutions:
+        index = torch.arange(len(images), device=device)
+        records = network.feeding.records
+        length_groups = records.alike(images.pixels(index)) if records else (index,)
+        for group in length_groups:
+            yield group, {}
         return
-    # One copy to the host a pass, not one a batch.
-    choices, which, sizes = torch.stack(list(rows), dim=1).cpu().unique(dim=0, return_inverse=True, return_counts=True)
-    members = which.argsort(stable=True).to(device).split(sizes.tolist())
-    for choice, group in zip(choices.tolist(), members, strict=True):
-        pairs = zip(variant, choice, strict=True)
-        yield group, {name: s.values(name, row, network.buffer(name)) for s, row in pairs for name in s.table}
+    # The rows are copied to the host once per pass, not once per batch.
+    example_rows = torch.stack(list(rows), dim=1).cpu()
+    unique_rows, group_ids, sizes = example_rows.unique(dim=0, return_inverse=True, return_counts=True)
+    members = group_ids.argsort(stable=True).to(device).split(sizes.tolist())
+    for group_rows, group in zip(unique_rows.tolist(), members, strict=True):
+        buffers = {}
+        for substitution, row in zip(substitutions, group_rows, strict=True):
+            for name in substitution.table:
+                buffers[name] = substitution.values(name, row, network.buffer(name))
+        yield group, buffers

@@ -1,6 +1,7 @@
-"""The fast way: batches in the split's own order, in which batch norm gives each image its own statistics.
+"""The fast method for substituted statistics: give each example in a batch its own statistics.
 
-Batches stay full however many classes there are, and all variants see the same ones, so they can share their work.
+Batch norm is replaced by a shift and a scale per example. Batches follow the split's order, so they stay full however
+many classes there are. All conditions see the same batches, so they can share work (see `replay`).
 """
 
 import functools
@@ -17,29 +18,35 @@ from hypotest.lab.models.network import Network
 from hypotest.lab.passes.batching import in_batches
 from hypotest.lab.passes.grouped import Function, filled, rows_of
 from hypotest.lab.passes.replay import Replay, UnfitError
-from hypotest.lab.substitutions import Variant
+from hypotest.lab.substitutions import Substitution, Variant
 
 MOST_BYTES = 2**22
-"""Up to this size, a variant's shifts and scales are worked out once for all rows, and not for each batch."""
+"""If a condition's statistics are at most this large, shifts and scales are computed once and not for each batch."""
 
 
 def mixed(
     network: Network,
     function: Function,
     images: View,
-    variants: Sequence[Variant],
+    substitution_sets: Sequence[Variant],
     tick: Tick = no_tick,
     rows: Callable[[Variant], Sequence[torch.Tensor]] | None = None,
 ) -> list[torch.Tensor]:
-    """For each variant, one row of `function` for each image. Raises `UnfitError` if the network cannot be run so."""
-    rows = rows or functools.partial(rows_of, images)
-    statistics = [_Statistics(network, variant, rows(variant)) for variant in variants]
-    replay = Replay(network.outline, [each.signature(network.outline.sites) for each in statistics])
+    """Return, for each set of substitutions, one row of `function` per example.
 
-    def work(index: torch.Tensor) -> dict[int, torch.Tensor]:
-        def normalise(site: str, arguments: dict[str, Any]) -> torch.Tensor | None:
-            replay.reach(site)
-            return statistics[replay.variant].normalised(site, arguments, index)
+    `rows` overrides which row of statistics each example gets.
+
+    Raises:
+        FastPathError: If the network cannot be run in this way.
+    """
+    rows = rows or functools.partial(rows_of, images)
+    norms = [_PerExampleNorm(network, substitutions, rows(substitutions)) for substitutions in substitution_sets]
+    replay = Replay(network.outline, [norm.signature(network.outline.sites) for norm in norms])
+
+    def run_batch(index: torch.Tensor) -> dict[int, torch.Tensor]:
+        def normalise(layer_name: str, arguments: dict[str, Any]) -> torch.Tensor | None:
+            replay.reach(layer_name)
+            return norms[replay.variant].normalise(layer_name, arguments, index)
 
         pixels = images.pixels(index)
         try:
@@ -48,71 +55,95 @@ def mixed(
         except Exception as error:
             if is_out_of_memory(error):
                 raise
-            raise UnfitError from error  # if the fault is the network's, the plain way will tell it
+            # If the network itself is at fault, the fallback to `grouped` will report the error.
+            raise UnfitError from error
 
     results: dict[int, torch.Tensor] = {}
-    for index, parts in in_batches(network, torch.arange(len(images), device=images.ids.device), work, images):
-        results = {i: filled(results.get(i), len(images), index, part) for i, part in parts.items()}
-        tick(len(index) * len(variants))
-    return [results[i] for i in range(len(variants))]
+    for index, batch_results in in_batches(
+        network, torch.arange(len(images), device=images.ids.device), run_batch, images
+    ):
+        results = {
+            i: filled(results.get(i), len(images), index, batch_result) for i, batch_result in batch_results.items()
+        }
+        tick(len(index) * len(substitution_sets))
+    return [results[i] for i in range(len(substitution_sets))]
 
 
-class _Statistics:
-    """What one variant gives each image at each layer."""
+class _PerExampleNorm:
+    """Computes batch norm with the statistics that one set of substitutions assigns to each example."""
 
-    def __init__(self, network: Network, variant: Variant, rows: Sequence[torch.Tensor]) -> None:
+    def __init__(self, network: Network, substitutions: Variant, rows: Sequence[torch.Tensor]) -> None:
         self._network = network
-        self._chosen = {name: (s, own) for s, own in zip(variant, rows, strict=True) for name in s.table}
-        self._is_small = sum(8 * s.table[name].numel() for name, (s, _) in self._chosen.items()) <= MOST_BYTES
-        self._maps: dict[str, torch.Tensor] = {}
-        self._batch: tuple[torch.Tensor | None, dict[int, torch.Tensor]] = None, {}
+        # Maps each substituted buffer to its substitution and the row of each example.
+        self._by_buffer: dict[str, tuple[Substitution, torch.Tensor]] = {}
+        for substitution, example_rows in zip(substitutions, rows, strict=True):
+            for name in substitution.table:
+                self._by_buffer[name] = substitution, example_rows
+        n_values = sum(substitution.table[name].numel() for name, (substitution, _) in self._by_buffer.items())
+        self._is_small = 8 * n_values <= MOST_BYTES
+        self._precomputed: dict[str, torch.Tensor] = {}
+        self._batch_index: torch.Tensor | None = None
+        self._batch_rows_cache: dict[int, torch.Tensor] = {}
 
-    def signature(self, sites: Sequence[str]) -> list[Hashable]:
-        """For each layer, None where it keeps its statistics, and else what tells the substituted ones from others."""
-        found = [
-            tuple(self._chosen[name][0].identity(name) if name in self._chosen else None for name in _buffers(site))
-            for site in sites
-        ]
-        return [pair if any(pair) else None for pair in found]
+    def signature(self, layer_names: Sequence[str]) -> list[Hashable]:
+        """Return a key for each norm layer that identifies its substituted statistics, or None if it has none."""
+        signature: list[Hashable] = []
+        for layer_name in layer_names:
+            keys = tuple(
+                self._by_buffer[name][0].identity(name) if name in self._by_buffer else None
+                for name in _buffer_names(layer_name)
+            )
+            signature.append(keys if any(keys) else None)
+        return signature
 
-    def normalised(self, site: str, arguments: dict[str, Any], index: torch.Tensor) -> torch.Tensor | None:
-        """Batch norm of `arguments` under the statistics of the images `index`, or None for the stored ones."""
-        if not (chosen := [self._chosen[name] for name in _buffers(site) if name in self._chosen]):
+    def normalise(self, layer_name: str, arguments: dict[str, Any], index: torch.Tensor) -> torch.Tensor | None:
+        """Return a layer's batch norm result for the examples at `index`, or None if nothing is substituted there."""
+        entries = [self._by_buffer[name] for name in _buffer_names(layer_name) if name in self._by_buffer]
+        if not entries:
             return None
         inputs = arguments["input"]
-        if len(inputs) != len(index) > 1 or arguments.get("training"):
+        # A single example may have been passed twice, in which case its statistics are broadcast.
+        has_other_batch_size = len(index) > 1 and len(inputs) != len(index)
+        if has_other_batch_size or arguments.get("training"):
             raise UnfitError
-        if self._is_small and chosen[0][0] is chosen[-1][0]:
-            if site not in self._maps:
-                self._maps[site] = self._map(site, arguments, lambda _: slice(None))
-            maps = self._maps[site].index_select(0, self._rows(chosen[0][1], index))
+        substitution, example_rows = entries[0]
+        has_one_substitution = substitution is entries[-1][0]
+        if self._is_small and has_one_substitution:
+            if layer_name not in self._precomputed:
+                self._precomputed[layer_name] = self._shift_and_scale(layer_name, arguments, lambda _: slice(None))
+            affine = self._precomputed[layer_name].index_select(0, self._batch_rows(example_rows, index))
         else:
-            maps = self._map(site, arguments, lambda rows: self._rows(rows, index))
-        maps = maps.view(*maps.shape, *[1] * (inputs.dim() - 2))
-        return torch.addcmul(maps[:, 0], inputs, maps[:, 1], out=torch.empty_like(inputs))
+            affine = self._shift_and_scale(layer_name, arguments, lambda rows: self._batch_rows(rows, index))
+        affine = affine.view(*affine.shape, *[1] * (inputs.dim() - 2))
+        return torch.addcmul(affine[:, 0], inputs, affine[:, 1], out=torch.empty_like(inputs))
 
-    def _map(self, site: str, arguments: dict[str, Any], pick: Callable[[torch.Tensor], Any]) -> torch.Tensor:
-        """The shift and scale that batch norm comes to, as (rows, 2, channels), for the rows that `pick` gives."""
-        found = []
-        for name in _buffers(site):
-            stored, (substitution, rows) = self._network.buffer(name), self._chosen.get(name, (None, None))
-            found.append(
-                stored if substitution is None or rows is None else substitution.values(name, pick(rows), stored)
-            )
-        (mean, variance), weight, bias = found, arguments.get("weight"), arguments.get("bias")
+    def _shift_and_scale(
+        self, layer_name: str, arguments: dict[str, Any], select_rows: Callable[[torch.Tensor], Any]
+    ) -> torch.Tensor:
+        """Return batch norm's equivalent shift and scale, as (rows, 2, channels), for the selected rows."""
+        statistics = []
+        for name in _buffer_names(layer_name):
+            values = self._network.buffer(name)
+            if name in self._by_buffer:
+                substitution, example_rows = self._by_buffer[name]
+                values = substitution.values(name, select_rows(example_rows), values)
+            statistics.append(values)
+        mean, variance = statistics
+        weight, bias = arguments.get("weight"), arguments.get("bias")
         scale = (variance + arguments.get("eps", 1e-5)).rsqrt()
         scale = scale if weight is None else scale * weight
         shift = -mean * scale if bias is None else bias - mean * scale
         return torch.stack(torch.broadcast_tensors(shift, scale), 1)
 
-    def _rows(self, rows: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
-        """The batch's rows of a table, looked up once for all layers."""
-        if self._batch[0] is not index:
-            self._batch = index, {}
-        if id(rows) not in self._batch[1]:
-            self._batch[1][id(rows)] = rows[index]
-        return self._batch[1][id(rows)]
+    def _batch_rows(self, rows: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+        """Return `rows[index]`, computed once per batch and shared by all layers."""
+        if self._batch_index is not index:
+            self._batch_index = index
+            self._batch_rows_cache = {}
+        if id(rows) not in self._batch_rows_cache:
+            self._batch_rows_cache[id(rows)] = rows[index]
+        return self._batch_rows_cache[id(rows)]
 
 
-def _buffers(site: str) -> list[str]:
-    return [f"{site}.{buffer}" for buffer in BUFFERS.values()]
+def _buffer_names(layer_name: str) -> list[str]:
+    return [f"{layer_name}.{buffer}" for buffer in BUFFERS.values()]

@@ -1,10 +1,11 @@
-"""Computing once what variants share: all that comes before the first norm layer in which they differ.
+"""Reuse, between conditions, everything that is computed before the first norm layer in which they differ.
 
-Nothing is traced. The network's own code runs for each variant, but a module that ended before that layer returns what
-it returned for an earlier variant.
+No graph is captured. The network's own code runs for each condition, but a layer that finishes before that norm layer
+returns the output that was recorded for an earlier condition.
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -18,71 +19,95 @@ UNSHARED = "Conditions do not share their early layers, since the network gives 
 
 
 class UnfitError(Exception):
-    """A fast way cannot serve this network or this batch."""
+    """Raised when a fast method cannot handle a network or a batch, so that the caller falls back to a slower one."""
 
 
 class Replay:
-    """`signatures` hold, for each variant, one value for each norm layer, which is equal where two variants agree."""
+    """Runs a batch under several conditions, replaying the layer outputs that they have in common.
+
+    Args:
+        outline: The order of the calls in the network's forward pass.
+        signatures: For each condition, one key per norm layer. Equal keys mean equal statistics, and None means the
+            stored statistics.
+    """
 
     def __init__(self, outline: Outline, signatures: Sequence[Sequence[Hashable]]) -> None:
         self._outline = outline
-        numbers: dict[Hashable, int] = {None: 0}
-        paths = [[numbers.setdefault(value, len(numbers)) for value in signature] for signature in signatures]
-        # Sorted, each variant follows the one that it shares the most with, so one record of each module is enough.
-        self._order = sorted(range(len(paths)), key=paths.__getitem__)
-        pairs = zip(self._order, self._order[1:], strict=False)
-        shared = [-1, *(_common_start(paths[earlier], paths[later]) for earlier, later in pairs)]
-        self._replayed = [set(outline.ended_by(count)) for count in shared]
-        self._recorded: list[set[Span]] = [set()]
-        for count, replayed in zip(shared[:0:-1], self._replayed[:0:-1], strict=True):
-            self._recorded.insert(0, replayed | {span for span in self._recorded[0] if span.end <= count})
-        self._tape: dict[Span, tuple[torch.Tensor, int]] = {}
+        # Number the keys, so that signatures can be sorted.
+        key_numbers: dict[Hashable, int] = {None: 0}
+        numbered = [[key_numbers.setdefault(key, len(key_numbers)) for key in signature] for signature in signatures]
+        # In sorted order, each condition follows the one that it shares the most with, so it is enough to keep the
+        # latest output of each layer.
+        self._order = sorted(range(len(numbered)), key=numbered.__getitem__)
+        # The number of leading norm layers that each condition shares with the previous one. The first replays nothing.
+        n_shared = [-1]
+        for previous, current in itertools.pairwise(self._order):
+            n_shared.append(_common_prefix_length(numbered[previous], numbered[current]))
+        self._to_replay = [set(outline.ended_by(count)) for count in n_shared]
+        # A condition records the calls that the next one replays, and those that the next one would have to record but
+        # has in common with it. This is worked out backwards from the last condition, which records nothing.
+        self._to_record: list[set[Span]] = [set() for _ in n_shared]
+        for position in reversed(range(1, len(n_shared))):
+            needed_later = {call for call in self._to_record[position] if call.end <= n_shared[position]}
+            self._to_record[position - 1] = self._to_replay[position] | needed_later
+        self._outputs: dict[Span, tuple[torch.Tensor, int]] = {}
         self._called: set[Span] = set()
-        self._turn = self._reached = 0
+        self._position = self._n_norms_run = 0
 
     @property
     def variant(self) -> int:
-        """The one that is running."""
-        return self._order[self._turn]
+        """The index, in `signatures`, of the condition that is running."""
+        return self._order[self._position]
 
     def each_variant(self, run: Callable[[], torch.Tensor]) -> dict[int, torch.Tensor]:
-        """Call `run` once for each variant, on one batch. It must tell `reach` of each norm layer that runs."""
+        """Call `run` once per condition on one batch, and return the results by condition index.
+
+        `run` must call `record_norm_layer` for each norm layer that it runs.
+        """
         results = {}
         with ExitStack() as stack:
-            stack.callback(self._tape.clear)
-            for span in set().union(*self._replayed):
-                stack.enter_context(around_forward(span.layer, functools.partial(self._around, span)))
-            for turn, variant in enumerate(self._order):
-                self._turn, self._reached, self._called = turn, 0, set()
-                results[variant] = run()
-                _require(self._reached == len(self._outline.sites))
+            stack.callback(self._outputs.clear)
+            for call in set().union(*self._to_replay):
+                stack.enter_context(around_forward(call.layer, functools.partial(self._run_or_replay, call)))
+            for position, condition in enumerate(self._order):
+                self._position = position
+                self._n_norms_run = 0
+                self._called = set()
+                results[condition] = run()
+                _require(self._n_norms_run == len(self._outline.sites))
         return results
 
-    def reach(self, site: str) -> None:
-        _require(self._outline.sites[self._reached : self._reached + 1] == (site,))
-        self._reached += 1
+    def reach(self, layer_name: str) -> None:
+        """Record that a norm layer is running, and raise `FastPathError` unless the outline expects that layer next."""
+        _require(self._outline.sites[self._n_norms_run : self._n_norms_run + 1] == (layer_name,))
+        self._n_norms_run += 1
 
-    def _around(self, span: Span, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Data may lead a pass along another path than the outline's, so every step is held against that."""
-        _require(span not in self._called and self._reached == span.start)
-        self._called.add(span)
-        if span in self._replayed[self._turn]:
-            output, version = self._tape[span]
+    def _run_or_replay(
+        self, call: Span, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Return a call's recorded output, or run the call and record its output if a later condition needs it.
+
+        Every call is checked against the outline, since other data may take another path through the network.
+        """
+        _require(call not in self._called and self._n_norms_run == call.start)
+        self._called.add(call)
+        if call in self._to_replay[self._position]:
+            output, version = self._outputs[call]
             _require(output._version == version)
-            self._reached = span.end
-            return output.clone() if span.overwritten else output
+            self._n_norms_run = call.end
+            return output.clone() if call.overwritten else output
         output = forward(*args, **kwargs)
-        _require(self._reached == span.end)
-        if span in self._recorded[self._turn]:
-            kept = output.clone() if span.overwritten else output
-            self._tape[span] = kept, kept._version
+        _require(self._n_norms_run == call.end)
+        if call in self._to_record[self._position]:
+            recorded_output = output.clone() if call.overwritten else output
+            self._outputs[call] = recorded_output, recorded_output._version
         return output
 
 
-def _common_start(one: Sequence[int], other: Sequence[int]) -> int:
-    return next((i for i, (a, b) in enumerate(zip(one, other, strict=True)) if a != b), len(one))
+def _common_prefix_length(first: Sequence[int], second: Sequence[int]) -> int:
+    return next((i for i, (a, b) in enumerate(zip(first, second, strict=True)) if a != b), len(first))
 
 
-def _require(holds: bool) -> None:
-    if not holds:
+def _require(condition_holds: bool) -> None:
+    if not condition_holds:
         raise UnfitError

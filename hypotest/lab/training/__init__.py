@@ -1,1 +1,5 @@
-"""Training one network, with snapshots from which it can go on."""
+"""Train one network, reproducibly and resumably.
+
+Start with `loop.train`. `augmentation` crops and flips batches, `snapshots` saves and restores the state between
+epochs, and `divergence` detects weights that are no longer finite.
+"""

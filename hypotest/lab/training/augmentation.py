@@ -1,4 +1,4 @@
-"""Random crops and flips of a whole batch at once, on its device."""
+"""Random crops and horizontal flips, applied to a whole batch at once on its device."""
 
 from dataclasses import replace
 
@@ -13,32 +13,42 @@ PADDING = 4
 
 
 def draw_moves(count: int, augment: str, generator: torch.Generator) -> torch.Tensor:
-    """The moves as (count, 3): each image's top and left edge within its padded self, and 1 where it is mirrored."""
+    """Draw augmentation parameters for `count` images.
+
+    Returns:
+        A tensor (count, 3): the top and left edges of the crop in the padded image, and 1 if the image is flipped.
+    """
     corners = torch.randint(2 * PADDING + 1, (count, 2), generator=generator)
     flips = torch.randint(2, (count, 1), generator=generator)
-    return torch.cat([corners if "crop" in augment else corners.fill_(PADDING), flips * ("flip" in augment)], dim=1)
+    # Both are always drawn, so that the flips do not depend on whether cropping is on.
+    if "crop" not in augment:
+        corners.fill_(PADDING)
+    if "flip" not in augment:
+        flips.zero_()
+    return torch.cat([corners, flips], dim=1)
 
 
-def moved(images: torch.Tensor, moves: torch.Tensor) -> torch.Tensor:
-    """The images (N, C, H, W), padded with black, cropped to their size again, and mirrored, as `moves` say."""
+def moved(images: torch.Tensor, parameters: torch.Tensor) -> torch.Tensor:
+    """Pad images (N, C, H, W) with black, then crop and flip them as `draw_crops_and_flips` has chosen."""
     count, _, height, width = images.shape
-    top, left, flip = moves[:, :1], moves[:, 1:2], moves[:, 2:]
-    which, down, across = (torch.arange(size, device=images.device) for size in (count, height, width))
-    rows = top + down
-    columns = left + torch.where(flip == 1, width - 1 - across, across)
+    top, left, flip = parameters[:, :1], parameters[:, 1:2], parameters[:, 2:]
+    image_index, row_index, column_index = (torch.arange(size, device=images.device) for size in (count, height, width))
+    rows = top + row_index
+    columns = left + torch.where(flip == 1, width - 1 - column_index, column_index)
     padded = functional.pad(images, (PADDING,) * 4)
-    return padded[which[:, None, None], :, rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2).contiguous()
+    return padded[image_index[:, None, None], :, rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2).contiguous()
 
 
 def augmented(images: View, augment: Augment, generator: torch.Generator) -> View:
-    """The view with one random crop and flip of each image."""
+    """Return a view in which each image has one fixed random crop and flip."""
     if augment == "none":
         return images
-    moves = draw_moves(len(images.root), augment, generator).to(images.ids.device)
-    return replace(images, source=lambda root, ids: moved(images.source(root, ids), moves[ids]))
+    parameters = draw_moves(len(images.root), augment, generator).to(images.ids.device)
+    return replace(images, source=lambda root, ids: moved(images.source(root, ids), parameters[ids]))
 
 
 def require_images(augment: Augment, shape: tuple[int, ...], *where: str) -> None:
+    """Raise an `InputError`, located at the plan keys `where`, if augmentation is requested for non-image data."""
     if augment != "none" and len(shape) != 3:
         problem = f"crops and flips are for images, but this data's examples have the shape {shape}."
         raise InputError(problem, 'Remove "augment".', where=(*where, "augment"))

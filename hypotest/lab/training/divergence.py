@@ -1,4 +1,4 @@
-"""Telling that weights have diverged, and making sure that no measure overlooks it."""
+"""Detect that training has diverged, and make the divergence visible to every measure."""
 
 import itertools
 import math
@@ -11,18 +11,19 @@ from hypotest.lab.models.inspection.tracing import norm_layers
 
 
 def finite_tensors(module: nn.Module) -> set[str]:
-    """The names of the weights and running statistics that are finite."""
+    """Return the names of the parameters and running statistics whose values are all finite."""
     tensors = {**dict(module.named_parameters()), **statistics_of(norm_layers(module))}
     finite = torch.stack([tensor.isfinite().all() for tensor in tensors.values()]).tolist() if tensors else []
     return set(itertools.compress(tensors, finite))
 
 
-def spoil_if_diverged(module: nn.Module, sound: set[str]) -> bool:
-    """If one of the tensors that were `sound` is finite no more, make every weight NaN.
+def spoil_if_diverged(module: nn.Module, initially_finite: set[str]) -> bool:
+    """Fill every weight with NaN if a tensor in `initially_finite` is no longer finite, and return whether that is so.
 
-    Behind an infinite running variance, outputs would be finite, and pass for those of a poor network.
+    An infinite running variance gives finite outputs, so a diverged network could otherwise pass for a poor one.
     """
-    if diverged := not sound <= finite_tensors(module):
+    diverged = not initially_finite <= finite_tensors(module)
+    if diverged:
         for weight in filter(torch.is_floating_point, module.parameters()):
             weight.detach().fill_(math.nan)
     return diverged

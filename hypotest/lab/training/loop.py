@@ -1,4 +1,4 @@
-"""Training one network."""
+"""The training loop."""
 
 import functools
 import math
@@ -36,30 +36,49 @@ def train(
     attack: Attack | None = None,
     reached: Callable[[int], bool] = lambda _: True,
 ) -> None:
-    """Train in place. Batches and augmentation depend on the seed alone, so all models of one seed see the same.
+    """Train a network in place.
 
-    `keep` is given a snapshot after each epoch but the last. Going on from one, as `resume`, gives the same weights
-    bit for bit. Training that has diverged stops, and leaves every weight NaN. With `attack`, each batch is first
-    attacked on the network as it then is. `reached` is told each number of epochs done, and says whether to go on.
+    Batch order and augmentation depend only on the seed, so all models with the same seed see the same batches. If
+    training diverges, it stops and every weight is set to NaN.
+
+    Args:
+        network: The network to train.
+        split: The training examples.
+        options: The optimiser, schedule and other training options.
+        seed: The seed for batch order, augmentation and dropout.
+        tick: Called with the size of each batch, to report progress.
+        resume: A snapshot to continue from. The final weights are bit-identical to those of an uninterrupted run.
+        save_snapshot: Called with a snapshot after every epoch except the last.
+        warn: Called with a message if the network's state cannot be saved in snapshots.
+        attack: For adversarial training, the attack that is run on each batch against the current weights.
+        on_epoch: Called with the number of completed epochs, at the start and after each epoch. Training stops if it
+            returns False.
     """
     module = network.module
     if network.channels_last and not network.is_trusted:
         with network.exactly():
-            network.channels_last = layout_keeps(functools.partial(_gradient, network, split))
-    trainer, sound = _Trainer(network, split, options, seed, tick, attack), finite_tensors(module)
-    first = trainer.snapshots.restore(resume) if resume else 0
-    for epoch in range(first, options.epochs if reached(first) else 0):
+            network.channels_last = layout_keeps(functools.partial(_weight_gradient, network, split))
+    trainer = _Trainer(network, split, options, seed, tick, attack)
+    initially_finite = finite_tensors(module)
+    first_epoch = trainer.snapshots.restore(resume) if resume else 0
+    if not reached(first_epoch):
+        return
+    for epoch in range(first_epoch, options.epochs):
         with network.arithmetic(), network.laid_out() if split.labels.is_cuda else nullcontext():
-            trainer.epoch(epoch)
+            trainer.run_epoch(epoch)
             trainer.optimizer.zero_grad()
         module.eval()
-        if spoil_if_diverged(module, sound):
-            all(map(reached, range(epoch + 1, options.epochs + 1)))
+        if spoil_if_diverged(module, initially_finite):
+            # The NaN weights are also the result of every later epoch.
+            for n_epochs in range(epoch + 1, options.epochs + 1):
+                if not reached(n_epochs):
+                    break
             break
         if not reached(epoch + 1):
             break
         if keep and epoch + 1 < options.epochs:
-            if obstacle := trainer.snapshots.obstacle():
+            obstacle = trainer.snapshots.obstacle()
+            if obstacle:
                 warn(
                     f"If this training is interrupted, it starts again: it changes {obstacle}, which cannot be saved. "
                     "Keep such state in a buffer, or in a number or tensor on the layer."
@@ -70,44 +89,55 @@ def train(
 
 
 class _Trainer:
+    """Holds the optimiser of one training run, and runs its epochs."""
+
     def __init__(
         self, network: Network, split: Split | View, options: Train, seed: int, tick: Tick, attack: Attack | None
     ) -> None:
-        self._network, self._split, self._options, self._seed, self._tick = network, split, options, seed, tick
+        self._network = network
+        self._split = split
+        self._options = options
+        self._seed = seed
+        self._tick = tick
         self._attack = attack
-        self.optimizer = _optimizer(network.module, options)
+        self.optimizer = _make_optimizer(network.module, options)
         self.snapshots = Snapshots(network.module, self.optimizer)
 
-    def epoch(self, epoch: int) -> None:
-        """An epoch that fails with the channels last is taken again without."""
+    def run_epoch(self, epoch: int) -> None:
+        """Train for one epoch. If it fails in the channels_last memory format, repeat it in the default format."""
         network = self._network
         if network.is_trusted or not network.channels_last:
-            return self._steps(epoch)
-        before = self.snapshots.take(epoch)
+            return self._run_steps(epoch)
+        snapshot = self.snapshots.take(epoch)
         try:
-            return self._steps(epoch)
-        except (InputError, RuntimeError) as error:  # code that runs only in training may need the usual layout
+            return self._run_steps(epoch)
+        except (InputError, RuntimeError) as error:  # Code that runs only in training may need the default format.
             if is_out_of_memory(error):
                 raise
-        self.snapshots.restore(before)
+        self.snapshots.restore(snapshot)
         network.channels_last = False
         try:
-            return self._steps(epoch)
+            return self._run_steps(epoch)
         finally:
-            network.channels_last = True  # as it would be after resuming
+            # The next epoch tries channels_last again, as it would after resuming from a snapshot.
+            network.channels_last = True
 
-    def _steps(self, epoch: int) -> None:
-        split, options, seed, device = self._split, self._options, self._seed, self._split.labels.device
+    def _run_steps(self, epoch: int) -> None:
+        split, options, seed = self._split, self._options, self._seed
+        device = split.labels.device
         order = shuffled_order(len(split), seed, f"batches/{epoch}", device)
-        # A last batch of one image has no variance to normalise by.
-        batches = order[: len(split) - (len(split) % options.batch == 1)].split(options.batch)
-        moves = draw_moves(len(split), options.augment, stream(seed, f"augmentation/{epoch}")).to(device)
+        if len(split) % options.batch == 1:
+            # Drop a last batch of one example, since batch norm cannot compute its variance.
+            order = order[:-1]
+        batches = order.split(options.batch)
+        crops_and_flips = draw_moves(len(split), options.augment, stream(seed, f"augmentation/{epoch}")).to(device)
         self._network.module.train()
         with global_stream(seed, f"dropout/{epoch}", device):
             for step, index in enumerate(batches, epoch * len(batches)):
-                self.optimizer.param_groups[0]["lr"] = _rate(options, step, len(batches))
+                self.optimizer.param_groups[0]["lr"] = _learning_rate(options, step, len(batches))
                 images = split.pixels(index)
-                images = images if options.augment == "none" else moved(images, moves[index])
+                if options.augment != "none":
+                    images = moved(images, crops_and_flips[index])
                 self.optimizer.zero_grad()
                 self._loss(images, split.labels[index], step).backward()
                 if options.clip:
@@ -116,15 +146,21 @@ class _Trainer:
                 self._tick(len(index))
 
     def _loss(self, images: torch.Tensor, labels: torch.Tensor, step: int) -> torch.Tensor:
-        """Attack and regulariser see the network in eval mode, as measures do, and so leave its statistics alone."""
+        """Return the training loss of one batch.
+
+        The attack and the LIGS (local input gradient stability) regulariser run the network in eval mode, as measures
+        do, so they do not update its running statistics.
+        """
         if self._attack:
             with self._in_eval_mode():
-                streams = [stream(self._seed, f"training attack/{step}")] * len(images)
-                images = pgd(self._outputs, images, labels, self._attack, streams, checked=False).images
+                generators = [stream(self._seed, f"training attack/{step}")] * len(images)
+                images = pgd(self._outputs, images, labels, self._attack, generators, checked=False).images
         loss = functional.cross_entropy(self._outputs(images), labels)
-        if regulariser := self._options.ligs:
+        regulariser = self._options.ligs
+        if regulariser:
             noise = torch.randn(images.shape, generator=stream(self._seed, f"regulariser/{step}")).to(images.device)
-            with self._in_eval_mode():  # in float32, which alone resolves so small a step
+            # This bypasses autocast, because only float32 can resolve such a small perturbation.
+            with self._in_eval_mode():
                 loss = loss + regulariser.weight * instability(self._network, images, labels, regulariser.noise * noise)
         return loss
 
@@ -137,30 +173,35 @@ class _Trainer:
     def _outputs(self, images: torch.Tensor) -> torch.Tensor:
         if self._options.precision == "full":
             return self._network(images)
-        # bfloat16 has the range of float32, so the loss needs no scaling, and no step is ever skipped.
+        # bfloat16 has the range of float32, so no loss scaling is needed and no step is ever skipped.
         with torch.autocast(images.device.type, torch.bfloat16):
             return self._network(images).float()
 
 
-def _optimizer(module: torch.nn.Module, options: Train) -> torch.optim.Optimizer:
+def _make_optimizer(module: torch.nn.Module, options: Train) -> torch.optim.Optimizer:
     weights, lr, momentum, decay = module.parameters(), options.lr, options.momentum, options.weight_decay
     if options.optimizer == "sgd":
         return torch.optim.SGD(weights, lr, momentum, weight_decay=decay)
     if options.optimizer == "rmsprop":
         return torch.optim.RMSprop(weights, lr, momentum=momentum, weight_decay=decay)
-    kind = torch.optim.AdamW if options.optimizer == "adamw" else torch.optim.Adam
-    return kind(weights, lr, (momentum, 0.999), weight_decay=decay)
+    optimizer_class = torch.optim.AdamW if options.optimizer == "adamw" else torch.optim.Adam
+    return optimizer_class(weights, lr, (momentum, 0.999), weight_decay=decay)
 
 
-def _rate(options: Train, step: int, steps_an_epoch: int) -> float:
+def _learning_rate(options: Train, step: int, steps_per_epoch: int) -> float:
+    """Return the learning rate at a step, after the schedule and the linear warmup."""
     rate = options.lr
     if options.schedule == "cosine":
-        rate = rate * (1 + math.cos(math.pi * step / (options.epochs * steps_an_epoch))) / 2
-    return rate * min(1.0, (step + 1) / (options.warmup * steps_an_epoch)) if options.warmup else rate
+        rate = rate * (1 + math.cos(math.pi * step / (options.epochs * steps_per_epoch))) / 2
+    return rate * min(1.0, (step + 1) / (options.warmup * steps_per_epoch)) if options.warmup else rate
 
 
-def _gradient(network: Network, split: Split | View, channels_last: bool) -> torch.Tensor:
-    """The gradient in the weights, on a few images. It is taken in eval mode, as dropout draws in memory's order."""
-    index, network.channels_last = torch.arange(min(PROBES, len(split))).to(split.labels.device), channels_last
+def _weight_gradient(network: Network, split: Split | View, channels_last: bool) -> torch.Tensor:
+    """Return the flattened gradient of the weights on a few examples, in the given memory format.
+
+    The network is in eval mode, because dropout masks would differ between memory formats.
+    """
+    index = torch.arange(min(PROBES, len(split))).to(split.labels.device)
+    network.channels_last = channels_last
     loss = functional.cross_entropy(network(split.pixels(index)), split.labels[index])
     return torch.cat([gradient.flatten() for gradient in network.gradients(loss).values()])

@@ -1,4 +1,7 @@
-"""The state of a training run between two epochs. Random streams need no saving, as each epoch has its own."""
+"""Save and restore the state of a training run between epochs.
+
+Random generators do not need saving, because each epoch derives its own from the seed.
+"""
 
 import functools
 import hashlib
@@ -18,64 +21,77 @@ from hypotest.lab.digests import tensor_digest
 
 Snapshot = Mapping[str, torch.Tensor]
 
-_IN_THE_STATE_DICT = ("_parameters", "_buffers", "_modules", "training")
-_NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64}
-_PLAIN = (types.NoneType, bool, int, float, complex, str, bytes, torch.dtype, torch.device)
-_SHARED = (type, types.ModuleType, types.BuiltinFunctionType, logging.Logger)
+_SKIPPED_ATTRIBUTES = ("_parameters", "_buffers", "_modules", "training")
+_NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
+_IMMUTABLE_TYPES = (types.NoneType, bool, int, float, complex, str, bytes, torch.dtype, torch.device)
+_GLOBAL_TYPES = (type, types.ModuleType, types.BuiltinFunctionType, logging.Logger)
 
 
 def epochs_of(snapshot: Snapshot) -> int:
+    """Return the number of epochs that were complete when the snapshot was taken."""
     return int(snapshot["epochs"])
 
 
 class Snapshots:
-    """Snapshots of a module's state dict, its optimiser, and those numbers and tensors on its layers that training
-    changes.
+    """Takes and restores snapshots of a training run.
 
-    It is made before the first step, so that it knows how everything began.
+    A snapshot holds the module's state dict, the optimiser's state, and any other numbers and tensors on the layers
+    that training has changed. Create this object before the first step, so that it can tell what has changed.
     """
 
     def __init__(self, module: nn.Module, optimizer: torch.optim.Optimizer) -> None:
         self._module, self._optimizer = module, optimizer
         self._shapes = self._state_shapes()
-        self._initial = dict(self._attributes())
-        self._prints = self._fingerprints()
+        self._initial_attributes = dict(self._attributes())
+        self._initial_fingerprints = self._fingerprints()
 
     def obstacle(self) -> str | None:
-        """The name of something that training has changed, and that a snapshot would not bring back."""
+        """Describe something that training has changed and a snapshot cannot restore, or return None."""
         if self._state_shapes() != self._shapes:
             return "the shapes in its state dict"
-        changed = self._changed()
-        holders = Counter(_storage(value) for value in changed.values() if isinstance(value, torch.Tensor))
+        changed = self._changed_attributes()
+        storage_counts = Counter(_storage_id(value) for value in changed.values() if isinstance(value, torch.Tensor))
         for name, value in changed.items():
-            if not (holders[_storage(value)] == 1 if type(value) is torch.Tensor else type(value) in _NUMBERS):
+            if type(value) is torch.Tensor:
+                # Tensors that share storage would be restored as separate copies.
+                can_restore = storage_counts[_storage_id(value)] == 1
+            else:
+                can_restore = type(value) in _NUMBER_DTYPES
+            if not can_restore:
                 return f'"{name}"'
         return None
 
     def take(self, epochs: int) -> Snapshot:
-        """Copies, after so many epochs."""
+        """Return a copy of the current state, labelled with the number of completed epochs."""
         tensors = {f"module/{name}": tensor for name, tensor in self._module.state_dict().items()}
-        for number, state in self._optimizer.state_dict()["state"].items():
-            tensors |= {f"optimizer/{number}/{name}": value for name, value in state.items() if value is not None}
-        for name, value in self._changed().items():
+        for parameter_index, state in self._optimizer.state_dict()["state"].items():
+            tensors |= {
+                f"optimizer/{parameter_index}/{name}": value for name, value in state.items() if value is not None
+            }
+        for name, value in self._changed_attributes().items():
             if isinstance(value, torch.Tensor):
                 tensors[f"{'host' if value.is_cpu else 'device'} tensor/{name}"] = value
-            elif type(value) in _NUMBERS:
-                tensors[f"number/{name}"] = torch.tensor(value, dtype=_NUMBERS[type(value)])
+            elif type(value) in _NUMBER_DTYPES:
+                tensors[f"number/{name}"] = torch.tensor(value, dtype=_NUMBER_DTYPES[type(value)])
         return {name: tensor.detach().clone() for name, tensor in tensors.items()} | {"epochs": torch.tensor(epochs)}
 
     def restore(self, snapshot: Snapshot) -> int:
-        """Returns the number of epochs that are done."""
-        weights = self._module.state_dict()  # for the versions of the layers, which it carries beside its items
+        """Load a snapshot into the module and the optimiser, and return its number of completed epochs."""
+        # Start from the module's own state dict, whose metadata holds the version of each layer.
+        weights = self._module.state_dict()
         weights.update({name: snapshot[f"module/{name}"] for name in weights})
         self._module.load_state_dict(weights)
-        attributes = {name: self._initial[name] for name in self._changed() if name in self._initial}
+        attributes = {
+            name: self._initial_attributes[name]
+            for name in self._changed_attributes()
+            if name in self._initial_attributes
+        }
         state: dict[int, dict[str, torch.Tensor]] = {}
         for key, tensor in snapshot.items():
             kind, _, name = key.partition("/")
             if kind == "optimizer":
-                number, _, name = name.partition("/")
-                state.setdefault(int(number), {})[name] = tensor.clone()
+                parameter_index, _, name = name.partition("/")
+                state.setdefault(int(parameter_index), {})[name] = tensor.clone()
             elif kind == "number":
                 attributes[name] = tensor.item()
             elif kind.endswith("tensor"):
@@ -91,52 +107,59 @@ class Snapshots:
         return {name: tensor.shape for name, tensor in self._module.state_dict().items()}
 
     def _attributes(self) -> Iterator[tuple[str, Any]]:
-        """Everything that the layers hold beside the state dict, their hooks too."""
+        """Yield the name and value of everything on the layers that is not in the state dict, including hooks."""
         for path, layer in self._module.named_modules():
             if not isinstance(layer, torch.jit.ScriptModule):
-                held = {name: value for name, value in vars(layer).items() if name not in _IN_THE_STATE_DICT}
-                held |= {name: layer._buffers.get(name) for name in layer._non_persistent_buffers_set}
-                yield from ((f"{path}.{name}".lstrip("."), value) for name, value in held.items())
+                attributes = {name: value for name, value in vars(layer).items() if name not in _SKIPPED_ATTRIBUTES}
+                attributes |= {name: layer._buffers.get(name) for name in layer._non_persistent_buffers_set}
+                yield from ((f"{path}.{name}".lstrip("."), value) for name, value in attributes.items())
 
     def _fingerprints(self) -> dict[str, object]:
         layers = {id(layer) for layer in self._module.modules()}
-        saved = set(map(_storage, self._module.state_dict(keep_vars=True).values()))
-        return {name: _fingerprint(value, saved, set(layers)) for name, value in self._attributes()}
+        saved_storages = set(map(_storage_id, self._module.state_dict(keep_vars=True).values()))
+        return {name: _fingerprint(value, saved_storages, set(layers)) for name, value in self._attributes()}
 
-    def _changed(self) -> dict[str, Any]:
-        now = self._fingerprints()
-        return {name: value for name, value in self._attributes() if now[name] != self._prints.get(name)}
+    def _changed_attributes(self) -> dict[str, Any]:
+        fingerprints = self._fingerprints()
+        return {
+            name: value
+            for name, value in self._attributes()
+            if fingerprints[name] != self._initial_fingerprints.get(name)
+        }
 
 
-def _storage(tensor: torch.Tensor) -> int:
-    """A number that a tensor shares with its views."""
+def _storage_id(tensor: torch.Tensor) -> int:
+    """Return a number that is the same for a tensor and its views."""
     with suppress(RuntimeError, NotImplementedError):
         return tensor.untyped_storage().data_ptr() or id(tensor)
     return id(tensor)
 
 
-def _fingerprint(value: Any, saved: set[int], seen: set[int]) -> object:
-    """A value that is equal at two times only if nothing that `value` holds has changed.
+def _fingerprint(value: Any, saved_storages: set[int], visited_ids: set[int]) -> object:
+    """Return an object that compares equal at two times only if nothing inside `value` has changed.
 
-    What cannot be looked into is never equal.
+    Tensors in `saved_storages` are ignored, as the state dict covers them. The fingerprint of a value that cannot be
+    inspected never compares equal.
     """
-    if isinstance(value, _PLAIN):
+    if isinstance(value, _IMMUTABLE_TYPES):
         return repr(value)
-    if isinstance(value, torch.Tensor) and _storage(value) in saved:
+    if isinstance(value, torch.Tensor) and _storage_id(value) in saved_storages:
         return "saved"
-    if isinstance(value, _SHARED) or id(value) in seen:
+    if isinstance(value, _GLOBAL_TYPES) or id(value) in visited_ids:
         return "known"
     try:
         if isinstance(value, torch.Tensor | torch.Generator):
             return tensor_digest({"": value if isinstance(value, torch.Tensor) else value.get_state()})
-        if (parts := _parts(value)) is not None:
-            return [_fingerprint(part, saved, seen | {id(value)}) for part in parts]
+        components = _components(value)
+        if components is not None:
+            return [_fingerprint(component, saved_storages, visited_ids | {id(value)}) for component in components]
         return hashlib.sha256(pickle.dumps(value)).digest()
-    except Exception:  # pickling runs code of any kind
+    except Exception:  # Pickling can run arbitrary code.
         return object()
 
 
-def _parts(value: Any) -> list[Any] | None:
+def _components(value: Any) -> list[Any] | None:
+    """Return the objects that `value` contains or refers to, or None if they cannot be listed."""
     if isinstance(value, dict):
         return [*value, *value.values()]
     if isinstance(value, list | tuple | set | frozenset):
@@ -149,9 +172,11 @@ def _parts(value: Any) -> list[Any] | None:
         return [value.func, value.args, value.keywords]
     if isinstance(value, weakref.ref):
         return [value()]
-    # A class of the user's own may not be importable, which pickle needs. This is what pickle would be given.
+    # pickle needs a class to be importable, which a user-defined class may not be. `__reduce_ex__` returns the state
+    # that pickle would save.
     with suppress(TypeError):
         reduced = value.__reduce_ex__(4)
         if isinstance(reduced, tuple):
+            # The items are the constructor's arguments, the state, and iterators over list items and dict items.
             return [*reduced[1:3], *(list(items or ()) for items in reduced[3:5])]
     return None

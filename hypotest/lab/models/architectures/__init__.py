@@ -1,4 +1,11 @@
-"""The built-in architectures. Each ends in a global average and one layer called `linear`."""
+"""The built-in architectures. Each ends in global average pooling and a layer named `linear`.
+
+`build_architecture` maps an architecture's name to a class in `cifar_resnet`, `resnet`, `wide_resnet` or `vgg`. Those
+classes create their layers through `layers.LayerFactory`, which applies the plan's choice of norm, activation and
+width. `initialisation` has the alternative schemes for initial weights.
+
+Lock files record the class name of each layer, and checkpoints use the attribute names, so both must stay stable.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -30,9 +37,20 @@ _BUILDERS: dict[str, Callable[[Style, int, int], nn.Module]] = {
 
 
 def built_in(model: Model, channels: int, classes: int) -> nn.Module:
-    """A new module, with initial weights from torch's global generator."""
-    style = Style(model.norm, model.width, model.depth, model.activation, model.shortcuts, model.init)
-    module = _BUILDERS[model.architecture](style, channels, classes)
-    if model.init != "default":
-        (fixup if model.init == "fixup" else he)(module)
+    """Create a built-in architecture, with initial weights drawn from torch's global generator.
+
+    Args:
+        model: The model's options.
+        channels: The number of input channels.
+        classes: The number of outputs.
+
+    Returns:
+        The new module.
+    """
+    factory = Style(model.norm, model.width, model.depth, model.activation, model.shortcuts, model.init)
+    module = _BUILDERS[model.architecture](factory, channels, classes)
+    if model.init == "fixup":
+        fixup(module)
+    elif model.init != "default":
+        he(module)
     return module

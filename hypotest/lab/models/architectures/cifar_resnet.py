@@ -1,4 +1,7 @@
-"""The CIFAR ResNets of He et al. (2016, section 4.2): 6n + 2 layers, 16/32/64 channels, shortcuts without weights."""
+"""The CIFAR ResNets of He et al. (2016, section 4.2).
+
+They have 6n + 2 layers, stages of 16, 32 and 64 channels, and shortcuts without parameters.
+"""
 
 import torch
 from torch import nn
@@ -8,34 +11,43 @@ from hypotest.lab.models.architectures.layers import Style, pooled
 
 
 class Block(nn.Module):
-    def __init__(self, style: Style, inputs: int, outputs: int, stride: int) -> None:
+    """Two 3x3 convolutions, with a shortcut that subsamples and zero-pads where the shape changes."""
+
+    def __init__(self, factory: Style, in_channels: int, out_channels: int, stride: int) -> None:
         super().__init__()
-        self.stride, self.added = stride, outputs - inputs
-        self.activate, self.adds = style.activate, style.shortcuts
-        self.conv1, self.bn1 = style.conv(inputs, outputs, 3, stride), style.normalizer(outputs)
-        self.conv2, self.bn2 = style.conv(outputs, outputs), style.normalizer(outputs)
+        self.stride = stride
+        self.added = out_channels - in_channels  # The number of channels that the shortcut must add.
+        self.activate = factory.activate
+        self.adds = factory.shortcuts  # Whether the block has a shortcut.
+        self.conv1, self.bn1 = factory.conv(in_channels, out_channels, 3, stride), factory.normalizer(out_channels)
+        self.conv2, self.bn2 = factory.conv(out_channels, out_channels), factory.normalizer(out_channels)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         residual = self.bn2(self.conv2(self.activate(self.bn1(self.conv1(x)))))
         if not self.adds:
             return self.activate(residual)
-        if self.stride > 1:  # every second pixel, and zeros in the new channels, half on each side
-            x = functional.avg_pool2d(x, 1, 2)  # a slice's gradient would come in the other, slower layout
+        if self.stride > 1:
+            # Take every second pixel. Slicing would give the gradient the slower, channels-first memory format.
+            x = functional.avg_pool2d(x, 1, 2)
+            # Fill the new channels with zeros, half on each side.
             x = functional.pad(x, (0, 0, 0, 0, self.added // 2, self.added - self.added // 2))
         return self.activate(residual.add_(x))
 
 
 class CifarResNet(nn.Module):
-    def __init__(self, depth: int, style: Style, channels: int, classes: int) -> None:
+    """A ResNet of three stages, with `depth` layers before the plan's depth multiplier is applied."""
+
+    def __init__(self, depth: int, factory: Style, channels: int, classes: int) -> None:
         super().__init__()
-        widths = [style.channels(usual) for usual in (16, 32, 64)]
+        widths = [factory.channels(base_width) for base_width in (16, 32, 64)]
 
-        def stage(inputs: int, outputs: int, stride: int) -> nn.Sequential:
-            first, blocks = Block(style, inputs, outputs, stride), (depth - 2) // 6 * style.depth
-            return nn.Sequential(first, *(Block(style, outputs, outputs, 1) for _ in range(blocks - 1)))
+        def stage(in_channels: int, out_channels: int, stride: int) -> nn.Sequential:
+            n_blocks = (depth - 2) // 6 * factory.depth
+            first = Block(factory, in_channels, out_channels, stride)
+            return nn.Sequential(first, *(Block(factory, out_channels, out_channels, 1) for _ in range(n_blocks - 1)))
 
-        self.activate = style.activate
-        self.conv1, self.bn1 = style.conv(channels, widths[0]), style.normalizer(widths[0])
+        self.activate = factory.activate
+        self.conv1, self.bn1 = factory.conv(channels, widths[0]), factory.normalizer(widths[0])
         self.layer1 = stage(widths[0], widths[0], 1)
         self.layer2 = stage(widths[0], widths[1], 2)
         self.layer3 = stage(widths[1], widths[2], 2)

@@ -1,4 +1,4 @@
-"""Initial weights under which a network trains without normalisation."""
+"""He and Fixup initialisation, which let a network train without norm layers."""
 
 import math
 from typing import Any
@@ -6,23 +6,23 @@ from typing import Any
 import torch
 from torch import nn
 
-_GAIN = math.sqrt(0.1)
-"""Fixup's scalars learn at a tenth of the rate. Under SGD, this factor on a parameter does just that."""
+_SCALAR_GAIN = math.sqrt(0.1)
+"""Fixup's scalars learn at a tenth of the learning rate. Under SGD, scaling a parameter by this has that effect."""
 
 
 class ShiftedConv(nn.Conv2d):
-    """Fixup's scalar bias, then the convolution."""
+    """A convolution that first adds Fixup's scalar bias to its input."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.shift = nn.Parameter(torch.zeros(1))
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        return super().forward(input + (_GAIN * self.shift).to(input.dtype))
+        return super().forward(input + (_SCALAR_GAIN * self.shift).to(input.dtype))
 
 
 class Scalars(nn.Module):
-    """What Fixup has in the place of a norm layer: a scalar bias, and at the end of a branch a multiplier."""
+    """Fixup's replacement for a norm layer: a scalar bias (`shift`) and an optional multiplier (`stretch`)."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -30,12 +30,13 @@ class Scalars(nn.Module):
         self.stretch: nn.Parameter | None = None
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        x = x if self.stretch is None else x * (1 + _GAIN * self.stretch).to(x.dtype)
-        return x + (_GAIN * self.shift).to(x.dtype)
+        if self.stretch is not None:
+            x = x * (1 + _SCALAR_GAIN * self.stretch).to(x.dtype)
+        return x + (_SCALAR_GAIN * self.shift).to(x.dtype)
 
 
 def he(module: nn.Module) -> None:
-    """He et al. (2015): normal, with the variance 2 / fan-in, and no bias."""
+    """Initialise convolutions as in He et al. (2015): normal weights with variance 2 / fan-in, and zero biases."""
     for layer in module.modules():
         if isinstance(layer, nn.Conv2d):
             nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
@@ -45,14 +46,19 @@ def he(module: nn.Module) -> None:
 
 @torch.no_grad()
 def fixup(module: nn.Module) -> None:
-    """Zhang et al. (2019): for L branches of m layers, He's weights times L^(-1 / (2m - 2)), and zero in the last."""
+    """Initialise a ResNet with Fixup (Zhang et al., 2019).
+
+    With L residual branches of m convolutions each, He's weights are scaled by L^(-1 / (2m - 2)). The last convolution
+    of each branch and the classifier start at zero.
+    """
     he(module)
     blocks = [block for block in module.modules() if hasattr(block, "conv2")]
     for block in blocks:
-        *inner, last = (layer for layer in block.children() if isinstance(layer, nn.Conv2d))
-        for layer in inner:
-            layer.weight.mul_(len(blocks) ** (-1 / (2 * len(inner))))
-        last.weight.zero_()
-        [layer for layer in block.children() if isinstance(layer, Scalars)][-1].stretch = nn.Parameter(torch.zeros(1))
+        *inner_convs, last_conv = (layer for layer in block.children() if isinstance(layer, nn.Conv2d))
+        for layer in inner_convs:
+            layer.weight.mul_(len(blocks) ** (-1 / (2 * len(inner_convs))))
+        last_conv.weight.zero_()
+        scalar_layers = [layer for layer in block.children() if isinstance(layer, Scalars)]
+        scalar_layers[-1].stretch = nn.Parameter(torch.zeros(1))
     for weight in module.get_submodule("linear").parameters():
         weight.zero_()

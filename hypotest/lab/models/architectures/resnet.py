@@ -1,4 +1,4 @@
-"""ResNets for small images: a 3x3 stem without pooling, and a 1x1 convolution on shortcuts that change the shape."""
+"""ResNets for small images: a 3x3 stem without pooling, and 1x1 convolutions on shortcuts that change the shape."""
 
 from collections.abc import Sequence
 
@@ -9,64 +9,84 @@ from hypotest.lab.models.architectures.layers import Style, pooled
 
 
 class _Block(nn.Module):
+    """The shortcut and the final activation, which both types of residual block share."""
+
     shortcut: nn.Sequential | None
 
-    def _close(self, style: Style, inputs: int, outputs: int, stride: int) -> None:
-        self.outputs, self.activate = outputs, style.activate
-        changes = style.shortcuts and (stride > 1 or inputs != outputs)
-        layers = (style.conv(inputs, outputs, 1, stride), style.normalizer(outputs)) if changes else ()
-        self.shortcut = nn.Sequential(*layers) if style.shortcuts else None
+    def _init_shortcut(self, factory: Style, in_channels: int, out_channels: int, stride: int) -> None:
+        self.outputs = out_channels
+        self.activate = factory.activate
+        if not factory.shortcuts:
+            self.shortcut = None
+        elif stride > 1 or in_channels != out_channels:
+            self.shortcut = nn.Sequential(
+                factory.conv(in_channels, out_channels, 1, stride), factory.normalizer(out_channels)
+            )
+        else:
+            self.shortcut = nn.Sequential()
 
-    def _joined(self, residual: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    def _add_shortcut_and_activate(self, residual: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
         return self.activate(residual if self.shortcut is None else residual.add_(self.shortcut(x)))
 
 
 class Basic(_Block):
-    def __init__(self, style: Style, inputs: int, inner: int, stride: int) -> None:
+    """The basic residual block: two 3x3 convolutions."""
+
+    def __init__(self, factory: Style, in_channels: int, inner_channels: int, stride: int) -> None:
         super().__init__()
-        self.conv1, self.bn1 = style.conv(inputs, inner, 3, stride), style.normalizer(inner)
-        self.conv2, self.bn2 = style.conv(inner, inner), style.normalizer(inner)
-        self._close(style, inputs, inner, stride)
+        self.conv1, self.bn1 = factory.conv(in_channels, inner_channels, 3, stride), factory.normalizer(inner_channels)
+        self.conv2, self.bn2 = factory.conv(inner_channels, inner_channels), factory.normalizer(inner_channels)
+        self._init_shortcut(factory, in_channels, inner_channels, stride)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self._joined(self.bn2(self.conv2(self.activate(self.bn1(self.conv1(x))))), x)
+        return self._add_shortcut_and_activate(self.bn2(self.conv2(self.activate(self.bn1(self.conv1(x))))), x)
 
 
 class Bottleneck(_Block):
-    def __init__(self, style: Style, inputs: int, inner: int, stride: int) -> None:
+    """The bottleneck block: 1x1, 3x3 and 1x1 convolutions, with four times `inner_channels` outputs."""
+
+    def __init__(self, factory: Style, in_channels: int, inner_channels: int, stride: int) -> None:
         super().__init__()
-        self.conv1, self.bn1 = style.conv(inputs, inner, 1), style.normalizer(inner)
-        self.conv2, self.bn2 = style.conv(inner, inner, 3, stride), style.normalizer(inner)
-        self.conv3, self.bn3 = style.conv(inner, 4 * inner, 1), style.normalizer(4 * inner)
-        self._close(style, inputs, 4 * inner, stride)
+        self.conv1, self.bn1 = factory.conv(in_channels, inner_channels, 1), factory.normalizer(inner_channels)
+        self.conv2, self.bn2 = (
+            factory.conv(inner_channels, inner_channels, 3, stride),
+            factory.normalizer(inner_channels),
+        )
+        self.conv3, self.bn3 = (
+            factory.conv(inner_channels, 4 * inner_channels, 1),
+            factory.normalizer(4 * inner_channels),
+        )
+        self._init_shortcut(factory, in_channels, 4 * inner_channels, stride)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         residual = self.activate(self.bn2(self.conv2(self.activate(self.bn1(self.conv1(x))))))
-        return self._joined(self.bn3(self.conv3(residual)), x)
+        return self._add_shortcut_and_activate(self.bn3(self.conv3(residual)), x)
 
 
 class ResNet(nn.Module):
-    """Each stage has twice the channels of the one before, and half the resolution."""
+    """A ResNet in which each stage has twice the channels and half the resolution of the one before."""
 
     def __init__(
         self,
         block: type[Basic | Bottleneck],
         depths: Sequence[int],
-        first: int,
-        style: Style,
+        base_width: int,
+        factory: Style,
         channels: int,
         classes: int,
     ) -> None:
         super().__init__()
-        width, self.activate = style.channels(first), style.activate
-        self.conv1, self.bn1 = style.conv(channels, width), style.normalizer(width)
+        width = factory.channels(base_width)
+        self.activate = factory.activate
+        self.conv1, self.bn1 = factory.conv(channels, width), factory.normalizer(width)
         self._stages = [f"layer{number}" for number in range(1, len(depths) + 1)]
         for index, (name, depth) in enumerate(zip(self._stages, depths, strict=True)):
             stage = nn.Sequential()
-            for position in range(depth * style.depth):
-                added = block(style, width, style.channels(first * 2**index), 2 if index and not position else 1)
-                stage.append(added)
-                width = added.outputs
+            for position in range(depth * factory.depth):
+                stride = 2 if index > 0 and position == 0 else 1
+                new_block = block(factory, width, factory.channels(base_width * 2**index), stride)
+                stage.append(new_block)
+                width = new_block.outputs
             self.add_module(name, stage)
         self.linear = nn.Linear(width, classes)
 

@@ -1,4 +1,4 @@
-"""Networks without shortcuts: VGG (Simonyan and Zisserman, 2015) with one linear head, and a three-layer form."""
+"""Networks without shortcuts: VGG (Simonyan and Zisserman, 2015) with a linear head, and a three-layer variant."""
 
 from collections.abc import Sequence
 
@@ -9,16 +9,23 @@ from hypotest.lab.models.architectures.layers import Style, pooled
 
 
 class Vgg(nn.Module):
-    """Stages of convolution, norm and activation, each ending in a max-pool. `features` has torchvision's order."""
+    """Stages of convolution, norm and activation, each ending in max pooling.
 
-    def __init__(self, depths: Sequence[int], style: Style, channels: int, classes: int) -> None:
+    The layers of `features` are in the same order as in torchvision.
+    """
+
+    def __init__(self, depths: Sequence[int], factory: Style, channels: int, classes: int) -> None:
         super().__init__()
         self.features = nn.Sequential()
-        for depth, usual in zip(depths, (64, 128, 256, 512, 512), strict=False):
-            for width in [style.channels(usual)] * (depth * style.depth):
-                self.features.extend([style.conv(channels, width), style.normalizer(width), style.activation_layer()])
+        for depth, base_width in zip(depths, (64, 128, 256, 512, 512), strict=False):
+            width = factory.channels(base_width)
+            for _ in range(depth * factory.depth):
+                self.features.extend(
+                    [factory.conv(channels, width), factory.normalizer(width), factory.activation_layer()]
+                )
                 channels = width
-            self.features.append(nn.MaxPool2d(2, ceil_mode=True))  # rounding up serves images under 32 pixels too
+            # Rounding up lets images smaller than 32 pixels pass through all stages.
+            self.features.append(nn.MaxPool2d(2, ceil_mode=True))
         self.linear = nn.Linear(channels, classes)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:

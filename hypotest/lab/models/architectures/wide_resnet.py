@@ -1,4 +1,4 @@
-"""The wide ResNets of Zagoruyko and Komodakis (2016): blocks that normalise first, with dropout inside."""
+"""The wide ResNets of Zagoruyko and Komodakis (2016), which have pre-activation blocks with dropout."""
 
 import torch
 from torch import nn
@@ -9,38 +9,48 @@ DROPOUT = 0.3
 
 
 class Block(nn.Module):
-    def __init__(self, style: Style, inputs: int, outputs: int, stride: int) -> None:
+    """A pre-activation residual block, with dropout between its two convolutions."""
+
+    def __init__(self, factory: Style, in_channels: int, out_channels: int, stride: int) -> None:
         super().__init__()
-        self.bn1, self.conv1 = style.normalizer(inputs), style.conv(inputs, outputs, 3, stride)
-        self.bn2, self.conv2 = style.normalizer(outputs), style.conv(outputs, outputs)
+        self.bn1, self.conv1 = factory.normalizer(in_channels), factory.conv(in_channels, out_channels, 3, stride)
+        self.bn2, self.conv2 = factory.normalizer(out_channels), factory.conv(out_channels, out_channels)
         self.dropout = nn.Dropout(DROPOUT)
-        self.activate, self.adds = style.activate, style.shortcuts
-        changes = style.shortcuts and (stride > 1 or inputs != outputs)
-        self.shortcut = style.conv(inputs, outputs, 1, stride) if changes else None
+        self.activate = factory.activate
+        self.adds = factory.shortcuts  # Whether the block has a shortcut.
+        needs_projection = factory.shortcuts and (stride > 1 or in_channels != out_channels)
+        self.shortcut = factory.conv(in_channels, out_channels, 1, stride) if needs_projection else None
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        normalised = self.bn1(x)  # which is x itself without a norm layer, and the shortcut still needs that
-        active = self.activate(x.clone() if normalised is x else normalised)
-        residual: torch.Tensor = self.conv2(self.dropout(self.activate(self.bn2(self.conv1(active)))))
+        normalised = self.bn1(x)
+        # Without a norm layer, `normalised` is `x`. The activation may work in place, and the shortcut needs `x`.
+        activated = self.activate(x.clone() if normalised is x else normalised)
+        residual: torch.Tensor = self.conv2(self.dropout(self.activate(self.bn2(self.conv1(activated)))))
         if not self.adds:
             return residual
-        return residual.add_(x if self.shortcut is None else self.shortcut(active))
+        return residual.add_(x if self.shortcut is None else self.shortcut(activated))
 
 
 class WideResNet(nn.Module):
-    def __init__(self, depth: int, widening: int, style: Style, channels: int, classes: int) -> None:
+    """The network WRN-`depth`-`widening`, before the plan's width and depth multipliers are applied."""
+
+    def __init__(self, depth: int, widening: int, factory: Style, channels: int, classes: int) -> None:
         super().__init__()
-        stem, *widths = (style.channels(usual) for usual in (16, 16 * widening, 32 * widening, 64 * widening))
+        stem, *widths = (
+            factory.channels(base_width) for base_width in (16, 16 * widening, 32 * widening, 64 * widening)
+        )
 
-        def stage(inputs: int, outputs: int, stride: int) -> nn.Sequential:
-            first, blocks = Block(style, inputs, outputs, stride), (depth - 4) // 6 * style.depth
-            return nn.Sequential(first, *(Block(style, outputs, outputs, 1) for _ in range(blocks - 1)))
+        def stage(in_channels: int, out_channels: int, stride: int) -> nn.Sequential:
+            n_blocks = (depth - 4) // 6 * factory.depth
+            first = Block(factory, in_channels, out_channels, stride)
+            return nn.Sequential(first, *(Block(factory, out_channels, out_channels, 1) for _ in range(n_blocks - 1)))
 
-        self.conv1 = style.conv(channels, stem)
+        self.conv1 = factory.conv(channels, stem)
         self.layer1 = stage(stem, widths[0], 1)
         self.layer2 = stage(widths[0], widths[1], 2)
         self.layer3 = stage(widths[1], widths[2], 2)
-        self.bn, self.activate = style.normalizer(widths[2]), style.activate
+        self.bn = factory.normalizer(widths[2])
+        self.activate = factory.activate
         self.linear = nn.Linear(widths[2], classes)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:

@@ -1,1 +1,13 @@
-"""Finding out, by running it, where a module has its statistics, features and outputs, and what rules it out."""
+"""Find out how an arbitrary torch module works, by running it on a few examples.
+
+Start with `tracing`, which records one forward pass using the tools in `hooks`. `Network` gives that record to:
+
+- `outputs`, which finds the logits in what the module returns;
+- `norm_layers`, which finds the layers with running statistics and whether those can be replaced;
+- `heads`, which finds the layer whose input serves as the features;
+- `call_outline`, which finds the layers whose results can be reused between conditions;
+- `validation`, which rejects modules that would give misleading results.
+
+For ablations, `activation_sites` gives access to activations and `activation_layouts` identifies their axes. `copying`
+makes independent copies of modules, and `modification` checks a user's changes to one.
+"""

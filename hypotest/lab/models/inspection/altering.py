@@ -1,4 +1,4 @@
-"""Letting a user's function alter a module, in anything but its weights."""
+"""Apply a user-defined function to a module, and check that it leaves the weights unchanged."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -15,59 +15,73 @@ from hypotest.spec.wording import listing
 
 
 class Alteration:
-    """`module` is what `change` made of `given`, in place or anew. Layers keep their names in `core`, a part of it."""
+    """The result of calling `modify` on a module, which it may change in place or replace.
 
-    def __init__(self, given: nn.Module, change: Callable[[nn.Module], object]) -> None:
-        self._weights = [
-            (f"{path}.{name}".lstrip("."), layer, name, _digest(weight))
-            for path, layer in given.named_modules()
+    Attributes:
+        module: The modified module.
+        core: The part of `module` in which layers have their original names. It differs from `module` if the function
+            wrapped the original in a new module.
+    """
+
+    def __init__(self, original: nn.Module, modify: Callable[[nn.Module], object]) -> None:
+        self._original_weights = [
+            (f"{path}.{name}".lstrip("."), layer, name, _hash_if_tensor(weight))
+            for path, layer in original.named_modules()
             for name, weight in layer.named_parameters(recurse=False)
         ]
-        old, hooks = set(given.modules()), {layer: _hooks(layer) for layer in given.modules()}
-        returned = change(given)
-        self.module = module = unwrapped(returned) if isinstance(returned, nn.Module) else given
-        self.core = given if given in set(module.modules()) else module
-        self._hooked = {layer for layer in module.modules() if _hooks(layer) - hooks.get(layer, set())}
-        if module in old and set(module.parameters()) != set(given.parameters()):
+        original_layers = set(original.modules())
+        original_hooks = {layer: _hook_ids(layer) for layer in original.modules()}
+        returned = modify(original)
+        self.module = module = unwrapped(returned) if isinstance(returned, nn.Module) else original
+        self.core = original if original in set(module.modules()) else module
+        self._hooked_layers = {
+            layer for layer in module.modules() if _hook_ids(layer) - original_hooks.get(layer, set())
+        }
+        if module in original_layers and set(module.parameters()) != set(original.parameters()):
             remedy = "Return nothing, or the whole network."
             raise InputError(f"the function returned a part of the network, a {type(module).__name__}.", remedy)
-        # New layers start in train mode. Where someone may mean that, it stays, and the checks refuse it.
-        for layer in set(module.modules()) - old - set(norm_layers(module).values()):
-            layer.training &= isinstance(layer, nn.modules.dropout._DropoutNd | nn.modules.batchnorm._NormBase)
+        # New layers start in train mode, so put them in eval mode. For dropout and norm layers, the user may intend
+        # train mode. Those are left as they are, and validation then rejects the network.
+        for layer in set(module.modules()) - original_layers - set(norm_layers(module).values()):
+            if not isinstance(layer, nn.modules.dropout._DropoutNd | nn.modules.batchnorm._NormBase):
+                layer.training = False
 
-    def idle_hooks(self, run: Callable[[], object]) -> int:
-        """The number of layers that got a hook from the change, and that a pass by `run` never calls."""
+    def idle_hooks(self, run_forward: Callable[[], object]) -> int:
+        """Return the number of layers that were given a hook but are never called during `run_forward`."""
         called: set[nn.Module] = set()
         with ExitStack() as stack:
-            for layer in self._hooked:
+            for layer in self._hooked_layers:
                 stack.enter_context(layer.register_forward_pre_hook(lambda layer, _: called.add(layer)))
-            if self._hooked:
-                run()
-        return len(self._hooked - called)
+            if self._hooked_layers:
+                run_forward()
+        return len(self._hooked_layers - called)
 
     def require_same_weights(self) -> None:
-        """Raise if the weights have changed. This comes after a pass, since a hook may change them only then."""
-        kept = {_digest(tensor) for tensor in (*self.module.parameters(), *self.module.buffers())}
-        known = Counter(digest for *_, digest in self._weights)
-        altered = [
+        """Raise an `InputError` if any weight was changed, removed or added.
+
+        Call this after a forward pass, since a hook may change weights only when it runs.
+        """
+        current_hashes = {_hash_if_tensor(tensor) for tensor in (*self.module.parameters(), *self.module.buffers())}
+        remaining_counts = Counter(weight_hash for *_, weight_hash in self._original_weights)
+        changed_names = [
             path
-            for path, layer, name, digest in self._weights
-            if digest not in kept or _digest(getattr(layer, name, None)) != digest
+            for path, layer, name, weight_hash in self._original_weights
+            if weight_hash not in current_hashes or _hash_if_tensor(getattr(layer, name, None)) != weight_hash
         ]
         for path, weight in self.module.named_parameters():
-            known.subtract([_digest(weight)])
-            if known[_digest(weight)] < 0:
-                altered.append(path)
-        if altered:
+            remaining_counts.subtract([_hash_if_tensor(weight)])
+            if remaining_counts[_hash_if_tensor(weight)] < 0:
+                changed_names.append(path)
+        if changed_names:
             raise InputError(
-                f"the function changed the network's weights, at {listing(dict.fromkeys(altered), 3)}.",
+                f"the function changed the network's weights, at {listing(dict.fromkeys(changed_names), 3)}.",
                 "A condition may add hooks, or change buffers. A network with other weights is a model of its own.",
             )
 
 
-def _hooks(layer: nn.Module) -> set[int]:
+def _hook_ids(layer: nn.Module) -> set[int]:
     return {*layer._forward_hooks, *layer._forward_pre_hooks}
 
 
-def _digest(tensor: object) -> str | None:
+def _hash_if_tensor(tensor: object) -> str | None:
     return tensor_digest({"": tensor}) if isinstance(tensor, torch.Tensor) else None

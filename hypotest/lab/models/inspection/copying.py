@@ -1,4 +1,4 @@
-"""Private copies of users' modules: without their wrappers, and sharing nothing with the original."""
+"""Copy a user's module, so that the copy shares nothing with the original and has no wrappers."""
 
 import copy
 import sys
@@ -14,71 +14,91 @@ from hypotest.spec.errors import InputError
 
 
 def private_copy(module: nn.Module) -> nn.Module:
-    """A deep copy in which DataParallel and torch.compile, at any depth, have given way to what they wrap."""
-    # deepcopy takes whatever its memo holds under an object's id as that object's copy.
+    """Return a deep copy in which DataParallel and torch.compile wrappers, at any depth, are removed.
+
+    Raises:
+        InputError: If the module holds something that cannot be copied.
+    """
+    # If the memo has an entry for an object's id, deepcopy uses that entry as the object's copy.
     memo: dict[int, Any] = {}
     layers = list(module.modules())
-    own = {id(part) for part in (*layers, *module.parameters(), *module.buffers())}
-    cells: list[tuple[types.CellType, object]] = []
+    module_part_ids = {id(part) for part in (*layers, *module.parameters(), *module.buffers())}
+    pending_cells: list[tuple[types.CellType, object]] = []
     for value in (value for layer in layers for value in _attributes(layer)):
         if isinstance(value, nn.UninitializedBuffer):
             memo[id(value)] = nn.UninitializedBuffer().to(value.dtype)
         elif isinstance(value, torch.Tensor) and value.grad_fn is not None:
-            memo[id(value)] = value.detach().clone()  # weight_norm and pruning leave these, and deepcopy refuses them
+            # weight_norm and pruning leave non-leaf tensors on a layer, which deepcopy refuses to copy.
+            memo[id(value)] = value.detach().clone()
         elif isinstance(value, types.FunctionType) and value.__closure__ and id(value) not in memo:
-            memo[id(value)] = _rebound(value, own, cells)
+            memo[id(value)] = _copy_closure(value, module_part_ids, pending_cells)
     try:
         for layer in reversed(layers):
-            if (inner := unwrapped(layer)) is not layer:
+            inner = unwrapped(layer)
+            if inner is not layer:
                 memo[id(layer)] = copy.deepcopy(inner, memo)
         result = copy.deepcopy(module, memo)
-        for cell, content in cells:
+        for cell, content in pending_cells:
             cell.cell_contents = copy.deepcopy(content, memo)
     except (TypeError, ValueError, RuntimeError, AttributeError) as error:
         remedy = "Keep open files, locks and the like outside the module, so that copy.deepcopy(module) works."
         raise InputError(f"the network cannot be copied: {type(error).__name__}: {error}", remedy) from error
     for weight in result.parameters():
-        if weight.grad_fn is not None:  # TorchScript copies by cloning, which ties the copy to the original
+        # TorchScript copies by cloning, which leaves the copy in the original's autograd graph.
+        if weight.grad_fn is not None:
             weight.detach_().requires_grad_()
     return result
 
 
 def unwrapped(module: nn.Module) -> nn.Module:
+    """Return the module inside any DataParallel, DistributedDataParallel and torch.compile wrappers."""
     while True:
         if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
             module = module.module
-        elif type(module).__name__ == "OptimizedModule":  # by name, as importing torch._dynamo takes a second
+        elif type(module).__name__ == "OptimizedModule":  # Importing the class from torch._dynamo takes a second.
             module = module.get_submodule("_orig_mod")
         else:
             return module
 
 
 def uncompiled() -> AbstractContextManager[object]:
-    """Let functions under torch.compile run as they are written, so that each of their steps can be seen."""
+    """Return a context in which compiled functions run eagerly, so that each operation can be observed."""
     return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
 
 
 def _attributes(layer: nn.Module) -> Iterator[object]:
-    """What the layer holds, directly or in a plain container. Its hooks are among those."""
+    """Yield the layer's attributes, or their items if they are dicts, lists or tuples. This includes its hooks."""
     for value in vars(layer).values():
-        yield from value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
+        if isinstance(value, dict):
+            yield from value.values()
+        elif isinstance(value, list | tuple):
+            yield from value
+        else:
+            yield value
 
 
-def _rebound(function: types.FunctionType, own: set[int], cells: list[tuple[types.CellType, object]]) -> object:
-    """The function with empty cells, added to `cells`, wherever it has captured a part of the module.
+def _copy_closure(
+    function: types.FunctionType, module_part_ids: set[int], pending_cells: list[tuple[types.CellType, object]]
+) -> object:
+    """Copy a function, with an empty closure cell wherever it has captured a part of the module.
 
-    deepcopy shares functions, so `net.forward = lambda x: net.head(x)` would go on running the original's layers.
+    Each new cell is appended to `pending_cells` with its original content, for the caller to fill with a copy. deepcopy
+    does not copy functions, so `net.forward = lambda x: net.head(x)` would keep running the original's layers.
     """
     closure = []
     for cell in function.__closure__ or ():
         try:
             content = cell.cell_contents
-        except ValueError:  # a variable that was never assigned
+        except ValueError:  # The captured variable was never assigned.
             content = None
-        if id(content.__self__ if isinstance(content, types.MethodType) else content) in own:
-            cells.append((cell := types.CellType(), content))
+        captured = content.__self__ if isinstance(content, types.MethodType) else content
+        if id(captured) in module_part_ids:
+            cell = types.CellType()
+            pending_cells.append((cell, content))
         closure.append(cell)
-    twin = types.FunctionType(function.__code__, function.__globals__, None, function.__defaults__, tuple(closure))
-    twin.__kwdefaults__ = function.__kwdefaults__
-    vars(twin).update(vars(function))
-    return twin
+    function_copy = types.FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, tuple(closure)
+    )
+    function_copy.__kwdefaults__ = function.__kwdefaults__
+    vars(function_copy).update(vars(function))
+    return function_copy

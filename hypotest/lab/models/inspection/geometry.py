@@ -1,4 +1,8 @@
-"""What passes show of the places that are ablated: whether they matter, and which of their axes are which."""
+"""Find the batch and channel axes of the activations that are ablated, and whether they affect the outputs.
+
+Axes are not declared anywhere in a torch module, so they are inferred from small forward passes. The batch axis is the
+one that grows with the batch. The channel axis follows from the operations that produced the tensor.
+"""
 
 import functools
 import itertools
@@ -17,10 +21,10 @@ from hypotest.lab.models.inspection.tracing import agree, differ, is_script
 from hypotest.spec.errors import InputError
 
 Probe = Callable[[int], torch.Tensor]
-"""Runs the network on so many copies of one example."""
+"""Runs the network on the given number of copies of one example, and returns the logits."""
 
-_CHANNELS_FIRST = ("conv", "batch_norm", "group_norm", "instance_norm")
-_CHANNELS_LAST = (
+_CHANNELS_FIRST_OPS = ("conv", "batch_norm", "group_norm", "instance_norm")
+_CHANNELS_LAST_OPS = (
     "linear",
     "addmm",
     "layer_norm",
@@ -31,28 +35,38 @@ _CHANNELS_LAST = (
     "gru",
     "rnn",
 )
-_TRANSPOSING = ("permute", "transpose", "transpose_", "t", "movedim", "moveaxis", "swapaxes", "swapdims", "einsum")
-_ATTENDING = ("scaled_dot_product_attention", "matmul", "__matmul__", "bmm", "einsum")
+_TRANSPOSE_OPS = ("permute", "transpose", "transpose_", "t", "movedim", "moveaxis", "swapaxes", "swapdims", "einsum")
+_ATTENTION_OPS = ("scaled_dot_product_attention", "matmul", "__matmul__", "bmm", "einsum")
 
 
 class Layout(NamedTuple):
-    """The axes of a place's tensor in one call of its module. None stands for one that cannot be told."""
+    """The axes of the tensor at an activation site, in one call of its layer.
+
+    Attributes:
+        batch_axis: The axis of the examples, or None if it could not be determined.
+        channel_axis: The axis of the channels, or None if it could not be determined.
+        shape: The shape of one example in the canonical order (see `to_canonical`).
+    """
 
     examples: int | None
     channels: int | None
     shape: tuple[int, ...]
-    """The shape of one example's `canonical` tensor."""
 
     def canonical(self, tensor: torch.Tensor) -> torch.Tensor:
-        """A view as (examples, ..., channels). An axis that cannot be told is added, with the length 1."""
-        moves = [(axis, to) for axis, to in ((self.examples, 0), (self.channels, -1)) if axis is not None]
-        tensor = tensor.movedim(*map(tuple, zip(*moves, strict=True))) if moves else tensor
-        tensor = tensor[None] if self.examples is None else tensor
+        """Return a view with the shape (examples, ..., channels). An unknown axis is added with length 1."""
+        if self.examples is not None and self.channels is not None:
+            tensor = tensor.movedim((self.examples, self.channels), (0, -1))
+        elif self.examples is not None:
+            tensor = tensor.movedim(self.examples, 0)
+        elif self.channels is not None:
+            tensor = tensor.movedim(self.channels, -1)
+        if self.examples is None:
+            tensor = tensor[None]
         return tensor[..., None] if self.channels is None else tensor
 
 
 class Span(NamedTuple):
-    """One call of a module. `start` and `end` count the starts and ends of all calls before."""
+    """One call of a layer. `start` and `end` are read from a counter that advances whenever any call starts or ends."""
 
     layer: nn.Module
     start: int
@@ -60,151 +74,185 @@ class Span(NamedTuple):
 
 
 class Geometry:
-    """Each answer is found when it is first asked for. Layers have their names in `core`, a part of `module`."""
+    """Answers questions about a module's activation sites by running it, and caches the answers.
+
+    Args:
+        module: The module to inspect.
+        core: The part of `module` relative to which layers are named.
+        length: The number of tokens in the probe example, or None if it is not a sequence.
+    """
 
     def __init__(self, module: nn.Module, core: nn.Module, length: int | None) -> None:
-        """`length` is the number of tokens in the example that it is probed with, if that is a sequence."""
-        self.module, self.core, self._length = module, core, length
+        self.module = module
+        self.core = core
+        self._length = length
         self._layouts: dict[Place, tuple[Layout, ...]] = {}
-        self._spans: list[Span] = []
-        self._mattering: dict[tuple[Place, tuple[int, ...] | None], bool] = {}
+        self._intervals: list[Span] = []
+        self._affects_outputs_cache: dict[tuple[Place, tuple[int, ...] | None], bool] = {}
 
-    def layouts(self, places: Iterable[Place], probe: Probe) -> dict[Place, tuple[Layout, ...]]:
-        """For each place, one layout for each time that a pass reaches it. Raises for a place that it never does."""
-        places = list(places)
-        if new := [place for place in dict.fromkeys(places) if place not in self._layouts]:
-            two, three = (self._survey(new, probe, copies) for copies in (2, 3))
-            for place in new:
-                if not two[place] or len(two[place]) != len(three[place]):
+    def layouts(self, sites: Iterable[Place], probe: Probe) -> dict[Place, tuple[Layout, ...]]:
+        """Return, for each site, one layout per call in a forward pass.
+
+        Raises:
+            InputError: If a site is never reached, or cannot be observed without changing the outputs.
+        """
+        sites = list(sites)
+        new_sites = [site for site in dict.fromkeys(sites) if site not in self._layouts]
+        if new_sites:
+            batch_of_two = self._observe_shapes(new_sites, probe, 2)
+            batch_of_three = self._observe_shapes(new_sites, probe, 3)
+            for site in new_sites:
+                if not batch_of_two[site] or len(batch_of_two[site]) != len(batch_of_three[site]):
                     raise InputError(
-                        f"a pass in eval mode never reaches {place}.",
+                        f"a pass in eval mode never reaches {site}.",
                         "Name a module that the network calls, or those inside this one. For nn.MultiheadAttention, "
                         "ablate it, or its heads.",
                     )
-                self._layouts[place] = tuple(_layout(*a, b[0]) for a, b in zip(two[place], three[place], strict=True))
-        return {place: self._layouts[place] for place in places}
+                calls = zip(batch_of_two[site], batch_of_three[site], strict=True)
+                self._layouts[site] = tuple(
+                    _infer_layout(shape_of_two, channel_axis, shape_of_three)
+                    for (shape_of_two, channel_axis), (shape_of_three, _) in calls
+                )
+        return {site: self._layouts[site] for site in sites}
 
-    def width(self, place: Place, probe: Probe) -> int:
-        """The number of the place's channels, or 0 if they cannot be counted."""
+    def width(self, site: Place, probe: Probe) -> int:
+        """Return the number of channels at a site, or 0 if it cannot be determined."""
         try:
-            layouts = self.layouts([place], probe)[place]
+            layouts = self.layouts([site], probe)[site]
         except InputError:
             return 0
         return min(0 if layout.channels is None else layout.shape[-1] for layout in layouts)
 
-    def matters(self, place: Place, positions: tuple[int, ...] | None, probe: Probe) -> bool:
-        """Whether what stands there reaches the outputs. From an auxiliary head it does not, nor from the earlier
-        tokens of a language model's last block.
+    def matters(self, site: Place, positions: tuple[int, ...] | None, probe: Probe) -> bool:
+        """Return whether the activations at a site and token positions influence the logits.
+
+        Those of an auxiliary head do not, and neither do those of the earlier tokens in a language model's last block.
         """
-        if (place, positions) not in self._mattering:
-            self._mattering[place, positions] = self._reaches_outputs(place, positions, probe)
-        return self._mattering[place, positions]
+        if (site, positions) not in self._affects_outputs_cache:
+            self._affects_outputs_cache[site, positions] = self._test_effect_on_outputs(site, positions, probe)
+        return self._affects_outputs_cache[site, positions]
 
     @torch.no_grad()
-    def _reaches_outputs(self, place: Place, positions: tuple[int, ...] | None, probe: Probe) -> bool:
-        layouts = self.layouts([place], probe)[place]
+    def _test_effect_on_outputs(self, site: Place, positions: tuple[int, ...] | None, probe: Probe) -> bool:
+        layouts = self.layouts([site], probe)[site]
 
-        def filled_with(level: float) -> torch.Tensor:
-            calls = itertools.cycle(layouts)
+        def run_filled_with(fill_value: float) -> torch.Tensor:
+            layout_cycle = itertools.cycle(layouts)
 
             def fill(tensor: torch.Tensor) -> torch.Tensor:
-                next(calls).canonical(result := tensor.clone())[:, list(positions) if positions else slice(None)] = (
-                    level
-                )
+                result = tensor.clone()
+                selected = list(positions) if positions else slice(None)
+                next(layout_cycle).canonical(result)[:, selected] = fill_value
                 return result
 
-            with layer_by_layer(), tapped(place, self.core, fill):
+            with layer_by_layer(), tapped(site, self.core, fill):
                 return probe(1)
 
         try:
-            if filled_with(torch.nan).isnan().any():
+            if run_filled_with(torch.nan).isnan().any():
                 return True
-        except Exception as error:  # the network has tripped over it
+        except Exception as error:  # If the NaN makes the network fail, the activations are in use.
             if is_out_of_memory(error):
                 raise
             return True
-        plain = probe(1).clone()  # a threshold may have swallowed it
-        return any(differ(filled_with(level), plain, 1e-5) for level in (-1e3, 1e3))
+        # A threshold may have discarded the NaN, so try large values too.
+        baseline = probe(1).clone()
+        return any(differ(run_filled_with(fill_value), baseline, 1e-5) for fill_value in (-1e3, 1e3))
 
     @torch.no_grad()
-    def before(self, places: Iterable[Place], probe: Probe) -> tuple[nn.Module, ...]:
-        """The outermost modules that run once, and have ended when a pass first reaches one of the places."""
-        spans = self._spans = self._spans or self._calls(probe)
-        hooks = dict(hook_of(place, self.core) for place in sorted(places, key=lambda place: place.of_heads))
-        moment = min(span.start if hooks[span.layer] else span.end for span in spans if span.layer in hooks)
-        counts, found, covered = Counter(span.layer for span in spans), [], -1
-        for span in spans:
-            if covered < span.start and span.end <= moment and counts[span.layer] == 1:
-                found.append(span.layer)
-                covered = span.end
-        return tuple(found)
+    def before(self, sites: Iterable[Place], probe: Probe) -> tuple[nn.Module, ...]:
+        """Return the outermost layers that are called once and return before any of the sites is reached.
 
-    def _calls(self, probe: Probe) -> list[Span]:
-        spans, clock = [], iter(range(2**62))
+        An edit at the sites cannot change what these layers return, so their results can be reused.
+        """
+        if not self._intervals:
+            self._intervals = self._record_calls(probe)
+        # If a layer has both types of site, the heads are reached first, so they are sorted last to overwrite.
+        is_reached_inside = dict(hook_of(site, self.core) for site in sorted(sites, key=lambda site: site.of_heads))
+        first_reached = min(
+            interval.start if is_reached_inside[interval.layer] else interval.end
+            for interval in self._intervals
+            if interval.layer in is_reached_inside
+        )
+        call_counts = Counter(interval.layer for interval in self._intervals)
+        layers = []
+        covered_until = -1
+        for interval in self._intervals:
+            if covered_until < interval.start and interval.end <= first_reached and call_counts[interval.layer] == 1:
+                layers.append(interval.layer)
+                covered_until = interval.end
+        return tuple(layers)
 
-        def note(layer: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-            start, output = next(clock), forward(*args, **kwargs)
-            spans.append(Span(layer, start, next(clock)))
+    def _record_calls(self, probe: Probe) -> list[Span]:
+        intervals = []
+        clock = itertools.count()
+
+        def record(layer: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+            start = next(clock)
+            output = forward(*args, **kwargs)
+            intervals.append(Span(layer, start, next(clock)))
             return output
 
         with ExitStack() as stack, layer_by_layer():
-            for layer in (layer for layer in self.module.modules() if not is_script(layer)):
-                stack.enter_context(around_forward(layer, functools.partial(note, layer)))
+            for layer in self.module.modules():
+                if not is_script(layer):
+                    stack.enter_context(around_forward(layer, functools.partial(record, layer)))
             probe(2)
-        return sorted(spans, key=lambda span: span.start)
+        return sorted(intervals, key=lambda interval: interval.start)
 
     @torch.no_grad()
-    def _survey(
-        self, places: list[Place], probe: Probe, copies: int
+    def _observe_shapes(
+        self, sites: list[Place], probe: Probe, n_copies: int
     ) -> dict[Place, list[tuple[torch.Size, int | None]]]:
-        """Each tensor's shape with the axis of its channels."""
-        seen: dict[Place, list[tuple[torch.Size, int | None]]] = {place: [] for place in places}
-        history = _History()
+        """Run one pass, and return the shape and channel axis of each tensor seen at each site."""
+        observations: dict[Place, list[tuple[torch.Size, int | None]]] = {site: [] for site in sites}
+        history = _OpHistory()
 
-        def note(place: Place, tensor: torch.Tensor) -> torch.Tensor:
+        def record(site: Place, tensor: torch.Tensor) -> torch.Tensor:
             with history.paused():
-                layer = self.core.get_submodule(place.layer)
-                is_torchs = isinstance(layer, nn.MultiheadAttention)
-                if place.of_heads and not (is_torchs or history.has_attended(tensor, heads_of(layer))):
+                layer = self.core.get_submodule(site.layer)
+                is_torch_attention = isinstance(layer, nn.MultiheadAttention)
+                if site.of_heads and not (is_torch_attention or history.is_merged_heads(tensor, heads_of(layer))):
                     remedy = (
                         "Its heads do not stand side by side where they are merged. Ablate a layer's channels instead."
                     )
-                    raise InputError(f"{place} cannot be located.", remedy)
-                is_last = place.of_heads or is_torchs
-                seen[place].append(
-                    (tensor.shape, tensor.dim() - 1 if is_last else history.channels(tensor, self._length))
-                )
+                    raise InputError(f"{site} cannot be located.", remedy)
+                if site.of_heads or is_torch_attention:
+                    observations[site].append((tensor.shape, tensor.dim() - 1))
+                else:
+                    observations[site].append((tensor.shape, history.infer_channel_axis(tensor, self._length)))
             return tensor
 
-        plain = probe(copies).clone()
+        baseline = probe(n_copies).clone()
         with ExitStack() as stack, layer_by_layer():
-            for place in places:
-                stack.enter_context(tapped(place, self.core, functools.partial(note, place)))
+            for site in sites:
+                stack.enter_context(tapped(site, self.core, functools.partial(record, site)))
             with AroundFunctions(history.on_function):
-                found = probe(copies)
-        if not agree(found, plain, 1e-4):
-            problem = f"the network gives other outputs once {places[0]} is looked into, though nothing is changed."
+                observed_outputs = probe(n_copies)
+        if not agree(observed_outputs, baseline, 1e-4):
+            problem = f"the network gives other outputs once {sites[0]} is looked into, though nothing is changed."
             raise InputError(problem, "Ablate another layer, or write the intervention as {modify: file.py:function}.")
-        return seen
+        return observations
 
 
-class _Result(NamedTuple):
-    """What a layer with channels has given."""
+class _OpResult(NamedTuple):
+    """The shape and the channel axis of an operation's result."""
 
     shape: torch.Size
     axis: int
 
 
-class _History:
-    """What the functions of a pass so far tell of the tensor in hand."""
+class _OpHistory:
+    """Tracks the torch operations of a pass so far, in order to infer the axes of the current tensor."""
 
     def __init__(self) -> None:
-        self._latest: _Result | None = None
-        self._in_order: list[_Result] = []
-        """The results since axes were last moved."""
-        self._widths: dict[int, set[int]] = defaultdict(set)
-        """The numbers of channels of all results, by their numbers of values."""
-        self._attended: list[torch.Tensor] = []
+        self._latest: _OpResult | None = None
+        self._since_transpose: list[_OpResult] = []
+        """The results since the last operation that moved axes."""
+        self._widths_by_numel: dict[int, set[int]] = defaultdict(set)
+        """Maps a number of elements to the channel counts of all results of that size."""
+        self._attention_products: list[torch.Tensor] = []
+        """The results of the last two operations that could be products in attention."""
         self._is_paused = False
 
     @contextmanager
@@ -214,58 +262,66 @@ class _History:
         self._is_paused = False
 
     def on_function(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        result, name = function(*args, **kwargs), getattr(function, "__name__", "")
+        result = function(*args, **kwargs)
+        name = getattr(function, "__name__", "")
         first = result[0] if isinstance(result, tuple) and result else result
         if self._is_paused or not isinstance(first, torch.Tensor) or not first.is_floating_point() or first.dim() < 2:
             return result
-        if name in _TRANSPOSING or name == "__get__":  # which gives .T and .mT
-            self._in_order.clear()
-        elif name.startswith((*_CHANNELS_FIRST, *_CHANNELS_LAST)):
-            self._latest = _Result(first.shape, 1 if name.startswith(_CHANNELS_FIRST) else -1)
-            self._in_order.append(self._latest)
-            self._widths[first.numel()].add(first.shape[self._latest.axis])
-        if name in _ATTENDING:
-            self._attended = [*self._attended[-1:], first]
+        if name in _TRANSPOSE_OPS or name == "__get__":  # The properties .T and .mT appear as __get__.
+            self._since_transpose.clear()
+        elif name.startswith((*_CHANNELS_FIRST_OPS, *_CHANNELS_LAST_OPS)):
+            self._latest = _OpResult(first.shape, 1 if name.startswith(_CHANNELS_FIRST_OPS) else -1)
+            self._since_transpose.append(self._latest)
+            self._widths_by_numel[first.numel()].add(first.shape[self._latest.axis])
+        if name in _ATTENTION_OPS:
+            self._attention_products = [*self._attention_products[-1:], first]
         return result
 
-    def channels(self, tensor: torch.Tensor, length: int | None) -> int | None:
-        """Convolutions have their channels on axis 1, and linear layers on the last, until the axes are moved.
+    def infer_channel_axis(self, tensor: torch.Tensor, length: int | None) -> int | None:
+        """Return the tensor's channel axis, or None if it is ambiguous. `length` is the number of tokens, if any.
 
-        Then it is the axis as long as the channels of earlier results of this size. Where layers have mixed the tokens
-        too, both axes are, and the channels cannot be told.
+        Convolutions put the channels on axis 1, and linear layers on the last axis. After axes have been moved, the
+        channel axis is the one whose length equals the channel count of earlier results of the same size. If layers
+        also mix tokens, both axes qualify and the channel axis cannot be determined.
         """
         if tensor.dim() < 3:
             return 1 if tensor.dim() == 2 else None
         if tensor.dim() == 3 and tensor.shape[1:].count(length) == 1:
             return 1 if tensor.shape[2] == length else 2
-        widths = self._widths[tensor.numel()]
+        widths = self._widths_by_numel[tensor.numel()]
         if tensor.dim() == 3 and len(widths.intersection(tensor.shape[1:])) > 1:
             return None
-        for shape, axis in reversed(self._in_order):
-            is_same = shape.numel() == tensor.numel() and shape[axis] == tensor.shape[axis]
-            if is_same or (axis == 1 and len(shape) == tensor.dim()):
+        for shape, axis in reversed(self._since_transpose):
+            has_same_size = shape.numel() == tensor.numel() and shape[axis] == tensor.shape[axis]
+            if has_same_size or (axis == 1 and len(shape) == tensor.dim()):
                 return axis % tensor.dim()
-        if not widths and self._latest and self._latest.axis == 1:  # as for patches with a class token
+        # Patch embeddings change their size when a class token is added, so fall back to the last convolution.
+        if not widths and self._latest and self._latest.axis == 1:
             widths = {self._latest.shape[1]}
-        fitting = [axis for axis in range(1, tensor.dim()) if tensor.shape[axis] in widths]
-        return fitting[0] if len(fitting) == 1 else None
+        candidate_axes = [axis for axis in range(1, tensor.dim()) if tensor.shape[axis] in widths]
+        return candidate_axes[0] if len(candidate_axes) == 1 else None
 
-    def has_attended(self, merged: torch.Tensor, heads: int) -> bool:
-        """Whether the tensor is the last product of attention weights and values, with its heads side by side."""
-        if merged.dim() != 3 or not heads or merged.shape[-1] % heads:
+    def is_merged_heads(self, merged: torch.Tensor, n_heads: int) -> bool:
+        """Return whether `merged` is a recent product of attention weights and values, with the heads concatenated."""
+        if merged.dim() != 3 or not n_heads or merged.shape[-1] % n_heads:
             return False
-        apart = merged.unflatten(2, (heads, -1))
-        orders = apart.permute(0, 2, 1, 3), apart, apart.permute(1, 2, 0, 3)
+        per_head = merged.unflatten(2, (n_heads, -1))
+        arrangements = per_head.permute(0, 2, 1, 3), per_head, per_head.permute(1, 2, 0, 3)
         return any(
-            product.shape in (order.shape, order.flatten(0, 1).shape) and not differ(product.flatten(), order.flatten())
-            for product in self._attended
-            for order in orders
+            product.shape in (arrangement.shape, arrangement.flatten(0, 1).shape)
+            and not differ(product.flatten(), arrangement.flatten())
+            for product in self._attention_products
+            for arrangement in arrangements
         )
 
 
-def _layout(two: torch.Size, channels: int | None, three: torch.Size) -> Layout:
-    """From a tensor's shapes for two examples and for three."""
-    changed = [axis for axis, pair in enumerate(zip(two, three, strict=False)) if pair[0] != pair[1]]
-    examples = changed[0] if len(changed) == 1 and (two[changed[0]], three[changed[0]]) == (2, 3) else None
-    layout = Layout(examples, None if channels == examples else channels, ())
-    return layout._replace(shape=tuple(layout.canonical(torch.empty(two, device="meta")).shape[1:]))
+def _infer_layout(shape_of_two: torch.Size, channel_axis: int | None, shape_of_three: torch.Size) -> Layout:
+    """Infer a layout from a tensor's shapes in batches of two and of three examples."""
+    sizes = list(zip(shape_of_two, shape_of_three, strict=False))
+    changed_axes = [axis for axis, (before, after) in enumerate(sizes) if before != after]
+    batch_axis = None
+    if len(changed_axes) == 1 and sizes[changed_axes[0]] == (2, 3):
+        batch_axis = changed_axes[0]
+    layout = Layout(batch_axis, None if channel_axis == batch_axis else channel_axis, ())
+    canonical_shape = layout.canonical(torch.empty(shape_of_two, device="meta")).shape
+    return layout._replace(shape=tuple(canonical_shape[1:]))

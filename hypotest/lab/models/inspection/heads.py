@@ -1,4 +1,4 @@
-"""The layer whose input serves as a network's features."""
+"""Find the layer whose input serves as a network's features. By default, that is the classification head."""
 
 from typing import NamedTuple
 
@@ -11,44 +11,56 @@ from hypotest.spec.errors import InputError, suggest
 
 
 class Head(NamedTuple):
+    """The layer whose input is taken as the features."""
+
     layer: nn.Module
     averaged: bool
-    """A 1x1 convolution that scores every position reads each channel alike everywhere, so its input is averaged."""
+    """Whether to average the input over positions. This applies to a 1x1 convolution that scores every position."""
 
-    def features(self, inputs: torch.Tensor, images: int) -> torch.Tensor:
-        """A copy, as the layer may work in place."""
-        return inputs.flatten(2).mean(2) if self.averaged else inputs.reshape(images, -1).clone()
+    def features(self, inputs: torch.Tensor, batch_size: int) -> torch.Tensor:
+        """Return the layer's input as (examples, features). The result is a copy, since the layer may work in place."""
+        return inputs.flatten(2).mean(2) if self.averaged else inputs.reshape(batch_size, -1).clone()
 
 
 def named_layer(module: nn.Module, name: str) -> nn.Module:
+    """Return the layer that a model's `features` option names, or raise an `InputError` that suggests others."""
     layers: dict[str, nn.Module] = dict(module.named_modules(remove_duplicate=False))
     if name not in layers:
-        remedy = suggest(name, reversed([known for known in layers if known]), "Its layers, from the last")
+        remedy = suggest(
+            name, reversed([layer_name for layer_name in layers if layer_name]), "Its layers, from the last"
+        )
         raise InputError(f'the network has no layer "{name}".', remedy, where=("features",))
     return layers[name]
 
 
-def find_head(trace: Trace, named: nn.Module | None, images: int, width: int) -> Head | str:
-    """The named layer, or else the last linear one that gives the outputs. A text says why there is none."""
-    scoring = [call for call in trace.calls if _gives(call, images, width)]
-    if named is None and not scoring:
+def find_head(trace: Trace, chosen_layer: nn.Module | None, batch_size: int, n_outputs: int) -> Head | str:
+    """Return `chosen_layer` or, if that is None, the last linear or convolutional layer that could produce the logits.
+
+    If there is no usable layer, the result is a message that says why. It is not raised, because only some measures
+    need features.
+    """
+    head_calls = [call for call in trace.calls if _could_produce_logits(call, batch_size, n_outputs)]
+    if chosen_layer is None and not head_calls:
         return "no linear layer that can be looked into gives the network's outputs, so it has no default features."
-    layer = scoring[-1].layer if named is None else named
+    layer = head_calls[-1].layer if chosen_layer is None else chosen_layer
     calls = [call for call in trace.calls if call.layer is layer]
     if is_script(layer):
         return "the layer for the features is TorchScript, which cannot be looked into."
     if len(calls) != 1:
         return f"the layer for the features runs {len(calls)} times in one pass."
     inputs = first_tensor(calls[0].args, calls[0].kwargs)
-    if inputs is None or inputs.shape[:1] != (images,):
+    if inputs is None or inputs.shape[:1] != (batch_size,):
         return f'the input of "{calls[0].name}" is no tensor with one row for each image.'
-    return Head(layer, bool(scoring) and layer is scoring[-1].layer and set(getattr(layer, "kernel_size", ())) == {1})
+    is_head = bool(head_calls) and layer is head_calls[-1].layer
+    return Head(layer, is_head and set(getattr(layer, "kernel_size", ())) == {1})
 
 
-def _gives(call: Call, images: int, width: int) -> bool:
-    layer, inputs = call.layer, first_tensor(call.args, call.kwargs)
+def _could_produce_logits(call: Call, batch_size: int, n_outputs: int) -> bool:
+    layer = call.layer
+    inputs = first_tensor(call.args, call.kwargs)
     if not isinstance(layer, HEADS) or inputs is None:
         return False
-    if isinstance(layer, nn.Linear):  # one that runs on every token is part of the body
-        return layer.out_features == width and inputs.numel() == images * layer.in_features
-    return layer.out_channels == width
+    if isinstance(layer, nn.Linear):
+        # A linear layer that is applied to every token belongs to the body of the network.
+        return layer.out_features == n_outputs and inputs.numel() == batch_size * layer.in_features
+    return layer.out_channels == n_outputs

@@ -1,4 +1,8 @@
-"""Where each module's call lies among the norm layers of a pass."""
+"""Locate each layer's call relative to the norm layers of a forward pass.
+
+`hypotest.lab.passes.replay` uses this to skip the layers that run before the first norm layer in which two conditions
+differ.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -12,39 +16,54 @@ from hypotest.lab.models.inspection.tracing import Trace
 
 @dataclass(frozen=True, eq=False)
 class Span:
-    """The one call of a module that returns a tensor. `start` and `end` count the norm layers that have run by then."""
+    """The call of a layer that runs once per pass and returns a tensor.
+
+    Attributes:
+        layer: The layer.
+        start: The number of norm layers that have run when the call starts.
+        end: The number of norm layers that have run when the call returns.
+        is_overwritten: Whether a later operation changes the returned tensor in place.
+        last_nested_call: The index, in the trace's `calls`, of the last call made inside this one.
+    """
 
     layer: nn.Module
     start: int
     end: int
     overwritten: bool
-    """Whether a later step changes that tensor in place."""
     last_inside: int
-    """The position among the calls of the last one that it makes itself."""
 
 
 class Outline:
-    def __init__(self, trace: Trace, sites: Sites) -> None:
+    """The order of a pass's norm layers, and the calls between them whose results can be reused.
+
+    Attributes:
+        norm_layer_names: The layers whose statistics were passed to torch's batch norm, in call order.
+        supports_mixed_batches: Whether examples in one batch can be given different statistics. That requires that only
+            torch's batch norm reads the statistics, and that the data does not affect the path to any norm layer. The
+            second cannot be tested by comparing outputs, since a network that sorts or routes its examples may happen
+            to leave a few test examples in order.
+    """
+
+    def __init__(self, trace: Trace, norms: Sites) -> None:
         owners = [norm.owner for norm in trace.norms]
         self.sites = tuple(owner for owner in owners if owner is not None)
-        steered = trace.steered is not None and trace.steered < len(owners)
-        self.is_regular = not (sites.obstacles or trace.reads or steered) and set(self.sites) == set(sites.names)
-        """Whether only torch's batch norm reads the statistics, and the data has no say in the way there.
+        is_data_dependent = trace.steered is not None and trace.steered < len(owners)
+        all_use_batch_norm = set(self.sites) == set(norms.names)
+        self.is_regular = all_use_batch_norm and not (norms.obstacles or trace.reads or is_data_dependent)
 
-        A network that sorts or routes its images may leave a few of them in order, so no trial could vouch for it.
-        """
-        counts = Counter(id(call.layer) for call in trace.calls)
-        self._spans: dict[int, Span] = {}
-        for position, ending in sorted(trace.endings.items()):
-            if counts[id(layer := trace.calls[position].layer)] == 1:
-                start, end = (sum(owner is not None for owner in owners[:count]) for count in ending.norms)
-                overwritten = ending.output._version != ending.version
-                self._spans[position] = Span(layer, start, end, overwritten, ending.calls - 1)
+        call_counts = Counter(id(call.layer) for call in trace.calls)
+        self._calls: dict[int, Span] = {}
+        for position, result in sorted(trace.endings.items()):
+            layer = trace.calls[position].layer
+            if call_counts[id(layer)] == 1:
+                start, end = (sum(owner is not None for owner in owners[:count]) for count in result.norms)
+                is_overwritten = result.output._version != result.version
+                self._calls[position] = Span(layer, start, end, is_overwritten, result.calls - 1)
 
-    def ended_by(self, count: int) -> Iterator[Span]:
-        """The outermost calls that have ended when no more than `count` norm layers have run."""
-        covered = -1
-        for position, span in self._spans.items():
-            if position > covered and span.end <= count:
-                covered = span.last_inside
-                yield span
+    def ended_by(self, n_norm_layers: int) -> Iterator[Span]:
+        """Yield the outermost calls that return when at most `n_norm_layers` norm layers have run."""
+        covered_until = -1
+        for position, call in self._calls.items():
+            if position > covered_until and call.end <= n_norm_layers:
+                covered_until = call.last_inside
+                yield call

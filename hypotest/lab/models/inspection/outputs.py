@@ -1,4 +1,8 @@
-"""From whatever a network returns to logits: one row for each image, one column for each class."""
+"""Convert whatever a module returns into logits of the shape (examples, classes).
+
+A module may return a tuple, a mapping or a dataclass, and may give probabilities or a single binary score in place of
+logits.
+"""
 
 import dataclasses
 import re
@@ -13,65 +17,91 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.wording import counted, listing
 
-_RETURN_LOGITS = "Let forward return the logits alone, with the shape (images, classes)."
+_RETURN_LOGITS_REMEDY = "Let forward return the logits alone, with the shape (images, classes)."
 
 
 class Reading:
-    """How one network's outputs are read. It is settled by a first pass in eval mode, never by a later batch."""
+    """Extracts the logits from one module's output.
 
-    def __init__(self, trace: Trace, images: int, classes: int | None, name: str) -> None:
-        """Find the logits among what a pass returned. Without `classes`, a single tensor of any shape passes."""
-        self._name, self._any_shape = name, classes is None and isinstance(trace.output, torch.Tensor)
-        parts = _parts(trace.output)
-        self._parts, self._position = len(parts), 0 if self._any_shape else self._choose(parts, images, classes)
-        rows = _rows(parts[self._position], images)
-        self._any_shape &= rows is None
-        self.width = 0 if rows is None else rows.shape[1]
-        """The number of outputs as the network gives them."""
+    Where the logits are, and in what form, is decided once from a pass in eval mode. No later batch can change that.
+
+    Args:
+        trace: The record of a forward pass in eval mode.
+        batch_size: The number of examples in that pass.
+        classes: The number of classes in the data. If it is None, an output that is a single tensor may have any shape.
+        name: The network's name, for messages.
+
+    Attributes:
+        n_outputs: The number of outputs per example, as the module returns them.
+        kind: The form of those outputs.
+        flaws: The flaws found in the outputs.
+    """
+
+    def __init__(self, trace: Trace, batch_size: int, classes: int | None, name: str) -> None:
+        self._name = name
+        self._pass_through = classes is None and isinstance(trace.output, torch.Tensor)
+        tensors = _float_tensors(trace.output)
+        self._n_tensors = len(tensors)
+        self._position = 0 if self._pass_through else self._locate_logits(tensors, batch_size, classes)
+        matrix = _as_matrix(tensors[self._position], batch_size)
+        self._pass_through &= matrix is None
+        self.width = 0 if matrix is None else matrix.shape[1]
         self.kind: Literal["logits", "softmax", "one logit", "one probability"] = "logits"
         self.flaws: list[Flaw] = []
-        if rows is not None:
-            self._settle_kind(rows, trace, classes)
+        if matrix is not None:
+            self._detect_kind(matrix, trace, classes)
 
-    def logits(self, output: object, images: int, training: bool = False) -> torch.Tensor:
-        parts = _parts(output)
-        if self._any_shape:
-            return parts[0]
-        # In training, many networks add the outputs of auxiliary heads after the main one.
-        candidates = (_rows(part, images) for part in (parts[self._position :] if len(parts) == self._parts else parts))
-        rows = next((rows for rows in candidates if rows is not None and rows.shape[1] == self.width), None)
-        if rows is None:
-            problem = f"{self._name} returns {_described(parts)} for {counted(images, 'image')}."
-            raise InputError(problem, _RETURN_LOGITS)
+    def logits(self, output: object, batch_size: int, training: bool = False) -> torch.Tensor:
+        """Return the logits in a batch's output. Probabilities are converted, and a binary score becomes two logits."""
+        tensors = _float_tensors(output)
+        if self._pass_through:
+            return tensors[0]
+        # In train mode, many networks append the outputs of auxiliary heads. The first tensor that fits is then used.
+        start = self._position if len(tensors) == self._n_tensors else 0
+        candidates = (_as_matrix(tensor, batch_size) for tensor in tensors[start:])
+        matrix = next((matrix for matrix in candidates if matrix is not None and matrix.shape[1] == self.width), None)
+        if matrix is None:
+            problem = f"{self._name} returns {_describe_shapes(tensors)} for {counted(batch_size, 'image')}."
+            raise InputError(problem, _RETURN_LOGITS_REMEDY)
         if self.kind == "logits":
-            return rows
-        # Some networks give probabilities in eval mode alone.
+            return matrix
+        # Some networks return probabilities in eval mode but logits in train mode.
         if self.kind == "softmax":
-            return torch.where(_are_probabilities(rows), _log(rows), rows) if training else _log(rows)
-        if self.kind == "one probability" and (not training or _ends_in_sigmoid(rows)):
-            return _log(torch.cat([1 - rows, rows], dim=1))
-        return functional.pad(rows, (1, 0))
+            return torch.where(_are_probabilities(matrix), _safe_log(matrix), matrix) if training else _safe_log(matrix)
+        if self.kind == "one probability" and (not training or _ends_in_sigmoid(matrix)):
+            return _safe_log(torch.cat([1 - matrix, matrix], dim=1))
+        return functional.pad(matrix, (1, 0))
 
-    def _choose(self, parts: list[torch.Tensor], images: int, classes: int | None) -> int:
-        tables = {position: rows for position, part in enumerate(parts) if (rows := _rows(part, images)) is not None}
-        if len(tables) > 1:
-            tables = {position: rows for position, rows in tables.items() if rows.shape[1] == classes} or tables
-        if len(tables) == 2:  # logits beside their own softmax or log-softmax
-            (first, one), (second, other) = tables.items()
-            for position, logits, derived in ((first, one, other), (second, other, one)):
+    def _locate_logits(self, tensors: list[torch.Tensor], batch_size: int, classes: int | None) -> int:
+        """Return the index of the logits among the tensors, or raise an `InputError` if that is ambiguous."""
+        matrices = {}
+        for position, tensor in enumerate(tensors):
+            matrix = _as_matrix(tensor, batch_size)
+            if matrix is not None:
+                matrices[position] = matrix
+        if len(matrices) > 1:
+            matrices = {
+                position: matrix for position, matrix in matrices.items() if matrix.shape[1] == classes
+            } or matrices
+        if len(matrices) == 2:  # The module may return logits together with their softmax or log-softmax.
+            (first_position, first), (second_position, second) = matrices.items()
+            for position, logits, derived in ((first_position, first, second), (second_position, second, first)):
                 if not (differ(logits.softmax(1), derived, 1e-4) and differ(logits.log_softmax(1), derived, 1e-4)):
                     return position
-        if len(tables) == 1:
-            return next(iter(tables))
-        doubt = ", and it is not clear which are the logits" if tables else ""
-        problem = f"{self._name} returns {_described(parts)} for {counted(images, 'image')}{doubt}."
-        raise InputError(problem, _RETURN_LOGITS)
+        if len(matrices) == 1:
+            return next(iter(matrices))
+        ambiguity = ", and it is not clear which are the logits" if matrices else ""
+        problem = f"{self._name} returns {_describe_shapes(tensors)} for {counted(batch_size, 'image')}{ambiguity}."
+        raise InputError(problem, _RETURN_LOGITS_REMEDY)
 
-    def _settle_kind(self, rows: torch.Tensor, trace: Trace, classes: int | None) -> None:
+    def _detect_kind(self, matrix: torch.Tensor, trace: Trace, classes: int | None) -> None:
+        """Set `kind` from the outputs and the operations that produced them, and check the number of outputs."""
+
         def came_from(result: torch.Tensor | None) -> bool:
-            return result is not None and not differ(result.flatten(), rows.flatten())
+            return result is not None and not differ(result.flatten(), matrix.flatten())
 
-        # One number is taken for a two-class score only where it is plain whether 0 or 1/2 divides the classes.
+        # A single output is accepted as a binary score only if the last operation shows whether its threshold is 0 or
+        # 1/2.
         if self.width == 1 and classes == 2 and (came_from(trace.sigmoid) or came_from(trace.affine)):
             self.kind = "one probability" if came_from(trace.sigmoid) else "one logit"
         elif classes is not None and self.width < classes:
@@ -79,7 +109,7 @@ class Reading:
                 f"{self._name} has {counted(self.width, 'output')}, but the data's labels run from 0 to {classes - 1}.",
                 f"Give its last layer {classes} outputs, or number the labels from 0 without gaps.",
             )
-        elif self.width > 1 and bool(_are_probabilities(rows)):
+        elif self.width > 1 and bool(_are_probabilities(matrix)):
             self.kind = "softmax"
         elif came_from(trace.sigmoid):
             problem = (
@@ -89,51 +119,59 @@ class Reading:
             self.flaws.append(Flaw(problem, "Let forward return the logits.", "sigmoid_outputs"))
 
 
-def _are_probabilities(rows: torch.Tensor) -> torch.Tensor:
-    tolerance = max(1e-4, 2 * torch.finfo(rows.dtype).eps)  # bfloat16 has three digits
-    return ((rows >= 0) & ((rows.sum(1, keepdim=True) - 1).abs() < tolerance)).all()
+def _are_probabilities(matrix: torch.Tensor) -> torch.Tensor:
+    tolerance = max(1e-4, 2 * torch.finfo(matrix.dtype).eps)  # bfloat16 has only three significant digits.
+    return ((matrix >= 0) & ((matrix.sum(1, keepdim=True) - 1).abs() < tolerance)).all()
 
 
-def _log(probabilities: torch.Tensor) -> torch.Tensor:
-    """Log-probabilities are logits. The floor keeps a probability that has underflowed from voiding the image."""
+def _safe_log(probabilities: torch.Tensor) -> torch.Tensor:
+    """Return log-probabilities, which are valid logits. The clamp keeps them finite after an underflow."""
     return probabilities.clamp_min(torch.finfo(probabilities.dtype).tiny).log()
 
 
-def _ends_in_sigmoid(rows: torch.Tensor) -> bool:
-    step = rows.grad_fn
-    while step is not None and re.search(r"View|Reshape|[sS]queeze|Select|Slice|Clone|Alias|Mean", step.name()):
-        step = step.next_functions[0][0]
-    return step is not None and step.name().startswith("Sigmoid")
+def _ends_in_sigmoid(matrix: torch.Tensor) -> bool:
+    """Return whether the tensor's autograd graph ends in a sigmoid, ignoring reshaping, indexing and averaging."""
+    node = matrix.grad_fn
+    while node is not None and re.search(r"View|Reshape|[sS]queeze|Select|Slice|Clone|Alias|Mean", node.name()):
+        node = node.next_functions[0][0]
+    return node is not None and node.name().startswith("Sigmoid")
 
 
-def _parts(output: object) -> list[torch.Tensor]:
-    """The float tensors in the output; only the logits, where it names them."""
+def _float_tensors(output: object) -> list[torch.Tensor]:
+    """Return the floating-point tensors in a nested output. If the output has a `logits` entry, only that is used."""
     if isinstance(output, torch.Tensor):
         return [output] if output.is_floating_point() else []
-    named = output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", None)
-    if isinstance(named, torch.Tensor):
-        return _parts(named)
+    logits = output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", None)
+    if isinstance(logits, torch.Tensor):
+        return _float_tensors(logits)
     if dataclasses.is_dataclass(output) and not isinstance(output, Mapping):
         output = vars(output)
-    values = output.values() if isinstance(output, Mapping) else output if isinstance(output, list | tuple) else ()
-    return [part for value in values for part in _parts(value)]
+    if isinstance(output, Mapping):
+        values = list(output.values())
+    elif isinstance(output, list | tuple):
+        values = list(output)
+    else:
+        values = []
+    return [tensor for value in values for tensor in _float_tensors(value)]
 
 
-def _rows(part: torch.Tensor, images: int) -> torch.Tensor | None:
-    """The tensor as (images, outputs), if it differs from that only by axes of length one."""
-    if part.dim() == 2 and len(part) == images:
-        return part
-    if images > 1 and (part.dim() == 0 or len(part) != images):
+def _as_matrix(tensor: torch.Tensor, batch_size: int) -> torch.Tensor | None:
+    """Return the tensor as (examples, outputs) if adding or removing axes of length 1 achieves that, and else None."""
+    if tensor.dim() == 2 and len(tensor) == batch_size:
+        return tensor
+    if batch_size > 1 and (tensor.dim() == 0 or len(tensor) != batch_size):
         return None
-    return part.reshape(images, -1) if sum(size > 1 for size in part.shape[images > 1 :]) <= 1 else None
+    # With a batch of one, the module may have squeezed the batch axis away.
+    example_shape = tensor.shape[1:] if batch_size > 1 else tensor.shape
+    if sum(size > 1 for size in example_shape) > 1:
+        return None
+    return tensor.reshape(batch_size, -1)
 
 
-def _described(parts: list[torch.Tensor]) -> str:
-    shapes = listing((tuple(part.shape) for part in parts), 4)
-    return (
-        "no float tensor"
-        if not parts
-        else f"a tensor of the shape {shapes}"
-        if len(parts) == 1
-        else f"tensors of the shapes {shapes}"
-    )
+def _describe_shapes(tensors: list[torch.Tensor]) -> str:
+    shapes = listing((tuple(tensor.shape) for tensor in tensors), 4)
+    if not tensors:
+        return "no float tensor"
+    if len(tensors) == 1:
+        return f"a tensor of the shape {shapes}"
+    return f"tensors of the shapes {shapes}"

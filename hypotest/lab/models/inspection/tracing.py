@@ -1,4 +1,7 @@
-"""A record of what a module does in one pass. The code simply runs, so it need not be traceable or scriptable."""
+"""Record what a module does in one forward pass.
+
+The module runs eagerly under hooks, so it does not have to work with torch.fx or TorchScript.
+"""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -18,13 +21,15 @@ from hypotest.lab.models.inspection.tapping import (
 )
 
 HEADS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
-_SIGMOIDS = ("sigmoid", "sigmoid_", "special_expit")
-_AFFINE = ("linear", "conv1d", "conv2d", "conv3d")
-_INTO_PYTHON = ("item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__", "equal", "allclose")
-_MASKING = ("mul", "__mul__", "__rmul__", "mul_", "where", "masked_fill", "masked_fill_", "float", "to", "type_as")
+_SIGMOID_OPS = ("sigmoid", "sigmoid_", "special_expit")
+_AFFINE_OPS = ("linear", "conv1d", "conv2d", "conv3d")
+_TO_PYTHON_OPS = ("item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__", "equal", "allclose")
+_MASKING_OPS = ("mul", "__mul__", "__rmul__", "mul_", "where", "masked_fill", "masked_fill_", "float", "to", "type_as")
 
 
 class Call(NamedTuple):
+    """One call of a layer, with its arguments."""
+
     name: str
     layer: nn.Module
     args: tuple[Any, ...]
@@ -32,123 +37,158 @@ class Call(NamedTuple):
 
 
 class NormCall(NamedTuple):
-    """A call of torch's batch norm."""
+    """One call of torch's batch norm function.
+
+    Attributes:
+        owner: The name of the layer whose running mean and variance were both passed, if there is one.
+        enclosing_call: The innermost layer call that was in progress.
+        arguments: The function's arguments, by name.
+    """
 
     owner: str | None
-    """The layer whose two statistics it was given."""
     inside: Call | None
-    """The innermost layer that was running."""
     arguments: dict[str, Any]
 
 
 class Ending(NamedTuple):
-    """How a call ended that returned a tensor, and left its arguments as they were."""
+    """The result of a layer call that returned a tensor and did not modify its arguments.
+
+    Attributes:
+        output: The returned tensor.
+        version: The tensor's version counter (its number of in-place changes) when the call returned.
+        norm_call_range: The number of batch norm calls in the trace before the call and after it.
+        n_calls: The number of layer calls in the trace when the call returned.
+    """
 
     output: torch.Tensor
     version: int
-    """The tensor's count of changes in place, at that moment."""
     norms: tuple[int, int]
-    """The length of the trace's `norms` before the call, and after."""
     calls: int
-    """The length of its `calls` after."""
 
 
 class Trace:
+    """Runs a module once, and records its layer calls and torch operations.
+
+    Args:
+        module: The module to run.
+        layers: The module's layers that have running statistics, by name.
+        inputs: A batch of inputs.
+        call: The function that calls the module on the inputs.
+
+    Attributes:
+        output: What the module returned.
+        calls: The layer calls, in the order in which they started.
+        norm_calls: The calls of torch's batch norm.
+        results: The results of layer calls, by index in `calls`.
+        first_data_dependence: The number of batch norm calls made before tensor values were first used as indices or
+            for control flow. None if that never happened.
+        name_order: The layer names of `calls` and `norm_calls`, interleaved in order of occurrence.
+        direct_reads: The layers whose statistics were used by anything other than batch norm.
+        foreign_parameters: The parameters that were used but are not registered in the module, by id.
+        last_sigmoid: The result of the last sigmoid.
+        last_affine: The result of the last linear operation or convolution that was small enough to be a head's.
+        activation_bytes: The total size of all newly allocated results of torch functions.
+        modified_statistics: The names of the running statistics that the pass wrote to.
+    """
+
     def __init__(
         self, module: nn.Module, layers: Mapping[str, nn.Module], inputs: Any, call: Callable[[nn.Module, Any], object]
     ) -> None:
-        """`layers` are those with running statistics. `call` gives the module its inputs."""
         self.calls: list[Call] = []
         self.norms: list[NormCall] = []
         self.endings: dict[int, Ending] = {}
-        """How each call ended, by its position in `calls`."""
         self.steered: int | None = None
-        """The length of `norms` when values first served as indices or in a decision, if they did."""
         self.order: list[str] = []
-        """The names in `calls` and `norms` together, as they came."""
         self.reads: set[str] = set()
-        """The layers whose statistics went into anything but batch norm."""
         self.strangers: dict[int, nn.Parameter] = {}
-        """Parameters that were used, but do not belong to the module."""
         self.sigmoid: torch.Tensor | None = None
-        """The last result of a sigmoid."""
         self.affine: torch.Tensor | None = None
-        """The last result of a linear layer or a convolution."""
         self.activations = 0
-        """The bytes of all results of torch's functions that are no views."""
-        self._running: list[Call] = []
-        self._parameters = {id(parameter) for parameter in module.parameters()}
-        # Stand-ins tell a layer that looks its statistics up, as a swap needs, from one that has kept them elsewhere.
-        stand_ins = {
+        self._call_stack: list[Call] = []
+        self._parameter_ids = {id(parameter) for parameter in module.parameters()}
+        # The pass runs on copies of the statistics, as it would when statistics are substituted. A layer that has
+        # cached its statistics elsewhere then shows up by not using the copies.
+        substitutes = {
             f"{name}.{buffer}": getattr(layer, buffer).detach().clone()
             for name, layer in layers.items()
             for buffer in BUFFERS.values()
             if not is_script(layer)
         }
-        self._owners = {id(tensor): key.rpartition(".")[0] for key, tensor in stand_ins.items()}
+        self._owners = {id(tensor): key.rpartition(".")[0] for key, tensor in substitutes.items()}
         names = {id(layer): name for name, layer in layers.items()}
         with ExitStack() as stack:
             for path, layer in module.named_modules():
                 if not is_script(layer):
                     name = names.get(id(layer), path)
                     stack.enter_context(around_forward(layer, functools.partial(self._on_layer, name, layer)))
-            with standing_in(layers, stand_ins), AroundFunctions(self._on_function):
+            with standing_in(layers, substitutes), AroundFunctions(self._on_function):
                 self.output = call(module, inputs)
-        self.changed = [key for key, tensor in stand_ins.items() if differ(tensor, _statistic(layers, key))]
-        """The statistics that the pass wrote to."""
+        self.changed = [key for key, tensor in substitutes.items() if differ(tensor, _get_statistic(layers, key))]
 
     def _on_layer(
         self, name: str, layer: nn.Module, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        call, position, norms = Call(name, layer, args, kwargs), len(self.calls), len(self.norms)
+        call = Call(name, layer, args, kwargs)
+        position = len(self.calls)
+        n_norm_calls = len(self.norms)
         self.calls.append(call)
         self.order.append(name)
-        self._running.append(call)
+        self._call_stack.append(call)
         versions = _versions((*args, *kwargs.values()))
         try:
             output = forward(*args, **kwargs)
         finally:
-            self._running.pop()
-        untouched = versions is not None and versions == _versions((*args, *kwargs.values()))
-        if untouched and isinstance(output, torch.Tensor) and not output.is_inference():
-            self.endings[position] = Ending(output, output._version, (norms, len(self.norms)), len(self.calls))
+            self._call_stack.pop()
+        arguments_unchanged = versions is not None and versions == _versions((*args, *kwargs.values()))
+        if arguments_unchanged and isinstance(output, torch.Tensor) and not output.is_inference():
+            self.endings[position] = Ending(output, output._version, (n_norm_calls, len(self.norms)), len(self.calls))
         return output
 
     def _on_function(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = function(*args, **kwargs)
         if isinstance(result, torch.Tensor) and not (result._is_view() or any(result is x for x in args)):
             self.activations += result.numel() * result.element_size()
-        given = [x for value in (*args, *kwargs.values()) for x in (value if type(value) in (list, tuple) else [value])]
-        self.strangers |= {id(x): x for x in given if isinstance(x, nn.Parameter) and id(x) not in self._parameters}
+        operands: list[Any] = []
+        for value in (*args, *kwargs.values()):
+            operands.extend(value if type(value) in (list, tuple) else [value])
+        for operand in operands:
+            if isinstance(operand, nn.Parameter) and id(operand) not in self._parameter_ids:
+                self.strangers[id(operand)] = operand
+
+        # Integer and boolean tensors are taken to be indices, unless the operation only applies them as a mask.
         name = getattr(function, "__name__", "")
-        whole = any(isinstance(x, torch.Tensor) and not (x.is_floating_point() or x.is_complex()) for x in given)
-        if self.steered is None and (name in _INTO_PYTHON or (whole and name not in _MASKING)):
+        has_integer_operand = any(
+            isinstance(x, torch.Tensor) and not (x.is_floating_point() or x.is_complex()) for x in operands
+        )
+        if self.steered is None and (name in _TO_PYTHON_OPS or (has_integer_operand and name not in _MASKING_OPS)):
             self.steered = len(self.norms)
-        arguments, owner = batch_norm_arguments(function, args, kwargs), None
+
+        arguments = batch_norm_arguments(function, args, kwargs)
+        owner = None
         if arguments is not None:
-            mean, variance = (self._owners.get(id(arguments.get(buffer))) for buffer in BUFFERS.values())
-            owner = mean if mean == variance else None
-            self.norms.append(NormCall(owner, self._running[-1] if self._running else None, arguments))
+            mean_owner, variance_owner = (self._owners.get(id(arguments.get(buffer))) for buffer in BUFFERS.values())
+            owner = mean_owner if mean_owner == variance_owner else None
+            self.norms.append(NormCall(owner, self._call_stack[-1] if self._call_stack else None, arguments))
         if owner is not None:
             self.order.append(owner)
-        elif isinstance(result, torch.Tensor):  # asking for a shape or a device is no use of the values
-            self.reads |= {self._owners[id(x)] for x in given if id(x) in self._owners}
-            if name in _SIGMOIDS:
+        elif isinstance(result, torch.Tensor):  # Querying a shape or a device does not count as reading the values.
+            self.reads |= {self._owners[id(x)] for x in operands if id(x) in self._owners}
+            if name in _SIGMOID_OPS:
                 self.sigmoid = result.clone()
-            elif name in _AFFINE and result.numel() <= 2**16:  # anything larger is no head's
+            elif name in _AFFINE_OPS and result.numel() <= 2**16:  # A larger result cannot come from a head.
                 self.affine = result.clone()
         return result
 
 
 def _versions(arguments: tuple[Any, ...]) -> list[int] | None:
-    """Each tensor's count of changes in place. None if an argument is something else that a call could change."""
+    """Return each tensor's version counter, or None if an argument could be modified without that showing."""
     tensors = [value for value in arguments if not isinstance(value, int | float | str | torch.Size | None)]
-    plain = all(isinstance(value, torch.Tensor) and not value.is_inference() for value in tensors)
-    return [tensor._version for tensor in tensors] if plain else None
+    all_versioned = all(isinstance(value, torch.Tensor) and not value.is_inference() for value in tensors)
+    return [tensor._version for tensor in tensors] if all_versioned else None
 
 
 def norm_layers(module: nn.Module) -> dict[str, nn.Module]:
-    """The layers that hold running statistics, in the order of definition. One with two names goes by the first."""
+    """Return the layers that have running statistics, in order of definition. A shared layer has its first name."""
     return {
         name: layer
         for name, layer in module.named_modules()
@@ -157,24 +197,30 @@ def norm_layers(module: nn.Module) -> dict[str, nn.Module]:
 
 
 def is_script(layer: nn.Module) -> bool:
+    """Return whether the layer is a TorchScript module, which cannot be hooked."""
     return isinstance(layer, torch.jit.ScriptModule)
 
 
-def differ(one: torch.Tensor, other: torch.Tensor, tolerance: float = 0.0) -> bool:
-    """Whether they are further apart than `tolerance` times the largest value. What is not finite shows nothing."""
-    if one.shape != other.shape:
+def differ(first: torch.Tensor, second: torch.Tensor, tolerance: float = 0.0) -> bool:
+    """Return whether the shapes differ, or any values differ by more than `tolerance` times the largest magnitude.
+
+    The largest magnitude is that of the finite values. A NaN never counts as a difference.
+    """
+    if first.shape != second.shape:
         return True
-    one, other = (tensor.detach().cpu().double() for tensor in (one, other))
-    scale = max((float(tensor.nan_to_num(0, 0, 0).abs().max()) for tensor in (one, other) if tensor.numel()), default=0)
-    return bool(((one - other).abs() > tolerance * scale).any())
+    first, second = (tensor.detach().cpu().double() for tensor in (first, second))
+    scale = max(
+        (float(tensor.nan_to_num(0, 0, 0).abs().max()) for tensor in (first, second) if tensor.numel()), default=0
+    )
+    return bool(((first - second).abs() > tolerance * scale).any())
 
 
-def agree(found: torch.Tensor, expected: torch.Tensor, tolerance: float) -> bool:
-    """Whether they do not `differ`, and are finite in the same places."""
-    return torch.equal(found.isfinite(), expected.isfinite()) and not differ(found, expected, tolerance)
+def agree(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> bool:
+    """Return whether the tensors are equal within `tolerance` (see `tensors_differ`) and finite in the same places."""
+    return torch.equal(actual.isfinite(), expected.isfinite()) and not differ(actual, expected, tolerance)
 
 
-def _statistic(layers: Mapping[str, nn.Module], key: str) -> torch.Tensor:
+def _get_statistic(layers: Mapping[str, nn.Module], key: str) -> torch.Tensor:
     name, _, buffer = key.rpartition(".")
     tensor: torch.Tensor = getattr(layers[name], buffer)
     return tensor

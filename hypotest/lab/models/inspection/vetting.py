@@ -1,6 +1,8 @@
-"""Checks that an image's outputs depend on that image and the network's own tensors alone.
+"""Check that an example's outputs depend only on that example and on the network's own tensors.
 
-Swaps may sort images into batches by class. A network that looked at its batch would learn labels from that.
+A step that swaps normalisation statistics may group examples into batches by class. A network whose outputs depended on
+the rest of its batch could infer labels from that. Each `check_*` function raises an `InputError` on failure, in which
+`name` identifies the network.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,7 +15,7 @@ from torch import nn
 from hypotest.lab.models.inspection.tracing import Trace, differ
 from hypotest.spec.errors import InputError
 
-_STORED_STATISTICS = (
+_RUNNING_STATISTICS_REMEDY = (
     "In eval mode, norm layers must use stored statistics: keep track_running_stats=True, pass "
     "training=self.training to F.batch_norm, and let train(False) reach every layer. To test with batch "
     "statistics, write a condition {adapt: batch}."
@@ -21,12 +23,12 @@ _STORED_STATISTICS = (
 
 
 @contextmanager
-def requiring_whole_tokens(module: nn.Module, data: torch.Tensor, inputs: object, name: str) -> Iterator[None]:
-    """Refuse a pass that looks `inputs` up in an embedding after they were scaled. A cast would cut them silently.
+def requiring_whole_tokens(module: nn.Module, raw_inputs: torch.Tensor, inputs: object, name: str) -> Iterator[None]:
+    """Raise an `InputError` if the enclosed pass feeds token ids to an embedding after they were scaled like pixels.
 
-    `data` are the same examples before their normalisation. An embedding of positions gets the same ids for each.
+    A cast to integers would truncate the scaled ids silently. `raw_inputs` are the same examples before normalisation.
+    Position embeddings are not affected, since they receive the same ids for every example.
     """
-
     if not isinstance(inputs, torch.Tensor) or not inputs.is_floating_point():
         yield
         return
@@ -34,8 +36,11 @@ def requiring_whole_tokens(module: nn.Module, data: torch.Tensor, inputs: object
     def check(layer: nn.Module, args: tuple[Any, ...]) -> None:
         if not args or args[0].numel() != inputs.numel():
             return
-        ids, cut = args[0].reshape(len(inputs), -1), inputs.flatten(1).long()
-        if bool((ids == cut).all() | ((data == data.round()).all() & (ids != ids[0]).any())):
+        ids = args[0].reshape(len(inputs), -1)
+        are_truncated_inputs = (ids == inputs.flatten(1).long()).all()
+        raw_inputs_are_integers = (raw_inputs == raw_inputs.round()).all()
+        vary_by_example = (ids != ids[0]).any()
+        if bool(are_truncated_inputs | (raw_inputs_are_integers & vary_by_example)):
             raise InputError(
                 f"{name} takes token ids, but they reach it scaled or normalised as pixels are.",
                 'Give the data "values: numbers" and "normalize: none".',
@@ -50,8 +55,13 @@ def requiring_whole_tokens(module: nn.Module, data: torch.Tensor, inputs: object
 
 
 def check_own_weights(first: Trace, second: Trace, name: str) -> None:
-    """Parameters that a pass makes anew are different ones in the second."""
-    for key in first.strangers.keys() & second.strangers.keys():
+    """Check that the module uses no parameter that is missing from its `parameters()`.
+
+    Two passes are compared, so that parameters which each pass creates anew are not reported.
+    """
+    unregistered = first.strangers.keys() & second.strangers.keys()
+    if unregistered:
+        key = next(iter(unregistered))
         raise InputError(
             f"{name} uses a weight of the shape {tuple(first.strangers[key].shape)} that is not among its own, "
             "so it would be neither loaded nor trained.",
@@ -59,22 +69,29 @@ def check_own_weights(first: Trace, second: Trace, name: str) -> None:
         )
 
 
-def check_stored_statistics(trace: Trace, images: int, name: str) -> None:
-    """This finds even a layer that leaves no mark on the outputs yet, as in a branch whose scale starts at zero."""
+def check_stored_statistics(trace: Trace, batch_size: int, name: str) -> None:
+    """Check that no layer normalises with batch statistics in eval mode.
+
+    Inspecting the calls also finds a layer that does not yet affect the outputs, such as one in a branch whose scale
+    starts at zero.
+    """
     for norm in trace.norms:
-        # Batch norm also serves to standardise weights, which it then takes as a batch of one.
-        if norm.arguments.get("training") and len(norm.arguments["input"]) == images:
-            place = f'the layer "{norm.inside.name}" of {name}' if norm.inside and norm.inside.name else name
+        # Weight standardisation also calls batch norm, but passes the weights as a batch of one.
+        if norm.arguments.get("training") and len(norm.arguments["input"]) == batch_size:
+            location = f'the layer "{norm.inside.name}" of {name}' if norm.inside and norm.inside.name else name
             raise InputError(
-                f"{place} normalises by the statistics of its batch even in eval mode, so an image's outputs "
+                f"{location} normalises by the statistics of its batch even in eval mode, so an image's outputs "
                 "depend on the images beside it.",
-                _STORED_STATISTICS,
+                _RUNNING_STATISTICS_REMEDY,
             )
 
 
 def check_unchanged(module: nn.Module, before: dict[str, torch.Tensor], trace: Trace, name: str) -> None:
-    now = float_buffers(module)
-    for key in (*trace.changed, *(key for key in before if key in now and differ(before[key], now[key]))):
+    """Check that passes in eval mode left the buffers as they were `before`."""
+    after = float_buffers(module)
+    changed_keys = trace.changed + [key for key in before if key in after and differ(before[key], after[key])]
+    if changed_keys:
+        key = changed_keys[0]
         raise InputError(
             f'{name} changes its buffer "{key}" even in eval mode, so outputs depend on the images that came before.',
             "Update buffers only if self.training. Switch a quantised network's observers off.",
@@ -82,12 +99,17 @@ def check_unchanged(module: nn.Module, before: dict[str, torch.Tensor], trace: T
 
 
 def float_buffers(module: nn.Module) -> dict[str, torch.Tensor]:
-    """The float buffers that are saved with the weights. Others are mostly caches."""
+    """Return copies of the floating-point buffers in the state dict. Other buffers are mostly caches."""
     saved = module.state_dict()
-    return {key: b.detach().clone() for key, b in module.named_buffers() if key in saved and b.is_floating_point()}
+    return {
+        key: buffer.detach().clone()
+        for key, buffer in module.named_buffers()
+        if key in saved and buffer.is_floating_point()
+    }
 
 
 def check_repeatable(first: torch.Tensor, second: torch.Tensor, name: str) -> None:
+    """Check that two passes over the same examples gave the same outputs."""
     if differ(first, second, 1e-5):
         raise InputError(
             f"{name} gives other outputs each time that it sees the same images, even in eval mode.",
@@ -96,28 +118,37 @@ def check_repeatable(first: torch.Tensor, second: torch.Tensor, name: str) -> No
 
 
 def check_independent(
-    run: Callable[[torch.Tensor], torch.Tensor], images: torch.Tensor, name: str, *, may_dim: bool
+    run: Callable[[torch.Tensor], torch.Tensor], images: torch.Tensor, name: str, *, may_scale: bool
 ) -> None:
-    """A dimmed image among others, and among its own copies. The batch keeps its shape, and so its rounding."""
-    mixed = torch.cat([images[:1], images[1:2] / 2, images[2:]]) if may_dim else images
-    if differ(run(mixed)[1].clone(), run(mixed[1:2].expand_as(mixed))[1], 1e-4):
+    """Check that one example gets the same outputs among other examples as among copies of itself.
+
+    Both batches have the same shape, so they round alike. If `may_scale` is true, the example is halved first, so that
+    its statistics differ from those of the others.
+    """
+    mixed_batch = torch.cat([images[:1], images[1:2] / 2, images[2:]]) if may_scale else images
+    if differ(run(mixed_batch)[1].clone(), run(mixed_batch[1:2].expand_as(mixed_batch))[1], 1e-4):
         raise InputError(
             f"the outputs of {name} for one image depend on the other images in its batch.",
-            f"Take no mean, softmax or attention along axis 0. {_STORED_STATISTICS}",
+            f"Take no mean, softmax or attention along axis 0. {_RUNNING_STATISTICS_REMEDY}",
         )
 
 
 def check_any_size(alone: torch.Tensor, in_batch: torch.Tensor, name: str) -> None:
-    if differ(alone, in_batch, 0.05):  # loosely, as kernels round differently from one size to the next
+    """Check that an example's outputs are the same alone as in a batch."""
+    # The tolerance is loose, because kernels round differently for different batch sizes.
+    if differ(alone, in_batch, 0.05):
         raise InputError(
             f"the outputs of {name} for one image depend on the size of its batch.",
             "Let nothing in forward depend on the length of axis 0 but the shapes.",
         )
 
 
-def layout_keeps(gradient: Callable[[bool], torch.Tensor]) -> bool:
-    """Whether a gradient is the same with the channels last. A user's own backward pass may need the usual layout."""
+def layout_keeps(compute_gradient: Callable[[bool], torch.Tensor]) -> bool:
+    """Return whether `compute_gradient(channels_last)` gives the same result in both memory formats.
+
+    A user-defined backward pass may fail or go wrong in channels_last.
+    """
     try:
-        return not differ(gradient(False), gradient(True), 1e-2)
+        return not differ(compute_gradient(False), compute_gradient(True), 1e-2)
     except Exception:
         return False

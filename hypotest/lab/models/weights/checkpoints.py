@@ -1,4 +1,7 @@
-"""Finding the weights in checkpoints as people save them, without running any code of theirs."""
+"""Find the weights in a checkpoint file, however a training script has nested them, without running its code.
+
+A path may have the form `FILE#PART`, where `PART` selects one of several state dicts in the file.
+"""
 
 import argparse
 import re
@@ -17,14 +20,14 @@ from hypotest.spec.wording import listing
 
 Weights = dict[str, torch.Tensor]
 
-_WRAPPERS = ("state_dict", "model_state_dict", "model", "net", "network", "weights")
-_PREFIXES = ("module.", "model.", "_orig_mod.")
-_RESAVE = "Save the weights alone: torch.save(model.state_dict(), FILE)."
-_APPLY_AVERAGE = "To use the averaged ones, copy them into the network and save its state dict."
-_COMMANDS = re.compile(
+_STATE_DICT_KEYS = ("state_dict", "model_state_dict", "model", "net", "network", "weights")
+_WRAPPER_PREFIXES = ("module.", "model.", "_orig_mod.")
+_RESAVE_REMEDY = "Save the weights alone: torch.save(model.state_dict(), FILE)."
+_APPLY_AVERAGE_REMEDY = "To use the averaged ones, copy them into the network and save its state dict."
+_DANGEROUS_CALLS = re.compile(
     r"(os|posix|nt|subprocess|runpy|shutil)\.[a-zP]\w*|(builtins|__builtin__)\.(eval|exec|open|__import__)"
 )
-_SIGNATURES: dict[tuple[bytes, ...], tuple[str, str]] = {
+_WRONG_FILE_SIGNATURES: dict[tuple[bytes, ...], tuple[str, str]] = {
     (b"version https://git-lfs",): ("is a Git LFS pointer, not the checkpoint itself.", "Fetch it with git lfs pull."),
     (b"<!doctype", b"<html"): ("is a web page, not a checkpoint.", "Download the file that the page links to."),
     (b"\x1f\x8b", b"bzh", b"\xfd7zxz", b"\x28\xb5\x2f\xfd"): ("is compressed.", "Unpack it, and name what it holds."),
@@ -32,32 +35,46 @@ _SIGNATURES: dict[tuple[bytes, ...], tuple[str, str]] = {
 
 
 class Checkpoint(Weights):
-    """Weights, with sentences about what else their file held."""
+    """A state dict, with `cautions`: notes for the report about other weights in its file."""
 
     cautions: tuple[str, ...] = ()
 
 
 def checkpoint_file(path: Path) -> tuple[Path, str]:
-    """The file and the part of it that `FILE#PART` names. A file whose own name has a # comes first."""
+    """Split `FILE#PART` into the file and the part. The path of an existing file is never split."""
     name, mark, part = path.name.rpartition("#")
     return (path.with_name(name), part) if mark and name and not path.exists() else (path, "")
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    """The tensors of a checkpoint on the CPU, without the wrapper and prefixes that training scripts add."""
+    """Read the weights in a PyTorch or safetensors checkpoint.
+
+    Args:
+        path: The file, optionally followed by `#PART` to select a key or a prefix within it.
+
+    Returns:
+        The tensors on the CPU, without the wrapper dicts and name prefixes that training scripts add.
+
+    Raises:
+        InputError: If the file cannot be read safely, holds no weights, or holds several sets and none is the default.
+    """
     file, part = checkpoint_file(path)
     _require_file(file)
     content = _load(file)
-    sets = dict(_sets_of_weights(content))
-    key = _usual_key(content, sets)
+    state_dicts = dict(_find_state_dicts(content))
+    key = _conventional_key(content, state_dicts)
     if part:
-        return Checkpoint(without_common_prefixes(_part(file, part, sets, key)))
+        return Checkpoint(without_common_prefixes(_select_part(file, part, state_dicts, key)))
     if key is None:
-        key = _only_key(file, sets)
-    checkpoint = Checkpoint(without_common_prefixes(sets[key]))
-    others = [other for other in sets if other != key and _is_another_copy(sets[other], sets[key])]
-    if unused := others or [name for name in _averages(content) if not any(s.startswith(name) for s in sets)]:
-        choice = f"To choose, write {file.name}#{key} or {file.name}#{others[0]}." if others else _APPLY_AVERAGE
+        key = _only_key(file, state_dicts)
+    checkpoint = Checkpoint(without_common_prefixes(state_dicts[key]))
+    unused = [other for other in state_dicts if other != key and _is_another_copy(state_dicts[other], state_dicts[key])]
+    if unused:
+        choice = f"To choose, write {file.name}#{key} or {file.name}#{unused[0]}."
+    else:
+        unused = [name for name in _moving_average_keys(content) if not any(k.startswith(name) for k in state_dicts)]
+        choice = _APPLY_AVERAGE_REMEDY
+    if unused:
         checkpoint.cautions = (
             f'The weights under "{key}" in {file.name} were used, not those under {listing(unused, 3)}. {choice}',
         )
@@ -65,13 +82,18 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 
 def without_common_prefixes(named: Mapping[str, Any]) -> dict[str, Any]:
+    """Remove wrapper prefixes, such as "module.", for as long as every key starts with one and the same."""
     named = dict(named)
-    while named and (prefix := next((p for p in _PREFIXES if all(name.startswith(p) for name in named)), None)):
+    while named:
+        prefix = next((prefix for prefix in _WRAPPER_PREFIXES if all(name.startswith(prefix) for name in named)), None)
+        if prefix is None:
+            break
         named = {name.removeprefix(prefix): value for name, value in named.items()}
     return named
 
 
 def under_prefix(weights: Weights, prefix: str) -> Weights:
+    """Return the tensors whose names start with `prefix`, with the prefix removed."""
     return {name.removeprefix(prefix): tensor for name, tensor in weights.items() if name.startswith(prefix)}
 
 
@@ -81,37 +103,41 @@ def _require_file(path: Path) -> None:
     remedy = "Paths start at the plan's folder."
     if not path.is_dir():
         raise InputError(f"the checkpoint {path} does not exist.", remedy)
-    inside = sorted(f.name for f in path.iterdir() if f.suffix in (".safetensors", ".pt", ".pth", ".ckpt", ".bin"))
-    remedy += f" Name one of its files: {listing(inside, 5)}." if inside else ""
+    checkpoint_names = sorted(
+        f.name for f in path.iterdir() if f.suffix in (".safetensors", ".pt", ".pth", ".ckpt", ".bin")
+    )
+    remedy += f" Name one of its files: {listing(checkpoint_names, 5)}." if checkpoint_names else ""
     raise InputError(f"the checkpoint {path} is a folder, not a file.", remedy)
 
 
 def _load(path: Path) -> Any:
-    """Load a checkpoint by its content, as its name may end in anything."""
+    """Load a checkpoint, detecting its format from the content and not from the file's extension."""
     from safetensors.torch import load_file
 
     try:
         with path.open("rb") as file:
-            start = file.read(64)
+            header = file.read(64)
     except OSError as error:
         raise InputError(f"{path} cannot be opened: {error.strerror}.", "Check who may read it.") from None
     try:
-        if start[8:].lstrip()[:1] == b"{" and int.from_bytes(start[:8], "little") < path.stat().st_size:
+        # A safetensors file starts with the length of its JSON header in 8 bytes, followed by the header.
+        if header[8:].lstrip()[:1] == b"{" and int.from_bytes(header[:8], "little") < path.stat().st_size:
             return load_file(path)
-        if start.startswith(b"PK"):
+        if header.startswith(b"PK"):
             _refuse_other_archives(path)
-        return _unpickled(path)
+        return _unpickle(path)
     except InputError:
         raise
-    except Exception:  # a damaged pickle can raise nearly anything, even a MemoryError
-        for signature, (problem, remedy) in _SIGNATURES.items():
-            if start.lstrip().lower().startswith(signature):
+    except Exception:  # A damaged pickle can raise almost anything, even a MemoryError.
+        for signature, (problem, remedy) in _WRONG_FILE_SIGNATURES.items():
+            if header.lstrip().lower().startswith(signature):
                 raise InputError(f"{path} {problem}", remedy) from None
-        remedy = f"Download it again if it is incomplete. {_RESAVE}"
+        remedy = f"Download it again if it is incomplete. {_RESAVE_REMEDY}"
         raise InputError(f"{path} cannot be read as a PyTorch or safetensors checkpoint.", remedy) from None
 
 
 def _refuse_other_archives(path: Path) -> None:
+    """Raise an `InputError` if the zip file is a TorchScript program, or was not written by `torch.save`."""
     with zipfile.ZipFile(path) as archive:
         names = archive.namelist()
     records = {name.partition("/")[2] for name in names}
@@ -120,99 +146,113 @@ def _refuse_other_archives(path: Path) -> None:
         raise InputError(f"{path} is a TorchScript program, and loading that could run code.", remedy)
     if "data.pkl" not in records:
         problem = f"{path} is an archive of {listing(names, 3) or 'nothing'}, not one that torch.save wrote."
-        raise InputError(problem, f"Unpack it if it holds a checkpoint. {_RESAVE}")
+        raise InputError(problem, f"Unpack it if it holds a checkpoint. {_RESAVE_REMEDY}")
 
 
-def _unpickled(path: Path) -> Any:
+def _unpickle(path: Path) -> Any:
     try:
         with (
             path.open("rb") as file,
             warnings.catch_warnings(action="ignore"),
-            torch.serialization.safe_globals([argparse.Namespace, *_numpy_scalars()]),
+            torch.serialization.safe_globals([argparse.Namespace, *_numpy_scalar_globals()]),
         ):
             return torch.load(file, map_location="cpu", weights_only=True, mmap=False)
-    except Exception:  # mostly a class that torch does not vouch for
+    except Exception:  # The usual cause is a class that `weights_only` does not allow.
         content, names = read_inertly(path)
-    # Nothing has run and nothing would, but whoever holds such a file should hear of it.
-    if commands := sorted(filter(_COMMANDS.fullmatch, names)):
+    # No code has run, but the user should be told about a file that looks malicious.
+    commands = sorted(filter(_DANGEROUS_CALLS.fullmatch, names))
+    if commands:
         problem = f"{path} holds Python objects, and loading those could run code: it calls {listing(commands, 3)}."
-        raise InputError(problem, f"Do not open it with torch.load. {_RESAVE}")
+        raise InputError(problem, f"Do not open it with torch.load. {_RESAVE_REMEDY}")
     return content
 
 
-def _numpy_scalars() -> list[Any]:
-    """What it takes to read a NumPy number, which is how many scripts save their best accuracy."""
+def _numpy_scalar_globals() -> list[Any]:
+    """Return the globals needed to unpickle NumPy scalars, which many scripts use to save their best accuracy."""
     scalar = np.float64(0).__reduce__()[0]
-    kinds = [type(np.dtype(name)) for name in ("float32", "float64", "int32", "int64")]
-    return [scalar, (scalar, "numpy.core.multiarray.scalar"), np.dtype, *kinds]
+    dtype_classes = [type(np.dtype(name)) for name in ("float32", "float64", "int32", "int64")]
+    return [scalar, (scalar, "numpy.core.multiarray.scalar"), np.dtype, *dtype_classes]
 
 
-def _sets_of_weights(content: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[str, Weights]]:
-    """Each dictionary of named tensors, with the keys that lead to it. An optimiser's state has numbers for keys."""
+def _find_state_dicts(content: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[str, Weights]]:
+    """Yield each nested dict of named tensors, with the dotted path of keys that leads to it.
+
+    An optimiser's state is not found, because its keys are integers.
+    """
     if not isinstance(content, Mapping) or len(keys) > 6:
         return
     named = {name: value for name, value in content.items() if isinstance(name, str)}
     tensors = {name: value for name, value in named.items() if isinstance(value, torch.Tensor)}
-    # An epoch or an accuracy may stand among the weights. A loss or a random state beside them makes no set.
-    if tensors and (len(tensors) == len(content) or any("." in name and t.dim() for name, t in tensors.items())):
+    # A state dict may also hold an epoch or an accuracy, so a dict with other values counts if one of its tensors looks
+    # like a layer's. A tensor such as a loss or a random state does not.
+    has_layer_tensor = any("." in name and tensor.dim() for name, tensor in tensors.items())
+    if tensors and (len(tensors) == len(content) or has_layer_tensor):
         yield ".".join(keys), tensors
     for name in named:
-        yield from _sets_of_weights(named[name], (*keys, name))
+        yield from _find_state_dicts(named[name], (*keys, name))
 
 
-def _usual_key(content: Any, sets: dict[str, Weights]) -> str | None:
+def _conventional_key(content: Any, state_dicts: dict[str, Weights]) -> str | None:
+    """Follow conventional keys such as "state_dict", and return their path if it leads to a state dict."""
     keys: list[str] = []
     while isinstance(content, Mapping) and len(keys) <= 6:
-        wrapper = next((key for key in _WRAPPERS if isinstance(content.get(key), Mapping)), None)
+        wrapper = next((key for key in _STATE_DICT_KEYS if isinstance(content.get(key), Mapping)), None)
         if wrapper is None:
-            return ".".join(keys) if ".".join(keys) in sets else None
+            return ".".join(keys) if ".".join(keys) in state_dicts else None
         keys.append(wrapper)
         content = content[wrapper]
     return None
 
 
-def _only_key(file: Path, sets: dict[str, Weights]) -> str:
-    keys = sorted(key for key, weights in sets.items() if any(tensor.dim() > 1 for tensor in weights.values()))
+def _only_key(file: Path, state_dicts: dict[str, Weights]) -> str:
+    """Return the key of the only state dict that has a weight matrix, or raise an `InputError`."""
+    keys = sorted(key for key, weights in state_dicts.items() if any(tensor.dim() > 1 for tensor in weights.values()))
     if not keys:
-        raise InputError(f"{file} holds no weights, neither at its top nor under {listing(_WRAPPERS)}.", _RESAVE)
+        raise InputError(
+            f"{file} holds no weights, neither at its top nor under {listing(_STATE_DICT_KEYS)}.", _RESAVE_REMEDY
+        )
     if len(keys) > 1:
         problem = f"{file} holds {len(keys)} sets of weights, under {listing(keys, 6)}."
         raise InputError(problem, f"Name the one that you mean after the file: {file.name}#{keys[0]}.")
     return keys[0]
 
 
-def _part(file: Path, part: str, sets: dict[str, Weights], usual: str | None) -> Weights:
-    """The weights under a key, or those whose names have a prefix, or both: `ema`, `state_dict.ema`."""
-    if part in sets:
-        return sets[part]
-    if len(inside := [key for key in sets if key.startswith(f"{part}.")]) == 1:
-        return sets[inside[0]]
-    prefixes = [(key, part.removeprefix(f"{key}.")) for key in sets if part.startswith(f"{key}.")]
-    if usual is not None:
-        prefixes.append((usual, part))
-    elif len(sets) == 1:
-        prefixes += [(key, part) for key in sets]
+def _select_part(file: Path, part: str, state_dicts: dict[str, Weights], conventional_key: str | None) -> Weights:
+    """Return the weights that `part` selects: a key, a prefix of tensor names, or both, as in `state_dict.ema`."""
+    if part in state_dicts:
+        return state_dicts[part]
+    nested_keys = [key for key in state_dicts if key.startswith(f"{part}.")]
+    if len(nested_keys) == 1:
+        return state_dicts[nested_keys[0]]
+    prefixes = [(key, part.removeprefix(f"{key}.")) for key in state_dicts if part.startswith(f"{key}.")]
+    if conventional_key is not None:
+        prefixes.append((conventional_key, part))
+    elif len(state_dicts) == 1:
+        prefixes += [(key, part) for key in state_dicts]
     for key, prefix in prefixes:
-        for weights in (sets[key], without_common_prefixes(sets[key])):
-            if chosen := under_prefix(weights, f"{prefix}."):
-                return chosen
-    tops = [name.partition(".")[0] for key, _ in prefixes for name in sets[key] if "." in name]
+        for weights in (state_dicts[key], without_common_prefixes(state_dicts[key])):
+            selected = under_prefix(weights, f"{prefix}.")
+            if selected:
+                return selected
+    top_level_names = [name.partition(".")[0] for key, _ in prefixes for name in state_dicts[key] if "." in name]
     raise InputError(
-        f'{file} holds no weights under "{part}".', suggest(part, filter(None, [*sorted(sets), *tops]), "It has")
+        f'{file} holds no weights under "{part}".',
+        suggest(part, filter(None, [*sorted(state_dicts), *top_level_names]), "It has"),
     )
 
 
 def _is_another_copy(other: Weights, chosen: Weights) -> bool:
-    """Whether it has a tensor shaped like the largest of those chosen, and is not simply the same."""
+    """Return whether `other` looks like different weights for the same network, judging by the largest tensor."""
     largest = max(chosen.values(), key=torch.Tensor.numel)
     return any(tensor.shape == largest.shape for tensor in other.values()) and not same_values(other, chosen)
 
 
-def _averages(content: Mapping[Any, Any]) -> list[str]:
-    """Keys that seem to hold a moving average of the weights, which some libraries keep as a list without names."""
+def _moving_average_keys(content: Mapping[Any, Any]) -> list[str]:
+    """Return the keys that seem to hold a moving average of the weights, which may be an unnamed list."""
     named = [name for name, value in content.items() if isinstance(name, str) and isinstance(value, Mapping | list)]
     return [name for name in named if content[name] and {"ema", "swa"} & set(name.lower().split("_"))]
 
 
-def same_values(one: Weights, other: Weights) -> bool:
-    return len(one) == len(other) and all(map(torch.equal, one.values(), other.values()))
+def same_values(first: Weights, second: Weights) -> bool:
+    """Return whether two state dicts have equal tensors in the same order, whatever their names."""
+    return len(first) == len(second) and all(map(torch.equal, first.values(), second.values()))

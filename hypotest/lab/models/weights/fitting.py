@@ -1,4 +1,8 @@
-"""Matching a checkpoint's tensors with a module's, strictly: each of the module's is filled, or none is."""
+"""Load a checkpoint's tensors into a module, tolerating differences in naming but nothing else.
+
+Training wrappers add prefixes to tensor names, and some checkpoints hold the network next to other things. This module
+finds the network's part. It then fills either all of the module's tensors or none.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -14,175 +18,245 @@ from hypotest.lab.user_code import user_code
 from hypotest.spec.errors import InputError
 from hypotest.spec.wording import listing
 
-_COUNTER = "num_batches_tracked"
-_PROFILED = ("total_ops", "total_params")
-"""The buffers that a FLOP counter such as thop leaves on every layer."""
-_WRAPPERS = ("module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
+_BATCH_COUNTER = "num_batches_tracked"
+_PROFILER_BUFFERS = ("total_ops", "total_params")
+"""The buffers that FLOP counters such as thop add to every layer."""
+_WRAPPER_NAMES = ("module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 _BOOKKEEPING = re.compile(r"loss|criteri|metric|(^|_)acc(uracy)?($|_)|^n_averaged$", re.IGNORECASE)
-_CHECK = "Check that the architecture, its norm and the data are those that the checkpoint was trained with."
+"""Matches the names of losses, metrics and counters that training frameworks save with a network."""
+_MISMATCH_REMEDY = "Check that the architecture, its norm and the data are those that the checkpoint was trained with."
 
 
 class Match(NamedTuple):
+    """The correspondence between a checkpoint's tensors and a module's.
+
+    Attributes:
+        prefix: The prefix under which the checkpoint holds the network.
+        tensors: The checkpoint's matching tensors, under the module's names.
+        missing: The module's names that the checkpoint lacks.
+        unexpected: The checkpoint's names under the prefix that the module lacks.
+        unrelated: The checkpoint's names outside the prefix, and those of losses and metrics.
+    """
+
     prefix: str
     found: Weights
-    """The checkpoint's tensors under the module's names."""
     lacking: list[str]
     unknown: list[str]
-    """Names under the prefix that the module does not have."""
     beside: list[str]
-    """Names outside the prefix, and those of losses and metrics."""
 
 
 def load_weights(module: nn.Module, weights: Weights, source: object) -> tuple[str, ...]:
-    """Fill `module`, and say what was left over. Only counters, which no output depends on, may be absent."""
-    wanted, match = state_of(module), best_match(module, weights, source)
-    found = match.found
-    misfits = {
+    """Load weights into a module. Only counters, which no output depends on, may be missing.
+
+    Args:
+        module: The module to fill.
+        weights: The checkpoint's tensors.
+        source: Where the weights came from, for messages.
+
+    Returns:
+        Notes for the report about tensors in the checkpoint that were not used.
+
+    Raises:
+        InputError: If names, shapes or dtypes do not match, or the checkpoint has other layers besides the network's.
+    """
+    module_state = state_of(module)
+    match = best_match(module, weights, source)
+    tensors = match.found
+    mismatches = {
         "it lacks": match.lacking,
         "the architecture has no": match.unknown,
         "the shapes differ at": [
-            f"{name} ({tuple(found[name].shape)} in the file, {tuple(wanted[name].shape)} wanted)"
-            for name in found
-            if found[name].shape != wanted[name].shape
+            f"{name} ({tuple(tensors[name].shape)} in the file, {tuple(module_state[name].shape)} wanted)"
+            for name in tensors
+            if tensors[name].shape != module_state[name].shape
         ],
         "the kinds of number differ at": [
-            f"{name} ({found[name].dtype} in the file, {wanted[name].dtype} wanted)"
-            for name in found
-            if wanted[name].is_floating_point() and not found[name].is_floating_point()
+            f"{name} ({tensors[name].dtype} in the file, {module_state[name].dtype} wanted)"
+            for name in tensors
+            if module_state[name].is_floating_point() and not tensors[name].is_floating_point()
         ],
         "the architecture has one tensor where the file has different ones, at": [
             " and ".join(names)
-            for names in _tied(wanted)
-            if names[0] in found and not all(_alike(found[name], found[names[0]]) for name in names)
+            for names in _tied_names(module_state)
+            if names[0] in tensors and not all(_equal_with_nan(tensors[name], tensors[names[0]]) for name in names)
         ],
     }
-    if problems := [f"{text} {listing(names, 3)}" for text, names in misfits.items() if names]:
-        raise InputError(f"{source} does not fit the model: {'; '.join(problems)}.", _CHECK)
-    cautions = _left_over(match, weights, source)
-    # The module's own state dict carries the versions of its layers, without which some refuse or convert weights.
+    problems = [f"{text} {listing(names, 3)}" for text, names in mismatches.items() if names]
+    if problems:
+        raise InputError(f"{source} does not fit the model: {'; '.join(problems)}.", _MISMATCH_REMEDY)
+    cautions = _check_unused_tensors(match, weights, source)
+    # Start from the module's own state dict, whose metadata holds the layers' versions. Without those, some layers
+    # reject or convert the weights.
     state = module.state_dict()
-    state.update(found)
-    with user_code(f"loading {source}", _CHECK):
+    state.update(tensors)
+    with user_code(f"loading {source}", _MISMATCH_REMEDY):
         module.load_state_dict(state)
     return cautions
 
 
 def state_of(module: nn.Module) -> Weights:
+    """Return the module's state dict, or raise an `InputError` if it holds anything but unquantised tensors."""
     state = module.state_dict(keep_vars=True)
-    if odd := [name for name, value in state.items() if not isinstance(value, torch.Tensor) or value.is_quantized]:
+    unstorable = [name for name, value in state.items() if not isinstance(value, torch.Tensor) or value.is_quantized]
+    if unstorable:
         raise InputError(
-            f"the network's state cannot be stored or loaded, as it holds more than tensors: {listing(odd, 3)}.",
+            f"the network's state cannot be stored or loaded, as it holds more than tensors: {listing(unstorable, 3)}.",
             "Use the network as it was before quantisation, and without get_extra_state.",
         )
     return state
 
 
 def best_match(module: nn.Module, weights: Weights, source: object) -> Match:
-    """The part of the checkpoint that is this network, by names alone; failing that, the part that is nearest."""
-    wanted = state_of(module)
-    plain = _match(wanted, weights, "")
-    if not (plain.lacking or plain.unknown):
-        return plain
-    matches = [plain, *(_match(wanted, weights, prefix) for prefix in _prefixes(weights, wanted))]
-    copies: list[Match] = []
+    """Return the part of the checkpoint whose tensor names match the module's or, failing that, come closest.
+
+    Raises:
+        InputError: If several parts with different values match, so that the user must choose.
+    """
+    module_state = state_of(module)
+    unprefixed = _match_under_prefix(module_state, weights, "")
+    if not (unprefixed.lacking or unprefixed.unknown):
+        return unprefixed
+    matches = [
+        unprefixed,
+        *(_match_under_prefix(module_state, weights, prefix) for prefix in _candidate_prefixes(weights, module_state)),
+    ]
+    complete_matches: list[Match] = []
     for match in sorted(matches, key=lambda match: len(match.unknown)):
-        if not match.lacking and not any(same_values(match.found, other.found) for other in copies):
-            copies.append(match)
-    if len(copies) > 1:
-        places = [match.prefix.removesuffix(".") for match in copies]
+        if not match.lacking and not any(
+            same_values(match.found, other_match.found) for other_match in complete_matches
+        ):
+            complete_matches.append(match)
+    if len(complete_matches) > 1:
+        prefixes = [match.prefix.removesuffix(".") for match in complete_matches]
+        prefix_list = listing(prefix or "no prefix" for prefix in prefixes)
         raise InputError(
-            f"{source} holds this network {len(copies)} times, under {listing(p or 'no prefix' for p in places)}.",
-            f"Name the one that you mean after the file: {_with_part(source, max(places, key=bool))}. "
+            f"{source} holds this network {len(complete_matches)} times, under {prefix_list}.",
+            f"Name the one that you mean after the file: {_with_part(source, max(prefixes, key=bool))}. "
             "Or save its weights alone.",
         )
-    return copies[0] if copies else min(matches, key=lambda match: (len(match.lacking), len(match.unknown)))
+    return (
+        complete_matches[0]
+        if complete_matches
+        else min(matches, key=lambda match: (len(match.lacking), len(match.unknown)))
+    )
 
 
-def _prefixes(weights: Weights, wanted: Weights) -> Iterator[str]:
-    """The prefixes that have enough tensors under them to be worth a look."""
+def _candidate_prefixes(weights: Weights, module_state: Weights) -> Iterator[str]:
+    """Return the prefixes with at least a third as many tensors under them as the module has."""
     sizes = Counter(name[: dot.end()] for name in weights for dot in re.finditer(r"\.", name))
-    return (prefix for prefix, size in sizes.items() if 3 * size >= len({id(tensor) for tensor in wanted.values()}))
+    return (
+        prefix for prefix, size in sizes.items() if 3 * size >= len({id(tensor) for tensor in module_state.values()})
+    )
 
 
-def _match(wanted: Weights, weights: Weights, prefix: str) -> Match:
-    """Names are compared as they are, then without ever more wrappers, while that leaves them distinct."""
-    weights = {name: tensor for name, tensor in weights.items() if not name.endswith(_PROFILED)}
-    given = under_prefix(weights, prefix)
-    beside = [name for name in weights if not name.startswith(prefix)]
+def _match_under_prefix(module_state: Weights, weights: Weights, prefix: str) -> Match:
+    """Match the tensors under `prefix` to the module's.
+
+    Names are first compared as they are, and then with more and more wrapper names removed, as long as the names stay
+    distinct.
+    """
+    weights = {name: tensor for name, tensor in weights.items() if not name.endswith(_PROFILER_BUFFERS)}
+    candidates = under_prefix(weights, prefix)
+    unrelated = [name for name in weights if not name.startswith(prefix)]
     matches = []
-    for dropped in (None, (), _WRAPPERS, (*_WRAPPERS, "model")):
-        ours, theirs = _spellings(wanted, dropped), _spellings(given, dropped)
-        if len(ours) < len(wanted) or len(theirs) < len(given):
+    for ignored_wrappers in (None, (), _WRAPPER_NAMES, (*_WRAPPER_NAMES, "model")):
+        module_names = _normalise_names(module_state, ignored_wrappers)
+        saved_names = _normalise_names(candidates, ignored_wrappers)
+        if len(module_names) < len(module_state) or len(saved_names) < len(candidates):
             continue
-        found = {name: given[theirs[key]] for key, name in ours.items() if key in theirs}
-        for names in _tied(wanted):  # safetensors files hold a shared tensor once
-            if present := [found[name] for name in names if name in found]:
-                found = dict.fromkeys(names, present[0]) | found
-        lacking = [name for name in wanted if name not in found and not name.endswith((_COUNTER, *_PROFILED))]
-        unknown = [prefix + name for key, name in theirs.items() if key not in ours and not name.endswith(_COUNTER)]
-        matches.append(Match(prefix, {name: found[name] for name in wanted if name in found}, lacking, unknown, beside))
-        if not (lacking or unknown):
+        tensors = {name: candidates[saved_names[key]] for key, name in module_names.items() if key in saved_names}
+        # A safetensors file stores tied tensors under only one of their names.
+        for names in _tied_names(module_state):
+            present = [tensors[name] for name in names if name in tensors]
+            if present:
+                tensors = dict.fromkeys(names, present[0]) | tensors
+        optional_suffixes = (_BATCH_COUNTER, *_PROFILER_BUFFERS)
+        missing = [name for name in module_state if name not in tensors and not name.endswith(optional_suffixes)]
+        unexpected = [
+            prefix + name
+            for key, name in saved_names.items()
+            if key not in module_names and not name.endswith(_BATCH_COUNTER)
+        ]
+        in_module_order = {name: tensors[name] for name in module_state if name in tensors}
+        matches.append(Match(prefix, in_module_order, missing, unexpected, unrelated))
+        if not (missing or unexpected):
             break
     best = min(matches, key=lambda match: (len(match.lacking), len(match.unknown)))
-    # A training module that is itself the network keeps its loss and metrics among the layers.
-    layers = {name.partition(".")[0] for name in wanted}
-    spare = [
-        n
-        for n in best.unknown
-        if n.removeprefix(prefix).partition(".")[0] not in layers and _is_bookkeeping(n.removeprefix(prefix))
-    ]
-    return best._replace(unknown=[name for name in best.unknown if name not in spare], beside=beside + spare)
+    # If the training wrapper is itself the network, as in Lightning, its loss and metrics are saved among the layers.
+    top_level_layers = {name.partition(".")[0] for name in module_state}
+    bookkeeping = []
+    for name in best.unknown:
+        local_name = name.removeprefix(prefix)
+        if local_name.partition(".")[0] not in top_level_layers and _is_bookkeeping(local_name):
+            bookkeeping.append(name)
+    unexpected = [name for name in best.unknown if name not in bookkeeping]
+    return Match(best.prefix, best.found, best.lacking, unexpected, unrelated + bookkeeping)
 
 
-def _spellings(named: Weights, dropped: tuple[str, ...] | None) -> dict[str, str]:
-    """A mapping from each name as it is compared to the name itself."""
-    if dropped is None:
+def _normalise_names(named: Weights, ignored_wrappers: tuple[str, ...] | None) -> dict[str, str]:
+    """Map each normalised name to the original name. If `ignored_wrappers` is None, names are not normalised."""
+    if ignored_wrappers is None:
         return {name: name for name in named}
-    spellings = {}
-    for short, name in without_common_prefixes({name: name for name in named}).items():
-        # weight_norm has called its two tensors by two sets of names.
-        short = re.sub(r"parametrizations\.(\w+)\.original([01])$", lambda m: f"{m[1]}_{'gv'[int(m[2])]}", short)
-        *path, last = short.split(".")
-        spellings[".".join([*(step for step in path if step not in dropped), last])] = name
-    return spellings
+    original_names = {}
+    for normalised, name in without_common_prefixes({name: name for name in named}).items():
+        # The newer weight_norm names its tensors original0 and original1. Use the older names, `*_g` and `*_v`.
+        normalised = re.sub(
+            r"parametrizations\.(\w+)\.original([01])$", lambda m: f"{m[1]}_{'gv'[int(m[2])]}", normalised
+        )
+        *path, last = normalised.split(".")
+        original_names[".".join([*(step for step in path if step not in ignored_wrappers), last])] = name
+    return original_names
 
 
-def _tied(wanted: Weights) -> list[list[str]]:
+def _tied_names(module_state: Weights) -> list[list[str]]:
+    """Return the groups of names that refer to the same tensor."""
     names = defaultdict(list)
-    for name, tensor in wanted.items():
+    for name, tensor in module_state.items():
         names[id(tensor)].append(name)
     return [group for group in names.values() if len(group) > 1]
 
 
-def _alike(one: torch.Tensor, other: torch.Tensor) -> bool:
-    return one.shape == other.shape and bool(((one == other) | (one.isnan() & other.isnan())).all())
+def _equal_with_nan(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return first.shape == second.shape and bool(((first == second) | (first.isnan() & second.isnan())).all())
 
 
 def _is_bookkeeping(name: str) -> bool:
     return bool(_BOOKKEEPING.search(name.partition(".")[0]))
 
 
-def _left_over(match: Match, weights: Weights, source: object) -> tuple[str, ...]:
-    """Layers beside the network may have been trained with it, as a head is, so only the user may drop them."""
+def _check_unused_tensors(match: Match, weights: Weights, source: object) -> tuple[str, ...]:
+    """Return notes about the checkpoint's tensors that are not part of the network.
+
+    Unused layers raise an `InputError` instead. They may have been trained together with the network, as a head is, so
+    only the user can decide to drop them.
+    """
     used = {(tensor.data_ptr(), tensor.shape) for tensor in match.found.values()}
-    rest = [name for name in match.beside if (weights[name].data_ptr(), weights[name].shape) not in used]
-    layers = [n for n in rest if n.endswith("running_mean") or (weights[n].dim() > 1 and "weight" in n.split(".")[-1])]
-    place = match.prefix.removesuffix(".")
-    if others := [name for name in layers if not _is_bookkeeping(name.removeprefix(match.prefix))]:
+    unused = [name for name in match.beside if (weights[name].data_ptr(), weights[name].shape) not in used]
+    layer_names = [
+        name
+        for name in unused
+        if name.endswith("running_mean") or (weights[name].dim() > 1 and "weight" in name.split(".")[-1])
+    ]
+    prefix = match.prefix.removesuffix(".")
+    other_layers = [name for name in layer_names if not _is_bookkeeping(name.removeprefix(match.prefix))]
+    if other_layers:
         raise InputError(
-            f'{source} holds this network under "{place}", but other layers beside it: {listing(others, 3)}.',
-            f"If they have no part in its outputs, write {_with_part(source, place)}. "
+            f'{source} holds this network under "{prefix}", but other layers beside it: {listing(other_layers, 3)}.',
+            f"If they have no part in its outputs, write {_with_part(source, prefix)}. "
             "Otherwise add them to the architecture.",
         )
-    doubtful = [name for name in rest if name in layers or not _is_bookkeeping(name.removeprefix(match.prefix))]
-    if not doubtful:
+    noteworthy = [
+        name for name in unused if name in layer_names or not _is_bookkeeping(name.removeprefix(match.prefix))
+    ]
+    if not noteworthy:
         return ()
     return (
-        f"{Path(str(source)).name} holds more than the network: {listing(doubtful, 3)}. "
+        f"{Path(str(source)).name} holds more than the network: {listing(noteworthy, 3)}. "
         "Whatever the training code did with that is not done here.",
     )
 
 
 def _with_part(source: object, part: str) -> str:
+    """Return the `FILE#PART` text that selects `part` within the source."""
     name = Path(str(source)).name
     return f"{name}{'.' if '#' in name else '#'}{part}"

@@ -1,7 +1,7 @@
-"""Reading the tensors of a torch file that also holds objects of other classes, without running anything.
+"""Read the tensors in a torch file that also holds other Python objects, without running any code.
 
-No name in the file is ever imported or called. Each becomes an inert record of what would have been done with it,
-and the records of tensors are filled from the file's bytes afterwards.
+No class or function that the file names is imported or called. Each is replaced by an `InertObject`, which only records
+the arguments that it receives. The records that describe tensors are then filled from the file's bytes.
 """
 
 import io
@@ -14,15 +14,32 @@ from typing import IO, Any, ClassVar
 import torch
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
-_STORAGES = {
-    **{"Float": torch.float32, "Double": torch.float64, "Half": torch.float16, "BFloat16": torch.bfloat16},
-    **{"Long": torch.int64, "Int": torch.int32, "Short": torch.int16, "Char": torch.int8, "Byte": torch.uint8},
-    **{"Bool": torch.bool, "ComplexFloat": torch.complex64, "ComplexDouble": torch.complex128, "Untyped": torch.uint8},
+_STORAGE_DTYPES = {
+    "Float": torch.float32,
+    "Double": torch.float64,
+    "Half": torch.float16,
+    "BFloat16": torch.bfloat16,
+    "Long": torch.int64,
+    "Int": torch.int32,
+    "Short": torch.int16,
+    "Char": torch.int8,
+    "Byte": torch.uint8,
+    "Bool": torch.bool,
+    "ComplexFloat": torch.complex64,
+    "ComplexDouble": torch.complex128,
+    "Untyped": torch.uint8,
 }
 
 
 class Inert:
-    """Stands for an object of any class, or for the result of any call."""
+    """A placeholder for a pickled object of any class, or for the result of any call.
+
+    Attributes:
+        name: The qualified name of the class or function that the pickle asked for.
+        args: The positional arguments of the call.
+        state: The state that the pickle set on the object.
+        entries: The items that the pickle assigned, if the object is a mapping.
+    """
 
     name: ClassVar[str] = ""
     args: tuple[Any, ...]
@@ -47,14 +64,16 @@ class Inert:
         self.entries[key] = value
 
     def extend(self, _: Any) -> None:
-        """Lists hold no weights."""
+        """Discard the items of lists and sets, which are not searched for weights."""
 
     append = add = extend
 
 
-class _Storage:
-    def __init__(self, kind: str, read: Callable[[], bytes]) -> None:
-        self.dtype = _STORAGES.get(kind.rpartition(".")[2].removesuffix("Storage"))
+class _LazyStorage:
+    """The bytes of a torch storage, which are read when a tensor first needs them."""
+
+    def __init__(self, class_name: str, read: Callable[[], bytes]) -> None:
+        self.dtype = _STORAGE_DTYPES.get(class_name.rpartition(".")[2].removesuffix("Storage"))
         self._read = read
         self._bytes: torch.Tensor | None = None
 
@@ -62,65 +81,76 @@ class _Storage:
         if self._bytes is None:
             content = bytearray(self._read())
             self._bytes = torch.frombuffer(content, dtype=torch.uint8) if content else None
-        whole = torch.empty(0, dtype=dtype) if self._bytes is None else self._bytes.view(dtype)
-        return whole.as_strided(size, stride, offset)  # raises if it reaches outside the storage
+        flat = torch.empty(0, dtype=dtype) if self._bytes is None else self._bytes.view(dtype)
+        return flat.as_strided(size, stride, offset)  # This raises if the tensor reaches outside the storage.
 
 
-class _Reader(pickle.Unpickler):
-    def __init__(self, file: IO[bytes], names: set[str], read: Callable[[str], bytes] | None = None) -> None:
+class _InertUnpickler(pickle.Unpickler):
+    """An unpickler that replaces every global with an `InertObject` class, and adds its name to `global_names`."""
+
+    def __init__(self, file: IO[bytes], global_names: set[str], read: Callable[[str], bytes] | None = None) -> None:
         super().__init__(file, encoding="utf-8", errors="replace")
-        self.storages: dict[str, _Storage] = {}
-        self._names, self._read = names, read
+        self.storages: dict[str, _LazyStorage] = {}
+        self._global_names = global_names
+        self._read = read
 
     def find_class(self, module: str, name: str) -> type:
-        self._names.add(name := f"{module}.{name}")
-        return type("Inert", (Inert,), {"name": name})
+        qualified_name = f"{module}.{name}"
+        self._global_names.add(qualified_name)
+        return type("Inert", (Inert,), {"name": qualified_name})
 
     def persistent_load(self, pid: Any) -> object:
-        if pid[0] == "module":  # the old format keeps a class's source code beside it
+        if pid[0] == "module":  # The legacy format stores a module class together with its source code.
             return pid[1]
-        read, (_, kind, key, *_) = self._read, pid
+        read = self._read
+        _, storage_class, key, *_ = pid
         if read is None or (len(pid) > 5 and pid[5] is not None):
             raise pickle.UnpicklingError("a storage of an unknown form")
-        return self.storages.setdefault(key, _Storage(kind.name, lambda: read(key)))
+        return self.storages.setdefault(key, _LazyStorage(storage_class.name, lambda: read(key)))
 
 
 def read_inertly(path: Path) -> tuple[Any, set[str]]:
-    """The file's tensors in nested dictionaries, with None for all else, and the classes and functions that it names.
+    """Read a file written by `torch.save` or `pickle.dump`, without running any code.
 
-    A whole module becomes its state dict.
+    Returns:
+        The file's tensors in nested dicts, and the names of all classes and functions that the file refers to. A
+        pickled module becomes its state dict, and every other value becomes None.
     """
-    names: set[str] = set()
+    global_names: set[str] = set()
     with path.open("rb") as file:
         is_archive = file.read(2) == b"PK"
         file.seek(0)
         if not is_archive:
-            return _Plain(names)(_read_legacy(file, names)), names
+            return _RecordConverter(global_names)(_read_legacy(file, global_names)), global_names
         with zipfile.ZipFile(file) as archive:
-            top = archive.namelist()[0].partition("/")[0]
+            root_folder = archive.namelist()[0].partition("/")[0]
 
             def read(name: str) -> bytes:
-                record = archive.getinfo(f"{top}/{name}")
-                if not record.CRC:  # torch can be told to save time by leaving checksums out
+                record = archive.getinfo(f"{root_folder}/{name}")
+                if (
+                    not record.CRC
+                ):  # torch can be told to omit checksums. Without the attribute, zipfile skips its check.
                     del record.CRC
                 return archive.read(record)
 
-            if f"{top}/byteorder" in archive.namelist() and read("byteorder") != b"little":
+            if f"{root_folder}/byteorder" in archive.namelist() and read("byteorder") != b"little":
                 raise pickle.UnpicklingError("big-endian tensors")
-            content = _Reader(io.BytesIO(read("data.pkl")), names, lambda key: read(f"data/{key}")).load()
-            return _Plain(names)(content), names
+            content = _InertUnpickler(
+                io.BytesIO(read("data.pkl")), global_names, lambda key: read(f"data/{key}")
+            ).load()
+            return _RecordConverter(global_names)(content), global_names
 
 
-def _read_legacy(file: IO[bytes], names: set[str]) -> Any:
-    """torch's format before 1.6, which is five pickles and then the storages; or else one plain pickle."""
-    first = _Reader(file, names).load()
+def _read_legacy(file: IO[bytes], global_names: set[str]) -> Any:
+    """Read torch's format from before version 1.6 (five pickles, then the storages), or a plain pickle."""
+    first = _InertUnpickler(file, global_names).load()
     if type(first) is not int or first != _LEGACY_MAGIC:
         return first
-    _version, _system = _Reader(file, names).load(), _Reader(file, names).load()
+    _version, _system = _InertUnpickler(file, global_names).load(), _InertUnpickler(file, global_names).load()
     contents: dict[str, bytes] = {}
-    reader = _Reader(file, names, contents.__getitem__)
+    reader = _InertUnpickler(file, global_names, contents.__getitem__)
     content = reader.load()
-    for key in _Reader(file, names).load():
+    for key in _InertUnpickler(file, global_names).load():
         dtype = reader.storages[key].dtype
         if dtype is None:
             raise pickle.UnpicklingError("a storage of an unknown type")
@@ -131,22 +161,23 @@ def _read_legacy(file: IO[bytes], names: set[str]) -> Any:
     return content
 
 
-class _Plain:
-    """Turns records into tensors and dictionaries."""
+class _RecordConverter:
+    """Converts `InertObject` records to tensors and dicts, and everything else to None."""
 
-    def __init__(self, names: set[str]) -> None:
-        self._names = names
-        self._done: dict[int, tuple[object, Any]] = {}
+    def __init__(self, global_names: set[str]) -> None:
+        self._global_names = global_names
+        self._cache: dict[int, tuple[object, Any]] = {}
 
     def __call__(self, value: Any) -> Any:
         if not isinstance(value, Inert | dict):
             return None
-        if id(value) not in self._done:
-            self._done[id(value)] = value, None  # what refers back to its owner, as a configuration does, ends here
-            self._done[id(value)] = value, self._converted(value)
-        return self._done[id(value)][1]
+        if id(value) not in self._cache:
+            # The provisional None stops the recursion if an object refers back to its owner, as configurations do.
+            self._cache[id(value)] = value, None
+            self._cache[id(value)] = value, self._convert(value)
+        return self._cache[id(value)][1]
 
-    def _converted(self, value: Inert | dict[Any, Any]) -> Any:
+    def _convert(self, value: Inert | dict[Any, Any]) -> Any:
         if isinstance(value, Inert):
             if value.name.startswith("torch._utils._rebuild_parameter"):
                 return self(value.args[0])
@@ -160,21 +191,27 @@ class _Plain:
 
     def _tensor(self, record: Inert) -> torch.Tensor | None:
         storage, offset, size, stride, *rest = record.args
-        if isinstance(storage, Inert):  # pickle.dump gives each storage as a small file of its own
+        if isinstance(storage, Inert):  # pickle.dump embeds each storage as a small file in the legacy format.
             (content,) = storage.args
             content = content if isinstance(content, bytes) else content.args[0].encode("latin1")
-            storage = _read_legacy(io.BytesIO(content), self._names)
+            storage = _read_legacy(io.BytesIO(content), self._global_names)
+        # `_rebuild_tensor_v3` takes the dtype as an argument. Earlier versions use the dtype of the storage.
         dtype = vars(torch).get(rest[2].name.removeprefix("torch.")) if record.name.endswith("v3") else storage.dtype
         if not isinstance(dtype, torch.dtype) or any(isinstance(flags, dict) and flags for flags in rest[2:]):
-            return None  # a lazily conjugated or negated tensor is not its bytes
+            return None  # Flags mark a lazily conjugated or negated tensor, whose values differ from its bytes.
         tensor: torch.Tensor = storage.tensor(offset, size, stride, dtype)
         return tensor
 
     def _state_dict(self, state: dict[str, Any]) -> dict[str, Any]:
-        unsaved = state.get("_non_persistent_buffers_set", ())
-        unsaved = unsaved.args[0] if isinstance(unsaved, Inert) else unsaved
-        own = _entries(state["_parameters"]) | _entries(state["_buffers"])
-        tensors = {name: self(value) for name, value in own.items() if value is not None and name not in unsaved}
+        """Return the state dict of a pickled `nn.Module`, given the module's attributes."""
+        non_persistent = state.get("_non_persistent_buffers_set", ())
+        non_persistent = non_persistent.args[0] if isinstance(non_persistent, Inert) else non_persistent
+        direct_tensors = _entries(state["_parameters"]) | _entries(state["_buffers"])
+        tensors = {
+            name: self(value)
+            for name, value in direct_tensors.items()
+            if value is not None and name not in non_persistent
+        }
         for name, child in _entries(state["_modules"]).items():
             tensors |= {f"{name}.{key}": tensor for key, tensor in (self(child) or {}).items()}
         return tensors
@@ -183,6 +220,6 @@ class _Plain:
 def _entries(value: Inert | dict[Any, Any]) -> dict[Any, Any]:
     if isinstance(value, dict):
         return value
-    if value.name == "collections.OrderedDict" and value.args:  # as Python 2 wrote it
+    if value.name == "collections.OrderedDict" and value.args:  # Python 2 pickled the items as an argument.
         return dict(value.args[0])
     return value.entries
