@@ -4,8 +4,7 @@
 
 1. `data` loads a `Dataset`, and `models` builds a `Network` for that data.
 2. `training` or `unlearning` produces the network's weights, unless they are loaded.
-3. `conditions` applies a condition's steps, which gives an `IntervenedModel` (see `intervened_model`, the best place to
-start reading).
+3. `conditions` applies a condition's steps, which gives an `IntervenedModel` (start reading at `intervened_model`).
 4. `measures` scores the `IntervenedModel`.
 
 `sweeps` and `passes` let many conditions share their forward passes, and `attacks` makes adversarial examples. `device`
