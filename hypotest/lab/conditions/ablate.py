@@ -1,4 +1,13 @@
-"""Ablations: which activations are replaced, and by what."""
+"""Ablation and activation patching: replace the activations of chosen layers, channels or attention heads.
+
+The replacement is zero, the mean activation over a split, the activation of another example (`resample`), or the same
+example's activation under another condition or text (`patch`). Applying the step only attaches an edit to the model.
+The edit runs in hooks during each forward pass, so ablations can share one network and their replacement activations.
+
+A "place" is a layer's output or its attention heads. A "unit" is one head, one channel, or a whole place. A matched
+control ablates as many units as the ablation that it mirrors, drawn at random for each example from "pools" of other
+units.
+"""
 
 import dataclasses
 import functools
@@ -33,175 +42,233 @@ from hypotest.spec.wording import counted, family_of
 
 
 @apply.register
-def _apply(step: Ablate, subject: Subject, earlier: tuple[Step, ...], means: Means) -> Subject:
+def _apply_ablation(
+    step: Ablate, intervened_model: Subject, earlier_steps: tuple[Step, ...], context: Means
+) -> Subject:
     assert isinstance(step, Ablation), "its layers have been looked up"
-    return dataclasses.replace(subject, edits=(*subject.edits, _Edit(step, subject, earlier, means)))
+    return dataclasses.replace(
+        intervened_model, edits=(*intervened_model.edits, _AblationEdit(step, intervened_model, earlier_steps, context))
+    )
 
 
 def chosen_in(step: Ablation) -> dict[Place, tuple[int, ...]]:
-    """The places that the step names, each with its heads or channels. Where it lists none, all are meant."""
+    """Return the places that the step names, each with its heads or channels. An empty tuple means all of them."""
     if step.heads:
         return {Place(layer, True): heads for layer, heads in step.chosen_heads.items()}
     return {Place(layer): step.channels or () for layer in step.layers or ()}
 
 
 def places_of(step: Ablation) -> tuple[Place, ...]:
-    """The places at which it may act."""
-    pooled = (Place(layer, bool(step.heads)) for _, pool in step.pools for layer in pool)
-    return tuple(dict.fromkeys(pooled if step.pools else chosen_in(step)))
+    """Return every place that the step may ablate. For a matched control, these are the places in its pools."""
+    if not step.pools:
+        return tuple(chosen_in(step))
+    places = (Place(layer, bool(step.heads)) for _, layers in step.pools for layer in layers)
+    return tuple(dict.fromkeys(places))
 
 
-def _named(step: Ablation, place: Place, network: Network) -> torch.Tensor:
-    """Which of the place's heads or channels the step names. A place that is ablated whole is one unit."""
-    geometry, chosen = network.geometry, chosen_in(step)
-    units = geometry.width(place, network.probe) if step.channels else 1
-    units = heads_of(geometry.core.get_submodule(place.layer)) if place.of_heads else units
-    return torch.isin(torch.arange(units), torch.tensor(chosen[place] or (0,) if place in chosen else (-1,)))
+def _build_target_mask(step: Ablation, place: Place, network: Network) -> torch.Tensor:
+    """Return a mask of the place's heads or channels that the step names. A place ablated whole has one unit."""
+    geometry = network.geometry
+    targets = chosen_in(step)
+    num_units = geometry.width(place, network.probe) if step.channels else 1
+    if place.of_heads:
+        num_units = heads_of(geometry.core.get_submodule(place.layer))
+    indices: tuple[int, ...] = (-1,)  # Matches no unit.
+    if place in targets:
+        indices = targets[place] or (0,)
+    return torch.isin(torch.arange(num_units), torch.tensor(indices))
 
 
 def pools_of(step: Ablation, network: Network) -> list[tuple[int, dict[Place, torch.Tensor]]]:
-    """How many units a control draws from which. A place that the outputs do not depend on would be no match."""
+    """Return a matched control's pools, each as the number of units to draw and a mask of eligible units per place.
+
+    Places that do not affect the outputs are left out, because ablating them would not be a fair control.
+
+    Raises:
+        InputError: If a pool has too few eligible units.
+    """
     pools = []
     for count, layers in step.pools:
         places = (Place(layer, bool(step.heads)) for layer in layers)
-        live = (place for place in places if network.geometry.matters(place, step.positions, network.probe))
-        pools.append((count, pool := {place: ~_named(step, place, network) for place in live}))
-        if (found := sum(int(free.sum()) for free in pool.values())) < count:
-            problem = (
-                f"the control needs {counted(count, 'other site')} that the outputs depend on, but finds {found:,}."
-            )
+        effective_places = (place for place in places if network.geometry.matters(place, step.positions, network.probe))
+        pool = {place: ~_build_target_mask(step, place, network) for place in effective_places}
+        pools.append((count, pool))
+        num_eligible = sum(int(mask.sum()) for mask in pool.values())
+        if num_eligible < count:
+            problem = f"the control needs {counted(count, 'other site')} that the outputs depend on, but finds {num_eligible:,}."
             raise InputError(problem, "Ablate fewer, or name more layers to draw from: among: [NAME or GLOB].")
     return pools
 
 
-class _Edit:
-    """The activations that stand in come from the subject as the earlier steps leave it, but for their ablations."""
+class _AblationEdit:
+    """The edit that performs one ablation step during forward passes.
 
-    def __init__(self, step: Ablation, subject: Subject, earlier: tuple[Step, ...], means: Means) -> None:
-        self._step, self._means, self._chosen, self.places = step, means, chosen_in(step), places_of(step)
-        self._subject, self._network = dataclasses.replace(subject, edits=()), subject.network
-        # An ablation has a say in later swaps and attacks, so only those that end the list are passed over.
-        while earlier and earlier[-1].changes == "activations":
-            earlier = earlier[:-1]
-        self.origin: Hashable = step.ablate, step.from_, step.referred, step.positions, earlier
-        """Edits that agree in this take their activations from the same passes."""
-        self._donors = Donors(self._subject, step.splits[0], step.positions) if step.ablate == "resample" else None
+    Replacement activations are computed on the model under the earlier steps, but without their ablations.
+    """
+
+    def __init__(
+        self, step: Ablation, intervened_model: Subject, earlier_steps: tuple[Step, ...], context: Means
+    ) -> None:
+        self._step = step
+        self._context = context
+        self._targets = chosen_in(step)
+        self.places = places_of(step)
+        self._intervened_model = dataclasses.replace(intervened_model, edits=())
+        self._network = intervened_model.network
+        # An ablation affects later swaps and attacks, so only trailing ablations can be left out of the key.
+        while earlier_steps and earlier_steps[-1].changes == "activations":
+            earlier_steps = earlier_steps[:-1]
+        self.origin: Hashable = step.ablate, step.from_, step.referred, step.positions, earlier_steps
+        """A cache key. Edits with the same origin take their replacement activations from the same passes."""
+        self._donors = (
+            Donors(self._intervened_model, step.splits[0], step.positions) if step.ablate == "resample" else None
+        )
 
     def actions(self, batch: Batch) -> dict[Place, Action]:
+        """Return, for each place, the function that replaces its activations in this batch."""
         check_places(self._step, self._network)
-        values, masks = self._values(batch), self._drawn(batch) if self._step.pools else self._fixed
-        return {place: functools.partial(self._replaced, place, masks[place], values) for place in masks}
+        values = self._get_replacements(batch)
+        masks = self._draw_control_masks(batch) if self._step.pools else self._target_masks
+        return {place: functools.partial(self._replace_activations, place, masks[place], values) for place in masks}
 
     @functools.cached_property
-    def _fixed(self) -> dict[Place, torch.Tensor]:
-        return {place: _named(self._step, place, self._network)[None] for place in self._chosen}
+    def _target_masks(self) -> dict[Place, torch.Tensor]:
+        return {place: _build_target_mask(self._step, place, self._network)[None] for place in self._targets}
 
     @functools.cached_property
     def _pools(self) -> list[tuple[int, dict[Place, torch.Tensor]]]:
         return pools_of(self._step, self._network)
 
-    def _drawn(self, batch: Batch) -> dict[Place, torch.Tensor]:
-        """The control's units as (examples, units). An example's depend on nothing but it, the seed and the sites."""
+    def _draw_control_masks(self, batch: Batch) -> dict[Place, torch.Tensor]:
+        """Draw the control's units for each place, as a mask of shape (examples, units).
+
+        An example's draw depends only on the example, the seed and the units that the step names.
+        """
         ids = batch.images.ids[batch.index]
-        streams = batch.images.streams(self._subject.seed, f"like {sorted(self._chosen.items())}", ids)
+        streams = batch.images.streams(self._intervened_model.seed, f"like {sorted(self._targets.items())}", ids)
         masks: dict[Place, torch.Tensor] = {}
         for count, pool in self._pools:
-            free, sizes = torch.cat(list(pool.values())).nonzero()[:, 0], list(map(len, pool.values()))
-            picks = torch.stack([free[torch.randperm(len(free), generator=own)[:count]] for own in streams])
+            eligible = torch.cat(list(pool.values())).nonzero()[:, 0]
+            sizes = [len(mask) for mask in pool.values()]
+            picks = torch.stack(
+                [eligible[torch.randperm(len(eligible), generator=generator)[:count]] for generator in streams]
+            )
             drawn = torch.zeros(len(ids), sum(sizes), dtype=torch.bool).scatter_(1, picks, True)
             masks |= zip(pool, drawn.split(sizes, 1), strict=True)
         return masks
 
-    def _values(self, batch: Batch) -> Activations | None:
-        """What stands in at this edit's places, and at those of the batch's other edits that have the same origin."""
-        step, subject = self._step, self._subject
+    def _get_replacements(self, batch: Batch) -> Activations | None:
+        """Return the replacement activations for this batch, or None for zero ablation.
+
+        They are computed once for all edits of the batch that have the same origin.
+        """
+        step, intervened_model = self._step, self._intervened_model
         if step.ablate == "zero":
             return None
         if self.origin not in batch.shared:
-            peers = (edit for edit in batch.edits if isinstance(edit, _Edit) and edit.origin == self.origin)
+            peers = (edit for edit in batch.edits if isinstance(edit, _AblationEdit) and edit.origin == self.origin)
             places = list(dict.fromkeys(place for edit in peers for place in edit.places))
             if step.ablate == "mean":
-                known = self._means.averages.setdefault(self.origin, {})
-                if missing := [place for place in places if (place, 0) not in known]:
-                    known |= averaged(subject, step, missing, self._means.tick)
-                batch.shared[self.origin] = known
+                cached_means = self._context.averages.setdefault(self.origin, {})
+                missing = [place for place in places if (place, 0) not in cached_means]
+                if missing:
+                    cached_means |= averaged(intervened_model, step, missing, self._context.tick)
+                batch.shared[self.origin] = cached_means
             elif self._donors:
-                batch.shared[self.origin] = recorded(subject, self._donors.of(batch), places, step.positions)
+                batch.shared[self.origin] = recorded(intervened_model, self._donors.of(batch), places, step.positions)
             else:
-                batch.shared[self.origin] = self._patches(batch, places)
-        found: Activations = batch.shared[self.origin]
-        return found
+                batch.shared[self.origin] = self._record_patches(batch, places)
+        replacements: Activations = batch.shared[self.origin]
+        return replacements
 
-    def _patches(self, batch: Batch, places: Sequence[Place]) -> Activations:
-        step, images = self._step, batch.images
-        assert self._subject.beside
-        donor = with_texts(self._subject, step.column) if step.column else self._subject.beside(step.referred)
-        same = dataclasses.replace(donor.view(images.split), ids=images.ids[batch.index])
-        if records := donor.data.records:
-            every = torch.arange(len(same), device=same.ids.device)
-            require_aligned(records, images.pixels(batch.index), same.pixels(every), step.positions)
-        return recorded(donor, same, places, step.positions)
+    def _record_patches(self, batch: Batch, places: Sequence[Place]) -> Activations:
+        """Record the activations of the batch's own examples under the condition or text that is patched in."""
+        step, split_view = self._step, batch.images
+        assert self._intervened_model.beside
+        donor = (
+            with_texts(self._intervened_model, step.column)
+            if step.column
+            else self._intervened_model.beside(step.referred)
+        )
+        donor_view = dataclasses.replace(donor.view(split_view.split), ids=split_view.ids[batch.index])
+        records = donor.data.records
+        if records:
+            all_positions = torch.arange(len(donor_view), device=donor_view.ids.device)
+            require_aligned(records, split_view.pixels(batch.index), donor_view.pixels(all_positions), step.positions)
+        return recorded(donor, donor_view, places, step.positions)
 
-    def _replaced(
+    def _replace_activations(
         self,
         place: Place,
-        units: torch.Tensor,
+        unit_mask: torch.Tensor,
         values: Activations | None,
         tensor: torch.Tensor,
         layout: Layout,
         call: int,
     ) -> torch.Tensor:
+        """Return a copy of `tensor` with the masked units replaced. `call` counts the layer's calls within a pass."""
         result = tensor.clone()
-        view, at = layout.canonical(result), list(self._step.positions) if self._step.positions else slice(None)
-        own = layout.canonical(tensor)[:, at]
-        mask = units.to(own.device).repeat_interleave(own.shape[-1] // units.shape[1], 1)
-        given = own.new_zeros(()) if values is None else values[place, call]
-        if self._step.by_position and self._network.feeding.is_ragged and given.dim() > 2:
-            given = for_length(given, own.shape[1])
-        fits = given.dim() in (0, own.dim()) and all(n in (1, m) for n, m in zip(given.shape, own.shape, strict=False))
-        if not (fits and len(mask) in (1, len(own)) and mask.shape[1] == own.shape[-1]):
-            problem = f"{place} has the shape {tuple(own.shape)}, which what should stand in for it does not fit."
+        view = layout.canonical(result)
+        positions = list(self._step.positions) if self._step.positions else slice(None)
+        original = layout.canonical(tensor)[:, positions]
+        mask = unit_mask.to(original.device).repeat_interleave(original.shape[-1] // unit_mask.shape[1], 1)
+        replacement = original.new_zeros(()) if values is None else values[place, call]
+        if self._step.by_position and self._network.feeding.is_ragged and replacement.dim() > 2:
+            replacement = for_length(replacement, original.shape[1])
+        replacement_fits = replacement.dim() in (0, original.dim()) and all(
+            size in (1, original_size) for size, original_size in zip(replacement.shape, original.shape, strict=False)
+        )
+        mask_fits = len(mask) in (1, len(original)) and mask.shape[1] == original.shape[-1]
+        if not (replacement_fits and mask_fits):
+            problem = f"{place} has the shape {tuple(original.shape)}, which what should stand in for it does not fit."
             raise InputError(problem, "Ablate a layer that has one row for each example, and one for each token.")
-        view[:, at] = torch.where(mask.view(len(mask), *[1] * (own.dim() - 2), -1), given.to(own.dtype), own)
+        view[:, positions] = torch.where(
+            mask.view(len(mask), *[1] * (original.dim() - 2), -1), replacement.to(original.dtype), original
+        )
         return result
 
 
 def check_places(step: Ablation, network: Network) -> None:
-    """Raise unless the network's tensors have the axes that the step needs."""
-    named, length = chosen_in(step), network.probe_length
-    for place, layouts in layouts_of(network, [*named, *places_of(step)]).items():
+    """Raise `InputError` unless the network's tensors have the example, token and channel axes that the step needs."""
+    targets, length = chosen_in(step), network.probe_length
+    for place, layouts in layouts_of(network, [*targets, *places_of(step)]).items():
         for layout in layouts:
             if layout.examples is None and (step.ablate != "zero" or step.pools or step.positions):
                 problem = f"{place} has no axis with one row for each example."
                 raise InputError(problem, "Ablate a layer around it, or set this one to zero.")
             if step.positions:
-                _check_position(step.positions, place, layout, length)
+                _validate_positions(step.positions, place, layout, length)
             if step.channels:
-                _check_channels(step, place, layout, layouts)
+                _validate_channels(step, place, layout, layouts)
 
 
-def _check_position(position: Iterable[int], place: Place, layout: Layout, length: int | None) -> None:
+def _validate_positions(positions: Iterable[int], place: Place, layout: Layout, length: int | None) -> None:
     if layout.channels is None or len(layout.shape) != 2 or length not in (None, layout.shape[0]):
         remedy = 'Remove "position", or ablate a layer whose output is (examples, tokens, channels).'
         raise InputError(f"{place} has no axis with one row for each token.", remedy, where=("position",))
-    if length is None and (beyond := [at for at in position if not -layout.shape[0] <= at < layout.shape[0]]):
-        problem = f"{place} has {counted(layout.shape[0], 'position')}, so none is number {beyond[0]}."
+    if length is not None:
+        return
+    out_of_range = [index for index in positions if not -layout.shape[0] <= index < layout.shape[0]]
+    if out_of_range:
+        problem = f"{place} has {counted(layout.shape[0], 'position')}, so none is number {out_of_range[0]}."
         raise InputError(problem, "Count them from 0.", where=("position",))
 
 
-def _check_channels(step: Ablation, place: Place, layout: Layout, layouts: Sequence[Layout]) -> None:
+def _validate_channels(step: Ablation, place: Place, layout: Layout, layouts: Sequence[Layout]) -> None:
     assert step.channels
-    if layout.channels is None or len({own.shape[-1] for own in layouts}) > 1:
+    if layout.channels is None or len({call_layout.shape[-1] for call_layout in layouts}) > 1:
         remedy = "Name the convolution, linear layer or norm layer that gives them."
         raise InputError(f"the channels of {place} cannot be told.", remedy, where=("channels",))
-    if step.channels[-1] >= (width := layout.shape[-1]):
+    width = layout.shape[-1]
+    if step.channels[-1] >= width:
         problem = f"{place} has {counted(width, 'channel')}, so none is number {step.channels[-1]}."
         raise InputError(problem, "Count them from 0.", where=("channels",))
 
 
 @rehearse.register
-def _rehearse(step: Ablation, subject: Subject, means: Means) -> Subject:
-    network = subject.network
+def _dry_run_ablation(step: Ablation, intervened_model: Subject, context: Means) -> Subject:
+    """Check that the places exist and affect the outputs, and that a matched control has enough units to draw."""
+    network = intervened_model.network
     check_places(step, network)
     for place in chosen_in(step):
         if not network.geometry.matters(place, step.positions, network.probe):
@@ -209,43 +276,49 @@ def _rehearse(step: Ablation, subject: Subject, means: Means) -> Subject:
             remedy = 'Ablate what it uses. Leave such a layer out of a sweep, by "layers" or "heads".'
             raise InputError(f"the network's outputs do not depend on {where}.", remedy)
     pools_of(step, network)
-    return subject
+    return intervened_model
 
 
 @check.register
-def _check(step: Ablation, setting: Setting, use: Use) -> Findings:
-    data, records = setting.data, setting.data.records
+def _validate_ablation(step: Ablation, model_context: Setting, usage: Use) -> Findings:
+    """Check that there are examples to take replacements from, and that texts line up token by token."""
+    data, records = model_context.data, model_context.data.records
     if step.splits and step.splits[0].startswith("train") and data.division == "none":
         problem = f'"{step.ablate}" draws on the training split, but the data has "test_share: 1".'
         raise InputError(problem, 'Add "from: test", or leave some for it, as with "test_share: 0.8".')
-    if step.splits and len(setting.view(step.splits[0])) < 2:
-        raise InputError(f"{setting.named(step.splits[0])} has one example to draw on.", "Widen it.", where=("from",))
+    if step.splits and len(model_context.view(step.splits[0])) < 2:
+        raise InputError(
+            f"{model_context.named(step.splits[0])} has one example to draw on.", "Widen it.", where=("from",)
+        )
     if step.column:
         texts_of(data, step.column)
     if not (records and records.is_ragged):
         return ()
 
-    def texts(split: str, listed: Sequence[Step], column: str | None = None) -> torch.Tensor:
-        images = setting.view(split)
-        column = column or next((own.text for own in reversed(listed) if isinstance(own, Text)), None)
-        numbers = images.pixels(torch.arange(len(images), device=data.device))
-        return texts_of(data, column).other(numbers, column) if column else numbers
+    def get_record_ids(split: str, steps: Sequence[Step], column: str | None = None) -> torch.Tensor:
+        split_view = model_context.view(split)
+        text_columns = (earlier_step.text for earlier_step in reversed(steps) if isinstance(earlier_step, Text))
+        column = column or next(text_columns, None)
+        record_ids = split_view.pixels(torch.arange(len(split_view), device=data.device))
+        return texts_of(data, column).other(record_ids, column) if column else record_ids
 
-    for split in use.splits:
-        require_positions(records, own := texts(split, [*use.earlier, *use.later]), step.positions)
+    for split in usage.splits:
+        scored_ids = get_record_ids(split, [*usage.earlier, *usage.later])
+        require_positions(records, scored_ids, step.positions)
         if step.splits:
-            require_positions(records, others := texts(step.splits[0], use.earlier), step.positions)
+            donor_ids = get_record_ids(step.splits[0], usage.earlier)
+            require_positions(records, donor_ids, step.positions)
         if step.ablate == "patch":
-            require_aligned(records, own, texts(split, step.referred, step.column), step.positions)
+            require_aligned(records, scored_ids, get_record_ids(split, step.referred, step.column), step.positions)
         elif step.ablate == "resample" and not step.positions:
-            require_donors(records, own, others)
+            require_donors(records, scored_ids, donor_ids)
     if step.ablate != "mean" or step.positions:
         return ()
-    lengths = records.lengths(torch.cat([texts(root, use.earlier) for root in ("test", step.splits[0])]))
-    return [f'Under "{family_of(use.condition)}", {_kind_of_mean(step, len(lengths.unique()) == 1)}']
+    lengths = records.lengths(torch.cat([get_record_ids(root, usage.earlier) for root in ("test", step.splits[0])]))
+    return [f'Under "{family_of(usage.condition)}", {_describe_mean_ablation(step, len(lengths.unique()) == 1)}']
 
 
-def _kind_of_mean(step: Ablation, has_one_length: bool) -> str:
+def _describe_mean_ablation(step: Ablation, has_one_length: bool) -> str:
     if not step.by_position:
         return "mean ablation puts in one mean over all tokens, including the first."
     if has_one_length:

@@ -1,4 +1,11 @@
-"""Test-time adaptation: batch statistics, TENT (Wang et al., 2021), or a function of the user's."""
+"""Test-time adaptation: batch statistics, TENT (Wang et al., 2021), or a user-defined function.
+
+A copy of the network sees the examples as a stream of batches and adapts as it goes. `batch` normalises each batch by
+its own statistics. TENT also trains the norm layers' scales and shifts to minimise the entropy of the predictions.
+
+An example's output depends on its batch and on the batches before it. The stream is therefore always the whole test or
+training split, whichever part of it is scored. The batches are fixed, and the seed decides only their order.
+"""
 
 import dataclasses
 import functools
@@ -25,120 +32,144 @@ from hypotest.spec.options import arguments
 from hypotest.spec.splits import steps_of
 
 Learner = Callable[[torch.Tensor], torch.Tensor]
-"""Gives the logits of a batch, and may learn from it."""
+"""Returns the logits of a batch, and may update the network from that batch."""
 
-_NORMS = (nn.modules.batchnorm._BatchNorm, nn.GroupNorm, nn.LayerNorm)
+_NORM_TYPES = (nn.modules.batchnorm._BatchNorm, nn.GroupNorm, nn.LayerNorm)
 
 
 @apply.register(Adapt)
 @apply.register(OwnAdapt)
-def _apply(step: Adaptation, subject: Subject, earlier: tuple[Step, ...], means: Means) -> Subject:
-    """The stream is all test images, or all training images, whichever part of them is scored."""
+def _apply_adaptation(
+    step: Adaptation, intervened_model: Subject, earlier_steps: tuple[Step, ...], context: Means
+) -> Subject:
+    """Return the model with its outputs taken from an adapting copy of the network."""
 
     @functools.cache
-    def streamed(root: str) -> torch.Tensor:
-        images = subject.view(root)
-        which = torch.from_numpy(batches_of(len(images), step.batch))
-        batches = which.argsort(stable=True).to(images.ids.device).split(which.bincount().tolist())
-        order = shuffled_order(len(batches), subject.seed, f"stream/{root}", torch.device("cpu"))
-        return _through(step, subject, images, [batches[position] for position in order.tolist()], means)
+    def compute_stream_outputs(root: str) -> torch.Tensor:
+        split_view = intervened_model.view(root)
+        batch_numbers = torch.from_numpy(batches_of(len(split_view), step.batch))
+        batches = batch_numbers.argsort(stable=True).to(split_view.ids.device).split(batch_numbers.bincount().tolist())
+        order = shuffled_order(len(batches), intervened_model.seed, f"stream/{root}", torch.device("cpu"))
+        return _run_stream(
+            step, intervened_model, split_view, [batches[position] for position in order.tolist()], context
+        )
 
-    def outputs(split: str) -> torch.Tensor:
-        return streamed(steps_of(split)[0])[view(subject.data, split).ids]
+    def get_outputs(split: str) -> torch.Tensor:
+        return compute_stream_outputs(steps_of(split)[0])[view(intervened_model.data, split).ids]
 
-    return dataclasses.replace(subject, adapted=outputs)
+    return dataclasses.replace(intervened_model, adapted=get_outputs)
 
 
-def _through(
-    step: Adaptation, subject: Subject, images: View, batches: Sequence[torch.Tensor], means: Means
+def _run_stream(
+    step: Adaptation, intervened_model: Subject, split_view: View, batches: Sequence[torch.Tensor], context: Means
 ) -> torch.Tensor:
-    network, result = subject.network.copy(), None
-    layouts_of(network, [place for edit in subject.edits for place in edit.places])  # before any pass can teach it
-    with global_stream(subject.seed, "adapt", subject.data.device), torch.enable_grad(), network.arithmetic():
-        learn = _own(step, network, means) if isinstance(step, OwnAdapt) else _built_in(step, network)
+    """Pass the batches through a fresh, adapting copy of the network, and return the logits in the view's order."""
+    network = intervened_model.network.copy()
+    result = None
+    # Finding the layouts takes a forward pass, which must happen before the network starts to adapt.
+    layouts_of(network, [place for edit in intervened_model.edits for place in edit.places])
+    with (
+        global_stream(intervened_model.seed, "adapt", intervened_model.data.device),
+        torch.enable_grad(),
+        network.arithmetic(),
+    ):
+        classify = (
+            _build_custom_classifier(step, network, context)
+            if isinstance(step, OwnAdapt)
+            else _build_builtin_classifier(step, network)
+        )
         for index in batches:
             with torch.no_grad():
-                pixels, edited = images.pixels(index), editing(network, subject.edits, images, index)
-            with edited:
-                result = filled(result, len(images), index, learn(pixels).detach())
-            means.tick(len(index))
+                pixels = split_view.pixels(index)
+                edit_hooks = editing(network, intervened_model.edits, split_view, index)
+            with edit_hooks:
+                result = filled(result, len(split_view), index, classify(pixels).detach())
+            context.tick(len(index))
     assert result is not None
     return result
 
 
-def _built_in(step: Adaptation, network: Network) -> Learner:
+def _build_builtin_classifier(step: Adaptation, network: Network) -> Learner:
+    """Set the network up to use batch statistics and, if the step has a learning rate, TENT."""
     assert isinstance(step, Adapt)
     if network.sites or step.adapt == "batch":
         network.require_swappable()
         layers = norm_layers(network.module).values()
-        if not layers or not all(isinstance(layer, _NORMS[0]) for layer in layers):
+        if not layers or not all(isinstance(layer, _NORM_TYPES[0]) for layer in layers):
             remedy = "Adapt a network with torch's BatchNorm layers, or write the method as file.py:function."
             raise InputError("the network has no norm layers that can use the statistics of a batch.", remedy)
     network.use_batch_statistics(True)
     if not (step.lr and step.steps):
         return torch.no_grad()(network.__call__)
     network.module.requires_grad_(False)
-    weights = [
-        own for layer in network.module.modules() if isinstance(layer, _NORMS) for own in layer.parameters(False)
-    ]
+    weights: list[nn.Parameter] = []
+    for layer in network.module.modules():
+        if isinstance(layer, _NORM_TYPES):
+            weights.extend(layer.parameters(recurse=False))
     if not weights:
         remedy = "TENT trains those of BatchNorm, GroupNorm and LayerNorm. Write another method as file.py:function."
         raise InputError("the network's norm layers have no scales or shifts.", remedy)
-    optimizer, steps = torch.optim.Adam([weight.requires_grad_() for weight in weights], step.lr), step.steps
+    optimizer = torch.optim.Adam([weight.requires_grad_() for weight in weights], step.lr)
+    steps = step.steps
 
     def tent(pixels: torch.Tensor) -> torch.Tensor:
         for _ in range(steps):
             logits = network(pixels)
             optimizer.zero_grad()
-            (-(logits.softmax(1) * logits.log_softmax(1)).sum(1).mean()).backward()
+            entropy = -(logits.softmax(1) * logits.log_softmax(1)).sum(1).mean()
+            entropy.backward()
             optimizer.step()
         return logits
 
     return tent
 
 
-def _own(step: OwnAdapt, network: Network, means: Means) -> Learner:
-    """The function changes the module in place, or returns what stands in for it."""
-    returned = means.code.call(step.adapt, network.module, **arguments(step.options))
+def _build_custom_classifier(step: OwnAdapt, network: Network, context: Means) -> Learner:
+    """Call the user's function, which either modifies the module in place or returns a callable to use instead."""
+    returned = context.code.call(step.adapt, network.module, **arguments(step.options))
     if not (returned is None or callable(returned)):
         remedy = "Return nothing, or a module or function that takes a batch of inputs and gives its logits."
         raise InputError(f"{step.adapt} returned a {type(returned).__name__}.", remedy)
 
-    def learn(pixels: torch.Tensor) -> torch.Tensor:
+    def classify(pixels: torch.Tensor) -> torch.Tensor:
         with user_code(step.adapt):
             return network.through(network.module if returned is None else returned, pixels)
 
-    return learn
+    return classify
 
 
 @rehearse.register
-def _rehearse(step: Adaptation, subject: Subject, means: Means) -> Subject:
-    images = subject.view("test")
-    few = torch.arange(min(len(images), step.batch, 8), device=images.ids.device)
-    _through(step, subject, dataclasses.replace(images, ids=few), [few], means)
-    return subject
+def _dry_run_adaptation(step: Adaptation, intervened_model: Subject, context: Means) -> Subject:
+    split_view = intervened_model.view("test")
+    sample_ids = torch.arange(min(len(split_view), step.batch, 8), device=split_view.ids.device)
+    _run_stream(step, intervened_model, dataclasses.replace(split_view, ids=sample_ids), [sample_ids], context)
+    return intervened_model
 
 
 @draws_once.register
-def _draws_once(step: OwnAdapt, subject: Subject, means: Means) -> bool:
-    """Another seed gives the function other random numbers, and the batches in another order."""
-    images = subject.view("test")
-    few = torch.arange(min(len(images), 2 * step.batch, 16), device=images.ids.device)
-    images, batches = dataclasses.replace(images, ids=few), few.chunk(2)
-    other = dataclasses.replace(subject, seed=subject.seed + 1)
-    outputs = _through(step, subject, images, batches, means), _through(step, other, images, batches[::-1], means)
-    return differ(*outputs, 1e-5)
+def _adaptation_has_shared_randomness(step: OwnAdapt, intervened_model: Subject, context: Means) -> bool:
+    """Return whether the outputs change with other random numbers and the reverse order of batches."""
+    split_view = intervened_model.view("test")
+    sample_ids = torch.arange(min(len(split_view), 2 * step.batch, 16), device=split_view.ids.device)
+    split_view = dataclasses.replace(split_view, ids=sample_ids)
+    batches = sample_ids.chunk(2)
+    reseeded_model = dataclasses.replace(intervened_model, seed=intervened_model.seed + 1)
+    outputs = _run_stream(step, intervened_model, split_view, batches, context)
+    reseeded_outputs = _run_stream(step, reseeded_model, split_view, batches[::-1], context)
+    return differ(outputs, reseeded_outputs, 1e-5)
 
 
 @check.register
-def _check(step: Adaptation, setting: Setting, use: Use) -> Findings:
-    if use.later:
+def _validate_adaptation(step: Adaptation, model_context: Setting, usage: Use) -> Findings:
+    """Reject steps before or after adaptation that cannot be combined with it."""
+    if usage.later:
         raise InputError(
             "nothing can follow adaptation, which sees the stream as the other steps leave it.", "Put it last."
         )
-    if any(other.changes in ("statistics", "outputs") or other.cluster for other in use.earlier):
+    if any(earlier_step.changes in ("statistics", "outputs") or earlier_step.cluster for earlier_step in usage.earlier):
         remedy = "Adapt after steps that change the inputs, or after an ablation."
         raise InputError("adaptation would undo an earlier swap, temperature or adaptation.", remedy)
-    if (records := setting.data.records) and records.is_ragged and any(o.changes == "activations" for o in use.earlier):
+    records = model_context.data.records
+    if records and records.is_ragged and any(earlier_step.changes == "activations" for earlier_step in usage.earlier):
         raise InputError("adaptation on sequences cannot follow an ablation.", "Measure each on its own.")
     return ()

@@ -1,4 +1,8 @@
-"""The functions with which the torch half of each kind of step registers."""
+"""The generic functions that each kind of step implements, and the context that they receive.
+
+The functions dispatch on the type of the step's options with `functools.singledispatch`. Every kind must register with
+`apply_step`. The other functions have defaults or apply only to some kinds.
+"""
 
 import dataclasses
 import functools
@@ -9,7 +13,7 @@ from typing import Any
 
 import torch
 
-from hypotest.lab.data.dataset import Tick, no_tick, stays_on
+from hypotest.lab.data.dataset import Split, Tick, no_tick, stays_on
 from hypotest.lab.data.splits import View
 from hypotest.lab.functions import Code
 from hypotest.lab.outside import Outside
@@ -20,84 +24,117 @@ from hypotest.spec.conditions.kind import Step
 from hypotest.spec.conditions.statistics import Estimate
 
 Tables = Callable[[Subject, Estimate, tuple[Step, ...]], Table]
-"""Gives a subject's table of statistics, which depends on nothing but the estimate and those earlier steps."""
+"""Returns a model's normalisation statistics, which depend only on the estimate and the given earlier steps."""
 
 
 @dataclass(frozen=True)
 class Means:
-    """What a step may need beside its subject."""
+    """The resources that a step may need besides the model that it changes.
+
+    Attributes:
+        code: Loads and calls user-defined functions.
+        get_statistics: Provides the normalisation statistics for swaps.
+        on_progress: Called with the amount of work done.
+        services: Gives access to other models' networks, stored attack results and files of corrupted images.
+        mean_activations: A cache of the mean activations that this network's ablations have needed so far.
+    """
 
     code: Code
     tables: Tables | None = None
     tick: Tick = no_tick
     outside: Outside | None = None
     averages: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
-    """The mean activations that this network's conditions have needed so far."""
 
 
 @dataclass(frozen=True)
 class Use:
-    """One use of a step, between the `earlier` and the `later` steps of a condition."""
+    """Where a step is used in a plan, which `validate_step` needs to know.
+
+    Attributes:
+        condition: The name of the condition that contains the step.
+        earlier_steps: The steps before it in that condition.
+        later_steps: The steps after it in that condition.
+        measure: The name of the measure that is taken under the condition.
+        splits: The measure's splits, with the scored split first. Empty if a network is trained under the step.
+    """
 
     condition: str
     earlier: tuple[Step, ...]
     later: tuple[Step, ...]
     measure: str = ""
     splits: tuple[str, ...] = ()
-    """The measure's splits, the scored one first. There are none where a network is trained under the step."""
 
 
 @functools.singledispatch
-def apply(step: Step, subject: Subject, earlier: tuple[Step, ...], means: Means) -> Subject:
-    """The subject under one more step. Every kind registers here."""
+def apply(step: Step, intervened_model: Subject, earlier_steps: tuple[Step, ...], context: Means) -> Subject:
+    """Return the model with one more step applied. Every kind of step registers an implementation.
+
+    Args:
+        step: The step's options.
+        intervened_model: The model under the earlier steps. It is not modified.
+        earlier_steps: The steps of the condition that have already been applied.
+        context: The resources that the step may need.
+    """
     raise NotImplementedError(f"{type(step).__name__} has no torch half.")
 
 
 @functools.singledispatch
-def check(step: Step, setting: Setting, use: Use) -> Findings:
-    """Hold a step against the model's data. A kind registers here if the data can rule it out."""
+def check(step: Step, model_context: Setting, usage: Use) -> Findings:
+    """Validate a step against the model's data, and return notes and flaws.
+
+    A kind registers an implementation if some data is unsuitable for it. That implementation raises `InputError` if the
+    step cannot run.
+    """
     return ()
 
 
 @functools.singledispatch
-def rehearse(step: Step, subject: Subject, means: Means) -> Subject:
-    """Try a step on a few examples of the network as it is, before the lock. Returns the subject as it leaves it."""
-    changed = apply(step, subject, (), means)
-    changed.network(changed.view("test").pixels(torch.arange(2, device=subject.data.device)))
-    return changed
+def rehearse(step: Step, intervened_model: Subject, context: Means) -> Subject:
+    """Try a step on a few examples before the plan is locked, and return the model to try the next step on."""
+    changed_model = apply(step, intervened_model, (), context)
+    changed_model.network(changed_model.view("test").pixels(torch.arange(2, device=intervened_model.data.device)))
+    return changed_model
 
 
 @functools.singledispatch
-def draws_once(step: Step, subject: Subject, means: Means) -> bool:
-    """Return whether a user's function turns out to make a random draw that acts on the whole test set."""
+def draws_once(step: Step, intervened_model: Subject, context: Means) -> bool:
+    """Return whether a user-defined step makes a random draw that affects the whole test set at once."""
     return False
 
 
 @functools.singledispatch
-def digest_other_data(step: Step, setting: Setting) -> str:
-    """Read and check the step's `other_data`. A kind registers here if it can have any."""
+def digest_other_data(step: Step, model_context: Setting) -> str:
+    """Load and validate the extra data that a step reads (its `other_data`), and return the data's hash.
+
+    A kind registers an implementation if it can have such data.
+    """
     raise NotImplementedError(f"{type(step).__name__} names other data, and its torch half does not read it.")
 
 
-def with_pixels(subject: Subject, change: Callable[[View, torch.Tensor], torch.Tensor]) -> Subject:
-    """The subject with the pixels that `change` makes, batch by batch, of the earlier images and the wanted ids.
+def with_pixels(intervened_model: Subject, change: Callable[[View, torch.Tensor], torch.Tensor]) -> Subject:
+    """Return the model with its inputs replaced by `change(view, ids)`, where `view` holds the inputs so far.
 
-    On an accelerator, a split that fits is changed once and stays there. `change` may draw on the host, image by image,
-    and would otherwise hold up each batch of each pass.
+    Inputs are normally changed batch by batch. On an accelerator, a split that fits in memory is changed once and kept
+    there, because `change` may draw random numbers on the CPU for each image, which would stall every batch of every
+    pass.
     """
 
     @functools.cache
-    def viewer(split: str) -> View:
-        images, data = subject.view(split), subject.data
-        if data.records or not stays_on(data.device, 4 * len(images) * math.prod(data.shape)):
-            return dataclasses.replace(images, source=lambda _, ids: change(images, ids))
+    def get_view(split: str) -> View:
+        split_view = intervened_model.view(split)
+        data = intervened_model.data
+        if data.records or not stays_on(data.device, 4 * len(split_view) * math.prod(data.shape)):
+            return dataclasses.replace(split_view, source=lambda _, ids: change(split_view, ids))
 
         @functools.cache
-        def held() -> tuple[torch.Tensor, torch.Tensor]:
-            return torch.cat(
-                [change(images, ids) for ids in images.ids.split(subject.network.batch)]
-            ), images.positions()
+        def precompute() -> tuple[torch.Tensor, torch.Tensor]:
+            batches = [change(split_view, ids) for ids in split_view.ids.split(intervened_model.network.batch)]
+            return torch.cat(batches), split_view.positions()
 
-        return dataclasses.replace(images, source=lambda _, ids: held()[0][held()[1][ids]])
+        def look_up(_: Split, ids: torch.Tensor) -> torch.Tensor:
+            inputs, positions = precompute()
+            return inputs[positions[ids]]
 
-    return dataclasses.replace(subject, viewer=viewer)
+        return dataclasses.replace(split_view, source=look_up)
+
+    return dataclasses.replace(intervened_model, viewer=get_view)

@@ -1,4 +1,9 @@
-"""Images that a network cannot tell from others: the robust and non-robust data of Ilyas et al. (2019)."""
+"""Feature matching, which builds the robust and non-robust data sets of Ilyas et al. (2019).
+
+Each image is replaced by one that starts from noise or from another image, and is optimised until the network's
+penultimate features match those of the original. The result carries only what that network uses of the original.
+Gradients are normalised, so that the step size does not depend on the scale of the features.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -21,39 +26,51 @@ from hypotest.spec.conditions.match_features import MatchFeatures
 
 @torch.no_grad()
 @apply.register
-def _apply(step: MatchFeatures, subject: Subject, earlier: tuple[Step, ...], means: Means) -> Subject:
-    others = functools.cache(lambda count: _other_images(count, subject.seed, subject.data.device))
+def _apply_feature_matching(
+    step: MatchFeatures, intervened_model: Subject, earlier_steps: tuple[Step, ...], context: Means
+) -> Subject:
+    get_partners = functools.cache(
+        lambda count: _draw_partners(count, intervened_model.seed, intervened_model.data.device)
+    )
 
-    def move(
-        maker: Subject, images: View, index: torch.Tensor, buffers: Table, streams: Sequence[torch.Generator]
+    def match_batch(
+        source_model: Subject, split_view: View, index: torch.Tensor, buffers: Table, streams: Sequence[torch.Generator]
     ) -> Made:
-        pixels, is_noise = images.pixels(index), step.start == "noise"
-        starts = each(streams, torch.rand, pixels) if is_noise else images.pixels(others(len(images))[index])
-        return {"images": matched(maker.network, pixels, starts, step)}
+        pixels = split_view.pixels(index)
+        if step.start == "noise":
+            starts = each(streams, torch.rand, pixels)
+        else:
+            starts = split_view.pixels(get_partners(len(split_view))[index])
+        return {"images": matched(source_model.network, pixels, starts, step)}
 
-    return attacked(subject, step, move, earlier, means.tick, means.outside)
+    return attacked(intervened_model, step, match_batch, earlier_steps, context.tick, context.outside)
 
 
 @check.register
-def _check(step: MatchFeatures, setting: Setting, use: Use) -> Findings:
-    require_pixels(setting, flat=True)
-    require_fitting_source(step, setting)
+def _validate_feature_matching(step: MatchFeatures, model_context: Setting, usage: Use) -> Findings:
+    require_pixels(model_context, flat=True)
+    require_fitting_source(step, model_context)
     return ()
 
 
 def matched(network: Network, images: torch.Tensor, starts: torch.Tensor, options: MatchFeatures) -> torch.Tensor:
-    """`starts`, moved within [0, 1] towards the features of `images`. NaN where those are not finite."""
-    goal, point = network.features(images).clone(), starts
+    """Optimise `starts` within [0, 1] until their features approach those of `images`, and return the result.
 
-    def distances(variable: torch.Tensor) -> torch.Tensor:
-        return (network.features(variable) - goal).square().sum(1)
+    An image whose target features are not finite becomes NaN.
+    """
+    target_features = network.features(images).clone()
+    current = starts
+
+    def distances(candidates: torch.Tensor) -> torch.Tensor:
+        return (network.features(candidates) - target_features).square().sum(1)
 
     for _ in range(options.steps):
-        point = torch.sub(point, unit(slope(distances, point).gradient), alpha=options.step).clamp_(0, 1)
-    return point.masked_fill(per_image(~goal.isfinite().all(1), point), torch.nan)
+        direction = unit(slope(distances, current).gradient)
+        current = torch.sub(current, direction, alpha=options.step).clamp_(0, 1)
+    return current.masked_fill(per_image(~target_features.isfinite().all(1), current), torch.nan)
 
 
-def _other_images(count: int, seed: int, device: torch.device) -> torch.Tensor:
-    """For each image the position of another, whatever their labels: its neighbour in a shuffled ring."""
+def _draw_partners(count: int, seed: int, device: torch.device) -> torch.Tensor:
+    """Return, for each image, the position of another image of any label: its neighbour in a shuffled ring."""
     ring = shuffled_order(count, seed, "other image", device)
     return ring.roll(1)[ring.argsort()]

@@ -1,4 +1,8 @@
-"""A user's function that changes a copy of the network."""
+"""A step that changes the network with a user-defined function, for example to prune or quantise it.
+
+The function receives a copy, because all conditions share the original network. The step records whether the copy
+differs from the original, so that a function without any effect can be reported.
+"""
 
 import dataclasses
 
@@ -12,33 +16,48 @@ from hypotest.spec.conditions.modify import Modify
 from hypotest.spec.errors import InputError
 from hypotest.spec.options import arguments
 
-_OTHER_SEEDS = 4
-"""A function that picks one of a few options may well pick the same under a second seed."""
+_NUM_EXTRA_SEEDS = 4
+"""How many more seeds to try. A function that picks among a few options may pick the same one for two seeds."""
 
 
 @draws_once.register
-def _draws_once(step: Modify, subject: Subject, means: Means) -> bool:
-    """A network that draws anew in each pass is refused elsewhere, so any difference comes from the function."""
-    seeds = range(subject.seed, subject.seed + 1 + _OTHER_SEEDS)
-    networks = (modified(step, dataclasses.replace(subject, seed=seed), (), means).network for seed in seeds)
+def _modification_has_shared_randomness(step: Modify, intervened_model: Subject, context: Means) -> bool:
+    """Return whether the function gives different networks for different seeds.
+
+    A network that is random in each forward pass is rejected elsewhere, so any difference comes from the function.
+    """
+    seeds = range(intervened_model.seed, intervened_model.seed + 1 + _NUM_EXTRA_SEEDS)
+    networks = (modified(step, dataclasses.replace(intervened_model, seed=seed), (), context).network for seed in seeds)
     first = next(networks)
     return any(network.differs_from(first) for network in networks)
 
 
 @apply.register
-def modified(step: Modify, subject: Subject, earlier: tuple[Step, ...], means: Means) -> Subject:
-    with global_stream(subject.seed, "modify", subject.data.device):
-        network = subject.network.modified(
-            lambda module: means.code.call(step.modify, module, **arguments(step.options))
+def modified(step: Modify, intervened_model: Subject, earlier_steps: tuple[Step, ...], context: Means) -> Subject:
+    """Return the model with a modified copy of its network.
+
+    Earlier swaps carry over to the norm layers that the copy still has.
+
+    Raises:
+        InputError: If the function changes a statistic that an earlier swap has replaced.
+    """
+    with global_stream(intervened_model.seed, "modify", intervened_model.data.device):
+        network = intervened_model.network.modified(
+            lambda module: context.code.call(step.modify, module, **arguments(step.options))
         )
-    kept = {f"{site}.{buffer}": (site, kind) for site in network.sites for kind, buffer in BUFFERS.items()}
+    remaining_buffers = {}
+    for site in network.sites:
+        for statistic, buffer in BUFFERS.items():
+            remaining_buffers[f"{site}.{buffer}"] = site, statistic
     substitutions = []
-    for swap in subject.substitutions:
-        table = {name: rows for name, rows in swap.table.items() if name in kept}
+    for substitution in intervened_model.substitutions:
+        table = {name: rows for name, rows in substitution.table.items() if name in remaining_buffers}
         for name in table:
-            if differ(subject.network.stored(*kept[name]), network.stored(*kept[name])):
+            if differ(
+                intervened_model.network.stored(*remaining_buffers[name]), network.stored(*remaining_buffers[name])
+            ):
                 problem = f'{step.modify} changes "{name}", which an earlier swap has replaced.'
                 raise InputError(problem, "Put this condition before the swap, or keep the two to different layers.")
-        substitutions.append(dataclasses.replace(swap, table=table))
-    effects = *subject.effects, Effect(network.differs_from(subject.network), network.idle_hooks)
-    return dataclasses.replace(subject, network=network, substitutions=tuple(substitutions), effects=effects)
+        substitutions.append(dataclasses.replace(substitution, table=table))
+    effects = *intervened_model.effects, Effect(network.differs_from(intervened_model.network), network.idle_hooks)
+    return dataclasses.replace(intervened_model, network=network, substitutions=tuple(substitutions), effects=effects)

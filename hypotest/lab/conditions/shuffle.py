@@ -1,4 +1,7 @@
-"""The shuffle: images dealt out among the labels."""
+"""Shuffling: permute the images while the labels stay in place, so that images say nothing about labels.
+
+Images are permuted within the whole training or test split, so named splits that were disjoint stay disjoint.
+"""
 
 import dataclasses
 import functools
@@ -12,17 +15,23 @@ from hypotest.spec.conditions.shuffle import Shuffle
 
 
 @apply.register
-def shuffled(step: Shuffle, subject: Subject, earlier: tuple[Step, ...], means: Means) -> Subject:
-    """Images are dealt out within the whole training or test split, so named splits that were apart stay apart."""
+def shuffled(step: Shuffle, intervened_model: Subject, earlier_steps: tuple[Step, ...], context: Means) -> Subject:
+    """Return the model with its images permuted."""
 
     @functools.cache
-    def dealt(name: str) -> Pixels:
-        whole = subject.view(name)
-        dealing = shuffled_order(len(whole), subject.seed, f"shuffle/{name}", subject.data.device)
-        return lambda _, ids: whole.pixels(dealing[ids])
+    def get_shuffled_source(root_name: str) -> Pixels:
+        root_view = intervened_model.view(root_name)
+        permutation = shuffled_order(
+            len(root_view), intervened_model.seed, f"shuffle/{root_name}", intervened_model.data.device
+        )
+        return lambda _, ids: root_view.pixels(permutation[ids])
 
-    def viewer(split: str) -> View:
-        own = view(subject.data, split)
-        return dataclasses.replace(subject.view(own.root.name), ids=own.ids, source=dealt(own.root.name))
+    def get_view(split: str) -> View:
+        split_view = view(intervened_model.data, split)
+        return dataclasses.replace(
+            intervened_model.view(split_view.root.name),
+            ids=split_view.ids,
+            source=get_shuffled_source(split_view.root.name),
+        )
 
-    return dataclasses.replace(subject, viewer=viewer)
+    return dataclasses.replace(intervened_model, viewer=get_view)

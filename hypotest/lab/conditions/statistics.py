@@ -1,4 +1,9 @@
-"""Estimating the statistics that swaps put in the place of the stored ones."""
+"""Estimate the normalisation statistics that a swap uses instead of a network's running statistics.
+
+The statistics of a sample are estimated in one forward pass per batch, and then combined over the batches. The `pooled`
+estimator gives the exact mean and variance of all values. The alternative imitates BatchNorm's moving average, which is
+what recalibrating in training mode would give.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,12 +21,15 @@ from hypotest.lab.substitutions import Table
 from hypotest.lab.training.augmentation import augmented
 from hypotest.spec.conditions.statistics import EMA_MOMENTUM, Estimate
 
-_Moments = tuple[int, torch.Tensor, torch.Tensor]
-"""The moments of one batch at one layer: the values in each channel, their means, and their variances."""
+_BatchMoments = tuple[int, torch.Tensor, torch.Tensor]
+"""The number of values per channel, the channel means and the channel variances of one batch at one layer."""
 
 
 def samples(data: Dataset, per_class: bool, seed: int) -> list[torch.Tensor]:
-    """Training images in a seeded, shuffled order: those of each class, or a class-blind sample of a class's size."""
+    """Return shuffled ids of training images: one sample for each class, or one sham sample.
+
+    The sham sample has the size of an average class but ignores the labels, as a control for sampling noise.
+    """
     train = data.train
     order = shuffled_order(len(train), seed, "class statistics" if per_class else "sham", data.device)
     if per_class:
@@ -29,90 +37,124 @@ def samples(data: Dataset, per_class: bool, seed: int) -> list[torch.Tensor]:
     return [order[: len(train) // len(data.classes)]]
 
 
-def estimate_table(subject: Subject, estimate: Estimate, tick: Tick = no_tick, other: Dataset | None = None) -> Table:
-    """Class and sham statistics come from the untouched training images; a split's, from what `subject` sees.
+def estimate_table(
+    intervened_model: Subject, estimate: Estimate, on_progress: Tick = no_tick, other_data: Dataset | None = None
+) -> Table:
+    """Estimate the statistics of every norm layer, with one row for each sample of images.
 
-    `other` is the data that the estimate's sample names, if it names any.
+    Class and sham statistics come from the unchanged training images. The statistics of a named split come from its
+    images as the earlier steps have changed them.
+
+    Args:
+        intervened_model: The model under the steps before the swap.
+        estimate: Which images and which estimator to use.
+        on_progress: Called with the amount of work done.
+        other_data: The data set to sample from, if the estimate names one.
+
+    Returns:
+        A tensor of shape (samples, channels) for each running-mean and running-variance buffer.
     """
-    network, data = subject.network, subject.data
+    network, data = intervened_model.network, intervened_model.data
     if estimate.sample:
-        images = view(other, estimate.sample.from_) if other else subject.view(estimate.sample.from_)
-        images = augmented(images, estimate.sample.augment, stream(subject.seed, "sample/augmentation"))
-        order = shuffled_order(len(images), subject.seed, "sample", data.device)
-        rows = [estimate_row(network, images, order[: estimate.sample.images], estimate, tick, subject.edits)]
+        split_view = (
+            view(other_data, estimate.sample.from_) if other_data else intervened_model.view(estimate.sample.from_)
+        )
+        split_view = augmented(
+            split_view, estimate.sample.augment, stream(intervened_model.seed, "sample/augmentation")
+        )
+        order = shuffled_order(len(split_view), intervened_model.seed, "sample", data.device)
+        rows = [
+            estimate_row(
+                network, split_view, order[: estimate.sample.images], estimate, on_progress, intervened_model.edits
+            )
+        ]
     else:
-        drawn = samples(data, estimate.per_class, subject.seed)
-        rows = [estimate_row(network, view(data, "train"), sample, estimate, tick, subject.edits) for sample in drawn]
+        class_samples = samples(data, estimate.per_class, intervened_model.seed)
+        rows = [
+            estimate_row(network, view(data, "train"), sample, estimate, on_progress, intervened_model.edits)
+            for sample in class_samples
+        ]
     return {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
 
 
 @torch.no_grad()
 def estimate_row(
     network: Network,
-    split: View,
+    split_view: View,
     sample: torch.Tensor,
     estimate: Estimate,
-    tick: Tick = no_tick,
+    on_progress: Tick = no_tick,
     edits: Sequence[Edit] = (),
 ) -> dict[str, torch.Tensor]:
-    """The mean and variance at every norm layer for one sample of images.
+    """Return the mean and variance at every norm layer for one sample of images, keyed by buffer name.
 
-    Each layer normalises by its batch's own statistics, as in training, so a deeper layer sees what it will see once
-    the layers before it are swapped too. The network stays in eval mode, which keeps dropout off: a hook writes the
-    batch's statistics into stand-ins for the layer's buffers just before the layer reads them.
+    Each layer normalises by the batch's own statistics, as in training, so a deeper layer sees the inputs that it will
+    see once the layers before it are swapped too. The network stays in eval mode, which keeps dropout off. A hook
+    writes the batch's statistics into copies of the layer's buffers just before the layer reads them.
     """
-    stand_ins = {
-        f"{s}.{name}": network.stored(s, kind).clone() for s in network.sites for kind, name in BUFFERS.items()
-    }
-    batches: dict[str, list[_Moments]] = defaultdict(list)
-    latest: dict[str, _Moments] = {}  # a pass that starts again in another layout must not count twice
+    buffers = {}
+    for site in network.sites:
+        for statistic, buffer_name in BUFFERS.items():
+            buffers[f"{site}.{buffer_name}"] = network.stored(site, statistic).clone()
+    moments_by_site: dict[str, list[_BatchMoments]] = defaultdict(list)
+    # A pass may be retried in another memory layout. Keeping only the latest moments avoids counting it twice.
+    latest_moments: dict[str, _BatchMoments] = {}
 
     def use_batch_statistics(site: str, inputs: torch.Tensor) -> None:
-        mean, variance = _moments(inputs)
-        stand_ins[f"{site}.running_mean"].copy_(mean)
-        stand_ins[f"{site}.running_var"].copy_(variance)
-        latest[site] = inputs.numel() // inputs.shape[1], mean, variance
+        mean, variance = _compute_channel_moments(inputs)
+        buffers[f"{site}.running_mean"].copy_(mean)
+        buffers[f"{site}.running_var"].copy_(variance)
+        latest_moments[site] = inputs.numel() // inputs.shape[1], mean, variance
 
     with network.laid_out():
         for index in sample.split(estimate.batch):
-            pixels = split.pixels(index)  # an attack may make them now, by passes of its own
-            with editing(network, edits, split, index), network.before_sites(use_batch_statistics):
-                network(pixels, stand_ins)
-            for site, moments in latest.items():
-                batches[site].append(moments)
-            tick(len(index))
+            pixels = split_view.pixels(index)  # Outside the hooks, because an attack may run passes to make them.
+            with editing(network, edits, split_view, index), network.before_sites(use_batch_statistics):
+                network(pixels, buffers)
+            for site, moments in latest_moments.items():
+                moments_by_site[site].append(moments)
+            on_progress(len(index))
 
-    combine = _pooled if estimate.estimator == "pooled" else _moving_average
+    combine = _pool_moments if estimate.estimator == "pooled" else _compute_moving_average
     row = {}
-    for site, seen in batches.items():
-        row[f"{site}.running_mean"], row[f"{site}.running_var"] = combine(seen)
+    for site, site_moments in moments_by_site.items():
+        row[f"{site}.running_mean"], row[f"{site}.running_var"] = combine(site_moments)
     return row
 
 
-def _moments(inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Each channel's mean and variance. On a CPU, pieces that fit its cache are much faster than var()."""
+def _compute_channel_moments(inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return each channel's mean and biased variance. On a CPU, cache-sized pieces are much faster than `var()`."""
     axes = [0, *range(2, inputs.dim())]
     if not inputs.is_cpu:
         variance, mean = torch.var_mean(inputs, axes, correction=0)
         return mean, variance
-    mean, pieces = inputs.mean(axes, keepdim=True), inputs.split(max(1, 2**18 // inputs[0].numel()))
+    mean = inputs.mean(axes, keepdim=True)
+    pieces = inputs.split(max(1, 2**18 // inputs[0].numel()))
     sums = torch.stack([(piece - mean).square_().sum(axes) for piece in pieces])
     return mean.flatten(), sums.sum(0) / (inputs.numel() // inputs.shape[1])
 
 
-def _pooled(batches: list[_Moments]) -> tuple[torch.Tensor, torch.Tensor]:
-    """The mean and unbiased variance of all values together: the spread within batches plus that between them."""
+def _pool_moments(batches: list[_BatchMoments]) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the mean and unbiased variance of all values, from the variance within and between batches."""
     total = sum(count for count, _, _ in batches)
-    mean = torch.stack([count / total * m for count, m, _ in batches]).sum(0)
-    variance = torch.stack([count / max(total - 1, 1) * (v + (m - mean) ** 2) for count, m, v in batches]).sum(0)
+    mean = torch.stack([count / total * batch_mean for count, batch_mean, _ in batches]).sum(0)
+    variance = torch.stack(
+        [
+            count / max(total - 1, 1) * (batch_variance + (batch_mean - mean) ** 2)
+            for count, batch_mean, batch_variance in batches
+        ]
+    ).sum(0)
     return mean, variance
 
 
-def _moving_average(batches: list[_Moments]) -> tuple[torch.Tensor, torch.Tensor]:
-    """BatchNorm's own update, from 0 and 1. After k batches, 0.9^k of each statistic is still that starting value."""
+def _compute_moving_average(batches: list[_BatchMoments]) -> tuple[torch.Tensor, torch.Tensor]:
+    """Apply BatchNorm's update rule to each batch, starting from mean 0 and variance 1.
+
+    After k batches, the starting value still has a weight of 0.9^k.
+    """
     mean, variance = torch.zeros_like(batches[0][1]), torch.ones_like(batches[0][2])
-    for count, m, v in batches:
+    for count, batch_mean, batch_variance in batches:
         if count > 1:
-            mean = mean.lerp(m, EMA_MOMENTUM)
-            variance = variance.lerp(v * (count / (count - 1)), EMA_MOMENTUM)
+            mean = mean.lerp(batch_mean, EMA_MOMENTUM)
+            variance = variance.lerp(batch_variance * (count / (count - 1)), EMA_MOMENTUM)
     return mean, variance

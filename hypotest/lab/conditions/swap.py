@@ -1,4 +1,9 @@
-"""Swaps: which statistics each image gets, and in which layers."""
+"""Swaps: normalise with other statistics than the running statistics that the network has stored.
+
+The statistics can be those of each image's own class, a wrong class, a random class, a sham sample or a named split.
+`statistics` estimates them. A swap never writes to the network. It records which row of statistics each image gets, so
+many swaps can share one network and one estimate.
+"""
 
 import dataclasses
 import functools
@@ -20,63 +25,84 @@ from hypotest.spec.errors import InputError, placing
 
 
 @apply.register
-def _apply(step: Swap, subject: Subject, earlier: tuple[Step, ...], means: Means) -> Subject:
-    assert means.tables
-    return swapped(subject, step, means.tables(subject, step.estimate, bearing_on(step.estimate, earlier)))
+def _apply_swap(step: Swap, intervened_model: Subject, earlier_steps: tuple[Step, ...], context: Means) -> Subject:
+    assert context.tables
+    return swapped(
+        intervened_model,
+        step,
+        context.tables(intervened_model, step.estimate, bearing_on(step.estimate, earlier_steps)),
+    )
 
 
-def swapped(subject: Subject, swap: Swap, table: Table) -> Subject:
-    """`subject` under `swap`. `layers`, `only` and `blend` are arithmetic on `table`; nothing is estimated again."""
-    network = subject.network
-    chosen = {}
-    # A user's condition may have cut some of the model's layers out.
-    for site in (site for site in network.sites if site in (swap.layers or network.sites)):
-        for statistic in [swap.only] if swap.only else BUFFERS:
+def swapped(intervened_model: Subject, swap: Swap, norm_statistics: Table) -> Subject:
+    """Return the model with a swap applied, given the estimated statistics.
+
+    The options `layers`, `only` and `blend` select from or interpolate these statistics. Nothing is estimated again.
+    """
+    network = intervened_model.network
+    selected = {}
+    statistic_names = [swap.only] if swap.only else list(BUFFERS)
+    # Iterate over the network's layers, because a user-defined step may have removed some that the swap names.
+    for site in network.sites:
+        if swap.layers and site not in swap.layers:
+            continue
+        for statistic in statistic_names:
             name = f"{site}.{BUFFERS[statistic]}"
-            chosen[name] = table[name]
-    added = Substitution(chosen, functools.partial(rows, swap, subject.data, subject.seed), swap.swap, swap.blend)
-    return dataclasses.replace(subject, substitutions=(*subject.substitutions, added))
+            selected[name] = norm_statistics[name]
+    substitution = Substitution(
+        selected, functools.partial(rows, swap, intervened_model.data, intervened_model.seed), swap.swap, swap.blend
+    )
+    return dataclasses.replace(intervened_model, substitutions=(*intervened_model.substitutions, substitution))
 
 
 def rows(swap: Swap, data: Dataset, seed: int, split: Split) -> torch.Tensor:
-    """For each image of `split`, its row in the swap's table."""
+    """Return, for each image of `split`, which row of the estimated statistics normalises it."""
     if not swap.reads_label:
         return torch.zeros_like(split.labels)
-    own, classes = data.class_rows(split), len(data.classes)
+    true_rows = data.class_rows(split)
+    num_classes = len(data.classes)
     if swap.swap == "same_class":
-        return own
+        return true_rows
     if swap.swap == "wrong_class":
-        return (own + classes // 2) % classes
-    steps = torch.randint(1, classes, (len(split),), generator=stream(seed, f"random class/{split.name}"))
-    return (own + steps.to(own.device)) % classes
+        return (true_rows + num_classes // 2) % num_classes
+    offsets = torch.randint(1, num_classes, (len(split),), generator=stream(seed, f"random class/{split.name}"))
+    return (true_rows + offsets.to(true_rows.device)) % num_classes
 
 
 @check.register
-def _check(step: Swap, setting: Setting, use: Use) -> Findings:
-    require_images(step.sample.augment if step.sample else "none", setting.data.shape, "swap")
+def _validate_swap(step: Swap, model_context: Setting, usage: Use) -> Findings:
+    """Check that there are enough images to estimate from, and that every scored class has training images."""
+    require_images(step.sample.augment if step.sample else "none", model_context.data.shape, "swap")
     if not step.sample:
-        setting.view("train")
-    elif not step.sample.data and (held := len(setting.view(step.sample.from_))) < (needed := step.sample.images or 2):
-        problem = f"this swap needs {needed:,} images, but {setting.named(step.sample.from_)} has {held:,}."
-        raise InputError(problem, "Draw fewer images, or widen the split.")
+        model_context.view("train")  # Raises if the split is empty.
+    elif not step.sample.data:
+        available = len(model_context.view(step.sample.from_))
+        needed = step.sample.images or 2
+        if available < needed:
+            problem = (
+                f"this swap needs {needed:,} images, but {model_context.named(step.sample.from_)} has {available:,}."
+            )
+            raise InputError(problem, "Draw fewer images, or widen the split.")
     if step.reads_label:
-        with placing("models", setting.model, "data"):
-            setting.data.class_rows(setting.view(use.splits[0]).root)
+        with placing("models", model_context.model, "data"):
+            model_context.data.class_rows(model_context.view(usage.splits[0]).root)
     return ()
 
 
 @digest_other_data.register
-def _digest(step: Swap, setting: Setting) -> str:
-    sample, own = step.sample, setting.data
+def _hash_sample_data(step: Swap, model_context: Setting) -> str:
+    """Check that the data set which the swap samples from matches the model's inputs, and return its hash."""
+    sample, data = step.sample, model_context.data
     assert sample and sample.data
-    other = setting.other_data(sample.data)
-    if (other.shape, other.values) != (own.shape, own.values):
+    other = model_context.other_data(sample.data)
+    if (other.shape, other.values) != (data.shape, data.values):
         raise InputError(
-            f'{sample.data.title} has {described(other)}, but model "{setting.model}" takes {described(own)}.',
+            f'{sample.data.title} has {described(other)}, but model "{model_context.model}" takes {described(data)}.',
             'Give it a "size" and "channels" that match, and values in the same range.',
         )
-    if (held := len(view(other, setting.meaning(sample.from_)))) < (sample.images or 0):
+    available = len(view(other, model_context.meaning(sample.from_)))
+    if available < (sample.images or 0):
         raise InputError(
-            f"this swap needs {sample.images:,} images, but that split has {held:,}.", "Draw fewer images."
+            f"this swap needs {sample.images:,} images, but that split has {available:,}.", "Draw fewer images."
         )
     return other.digest

@@ -1,4 +1,8 @@
-"""Temperature scaling, as in Guo et al. (2017)."""
+"""Temperature scaling (Guo et al., 2017): divide the logits by one number, fitted by maximum likelihood.
+
+Scaling changes a network's confidence but not its predictions. The temperature must be fitted on images that are
+neither scored nor trained on, because a fit on either would bias the calibration that is measured.
+"""
 
 import dataclasses
 import math
@@ -13,22 +17,25 @@ from hypotest.spec.conditions.temperature import Temperature
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
 
-COLDEST, HOTTEST = 1e-3, 1e6
+COLDEST = 1e-3
+HOTTEST = 1e6
 
 
 @apply.register
-def scaled(step: Temperature, subject: Subject, earlier: tuple[Step, ...], means: Means) -> Subject:
+def scaled(step: Temperature, intervened_model: Subject, earlier_steps: tuple[Step, ...], context: Means) -> Subject:
+    """Fit a temperature on the step's split, and return the model with its logits divided by it."""
     split = step.temperature.from_
-    temperature = best_temperature(subject.outputs(split, means.tick), subject.view(split).labels)
-    return dataclasses.replace(subject, temperature=subject.temperature * temperature)
+    temperature = best_temperature(intervened_model.outputs(split, context.tick), intervened_model.view(split).labels)
+    return dataclasses.replace(intervened_model, temperature=intervened_model.temperature * temperature)
 
 
 def best_temperature(outputs: torch.Tensor, labels: torch.Tensor) -> float:
-    """The T between `COLDEST` and `HOTTEST` under which softmax(outputs / T) gives `labels` the greatest likelihood.
+    """Return the T that maximises the likelihood of `labels` under softmax(outputs / T).
 
-    The negative log-likelihood is convex in 1 / T, so bisection on its slope finds it. Outputs that do worse than
-    guessing get `HOTTEST`, which makes them uniform; a negative T would change the predictions. Outputs without an
-    error have no best T, as ever colder ones do better, so they get NaN.
+    The negative log-likelihood is convex in 1 / T, so bisection on its slope finds the optimum between
+    `MIN_TEMPERATURE` and `MAX_TEMPERATURE`. Outputs that do worse than chance get `MAX_TEMPERATURE`, which makes them
+    uniform, since a negative T would change the predictions. The result is NaN if the outputs are not finite, or if
+    they make no error, because then a lower T is always better.
     """
     logits = outputs.cpu().double()
     logits = logits - logits.gather(1, labels.cpu()[:, None])
@@ -38,19 +45,28 @@ def best_temperature(outputs: torch.Tensor, labels: torch.Tensor) -> float:
     for _ in range(40):
         middle = math.sqrt(low * high)
         too_sharp = ((logits / middle).softmax(1) * logits).sum() > 0
-        low, high = (middle, high) if too_sharp else (low, middle)
+        if too_sharp:
+            low = middle
+        else:
+            high = middle
     return math.sqrt(low * high)
 
 
 @check.register
-def _check(step: Temperature, setting: Setting, use: Use) -> Findings:
-    fit, train = setting.view(step.temperature.from_), setting.train
-    others = {f'that "{use.measure}" is scored on': use.splits[0]}
-    others |= {f'that model "{setting.model}" is trained on': train.split} if train else {}
-    for which, other in others.items():
-        if shared := fit.shared_with(setting.view(other)):
-            problem = f'under "{use.condition}" the temperature is fitted on {shared:,} of the images {which}.'
+def _validate_temperature(step: Temperature, model_context: Setting, usage: Use) -> Findings:
+    """Check that the temperature is not fitted on images that are scored or trained on."""
+    fit_view = model_context.view(step.temperature.from_)
+    train = model_context.train
+    excluded_splits = {f'that "{usage.measure}" is scored on': usage.splits[0]}
+    if train:
+        excluded_splits[f'that model "{model_context.model}" is trained on'] = train.split
+    for description, split in excluded_splits.items():
+        num_shared = fit_view.shared_with(model_context.view(split))
+        if num_shared:
+            problem = (
+                f'under "{usage.condition}" the temperature is fitted on {num_shared:,} of the images {description}.'
+            )
             raise InputError(problem, f'{DIVIDE}. Fit it on tune, and give the measure "split: held".')
-    if not train and fit.root.name == "train":
+    if not train and fit_view.root.name == "train":
         problem = "A temperature is fitted on training images, which the network may have seen."
-        yield Flaw(f'Model "{setting.model}": {problem}', f"{DIVIDE}. Fit it on tune.", "seen_images")
+        yield Flaw(f'Model "{model_context.model}": {problem}', f"{DIVIDE}. Fit it on tune.", "seen_images")

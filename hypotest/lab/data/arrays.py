@@ -1,4 +1,9 @@
-"""From arrays as people store them to 8-bit or float32 arrays with the channels first."""
+"""Convert numeric arrays of any layout and type to channels-first uint8 or float32 arrays.
+
+Files do not say which axis holds the channels, or whether the values are pixel levels, so both are inferred from the
+shape, the type and the range. Each inference adds a note for the report. Arrays are processed in chunks, because they
+may be larger than memory.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -14,61 +19,88 @@ from hypotest.lab.data.storage import stacked
 from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError
 
-_SIGNED = -0.25
-"""Lower than resampling makes pixels overshoot; higher than black after any usual normalisation."""
+_NEGATIVE_THRESHOLD = -0.25
+"""A minimum below this marks data as signed. Resampled pixels undershoot 0 by less, and normalised black is lower."""
 
 
-class _Range(NamedTuple):
+class _ValueRange(NamedTuple):
     low: float
     high: float
-    whole: bool
+    all_integers: bool
 
 
-def prepared(parts: Sequence[Part], options: Data, notes: list[str]) -> tuple[list[NDArray[Any]], Values]:
-    """The images of the training and the test split, and what kind of values they hold."""
-    views = _channels_first(parts, options, notes)
-    shape = _wanted_shape(parts, views, options, notes)
-    ranges = [_range(part, view) for part, view in zip(parts, views, strict=True)]
-    divisors = _divisors(views, ranges, options, notes)
-    spans = [(each.low / divisor, each.high / divisor) for each, divisor in zip(ranges, divisors, strict=True)]
-    unit = [low >= 0 and high <= 1 for low, high in spans]
-    if len(shape) == 3 and any(unit) and any(low < _SIGNED or high > 2 for low, high in spans):
-        shown = [f"from {each.low:.3g} to {each.high:.3g}" for each in ranges]
-        problem = f"{parts[1].place}: the training images range {shown[0]}, but the test images {shown[1]}."
+def prepared(raw_splits: Sequence[Part], options: Data, notes: list[str]) -> tuple[list[NDArray[Any]], Values]:
+    """Convert the arrays of the training and the test split to a common shape and scale.
+
+    Args:
+        raw_splits: The training split and the test split, in that order.
+        options: The plan's data options.
+        notes: A list to which a note is appended for each inference or change.
+
+    Returns:
+        The two arrays, and the kind of values that they hold.
+
+    Raises:
+        InputError: If an array does not hold finite numbers, or the splits differ in shape or scale.
+    """
+    arrays = _to_channels_first(raw_splits, options, notes)
+    shape = _get_target_shape(raw_splits, arrays, options, notes)
+    ranges = [_compute_range(raw_split, array) for raw_split, array in zip(raw_splits, arrays, strict=True)]
+    divisors = _choose_divisors(arrays, ranges, options, notes)
+    scaled_ranges = [
+        (value_range.low / divisor, value_range.high / divisor)
+        for value_range, divisor in zip(ranges, divisors, strict=True)
+    ]
+    in_unit_range = [low >= 0 and high <= 1 for low, high in scaled_ranges]
+    if (
+        len(shape) == 3
+        and any(in_unit_range)
+        and any(low < _NEGATIVE_THRESHOLD or high > 2 for low, high in scaled_ranges)
+    ):
+        train_range, test_range = [f"from {value_range.low:.3g} to {value_range.high:.3g}" for value_range in ranges]
+        problem = f"{raw_splits[1].place}: the training images range {train_range}, but the test images {test_range}."
         raise InputError(problem, "Scale and normalise both splits in the same way.")
     results = []
-    for part, view, found, divisor in zip(parts, views, ranges, divisors, strict=True):
-        levels = divisor == 255 and found.whole and all(unit)
-        dtype: np.dtype[Any] = np.dtype(np.uint8 if levels else np.float32)
-        runs = (run.astype(dtype) if levels else (run / divisor).astype(dtype) for run in _runs(part, view))
-        if _resizes(view, options) or view.shape[1] != shape[0]:
-            runs = (_reshaped(image, shape, options, all(unit)) for run in runs for image in run)
-        elif part.kept is None and view.dtype == dtype and view.flags.c_contiguous and (levels or divisor == 1):
-            results.append(view)
+    for raw_split, array, value_range, divisor in zip(raw_splits, arrays, ranges, divisors, strict=True):
+        as_uint8 = divisor == 255 and value_range.all_integers and all(in_unit_range)
+        dtype: np.dtype[Any] = np.dtype(np.uint8 if as_uint8 else np.float32)
+        pieces = (
+            piece.astype(dtype) if as_uint8 else (piece / divisor).astype(dtype)
+            for piece in _iter_selected_chunks(raw_split, array)
+        )
+        if _needs_resizing(array, options) or array.shape[1] != shape[0]:
+            pieces = (_convert_image(image, shape, options, all(in_unit_range)) for piece in pieces for image in piece)
+        elif (
+            raw_split.kept is None and array.dtype == dtype and array.flags.c_contiguous and (as_uint8 or divisor == 1)
+        ):
+            results.append(array)  # The array is already in its final form, so it is not copied.
             continue
-        results.append(stacked(runs, (len(part.labels), *shape), dtype))
-    low, high = min(low for low, _ in spans), max(high for _, high in spans)
-    if all(unit):
+        results.append(stacked(pieces, (len(raw_split.labels), *shape), dtype))
+    low = min(low for low, _ in scaled_ranges)
+    high = max(high for _, high in scaled_ranges)
+    if all(in_unit_range):
         return results, "unit"
-    span = f"The values range from {low:.3g} to {high:.3g}"
-    if low < _SIGNED and _is_normalized(results[0]):
-        notes.append(f"{span} around zero, so they count as already normalised.")
+    range_note = f"The values range from {low:.3g} to {high:.3g}"
+    if low < _NEGATIVE_THRESHOLD and _is_normalized(results[0]):
+        notes.append(f"{range_note} around zero, so they count as already normalised.")
         return results, "normalized"
-    notes.append(f"{span}, and were not scaled as pixels.")
+    notes.append(f"{range_note}, and were not scaled as pixels.")
     return results, "other"
 
 
-def _channels_first(parts: Sequence[Part], options: Data, notes: list[str]) -> list[NDArray[Any]]:
-    views = []
-    for part in parts:
-        images = part.images
+def _to_channels_first(raw_splits: Sequence[Part], options: Data, notes: list[str]) -> list[NDArray[Any]]:
+    """Return each split's array with a channel axis in second place, adding or moving that axis as needed."""
+    arrays = []
+    for raw_split in raw_splits:
+        images = raw_split.images
         assert isinstance(images, np.ndarray)
         if images.dtype.kind not in "buif" or images.ndim > 5 or 0 in images.shape:
             raise InputError(
-                f"{part.place}: the images are an array of {images.dtype} with the shape {images.shape}.",
+                f"{raw_split.place}: the images are an array of {images.dtype} with the shape {images.shape}.",
                 "Give real numbers: (N, features), (N, C, H, W), (N, H, W, C), (N, H, W) or (N, C, D, H, W).",
             )
-        # A Dataset's (C, L) is what its network takes. In files, and in 8 bits, two axes are a greyscale image.
+        # An example with two axes is a (channels, length) sequence if it comes from a user's function. If it comes
+        # from a file or has 8 bits, it is a greyscale image.
         may_be_image = images.dtype == np.uint8 and options.values != "numbers"
         is_sequence = options.function and not may_be_image and not (options.size or options.channels)
         if images.ndim == 1 or (images.ndim == 3 and not is_sequence):
@@ -79,115 +111,140 @@ def _channels_first(parts: Sequence[Part], options: Data, notes: list[str]) -> l
         if images.ndim == 3 or (images.ndim == 4 and images.shape[1] > 4):
             kind = "a sequence" if images.ndim == 3 else "an image"
             notes.append(f"Each example of shape {images.shape[1:]} was read as {kind} of {images.shape[1]} channels.")
-        views.append(images)
-    return views
+        arrays.append(images)
+    return arrays
 
 
 def _has_channels_last(shape: tuple[int, ...]) -> bool:
+    """Guess from one example's shape whether its last axis holds the channels."""
     first, last = shape[0], shape[-1]
-    return last < first and (last <= 4 < first or (first > 3 and first == shape[1] != last and len(shape) == 3))
+    is_short_axis = last <= 4 < first
+    follows_square = first > 3 and first == shape[1] != last and len(shape) == 3
+    return last < first and (is_short_axis or follows_square)
 
 
-def _wanted_shape(parts: Sequence[Part], views: list[NDArray[Any]], options: Data, notes: list[str]) -> tuple[int, ...]:
+def _get_target_shape(
+    raw_splits: Sequence[Part], arrays: list[NDArray[Any]], options: Data, notes: list[str]
+) -> tuple[int, ...]:
+    """Return the shape of one example after applying the plan's `size` and `channels`. Both splits must agree."""
     shapes = []
-    for part, view in zip(parts, views, strict=True):
-        channels, size = view.shape[1], view.shape[2:]
-        wanted = options.channels or channels
-        if (options.size or wanted != channels) and view.ndim != 4:
-            problem = (
-                f"{part.place}: size and channels apply to images, but each example has the shape {view.shape[1:]}."
-            )
+    for raw_split, array in zip(raw_splits, arrays, strict=True):
+        channels, size = array.shape[1], array.shape[2:]
+        target_channels = options.channels or channels
+        if (options.size or target_channels != channels) and array.ndim != 4:
+            problem = f"{raw_split.place}: size and channels apply to images, but each example has the shape {array.shape[1:]}."
             raise InputError(problem, "Remove them, or reshape the data to (N, C, H, W).")
-        if wanted != channels:
+        if target_channels != channels:
             if channels not in (1, 3):
-                problem = f"{part.place}: images of {channels} channels cannot be brought to {wanted}."
+                problem = f"{raw_split.place}: images of {channels} channels cannot be brought to {target_channels}."
                 raise InputError(problem, "Remove channels, or keep only the wanted ones in the data.")
             notes.append(
-                "Colour was turned to greyscale." if wanted == 1 else "Greyscale was repeated into three channels."
+                "Colour was turned to greyscale."
+                if target_channels == 1
+                else "Greyscale was repeated into three channels."
             )
-        if options.size and _resizes(view, options):
+        if options.size and _needs_resizing(array, options):
             notes.append(f"The images were {fitting(options.size, options)}.")
-        shapes.append((wanted, *(options.size or size)))
+        shapes.append((target_channels, *(options.size or size)))
     if shapes[0] != shapes[1]:
-        problem = f"{parts[1].place}: the test images have the shape {shapes[1]}, but the training images {shapes[0]}."
+        problem = (
+            f"{raw_splits[1].place}: the test images have the shape {shapes[1]}, but the training images {shapes[0]}."
+        )
         raise InputError(problem, "Give both splits one shape, or set size and channels.")
     return shapes[0]
 
 
-def _resizes(view: NDArray[Any], options: Data) -> bool:
-    return options.size not in (None, view.shape[2:]) or isinstance(options.resize, int)
+def _needs_resizing(array: NDArray[Any], options: Data) -> bool:
+    return options.size not in (None, array.shape[2:]) or isinstance(options.resize, int)
 
 
-def _runs(part: Part, view: NDArray[Any]) -> Iterator[NDArray[Any]]:
+def _iter_selected_chunks(raw_split: Part, array: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """Yield the array in chunks, without the examples that the split's mask leaves out."""
     start = 0
-    for chunk in chunks(view):
-        yield chunk if part.kept is None else chunk[part.kept[start : start + len(chunk)]]
+    for chunk in chunks(array):
+        yield chunk if raw_split.kept is None else chunk[raw_split.kept[start : start + len(chunk)]]
         start += len(chunk)
 
 
-def _range(part: Part, view: NDArray[Any]) -> _Range:
-    """The range of the whole array, so that both parts of a divided one are scaled alike."""
-    low, high, whole, start = math.inf, -math.inf, True, 0
-    for chunk in chunks(view):
+def _compute_range(raw_split: Part, array: NDArray[Any]) -> _ValueRange:
+    """Return the range of the whole array, ignoring the mask, so that two splits of one array are scaled alike."""
+    low, high = math.inf, -math.inf
+    all_integers = True
+    start = 0
+    for chunk in chunks(array):
         if chunk.dtype.kind == "f":
             finite = (np.abs(chunk) <= np.finfo(np.float32).max).reshape(len(chunk), -1).all(axis=1)
             if not finite.all():
-                problem = f"{part.place}, row {start + finite.argmin() + 1}: a value is missing or infinite."
+                problem = f"{raw_split.place}, row {start + finite.argmin() + 1}: a value is missing or infinite."
                 raise InputError(problem, "Fill it in, or leave the example out.")
-            whole = whole and bool((chunk == np.rint(chunk)).all())
-        low, high, start = min(low, float(chunk.min())), max(high, float(chunk.max())), start + len(chunk)
-    return _Range(low, high, whole)
+            all_integers = all_integers and bool((chunk == np.rint(chunk)).all())
+        low = min(low, float(chunk.min()))
+        high = max(high, float(chunk.max()))
+        start += len(chunk)
+    return _ValueRange(low, high, all_integers)
 
 
-def _divisors(views: list[NDArray[Any]], ranges: list[_Range], options: Data, notes: list[str]) -> list[int]:
-    """The level that stands for white in each split, or 1 where the values are left as they are."""
-    low, high = min(each.low for each in ranges), max(each.high for each in ranges)
+def _choose_divisors(
+    arrays: list[NDArray[Any]], ranges: list[_ValueRange], options: Data, notes: list[str]
+) -> list[int]:
+    """Return, for each split, the pixel level of white to divide by, or 1 to leave the values as they are."""
+    low = min(value_range.low for value_range in ranges)
+    high = max(value_range.high for value_range in ranges)
     divisors = []
-    for view, own in zip(views, ranges, strict=True):
-        is_image = view.ndim == 4
+    for array, split_range in zip(arrays, ranges, strict=True):
+        is_image = array.ndim == 4
         if options.values == "numbers":
             divisor = 1
         elif options.values == "pixels" and low >= 0 and high <= 255:
             divisor = 255 if high > 1 else 1
-        elif view.dtype == np.uint8:
-            divisor = 255 if high > 1 and (view.ndim >= 4 or _are_flattened_images(view, high)) else 1
-        elif is_image and low >= 0 and own.high > 2 and 32 < high <= 255:
+        elif array.dtype == np.uint8:
+            divisor = 255 if high > 1 and (array.ndim >= 4 or _are_flattened_images(array, high)) else 1
+        elif (
+            is_image and low >= 0 and split_range.high > 2 and 32 < high <= 255
+        ):  # These may or may not be pixel levels.
             divisors.append(255 if options.guesses_scale else 1)
-            notes.append(_scale_note(high, options))
+            notes.append(_build_scale_note(high, options))
             continue
         else:
-            divisor = 65535 if is_image and view.dtype.str[1:] == "u2" and high > 255 else 1
-        if divisor > 1 and not (is_image and view.dtype == np.uint8):
+            divisor = 65535 if is_image and array.dtype.str[1:] == "u2" and high > 255 else 1
+        if divisor > 1 and not (is_image and array.dtype == np.uint8):
             notes.append(f"The values reach {high:.5g}, so they were taken for pixel levels and divided by {divisor}.")
         divisors.append(divisor)
     return divisors
 
 
-def _scale_note(high: float, options: Data) -> UnknownScale:
+def _build_scale_note(high: float, options: Data) -> UnknownScale:
     if options.guesses_scale:
         return GuessedScale(f"The values reach {high:.5g}, so they were taken for pixel levels and divided by 255.")
     return UnknownScale('The images are not stored in 8 bits, and the plan does not say "values: pixels".')
 
 
 def _are_flattened_images(rows: NDArray[Any], high: float) -> bool:
-    """Whether 8-bit rows have bright values and the length of a square image. Others may be token ids or counts."""
+    """Guess whether 8-bit rows are flattened images, as opposed to token ids or counts.
+
+    They are if they have bright values and the length of a square image with one or three channels.
+    """
     length = math.prod(rows.shape[1:])
     return high > 127 and any(math.isqrt(length // channels) ** 2 * channels == length for channels in (1, 3))
 
 
 def _is_normalized(train: NDArray[Any]) -> bool:
-    """Images also count if only their mean was subtracted, as Caffe's networks expect."""
+    """Guess whether the data is already normalised. Images also count if they are only centred, as for Caffe."""
     mean, std = moments(train, recentre=True)
-    return bool(max(np.abs(mean).max(), std.max()) <= 3 or (train.ndim == 4 and (np.abs(mean) <= std / 2).all()))
+    is_standardised = max(np.abs(mean).max(), std.max()) <= 3
+    is_centred_image = train.ndim == 4 and (np.abs(mean) <= std / 2).all()
+    return bool(is_standardised or is_centred_image)
 
 
-def _reshaped(image: NDArray[Any], shape: tuple[int, ...], options: Data, unit: bool) -> NDArray[Any]:
+def _convert_image(image: NDArray[Any], shape: tuple[int, ...], options: Data, clip_to_unit: bool) -> NDArray[Any]:
+    """Bring one (C, H, W) image to `shape` by converting its channels and resizing it."""
     from PIL import Image
 
     if len(image) > shape[0]:
         if image.dtype == np.uint8:
             image = np.asarray(Image.fromarray(image.transpose(1, 2, 0)).convert("L"))[None]
         else:
-            image = np.tensordot(np.array([[0.299, 0.587, 0.114]], np.float32), image, 1)  # ITU-R 601, as Pillow
+            # These are the ITU-R 601 luma weights, which Pillow uses too.
+            image = np.tensordot(np.array([[0.299, 0.587, 0.114]], np.float32), image, 1)
     image = np.stack([np.asarray(fitted(Image.fromarray(plane), shape[1:], options)) for plane in image])
-    return np.broadcast_to(image.clip(0, 1) if unit and image.dtype != np.uint8 else image, shape)
+    return np.broadcast_to(image.clip(0, 1) if clip_to_unit and image.dtype != np.uint8 else image, shape)

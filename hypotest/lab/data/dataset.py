@@ -1,4 +1,8 @@
-"""Data sets: images and labels, on the device where they fit, and else fetched batch by batch."""
+"""The loaded data: a `Dataset` with a training and a test `Split`.
+
+Inputs are kept on the device if they fit, and are otherwise copied there batch by batch. They are called "images"
+throughout, but may be feature vectors, sequences, or the ids of tokenised texts (see `records`).
+"""
 
 import hashlib
 import math
@@ -19,113 +23,147 @@ from hypotest.spec.flaws import Flaw
 from hypotest.spec.wording import counted
 
 Arrays = tuple[NDArray[Any], NDArray[np.int64]]
-"""Images (N, C, ...), as 8-bit levels or float32, and their labels (N,). The images may be mapped from a file."""
+"""Images of shape (N, C, ...), as uint8 or float32 and possibly memory-mapped, and their labels of shape (N,)."""
 
 Values = Literal["unit", "normalized", "other", "records"]
-"""What `Split.pixels` gives: values in [0, 1], values that came normalised, numbers of any range, or the examples'
-numbers in `Dataset.records`."""
+"""What `Split.pixels` returns.
+
+- "unit": Values in [0, 1].
+- "normalized": Values that were already normalised in the files.
+- "other": Numbers of any range.
+- "records": The ids of the examples in `Dataset.records`.
+"""
 
 Division = Literal["given", "drawn", "none", "same"]
-"""Where the test split is from: the data or a named split of it; a draw from data that has no named split; all of the
-data, by `test_share: 1`; or the data's own, which is its training split over again."""
+"""Where the test split comes from.
+
+- "given": The data has a test split, or the test split is drawn from one named split that is not for training.
+- "drawn": It is drawn from training data or from data without named splits.
+- "none": All the data is used for testing (`test_share: 1`).
+- "same": The data's test split is a copy of its training split.
+"""
 
 Scale = Literal["known", "open", "guessed"]
-"""Images that are neither 8-bit nor 16-bit may still hold levels from 0 to 255. Unless the plan says which, their scale
-is "open", and they are left as they are. Under a lock before format 3 it is "guessed", and they are divided by 255."""
+"""Whether the scale of the pixels is known. Images that are neither 8-bit nor 16-bit may hold levels from 0 to 255.
+
+- "known": The type, the range or the plan settles it.
+- "open": Nothing settles it, and the values are left as they are.
+- "guessed": Nothing settles it, and the values are divided by 255. This happens only under locks before format 3.
+"""
 
 Tick = Callable[[int], None]
-"""Told of work that has just been done, in forward passes of one image."""
+"""Called with the amount of work that has just been done, counted in forward passes of one example."""
 
 CHUNK_BYTES = 2**23
 
 
-def no_tick(images: int) -> None:
-    """The `Tick` of a caller that shows no progress."""
+def no_tick(num_passes: int) -> None:
+    """Ignore a progress update. This is the default `ProgressCallback`."""
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Images and labels. An image's id is its position in the split."""
+    """The whole training or test split of a data set. An example's id is its position in the split.
+
+    Attributes:
+        name: "train" or "test".
+        images: A tensor on the labels' device, or a NumPy array from which each batch is copied to that device.
+        labels: The class of each example.
+        records: The examples themselves, if `images` holds only their record ids.
+    """
 
     name: str
     images: torch.Tensor | NDArray[Any]
-    """A tensor on the labels' device, or an array on the host, from which each batch is copied."""
     labels: torch.Tensor
     records: Records | None = None
-    """The examples themselves, if `images` holds only their numbers."""
 
     def __len__(self) -> int:
         return len(self.labels)
 
     @cached_property
     def contents(self) -> NDArray[np.uint64]:
-        """A hash of each example's input, by which copies are found."""
+        """A hash of each example's input, for finding duplicates."""
         rows = (row for chunk in chunks(self.images) for row in chunk)
         inputs = (self.records.content(int(row)) if self.records else row.tobytes() for row in rows)
         return np.frombuffer(b"".join(hashlib.sha256(content).digest()[:8] for content in inputs), np.uint64)
 
     @cached_property
     def originals(self) -> NDArray[np.intp]:
-        """For each example, the position of the first one with the same input. That is its own unless it is a copy."""
-        _, firsts, groups = np.unique(self.contents, return_index=True, return_inverse=True)
-        return firsts[groups]
+        """For each example, the position of the first example with the same input, which may be its own position."""
+        _, first_positions, groups = np.unique(self.contents, return_index=True, return_inverse=True)
+        return first_positions[groups]
 
     @cached_property
     def has_copies(self) -> bool:
         return bool((self.originals != np.arange(len(self))).any())
 
     def pixels(self, index: torch.Tensor | slice) -> torch.Tensor:
-        """The chosen images as float32 on the labels' device. 8-bit levels are brought to [0, 1]."""
+        """Return the selected inputs on the labels' device. 8-bit levels are converted to float32 in [0, 1]."""
         if isinstance(self.images, torch.Tensor):
             images = self.images[index]
         else:
-            chosen = self.images[index if isinstance(index, slice) else index.cpu().numpy()]
-            images = torch.from_numpy(np.require(chosen, requirements="W")).to(self.labels.device)
+            selected = self.images[index if isinstance(index, slice) else index.cpu().numpy()]
+            images = torch.from_numpy(np.require(selected, requirements="W")).to(self.labels.device)
         return images.float().div_(255) if images.dtype == torch.uint8 else images
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """A loaded data set.
+
+    Attributes:
+        splits: The splits "train" and "test".
+        classes: The labels that occur in the training split, in ascending order. Row r of any per-class statistics
+            belongs to `classes[r]`.
+        num_outputs: The number of outputs that a network needs, which is at least the largest label plus one.
+        digest: A hash of the inputs and labels.
+        notes: What was done to the data while it was loaded, as sentences for the report.
+        value_kind: What the inputs hold. Code that clips to [0, 1] or counts in pixel levels requires "unit".
+        is_size_guessed: Whether images of several sizes were brought to a size that the plan does not give.
+        split_origin: Where the test split comes from.
+        has_predefined_splits: Whether the data came with both splits, so that a pretrained network was presumably
+            trained on the training split.
+        pixel_scale: Whether the scale of the pixels is known.
+        class_names: The name of each label, if the files name the classes.
+        records: The examples, if they are dicts of tensors.
+        table_digest: A hash of all columns of a table of texts. It is part of the store's keys, but has no bearing
+            on which examples count as already seen.
+        has_integer_inputs: Whether the inputs came as integers, which a network may need unchanged.
+        vocabulary_size: The number of tokens if the labels are the next tokens of prompts, and otherwise 0.
+        flaws: The flaws that were found while the data was loaded.
+    """
+
     splits: dict[str, Split]
     classes: torch.Tensor
-    """The labels that occur in the training split, in ascending order. Row r of a class table is `classes[r]`'s."""
     outputs: int
-    """The largest label plus one."""
     digest: str
     notes: tuple[str, ...] = ()
-    """What was done to the data on reading, as sentences for the report."""
     values: Values = "unit"
-    """Whatever clips to [0, 1], or counts in pixel levels, needs "unit"."""
     guessed_size: bool = False
-    """Whether the images had several sizes, and were brought to one that the plan does not give."""
     division: Division = "given"
     has_own_splits: bool = True
-    """Whether the data came with both splits, so that a network from elsewhere was presumably trained on `train`."""
     scale: Scale = "known"
     names: tuple[str, ...] = ()
-    """The names of the classes, by label, where the files name them."""
     records: Records | None = None
     table_digest: str = ""
-    """That of the other columns of texts. They decide what is stored, but not which examples have been seen."""
     is_whole: bool = False
-    """Whether the examples came as integers, which a network may need as they were."""
     vocabulary: int = 0
-    """The number of tokens, if the labels are those that follow prompts."""
     flaws: tuple[Flaw, ...] = ()
 
     @classmethod
     def from_arrays(
         cls, train: Arrays, test: Arrays, device: torch.device, notes: tuple[str, ...] = (), values: Values = "unit"
     ) -> "Dataset":
+        """Build a data set from arrays that are already in their final layout, and hash them."""
         splits = {}
-        contents: dict[str, NDArray[Any]] = {}
+        arrays_to_hash: dict[str, NDArray[Any]] = {}
         for name, (images, labels) in (("train", train), ("test", test)):
             images, labels = np.ascontiguousarray(images), np.array(labels)
-            splits[name] = Split(name, _placed(images, device), torch.from_numpy(labels).to(device))
-            contents |= {f"{name}.images": images, f"{name}.labels": labels}
+            splits[name] = Split(name, _move_to_device(images, device), torch.from_numpy(labels).to(device))
+            arrays_to_hash |= {f"{name}.images": images, f"{name}.labels": labels}
         classes = torch.from_numpy(np.unique(train[1])).to(device)
-        outputs = int(max(train[1].max(), test[1].max())) + 1
-        return cls(splits, classes, outputs, tensor_digest(contents), notes, values)
+        num_outputs = int(max(train[1].max(), test[1].max())) + 1
+        return cls(splits, classes, num_outputs, tensor_digest(arrays_to_hash), notes, values)
 
     @property
     def train(self) -> Split:
@@ -137,75 +175,94 @@ class Dataset:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of one example."""
         return tuple(self.train.images.shape[1:])
 
     @property
     def noun(self) -> str:
-        """What an example is."""
-        return "prompt" if self.vocabulary else "image" if len(self.shape) == 3 else "example"
+        """The word for one example in messages and reports."""
+        if self.vocabulary:
+            return "prompt"
+        return "image" if len(self.shape) == 3 else "example"
 
     def class_rows(self, split: Split) -> torch.Tensor:
-        """For each image, the position of its label in `classes`."""
-        table = torch.full((self.outputs,), -1, device=self.device)
-        table[self.classes] = torch.arange(len(self.classes), device=self.device)
-        rows = table[split.labels]
-        if bool((rows < 0).any()):
+        """Return, for each example, the position of its label in `classes`.
+
+        Raises:
+            InputError: If a label does not occur in the training split.
+        """
+        index_of_label = torch.full((self.outputs,), -1, device=self.device)
+        index_of_label[self.classes] = torch.arange(len(self.classes), device=self.device)
+        indices = index_of_label[split.labels]
+        if bool((indices < 0).any()):
             raise InputError(
-                f"class {int(split.labels[rows < 0][0])} is in the {split.name} split, but has no training image "
+                f"class {int(split.labels[indices < 0][0])} is in the {split.name} split, but has no training image "
                 "to take its statistics from.",
                 "Give the training split images of every class.",
             )
-        return rows
+        return indices
 
-    def normalization(self, given: Normalize | Literal["none"] | None) -> Normalize:
-        """One mean and spread for each channel: by default the training split's own, unless it came normalised."""
+    def normalization(self, requested: Normalize | Literal["none"] | None) -> Normalize:
+        """Return the mean and standard deviation of each channel by which inputs are to be normalised.
+
+        By default these are the training split's own, unless the data is already normalised or consists of records.
+
+        Raises:
+            InputError: If the plan's `normalize` option does not suit the data.
+        """
         channels = self.shape[0] if self.shape else 1
-        if self.records and isinstance(given, Normalize):
+        if self.records and isinstance(requested, Normalize):
             problem = "the examples are mappings of tensors, which reach the network as they are."
             raise InputError(problem, "Remove normalize.", where=("normalize",))
-        if given == "none" or (given is None and self.values in ("normalized", "records")):
+        if requested == "none" or (requested is None and self.values in ("normalized", "records")):
             return Normalize(mean=(0.0,) * channels, std=(1.0,) * channels)
-        if given is None:
-            return self._moments
-        if not {len(given.mean), len(given.std)} <= {1, channels}:
+        if requested is None:
+            return self._training_normalization
+        if not {len(requested.mean), len(requested.std)} <= {1, channels}:
             raise InputError(
-                f"normalize has {len(given.mean)} means and {len(given.std)} spreads, "
+                f"normalize has {len(requested.mean)} means and {len(requested.std)} spreads, "
                 f"but the images have {counted(channels, 'channel')}.",
                 "Give one value for each channel, or one for all.",
                 where=("normalize",),
             )
         if self.values == "unit":
-            given.check_for_pixels()
-        elif self.values == "normalized" and len(self.shape) == 3 and (any(given.mean) or set(given.std) != {1}):
+            requested.check_for_pixels()
+        elif (
+            self.values == "normalized" and len(self.shape) == 3 and (any(requested.mean) or set(requested.std) != {1})
+        ):
             raise InputError(
                 "the images are already normalised, so this would normalise them twice.",
                 "Remove normalize, or keep it and give the images as pixels in [0, 1].",
                 where=("normalize",),
             )
-        return Normalize(mean=(given.mean * channels)[:channels], std=(given.std * channels)[:channels])
+        # A single value is repeated for every channel.
+        return Normalize(mean=(requested.mean * channels)[:channels], std=(requested.std * channels)[:channels])
 
     @cached_property
-    def _moments(self) -> Normalize:
+    def _training_normalization(self) -> Normalize:
         mean, std = moments(self.train.images, recentre=self.values != "unit")
         return Normalize(mean=tuple(mean.tolist()), std=tuple(np.where(std > 1e-6, std, 1.0).tolist()))
 
 
 def chunks(images: torch.Tensor | NDArray[Any]) -> Iterator[NDArray[Any]]:
-    """Consecutive runs of images on the host. The shape and type alone decide where they are cut."""
-    step = max(1, CHUNK_BYTES // max(1, math.prod(images.shape[1:]) * images.itemsize))
-    for start in range(0, len(images), step):
-        chunk = images[start : start + step]
+    """Yield consecutive chunks of examples as NumPy arrays. The chunk size depends only on the shape and the type."""
+    chunk_size = max(1, CHUNK_BYTES // max(1, math.prod(images.shape[1:]) * images.itemsize))
+    for start in range(0, len(images), chunk_size):
+        chunk = images[start : start + chunk_size]
         yield chunk.cpu().numpy() if isinstance(chunk, torch.Tensor) else chunk
 
 
 def moments(images: torch.Tensor | NDArray[Any], recentre: bool) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Each channel's mean and spread. `recentre` guards a small spread around a large mean against cancellation.
+    """Return each channel's mean and standard deviation, with 8-bit levels scaled to [0, 1].
 
-    They are summed on the host in float64, so that every device normalises by the very same numbers.
+    The sums are taken on the CPU in float64, so that every device normalises by exactly the same numbers. `recentre`
+    subtracts the first example's mean beforehand, which avoids cancellation if the mean is large and the variance
+    small.
     """
-    first = next(chunks(images))
-    channels, scale = first.shape[1], 255 if first.dtype == np.uint8 else 1
-    centre = first[0].reshape(channels, -1).mean(axis=1, dtype=np.float64) * recentre
+    first_chunk = next(chunks(images))
+    channels = first_chunk.shape[1]
+    scale = 255 if first_chunk.dtype == np.uint8 else 1
+    centre = first_chunk[0].reshape(channels, -1).mean(axis=1, dtype=np.float64) * recentre
     total, squares = np.zeros(channels), np.zeros(channels)
     for chunk in chunks(images):
         flat = chunk.reshape(len(chunk), channels, -1)
@@ -213,30 +270,32 @@ def moments(images: torch.Tensor | NDArray[Any], recentre: bool) -> tuple[NDArra
         total += flat.sum(axis=(0, 2), dtype=np.float64)
         squares += np.einsum("ncp,ncp->c", flat, flat, dtype=np.float64)
     count = math.prod(images.shape) // channels
-    mean, square = total / count / scale, squares / count / scale**2
-    return mean + centre / scale, np.sqrt(np.maximum(square - mean**2, 0))
+    mean = total / count / scale
+    mean_square = squares / count / scale**2
+    return mean + centre / scale, np.sqrt(np.maximum(mean_square - mean**2, 0))
 
 
 def room_on(device: torch.device) -> int:
-    """The bytes that one split may take on an accelerator. The rest is left to the networks."""
+    """Return how many bytes one split may take on an accelerator. The remaining memory is left for the networks."""
     return torch.cuda.mem_get_info(device.index)[0] // 4 if device.type == "cuda" else 2**30
 
 
 def stays_on(device: torch.device, size: int) -> bool:
-    """Whether images of so many bytes, once made, are kept on an accelerator."""
+    """Return whether `device` is an accelerator with room to keep `size` bytes of inputs."""
     return device.type != "cpu" and size <= room_on(device)
 
 
-def _placed(images: NDArray[Any], device: torch.device) -> torch.Tensor | NDArray[Any]:
+def _move_to_device(images: NDArray[Any], device: torch.device) -> torch.Tensor | NDArray[Any]:
+    """Return the images as a tensor on the device, or unchanged if they are too large or cannot be wrapped."""
     if device.type != "cpu" and images.nbytes > room_on(device):
         return images
     if images.flags.writeable:
         return torch.from_numpy(images).to(device)
-    if device.type == "cpu":  # mapped from a file; torch has no tensor that is read-only
+    if device.type == "cpu":  # The array is memory-mapped, and torch has no read-only tensors.
         return images
-    placed = torch.empty(images.shape, dtype=torch.from_numpy(images[:0].copy()).dtype, device=device)
+    tensor = torch.empty(images.shape, dtype=torch.from_numpy(images[:0].copy()).dtype, device=device)
     start = 0
     for chunk in chunks(images):
-        placed[start : start + len(chunk)] = torch.from_numpy(chunk.copy()).to(device)
+        tensor[start : start + len(chunk)] = torch.from_numpy(chunk.copy()).to(device)
         start += len(chunk)
-    return placed
+    return tensor

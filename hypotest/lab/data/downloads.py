@@ -1,4 +1,4 @@
-"""The well-known data sets: where they are published, and fetching them into the cache."""
+"""Download well-known data sets into the cache, verifying their checksums."""
 
 import logging
 from dataclasses import dataclass
@@ -12,18 +12,22 @@ from hypotest.spec.errors import RunError
 
 
 class File(NamedTuple):
+    """One file of a data set, with its size in bytes and its checksum as "algorithm:hex"."""
+
     name: str
     size: int
     checksum: str
 
 
 class Published(NamedTuple):
+    """The files of a data set, and the base URLs to try for them in order."""
+
     mirrors: tuple[str, ...]
     files: tuple[File, ...]
 
 
-# Addresses, sizes and SHA-256 are those in tensorflow_datasets/url_checksums; MNIST's second mirror is torchvision's.
-# Neither lists Tiny-ImageNet. Its size and MD5 are those on which public loaders of the data set agree.
+# URLs, sizes and SHA-256 hashes come from tensorflow_datasets/url_checksums, and MNIST's second mirror from
+# torchvision. Neither lists Tiny-ImageNet, whose size and MD5 hash are those on which its public loaders agree.
 PUBLISHED = {
     "cifar10": Published(
         ("https://www.cs.toronto.edu/~kriz/",),
@@ -112,51 +116,66 @@ PUBLISHED = {
 
 
 def missing(name: str) -> list[File]:
-    """The files of a set that the cache lacks, or holds in a damaged state."""
+    """Return the files of a data set that are absent from the cache or fail their checksum."""
     import pooch
 
-    def is_whole(file: File) -> bool:
+    def is_intact(file: File) -> bool:
         algorithm, _, expected = file.checksum.partition(":")
         try:
             return bool(pooch.file_hash(str(cache_folder() / name / file.name), algorithm) == expected)
         except OSError:
             return False
 
-    return [file for file in PUBLISHED[name].files if not is_whole(file)]
+    return [file for file in PUBLISHED[name].files if not is_intact(file)]
 
 
-def fetch(name: str, tell: Tell) -> Path:
-    """The set's folder, or its only file. What is missing is downloaded, and kept only if its checksum is right."""
+def fetch(name: str, on_status: Tell) -> Path:
+    """Download any missing files of a data set, and return its folder, or its file if it has only one.
+
+    Raises:
+        RunError: If no mirror delivers a file with the right checksum, or the cache cannot be written.
+    """
     import pooch
 
-    folder, (mirrors, files), wanted = cache_folder() / name, PUBLISHED[name], missing(name)
-    progress = _Progress(name, sum(file.size for file in wanted), tell)
+    folder = cache_folder() / name
+    mirrors, files = PUBLISHED[name]
+    missing_files = missing(name)
+    progress = _DownloadProgress(name, sum(file.size for file in missing_files), on_status)
     logger = pooch.get_logger()
-    level = logger.level
+    previous_level = logger.level
     logger.setLevel(logging.WARNING)
     try:
-        for file in wanted:
+        for file in missing_files:
             _download(file, mirrors, folder, progress)
     finally:
-        logger.setLevel(level)
+        logger.setLevel(previous_level)
     return folder / files[0].name if len(files) == 1 else folder
 
 
 @dataclass
-class _Progress:
-    """What pooch takes for a progress bar. It counts all files of a set as one."""
+class _DownloadProgress:
+    """An object with the progress-bar interface that pooch expects. It reports all files of a data set as one total.
+
+    Attributes:
+        name: The name of the data set.
+        size: The number of bytes to download in all.
+        on_status: Called with each progress message.
+        done: The number of bytes downloaded so far.
+        limit: The value of `done` at the end of the current file. It caps the count, because pooch reports the last
+            chunk as a full one and then reports the whole file again.
+        total: Set by pooch, and not used here.
+    """
 
     name: str
     size: int
-    tell: Tell
+    on_status: Tell
     done: int = 0
     limit: int = 0
-    """Where the present file ends: pooch counts the last chunk as a whole one, and then the file once more."""
     total: int = 0
 
     def update(self, count: int) -> None:
         self.done = min(self.done + count, self.limit)
-        self.tell(f"Downloading {self.name}: {self.done / 1e6:.0f} of {self.size / 1e6:.0f} MB")
+        self.on_status(f"Downloading {self.name}: {self.done / 1e6:.0f} of {self.size / 1e6:.0f} MB")
 
     def reset(self) -> None:
         pass
@@ -165,13 +184,16 @@ class _Progress:
         pass
 
 
-def _download(file: File, mirrors: tuple[str, ...], folder: Path, progress: _Progress) -> None:
+def _download(file: File, mirrors: tuple[str, ...], folder: Path, progress: _DownloadProgress) -> None:
+    """Download one file, trying each mirror in turn."""
     import pooch
     import requests
 
-    start, failures = progress.done, []
+    start = progress.done
+    failures = []
     for mirror in mirrors:
-        progress.done, progress.limit = start, start + file.size
+        progress.done = start
+        progress.limit = start + file.size
         progress.update(0)
         downloader = pooch.HTTPDownloader(progressbar=progress, chunk_size=2**20, timeout=60)
         try:

@@ -1,5 +1,6 @@
-"""From labels as people store them to class numbers."""
+"""Convert labels to class numbers, whether they are stored as numbers, names or one-hot rows."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -16,88 +17,131 @@ MOST_CLASSES = 100_000
 def numbered(
     columns: Sequence[tuple[str, Iterable[Any]]], notes: list[str], place_of: Callable[[int], str] | None = None
 ) -> list[NDArray[np.int64]]:
-    """The classes of each (place, labels). `place_of` names a label by its position, where rows are not counted so.
+    """Convert columns of labels to class numbers, using one numbering for all columns.
 
-    Whole numbers stay as they are, since a checkpoint's outputs follow them. Names are numbered in sorted order.
+    Whole numbers are kept as they are, because a checkpoint's outputs follow them. Names are numbered in sorted order.
+
+    Args:
+        columns: Pairs of a location, for error messages, and the labels that were read there.
+        notes: A list to which a `ClassNamesNote` is appended if the labels are names.
+        place_of: Returns the location of the label at a position. By default, rows are counted from 1.
+
+    Returns:
+        One array of class numbers for each column.
+
+    Raises:
+        InputError: If a label is missing or is not a valid class.
     """
-    values = [[plain(value) for value in column] for _, column in columns]
-    texts = sorted({value for listed in values for value in listed if isinstance(value, str) and value})
-    numerals = all(text.isdecimal() for text in texts)
-    numbers = {text: int(text) if numerals else index for index, text in enumerate(texts)}
-    if not numerals:
-        notes.append(numbering(texts))
-    for (place, _), listed in zip(columns, values, strict=True):
-        for row, value in enumerate(listed):
-            number = numbers.get(value) if isinstance(value, str) else value if numerals else None
+    label_columns = [[plain(value) for value in column] for _, column in columns]
+    all_labels = itertools.chain.from_iterable(label_columns)
+    names = sorted({value for value in all_labels if isinstance(value, str) and value})
+    all_numeric = all(name.isdecimal() for name in names)
+    number_of_name = {name: int(name) if all_numeric else index for index, name in enumerate(names)}
+    if not all_numeric:
+        notes.append(numbering(names))
+    for (location, _), labels in zip(columns, label_columns, strict=True):
+        for row, value in enumerate(labels):
+            if isinstance(value, str):
+                number = number_of_name.get(value)
+            elif all_numeric:
+                number = value
+            else:
+                number = None  # Numbers cannot be mixed with names.
             if not isinstance(number, int | float) or not 0 <= number < MOST_CLASSES or number != int(number):
-                shown = "empty" if value in (None, "") else listing(value, 6) if isinstance(value, list) else value
-                where = place_of(row) if place_of else f"{place}, row {row + 1}"
+                shown = value
+                if value in (None, ""):
+                    shown = "empty"
+                elif isinstance(value, list):
+                    shown = listing(value, 6)
+                label_location = place_of(row) if place_of else f"{location}, row {row + 1}"
                 raise InputError(
-                    f"{where}: the label is {shown}, which is no class.",
+                    f"{label_location}: the label is {shown}, which is no class.",
                     "Every example needs one label: a whole number from 0 up, a one-hot row, or in all splits a name.",
                 )
-            listed[row] = number
-    return [np.array(listed, dtype=np.int64) for listed in values]
+            labels[row] = number
+    return [np.array(labels, dtype=np.int64) for labels in label_columns]
 
 
 def plain(label: Any) -> Any:
-    """A label as a Python value. A row of one gives its entry, and a one-hot row the place of its 1."""
+    """Convert a label to a plain Python value. A row of length 1 gives its entry, and a one-hot row its hot index."""
     value = label.tolist() if hasattr(label, "tolist") else label
     if isinstance(value, list | tuple):
         if len(value) == 1:
             return plain(value[0])
-        return value.index(1) if value.count(1) == 1 and value.count(0) == len(value) - 1 else list(value)
+        is_one_hot = value.count(1) == 1 and value.count(0) == len(value) - 1
+        return value.index(1) if is_one_hot else list(value)
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
 class Numbering(str):
-    """The note on how the classes' names became numbers. It keeps the names, in that order."""
+    """The note that says how class names were numbered. It also carries the names, in the order of their numbers."""
 
     names: tuple[str, ...]
 
 
 def numbering(names: Sequence[str]) -> Numbering:
+    """Return the note that says which number each class name has."""
     shown = listing((f'"{name}" is {number}' for number, name in enumerate(names)), 20)
     note = Numbering(f"The classes are numbered in the sorted order of their names: {shown}.")
     note.names = tuple(names)
     return note
 
 
-def numbers_in(model: str, known: Mapping[int, str], names: Sequence[str]) -> list[int]:
-    """The output of a published classifier for each of the data's class names. `known` are its own, by output.
+def numbers_in(model: str, id_to_label: Mapping[int, str], names: Sequence[str]) -> list[int]:
+    """Return the output index of a pretrained classifier for each of the data's class names.
 
-    Case does not count, and a name such as "tabby, tabby cat" also goes by each of its parts.
+    Case is ignored. If no output has exactly the name, an output such as "tabby, tabby cat" also matches each of its
+    comma-separated parts.
+
+    Args:
+        model: The model's name, for error messages.
+        id_to_label: The model's class name for each output.
+        names: The data's class names.
+
+    Raises:
+        InputError: If a name matches no output, or several.
     """
 
-    def outputs(name: str, separator: str) -> list[int]:
-        return [k for k, own in known.items() if _bare(name) in map(_bare, own.split(separator))]
+    def find_outputs(name: str, separator: str) -> list[int]:
+        return [
+            output
+            for output, label in id_to_label.items()
+            if _normalize_name(name) in map(_normalize_name, label.split(separator))
+        ]
 
-    found = [outputs(name, "\0") or outputs(name, ",") for name in names]
-    for name, own in zip(names, found, strict=True):
-        if len(own) != 1:
-            told = listing((f'"{text}" is {number}' for number, text in known.items()), 8)
+    indices = []
+    for name in names:
+        matches = find_outputs(name, "\0") or find_outputs(name, ",")  # Splitting at NUL leaves a name whole.
+        if len(matches) != 1:
+            choices = listing((f'"{text}" is {number}' for number, text in id_to_label.items()), 8)
             problem = f'the label "{name}" does not name one class of {model} alone, so its output is not known.'
-            raise InputError(problem, f"Give the labels as the model's names or numbers: {told}.")
-    return [own[0] for own in found]
+            raise InputError(problem, f"Give the labels as the model's names or numbers: {choices}.")
+        indices.append(matches[0])
+    return indices
 
 
-def _bare(name: str) -> str:
+def _normalize_name(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", name).strip().casefold()
 
 
 def as_label(cell: Any) -> Any:
-    """A cell as a label. A spreadsheet writes whole numbers with a point, and truth values in capitals."""
+    """Parse a table cell as a label. Spreadsheets write whole numbers as "1.0" and booleans as "TRUE"."""
     if not isinstance(cell, str):
         return cell
-    if re.fullmatch(r"-?\d+(\.\d*)?", cell := cell.strip()):
+    cell = cell.strip()
+    if re.fullmatch(r"-?\d+(\.\d*)?", cell):
         return float(cell)
     return {"true": 1, "false": 0}.get(cell.lower(), cell)
 
 
-def class_of(label: Any, names: Sequence[str], classes: int, place: str) -> int:
-    """The number of a label in another column than the data's own."""
-    if isinstance(label, str) and _bare(label) in (known := [_bare(name) for name in names]):
-        return known.index(_bare(label))
-    if isinstance(label, int | float) and label in range(classes):
+def class_of(label: Any, names: Sequence[str], num_classes: int, location: str) -> int:
+    """Return the class number of a name or number from a column other than the label column."""
+    if isinstance(label, str):
+        normalized_names = [_normalize_name(name) for name in names]
+        if _normalize_name(label) in normalized_names:
+            return normalized_names.index(_normalize_name(label))
+    if isinstance(label, int | float) and label in range(num_classes):
         return int(label)
-    raise InputError(f'{place}: "{label}" is no class.', f"The classes are: {listing(names or range(classes), 8)}.")
+    raise InputError(
+        f'{location}: "{label}" is no class.', f"The classes are: {listing(names or range(num_classes), 8)}."
+    )

@@ -1,4 +1,8 @@
-"""What a reader hands on: the splits as the files hold them."""
+"""The types that readers return: data as it is stored, before it is split, decoded and converted.
+
+Notes are sentences for the report. A few are subclasses of `str`, so that `build_dataset` can also tell from a note's
+type what happened.
+"""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,58 +23,68 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 Tell = Callable[[str], None]
-"""Told how the reading goes: "Downloading cifar10: 40 of 170 MB"."""
+"""Called with a progress message, such as "Downloading cifar10: 40 of 170 MB"."""
 
 
 def tell_nobody(text: str) -> None:
-    """The `Tell` of a caller that shows no progress."""
+    """Ignore a progress message. This is the default `StatusCallback`."""
 
 
-def telling(items: Iterable[T], count: int | None, doing: str, tell: Tell) -> Iterator[T]:
+def telling(items: Iterable[T], count: int | None, activity: str, on_status: Tell) -> Iterator[T]:
+    """Yield the items, and report progress after every 500 and at the end. `count` is their number, if known."""
     for done, item in enumerate(items, 1):
         yield item
         if done % 500 == 0 or done == count:
-            tell(f"{doing}: {done:,}" + (f" of {count:,}" if count else ""))
+            on_status(f"{activity}: {done:,}" + (f" of {count:,}" if count else ""))
 
 
 class GuessedSize(str):
-    """The note that images were brought to a size which the plan does not give."""
+    """A note that the images were resized to a size that the plan does not give."""
 
 
 class UnknownScale(str):
-    """The note on images that may or may not hold levels from 0 to 255."""
+    """A note that the images may or may not hold pixel levels from 0 to 255."""
 
     scale: Literal["open", "guessed"] = "open"
 
 
 class GuessedScale(UnknownScale):
+    """A note that such images were assumed to hold pixel levels, and were divided by 255."""
+
     scale = "guessed"
 
 
 class LoneSplit(str):
-    """The note that the data has one named split, of which the test images are a part."""
+    """A note that the data has only a test or validation split, from which both splits are drawn."""
 
 
 class Picture(NamedTuple):
-    """An image that is not yet an array."""
+    """An image that is not yet an array: a file's bytes or a PIL image, with its location for error messages."""
 
     place: str
     content: "bytes | Image"
 
 
 Pictures = Callable[[], Iterator[Picture]]
-"""Goes through a split's pictures, from the start each time."""
+"""Returns a new iterator over a split's images, so that they can be read more than once."""
 
 
 @dataclass(frozen=True, eq=False)
 class Part:
+    """One split as a reader found it.
+
+    Attributes:
+        location: Where the split comes from, for error messages.
+        images: An array of any type and layout, or a source of images that still have to be decoded.
+        labels: The class number of each example in the split.
+        mask: Which rows of the array belong to the split, if not all. This avoids copying an array that may be larger
+            than memory.
+    """
+
     place: str
-    """Where it comes from, for messages."""
     images: NDArray[Any] | Pictures
-    """An array may have any type and layout."""
     labels: NDArray[np.int64]
     kept: NDArray[np.bool_] | None = None
-    """Which of `images` count, if not all. It spares a copy of an array that may be larger than memory."""
 
     def __post_init__(self) -> None:
         if isinstance(self.images, np.ndarray) and self.kept is None and self.images.shape[:1] != self.labels.shape:
@@ -79,24 +93,33 @@ class Part:
                 "Give each image one label, and put the axis that counts the images first.",
             )
 
-    def only(self, kept: NDArray[np.bool_]) -> "Part":
+    def only(self, mask: NDArray[np.bool_]) -> "Part":
+        """Return the split with only the examples that `mask` selects."""
         images = self.images
         if isinstance(images, np.ndarray):
-            return replace(self, labels=self.labels[kept], kept=kept)
-        return Part(self.place, lambda: itertools.compress(images(), kept), self.labels[kept])
+            return replace(self, labels=self.labels[mask], kept=mask)
+        return Part(self.place, lambda: itertools.compress(images(), mask), self.labels[mask])
 
 
 @dataclass(frozen=True, eq=False)
 class Found:
+    """The result of a reader.
+
+    Attributes:
+        train: The training split, or all the data if there is no test split.
+        test: The test split, if the data has one.
+        notes: What the reader inferred or changed, as sentences for the report.
+        records: The examples, if they are dicts of tensors. The splits then hold record ids.
+        flaws: The flaws that the reader found in the data.
+    """
+
     train: Part
-    """All the data, where there is no `test`."""
     test: Part | None
     notes: list[str] = field(default_factory=list)
     records: Records | None = None
-    """The examples, if they are mappings of tensors. The parts then hold their numbers."""
     flaws: Sequence[Flaw] = ()
 
     @classmethod
-    def of(cls, parts: list[Part], notes: list[str], records: Records | None = None) -> "Found":
-        """The findings that follow from the training part and, if there is one, the test part."""
-        return cls(parts[0], parts[1] if parts[1:] else None, notes, records)
+    def of(cls, raw_splits: list[Part], notes: list[str], records: Records | None = None) -> "Found":
+        """Build the result from a list of the training split and, optionally, the test split."""
+        return cls(raw_splits[0], raw_splits[1] if len(raw_splits) > 1 else None, notes, records)

@@ -1,4 +1,8 @@
-"""Decoding pictures into one array: a first pass settles its shape from their headers, and a second fills it."""
+"""Decode image files into one array.
+
+A first pass, the survey, reads only the headers to determine the array's shape and type. A second pass decodes the
+pixels. For large data sets, the results of both passes are cached on disk under a hash of the files' contents.
+"""
 
 import hashlib
 import io
@@ -29,19 +33,31 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 DECODER = 1
-"""Part of the key of decoded data. Raise it with any change to the pixels that a file gives."""
+"""Part of the cache key of decoded data. Increase it with any change that affects the decoded pixels."""
 
 MANY = 10_000
-"""So many pictures take seconds to decode, and are kept in the cache however small they are."""
+"""Decoding this many images takes seconds, so they are cached however small they are."""
 
-# Pillow reads more, but some of the rest start other programs.
+# Pillow reads more formats, but it starts external programs for some of them.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF", "TGA")
-_ORIENTATION = 0x0112
+_EXIF_ORIENTATION_TAG = 0x0112
 _REMEDY = "Remove or replace what is damaged. Images are 8- or 16-bit PNG, JPEG, BMP, GIF, TIFF, WebP or PPM files."
 
 
 @dataclass
-class _Survey:
+class _ImageSurvey:
+    """What the headers of a set of images say. The field names are the keys of a cached JSON file.
+
+    Attributes:
+        sizes: The number of images of each (height, width).
+        grey: The number of greyscale images.
+        deep: The number of images with more than 8 bits per pixel.
+        turned: The number of images that their EXIF orientation rotates or flips.
+        transparent: The number of images with transparency.
+        animated: The number of images with several frames.
+        digest: A hash of the contents of all images.
+    """
+
     sizes: Counter[tuple[int, ...]] = field(default_factory=Counter)
     grey: int = 0
     deep: int = 0
@@ -51,25 +67,44 @@ class _Survey:
     digest: str = ""
 
 
-def decoded(pictures: Pictures, count: int, options: Data, notes: list[str], tell: Tell) -> NDArray[Any]:
-    """The pictures as (count, C, H, W): 8-bit levels, or floats in [0, 1] if any picture has more than 8 bits."""
+def decoded(raw_images: Pictures, count: int, options: Data, notes: list[str], on_status: Tell) -> NDArray[Any]:
+    """Decode images into one array of shape (count, C, H, W).
+
+    Args:
+        raw_images: The images. They are read more than once.
+        count: The number of images.
+        options: The plan's data options, which may set the size and the channels.
+        notes: A list to which a note is appended for each change to the images.
+        on_status: Called with progress messages.
+
+    Returns:
+        8-bit levels, or floats in [0, 1] if any image has more than 8 bits. A large array is memory-mapped.
+
+    Raises:
+        InputError: If an image cannot be read.
+    """
     import PIL
 
-    survey = _kept_survey(pictures, count, tell)
-    size = options.size or _usual_size(survey.sizes)
-    shape = (count, options.channels or (1 if survey.grey == count else 3), *size)
+    survey = _load_or_run_survey(raw_images, count, on_status)
+    size = options.size or _choose_size(survey.sizes)
+    channels = options.channels or (1 if survey.grey == count else 3)
+    shape = (count, channels, *size)
     dtype: np.dtype[Any] = np.dtype(np.float32 if survey.deep else np.uint8)
-    notes += _notes(survey, shape, options)
-    runs = (_pixels(each, shape[1:], dtype, options) for each in telling(pictures(), count, "Decoding images", tell))
-    to_decode = shape[1] * sum(math.prod(each) * times for each, times in survey.sizes.items())
-    if count < MANY and max(to_decode, math.prod(shape) * dtype.itemsize) <= storage.IN_MEMORY:
-        return storage.stacked(runs, shape, dtype)
-    # By contents, not by names and dates: no edit can leave an old copy in use.
+    notes += _describe_changes(survey, shape, options)
+    progress = telling(raw_images(), count, "Decoding images", on_status)
+    pixel_arrays = (_decode_image(raw_image, shape[1:], dtype, options) for raw_image in progress)
+    source_bytes = channels * sum(
+        math.prod(source_size) * num_images for source_size, num_images in survey.sizes.items()
+    )
+    if count < MANY and max(source_bytes, math.prod(shape) * dtype.itemsize) <= storage.IN_MEMORY:
+        return storage.stacked(pixel_arrays, shape, dtype)
+    # The key depends on contents instead of file names and dates, so an edit cannot leave a stale copy in use.
     key = DECODER, PIL.__version__, survey.digest, shape, dtype.str, options.resize, options.interpolation
-    return storage.cached(hashlib.sha256(repr(key).encode()).hexdigest(), runs, shape, dtype)
+    return storage.cached(hashlib.sha256(repr(key).encode()).hexdigest(), pixel_arrays, shape, dtype)
 
 
 def is_picture(content: bytes) -> bool:
+    """Return whether the bytes start like an image file of a supported format."""
     try:
         with _opened(Picture("", content)):
             return True
@@ -77,52 +112,58 @@ def is_picture(content: bytes) -> bool:
         return False
 
 
-def _kept_survey(pictures: Pictures, count: int, tell: Tell) -> _Survey:
-    """The digest of many files is taken much sooner than their headers are read, and finds an earlier survey."""
+def _load_or_run_survey(raw_images: Pictures, count: int, on_status: Tell) -> _ImageSurvey:
+    """Survey the images, or load a cached survey if there are many. Hashing files is much faster than parsing them."""
     import PIL
 
-    def survey() -> _Survey:
-        return _survey(telling(pictures(), count, "Checking images", tell))
+    def run_survey() -> _ImageSurvey:
+        return _survey_images(telling(raw_images(), count, "Checking images", on_status))
 
     if count < MANY:
-        return survey()
+        return run_survey()
     digest = hashlib.sha256()
-    for picture in telling(pictures(), count, "Checking images", tell):
-        if not isinstance(picture.content, bytes):
-            return survey()
-        digest.update(hashlib.sha256(picture.content).digest())
+    for raw_image in telling(raw_images(), count, "Checking images", on_status):
+        if not isinstance(raw_image.content, bytes):
+            return run_survey()
+        digest.update(hashlib.sha256(raw_image.content).digest())
     path = cache_folder() / "decoded" / f"{digest.hexdigest()}-{DECODER}-{PIL.__version__}.json"
     with suppress(OSError, ValueError, TypeError, LookupError):
         text, checksum = json.loads(path.read_bytes())
         if zlib.crc32(text.encode()) == checksum:
-            values = json.loads(text)
-            return _Survey(**values | {"sizes": Counter({tuple(size): times for size, times in values["sizes"]})})
-    found = survey()
-    text = json.dumps(vars(found) | {"sizes": list(found.sizes.items())})
+            fields = json.loads(text)
+            sizes = Counter({tuple(size): num_images for size, num_images in fields["sizes"]})
+            return _ImageSurvey(**fields | {"sizes": sizes})
+    result = run_survey()
+    text = json.dumps(vars(result) | {"sizes": list(result.sizes.items())})
     with suppress(RunError):
-        if found.digest == digest.hexdigest():  # or a file has changed between the two passes
+        if result.digest == digest.hexdigest():  # Otherwise a file changed between the two passes.
             write_atomically(path, json.dumps([text, zlib.crc32(text.encode())]).encode())
-    return found
+    return result
 
 
-def _survey(pictures: Iterator[Picture]) -> _Survey:
-    survey, digest, unreadable = _Survey(), hashlib.sha256(), []
-    for picture in pictures:
+def _survey_images(raw_images: Iterator[Picture]) -> _ImageSurvey:
+    """Read the images' headers and hash their contents. Raise `InputError` if any image is unreadable."""
+    survey = _ImageSurvey()
+    digest = hashlib.sha256()
+    unreadable = []
+    for raw_image in raw_images:
         try:
-            with _opened(picture) as image:
-                turn = _orientation(image)
-                survey.sizes[image.size if turn >= 5 else image.size[::-1]] += 1
-                survey.turned += turn > 1
+            with _opened(raw_image) as image:
+                orientation = _get_orientation(image)
+                width, height = image.size
+                is_sideways = orientation >= 5
+                survey.sizes[(width, height) if is_sideways else (height, width)] += 1
+                survey.turned += orientation > 1
                 survey.grey += _is_grey(image)
-                survey.deep += _is_deep(image)
+                survey.deep += _has_high_bit_depth(image)
                 survey.transparent += image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info
                 survey.animated += image.format in ("TIFF", "GIF") and getattr(image, "is_animated", False)
-                content = picture.content
+                content = raw_image.content
                 if not isinstance(content, bytes):
                     content = repr((image.mode, image.size, image.getpalette())).encode() + image.tobytes()
                 digest.update(hashlib.sha256(content).digest())
         except InputError:
-            unreadable.append(picture.place)
+            unreadable.append(raw_image.place)
     if unreadable:
         others = f" Nor can: {listing(unreadable[1:], 10)}." if unreadable[1:] else ""
         raise InputError(f"{unreadable[0]} cannot be read as an image.{others}", _REMEDY)
@@ -130,21 +171,26 @@ def _survey(pictures: Iterator[Picture]) -> _Survey:
     return survey
 
 
-def _usual_size(sizes: Counter[tuple[int, ...]]) -> tuple[int, ...]:
-    """The size that most pictures have, if it is small; else the median shorter side, up to ImageNet's 224."""
-    size, times = sizes.most_common(1)[0]
-    if len(sizes) == 1 or (2 * times > sizes.total() and max(size) <= 256):
+def _choose_size(sizes: Counter[tuple[int, ...]]) -> tuple[int, ...]:
+    """Choose an image size when the plan gives none.
+
+    This is the size of all images, or of most if it is small. Otherwise it is a square whose side is the median shorter
+    side, up to ImageNet's 224.
+    """
+    size, num_images = sizes.most_common(1)[0]
+    if len(sizes) == 1 or (2 * num_images > sizes.total() and max(size) <= 256):
         return size
     side = min(224, statistics.median_low(map(min, sizes.elements())))
     return side, side
 
 
-def _notes(survey: _Survey, shape: tuple[int, ...], options: Data) -> list[str]:
+def _describe_changes(survey: _ImageSurvey, shape: tuple[int, ...], options: Data) -> list[str]:
+    """Return notes on how decoding changes the images."""
     count, channels, size = shape[0], shape[1], shape[2:]
     notes: list[str] = []
     if set(survey.sizes) != {size} or isinstance(options.resize, int):
-        subject = "The images" if options.size else f"The images have {len(survey.sizes):,} sizes. They"
-        note = f"{subject} were {fitting(size, options)}."
+        opening = "The images" if options.size else f"The images have {len(survey.sizes):,} sizes. They"
+        note = f"{opening} were {fitting(size, options)}."
         notes.append(note if options.size else GuessedSize(note))
     changes = {
         "Greyscale was repeated into three channels": survey.grey * (channels == 3),
@@ -153,16 +199,19 @@ def _notes(survey: _Survey, shape: tuple[int, ...], options: Data) -> list[str]:
         "The transparency channel was dropped": survey.transparent,
         "Only the first frame was read": survey.animated,
     }
-    return notes + [f"{change} in {counted(times, 'image')}." for change, times in changes.items() if times]
+    return notes + [
+        f"{change} in {counted(num_images, 'image')}." for change, num_images in changes.items() if num_images
+    ]
 
 
-def _pixels(picture: Picture, shape: tuple[int, ...], dtype: np.dtype[Any], options: Data) -> NDArray[Any]:
+def _decode_image(raw_image: Picture, shape: tuple[int, ...], dtype: np.dtype[Any], options: Data) -> NDArray[Any]:
+    """Decode one image to an array of the given (C, H, W) shape and type."""
     from PIL import Image, ImageOps
 
-    with _opened(picture) as image:
-        if _orientation(image) > 1:
+    with _opened(raw_image) as image:
+        if _get_orientation(image) > 1:
             image = ImageOps.exif_transpose(image) or image
-        if _is_deep(image):
+        if _has_high_bit_depth(image):
             levels = np.asarray(image, dtype=np.float32) / np.float32(1 if image.mode == "F" else 65535)
             if not 0 <= levels.min() <= levels.max() <= 1:
                 raise ValueError("its 32-bit pixels have no known range")
@@ -178,22 +227,22 @@ def _pixels(picture: Picture, shape: tuple[int, ...], dtype: np.dtype[Any], opti
     return np.broadcast_to(pixels.transpose(2, 0, 1) if pixels.ndim == 3 else pixels, shape)
 
 
-def _is_deep(image: "Image") -> bool:
+def _has_high_bit_depth(image: "Image") -> bool:
     return image.mode in ("I", "F") or image.mode.startswith("I;16")
 
 
 def _is_grey(image: "Image") -> bool:
-    return image.mode in ("1", "L", "LA") or _is_deep(image)
+    return image.mode in ("1", "L", "LA") or _has_high_bit_depth(image)
 
 
-def _orientation(image: "Image") -> int:
-    """The picture's EXIF orientation: 1 is upright, and from 5 on the sides change places."""
-    turn = image.getexif().get(_ORIENTATION) if "exif" in image.info else 1
-    return turn if isinstance(turn, int) and 1 <= turn <= 8 else 1
+def _get_orientation(image: "Image") -> int:
+    """Return the image's EXIF orientation. 1 is upright, and from 5 upwards the width and height are exchanged."""
+    orientation = image.getexif().get(_EXIF_ORIENTATION_TAG) if "exif" in image.info else 1
+    return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
 
 
 @cache
-def _formats() -> list[str]:
+def _get_supported_formats() -> list[str]:
     from PIL import Image
 
     Image.init()
@@ -201,19 +250,20 @@ def _formats() -> list[str]:
 
 
 @contextmanager
-def _opened(picture: Picture) -> Iterator["Image"]:
+def _opened(raw_image: Picture) -> Iterator["Image"]:
+    """Open an image with Pillow, and turn any error in reading it into an `InputError`."""
     from PIL import Image
 
     try:
-        with warnings.catch_warnings(action="ignore"):  # of odd metadata, which leaves the pixels alone
-            if isinstance(picture.content, bytes):
-                with Image.open(io.BytesIO(picture.content), formats=_formats()) as image:
+        with warnings.catch_warnings(action="ignore"):  # Warnings concern odd metadata, not the pixels.
+            if isinstance(raw_image.content, bytes):
+                with Image.open(io.BytesIO(raw_image.content), formats=_get_supported_formats()) as image:
                     yield image
             else:
-                copy = picture.content.copy()
-                copy.info.pop("exif", None)  # the user's function has made it as the network is to see it
+                copy = raw_image.content.copy()
+                copy.info.pop("exif", None)  # An image from a user's function is already oriented as intended.
                 yield copy
     except MemoryError:
         raise
-    except Exception as error:  # each of Pillow's decoders has errors of its own
-        raise InputError(f"{picture.place} cannot be read as an image: {error}.", _REMEDY) from None
+    except Exception as error:  # Each of Pillow's decoders raises its own exception types.
+        raise InputError(f"{raw_image.place} cannot be read as an image: {error}.", _REMEDY) from None

@@ -1,7 +1,7 @@
-"""Examples that are mappings of tensors, such as tokenised texts.
+"""Examples that are dicts of tensors, such as tokenised texts.
 
-A split holds only their numbers, so they are selected, shuffled and batched as images are. Examples are measured among
-others of the very same shapes, so nothing is padded, and padding cannot change a result.
+A split holds only the ids of such records, so they can be selected, shuffled and batched like images. For measuring,
+records are batched only with others of exactly the same shapes, so padding cannot affect a result.
 """
 
 import hashlib
@@ -13,35 +13,41 @@ import torch
 from numpy.typing import NDArray
 
 Row = dict[str, NDArray[Any]]
-MASK, TOKENS = "attention_mask", "input_ids"
+"""One example: its arrays, by the name of the network's argument."""
+
+MASK = "attention_mask"
+TOKENS = "input_ids"
 
 
 class Records:
+    """A growing list of examples that are dicts of arrays. A record's id is its position in the list."""
+
     pad = 0
-    """The token with which batches of training are padded."""
+    """The token with which training batches are padded."""
 
     def __init__(self) -> None:
         self._rows: list[Row] = []
-        self._places: list[tuple[str, int]] = []
-        self._shapes: dict[tuple[tuple[int, ...], ...], int] = {}
-        self._groups: list[int] = []
+        self._locations: list[tuple[str, int]] = []
+        self._group_by_shapes: dict[tuple[tuple[int, ...], ...], int] = {}
+        self._shape_groups: list[int] = []
 
     def __len__(self) -> int:
         return len(self._rows)
 
-    def add(self, rows: Iterable[Row], places: Iterable[tuple[str, int]]) -> NDArray[np.int64]:
-        """Take examples in, each with its file and row, and return their numbers."""
+    def add(self, rows: Iterable[Row], locations: Iterable[tuple[str, int]]) -> NDArray[np.int64]:
+        """Append records, each with the file and row that it comes from, and return their ids."""
         start = len(self)
-        for row, place in zip(rows, places, strict=False):
+        for row, location in zip(rows, locations, strict=False):
             self._rows.append(row)
-            self._places.append(place)
-            self._groups.append(self._shapes.setdefault(tuple(part.shape for part in row.values()), len(self._shapes)))
+            self._locations.append(location)
+            shapes = tuple(array.shape for array in row.values())
+            self._shape_groups.append(self._group_by_shapes.setdefault(shapes, len(self._group_by_shapes)))
         return np.arange(start, len(self))
 
     @property
     def is_ragged(self) -> bool:
-        """Whether they are sequences of tokens, whose lengths may differ."""
-        return len(self._shapes) > 1 or TOKENS in self._rows[0]
+        """Whether the records may differ in length, because they have several shapes or are token sequences."""
+        return len(self._group_by_shapes) > 1 or TOKENS in self._rows[0]
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -51,57 +57,66 @@ class Records:
     def can_pad(self) -> bool:
         return MASK in self._rows[0]
 
-    def place(self, number: int) -> str:
-        return "{}, row {}".format(*self._places[number])
+    def place(self, record_id: int) -> str:
+        """Return the file and row of a record, for error messages."""
+        return "{}, row {}".format(*self._locations[record_id])
 
-    def lengths(self, numbers: torch.Tensor) -> torch.Tensor:
-        """The number of tokens of each, on the CPU."""
-        return torch.tensor([_length(self._rows[number]) for number in numbers.tolist()])
+    def lengths(self, record_ids: torch.Tensor) -> torch.Tensor:
+        """Return the number of tokens in each record, as a tensor on the CPU."""
+        return torch.tensor([_get_length(self._rows[record_id]) for record_id in record_ids.tolist()])
 
-    def alike(self, numbers: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        """The positions among `numbers` of each set of examples that have the same shapes."""
-        groups = torch.tensor([self._groups[number] for number in numbers.tolist()])
+    def alike(self, record_ids: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        """Group records that have the same shapes, and return each group's positions in `record_ids`."""
+        groups = torch.tensor([self._shape_groups[record_id] for record_id in record_ids.tolist()])
         sizes = groups.unique(return_counts=True)[1].tolist()
-        return tuple(groups.argsort(stable=True).to(numbers.device).split(sizes))
+        return tuple(groups.argsort(stable=True).to(record_ids.device).split(sizes))
 
-    def batch(self, numbers: torch.Tensor, longest: bool = False) -> dict[str, torch.Tensor]:
-        """The examples as one mapping, on the numbers' device. Where they differ, each is padded at its end.
+    def batch(self, record_ids: torch.Tensor, longest: bool = False) -> dict[str, torch.Tensor]:
+        """Stack records into one dict of tensors on the device of `record_ids`, padding shorter records at the end.
 
-        With `longest`, all are padded as far as the longest example of the data.
+        With `longest`, all are padded to the longest record in the data set instead of the longest in the batch.
         """
-        rows, batch = [self._rows[number] for number in numbers.tolist()], {}
+        rows = [self._rows[record_id] for record_id in record_ids.tolist()]
+        batch = {}
         for position, key in enumerate(rows[0]):
-            parts = [row[key] for row in rows]
-            shapes = [own[position] for own in self._shapes] if longest else [part.shape for part in parts]
-            whole = np.full(
-                (len(rows), *map(max, zip(*shapes, strict=True))), self.pad * (key == TOKENS), parts[0].dtype
-            )
-            for index, part in enumerate(parts):
-                whole[index : index + 1][(slice(None), *(slice(size) for size in part.shape))] = part
-            batch[key] = torch.from_numpy(whole).to(numbers.device)
+            arrays = [row[key] for row in rows]
+            if longest:
+                shapes = [group_shapes[position] for group_shapes in self._group_by_shapes]
+            else:
+                shapes = [array.shape for array in arrays]
+            padded_shape = [max(sizes) for sizes in zip(*shapes, strict=True)]
+            fill_value = self.pad if key == TOKENS else 0
+            padded = np.full((len(rows), *padded_shape), fill_value, arrays[0].dtype)
+            for index, array in enumerate(arrays):
+                region = (slice(index, index + 1), *(slice(size) for size in array.shape))
+                padded[region] = array
+            batch[key] = torch.from_numpy(padded).to(record_ids.device)
         return batch
 
-    def content(self, number: int) -> bytes:
-        parts = self._rows[number].items()
-        return b"".join(f"{key}:{part.dtype}:{part.shape};".encode() + part.tobytes() for key, part in parts)
+    def content(self, record_id: int) -> bytes:
+        """Serialise a record, including its keys, types and shapes, for hashing and comparison."""
+        items = self._rows[record_id].items()
+        return b"".join(f"{key}:{array.dtype}:{array.shape};".encode() + array.tobytes() for key, array in items)
 
     def table_digest(self) -> str:
-        """The digest of what came with the examples, and is no part of them."""
+        """Return a hash of the table that the records were made from, or "" if there is none."""
         return ""
 
-    def digest(self, numbers: Sequence[int]) -> str:
+    def digest(self, record_ids: Sequence[int]) -> str:
+        """Return a hash of the given records."""
         digest = hashlib.sha256()
-        for number in numbers:
-            digest.update(self.content(number))
+        for record_id in record_ids:
+            digest.update(self.content(record_id))
         return digest.hexdigest()
 
 
 def unpadded(row: Row) -> Row:
-    """The example without the tokens that its attention mask hides."""
-    if (mask := row.get(MASK)) is None or mask.ndim != 1:
+    """Return the record without the tokens that its attention mask hides."""
+    mask = row.get(MASK)
+    if mask is None or mask.ndim != 1:
         return row
-    return {key: part[mask != 0] if part.shape[:1] == mask.shape else part for key, part in row.items()}
+    return {key: array[mask != 0] if array.shape[:1] == mask.shape else array for key, array in row.items()}
 
 
-def _length(row: Row) -> int:
-    return len(row[TOKENS]) if TOKENS in row else max(len(part) if part.ndim else 1 for part in row.values())
+def _get_length(row: Row) -> int:
+    return len(row[TOKENS]) if TOKENS in row else max(len(array) if array.ndim else 1 for array in row.values())

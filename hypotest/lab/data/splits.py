@@ -1,4 +1,9 @@
-"""Named splits: views of the training or the test images."""
+"""Views of a data set: subsets of the training or the test split, possibly with changed inputs or labels.
+
+A plan can name splits such as "the test images of class 3". By the time they reach this module, the names have been
+expanded into split expressions, which consist of "train" or "test" and a series of selections (see
+`hypotest.spec.splits`). `select_split` turns an expression into a `SplitView`.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,30 +18,39 @@ from hypotest.lab.randomness import Streams, stream
 from hypotest.spec.splits import Selection, steps_of
 
 Pixels = Callable[[Split, torch.Tensor], torch.Tensor]
-"""The pixels that stand at some positions of the training or the test split."""
+"""Returns the inputs of the examples with the given ids in the training or the test split."""
 
 
 Viewer = Callable[[str], "View"]
-"""A function from a split, spelled out, to its images and labels."""
+"""Returns the view for a split expression."""
 
 
 def untouched(root: Split, ids: torch.Tensor) -> torch.Tensor:
+    """Return the inputs as they are in the data set. This is the default `InputSource`."""
     return root.pixels(ids)
 
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """The images of `root` at the positions `ids`, as `source` gives them."""
+    """A subset of the training or the test split, with the inputs and labels that a condition gives it.
+
+    An `id` is a position in `root`, whereas an `index` is a position in the view.
+
+    Attributes:
+        root: The whole training or test split.
+        ids: The ids of the examples in the view.
+        source: Provides the inputs. Steps that change inputs replace it.
+        label_override: Labels for all of `root` that replace the true labels, if a step has changed them.
+        attack_counts: Diagnostic counts from the attack that produced the inputs, if any.
+        split: The expression of a split that contains all of `ids`.
+    """
 
     root: Split
     ids: torch.Tensor
     source: Pixels = untouched
     relabelled: torch.Tensor | None = None
-    """For all of `root`, the labels that stand in for its own."""
     findings: Mapping[str, int] = field(default_factory=dict)
-    """What the attack that made the images has counted."""
     split: str = ""
-    """The split, spelled out, that holds all of `ids`."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -46,45 +60,56 @@ class View:
         return (self.root.labels if self.relabelled is None else self.relabelled)[self.ids]
 
     def streams(self, seed: int, purpose: str, ids: torch.Tensor) -> Sequence[torch.Generator]:
-        """Random numbers that belong to each image, whatever split and batch it is in."""
+        """Return one random generator for each id. An example gets the same numbers in any split and any batch."""
         return Streams(seed, f"{purpose}/{self.root.name}", ids)
 
     def pixels(self, index: torch.Tensor) -> torch.Tensor:
+        """Return the inputs at the given positions in the view."""
         return self.source(self.root, self.ids[index])
 
     def positions(self) -> torch.Tensor:
-        """For each id of the root, its position in the view."""
+        """Return, for each id in `root`, its position in the view, or `len(self)` if it is not in the view."""
         positions = torch.full((len(self.root),), len(self), device=self.ids.device)
         positions[self.ids] = torch.arange(len(self), device=self.ids.device)
         return positions
 
     def shared_with(self, other: "View") -> int:
-        """The number of images that are in both."""
+        """Return the number of examples that are in both views."""
         return int(torch.isin(self.ids.cpu(), other.ids.cpu()).sum()) if self.root is other.root else 0
 
     def found_in(self, other: "View") -> int:
-        """The number of its examples whose input is also one of the other's, in whichever split or position."""
-        return int(np.isin(self._contents, other._contents).sum())
+        """Return the number of examples whose input also occurs in `other`, in any split and under any id."""
+        return int(np.isin(self._input_hashes, other._input_hashes).sum())
 
     @cached_property
     def copies(self) -> int:
-        """The number of its examples whose input repeats an earlier one's."""
-        return len(self) - len(np.unique(self._contents))
+        """The number of examples whose input repeats that of an earlier example in the view."""
+        return len(self) - len(np.unique(self._input_hashes))
 
     @cached_property
-    def _contents(self) -> NDArray[np.uint64]:
+    def _input_hashes(self) -> NDArray[np.uint64]:
         return np.take(self.root.contents, self.ids.cpu().numpy())
 
     def at_most(self, per_class: int, generator: torch.Generator) -> "View":
-        """The view with at most so many images of each class, drawn at random."""
-        drawn = [own[torch.randperm(len(own), generator=generator)[:per_class]] for _, own in _by_class(self.labels)]
+        """Return a view of at most `per_class` randomly drawn examples of each class, in their original order."""
+        drawn = []
+        for _, positions in _group_by_class(self.labels):
+            drawn.append(positions[torch.randperm(len(positions), generator=generator)[:per_class]])
         return replace(self, ids=self.ids[torch.cat(drawn).sort().values.to(self.ids.device)])
 
 
 def view(data: Dataset, split: str) -> View:
-    """The split that `split` spells out, as `Selection.applied_to` writes it. Its images keep their order."""
-    name, selections = steps_of(split)
-    root = data.splits[name]
+    """Return the examples that a split expression selects, in their original order.
+
+    Args:
+        data: The data set.
+        split: The expression, such as "test" or a split derived from it, as `hypotest.spec.splits` writes it.
+
+    Returns:
+        A view with the original inputs and labels. It may be empty.
+    """
+    root_name, selections = steps_of(split)
+    root = data.splits[root_name]
     ids = torch.arange(len(root))
     for selection in selections:
         if selection.examples:
@@ -92,32 +117,34 @@ def view(data: Dataset, split: str) -> View:
         elif selection.without:
             ids = ids[torch.isin(ids, view(data, selection.without).ids.cpu(), invert=True)]
         else:
-            ids = ids[_kept(selection, root.labels.cpu()[ids])]
+            ids = ids[_build_selection_mask(selection, root.labels.cpu()[ids])]
     return View(root, ids.to(data.device), split=split)
 
 
-def _kept(selection: Selection, labels: torch.Tensor) -> torch.Tensor:
+def _build_selection_mask(selection: Selection, labels: torch.Tensor) -> torch.Tensor:
+    """Return a mask of the examples that a selection by fraction (`part`) or by class keeps."""
     if selection.part:
-        places = _places(labels)
-        return (selection.part[0] <= places) & (places < selection.part[1])
+        fractions = _assign_fractions(labels)
+        return (selection.part[0] <= fractions) & (fractions < selection.part[1])
     return torch.isin(labels, torch.tensor(selection.classes or selection.except_), invert=not selection.classes)
 
 
-def _places(labels: torch.Tensor) -> torch.Tensor:
-    """For each image a place in [0, 1). A class's images are evenly spaced, in an order that no seed changes.
+def _assign_fractions(labels: torch.Tensor) -> torch.Tensor:
+    """Assign each example a number in [0, 1), so that any interval selects a stratified sample.
 
-    Files are often sorted by class, so a range of positions would not do. The random start gives a part its share
-    even of classes that have one image each.
+    The examples of a class are evenly spaced, in a random order that does not depend on the plan's seeds. A range of
+    positions would not work, because files are often sorted by class. The random offset gives an interval its share
+    even of classes that have only one example.
     """
-    places = torch.empty(len(labels), dtype=torch.float64)
-    for label, own in _by_class(labels):
+    fractions = torch.empty(len(labels), dtype=torch.float64)
+    for label, positions in _group_by_class(labels):
         generator = stream(label, "part")
         start = torch.rand((), generator=generator).double()
-        places[own] = (torch.randperm(len(own), generator=generator) + start) / len(own)
-    return places
+        fractions[positions] = (torch.randperm(len(positions), generator=generator) + start) / len(positions)
+    return fractions
 
 
-def _by_class(labels: torch.Tensor) -> list[tuple[int, torch.Tensor]]:
-    """Each label that occurs, with the positions of its images."""
+def _group_by_class(labels: torch.Tensor) -> list[tuple[int, torch.Tensor]]:
+    """Return each label that occurs, with the positions of its examples."""
     classes, sizes = labels.cpu().unique(return_counts=True)
     return list(zip(classes.tolist(), labels.cpu().argsort(stable=True).split(sizes.tolist()), strict=False))

@@ -1,6 +1,7 @@
-"""Where arrays are kept: in memory while they are small, and else in a file that is mapped.
+"""Store arrays in memory while they are small, and in memory-mapped files otherwise.
 
-The system keeps as much of a mapped file in memory as fits, and reads the rest when a batch asks for it.
+The operating system keeps as much of a mapped file in memory as fits, and reads the rest when a batch needs it. Data
+sets can therefore be larger than memory.
 """
 
 import math
@@ -20,12 +21,13 @@ from hypotest.files import CACHE_VARIABLE, cache_folder, remove_abandoned, tempo
 from hypotest.spec.errors import RunError
 
 IN_MEMORY = 2**29
-"""The most bytes of one array that are held without a file behind them."""
+"""The size of the largest array that is held in memory without a file behind it."""
 
-_PIECE = 2**22
+_READ_BYTES = 2**22
 
 
 def cannot_write(reason: object) -> RunError:
+    """Return the error to raise when the data cache cannot be written."""
     return RunError(
         f"cannot write to the data cache {cache_folder()}: {reason}.\n"
         f"Make room there, or name another folder in the environment variable {CACHE_VARIABLE}."
@@ -33,61 +35,68 @@ def cannot_write(reason: object) -> RunError:
 
 
 def gathered(pieces: Iterable[bytes], size: int = 0) -> NDArray[np.uint8]:
-    """The pieces, one after another, for as long as the process needs them. `size` is their length, if it is known."""
-    pieces, held = iter(pieces), bytearray()
+    """Concatenate byte strings into one uint8 array, which spills to a temporary file if it is large.
+
+    `size` is the total number of bytes, if it is known in advance.
+    """
+    pieces = iter(pieces)
+    buffer = bytearray()
     if size <= IN_MEMORY:
         for piece in pieces:
-            held += piece
-            if len(held) > IN_MEMORY:
+            buffer += piece
+            if len(buffer) > IN_MEMORY:
                 break
         else:
-            return np.frombuffer(held, np.uint8)
+            return np.frombuffer(buffer, np.uint8)
     with ExitStack() as stack:
-        with _writing():  # the file has no name, so it goes with the process, however that ends
-            file = stack.enter_context(tempfile.TemporaryFile(dir=_folder_with_room(size), buffering=0))
-        _write(file, [held])
-        del held
+        with _translate_write_errors():  # The file has no name, so it disappears however the process ends.
+            file = stack.enter_context(tempfile.TemporaryFile(dir=_prepare_cache_folder(size), buffering=0))
+        _write(file, [buffer])
+        del buffer
         _write(file, pieces)
         return np.memmap(file, np.uint8, "r")
 
 
-def stacked(runs: Iterable[NDArray[Any]], shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    content = gathered((run.tobytes() for run in runs), math.prod(shape) * dtype.itemsize)
+def stacked(arrays: Iterable[NDArray[Any]], shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Concatenate arrays into one of the given shape and type, which spills to a temporary file if it is large."""
+    content = gathered((array.tobytes() for array in arrays), math.prod(shape) * dtype.itemsize)
     return content.view(dtype).reshape(shape)
 
 
-def cached(key: str, runs: Iterable[NDArray[Any]], shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """The runs as one array, which is kept for later commands under `key`. If it is there, `runs` is not touched.
+def cached(key: str, arrays: Iterable[NDArray[Any]], shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Return the array that is cached on disk under `key`, first writing it from `arrays` if necessary.
 
-    The file ends in a checksum. Without one, a damaged file would pass for other images.
+    `arrays` is not consumed if the cache has the array. The file ends in a checksum, because a damaged file would
+    otherwise be read as different images. If the cache cannot be written, a small array is built in memory instead.
     """
-    path, size = cache_folder() / "decoded" / f"{key}.bin", math.prod(shape) * dtype.itemsize
-    if _is_whole(path, size):
+    path = cache_folder() / "decoded" / f"{key}.bin"
+    size = math.prod(shape) * dtype.itemsize
+    if _is_intact(path, size):
         return np.memmap(path, dtype, "r", shape=shape)
-    # Runs that meet each write a file of their own. Both give the same bytes, so either may replace the other's.
-    partial = temporary_beside(path)
+    # Concurrent processes each write their own file. The bytes are the same, so either may replace the other's.
+    temporary_path = temporary_beside(path)
     try:
-        with _writing():
-            _folder_with_room(size)
-            file = partial.open("x+b", buffering=0)
+        with _translate_write_errors():
+            _prepare_cache_folder(size)
+            file = temporary_path.open("x+b", buffering=0)
     except RunError:
         if size > IN_MEMORY:
             raise
-        return stacked(runs, shape, dtype)
+        return stacked(arrays, shape, dtype)
     try:
         with file:
-            _write(file, _with_checksum(run.tobytes() for run in runs))
-            with _writing():
+            _write(file, _append_checksum(array.tobytes() for array in arrays))
+            with _translate_write_errors():
                 os.fsync(file.fileno())
-        with _writing():
-            if not _is_whole(path, size):
-                partial.replace(path)
+        with _translate_write_errors():
+            if not _is_intact(path, size):
+                temporary_path.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        temporary_path.unlink(missing_ok=True)
     return np.memmap(path, dtype, "r", shape=shape)
 
 
-def _with_checksum(pieces: Iterable[bytes]) -> Iterator[bytes]:
+def _append_checksum(pieces: Iterable[bytes]) -> Iterator[bytes]:
     checksum = 0
     for piece in pieces:
         checksum = zlib.crc32(piece, checksum)
@@ -95,37 +104,40 @@ def _with_checksum(pieces: Iterable[bytes]) -> Iterator[bytes]:
     yield checksum.to_bytes(4)
 
 
-def _is_whole(path: Path, size: int) -> bool:
+def _is_intact(path: Path, size: int) -> bool:
+    """Return whether the file holds exactly `size` bytes followed by their checksum."""
     try:
         with path.open("rb") as file:
             checksum = 0
-            for start in range(0, size, _PIECE):
-                checksum = zlib.crc32(file.read(min(_PIECE, size - start)), checksum)
+            for start in range(0, size, _READ_BYTES):
+                checksum = zlib.crc32(file.read(min(_READ_BYTES, size - start)), checksum)
             return file.read(5) == checksum.to_bytes(4)
     except OSError:
         return False
 
 
-def _folder_with_room(size: int) -> Path:
+def _prepare_cache_folder(size: int) -> Path:
+    """Create and tidy the folder for decoded data, check that it has `size` bytes free, and return it."""
     folder = cache_folder() / "decoded"
     folder.mkdir(parents=True, exist_ok=True)
     remove_abandoned(folder)
-    if (free := shutil.disk_usage(folder).free) < size:
-        raise cannot_write(f"the data needs {size / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free")
+    free_bytes = shutil.disk_usage(folder).free
+    if free_bytes < size:
+        raise cannot_write(f"the data needs {size / 1e9:.1f} GB, and {free_bytes / 1e9:.1f} GB are free")
     return folder
 
 
 def _write(file: IO[bytes], pieces: Iterable[bytes | bytearray]) -> None:
-    """Write the pieces by plain writes: on a full disk, a write through a mapping would kill the process."""
+    """Write the pieces with ordinary writes. On a full disk, writing through a memory map would kill the process."""
     for piece in pieces:
-        rest = memoryview(piece)
-        with _writing():
-            while rest:
-                rest = rest[file.write(rest) :]
+        remaining = memoryview(piece)
+        with _translate_write_errors():
+            while remaining:
+                remaining = remaining[file.write(remaining) :]
 
 
 @contextmanager
-def _writing() -> Iterator[None]:
+def _translate_write_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:

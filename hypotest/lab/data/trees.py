@@ -1,4 +1,4 @@
-"""The files of a folder, a zip or a tar archive, behind one interface. Archives are never unpacked."""
+"""Read the files of a folder, a zip archive or a tar archive through one interface, without unpacking archives."""
 
 import gzip
 import io
@@ -19,15 +19,29 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.wording import listing
 
 Name = PurePosixPath
-"""A file or folder within a tree."""
+"""The path of a file or folder, relative to the root of its tree."""
 
 FETCH_AGAIN = "Download or copy it again. In a clone of a data set's repository, run: git lfs pull."
-_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, NotImplementedError)
+_READ_ERRORS = (
+    OSError,
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    NotImplementedError,
+)
 
 
 @dataclass(frozen=True)
 class Tree:
-    """Hidden files and folders are left out."""
+    """The contents of a folder or an archive, without hidden files and folders.
+
+    Attributes:
+        root: The folder or the archive file.
+        files: The paths of all files, sorted.
+        folders: The paths of the folders. An archive may list only some of them.
+    """
 
     root: Path
     files: list[Name]
@@ -35,6 +49,7 @@ class Tree:
     _open: Callable[[Name], IO[bytes]]
 
     def place(self, name: Name) -> str:
+        """Return the full path of a file or folder, for error messages."""
         return str(self.root / name)
 
     @contextmanager
@@ -51,30 +66,33 @@ class Tree:
         return not self.root.is_dir()
 
     def sole(self, folders: list[Name]) -> Name | None:
-        """The one folder in which a format was found, if any."""
-        if len(folders := sorted(set(folders))) > 1:
+        """Return the only folder in the list, or None if there is none. Raise `InputError` if there are several."""
+        folders = sorted(set(folders))
+        if len(folders) > 1:
             problem = f"{self.root} holds several data sets: {listing(folders, 6)}."
             raise InputError(problem, "Point the path at the folder of one.")
         return folders[0] if folders else None
 
 
 @contextmanager
-def reading(place: object) -> Iterator[None]:
+def reading(location: object) -> Iterator[None]:
+    """Turn errors from reading a file or an archive into an `InputError` that names `location`."""
     try:
         yield
     except PermissionError as error:
-        raise InputError(f"{error.filename or place} may not be read.", "Give yourself the permission.") from None
-    except _DAMAGE as error:
+        raise InputError(f"{error.filename or location} may not be read.", "Give yourself the permission.") from None
+    except _READ_ERRORS as error:
         reason = getattr(error, "strerror", None) or str(error).partition("\n")[0]
-        raise InputError(f"{place} cannot be read: {reason}.", FETCH_AGAIN) from None
+        raise InputError(f"{location} cannot be read: {reason}.", FETCH_AGAIN) from None
 
 
 def pieces(file: IO[bytes] | gzip.GzipFile) -> Iterator[bytes]:
+    """Return an iterator over the rest of the file, in chunks of bytes."""
     return iter(lambda: file.read(CHUNK_BYTES), b"")
 
 
-def open_tree(path: Path, held: ExitStack) -> Tree:
-    """`held` closes it."""
+def open_tree(path: Path, exit_stack: ExitStack) -> Tree:
+    """Open a folder, a zip archive or a tar archive. `exit_stack` closes any file that has to stay open."""
     with reading(path):
         if path.is_dir():
             files: list[Name] = []
@@ -83,58 +101,66 @@ def open_tree(path: Path, held: ExitStack) -> Tree:
             return Tree(path, sorted(files), folders, lambda name: (path / name).open("rb"))
         with path.open("rb") as file:
             is_zip = file.read(2) == b"PK"
-        return _zip(path, held.enter_context(zipfile.ZipFile(path))) if is_zip else _tar(path)
+        return _open_zip(path, exit_stack.enter_context(zipfile.ZipFile(path))) if is_zip else _open_tar(path)
 
 
-def _visible(name: Name) -> bool:
+def _is_visible(name: Name) -> bool:
     return not any(part.startswith(".") or part in ("__MACOSX", "__pycache__", "@eaDir") for part in name.parts)
 
 
-def _walk(path: Path, name: Name, above: tuple[Path, ...], files: list[Name], folders: list[Name]) -> None:
-    """Follows links, but for those that lead back up. `os.walk` would skip a folder that is closed to it."""
-    above = (*above, path.resolve())
+def _walk(path: Path, name: Name, ancestors: tuple[Path, ...], files: list[Name], folders: list[Name]) -> None:
+    """Append everything below `path` to `files` and `folders`, following symbolic links that do not lead back up.
+
+    `os.walk` is not used, because it silently skips folders that it may not read.
+    """
+    ancestors = (*ancestors, path.resolve())
     with os.scandir(path) as entries:
-        found = [(entry.name, entry.is_dir()) for entry in entries if _visible(Name(entry.name))]
-    for entry, is_folder in found:
+        children = [(entry.name, entry.is_dir()) for entry in entries if _is_visible(Name(entry.name))]
+    for entry, is_folder in children:
         if not is_folder:
             files.append(name / entry)
-        elif not above[-1].is_relative_to(real := (path / entry).resolve()) and real not in above:
+            continue
+        target = (path / entry).resolve()
+        if not ancestors[-1].is_relative_to(target) and target not in ancestors:
             folders.append(name / entry)
-            _walk(path / entry, name / entry, above, files, folders)
+            _walk(path / entry, name / entry, ancestors, files, folders)
 
 
-def _zip(path: Path, archive: zipfile.ZipFile) -> Tree:
+def _open_zip(path: Path, archive: zipfile.ZipFile) -> Tree:
     members = {Name(member.filename.replace("\\", "/").lstrip("/")): member for member in archive.infolist()}
-    if any(member.flag_bits & 1 for member in members.values()):
+    if any(member.flag_bits & 1 for member in members.values()):  # Bit 0 marks an encrypted file.
         raise InputError(f"{path} needs a password.", "Unpack it, and give the folder.")
-    folders = [name for name, member in members.items() if member.is_dir() and _visible(name)]
-    files = [name for name, member in members.items() if not member.is_dir() and _visible(name)]
+    folders = [name for name, member in members.items() if member.is_dir() and _is_visible(name)]
+    files = [name for name, member in members.items() if not member.is_dir() and _is_visible(name)]
     return Tree(path, sorted(files), folders, lambda name: archive.open(members[name]))
 
 
-def _tar(path: Path) -> Tree:
-    """A compressed tar can only be read from front to back, so its contents are gathered in one pass."""
-    spans: dict[Name, slice] = {}
+def _open_tar(path: Path) -> Tree:
+    """Open a tar archive by reading all of its files in one pass, since a compressed tar has no random access."""
+    byte_ranges: dict[Name, slice] = {}
     folders: list[Name] = []
 
-    def contents() -> Iterator[bytes]:
+    def iter_contents() -> Iterator[bytes]:
         start = 0
         with tarfile.open(path) as archive:
             for member in archive:
-                if not _visible(name := Name(member.name.lstrip("/"))):
+                name = Name(member.name.lstrip("/"))
+                if not _is_visible(name):
                     continue
                 if member.isdir():
                     folders.append(name)
                 elif member.issym() or member.islnk():
                     raise InputError(f"{path} holds the link {name}.", "Unpack it, and give the folder.")
                 elif file := archive.extractfile(member):
-                    spans[name] = slice(start, start := start + member.size)
+                    byte_ranges[name] = slice(start, start + member.size)
+                    start += member.size
                     yield from pieces(file)
-            # tarfile takes a cut between two files for the end, and a checksum is met only at the very end.
+            # tarfile mistakes a truncation between two files for the end of the archive, and the compression's checksum
+            # is verified only at the very end. Read on, and require the block of zeros that ends a tar.
             assert archive.fileobj
             rest = archive.fileobj.read(2**24)
             if not rest or any(rest[:512]):
                 raise EOFError("it is cut short or damaged")
 
-    content = gathered(contents())
-    return Tree(path, sorted(spans), folders, lambda name: io.BytesIO(content[spans[name]].tobytes()))
+    content = gathered(iter_contents())
+    return Tree(path, sorted(byte_ranges), folders, lambda name: io.BytesIO(content[byte_ranges[name]].tobytes()))

@@ -1,4 +1,10 @@
-"""The class offset: how far from zero a norm layer leaves each class's mean activation."""
+"""The class offset: how far from zero a norm layer leaves each class's mean activation.
+
+The value is the root mean square, over classes and channels, of the class mean of (x - mean) / sqrt(variance + eps).
+Here x is the layer's input, and the mean and variance are those that the condition gives each image. Under each class's
+own pooled statistics, the first norm layer centres every training class exactly, so the offset is zero. The value is
+not a mean over examples, so its uncertainty comes from a jackknife over blocks.
+"""
 
 import contextlib
 
@@ -14,48 +20,51 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.measures.class_offset import ClassOffset
 
 
-class _Reached(BaseException):
-    """Ends a pass at the layer that is measured. It is no `Exception`, so a network's own handlers let it through."""
+class _LayerReached(BaseException):
+    """Stops a forward pass at the measured layer. It is not an `Exception`, so the network cannot swallow it."""
 
 
 @measured.register
-def class_offset(measure: ClassOffset, subject: Subject, code: Code, tick: Tick) -> Outcome:
-    """The root mean square, over classes and channels, of the class's mean of (x - mean) / sqrt(variance + eps).
-
-    x is the layer's input, and mean and variance are those that each image gets. Under its own class's pooled
-    statistics, the first layer centres each training class exactly.
-    """
-    network, layer = subject.network, measure.layer or subject.network.sites[0]
+def class_offset(measure: ClassOffset, intervened_model: Subject, code: Code, on_progress: Tick) -> Outcome:
+    """Compute the class offset at the measure's layer, which defaults to the first norm layer."""
+    network = intervened_model.network
+    layer = measure.layer or network.sites[0]
     if layer not in network.sites:
         raise InputError(f'the norm layer "{layer}" does not run under this condition.', "Measure another layer.")
-    seen: list[torch.Tensor] = []
+    recorded: list[torch.Tensor] = []
 
-    def normalise(site: str, inputs: torch.Tensor) -> None:
+    def record_normalised_input(site: str, inputs: torch.Tensor) -> None:
         if site == layer:
-            level = inputs.reshape(*inputs.shape[:2], -1).mean(2)
-            seen.append(
-                (level - network.stored(site, "mean")) / (network.stored(site, "variance") + network.eps(site)).sqrt()
-            )
-            raise _Reached
+            channel_means = inputs.reshape(*inputs.shape[:2], -1).mean(2)
+            centred = channel_means - network.stored(site, "mean")
+            recorded.append(centred / (network.stored(site, "variance") + network.eps(site)).sqrt())
+            raise _LayerReached
 
-    def up_to_layer(pixels: torch.Tensor, buffers: Table) -> torch.Tensor:
-        with contextlib.suppress(_Reached):
+    def run_up_to_layer(pixels: torch.Tensor, buffers: Table) -> torch.Tensor:
+        with contextlib.suppress(_LayerReached):
             network(pixels, buffers)
         # A network may fold frames or patches into the batch, so that each image has several rows.
-        return torch.unflatten(seen.pop(), 0, (len(pixels), -1)).mean(1)
+        return torch.unflatten(recorded.pop(), 0, (len(pixels), -1)).mean(1)
 
-    images = subject.view(measure.split)
-    with network.before_sites(normalise):
-        levels = subject.gather(up_to_layer, images, tick).cpu().double()
-    _, rows, sizes = images.labels.cpu().unique(return_inverse=True, return_counts=True)
-    totals, blocks = levels.new_zeros(len(sizes), levels.shape[1]).index_add_(0, rows, levels), blocks_in(images)
+    split_view = intervened_model.view(measure.split)
+    with network.before_sites(record_normalised_input):
+        activations = intervened_model.gather(run_up_to_layer, split_view, on_progress).cpu().double()
+    _, class_indices, class_sizes = split_view.labels.cpu().unique(return_inverse=True, return_counts=True)
+    class_sums = activations.new_zeros(len(class_sizes), activations.shape[1]).index_add_(0, class_indices, activations)
+    class_means = class_sums / class_sizes[:, None]
+    blocks = blocks_in(split_view)
 
-    def without(block: int) -> torch.Tensor:
-        """A class that has no other images keeps its mean."""
-        own = blocks == block
-        left, rest = sizes - rows[own].bincount(minlength=len(sizes)), totals.index_add(0, rows[own], -levels[own])
-        return torch.where(left[:, None] > 0, rest / left[:, None], means).square().mean().sqrt()
+    def offset_without_block(block: int) -> torch.Tensor:
+        """Return the offset with one block left out. A class that lies wholly in the block keeps its mean."""
+        in_block = blocks == block
+        remaining_sizes = class_sizes - class_indices[in_block].bincount(minlength=len(class_sizes))
+        remaining_sums = class_sums.index_add(0, class_indices[in_block], -activations[in_block])
+        return (
+            torch.where(remaining_sizes[:, None] > 0, remaining_sums / remaining_sizes[:, None], class_means)
+            .square()
+            .mean()
+            .sqrt()
+        )
 
-    means = totals / sizes[:, None]
-    value = means.square().mean().sqrt()
-    return {"value": value, "blocks": jackknife(value, without, blocks)}
+    value = class_means.square().mean().sqrt()
+    return {"value": value, "blocks": jackknife(value, offset_without_block, blocks)}

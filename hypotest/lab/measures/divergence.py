@@ -1,4 +1,8 @@
-"""The Kullback-Leibler divergence from another condition's outputs, example by example."""
+"""The Kullback-Leibler divergence KL(reference || model) for each example.
+
+The reference is the same network under another condition. The divergence is computed from log-probabilities in float64
+and clamped at zero, because rounding matters when the two distributions are nearly equal.
+"""
 
 import torch
 from torch.nn import functional
@@ -12,18 +16,24 @@ from hypotest.spec.measures.divergence import Divergence
 
 
 @measured.register
-def _measured(measure: Divergence, subject: Subject, code: Code, tick: Tick) -> Outcome:
-    return {"scores": row_scores(measure, subject, tick)}
+def _compute_divergence(measure: Divergence, intervened_model: Subject, code: Code, on_progress: Tick) -> Outcome:
+    return {"scores": row_scores(measure, intervened_model, on_progress)}
 
 
 @scorer.register
-def _scorer(measure: Divergence, subject: Subject, tick: Tick) -> Scorer:
-    assert subject.beside or not measure.referred, "only a subject that has been under no condition knows no other"
-    reference = (subject.beside(measure.referred) if subject.beside else subject).outputs(measure.split, tick)
+def _build_divergence_scorer(measure: Divergence, intervened_model: Subject, on_progress: Tick) -> Scorer:
+    assert intervened_model.beside or not measure.referred, (
+        "only a subject that has been under no condition knows no other"
+    )
+    reference_model = intervened_model.beside(measure.referred) if intervened_model.beside else intervened_model
+    reference_outputs = reference_model.outputs(measure.split, on_progress)
 
     def score(outputs: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
-        own, other = (rows.cpu().double().log_softmax(1) for rows in (outputs, reference[index]))
-        found = functional.kl_div(own, other, reduction="none", log_target=True).sum(1).clamp(min=0)
-        return unless_broken(unless_broken(found, own), other)
+        log_probs = outputs.cpu().double().log_softmax(1)
+        reference_log_probs = reference_outputs[index].cpu().double().log_softmax(1)
+        divergences = (
+            functional.kl_div(log_probs, reference_log_probs, reduction="none", log_target=True).sum(1).clamp(min=0)
+        )
+        return unless_broken(unless_broken(divergences, log_probs), reference_log_probs)
 
     return score

@@ -1,4 +1,9 @@
-"""How far the statistics that a condition gives the images lie from the stored ones."""
+"""Drift: how far the normalisation statistics under a condition are from the network's stored statistics.
+
+For each channel, the distance is the 2-Wasserstein distance between the two normal distributions, in units of the
+condition's standard deviation so that channels are comparable. A layer's drift is the root mean square over channels
+and images, and the value is the mean over layers. Its uncertainty comes from a jackknife over blocks.
+"""
 
 import torch
 
@@ -13,31 +18,39 @@ from hypotest.spec.measures.drift import Drift
 
 
 @measured.register
-def _measured(measure: Drift, subject: Subject, code: Code, tick: Tick) -> Outcome:
-    blocks, by_block = blocks_in(subject.view(measure.split)), squared_drifts(subject, measure.split)
-    diverged = any(weight.isnan().any() for weight in subject.network.module.parameters())
-    sizes, squares = blocks.bincount(minlength=BLOCKS), by_block.sum(0)
-    layers, count = (squares / len(blocks)).sqrt(), max(1, len(squares))
-    value = layers.sum() / count + (torch.nan if diverged else 0)
-    left_out = ((squares - by_block).clamp(min=0) / (len(blocks) - sizes)[:, None]).sqrt().sum(1) / count
-    return {"value": value, "layers": layers, "blocks": jackknife(value, left_out.__getitem__, blocks)}
+def _compute_drift(measure: Drift, intervened_model: Subject, code: Code, on_progress: Tick) -> Outcome:
+    blocks = blocks_in(intervened_model.view(measure.split))
+    by_block = squared_drifts(intervened_model, measure.split)
+    diverged = any(weight.isnan().any() for weight in intervened_model.network.module.parameters())
+    block_sizes = blocks.bincount(minlength=BLOCKS)
+    squared_sums = by_block.sum(0)
+    layer_drifts = (squared_sums / len(blocks)).sqrt()
+    num_layers = max(1, len(squared_sums))
+    value = layer_drifts.sum() / num_layers + (torch.nan if diverged else 0)
+    leave_one_out = ((squared_sums - by_block).clamp(min=0) / (len(blocks) - block_sizes)[:, None]).sqrt().sum(
+        1
+    ) / num_layers
+    return {"value": value, "layers": layer_drifts, "blocks": jackknife(value, leave_one_out.__getitem__, blocks)}
 
 
-def squared_drifts(subject: Subject, split: str) -> torch.Tensor:
-    """For each block and layer, the images' sum of the channel mean of ((m - m')² + (s - s')²) / s'².
+def squared_drifts(intervened_model: Subject, split: str) -> torch.Tensor:
+    """Return the squared drift summed over each block's images, with shape (blocks, layers).
 
-    m and s are the stored mean and spread, m' and s' the condition's. Its root is the 2-Wasserstein distance between
-    two normal distributions, in units of the second's spread.
+    An image's squared drift is the mean over channels of ((m - m')² + (s - s')²) / s'². Here m and s are the stored
+    mean and standard deviation, and m' and s' are those under the condition.
     """
-    network, images, variant = subject.network, subject.view(split), subject.substitutions
-    squares, blocks = torch.zeros(BLOCKS, len(network.sites), dtype=torch.float64), blocks_in(images)
-    for group, buffers in groups(network, images, variant, rows_of(images, variant)):
+    network = intervened_model.network
+    split_view = intervened_model.view(split)
+    substitutions = intervened_model.substitutions
+    squared_sums = torch.zeros(BLOCKS, len(network.sites), dtype=torch.float64)
+    blocks = blocks_in(split_view)
+    for group, buffers in groups(network, split_view, substitutions, rows_of(split_view, substitutions)):
         sizes = blocks[group.cpu()].bincount(minlength=BLOCKS)
         for position, site in enumerate(network.sites):
             stored = {name: network.buffer(name) for name in (f"{site}.running_mean", f"{site}.running_var")}
             mean, variance = (values.cpu().double() for values in stored.values())
             new_mean, new_variance = (buffers.get(name, values).cpu().double() for name, values in stored.items())
-            spread, new_spread = ((values + network.eps(site)).sqrt() for values in (variance, new_variance))
-            distances = ((mean - new_mean).square() + (spread - new_spread).square()) / new_spread.square()
-            squares[:, position] += distances.mean() * sizes
-    return squares
+            std, new_std = ((values + network.eps(site)).sqrt() for values in (variance, new_variance))
+            distances = ((mean - new_mean).square() + (std - new_std).square()) / new_std.square()
+            squared_sums[:, position] += distances.mean() * sizes
+    return squared_sums

@@ -1,4 +1,8 @@
-"""The expected calibration error, as in Guo et al. (2017)."""
+"""The expected calibration error (ECE) with equal-width bins, as in Guo et al. (2017).
+
+The ECE is not a mean over examples, so its uncertainty comes from a jackknife over blocks. The bins are counted
+separately for each block, which makes leaving out a block a subtraction.
+"""
 
 import torch
 
@@ -12,31 +16,39 @@ from hypotest.spec.measures.ece import Ece
 
 
 @measured.register
-def _measured(measure: Ece, subject: Subject, code: Code, tick: Tick) -> Outcome:
-    images = subject.view(measure.split)
-    blocks = blocks_in(images)
-    by_block = reliability(subject.outputs(measure.split, tick), images.labels, measure.bins, blocks)
+def _compute_ece(measure: Ece, intervened_model: Subject, code: Code, on_progress: Tick) -> Outcome:
+    split_view = intervened_model.view(measure.split)
+    blocks = blocks_in(split_view)
+    by_block = reliability(
+        intervened_model.outputs(measure.split, on_progress), split_view.labels, measure.bins, blocks
+    )
     bins = by_block.sum(0)
     value = calibration_error(bins)
-    left_out = calibration_error(bins - by_block)
-    return {"value": value, "bins": bins, "blocks": jackknife(value, left_out.__getitem__, blocks)}
+    leave_one_out = calibration_error(bins - by_block)
+    return {"value": value, "bins": bins, "blocks": jackknife(value, leave_one_out.__getitem__, blocks)}
 
 
-def reliability(outputs: torch.Tensor, labels: torch.Tensor, bins: int, blocks: torch.Tensor) -> torch.Tensor:
-    """The bins of confidence as (blocks, bins, 3): the images whose top probability is in (b / bins, (b + 1) / bins],
-    its sum, and the right answers.
+def reliability(outputs: torch.Tensor, labels: torch.Tensor, num_bins: int, blocks: torch.Tensor) -> torch.Tensor:
+    """Return the sums behind a reliability diagram, with shape (blocks, bins, 3).
+
+    Bin b holds the images whose top probability is in (b / num_bins, (b + 1) / num_bins]. The three columns are the
+    number of images, the sum of their top probabilities, and the number of correct predictions.
     """
     logits = outputs.cpu().double()
     if not logits.isfinite().all():
-        return torch.full((BLOCKS, bins, 3), torch.nan, dtype=torch.float64)
+        return torch.full((BLOCKS, num_bins, 3), torch.nan, dtype=torch.float64)
     confidence = logits.softmax(1).amax(1)
     correct = (logits.argmax(1) == labels.cpu()).double()
-    which = torch.bucketize(confidence, torch.arange(1, bins, dtype=torch.float64) / bins)
+    bin_indices = torch.bucketize(confidence, torch.arange(1, num_bins, dtype=torch.float64) / num_bins)
     columns = torch.stack([torch.ones_like(correct), confidence, correct], dim=1)
-    return columns.new_zeros(BLOCKS * bins, 3).index_add_(0, blocks * bins + which, columns).view(BLOCKS, bins, 3)
+    return (
+        columns.new_zeros(BLOCKS * num_bins, 3)
+        .index_add_(0, blocks * num_bins + bin_indices, columns)
+        .view(BLOCKS, num_bins, 3)
+    )
 
 
-def calibration_error(table: torch.Tensor) -> torch.Tensor:
-    """The gap between confidence and accuracy in each bin of `reliability`, weighted by its images."""
-    count, confidence, correct = table.unbind(-1)
+def calibration_error(bins: torch.Tensor) -> torch.Tensor:
+    """Return the mean gap between confidence and accuracy over the bins, weighted by their numbers of images."""
+    count, confidence, correct = bins.unbind(-1)
     return (confidence - correct).abs().sum(-1) / count.sum(-1)

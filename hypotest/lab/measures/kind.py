@@ -1,4 +1,8 @@
-"""The functions with which the torch half of each kind of measure registers."""
+"""The generic functions that each kind of measure implements, and helpers that several measures share.
+
+The functions dispatch on the type of the measure's options with `functools.singledispatch`. Every kind must register
+with `compute_measure`. The other functions have defaults or apply only to some kinds.
+"""
 
 import functools
 
@@ -12,39 +16,58 @@ from hypotest.lab.subjects import Subject
 from hypotest.spec.measures.kind import Measure
 
 Outcome = dict[str, torch.Tensor]
-"""A "value", or "scores", one an image, whose mean is the value if none is given. A value that is no mean comes with
-its "blocks", from `lab.blocks.jackknife`. Beside them ECE's "bins", the drift's "layers", and single numbers under the
-names in `spec.findings`."""
+"""The results of one trial, by name. At least one of "value" and "scores" is present.
+
+- "scores": One score for each example.
+- "value": The trial's value. If it is absent, the value is the mean of the scores.
+- "blocks": Jackknife sums for each block, from `hypotest.lab.blocks`, if the value is not a mean of scores.
+- "bins" and "layers": Details of the calibration error and of the drift.
+- The names in `hypotest.spec.findings`: Diagnostic counts.
+"""
 
 
 @functools.singledispatch
-def measured(measure: Measure, subject: Subject, code: Code, tick: Tick) -> Outcome:
-    """The outcome of one trial. Every kind registers here."""
+def measured(measure: Measure, intervened_model: Subject, code: Code, on_progress: Tick) -> Outcome:
+    """Compute the results of one trial. Every kind of measure registers an implementation."""
     raise NotImplementedError(f"{type(measure).__name__} has no torch half.")
 
 
 @functools.singledispatch
-def scorer(measure: Measure, subject: Subject, tick: Tick) -> Scorer:
-    """What scores the subject's outputs on the split, row by row. A kind that `scores_rows` registers here."""
+def scorer(measure: Measure, intervened_model: Subject, on_progress: Tick) -> Scorer:
+    """Return a function that turns a batch of outputs into one score for each example.
+
+    A kind registers an implementation if each score depends only on that example's outputs. The runner can then score
+    batches as they are computed, without keeping the outputs.
+    """
     raise NotImplementedError(f"{type(measure).__name__} scores no rows.")
 
 
-def row_scores(measure: Measure, subject: Subject, tick: Tick) -> torch.Tensor:
-    return subject.scores(measure.split, measure, lambda: scorer(measure, subject, tick), tick)
+def row_scores(measure: Measure, intervened_model: Subject, on_progress: Tick) -> torch.Tensor:
+    """Return each example's score from the measure's scorer, reusing scores that have already been computed."""
+    return intervened_model.scores(
+        measure.split, measure, lambda: scorer(measure, intervened_model, on_progress), on_progress
+    )
 
 
 def unless_broken(scores: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:
-    """An example whose outputs are not finite scores NaN. Otherwise a diverged network would pass for one at chance."""
+    """Set the score to NaN wherever an example's outputs are not finite.
+
+    Without this, a diverged network would look like a network that performs at chance.
+    """
     return scores.masked_fill(~outputs.isfinite().all(dim=1).to(scores.device), torch.nan)
 
 
 @functools.singledispatch
 def outputs_for(measure: Measure, code: Code) -> tuple[str, ...]:
-    """The splits whose outputs a measure will ask for. They are then computed for many conditions at once."""
+    """Return the splits whose outputs the measure needs, so that they can be computed for many conditions at once."""
     return measure.splits if measure.reads_outputs else ()
 
 
 @functools.singledispatch
-def check(measure: Measure, setting: Setting, name: str) -> Findings:
-    """Hold the measure `name` against the model's data. A kind registers here if the data can rule it out."""
+def check(measure: Measure, model_context: Setting, name: str) -> Findings:
+    """Validate the measure called `name` against the model's data, and return notes and flaws.
+
+    A kind registers an implementation if some data is unsuitable for it. That implementation raises `InputError` if the
+    measure cannot be computed.
+    """
     return ()

@@ -1,4 +1,8 @@
-"""Local input gradient similarity (Benz et al., 2021), as a measure and as a regulariser."""
+"""Local input gradient similarity (LIGS; Benz et al., 2021), as a measure and as a training regulariser.
+
+LIGS is the cosine similarity between the loss's input gradient at an image and at a perturbed copy of it. It is 1 where
+the network is locally linear. The perturbation is random noise or an adversarial attack.
+"""
 
 import functools
 
@@ -19,52 +23,64 @@ from hypotest.spec.measures.ligs import Ligs
 
 
 @measured.register
-def ligs(measure: Ligs, subject: Subject, code: Code, tick: Tick) -> Outcome:
-    """An image on which a gradient vanishes has no cosine. It scores NaN, is counted, and is left out of the mean."""
-    images = subject.view(measure.split)
+def ligs(measure: Ligs, intervened_model: Subject, code: Code, on_progress: Tick) -> Outcome:
+    """Compute LIGS for each image.
 
-    def work(index: torch.Tensor, buffers: Table) -> tuple[torch.Tensor, torch.Tensor]:
-        classify, pixels, labels = (
-            functools.partial(subject.classify, buffers=buffers),
-            images.pixels(index),
-            images.labels[index],
-        )
-        streams = images.streams(subject.seed, "ligs", images.ids[index])
+    The cosine is undefined where a gradient is zero. Such an image scores NaN, is counted, and is left out of the mean.
+    """
+    split_view = intervened_model.view(measure.split)
+
+    def score_batch(index: torch.Tensor, buffers: Table) -> tuple[torch.Tensor, torch.Tensor]:
+        classify = functools.partial(intervened_model.classify, buffers=buffers)
+        pixels = split_view.pixels(index)
+        labels = split_view.labels[index]
+        streams = split_view.streams(intervened_model.seed, "ligs", split_view.ids[index])
         if measure.attack:
-            near = pgd(classify, pixels, labels, measure.attack, streams, checked=False).images
+            perturbed_pixels = pgd(classify, pixels, labels, measure.attack, streams, checked=False).images
         elif measure.perturbation == "uniform":
-            near = pixels + measure.noise * (2 * each(streams, torch.rand, pixels) - 1)
+            perturbed_pixels = pixels + measure.noise * (2 * each(streams, torch.rand, pixels) - 1)
         else:
-            near = pixels + measure.noise * each(streams, torch.randn, pixels)
-        here, there = (_slope(classify, point, labels) for point in (pixels, near))
-        one, other = (found.gradient.flatten(1).cpu().double() for found in (here, there))
-        cosines = (one * other).sum(1) / ((one * one).sum(1) * (other * other).sum(1)).sqrt()
-        return cosines.clamp(-1, 1), (here.losses + there.losses).isfinite().all().cpu()
+            perturbed_pixels = pixels + measure.noise * each(streams, torch.randn, pixels)
+        original = _compute_input_gradient(classify, pixels, labels)
+        perturbed = _compute_input_gradient(classify, perturbed_pixels, labels)
+        first = original.gradient.flatten(1).cpu().double()
+        second = perturbed.gradient.flatten(1).cpu().double()
+        cosines = (first * second).sum(1) / ((first * first).sum(1) * (second * second).sum(1)).sqrt()
+        return cosines.clamp(-1, 1), (original.losses + perturbed.losses).isfinite().all().cpu()
 
-    scores, sound = torch.empty(len(images), dtype=torch.float64), True
-    for index, (cosines, finite) in subject.batches(images, work):
-        scores[index.cpu()], sound = cosines, sound and bool(finite)
-        tick(len(index) * measure.cost)
-    if not sound:  # the network has diverged
+    scores = torch.empty(len(split_view), dtype=torch.float64)
+    all_finite = True
+    for index, (cosines, is_finite) in intervened_model.batches(split_view, score_batch):
+        scores[index.cpu()] = cosines
+        all_finite = all_finite and bool(is_finite)
+        on_progress(len(index) * measure.cost)
+    if not all_finite:  # The network has diverged.
         return {"scores": scores.fill_(torch.nan)}
     return {"scores": scores, "value": scores.nanmean(), VANISHED: scores.isnan().sum()}
 
 
 @check.register
-def _check(measure: Ligs, setting: Setting, name: str) -> Findings:
+def _validate_ligs(measure: Ligs, model_context: Setting, name: str) -> Findings:
     if measure.attack:
-        require_pixels(setting, flat=True)
-    elif setting.data.values != "unit":
+        require_pixels(model_context, flat=True)
+    elif model_context.data.values != "unit":
         yield f"The data is not pixels in [0, 1], so LIGS's noise of {measure.noise:g} is in the data's own units."
 
 
-def instability(classify: Classify, images: torch.Tensor, labels: torch.Tensor, change: torch.Tensor) -> torch.Tensor:
-    """The batch's mean of 1 - LIGS, to be differentiated in the weights. A vanishing gradient adds nothing."""
-    with sdpa_kernel(SDPBackend.MATH):  # the fused kernels of attention have no second derivative
-        here, there = (_slope(classify, point, labels, graph=True).gradient for point in (images, images + change))
-    counts = (largest(here.detach()) > 0) & (largest(there.detach()) > 0)
-    return ((1 - (unit(here) * unit(there)).flatten(1).sum(1)) * counts).mean()
+def instability(
+    classify: Classify, images: torch.Tensor, labels: torch.Tensor, perturbation: torch.Tensor
+) -> torch.Tensor:
+    """Return the batch mean of 1 - LIGS, differentiable in the weights. Images with a zero gradient contribute 0."""
+    with sdpa_kernel(SDPBackend.MATH):  # Fused attention kernels have no second derivative.
+        original, perturbed = (
+            _compute_input_gradient(classify, point, labels, graph=True).gradient
+            for point in (images, images + perturbation)
+        )
+    has_gradient = (largest(original.detach()) > 0) & (largest(perturbed.detach()) > 0)
+    return ((1 - (unit(original) * unit(perturbed)).flatten(1).sum(1)) * has_gradient).mean()
 
 
-def _slope(classify: Classify, point: torch.Tensor, labels: torch.Tensor, graph: bool = False) -> Slope:
-    return slope(lambda variable: loss_of(classify(variable), labels), point, graph)
+def _compute_input_gradient(
+    classify: Classify, pixels: torch.Tensor, labels: torch.Tensor, graph: bool = False
+) -> Slope:
+    return slope(lambda inputs: loss_of(classify(inputs), labels), pixels, graph)

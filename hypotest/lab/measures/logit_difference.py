@@ -1,4 +1,9 @@
-"""The right answer's logit less a wrong one's, example by example."""
+"""The logit of the correct answer minus the logit of a wrong answer, for each example.
+
+The wrong answer is a fixed class, a column of the data, or by default the largest other logit. Unlike a probability,
+the difference does not saturate when the network is confident, which makes it the usual measure for activation
+patching.
+"""
 
 import numpy as np
 import torch
@@ -17,52 +22,64 @@ from hypotest.spec.measures.logit_difference import LogitDifference
 
 
 @measured.register
-def _measured(measure: LogitDifference, subject: Subject, code: Code, tick: Tick) -> Outcome:
-    return {"scores": row_scores(measure, subject, tick)}
+def _compute_logit_difference(
+    measure: LogitDifference, intervened_model: Subject, code: Code, on_progress: Tick
+) -> Outcome:
+    return {"scores": row_scores(measure, intervened_model, on_progress)}
 
 
 @scorer.register
-def _scorer(measure: LogitDifference, subject: Subject, tick: Tick) -> Scorer:
-    labels, foils = subject.view(measure.split).labels, _foils(measure, subject.data, view(subject.data, measure.split))
+def _build_logit_difference_scorer(measure: LogitDifference, intervened_model: Subject, on_progress: Tick) -> Scorer:
+    labels = intervened_model.view(measure.split).labels
+    wrong_answers = _get_wrong_answers(measure, intervened_model.data, view(intervened_model.data, measure.split))
 
     def score(outputs: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
-        right = outputs.gather(1, labels[index, None])[:, 0]
-        if foils is None:
-            return unless_broken(right - outputs.scatter(1, labels[index, None], -torch.inf).amax(1), outputs)
-        return unless_broken(right - outputs.gather(1, foils[index, None])[:, 0], outputs)
+        correct_logits = outputs.gather(1, labels[index, None])[:, 0]
+        if wrong_answers is None:
+            wrong_logits = outputs.scatter(1, labels[index, None], -torch.inf).amax(1)
+        else:
+            wrong_logits = outputs.gather(1, wrong_answers[index, None])[:, 0]
+        return unless_broken(correct_logits - wrong_logits, outputs)
 
     return score
 
 
-def _foils(measure: LogitDifference, data: Dataset, images: View) -> torch.Tensor | None:
-    """Each example's wrong answer, as the number of an output."""
+def _get_wrong_answers(measure: LogitDifference, data: Dataset, split_view: View) -> torch.Tensor | None:
+    """Return the output index of each example's wrong answer, or None if the largest other logit is to be used."""
     against, texts = measure.against, data.records
     if against is None:
         return None
     if isinstance(against, int):
         if not 0 <= against < data.outputs:
             raise InputError(f"there is no class {against}.", f"They are numbered from 0 to {data.outputs - 1}.")
-        return torch.full_like(images.labels, against)
+        return torch.full_like(split_view.labels, against)
     if not isinstance(texts, Texts):
         remedy = 'Give the number of a class, or leave "against" out for the largest other logit.'
         raise InputError(f'"{against}" is no column, as the data is no table of texts.', remedy)
     if data.vocabulary:
-        foils = texts.answers(against)
+        wrong_answers = texts.answers(against)
     else:
         cells = enumerate(map(as_label, texts.cells(against)))
-        foils = np.array([class_of(cell, data.names, data.outputs, texts.place(row)) for row, cell in cells])
-    return torch.from_numpy(foils).to(data.device)[images.pixels(torch.arange(len(images), device=data.device))]
+        wrong_answers = np.array([class_of(cell, data.names, data.outputs, texts.place(row)) for row, cell in cells])
+    record_ids = split_view.pixels(torch.arange(len(split_view), device=data.device))
+    return torch.from_numpy(wrong_answers).to(data.device)[record_ids]
 
 
 @check.register
-def _check(measure: LogitDifference, setting: Setting, name: str) -> Findings:
-    data, images = setting.data, setting.view(measure.split)
+def _validate_logit_difference(measure: LogitDifference, model_context: Setting, name: str) -> Findings:
+    """Check that every example has a wrong answer, and that it differs from the correct answer."""
+    data, split_view = model_context.data, model_context.view(measure.split)
     with blame("against"):
-        foils = _foils(measure, data, images)
-    if foils is not None and len(same := (foils == images.labels).nonzero()[:1, 0]):
-        place = data.records.place(int(images.pixels(same))) if data.records else f"example {int(images.ids[same])}"
-        remedy = "Give it another, or score a split without such examples."
-        raise InputError(f"{place}: the wrong answer is the right one.", remedy, where=("against",))
+        wrong_answers = _get_wrong_answers(measure, data, split_view)
+    if wrong_answers is not None:
+        first_clash = (wrong_answers == split_view.labels).nonzero()[:1, 0]
+        if len(first_clash):
+            if data.records:
+                location = data.records.place(int(split_view.pixels(first_clash)))
+            else:
+                location = f"example {int(split_view.ids[first_clash])}"
+            remedy = "Give it another, or score a split without such examples."
+            raise InputError(f"{location}: the wrong answer is the right one.", remedy, where=("against",))
     texts, column = data.records, measure.against
     if data.vocabulary and isinstance(texts, Texts) and isinstance(column, str):
         yield from texts.joined(column)

@@ -1,4 +1,9 @@
-"""Membership inference: how well one score tells images that were trained on from others."""
+"""Membership inference: how well a score separates training images (members) from unseen images (non-members).
+
+The attack thresholds one score for each image: the loss, the confidence, the modified entropy (Song and Mittal, 2021)
+or the gradient norm. The value is the area under the ROC curve, or the true-positive rate at a fixed false-positive
+rate. Neither is a mean over examples, so the uncertainty comes from a jackknife over the blocks of both sets.
+"""
 
 import math
 from collections.abc import Callable
@@ -17,91 +22,124 @@ from hypotest.spec.measures.membership import Membership
 from hypotest.spec.wording import family_of
 
 Rate = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
-"""A function of the scores of the members and of the others."""
+"""Computes one number from the scores of the members and the scores of the non-members."""
 
 
 @measured.register
-def _measured(measure: Membership, subject: Subject, code: Code, tick: Tick) -> Outcome:
-    members, others = (member_scores(subject, split, measure.score, tick) for split in measure.splits)
-    if members.isnan().any() or others.isnan().any():
+def _compute_membership(measure: Membership, intervened_model: Subject, code: Code, on_progress: Tick) -> Outcome:
+    members, non_members = (
+        member_scores(intervened_model, split, measure.score, on_progress) for split in measure.splits
+    )
+    if members.isnan().any() or non_members.isnan().any():
         return {"value": torch.tensor(torch.nan, dtype=torch.float64)}
-    (members, order), (others, other_order) = members.sort(), others.sort()  # which is then quick to do again
-    own, theirs = blocks_in(subject.view(measure.split))[order], blocks_in(subject.view(measure.others))[other_order]
-    rate: Rate
+    # Sorting once here makes the repeated sorts in the jackknife fast.
+    members, member_order = members.sort()
+    non_members, non_member_order = non_members.sort()
+    member_blocks = blocks_in(intervened_model.view(measure.split))[member_order]
+    non_member_blocks = blocks_in(intervened_model.view(measure.others))[non_member_order]
+    statistic: Rate
     if measure.measure == "membership_auc":
-        value, rate = area_under_curve(members, others), area_under_curve
+        value = area_under_curve(members, non_members)
+        statistic = area_under_curve
     else:
-        value, rate = hit_rate(members, others, measure.fpr), linearised_hit_rate(members, others, measure.fpr)
-    blocks = jackknife(value, lambda block: rate(members[own != block], others[theirs != block]), own, theirs)
-    return {"value": value, "blocks": blocks}
+        value = hit_rate(members, non_members, measure.fpr)
+        statistic = linearised_hit_rate(members, non_members, measure.fpr)
+
+    def statistic_without_block(block: int) -> torch.Tensor:
+        return statistic(members[member_blocks != block], non_members[non_member_blocks != block])
+
+    return {"value": value, "blocks": jackknife(value, statistic_without_block, member_blocks, non_member_blocks)}
 
 
 @check.register
-def _check(measure: Membership, setting: Setting, name: str) -> Findings:
-    members, others = map(setting.view, measure.splits)
-    if shared := others.shared_with(members):
-        problem = f'"{name}" takes {shared:,} images both as members and as others.'
+def _validate_membership(measure: Membership, model_context: Setting, name: str) -> Findings:
+    """Check that members and non-members are disjoint, have the same classes, and can resolve the requested rate."""
+    members, non_members = map(model_context.view, measure.splits)
+    num_shared = non_members.shared_with(members)
+    if num_shared:
+        problem = f'"{name}" takes {num_shared:,} images both as members and as others.'
         raise InputError(problem, 'Give it "split", of train, and "others", of test.', where=("others",))
     family = family_of(name)
-    if set(others.labels.tolist()) != set(members.labels.tolist()):
+    if set(non_members.labels.tolist()) != set(members.labels.tolist()):
         yield Flaw(
             f'The members and the others of "{family}" have different classes, which alone can tell them apart.',
             'Give "others" a split of test with the same classes.',
             "unmatched_classes",
         )
-    if measure.measure == "membership_tpr" and 0 < measure.fpr * len(others) < 1:
-        yield f'"{family}" has {len(others):,} others, so its false-positive rate is 0, not {measure.fpr:g}.'
+    if measure.measure == "membership_tpr" and 0 < measure.fpr * len(non_members) < 1:
+        yield f'"{family}" has {len(non_members):,} others, so its false-positive rate is 0, not {measure.fpr:g}.'
 
 
-def member_scores(subject: Subject, split: str, score: str, tick: Tick) -> torch.Tensor:
-    """Each image's score, which is larger if it looks more like a member.
+def member_scores(intervened_model: Subject, split: str, score: str, on_progress: Tick) -> torch.Tensor:
+    """Return a score for each image that is larger the more the image looks like a member.
 
-    Only their order counts. So each is a monotone function of the named score, in a form that keeps confident images
-    apart where their probabilities all round to 1.
+    Only the order of the scores matters. Each is therefore a monotone function of the named score, in a form that still
+    separates confident images whose probabilities all round to 1.
     """
-    images, logits = subject.view(split), subject.outputs(split, tick).cpu().double()
+    split_view, logits = intervened_model.view(split), intervened_model.outputs(split, on_progress).cpu().double()
     if not logits.isfinite().all():
-        return torch.full((len(images),), torch.nan)
-    labels = images.labels.cpu()[:, None]
+        return torch.full((len(split_view),), torch.nan)
+    labels = split_view.labels.cpu()[:, None]
     if score in ("loss", "confidence"):
         return _log_odds(logits, labels if score == "loss" else logits.argmax(1, keepdim=True))
-    log_p, is_label = logits.log_softmax(1), torch.zeros_like(logits, dtype=torch.bool).scatter_(1, labels, True)
+    log_p = logits.log_softmax(1)
+    is_label = torch.zeros_like(logits, dtype=torch.bool).scatter_(1, labels, True)
+    # The top class's probability may round to 1, so its log(p) and log(1 - p) are computed from its log-odds.
     top = logits.argmax(1, keepdim=True)
-    log_rest = (-log_p.exp()).log1p().scatter(1, top, torch.nn.functional.logsigmoid(-_log_odds(logits, top))[:, None])
-    if score == "entropy":  # the modified entropy of Song and Mittal (2021)
+    log_one_minus_p = (
+        (-log_p.exp()).log1p().scatter(1, top, torch.nn.functional.logsigmoid(-_log_odds(logits, top))[:, None])
+    )
+    if score == "entropy":  # The negative modified entropy of Song and Mittal (2021).
         log_p = log_p.scatter(1, top, torch.nn.functional.logsigmoid(_log_odds(logits, top))[:, None])
-        return torch.where(is_label, log_rest.exp() * log_p, log_p.exp() * log_rest).sum(1)
-    # The gradient of the loss in a linear head is the outer product of p - y and the features, with a 1 for the bias.
-    error = torch.where(is_label, log_rest, log_p).mul(2).logsumexp(1)
-    return -error - subject.features(images, tick).cpu().double().square().sum(1).log1p()
+        return torch.where(is_label, log_one_minus_p.exp() * log_p, log_p.exp() * log_one_minus_p).sum(1)
+    # The score is minus the log of the squared gradient norm of a linear head. That gradient is the outer product of
+    # p - y and the features, extended by a 1 for the bias.
+    log_squared_error = torch.where(is_label, log_one_minus_p, log_p).mul(2).logsumexp(1)
+    return (
+        -log_squared_error - intervened_model.features(split_view, on_progress).cpu().double().square().sum(1).log1p()
+    )
 
 
-def area_under_curve(members: torch.Tensor, others: torch.Tensor) -> torch.Tensor:
-    """The chance that a member scores above another image, with a tie counted as a half."""
-    others = others.sort().values
-    below, not_above = (torch.searchsorted(others, members, side=side) for side in ("left", "right"))
-    return (below + not_above).double().mean() / (2 * len(others))
+def area_under_curve(members: torch.Tensor, non_members: torch.Tensor) -> torch.Tensor:
+    """Return the probability that a member scores higher than a non-member, counting a tie as one half."""
+    non_members = non_members.sort().values
+    below, not_above = (torch.searchsorted(non_members, members, side=side) for side in ("left", "right"))
+    return (below + not_above).double().mean() / (2 * len(non_members))
 
 
-def hit_rate(members: torch.Tensor, others: torch.Tensor, fpr: float) -> torch.Tensor:
-    """The largest share of the members that a threshold admits while it admits at most `fpr` of the others."""
-    first_refused = others.sort(descending=True).values[int(fpr * len(others) + 1e-9)]
-    return (members > first_refused).double().mean()
+def hit_rate(members: torch.Tensor, non_members: torch.Tensor, fpr: float) -> torch.Tensor:
+    """Return the highest true-positive rate of any threshold whose false-positive rate is at most `fpr`."""
+    threshold = non_members.sort(descending=True).values[int(fpr * len(non_members) + 1e-9)]
+    return (members > threshold).double().mean()
 
 
-def linearised_hit_rate(members: torch.Tensor, others: torch.Tensor, fpr: float) -> Rate:
-    """The hit rate of similar sets, up to a constant. The jackknife fails on the rate itself, as on any quantile.
+def linearised_hit_rate(members: torch.Tensor, non_members: torch.Tensor, fpr: float) -> Rate:
+    """Return a linear approximation, up to a constant, of `compute_tpr_at_fpr` for sets close to the given ones.
 
-    The threshold stays, and the ROC curve's slope turns a change in the others that pass it into one in the rate.
-    That slope is taken over two standard errors of their number to either side (Woodruff, 1952).
+    The jackknife is inconsistent for the rate itself, as it is for any quantile. The approximation keeps the threshold
+    fixed, and uses the slope of the ROC curve to convert a change in the false-positive rate into a change in the
+    true-positive rate. The slope is estimated over two standard errors of the number of false positives on either side
+    (Woodruff, 1952).
     """
-    ranked, passed = others.sort(descending=True).values, int(fpr * len(others) + 1e-9)
-    reach = math.ceil(2 * math.sqrt(passed + 1))
-    first, last = max(0, passed - reach), min(len(others) - 1, passed + reach)
-    gain = ((members > ranked[last]) & (members <= ranked[first])).double().mean()
-    slope, threshold = gain * len(others) / max(1, last - first), ranked[passed]
-    return lambda own, theirs: (own > threshold).double().mean() - slope * (theirs >= threshold).double().mean()
+    ranked = non_members.sort(descending=True).values
+    num_false_positives = int(fpr * len(non_members) + 1e-9)
+    half_window = math.ceil(2 * math.sqrt(num_false_positives + 1))
+    first, last = (
+        max(0, num_false_positives - half_window),
+        min(len(non_members) - 1, num_false_positives + half_window),
+    )
+    tpr_change = ((members > ranked[last]) & (members <= ranked[first])).double().mean()
+    slope = tpr_change * len(non_members) / max(1, last - first)
+    threshold = ranked[num_false_positives]
+
+    def approximate_tpr(member_subset: torch.Tensor, non_member_subset: torch.Tensor) -> torch.Tensor:
+        true_positive_rate = (member_subset > threshold).double().mean()
+        false_positive_rate = (non_member_subset >= threshold).double().mean()
+        return true_positive_rate - slope * false_positive_rate
+
+    return approximate_tpr
 
 
-def _log_odds(logits: torch.Tensor, which: torch.Tensor) -> torch.Tensor:
-    return logits.gather(1, which)[:, 0] - logits.scatter(1, which, -torch.inf).logsumexp(1)
+def _log_odds(logits: torch.Tensor, classes: torch.Tensor) -> torch.Tensor:
+    """Return log(p / (1 - p)) of one class for each row. `classes` has the shape (rows, 1)."""
+    return logits.gather(1, classes)[:, 0] - logits.scatter(1, classes, -torch.inf).logsumexp(1)

@@ -1,4 +1,8 @@
-"""Measures that users write: a function that names what it needs, and returns a number or one for each image."""
+"""User-defined measures: a function that returns one number, or one number for each example.
+
+The function asks for its inputs by naming them as parameters (see `AVAILABLE_INPUTS`), so only what it needs is
+computed. It receives copies on the CPU, so it cannot affect other measures.
+"""
 
 import inspect
 from collections.abc import Callable
@@ -22,50 +26,57 @@ OFFERED = ("outputs", "labels", "features", "images")
 
 
 @measured.register
-def _measured(measure: OwnMeasure, subject: Subject, code: Code, tick: Tick) -> Outcome:
-    values = own_values(subject, measure, code, tick)
+def _compute_custom_measure(measure: OwnMeasure, intervened_model: Subject, code: Code, on_progress: Tick) -> Outcome:
+    values = own_values(intervened_model, measure, code, on_progress)
     return {"scores" if values.dim() else "value": values}
 
 
 @outputs_for.register
-def _outputs_for(measure: OwnMeasure, code: Code) -> tuple[str, ...]:
+def _get_custom_output_splits(measure: OwnMeasure, code: Code) -> tuple[str, ...]:
     return measure.splits if "outputs" in wanted_by(measure, code) else ()
 
 
 def wanted_by(measure: OwnMeasure, code: Code) -> list[str]:
-    """The names in `OFFERED` that the function takes. Raises if it cannot be called with them and its options."""
+    """Return the names in `AVAILABLE_INPUTS` that the function has as parameters.
+
+    Raises:
+        InputError: If the function cannot be called with these inputs and the plan's options.
+    """
     signature = inspect.signature(code.function(measure.measure))
-    wanted = [name for name in OFFERED if name in signature.parameters]
+    requested = [name for name in OFFERED if name in signature.parameters]
     try:
-        signature.bind(**dict.fromkeys(wanted), **(measure.options or {}))
+        signature.bind(**dict.fromkeys(requested), **(measure.options or {}))
     except TypeError as error:
         remedy = f'A measure takes any of {listing(OFFERED)} by name, and what the plan gives under "options:".'
         raise InputError(f"{measure.measure} cannot be called: {error}.", remedy) from None
-    return wanted
+    return requested
 
 
-def own_values(subject: Subject, measure: OwnMeasure, code: Code, tick: Tick = no_tick) -> torch.Tensor:
-    """The function's result, of the shape () or (images,).
+def own_values(intervened_model: Subject, measure: OwnMeasure, code: Code, on_progress: Tick = no_tick) -> torch.Tensor:
+    """Call the user's function and return its result, with shape () or (examples,).
 
-    The function gets copies on the CPU, so it can do no harm to another measure.
+    Raises:
+        InputError: If the result has another shape, or its mean is outside the measure's declared range.
     """
-    images = subject.view(measure.split)
-    offered: dict[str, Callable[[], torch.Tensor]] = {
-        "outputs": lambda: subject.outputs(measure.split, tick),
-        "labels": lambda: images.labels,
-        "features": lambda: subject.features(images, tick),
-        "images": lambda: _pixels(subject, images),
+    split_view = intervened_model.view(measure.split)
+    providers: dict[str, Callable[[], torch.Tensor]] = {
+        "outputs": lambda: intervened_model.outputs(measure.split, on_progress),
+        "labels": lambda: split_view.labels,
+        "features": lambda: intervened_model.features(split_view, on_progress),
+        "images": lambda: _gather_pixels(intervened_model, split_view),
     }
-    given = {name: offered[name]().to("cpu", copy=True) for name in wanted_by(measure, code)}
-    if not all(tensor.isfinite().all() for tensor in given.values()):
-        return torch.full((len(images),), torch.nan)  # an argmax would make a diverged network look like a poor one
-    with global_stream(subject.seed, "own measure"):
-        result = code.call(measure.measure, **given, **arguments(measure.options))
+    inputs = {name: providers[name]().to("cpu", copy=True) for name in wanted_by(measure, code)}
+    if not all(tensor.isfinite().all() for tensor in inputs.values()):
+        # The function might hide the NaNs, for example in an argmax, and a diverged network would look merely poor.
+        return torch.full((len(split_view),), torch.nan)
+    with global_stream(intervened_model.seed, "own measure"):
+        result = code.call(measure.measure, **inputs, **arguments(measure.options))
     values = _as_tensor(result)
-    if values is None or values.shape not in ((), (len(images),)):
-        found = f"shape {tuple(values.shape)}" if values is not None else type(result).__name__
+    if values is None or values.shape not in ((), (len(split_view),)):
+        description = f"shape {tuple(values.shape)}" if values is not None else type(result).__name__
         raise InputError(
-            f"{measure.measure} returned {found}.", f"Return one number, or one for each of the {len(images):,} images."
+            f"{measure.measure} returned {description}.",
+            f"Return one number, or one for each of the {len(split_view):,} images.",
         )
     if measure.span and (values.mean() < measure.span[0] - 1e-6 or values.mean() > measure.span[1] + 1e-6):
         raise InputError(
@@ -75,13 +86,14 @@ def own_values(subject: Subject, measure: OwnMeasure, code: Code, tick: Tick = n
     return values
 
 
-def _pixels(subject: Subject, images: View) -> torch.Tensor:
-    if subject.data.records:
+def _gather_pixels(intervened_model: Subject, split_view: View) -> torch.Tensor:
+    if intervened_model.data.records:
         raise InputError('the examples are texts or mappings, so there are no "images".', "Take outputs or features.")
-    return replace(subject, edits=(), adapted=None).gather(lambda pixels, _: pixels.cpu(), images)
+    return replace(intervened_model, edits=(), adapted=None).gather(lambda pixels, _: pixels.cpu(), split_view)
 
 
 def _as_tensor(result: Any) -> torch.Tensor | None:
+    """Convert the function's result to a float64 tensor, or return None if it is not numeric."""
     try:
         return torch.as_tensor(result, dtype=torch.float64).detach().cpu().squeeze().clone()
     except (TypeError, ValueError, RuntimeError):

@@ -1,4 +1,9 @@
-"""Gradient predictiveness (Santurkar et al., 2018): how well a gradient still holds after the step that it guides."""
+"""Gradient predictiveness (Santurkar et al., 2018): how much the gradient changes over one step along it.
+
+For each batch, one SGD step is taken from the network's weights and then undone. The measure is the distance between
+the gradients before and after the step, their cosine, or the change in the loss. Norm layers use batch statistics, as
+in training, and dropout is off. A single image has no score apart from its batch, so the batches are the examples.
+"""
 
 import torch
 from torch.nn import functional
@@ -15,36 +20,44 @@ from hypotest.spec.measures.predictiveness import Predictiveness
 
 
 @measured.register
-def predictiveness(measure: Predictiveness, subject: Subject, code: Code, tick: Tick) -> Outcome:
-    """The mean over batches, each from the network as it is. Norm layers use batch statistics, and dropout is off.
-
-    Its examples are the batches, since an image has no part in it apart from its batch.
-    """
-    images, network = subject.view(measure.split), subject.network.copy()
+def predictiveness(measure: Predictiveness, intervened_model: Subject, code: Code, on_progress: Tick) -> Outcome:
+    """Compute the mean of the chosen change over batches."""
+    split_view = intervened_model.view(measure.split)
+    network = intervened_model.network.copy()
     network.use_batch_statistics(True)
-    order, changes = shuffled_order(len(images), subject.seed, "predictiveness", subject.data.device), []
+    order = shuffled_order(len(split_view), intervened_model.seed, "predictiveness", intervened_model.data.device)
+    changes = []
     for index in full_batches(order, measure.batch)[: measure.batches]:
-        changes.append(_changes(network, images.pixels(index), images.labels[index], measure.lr)[measure.of])
-        tick(6 * len(index))
+        changes.append(
+            _measure_step_changes(network, split_view.pixels(index), split_view.labels[index], measure.lr)[measure.of]
+        )
+        on_progress(6 * len(index))  # Two forward and backward passes, each worth three forward passes.
     values = torch.stack(changes)
     return {"value": values.mean(), "blocks": sums(values, torch.arange(len(values)) % BLOCKS)}
 
 
 @torch.enable_grad()
-def _changes(network: Network, pixels: torch.Tensor, labels: torch.Tensor, lr: float) -> dict[str, torch.Tensor]:
-    before = network.gradients(loss := functional.cross_entropy(network(pixels), labels))
-    start = {weight: weight.detach().clone() for weight in before}
+def _measure_step_changes(
+    network: Network, pixels: torch.Tensor, labels: torch.Tensor, lr: float
+) -> dict[str, torch.Tensor]:
+    """Take one SGD step on a batch, restore the weights, and return how the gradient and the loss changed."""
+    loss = functional.cross_entropy(network(pixels), labels)
+    before = network.gradients(loss)
+    original_weights = {weight: weight.detach().clone() for weight in before}
     for weight, gradient in before.items():
         weight.detach().sub_(gradient, alpha=lr)
-    after = network.gradients(later := functional.cross_entropy(network(pixels), labels))
-    for weight, original in start.items():
+    loss_after = functional.cross_entropy(network(pixels), labels)
+    after = network.gradients(loss_after)
+    for weight, original in original_weights.items():
         weight.detach().copy_(original)
-    one, other = (
-        torch.cat([found.get(weight, torch.zeros_like(weight)).flatten() for weight in before | after]).cpu().double()
-        for found in (before, after)
-    )
+
+    def flatten(gradients: dict[torch.Tensor, torch.Tensor]) -> torch.Tensor:
+        parts = [gradients.get(weight, torch.zeros_like(weight)).flatten() for weight in before | after]
+        return torch.cat(parts).cpu().double()
+
+    gradient_before, gradient_after = flatten(before), flatten(after)
     return {
-        "gradient": (other - one).norm(),
-        "loss": (later - loss).detach().abs().cpu().double(),
-        "direction": one @ other / (one.norm() * other.norm()),
+        "gradient": (gradient_after - gradient_before).norm(),
+        "loss": (loss_after - loss).detach().abs().cpu().double(),
+        "direction": gradient_before @ gradient_after / (gradient_before.norm() * gradient_after.norm()),
     }

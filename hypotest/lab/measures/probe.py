@@ -1,4 +1,8 @@
-"""The linear probe: how much of the class a linear map can read from a network's penultimate features."""
+"""The linear probe: how accurately a linear classifier can predict the class from the penultimate features.
+
+A probe shows whether the features still hold class information that the network's own head no longer uses. It is a
+logistic regression or a nearest-class-centre classifier, fitted on one split and scored on a disjoint split.
+"""
 
 import warnings
 
@@ -18,40 +22,48 @@ MOST_ITERATIONS = 5000
 
 
 @measured.register
-def _measured(measure: Probe, subject: Subject, code: Code, tick: Tick) -> Outcome:
-    return {"scores": probe_scores(subject, measure, tick)}
+def _compute_probe(measure: Probe, intervened_model: Subject, code: Code, on_progress: Tick) -> Outcome:
+    return {"scores": probe_scores(intervened_model, measure, on_progress)}
 
 
-def fitted_on(images: View, probe: Probe, seed: int) -> View:
-    """The images of the `fit` split that the probe learns from."""
-    return images.at_most(probe.per_class, stream(seed, "probe")) if probe.per_class else images
+def fitted_on(split_view: View, probe: Probe, seed: int) -> View:
+    """Return the images of the `fit` split that the probe is fitted on."""
+    return split_view.at_most(probe.per_class, stream(seed, "probe")) if probe.per_class else split_view
 
 
-def probe_scores(subject: Subject, probe: Probe, tick: Tick) -> torch.Tensor:
-    """The score is 1 for each image that the probe gets right, and else 0.
+def probe_scores(intervened_model: Subject, probe: Probe, on_progress: Tick) -> torch.Tensor:
+    """Return 1 for each image that the probe classifies correctly, and 0 for the others.
 
-    All are NaN if features are not finite or the fit fails.
+    All scores are NaN if any feature is not finite or the fit does not converge.
     """
-    fit, scored = fitted_on(subject.view(probe.fit), probe, subject.seed), subject.view(probe.split)
-    known, new = (subject.features(images, tick).cpu().double() for images in (fit, scored))
-    classify = _logistic if probe.classifier == "logistic" else _nearest_centre
-    if (
-        not (known.isfinite().all() and new.isfinite().all())
-        or (found := classify(known, fit.labels.cpu(), new)) is None
-    ):
-        return torch.full((len(scored),), torch.nan)
-    return (found == scored.labels.cpu()).float()
+    fit_view = fitted_on(intervened_model.view(probe.fit), probe, intervened_model.seed)
+    scored_view = intervened_model.view(probe.split)
+    fit_features = intervened_model.features(fit_view, on_progress).cpu().double()
+    scored_features = intervened_model.features(scored_view, on_progress).cpu().double()
+    classify = _predict_logistic if probe.classifier == "logistic" else _predict_nearest_centre
+    predictions = None
+    if fit_features.isfinite().all() and scored_features.isfinite().all():
+        predictions = classify(fit_features, fit_view.labels.cpu(), scored_features)
+    if predictions is None:
+        return torch.full((len(scored_view),), torch.nan)
+    return (predictions == scored_view.labels.cpu()).float()
 
 
-def _nearest_centre(known: torch.Tensor, labels: torch.Tensor, new: torch.Tensor) -> torch.Tensor | None:
+def _predict_nearest_centre(
+    fit_features: torch.Tensor, labels: torch.Tensor, scored_features: torch.Tensor
+) -> torch.Tensor | None:
     classes: torch.Tensor = labels.unique()
-    centres = torch.stack([known[labels == label].mean(0) for label in classes])
-    return classes[torch.cdist(new, centres).argmin(1)]
+    centres = torch.stack([fit_features[labels == label].mean(0) for label in classes])
+    return classes[torch.cdist(scored_features, centres).argmin(1)]
 
 
-def _logistic(known: torch.Tensor, labels: torch.Tensor, new: torch.Tensor) -> torch.Tensor | None:
-    """A multinomial logistic regression with an L2 penalty (C = 1). Features are standardised first, so a condition
-    that only rescales them does not change how hard the penalty bites.
+def _predict_logistic(
+    fit_features: torch.Tensor, labels: torch.Tensor, scored_features: torch.Tensor
+) -> torch.Tensor | None:
+    """Fit a multinomial logistic regression and return its predictions, or None if it does not converge.
+
+    The regression has an L2 penalty (C = 1). Features are standardised first, so a condition that only rescales them
+    does not change the effective strength of the penalty.
     """
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
@@ -60,20 +72,25 @@ def _logistic(known: torch.Tensor, labels: torch.Tensor, new: torch.Tensor) -> t
     from threadpoolctl import threadpool_limits
 
     regression = LogisticRegression(max_iter=MOST_ITERATIONS)
-    with warnings.catch_warnings(), threadpool_limits(torch.get_num_threads(), "blas"):  # as sums depend on them
-        warnings.simplefilter("ignore", ConvergenceWarning)  # told by n_iter_ below
-        warnings.filterwarnings("ignore", "The number of unique classes")  # few images a class are no mistake here
-        model = make_pipeline(StandardScaler(), regression).fit(known.numpy(), labels.numpy())
-    return torch.from_numpy(model.predict(new.numpy())) if regression.n_iter_.max() < MOST_ITERATIONS else None
+    # The number of BLAS threads is fixed because it affects how sums are rounded.
+    with warnings.catch_warnings(), threadpool_limits(torch.get_num_threads(), "blas"):
+        warnings.simplefilter("ignore", ConvergenceWarning)  # Convergence is checked through n_iter_ below.
+        warnings.filterwarnings("ignore", "The number of unique classes")  # Few images per class are expected.
+        model = make_pipeline(StandardScaler(), regression).fit(fit_features.numpy(), labels.numpy())
+    return (
+        torch.from_numpy(model.predict(scored_features.numpy())) if regression.n_iter_.max() < MOST_ITERATIONS else None
+    )
 
 
 @check.register
-def _check(measure: Probe, setting: Setting, name: str) -> Findings:
-    fit = setting.view(measure.fit)
-    if shared := fit.shared_with(setting.view(measure.split)):
-        problem = f'the probe "{name}" is fitted on {shared:,} of the images that it is scored on.'
+def _validate_probe(measure: Probe, model_context: Setting, name: str) -> Findings:
+    """Check that the probe is fitted on at least two classes, and on none of the scored images."""
+    fit_view = model_context.view(measure.fit)
+    num_shared = fit_view.shared_with(model_context.view(measure.split))
+    if num_shared:
+        problem = f'the probe "{name}" is fitted on {num_shared:,} of the images that it is scored on.'
         raise InputError(problem, f"{DIVIDE}, then write fit: tune, split: held.", where=("fit",))
-    if len(fit.labels.cpu().unique()) < 2:
-        problem = f'the probe "{name}" is fitted on {setting.named(measure.fit)}, which has one class.'
+    if len(fit_view.labels.cpu().unique()) < 2:
+        problem = f'the probe "{name}" is fitted on {model_context.named(measure.fit)}, which has one class.'
         raise InputError(problem, "Fit it on all classes. It may be scored on one.", where=("fit",))
     return ()

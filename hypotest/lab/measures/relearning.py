@@ -1,4 +1,9 @@
-"""The speed of relearning: how soon a little fine-tuning brings a split's accuracy back."""
+"""Relearning speed: how quickly a little fine-tuning restores the accuracy on a split.
+
+Fast relearning suggests that unlearning hid the knowledge instead of removing it. A copy of the network is fine-tuned
+on one fixed batch by SGD with momentum, with dropout off. The value is the normalised area under the accuracy curve,
+which, unlike the time to reach a threshold, is defined even if the accuracy never recovers.
+"""
 
 import itertools
 
@@ -19,44 +24,49 @@ from hypotest.spec.measures.relearning import MOMENTUM, Relearning
 
 
 @measured.register
-def relearning(measure: Relearning, subject: Subject, code: Code, tick: Tick) -> Outcome:
-    """An image's score is the share of the fine-tuning during which the copy gets it right. Dropout is off."""
-    scored, fit = subject.view(measure.split), subject.view(measure.fit)
-    network, velocities = _copy(subject, scored), dict[torch.Tensor, torch.Tensor]()
-    index = shuffled_order(len(fit), subject.seed, "relearning", subject.data.device)[: measure.images]
-    curve = [_correct(network, scored, tick)]
+def relearning(measure: Relearning, intervened_model: Subject, code: Code, on_progress: Tick) -> Outcome:
+    """Score each image by the fraction of the fine-tuning during which it is classified correctly."""
+    scored_view, fit_view = intervened_model.view(measure.split), intervened_model.view(measure.fit)
+    network = _copy_with_swapped_statistics(intervened_model, scored_view)
+    velocities: dict[torch.Tensor, torch.Tensor] = {}
+    index = shuffled_order(len(fit_view), intervened_model.seed, "relearning", intervened_model.data.device)[
+        : measure.images
+    ]
+    curve = [_score_correctness(network, scored_view, on_progress)]
     for start, end in itertools.pairwise(measure.scorings):
         network.use_batch_statistics(measure.norm_mode == "train")
         for step in range(start, end):
-            pixels = augmented(fit, measure.augment, stream(subject.seed, f"relearning/{step}")).pixels(index)
+            pixels = augmented(fit_view, measure.augment, stream(intervened_model.seed, f"relearning/{step}")).pixels(
+                index
+            )
             with torch.enable_grad():
-                gradients = network.gradients(functional.cross_entropy(network(pixels), fit.labels[index]))
+                gradients = network.gradients(functional.cross_entropy(network(pixels), fit_view.labels[index]))
             for weight, gradient in gradients.items():
                 velocities[weight] = MOMENTUM * velocities.get(weight, 0) + gradient
                 weight.detach().sub_(velocities[weight], alpha=measure.lr)
-            tick(3 * len(index))
-        curve.append(_correct(network, scored, tick))
-    places = torch.tensor(measure.scorings) / measure.steps
-    return {"scores": torch.trapezoid(torch.stack(curve), places, dim=0)}
+            on_progress(3 * len(index))
+        curve.append(_score_correctness(network, scored_view, on_progress))
+    progress = torch.tensor(measure.scorings) / measure.steps
+    return {"scores": torch.trapezoid(torch.stack(curve), progress, dim=0)}
 
 
-def _copy(subject: Subject, images: View) -> Network:
-    """A copy that has the condition's statistics as its own."""
-    network, swaps = subject.network.copy(), subject.substitutions
-    _, statistics = next(groups(subject.network, images, swaps, rows_of(images, swaps)))
+def _copy_with_swapped_statistics(intervened_model: Subject, split_view: View) -> Network:
+    """Return a copy of the network whose running statistics are those that the condition swaps in."""
+    network, swaps = intervened_model.network.copy(), intervened_model.substitutions
+    _, statistics = next(groups(intervened_model.network, split_view, swaps, rows_of(split_view, swaps)))
     for name, values in statistics.items():
         network.buffer(name).copy_(values)
     return network
 
 
-def _correct(network: Network, images: View, tick: Tick) -> torch.Tensor:
+def _score_correctness(network: Network, split_view: View, on_progress: Tick) -> torch.Tensor:
     network.use_batch_statistics(False)
-    outputs = grouped(network, network, images, (), tick)
-    return unless_broken((outputs.argmax(1) == images.labels).float(), outputs).cpu()
+    outputs = grouped(network, network, split_view, (), on_progress)
+    return unless_broken((outputs.argmax(1) == split_view.labels).float(), outputs).cpu()
 
 
 @check.register
-def _check(measure: Relearning, setting: Setting, name: str) -> Findings:
-    require_images(measure.augment, setting.data.shape)
-    setting.view(measure.fit)
+def _validate_relearning(measure: Relearning, model_context: Setting, name: str) -> Findings:
+    require_images(measure.augment, model_context.data.shape)
+    model_context.view(measure.fit)  # Raises if the split is empty.
     return ()

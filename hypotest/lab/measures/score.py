@@ -1,4 +1,8 @@
-"""Accuracy, confidence and the log-likelihood, example by example."""
+"""Accuracy, confidence, log-likelihood and negative log-likelihood, for each example.
+
+Accuracy is 1 if the largest output is the label's and 0 otherwise. Confidence is the softmax probability of the label,
+not of the predicted class. Scores are kept for each example so that the analysis can resample examples.
+"""
 
 import torch
 
@@ -11,24 +15,28 @@ from hypotest.spec.measures.score import Score
 
 
 @measured.register
-def _measured(measure: Score, subject: Subject, code: Code, tick: Tick) -> Outcome:
-    return {"scores": scores(subject, measure, tick)}
+def _compute_score(measure: Score, intervened_model: Subject, code: Code, on_progress: Tick) -> Outcome:
+    return {"scores": scores(intervened_model, measure, on_progress)}
 
 
-def scores(subject: Subject, measure: Score, tick: Tick = no_tick) -> torch.Tensor:
-    return row_scores(measure, subject, tick)
+def scores(intervened_model: Subject, measure: Score, on_progress: Tick = no_tick) -> torch.Tensor:
+    """Return the score of each example in the measure's split."""
+    return row_scores(measure, intervened_model, on_progress)
 
 
 @scorer.register
-def _scorer(measure: Score, subject: Subject, tick: Tick) -> Scorer:
-    """Whether the largest output is the label's (1 or 0), the label's probability, or its logarithm or minus that."""
-    labels = subject.view(measure.split).labels
+def _build_score_function(measure: Score, intervened_model: Subject, on_progress: Tick) -> Scorer:
+    """Return the function that scores a batch of outputs against the labels."""
+    labels = intervened_model.view(measure.split).labels
 
     def score(outputs: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
         if measure.measure == "accuracy":
             return unless_broken((outputs.argmax(dim=1) == labels[index]).float(), outputs)
-        found = outputs.log_softmax(dim=1).gather(1, labels[index, None])[:, 0]
-        found = found.exp() if measure.measure == "confidence" else -found if measure.measure == "nll" else found
-        return unless_broken(found, outputs)
+        log_likelihood = outputs.log_softmax(dim=1).gather(1, labels[index, None])[:, 0]
+        if measure.measure == "confidence":
+            return unless_broken(log_likelihood.exp(), outputs)
+        if measure.measure == "nll":
+            return unless_broken(-log_likelihood, outputs)
+        return unless_broken(log_likelihood, outputs)
 
     return score

@@ -1,4 +1,10 @@
-"""Unlearning: each file here that is named for a method is its torch half."""
+"""Machine unlearning: change a trained network so that it forgets one split and retains another.
+
+Start with `unlearn` below. `student` wraps the network with the batches, losses and SGD step that all methods share,
+and `base` defines the generic functions that each method implements. Every other module is the torch implementation of
+one method, whose options are in the module of the same name in `hypotest.spec.unlearning`. `gradient_ascent` is the
+simplest.
+"""
 
 from hypotest.lab.data.dataset import Dataset, Tick, no_tick
 from hypotest.lab.functions import Code
@@ -14,13 +20,26 @@ from hypotest.spec.unlearning.kind import Method
 require_halves(__name__, KINDS, forget.registry)
 
 
-def unlearn(network: Network, data: Dataset, options: Method, seed: int, code: Code, tick: Tick = no_tick) -> None:
-    """Change the network in place by one method.
+def unlearn(
+    network: Network, data: Dataset, options: Method, seed: int, code: Code, on_progress: Tick = no_tick
+) -> None:
+    """Apply an unlearning method to the network in place, followed by any repair steps on the retain set.
 
-    All methods of one seed see the same batches. One that diverges leaves every weight NaN.
+    For a given seed, all methods see the same batches. If a method diverges, every weight is set to NaN.
+
+    Args:
+        network: The network to change. It is left in eval mode.
+        data: The data set that contains the forget and retain sets.
+        options: The method and its hyperparameters.
+        seed: The seed for all random draws.
+        code: Loads and calls user-defined functions.
+        on_progress: Called with the amount of work done.
+
+    Raises:
+        InputError: If the method does not suit the network, or a user-defined method misbehaves.
     """
-    sound = finite_tensors(network.module)
-    student = Student(network, data, options, seed, code, tick)
+    initially_finite = finite_tensors(network.module)
+    student = Student(network, data, options, seed, code, on_progress)
     with global_stream(seed, "unlearning", data.device):
         forget(options, student)
         student.enter_mode()
@@ -29,4 +48,4 @@ def unlearn(network: Network, data: Dataset, options: Method, seed: int, code: C
                 student.descend(student.loss(batch), options.repair_lr)
     network.module.zero_grad()
     network.module.eval()
-    spoil_if_diverged(network.module, sound)
+    spoil_if_diverged(network.module, initially_finite)

@@ -1,4 +1,9 @@
-"""The bad teacher (Chundawat et al., 2023). With the norm layers in train mode it is called the incompetent teacher."""
+"""Bad teacher unlearning (Chundawat et al., 2023).
+
+The student is distilled from two teachers: a randomly initialised network on the forget set, and the original network
+on the retain set. Its outputs thus become uninformative on the forget set only. With the norm layers in train mode, the
+method is called the incompetent teacher.
+"""
 
 import itertools
 from collections.abc import Iterator
@@ -16,34 +21,55 @@ from hypotest.spec.unlearning.bad_teacher import BadTeacher
 
 @forget.register
 def bad_teacher(options: BadTeacher, student: Student) -> None:
-    original, ignorant = student.network.copy(), random_twin(student.network, student.seed)
-    for lost, kept, outputs in itertools.islice(_parts(options, student), options.steps):
-        forgetting = student.divergence_from(ignorant, lost, options.temperature, outputs[: len(lost)])
-        keeping = student.divergence_from(original, kept, options.temperature, outputs[len(lost) :])
-        weight = len(lost) / len(outputs) if options.retain_share else options.forget_weight
-        student.descend(weight * forgetting + (1 - weight) * keeping, options.lr)
+    """Minimise a weighted sum of the student's KL divergences from the two teachers."""
+    original = student.network.copy()
+    random_teacher = random_twin(student.network, student.seed)
+    for forget_pixels, retain_pixels, outputs in itertools.islice(
+        _iter_batches_with_outputs(options, student), options.steps
+    ):
+        forget_loss = student.divergence_from(
+            random_teacher, forget_pixels, options.temperature, outputs[: len(forget_pixels)]
+        )
+        retain_loss = student.divergence_from(
+            original, retain_pixels, options.temperature, outputs[len(forget_pixels) :]
+        )
+        forget_weight = len(forget_pixels) / len(outputs) if options.retain_share else options.forget_weight
+        student.descend(forget_weight * forget_loss + (1 - forget_weight) * retain_loss, options.lr)
 
 
-def _parts(options: BadTeacher, student: Student) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
-    """Images to forget, images to keep, and the student's outputs on both. With a share, they are one batch."""
+def _iter_batches_with_outputs(
+    options: BadTeacher, student: Student
+) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
+    """Yield forget images, retain images and the student's outputs on both, without end.
+
+    With `retain_share`, both pass through the network as one batch, and so share their batch statistics.
+    """
     if options.retain_share:
-        for (pixels, _), size in student.mixed_batches(options.retain_share):
-            yield pixels[:size], pixels[size:], student.outputs(pixels)
-    for lost, kept in zip(
+        for (pixels, _), num_forget in student.mixed_batches(options.retain_share):
+            yield pixels[:num_forget], pixels[num_forget:], student.outputs(pixels)
+    for forget_batch, retain_batch in zip(
         student.batches(student.forget, "forget"), student.batches(student.retain, "retain"), strict=True
     ):
-        yield lost.pixels, kept.pixels, torch.cat([student.outputs(lost.pixels), student.outputs(kept.pixels)])
+        yield (
+            forget_batch.pixels,
+            retain_batch.pixels,
+            torch.cat([student.outputs(forget_batch.pixels), student.outputs(retain_batch.pixels)]),
+        )
 
 
 def random_twin(network: Network, seed: int) -> Network:
-    """The same layers, each reset as torch does it. They are drawn on the CPU, so every device gets the same."""
-    twin = network.copy()
-    device = next(twin.module.parameters()).device
+    """Return a copy of the network with each layer re-initialised by its `reset_parameters` method.
+
+    The weights are drawn on the CPU, so they are the same on every device.
+    """
+    teacher = network.copy()
+    device = next(teacher.module.parameters()).device
     with global_stream(seed, "unlearning/random teacher"):
-        for layer in twin.module.cpu().modules():
-            getattr(layer, "reset_parameters", lambda: None)()
-    twin.module.to(device)
-    if tensor_digest(twin.module.state_dict()) == tensor_digest(network.module.state_dict()):
+        for layer in teacher.module.cpu().modules():
+            reset_parameters = getattr(layer, "reset_parameters", lambda: None)
+            reset_parameters()
+    teacher.module.to(device)
+    if tensor_digest(teacher.module.state_dict()) == tensor_digest(network.module.state_dict()):
         problem = "no layer of this network has reset_parameters(), so there is no random teacher."
         raise InputError(problem, "Give its layers that method.")
-    return twin
+    return teacher

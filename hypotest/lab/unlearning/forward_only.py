@@ -1,4 +1,8 @@
-"""The placebo. Whatever it makes a network forget is in the running statistics alone."""
+"""A placebo for unlearning: forward passes without any weight update.
+
+With the norm layers in train mode, the passes still update the running statistics. Any forgetting that this method
+produces is due to those statistics alone, which makes it a control for the other methods.
+"""
 
 import itertools
 
@@ -12,5 +16,6 @@ from hypotest.spec.unlearning.forward_only import ForwardOnly
 @forget.register
 @torch.no_grad()
 def forward_only(options: ForwardOnly, student: Student) -> None:
+    """Pass batches through the network without changing its weights."""
     for batch, _ in itertools.islice(student.mixed_batches(options.retain_share), options.steps):
         student.outputs(batch.pixels)

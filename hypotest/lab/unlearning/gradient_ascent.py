@@ -1,4 +1,7 @@
-"""Gradient ascent on the forget set's cross-entropy."""
+"""Unlearning by gradient ascent on the cross-entropy of the forget set.
+
+This is the simplest baseline. It reverses the training objective and does nothing to protect the retain set.
+"""
 
 import itertools
 
@@ -9,5 +12,6 @@ from hypotest.spec.unlearning.gradient_ascent import GradientAscent
 
 @forget.register
 def gradient_ascent(options: GradientAscent, student: Student) -> None:
+    """Take SGD steps that increase the loss on the forget set."""
     for batch in itertools.islice(student.batches(student.forget, "forget"), options.steps):
         student.descend(-student.loss(batch), options.lr)

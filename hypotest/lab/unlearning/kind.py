@@ -1,4 +1,4 @@
-"""The functions with which the torch half of each unlearning method registers."""
+"""The generic functions that each unlearning method implements, dispatched on the type of its options."""
 
 import functools
 
@@ -9,10 +9,10 @@ from hypotest.spec.unlearning.kind import Method
 
 @functools.singledispatch
 def forget(options: Method, student: Student) -> None:
-    """Change the student's network in place. Every method registers here."""
+    """Apply the method to the student's network in place. Every method registers an implementation."""
     raise NotImplementedError(f"{type(options).__name__} has no torch half.")
 
 
 @functools.singledispatch
 def check(options: Method, code: Code) -> None:
-    """Raise for a mistake that shows before any network is trained."""
+    """Raise `InputError` for a mistake in the options that can be detected before any network is trained."""

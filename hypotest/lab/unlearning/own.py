@@ -1,4 +1,8 @@
-"""A method that the user writes: a function that changes the module in place."""
+"""User-defined unlearning methods.
+
+The user's function receives the module, the forget set and the retain set, the last two as ordinary torch data sets, so
+that existing code runs unchanged. It modifies the module in place, or returns a module or a state dict.
+"""
 
 import inspect
 from collections.abc import Collection, Iterator, Mapping
@@ -26,47 +30,54 @@ from hypotest.spec.wording import listing
 
 
 class Examples(torch.utils.data.Dataset[tuple[Inputs, torch.Tensor]]):
-    """Pairs of an input, normalised as the module takes it, and its label. They are held on the host.
+    """A torch data set of (input, label) pairs, with inputs normalised as the module expects them.
 
-    A DataLoader's worker cannot use a GPU, so it gets them on the CPU. Anyone else gets them on the module's device.
+    The examples are stored on the CPU. They are returned on the module's device, except in a DataLoader worker, which
+    cannot use a GPU.
     """
 
-    def __init__(self, network: Network, images: View) -> None:
-        root, normalize = images.root, network.normalize
-        on_host = root.images.cpu() if isinstance(root.images, torch.Tensor) else root.images
-        self._root, self._ids = Split(root.name, on_host, root.labels.cpu()), images.ids.cpu()
+    def __init__(self, network: Network, split_view: View) -> None:
+        root, normalize = split_view.root, network.normalize
+        cpu_images = root.images.cpu() if isinstance(root.images, torch.Tensor) else root.images
+        self._root = Split(root.name, cpu_images, root.labels.cpu())
+        self._ids = split_view.ids.cpu()
         self._mean, self._std = (
-            torch.tensor(values).view(-1, *[1] * (on_host.ndim - 2)) for values in (normalize.mean, normalize.std)
+            torch.tensor(values).view(-1, *[1] * (cpu_images.ndim - 2)) for values in (normalize.mean, normalize.std)
         )
-        self._device, self._feeding = root.labels.device, network.feeding
+        self._device = root.labels.device
+        self._feeding = network.feeding
 
     def __len__(self) -> int:
         return len(self._ids)
 
     def __getitem__(self, index: int) -> tuple[Inputs, torch.Tensor]:
-        """Sequences are padded to one length, so that a DataLoader can stack them."""
-        position, device = self._ids[index], "cpu" if torch.utils.data.get_worker_info() else self._device
-        pixels, label = self._root.pixels(position[None]), self._root.labels[position].clone().to(device)
-        if records := self._feeding.records:
-            return {key: part[0].to(device) for key, part in records.batch(pixels, longest=True).items()}, label
+        """Return one example. Sequences are padded to a common length, so that a DataLoader can stack them."""
+        position = self._ids[index]
+        device = "cpu" if torch.utils.data.get_worker_info() else self._device
+        pixels = self._root.pixels(position[None])
+        label = self._root.labels[position].clone().to(device)
+        records = self._feeding.records
+        if records:
+            return {key: tensor[0].to(device) for key, tensor in records.batch(pixels, longest=True).items()}, label
         inputs = pixels[0].long() if self._feeding.as_integers else (pixels[0] - self._mean) / self._std
         return inputs.contiguous().to(device), label
 
 
 @contextmanager
 def pinning_only_on_host() -> Iterator[None]:
-    """Let a DataLoader with `pin_memory=True` pass on examples that are on a GPU already. torch would refuse them."""
-    pin = torch.Tensor.pin_memory
+    """Make `pin_memory` skip GPU tensors, which torch would reject in a DataLoader with `pin_memory=True`."""
+    original_pin_memory = torch.Tensor.pin_memory
 
-    def pin_if_on_host(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
-        return pin(tensor, *args, **kwargs) if tensor.is_cpu else tensor
+    def pin_if_on_cpu(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+        return original_pin_memory(tensor, *args, **kwargs) if tensor.is_cpu else tensor
 
-    with mock.patch.object(torch.Tensor, "pin_memory", pin_if_on_host):
+    with mock.patch.object(torch.Tensor, "pin_memory", pin_if_on_cpu):
         yield
 
 
 @check.register
 def check_signature(options: OwnMethod, code: Code) -> None:
+    """Raise `InputError` unless the function accepts the module, the two data sets and the plan's options."""
     try:
         inspect.signature(code.function(options.method)).bind(None, None, None, **(options.options or {}))
     except TypeError as error:
@@ -76,14 +87,17 @@ def check_signature(options: OwnMethod, code: Code) -> None:
 
 @forget.register
 def own_method(options: OwnMethod, student: Student) -> None:
+    """Call the user's function, load the weights that it produces, and check that it respected `norm_mode`."""
     network = student.network
-    module, before = network.module, _statistics(network)
-    names = {name: tensor.shape for name, tensor in module.state_dict().items()}
-    sets = (Examples(network, images) for images in (student.forget, student.retain))
+    module = network.module
+    statistics_before = _hash_running_statistics(network)
+    shapes = {name: tensor.shape for name, tensor in module.state_dict().items()}
+    datasets = (Examples(network, split_view) for split_view in (student.forget, student.retain))
     with pinning_only_on_host():
-        returned = student.code.call(options.method, module, *sets, **arguments(options.options))
-    module.load_state_dict(checked_state(state_in(returned, names) or module.state_dict(), names, options.method))
-    if options.norm_mode == "eval" and _statistics(network) != before:
+        returned = student.code.call(options.method, module, *datasets, **arguments(options.options))
+    state = state_in(returned, shapes) or module.state_dict()
+    module.load_state_dict(checked_state(state, shapes, options.method))
+    if options.norm_mode == "eval" and _hash_running_statistics(network) != statistics_before:
         problem = f"{options.method} changed the running statistics, but the plan says norm_mode: eval."
         raise InputError(problem, "Do not call train() on the norm layers, or write norm_mode: train.")
 
@@ -91,24 +105,34 @@ def own_method(options: OwnMethod, student: Student) -> None:
 def checked_state(
     state: Mapping[str, torch.Tensor], shapes: Mapping[str, torch.Size], function: str
 ) -> Mapping[str, torch.Tensor]:
-    now = {name: getattr(tensor, "shape", None) for name, tensor in state.items()}
-    if changed := sorted({name for name, _ in shapes.items() ^ now.items()}):
+    """Return `state`, or raise `InputError` if the user's `function` has added, removed or reshaped a tensor."""
+    new_shapes = {name: getattr(tensor, "shape", None) for name, tensor in state.items()}
+    changed = sorted({name for name, _ in shapes.items() ^ new_shapes.items()})
+    if changed:
         problem = f"{function} added, removed or reshaped {listing(changed, 3)}."
         raise InputError(problem, "It may change only the values of weights and buffers.")
     return state
 
 
 def state_in(returned: object, names: Collection[str]) -> Mapping[str, torch.Tensor] | None:
-    """A module's or a state dict, also beside other results such as a history of losses."""
+    """Return the first state dict in a function's return value, or None if there is none.
+
+    The value may be a module, a mapping with some of the keys in `names`, or a container that holds either of these
+    among other results, such as a loss history.
+    """
     if isinstance(returned, torch.nn.Module):
         return unwrapped(returned).state_dict()
     if isinstance(returned, Mapping) and any(name in returned for name in names):
         return {name: value for name, value in returned.items() if isinstance(value, torch.Tensor)}
-    parts = (
-        returned.values() if isinstance(returned, Mapping) else returned if isinstance(returned, list | tuple) else ()
-    )
-    return next(filter(None, (state_in(part, names) for part in parts)), None)
+    if isinstance(returned, Mapping):
+        returned = list(returned.values())
+    if isinstance(returned, list | tuple):
+        for item in returned:
+            state = state_in(item, names)
+            if state:
+                return state
+    return None
 
 
-def _statistics(network: Network) -> str:
+def _hash_running_statistics(network: Network) -> str:
     return tensor_digest(statistics_of(norm_layers(network.module)))

@@ -1,4 +1,9 @@
-"""Projected-gradient unlearning (Hoang et al., 2024): ascent that spares what retained images excite."""
+"""Projected-gradient unlearning (Hoang et al., 2024).
+
+This is gradient ascent on the forget set, restricted so that it barely changes the activations of retained images. For
+each convolution, the subspace that holds most of the energy of its input patches on the retain set is protected: the
+component of the kernel's gradient in that subspace is removed.
+"""
 
 import functools
 import itertools
@@ -23,71 +28,82 @@ Convolution = nn.Conv1d | nn.Conv2d | nn.Conv3d
 
 @forget.register
 def projected_ascent(options: ProjectedAscent, student: Student) -> None:
-    """The gradients of other weights than the convolutions' kernels stay as they are."""
+    """Take ascent steps with projected gradients for convolution kernels, and plain gradients for other weights."""
     projectors = protected(student, options)
     for batch in itertools.islice(student.batches(student.forget, "forget"), options.steps):
         gradients = student.network.gradients(-student.loss(batch))
         for weight in projectors.keys() & gradients.keys():
-            rows = gradients[weight].reshape(len(projectors[weight]), -1, projectors[weight].shape[-1])
-            gradients[weight] = (rows - rows @ projectors[weight]).view(weight.shape)
+            projector = projectors[weight]
+            rows = gradients[weight].reshape(len(projector), -1, projector.shape[-1])
+            gradients[weight] = (rows - rows @ projector).view(weight.shape)
         student.step(gradients, options.lr)
 
 
 @torch.no_grad()
 def protected(student: Student, options: ProjectedAscent) -> dict[torch.Tensor, torch.Tensor]:
-    """For each kernel, (groups, d, d): the projector on the fewest directions that hold `energy` of its inputs.
+    """Return, for each kernel, the projector onto the fewest directions that hold `options.energy` of its inputs.
 
-    The inputs are those of the original in eval mode, whatever the norm mode.
+    A projector has the shape (groups, d, d), where d is the size of an input patch. The inputs are those of the
+    original network in eval mode, whatever the `norm_mode`.
     """
-    products: dict[torch.Tensor, torch.Tensor] = {}
+    gram_matrices: dict[torch.Tensor, torch.Tensor] = {}
 
-    def note(layer: Convolution, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def record_inputs(
+        layer: Convolution, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
         inputs = first_tensor(args, kwargs)
         assert inputs is not None
-        for part in inputs.split(8):  # patches take many times the memory of their images
-            patches = _patches(layer, part)
-            products[layer.weight] = products.get(layer.weight, 0) + patches.mT @ patches
+        for chunk in inputs.split(8):  # Patches take many times the memory of their images.
+            patches = _extract_patches(layer, chunk)
+            gram_matrices[layer.weight] = gram_matrices.get(layer.weight, 0) + patches.mT @ patches
         return forward(*args, **kwargs)
 
     student.network.module.eval()
     with ExitStack() as stack:
         for layer in student.network.module.modules():
             if isinstance(layer, Convolution) and isinstance(layer.weight, nn.Parameter):
-                stack.enter_context(around_forward(layer, functools.partial(note, layer)))
-        images = student.retain
+                stack.enter_context(around_forward(layer, functools.partial(record_inputs, layer)))
+        split_view = student.retain
         if options.per_class:
-            images = images.at_most(options.per_class, stream(student.seed, "unlearning/subspace"))
-        for batch in student.once_through(images, "subspace", options.images, plain=True):
+            split_view = split_view.at_most(options.per_class, stream(student.seed, "unlearning/subspace"))
+        for batch in student.once_through(split_view, "subspace", options.images, plain=True):
             student.network(batch.pixels)
     student.enter_mode()
-    if not products:
+    if not gram_matrices:
         problem = "projected_ascent protects convolutions, and this network has none with a plain weight."
         raise InputError(problem, "Use gradient_ascent, which is the same here.")
-    chosen = list(products.items())[0 if options.stem else 1 :]  # they are in the order of their first calls
-    return {weight: _projector(product, options.energy) for weight, product in chosen}
+    protected_layers = list(gram_matrices.items())  # In the order of each layer's first call.
+    if not options.stem:
+        protected_layers = protected_layers[1:]
+    return {weight: _build_projector(gram_matrix, options.energy) for weight, gram_matrix in protected_layers}
 
 
-def _patches(layer: Convolution, inputs: torch.Tensor) -> torch.Tensor:
-    """All that a group's kernels are multiplied with, as (groups, positions, d) in the order of their own values."""
-    size, dimensions = math.prod(layer.kernel_size), len(layer.kernel_size)
-    channels, padding = inputs.flatten(0, 1)[:, None], layer.padding
+def _extract_patches(layer: Convolution, inputs: torch.Tensor) -> torch.Tensor:
+    """Return the input patches that a convolution multiplies with its kernels, with shape (groups, positions, d).
+
+    The last axis is ordered like a flattened kernel. Convolving with one-hot kernels does what `unfold` does, for any
+    number of dimensions.
+    """
+    kernel_numel, dimensions = math.prod(layer.kernel_size), len(layer.kernel_size)
+    channels = inputs.flatten(0, 1)[:, None]
+    padding = layer.padding
     if layer.padding_mode != "zeros":
-        channels, padding = (
-            functional.pad(channels, layer._reversed_padding_repeated_twice, layer.padding_mode),
-            (0,) * dimensions,
-        )
-    picks = torch.eye(size).view(size, 1, *layer.kernel_size).to(inputs.device)
+        channels = functional.pad(channels, layer._reversed_padding_repeated_twice, layer.padding_mode)
+        padding = (0,) * dimensions
+    one_hot_kernels = torch.eye(kernel_numel).view(kernel_numel, 1, *layer.kernel_size).to(inputs.device)
     convolve = getattr(functional, f"conv{dimensions}d")
-    found: torch.Tensor = convolve(channels, picks, None, layer.stride, padding, layer.dilation)
-    return found.reshape(len(inputs), layer.groups, size * layer.weight.shape[1], -1).permute(1, 0, 3, 2).flatten(1, 2)
+    patches: torch.Tensor = convolve(channels, one_hot_kernels, None, layer.stride, padding, layer.dilation)
+    patches = patches.reshape(len(inputs), layer.groups, kernel_numel * layer.weight.shape[1], -1)
+    return patches.permute(1, 0, 3, 2).flatten(1, 2)
 
 
-def _projector(products: torch.Tensor, energy: float) -> torch.Tensor:
-    if not products.isfinite().all():
-        return torch.full_like(products, math.nan)
-    values, vectors = torch.linalg.eigh(products.cpu().double())
-    values = values.clamp_min(0)
-    # The values ascend, so the directions that are left free come first.
-    kept = values.cumsum(1) > (1 - energy + 1e-7) * values.sum(1, keepdim=True)
-    projector: torch.Tensor = (vectors * kept[:, None]) @ vectors.mT
-    return projector.float().to(products.device)
+def _build_projector(gram_matrix: torch.Tensor, energy: float) -> torch.Tensor:
+    """Return the projector onto the leading eigenvectors whose eigenvalues make up the fraction `energy`."""
+    if not gram_matrix.isfinite().all():
+        return torch.full_like(gram_matrix, math.nan)
+    eigenvalues, eigenvectors = torch.linalg.eigh(gram_matrix.cpu().double())
+    eigenvalues = eigenvalues.clamp_min(0)
+    # The eigenvalues are in ascending order, so the unprotected directions come first.
+    is_protected = eigenvalues.cumsum(1) > (1 - energy + 1e-7) * eigenvalues.sum(1, keepdim=True)
+    projector: torch.Tensor = (eigenvectors * is_protected[:, None]) @ eigenvectors.mT
+    return projector.float().to(gram_matrix.device)

@@ -1,4 +1,8 @@
-"""Random relabelling: descent towards wrong labels on the forget set."""
+"""Unlearning by random labels: fine-tune on the forget set with wrong labels.
+
+The labels are drawn afresh for each batch and never equal the true label. Unlike gradient ascent, this minimises a loss
+that is bounded below.
+"""
 
 import itertools
 from collections.abc import Iterator
@@ -13,13 +17,16 @@ from hypotest.spec.unlearning.random_labels import RandomLabels
 
 @forget.register
 def random_labels(options: RandomLabels, student: Student) -> None:
+    """Take SGD steps on batches whose forget-set images have wrong labels."""
     for batch in itertools.islice(mislabelled(student, options.retain_share), options.steps):
         student.descend(student.loss(batch), options.lr)
 
 
 def mislabelled(student: Student, retain_share: float) -> Iterator[Batch]:
-    """Batches in which each image of the forget set has one of the other labels."""
-    generator, classes = stream(student.seed, "unlearning/wrong labels"), student.data.outputs
-    for (pixels, labels), size in student.mixed_batches(retain_share):
-        wrong = (labels[:size] + torch.randint(1, classes, (size,), generator=generator).to(labels.device)) % classes
-        yield Batch(pixels, torch.cat([wrong, labels[size:]]))
+    """Yield batches without end, in which each forget-set image has a random wrong label."""
+    generator = stream(student.seed, "unlearning/wrong labels")
+    num_classes = student.data.outputs
+    for (pixels, labels), num_forget in student.mixed_batches(retain_share):
+        offsets = torch.randint(1, num_classes, (num_forget,), generator=generator).to(labels.device)
+        wrong_labels = (labels[:num_forget] + offsets) % num_classes
+        yield Batch(pixels, torch.cat([wrong_labels, labels[num_forget:]]))

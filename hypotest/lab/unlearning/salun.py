@@ -1,4 +1,8 @@
-"""SalUn (Fan et al., 2024): random wrong labels, learnt by the salient weights alone."""
+"""Saliency unlearning (SalUn; Fan et al., 2024).
+
+This is unlearning by random labels in which only the salient weights are updated: those with the largest gradient on
+the forget set. Freezing the other weights limits the damage to the retain set.
+"""
 
 import itertools
 
@@ -12,6 +16,7 @@ from hypotest.spec.unlearning.salun import Salun
 
 @forget.register
 def salun(options: Salun, student: Student) -> None:
+    """Take SGD steps on mislabelled batches, updating only the salient weights."""
     masks = salient(student, options)
     for batch in itertools.islice(mislabelled(student, options.retain_share), options.steps):
         gradients = student.network.gradients(student.loss(batch))
@@ -19,12 +24,12 @@ def salun(options: Salun, student: Student) -> None:
 
 
 def salient(student: Student, options: Salun) -> Gradients:
-    """A mask of that share of all weights, over all layers, whose gradient on the forget set is largest."""
-    total = {weight: torch.zeros_like(weight) for weight in student.weights}
+    """Return masks that select the `options.fraction` of weights with the largest gradient, ranked over all layers."""
+    saliency = {weight: torch.zeros_like(weight) for weight in student.weights}
     for batch in student.once_through(student.forget, "saliency"):
         for weight, gradient in student.network.gradients(student.loss(batch)).items():
-            total[weight] += gradient.abs() if options.saliency == "batches" else len(batch.labels) * gradient
-    sizes = torch.cat([gradient.abs().flatten() for gradient in total.values()])
-    ranks = sizes.argsort(descending=True, stable=True).argsort()
-    chosen = (ranks < round(options.fraction * len(ranks))).split([weight.numel() for weight in total])
-    return {weight: mask.view(weight.shape) for weight, mask in zip(total, chosen, strict=True)}
+            saliency[weight] += gradient.abs() if options.saliency == "batches" else len(batch.labels) * gradient
+    magnitudes = torch.cat([gradient.abs().flatten() for gradient in saliency.values()])
+    ranks = magnitudes.argsort(descending=True, stable=True).argsort()
+    masks = (ranks < round(options.fraction * len(ranks))).split([weight.numel() for weight in saliency])
+    return {weight: mask.view(weight.shape) for weight, mask in zip(saliency, masks, strict=True)}

@@ -1,4 +1,8 @@
-"""SCRUB (Kurmanji et al., 2023), in the form that alternates ascent with distillation from the original."""
+"""SCRUB (Kurmanji et al., 2023), in the form that alternates gradient ascent with distillation.
+
+Each ascent step on the forget set is followed by steps that distil the original network on the retain set, which repair
+the damage that the ascent does there.
+"""
 
 import itertools
 
@@ -9,8 +13,10 @@ from hypotest.spec.unlearning.scrub import Scrub
 
 @forget.register
 def scrub(options: Scrub, student: Student) -> None:
-    original, retained = student.network.copy(), student.batches(student.retain, "retain")
-    for batch in itertools.islice(student.batches(student.forget, "forget"), options.steps):
-        student.descend(-student.loss(batch), options.lr)
-        for kept in itertools.islice(retained, options.retain_steps):
-            student.descend(student.divergence_from(original, kept.pixels, options.temperature), options.lr)
+    """Alternate one ascent step on the forget set with `retain_steps` distillation steps on the retain set."""
+    original = student.network.copy()
+    retain_batches = student.batches(student.retain, "retain")
+    for forget_batch in itertools.islice(student.batches(student.forget, "forget"), options.steps):
+        student.descend(-student.loss(forget_batch), options.lr)
+        for retain_batch in itertools.islice(retain_batches, options.retain_steps):
+            student.descend(student.divergence_from(original, retain_batch.pixels, options.temperature), options.lr)

@@ -1,4 +1,8 @@
-"""Selective synaptic dampening (Foster et al., 2024)."""
+"""Selective synaptic dampening (SSD; Foster et al., 2024).
+
+SSD needs no training. It estimates each weight's importance, as the diagonal of the Fisher information, on the forget
+set and on all the data. A weight that is much more important to the forget set is scaled down by the ratio of the two.
+"""
 
 import dataclasses
 
@@ -12,22 +16,30 @@ from hypotest.spec.unlearning.ssd import Ssd
 
 @forget.register
 def ssd(options: Ssd, student: Student) -> None:
-    """In train mode, the running statistics lean towards the images that are passed last."""
-    everything = dataclasses.replace(student.forget, ids=torch.cat([student.forget.ids, student.retain.ids]))
+    """Dampen the weights that are specific to the forget set.
+
+    The order of the two passes is an option because, in train mode, the running statistics end up closest to the images
+    that are passed last.
+    """
+    all_examples = dataclasses.replace(student.forget, ids=torch.cat([student.forget.ids, student.retain.ids]))
     if options.forget_pass == "first":
-        forgotten, overall = fisher(student, student.forget), fisher(student, everything)
+        forget_fisher = fisher(student, student.forget)
+        overall_fisher = fisher(student, all_examples)
     else:
-        overall, forgotten = fisher(student, everything), fisher(student, student.forget)
+        overall_fisher = fisher(student, all_examples)
+        forget_fisher = fisher(student, student.forget)
     for weight in student.weights:
-        factor = (options.dampen * overall[weight] / forgotten[weight]).clamp_max(1)
-        weight.detach().mul_(factor.where(forgotten[weight] > options.select * overall[weight], 1))
+        factor = (options.dampen * overall_fisher[weight] / forget_fisher[weight]).clamp_max(1)
+        is_selected = forget_fisher[weight] > options.select * overall_fisher[weight]
+        weight.detach().mul_(factor.where(is_selected, 1))
 
 
-def fisher(student: Student, images: View) -> Gradients:
-    """The mean square of the batches' gradients, which is how the method's authors estimate the Fisher information."""
-    total, count = {weight: torch.zeros_like(weight) for weight in student.weights}, 0
-    for batch in student.once_through(images, "fisher"):
-        count += 1
+def fisher(student: Student, split_view: View) -> Gradients:
+    """Estimate the diagonal Fisher information as the mean squared batch gradient, as the method's authors do."""
+    total = {weight: torch.zeros_like(weight) for weight in student.weights}
+    num_batches = 0
+    for batch in student.once_through(split_view, "fisher"):
+        num_batches += 1
         for weight, gradient in student.network.gradients(student.loss(batch)).items():
             total[weight] += gradient.square()
-    return {weight: squares / count for weight, squares in total.items()}
+    return {weight: squares / num_batches for weight, squares in total.items()}

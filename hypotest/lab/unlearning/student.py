@@ -1,4 +1,4 @@
-"""What every unlearning method works with: the network in its norm mode, the two splits, and plain SGD."""
+"""The network being unlearned, with the batches, losses and SGD step that all unlearning methods share."""
 
 import itertools
 from collections.abc import Iterator
@@ -17,20 +17,33 @@ from hypotest.lab.training.augmentation import augmented
 from hypotest.spec.unlearning.kind import Method
 
 Gradients = dict[torch.Tensor, torch.Tensor]
+"""Maps each weight to a tensor of the same shape, usually its gradient."""
 
 
 class Batch(NamedTuple):
+    """A batch of inputs and their labels."""
+
     pixels: torch.Tensor
     labels: torch.Tensor
 
 
 class Student:
-    """Only the norm layers follow `norm_mode`. All others are in eval mode, so dropout is off."""
+    """A network that is being unlearned, together with its forget and retain sets.
 
-    def __init__(self, network: Network, data: Dataset, options: Method, seed: int, code: Code, tick: Tick) -> None:
-        self.network, self.data, self.seed, self.code = network, data, seed, code
+    Only the norm layers follow the method's `norm_mode`. All other layers stay in eval mode, so dropout is off. The
+    `purpose` argument of the batching methods names the random stream that shuffles and augments the batches.
+    """
+
+    def __init__(
+        self, network: Network, data: Dataset, options: Method, seed: int, code: Code, on_progress: Tick
+    ) -> None:
+        self.network = network
+        self.data = data
+        self.seed = seed
+        self.code = code
         self.weights: list[torch.Tensor] = [weight for weight in network.module.parameters() if weight.requires_grad]
-        self._options, self._tick = options, tick
+        self._options = options
+        self._on_progress = on_progress
         self.enter_mode()
 
     @cached_property
@@ -42,43 +55,50 @@ class Student:
         return view(self.data, self._options.retain)
 
     def enter_mode(self) -> None:
+        """Put the norm layers in the mode that the method asks for, and all other layers in eval mode."""
         self.network.use_batch_statistics(self._options.norm_mode == "train")
 
-    def batches(self, images: View, purpose: str, size: int | None = None) -> Iterator[Batch]:
-        """Batches without end, in a new order each epoch.
+    def batches(self, split_view: View, purpose: str, size: int | None = None) -> Iterator[Batch]:
+        """Yield batches without end, reshuffled in each epoch.
 
-        All are full, since a small one would skew the running statistics.
+        An incomplete last batch is dropped, because a small batch would distort the running statistics.
         """
         for epoch in itertools.count():
-            shown = self._augmented(images, f"{purpose}/{epoch}")
-            for index in full_batches(self._order(images, f"{purpose}/{epoch}"), size or self._options.batch):
-                yield Batch(shown.pixels(index), images.labels[index])
+            augmented_view = self._augment(split_view, f"{purpose}/{epoch}")
+            for index in full_batches(self._shuffle(split_view, f"{purpose}/{epoch}"), size or self._options.batch):
+                yield Batch(augmented_view.pixels(index), split_view.labels[index])
 
     def mixed_batches(self, retain_share: float) -> Iterator[tuple[Batch, int]]:
-        """Batches without end, each with the number of its first images that are of the forget set.
+        """Yield batches of forget images followed by retain images without end, each with its number of forget images.
 
-        Where that is smaller than its part of a batch, the retained part shrinks with it.
+        If the forget set is smaller than its share of a batch, the retained part shrinks in proportion.
         """
         if not retain_share:
             yield from ((batch, len(batch.labels)) for batch in self.batches(self.forget, "forget"))
-        whole = min(self._options.batch, round(len(self.forget) / (1 - retain_share)))
-        size = max(1, round(whole * (1 - retain_share)))
-        others = max(1, whole - size)
-        parts = self.batches(self.forget, "forget", size), self.batches(self.retain, "retain", others)
-        for lost, kept in zip(*parts, strict=True):
-            yield Batch(torch.cat([lost.pixels, kept.pixels]), torch.cat([lost.labels, kept.labels])), size
+        batch_size = min(self._options.batch, round(len(self.forget) / (1 - retain_share)))
+        num_forget = max(1, round(batch_size * (1 - retain_share)))
+        num_retain = max(1, batch_size - num_forget)
+        forget_batches = self.batches(self.forget, "forget", num_forget)
+        retain_batches = self.batches(self.retain, "retain", num_retain)
+        for forget_batch, retain_batch in zip(forget_batches, retain_batches, strict=True):
+            pixels = torch.cat([forget_batch.pixels, retain_batch.pixels])
+            labels = torch.cat([forget_batch.labels, retain_batch.labels])
+            yield Batch(pixels, labels), num_forget
 
     def once_through(
-        self, images: View, purpose: str, most: int | None = None, *, plain: bool = False
+        self, split_view: View, purpose: str, max_examples: int | None = None, *, plain: bool = False
     ) -> Iterator[Batch]:
-        """Batches of nearly equal size that hold each image once, shuffled. `plain` ones are not augmented."""
-        order = self._order(images, purpose)[:most]
-        images = images if plain else self._augmented(images, purpose)
-        for index in order.tensor_split(min(-(-len(order) // self._options.batch), max(1, len(order) // 2))):
-            yield Batch(images.pixels(index), images.labels[index])
+        """Yield each image once, shuffled, in batches of nearly equal size. `plain` turns augmentation off."""
+        order = self._shuffle(split_view, purpose)[:max_examples]
+        split_view = split_view if plain else self._augment(split_view, purpose)
+        num_batches = -(-len(order) // self._options.batch)  # Rounded up.
+        num_batches = min(num_batches, max(1, len(order) // 2))  # Batch statistics need at least two images.
+        for index in order.tensor_split(num_batches):
+            yield Batch(split_view.pixels(index), split_view.labels[index])
 
     def outputs(self, pixels: torch.Tensor) -> torch.Tensor:
-        self._tick(len(pixels) * (3 if torch.is_grad_enabled() else 1))
+        """Return the network's logits. For progress, a pass with gradients counts as three forward passes."""
+        self._on_progress(len(pixels) * (3 if torch.is_grad_enabled() else 1))
         return self.network(pixels)
 
     def loss(self, batch: Batch) -> torch.Tensor:
@@ -87,22 +107,29 @@ class Student:
     def divergence_from(
         self, teacher: Network, pixels: torch.Tensor, temperature: float, outputs: torch.Tensor | None = None
     ) -> torch.Tensor:
-        """KL(teacher || student) at that temperature, times its square, which keeps the gradient's scale."""
+        """Return KL(teacher || student) at a temperature, times the squared temperature to keep the gradient's scale.
+
+        Pass the student's `outputs` if they have already been computed.
+        """
         with torch.no_grad():
-            target = (teacher(pixels) / temperature).log_softmax(1)
-        self._tick(len(pixels))
-        own = ((self.outputs(pixels) if outputs is None else outputs) / temperature).log_softmax(1)
-        return functional.kl_div(own, target, reduction="batchmean", log_target=True) * temperature**2
+            teacher_log_probs = (teacher(pixels) / temperature).log_softmax(1)
+        self._on_progress(len(pixels))
+        if outputs is None:
+            outputs = self.outputs(pixels)
+        log_probs = (outputs / temperature).log_softmax(1)
+        return functional.kl_div(log_probs, teacher_log_probs, reduction="batchmean", log_target=True) * temperature**2
 
     def descend(self, loss: torch.Tensor, lr: float) -> None:
+        """Take one SGD step that decreases `loss`."""
         self.step(self.network.gradients(loss), lr)
 
     def step(self, gradients: Gradients, lr: float) -> None:
+        """Take one plain SGD step, without momentum or weight decay."""
         for weight, gradient in gradients.items():
             weight.detach().sub_(gradient, alpha=lr)
 
-    def _augmented(self, images: View, purpose: str) -> View:
-        return augmented(images, self._options.augment, stream(self.seed, f"unlearning/augmentation/{purpose}"))
+    def _augment(self, split_view: View, purpose: str) -> View:
+        return augmented(split_view, self._options.augment, stream(self.seed, f"unlearning/augmentation/{purpose}"))
 
-    def _order(self, images: View, purpose: str) -> torch.Tensor:
-        return shuffled_order(len(images), self.seed, f"unlearning/{purpose}", self.data.device)
+    def _shuffle(self, split_view: View, purpose: str) -> torch.Tensor:
+        return shuffled_order(len(split_view), self.seed, f"unlearning/{purpose}", self.data.device)

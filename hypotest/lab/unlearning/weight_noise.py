@@ -1,4 +1,8 @@
-"""Noise injection: Gaussian noise on the weights, in proportion to its tensor's spread."""
+"""Unlearning by noise injection: add Gaussian noise to the weights.
+
+The noise is proportional to each tensor's standard deviation, so one scale suits all layers. The method does not look
+at the forget set, which makes it a baseline for untargeted damage.
+"""
 
 import torch
 
@@ -10,7 +14,11 @@ from hypotest.spec.unlearning.weight_noise import WeightNoise
 
 @forget.register
 def weight_noise(options: WeightNoise, student: Student) -> None:
+    """Add noise to each weight matrix and kernel and, if `options.vectors` is set, to biases and scales too."""
     generator = stream(student.seed, "unlearning/noise")
-    for weight in (weight.detach() for weight in student.weights if options.vectors or weight.dim() > 1):
+    for parameter in student.weights:
+        if not options.vectors and parameter.dim() <= 1:
+            continue
+        weight = parameter.detach()
         noise = torch.randn(weight.shape, generator=generator).to(weight.device)
         weight.add_(options.scale * weight.std(correction=0) * noise)

@@ -1,4 +1,7 @@
-"""CIFAR-10 and CIFAR-100, in the python and the binary version."""
+"""Read CIFAR-10 and CIFAR-100, in both the Python (pickle) and the binary version.
+
+Loading a pickle can run arbitrary code, so the Python version is read with a restricted unpickler.
+"""
 
 import io
 import pickle
@@ -15,76 +18,90 @@ from hypotest.lab.data.trees import FETCH_AGAIN, Name, Tree
 from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError
 
-_PIXELS = 3 * 32 * 32
-_TEN = (*(f"data_batch_{number}" for number in range(1, 6)), "test_batch")
-_HUNDRED = ("train", "test")
+_BYTES_PER_IMAGE = 3 * 32 * 32
+_CIFAR10_FILES = (*(f"data_batch_{number}" for number in range(1, 6)), "test_batch")
+_CIFAR100_FILES = ("train", "test")
 
 
 def find(tree: Tree) -> list[Name]:
-    """A file called "test" could be anything, so CIFAR-100 is known by two of its files."""
-    marks = (*_HUNDRED, "meta", "fine_label_names.txt")
-    hundred = Counter(name.parent for name in tree.files if name.name.removesuffix(".bin") in marks)
-    ten = [name.parent for name in tree.files if name.name.removesuffix(".bin") in _TEN]
-    return ten + [folder for folder, count in hundred.items() if count > 1]
+    """Return the folders that hold CIFAR. CIFAR-100 takes two matching files, since "test" could be anything."""
+    cifar100_names = (*_CIFAR100_FILES, "meta", "fine_label_names.txt")
+    cifar100_counts = Counter(name.parent for name in tree.files if name.name.removesuffix(".bin") in cifar100_names)
+    cifar10_folders = [name.parent for name in tree.files if name.name.removesuffix(".bin") in _CIFAR10_FILES]
+    return cifar10_folders + [folder for folder, count in cifar100_counts.items() if count > 1]
 
 
 def read(tree: Tree, folder: Name, options: Data) -> Found:
+    """Read CIFAR-10 or CIFAR-100 from a folder. For CIFAR-100, `options.label` selects the fine or coarse labels."""
     present = {name.name.removesuffix(".bin"): name for name in tree.files if name.parent == folder}
-    is_ten = not present.keys().isdisjoint(_TEN)
-    wanted, title = (_TEN, "CIFAR-10") if is_ten else (_HUNDRED, "CIFAR-100")
-    if lacking := [name for name in wanted if name not in present]:
-        raise InputError(f"{tree.place(folder)} lacks {title}'s file {lacking[0]}.", "Unpack the whole archive again.")
-    kind = re.sub("_labels?$", "", options.label or "fine")
-    if kind not in ("fine", "coarse") or (is_ten and options.label):
-        remedy = "Remove label." if is_ten else "Write fine for the 100 classes, or coarse for the 20."
+    is_cifar10 = not present.keys().isdisjoint(_CIFAR10_FILES)
+    required, title = (_CIFAR10_FILES, "CIFAR-10") if is_cifar10 else (_CIFAR100_FILES, "CIFAR-100")
+    missing = [name for name in required if name not in present]
+    if missing:
+        raise InputError(f"{tree.place(folder)} lacks {title}'s file {missing[0]}.", "Unpack the whole archive again.")
+    granularity = re.sub("_labels?$", "", options.label or "fine")
+    if granularity not in ("fine", "coarse") or (is_cifar10 and options.label):
+        remedy = "Remove label." if is_cifar10 else "Write fine for the 100 classes, or coarse for the 20."
         raise InputError(f'{title} has no labels "{options.label}".', remedy, where=("label",))
-    images, columns = [], []
-    for name in (present[name] for name in wanted):
-        content, place = tree.read(name), tree.place(name)
+    if is_cifar10:
+        num_classes, label_bytes, label_column = 10, 1, 0
+    elif granularity == "coarse":
+        num_classes, label_bytes, label_column = 20, 2, 0
+    else:
+        num_classes, label_bytes, label_column = 100, 2, 1
+    images, label_arrays = [], []
+    for file_name in required:
+        name = present[file_name]
+        content = tree.read(name)
+        location = tree.place(name)
         if name.suffix == ".bin":
-            pixels, listed = _binary(content, place, 1 if is_ten else 2, 0 if is_ten or kind == "coarse" else 1)
+            pixels, raw_labels = _parse_binary(content, location, label_bytes, label_column)
         else:
-            pixels, listed = _pickled(content, place, "labels" if is_ten else f"{kind}_labels")
-        (labels,) = numbered([(place, listed)], [])
-        if labels.max() >= (10 if is_ten else 20 if kind == "coarse" else 100):
-            raise InputError(f"{place} has the label {labels.max()}, so it is no file of {title}.", FETCH_AGAIN)
+            pixels, raw_labels = _parse_pickle(content, location, "labels" if is_cifar10 else f"{granularity}_labels")
+        (labels,) = numbered([(location, raw_labels)], [])
+        if labels.max() >= num_classes:
+            raise InputError(f"{location} has the label {labels.max()}, so it is no file of {title}.", FETCH_AGAIN)
         images.append(pixels.reshape(-1, 3, 32, 32))
-        columns.append(labels)
-    if is_ten and len(set(map(len, columns[:-1]))) > 1:
-        short = present[wanted[int(np.argmin([len(labels) for labels in columns[:-1]]))]]
-        raise InputError(f"{tree.place(short)} has fewer images than the other batches.", FETCH_AGAIN)
-    train = Part(tree.place(folder), np.concatenate(images[:-1]), np.concatenate(columns[:-1]))
-    test = Part(tree.place(present[wanted[-1]]), images[-1].copy(), columns[-1])
-    return Found(train, test, ["The labels are CIFAR-100's 20 coarse classes."] if kind == "coarse" else [])
+        label_arrays.append(labels)
+    # The last file is the test split, and all others are training batches.
+    if is_cifar10 and len(set(map(len, label_arrays[:-1]))) > 1:
+        shortest_file = present[required[int(np.argmin([len(labels) for labels in label_arrays[:-1]]))]]
+        raise InputError(f"{tree.place(shortest_file)} has fewer images than the other batches.", FETCH_AGAIN)
+    train = Part(tree.place(folder), np.concatenate(images[:-1]), np.concatenate(label_arrays[:-1]))
+    test = Part(tree.place(present[required[-1]]), images[-1].copy(), label_arrays[-1])
+    return Found(train, test, ["The labels are CIFAR-100's 20 coarse classes."] if granularity == "coarse" else [])
 
 
-def _binary(content: bytes, place: str, label_bytes: int, column: int) -> tuple[NDArray[Any], list[Any]]:
-    """Each record is its labels, the coarse one first, and then the red, green and blue planes."""
-    record = label_bytes + _PIXELS
-    if not content or len(content) % record:
-        raise InputError(f"{place} has {len(content):,} bytes, but CIFAR's records have {record:,} each.", FETCH_AGAIN)
-    records = np.frombuffer(content, np.uint8).reshape(-1, record)
+def _parse_binary(content: bytes, location: str, label_bytes: int, column: int) -> tuple[NDArray[Any], list[Any]]:
+    """Return the pixels and labels of a binary file. A record has the labels, coarse first, then the RGB planes."""
+    record_bytes = label_bytes + _BYTES_PER_IMAGE
+    if not content or len(content) % record_bytes:
+        raise InputError(
+            f"{location} has {len(content):,} bytes, but CIFAR's records have {record_bytes:,} each.", FETCH_AGAIN
+        )
+    records = np.frombuffer(content, np.uint8).reshape(-1, record_bytes)
     return records[:, label_bytes:], records[:, column].tolist()
 
 
-def _pickled(content: bytes, place: str, key: str) -> tuple[NDArray[Any], list[Any]]:
+def _parse_pickle(content: bytes, location: str, key: str) -> tuple[NDArray[Any], list[Any]]:
+    """Return the pixels of a pickled batch, and its labels under `key`."""
     try:
-        loaded = _Unpickler(io.BytesIO(content), encoding="latin1").load()
+        loaded = _RestrictedUnpickler(io.BytesIO(content), encoding="latin1").load()
         batch = {name.decode() if isinstance(name, bytes) else name: value for name, value in loaded.items()}
         pixels, labels = batch["data"].array(), batch[key]
-        labels = list(labels.array() if isinstance(labels, _Array) else labels)
-        if pixels.dtype != np.uint8 or pixels.shape != (len(labels), _PIXELS) or not labels:
+        labels = list(labels.array() if isinstance(labels, _PickledArray) else labels)
+        if pixels.dtype != np.uint8 or pixels.shape != (len(labels), _BYTES_PER_IMAGE) or not labels:
             raise ValueError(f"{len(labels):,} labels for {pixels.dtype} data of shape {pixels.shape}")
     except MemoryError:
         raise
-    except Exception as error:  # a damaged pickle can fail in any way
+    except Exception as error:  # A damaged pickle can raise any exception.
         reason = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise InputError(f"{place} is not a batch of CIFAR: {reason}.", FETCH_AGAIN) from None
+        raise InputError(f"{location} is not a batch of CIFAR: {reason}.", FETCH_AGAIN) from None
     return pixels, labels
 
 
-class _Type:
-    """Stands in for a pickled `numpy.dtype`."""
+class _PickledDtype:
+    """A safe substitute for a pickled `numpy.dtype`, which accepts only numeric types."""
 
     def __init__(self, code: str, *flags: object) -> None:
         self.code, self.order = code, "="
@@ -92,14 +109,15 @@ class _Type:
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self.order = state[1]
 
-    def values(self, content: Any) -> NDArray[Any]:
-        if not re.fullmatch(r"[<>|=][uif][1248]", code := f"{self.order}{self.code}"):
+    def parse(self, content: Any) -> NDArray[Any]:
+        code = f"{self.order}{self.code}"
+        if not re.fullmatch(r"[<>|=][uif][1248]", code):
             raise ValueError(f"it has an array of type {code}")
         return np.frombuffer(content.encode("latin1") if isinstance(content, str) else content, code)
 
 
-class _Array:
-    """Stands in for a pickled array. numpy's own class would let a pickle make objects out of raw bytes."""
+class _PickledArray:
+    """A safe substitute for a pickled array. NumPy's own class would let a pickle build objects from raw bytes."""
 
     def __init__(self, *arguments: object) -> None:
         self.state: tuple[Any, ...] = ()
@@ -108,28 +126,29 @@ class _Array:
         self.state = state
 
     def array(self) -> NDArray[Any]:
-        shape, kind, fortran, content = self.state[-4:]
-        return _Type.values(kind, content).reshape(shape, order="F" if fortran else "C")
+        shape, dtype, fortran, content = self.state[-4:]
+        return _PickledDtype.parse(dtype, content).reshape(shape, order="F" if fortran else "C")
 
 
-def _from_buffer(content: bytes, kind: _Type, shape: tuple[int, ...], order: str) -> _Array:
-    array = _Array()
-    array.state = shape, kind, order == "F", content
+def _from_buffer(content: bytes, dtype: _PickledDtype, shape: tuple[int, ...], order: str) -> _PickledArray:
+    array = _PickledArray()
+    array.state = shape, dtype, order == "F", content
     return array
 
 
-class _Unpickler(pickle.Unpickler):
-    """Builds plain values and the stand-ins above. It imports nothing, and calls nothing that the file names."""
+class _RestrictedUnpickler(pickle.Unpickler):
+    """An unpickler that builds only plain values and the substitutes above. It never imports what a file names."""
 
     def find_class(self, module: str, name: str) -> Any:
-        stand_ins = {
-            "numpy.ndarray": _Array,
-            "numpy._reconstruct": _Array,
+        substitutes = {
+            "numpy.ndarray": _PickledArray,
+            "numpy._reconstruct": _PickledArray,
             "numpy._frombuffer": _from_buffer,
-            "numpy.dtype": _Type,
-            "numpy.scalar": lambda kind, content: _Type.values(kind, content)[0],
+            "numpy.dtype": _PickledDtype,
+            "numpy.scalar": lambda dtype, content: _PickledDtype.parse(dtype, content)[0],
             "_codecs.encode": lambda text, encoding: str.encode(text, "latin1"),
         }
-        if found := stand_ins.get(f"{module.partition('.')[0]}.{name}"):
-            return found
+        substitute = substitutes.get(f"{module.partition('.')[0]}.{name}")
+        if substitute:
+            return substitute
         raise pickle.UnpicklingError(f"it asks for {module}.{name}, which is not run")

@@ -1,4 +1,8 @@
-"""Folders of images, one for each class. Classes and images come in the order of torchvision's ImageFolder."""
+"""Read images that are sorted into one folder for each class.
+
+The supported layouts are SPLIT/CLASS/IMAGE, CLASS/SPLIT/IMAGE and CLASS/IMAGE, possibly inside wrapper folders. Classes
+and images are ordered as by torchvision's `ImageFolder`, so that labels match checkpoints trained with it.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -14,138 +18,178 @@ from hypotest.spec.errors import InputError, suggest
 from hypotest.spec.wording import counted, listing
 
 Classes = dict[str, list[Name]]
-"""The images of each class, by its name."""
+"""The image files of each class, by class name."""
 
-_SUFFIXES = {
+_IMAGE_SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".jp2", ".tga"),
     *(".ppm", ".pgm", ".pbm", ".pnm"),
-    *(".heic", ".heif", ".dcm", ".jxl"),  # not readable; to skip them as stray files would thin out the data
+    # These cannot be decoded. They are listed so that they cause an error instead of being skipped silently.
+    *(".heic", ".heif", ".dcm", ".jxl"),
 }
-_LAYOUT = "Lay the images out as train/CLASS/IMAGE and test/CLASS/IMAGE, or as CLASS/IMAGE."
+_LAYOUT_HINT = "Lay the images out as train/CLASS/IMAGE and test/CLASS/IMAGE, or as CLASS/IMAGE."
 
 
 def is_named(name: Name) -> bool:
-    return name.suffix.lower() in _SUFFIXES
+    """Return whether the file name has the suffix of an image format."""
+    return name.suffix.lower() in _IMAGE_SUFFIXES
 
 
 def has_classes(tree: Tree) -> bool:
-    return len({name.parent for name in _pictures(tree)} - {Name()}) > 1
+    """Return whether at least two folders below the root hold images."""
+    return len({name.parent for name in _find_image_files(tree)} - {Name()}) > 1
 
 
 def read(tree: Tree, options: Data) -> Found:
+    """Read the class folders of the training and the test split, or of undivided data."""
     if options.image or options.label:
         raise InputError(f"{tree.root} is a folder of images, with no columns to choose.", "Remove image and label.")
-    pictures = _pictures(tree)
-    layout = _layout(tree, pictures)
+    image_files = _find_image_files(tree)
+    layout = _detect_layout(tree, image_files)
     splits, notes = chosen_splits(layout, tree.root, options)
-    home, train = layout[splits[0]]
-    for folder, own in (layout[split] for split in splits[1:]):
-        for label in sorted(own.keys() - train.keys()):
+    class_root, train = layout[splits[0]]
+    for split in splits[1:]:
+        folder, split_classes = layout[split]
+        for label in sorted(split_classes.keys() - train.keys()):
             remedy = suggest(label, sorted(train), "The training split has")
             raise InputError(f'{tree.place(folder)} has the class "{label}", but no training image has.', remedy)
-    # An empty folder keeps its number, as under ImageFolder's allow_empty: it is how a subset matches a checkpoint.
-    filled = _holding(tree.files)
-    empty = sorted({folder.name for folder in tree.folders if folder.parent == home and folder not in filled})
-    classes = sorted([*train, *empty])
+    # An empty folder still gets a class number, as with ImageFolder's allow_empty. This lets a subset of the classes
+    # keep the labels that a checkpoint expects.
+    non_empty_folders = _get_ancestor_folders(tree.files)
+    empty_classes = sorted(
+        {folder.name for folder in tree.folders if folder.parent == class_root and folder not in non_empty_folders}
+    )
+    classes = sorted([*train, *empty_classes])
     notes.append(numbering(classes))
-    if empty:
-        notes.append(f"Empty folders were numbered as classes: {listing(empty, 4)}.")
-    used = {name for _, own in layout.values() for names in own.values() for name in names}
-    if stray := [name for name in tree.files if name not in used]:
-        kinds = listing(sorted({name.suffix.lower() or "no suffix" for name in stray}), 5)
-        notes.append(f"Skipped {counted(len(stray), 'file')} other than images in class folders ({kinds}).")
-    parts = [
-        part_of(tree, folder, [(name, label) for label in sorted(own) for name in own[label]], classes)
-        for folder, own in (layout[split] for split in splits)
-    ]
-    return Found.of(parts, notes)
+    if empty_classes:
+        notes.append(f"Empty folders were numbered as classes: {listing(empty_classes, 4)}.")
+    used: set[Name] = set()
+    for _, split_classes in layout.values():
+        used.update(*split_classes.values())
+    stray = [name for name in tree.files if name not in used]
+    if stray:
+        suffixes = listing(sorted({name.suffix.lower() or "no suffix" for name in stray}), 5)
+        notes.append(f"Skipped {counted(len(stray), 'file')} other than images in class folders ({suffixes}).")
+    raw_splits = []
+    for split in splits:
+        folder, split_classes = layout[split]
+        labelled = [(name, label) for label in sorted(split_classes) for name in split_classes[label]]
+        raw_splits.append(part_of(tree, folder, labelled, classes))
+    return Found.of(raw_splits, notes)
 
 
-def in_classes(pictures: Sequence[Name], folder: Name) -> Classes:
-    """The pictures below each of the folder's folders, at any depth."""
+def in_classes(image_files: Sequence[Name], folder: Name) -> Classes:
+    """Group the images below `folder`, at any depth, by the immediate subfolder that contains them."""
     classes: Classes = {}
     depth = len(folder.parts)
-    for name in pictures:
+    for name in image_files:
         if name.parts[:depth] == folder.parts and len(name.parts) > depth + 1:
             classes.setdefault(name.parts[depth], []).append(name)
     return {label: sorted(names, key=lambda name: (str(name.parent), name.name)) for label, names in classes.items()}
 
 
 def part_of(tree: Tree, folder: Name, labelled: Sequence[tuple[Name, str]], classes: Sequence[str]) -> Part:
-    def pictures() -> Iterator[Picture]:
+    """Build a split from pairs of an image file and a class name. `classes` lists the names in label order."""
+
+    def iter_images() -> Iterator[Picture]:
         return (Picture(tree.place(name), tree.read(name)) for name, _ in labelled)
 
     numbers = {label: number for number, label in enumerate(classes)}
-    return Part(tree.place(folder), pictures, np.array([numbers[label] for _, label in labelled], dtype=np.int64))
+    return Part(tree.place(folder), iter_images, np.array([numbers[label] for _, label in labelled], dtype=np.int64))
 
 
-def _pictures(tree: Tree) -> list[Name]:
+def _find_image_files(tree: Tree) -> list[Name]:
+    """Return the files that have an image suffix, or that have no suffix and start like an image."""
     return [name for name in tree.files if is_named(name) or (not name.suffix and is_picture(tree.read(name, 2**20)))]
 
 
-def _layout(tree: Tree, pictures: list[Name]) -> dict[str, tuple[Name, Classes]]:
-    """For each split that has labels, its folder and its classes."""
-    named = {folder for folder in _holding(pictures) if split_of(folder.name)}
-    home, classes = _unwrapped(pictures, Name())
-    by_class = _splits_within_classes(home, classes)
-    if by_class:
-        return by_class
-    # "train" may also be a class, of vehicles. A split is told by the class folders in it.
-    for depth in sorted({len(folder.parts) for folder in named}):
-        found = {folder: _unwrapped(pictures, folder) for folder in sorted(named) if len(folder.parts) == depth}
-        found = {folder: inner for folder, inner in found.items() if not _are_splits(inner[1])}
-        parent = tree.sole([folder.parent for folder, (_, own) in found.items() if len(own) > 1])
+def _detect_layout(tree: Tree, image_files: list[Name]) -> dict[str, tuple[Name, Classes]]:
+    """Return, for each labelled split, the folder that holds its class folders, and its images by class."""
+    split_folders = {folder for folder in _get_ancestor_folders(image_files) if split_of(folder.name)}
+    class_root, classes = _skip_wrapper_folders(image_files, Name())
+    class_first_layout = _detect_class_first_layout(class_root, classes)
+    if class_first_layout:
+        return class_first_layout
+    # "train" can also be a class of vehicles, so a folder counts as a split only if it has class folders inside.
+    for depth in sorted({len(folder.parts) for folder in split_folders}):
+        candidates = {}
+        for folder in sorted(split_folders):
+            if len(folder.parts) == depth:
+                inner_root, inner_classes = _skip_wrapper_folders(image_files, folder)
+                if not _are_splits(inner_classes):
+                    candidates[folder] = inner_root, inner_classes
+        parent = tree.sole(
+            [folder.parent for folder, (_, split_classes) in candidates.items() if len(split_classes) > 1]
+        )
         if parent is not None:
-            found = {folder: inner for folder, inner in found.items() if folder.parent == parent}
-            known = {label for _, own in found.values() if len(own) > 1 for label in own}
-            # One folder of an unknown name, such as test/unknown/, is how people pass unlabelled images.
-            return _one_each(tree, {folder: inner for folder, inner in found.items() if known & inner[1].keys()})
+            siblings = {folder: contents for folder, contents in candidates.items() if folder.parent == parent}
+            class_names = {
+                label for _, split_classes in siblings.values() if len(split_classes) > 1 for label in split_classes
+            }
+            # A split with one folder of an unknown name, such as test/unknown/, holds unlabelled images.
+            labelled = {
+                folder: (root, split_classes)
+                for folder, (root, split_classes) in siblings.items()
+                if class_names & split_classes.keys()
+            }
+            return _choose_folder_per_split(tree, labelled)
     if len(classes) < 2 or _are_splits(classes) or all(map(split_of, classes)):
-        raise InputError(f"the images in {tree.place(home)} are not sorted into class folders.", _LAYOUT)
-    return {split_of(tree.root.name) if _is_plain(tree.root.name) else UNDIVIDED: (home, classes)}
+        raise InputError(f"the images in {tree.place(class_root)} are not sorted into class folders.", _LAYOUT_HINT)
+    return {split_of(tree.root.name) if _is_split_word(tree.root.name) else UNDIVIDED: (class_root, classes)}
 
 
-def _holding(files: list[Name]) -> set[Name]:
+def _get_ancestor_folders(files: list[Name]) -> set[Name]:
+    """Return every folder that contains one of the files, at any depth."""
     return {folder for parent in {name.parent for name in files} for folder in (parent, *parent.parents)}
 
 
 def _are_splits(names: Iterable[str]) -> bool:
-    return len({split_of(name) for name in names if _is_plain(name)}) > 1
+    """Return whether the names include those of at least two different splits."""
+    return len({split_of(name) for name in names if _is_split_word(name)}) > 1
 
 
-def _is_plain(name: str) -> bool:
+def _is_split_word(name: str) -> bool:
+    """Return whether the name is exactly a word for a split, such as "val" but not "val_images"."""
     return any(name.lower() in words for words in SPLIT_WORDS.values())
 
 
-def _unwrapped(pictures: list[Name], folder: Name) -> tuple[Name, Classes]:
-    """Go down through folders that only wrap the class folders, as unpacking leaves them."""
-    classes = in_classes(pictures, folder)
+def _skip_wrapper_folders(image_files: list[Name], folder: Name) -> tuple[Name, Classes]:
+    """Descend through single folders that only wrap the class folders, and return the class root and its classes."""
+    classes = in_classes(image_files, folder)
     if len(classes) == 1:
-        ((label, inside),) = classes.items()
-        if len((inner := _unwrapped(inside, folder / label))[1]) > 1:
-            return inner
+        subfolder, inner_files = next(iter(classes.items()))
+        inner_root, inner_classes = _skip_wrapper_folders(inner_files, folder / subfolder)
+        if len(inner_classes) > 1:
+            return inner_root, inner_classes
     return folder, classes
 
 
-def _splits_within_classes(home: Name, classes: Classes) -> dict[str, tuple[Name, Classes]]:
-    """The layout CLASS/train/IMAGE and CLASS/test/IMAGE, if that is the one."""
+def _detect_class_first_layout(class_root: Name, classes: Classes) -> dict[str, tuple[Name, Classes]]:
+    """Return the splits if the layout is CLASS/SPLIT/IMAGE, and otherwise an empty dict."""
     layout: dict[str, tuple[Name, Classes]] = {}
     for label, names in classes.items():
         for name in names:
-            if len(name.parts) != len(home.parts) + 3 or not _is_plain(name.parent.name) or _is_plain(label):
+            if (
+                len(name.parts) != len(class_root.parts) + 3
+                or not _is_split_word(name.parent.name)
+                or _is_split_word(label)
+            ):
                 return {}
-            layout.setdefault(split_of(name.parent.name), (home, {}))[1].setdefault(label, []).append(name)
+            _, split_classes = layout.setdefault(split_of(name.parent.name), (class_root, {}))
+            split_classes.setdefault(label, []).append(name)
     return layout
 
 
-def _one_each(tree: Tree, found: dict[Name, tuple[Name, Classes]]) -> dict[str, tuple[Name, Classes]]:
+def _choose_folder_per_split(
+    tree: Tree, candidates: dict[Name, tuple[Name, Classes]]
+) -> dict[str, tuple[Name, Classes]]:
+    """Choose one folder for each split, preferring exact names. Raise `InputError` if the choice is ambiguous."""
     layout = {}
     for split in SPLIT_WORDS:
-        folders = [folder for folder in found if split_of(folder.name) == split]
-        folders = [folder for folder in folders if _is_plain(folder.name)] or folders
+        folders = [folder for folder in candidates if split_of(folder.name) == split]
+        folders = [folder for folder in folders if _is_split_word(folder.name)] or folders
         if len(folders) > 1:
             problem = f"{tree.root} has several folders for the {split} split: {listing(folders, 4)}."
             raise InputError(problem, f'Call the one that is meant "{split}", and no other.')
         if folders:
-            layout[split] = found[folders[0]]
+            layout[split] = candidates[folders[0]]
     return layout

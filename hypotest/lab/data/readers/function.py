@@ -1,4 +1,8 @@
-"""Data from a function of the user's, which returns torch Datasets or arrays."""
+"""Read data from a user-defined function that returns torch data sets, data loaders or arrays.
+
+The data is read once, then stored and hashed, so it must be the same in every run. The global random generators are
+therefore seeded, and data sets with random transforms are rejected.
+"""
 
 import itertools
 import random
@@ -9,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils import data as loading
+from torch.utils import data as torch_data
 
 from hypotest.lab.data.labels import numbered, plain
 from hypotest.lab.data.naming import IMAGE_NAMES, LABEL_NAMES, UNDIVIDED, chosen_splits, split_of
@@ -23,16 +27,16 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.options import arguments
 from hypotest.spec.wording import listing
 
-_RETURN = "Return (train, test): two Datasets whose items are (image, label), or two pairs of arrays."
-_READ_TWICE = 32
-_MOST_SPLITS = 4
-"""A longer list holds examples."""
+_RETURN_HINT = "Return (train, test): two Datasets whose items are (image, label), or two pairs of arrays."
+_NUM_REPEATABILITY_SAMPLES = 32
+_MAX_SPLITS = 4
+"""A returned list with more items than this is taken for a list of examples instead of a list of splits."""
 
 
 @contextmanager
 def seeded() -> Iterator[None]:
-    """The global generators start alike in every run, so that a `random_split` in the function does too."""
-    python, numpy = random.getstate(), np.random.get_state()
+    """Temporarily seed Python, NumPy and torch with 0, so that a `random_split` is the same in every run."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
         with torch.random.fork_rng(devices=[]):
             random.seed(0)
@@ -40,191 +44,225 @@ def seeded() -> Iterator[None]:
             torch.default_generator.manual_seed(0)
             yield
     finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
-def read_function(options: Data, code: Code, tell: Tell) -> Found:
+def read_function(options: Data, code: Code, on_status: Tell) -> Found:
+    """Call the user's function and read the splits that it returns.
+
+    Raises:
+        InputError: If the function fails, or returns data in an unsupported or inconsistent form.
+    """
     name = str(options.function)
-    given = _by_split(code.call(name, **arguments(options.options)), name)
-    splits, notes = chosen_splits(given, f"what {name} returns", options)
-    places = [f"the {split} split of {name}" if split else f"the data of {name}" for split in splits]
+    returned_splits = _name_splits(code.call(name, **arguments(options.options)), name)
+    splits, notes = chosen_splits(returned_splits, f"what {name} returns", options)
+    locations = [f"the {split} split of {name}" if split else f"the data of {name}" for split in splits]
     records = Records()
-    read = [_read(given[split], place, options, tell, records) for split, place in zip(splits, places, strict=True)]
-    labels = numbered([(place, listed) for place, (_, listed) in zip(places, read, strict=True)], notes)
-    parts = [Part(place, images, own) for place, (images, _), own in zip(places, read, labels, strict=True)]
-    if len(records) not in (0, sum(len(part.labels) for part in parts)):
+    inputs_by_split, label_columns = [], []
+    for split, location in zip(splits, locations, strict=True):
+        inputs, raw_labels = _read_split(returned_splits[split], location, options, on_status, records)
+        inputs_by_split.append(inputs)
+        label_columns.append((location, raw_labels))
+    labels = numbered(label_columns, notes)
+    raw_splits = [
+        Part(location, inputs, split_labels)
+        for location, inputs, split_labels in zip(locations, inputs_by_split, labels, strict=True)
+    ]
+    if len(records) not in (0, sum(len(part.labels) for part in raw_splits)):
         raise InputError(f"{name} gives mappings of tensors in one split, and not in the other.", "Give both one form.")
-    return Found.of(parts, notes, records or None)
+    return Found.of(raw_splits, notes, records or None)
 
 
-def _by_split(result: Any, name: str) -> dict[str, Any]:
+def _name_splits(result: Any, name: str) -> dict[str, Any]:
+    """Return the function's result as a dict from split names to data."""
     if isinstance(result, Mapping):
         named = [(split_of(str(key)), value) for key, value in result.items() if split_of(str(key))]
         if not named or len(dict(named)) < len(named):
             problem = f"{name} returns a mapping with the keys {listing(result)}."
-            raise InputError(problem, f"Give it the keys train and test. Or: {_RETURN}")
+            raise InputError(problem, f"Give it the keys train and test. Or: {_RETURN_HINT}")
         return dict(named)
-    if not isinstance(result, tuple | list) or _is_arrays(result) or len(result) > _MOST_SPLITS:
+    if not isinstance(result, tuple | list) or _is_array_pair(result) or len(result) > _MAX_SPLITS:
         return {UNDIVIDED: result}
     if len(result) != 2:
-        remedy = f'{_RETURN} Or name them: {{"train": ..., "validation": ..., "test": ...}}.'
+        remedy = f'{_RETURN_HINT} Or name them: {{"train": ..., "validation": ..., "test": ...}}.'
         raise InputError(f"{name} returns {len(result)} things, so it is not clear which is the test split.", remedy)
     return {"train": result[0], "test": result[1]}
 
 
-def _is_arrays(given: Any) -> bool:
-    """Whether it is (images, labels)."""
-    return isinstance(given, tuple | list) and len(given) == 2 and hasattr(given[0], "__array__")
+def _is_array_pair(value: Any) -> bool:
+    """Return whether the value is a pair of arrays, (images, labels)."""
+    return isinstance(value, tuple | list) and len(value) == 2 and hasattr(value[0], "__array__")
 
 
-def _read(
-    given: Any, place: str, options: Data, tell: Tell, records: Records
+def _read_split(
+    split_data: Any, location: str, options: Data, on_status: Tell, records: Records
 ) -> tuple[NDArray[Any] | Pictures, Iterable[Any]]:
-    """A split's examples and labels. Mappings of tensors go into `records`, and their numbers stand for them."""
+    """Return a split's inputs and labels. Dicts of tensors are added to `records`, and their ids are the inputs."""
     from PIL.Image import Image
 
-    if _is_arrays(given):
-        with user_code(place):
-            return _array(given[0]), np.atleast_1d(_array(given[1]))
-    dataset = _dataset(given, place)
-    with user_code(place):
-        count = len(dataset) if _is_indexed(dataset) else None
+    if _is_array_pair(split_data):
+        with user_code(location):
+            return _to_numpy(split_data[0]), np.atleast_1d(_to_numpy(split_data[1]))
+    dataset = _unwrap_dataset(split_data, location)
+    with user_code(location):
+        count = len(dataset) if _is_map_style(dataset) else None
     if count is not None:
-        _check_repeatable(dataset, place, options)
-    examples = telling(_examples(dataset, place, options), count, "Reading examples", tell)
+        _require_deterministic(dataset, location, options)
+    examples = telling(_iter_examples(dataset, location, options), count, "Reading examples", on_status)
     first = next(examples, None)
     if first is None:
-        raise InputError(f"{place} is empty.", "Check the function's paths and options.")
+        raise InputError(f"{location} is empty.", "Check the function's paths and options.")
     examples = itertools.chain([first], examples)
     if isinstance(first[0], dict):
-        return _recorded(examples, place, records)
+        return _add_records(examples, location, records)
     if not isinstance(first[0], Image):
-        return _stacked(examples, place)
-    held = list(examples) if count is None else None  # a stream may come in another order the next time
+        return _stack_examples(examples, location)
+    buffered = list(examples) if count is None else None  # An iterable data set may not repeat its order.
 
-    def pictures() -> Iterator[Picture]:
-        for row, (image, _) in enumerate(held or _examples(dataset, place, options), 1):
-            yield Picture(f"{place}, row {row}", image)
+    def iter_images() -> Iterator[Picture]:
+        for row, (image, _) in enumerate(buffered or _iter_examples(dataset, location, options), 1):
+            yield Picture(f"{location}, row {row}", image)
 
-    return pictures, [label for _, label in held or examples]
+    return iter_images, [label for _, label in buffered or examples]
 
 
-def _dataset(given: Any, place: str) -> Any:
-    if isinstance(given, loading.DataLoader):
-        sampler = getattr(given.batch_sampler, "sampler", None)
-        whole = type(sampler) is loading.SequentialSampler or isinstance(given.dataset, loading.IterableDataset)
-        if type(sampler) is loading.RandomSampler:
-            whole = not sampler.replacement and len(sampler) == len(sampler.data_source)
-        if not whole or given.collate_fn is not loading.default_collate:
-            problem = f"{place} is a DataLoader whose sampler or collate_fn changes the data."
+def _unwrap_dataset(split_data: Any, location: str) -> Any:
+    """Return the data set itself, taking it out of a DataLoader provided that the loader does not change the data."""
+    if isinstance(split_data, torch_data.DataLoader):
+        sampler = getattr(split_data.batch_sampler, "sampler", None)
+        yields_all_examples = type(sampler) is torch_data.SequentialSampler or isinstance(
+            split_data.dataset, torch_data.IterableDataset
+        )
+        if type(sampler) is torch_data.RandomSampler:
+            yields_all_examples = not sampler.replacement and len(sampler) == len(sampler.data_source)
+        if not yields_all_examples or split_data.collate_fn is not torch_data.default_collate:
+            problem = f"{location} is a DataLoader whose sampler or collate_fn changes the data."
             raise InputError(problem, "Return the Dataset itself, or a Subset of it.")
-        return given.dataset
-    if isinstance(given, str | bytes | Mapping | np.ndarray | torch.Tensor) or not (
-        _is_indexed(given) or isinstance(given, Iterable)
+        return split_data.dataset
+    if isinstance(split_data, str | bytes | Mapping | np.ndarray | torch.Tensor) or not (
+        _is_map_style(split_data) or isinstance(split_data, Iterable)
     ):
-        raise InputError(f"{place} is of type {type(given).__name__}, not a Dataset.", _RETURN)
-    return given
+        raise InputError(f"{location} is of type {type(split_data).__name__}, not a Dataset.", _RETURN_HINT)
+    return split_data
 
 
-def _is_indexed(dataset: Any) -> bool:
-    is_stream = isinstance(dataset, loading.IterableDataset)
-    return not is_stream and hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
+def _is_map_style(dataset: Any) -> bool:
+    is_iterable_style = isinstance(dataset, torch_data.IterableDataset)
+    return not is_iterable_style and hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
 
 
-def _examples(dataset: Any, place: str, options: Data) -> Iterator[tuple[Any, Any]]:
-    """Each item as a PIL image or an array, and a label."""
+def _iter_examples(dataset: Any, location: str, options: Data) -> Iterator[tuple[Any, Any]]:
+    """Yield each item as its input (a PIL image, an array or a dict of arrays) and its label."""
     from PIL.Image import Image
 
-    with user_code(place):
-        items = (dataset[index] for index in range(len(dataset))) if _is_indexed(dataset) else dataset
+    with user_code(location):
+        items = (dataset[index] for index in range(len(dataset))) if _is_map_style(dataset) else dataset
         for row, item in enumerate(items, 1):
             if isinstance(item, Mapping) and TOKENS in item and not options.image:
-                label = _entry(item, options.label, LABEL_NAMES, "label", place)
+                label = _get_field(item, options.label, LABEL_NAMES, "label", location)
                 image: Any = {key: item[key] for key in (TOKENS, MASK, "token_type_ids") if key in item}
             elif isinstance(item, Mapping):
-                image = _entry(item, options.image, IMAGE_NAMES, "image", place)
-                label = _entry(item, options.label, LABEL_NAMES, "label", place)
+                image = _get_field(item, options.image, IMAGE_NAMES, "image", location)
+                label = _get_field(item, options.label, LABEL_NAMES, "label", location)
             elif isinstance(item, tuple | list) and len(item) >= 2:
                 image, label = item[:2]
             else:
-                raise InputError(f"{place}, row {row}: this item is not a pair of image and label.", _RETURN)
+                raise InputError(f"{location}, row {row}: this item is not a pair of image and label.", _RETURN_HINT)
             if isinstance(image, Mapping):
-                yield unpadded({str(key): _array(image[key]) for key in image}), plain(label)
+                yield unpadded({str(key): _to_numpy(image[key]) for key in image}), plain(label)
             else:
-                yield image if isinstance(image, Image) else _array(image), plain(label)
+                yield image if isinstance(image, Image) else _to_numpy(image), plain(label)
 
 
-def _entry(item: Mapping[str, Any], given: str | None, usual: tuple[str, ...], role: str, place: str) -> Any:
-    keys = [key for key in ((given,) if given else usual) if key in item]
+def _get_field(
+    item: Mapping[str, Any], requested_key: str | None, usual_keys: tuple[str, ...], role: str, location: str
+) -> Any:
+    """Return the image or label (`role`) of a dict item, by the key in the plan or else by the one usual key it has."""
+    candidates = (requested_key,) if requested_key else usual_keys
+    keys = [key for key in candidates if key in item]
     if len(keys) != 1:
-        problem = f"cannot tell which key in {place} holds the {role}; its items have {listing(item)}."
+        problem = f"cannot tell which key in {location} holds the {role}; its items have {listing(item)}."
         raise InputError(problem, f"Name it in the plan: data: {{function: ..., {role}: KEY}}.")
     return item[keys[0]]
 
 
-def _array(given: Any) -> NDArray[Any]:
-    if isinstance(given, torch.Tensor):
-        tensor = given.detach().cpu()
+def _to_numpy(value: Any) -> NDArray[Any]:
+    if isinstance(value, torch.Tensor):
+        tensor = value.detach().cpu()
         return (tensor.float() if tensor.is_floating_point() else tensor).numpy()
-    return np.asarray(given)
+    return np.asarray(value)
 
 
-def _check_repeatable(dataset: Any, place: str, options: Data) -> None:
-    """The data is read once, so a random transform would be frozen into it, and into the class statistics."""
-    first, again = (
-        [
-            np.array(part).tobytes()
-            for image, _ in itertools.islice(_examples(dataset, place, options), _READ_TWICE)
-            for part in (image.values() if isinstance(image, dict) else [image])
-        ]
-        for _ in range(2)
-    )
-    if first != again:
+def _require_deterministic(dataset: Any, location: str, options: Data) -> None:
+    """Raise `InputError` if reading the first examples twice gives different inputs.
+
+    The data is read only once, so one draw of a random transform would be frozen into it and into the class statistics.
+    """
+
+    def read_sample() -> list[bytes]:
+        contents: list[bytes] = []
+        for image, _ in itertools.islice(_iter_examples(dataset, location, options), _NUM_REPEATABILITY_SAMPLES):
+            arrays = image.values() if isinstance(image, dict) else [image]
+            contents.extend(np.array(array).tobytes() for array in arrays)
+        return contents
+
+    if read_sample() != read_sample():
         raise InputError(
-            f"{place} gives another image each time that an item is read.",
+            f"{location} gives another image each time that an item is read.",
             "Remove the random transforms from the Dataset. To augment in training, write train: {augment: crop_flip}.",
         )
 
 
-def _recorded(examples: Iterator[tuple[Any, Any]], place: str, records: Records) -> tuple[NDArray[Any], list[Any]]:
+def _add_records(
+    examples: Iterator[tuple[Any, Any]], location: str, records: Records
+) -> tuple[NDArray[Any], list[Any]]:
+    """Add dict examples to `records`, and return their ids and labels. All must have the same keys and types."""
     rows, labels = [], []
-    form: dict[str, tuple[int, np.dtype[Any]]] = {}
-    for line, (given, label) in enumerate(examples, 1):
-        parts = given.items() if isinstance(given, dict) else ()
-        row = {key: part.astype(np.float32) if part.dtype.kind == "f" else part.copy() for key, part in parts}
-        own = {key: (part.ndim, part.dtype) for key, part in row.items()}
+    expected_schema: dict[str, tuple[int, np.dtype[Any]]] = {}
+    for line, (example, label) in enumerate(examples, 1):
+        arrays = example if isinstance(example, dict) else {}
+        row = {
+            key: array.astype(np.float32) if array.dtype.kind == "f" else array.copy() for key, array in arrays.items()
+        }
+        schema = {key: (array.ndim, array.dtype) for key, array in row.items()}
+        expected_schema = expected_schema or schema
         if (
-            not own
-            or (form := form or own) != own
-            or any(p.dtype.kind not in "buif" or not p.size for p in row.values())
+            not schema
+            or schema != expected_schema
+            or any(array.dtype.kind not in "buif" or not array.size for array in row.values())
         ):
             remedy = "Give every example the same keys, each with numbers of one type. Their lengths may differ."
-            raise InputError(f"{place}, row {line}: the example is no mapping of tensors like the first.", remedy)
-        rows.append({key: row[key] for key in form})
+            raise InputError(f"{location}, row {line}: the example is no mapping of tensors like the first.", remedy)
+        rows.append({key: row[key] for key in expected_schema})
         labels.append(label)
-    return records.add(rows, ((place, line) for line in itertools.count(1))), labels
+    return records.add(rows, ((location, line) for line in itertools.count(1))), labels
 
 
-def _stacked(examples: Iterator[tuple[Any, Any]], place: str) -> tuple[NDArray[Any], list[Any]]:
+def _stack_examples(examples: Iterator[tuple[Any, Any]], location: str) -> tuple[NDArray[Any], list[Any]]:
+    """Stack array examples into one array, and return it with the labels. All must have the same shape and type."""
     labels: list[Any] = []
-    form: tuple[Any, ...] = ()
+    expected: tuple[Any, ...] = ()  # The shape and type of the first example.
 
-    def contents() -> Iterator[bytes]:
-        nonlocal form
+    def iter_bytes() -> Iterator[bytes]:
+        nonlocal expected
         for image, label in examples:
             image = np.asarray(image)
             image = image.astype(np.float32) if image.dtype.kind == "f" else image
-            own, row = (image.shape, image.dtype), len(labels) + 1
+            actual = image.shape, image.dtype
+            row = len(labels) + 1
             if image.dtype.kind not in "buif" or not image.size:
-                raise InputError(f"{place}, row {row}: the image is neither a PIL image nor numbers.", _RETURN)
-            if (form := form or own) != own:
+                raise InputError(f"{location}, row {row}: the image is neither a PIL image nor numbers.", _RETURN_HINT)
+            expected = expected or actual
+            if actual != expected:
                 raise InputError(
-                    f"{place}, row {row}: the image is {own[1]} {own[0]}, but earlier ones are {form[1]} {form[0]}.",
+                    f"{location}, row {row}: the image is {image.dtype} {image.shape}, "
+                    f"but earlier ones are {expected[1]} {expected[0]}.",
                     "Give them one shape and type in the Dataset's transform, or return PIL images.",
                 )
             labels.append(label)
             yield image.tobytes()
 
-    content = gathered(contents())
-    return content.view(form[1]).reshape(len(labels), *form[0]), labels
+    content = gathered(iter_bytes())
+    shape, dtype = expected
+    return content.view(dtype).reshape(len(labels), *shape), labels

@@ -1,4 +1,4 @@
-"""The IDX files of MNIST and its relatives, compressed or not."""
+"""Read the IDX files of MNIST and similar data sets, whether gzipped or not."""
 
 import gzip
 import math
@@ -17,60 +17,66 @@ from hypotest.lab.data.trees import FETCH_AGAIN, Name, Tree, pieces
 from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError
 
-_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_DTYPE_BY_CODE = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
 def is_named(name: str) -> bool:
+    """Return whether a file name looks like that of an IDX file, such as train-images-idx3-ubyte.gz."""
     return bool(re.search(r"[-._](idx\d?([-._][a-z]+)?|ubyte)( ?\(\d+\))?(\.gz)?$", name.lower()))
 
 
 def find(tree: Tree) -> list[Name]:
-    """Some unpackers give each file a folder of its own name."""
+    """Return the folders that hold IDX files, skipping the folder per file that some unpacking tools create."""
     folders = [name.parent for name in tree.files if is_named(name.name)]
     return [folder.parent if is_named(folder.name) else folder for folder in folders]
 
 
 def read(tree: Tree, folder: Name, options: Data) -> Found:
+    """Read each split from its file of images and its file of labels."""
     files: dict[str, dict[str, list[Name]]] = {}
     for name in tree.files:
         if is_named(name.name):
             role = "labels" if re.search("label|idx1", name.name.lower()) else "images"
             files.setdefault(split_of(name.name), {"images": [], "labels": []})[role].append(name)
     splits, notes = chosen_splits(files, tree.place(folder), options)
-    parts = []
+    raw_splits = []
     for split in splits:
-        for role, other in (("images", "labels"), ("labels", "images")):
+        for role, other_role in (("images", "labels"), ("labels", "images")):
             if not files[split][role]:
-                problem = f"{tree.place(files[split][other][0])} has no IDX file of {role} beside it."
+                problem = f"{tree.place(files[split][other_role][0])} has no IDX file of {role} beside it."
                 raise InputError(problem, "Add it. MNIST has four files: images and labels, for train and for t10k.")
-        images, labels = files[split]["images"], files[split]["labels"]
-        (classes,) = numbered([(tree.place(labels[0]), np.atleast_1d(_one_of(tree, labels)))], notes)
-        parts.append(Part(tree.place(images[0]), _one_of(tree, images), classes))
-    return Found.of(parts, notes)
+        image_files, label_files = files[split]["images"], files[split]["labels"]
+        (labels,) = numbered(
+            [(tree.place(label_files[0]), np.atleast_1d(_read_identical_files(tree, label_files)))], notes
+        )
+        raw_splits.append(Part(tree.place(image_files[0]), _read_identical_files(tree, image_files), labels))
+    return Found.of(raw_splits, notes)
 
 
-def _one_of(tree: Tree, names: list[Name]) -> NDArray[Any]:
-    """A file often lies beside its compressed copy."""
-    first = _array(tree, names[0])
+def _read_identical_files(tree: Tree, names: list[Name]) -> NDArray[Any]:
+    """Read files that must all hold the same array, such as a file and its gzipped copy, and return that array."""
+    first = _read_array(tree, names[0])
     for name in names[1:]:
-        other = _array(tree, name)
+        other = _read_array(tree, name)
         if first.shape != other.shape or not all(map(np.array_equal, chunks(first), chunks(other))):
             problem = f"{tree.place(names[0])} and {tree.place(name)} differ, and either could be meant."
             raise InputError(problem, "Keep the files of one data set in a folder of their own.")
     return first
 
 
-def _array(tree: Tree, name: Name) -> NDArray[Any]:
-    """Two zero bytes, the type, the number of axes, their lengths, and the values; all big-endian."""
-    compressed = tree.read(name, 2) == b"\x1f\x8b"  # browsers unpack a file and leave its name
+def _read_array(tree: Tree, name: Name) -> NDArray[Any]:
+    """Read one IDX file: two zero bytes, the type, the number of axes, their lengths and the values, all big-endian."""
+    compressed = tree.read(name, 2) == b"\x1f\x8b"  # Browsers may decompress a file but keep its .gz suffix.
     with tree.open(name) as stored, gzip.GzipFile(fileobj=stored) if compressed else stored as file:
         head = file.read(4)
         lengths = file.read(4 * head[3]) if len(head) == 4 else b""
-        if head[:2] != b"\0\0" or not lengths or head[2] not in _TYPES or len(lengths) != 4 * head[3]:
+        if head[:2] != b"\0\0" or not lengths or head[2] not in _DTYPE_BY_CODE or len(lengths) != 4 * head[3]:
             raise InputError(f"{tree.place(name)} is not an IDX file.", FETCH_AGAIN)
         content = gathered(pieces(file))
-    shape, dtype = tuple(np.frombuffer(lengths, ">u4").tolist()), np.dtype(_TYPES[head[2]])
-    if len(content) != (size := math.prod(shape) * dtype.itemsize):
+    shape = tuple(np.frombuffer(lengths, ">u4").tolist())
+    dtype = np.dtype(_DTYPE_BY_CODE[head[2]])
+    size = math.prod(shape) * dtype.itemsize
+    if len(content) != size:
         problem = f"{tree.place(name)} has {len(content):,} bytes of values, but its header promises {size:,}."
         raise InputError(problem, FETCH_AGAIN)
     return content.view(dtype).reshape(shape)

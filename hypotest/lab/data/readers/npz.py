@@ -1,4 +1,7 @@
-"""NumPy's files: an .npz, or a folder of .npz or .npy files. Arrays are found by their names."""
+"""Read NumPy files: one .npz file, or a folder of .npz or .npy files.
+
+An array's split, and whether it holds images or labels, are inferred from its name, such as `x_train`.
+"""
 
 import math
 import re
@@ -21,49 +24,60 @@ from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError
 from hypotest.spec.wording import listing
 
-_SAVE = "Save them as: np.savez(FILE, x_train=..., y_train=..., x_test=..., y_test=...)."
+_SAVE_HINT = "Save them as: np.savez(FILE, x_train=..., y_train=..., x_test=..., y_test=...)."
 
 
-class _Entry(NamedTuple):
+class _ArrayEntry(NamedTuple):
+    """An array that has not been read yet, with its name (`key`), its split and a function that opens its bytes."""
+
     key: str
     split: str
-    place: str
+    location: str
     open: Callable[[], AbstractContextManager[IO[bytes]]]
 
 
 def has_splits(tree: Tree, names: list[Name]) -> bool:
-    """Whether there are training images and labels among the arrays."""
-    train = [entry for entry in _entries(tree, names) if entry.split == "train"]
-    return all(_fitting(train, None, usual) for usual in (("x", "image", "images"), LABEL_NAMES))
+    """Return whether the arrays include training images and training labels."""
+    train = [entry for entry in _list_arrays(tree, names) if entry.split == "train"]
+    return all(_match_entries(train, None, usual_names) for usual_names in (("x", "image", "images"), LABEL_NAMES))
 
 
 def read(tree: Tree, names: list[Name], options: Data) -> Found:
-    entries = _entries(tree, names)
+    """Find and read the array of images and the array of labels for each split."""
+    entries = _list_arrays(tree, names)
     if not any(entry.split == "train" for entry in entries) and any(entry.split for entry in entries):
-        entries = [entry._replace(split=entry.split or "train") for entry in entries]  # x and y beside x_test
-    labelled = {entry.split for entry in _fitting(entries, options.label, LABEL_NAMES)}
-    splits, notes = chosen_splits(labelled, tree.root, options)
-    images = [_sole(tree, entries, split, options.image, IMAGE_NAMES, "image") for split in splits]
-    columns = [_sole(tree, entries, split, options.label, LABEL_NAMES, "label") for split in splits]
-    labels = numbered([(entry.place, _rows(_array(entry))) for entry in columns], notes)
-    parts = [Part(entry.place, _array(entry), own) for entry, own in zip(images, labels, strict=True)]
-    return Found.of(parts, notes)
+        # Arrays without a split, such as x and y, are the training split if they come with x_test.
+        entries = [entry._replace(split=entry.split or "train") for entry in entries]
+    labelled_splits = {entry.split for entry in _match_entries(entries, options.label, LABEL_NAMES)}
+    splits, notes = chosen_splits(labelled_splits, tree.root, options)
+    image_entries = [_find_single_entry(tree, entries, split, options.image, IMAGE_NAMES, "image") for split in splits]
+    label_entries = [_find_single_entry(tree, entries, split, options.label, LABEL_NAMES, "label") for split in splits]
+    labels = numbered([(entry.location, _to_label_rows(_read_array(entry))) for entry in label_entries], notes)
+    raw_splits = [
+        Part(entry.location, _read_array(entry), split_labels)
+        for entry, split_labels in zip(image_entries, labels, strict=True)
+    ]
+    return Found.of(raw_splits, notes)
 
 
-def _entries(tree: Tree, names: list[Name]) -> list[_Entry]:
-    def entry(key: str, file: Name, place: str, opener: Any) -> _Entry:
-        outer = (*reversed(file.parts), tree.root.name if tree.is_archive else "")
-        return _Entry(key, next(filter(None, map(split_of, (key, *outer))), ""), place, opener)
+def _list_arrays(tree: Tree, names: list[Name]) -> list[_ArrayEntry]:
+    """List the arrays in the files. An array's split comes from its own name, or else from the nearest path part."""
+
+    def make_entry(key: str, file: Name, location: str, opener: Any) -> _ArrayEntry:
+        archive_name = tree.root.name if tree.is_archive else ""
+        splits = (split_of(name) for name in (key, *reversed(file.parts), archive_name))
+        return _ArrayEntry(key, next((split for split in splits if split), ""), location, opener)
 
     entries = []
     for name in names:
         if name.suffix.lower() == ".npy":
-            entries.append(entry(name.stem, name, tree.place(name), partial(tree.open, name)))
+            entries.append(make_entry(name.stem, name, tree.place(name), partial(tree.open, name)))
             continue
         with tree.open(name) as file, zipfile.ZipFile(file) as archive:
             for member in archive.namelist():
-                key, opener = member.removesuffix(".npy"), partial(_open_member, tree, name, member)
-                entries.append(entry(key, name, f"{tree.place(name)}/{member}", opener))
+                key = member.removesuffix(".npy")
+                opener = partial(_open_member, tree, name, member)
+                entries.append(make_entry(key, name, f"{tree.place(name)}/{member}", opener))
     return entries
 
 
@@ -73,54 +87,66 @@ def _open_member(tree: Tree, name: Name, member: str) -> Iterator[IO[bytes]]:
         yield inner
 
 
-def _role(key: str) -> str:
-    """A name without its split: `x` of `X_train`."""
+def _strip_split(key: str) -> str:
+    """Return an array's name without its split, such as `x` for `X_train`."""
     return "_".join(word for word in words_of(key) if not splits_in(word))
 
 
-def _fitting(entries: list[_Entry], given: str | None, usual: tuple[str, ...]) -> list[_Entry]:
-    """The arrays that have the given name or a usual one; failing that, those that end in a usual one."""
-    if given is not None:
-        alike = [entry for entry in entries if _role(entry.key) == _role(given)]
-        return [entry for entry in alike if re.findall(r"\d+", entry.key) == re.findall(r"\d+", given)]
-    exact = [entry for entry in entries if _role(entry.key) in usual]
-    return exact or [entry for entry in entries if _role(entry.key).rpartition("_")[2] in usual]
+def _match_entries(
+    entries: list[_ArrayEntry], requested_name: str | None, usual_names: tuple[str, ...]
+) -> list[_ArrayEntry]:
+    """Return the arrays with the requested name, or else with a usual name, or else whose name ends in a usual one."""
+    if requested_name is not None:
+        same_words = [entry for entry in entries if _strip_split(entry.key) == _strip_split(requested_name)]
+        return [entry for entry in same_words if re.findall(r"\d+", entry.key) == re.findall(r"\d+", requested_name)]
+    exact = [entry for entry in entries if _strip_split(entry.key) in usual_names]
+    return exact or [entry for entry in entries if _strip_split(entry.key).rpartition("_")[2] in usual_names]
 
 
-def _sole(
-    tree: Tree, entries: list[_Entry], split: str, given: str | None, usual: tuple[str, ...], role: str
-) -> _Entry:
-    fitting = _fitting([entry for entry in entries if entry.split == split], given, usual)
-    if len(fitting) == 1:
-        return fitting[0]
-    names = listing(entry.place.removeprefix(str(tree.root))[1:].removesuffix(".npy") for entry in fitting or entries)
+def _find_single_entry(
+    tree: Tree,
+    entries: list[_ArrayEntry],
+    split: str,
+    requested_name: str | None,
+    usual_names: tuple[str, ...],
+    role: str,
+) -> _ArrayEntry:
+    """Return the array that holds a split's images or labels (`role`). Raise `InputError` unless exactly one matches."""
+    matches = _match_entries([entry for entry in entries if entry.split == split], requested_name, usual_names)
+    if len(matches) == 1:
+        return matches[0]
+    names = listing(
+        entry.location.removeprefix(str(tree.root))[1:].removesuffix(".npy") for entry in matches or entries
+    )
     raise InputError(
         f"cannot tell which array of {tree.root} holds the {f'{split} {role}s'.strip()}; it has {names}.",
-        f"Give the array's name without its split: data: {{path: ..., {role}: NAME}}. Or: {_SAVE}",
+        f"Give the array's name without its split: data: {{path: ..., {role}: NAME}}. Or: {_SAVE_HINT}",
     )
 
 
-def _rows(labels: NDArray[Any]) -> NDArray[Any]:
-    """MATLAB's vectors are one row."""
+def _to_label_rows(labels: NDArray[Any]) -> NDArray[Any]:
+    """Return the labels with one row for each example. MATLAB stores a vector as a single row."""
     return labels[0] if labels.ndim == 2 and len(labels) == 1 else np.atleast_1d(labels)
 
 
-def _array(entry: _Entry) -> NDArray[Any]:
-    """Read piece by piece, since `np.load` would hold all of an .npz's array in memory."""
+def _read_array(entry: _ArrayEntry) -> NDArray[Any]:
+    """Read an array in chunks, since `np.load` would hold all of an .npz file's array in memory."""
     with entry.open() as file:
         try:
             version = np.lib.format.read_magic(file)
-            header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
-            shape, fortran, dtype = header(file)
+            read_header = (
+                np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+            )
+            shape, fortran, dtype = read_header(file)
         except (ValueError, SyntaxError, TokenError):
-            raise InputError(f"{entry.place} is not a NumPy array.", FETCH_AGAIN) from None
+            raise InputError(f"{entry.location} is not a NumPy array.", FETCH_AGAIN) from None
         if dtype.hasobject:
             raise InputError(
-                f"{entry.place} holds pickled Python objects, which could run code when they are loaded.",
+                f"{entry.location} holds pickled Python objects, which could run code when they are loaded.",
                 "Save plain arrays: np.stack(images), and for names labels.astype(str). "
                 "Images of several sizes go into class folders.",
             )
         content = gathered(pieces(file))
     if not len(content) or len(content) != math.prod(shape) * dtype.itemsize:
-        raise InputError(f"{entry.place} is empty or cut short.", FETCH_AGAIN)
+        raise InputError(f"{entry.location} is empty or cut short.", FETCH_AGAIN)
     return content.view(dtype).reshape(shape, order="F" if fortran else "C")

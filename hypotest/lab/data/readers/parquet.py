@@ -1,4 +1,7 @@
-"""Parquet files of encoded images, as Hugging Face lays them out."""
+"""Read Parquet files of encoded images, in the layout that Hugging Face uses.
+
+The `text` reader also uses this module's functions for grouping files by split and for checking shards.
+"""
 
 import filecmp
 import itertools
@@ -21,59 +24,83 @@ from hypotest.spec.wording import listing
 
 _LABEL_COLUMNS = ("label", "labels", "fine_label", "target", "class")
 _SPLIT_COLUMN = "split"
-_LAYOUT = "A data folder holds train*.parquet and test*.parquet, or the folders train/ and test/ with Parquet files."
+_LAYOUT_HINT = (
+    "A data folder holds train*.parquet and test*.parquet, or the folders train/ and test/ with Parquet files."
+)
 
 
 def has_images(file: Path) -> bool:
-    return any(_columns(file).values())
+    """Return whether the file has a column that can hold encoded images."""
+    return any(_inspect_columns(file).values())
 
 
 def read(files: list[Path], root: Path, options: Data) -> Found:
-    """`root` is the folder of `files`, or the only file."""
-    found = by_split(files, root)
-    first = found.get("train", next(iter(found.values())))[0]
-    image, label = _column(first, options.image, "image"), _column(first, options.label, "label")
-    if "validation" in found and all(_is_unlabelled(file, label) for file in found.get("test", ())):
-        found.pop("test", None)
-    splits, notes = chosen_splits(found, root, options)
+    """Read the splits from Parquet files. `root` is the folder that holds `files`, or the only file.
+
+    Splits are recognised by the names of files and folders, or else by a column called "split".
+    """
+    files_by_split = by_split(files, root)
+    first_file = files_by_split.get("train", next(iter(files_by_split.values())))[0]
+    image_column = _choose_column(first_file, options.image, "image")
+    label_column = _choose_column(first_file, options.label, "label")
+    if "validation" in files_by_split and all(
+        _is_unlabelled(file, label_column) for file in files_by_split.get("test", ())
+    ):
+        files_by_split.pop("test", None)
+    splits, notes = chosen_splits(files_by_split, root, options)
     for split in splits:
-        check_shards(found[split], split)
-    columns = [(f'{file}, column "{label}"', _cells(file, label)) for split in splits for file in found[split]]
-    labels, parts = iter(numbered(columns, notes)), []
-    for own in (found[split] for split in splits):
-        parts.append(Part(str(own[0]), partial(_pictures, own, image), np.concatenate([next(labels) for _ in own])))
-    if splits == [UNDIVIDED] and _SPLIT_COLUMN in _columns(first):
-        named = np.array([split_of(str(cell)) for file in found[UNDIVIDED] for cell in _cells(file, _SPLIT_COLUMN)])
-        splits, chosen = chosen_splits(set(named.tolist()), root, options)
-        parts, notes = [parts[0].only(named == split) for split in splits], notes + chosen
-    return Found.of(parts, notes)
+        check_shards(files_by_split[split], split)
+    columns = [
+        (f'{file}, column "{label_column}"', _iter_column(file, label_column))
+        for split in splits
+        for file in files_by_split[split]
+    ]
+    labels_per_file = iter(numbered(columns, notes))
+    raw_splits = []
+    for split in splits:
+        split_files = files_by_split[split]
+        labels = np.concatenate([next(labels_per_file) for _ in split_files])
+        raw_splits.append(Part(str(split_files[0]), partial(_iter_images, split_files, image_column), labels))
+    if splits == [UNDIVIDED] and _SPLIT_COLUMN in _inspect_columns(first_file):
+        row_splits = np.array(
+            [split_of(str(cell)) for file in files_by_split[UNDIVIDED] for cell in _iter_column(file, _SPLIT_COLUMN)]
+        )
+        splits, choice_notes = chosen_splits(set(row_splits.tolist()), root, options)
+        raw_splits = [raw_splits[0].only(row_splits == split) for split in splits]
+        notes = notes + choice_notes
+    return Found.of(raw_splits, notes)
 
 
 def by_split(files: list[Path], root: Path) -> dict[str, list[Path]]:
-    found: dict[str, list[Path]] = {}
+    """Group files by the split that each is named for, or else that its nearest folder below `root` is named for."""
+    files_by_split: dict[str, list[Path]] = {}
     for file in sorted(files):
         names = reversed(file.relative_to(root).parts or (file.name,))
         splits = next(filter(None, map(splits_in, names)), [UNDIVIDED])
         if len(splits) > 1 and len(files) > 1:
-            raise InputError(f"{file} is named for two splits.", f"Rename it. {_LAYOUT}")
-        found.setdefault(splits[0] if len(splits) == 1 else UNDIVIDED, []).append(file)
-    return found
+            raise InputError(f"{file} is named for two splits.", f"Rename it. {_LAYOUT_HINT}")
+        files_by_split.setdefault(splits[0] if len(splits) == 1 else UNDIVIDED, []).append(file)
+    return files_by_split
 
 
 def _is_unlabelled(file: Path, label: str) -> bool:
-    """Hugging Face marks withheld labels with -1."""
-    return label not in _columns(file) or all(cell in (None, -1) for cell in _cells(file, label))
+    """Return whether the file has no labels. Hugging Face marks withheld labels with -1."""
+    return label not in _inspect_columns(file) or all(cell in (None, -1) for cell in _iter_column(file, label))
 
 
 def check_shards(files: list[Path], split: str) -> None:
-    folders, what = sorted({file.parent for file in files}), f"the {split} split" if split else "the data"
+    """Raise `InputError` if a split's files are in several folders, or if a shard is missing or duplicated."""
+    folders = sorted({file.parent for file in files})
+    description = f"the {split} split" if split else "the data"
     if len(folders) > 1:
-        problem = f"there are files of {what} in several folders: {listing(folders, 4)}."
+        problem = f"there are files of {description} in several folders: {listing(folders, 4)}."
         raise InputError(problem, "Point the path at the folder of one configuration.")
-    shards = [(int(m[1]), int(m[2])) for file in files if (m := re.search(r"(\d+)-of-(\d+)", file.name))]
-    if shards and (len({total for _, total in shards}) > 1 or not len(files) == len(set(shards)) == shards[0][1]):
+    matches = [re.search(r"(\d+)-of-(\d+)", file.name) for file in files]
+    shards = [(int(match[1]), int(match[2])) for match in matches if match]  # Pairs of (number, total).
+    totals = {total for _, total in shards}
+    if shards and (len(totals) > 1 or not len(files) == len(set(shards)) == shards[0][1]):
         raise InputError(
-            f"{what} should have {shards[0][1]} files, but {folders[0]} has: "
+            f"{description} should have {shards[0][1]} files, but {folders[0]} has: "
             f"{listing((file.name for file in files), 8)}.",
             "Download what is missing, and remove copies.",
         )
@@ -85,11 +112,11 @@ def check_shards(files: list[Path], split: str) -> None:
 
 
 @contextmanager
-def _opened(file: Path) -> Iterator[Any]:
+def _open_parquet(file: Path) -> Iterator[Any]:
     import pyarrow
     import pyarrow.parquet
 
-    try:  # with these options, pages are read as they are needed, however large a row group is
+    try:  # With these options, pages are read on demand, however large a row group is.
         with file.open("rb") as stream:
             yield pyarrow.parquet.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
     except MemoryError:
@@ -99,9 +126,9 @@ def _opened(file: Path) -> Iterator[Any]:
         raise InputError(f"{file} cannot be read as Parquet: {reason}.", FETCH_AGAIN) from None
 
 
-def _columns(file: Path) -> dict[str, bool]:
-    """For each column, whether it can hold images: bytes, alone or in a struct."""
-    with _opened(file) as table:
+def _inspect_columns(file: Path) -> dict[str, bool]:
+    """Return, for each column name, whether the column can hold images: bytes, either alone or in a struct."""
+    with _open_parquet(file) as table:
         return {
             field.name: "binary" in str(field.type).partition("<")[0]
             or any(field.type.field(index).name == "bytes" for index in range(field.type.num_fields))
@@ -110,42 +137,45 @@ def _columns(file: Path) -> dict[str, bool]:
 
 
 def rows_in(file: Path) -> list[dict[str, Any]]:
-    with _opened(file) as table:
+    """Return all rows of the file as dicts."""
+    with _open_parquet(file) as table:
         return list(table.read().to_pylist())
 
 
-def _cells(file: Path, column: str, batch: int = 4096) -> Iterator[Any]:
-    if column not in _columns(file):
+def _iter_column(file: Path, column: str, batch_size: int = 4096) -> Iterator[Any]:
+    if column not in _inspect_columns(file):
         raise InputError(f'{file} lacks the column "{column}".', "Give all files of a data set the same columns.")
-    with _opened(file) as table:
-        for rows in table.iter_batches(batch, columns=[column], use_threads=False):
+    with _open_parquet(file) as table:
+        for rows in table.iter_batches(batch_size, columns=[column], use_threads=False):
             yield from rows.column(column).to_pylist()
 
 
-def _column(file: Path, given: str | None, role: str) -> str:
-    columns = _columns(file)
-    fitting = [name for name, is_image in columns.items() if is_image == (role == "image")]
-    if given is None and role == "label":
-        fitting = [name for usual in _LABEL_COLUMNS for name in fitting if name.lower() == usual][:1] or fitting
-    if given in fitting or (given is None and len(fitting) == 1):
-        return given or fitting[0]
-    if given is not None:
-        remedy = suggest(given, fitting, f"The columns that could hold {role}s are")
-        raise InputError(f'{file} has no column "{given}" of {role}s.', remedy, where=(role,))
+def _choose_column(file: Path, requested: str | None, role: str) -> str:
+    """Return the name of the image or label column (`role`): the one that the plan requests, or the only candidate."""
+    columns = _inspect_columns(file)
+    candidates = [name for name, is_image in columns.items() if is_image == (role == "image")]
+    if requested is None and role == "label":
+        usual_columns = [name for usual_name in _LABEL_COLUMNS for name in candidates if name.lower() == usual_name]
+        candidates = usual_columns[:1] or candidates
+    if requested in candidates or (requested is None and len(candidates) == 1):
+        return requested or candidates[0]
+    if requested is not None:
+        remedy = suggest(requested, candidates, f"The columns that could hold {role}s are")
+        raise InputError(f'{file} has no column "{requested}" of {role}s.', remedy, where=(role,))
     remedy = f"Name it in the plan: data: {{path: ..., {role}: COLUMN}}. Images are encoded files, such as PNG."
-    if not fitting:
+    if not candidates:
         remedy = (
             "Images are the bytes of files, such as PNG. Save a table of numbers as .npz, or read it in a function."
         )
     raise InputError(f"cannot tell which column of {file} holds the {role}s; it has {listing(columns)}.", remedy)
 
 
-def _pictures(files: list[Path], column: str) -> Iterator[Picture]:
+def _iter_images(files: list[Path], column: str) -> Iterator[Picture]:
     for file in files:
-        for row, cell in enumerate(_cells(file, column, batch=64), 1):
-            place = f'{file}, column "{column}", row {row}'
+        for row, cell in enumerate(_iter_column(file, column, batch_size=64), 1):
+            location = f'{file}, column "{column}", row {row}'
             content, path = (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, None)
             if path and not content:
-                with reading(f"{place}: {path}"):
+                with reading(f"{location}: {path}"):
                     content = (file.parent / path).read_bytes()
-            yield Picture(place, content if isinstance(content, bytes) else b"")
+            yield Picture(location, content if isinstance(content, bytes) else b"")
