@@ -46,9 +46,8 @@ def _apply_ablation(
     step: Ablate, intervened_model: Subject, earlier_steps: tuple[Step, ...], context: Means
 ) -> Subject:
     assert isinstance(step, Ablation), "its layers have been looked up"
-    return dataclasses.replace(
-        intervened_model, edits=(*intervened_model.edits, _AblationEdit(step, intervened_model, earlier_steps, context))
-    )
+    edit = _AblationEdit(step, intervened_model, earlier_steps, context)
+    return dataclasses.replace(intervened_model, edits=(*intervened_model.edits, edit))
 
 
 def chosen_in(step: Ablation) -> dict[Place, tuple[int, ...]]:
@@ -95,7 +94,8 @@ def pools_of(step: Ablation, network: Network) -> list[tuple[int, dict[Place, to
         pools.append((count, pool))
         num_eligible = sum(int(mask.sum()) for mask in pool.values())
         if num_eligible < count:
-            problem = f"the control needs {counted(count, 'other site')} that the outputs depend on, but finds {num_eligible:,}."
+            needed = counted(count, "other site")
+            problem = f"the control needs {needed} that the outputs depend on, but finds {num_eligible:,}."
             raise InputError(problem, "Ablate fewer, or name more layers to draw from: among: [NAME or GLOB].")
     return pools
 
@@ -222,9 +222,8 @@ class _AblationEdit:
         if not (replacement_fits and mask_fits):
             problem = f"{place} has the shape {tuple(original.shape)}, which what should stand in for it does not fit."
             raise InputError(problem, "Ablate a layer that has one row for each example, and one for each token.")
-        view[:, positions] = torch.where(
-            mask.view(len(mask), *[1] * (original.dim() - 2), -1), replacement.to(original.dtype), original
-        )
+        mask = mask.view(len(mask), *[1] * (original.dim() - 2), -1)  # Broadcast over tokens or pixels.
+        view[:, positions] = torch.where(mask, replacement.to(original.dtype), original)
         return result
 
 

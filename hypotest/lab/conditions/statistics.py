@@ -1,8 +1,8 @@
 """Estimate the normalisation statistics that a swap uses instead of a network's running statistics.
 
 The statistics of a sample are estimated in one forward pass per batch, and then combined over the batches. The `pooled`
-estimator gives the exact mean and variance of all values. The alternative imitates BatchNorm's moving average, which is
-what recalibrating in training mode would give.
+estimator gives the exact mean and variance of all values. The `ema` estimator imitates BatchNorm's moving average,
+which is what recalibrating in training mode would give.
 """
 
 from collections import defaultdict
@@ -56,18 +56,13 @@ def estimate_table(
     """
     network, data = intervened_model.network, intervened_model.data
     if estimate.sample:
-        split_view = (
-            view(other_data, estimate.sample.from_) if other_data else intervened_model.view(estimate.sample.from_)
-        )
-        split_view = augmented(
-            split_view, estimate.sample.augment, stream(intervened_model.seed, "sample/augmentation")
-        )
+        split = estimate.sample.from_
+        split_view = view(other_data, split) if other_data else intervened_model.view(split)
+        generator = stream(intervened_model.seed, "sample/augmentation")
+        split_view = augmented(split_view, estimate.sample.augment, generator)
         order = shuffled_order(len(split_view), intervened_model.seed, "sample", data.device)
-        rows = [
-            estimate_row(
-                network, split_view, order[: estimate.sample.images], estimate, on_progress, intervened_model.edits
-            )
-        ]
+        sample = order[: estimate.sample.images]
+        rows = [estimate_row(network, split_view, sample, estimate, on_progress, intervened_model.edits)]
     else:
         class_samples = samples(data, estimate.per_class, intervened_model.seed)
         rows = [

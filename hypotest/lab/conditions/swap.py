@@ -1,8 +1,8 @@
 """Swaps: normalise with other statistics than the running statistics that the network has stored.
 
-The statistics can be those of each image's own class, a wrong class, a random class, a sham sample or a named split.
-`statistics` estimates them. A swap never writes to the network. It records which row of statistics each image gets, so
-many swaps can share one network and one estimate.
+The statistics can be those of each image's own class, a wrong class, a random class, a named split, or a "sham"
+sample that ignores the labels. `statistics` estimates them. A swap never writes to the network. It records which row of
+statistics each image gets, so many swaps can share one network and one estimate.
 """
 
 import dataclasses
@@ -27,11 +27,8 @@ from hypotest.spec.errors import InputError, placing
 @apply.register
 def _apply_swap(step: Swap, intervened_model: Subject, earlier_steps: tuple[Step, ...], context: Means) -> Subject:
     assert context.tables
-    return swapped(
-        intervened_model,
-        step,
-        context.tables(intervened_model, step.estimate, bearing_on(step.estimate, earlier_steps)),
-    )
+    norm_statistics = context.tables(intervened_model, step.estimate, bearing_on(step.estimate, earlier_steps))
+    return swapped(intervened_model, step, norm_statistics)
 
 
 def swapped(intervened_model: Subject, swap: Swap, norm_statistics: Table) -> Subject:
@@ -94,15 +91,16 @@ def _hash_sample_data(step: Swap, model_context: Setting) -> str:
     """Check that the data set which the swap samples from matches the model's inputs, and return its hash."""
     sample, data = step.sample, model_context.data
     assert sample and sample.data
-    other = model_context.other_data(sample.data)
-    if (other.shape, other.values) != (data.shape, data.values):
+    other_data = model_context.other_data(sample.data)
+    if (other_data.shape, other_data.values) != (data.shape, data.values):
         raise InputError(
-            f'{sample.data.title} has {described(other)}, but model "{model_context.model}" takes {described(data)}.',
+            f"{sample.data.title} has {described(other_data)}, "
+            f'but model "{model_context.model}" takes {described(data)}.',
             'Give it a "size" and "channels" that match, and values in the same range.',
         )
-    available = len(view(other, model_context.meaning(sample.from_)))
+    available = len(view(other_data, model_context.meaning(sample.from_)))
     if available < (sample.images or 0):
         raise InputError(
             f"this swap needs {sample.images:,} images, but that split has {available:,}.", "Draw fewer images."
         )
-    return other.digest
+    return other_data.digest

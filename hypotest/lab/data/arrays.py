@@ -20,7 +20,10 @@ from hypotest.spec.data import Data
 from hypotest.spec.errors import InputError
 
 _NEGATIVE_THRESHOLD = -0.25
-"""A minimum below this marks data as signed. Resampled pixels undershoot 0 by less, and normalised black is lower."""
+"""Data with a minimum below this cannot be plain pixels.
+
+Resampling pushes pixels below 0 by less than this, and any usual normalisation pushes black further down.
+"""
 
 
 class _ValueRange(NamedTuple):
@@ -118,8 +121,8 @@ def _to_channels_first(raw_splits: Sequence[Part], options: Data, notes: list[st
 def _has_channels_last(shape: tuple[int, ...]) -> bool:
     """Guess from one example's shape whether its last axis holds the channels."""
     first, last = shape[0], shape[-1]
-    is_short_axis = last <= 4 < first
-    follows_square = first > 3 and first == shape[1] != last and len(shape) == 3
+    is_short_axis = last <= 4 < first  # As in (32, 32, 3).
+    follows_square = first > 3 and first == shape[1] != last and len(shape) == 3  # As in (64, 64, 13).
     return last < first and (is_short_axis or follows_square)
 
 
@@ -132,7 +135,10 @@ def _get_target_shape(
         channels, size = array.shape[1], array.shape[2:]
         target_channels = options.channels or channels
         if (options.size or target_channels != channels) and array.ndim != 4:
-            problem = f"{raw_split.place}: size and channels apply to images, but each example has the shape {array.shape[1:]}."
+            problem = (
+                f"{raw_split.place}: size and channels apply to images, "
+                f"but each example has the shape {array.shape[1:]}."
+            )
             raise InputError(problem, "Remove them, or reshape the data to (N, C, H, W).")
         if target_channels != channels:
             if channels not in (1, 3):
@@ -199,13 +205,13 @@ def _choose_divisors(
             divisor = 255 if high > 1 else 1
         elif array.dtype == np.uint8:
             divisor = 255 if high > 1 and (array.ndim >= 4 or _are_flattened_images(array, high)) else 1
-        elif (
-            is_image and low >= 0 and split_range.high > 2 and 32 < high <= 255
-        ):  # These may or may not be pixel levels.
+        elif is_image and low >= 0 and split_range.high > 2 and 32 < high <= 255:
+            # The values may or may not be pixel levels.
             divisors.append(255 if options.guesses_scale else 1)
             notes.append(_build_scale_note(high, options))
             continue
         else:
+            # Unsigned 16-bit images have their own white level.
             divisor = 65535 if is_image and array.dtype.str[1:] == "u2" and high > 255 else 1
         if divisor > 1 and not (is_image and array.dtype == np.uint8):
             notes.append(f"The values reach {high:.5g}, so they were taken for pixel levels and divided by {divisor}.")

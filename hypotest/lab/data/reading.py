@@ -119,10 +119,10 @@ def assemble(
     _validate_labels(train, test, notes, has_known_classes=bool(model))
     value_kind: Values
     if records:
-        images = [
-            np.asarray(raw_split.images)[... if raw_split.kept is None else raw_split.kept]
-            for raw_split in (train, test)
-        ]
+        images = []
+        for raw_split in (train, test):
+            record_ids = np.asarray(raw_split.images)
+            images.append(record_ids if raw_split.kept is None else record_ids[raw_split.kept])
         value_kind = "records"
         first_examples = [[records.content(record_id) for record_id in array[:8]] for array in images]
     else:
@@ -134,7 +134,8 @@ def assemble(
     if not images[0].flags.writeable:  # The data is memory-mapped, so it is large and hashing it takes a while.
         on_status("Taking the digest of the data")
     arrays = (images[0], train.labels), (images[1], test.labels)
-    data = Dataset.from_arrays(*arrays, device, tuple(map(str, dict.fromkeys(notes))), value_kind)
+    unique_notes = tuple(str(note) for note in dict.fromkeys(notes))
+    data = Dataset.from_arrays(*arrays, device, unique_notes, value_kind)
     digest = data.digest
     if records:
         digest = hashlib.sha256((data.digest + records.digest(range(len(records)))).encode()).hexdigest()

@@ -28,7 +28,8 @@ class Records:
     def __init__(self) -> None:
         self._rows: list[Row] = []
         self._locations: list[tuple[str, int]] = []
-        self._group_by_shapes: dict[tuple[tuple[int, ...], ...], int] = {}
+        # Records with the same shapes form a group. These hold the id of each group, and the group of each record.
+        self._group_ids: dict[tuple[tuple[int, ...], ...], int] = {}
         self._shape_groups: list[int] = []
 
     def __len__(self) -> int:
@@ -41,13 +42,13 @@ class Records:
             self._rows.append(row)
             self._locations.append(location)
             shapes = tuple(array.shape for array in row.values())
-            self._shape_groups.append(self._group_by_shapes.setdefault(shapes, len(self._group_by_shapes)))
+            self._shape_groups.append(self._group_ids.setdefault(shapes, len(self._group_ids)))
         return np.arange(start, len(self))
 
     @property
     def is_ragged(self) -> bool:
         """Whether the records may differ in length, because they have several shapes or are token sequences."""
-        return len(self._group_by_shapes) > 1 or TOKENS in self._rows[0]
+        return len(self._group_ids) > 1 or TOKENS in self._rows[0]
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -81,7 +82,7 @@ class Records:
         for position, key in enumerate(rows[0]):
             arrays = [row[key] for row in rows]
             if longest:
-                shapes = [group_shapes[position] for group_shapes in self._group_by_shapes]
+                shapes = [group_shapes[position] for group_shapes in self._group_ids]
             else:
                 shapes = [array.shape for array in arrays]
             padded_shape = [max(sizes) for sizes in zip(*shapes, strict=True)]

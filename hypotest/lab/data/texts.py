@@ -122,8 +122,9 @@ class Texts(Records):
             row for row, (prompt, answer) in enumerate(pairs) if re.fullmatch("[A-Za-z]{2}", prompt[-1] + answer[0])
         ]
         if rows:
+            _, first_line = self._row_locations[rows[0]]
             problem = (
-                f'In {counted(len(rows), "row")}, first in row {self._row_locations[rows[0]][1]}, the answer in "{column}" '
+                f'In {counted(len(rows), "row")}, first in row {first_line}, the answer in "{column}" '
                 "goes on with the last word of its prompt. Without a space before it, a word is another token."
             )
             yield Flaw(problem, 'Start each answer with its space: " Paris".', "joined_answers", where=("data",))
@@ -202,4 +203,4 @@ def _find_added_tokens(tokenizer: Any) -> tuple[int | None, int | None]:
 
 def _cell_to_text(cell: Any) -> str:
     """Return a string or number as text, and "" for NaN, a missing value or a nested value."""
-    return str(cell) if isinstance(cell, str | int | float) and cell == cell else ""
+    return str(cell) if isinstance(cell, str | int | float) and cell == cell else ""  # Only NaN differs from itself.

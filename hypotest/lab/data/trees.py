@@ -151,10 +151,12 @@ def _open_tar(path: Path) -> Tree:
                     folders.append(name)
                 elif member.issym() or member.islnk():
                     raise InputError(f"{path} holds the link {name}.", "Unpack it, and give the folder.")
-                elif file := archive.extractfile(member):
-                    byte_ranges[name] = slice(start, start + member.size)
-                    start += member.size
-                    yield from pieces(file)
+                else:
+                    file = archive.extractfile(member)
+                    if file:
+                        byte_ranges[name] = slice(start, start + member.size)
+                        start += member.size
+                        yield from pieces(file)
             # tarfile mistakes a truncation between two files for the end of the archive, and the compression's checksum
             # is verified only at the very end. Read on, and require the block of zeros that ends a tar.
             assert archive.fileobj

@@ -59,12 +59,8 @@ def class_offset(measure: ClassOffset, intervened_model: Subject, code: Code, on
         in_block = blocks == block
         remaining_sizes = class_sizes - class_indices[in_block].bincount(minlength=len(class_sizes))
         remaining_sums = class_sums.index_add(0, class_indices[in_block], -activations[in_block])
-        return (
-            torch.where(remaining_sizes[:, None] > 0, remaining_sums / remaining_sizes[:, None], class_means)
-            .square()
-            .mean()
-            .sqrt()
-        )
+        means = torch.where(remaining_sizes[:, None] > 0, remaining_sums / remaining_sizes[:, None], class_means)
+        return means.square().mean().sqrt()
 
     value = class_means.square().mean().sqrt()
     return {"value": value, "blocks": jackknife(value, offset_without_block, blocks)}

@@ -27,10 +27,14 @@ def _compute_drift(measure: Drift, intervened_model: Subject, code: Code, on_pro
     layer_drifts = (squared_sums / len(blocks)).sqrt()
     num_layers = max(1, len(squared_sums))
     value = layer_drifts.sum() / num_layers + (torch.nan if diverged else 0)
-    leave_one_out = ((squared_sums - by_block).clamp(min=0) / (len(blocks) - block_sizes)[:, None]).sqrt().sum(
-        1
-    ) / num_layers
-    return {"value": value, "layers": layer_drifts, "blocks": jackknife(value, leave_one_out.__getitem__, blocks)}
+    # Row b holds each layer's mean squared drift without block b.
+    remaining_means = (squared_sums - by_block).clamp(min=0) / (len(blocks) - block_sizes)[:, None]
+    leave_one_out = remaining_means.sqrt().sum(1) / num_layers
+    return {
+        "value": value,
+        "layers": layer_drifts,
+        "blocks": jackknife(value, lambda block: leave_one_out[block], blocks),
+    }
 
 
 def squared_drifts(intervened_model: Subject, split: str) -> torch.Tensor:

@@ -25,7 +25,7 @@ def _compute_ece(measure: Ece, intervened_model: Subject, code: Code, on_progres
     bins = by_block.sum(0)
     value = calibration_error(bins)
     leave_one_out = calibration_error(bins - by_block)
-    return {"value": value, "bins": bins, "blocks": jackknife(value, leave_one_out.__getitem__, blocks)}
+    return {"value": value, "bins": bins, "blocks": jackknife(value, lambda block: leave_one_out[block], blocks)}
 
 
 def reliability(outputs: torch.Tensor, labels: torch.Tensor, num_bins: int, blocks: torch.Tensor) -> torch.Tensor:

@@ -1,7 +1,7 @@
 """Local input gradient similarity (LIGS; Benz et al., 2021), as a measure and as a training regulariser.
 
-LIGS is the cosine similarity between the loss's input gradient at an image and at a perturbed copy of it. It is 1 where
-the network is locally linear. The perturbation is random noise or an adversarial attack.
+LIGS is the cosine similarity between the loss's input gradient at an image and at a perturbed copy of it. It is close
+to 1 where the network is locally linear. The perturbation is random noise or an adversarial attack.
 """
 
 import functools
@@ -72,10 +72,9 @@ def instability(
 ) -> torch.Tensor:
     """Return the batch mean of 1 - LIGS, differentiable in the weights. Images with a zero gradient contribute 0."""
     with sdpa_kernel(SDPBackend.MATH):  # Fused attention kernels have no second derivative.
-        original, perturbed = (
-            _compute_input_gradient(classify, point, labels, graph=True).gradient
-            for point in (images, images + perturbation)
-        )
+        perturbed_images = images + perturbation
+        original = _compute_input_gradient(classify, images, labels, graph=True).gradient
+        perturbed = _compute_input_gradient(classify, perturbed_images, labels, graph=True).gradient
     has_gradient = (largest(original.detach()) > 0) & (largest(perturbed.detach()) > 0)
     return ((1 - (unit(original) * unit(perturbed)).flatten(1).sum(1)) * has_gradient).mean()
 

@@ -68,7 +68,8 @@ def _get_wrong_answers(measure: LogitDifference, data: Dataset, split_view: View
 @check.register
 def _validate_logit_difference(measure: LogitDifference, model_context: Setting, name: str) -> Findings:
     """Check that every example has a wrong answer, and that it differs from the correct answer."""
-    data, split_view = model_context.data, model_context.view(measure.split)
+    data = model_context.data
+    split_view = model_context.view(measure.split)
     with blame("against"):
         wrong_answers = _get_wrong_answers(measure, data, split_view)
     if wrong_answers is not None:

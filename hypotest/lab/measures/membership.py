@@ -76,7 +76,8 @@ def member_scores(intervened_model: Subject, split: str, score: str, on_progress
     Only the order of the scores matters. Each is therefore a monotone function of the named score, in a form that still
     separates confident images whose probabilities all round to 1.
     """
-    split_view, logits = intervened_model.view(split), intervened_model.outputs(split, on_progress).cpu().double()
+    split_view = intervened_model.view(split)
+    logits = intervened_model.outputs(split, on_progress).cpu().double()
     if not logits.isfinite().all():
         return torch.full((len(split_view),), torch.nan)
     labels = split_view.labels.cpu()[:, None]
@@ -86,18 +87,16 @@ def member_scores(intervened_model: Subject, split: str, score: str, on_progress
     is_label = torch.zeros_like(logits, dtype=torch.bool).scatter_(1, labels, True)
     # The top class's probability may round to 1, so its log(p) and log(1 - p) are computed from its log-odds.
     top = logits.argmax(1, keepdim=True)
-    log_one_minus_p = (
-        (-log_p.exp()).log1p().scatter(1, top, torch.nn.functional.logsigmoid(-_log_odds(logits, top))[:, None])
-    )
+    top_log_odds = _log_odds(logits, top)[:, None]
+    log_one_minus_p = (-log_p.exp()).log1p().scatter(1, top, torch.nn.functional.logsigmoid(-top_log_odds))
     if score == "entropy":  # The negative modified entropy of Song and Mittal (2021).
-        log_p = log_p.scatter(1, top, torch.nn.functional.logsigmoid(_log_odds(logits, top))[:, None])
+        log_p = log_p.scatter(1, top, torch.nn.functional.logsigmoid(top_log_odds))
         return torch.where(is_label, log_one_minus_p.exp() * log_p, log_p.exp() * log_one_minus_p).sum(1)
     # The score is minus the log of the squared gradient norm of a linear head. That gradient is the outer product of
     # p - y and the features, extended by a 1 for the bias.
     log_squared_error = torch.where(is_label, log_one_minus_p, log_p).mul(2).logsumexp(1)
-    return (
-        -log_squared_error - intervened_model.features(split_view, on_progress).cpu().double().square().sum(1).log1p()
-    )
+    features = intervened_model.features(split_view, on_progress).cpu().double()
+    return -log_squared_error - features.square().sum(1).log1p()
 
 
 def area_under_curve(members: torch.Tensor, non_members: torch.Tensor) -> torch.Tensor:
@@ -124,10 +123,8 @@ def linearised_hit_rate(members: torch.Tensor, non_members: torch.Tensor, fpr: f
     ranked = non_members.sort(descending=True).values
     num_false_positives = int(fpr * len(non_members) + 1e-9)
     half_window = math.ceil(2 * math.sqrt(num_false_positives + 1))
-    first, last = (
-        max(0, num_false_positives - half_window),
-        min(len(non_members) - 1, num_false_positives + half_window),
-    )
+    first = max(0, num_false_positives - half_window)
+    last = min(len(non_members) - 1, num_false_positives + half_window)
     tpr_change = ((members > ranked[last]) & (members <= ranked[first])).double().mean()
     slope = tpr_change * len(non_members) / max(1, last - first)
     threshold = ranked[num_false_positives]

@@ -28,9 +28,8 @@ def predictiveness(measure: Predictiveness, intervened_model: Subject, code: Cod
     order = shuffled_order(len(split_view), intervened_model.seed, "predictiveness", intervened_model.data.device)
     changes = []
     for index in full_batches(order, measure.batch)[: measure.batches]:
-        changes.append(
-            _measure_step_changes(network, split_view.pixels(index), split_view.labels[index], measure.lr)[measure.of]
-        )
+        batch_changes = _measure_step_changes(network, split_view.pixels(index), split_view.labels[index], measure.lr)
+        changes.append(batch_changes[measure.of])
         on_progress(6 * len(index))  # Two forward and backward passes, each worth three forward passes.
     values = torch.stack(changes)
     return {"value": values.mean(), "blocks": sums(values, torch.arange(len(values)) % BLOCKS)}

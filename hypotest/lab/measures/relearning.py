@@ -29,16 +29,14 @@ def relearning(measure: Relearning, intervened_model: Subject, code: Code, on_pr
     scored_view, fit_view = intervened_model.view(measure.split), intervened_model.view(measure.fit)
     network = _copy_with_swapped_statistics(intervened_model, scored_view)
     velocities: dict[torch.Tensor, torch.Tensor] = {}
-    index = shuffled_order(len(fit_view), intervened_model.seed, "relearning", intervened_model.data.device)[
-        : measure.images
-    ]
+    order = shuffled_order(len(fit_view), intervened_model.seed, "relearning", intervened_model.data.device)
+    index = order[: measure.images]
     curve = [_score_correctness(network, scored_view, on_progress)]
     for start, end in itertools.pairwise(measure.scorings):
         network.use_batch_statistics(measure.norm_mode == "train")
         for step in range(start, end):
-            pixels = augmented(fit_view, measure.augment, stream(intervened_model.seed, f"relearning/{step}")).pixels(
-                index
-            )
+            generator = stream(intervened_model.seed, f"relearning/{step}")
+            pixels = augmented(fit_view, measure.augment, generator).pixels(index)
             with torch.enable_grad():
                 gradients = network.gradients(functional.cross_entropy(network(pixels), fit_view.labels[index]))
             for weight, gradient in gradients.items():

@@ -24,16 +24,12 @@ def bad_teacher(options: BadTeacher, student: Student) -> None:
     """Minimise a weighted sum of the student's KL divergences from the two teachers."""
     original = student.network.copy()
     random_teacher = random_twin(student.network, student.seed)
-    for forget_pixels, retain_pixels, outputs in itertools.islice(
-        _iter_batches_with_outputs(options, student), options.steps
-    ):
-        forget_loss = student.divergence_from(
-            random_teacher, forget_pixels, options.temperature, outputs[: len(forget_pixels)]
-        )
-        retain_loss = student.divergence_from(
-            original, retain_pixels, options.temperature, outputs[len(forget_pixels) :]
-        )
-        forget_weight = len(forget_pixels) / len(outputs) if options.retain_share else options.forget_weight
+    batches = _iter_batches_with_outputs(options, student)
+    for forget_pixels, retain_pixels, outputs in itertools.islice(batches, options.steps):
+        num_forget = len(forget_pixels)
+        forget_loss = student.divergence_from(random_teacher, forget_pixels, options.temperature, outputs[:num_forget])
+        retain_loss = student.divergence_from(original, retain_pixels, options.temperature, outputs[num_forget:])
+        forget_weight = num_forget / len(outputs) if options.retain_share else options.forget_weight
         student.descend(forget_weight * forget_loss + (1 - forget_weight) * retain_loss, options.lr)
 
 
@@ -47,14 +43,11 @@ def _iter_batches_with_outputs(
     if options.retain_share:
         for (pixels, _), num_forget in student.mixed_batches(options.retain_share):
             yield pixels[:num_forget], pixels[num_forget:], student.outputs(pixels)
-    for forget_batch, retain_batch in zip(
-        student.batches(student.forget, "forget"), student.batches(student.retain, "retain"), strict=True
-    ):
-        yield (
-            forget_batch.pixels,
-            retain_batch.pixels,
-            torch.cat([student.outputs(forget_batch.pixels), student.outputs(retain_batch.pixels)]),
-        )
+    forget_batches = student.batches(student.forget, "forget")
+    retain_batches = student.batches(student.retain, "retain")
+    for forget_batch, retain_batch in zip(forget_batches, retain_batches, strict=True):
+        outputs = torch.cat([student.outputs(forget_batch.pixels), student.outputs(retain_batch.pixels)])
+        yield forget_batch.pixels, retain_batch.pixels, outputs
 
 
 def random_twin(network: Network, seed: int) -> Network:

@@ -126,8 +126,8 @@ class _PickledArray:
         self.state = state
 
     def array(self) -> NDArray[Any]:
-        shape, dtype, fortran, content = self.state[-4:]
-        return _PickledDtype.parse(dtype, content).reshape(shape, order="F" if fortran else "C")
+        shape, dtype, is_fortran_order, content = self.state[-4:]
+        return _PickledDtype.parse(dtype, content).reshape(shape, order="F" if is_fortran_order else "C")
 
 
 def _from_buffer(content: bytes, dtype: _PickledDtype, shape: tuple[int, ...], order: str) -> _PickledArray:

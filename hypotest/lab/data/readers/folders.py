@@ -49,7 +49,9 @@ def read(tree: Tree, options: Data) -> Found:
     class_root, train = layout[splits[0]]
     for split in splits[1:]:
         folder, split_classes = layout[split]
-        for label in sorted(split_classes.keys() - train.keys()):
+        unknown_classes = split_classes.keys() - train.keys()
+        if unknown_classes:
+            label = min(unknown_classes)
             remedy = suggest(label, sorted(train), "The training split has")
             raise InputError(f'{tree.place(folder)} has the class "{label}", but no training image has.', remedy)
     # An empty folder still gets a class number, as with ImageFolder's allow_empty. This lets a subset of the classes

@@ -46,9 +46,8 @@ def read(tree: Tree, folder: Name, options: Data) -> Found:
                 problem = f"{tree.place(files[split][other_role][0])} has no IDX file of {role} beside it."
                 raise InputError(problem, "Add it. MNIST has four files: images and labels, for train and for t10k.")
         image_files, label_files = files[split]["images"], files[split]["labels"]
-        (labels,) = numbered(
-            [(tree.place(label_files[0]), np.atleast_1d(_read_identical_files(tree, label_files)))], notes
-        )
+        raw_labels = np.atleast_1d(_read_identical_files(tree, label_files))
+        (labels,) = numbered([(tree.place(label_files[0]), raw_labels)], notes)
         raw_splits.append(Part(tree.place(image_files[0]), _read_identical_files(tree, image_files), labels))
     return Found.of(raw_splits, notes)
 

@@ -111,7 +111,7 @@ def _find_single_entry(
     usual_names: tuple[str, ...],
     role: str,
 ) -> _ArrayEntry:
-    """Return the array that holds a split's images or labels (`role`). Raise `InputError` unless exactly one matches."""
+    """Return the array of a split's images or labels (`role`). Raise `InputError` unless exactly one matches."""
     matches = _match_entries([entry for entry in entries if entry.split == split], requested_name, usual_names)
     if len(matches) == 1:
         return matches[0]
@@ -137,7 +137,7 @@ def _read_array(entry: _ArrayEntry) -> NDArray[Any]:
             read_header = (
                 np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
             )
-            shape, fortran, dtype = read_header(file)
+            shape, is_fortran_order, dtype = read_header(file)
         except (ValueError, SyntaxError, TokenError):
             raise InputError(f"{entry.location} is not a NumPy array.", FETCH_AGAIN) from None
         if dtype.hasobject:
@@ -149,4 +149,4 @@ def _read_array(entry: _ArrayEntry) -> NDArray[Any]:
         content = gathered(pieces(file))
     if not len(content) or len(content) != math.prod(shape) * dtype.itemsize:
         raise InputError(f"{entry.location} is empty or cut short.", FETCH_AGAIN)
-    return content.view(dtype).reshape(shape, order="F" if fortran else "C")
+    return content.view(dtype).reshape(shape, order="F" if is_fortran_order else "C")

@@ -140,7 +140,10 @@ def _parse_json(file: Path, text: str) -> Iterator[tuple[int, dict[str, Any]]]:
     whitespace = re.compile(r"[\s\ufeff]*")
     position = 0
     line = 1
-    while (start := whitespace.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+    while True:
+        start = whitespace.match(text, position).end()  # type: ignore[union-attr]
+        if start >= len(text):
+            return
         line += text.count("\n", position, start)
         try:
             value, position = decoder.raw_decode(text, start)
