@@ -65,7 +65,7 @@ class Student:
         """
         for epoch in itertools.count():
             augmented_view = self._augment(split_view, f"{purpose}/{epoch}")
-            for index in full_batches(self._shuffle(split_view, f"{purpose}/{epoch}"), size or self._options.batch):
+            for index in full_batches(self._order(split_view, f"{purpose}/{epoch}"), size or self._options.batch):
                 yield Batch(augmented_view.pixels(index), split_view.labels[index])
 
     def mixed_batches(self, retain_share: float) -> Iterator[tuple[Batch, int]]:
@@ -89,7 +89,7 @@ class Student:
         self, split_view: View, purpose: str, max_examples: int | None = None, *, plain: bool = False
     ) -> Iterator[Batch]:
         """Yield each image once, shuffled, in batches of nearly equal size. `plain` turns augmentation off."""
-        order = self._shuffle(split_view, purpose)[:max_examples]
+        order = self._order(split_view, purpose)[:max_examples]
         split_view = split_view if plain else self._augment(split_view, purpose)
         num_batches = -(-len(order) // self._options.batch)  # Rounded up.
         num_batches = min(num_batches, max(1, len(order) // 2))  # Batch statistics need at least two images.
@@ -131,5 +131,5 @@ class Student:
     def _augment(self, split_view: View, purpose: str) -> View:
         return augmented(split_view, self._options.augment, stream(self.seed, f"unlearning/augmentation/{purpose}"))
 
-    def _shuffle(self, split_view: View, purpose: str) -> torch.Tensor:
+    def _order(self, split_view: View, purpose: str) -> torch.Tensor:
         return shuffled_order(len(split_view), self.seed, f"unlearning/{purpose}", self.data.device)
