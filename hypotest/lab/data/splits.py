@@ -21,10 +21,6 @@ Pixels = Callable[[Split, torch.Tensor], torch.Tensor]
 """Returns the inputs of the examples with the given ids in the training or the test split."""
 
 
-Viewer = Callable[[str], "View"]
-"""Returns the view for a split expression."""
-
-
 def untouched(root: Split, ids: torch.Tensor) -> torch.Tensor:
     """Return the inputs as they are in the data set. This is the default `InputSource`."""
     return root.pixels(ids)
@@ -96,6 +92,10 @@ class View:
         for _, positions in _group_by_class(self.labels):
             drawn.append(positions[torch.randperm(len(positions), generator=generator)[:per_class]])
         return replace(self, ids=self.ids[torch.cat(drawn).sort().values.to(self.ids.device)])
+
+
+Viewer = Callable[[str], View]
+"""Returns the view for a split expression."""
 
 
 def view(data: Dataset, split: str) -> View:

@@ -132,4 +132,5 @@ class Student:
         return augmented(split_view, self._options.augment, stream(self.seed, f"unlearning/augmentation/{purpose}"))
 
     def _order(self, split_view: View, purpose: str) -> torch.Tensor:
+        """Return the view's positions in a shuffled order that depends only on the seed and `purpose`."""
         return shuffled_order(len(split_view), self.seed, f"unlearning/{purpose}", self.data.device)
