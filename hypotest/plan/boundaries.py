@@ -1,4 +1,8 @@
-"""Margins and constants that do not suit their measure, as when percentage points and fractions are mixed."""
+"""Detect margins and constants that do not suit the scale of their measure.
+
+A boundary is the value that a one-sided test compares the mean difference with. The typical mistake is to write it in
+percentage points when the measure is a fraction, or the other way round.
+"""
 
 from collections.abc import Callable, Iterator
 
@@ -9,85 +13,119 @@ from hypotest.spec.flaws import Flaw
 
 FEWEST_EXAMPLES = 10
 WIDE_MARGIN = 0.2
-"""From this size on, a margin on fractions may well be meant in points."""
+"""On a measure in [0, 1], a margin at least this large was probably meant in percentage points."""
 
 
 def boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Flaw]:
-    difference, margin = comparison.difference, comparison.margin
+    """Yield a flaw if the comparison's margin or constant is impossible or implausible for its measures.
+
+    Nothing is checked if the range of any of the measures is unknown.
+    """
+    difference = comparison.difference
+    margin = comparison.margin
+    # Work out the range [low, high] of values that the difference can take.
     low = high = difference.constant
-    spans = set()
+    value_ranges = set()
     for cell, weight in difference.weights.items():
-        if (span := catalog.bounds(cell.measure)) is None:
+        value_range = catalog.bounds(cell.measure)
+        if value_range is None:
             return
-        low += min(weight * end for end in span)
-        high += max(weight * end for end in span)
-        spans.add(span)
-    told = f'"{comparison.label}" with margin {margin:g}' if margin else f'"{comparison.label}"'
+        low += min(weight * end for end in value_range)
+        high += max(weight * end for end in value_range)
+        value_ranges.add(value_range)
+    subject = f'"{comparison.label}" with margin {margin:g}' if margin else f'"{comparison.label}"'
     is_guessed = any(catalog.is_guessed(cell.measure) for cell in comparison.cells)
-    or_range = ' If it is meant as it stands, give the measure its "range".' if is_guessed else ""
-    if _out_of_range(comparison, low, high):
-        least, greatest = (pick(end for span in spans for end in span) for pick in (min, max))
-        points = " One percentage point is 0.01." if greatest == 1 else ""
+    range_hint = ' If it is meant as it stands, give the measure its "range".' if is_guessed else ""
+    if _is_out_of_range(comparison, low, high):
+        least = min(min(value_range) for value_range in value_ranges)
+        greatest = max(max(value_range) for value_range in value_ranges)
+        points_hint = " One percentage point is 0.01." if greatest == 1 else ""
         yield Flaw(
-            f"{told} sets a boundary that the measure cannot cross, as its values lie between {least:g} and "
+            f"{subject} sets a boundary that the measure cannot cross, as its values lie between {least:g} and "
             f"{greatest:g}.",
-            f"Write it in the measure's units.{points}{or_range}",
+            f"Write it in the measure's units.{points_hint}{range_hint}",
         )
-    elif spans == {(0, 100)} and is_guessed:
-        small = 1 if comparison.against_constant else 0.1
-        if any(0 < abs(link.boundary - difference.constant) < small for link in comparison.links):
-            remedy = f'Give the measure "scale: 0.01".{or_range}'
-            yield Flaw(f"{told} seems to be written in fractions, but the values are in percent.", remedy)
-    elif spans == {(0, 1)} and margin >= WIDE_MARGIN and comparison.relation in ("~", "!="):
+    elif value_ranges == {(0, 100)} and is_guessed:
+        suspicious_below = 1 if comparison.against_constant else 0.1
+        if any(0 < abs(test.boundary - difference.constant) < suspicious_below for test in comparison.links):
+            remedy = f'Give the measure "scale: 0.01".{range_hint}'
+            yield Flaw(f"{subject} seems to be written in fractions, but the values are in percent.", remedy)
+    elif value_ranges == {(0, 1)} and margin >= WIDE_MARGIN and comparison.relation in ("~", "!="):
         yield Flaw(
-            f"{told} takes a difference of {100 * margin:g} percentage points for none.",
+            f"{subject} takes a difference of {100 * margin:g} percentage points for none.",
             f"If {margin:g} points are meant, write margin: {margin / 100:g}.",
             "wide_margin",
         )
-    elif spans == {(0, 1)} and (loss := _loss_allowed(comparison)) >= WIDE_MARGIN:
-        yield Flaw(
-            f"{told} holds even if it is wrong by {100 * loss:g} percentage points.",
-            f"If {loss:g} points are meant, write {loss / 100:g}.",
-            "wide_margin",
-        )
+    elif value_ranges == {(0, 1)}:
+        shortfall = _tolerated_shortfall(comparison)
+        if shortfall >= WIDE_MARGIN:
+            yield Flaw(
+                f"{subject} holds even if it is wrong by {100 * shortfall:g} percentage points.",
+                f"If {shortfall:g} points are meant, write {shortfall / 100:g}.",
+                "wide_margin",
+            )
 
 
-def _loss_allowed(comparison: Comparison) -> float:
-    """How far on the other side of each other two terms may lie, as in `a > b - 0.01`."""
-    weights, (link, *others) = comparison.difference.weights.values(), comparison.links
-    if others or comparison.against_constant or abs(sum(weights)) > 1e-9:
-        return 0.0
-    return link.side * (comparison.difference.constant - link.boundary) / sum(w for w in weights if w > 0)
+def _tolerated_shortfall(comparison: Comparison) -> float:
+    """Return how far the terms may lie in the wrong order while the comparison still holds.
 
-
-def _out_of_range(comparison: Comparison, low: float, high: float) -> bool:
-    """Whether a difference between `low` and `high` cannot cross a boundary. "a > 0" may still be worth a control."""
-    if (comparison.relation, high) == (">", 0) or (comparison.relation, low) == ("<", 0):
-        return True
-    boundaries = (link.boundary for link in comparison.links)
-    return comparison.margin >= high - low or any(not (low < b < high or low <= b == 0 <= high) for b in boundaries)
-
-
-def check_resolution(design: Design, examples: Callable[[Cell], int]) -> None:
-    """Under `unit: example` or `class`, refuse a boundary that fewer than ten examples would decide.
-
-    Scores of 0 and 1 can all be equal by chance, and would then "prove" any margin, however small. A constant
-    works as a margin does: "a > b - 0.0001", or "a > 0.9999".
+    For `a > b - 0.01` this is 0.01. It is 0 unless the comparison is one-sided and its weights sum to zero.
     """
-    if design.plan.analysis.unit == "seed":
+    weights = comparison.difference.weights.values()
+    test, *other_tests = comparison.links
+    if other_tests or comparison.against_constant or abs(sum(weights)) > 1e-9:
+        return 0.0
+    positive_weight = sum(weight for weight in weights if weight > 0)
+    return test.side * (comparison.difference.constant - test.boundary) / positive_weight
+
+
+def _is_out_of_range(comparison: Comparison, low: float, high: float) -> bool:
+    """Return whether a difference confined to [low, high] is unable to cross one of the comparison's boundaries.
+
+    A boundary of 0 at the edge of the range is allowed if the comparison can hold, since `a > 0` is a useful control.
+    """
+    if (comparison.relation == ">" and high == 0) or (comparison.relation == "<" and low == 0):
+        return True
+    if comparison.margin >= high - low:
+        return True
+    for test in comparison.links:
+        is_inside = low < test.boundary < high
+        is_zero_in_range = test.boundary == 0 and low <= 0 <= high
+        if not (is_inside or is_zero_in_range):
+            return True
+    return False
+
+
+def check_resolution(design: Design, count_examples: Callable[[Cell], int]) -> None:
+    """Reject a boundary so fine that fewer than ten examples would decide the comparison.
+
+    This applies only under `unit: example` or `unit: class`. Scores of 0 and 1 can all be equal by chance, and would
+    then appear to prove any margin, however small. A constant acts like a margin, as in `a > b - 0.0001` or
+    `a > 0.9999`.
+
+    Args:
+        design: The design to check.
+        count_examples: Returns the number of examples on which a cell is scored.
+
+    Raises:
+        InputError: If a boundary is too fine.
+    """
+    unit = design.plan.analysis.unit
+    if unit == "seed":
         return
     for claim in design.claims:
         for comparison in claim.comparisons:
             if all(design.catalog.is_continuous(cell.measure) for cell in comparison.cells):
                 continue
-            size = examples(comparison.cells[0])
-            for link in comparison.links:
-                offset = link.boundary - comparison.difference.constant
-                distance = abs(offset - round(offset)) * size
+            example_count = count_examples(comparison.cells[0])
+            for test in comparison.links:
+                # The distance from the boundary to the nearest whole number, expressed as a number of examples.
+                offset = test.boundary - comparison.difference.constant
+                distance = abs(offset - round(offset)) * example_count
                 if 1e-9 < distance < FEWEST_EXAMPLES - 1e-9:
+                    min_margin = FEWEST_EXAMPLES / example_count * 1.005  # The factor allows for rounding to 3 digits.
                     raise InputError(
-                        f'in hypothesis "{claim.name}", "{comparison.label}" turns on {distance:.3g} of {size:,} '
-                        f"examples, too few to judge with unit: {design.plan.analysis.unit}.",
-                        f"Use a margin of 0 or at least {FEWEST_EXAMPLES / size * 1.005:.3g}, and keep constants "
-                        "as far from 0 and 1.",
+                        f'in hypothesis "{claim.name}", "{comparison.label}" turns on {distance:.3g} of '
+                        f"{example_count:,} examples, too few to judge with unit: {unit}.",
+                        f"Use a margin of 0 or at least {min_margin:.3g}, and keep constants as far from 0 and 1.",
                     ).at("hypotheses", claim.name, "margin" if comparison.margin else "predict")

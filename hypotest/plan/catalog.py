@@ -1,4 +1,8 @@
-"""The names that a plan's predictions may use, and what each of them stands for."""
+"""The `Catalog` interface: the models, conditions and measures that a plan's predictions may use.
+
+Each source (networks, commands or a table) implements a catalog. The design and the analysis ask the catalog about
+cells, and therefore work in the same way for every source.
+"""
 
 import copy
 import re
@@ -13,13 +17,18 @@ from hypotest.plan.numbers import as_number
 from hypotest.spec.blocks import BLOCKS
 
 NO_CONDITION = ""
+"""The condition of a cell whose source has no conditions."""
 
 Seeding = Literal["run", "reported", "none"]
-"""hypotest runs a trial with its seed; the author says which seed a file is of; or the seed has no part in it."""
+"""How a trial relates to its seed.
+
+"run" means that hypotest runs the trial with that seed. "reported" means that the author states which seed a result
+belongs to. "none" means that the seed has no influence on the trial.
+"""
 
 
 class Cell(NamedTuple):
-    """The trials of one model, condition and measure: one for each seed."""
+    """A combination of a model, a condition and a measure. It has one trial per seed."""
 
     model: str
     condition: str
@@ -29,146 +38,163 @@ class Cell(NamedTuple):
         return f'"{self.measure}" of model "{self.model}"' + (f' under "{self.condition}"' if self.condition else "")
 
     def named(self, seed: int) -> str:
-        """One of the cell's trials, as a message names it. A seed below 0 stands for a run that is still to come."""
+        """Describe one of the cell's trials for a message. A negative seed stands for a run that is still missing."""
         return f"{self} for seed {seed}" if seed >= 0 else f"{self} for a further run"
 
 
 class LayerSweep(NamedTuple):
-    """A family of conditions over the parts of a network. Its members are `apart` if each acts on one alone."""
+    """A sweep of conditions over the layers, heads or channels of a network.
+
+    Attributes:
+        name: The name of the sweep in the plan.
+        caption: The figure's explanation of what each member does.
+        is_one_at_a_time: Whether each member acts on a single part, as opposed to a growing range of parts.
+        axis: The name of the parts, such as "layer" or "head".
+    """
 
     name: str
     caption: str
     apart: bool
     axis: str
-    """What the parts are."""
 
 
 class Catalog(ABC):
-    """Each source of trials has one."""
+    """The models, conditions and measures that one source offers, and what is known about each cell.
+
+    Only the abstract methods have to be implemented. The defaults of the other methods suit a source that knows nothing
+    about how its results were produced.
+    """
 
     models: Names
     measures: Names
     owner: str
-    """Where the names come from, for messages: "The plan's"."""
+    """The words with which messages say where the names come from, such as "The plan's"."""
     whole_models = False
-    """Whether there are no conditions, so that a model's name is a whole term."""
+    """Whether the source has no conditions, so that the name of a model is a complete term."""
     is_single_precision = False
-    """Whether the values are known to come from computations in float32."""
+    """Whether the values are known to have been computed in float32."""
 
     has_examples = False
-    """Whether trials can come with the scores of their examples."""
+    """Whether trials can have a score for each example."""
     most_seeds: int | None = None
-    """At a look, the number of each model's seeds that count."""
+    """At a look, how many of each model's seeds are used. None means all of them."""
 
     @abstractmethod
     def seeds(self, model: str) -> tuple[int, ...]:
-        """The model's seeds, or the first `most_seeds` of them."""
+        """Return the model's seeds, or only the first `seed_limit` of them if that is set."""
 
     def seeds_of(self, cell: Cell) -> tuple[int, ...]:
-        """The seeds of a cell's trials. They are its model's, unless runs do not pair."""
+        """Return the seeds of a cell. They are the seeds of its model, except where runs are unpaired."""
         return self.seeds(cell.model)
 
     def first(self, seeds: int) -> Self:
-        """The catalog as a look at so many seeds sees it."""
-        fewer = copy.copy(self)
-        fewer.most_seeds = seeds
-        return fewer
+        """Return a copy of the catalog that is limited to the first `seeds` seeds of each model."""
+        limited = copy.copy(self)
+        limited.most_seeds = seeds
+        return limited
 
     def runs_behind(self, weights: Mapping[Cell, float]) -> dict[Cell, Hashable]:
-        """Under Welch's test, a key for each term of a difference. Terms that share one still pair by seed."""
+        """Return a group key for each cell of a difference that is tested with Welch's test.
+
+        Cells with the same key come from the same runs, so they are still paired by seed.
+        """
         return {cell: self.lineage(cell.model)[-1] for cell in weights}
 
     def is_fixed(self, cell: Cell) -> bool:
-        """Whether every seed of the cell is bound to repeat one computation."""
+        """Return whether every seed of the cell necessarily repeats the same computation."""
         return False
 
     def seeding(self, cell: Cell) -> Seeding:
-        """How the cell's trials come to depend on their seed."""
+        """Return how the cell's trials relate to their seeds."""
         return "reported"
 
     def is_one_network(self, model: str) -> bool:
-        """Whether all of the model's seeds start from one finished network."""
+        """Return whether all seeds of the model start from the same trained network."""
         return False
 
     @abstractmethod
     def more_differences(self, model: str) -> str:
-        """The remedy for a model that has fewer than two seeds."""
+        """Return the remedy to show if the model has fewer than two seeds."""
 
     def has_blocks(self, cell: Cell) -> bool:
-        """Whether the cell's trials can show how its examples vary."""
+        """Return whether the cell's trials can have block sums, from which the variance over examples is estimated."""
         return self.has_examples
 
     @property
     def most_blocks(self) -> int:
-        """The number of blocks that examples are dealt into."""
+        """The number of blocks that the examples are divided into."""
         return BLOCKS
 
     def is_clustered(self, cell: Cell) -> bool:
-        """Whether its examples come in groups that stand or fall together."""
+        """Return whether the cell's examples come in clusters whose scores are correlated."""
         return False
 
     def cluster(self, cells: Iterable[Cell]) -> int:
-        """The size of the batches that hold all examples whose scores depend on each other in these cells, or 0."""
+        """Return a batch size that keeps all dependent examples of these cells together, or 0 if there are none."""
         return 0
 
     def scores_examples(self, cell: Cell) -> bool:
-        """Whether the cell's value is the mean of a score for each image."""
+        """Return whether the cell's value is the mean of per-example scores."""
         return False
 
     def images(self, cell: Cell) -> tuple[Hashable, str]:
-        """The data and the split that a cell is scored on, where they are known."""
+        """Return a key for the data set and the name of the split that the cell is scored on, or `(None, "")`."""
         return None, ""
 
     def notes(self, cell: Cell) -> Iterable[str]:
-        """What an author should know of a cell before the run."""
+        """Return the notes on a cell that the author should see before the run."""
         return ()
 
     def label_notes(self, cells: Iterable[Cell]) -> list[str]:
-        """The note, if there is one, that some of these cells' conditions read the true label."""
+        """Return a note if the condition of any of these cells uses the true label, and otherwise an empty list."""
         return []
 
     def layer_sweep(self, cell: Cell) -> LayerSweep | None:
-        """The sweep over layers that the cell's condition is a member of."""
+        """Return the sweep over layers, heads or channels that the cell's condition belongs to, if any."""
         return None
 
     def axis_label(self, key: str) -> str:
-        """What a figure's axis says of an option that is swept."""
+        """Return the axis label for a figure that sweeps the option `key`."""
         return key
 
     def bases(self, model: str) -> tuple[str, ...]:
-        """The models that it is derived from, the nearest first."""
+        """Return the models that `model` is derived from, starting with its direct base."""
         return ()
 
     def lineage(self, model: str) -> tuple[str, ...]:
-        """The model, then its bases."""
+        """Return the model followed by the models that it is derived from."""
         return model, *self.bases(model)
 
     def sources(self, cell: Cell) -> tuple[str, ...]:
-        """The models on whose networks images are made for the cell, or for the training of a network behind it."""
+        """Return the models on which images are generated, for the cell itself or to train a network that it needs."""
         return ()
 
     def behind(self, cell: Cell) -> set[str]:
-        """The cell's model and its sources, with their bases."""
+        """Return every model that the cell depends on: its own, its `source_models`, and the bases of these."""
         return {name for model in (cell.model, *self.sources(cell)) for name in self.lineage(model)}
 
     def is_snapshot(self, model: str) -> bool:
-        """Whether its networks come with its base's training, at no cost of their own."""
+        """Return whether the model's networks are saved during its base's training, and so cost nothing extra."""
         return False
 
     def seed_of_source(self, source: str, seed: int) -> int:
-        """The seed of the source's network on which this seed's images are made."""
+        """Return the seed of the `source` model's network on which the images for `seed` are generated."""
         return seed
 
     def clean(self, cell: Cell) -> Cell | None:
-        """For a cell about robustness, the accuracy without attack or corruption. It is measured, but is no trial."""
+        """For a cell that tests robustness, return the cell for the accuracy without attack or corruption.
+
+        That accuracy is measured and recorded, but does not count as a trial. Other cells give None.
+        """
         return None
 
     def seeds_are_declared(self, model: str) -> bool:
-        """Whether the plan lists the model's seeds, which are otherwise those that happen to be in a table."""
+        """Return whether the plan lists the model's seeds. If not, they are whichever seeds the table contains."""
         return True
 
     @abstractmethod
-    def conditions(self, model: str) -> Names: ...
+    def conditions(self, model: str) -> Names:
+        """Return the names of the conditions that are available for the model."""
 
     @cached_property
     def all_conditions(self) -> Names:
@@ -176,50 +202,51 @@ class Catalog(ABC):
 
     @cached_property
     def odd_names(self) -> dict[str, list[tuple[str, list[str]]]]:
-        """The families that a prediction must write in backticks, but for numbers, with their words and signs.
+        """The non-numeric names of models and conditions that a prediction must write in backticks.
 
-        They are listed under the longest of those.
+        Each name comes with its tokens (words and symbols), and is indexed by its longest token. This lets the parser
+        recognise such a name when the backticks were forgotten.
         """
-        found = defaultdict(list)
+        by_longest_token = defaultdict(list)
         for name in {**self.models.families, **self.all_conditions.families}:
             if name.strip() and not PLAIN.fullmatch(name) and isinstance(as_number(name), str):
-                parts = re.findall(r"\w+|\S", name)
-                found[max(parts, key=len)].append((name, parts))
-        return dict(found)
+                tokens = re.findall(r"\w+|\S", name)
+                by_longest_token[max(tokens, key=len)].append((name, tokens))
+        return dict(by_longest_token)
 
     @abstractmethod
     def identity(self, cell: Cell, seed: int) -> Hashable:
-        """What a trial is, whatever the plan calls it. Equal for trials that are the same measurement."""
+        """Return a key that is equal for trials that are the same measurement, whatever the plan calls them."""
 
     @abstractmethod
     def span(self, measure: str) -> tuple[float, float] | None:
-        """The least and the greatest value that a measure can take, where that is known."""
+        """Return the smallest and largest possible value of a measure, or None if they are unknown."""
 
     def bounds(self, measure: str) -> tuple[float, float] | None:
-        """The span, unless it is a guess from values that may well have been larger."""
+        """Return `value_range`, or None if that is a guess from values that could well have been larger."""
         return self.span(measure)
 
     def is_guessed(self, measure: str) -> bool:
-        """Whether the span comes from a table's values."""
+        """Return whether `value_range` was guessed from the values in a table."""
         return False
 
     def better(self, measure: str) -> int:
-        """It is 1 if a better network has a higher value, -1 if a lower one, and 0 if that is not known."""
+        """Return 1 if higher values of the measure are better, -1 if lower values are, and 0 if it is unknown."""
         return 0
 
     @property
     def default_measure(self) -> str | None:
-        """What an entry that names no measure is about."""
+        """The measure for entries that do not name one, or None if there is no obvious choice."""
         return self.measures[0] if len(self.measures) == 1 else None
 
     def is_binary(self, measure: str) -> bool:
-        """Whether each example is known to score 0 or 1."""
+        """Return whether every example is known to score either 0 or 1."""
         return False
 
     def is_continuous(self, measure: str) -> bool:
-        """Whether an example's score is known to be a real number with no ceiling, so that scores do not tie."""
+        """Return whether the scores of examples are known to be unbounded real numbers, so that ties do not occur."""
         return False
 
     def is_share(self, measure: str) -> bool:
-        """Whether a measure is like an accuracy: between 0 and 1, with chance near the bottom."""
+        """Return whether the measure behaves like an accuracy: it lies in [0, 1], and chance level is near 0."""
         return self.span(measure) == (0, 1)

@@ -1,4 +1,9 @@
-"""A plan's design: every prediction reduced to comparisons of trials, and those to one-sided links."""
+"""The design: a plan whose predictions have been resolved into comparisons between cells.
+
+A `Design` holds one `ResolvedHypothesis` per hypothesis. Each of these consists of `Comparison`s, and each comparison
+is decided by one or two one-sided tests on the difference of its sides. From these the design derives which trials must
+run and how much detail each must store. `plan.predictions` builds the design, and every later stage reads it.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,10 +17,15 @@ from hypotest.plan.schema import Hypothesis, Plan
 from hypotest.spec.analysis import Link, Relation, Unit, links_of
 
 Reach = Mapping[Cell, int]
+"""The number of seeds to measure for each cell."""
 
 
 class Topic(NamedTuple):
-    """The model and measure that bare terms are about. `label` names those of which the entry takes several."""
+    """The model and measure that a term refers to when it does not name them itself.
+
+    An entry that lists several models or measures is repeated for each. `label` tells these repetitions apart, and is
+    empty if there is only one.
+    """
 
     model: str | None
     measure: str | None
@@ -24,7 +34,22 @@ class Topic(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison:
-    """Two neighbouring sides of a prediction, for one model, measure and family member."""
+    """One relation between two sides of a prediction, for one model, measure and sweep member.
+
+    The prediction `a < b < c` gives the two comparisons `a < b` and `b < c`.
+
+    Attributes:
+        left: The left side, as a linear combination of cells.
+        relation: One of `<`, `>`, `~` (equivalent within the margin) and `!=`.
+        right: The right side.
+        margin: The smallest difference that matters, in the measure's units.
+        seeds: The seeds over which the sides are compared. For unpaired runs, the seeds of the smallest group.
+        scope: The default model and measure of the terms.
+        is_constant: Whether the trials cancel out, so that the difference is the same whatever is measured.
+        base_models: The models from which the compared models are derived.
+        dependency_models: The compared models, the models on which their images are generated, and the bases of both.
+        unpaired: If runs are not paired by seed, each independent group's contribution to the difference.
+    """
 
     left: Linear
     relation: Relation
@@ -33,25 +58,23 @@ class Comparison:
     seeds: tuple[int, ...]
     topic: Topic
     by_construction: bool
-    """Whether the trials cancel, so that the difference is the same whatever is measured."""
     bases: frozenset[str] = frozenset()
-    """The models that its own are derived from."""
     behind: frozenset[str] = frozenset()
-    """The comparison's models, their sources, and the bases of both."""
     unpaired: tuple["Comparison", ...] = ()
-    """Where runs do not pair, the share of the difference that each set of runs has. `seeds` are then the fewest."""
 
     @property
     def runs(self) -> tuple["Comparison", ...]:
-        """The independent sets of runs behind it, within each of which trials pair by seed."""
+        """The independent groups of runs. Trials are paired by seed within a group, but not between groups."""
         return self.unpaired or (self,)
 
     @property
     def budget(self) -> int:
-        return max(len(runs.seeds) for runs in self.runs)
+        """The number of seeds in the largest group of runs."""
+        return max(len(group.seeds) for group in self.runs)
 
     def first(self, seeds: int) -> "Comparison":
-        return replace(self, seeds=self.seeds[:seeds], unpaired=tuple(runs.first(seeds) for runs in self.unpaired))
+        """Return the comparison restricted to its first `seeds` seeds."""
+        return replace(self, seeds=self.seeds[:seeds], unpaired=tuple(group.first(seeds) for group in self.unpaired))
 
     @property
     def text(self) -> str:
@@ -59,10 +82,12 @@ class Comparison:
 
     @property
     def label(self) -> str:
+        """The comparison's text, preceded by its model or measure if the entry has several."""
         return f"{self.topic.label}: {self.text}" if self.topic.label else self.text
 
     @cached_property
     def difference(self) -> Linear:
+        """The left side minus the right side."""
         return self.left.plus(self.right, -1, self.label)
 
     @property
@@ -75,11 +100,16 @@ class Comparison:
 
     @property
     def about(self) -> frozenset[str]:
-        """The models that fail with it, as a control. Not a base that one is held against, lest its siblings fail."""
+        """The models that are invalidated if this comparison is a control and fails.
+
+        A base model that a derived model is compared with is left out. Otherwise one failure would invalidate every
+        other model derived from the same base.
+        """
         return self.models - self.bases
 
     @property
     def against_constant(self) -> bool:
+        """Whether one of the sides is a plain number."""
         return not (self.left.weights and self.right.weights)
 
     @property
@@ -89,7 +119,14 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Claim:
-    """A hypothesis, ready to be judged."""
+    """A hypothesis whose predictions have been resolved into comparisons.
+
+    Attributes:
+        name: The hypothesis's name in the plan.
+        hypothesis: Its entry in the plan.
+        comparisons: The comparisons that must all hold for the hypothesis to be supported.
+        given: The comparisons of its preconditions.
+    """
 
     name: str
     hypothesis: Hypothesis
@@ -102,17 +139,26 @@ class Claim:
 
     @property
     def budget(self) -> int:
-        """The most seeds that it may take."""
+        """The largest number of seeds that the hypothesis can use."""
         return max(comparison.budget for comparison in self.comparisons)
 
     def depends_on(self, control: Comparison) -> bool:
-        """Whether the control is about a model that this claim uses, or about a base or a source of one."""
-        return any(own.behind & control.about for own in self.comparisons)
+        """Return whether the control checks a model that this hypothesis uses, directly or as a base or source."""
+        return any(comparison.behind & control.about for comparison in self.comparisons)
 
 
 @dataclass(frozen=True)
 class Series:
-    """One term of a `show` entry, for one model, measure and family member."""
+    """One term of a `show` entry, for one model, measure and sweep member.
+
+    Attributes:
+        value: The term, as a linear combination of cells.
+        seeds: The seeds for which it is computed.
+        scope: The default model and measure of the term.
+        term: The term as the plan writes it.
+        member: The label of the sweep member, or None if the term is not a sweep.
+        denominator: The entry's `share_of` term. If it is set, the value is also reported as a share of it.
+    """
 
     value: Linear
     seeds: tuple[int, ...]
@@ -120,7 +166,6 @@ class Series:
     term: str
     member: str | None
     whole: Linear | None = None
-    """What it is also given as a share of."""
 
     @property
     def cells(self) -> tuple[Cell, ...]:
@@ -129,99 +174,139 @@ class Series:
 
 @dataclass(frozen=True)
 class Design:
+    """A plan resolved into cells and comparisons.
+
+    Attributes:
+        plan: The plan itself.
+        catalog: The models, conditions and measures that the plan's source offers.
+        hypotheses: The resolved hypotheses, in the plan's order.
+        controls: The comparisons of each control, by name.
+        shows: The series of each `show` entry, by name.
+        seed_budget: In a plan with looks, how many seeds of each cell to measure now. None means all of them.
+    """
+
     plan: Plan
     catalog: Catalog
     claims: tuple[Claim, ...]
     controls: dict[str, tuple[Comparison, ...]]
     shows: dict[str, tuple[Series, ...]]
     reach: Reach | None = None
-    """Under looks, the number of seeds that a run measures of each cell. Without it, all are measured."""
 
     def at(self, seeds: int) -> "Design":
-        """The design as a look at so many seeds sees it."""
+        """Return the design as seen by a look after `seeds` seeds, with all later seeds removed."""
 
-        def first(comparisons: Iterable[Comparison]) -> tuple[Comparison, ...]:
+        def truncate(comparisons: Iterable[Comparison]) -> tuple[Comparison, ...]:
             return tuple(comparison.first(seeds) for comparison in comparisons)
 
-        return Design(
-            self.plan,
-            self.catalog.first(seeds),
-            tuple(replace(c, comparisons=first(c.comparisons), given=first(c.given)) for c in self.claims),
-            {name: first(control) for name, control in self.controls.items()},
-            {name: tuple(replace(s, seeds=s.seeds[:seeds]) for s in show) for name, show in self.shows.items()},
+        catalog = self.catalog.first(seeds)
+        claims = tuple(
+            replace(claim, comparisons=truncate(claim.comparisons), given=truncate(claim.given))
+            for claim in self.claims
         )
+        controls = {name: truncate(control) for name, control in self.controls.items()}
+        shows = {}
+        for name, show in self.shows.items():
+            shows[name] = tuple(replace(series, seeds=series.seeds[:seeds]) for series in show)
+        return Design(self.plan, catalog, claims, controls, shows)
 
     @property
     def takes_examples(self) -> bool:
-        """Whether the choice of examples is a part of the uncertainty, beside the seeds."""
+        """Whether the uncertainty includes the sampling of test examples, in addition to the seeds."""
         analysis = self.plan.analysis
         return self.catalog.has_examples and analysis.examples == "sampled" and analysis.unit == "seed"
 
     @cached_property
     def in_blocks(self) -> frozenset[Cell]:
-        """The cells whose block sums are kept: those that are judged, and those that are shown over examples."""
-        return frozenset().union(*self._with_examples)
+        """The cells for which a sum of scores per block is stored, so that their examples can be resampled."""
+        return frozenset().union(*self._resampled_cell_groups)
 
     @cached_property
     def in_batches(self) -> frozenset[tuple[Cell, int]]:
-        """The cells whose sums are also kept by batch, as they meet a network that adapts to batches of that size."""
-        clustered = ((cells, self.catalog.cluster(cells)) for cells in self._with_examples)
-        return frozenset((cell, size) for cells, size in clustered if size for cell in cells)
+        """The (cell, batch size) pairs for which a sum of scores per batch is also stored.
+
+        Test-time adaptation makes the examples of a batch depend on each other. Every cell that is combined with an
+        adapted cell must therefore be resampled by the same batches.
+        """
+        pairs: set[tuple[Cell, int]] = set()
+        for cells in self._resampled_cell_groups:
+            batch_size = self.catalog.cluster(cells)
+            if batch_size:
+                pairs.update((cell, batch_size) for cell in cells)
+        return frozenset(pairs)
 
     @cached_property
-    def _with_examples(self) -> list[tuple[Cell, ...]]:
-        series = (own for show in self.shows.values() for own in show)
-        shown = [
-            cells
-            for own in series
-            for cells, is_wanted in (
-                (own.cells, own.whole and len(own.seeds) == 1),
-                (tuple(own.value.weights), self.shows_examples(own)),
-            )
-            if is_wanted
-        ]
-        return [*(c.cells for claim in self.claims for c in claim.comparisons), *shown] if self.takes_examples else []
+    def _resampled_cell_groups(self) -> list[tuple[Cell, ...]]:
+        """The cells of each comparison or shown term whose uncertainty includes the sampling of examples."""
+        if not self.takes_examples:
+            return []
+        groups = [comparison.cells for claim in self.claims for comparison in claim.comparisons]
+        for show in self.shows.values():
+            for series in show:
+                if series.whole and len(series.seeds) == 1:
+                    groups.append(series.cells)
+                if self.shows_examples(series):
+                    groups.append(tuple(series.value.weights))
+        return groups
 
     def shows_examples(self, series: Series) -> bool:
-        """Whether a shown term gets an interval that takes in the examples: of one network, or in a map of heads."""
-        catalog, cells = self.catalog, series.value.weights
-        axes = {sweep.axis for sweep in map(catalog.layer_sweep, cells) if sweep}
-        is_one = all(catalog.is_one_network(cell.model) for cell in cells)
-        return is_one or "head" in axes or bool(axes and len(series.seeds) == 1)
+        """Return whether the interval of a shown term includes the sampling of examples.
+
+        It does for a term about a single network, for a sweep over attention heads, and for any sweep over the parts
+        of a network that has only one seed.
+        """
+        cells = series.value.weights
+        axes = {sweep.axis for sweep in map(self.catalog.layer_sweep, cells) if sweep}
+        is_single_network = all(self.catalog.is_one_network(cell.model) for cell in cells)
+        return is_single_network or "head" in axes or bool(axes and len(series.seeds) == 1)
 
     def blocks_kept(self, *, is_pilot: bool) -> frozenset[Cell]:
-        """What a pilot's plan only shows, the study's may judge. So a pilot keeps the block sums of all its cells."""
+        """Return the cells whose block sums are stored.
+
+        A pilot stores them for every cell, because the final plan may test a cell that the pilot only shows.
+        """
         return self.cell_set if is_pilot and self.takes_examples else self.in_blocks
 
     @property
     def expected(self) -> tuple[tuple[str, str, str, tuple[int, ...]], ...]:
-        """Each cell with its seeds, as a manifest lists them."""
+        """The model, condition, measure and seeds of each cell, in the form that a manifest stores."""
         return tuple((*cell, self.seeds_of(cell)) for cell in self.cells)
 
     @cached_property
     def by_example(self) -> frozenset[Cell]:
-        """The cells whose every score is kept: for the plan's unit, or for an exact test of one network."""
+        """The cells for which the score of every example is stored.
+
+        All cells need this if the unit of analysis is the example or the class. Otherwise it is needed only for a
+        Wilcoxon or permutation test over the examples of a single network.
+        """
         analysis = self.plan.analysis
         if analysis.unit != "seed":
             return self.cell_set
-        flipped = (
-            c for claim in self.claims for c in claim.comparisons if self.takes_examples and analysis.test != "t"
-        )
-        return frozenset(
-            cells_of(c for c in flipped if c.budget == 1 or all(map(self.catalog.is_one_network, c.models)))
-        )
+        if not self.takes_examples or analysis.test == "t":
+            return frozenset()
+        cells: list[Cell] = []
+        for claim in self.claims:
+            for comparison in claim.comparisons:
+                if comparison.budget == 1 or all(map(self.catalog.is_one_network, comparison.models)):
+                    cells.extend(comparison.cells)
+        return frozenset(cells)
 
     def unit_of(self, claim: Claim) -> Unit:
-        """What there would have to be more of to decide the claim."""
-        is_one = self.takes_examples and (claim.budget == 1 or all(map(self.catalog.is_fixed, claim.cells)))
-        return "example" if is_one else self.plan.analysis.unit
+        """Return the unit (seed, example or class) of which more would be needed to decide the hypothesis."""
+        only_examples_vary = self.takes_examples and (claim.budget == 1 or all(map(self.catalog.is_fixed, claim.cells)))
+        return "example" if only_examples_vary else self.plan.analysis.unit
 
     @cached_property
     def cells(self) -> tuple[Cell, ...]:
-        """Every cell that a control, a hypothesis or `show` names. No others are run."""
-        groups = [*self.controls.values(), *(claim.comparisons + claim.given for claim in self.claims)]
-        shown = (cell for show in self.shows.values() for series in show for cell in series.cells)
-        return tuple(dict.fromkeys([*cells_of(c for group in groups for c in group), *shown]))
+        """Every cell that a control, a hypothesis or a `show` entry uses. No other cell is run."""
+        cells: list[Cell] = []
+        for control in self.controls.values():
+            cells.extend(cells_of(control))
+        for claim in self.claims:
+            cells.extend(cells_of(claim.comparisons + claim.given))
+        for show in self.shows.values():
+            for series in show:
+                cells.extend(series.cells)
+        return tuple(dict.fromkeys(cells))
 
     @cached_property
     def cell_set(self) -> frozenset[Cell]:
@@ -229,45 +314,58 @@ class Design:
 
     @cached_property
     def models(self) -> tuple[str, ...]:
-        """The models that some cell measures, or needs as a source."""
+        """The models that some cell measures or generates images on."""
         return tuple(dict.fromkeys([*(cell.model for cell in self.cells), *self.sources]))
 
     @cached_property
     def sources(self) -> tuple[str, ...]:
-        """The models on which images are made. Each comes after those that its training needs."""
+        """The models on which images are generated. Each comes after the models that its own training needs."""
         return tuple(dict.fromkeys(source for cell in self.cells for source in self.catalog.sources(cell)))
 
     @cached_property
     def networks(self) -> tuple[tuple[str, int], ...]:
-        """Each of `models` with each seed that is needed of it, the sources first."""
-        catalog, seeds = self.catalog, {source: set[int]() for source in self.sources}
+        """The (model, seed) of every network that is needed. Networks on which images are generated come first."""
+        seeds_by_source = {source: set[int]() for source in self.sources}
         for cell in self.cells:
-            for source in catalog.sources(cell):
-                seeds[source].update(catalog.seed_of_source(source, seed) for seed in self.seeds_of(cell))
-        needed = ((source, seed) for source, own in seeds.items() for seed in sorted(own))
-        return tuple(dict.fromkeys([*needed, *((cell.model, seed) for cell, seed in self.trials())]))
+            for source in self.catalog.sources(cell):
+                seeds_by_source[source].update(
+                    self.catalog.seed_of_source(source, seed) for seed in self.seeds_of(cell)
+                )
+        source_networks = [(source, seed) for source, seeds in seeds_by_source.items() for seed in sorted(seeds)]
+        measured_networks = [(cell.model, seed) for cell, seed in self.trials()]
+        return tuple(dict.fromkeys(source_networks + measured_networks))
 
     @cached_property
     def clean(self) -> dict[Cell, Cell]:
-        """The cells about robustness, each with its clean counterpart."""
-        return {cell: clean for cell in self.cells if (clean := self.catalog.clean(cell))}
+        """For each cell that tests robustness, the cell that gives the accuracy without attack or corruption."""
+        counterparts = {cell: self.catalog.clean(cell) for cell in self.cells}
+        return {cell: counterpart for cell, counterpart in counterparts.items() if counterpart}
 
     @cached_property
     def shown_by_class(self) -> frozenset[Cell]:
-        shows = (show for name, show in self.shows.items() if self.plan.show[name].by)
-        return frozenset(cell for show in shows for series in show for cell in series.value.weights)
+        """The cells of the `show` entries that have `by: class`."""
+        cells: list[Cell] = []
+        for name, show in self.shows.items():
+            if self.plan.show[name].by:
+                for series in show:
+                    cells.extend(series.value.weights)
+        return frozenset(cells)
 
     def controls_on(self, claim: Claim) -> list[Comparison]:
-        """The controls' comparisons whose failure voids the claim."""
-        found = {item for own in claim.comparisons for model in own.behind for item in self._controls_about[model]}
-        return [self._all_controls[position] for position in sorted(found)]
+        """Return the comparisons of the controls whose failure would invalidate the hypothesis."""
+        positions: set[int] = set()
+        for comparison in claim.comparisons:
+            for model in comparison.behind:
+                positions.update(self._control_positions_by_model[model])
+        return [self._all_controls[position] for position in sorted(positions)]
 
     @cached_property
     def _all_controls(self) -> list[Comparison]:
         return [comparison for control in self.controls.values() for comparison in control]
 
     @cached_property
-    def _controls_about(self) -> dict[str, list[int]]:
+    def _control_positions_by_model(self) -> dict[str, list[int]]:
+        """For each model, the indices in `_all_controls` of the comparisons that check it."""
         positions: dict[str, list[int]] = defaultdict(list)
         for position, comparison in enumerate(self._all_controls):
             for model in comparison.about:
@@ -275,25 +373,31 @@ class Design:
         return positions
 
     def notes_on(self, claim: Claim) -> list[str]:
-        """The notes that an author should see before the run. They limit what a verdict is about, and void none."""
+        """Return the notes on a hypothesis that its author should see before the run.
+
+        Notes limit what a verdict means, but never invalidate it.
+        """
         notes = list(dict.fromkeys(text for cell in claim.cells for text in self.catalog.notes(cell)))
-        if claim.hypothesis.margin == 0 and all(c.relation == "!=" for c in claim.comparisons):
+        if claim.hypothesis.margin == 0 and all(comparison.relation == "!=" for comparison in claim.comparisons):
             notes.append('Without a margin, "!=" can be supported but never refuted.')
         return notes
 
     def needed_by(self, claim: Claim) -> tuple[Comparison, ...]:
-        """The comparisons in which a gap voids the claim."""
+        """Return the comparisons in which a missing trial would invalidate the hypothesis."""
         return *claim.comparisons, *claim.given, *self.controls_on(claim)
 
     def trials(self, cells: Iterable[Cell] | None = None) -> Iterator[tuple[Cell, int]]:
-        """Each of `cells`, by default all, with each of its seeds."""
+        """Yield (cell, seed) for each trial of `cells`, or of all cells by default."""
         for cell in self.cells if cells is None else cells:
             for seed in self.seeds_of(cell):
                 yield cell, seed
 
     def seeds_of(self, cell: Cell) -> tuple[int, ...]:
-        return self.catalog.seeds_of(cell)[: self.reach[cell] if self.reach else None]
+        """Return the seeds to measure for a cell, limited by the seed budget if there is one."""
+        seeds = self.catalog.seeds_of(cell)
+        return seeds[: self.reach[cell]] if self.reach else seeds
 
 
 def cells_of(comparisons: Iterable[Comparison]) -> tuple[Cell, ...]:
+    """Return the distinct cells of the comparisons, in order of first use."""
     return tuple(dict.fromkeys(cell for comparison in comparisons for cell in comparison.cells))

@@ -1,4 +1,4 @@
-"""The flaws that a design shows before any trial has run, and which hypotheses rest on a flaw."""
+"""Find the flaws that are evident from a design before any trial has run, and look up which hypotheses they affect."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -7,13 +7,12 @@ from dataclasses import replace
 from hypotest.plan.boundaries import boundary_flaws
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Claim, Design
-from hypotest.spec.errors import InputError, Where, placing
+from hypotest.spec.errors import InputError, placing
 from hypotest.spec.flaws import Flaw
-from hypotest.spec.kinds import Kind
 
 
 class Flaws:
-    """Flaws, looked up by what they bear on."""
+    """A collection of distinct flaws, indexed by the cells and hypotheses that they affect."""
 
     def __init__(self, flaws: Iterable[Flaw]) -> None:
         self.all = list(dict.fromkeys(flaws))
@@ -23,29 +22,37 @@ class Flaws:
                 self._positions[key].append(position)
 
     def on(self, keys: Iterable[Cell | str]) -> list[Flaw]:
-        """The flaws that bear on any of these cells, or hypotheses by name."""
-        return [self.all[i] for i in sorted({i for key in keys for i in self._positions.get(key, ())})]
+        """Return the flaws that affect any of the given cells or hypothesis names, in their original order."""
+        positions: set[int] = set()
+        for key in keys:
+            positions.update(self._positions.get(key, ()))
+        return [self.all[position] for position in sorted(positions)]
 
     def under(self, claim: Claim) -> list[Flaw]:
+        """Return the flaws that affect the hypothesis, either directly or through one of its cells."""
         return self.on((claim.name, *claim.cells))
 
 
 def design_flaws(design: Design) -> Iterator[Flaw]:
+    """Yield the flaws in the margins, constants and choice of test of the design's hypotheses and controls."""
     for claim in design.claims:
         for comparison in claim.comparisons + claim.given:
             for flaw in boundary_flaws(comparison, design.catalog):
                 where = "hypotheses", claim.name, "margin" if comparison.margin else "predict"
                 yield replace(flaw, hypotheses=(claim.name,), where=where)
-        yield from _ranks_of_binary_scores(claim, design)
+        yield from _find_rank_test_flaws(claim, design)
     for name, control in design.controls.items():
         for comparison in control:
             for flaw in boundary_flaws(comparison, design.catalog):
-                guarded = tuple(claim.name for claim in design.claims if claim.depends_on(comparison))
+                dependent_hypotheses = tuple(claim.name for claim in design.claims if claim.depends_on(comparison))
                 problem = f'The control "{name}": {flaw.problem}'
-                yield replace(flaw, problem=problem, hypotheses=guarded, where=("controls", name, "predict"))
+                yield replace(
+                    flaw, problem=problem, hypotheses=dependent_hypotheses, where=("controls", name, "predict")
+                )
 
 
-def _ranks_of_binary_scores(claim: Claim, design: Design) -> Iterator[Flaw]:
+def _find_rank_test_flaws(claim: Claim, design: Design) -> Iterator[Flaw]:
+    """Yield a flaw wherever a Wilcoxon test would compare scores of 0 and 1 against a margin or a constant."""
     if design.plan.analysis.test != "wilcoxon" or design.unit_of(claim) != "example":
         return
     for comparison in claim.comparisons:
@@ -60,23 +67,36 @@ def _ranks_of_binary_scores(claim: Claim, design: Design) -> Iterator[Flaw]:
             )
 
 
-def refuse_flaws(design: Design, found: Iterable[Flaw]) -> None:
-    """Raise the first mistake that the plan does not accept. This is for a plan that can still change freely."""
-    _refuse_idle_options(design)
-    flaws = Flaws((*design_flaws(design), *found))
-    accepted: dict[Flaw, list[bool]] = defaultdict(list)
+def refuse_flaws(design: Design, source_flaws: Iterable[Flaw]) -> None:
+    """Raise an error for the first flaw that the plan does not accept. This is meant for plans that are not yet locked.
+
+    Args:
+        design: The design to check.
+        source_flaws: The flaws that the source has found, which are checked along with those of the design.
+
+    Raises:
+        InputError: If a flaw is not accepted, or if an option is set but has no effect.
+    """
+    _reject_unused_options(design)
+    flaws = Flaws((*design_flaws(design), *source_flaws))
+    acceptances: dict[Flaw, list[bool]] = defaultdict(list)
     for claim in design.claims:
         for flaw in flaws.under(claim):
-            accepted[flaw].append(flaw.name in claim.hypothesis.accept)
+            acceptances[flaw].append(flaw.name in claim.hypothesis.accept)
     for flaw in flaws.all:
-        # A term that is only shown may well be flattered, as in a sweep of ever longer attacks. It gets a note.
-        if flaw.name not in design.plan.accept and not all(accepted[flaw] or [flaw.flatters]):
+        # Each affected hypothesis must accept the flaw. If none is affected, a flaw that can only inflate scores is
+        # tolerated and gets a note. An example is the shortest attack in a `show` sweep over attack lengths.
+        is_tolerated = all(acceptances[flaw]) if acceptances[flaw] else flaw.flatters
+        if flaw.name not in design.plan.accept and not is_tolerated:
             raise InputError(flaw.problem[:1].lower() + flaw.problem[1:], flaw.advice).at(*flaw.where)
 
 
-def _refuse_idle_options(design: Design) -> None:
-    kinds: dict[Where, Kind | None] = {("models", name, "unlearn"): m.unlearn for name, m in design.plan.models.items()}
-    for where, kind in (kinds | {("measures", name): m for name, m in design.plan.measures.items()}).items():
-        with placing(*where):
-            if kind:
-                kind.refuse_idle_options()
+def _reject_unused_options(design: Design) -> None:
+    """Raise `InputError` if an unlearning method or a measure sets an option that has no effect."""
+    for name, model in design.plan.models.items():
+        if model.unlearn:
+            with placing("models", name, "unlearn"):
+                model.unlearn.refuse_idle_options()
+    for name, measure in design.plan.measures.items():
+        with placing("measures", name):
+            measure.refuse_idle_options()

@@ -1,6 +1,7 @@
-"""The defaults that depend on the format under which a plan was locked. A lock freezes them.
+"""Defaults that depend on the format under which a plan was locked.
 
-This is the one place that knows them. What leaves it is an ordinary plan.
+A locked plan must keep its meaning when a later release changes a default. This is the only module that knows which
+defaults changed. It writes them into the plan as explicit values, so the rest of the code sees an ordinary plan.
 """
 
 from collections.abc import Callable, Mapping
@@ -29,10 +30,10 @@ FORMAT = 3
 """The format of the lock entries, manifests and reports that this release writes."""
 
 
-_FIRST_RULE = {"examples": "fixed", "skew": 0, "round_off": 1e-6}
+_FORMAT_1_ANALYSIS_DEFAULTS = {"examples": "fixed", "skew": 0, "round_off": 1e-6}
 
 
-_MOVED: dict[type[Method], dict[str, Any]] = {
+_FORMAT_2_METHOD_DEFAULTS: dict[type[Method], dict[str, Any]] = {
     Method: {"batch": 256},
     ProjectedAscent: {"images": None, "per_class": 500, "stem": False},
     Salun: {"saliency": "batches"},
@@ -40,38 +41,56 @@ _MOVED: dict[type[Method], dict[str, Any]] = {
     Ssd: {"dampen": 10_000.0, "forget_pass": "first"},
     WeightNoise: {"vectors": False},
 }
-"""The defaults since format 2. The classes keep the first ones, which old locks and the keys of stores leave out."""
+"""The defaults of the unlearning methods from format 2 on.
+
+The classes themselves keep the defaults of format 1, because old locks and the keys in stores omit those values.
+"""
 
 
 def moved_defaults(kind: type, format: int = FORMAT) -> dict[str, Any]:
-    """The options whose defaults under this format are not those of their class."""
-    moved = (own for base, own in _MOVED.items() if issubclass(kind, base) and format > 1)
-    return {key: value for own in moved for key, value in own.items()}
+    """Return the defaults that, under `format`, override those declared in the options class `kind`."""
+    defaults: dict[str, Any] = {}
+    if format > 1:
+        for base, overrides in _FORMAT_2_METHOD_DEFAULTS.items():
+            if issubclass(kind, base):
+                defaults.update(overrides)
+    return defaults
 
 
-def analysis_of(written: Mapping[str, Any], format: int) -> dict[str, Any]:
-    """A plan's `analysis` as plain values, with the earlier defaults where it leaves them out."""
-    return (_FIRST_RULE if format == 1 else {}) | dict(written)
+def analysis_of(section: Mapping[str, Any], format: int) -> dict[str, Any]:
+    """Return the raw `analysis` section of a plan, with the defaults of format 1 filled in if that is its format."""
+    return (_FORMAT_1_ANALYSIS_DEFAULTS if format == 1 else {}) | dict(section)
 
 
 def by_default(analysis: Analysis) -> Analysis:
-    """The analysis with today's defaults in the place of those that have moved."""
-    return replace(analysis, **{key: getattr(Analysis(), key) for key in _FIRST_RULE})
+    """Return the analysis with every option whose default has changed since format 1 reset to its current default."""
+    return replace(analysis, **{key: getattr(Analysis(), key) for key in _FORMAT_1_ANALYSIS_DEFAULTS})
 
 
 def with_defaults(plan: Plan, format: int) -> Plan:
-    """Return a plan as it was just read from its file, with the defaults of the format that it is locked under."""
+    """Apply the defaults of a format to a plan that has just been read from its file.
+
+    Args:
+        plan: The plan as it was read.
+        format: The format under which the plan is, or will be, locked.
+
+    Returns:
+        The plan, expressed in the current format.
+
+    Raises:
+        InputError: If, from format 3 on, a table's `order` names a score column.
+    """
     if format >= 2:
-        plan = _mapped(plan, _with_defaults_of_format_2)
+        plan = _map_options(plan, _with_defaults_of_format_2)
     if format >= 3:
-        _refuse_order_by_score(plan)
-        return _mapped(plan, _with_defaults_of_format_3)
+        _reject_order_by_score(plan)
+        return _map_options(plan, _with_defaults_of_format_3)
     return converted(plan, format)
 
 
 def converted(plan: Plan, format: int) -> Plan:
-    """Return a plan of that format in today's terms, with the same meaning."""
-    return plan if format >= 3 else _mapped(plan, _converted_from_format_2)
+    """Express a plan of the given format in the current format, without changing its meaning."""
+    return plan if format >= 3 else _map_options(plan, _upgrade_from_format_2)
 
 
 def _with_defaults_of_format_2(options: Any) -> Any:
@@ -90,8 +109,12 @@ def _with_defaults_of_format_3(options: Any) -> Any:
     return options
 
 
-def _converted_from_format_2(options: Any) -> Any:
-    """`order` could name a score then, a count of seeds began at 0, and a tokenizer came from the main branch."""
+def _upgrade_from_format_2(options: Any) -> Any:
+    """Rewrite one options object so that it keeps the meaning that it had up to format 2.
+
+    In those formats `order` could name a score, a count of seeds always began at 0, and a tokenizer was always taken
+    from the main branch of its repository.
+    """
     if isinstance(options, Data):
         return replace(options, hub_options=None)
     if isinstance(options, Table):
@@ -102,8 +125,10 @@ def _converted_from_format_2(options: Any) -> Any:
     return options
 
 
-def _refuse_order_by_score(plan: Plan) -> None:
-    tables = {("table",): plan.table} | {("models", family_of(m), "results"): t for m, t in plan.results.items()}
+def _reject_order_by_score(plan: Plan) -> None:
+    tables: dict[tuple[str, ...], Table | None] = {("table",): plan.table}
+    for model, results in plan.results.items():
+        tables["models", family_of(model), "results"] = results
     for where, table in tables.items():
         if table and table.order and is_score(table.order):
             problem = f'"order" is for steps and times, but "{table.order}" is a score.'
@@ -111,16 +136,16 @@ def _refuse_order_by_score(plan: Plan) -> None:
             raise InputError(problem, remedy).at(*where, "order")
 
 
-def _mapped(options: T, change: Callable[[Any], Any]) -> T:
-    """Apply `change` to every options object in a plan, the innermost first."""
+def _map_options(options: T, change: Callable[[Any], Any]) -> T:
+    """Return a copy of `options` with `change` applied to every dataclass inside it, innermost first."""
     value: Any = options
     result = value
     if type(value) is dict:
-        result = {key: _mapped(item, change) for key, item in value.items()}
+        result = {key: _map_options(item, change) for key, item in value.items()}
     elif type(value) is tuple and value and is_dataclass(value[0]):
-        result = tuple(_mapped(item, change) for item in value)
+        result = tuple(_map_options(item, change) for item in value)
     elif is_dataclass(value) and not isinstance(value, type):
-        inner = {field.name: _mapped(getattr(value, field.name), change) for field in fields(value)}
+        inner = {field.name: _map_options(getattr(value, field.name), change) for field in fields(value)}
         changed = {name: item for name, item in inner.items() if item != getattr(value, name)}
         result = change(replace(value, **changed) if changed else value)
     return cast(T, result)

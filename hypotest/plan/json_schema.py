@@ -1,6 +1,7 @@
-"""A JSON Schema of plans, for completion and help in editors.
+"""Generate a JSON Schema of plans, which gives editors completion and inline help.
 
-It accepts all that a plan may say, and so less is refused than by `check`: any key may be left to a sweep.
+The schema accepts every valid plan, and is more lenient than `hypotest check`. In particular, it does not require the
+keys of an entry, because a sweep can supply any of them.
 """
 
 import dataclasses
@@ -28,10 +29,10 @@ TITLE = "A hypotest plan"
 Schema = dict[str, Any]
 
 _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
-_TEXT: Schema = {"type": ["string", "number", "boolean"]}  # YAML takes some names for those
-_SPELLED = {"type": "string", "pattern": r"^[-+−]?[0-9.][0-9.eE+−-]*( */ *[0-9.][0-9.eE+-]*)?$"}
+_TEXT: Schema = {"type": ["string", "number", "boolean"]}  # YAML reads some names as numbers or booleans.
+_NUMBER_AS_TEXT = {"type": "string", "pattern": r"^[-+−]?[0-9.][0-9.eE+−-]*( */ *[0-9.][0-9.eE+-]*)?$"}
 _FUNCTION = {"type": "string", "pattern": r"\.py:", "description": "A function of your own"}
-_STAMPED = {
+_TIMESTAMP_SEEDS = {
     "type": "object",
     "description": "Seeds that follow from the signature of a timestamp",
     "properties": {
@@ -45,24 +46,29 @@ _SWEEP = {"type": "object", "description": "Makes a family: {KEY: [values]}, or 
 
 
 def schema_text() -> str:
+    """Return the schema as the text of a JSON file."""
     return json.dumps(plan_schema(), indent=1) + "\n"
 
 
 def plan_schema() -> Schema:
-    steps = [_entry(kind) for kind in condition_kinds().values()]
+    """Return the JSON Schema (draft 7) of a plan file."""
+    steps = [_entry_schema(kind) for kind in condition_kinds().values()]
     sections = {
-        "splits": [_entry(Selection)],
-        "models": [_model()],
+        "splits": [_entry_schema(Selection)],
+        "models": [_model_schema()],
         "conditions": [*steps, {"type": "array", "items": _TEXT, "description": "Other conditions, applied in order"}],
-        "measures": [*map(_entry, (*measures.KINDS, Column))],
-        "controls": [_entry(Control)],
-        "hypotheses": [_entry(Hypothesis)],
-        "show": [_entry(Show)],
+        "measures": [*map(_entry_schema, (*measures.KINDS, Column))],
+        "controls": [_entry_schema(Control)],
+        "hypotheses": [_entry_schema(Hypothesis)],
+        "show": [_entry_schema(Show)],
     }
-    properties = {key.name: _property(key, None) for key in top_level()}
-    for name, forms in sections.items():
-        properties[name] |= {"type": ["object", "null"], "additionalProperties": _any_of([*forms, {"type": "null"}])}
-    properties["analysis"] = _object(Analysis) | {"description": properties["analysis"]["description"]}
+    properties = {key.name: _key_schema(key, None) for key in top_level()}
+    for name, alternatives in sections.items():
+        properties[name] |= {
+            "type": ["object", "null"],
+            "additionalProperties": _any_of([*alternatives, {"type": "null"}]),
+        }
+    properties["analysis"] = _object_schema(Analysis) | {"description": properties["analysis"]["description"]}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": TITLE,
@@ -70,39 +76,53 @@ def plan_schema() -> Schema:
         "required": ["format", "hypotheses"],
         "properties": properties,
         "additionalProperties": False,
-        "definitions": {"data": _any_of([*_named(data.BUILT_IN), {"type": "string"}, _object(data.Data)])},
+        "definitions": {
+            "data": _any_of([*_described_constants(data.BUILT_IN), {"type": "string"}, _object_schema(data.Data)])
+        },
     }
 
 
-def _model() -> Schema:
-    """A plan writes the keys of a command, and those of `apply`, beside the model's own."""
-    found = _entry(models.Model)
-    further = {key.name: _property(key, kind) for kind in (Applied, Command) for key in (*keys_of(kind), RESULTS)}
-    found["properties"] |= further | {"options": found["properties"]["options"]}
-    return found
+def _model_schema() -> Schema:
+    """Return the schema of a model, whose entry also holds the keys of its command and of `apply`."""
+    schema = _entry_schema(models.Model)
+    inlined_keys = {
+        key.name: _key_schema(key, kind) for kind in (Applied, Command) for key in (*keys_of(kind), RESULTS)
+    }
+    schema["properties"] |= inlined_keys | {"options": schema["properties"]["options"]}
+    return schema
 
 
-def _entry(kind: type) -> Schema:
-    found = _object(kind)
-    own = found["properties"].get("sweep")
-    found["properties"]["sweep"] = _any_of([own, _SWEEP]) | {"description": _SWEEP["description"]} if own else _SWEEP
-    return found
+def _entry_schema(kind: type) -> Schema:
+    """Return the schema of a named entry, which has the keys of its class and may also have a `sweep`."""
+    schema = _object_schema(kind)
+    layer_sweep = schema["properties"].get("sweep")
+    if layer_sweep:
+        schema["properties"]["sweep"] = _any_of([layer_sweep, _SWEEP]) | {"description": _SWEEP["description"]}
+    else:
+        schema["properties"]["sweep"] = _SWEEP
+    return schema
 
 
-def _object(kind: type) -> Schema:
-    properties = {key.name: _property(key, kind) for key in keys_of(kind)}
-    about: Schema = {} if summary(kind).startswith(f"{kind.__name__}(") else {"description": summary(kind)}
-    # The YAML language server reads the bare key as no text, and then finds it only by a pattern.
-    about |= {"patternProperties": {"^null$": properties["null"]}} if "null" in properties else {}
-    return {"type": "object", "properties": properties, "additionalProperties": False} | about
+def _object_schema(kind: type) -> Schema:
+    """Return the schema of a mapping that has the keys of an options class."""
+    properties = {key.name: _key_schema(key, kind) for key in keys_of(kind)}
+    schema: Schema = {"type": "object", "properties": properties, "additionalProperties": False}
+    # A dataclass without a docstring gets its signature as one, which is no use as a description.
+    if not summary(kind).startswith(f"{kind.__name__}("):
+        schema["description"] = summary(kind)
+    # The YAML language server does not read an unquoted `null` key as a string, and finds it only through a pattern.
+    if "null" in properties:
+        schema["patternProperties"] = {"^null$": properties["null"]}
+    return schema
 
 
-def _property(key: Key, owner: type | None) -> Schema:
+def _key_schema(key: Key, owner: type | None) -> Schema:
+    """Return the schema of one key. `owner` is its options class, or None for a top-level key."""
     library = {"type": "string", "pattern": f"^({'|'.join(models.LIBRARIES)}):"}
-    special: dict[tuple[type | None, str], list[Schema]] = {
-        (models.Model, "architecture"): [*_named(models.ARCHITECTURES), library, _FUNCTION],
-        (models.Model, "seeds"): [_form(int, {}), _form(tuple[int, ...], {}), _STAMPED],
-        (None, "seeds"): [_form(int, {}), _form(tuple[int, ...], {}), _STAMPED],
+    overrides: dict[tuple[type | None, str], list[Schema]] = {
+        (models.Model, "architecture"): [*_described_constants(models.ARCHITECTURES), library, _FUNCTION],
+        (models.Model, "seeds"): [_type_schema(int, {}), _type_schema(tuple[int, ...], {}), _TIMESTAMP_SEEDS],
+        (None, "seeds"): [_type_schema(int, {}), _type_schema(tuple[int, ...], {}), _TIMESTAMP_SEEDS],
         (Corruption, "corruption"): [{"enum": list(CORRUPTIONS)}, _TEXT],
         (OwnAdapt, "adapt"): [_FUNCTION],
         (OwnMeasure, "measure"): [_FUNCTION],
@@ -110,33 +130,34 @@ def _property(key: Key, owner: type | None) -> Schema:
         (Command, "command"): [{"type": "string"}, {"type": "array"}],
         (OwnMethod, "method"): [_FUNCTION],
     }
-    found = _any_of(special.get((owner, key.name)) or [_form(form, key.limits) for form in key.forms])
+    schema = _any_of(overrides.get((owner, key.name)) or [_type_schema(hint, key.limits) for hint in key.forms])
     if key.usual in ("", "required"):
-        return found | {"description": key.meaning}
-    return found | {"description": f"{key.meaning}. Default: {key.usual}", "default": key.default}
+        return schema | {"description": key.meaning}
+    return schema | {"description": f"{key.meaning}. Default: {key.usual}", "default": key.default}
 
 
-def _form(form: Any, limits: Mapping[str, float]) -> Schema:
-    if typing.get_origin(form) is Literal:
-        return {"enum": list(typing.get_args(form))}
-    if typing.get_origin(form) is typing.Union:
-        return _any_of([_form(member, limits) for member in typing.get_args(form)])
-    if typing.get_origin(form) is tuple:
-        item = _form(typing.get_args(form)[0], {})
+def _type_schema(hint: Any, limits: Mapping[str, float]) -> Schema:
+    """Return the schema of one Python type. A list may also be written as a single item, and a number as a fraction."""
+    if typing.get_origin(hint) is Literal:
+        return {"enum": list(typing.get_args(hint))}
+    if typing.get_origin(hint) is typing.Union:
+        return _any_of([_type_schema(member, limits) for member in typing.get_args(hint)])
+    if typing.get_origin(hint) is tuple:
+        item = _type_schema(typing.get_args(hint)[0], {})
         return _any_of([item, {"type": "array", "items": item}])
-    if form in (int, float):
+    if hint in (int, float):
         bounds = {_BOUNDS[kind]: bound for kind, bound in limits.items()}
-        return _any_of([{"type": "integer" if form is int else "number", **bounds}, _SPELLED])
-    if form is data.Data:
-        return {"allOf": [{"$ref": "#/definitions/data"}]}  # beside a bare $ref, a description is ignored
-    if isinstance(form, type) and dataclasses.is_dataclass(form):
-        return _object(form)
-    return dict(_TEXT) if form is str else {"type": "boolean" if form is bool else "object"}
+        return _any_of([{"type": "integer" if hint is int else "number", **bounds}, _NUMBER_AS_TEXT])
+    if hint is data.Data:
+        return {"allOf": [{"$ref": "#/definitions/data"}]}  # Draft 7 ignores a description next to a bare $ref.
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+        return _object_schema(hint)
+    return dict(_TEXT) if hint is str else {"type": "boolean" if hint is bool else "object"}
 
 
-def _named(meanings: Mapping[str, str]) -> list[Schema]:
-    return [{"const": name, "description": meaning} for name, meaning in meanings.items()]
+def _described_constants(descriptions: Mapping[str, str]) -> list[Schema]:
+    return [{"const": name, "description": description} for name, description in descriptions.items()]
 
 
-def _any_of(forms: list[Schema]) -> Schema:
-    return {"anyOf": forms} if len(forms) > 1 else dict(forms[0])
+def _any_of(alternatives: list[Schema]) -> Schema:
+    return {"anyOf": alternatives} if len(alternatives) > 1 else dict(alternatives[0])

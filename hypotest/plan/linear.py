@@ -1,4 +1,4 @@
-"""Linear combinations of trials: what each side of a comparison comes down to."""
+"""Linear combinations of cells. Each side of a comparison is reduced to one."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
@@ -8,28 +8,40 @@ from hypotest.plan.catalog import Catalog, Cell
 
 @dataclass(frozen=True)
 class Linear:
-    """`constant + sum(weight * trial)`, taken within each seed. `label` is how the plan writes it."""
+    """The expression `constant + sum(weight * trial)`, which is evaluated separately for each seed.
+
+    Attributes:
+        label: The expression as the plan writes it.
+        weights: The weight of each cell's trial.
+        constant: The constant term.
+    """
 
     label: str
     weights: Mapping[Cell, float] = field(default_factory=dict)
     constant: float = 0.0
 
     def plus(self, other: "Linear", factor: float, label: str) -> "Linear":
-        """`self + factor * other`."""
+        """Return `self + factor * other`, with the given label."""
         weights = dict(self.weights)
         for cell, weight in other.weights.items():
             weights[cell] = weights.get(cell, 0.0) + factor * weight
         return Linear(label, weights, self.constant + factor * other.constant)
 
     def times(self, factor: float, label: str) -> "Linear":
+        """Return `factor * self`, with the given label."""
         return Linear(label).plus(self, factor, label)
 
     def cancels(self, catalog: Catalog) -> bool:
-        """Whether no trial is left of it. The first seed mostly shows that one is."""
+        """Return whether all trials cancel out, which leaves only the constant."""
+        # Checking the first seed alone is cheap, and usually shows already that some trial remains.
         return not (self.meaning(catalog, 1) or self.meaning(catalog))
 
     def meaning(self, catalog: Catalog, seeds: int | None = None) -> dict[Hashable, float]:
-        """The weights by what their trials are, not by what they are called. Those that cancel are left out."""
+        """Return the weights keyed by the identity of the trials, instead of by the plan's names for them.
+
+        Cells that are the same measurement under different names are merged, and weights that cancel are dropped. If
+        `seeds` is given, only that many seeds are compared.
+        """
         weights: dict[Hashable, float] = {}
         for cell, weight in self.weights.items():
             trials = tuple(catalog.identity(cell, seed) for seed in catalog.seeds(cell.model)[:seeds])

@@ -1,54 +1,134 @@
-"""Names of families and their members: `blend[0.5]` is the member of `blend` with the label `0.5`."""
+"""Build and look up the names of a plan's entries.
+
+An entry with a `sweep` expands into several members, which messages call a family. For example, `blend[0.5]` is the
+member of the sweep `blend` that has the label `0.5`.
+"""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
-from hypotest.spec.wording import family_of
+from hypotest.plan.numbers import as_number
+from hypotest.spec.errors import InputError, suggest
+from hypotest.spec.wording import family_of, listing
 
 PLAIN = re.compile(r"[^\W\d]\w*")
-"""A name that needs no backticks in a prediction."""
+"""Matches a name that a prediction can use without backticks."""
 
 
 class Names(tuple[str, ...]):
-    """Names in their order, among which one, or a family, is found without a search."""
+    """A tuple of names with constant-time lookup of a name or of a sweep's members."""
 
     def __contains__(self, name: object) -> bool:
-        return name in self._all
+        return name in self._name_set
 
     @cached_property
-    def _all(self) -> frozenset[str]:
+    def _name_set(self) -> frozenset[str]:
         return frozenset(self)
 
     @cached_property
     def families(self) -> dict[str, dict[str, str]]:
-        """Each family's members by label. A name that is no member stands for a family without any."""
-        found: dict[str, dict[str, str]] = {}
+        """The full names of each sweep's members, by label. A name that is not a member maps to an empty dict."""
+        members_by_sweep: dict[str, dict[str, str]] = {}
         for name in self:
-            own = found.setdefault(family := family_of(name), {})
-            if name != family:
-                own[name[len(family) + 1 : -1]] = name
-        return found
+            sweep_name = family_of(name)
+            members_by_label = members_by_sweep.setdefault(sweep_name, {})
+            if name != sweep_name:
+                members_by_label[_label_of(name, sweep_name)] = name
+        return members_by_sweep
 
 
-def member(family: str, label: str) -> str:
-    return f"{family}[{label}]"
+def member(sweep_name: str, label: str) -> str:
+    """Return the full name of a sweep's member, such as `blend[0.5]`."""
+    return f"{sweep_name}[{label}]"
 
 
-def members(family: str, names: Iterable[str]) -> dict[str, str]:
-    """The members of `family` among `names`, by label."""
-    return (names if isinstance(names, Names) else Names(names)).families.get(family, {})
+def members(sweep_name: str, names: Iterable[str]) -> dict[str, str]:
+    """Return the full names of the sweep's members among `names`, by label."""
+    index = names if isinstance(names, Names) else Names(names)
+    return index.families.get(sweep_name, {})
+
+
+def _label_of(name: str, sweep_name: str) -> str:
+    """Return the text between the brackets of a member's name."""
+    return name[len(sweep_name) + 1 : -1]
 
 
 def written(name: str) -> str:
-    """`name` as a prediction has to write it."""
-    family = family_of(name)
-    return name if PLAIN.fullmatch(family) else f"`{family}`{name[len(family) :]}"
+    """Return `name` as a prediction must write it, which is in backticks unless it is a plain identifier."""
+    sweep_name = family_of(name)
+    return name if PLAIN.fullmatch(sweep_name) else f"`{sweep_name}`{name[len(sweep_name) :]}"
 
 
 def natural(name: str) -> list[tuple[float, str]]:
-    """Sorts `layer[2]` before `layer[10]`."""
+    """Return a sort key that orders numbers by value, so that `layer[2]` comes before `layer[10]`."""
     return [
         (float(digits or "inf"), digits or text)
         for digits, text in re.findall(r"([0-9]+(?:\.[0-9]+)?)|([^0-9]+)", name)
     ]
+
+
+def select(name: str, names: Collection[str]) -> dict[str | None, str]:
+    """Look up a name that the plan uses. Numeric labels match by value, so `blend[.50]` finds `blend[0.5]`.
+
+    Args:
+        name: The name of an entry, of a sweep, or of one of its members.
+        names: The full names that exist.
+
+    Returns:
+        `{None: full_name}` for a single entry, the full names by label for a whole sweep, or an empty dict if
+        nothing matches.
+    """
+    if name in names:
+        return {None: name}
+    sweep_name = family_of(name)
+    members_by_label = members(sweep_name, names)
+    if sweep_name == name:
+        return dict(members_by_label.items())
+    values = _parse_label(_label_of(name, sweep_name))
+    matches = [full_name for label, full_name in members_by_label.items() if _parse_label(label) == values]
+    return {None: matches[0]} if len(matches) == 1 else {}
+
+
+def _parse_label(label: str) -> list[int | float | str]:
+    """Split a member's label into the values of the swept keys."""
+    return [as_number(part.strip()) for part in label.split(",")]
+
+
+def unknown(name: str, noun: str, names: Sequence[str], owner: str) -> str:
+    """Return the remedy for a name that `lookup_name` did not find.
+
+    `noun` is the type of entry, such as "model", and `owner` says where the names come from, such as "The plan's".
+    """
+    siblings = list(members(family_of(name), names).values())
+    if siblings:
+        return suggest(name, siblings, "The members of that family are")
+    return suggest(name, map(family_of, names), f"{owner} {noun}s are")
+
+
+def select_one(name: str, noun: str, names: Sequence[str], opening: str, where: tuple[str, ...]) -> str:
+    """Look up a name that must refer to exactly one of the plan's entries.
+
+    Args:
+        name: The name as the plan writes it.
+        noun: The type of entry, such as "model".
+        names: The full names that exist.
+        opening: The start of the error message, which the name follows.
+        where: The location of the name in the plan.
+
+    Returns:
+        The full name of the entry.
+
+    Raises:
+        InputError: If the name is unknown or refers to a whole sweep.
+    """
+    matches = select(name, names)
+    if None in matches:
+        return matches[None]
+    if matches:
+        description = "a family"
+        remedy = f"Name one member, or list them in a sweep: {listing(matches.values(), 4)}."
+    else:
+        description = f"not a {noun}"
+        remedy = unknown(name, noun, names, "The plan's")
+    raise InputError(f'{opening} "{name}", which is {description}.', remedy).at(*where)

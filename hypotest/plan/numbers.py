@@ -1,4 +1,4 @@
-"""Numbers as people spell them."""
+"""Parse numbers in the forms in which people type or paste them."""
 
 import math
 import re
@@ -8,15 +8,25 @@ _NUMBER = re.compile(rf"([-+]?{_DECIMAL})(?:\s*/\s*({_DECIMAL}))?")
 
 
 def as_number(text: str) -> int | float | str:
-    """The finite number that `text` spells (`8/255` too, and whole numbers as int), or else `text` itself."""
-    if (visible := text.strip("\u200b\u2060\ufeff")) != text:  # pasting leaves those
-        return text if isinstance(number := as_number(visible), str) else number
+    """Return the finite number that `text` represents, or `text` itself if it does not represent one.
+
+    Fractions such as `8/255`, hexadecimal and octal integers, and typographic minus signs are understood. A whole
+    number is returned as an int.
+    """
+    visible = text.strip("\u200b\u2060\ufeff")  # Pasted text can carry these zero-width characters.
+    if visible != text:
+        parsed = as_number(visible)
+        return text if isinstance(parsed, str) else parsed
     if re.fullmatch(r"[-+]?[0-9]{1,30}|0x[0-9a-fA-F]{1,16}|0o[0-7]{1,21}", text):
-        return int(text, 0 if text[1:2] in ("x", "o") else 10)
+        has_base_prefix = text[1:2] in ("x", "o")
+        return int(text, 0 if has_base_prefix else 10)
     match = _NUMBER.fullmatch(text.replace("−", "-").replace("–", "-"))
-    if not match or float(match[2] or 1) == 0:
+    if not match:
         return text
-    number = float(match[1]) / float(match[2] or 1)
+    denominator = float(match[2] or 1)
+    if denominator == 0:
+        return text
+    number = float(match[1]) / denominator
     if not math.isfinite(number):
         return text
     return int(number) if number.is_integer() and abs(number) < 2**53 else number

@@ -1,4 +1,4 @@
-"""Finding the files that a plan names."""
+"""Resolve the file paths that a plan contains."""
 
 import os
 import re
@@ -7,21 +7,23 @@ from pathlib import Path
 from hypotest.spec.errors import InputError
 
 
-def expand(written: str, folder: Path) -> Path:
-    """A path as a plan writes it: `${VAR}` and `~` expand, and what is then relative starts at the plan's folder."""
-    text = with_variables(written)
+def expand(raw_path: str, folder: Path) -> Path:
+    """Expand `${VAR}` and `~` in a path from the plan, and resolve a relative path against the plan's `folder`."""
+    text = with_variables(raw_path)
     if not (folder / text).exists():
-        text = text.replace("\\", "/")  # as typed on Windows
+        text = text.replace("\\", "/")  # The plan may have been written on Windows.
     return folder / os.path.expanduser(text)  # noqa: PTH111 (Path.expanduser raises on an unknown user)
 
 
-def with_variables(written: str) -> str:
-    def variable(match: re.Match[str]) -> str:
+def with_variables(raw_path: str) -> str:
+    """Replace each `${VAR}` with the environment variable's value. Raise `InputError` if it is unset or empty."""
+
+    def substitute(match: re.Match[str]) -> str:
         if not os.environ.get(match[1]):
-            problem = f'"{written}" uses the environment variable {match[1]}, which is not set.'
+            problem = f'"{raw_path}" uses the environment variable {match[1]}, which is not set.'
             raise InputError(problem, f"Set it (export {match[1]}=...), or write the path out.")
         return os.environ[match[1]]
 
-    if "\0" in written:
+    if "\0" in raw_path:
         raise InputError("this path holds a null character.", "Write it without backslash escapes.")
-    return re.sub(r"\$\{(\w+)\}", variable, written)
+    return re.sub(r"\$\{(\w+)\}", substitute, raw_path)

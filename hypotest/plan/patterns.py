@@ -1,4 +1,8 @@
-"""Patterns over paths and headers: `*` stands for anything, and `{name}` captures it."""
+"""Match file paths and column headers against patterns such as `{model}/seed_{seed}/*.json`.
+
+`*` matches any text within one path component, and `**/` matches any number of folders. `{name}` matches like `*`, but
+must not be empty, and captures the text under that name.
+"""
 
 import functools
 import glob
@@ -14,34 +18,43 @@ from hypotest.plan.paths import expand, with_variables
 from hypotest.spec.errors import InputError
 
 MOST_FILES = 200_000
-_WILD = re.compile(r"((?<![^/])\*\*/|\*+|(?<!\$)\{[^{}/]+\})")
+_WILDCARD = re.compile(r"((?<![^/])\*\*/|\*+|(?<!\$)\{[^{}/]+\})")
 
 Captures = dict[str, str]
+"""The captured text for each `{name}` of a pattern."""
 IsNamed = Callable[[str], bool]
-"""Whether the plan writes this name."""
+"""A function that returns whether the plan mentions a name. It is used to resolve ambiguous matches."""
 
 
 class Match(NamedTuple):
+    """A file that matches a pattern. `name` is its path relative to the pattern's `root`."""
+
     path: Path
     name: str
-    """Its path from the last folder that the pattern spells out."""
     captures: Captures
 
 
 class PathPattern(NamedTuple):
-    """`tail` is the part that starts with the first wildcard's folder or file. Without one, it is the file's name."""
+    """A path that may contain wildcards.
+
+    Attributes:
+        root: The folder before the first path component that has a wildcard.
+        tail: The rest of the pattern. If there is no wildcard, this is the file name.
+    """
 
     root: Path
     tail: str
 
     @classmethod
-    def of(cls, written: str, folder: Path) -> "PathPattern":
-        wild = _WILD.search(text := written.replace("\\", "/"))
-        if not wild or expand(written, folder).is_file():
-            path = expand(written, folder)
+    def of(cls, raw_pattern: str, folder: Path) -> "PathPattern":
+        """Parse a pattern relative to the plan's `folder`. The name of an existing file is taken literally."""
+        text = raw_pattern.replace("\\", "/")
+        wildcard = _WILDCARD.search(text)
+        if not wildcard or expand(raw_pattern, folder).is_file():
+            path = expand(raw_pattern, folder)
             return cls(path.parent, path.name)
-        start = text.rfind("/", 0, wild.start()) + 1
-        return cls(expand(text[:start], folder), with_variables(text[start:]))
+        tail_start = text.rfind("/", 0, wildcard.start()) + 1
+        return cls(expand(text[:tail_start], folder), with_variables(text[tail_start:]))
 
     @property
     def path(self) -> Path:
@@ -49,84 +62,139 @@ class PathPattern(NamedTuple):
 
     @property
     def is_wild(self) -> bool:
-        return bool(_WILD.search(self.tail)) and not self.path.is_file()
+        return bool(_WILDCARD.search(self.tail)) and not self.path.is_file()
 
     def names(self) -> Iterator[str]:
-        """The files that may match, without hidden ones and the lock files of open workbooks."""
-        parts = _WILD.split(self.tail)
-        wild = "".join((p if p == "**/" else "\0") if i % 2 else glob.escape(p) for i, p in enumerate(parts))
-        wild = re.sub("\0+", "*", wild)
-        for name in glob.iglob(wild, root_dir=self.root, recursive=True):  # noqa: PTH207 (Path.glob takes hidden ones)
-            if not (path := self.root / name).name.startswith("~$") and path.is_file():
+        """Yield the relative paths of the files that match when every capture is treated as `*`.
+
+        Hidden files are skipped, and so are the `~$` lock files that Excel creates for open workbooks.
+        """
+        pieces = []
+        for index, part in enumerate(_WILDCARD.split(self.tail)):
+            is_literal = index % 2 == 0
+            if is_literal:
+                pieces.append(glob.escape(part))
+            else:
+                pieces.append(part if part == "**/" else "\0")
+        # Adjacent wildcards must become a single "*", because "**" would be recursive.
+        query = re.sub("\0+", "*", "".join(pieces))
+        for name in glob.iglob(query, root_dir=self.root, recursive=True):  # noqa: PTH207 (Path.glob finds hidden files)
+            path = self.root / name
+            if not path.name.startswith("~$") and path.is_file():
                 yield name.replace(os.sep, "/")
 
     def paths(self) -> list[Path]:
-        """The files that match, whatever their captures."""
+        """Return the matching files in natural order, without working out their captures."""
         if not self.is_wild:
             return [self.path] if self.path.is_file() else []
         return [self.root / name for name in sorted(self.names(), key=natural)]
 
     def matches(self, is_named: IsNamed = lambda name: False) -> list[Match]:
-        """The files in the order of their names. One that a link leads to again, such as `latest`, counts once."""
+        """Return the matching files with their captures, in natural order.
+
+        A file that is reached twice with the same captures, for example through a `latest` symlink, is listed once.
+        """
         if not self.is_wild:
             return [Match(self.path, self.tail, {})] if self.path.exists() else []
-        if len(names := list(itertools.islice(self.names(), MOST_FILES + 1))) > MOST_FILES:
+        names = list(itertools.islice(self.names(), MOST_FILES + 1))
+        if len(names) > MOST_FILES:
             problem = f"over {MOST_FILES:,} files match {self.path}."
             raise InputError(problem, "Narrow the pattern, or join the files into fewer.")
-        found: dict[object, Match] = {}
+        unique_matches: dict[object, Match] = {}
         for name, captures in captured(self.tail, sorted(names, key=natural), is_named, "/").items():
-            status = (path := self.root / name).stat()
-            found.setdefault((status.st_dev, status.st_ino or name, *captures.values()), Match(path, name, captures))
-        return list(found.values())
+            path = self.root / name
+            status = path.stat()
+            identity = (status.st_dev, status.st_ino or name, *captures.values())
+            unique_matches.setdefault(identity, Match(path, name, captures))
+        return list(unique_matches.values())
 
 
 def capture_names(pattern: str) -> list[str]:
-    return [part[1:-1].strip() for part in _WILD.findall(pattern) if part.startswith("{")]
+    """Return the names of the `{name}` captures in a pattern."""
+    return [part[1:-1].strip() for part in _WILDCARD.findall(pattern) if part.startswith("{")]
 
 
 def captured(pattern: str, texts: Sequence[str], is_named: IsNamed, separator: str = "\0") -> dict[str, Captures]:
-    """The captures of each text that matches. None of them holds the `separator`.
+    """Match texts against a pattern and return their captures.
 
-    Where a text can be parted in several ways, a seed is a whole number, a name that the plan writes is taken as one,
-    and a capture takes what it can from a `*`.
+    A text may match in several ways. The first preference is a parse in which `{seed}` is a whole number, the second
+    is one that captures names that the plan mentions, and the third is one that leaves the least text to `*`.
+
+    Args:
+        pattern: A pattern with `*`, `**/` and `{name}` wildcards.
+        texts: The paths or headers to match.
+        is_named: Returns whether the plan mentions a name.
+        separator: A character that neither `*` nor a capture can match.
+
+    Returns:
+        The captures of each text that matches.
+
+    Raises:
+        InputError: If a text remains ambiguous in its seed, or in more than one capture.
     """
-    parts, is_named = _WILD.split(pattern), functools.cache(is_named)
+    parts = _WILDCARD.split(pattern)
+    is_named = functools.cache(is_named)
 
-    def length_named(way: Captures) -> int:
-        return sum(len(value) for name, value in way.items() if name != "seed" and is_named(value))
+    def named_length(parse: Captures) -> int:
+        """Return the total length of the captured values that the plan mentions."""
+        return sum(len(value) for name, value in parse.items() if name != "seed" and is_named(value))
 
-    ways = {
-        text: own for text in texts if (own := _ways(parts, text, separator, True) or _ways(parts, text, separator))
-    }
-    is_about_names = any(length_named(way) for own in ways.values() for way in own)
-    found = {}
-    for text, own in ways.items():
-        most = max(map(length_named, own))
-        first, *others = sorted((w for w in own if length_named(w) == most), key=lambda w: -len("".join(w.values())))
-        open_names = {name for way in others for name in way if way[name] != first[name]}
-        if (len(open_names) > 1 or "seed" in open_names) and (most or not is_about_names):
-            one, other = (", ".join(f'{name} "{value}"' for name, value in way.items()) for way in (first, others[0]))
+    parses_by_text = {}
+    for text in texts:
+        parses = _find_parses(parts, text, separator, integer_seed=True) or _find_parses(parts, text, separator)
+        if parses:
+            parses_by_text[text] = parses
+    any_text_is_named = any(named_length(parse) for parses in parses_by_text.values() for parse in parses)
+
+    captures_by_text = {}
+    for text, parses in parses_by_text.items():
+        best_length = max(map(named_length, parses))
+        candidates = [parse for parse in parses if named_length(parse) == best_length]
+        best, *rivals = sorted(candidates, key=lambda parse: -len("".join(parse.values())))
+        ambiguous_names = {name for parse in rivals for name in parse if parse[name] != best[name]}
+        is_ambiguous = len(ambiguous_names) > 1 or "seed" in ambiguous_names
+        # If other texts contain names from the plan and this one has none, the plan does not use this text.
+        may_be_used = best_length > 0 or not any_text_is_named
+        if is_ambiguous and may_be_used:
             remedy = "Spell more of it out in the pattern, or rename it so that only one way is left."
-            raise InputError(f'under "{pattern}", "{text}" may have {one}, or {other}.', remedy)
-        found[text] = first
-    return found
+            problem = f'under "{pattern}", "{text}" may have {_format_parse(best)}, or {_format_parse(rivals[0])}.'
+            raise InputError(problem, remedy)
+        captures_by_text[text] = best
+    return captures_by_text
 
 
-def _ways(parts: Sequence[str], text: str, separator: str, whole_seed: bool = False) -> list[Captures]:
-    """`parts` are plain text and wildcards in turn."""
+def _format_parse(parse: Captures) -> str:
+    return ", ".join(f'{name} "{value}"' for name, value in parse.items())
+
+
+def _find_parses(parts: Sequence[str], text: str, separator: str, integer_seed: bool = False) -> list[Captures]:
+    """Return the captures of every way in which `text` matches a pattern.
+
+    `parts` is the pattern split into alternating literals and wildcards, starting and ending with a literal. With
+    `integer_seed`, `{seed}` matches only a complete run of digits.
+    """
     if not (text.startswith(parts[0]) and text.endswith(parts[-1])):
         return []
-    reached: dict[tuple[int, tuple[tuple[str, str], ...]], None] = {(len(parts[0]), ()): None}
-    for wild, after in zip(parts[1::2], parts[2::2], strict=True):
-        name, before, reached = wild[1:-1].strip() if wild.startswith("{") else "", reached, {}
-        for start, way in before:
-            end = text.find(after, start + bool(name))
+    # A state is a position in the text and the captures made so far. The dict serves as an ordered set.
+    states: dict[tuple[int, tuple[tuple[str, str], ...]], None] = {(len(parts[0]), ()): None}
+    for wildcard, literal in zip(parts[1::2], parts[2::2], strict=True):
+        name = wildcard[1:-1].strip() if wildcard.startswith("{") else ""
+        min_length = 1 if name else 0
+        previous_states = states
+        states = {}
+        for start, captures in previous_states:
+            end = text.find(literal, start + min_length)
             while end >= 0:
                 value = text[start:end]
-                fits = value[-1:] in ("", "/") if wild == "**/" else separator not in value
-                if name == "seed" and whole_seed:
+                if name == "seed" and integer_seed:
                     fits = value.isdigit() and not (text[start - 1 : start].isdigit() or text[end : end + 1].isdigit())
-                if fits and dict(way).get(name, value) == value:
-                    reached[end + len(after), (*way, (name, value)) if name else way] = None
-                end = text.find(after, end + 1)
-    return [dict(way) for end, way in reached if end == len(text)]
+                elif wildcard == "**/":
+                    fits = not value or value.endswith("/")
+                else:
+                    fits = separator not in value
+                # A name that occurs twice in the pattern must capture the same text both times.
+                if fits and dict(captures).get(name, value) == value:
+                    new_captures = (*captures, (name, value)) if name else captures
+                    states[end + len(literal), new_captures] = None
+                end = text.find(literal, end + 1)
+    return [dict(captures) for end, captures in states if end == len(text)]

@@ -1,4 +1,4 @@
-"""A plan as its pilot runs it: the same in everything but the seeds."""
+"""Build the plan that a pilot runs: the same experiment, on seeds that the real study does not use."""
 
 import dataclasses
 import itertools
@@ -10,10 +10,23 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.tables import Listed
 
 FIRST_SEED = 1_000_000
-"""A pilot's seeds start far from the usual ones, so that a plan can grow without meeting them."""
+"""Pilot seeds start far above the usual ones, so that a plan can add seeds later without reusing a pilot's."""
 
 
 def pilot_seeds(plan: Plan, count: int) -> tuple[int, ...]:
+    """Choose seeds for a pilot that no model of the plan uses.
+
+    Args:
+        plan: The plan of the real study.
+        count: The number of seeds to choose.
+
+    Returns:
+        The smallest unused seeds from `FIRST_PILOT_SEED` upwards.
+
+    Raises:
+        InputError: If `count` is out of range, or if other seeds would not give other networks or runs. The pilot would
+            then reveal the results of the real study.
+    """
     if not 1 <= count <= MOST_SEEDS:
         raise InputError(f"a pilot of {count} seeds cannot be run.", f"Give --pilot from 1 to {MOST_SEEDS:,} seeds.")
     if plan.analysis.unit != "seed":
@@ -25,25 +38,28 @@ def pilot_seeds(plan: Plan, count: int) -> tuple[int, ...]:
             problem = f'a pilot trains networks on other seeds, but model "{name}" is {origin}.'
             remedy = "Try the design on other checkpoints, in a plan of its own."
             raise InputError(problem, remedy).at("models", name, "checkpoint" if model.checkpoint else "pretrained")
-    for name in (name for name, model in plan.listed.items() if len(model.seeds or ()) < 2):
-        problem = f'a pilot runs other seeds, but model "{name}" has a single run, whose results it would show.'
-        raise InputError(problem, "Try the commands on other examples, in a plan of its own.").at("models")
-    taken = {seed for seeds in _seeds(plan) for seed in seeds}
-    return tuple(itertools.islice((seed for seed in itertools.count(FIRST_SEED) if seed not in taken), count))
+    for name, listed_model in plan.listed.items():
+        if len(listed_model.seeds or ()) < 2:
+            problem = f'a pilot runs other seeds, but model "{name}" has a single run, whose results it would show.'
+            raise InputError(problem, "Try the commands on other examples, in a plan of its own.").at("models")
+    used_seeds = {seed for seeds in _seed_lists(plan) for seed in seeds}
+    unused_seeds = (seed for seed in itertools.count(FIRST_SEED) if seed not in used_seeds)
+    return tuple(itertools.islice(unused_seeds, count))
 
 
 def with_seeds(plan: Plan, seeds: Sequence[int]) -> Plan:
-    """A pilot runs all its seeds, so it has no looks."""
+    """Return the plan with `seeds` for every model and without looks, because a pilot always runs all its seeds."""
     models = {name: dataclasses.replace(model, seeds=tuple(seeds)) for name, model in plan.models.items()}
     listed = dict.fromkeys(plan.listed, Listed(seeds=tuple(seeds)))
     analysis = dataclasses.replace(plan.analysis, looks=(), spending="pocock")
     return dataclasses.replace(plan, models=models, listed=listed, analysis=analysis)
 
 
-def seeds_of(draft: Plan) -> tuple[int, ...]:
-    """The seeds of a pilot's plan, which all its models share."""
-    return _seeds(draft)[0]
+def seeds_of(pilot_plan: Plan) -> tuple[int, ...]:
+    """Return the seeds of a plan made by `to_pilot_plan`. All of its models have the same seeds."""
+    return _seed_lists(pilot_plan)[0]
 
 
-def _seeds(plan: Plan) -> list[tuple[int, ...]]:
+def _seed_lists(plan: Plan) -> list[tuple[int, ...]]:
+    """Return the seeds of each model."""
     return [*(model.seeds for model in plan.models.values()), *(model.seeds or () for model in plan.listed.values())]

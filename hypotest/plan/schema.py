@@ -1,4 +1,7 @@
-"""A plan with its defaults filled in and its sweeps written out. This is what a lock stores."""
+"""The `Plan` class and its entries: a plan file after validation, with defaults filled in and sweeps expanded.
+
+A lock stores a `Plan` as JSON, so the field names here are part of the file format.
+"""
 
 import functools
 from dataclasses import dataclass, field
@@ -19,13 +22,17 @@ from hypotest.spec.tables import Column, Listed, Table
 T = TypeVar("T")
 
 WITHHELD = "withheld"
+"""The text that replaces identifying information in an anonymous report."""
 BLANK = "???"
-"""What a drafted plan has where only its author knows the answer."""
+"""The placeholder that `hypotest new --from` writes where the author has to fill in a value."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Entry(Options):
-    """What controls, hypotheses and `show` entries share: whom their bare terms are about."""
+    """Base class of controls, hypotheses and `show` entries.
+
+    `model` and `measure` apply to every term that does not name its own model or measure.
+    """
 
     model: tuple[str, ...] = option("Whom bare terms are about, each in turn; by default the only model", ())
     measure: tuple[str, ...] = option("What is compared; by default the only one that is named, else accuracy", ())
@@ -33,13 +40,15 @@ class Entry(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class Control(Entry):
+    """A prediction that must hold for the experiment to count. If it fails, verdicts on its models are invalid."""
+
     predict: tuple[str, ...] = option("A prediction, or a list of them that must all hold", min_length=1)
     margin: float = option("The smallest effect that matters, in the measure's units", 0.0, ge=0)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Expectation(Options):
-    """What the author expects of each comparison. It serves `check`, and has no say in a verdict."""
+    """The effect that the author expects in each comparison. `check` computes power from it. Verdicts ignore it."""
 
     effect: float = option("The mean difference in the predicted direction; under ~ and !=, left - right")
     spread: float = option("The standard deviation of the differences; under paired: false, of each side's runs", gt=0)
@@ -50,6 +59,8 @@ class Expectation(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class Hypothesis(Control):
+    """A claim to be tested: a null and an alternative in words, and the prediction that decides between them."""
+
     null: str = option("The null hypothesis, in words", min_length=1)
     alternative: str = option("The alternative hypothesis, in words", min_length=1)
     given: tuple[str, ...] = option("Controls for this verdict alone; they take no margin", ())
@@ -59,6 +70,8 @@ class Hypothesis(Control):
 
 @dataclass(frozen=True, kw_only=True)
 class Show(Entry):
+    """Descriptive results to measure and plot. They decide nothing."""
+
     terms: tuple[str, ...] = option("Conditions or expressions to measure and draw", min_length=1)
     by: Literal["class"] | None = option("Also draw each term class by class", None)
     figure: Literal["models", "stacked", "scatter", "matrix"] | None = option(
@@ -69,16 +82,48 @@ class Show(Entry):
 
 @dataclass(frozen=True, kw_only=True)
 class Acceptance(Options):
+    """The plan's top-level `accept` key, in a class of its own so that it can be validated separately."""
+
     accept: tuple[Acceptable, ...] = option("Flaws that the whole study intends; the first page prints them", ())
 
 
 @dataclass(frozen=True, kw_only=True)
 class SharedInputs(Options):
+    """The plan's top-level `inputs` key, in a class of its own so that it can be validated separately."""
+
     inputs: tuple[str, ...] = option("Files, folders or patterns that are inputs of all commands and functions", ())
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan(Options):
+    """A validated plan.
+
+    Which fields are used depends on the source. A plan that runs networks has `splits`, `models`, `conditions` and
+    `measures`. A plan that reads a table has `table`, `seeds`, `listed` and `columns`. A plan whose commands write the
+    results has `commands`, `results`, `listed` and `columns`.
+
+    Attributes:
+        format: The version of the plan's syntax. It is separate from the format of locks and other stored files.
+        title: The title of the report.
+        known: What the authors knew about the results beforehand.
+        splits: The named splits.
+        models: The models whose networks hypotest measures.
+        conditions: The conditions.
+        measures: The measures that hypotest computes.
+        controls: The controls.
+        hypotheses: The hypotheses.
+        show: The `show` entries.
+        analysis: The decision rule.
+        table: How to read the table of results.
+        seeds: The top-level `seeds:` of a plan with a table. In other plans each model holds its seeds.
+        listed: The `models:` section of a plan that reads its results from files.
+        columns: The `measures:` section of a plan that reads its results from files.
+        commands: The command of each model in `listed`, if commands write the results.
+        results: How to read the output of each of those commands.
+        accept: The flaws that are accepted for the whole study.
+        inputs: The files, folders or patterns that are inputs of all commands and functions.
+    """
+
     format: Literal[1]
     title: str
     known: str | None = None
@@ -92,61 +137,68 @@ class Plan(Options):
     analysis: Analysis = field(default_factory=Analysis)
     table: Table | None = None
     seeds: tuple[int, ...] | None = None
-    """This and the next two are the `seeds:`, `models:` and `measures:` of a plan that reads results."""
     listed: dict[str, Listed] = field(default_factory=dict)
     columns: dict[str, Column] = field(default_factory=dict)
     commands: dict[str, Command] = field(default_factory=dict)
-    """In a plan of commands that write results, each listed model has one of these, and one of the next."""
     results: dict[str, Table] = field(default_factory=dict)
     accept: tuple[Acceptable, ...] = ()
     inputs: tuple[str, ...] = ()
 
     def accepted(self, hypothesis: Hypothesis) -> frozenset[Acceptable]:
+        """Return the flaws that are accepted for a hypothesis, by itself or by the whole plan."""
         return frozenset((*self.accept, *hypothesis.accept))
 
     @property
     def all_commands(self) -> dict[str, tuple[Command, str, tuple[int, ...]]]:
-        """For each model that has a command of its own: that, the path of what it writes, and its seeds."""
-        found = {name: (c, self.results[name].path, self.listed[name].seeds or ()) for name, c in self.commands.items()}
-        return found | {
-            name: (model.command, str(model.checkpoint).partition("#")[0], model.seeds)
-            for name, model in self.models.items()
-            if model.command and not model.from_
-        }
+        """The command, its output path and the seeds of each model that has a command. Derived models are left out."""
+        by_model = {}
+        for name, command in self.commands.items():
+            by_model[name] = (command, self.results[name].path, self.listed[name].seeds or ())
+        for name, model in self.models.items():
+            if model.command and not model.from_:
+                checkpoint_file = str(model.checkpoint).partition("#")[0]
+                by_model[name] = (model.command, checkpoint_file, model.seeds)
+        return by_model
 
     def table_of(self, model: str) -> Table:
-        """How a model's results are read, in a plan that reads them from files."""
+        """Return the options for reading a model's results, in a plan that reads its results from files."""
         return self.table or self.results[model]
 
     @property
     def has_examples(self) -> bool:
-        """Whether a plan that reads its results from files has scores for single examples."""
-        tables = (*self.results.values(), *filter(None, [self.table]))
-        return any(table.example for table in tables) or any("example" in c.captures for c in self.columns.values())
+        """Whether a plan that reads its results from files has a score for each example."""
+        tables = list(self.results.values())
+        if self.table:
+            tables.append(self.table)
+        if any(table.example for table in tables):
+            return True
+        return any("example" in column.captures for column in self.columns.values())
 
     @property
     def fixes_size(self) -> bool:
-        """Whether a plan with a table leaves the author no choice of when to stop."""
-        seeds = self.seeds or min((model.seeds or () for model in self.listed.values()), key=len, default=())
-        return bool(self.table and self.table.examples) or (
-            self.lists_seeds and (len(seeds) > 1 or not self.has_examples)
-        )
+        """Whether a plan with a table fixes its sample size, so that the author cannot choose when to stop."""
+        if self.table and self.table.examples:
+            return True
+        fewest_seeds = self.seeds or min((model.seeds or () for model in self.listed.values()), key=len, default=())
+        # With a single seed the sample consists of the examples, and the plan has not fixed their number.
+        return self.lists_seeds and (len(fewest_seeds) > 1 or not self.has_examples)
 
     @property
     def lists_seeds(self) -> bool:
-        """Whether a plan with a table says of every model which seeds it must have."""
+        """Whether a plan with a table states the required seeds of every model."""
         return bool(self.seeds or (self.listed and all(model.seeds for model in self.listed.values())))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Byline(Options):
-    """What a plan says beside its design. It enters no lock, so it may change at any time."""
+    """The plan's authors and other publication details. They are not locked, so they may change at any time."""
 
     authors: tuple[str, ...] = option("Printed under the title; no part of the lock", ())
     registration: str | None = option("A link to where the plan was published before it ran; no part of the lock", None)
     attach_code: bool = option("Attach your source files to the report; no part of the lock", False)
 
     def withheld(self) -> "Byline":
+        """Return the byline for an anonymous report, with no authors, no attached code and no registration link."""
         return Byline(registration=self.registration and WITHHELD)
 
 
@@ -169,7 +221,7 @@ KEYS = {
     "analysis": "The decision rule",
     "accept": "Flaws that the whole study intends; the first page prints them",
 }
-"""The top level of a plan, beside its `Byline`."""
+"""The description of each top-level key of a plan, apart from the keys of `Byline`."""
 
 NOUNS = {
     "splits": "split",
@@ -180,11 +232,11 @@ NOUNS = {
     "hypotheses": "hypothesis",
     "show": "show entry",
 }
-"""The sections that hold named entries, and what a message calls one of their entries."""
+"""For each section that holds named entries, the noun that messages use for one entry."""
 
 _adapter = functools.cache(TypeAdapter)
 
 
 def adapter(kind: type[T]) -> TypeAdapter[T]:
-    """What reads a dataclass from plain values, and writes it as JSON."""
+    """Return the cached pydantic adapter that validates a dataclass and serialises it as JSON."""
     return _adapter(kind)  # type: ignore[arg-type]

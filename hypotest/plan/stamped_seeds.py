@@ -1,4 +1,8 @@
-"""Seeds that come from a timestamp. They count up from a first seed, which a stand-in takes the place of until then."""
+"""Derive seeds from the signature of a timestamp, for `seeds: {count: N, from: timestamp}`.
+
+The author cannot know the signature before the plan is locked, and so cannot pick favourable seeds. The seeds are
+consecutive integers. Until the timestamp exists, they start at `PLACEHOLDER_FIRST_SEED`.
+"""
 
 import hashlib
 from collections.abc import Iterator
@@ -9,38 +13,42 @@ from hypotest.plan.schema import Plan
 
 STAND_IN = 2_071_828_182
 _FIRST_SEEDS = range(10**7, 2 * 10**9)
-"""They lie above those of pilots, and fit the 32 bits that many programs give a seed."""
+"""The possible first seeds. They lie above the seeds of pilots, and fit the 32-bit seeds that many programs use."""
 
 
 def first_seed(signature: int) -> int:
+    """Return the first seed, derived from a hash of the timestamp's signature."""
     digest = hashlib.sha256(str(signature).encode()).hexdigest()
     return _FIRST_SEEDS[int(digest, 16) % len(_FIRST_SEEDS)]
 
 
 def count_from(first: int | None, seeds: tuple[int, ...] | None) -> bool:
-    """Whether the seeds count up from `first`, with none left out."""
+    """Return whether `seeds` is a non-empty run of consecutive integers that starts at `first`."""
     return first is not None and bool(seeds) and seeds == tuple(range(first, first + len(seeds or ())))
 
 
 def all_seeds(plan: Plan) -> Iterator[tuple[int, ...] | None]:
+    """Yield the plan-wide seeds, and then the seeds of each model."""
     yield plan.seeds
     yield from (model.seeds for model in plan.models.values())
     yield from (model.seeds for model in plan.listed.values())
 
 
 def awaits_stamp(plan: Plan) -> bool:
+    """Return whether the plan has seeds that are still waiting for a timestamp."""
     return any(count_from(STAND_IN, seeds) for seeds in all_seeds(plan))
 
 
 def with_first_seed(plan: Plan, first: int | None) -> Plan:
-    """The plan with its real seeds, if those are known."""
+    """Return the plan with its placeholder seeds replaced by seeds that start at `first`, unless `first` is None."""
     if first is None:
         return plan
 
-    def drawn(owner: Any) -> Any:
-        if not count_from(STAND_IN, owner.seeds):
-            return owner
-        return replace(owner, seeds=tuple(range(first, first + len(owner.seeds))))
+    def with_real_seeds(options: Any) -> Any:
+        if not count_from(STAND_IN, options.seeds):
+            return options
+        return replace(options, seeds=tuple(range(first, first + len(options.seeds))))
 
-    models, listed = ({name: drawn(model) for name, model in own.items()} for own in (plan.models, plan.listed))
-    return replace(plan, seeds=drawn(plan).seeds, models=models, listed=listed)
+    models = {name: with_real_seeds(model) for name, model in plan.models.items()}
+    listed = {name: with_real_seeds(model) for name, model in plan.listed.items()}
+    return replace(plan, seeds=with_real_seeds(plan).seeds, models=models, listed=listed)

@@ -1,4 +1,4 @@
-"""The options of the decision rule, and the one-sided links to which every comparison comes down."""
+"""Options of the statistical analysis, and the one-sided tests that make up a comparison."""
 
 import itertools
 from collections.abc import Hashable
@@ -9,6 +9,7 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.options import Options, option
 
 Unit = Literal["seed", "example", "class"]
+"""What supplies one paired difference to a statistical test."""
 TestName = Literal["t", "wilcoxon", "permutation"]
 Relation = Literal["<", ">", "~", "!="]
 Verdict = Literal["supported", "refuted", "inconclusive", "invalid"]
@@ -16,7 +17,7 @@ VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 MOST_SKEW = 3
 MOST_LOOKS = 20
 
-_CLASHES = {
+_INCOMPATIBLE_OPTIONS = {
     ("folds", "paired"): "the corrected t test pairs by fold",
     ("folds", "test"): "only the t test has a correction for folds",
     ("folds", "looks"): "folds share their data, and are no sequence of new runs",
@@ -25,10 +26,13 @@ _CLASHES = {
     ("paired", "unit"): "that unit pairs one network's scores",
     ("looks", "unit"): "looks count seeds, and that unit serves one network",
 }
+"""Pairs of options that cannot both be set, each with the reason that the error message gives."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Analysis(Options):
+    """The rule by which hypotheses are decided."""
+
     alpha: float = option("A corrected p must be below this", 0.05, gt=0, lt=0.5)
     correction: Literal["holm", "bonferroni", "none"] = option("How p is corrected over the hypotheses", "holm")
     test: TestName = option("The one-sided paired test of each link", "t")
@@ -63,45 +67,59 @@ class Analysis(Options):
             raise InputError(
                 '"spending" does nothing without "looks".', "Add those, or remove it.", where=("spending",)
             )
-        self._refuse_clashes()
+        self._reject_incompatible_options()
 
     def schedule(self, seeds: int) -> tuple[int, ...]:
-        """The numbers of seeds at the looks of a hypothesis that has so many in all."""
-        return *(look for look in self.looks if look < seeds), seeds
+        """Return the number of seeds at each look, for a hypothesis that has `seeds` seeds in total."""
+        interim_looks = [look for look in self.looks if look < seeds]
+        return (*interim_looks, seeds)
 
-    def _refuse_clashes(self) -> None:
-        chosen = {
+    def _reject_incompatible_options(self) -> None:
+        # Each option as the plan writes it, or a false value if the option is at its default.
+        settings = {
             "folds": self.folds and f"folds: {self.folds}",
             "paired": not self.paired and "paired: false",
             "looks": self.looks and "looks",
             "unit": self.unit != "seed" and f"unit: {self.unit}",
             "test": self.test != "t" and f"test: {self.test}",
         }
-        for (one, other), reason in _CLASHES.items():
-            if chosen[one] and chosen[other]:
-                problem = f'"{chosen[one]}" and "{chosen[other]}" do not go together: {reason}.'
-                raise InputError(problem, "Remove one of the two.", where=(one,))
+        for (first, second), reason in _INCOMPATIBLE_OPTIONS.items():
+            if settings[first] and settings[second]:
+                problem = f'"{settings[first]}" and "{settings[second]}" do not go together: {reason}.'
+                raise InputError(problem, "Remove one of the two.", where=(first,))
 
 
 class Link(NamedTuple):
-    """The claim that the mean difference lies above (`side` 1) or below (-1) `boundary`."""
+    """The claim that the mean difference lies on one side of a boundary.
+
+    Attributes:
+        side: 1 if the mean is claimed to lie above the boundary, and -1 if below.
+        boundary: The value that the mean difference is tested against.
+    """
 
     side: Literal[1, -1]
     boundary: float
 
 
 def links_of(relation: Relation, margin: float) -> tuple[Link, ...]:
-    """All of them must hold, except under `!=`, where one is enough."""
+    """Return the one-sided tests that make up a comparison with this relation and margin.
+
+    All of the tests must pass, except for `!=`, where one is enough.
+    """
     low, high = 0.0 - margin, margin
-    links: dict[Relation, tuple[Link, ...]] = {
+    tests_by_relation: dict[Relation, tuple[Link, ...]] = {
         "<": (Link(-1, low),),
         ">": (Link(1, high),),
         "~": (Link(1, low), Link(-1, high)),
         "!=": (Link(-1, low), Link(1, high)),
     }
-    return links[relation]
+    return tests_by_relation[relation]
 
 
 def oriented(left: Hashable, relation: str, right: Hashable) -> Hashable:
-    """One form for `a < b` and `b > a`, and for `a ~ b` and `b ~ a`."""
-    return {"<": ("<", left, right), ">": ("<", right, left)}.get(relation, (relation, frozenset({left, right})))
+    """Return a key that is equal for equivalent comparisons, such as `a < b` and `b > a`, or `a ~ b` and `b ~ a`."""
+    if relation == "<":
+        return "<", left, right
+    if relation == ">":
+        return "<", right, left
+    return relation, frozenset({left, right})

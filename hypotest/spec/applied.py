@@ -1,4 +1,7 @@
-"""A model that a function of the user's derives from another, as by pruning, quantising or fine-tuning."""
+"""Options of `apply:`, which derives a model from another with a user-defined function.
+
+Typical functions prune, quantise or fine-tune the network.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -12,7 +15,7 @@ from hypotest.spec.wording import Inline, function_text, images_of
 
 @dataclass(frozen=True, kw_only=True)
 class Applied(Kind):
-    """A function of your own changes the weights of the model that `from` names."""
+    """Your own function changes the weights of the model that `from` names."""
 
     apply: str = option("The function, as file.py:function. It gets the module, and if it asks, the data and the seed")
     options: dict[str, Any] | None = option("Keyword arguments for the function", None)
@@ -21,12 +24,15 @@ class Applied(Kind):
     key = "apply"
     is_own = True
 
-    def spelled(self, meaning: Meaning) -> Self:
-        if steps_of(split := meaning(self.split, "split"))[0] != "train":
+    def spelled(self, resolve_split: Meaning) -> Self:
+        """Return a copy with the canonical name of its split, which must not be taken from the test set."""
+        split = resolve_split(self.split, "split")
+        root, _ = steps_of(split)
+        if root != "train":
             problem = f"{self.apply} would get test images, and could fit the network to them."
             raise InputError(problem, 'Give "split" a part of the training images.')
         return replace(self, split=split)
 
     def sentence(self) -> Inline:
-        given = f", given the {images_of(self.split)}" if self.split != "train" else ""
-        return ["The author’s ", function_text(self.apply, self.options), f" changes its weights{given}."]
+        split_clause = f", given the {images_of(self.split)}" if self.split != "train" else ""
+        return ["The author’s ", function_text(self.apply, self.options), f" changes its weights{split_clause}."]

@@ -1,4 +1,8 @@
-"""The blocks into which a data set's examples are dealt, so that a few sums can stand for all their scores."""
+"""Assign the examples of a data set to blocks and batches.
+
+A trial stores one sum of scores per block instead of one score per example. The analysis can then resample examples at
+a small, fixed cost in storage.
+"""
 
 import functools
 
@@ -7,19 +11,27 @@ from numpy.typing import NDArray
 
 BLOCKS = 100
 TABLE_BLOCKS = 10_000
-"""Up to this number, each example of a table is a block of its own, so their names and order have no effect."""
+"""The number of blocks for a table of results.
+
+If a table has at most this many examples, each example is its own block, so their names and order have no effect.
+"""
 
 
 @functools.lru_cache(8)
 def blocks_of(examples: int, blocks: int = BLOCKS) -> NDArray[np.int64]:
-    """The block of each of so many examples. The order is NumPy's frozen stream, as files are often sorted by class."""
+    """Return the block index of each example, given the number of examples.
+
+    The assignment is shuffled because data files are often sorted by class. It uses `RandomState`, whose random stream
+    NumPy keeps the same in every release.
+    """
     return np.random.RandomState(0).permutation(examples).astype(np.int64) % blocks
 
 
 def batches_of(examples: int, size: int) -> NDArray[np.int64]:
-    """The batch of each of so many examples, in the same frozen order. A last one alone joins the batch before it.
+    """Return the batch index of each example, using the same fixed shuffle as `assign_blocks`.
 
-    So a batch of any size is made of whole batches of each size that divides it.
+    If the last batch would hold a single example, that example joins the previous batch. Batches nest: if one batch
+    size divides another, each larger batch is made of whole smaller batches.
     """
-    places: NDArray[np.int64] = np.random.RandomState(0).permutation(examples).astype(np.int64)
-    return np.minimum(places, np.int64(examples - 2)) // size
+    positions: NDArray[np.int64] = np.random.RandomState(0).permutation(examples).astype(np.int64)
+    return np.minimum(positions, np.int64(examples - 2)) // size

@@ -1,4 +1,4 @@
-"""Options of a command: the user's own program, which is run once for each seed."""
+"""Options of a command: a program of the user's that hypotest runs once per seed."""
 
 import json
 import re
@@ -10,12 +10,12 @@ from typing import Any
 from hypotest.spec.options import Arguments, Options, option
 
 PLACEHOLDER = re.compile(r"\{(\{[^\W\d][\w.-]*\})\}|(?<!\$)\{([^\W\d][\w.-]*)\}")
-"""A name in braces. In double braces it stands for itself in single ones."""
+"""Matches `{name}`, and the escape `{{name}}`, which stands for the literal text `{name}`. It skips `${name}`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Command(Options):
-    """A program of your own, in any language. It runs once a seed, in the plan's folder, without a shell."""
+    """Your own program, in any language. It runs once per seed, in the plan's folder, without a shell."""
 
     command: str = option(
         "The program and its arguments, in which {seed}, {out} and options are filled in", min_length=1
@@ -30,32 +30,45 @@ class Command(Options):
 
     @property
     def meaning(self) -> Hashable:
-        """What it does, whatever its time limit and whichever files are locked."""
+        """A key for what the command computes. It ignores the timeout and the lists of files to lock."""
         return self.command, Arguments(self.options or {})
 
     @property
     def takes_seed(self) -> bool:
+        """Whether the command line contains `{seed}`."""
         return "seed" in placeholders(self.command)
 
     def arguments(self, seed: int, out: str) -> list[str]:
-        """The command is parted before values are filled in, so each stays within its argument."""
+        """Return the argument list for one run, which writes to the folder `out`.
+
+        The command is split before placeholders are filled in, so a value with spaces stays one argument. An argument
+        is dropped if the value of any of its placeholders is None.
+        """
         values = self.values(seed, out)
-        words = (word for word in shlex.split(self.command) if all(values[n] is not None for n in placeholders(word)))
-        return [filled(word, values) for word in words]
+        argv = []
+        for word in shlex.split(self.command):
+            if all(values[name] is not None for name in placeholders(word)):
+                argv.append(filled(word, values))
+        return argv
 
     def values(self, seed: int, out: str) -> dict[str, Any]:
+        """Return the value of each placeholder for one run."""
         return {**(self.options or {}), "seed": seed, "out": out}
 
 
 def placeholders(text: str) -> list[str]:
+    """Return the names of the `{name}` placeholders in `text`."""
     return [name for _, name in PLACEHOLDER.findall(text) if name]
 
 
 def filled(text: str, values: Mapping[str, Any]) -> str:
-    """The text with the values that there are. All but text are written as JSON."""
+    """Replace the placeholders in `text` with their values.
 
-    def value(match: re.Match[str]) -> str:
-        given = values.get(match[2], match[1] or match[0])
-        return given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+    Values other than strings are written as JSON. A placeholder that has no value is left as it is.
+    """
 
-    return PLACEHOLDER.sub(value, text)
+    def substitute(match: re.Match[str]) -> str:
+        replacement = values.get(match[2], match[1] or match[0])
+        return replacement if isinstance(replacement, str) else json.dumps(replacement, ensure_ascii=False)
+
+    return PLACEHOLDER.sub(substitute, text)

@@ -9,9 +9,9 @@ from hypotest.spec.functions import function_of, is_function
 from hypotest.spec.options import Arguments, Options, internal, option
 
 HUB = "hf:"
-"""Starts the name of a transformers model, on the Hugging Face Hub or in a folder."""
+"""The prefix that marks a transformers model, whether it is on the Hugging Face Hub or in a local folder."""
 HUB_OPTIONS = ("revision", "subfolder", "cache_dir", "local_files_only", "force_download", "token", "proxies")
-"""The options of such a model that say where its files are. Its other options change its configuration."""
+"""The options that locate the files of a transformers model. All other options change its configuration."""
 
 BUILT_IN = {
     "digits": "scikit-learn's 8x8 digits: 1,200 training and 597 test images, with no download",
@@ -30,10 +30,13 @@ AUGMENTATIONS: dict[Augment, str] = {
     "flip": "random flips",
     "crop_flip": "random flips and random crops after padding by 4",
 }
+"""How the report describes each augmentation."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Normalize(Options):
+    """The mean and standard deviation with which each input channel is normalised."""
+
     mean: tuple[float, ...] = option("One value a channel, for pixels in [0, 1]", min_length=1)
     std: tuple[float, ...] = option("One value a channel, for pixels in [0, 1]", min_length=1)
 
@@ -42,6 +45,7 @@ class Normalize(Options):
             raise InputError("std must be above 0.", "Give the spread of each channel, such as 0.25.", where=("std",))
 
     def check_for_pixels(self) -> None:
+        """Raise `InputError` if the values appear to be meant for pixels in [0, 255] instead of [0, 1]."""
         if max(*self.mean, *self.std) > 2:
             raise InputError(
                 "these values look like 8-bit pixel levels, but pixels reach the network in [0, 1].",
@@ -52,6 +56,8 @@ class Normalize(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class Data(Options):
+    """Where a data set comes from, and how its examples are prepared."""
+
     name: str | None = option("A well-known data set; beside a path or function, what the report calls the data", None)
     path: str | None = option("A file or folder of data, relative to the plan", None, min_length=1)
     function: str | None = option("file.py:function, which returns the training and the test Dataset", None)
@@ -89,39 +95,41 @@ class Data(Options):
         "{mean, std} or none; by default the training images' own", None
     )
     guesses_scale: bool = internal(True)
-    """Whether float images with values up to 255 are divided by 255, as they were before format 3."""
+    """Whether float images with values up to 255 are divided by 255. Plans locked before format 3 do so."""
     hub_options: dict[str, Any] | None = internal(None)
-    """For `tokenizer` and `labels_of`, where they are the model's own, that model's `HUB_OPTIONS`."""
+    """The model's `HUB_OPTIONS`, under the keys `tokenizer` and `labels_of` if those default to the model."""
 
     def __post_init__(self) -> None:
         self._freeze_arguments()
         object.__setattr__(self, "hub_options", Arguments(self.hub_options) if self.hub_options else None)
-        self._check_origin()
+        self._check_location()
         self._check_size()
         self._check_text()
         if self.channels not in (None, 1, 3):
             raise InputError(f"channels cannot be {self.channels}.", "Write 1 or 3.", where=("channels",))
-        # The user's own data may hold other numbers than pixels, so it is checked once it has been read.
+        # Custom data may not be pixels at all, so it is checked later, after it has been read.
         if isinstance(self.normalize, Normalize) and self.well_known:
             self.normalize.check_for_pixels()
 
     @property
     def well_known(self) -> str | None:
-        """The set of `BUILT_IN` that is meant, however its name is spelt. None for the user's own data."""
+        """The key in `BUILT_IN_DATASETS` that `name` matches, ignoring case and punctuation. None for custom data."""
         if self.path or self.function or not self.name:
             return None
-        return {_letters(name): name for name in BUILT_IN}.get(_letters(self.name))
+        return {_normalize_name(name): name for name in BUILT_IN}.get(_normalize_name(self.name))
 
     @property
     def title(self) -> str:
+        """The name by which reports and messages refer to the data."""
         return str(self.name or self.path or self.function)
 
     @property
     def source(self) -> Hashable:
-        """Every option that decides which images and labels are read."""
+        """A key made of every option that decides which examples and labels are read."""
         return replace(self, name=self.well_known, normalize=None)
 
-    def _check_origin(self) -> None:
+    def _check_location(self) -> None:
+        """Check that the data comes from one place: a path, a function or a built-in data set."""
         if self.path and self.function:
             raise InputError("the data has both a path and a function.", 'Give the function its path under "options:".')
         if self.function is not None:
@@ -131,37 +139,48 @@ class Data(Options):
         if self.path or self.function:
             return
         if not self.well_known:
-            own = f'function: "{self.name}"' if is_function(self.name or "") else "path: FILE_OR_FOLDER"
-            known = suggest("" if "/" in str(self.name) else self.name, BUILT_IN, "Built in")
+            custom_example = f'function: "{self.name}"' if is_function(self.name or "") else "path: FILE_OR_FOLDER"
+            suggestion = suggest("" if "/" in str(self.name) else self.name, BUILT_IN, "Built in")
             raise InputError(
                 f'"{self.name}" is not a built-in data set.' if self.name else "the data has neither name nor path.",
-                f"{known} For your own data, write data: {{{own}}}.",
+                f"{suggestion} For your own data, write data: {{{custom_example}}}.",
             )
         if self.image or (self.label and self.well_known != "cifar100"):
             raise InputError("a built-in data set has no columns to choose.", "Remove image and label.")
 
     def for_hub_model(self, architecture: str, options: dict[str, Any] | None, *, has_its_head: bool) -> "Data":
-        """The data with the tokenizer, and the numbering of the labels, that this transformers model came with."""
+        """Return a copy in which `tokenizer` and `labels_of` default to the given transformers model.
+
+        `labels_of` is filled in only if the model keeps its pretrained output layer, which fixes the label order.
+        """
         is_needed = {"tokenizer": bool(self.text), "labels_of": has_its_head}
-        keys = [key for key in is_needed if is_needed[key] and not getattr(self, key)]
-        place = {key: value for key, value in (options or {}).items() if key in HUB_OPTIONS}
-        filled: dict[str, Any] = dict.fromkeys(keys, architecture)
-        return replace(self, **filled, hub_options=dict.fromkeys(keys, place) if place else None)
+        missing_keys = [key for key in is_needed if is_needed[key] and not getattr(self, key)]
+        location_options = {key: value for key, value in (options or {}).items() if key in HUB_OPTIONS}
+        defaults: dict[str, Any] = dict.fromkeys(missing_keys, architecture)
+        return replace(
+            self, **defaults, hub_options=dict.fromkeys(missing_keys, location_options) if location_options else None
+        )
 
     def _check_text(self) -> None:
+        """Check the options for text data, and that they are not mixed with options for images."""
         for key in ("tokenizer", "labels_of"):
-            if (name := getattr(self, key)) is not None and not name.startswith(HUB):
+            name = getattr(self, key)
+            if name is not None and not name.startswith(HUB):
                 raise InputError(f'"{name}" is no transformers model.', f'Write "{HUB}{name}".', where=(key,))
-        others = ("image", "size", "channels", "values", "function") if self.text else ("tokenizer", "truncate")
-        for key in (key for key in others if getattr(self, key)):
-            if self.text:
+        if not self.text:
+            for key in ("tokenizer", "truncate"):
+                if getattr(self, key):
+                    raise InputError(f'"{key}" is for texts, and the data has none.', "Add text: COLUMN.", where=(key,))
+            return
+        for key in ("image", "size", "channels", "values", "function"):
+            if getattr(self, key):
                 raise InputError(f'"{key}" does not go with "text".', "Remove one.", where=(key,))
-            raise InputError(f'"{key}" is for texts, and the data has none.', "Add text: COLUMN.", where=(key,))
-        if self.text and (not self.path or len(self.text) > 2 or isinstance(self.normalize, Normalize)):
+        if not self.path or len(self.text) > 2 or isinstance(self.normalize, Normalize):
             remedy = "Write data: {path: FILE, text: COLUMN, label: COLUMN}, without normalize."
             raise InputError("texts come from one or two columns of a file.", remedy, where=("text",))
 
     def _check_size(self) -> None:
+        """Check `size` and `resize`, and store `size` as (height, width)."""
         if self.size is None:
             if self.resize is not None or self.interpolation != "bilinear":
                 raise InputError('"resize" and "interpolation" need a "size".', "Write, say, {resize: 256, size: 224}.")
@@ -175,5 +194,5 @@ class Data(Options):
             raise InputError(problem, "Give resize a value from size up to 8192.", where=("resize",))
 
 
-def _letters(name: str) -> str:
+def _normalize_name(name: str) -> str:
     return "".join(filter(str.isalnum, name.lower()))

@@ -1,4 +1,8 @@
-"""The errors that hypotest raises, and how they get their place in a plan."""
+"""The errors that hypotest raises, and helpers that tie an error to a location in the plan.
+
+Code that finds a mistake usually knows only the nearest key. As the error propagates, each enclosing `errors_under`
+block prepends its own keys. `PlanFile` finally turns the full key path into a file name and line number.
+"""
 
 import difflib
 from collections.abc import Iterable, Iterator
@@ -8,11 +12,11 @@ from typing import NamedTuple
 from hypotest.spec.wording import listing
 
 Where = tuple[str | int, ...]
-"""A place in a plan, as the keys that lead to it: `("hypotheses", "asymmetry", "predict")`."""
+"""A location in a plan, as the keys that lead to it, such as `("hypotheses", "asymmetry", "predict")`."""
 
 
 class Quote(NamedTuple):
-    """A line to show under a message, with the characters from `start` to `end` marked."""
+    """A line of text to print under an error message, with the characters from `start` to `end` underlined."""
 
     text: str
     start: int
@@ -20,21 +24,50 @@ class Quote(NamedTuple):
 
 
 class HypotestError(Exception):
-    """Base of every error that hypotest raises on purpose."""
+    """Base class of every error that hypotest raises on purpose.
+
+    Catch this class to handle `InputError`, `RunError` and `TrialsOnly` together. The string form of each is a message
+    meant for the user.
+    """
 
 
 class RunError(HypotestError):
-    """The input was sound, but the work could not be finished. The command line exits with 1."""
+    """The plan is valid, but the work could not be finished.
+
+    The command line prints the message and exits with status 1.
+    """
 
 
 class TrialsOnly(HypotestError):
-    """The trials are stored, but the libraries that judge them are not here. The command line exits with 0."""
+    """The trials were run and stored, but the libraries needed to analyse them are not installed.
+
+    This is not a failure: run the plan again where those libraries are available, and the stored trials are reused. The
+    command line exits with status 0.
+    """
 
 
 class InputError(HypotestError):
-    """A plan, or a file that it names, has a mistake. The command line exits with 2.
+    """The plan, or a file that it names, contains a mistake.
 
-    Code that finds the mistake gives `where`; the plan's source turns that into `file` and `line`.
+    The string form gives the file and line, the problem, the offending text and the remedy. The command line prints it
+    and exits with status 2.
+
+    Args:
+        problem: A sentence that says what is wrong.
+        remedy: One or more sentences that say how to fix it.
+        where: The keys that lead to the mistake in the plan. `file` and `line` are looked up from them.
+        quote: The offending line, and the part of it to underline.
+        file: The file that contains the mistake, if it is known already.
+        line: The line number in that file, counted from 1.
+
+    Attributes:
+        problem: What is wrong.
+        remedy: How to fix it. May be empty.
+        where: The keys that lead to the mistake, or None if it has no location in the plan.
+        quote: The offending line, or None.
+        file: The path of the file, or None.
+        line: The line number, or None.
+        placed: Whether `where` is final, that is, it starts at the top level of the plan.
     """
 
     def __init__(
@@ -57,13 +90,14 @@ class InputError(HypotestError):
         self.placed = False
 
     def at(self, *where: str | int) -> "InputError":
-        """Fix the place, counted from the top of the plan, so that `blame` leaves it alone."""
-        self.where, self.placed = where, True
+        """Set the full key path of the error, which `errors_under` then leaves unchanged, and return the error."""
+        self.where = where
+        self.placed = True
         return self
 
     def __str__(self) -> str:
-        place = "".join(f"{part}:" for part in (self.file, self.line) if part is not None)
-        lines = [f"{place} {self.problem}".lstrip()]
+        location = "".join(f"{part}:" for part in (self.file, self.line) if part is not None)
+        lines = [f"{location} {self.problem}".lstrip()]
         if self.quote:
             text, start, end = self.quote
             lines += [f"  {text}", "  " + " " * start + "^" * max(1, end - start)]
@@ -72,7 +106,7 @@ class InputError(HypotestError):
 
 @contextmanager
 def blame(*where: str | int) -> Iterator[None]:
-    """Put input errors raised inside under `where`, in front of any place that they already name."""
+    """Prepend the keys `where` to the key path of any `InputError` raised in the block, unless its path is final."""
     try:
         yield
     except InputError as error:
@@ -83,17 +117,19 @@ def blame(*where: str | int) -> Iterator[None]:
 
 @contextmanager
 def placing(*where: str | int) -> Iterator[None]:
-    """Put input errors raised inside under `where`, counted from the top of the plan, whatever `blame` is around."""
+    """Like `errors_under`, but also mark the key path as final, so that enclosing blocks do not extend it."""
     try:
         yield
     except InputError as error:
-        raise error if error.placed else error.at(*where, *(error.where or ())) from None
+        if not error.placed:
+            error.at(*where, *(error.where or ()))
+        raise error from None
 
 
-def suggest(given: object, choices: Iterable[str], introduction: str) -> str:
-    """A remedy for an unknown name: the nearest choice, if any is near, then all of them."""
+def suggest(unknown_name: object, choices: Iterable[str], introduction: str) -> str:
+    """Return a remedy for an unknown name: "Did you mean ...?" if a choice is close, then the list of choices."""
     names = list(dict.fromkeys(choices))
-    folded = {name.casefold(): name for name in names}
-    near = difflib.get_close_matches(str(given).casefold(), folded, n=1)
-    guess = f'Did you mean "{folded[near[0]]}"? ' if near else ""
+    by_lowercase = {name.casefold(): name for name in names}
+    close_matches = difflib.get_close_matches(str(unknown_name).casefold(), by_lowercase, n=1)
+    guess = f'Did you mean "{by_lowercase[close_matches[0]]}"? ' if close_matches else ""
     return f"{guess}{introduction}: {listing(names) or 'none'}."

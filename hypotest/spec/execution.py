@@ -1,4 +1,7 @@
-"""Where and how a run's networks are worked on. None of this is part of a plan."""
+"""Settings for where and how work is run: the device, the number of workers, and Slurm.
+
+These come from the command line or the Python API. They are not part of the plan.
+"""
 
 import math
 import os
@@ -8,32 +11,61 @@ from dataclasses import dataclass, field
 
 from hypotest.spec.errors import InputError
 
-_OURS = dict.fromkeys(("array", "job-name", "output", "error", "signal", "nodes", "ntasks", "wait"), "")
-_OURS |= dict.fromkeys(("cluster", "clusters"), "the variable SLURM_CLUSTERS, which squeue reads too")
-_OURS |= {"time": "--time", "partition": "--partition", "cpus-per-task": "--threads", "mem": "--memory"}
+# The sbatch options that hypotest sets itself, each with what the user should use instead, if anything.
+_RESERVED_SBATCH_OPTIONS = dict.fromkeys(
+    ("array", "job-name", "output", "error", "signal", "nodes", "ntasks", "wait"), ""
+)
+_RESERVED_SBATCH_OPTIONS |= dict.fromkeys(
+    ("cluster", "clusters"), "the variable SLURM_CLUSTERS, which squeue reads too"
+)
+_RESERVED_SBATCH_OPTIONS |= {
+    "time": "--time",
+    "partition": "--partition",
+    "cpus-per-task": "--threads",
+    "mem": "--memory",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Slurm:
-    """What each task of a job array asks for. A task works on one network, or on one for each of its GPUs."""
+    """Settings for running a study as a Slurm job array.
+
+    Pass an instance as the `executor` of `hypotest.run`. The settings describe the resources of each task in the array.
+    A task works on one network at a time, or on one per GPU if it has several.
+
+    Args:
+        partition: The partition to submit to. By default Slurm chooses.
+        gpus: The number of GPUs per task. If it is 0, the number that `sbatch` requests is used, and without such a
+            request the tasks run on the CPU.
+        time: The time limit per task, in minutes or in any format that sbatch accepts, such as `"2:00:00"`. A task that
+            reaches the limit is requeued and resumes its work.
+        memory: The memory per task, in sbatch's format, such as `"16G"`.
+        sbatch: Further sbatch options by their long names, such as `{"account": "lab"}`. An empty value passes the
+            option as a flag.
+
+    Raises:
+        InputError: If a value is malformed, if `sbatch` contains an option that hypotest sets itself, or if `gpus`
+            contradicts the GPUs that `sbatch` requests.
+    """
 
     partition: str | None = None
     gpus: int = 0
     time: int | str = 60
-    """The limit in minutes, or as sbatch takes it. A task that runs out of it is requeued, and goes on."""
     memory: str | None = None
     sbatch: Mapping[str, str] = field(default_factory=dict)
-    """Further options of sbatch, by their long names: `{"account": "lab"}`. An empty value makes a flag."""
 
     def __post_init__(self) -> None:
-        _require_count("--gpus", self.gpus, 0)
+        _check_whole_number("--gpus", self.gpus, 0)
         if self.minutes < 1:
             raise InputError(f'--time is "{self.time}".', "Give minutes, HOURS:MINUTES:SECONDS or DAYS-HOURS.")
         for name, value in self.sbatch.items():
             if not re.fullmatch(r"[a-z][a-z_-]+", name) or "\n" in str(value):
                 raise InputError(f'"{name}={value}" is no option of sbatch.', "Give its long name: account=lab.")
-            if (flag := _OURS.get(name.replace("_", "-"))) is not None:
-                raise InputError(f'hypotest sets "{name}" itself.', f"Use {flag}." if flag else "Leave it out.")
+            alternative = _RESERVED_SBATCH_OPTIONS.get(name.replace("_", "-"))
+            if alternative is not None:
+                raise InputError(
+                    f'hypotest sets "{name}" itself.', f"Use {alternative}." if alternative else "Leave it out."
+                )
         if self.gpus and self.reserved_gpus not in (0, self.gpus):
             problem = f"--gpus is {self.gpus}, but --sbatch reserves {self.reserved_gpus}."
             raise InputError(problem, "Leave --gpus out. Tasks use the GPUs that --sbatch reserves.")
@@ -41,17 +73,20 @@ class Slurm:
 
     @property
     def reserved_gpus(self) -> int:
-        """The number of GPUs that the options of sbatch ask for, as in `gres=gpu:a100:2` or `gpus=a100:2`."""
+        """The number of GPUs that the `sbatch` options request, as in `gres=gpu:a100:2` or `gpus=a100:2`."""
         options = {name.replace("_", "-"): str(value) for name, value in self.sbatch.items()}
         requests = [part for part in options.get("gres", "").split(",") if part.partition(":")[0] == "gpu"]
-        others = (options[name] for name in ("gpus", "gpus-per-node", "gpus-per-task") if name in options)
-        requests = requests or next(others, "").split(",")
+        gpu_options = (options[name] for name in ("gpus", "gpus-per-node", "gpus-per-task") if name in options)
+        requests = requests or next(gpu_options, "").split(",")
         counts = (request.rpartition(":")[2] for request in requests if request)
         return sum(int(count) if count.isdigit() else 1 for count in counts)
 
     @property
     def minutes(self) -> int:
-        """The time in minutes, or 0 if it has none of sbatch's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+        """The time limit in minutes, rounded up.
+
+        It is 0 if `time` is in none of sbatch's formats: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S.
+        """
         match = re.fullmatch(r"(?:([0-9]+)-)?([0-9]+(?::[0-9]+){0,2})", str(self.time).strip())
         if not match:
             return 0
@@ -63,17 +98,25 @@ class Slurm:
 
 @dataclass(frozen=True, kw_only=True)
 class Execution:
+    """How the work of one `hypotest run` is carried out.
+
+    Attributes:
+        device: The torch device, or "auto" to choose one.
+        workers: The number of networks to process at once. The default is one on the local machine, and as many as the
+            scheduler allows on Slurm.
+        threads: The number of CPU threads per worker.
+        slurm: The Slurm settings, or None to run on the local machine.
+    """
+
     device: str = "auto"
     workers: int | None = None
-    """Networks at a time: by default one on this machine, and as many as Slurm allows."""
     threads: int | None = None
-    """CPU threads for each of them."""
     slurm: Slurm | None = None
 
     def __post_init__(self) -> None:
         for flag, value in (("--workers", self.workers), ("--threads", self.threads)):
             if value is not None:
-                _require_count(flag, value, 1)
+                _check_whole_number(flag, value, 1)
         if self.slurm and self.device not in ("auto", "cuda" if self.slurm.gpus else "cpu"):
             remedy = "Leave --device out. Tasks use CUDA if --gpus is 1 or more, and else the CPU."
             raise InputError(f"--device {self.device} does not go with --gpus {self.slurm.gpus} on Slurm.", remedy)
@@ -84,6 +127,6 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _require_count(flag: str, value: object, least: int) -> None:
-    if not isinstance(value, int) or value < least:
-        raise InputError(f"{flag} is {value!r}.", f"Give a whole number, {least} or more.")
+def _check_whole_number(flag: str, value: object, minimum: int) -> None:
+    if not isinstance(value, int) or value < minimum:
+        raise InputError(f"{flag} is {value!r}.", f"Give a whole number, {minimum} or more.")

@@ -1,4 +1,8 @@
-"""What can be wrong with a study. Before the lock a flaw is an error; afterwards it makes verdicts invalid."""
+"""Flaws: defects in an experiment that could lead to a wrong verdict.
+
+A flaw that is found before the plan is locked is raised as an error. A flaw that is found later makes the affected
+verdicts invalid. A plan can accept a named flaw that is intended, with `accept: [NAME]`.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -25,7 +29,7 @@ Acceptable = Literal[
     "dependent_seeds",
     "not_the_best",
 ]
-"""The names of the flaws that a study may intend."""
+"""The names of the flaws that a plan can accept."""
 
 MEANINGS: dict[Acceptable, str] = {
     "identical_seeds": "some seeds give the same result; copies count once",
@@ -47,29 +51,40 @@ MEANINGS: dict[Acceptable, str] = {
     "dependent_seeds": "folds or checkpoints count as independent runs",
     "not_the_best": "the row that counts is not the best one of its run",
 }
+"""How the report describes each flaw that a plan has accepted."""
 
 
 @dataclass(frozen=True)
 class Flaw:
-    """`problem` and `remedy` are whole sentences. A flaw without a `name` cannot be accepted."""
+    """A defect in the experiment, together with the trials and hypotheses that it affects.
+
+    Flaws are stored in manifests, so the field names are part of the file format.
+
+    Attributes:
+        problem: Complete sentences that say what is wrong.
+        remedy: Complete sentences that say how to fix it.
+        name: The name under which a plan can accept the flaw. A flaw without a name cannot be accepted.
+        cells: The (model, condition, measure) of each affected cell.
+        hypotheses: The names of hypotheses that are affected regardless of which cells they use.
+        flatters: Whether the flaw can only make the affected networks look better than they are, never worse.
+        baseline: Cells that measure the effect of the flaw itself. Subtracting them removes it from a comparison.
+        where: The location in the plan to point to in an error message.
+        since: The first format in which this flaw was checked for. Older reports are verified without it.
+    """
 
     problem: str
     remedy: str
     name: Acceptable | None = None
     cells: tuple[tuple[str, str, str], ...] = ()
-    """The model, condition and measure of the trials that it bears on."""
     hypotheses: tuple[str, ...] = ()
-    """The hypotheses that it bears on whatever their trials."""
     flatters: bool = False
-    """Whether it can only make those trials' networks look better than they are."""
     baseline: tuple[tuple[str, str, str], ...] = ()
-    """Trials that measure the flaw itself. Subtracting them takes it out of a comparison."""
     where: Where = ()
     since: int = 2
-    """The first format whose reports were checked for it. Older ones are verified without it."""
 
     @property
     def advice(self) -> str:
+        """The remedy, followed by how to accept the flaw if that is possible."""
         return f'{self.remedy} If the study intends it, add "accept: [{self.name}]".' if self.name else self.remedy
 
     def __str__(self) -> str:

@@ -1,26 +1,39 @@
-"""How a plan names a user's own code: `file.py:function`."""
+"""Parse `file.py:function`, the notation with which a plan refers to user-defined code."""
 
 import re
 from typing import NamedTuple
 
 from hypotest.spec.errors import InputError
 
-_FORM = re.compile(r"(.+\.py):([^\W\d]\w*(?:\.[^\W\d]\w*)*)")
+_REFERENCE_PATTERN = re.compile(r"(.+\.py):([^\W\d]\w*(?:\.[^\W\d]\w*)*)")
 
 
 class Function(NamedTuple):
+    """A parsed `file.py:function`. `file` is the path exactly as the plan writes it, and `name` may contain dots."""
+
     file: str
-    """The path as the plan writes it."""
     name: str
 
 
 def is_function(text: str) -> bool:
-    return bool(_FORM.fullmatch(text))
+    """Return whether `text` has the form `file.py:function`."""
+    return bool(_REFERENCE_PATTERN.fullmatch(text))
 
 
 def function_of(text: str, key: str = "") -> Function:
-    """The parts of `file.py:function`. `key` is the option that holds it, for the message."""
-    if match := _FORM.fullmatch(text):
+    """Split `file.py:function` into its two parts.
+
+    Args:
+        text: The reference, as the plan writes it.
+        key: The option that holds the reference, so that an error can point to it.
+
+    Returns:
+        The file and the name of the function.
+
+    Raises:
+        InputError: If `text` does not have this form.
+    """
+    if match := _REFERENCE_PATTERN.fullmatch(text):
         return Function(match[1], match[2])
     remedy = (
         'Write the file, a colon and the name, without brackets: "my_code.py:build". Arguments go under "options:".'

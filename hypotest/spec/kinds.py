@@ -1,6 +1,8 @@
-"""What the kinds of condition, measure and unlearning method share, and how their files are found.
+"""The base class of all steps, measures and unlearning methods, and the code that discovers them.
 
-A kind is two files of one name: its options, traits and sentence under `spec`, and its torch half under `lab`.
+A kind is defined by two files with the same name. The file under `spec` declares its options, its properties and its
+description for the report. The file under `lab` holds its torch implementation. Because of this split, plans can be
+read and reports verified without importing torch.
 """
 
 import functools
@@ -20,18 +22,26 @@ from hypotest.spec.wording import Inline
 K = TypeVar("K", bound="Kind")
 
 Meaning = Callable[..., str]
-"""Spells out the split that a plan names. After the name come the keys that lead to it, for messages."""
+"""A function `(name, *keys)` that returns the canonical name of a split that the plan refers to.
+
+A canonical name states how the split is built, as in `test/classes 0 1`, so it does not depend on what the plan calls
+the split. `keys` lead to the option that holds the name, and are used to locate errors.
+"""
 
 
 class Kind(Options, ABC):
-    """A frozen dataclass of options. Its docstring and their descriptions become `hypotest list` and the schema."""
+    """Base class of steps, measures and unlearning methods.
+
+    Each subclass is a frozen dataclass whose fields are YAML keys. The first paragraph of its docstring and the
+    descriptions of its fields are shown to users, in `hypotest list`, the reference and the JSON schema.
+    """
 
     key: ClassVar[str]
-    """The option that tells the kind in a plan."""
+    """The YAML key that selects this kind, such as `ablate` or `measure`."""
     is_own: ClassVar[bool] = False
-    """Whether that option names a function of the user's, whose arguments are then under `options`."""
+    """Whether the value under `yaml_key` is a user-defined function, whose arguments are then under `options`."""
     is_in_plans: ClassVar[bool] = True
-    """Whether a plan can write it. Others are bases, or the forms that a kind takes once its names are looked up."""
+    """Whether a plan can use this class directly. It is false for base classes and for internal, resolved forms."""
 
     def __post_init__(self) -> None:
         if self.is_own:
@@ -40,42 +50,56 @@ class Kind(Options, ABC):
 
     @classmethod
     def choices(cls) -> tuple[str, ...]:
-        """The values of `key` that name this kind, where they are a fixed list."""
+        """Return the values under `yaml_key` that select this kind, or an empty tuple if they are not a fixed list."""
         hint = typing.get_type_hints(cls)[cls.key]
         return typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
 
     @abstractmethod
     def sentence(self) -> Inline:
-        """What the report's methods say of it."""
+        """Return the description of this object for the methods section of the report."""
 
     def refuse_idle_options(self) -> None:
-        """Raise for an option that is set and does nothing. A plan that is locked already is not asked."""
+        """Raise `InputError` if an option is set but has no effect. This is not called for plans that are locked."""
 
 
 def import_all(package: str) -> list[ModuleType]:
+    """Import and return every module directly inside `package`."""
     folders = importlib.import_module(package).__path__
     return [importlib.import_module(f"{package}.{module.name}") for module in pkgutil.iter_modules(folders)]
 
 
 def kinds_in(package: str, base: type[K], first: Sequence[str]) -> tuple[type[K], ...]:
-    """The kinds that the package's files define. Lists of them start with the files in `first`."""
-    files = {module.__name__.rpartition(".")[2]: module for module in import_all(package)}
-    return tuple(
-        value
-        for module in (files[name] for name in dict.fromkeys([*first, *files]))
-        for value in vars(module).values()
-        if isinstance(value, type) and issubclass(value, base) and value.__module__ == module.__name__
-        if module is not files["kind"] and value.is_in_plans
-    )
+    """Return the user-facing subclasses of `base` that the modules of `package` define.
+
+    Args:
+        package: The dotted name of a plug-in package.
+        base: The base class of its kinds. The module that defines it is skipped.
+        first: The names of the modules whose kinds come first, in this order. The others follow alphabetically.
+
+    Returns:
+        The classes, in the order in which the reference lists them.
+    """
+    modules = {module.__name__.rpartition(".")[2]: module for module in import_all(package)}
+    kinds = []
+    for name in dict.fromkeys([*first, *modules]):
+        module = modules[name]
+        if module.__name__ == base.__module__:
+            continue
+        for value in vars(module).values():
+            if not (isinstance(value, type) and issubclass(value, base)):
+                continue
+            if value.__module__ == module.__name__ and value.is_in_plans:
+                kinds.append(value)
+    return tuple(kinds)
 
 
 def union_of(kinds: Iterable[type]) -> Any:
-    """The type by which pydantic reads any of them from a lock."""
+    """Return the union of the classes, as a type with which pydantic can read any of them from a lock."""
     return functools.reduce(operator.or_, kinds)
 
 
 def require_halves(package: str, kinds: Iterable[type[Kind]], registered: Container[type]) -> None:
-    """Import the torch halves in `package`, and raise unless each kind is then among the `registered`."""
+    """Import the torch implementations in `package`, and check that each of `kinds` is then in `registered`."""
     import_all(package)
     for kind in kinds:
         if kind not in registered:

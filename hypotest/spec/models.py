@@ -1,4 +1,4 @@
-"""Options of a model: a recipe for one network per seed."""
+"""Options of a model, which is a recipe that gives one network per seed."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -26,18 +26,20 @@ ARCHITECTURES = {
     **{f"vgg{depth}": f"The convolutions of VGG-{depth}, each followed by a norm layer" for depth in (11, 13, 16, 19)},
     "simple_cnn": "Three blocks of convolution, norm, ReLU and max-pool: 64, 128 and 256 channels",
 }
+"""The built-in architectures, each with its description for the reference."""
 LIBRARIES = ("timm", "torchvision", "hf")
+"""The libraries from which an architecture can be taken, as in `timm:NAME`."""
 Norm = Literal["batch", "group", "layer", "instance", "none"]
 Activation = Literal["relu", "leaky_relu", "elu", "selu", "gelu", "silu", "softplus", "tanh"]
 Init = Literal["default", "he", "fixup"]
 
 STYLE = {"depth": 1, "activation": "relu", "shortcuts": True, "init": "default"}
-"""The options beside `norm` and `width` that shape a built-in architecture, with their defaults."""
+"""The options, other than `norm` and `width`, that modify a built-in architecture, with their defaults."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Regulariser(Options):
-    """Adds `weight` times (1 - LIGS) to the loss."""
+    """Adds `weight` times (1 - LIGS) to the loss, where LIGS is the local input gradient similarity."""
 
     weight: float = option("The factor on 1 - LIGS", gt=0)
     noise: float = option("The standard deviation of LIGS's Gaussian perturbation", 0.01, gt=0, le=1)
@@ -45,7 +47,7 @@ class Regulariser(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class Train(Options):
-    """Gradient descent on the cross-entropy."""
+    """How a network is trained, by gradient descent on the cross-entropy loss."""
 
     epochs: int = option("Passes over the training split", ge=1)
     batch: int = option("Images a step", 128, ge=2)
@@ -73,6 +75,8 @@ class Train(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class Model(Options):
+    """A recipe that gives one network per seed: trained, loaded from a checkpoint, pretrained or derived."""
+
     architecture: str = option(
         "A built-in one such as resnet8; timm:NAME; torchvision:NAME; hf:NAME or hf:FOLDER; or file.py:function"
     )
@@ -100,20 +104,22 @@ class Model(Options):
     def __post_init__(self) -> None:
         self._freeze_arguments()
         self._check_architecture()
-        self._check_style()
-        given = [key for key in ("train", "checkpoint", "pretrained") if getattr(self, key)]
-        if len(given) != 1:
-            raise InputError(
-                f"a model needs either {' or '.join(given[:2])}, not both."
-                if given
-                else "a model needs either train or checkpoint.",
-                "Write train: {epochs: 8} to train it, or checkpoint: FILE to load it."
-                + ("" if self.is_built_in else " For the weights that it comes with, write pretrained: true."),
-            )
+        self._check_architecture_tweaks()
+        weight_sources = [key for key in ("train", "checkpoint", "pretrained") if getattr(self, key)]
+        if len(weight_sources) != 1:
+            if weight_sources:
+                problem = f"a model needs either {' or '.join(weight_sources[:2])}, not both."
+            else:
+                problem = "a model needs either train or checkpoint."
+            remedy = "Write train: {epochs: 8} to train it, or checkpoint: FILE to load it."
+            if not self.is_built_in:
+                remedy += " For the weights that it comes with, write pretrained: true."
+            raise InputError(problem, remedy)
         if self.replica and not self.train:
             raise InputError('"replica" is for a model that is trained here.', "Remove it.", where=("replica",))
 
     def _check_architecture(self) -> None:
+        """Check that the architecture exists, and that no option is set that does not apply to it."""
         library, colon, name = self.architecture.partition(":")
         if ".py" in self.architecture and library not in LIBRARIES:
             function_of(self.architecture, "architecture")
@@ -121,17 +127,20 @@ class Model(Options):
             remedy = suggest(name if colon else library, ARCHITECTURES, "Built in")
             remedy += ' Others are named "timm:NAME", "torchvision:NAME", "hf:NAME", "hf:FOLDER" or "file.py:function".'
             raise InputError(f'"{self.architecture}" is not an architecture.', remedy, where=("architecture",))
-        idle = {"norm": self.norm != "batch", "width": self.width != 1} | dict.fromkeys(self.style, True)
         if self.is_built_in:
-            idle = {"options": bool(self.options), "pretrained": self.pretrained}
-        for key in filter(idle.get, idle):
+            is_set = {"options": bool(self.options), "pretrained": self.pretrained}
+        else:
+            is_set = {"norm": self.norm != "batch", "width": self.width != 1} | dict.fromkeys(self.style, True)
+        inapplicable_keys = [key for key in is_set if is_set[key]]
+        if inapplicable_keys:
+            key = inapplicable_keys[0]
             problem = (
                 f'"{key}" does not apply to {self.architecture}, which is{"" if self.is_built_in else " not"} built in.'
             )
             remedy = "Remove it." if self.is_built_in else 'Give what its function takes under "options:".'
             raise InputError(problem, remedy, where=(key,))
 
-    def _check_style(self) -> None:
+    def _check_architecture_tweaks(self) -> None:
         if not self.shortcuts and "resnet" not in self.architecture:
             raise InputError(f"{self.architecture} has no shortcuts.", 'Remove "shortcuts".', where=("shortcuts",))
         if self.init != "fixup":
@@ -144,12 +153,12 @@ class Model(Options):
 
     @property
     def style(self) -> dict[str, object]:
-        """The options in `STYLE` that are not at their defaults."""
+        """The options in `ARCHITECTURE_TWEAK_DEFAULTS` that differ from their defaults."""
         return {key: getattr(self, key) for key, default in STYLE.items() if getattr(self, key) != default}
 
     @property
     def stop(self) -> int | None:
-        """The epoch at which its weights are taken, unless that is the last."""
+        """The epoch after which the weights are taken, or None if they are taken at the end of training."""
         return None if self.train and self.epoch == self.train.epochs else self.epoch
 
     @property
@@ -157,28 +166,28 @@ class Model(Options):
         return self.architecture in ARCHITECTURES
 
     def checkpoint_of(self, seed: int) -> str:
-        """The path, as the plan writes it, of one seed's weights."""
+        """Return the checkpoint path for one seed. Variables and `~` in it are not expanded."""
         assert self.checkpoint
         return self.checkpoint.replace("{seed}", str(seed))
 
     @property
     def shares_weights(self) -> bool:
-        """Whether every seed gets, or is derived from, the very same network."""
+        """Whether every seed uses, or is derived from, the same weights."""
         return not self.is_made and "{seed}" not in (self.checkpoint or "")
 
     @property
     def is_made(self) -> bool:
-        """Whether its networks, or those that it is derived from, come into being only when the plan runs."""
+        """Whether running the plan trains this model (or its base model), in hypotest or through a command."""
         return bool(self.train or self.command)
 
     @property
     def derivation(self) -> AnyMethod | Applied | None:
-        """What is done to its base's network."""
+        """The operation that turns the base model's network into this model's, if there is one."""
         return self.unlearn or self.apply
 
 
 def weights_key(model: Model, seed: int) -> Hashable:
-    """The options that decide where one network's weights come from."""
+    """Return a key that identifies where the weights of the model's network for one seed come from."""
     origin: Hashable = model.train or model.checkpoint or (model.architecture, Arguments(model.options or {}))
     if model.command:
         origin = model.command.meaning, model.checkpoint

@@ -1,4 +1,8 @@
-"""How an option is declared: its default, its meaning and its limits in one place."""
+"""Declare the options of a plan as dataclass fields.
+
+`option` keeps the default, the description and the limits of a YAML key in one place. Validation, error messages, the
+reference and the JSON schema are all derived from it.
+"""
 
 import copy
 import json
@@ -7,16 +11,19 @@ from typing import Any, ClassVar
 
 
 def key_of(field_name: str) -> str:
-    """What a plan calls a field. `from`, `except` and `class` are words of Python, so their fields end in `_`."""
+    """Return the YAML key of a field. Fields named after Python keywords, such as `from_`, lose their underscore."""
     return field_name.removesuffix("_")
 
 
 class Arguments(dict[str, Any]):
-    """The `options:` for a user's function, as a mapping that can be part of a key."""
+    """The `options:` of a user-defined function, as a dict that can be hashed and used in keys."""
 
     @property
     def text(self) -> str:
-        """Unlike Python's equality, it tells 1 from 1.0 and from true, as the function may."""
+        """The arguments as sorted JSON, by which they are compared and hashed.
+
+        Python treats 1, 1.0 and True as equal. JSON tells them apart, as the user's function might.
+        """
         return json.dumps(self, sort_keys=True, ensure_ascii=False)
 
     def __eq__(self, other: object) -> bool:
@@ -30,15 +37,15 @@ class Arguments(dict[str, Any]):
 
 
 def arguments(options: dict[str, Any] | None) -> dict[str, Any]:
-    """A copy to call a user's function with, which it is free to change."""
+    """Return a deep copy of the arguments for a user-defined function, so that the function may modify them."""
     return copy.deepcopy(dict(options or {}))
 
 
 class Options:
-    """Base of the dataclasses that a plan is checked against.
+    """Base class of the dataclasses that a plan is validated against.
 
-    An option added later must default to the behaviour that stood before it: plans stored in old locks are read
-    through these classes, and take the default.
+    A newly added option must default to the behaviour from before it existed. Plans stored in old locks are read
+    through these classes, so they get the default.
     """
 
     __pydantic_config__: ClassVar[dict[str, Any]] = {
@@ -48,23 +55,23 @@ class Options:
     }
 
     def _freeze_arguments(self) -> None:
-        """Make the field `options` hashable. This is for a `__post_init__`."""
-        given = vars(self)["options"]
-        object.__setattr__(self, "options", Arguments(given) if given else None)
+        """Make the field `options` hashable. Subclasses that have this field call this from `__post_init__`."""
+        function_arguments = vars(self)["options"]
+        object.__setattr__(self, "options", Arguments(function_arguments) if function_arguments else None)
 
 
 def as_written(options: Any) -> dict[str, Any]:
-    """A dataclass as plain values, under the keys that a plan uses."""
+    """Convert a dataclass to nested dicts whose keys are the YAML keys."""
     return asdict(options, dict_factory=lambda pairs: {key_of(name): value for name, value in pairs})
 
 
 def changed_fields(options: Any) -> dict[str, Any]:
-    """The fields of a dataclass that are not at their defaults."""
+    """Return the fields of a dataclass whose values differ from their defaults."""
     return {f.name: getattr(options, f.name) for f in fields(options) if getattr(options, f.name) != f.default}
 
 
 def without_defaults(value: Any) -> Any:
-    """A dataclass as plain values, with only the options that are not at their defaults."""
+    """Convert dataclasses to nested dicts and lists, leaving out every option that is at its default."""
     if is_dataclass(value):
         return {key_of(name): without_defaults(item) for name, item in changed_fields(value).items()}
     if isinstance(value, dict):
@@ -73,15 +80,24 @@ def without_defaults(value: Any) -> Any:
 
 
 def option(description: str, default: Any = MISSING, **limits: float | str) -> Any:
-    """A field, required unless it has a default. `limits` are pydantic's, such as `ge` and `min_length`."""
+    """Declare a field that a plan can set.
+
+    Args:
+        description: What the option means, as shown in the reference and in error messages.
+        default: The default value. Without one, the option is required.
+        **limits: Pydantic constraints, such as `ge=0` or `min_length=1`.
+
+    Returns:
+        A dataclass field.
+    """
     return field(default=default, metadata={"description": description, **limits})
 
 
 def internal(default: Any) -> Any:
-    """A field that hypotest fills in when it reads a plan, and that a plan cannot write. The lock keeps it."""
+    """Declare a field that a plan cannot set. hypotest fills it in when it reads the plan, and the lock stores it."""
     return field(default=default, metadata={"internal": True})
 
 
 def writable_fields(kind: Any) -> list[Field[Any]]:
     """Return the fields of an options class that a plan may write."""
-    return [own for own in fields(kind) if not own.metadata.get("internal")]
+    return [candidate for candidate in fields(kind) if not candidate.metadata.get("internal")]

@@ -1,4 +1,4 @@
-"""How a study tells its caller what it is doing."""
+"""Report the progress of a running study to the caller."""
 
 import time
 from collections.abc import Callable
@@ -8,29 +8,39 @@ from typing import Protocol
 
 @dataclass(frozen=True)
 class Progress:
+    """A progress update, as passed to the callback of a running study.
+
+    Attributes:
+        task: A short description of what is being done now.
+        fraction: The share of the work on the trials that is done, from 0 to 1. None during a task of unknown length.
+        seconds_left: The estimated remaining time, or None if there is no estimate.
+        warning: A possible problem in the plan, for which the caller may want to stop the run. Usually None.
+    """
+
     task: str
     fraction: float | None = None
-    """How much of the trials' work is done; None during a step of unknown length."""
     seconds_left: float | None = None
     warning: str | None = None
-    """Something in the plan that the caller may want to stop the run for."""
 
 
 Listener = Callable[[Progress], None]
 
 
 class Gauge(Protocol):
-    """What a job tells of its steps, and of its work in forward passes of one image."""
+    """The interface through which a job reports its progress."""
 
-    def begin(self, task: str) -> None: ...
+    def begin(self, task: str) -> None:
+        """Report that a new task has started."""
 
-    def advance(self, work: int) -> None: ...
+    def advance(self, work: int) -> None:
+        """Report finished work, counted in forward passes of one example."""
 
-    def warn(self, warning: str) -> None: ...
+    def warn(self, warning: str) -> None:
+        """Report a possible problem to the user."""
 
 
 class Meter:
-    """Counts work against a known total, and estimates the time left from the rate so far."""
+    """A `ProgressReporter` that counts work against a known total and extrapolates the remaining time."""
 
     def __init__(self, listener: Listener, total: int) -> None:
         self._listener = listener
@@ -38,25 +48,31 @@ class Meter:
         self._done = 0
         self._task = ""
         self._warned: set[str] = set()
-        self._first: tuple[float, int] | None = None
+        # The time at which the first work was reported, and the amount of work done by then.
+        self._clock_start: tuple[float, int] | None = None
 
     def begin(self, task: str) -> None:
         self._task = task
-        self._tell()
+        self._notify()
 
     def advance(self, work: int) -> None:
         self._done = min(self._done + work, self._total)
-        if work:  # the clock starts after the first batch, which pays for loading kernels
-            self._first = self._first or (time.monotonic(), self._done)
-        self._tell()
+        # Timing starts after the first batch, which is slow because kernels have to be loaded.
+        if work and self._clock_start is None:
+            self._clock_start = (time.monotonic(), self._done)
+        self._notify()
 
     def warn(self, warning: str) -> None:
         if warning not in self._warned:
             self._warned.add(warning)
             self._listener(Progress(self._task, self._done / self._total, warning=warning))
 
-    def _tell(self) -> None:
-        left = None
-        if self._first and self._done > self._first[1] and (spent := time.monotonic() - self._first[0]) > 1:
-            left = spent * (self._total - self._done) / (self._done - self._first[1])
-        self._listener(Progress(self._task, self._done / self._total, left))
+    def _notify(self) -> None:
+        seconds_left = None
+        if self._clock_start:
+            start_time, done_at_start = self._clock_start
+            if self._done > done_at_start:
+                elapsed = time.monotonic() - start_time
+                if elapsed > 1:
+                    seconds_left = elapsed * (self._total - self._done) / (self._done - done_at_start)
+        self._listener(Progress(self._task, self._done / self._total, seconds_left))

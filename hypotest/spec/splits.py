@@ -1,4 +1,8 @@
-"""Options of a named split: some of the training or the test images."""
+"""Options of a named split, which is a subset of the training or the test examples.
+
+Internally a split is known by a canonical name that states how it is built, such as `test/classes 0 1/part 0.0 0.2`.
+Results in the store therefore do not depend on what the plan calls the split.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,6 +17,8 @@ ROOTS = ("train", "test")
 
 @dataclass(frozen=True, kw_only=True)
 class Selection(Options):
+    """A subset of another split, chosen by class, by position or as a fraction."""
+
     of: str = option("The split that it is taken from: train, test, or another named one", min_length=1)
     classes: tuple[int, ...] | None = option(
         "The numbers of the classes to keep; names are numbered in sorted order, from 0", None, min_length=1
@@ -30,10 +36,10 @@ class Selection(Options):
         if self.classes and self.except_:
             raise InputError('a split takes "classes" or "except", not both.', "Remove one.", where=("except",))
         for name in ("classes", "except_"):
-            if listed := getattr(self, name):
-                if min(listed) < 0:
+            if labels := getattr(self, name):
+                if min(labels) < 0:
                     raise InputError("classes are numbered from 0 up.", "Give their numbers.", where=(name.strip("_"),))
-                object.__setattr__(self, name, tuple(sorted(set(listed))))
+                object.__setattr__(self, name, tuple(sorted(set(labels))))
         if self.examples:
             if min(self.examples) < 0:
                 raise InputError("examples are numbered from 0 up.", "Give their positions.", where=("examples",))
@@ -45,37 +51,52 @@ class Selection(Options):
             )
 
     def applied_to(self, parent: str) -> str:
-        """A name that says what the split is: `test/classes 0 1/part 0.0 0.2`.
+        """Return the canonical name of the split that this selection takes from `parent`.
 
-        Parts are taken class by class, so the choice of classes may stand first wherever the plan made it.
-        `without` must be spelled out already.
+        Both `parent` and `self.without` must be canonical names already. All class filters are merged and put first.
+        That does not change the split, because `part` is taken from each class separately.
         """
-        root, earlier = steps_of(parent)
-        chain = [*earlier, self]
-        left_out = {label for step in chain for label in step.except_ or ()}
-        wanted = [set(step.classes) for step in chain if step.classes]
-        kept = set.intersection(*wanted) - left_out if wanted else set()
-        if wanted and not kept:  # no image is left, and the name must still say so
-            kept = left_out = wanted[0]
-        elif wanted:
-            left_out = set()
-        steps: list[tuple[str, Iterable[object]]] = [("classes", sorted(kept)), ("except", sorted(left_out))]
-        for step in chain:
-            steps += [("examples", step.examples or ()), ("without", [quote(step.without, "")] if step.without else ())]
-            steps += [("part", [float(end) for end in step.part or ()] if step.part != (0, 1) else ())]
-        return "/".join([root, *(" ".join(map(str, (key, *values))) for key, values in steps if values)])
+        root, parent_selections = steps_of(parent)
+        chain = [*parent_selections, self]
+        excluded = {label for selection in chain for label in selection.except_ or ()}
+        class_filters = [set(selection.classes) for selection in chain if selection.classes]
+        included: set[int] = set()
+        if class_filters:
+            included = set.intersection(*class_filters) - excluded
+            excluded = set()
+            if not included:  # The split is empty. Its name says so by including and excluding the same classes.
+                included = excluded = class_filters[0]
+
+        filters: list[tuple[str, Iterable[object]]] = [("classes", sorted(included)), ("except", sorted(excluded))]
+        for selection in chain:
+            if selection.examples:
+                filters.append(("examples", selection.examples))
+            if selection.without:
+                filters.append(("without", [quote(selection.without, "")]))
+            if selection.part and selection.part != (0, 1):
+                filters.append(("part", [float(end) for end in selection.part]))
+        segments = [" ".join(map(str, (key, *values))) for key, values in filters if values]
+        return "/".join([root, *segments])
 
 
 def steps_of(split: str) -> tuple[str, list[Selection]]:
-    """The reverse of `Selection.applied_to`: the root, and each step from there."""
-    root, *steps = split.split("/")
+    """Parse a canonical split name into its root ("train" or "test") and the selections applied to it, in order."""
+    root, *segments = split.split("/")
     selections = []
-    for key, *values in map(str.split, steps):
-        given = unquote(values[0]) if key == "without" else tuple(map(float if key == "part" else int, values))
-        options: dict[str, Any] = {key.replace("except", "except_"): given}
+    for segment in segments:
+        key, *words = segment.split()
+        value: object
+        if key == "without":
+            value = unquote(words[0])
+        elif key == "part":
+            value = tuple(map(float, words))
+        else:
+            value = tuple(map(int, words))
+        options: dict[str, Any] = {key.replace("except", "except_"): value}
         selections.append(Selection(of=root, **options))
     return root, selections
 
 
 def with_all_classes(split: str) -> str:
-    return "/".join(step for step in split.split("/") if not step.startswith(("classes ", "except ")))
+    """Return the canonical split name without its `classes` and `except` filters."""
+    return "/".join(segment for segment in split.split("/") if not segment.startswith(("classes ", "except ")))

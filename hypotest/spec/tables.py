@@ -1,4 +1,7 @@
-"""Options of an outside table: results that another program wrote, and how they map onto trials."""
+"""Options for reading a table of results that another program wrote, and for mapping its rows to trials.
+
+This module also holds the heuristics that guess from a column's name what the column contains.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -10,46 +13,46 @@ from hypotest.spec.measures.kind import check_range
 from hypotest.spec.options import Options, internal, option
 
 NO_SHARES = r"loss|nll|time|seconds|ms|latency|steps?|epochs?|norm|ratio|count|r?mse|mae|distance|kl"
-"""Words in the names of measures that have no upper bound."""
+"""A regular expression for words that, in a measure's name, suggest that it has no upper bound."""
 LOWER_IS_BETTER = r"loss|nll|err|error|perplexity|ppl|r?mse|mae|wer|cer|fid"
 HIGHER_IS_BETTER = r"acc|accuracy|f1|auc|auroc|bleu|rouge|reward|m?iou|dice"
-_SCORES = rf"{LOWER_IS_BETTER}|{HIGHER_IS_BETTER}|val|valid|validation|dev|score"
-_PROGRESS = re.compile(r"(?<![a-z])(epoch|step|iter|iteration|round|update)s?$", re.IGNORECASE)
+_SCORE_WORDS = rf"{LOWER_IS_BETTER}|{HIGHER_IS_BETTER}|val|valid|validation|dev|score"
+_PROGRESS_PATTERN = re.compile(r"(?<![a-z])(epoch|step|iter|iteration|round|update)s?$", re.IGNORECASE)
 
 HEADER_ROLES = ("model", "condition", "seed", "example", "cluster")
-"""What a measure's `column` may capture from the headers."""
+"""The placeholders that a measure's `column` pattern may capture from the column headers."""
 
 
 def words_of(header: str) -> str:
-    """Return a header with spaces between the words of its camelCase."""
+    """Return the header with a space inserted at each camelCase boundary."""
     return re.sub(r"([a-z])([A-Z])", r"\1 \2", header).strip()
 
 
 def has_word(header: str, words: str) -> bool:
-    """Return whether a header holds one of the `words`, a pattern, as a whole word."""
+    """Return whether the header contains a whole word that matches the regular expression `words`."""
     return bool(re.search(rf"(?<![a-z])({words})(?![a-z])", words_of(header).lower()))
 
 
 def is_progress(header: str) -> bool:
     """Return whether a column's name says that it counts the epochs or steps of a run."""
-    return bool(_PROGRESS.search(words_of(header)))
+    return bool(_PROGRESS_PATTERN.search(words_of(header)))
 
 
 def is_score(header: str) -> bool:
     """Return whether a column's name says that it holds a score, such as a validation loss."""
-    return has_word(header, _SCORES) and not is_progress(header)
+    return has_word(header, _SCORE_WORDS) and not is_progress(header)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Excluded(Options):
-    """The form `{not: VALUES}` of an entry in `where`."""
+    """Values that a row must not have, written as `{not: VALUES}` under `where`."""
 
     not_: tuple[str, ...] = option("The values that a row must not have", min_length=1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Best(Options):
-    """The column by which the best of a run's rows is chosen."""
+    """Chooses among the rows of a run by taking the lowest or highest value of a column."""
 
     min: str | None = option("Take the row with the lowest value in this column", None, min_length=1)
     max: str | None = option("Take the row with the highest value in this column", None, min_length=1)
@@ -66,7 +69,7 @@ class Best(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class Table(Options):
-    """`model`, `condition` and `measure` may be patterns over the columns, such as "{method}[{dataset}]"."""
+    """How to read results from files. `model`, `condition` and `measure` may be patterns: "{method}[{dataset}]"."""
 
     path: str = option('A file, or a pattern such as "{model}/seed_{seed}/*.json", relative to the plan', min_length=1)
     rows: str | None = option("The list of rows inside a JSON document, such as log_history", None, min_length=1)
@@ -91,11 +94,11 @@ class Table(Options):
     best: Best | None = option("Of a run's rows, take the best by a validation score", None)
     decimal: Literal["point", "comma"] | None = option("The decimal mark, where the numbers leave it open", None)
     blocks: int = internal(BLOCKS)
-    """The number of blocks that its examples are dealt into."""
+    """The number of blocks that the examples are divided into."""
     order_is_checked: bool = internal(False)
-    """Whether `order` is refused if its values look like scores."""
+    """Whether to reject an `order` column whose values look like scores."""
     seeds_are_counted: bool = internal(False)
-    """Whether the plan gives its seeds as a count, so that the table may number them from 0 or from 1."""
+    """Whether the plan gives its seeds as a count, in which case the table may number them from 0 or from 1."""
 
     def __post_init__(self) -> None:
         if min(self.examples, default=2) < 2:
@@ -109,25 +112,25 @@ class Table(Options):
 
     @property
     def kept(self) -> dict[str, tuple[str, ...]]:
-        """The entries of `where` that list values to keep."""
+        """The entries of `where` that list the values a row must have, as opposed to values it must not have."""
         return {column: values for column, values in self.where.items() if not isinstance(values, Excluded)}
 
     @property
     def ranking_column(self) -> str | None:
-        """The column that decides which of a trial's rows counts, if one does."""
+        """The column that decides which row is used when a trial has several, or None."""
         return self.best.column if self.best else self.order
 
 
 @dataclass(frozen=True, kw_only=True)
 class Listed(Options):
-    """A model that must be in the table."""
+    """A model that the table must contain."""
 
     seeds: tuple[int, ...] | None = option("The seeds that it must have; by default the plan's", None, min_length=1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Column(Options):
-    """A measure of an outside table."""
+    """A measure whose values are read from a table of results."""
 
     column: str | None = option(
         "What the table calls it, by default as the plan does; {seed} or {example} captures those from the headers",
@@ -151,8 +154,9 @@ class Column(Options):
 
     @property
     def captures(self) -> tuple[str, ...]:
+        """The roles, such as "seed" or "example", that the `column` pattern captures from the headers."""
         return tuple(role for role in HEADER_ROLES if f"{{{role}}}" in (self.column or ""))
 
     def is_called(self, name: str, words: str) -> bool:
-        """Whether the plan's `name` for the measure, or the table's, holds one of the `words`, a pattern."""
+        """Return whether `name` (the measure's name in the plan) or `column` has a word that matches `words`."""
         return has_word(f"{name} {self.column or ''}", words)

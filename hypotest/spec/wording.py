@@ -1,4 +1,4 @@
-"""The small pieces that messages and the sentences of a report are made of."""
+"""Small helpers that format numbers, lists and names for error messages and reports."""
 
 import json
 import re
@@ -7,62 +7,71 @@ from typing import Any
 
 Styled = dict[str, Any]
 Inline = str | Styled | Sequence["Inline"]
-"""Text, a styled span, or a run of them."""
+"""Inline text for the report: a string, a styled span, or a sequence of these."""
 
 
 def code(text: str) -> Styled:
+    """Return `text` as a span that the report sets in a monospaced font."""
     return {"kind": "code", "body": text}
 
 
 def plain(value: float, digits: int = 6) -> str:
-    """A number with up to `digits` significant digits."""
+    """Format a number with up to `digits` significant digits and a typographic minus sign."""
+    # Adding 0.0 turns -0.0 into 0.0.
     return f"{value + 0.0:.{digits}g}".replace("-", "−")
 
 
 def listing(items: Iterable[object], most: int = 20) -> str:
-    """`a, b, c`, cut short after `most` items."""
+    """Join items with commas. After `max_items` items, the rest are summarised as "and N more"."""
     names = [str(item) for item in items]
     rest = len(names) - most
     return ", ".join(names[:most]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:
-    """`1 seed`, `10 seeds`."""
+    """Return a number with its noun, such as "1 seed" or "10 seeds"."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def named(noun: str, items: Sequence[object], most: int = 20, plural: str = "") -> str:
-    """`seed 3`, `seeds 3, 5`."""
+    """Return a noun followed by a list of items, such as "seed 3" or "seeds 3, 5"."""
     return f"{noun if len(items) == 1 else plural or noun + 's'} {listing(items, most)}"
 
 
 def moment(time: str) -> str:
-    """`2026-01-31 09:30 UTC` from a time as the lock writes it."""
+    """Format an ISO time from the lock as "2026-01-31 09:30 UTC"."""
     return f"{time[:10]} {time[11:16]} UTC"
 
 
 def function_text(function: str, options: dict[str, object] | None) -> Inline:
+    """Return the name of a user-defined function, followed by its arguments if it has any."""
     return [code(function), [" with ", code(json.dumps(options, ensure_ascii=False))] if options else ""]
 
 
 def images_of(split: str) -> str:
+    """Return a phrase for the images of a split, such as "test images"."""
     return f"{split} images" if split in ("train", "test") else f"images of the split “{split}”"
 
 
 def family_of(name: str) -> str:
-    """The family of a member; any other name is returned as it is."""
-    return (name.partition("[")[0] if name.endswith("]") else "") or name
+    """Return the name of the sweep that a member belongs to: `blend` for `blend[0.5]`. Other names are unchanged."""
+    if name.endswith("]"):
+        return name.partition("[")[0] or name
+    return name
 
 
 def speaking_of(noun: str, text: Inline) -> Inline:
-    """A sentence about images as one about prompts or examples. Names in quotes or in code stay as they are."""
+    """Replace the word "image" in `text` with `noun`, such as "prompt", and adjust "a" or "an" to match.
+
+    Text in quotation marks and styled spans are left unchanged.
+    """
     if not isinstance(text, str):
         return text if isinstance(text, dict) else [speaking_of(noun, part) for part in text]
 
-    def reworded(match: re.Match[str]) -> str:
+    def substitute(match: re.Match[str]) -> str:
         if not match["word"]:
             return match[0]
         article = (match["article"] or "").replace("n ", "n " if noun[0] in "aeiou" else " ")
         return article + (noun.capitalize() if match["word"].istitle() else noun)
 
-    return re.sub(r'"[^"]*"|“[^”]*”|\b(?P<article>[Aa]n )?(?P<word>[Ii]mage)(?=s?\b)', reworded, text)
+    return re.sub(r'"[^"]*"|“[^”]*”|\b(?P<article>[Aa]n )?(?P<word>[Ii]mage)(?=s?\b)', substitute, text)

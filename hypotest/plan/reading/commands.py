@@ -1,4 +1,7 @@
-"""A model's command, with what can be wrong in its text."""
+"""Read a model's `command`, and reject command lines that would not do what their author expects.
+
+Commands run without a shell, so most of the checks look for shell syntax.
+"""
 
 import itertools
 import json
@@ -13,22 +16,38 @@ from hypotest.spec.commands import Command, placeholders
 from hypotest.spec.errors import InputError, blame, suggest
 
 KEYS = ("command", "options", "code", "inputs", "timeout")
-_OPERATOR = re.compile(r"[|&;]{1,2}|[12&]?>{1,2}(&[12])?|<")
+_SHELL_OPERATOR = re.compile(r"[|&;]{1,2}|[12&]?>{1,2}(&[12])?|<")
 _SHELLS = ("sh", "bash", "zsh", "dash", "ksh", "fish")
 
 
 def read_command(entry: dict[str, Any], output: str, owner: str) -> tuple[Command, dict[str, Any]]:
-    """The command, and those of the entry's options that neither it nor the path of its `output` names."""
+    """Read the command of a model's entry.
+
+    Args:
+        entry: The model's raw options.
+        output: The path from which the command's results or checkpoint will be read.
+        owner: How messages refer to the model.
+
+    Returns:
+        The command, and the entry's `options` for which the command line has no placeholder.
+
+    Raises:
+        InputError: If the command line is malformed, or does not agree with the options or with `output`.
+    """
     with blame("command"):
-        words = _words(entry["command"], owner)
+        words = _split_command(entry["command"], owner)
     with blame("options"):
         options = mapping(entry.get("options"), None, f'"options" of {owner}')
-    for name in options.keys() & {"seed", "out"}:
+    reserved_names = options.keys() & {"seed", "out"}
+    if reserved_names:
+        name = next(iter(reserved_names))
         raise InputError(
             f'hypotest fills in "{name}" itself.', "Rename or remove this option.", where=("options", name)
         )
-    names = dict.fromkeys(name for word in words for name in placeholders(word))
-    for name in (name for name in names if name not in (*options, "seed", "out")):
+    placeholder_names = dict.fromkeys(name for word in words for name in placeholders(word))
+    undefined_names = [name for name in placeholder_names if name not in (*options, "seed", "out")]
+    if undefined_names:
+        name = undefined_names[0]
         remedy = suggest(name, ["seed", "out", *options], "It may hold") + ' Give others under "options:".'
         problem = f"the command of {owner} holds {{{name}}}, which has no value."
         raise InputError(problem, f"{remedy} For the braces themselves, write {{{{{name}}}}}.", where=("command",))
@@ -37,36 +56,50 @@ def read_command(entry: dict[str, Any], output: str, owner: str) -> tuple[Comman
             problem = f'in the command of {owner}, null leaves "{word}" out, but not the "{flag}" before it.'
             remedy = f'If they belong together, write {flag}={word}. Otherwise put "{word}" elsewhere.'
             raise InputError(problem, remedy, where=("command",))
-    if "{out}" in output and ("out" not in names or not output.replace("\\", "/").startswith("{out}/")):
+    if "{out}" in output and ("out" not in placeholder_names or not output.replace("\\", "/").startswith("{out}/")):
         problem = f'{owner} looks for "{output}", but its command does not get {{out}}, or the path starts elsewhere.'
         remedy = "Pass the folder on, as in --out {out}. Or give the path that the program writes to by itself."
         raise InputError(problem, remedy, where=("command",))
-    given = {key: entry[key] for key in KEYS if key in entry}
-    given |= {"command": _joined(words), "options": {name: options[name] for name in options if name in names}}
-    return validate(Command, given, owner), {name: value for name, value in options.items() if name not in names}
+    used_options = {name: value for name, value in options.items() if name in placeholder_names}
+    unused_options = {name: value for name, value in options.items() if name not in placeholder_names}
+    values = {key: entry[key] for key in KEYS if key in entry}
+    values |= {"command": _join_command(words), "options": used_options}
+    return validate(Command, values, owner), unused_options
 
 
 def refuse_unused(options: Iterable[str], owner: str) -> None:
-    for name in options:
+    """Raise `InputError` for the first of `options`, which are those that the command does not use, if there is one."""
+    name = next(iter(options), None)
+    if name is not None:
         problem = f"the command of {owner} does not hold {{{name}}}, so that option would do nothing."
         raise InputError(problem, f"Pass it on, as in --{name} {{{name}}}, or remove it.", where=("options", name))
 
 
-def _words(given: Any, owner: str) -> list[str]:
-    """A list gives the arguments as they are. Text is parted as a shell would, and nothing else is done to it."""
-    if isinstance(given, list):  # in which YAML reads a bare {seed} as a mapping
-        given = [f"{{{next(iter(w))}}}" if isinstance(w, dict) and list(w.values()) == [None] else w for w in given]
-        words = [word if isinstance(word, str) else json.dumps(word) for word in given]
-    elif isinstance(given, str):
-        lexer = shlex.shlex(re.sub(r"\\\s*\n|(?<=\s)\\(?=\s)", " ", given), posix=True)
-        lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""  # backslashes part Windows' folders
+def _list_item_to_argument(item: Any) -> str:
+    """Convert one item of a command that is written as a YAML list to text."""
+    if isinstance(item, dict) and list(item.values()) == [None]:  # YAML reads an unquoted {seed} as a mapping.
+        return f"{{{next(iter(item))}}}"
+    return item if isinstance(item, str) else json.dumps(item)
+
+
+def _split_command(command: Any, owner: str) -> list[str]:
+    """Return the arguments of a command. A list is taken as it is. Text is split as by a shell, with no expansion."""
+    if isinstance(command, list):
+        words = [_list_item_to_argument(item) for item in command]
+    elif isinstance(command, str):
+        without_continuations = re.sub(r"\\\s*\n|(?<=\s)\\(?=\s)", " ", command)
+        lexer = shlex.shlex(without_continuations, posix=True)
+        lexer.whitespace_split = True
+        lexer.commenters = ""
+        lexer.escape = ""  # A backslash is a path separator on Windows.
         try:
             words = list(lexer)
         except ValueError:
             raise InputError(f"a quote in the command of {owner} is never closed.", "Close it.") from None
-        for word in (word for word in words if _OPERATOR.fullmatch(word) and word in given.split()):
-            remedy = "Put the steps into a script, and name that. What the program prints is kept in a log anyway."
-            raise InputError(f'the command of {owner} holds "{word}", but it runs without a shell.', remedy)
+        for word in words:
+            if _SHELL_OPERATOR.fullmatch(word) and word in command.split():  # A quoted operator is a plain argument.
+                remedy = "Put the steps into a script, and name that. What the program prints is kept in a log anyway."
+                raise InputError(f'the command of {owner} holds "{word}", but it runs without a shell.', remedy)
     else:
         words = []
     if not words or any("\0" in word for word in words):
@@ -81,5 +114,6 @@ def _words(given: Any, owner: str) -> list[str]:
     return words
 
 
-def _joined(words: list[str]) -> str:
+def _join_command(words: list[str]) -> str:
+    """Join arguments into a command line. Unlike `shlex.join`, this does not put quotes around placeholders."""
     return " ".join(word if re.fullmatch(r"""[^\s'"\\]+""", word) else shlex.quote(word) for word in words)

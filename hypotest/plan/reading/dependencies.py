@@ -1,9 +1,13 @@
-"""Models and conditions that name each other: an attack's `source:`, and `train: {under: ...}`."""
+"""Resolve the references between models and conditions.
+
+A step can name a model as its `source`, and a model can name a condition in `train: {under: ...}`. Together these
+references could form a cycle, which is rejected.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from hypotest.plan.lookup import select_one
+from hypotest.plan.names import select_one
 from hypotest.spec.conditions import Condition, steps
 from hypotest.spec.conditions.kind import Step, sources
 from hypotest.spec.errors import InputError
@@ -12,54 +16,67 @@ from hypotest.spec.wording import family_of
 
 
 def with_sources(conditions: Mapping[str, Condition], models: Sequence[str]) -> dict[str, Condition]:
-    """The conditions, none of them a list, with each source under its model's exact name.
+    """Return the conditions with each `source` replaced by the exact name of its model.
 
-    For conditions that are no lists.
+    This must be called before lists of conditions are resolved, because it does not look inside them.
     """
-    found = dict(conditions)
+    resolved = dict(conditions)
     for name, step in conditions.items():
         if isinstance(step, Step) and step.source is not None:
             where = "conditions", family_of(name), "source"
             source = select_one(step.source, "model", models, f'condition "{name}" has the source', where)
-            found[name] = step.with_source(source)
-    return found
+            resolved[name] = step.with_source(source)
+    return resolved
 
 
 def with_training(models: Mapping[str, Model], conditions: Mapping[str, Condition]) -> dict[str, Model]:
-    """The models, with each `under` as its condition's exact name. Refuses what cannot be trained on."""
-    found = dict(models)
-    for name, model in sorted(models.items(), key=lambda item: bool(item[1].from_)):  # a mistake is the base's
+    """Return the models with each `train.under` replaced by the exact name of its condition.
+
+    An `InputError` is raised if a condition cannot be used for training, or if a model needs itself to be trained.
+    """
+    resolved = dict(models)
+    # Derived models inherit `train`. They come last, so that a mistake is reported at the base, where it is written.
+    for name, model in sorted(models.items(), key=lambda item: bool(item[1].from_)):
         if model.train and model.train.under:
             where = "models", family_of(name), "train", "under"
-            under = select_one(
+            condition_name = select_one(
                 model.train.under, "condition", list(conditions), f'model "{name}" is trained under', where
             )
-            if flaw := _flaw(conditions[under]):
-                raise InputError(f'model "{name}" cannot be trained under "{under}": {flaw[0]}', flaw[1]).at(*where)
-            found[name] = replace(model, train=replace(model.train, under=under))
-    done: set[str] = set()
-    for name in found:
-        _refuse_circles((name,), found, conditions, done)
-    return found
+            objection = _training_objection(conditions[condition_name])
+            if objection:
+                reason, remedy = objection
+                raise InputError(f'model "{name}" cannot be trained under "{condition_name}": {reason}', remedy).at(
+                    *where
+                )
+            resolved[name] = replace(model, train=replace(model.train, under=condition_name))
+    checked: set[str] = set()
+    for name in resolved:
+        _reject_cycles((name,), resolved, conditions, checked)
+    return resolved
 
 
-def _flaw(condition: Condition) -> tuple[str, str] | None:
-    listed = steps(condition)
-    if reason := next(filter(None, (step.untrainable for step in listed)), None):
-        return reason
-    if any(step.is_white_box for step in listed[:-1]):
+def _training_objection(condition: Condition) -> tuple[str, str] | None:
+    """Return the reason and the remedy if no network can be trained under the condition, and otherwise None."""
+    step_list = steps(condition)
+    for step in step_list:
+        if step.untrainable:
+            return step.untrainable
+    if any(step.is_white_box for step in step_list[:-1]):
         return "an attack without a source is made anew for each batch.", "Put it last."
     return None
 
 
-def _refuse_circles(
-    path: tuple[str, ...], models: Mapping[str, Model], conditions: Mapping[str, Condition], done: set[str]
+def _reject_cycles(
+    path: tuple[str, ...], models: Mapping[str, Model], conditions: Mapping[str, Condition], checked: set[str]
 ) -> None:
-    if (name := path[-1]) in path[:-1]:
+    """Search depth first from the last model in `path`, and raise `InputError` if a model's training needs itself."""
+    name = path[-1]
+    if name in path[:-1]:
         remedy = 'Take another source. For adversarial training, remove "source" from the attack.'
         error = InputError(f'model "{name}" needs its own network to be trained: {" needs ".join(path)}.', remedy)
         raise error.at("models", family_of(name))
-    if name not in done and (train := models[name].train) and train.under:
+    train = models[name].train
+    if name not in checked and train and train.under:
         for source in sources(steps(conditions[train.under])):
-            _refuse_circles((*path, source), models, conditions, done)
-    done.add(name)
+            _reject_cycles((*path, source), models, conditions, checked)
+    checked.add(name)

@@ -1,11 +1,11 @@
-"""Models that are derived from others: `from:`, with `unlearn:`, `apply:` or `epoch:`."""
+"""Read models that are derived from another model, with `from:` and one of `unlearn:`, `apply:` and `epoch:`."""
 
 import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from hypotest.plan.formats import moved_defaults
-from hypotest.plan.lookup import select_one
+from hypotest.plan.names import select_one
 from hypotest.plan.reading.file import KEY
 from hypotest.plan.reading.validation import mapping, shown, validate
 from hypotest.spec.applied import Applied
@@ -19,7 +19,7 @@ from hypotest.spec.wording import family_of, listing
 
 
 class Derived(NamedTuple):
-    """A model's entry, until its base is known."""
+    """The entry of a derived model, before the name of its base has been looked up."""
 
     base: str
     unlearn: Method | None
@@ -29,62 +29,78 @@ class Derived(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _Snapshot(Options):
+class _SnapshotOptions(Options):
+    """The `epoch` key, in a class of its own so that it can be validated separately."""
+
     epoch: int = option("The number of epochs after which the network is taken", ge=0)
 
 
 def read_derived(entry: dict[str, Any], seeds: tuple[int, ...] | None, owner: str, format: int) -> Derived:
-    way = next((key for key in ("unlearn", "apply", "epoch") if key in entry), "unlearn")
-    own = ("apply", "options", "split") if way == "apply" else (way,)
-    for key in sorted({"from", way} - entry.keys()):
+    """Read the entry of a derived model. `seeds` are the entry's own seeds, or None if it inherits them."""
+    operation = next((key for key in ("unlearn", "apply", "epoch") if key in entry), "unlearn")
+    operation_keys = ("apply", "options", "split") if operation == "apply" else (operation,)
+    missing_keys = {"from", operation} - entry.keys()
+    if missing_keys:
+        key = min(missing_keys)
         remedy = "Define the base as a model of its own, then write {from: base, unlearn: {method: ...}}"
         raise InputError(
             f'{owner} lacks "{key}".',
             remedy + ', {from: base, apply: "mine.py:prune"} or {from: base, epoch: 2}.',
             where=(),
         )
-    for key in sorted(entry.keys() - {"from", *own, "seeds"}):
+    extra_keys = entry.keys() - {"from", *operation_keys, "seeds"}
+    if extra_keys:
+        key = min(extra_keys)
         remedy = 'Remove it. It has its base\'s network and data, and takes one of "unlearn", "apply" and "epoch".'
         raise InputError(f'{owner} is derived from another, so it has no "{key}".', remedy, where=(key, KEY))
     if not isinstance(entry["from"], str):
         problem = f'"from" of {owner} must be the name of a model, but is {shown(entry["from"])}.'
         raise InputError(problem, "For several, write sweep: {from: [one, other]}.", where=("from",))
-    if way == "apply":
-        applied = validate(Applied, {key: entry[key] for key in own if key in entry}, owner)
+    if operation == "apply":
+        applied = validate(Applied, {key: entry[key] for key in operation_keys if key in entry}, owner)
         return Derived(entry["from"], None, seeds, apply=applied)
-    if way == "epoch":
-        return Derived(entry["from"], None, seeds, validate(_Snapshot, {"epoch": entry["epoch"]}, owner).epoch)
+    if operation == "epoch":
+        return Derived(entry["from"], None, seeds, validate(_SnapshotOptions, {"epoch": entry["epoch"]}, owner).epoch)
     with blame("unlearn"):
-        return Derived(entry["from"], _method(entry["unlearn"], f'"unlearn" of {owner}', format), seeds)
+        return Derived(entry["from"], _read_unlearning_method(entry["unlearn"], f'"unlearn" of {owner}', format), seeds)
 
 
 def with_bases(entries: Mapping[str, Model | Derived]) -> dict[str, Model]:
-    """A derived model gets all options of its base, so that `train` or `checkpoint` tells where it began."""
+    """Turn each `DerivedEntry` into a full model.
 
-    def resolved(name: str, within: tuple[str, ...]) -> Model:
-        entry, where = entries[name], ("models", family_of(name))
+    A derived model inherits all options of its base, so its `train` or `checkpoint` says where the original weights
+    come from.
+    """
+
+    def resolve_entry(name: str, descendants: tuple[str, ...]) -> Model:
+        entry = entries[name]
+        where = ("models", family_of(name))
         if isinstance(entry, Model):
             return entry
-        source = select_one(entry.base, "model", list(entries), f'model "{name}" is derived from', (*where, "from"))
-        if source in (*within, name):
+        base_name = select_one(entry.base, "model", list(entries), f'model "{name}" is derived from', (*where, "from"))
+        if base_name in (*descendants, name):
             raise InputError(f'model "{name}" is derived from itself.', "Start from another model.").at(*where, "from")
-        base = resolved(source, (*within, name))
+        base = resolve_entry(base_name, (*descendants, name))
         seeds = entry.seeds or base.seeds
-        if not base.shares_weights and (others := sorted(set(seeds) - set(base.seeds))):
-            problem = f'model "{name}" has the seeds {listing(others, 6)}, for which its base has no network.'
+        missing_seeds = sorted(set(seeds) - set(base.seeds))
+        if missing_seeds and not base.shares_weights:
+            problem = f'model "{name}" has the seeds {listing(missing_seeds, 6)}, for which its base has no network.'
             raise InputError(problem, 'Give it only seeds of its base, or leave "seeds" out.').at(*where, "seeds")
-        if entry.epoch is not None and (flaw := _no_snapshot(base, entry.epoch)):
-            problem = f'model "{name}" is taken from epoch {entry.epoch} of "{source}", {flaw[0]}.'
-            raise InputError(problem, flaw[1]).at(*where, "epoch")
+        objection = None if entry.epoch is None else _snapshot_objection(base, entry.epoch)
+        if objection:
+            reason, remedy = objection
+            problem = f'model "{name}" is taken from epoch {entry.epoch} of "{base_name}", {reason}.'
+            raise InputError(problem, remedy).at(*where, "epoch")
         epoch = base.epoch if entry.epoch is None else entry.epoch
         return dataclasses.replace(
-            base, from_=source, unlearn=entry.unlearn, apply=entry.apply, epoch=epoch, seeds=seeds
+            base, from_=base_name, unlearn=entry.unlearn, apply=entry.apply, epoch=epoch, seeds=seeds
         )
 
-    return {name: resolved(name, ()) for name in entries}
+    return {name: resolve_entry(name, ()) for name in entries}
 
 
-def _no_snapshot(base: Model, epoch: int) -> tuple[str, str] | None:
+def _snapshot_objection(base: Model, epoch: int) -> tuple[str, str] | None:
+    """Return the reason and the remedy if the base's network cannot be taken at this epoch, and otherwise None."""
     if base.from_ or not base.train:
         return "which is not itself trained here", 'Name a model that has "train".'
     if epoch > base.train.epochs:
@@ -92,11 +108,11 @@ def _no_snapshot(base: Model, epoch: int) -> tuple[str, str] | None:
     return None
 
 
-def _method(given: Any, owner: str, format: int) -> Method:
-    name = mapping(given, None, owner).get("method")
+def _read_unlearning_method(entry: Any, owner: str, format: int) -> Method:
+    name = mapping(entry, None, owner).get("method")
     if isinstance(name, str) and (name in METHODS or ".py" in name):
         kind = METHODS.get(name, OwnMethod)
-        return validate(kind, moved_defaults(kind, format) | given, owner)
+        return validate(kind, moved_defaults(kind, format) | entry, owner)
     remedy = suggest(name, METHODS, "The methods are") + " One of your own is named file.py:function."
     if name is None:
         raise InputError(f'{owner} lacks "method".', remedy, where=())

@@ -1,4 +1,8 @@
-"""Reading a plan's YAML into plain values, while remembering the line of each."""
+"""Parse a plan's YAML into plain Python values, and remember where in the file each value stands.
+
+The module converts YAML's node tree itself instead of using a standard loader. This keeps line numbers for error
+messages, and lets the key decide whether a value is text or a number.
+"""
 
 import re
 import warnings
@@ -20,11 +24,11 @@ from hypotest.spec.wording import family_of
 MOST_BYTES = 1_000_000
 MOST_VALUES = 200_000
 MOST_DEPTH = 20
-_WIDEST = 200
-"""The most characters of a line that a message quotes."""
-_TOO_MUCH = f"the plan is nested over {MOST_DEPTH} levels deep, or holds over {MOST_VALUES:,} values."
+_MAX_EXCERPT_WIDTH = 200
+"""The maximum number of characters of a line that an error message quotes."""
+_TOO_LARGE_MESSAGE = f"the plan is nested over {MOST_DEPTH} levels deep, or holds over {MOST_VALUES:,} values."
 
-# Under these keys a value is text, however much it looks like a number: "title: 1.10", "path: 2024/05".
+# The value of these keys is always text, even if it looks like a number, as in "title: 1.10" or "path: 2024/05".
 _TEXT_KEYS = frozenset(
     {"title", "null", "alternative", "predict", "given", "terms", "model", "measure"}
     | {"name", "path", "checkpoint", "image", "label", "layers", "layer", "features", "of", "from", "split", "fit"}
@@ -36,23 +40,37 @@ _CORE_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|map|seq|mer
 
 
 class PlanFile:
-    """A plan file: its `values`, and the means to point at any of them in a message."""
+    """A parsed plan file that can map a key path back to a line.
+
+    Args:
+        path: The path of the file, which messages also use as its name.
+        content: The bytes to parse. By default they are read from `path`.
+
+    Attributes:
+        path: The path of the file.
+        content: The raw bytes.
+        values: The document as nested dicts, lists and scalars.
+        warnings: Warnings about YAML that is valid but probably not what was meant. The dict serves as an ordered set.
+        quoted_numbers: The key paths of the quoted values that would be numbers without their quotes.
+
+    Raises:
+        InputError: If the file cannot be read, is not valid YAML, or is too large.
+    """
 
     def __init__(self, path: Path, content: bytes | None = None) -> None:
         self.path = path
-        self.content = _read(path) if content is None else content
+        self.content = _read_plan_bytes(path) if content is None else content
         text = yaml_errors.mended(decode(self.content))
         self._lines = text.split("\n")
-        self._marks: dict[Where, tuple[Node, Node]] = {}
-        self._count = 0
+        self._nodes: dict[Where, tuple[Node, Node]] = {}  # The key node and the value node at each key path.
+        self._value_count = 0
         self.warnings: dict[str, None] = {}
         self.quoted: set[Where] = set()
-        """The places of the values that would be numbers without their quotes."""
-        self.values: Any = self._convert(self._compose(text), ())
+        self.values: Any = self._convert(self._parse_nodes(text), ())
 
     @contextmanager
     def locating(self) -> Iterator[None]:
-        """Give this file's name and a line to each input error raised inside that names a place in the plan."""
+        """Add this file's name and a line number to any `InputError` from the block that has a key path but no file."""
         try:
             yield
         except InputError as error:
@@ -61,49 +79,62 @@ class PlanFile:
             raise
 
     def line_of(self, where: Where) -> int:
-        found = self._nearest(where)
-        return int(self._marks[found][0].start_mark.line) + 1 if found else 1
+        """Return the line number of a key path, or of its deepest ancestor that the file contains."""
+        existing_path = self._nearest_existing_path(where)
+        return int(self._nodes[existing_path][0].start_mark.line) + 1 if existing_path else 1
 
     def _locate(self, error: InputError, where: Where) -> None:
-        error.file, error.line = str(self.path), 1
-        found = self._nearest(where)
-        if not found:
+        """Fill in the error's file, line and excerpt."""
+        error.file = str(self.path)
+        error.line = 1
+        existing_path = self._nearest_existing_path(where)
+        if not existing_path:
             return
-        key, value = self._marks[found]
-        # An unknown key has its name marked, any other mistake its value.
+        key, value = self._nodes[existing_path]
+        # Underline the value, unless the key itself is wrong or the value is empty or not a scalar.
         node = value if isinstance(value, ScalarNode) and value.value and where[-1] != KEY else key
         error.line = node.start_mark.line + 1
-        error.quote = error.quote or self._quote(node.start_mark, node.end_mark)
+        error.quote = error.quote or self._make_excerpt(node.start_mark, node.end_mark)
 
-    def _nearest(self, where: Where) -> Where:
-        """The deepest place on the way to `where` that the file has, also by way of a sweep or a plan-wide key."""
-        found: Where = ()
-        for step in where:
-            ways: list[Where] = [(*found, step), (*found, family_of(str(step))), (*found, "sweep", step)]
-            if len(found) == 2 and step in ("data", "seeds"):
-                ways.append((step,))
-            way = next((way for way in ways if way in self._marks), None)
-            if way is None:
+    def _nearest_existing_path(self, where: Where) -> Where:
+        """Follow `where` through the file as far as possible, and return the key path that was reached.
+
+        The file may hold a key elsewhere than the expanded plan does: under the name of its sweep, inside `sweep:`, or,
+        for a model's `data` and `seeds`, at the top level.
+        """
+        path: Where = ()
+        for key in where:
+            candidates: list[Where] = [(*path, key), (*path, family_of(str(key))), (*path, "sweep", key)]
+            if len(path) == 2 and key in ("data", "seeds"):
+                candidates.append((key,))
+            existing = [candidate for candidate in candidates if candidate in self._nodes]
+            if not existing:
                 break
-            found = way
-        return found
+            path = existing[0]
+        return path
 
-    def _quote(self, start: Any, end: Any) -> Quote | None:
+    def _make_excerpt(self, start: Any, end: Any) -> Quote | None:
+        """Return the line at the YAML mark `start`, underlined up to `end` and shortened if it is very long."""
         line = self._lines[min(start.line, len(self._lines) - 1)]
         indent = len(line) - len(line.lstrip())
-        stop = end.column if end.line == start.line else len(line)
-        first = max(indent, start.column - _WIDEST // 2) if len(line) > _WIDEST else indent
-        shown = line[first : first + _WIDEST].rstrip()
-        return Quote(shown, max(0, start.column - first), min(stop - first, _WIDEST)) if shown else None
+        end_column = end.column if end.line == start.line else len(line)
+        first_column = max(indent, start.column - _MAX_EXCERPT_WIDTH // 2) if len(line) > _MAX_EXCERPT_WIDTH else indent
+        excerpt = line[first_column : first_column + _MAX_EXCERPT_WIDTH].rstrip()
+        return (
+            Quote(excerpt, max(0, start.column - first_column), min(end_column - first_column, _MAX_EXCERPT_WIDTH))
+            if excerpt
+            else None
+        )
 
-    def _mistake(self, node: Node, problem: str, remedy: str) -> InputError:
-        quote = self._quote(node.start_mark, node.end_mark)
+    def _error_at(self, node: Node, problem: str, remedy: str) -> InputError:
+        quote = self._make_excerpt(node.start_mark, node.end_mark)
         return InputError(problem, remedy, file=self.path, line=node.start_mark.line + 1, quote=quote)
 
-    def _compose(self, text: str) -> Node:
-        # The parser would take many seconds to get as far as the limits.
+    def _parse_nodes(self, text: str) -> Node:
+        """Parse the text, which must be a single YAML document, and return its root node."""
+        # Check the size cheaply first, because the parser would take many seconds on such a file.
         if text.count(",") + text.count("\n") > MOST_VALUES or re.search(r"[\[{](?:\s*[\[{]){99}", text):
-            raise InputError(_TOO_MUCH, "Check its brackets, or split the plan.", file=self.path, line=1)
+            raise InputError(_TOO_LARGE_MESSAGE, "Check its brackets, or split the plan.", file=self.path, line=1)
         try:
             with warnings.catch_warnings(action="ignore", category=ReusedAnchorWarning):
                 nodes = [node for node in YAML(typ="safe", pure=True).compose_all(text) if node.value != ""]
@@ -111,108 +142,124 @@ class PlanFile:
             raise self._syntax_error(error) from None
         except RecursionError:
             raise InputError("the plan is nested too deeply.", "Check its brackets.", file=self.path, line=1) from None
-        except (YAMLError, ValueError, OverflowError, AssertionError, KeyError) as error:  # the last two: "%YAML 1.3"
+        except (YAMLError, ValueError, OverflowError, AssertionError, KeyError) as error:
+            # ruamel.yaml raises the last two for an unsupported directive such as "%YAML 1.3".
             line = text.count("\n", 0, getattr(error, "position", text.find("%YAML") + 1)) + 1
             problem = f"this is not valid YAML: {str(error).splitlines()[0]}."
             raise InputError(problem, "Remove that, and save as plain text.", file=self.path, line=line) from None
         if not nodes:
             raise InputError("the plan is empty.", 'Run "hypotest new NAME" for one that runs.', file=self.path, line=1)
         if len(nodes) > 1:
-            raise self._mistake(nodes[1], "a second YAML document starts here.", "Keep one plan in each file.")
+            raise self._error_at(nodes[1], "a second YAML document starts here.", "Keep one plan in each file.")
         node: Node = nodes[0]
         return node
 
     def _syntax_error(self, error: MarkedYAMLError) -> InputError:
-        # An unclosed bracket or quote is noticed lines later; the context is where it opened.
-        opened = re.search("flow|quoted|simple key", error.context or "") and error.context_mark
-        mark = opened or error.problem_mark or error.context_mark
-        number = min(mark.line, len(self._lines) - 1)
-        remedy = yaml_errors.syntax_remedy(self._lines[number], f"{error.context} {error.problem}")
+        # The parser notices an unclosed bracket or quote only lines later. Its context mark shows where it was opened.
+        opening_mark = re.search("flow|quoted|simple key", error.context or "") and error.context_mark
+        mark = opening_mark or error.problem_mark or error.context_mark
+        line_index = min(mark.line, len(self._lines) - 1)
+        remedy = yaml_errors.syntax_remedy(self._lines[line_index], f"{error.context} {error.problem}")
         problem = f"this is not valid YAML: {error.problem}."
-        return InputError(problem, remedy, file=self.path, line=number + 1, quote=self._quote(mark, mark))
+        return InputError(problem, remedy, file=self.path, line=line_index + 1, quote=self._make_excerpt(mark, mark))
 
     def _convert(self, node: Node, where: Where) -> Any:
-        self._count += 1
-        if len(where) > MOST_DEPTH or self._count > MOST_VALUES:
-            raise self._mistake(node, _TOO_MUCH, "Look for an alias (*name) that contains or multiplies itself.")
+        """Convert a node to plain values, and record the location of everything inside it."""
+        self._value_count += 1
+        if len(where) > MOST_DEPTH or self._value_count > MOST_VALUES:
+            raise self._error_at(
+                node, _TOO_LARGE_MESSAGE, "Look for an alias (*name) that contains or multiplies itself."
+            )
         if not _CORE_TAG.fullmatch(str(node.tag)):
-            raise self._mistake(node, f"a plan cannot use the YAML tag {node.tag}.", "Put the value in quotes.")
+            raise self._error_at(node, f"a plan cannot use the YAML tag {node.tag}.", "Put the value in quotes.")
         if isinstance(node, MappingNode):
-            pairs = self._pairs(node, len(where))
-            self._marks.update({(*where, name): pair for name, pair in pairs.items()})
+            pairs = self._mapping_entries(node, len(where))
+            self._nodes.update({(*where, name): pair for name, pair in pairs.items()})
             return {name: self._convert(value, (*where, name)) for name, (_, value) in pairs.items()}
         if isinstance(node, SequenceNode):
-            self._marks.update({(*where, index): (item, item) for index, item in enumerate(node.value)})
+            self._nodes.update({(*where, index): (item, item) for index, item in enumerate(node.value)})
             return [self._convert(item, (*where, index)) for index, item in enumerate(node.value)]
         assert isinstance(node, ScalarNode)
-        if node.style:
+        return self._convert_scalar(node, where)
+
+    def _convert_scalar(self, node: ScalarNode, where: Where) -> Any:
+        """Convert a scalar to text, a number, a boolean or None, depending on its quoting and on its key."""
+        if node.style:  # The scalar is quoted, or is a block of text.
             if not isinstance(as_number(node.value.replace(",", ".")), str):
                 self.quoted.add(where)
-            return self._text_of(node)
+            return self._scalar_text(node)
         if node.value in ("", "~", "null", "Null", "NULL"):
             return None
-        key = next((step for step in reversed(where) if isinstance(step, str)), "")
+        key = next((part for part in reversed(where) if isinstance(part, str)), "")
         self._check_unquoted(node, key, where)
         if where[:2] == ("table", "where") or where[2:4] == ("results", "where"):
             return str(node.value)
-        if any("options" in str(step).split(".") for step in where[1 if where[:1] == ("data",) else 2 :]):
-            return _as_argument(node.value)
+        # Skip the section and the entry's name, so that an entry called "options" is not mistaken for arguments.
+        keys_in_entry = where[1:] if where[:1] == ("data",) else where[2:]
+        if any("options" in str(part).split(".") for part in keys_in_entry):
+            return _parse_argument(node.value)
         return str(node.value) if key in _TEXT_KEYS else as_number(node.value)
 
     def _check_unquoted(self, node: ScalarNode, key: str, where: Where) -> None:
-        """Two ways in which YAML reads valid text otherwise than it was meant."""
-        is_free = key in (*yaml_errors.PROSE, "name", "authors") or "options" in where or "where" in where
-        if not is_free and yaml_errors.is_in_curly_quotes(node.value):
-            raise self._mistake(node, f"this value of {key} stands in curly quotes.", yaml_errors.STRAIGHTEN)
-        rest = self._lines[min(node.end_mark.line, len(self._lines) - 1)][node.end_mark.column :]
-        if key in yaml_errors.PROSE and yaml_errors.seems_cut(node.value, rest):
-            self.warnings[
+        """Reject a value in curly quotes, and warn if a `#` appears to cut off a sentence."""
+        allows_curly_quotes = key in (*yaml_errors.PROSE, "name", "authors") or "options" in where or "where" in where
+        if not allows_curly_quotes and yaml_errors.is_in_curly_quotes(node.value):
+            raise self._error_at(node, f"this value of {key} stands in curly quotes.", yaml_errors.STRAIGHTEN)
+        rest_of_line = self._lines[min(node.end_mark.line, len(self._lines) - 1)][node.end_mark.column :]
+        if key in yaml_errors.PROSE and yaml_errors.seems_cut(node.value, rest_of_line):
+            warning = (
                 f'On line {node.end_mark.line + 1}, "#" starts a comment, so the text ends with "{node.value[-30:]}". '
-                f"If it should go on: {yaml_errors.quoting(key, node.value + rest)}"
-            ] = None
+                f"If it should go on: {yaml_errors.quoting(key, node.value + rest_of_line)}"
+            )
+            self.warnings[warning] = None
 
-    def _text_of(self, node: ScalarNode) -> str:
-        """A scalar's text. JSON writers escape a rare character as two halves, which are joined here."""
+    def _scalar_text(self, node: ScalarNode) -> str:
+        """Return a scalar's text, joining the UTF-16 surrogate pairs with which JSON writers escape some characters."""
         try:
             return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
         except UnicodeDecodeError:
             remedy = "Write the character itself, or use single quotes."
-            raise self._mistake(node, "this text has a \\u escape that is no character.", remedy) from None
+            raise self._error_at(node, "this text has a \\u escape that is no character.", remedy) from None
 
-    def _pairs(self, node: Node, depth: int) -> dict[str, tuple[Node, Node]]:
-        """A mapping's entries by name, with those that `<<:` merges in. A key is always a word, `null` too."""
-        self._count += 1
-        if not isinstance(node, MappingNode) or depth > MOST_DEPTH or self._count > MOST_VALUES:
-            raise self._mistake(node, "this cannot be merged in with <<.", "Merge a plain mapping: <<: *name.")
-        own: dict[str, tuple[Node, Node]] = {}
+    def _mapping_entries(self, node: Node, depth: int) -> dict[str, tuple[Node, Node]]:
+        """Return the key node and value node of each entry of a mapping, including entries merged in with `<<:`.
+
+        Keys are always read as text, even the key `null`.
+        """
+        self._value_count += 1
+        if not isinstance(node, MappingNode) or depth > MOST_DEPTH or self._value_count > MOST_VALUES:
+            raise self._error_at(node, "this cannot be merged in with <<.", "Merge a plain mapping: <<: *name.")
+        entries: dict[str, tuple[Node, Node]] = {}
         for key, value in node.value:
             if not isinstance(key, ScalarNode):
-                raise self._mistake(key, "a key must be a plain name.", "If this is text, put it in quotes.")
-            name = self._text_of(key)
-            if name in own:
-                problem = f'"{name}" stands twice here; the first is on line {own[name][0].start_mark.line + 1}.'
-                raise self._mistake(key, problem, "Remove or rename one of them.")
-            own[name] = (key, value)
-        if "<<" in own:
-            merged = own.pop("<<")[1]
-            for parent in merged.value if isinstance(merged, SequenceNode) else [merged]:
-                own = self._pairs(parent, depth + 1) | own
-        return own
+                raise self._error_at(key, "a key must be a plain name.", "If this is text, put it in quotes.")
+            name = self._scalar_text(key)
+            if name in entries:
+                problem = f'"{name}" stands twice here; the first is on line {entries[name][0].start_mark.line + 1}.'
+                raise self._error_at(key, problem, "Remove or rename one of them.")
+            entries[name] = (key, value)
+        if "<<" in entries:
+            merged = entries.pop("<<")[1]
+            parents = merged.value if isinstance(merged, SequenceNode) else [merged]
+            for parent in parents:
+                entries = self._mapping_entries(parent, depth + 1) | entries
+        return entries
 
 
 KEY = "<key>"
-"""As the last step of an error's `where`, this says that the mistake is in the key's name and not in its value."""
+"""Appended to an error's key path to say that the mistake is in the name of the last key, not in its value."""
 
 
-def _as_argument(text: str) -> bool | int | float | str:
-    """A plain value for a user's function, which can tell true from "true", and 1.0 from 1."""
+def _parse_argument(text: str) -> bool | int | float | str:
+    """Parse an unquoted argument of a user-defined function, keeping booleans, floats and integers distinct."""
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     number = as_number(text)
+    # `parse_number` returns 1.0, 2/2 and 1e3 as integers, but the function should get them as floats.
     return float(number) if isinstance(number, int) and re.search(r"[./]|^[^x]*[eE]", text) else number
 
 
-def _read(path: Path) -> bytes:
+def _read_plan_bytes(path: Path) -> bytes:
     try:
         return read_at_most(path, MOST_BYTES, "a plan", "Give the plan's YAML file.")
     except OSError as error:

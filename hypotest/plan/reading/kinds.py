@@ -1,9 +1,9 @@
-"""The conditions and measures of a plan that runs its own trials, each read as the kind that it names."""
+"""Read the conditions and measures of a plan that runs networks, choosing the options class for each entry."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from hypotest.plan.lookup import select, unknown
+from hypotest.plan.names import select, unknown
 from hypotest.plan.reading.file import KEY
 from hypotest.plan.reading.validation import validate
 from hypotest.spec import measures
@@ -13,12 +13,13 @@ from hypotest.spec.errors import InputError, suggest
 from hypotest.spec.measures.kind import Measure
 from hypotest.spec.measures.own import OwnMeasure
 
-_KEYS = tuple(dict.fromkeys(kind.key for kind in KINDS))
-_LAYERED = [kind for kind in KINDS if hasattr(kind, "sweep")]
-"""The kinds that sweep their layers by a word."""
+_STEP_KEYS = tuple(dict.fromkeys(kind.key for kind in KINDS))
+_LAYER_SWEEP_KINDS = [kind for kind in KINDS if hasattr(kind, "sweep")]
+"""The kinds of step that accept a keyword sweep, such as `sweep: each_layer`."""
 
 
 def read_measure(entry: dict[str, Any], owner: str) -> Measure:
+    """Read one entry of `measures` as the built-in or user-defined measure that it names."""
     name = entry.get("measure", "accuracy")
     if isinstance(name, str) and name in measures.BUILT_IN:
         return validate(type(measures.BUILT_IN[name]), entry, owner)
@@ -29,73 +30,98 @@ def read_measure(entry: dict[str, Any], owner: str) -> Measure:
 
 
 def read_condition(entry: dict[str, Any], owner: str) -> Condition:
+    """Read one entry of `conditions` that is empty or a single step. `resolve_condition_lists` handles lists."""
     if not entry:
         return Unchanged()
-    keys = [key for key in entry if key in _KEYS]
+    keys = [key for key in entry if key in _STEP_KEYS]
     if len(keys) > 1:
         remedy = "Give each a name of its own, and apply them in order with a list: both: [first, second]."
         raise InputError(f"{owner} has both {keys[0]} and {keys[1]}.", remedy, where=(keys[1], KEY))
-    # An entry that has only the options of a swap is told that it lacks "swap".
-    kinds = [kind for kind in KINDS if kind.key in keys] or [
-        kind for kind in _LAYERED if entry.keys() & vars(kind)["__dataclass_fields__"]
-    ][:1]
+    kinds = [kind for kind in KINDS if kind.key in keys]
+    if not kinds:
+        # Guess the kind from the other keys, so that validation can report that "swap" or "ablate" is missing.
+        guesses = [kind for kind in _LAYER_SWEEP_KINDS if entry.keys() & vars(kind)["__dataclass_fields__"]]
+        kinds = guesses[:1]
     if not kinds:
         key = next(iter(entry))
-        remedy = suggest(key, _KEYS, "A condition is {}, a list of others, or has one of")
+        remedy = suggest(key, _STEP_KEYS, "A condition is {}, a list of others, or has one of")
         raise InputError(f'{owner} has the unknown key "{key}".', remedy, where=(key, KEY))
-    if "sweep" in entry and kinds[0] not in _LAYERED:
+    if "sweep" in entry and kinds[0] not in _LAYER_SWEEP_KINDS:
         remedy = "Only swaps and ablations sweep by a word. Here, list the values: sweep: {options.layer: [a, b]}."
         raise InputError(f'{owner} cannot take "sweep: {entry["sweep"]}".', remedy, where=("sweep",))
-    if kinds[1:] and isinstance(given := entry[key := keys[0]], str):
-        choices = {choice: kind for kind in kinds for choice in kind.choices()}
-        own = [kind for kind in kinds if kind.is_own]
-        if given not in choices and not (own and ".py" in given):
-            problem = f'"{key}" of {owner} must be one of its choices, but is "{given}".'
-            remedy = suggest(given, choices, "The choices are")
-            raise InputError(problem, f"{remedy} One of your own is file.py:function." if own else remedy, where=(key,))
-        kinds = [choices[given]] if given in choices else own
+    if len(kinds) > 1 and isinstance(entry[keys[0]], str):
+        return validate(_choose_kind(kinds, keys[0], entry[keys[0]], owner), entry, owner)
     return validate(kinds[0], entry, owner)
 
 
-def with_lists(conditions: Mapping[str, Condition], lists: Mapping[str, list[Any]]) -> dict[str, Condition]:
-    """`conditions`, and those that are lists of names. A list that names a family is a family with the same labels."""
-    known = dict(conditions)
+def _choose_kind(kinds: list[type[Step]], key: str, value: str, owner: str) -> type[Step]:
+    """Return the kind that `value` selects among several that share one YAML key, such as `attack`."""
+    kinds_by_value = {choice: kind for kind in kinds for choice in kind.choices()}
+    if value in kinds_by_value:
+        return kinds_by_value[value]
+    custom_kinds = [kind for kind in kinds if kind.is_own]
+    if custom_kinds and ".py" in value:
+        return custom_kinds[0]
+    remedy = suggest(value, kinds_by_value, "The choices are")
+    if custom_kinds:
+        remedy += " One of your own is file.py:function."
+    raise InputError(f'"{key}" of {owner} must be one of its choices, but is "{value}".', remedy, where=(key,))
 
-    def build(name: str, within: tuple[str, ...]) -> None:
-        family: dict[str, tuple[Step, ...]] = {name: ()}
+
+def with_lists(conditions: Mapping[str, Condition], lists: Mapping[str, list[Any]]) -> dict[str, Condition]:
+    """Return `conditions` together with the conditions that are written as lists of other conditions' names.
+
+    A list that names a sweep becomes a sweep with the same labels. A list may name at most one sweep.
+    """
+    resolved = dict(conditions)
+
+    def build(name: str, ancestors: tuple[str, ...]) -> None:
+        """Add the list `name` to `resolved`. `ancestors` are the lists that are waiting for it, to detect cycles."""
+        steps_by_member: dict[str, tuple[Step, ...]] = {name: ()}
         for index, part in enumerate(lists[name]):
-            if not isinstance(part, str) or part.partition("[")[0] in (*within, name):
+            if not isinstance(part, str) or part.partition("[")[0] in (*ancestors, name):
                 problem = "includes itself" if isinstance(part, str) else "must list the names of other conditions"
                 remedy = "Define each step under a name of its own, then list those: both: [shuffled, same]."
                 raise InputError(f'condition "{name}" {problem}.', remedy).at("conditions", name, index)
-            if (other := part.partition("[")[0]) in lists and not select(other, list(known)):
-                build(other, (*within, name))
-            family = _extended(family, name, part, known, index)
-        for member, listed in family.items():
-            if sum(step.swept is not None for step in listed) + (member != name) > 1:
-                raise _two_families(name)
-            known[member] = Composed(steps=listed)
+            part_name = part.partition("[")[0]
+            if part_name in lists and not select(part_name, list(resolved)):
+                build(part_name, (*ancestors, name))
+            steps_by_member = _append_part(steps_by_member, name, part, resolved, index)
+        for full_name, step_list in steps_by_member.items():
+            sweep_count = sum(step.swept is not None for step in step_list)
+            if full_name != name:
+                sweep_count += 1
+            if sweep_count > 1:
+                raise _multiple_sweeps_error(name)
+            resolved[full_name] = Composed(steps=step_list)
 
     for name in lists:
-        if not select(name, list(known)):
+        if not select(name, list(resolved)):
             build(name, ())
-    return known
+    return resolved
 
 
-def _extended(
-    family: dict[str, tuple[Step, ...]], name: str, part: str, known: Mapping[str, Condition], index: int
+def _append_part(
+    steps_by_member: dict[str, tuple[Step, ...]], name: str, part: str, resolved: Mapping[str, Condition], index: int
 ) -> dict[str, tuple[Step, ...]]:
-    found = select(part, list(known))
-    if not found:
+    """Append the condition `part`, item `index` of the list `name`, to the steps collected for that list so far."""
+    matches = select(part, list(resolved))
+    if not matches:
         problem = f'condition "{name}" lists "{part}", which is not a condition.'
-        raise InputError(problem, unknown(part, "condition", list(known), "The plan's")).at("conditions", name, index)
-    if None in found:
-        return {member: listed + steps(known[found[None]]) for member, listed in family.items()}
-    if name not in family:
-        raise _two_families(name)
-    return {f"{name}[{label}]": family[name] + steps(known[member]) for label, member in found.items()}
+        raise InputError(problem, unknown(part, "condition", list(resolved), "The plan's")).at(
+            "conditions", name, index
+        )
+    if None in matches:
+        return {
+            full_name: step_list + steps(resolved[matches[None]]) for full_name, step_list in steps_by_member.items()
+        }
+    if name not in steps_by_member:
+        raise _multiple_sweeps_error(name)
+    return {
+        f"{name}[{label}]": steps_by_member[name] + steps(resolved[full_name]) for label, full_name in matches.items()
+    }
 
 
-def _two_families(name: str) -> InputError:
+def _multiple_sweeps_error(name: str) -> InputError:
     remedy = "Name single members of all but one, such as blend[0.5]."
     return InputError(f'condition "{name}" lists more than one family.', remedy).at("conditions", name)

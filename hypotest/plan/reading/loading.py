@@ -1,4 +1,4 @@
-"""From the values of a plan file to a `Plan`: shorthands, plan-wide defaults and sweeps."""
+"""Build a `Plan` from the values of a plan file, expanding shorthands, plan-wide defaults and sweeps."""
 
 import dataclasses
 from collections.abc import Collection
@@ -26,48 +26,63 @@ from hypotest.spec.wording import family_of
 
 E = TypeVar("E", bound=Entry)
 
-_PROSE = ("null", "alternative")
-_BYLINE = tuple(field.name for field in dataclasses.fields(Byline))
+_PROSE_KEYS = ("null", "alternative")
+_BYLINE_KEYS = tuple(field.name for field in dataclasses.fields(Byline))
 
 
 def load_plan(file: PlanFile, format: int = FORMAT) -> Plan:
-    """`format` is that of the plan's lock, whose defaults it keeps."""
+    """Validate a plan file and return its plan.
+
+    Args:
+        file: The parsed plan file.
+        format: The format of the plan's lock, which determines its defaults. A new plan uses the current format.
+
+    Returns:
+        The plan, with defaults filled in and sweeps expanded.
+
+    Raises:
+        InputError: For the first mistake in the file, with its line number.
+    """
+    # `errors_under` with no keys gives every error a key path, so that each one gets this file's name.
     with file.locating(), blame():
         values = mapping(file.values, None, "the plan")
         _check_format(values)
-        _refuse_blanks(values, ())
-        mapping(values, (*KEYS, *_BYLINE), "the plan")
+        _reject_draft_placeholders(values, ())
+        mapping(values, (*KEYS, *_BYLINE_KEYS), "the plan")
         with blame("analysis"):
-            written = analysis_of(mapping(values.get("analysis"), None, '"analysis"'), format)
-            analysis = validate(Analysis, written, '"analysis"')
-        trials = _trials(values, analysis, file.quoted, format)
-        models = trials.get("models") or trials.get("listed", ())
+            analysis_values = analysis_of(mapping(values.get("analysis"), None, '"analysis"'), format)
+            analysis = validate(Analysis, analysis_values, '"analysis"')
+        source_sections = _read_source_sections(values, analysis, file.quoted, format)
+        models = source_sections.get("models") or source_sections.get("listed", ())
         plan = Plan(
             format=1,
-            title=_prose(values, "title") or " ".join(file.path.stem.split()),
-            known=_prose(values, "known") or None,
-            controls=_entries(values, "controls", models, Control),
-            hypotheses=_entries(values, "hypotheses", models, Hypothesis),
-            show=_entries(values, "show", models, Show),
+            title=_read_prose(values, "title") or " ".join(file.path.stem.split()),
+            known=_read_prose(values, "known") or None,
+            controls=_read_entries(values, "controls", models, Control),
+            hypotheses=_read_entries(values, "hypotheses", models, Hypothesis),
+            show=_read_entries(values, "show", models, Show),
             analysis=analysis,
             accept=validate(Acceptance, {"accept": values.get("accept") or ()}, "the plan").accept,
             inputs=validate(SharedInputs, {"inputs": values.get("inputs") or ()}, "the plan").inputs,
-            **trials,
+            **source_sections,
         )
         _check_complete(plan)
-        return with_defaults(_with_sole_names(plan), format)
+        return with_defaults(_fill_default_model_and_measure(plan), format)
 
 
 def load_byline(file: PlanFile) -> Byline:
-    """The byline for a file that `load_plan` has read."""
+    """Return the byline of a plan file that `load_plan` has already accepted."""
     with file.locating(), blame():
-        return validate(Byline, {key: file.values[key] for key in _BYLINE if file.values.get(key)}, "the plan")
+        return validate(Byline, {key: file.values[key] for key in _BYLINE_KEYS if file.values.get(key)}, "the plan")
 
 
-def _lab_sections(values: dict[str, Any], format: int) -> dict[str, Any]:
+def _read_network_sections(values: dict[str, Any], format: int) -> dict[str, Any]:
+    """Return the fields of `Plan` for a plan in which hypotest measures the networks itself."""
     shared = data_and_seeds(values, "the plan")
-    models = with_bases(read_section(values, "models", (), lambda entry, owner: _model(entry, shared, owner, format)))
-    conditions = _conditions(values, models)
+    models = with_bases(
+        read_section(values, "models", (), lambda entry, owner: _read_model(entry, shared, owner, format))
+    )
+    conditions = _read_conditions(values, models)
     return {
         "splits": read_section(values, "splits", (), lambda entry, owner: validate(Selection, entry, owner)),
         "models": with_training(models, conditions),
@@ -76,33 +91,41 @@ def _lab_sections(values: dict[str, Any], format: int) -> dict[str, Any]:
     }
 
 
-def _conditions(values: dict[str, Any], models: Collection[str]) -> dict[str, Condition]:
+def _read_conditions(values: dict[str, Any], models: Collection[str]) -> dict[str, Condition]:
+    """Read the `conditions` section, first the single steps and then the lists, and keep the plan's order."""
     with blame("conditions"):
         entries = mapping(values.get("conditions"), None, '"conditions"')
     lists = {name: entry for name, entry in entries.items() if isinstance(entry, list)}
     for name in lists:
         with blame("conditions", name):
             check_name(name, "conditions")
-    single = {name: entry for name, entry in entries.items() if name not in lists}
-    read = read_section({"conditions": single}, "conditions", models, read_condition)
-    found = with_lists(with_sources(read, list(models)), lists)
+    single_entries = {name: entry for name, entry in entries.items() if name not in lists}
+    single_conditions = read_section({"conditions": single_entries}, "conditions", models, read_condition)
+    conditions = with_lists(with_sources(single_conditions, list(models)), lists)
     order = {name: position for position, name in enumerate(entries)}
-    return dict(sorted(found.items(), key=lambda item: order[family_of(item[0])]))
+    return dict(sorted(conditions.items(), key=lambda item: order[family_of(item[0])]))
 
 
-def _trials(values: dict[str, Any], analysis: Analysis, quoted: Collection[Where], format: int) -> dict[str, Any]:
-    """The sections that say where the trials come from."""
+def _read_source_sections(
+    values: dict[str, Any], analysis: Analysis, quoted_numbers: Collection[Where], format: int
+) -> dict[str, Any]:
+    """Decide whether the trials come from a table, commands or networks, and return that source's fields of `Plan`."""
     if "table" in values:
-        return table_sections(values, analysis, quoted)
-    entries = values["models"].values() if isinstance(values.get("models"), dict) else ()
-    keys = [
-        {*entry, *(entry["sweep"] if isinstance(entry.get("sweep"), dict) else ())}
-        for entry in entries
-        if isinstance(entry, dict)
-    ]
-    if any("results" in own or ("command" in own and not own & {"architecture", "checkpoint"}) for own in keys):
-        return command_sections(values, analysis, quoted)
-    return _lab_sections(values, format)
+        return table_sections(values, analysis, quoted_numbers)
+    models = values.get("models")
+    if isinstance(models, dict) and any(map(_command_writes_results, models.values())):
+        return command_sections(values, analysis, quoted_numbers)
+    return _read_network_sections(values, format)
+
+
+def _command_writes_results(entry: Any) -> bool:
+    """Return whether a model's raw entry describes a command that writes results, as opposed to a checkpoint."""
+    if not isinstance(entry, dict):
+        return False
+    keys = set(entry)
+    if isinstance(entry.get("sweep"), dict):
+        keys.update(entry["sweep"])
+    return "results" in keys or ("command" in keys and not keys & {"architecture", "checkpoint"})
 
 
 def _check_format(values: dict[str, Any]) -> None:
@@ -113,29 +136,33 @@ def _check_format(values: dict[str, Any]) -> None:
         raise InputError(problem, 'Write "format: 1", or install the release that the plan is for.', where=("format",))
 
 
-def _refuse_blanks(value: Any, where: Where) -> None:
-    """Refuse a plan from `hypotest new --from` in which a blank has not been filled in."""
+def _reject_draft_placeholders(value: Any, where: Where) -> None:
+    """Raise `InputError` if a plan drafted by `hypotest new --from` still has a placeholder to be filled in."""
     if value == BLANK:
         remedy = f'Replace each "{BLANK}" in the plan. The comments beside them say how.'
         raise InputError(f'"{where[-1]}" is still blank.', remedy, where=()).at(*where)
     if isinstance(value, dict):
         for key, item in value.items():
-            _refuse_blanks(item, (*where, key))
+            _reject_draft_placeholders(item, (*where, key))
 
 
-def _prose(values: dict[str, Any], key: str) -> str:
+def _read_prose(values: dict[str, Any], key: str) -> str:
+    """Return the free text under a top-level key, with its whitespace collapsed."""
     text = values.get(key) or ""
     if not isinstance(text, str):
         raise InputError(f'"{key}" must be text, but is {shown(text)}.', "Put it in quotes.", where=(key,))
     return " ".join(text.split())
 
 
-def _model(entry: dict[str, Any], shared: dict[str, Any], owner: str, format: int) -> Model | Derived:
-    if entry.keys() & {"from", "unlearn", "apply"} or entry.keys() & {"epoch", "architecture"} == {"epoch"}:
+def _read_model(entry: dict[str, Any], plan_defaults: dict[str, Any], owner: str, format: int) -> Model | Derived:
+    """Read one entry of `models`. `plan_defaults` holds the plan-wide `data` and `seeds`."""
+    is_snapshot = "epoch" in entry and "architecture" not in entry
+    if is_snapshot or entry.keys() & {"from", "unlearn", "apply"}:
         return read_derived(entry, data_and_seeds(entry, owner).get("seeds"), owner, format)
     if "command" in entry:
-        entry = _with_command(entry, owner)
-    options = shared | entry | data_and_seeds(entry, owner)
+        entry = _nest_command_keys(entry, owner)
+    options = plan_defaults | entry | data_and_seeds(entry, owner)
+    # Stand-ins for missing data and seeds let the other options be checked first. Both are checked further down.
     model = validate(Model, {"data": Data(name="digits"), "seeds": (0,)} | options, owner)
     if model.epoch is not None:
         remedy = "Write train: {epochs: N} to train so long. A snapshot is a model of its own: {from: base, epoch: 2}."
@@ -148,51 +175,64 @@ def _model(entry: dict[str, Any], shared: dict[str, Any], owner: str, format: in
     if "seeds" not in options and not model.shares_weights:
         raise InputError(f"{owner} has no seeds.", 'Add "seeds: 10" to the plan: each seed gives one network.')
     if model.architecture.startswith(HUB):
-        has_its_head = model.pretrained or bool(model.checkpoint and model.data.text)
-        return dataclasses.replace(
-            model, data=model.data.for_hub_model(model.architecture, model.options, has_its_head=has_its_head)
-        )
+        keeps_head = model.pretrained or bool(model.checkpoint and model.data.text)
+        data = model.data.for_hub_model(model.architecture, model.options, has_its_head=keeps_head)
+        return dataclasses.replace(model, data=data)
     if model.data.text and not model.data.tokenizer:
         problem = f"{owner} is given texts, but has no tokenizer of its own."
         raise InputError(problem, 'Give the data one, such as tokenizer: "hf:google-bert/bert-base-uncased".')
     return model
 
 
-def _with_command(entry: dict[str, Any], owner: str) -> dict[str, Any]:
-    """The entry of a model whose command trains it. Options that the command does not name are the architecture's."""
+def _nest_command_keys(entry: dict[str, Any], owner: str) -> dict[str, Any]:
+    """Return the entry of a model that a command trains, with the command's keys gathered into one object.
+
+    Any `options` that the command line does not use are left for the architecture.
+    """
     if not isinstance(entry.get("checkpoint"), str):
         remedy = 'Say where the command saves the network: checkpoint: "{out}/last.pt".'
         raise InputError(f'{owner} has a command and an architecture, but no "checkpoint".', remedy, where=())
-    command, others = commands.read_command(entry, entry["checkpoint"], owner)
+    command, architecture_options = commands.read_command(entry, entry["checkpoint"], owner)
     if entry.get("architecture") in list(ARCHITECTURES):
-        commands.refuse_unused(others, owner)
-    return {key: entry[key] for key in entry if key not in commands.KEYS} | {"command": command, "options": others}
+        commands.refuse_unused(architecture_options, owner)
+    return {key: entry[key] for key in entry if key not in commands.KEYS} | {
+        "command": command,
+        "options": architecture_options,
+    }
 
 
-def _entries(values: dict[str, Any], section: str, models: Collection[str], kind: type[E]) -> dict[str, E]:
+def _read_entries(values: dict[str, Any], section: str, models: Collection[str], kind: type[E]) -> dict[str, E]:
+    """Read the `controls`, `hypotheses` or `show` section, and normalise the spacing of its text and expressions."""
+
     def build(options: dict[str, Any], owner: str) -> E:
-        prose = {key: " ".join(text.split()) for key in _PROSE if isinstance(text := options.get(key), str)}
+        prose = {key: " ".join(options[key].split()) for key in _PROSE_KEYS if isinstance(options.get(key), str)}
         entry = validate(kind, options | prose, owner)
-        tidied: dict[str, Any] = {}
+        expressions: dict[str, Any] = {}
         for key, value in vars(entry).items():
             if key in ("predict", "given", "terms"):
-                tidied[key] = tuple(_parsed(text, key, index, owner) for index, text in enumerate(value))
+                expressions[key] = tuple(
+                    _normalize_expression(text, key, index, owner) for index, text in enumerate(value)
+                )
             elif key == "share_of" and value is not None:
-                tidied[key] = _parsed(value, key, 0, owner)
-        return dataclasses.replace(entry, **tidied)
+                expressions[key] = _normalize_expression(value, key, 0, owner)
+        return dataclasses.replace(entry, **expressions)
 
     return read_section(values, section, models, build)
 
 
-def _parsed(text: str, key: str, index: int, owner: str) -> str:
-    """A prediction or term whose syntax is sound, in standard spacing."""
+def _normalize_expression(text: str, key: str, index: int, owner: str) -> str:
+    """Check the syntax of a prediction or term, and return it with standard spacing."""
     text = text.strip().replace("\n", " ")
     with wording(owner, key, index):
-        (grammar.parse_expression if key in ("terms", "share_of") else grammar.parse_prediction)(text)
+        if key in ("terms", "share_of"):
+            grammar.parse_expression(text)
+        else:
+            grammar.parse_prediction(text)
     return grammar.spaced(text)
 
 
 def _check_complete(plan: Plan) -> None:
+    """Raise `InputError` if a required section is empty, or if `folds` is set in a plan that runs networks."""
     if plan.analysis.folds and plan.models:
         problem = '"folds" is for a table of cross-validation results. Seeds that are trained here share one split.'
         raise InputError(problem, "Remove it.", where=("analysis", "folds"))
@@ -206,21 +246,26 @@ def _check_complete(plan: Plan) -> None:
             raise InputError(f"the plan has no {section}.", f'Under "{section}:", add {example}.', where=(section,))
 
 
-def _with_sole_names(plan: Plan) -> Plan:
-    """Fill in `model:` and `measure:` where they were left out because the plan has only one."""
+def _fill_default_model_and_measure(plan: Plan) -> Plan:
+    """Fill in `model:` and `measure:` in the entries that omit them, if the plan has only one model or measure."""
     sections: dict[str, dict[str, Any]] = {name: getattr(plan, name) for name in ("controls", "hypotheses", "show")}
-    named = {measure for section in sections.values() for entry in section.values() for measure in entry.measure}
-    choices = {"model": set(plan.models), "measure": (set(plan.measures) | named) or {"accuracy"}}
-    if plan.table:  # what else the table holds is not known yet
-        choices = {"measure": set(plan.columns) | named} if plan.columns else {}
+    mentioned_measures: set[str] = set()
+    for entries in sections.values():
+        for entry in entries.values():
+            mentioned_measures.update(entry.measure)
+
+    if plan.table:  # The table has not been read yet, so it may hold further models and measures.
+        candidates = {"measure": set(plan.columns) | mentioned_measures} if plan.columns else {}
     elif plan.commands:
-        choices = {"measure": (set(plan.columns) | named) or {"accuracy"}}
-    sole = {key: tuple(names) for key, names in choices.items() if len(names) == 1}
-    filled: dict[str, Any] = {
-        section: {
-            name: dataclasses.replace(entry, **{key: getattr(entry, key) or only for key, only in sole.items()})
-            for name, entry in entries.items()
-        }
-        for section, entries in sections.items()
-    }
-    return dataclasses.replace(plan, **filled)
+        candidates = {"measure": (set(plan.columns) | mentioned_measures) or {"accuracy"}}
+    else:
+        candidates = {"model": set(plan.models), "measure": (set(plan.measures) | mentioned_measures) or {"accuracy"}}
+    defaults = {key: tuple(names) for key, names in candidates.items() if len(names) == 1}
+
+    def fill(entry: Any) -> Any:
+        return dataclasses.replace(entry, **{key: getattr(entry, key) or default for key, default in defaults.items()})
+
+    new_sections: dict[str, Any] = {}
+    for section, entries in sections.items():
+        new_sections[section] = {name: fill(entry) for name, entry in entries.items()}
+    return dataclasses.replace(plan, **new_sections)

@@ -1,4 +1,7 @@
-"""The sections of a plan that reads its results from files: a table, or those that its commands write."""
+"""Read the sections of a plan that takes its results from files: a table, or the files that its commands write.
+
+Both entry points return keyword arguments for `Plan`.
+"""
 
 import dataclasses
 from collections.abc import Collection
@@ -16,15 +19,16 @@ from hypotest.spec.tables import Column, Listed, Table
 from hypotest.spec.wording import family_of
 
 
-def _refuse_lab_sections(values: dict[str, Any], origin: str) -> None:
+def _reject_network_sections(values: dict[str, Any], source_key: str) -> None:
+    """Raise `InputError` if the plan has a section that applies only when hypotest measures the networks itself."""
     for key in ("data", "splits", "conditions"):
         if key in values:
-            problem = f'a plan with "{origin}" takes its trials from files, so it has no "{key}".'
+            problem = f'a plan with "{source_key}" takes its trials from files, so it has no "{key}".'
             raise InputError(problem, "Remove one of the two.", where=(key, KEY))
 
 
-def _read_sections(values: dict[str, Any], listed: dict[str, Listed]) -> dict[str, Any]:
-    """What the plans share that read their results from files."""
+def _read_shared_sections(values: dict[str, Any], listed: dict[str, Listed]) -> dict[str, Any]:
+    """Return the fields of `Plan` that are read in the same way for a table and for commands."""
     return {
         "seeds": data_and_seeds(values, "the plan").get("seeds"),
         "listed": listed,
@@ -32,57 +36,71 @@ def _read_sections(values: dict[str, Any], listed: dict[str, Listed]) -> dict[st
     }
 
 
-def table_sections(values: dict[str, Any], analysis: Analysis, quoted: Collection[Where]) -> dict[str, Any]:
-    _refuse_lab_sections(values, "table")
+def table_sections(values: dict[str, Any], analysis: Analysis, quoted_numbers: Collection[Where]) -> dict[str, Any]:
+    """Return the fields of `Plan` for a plan that has a `table`."""
+    _reject_network_sections(values, "table")
     if "inputs" in values:
         problem = 'a plan with "table" runs nothing, so it has no "inputs".'
         raise InputError(problem, "Remove that key.", where=("inputs", KEY))
-    sections = _read_sections(values, read_section(values, "models", (), _listed, keys=("seeds",)))
+    sections = _read_shared_sections(values, read_section(values, "models", (), _read_listed_model, keys=("seeds",)))
     with blame("table"):
-        table = read_table(values["table"], [where[1:] for where in quoted if where[0] == "table"], '"table"')
+        quoted_in_table = [where[1:] for where in quoted_numbers if where[0] == "table"]
+        table = read_table(values["table"], quoted_in_table, '"table"')
         check_reading(table, sections["columns"], analysis)
-    return sections | {"table": dataclasses.replace(table, seeds_are_counted=_counts_seeds(values))}
+    return sections | {"table": dataclasses.replace(table, seeds_are_counted=_gives_seeds_as_count(values))}
 
 
-def _counts_seeds(values: dict[str, Any]) -> bool:
-    """Return whether the plan gives seeds, and only ever as a count."""
+def _gives_seeds_as_count(values: dict[str, Any]) -> bool:
+    """Return whether the plan gives seeds, and gives them as a count everywhere."""
     entries = [values, *(entry for entry in (values.get("models") or {}).values() if entry)]
-    given = [entry["seeds"] for entry in entries if "seeds" in entry]
-    return bool(given) and not any(isinstance(seeds, list | dict) for seeds in given)
+    seed_values = [entry["seeds"] for entry in entries if "seeds" in entry]
+    return bool(seed_values) and not any(isinstance(seeds, list | dict) for seeds in seed_values)
 
 
-def command_sections(values: dict[str, Any], analysis: Analysis, quoted: Collection[Where]) -> dict[str, Any]:
-    inner = [where[3:] for where in quoted if where[2:3] == ("results",)]
+def command_sections(values: dict[str, Any], analysis: Analysis, quoted_numbers: Collection[Where]) -> dict[str, Any]:
+    """Return the fields of `Plan` for a plan whose commands write the results."""
+    # These key paths have the form ("models", NAME, "results", ...).
+    quoted_in_results = [where[3:] for where in quoted_numbers if where[2:3] == ("results",)]
 
-    def build(entry: dict[str, Any], owner: str) -> tuple[Command, Table, Listed]:
-        for key in (key for key in ("command", "results") if not entry.get(key)):
-            remedy = 'Where commands write the results, each model has "command" and "results". '
-            remedy += 'For hypotest to measure the networks, give each "architecture" and "checkpoint" in its place.'
-            raise InputError(f'{owner} lacks "{key}".', remedy, where=())
+    def read_model(entry: dict[str, Any], owner: str) -> tuple[Command, Table, Listed]:
+        for key in ("command", "results"):
+            if not entry.get(key):
+                remedy = 'Where commands write the results, each model has "command" and "results". '
+                remedy += (
+                    'For hypotest to measure the networks, give each "architecture" and "checkpoint" in its place.'
+                )
+                raise InputError(f'{owner} lacks "{key}".', remedy, where=())
         mapping(entry, (*commands.KEYS, "results", "seeds"), owner)
         with blame("results"):
-            results = read_table(entry["results"], inner, f'"results" of {owner}')
-            for role in (role for role in ("model", "seed") if getattr(results, role)):
-                raise InputError(f"hypotest knows the {role} of each run.", f'Remove "{role}".', where=(role,))
-        command, unused = commands.read_command(entry, results.path, owner)
-        commands.refuse_unused(unused, owner)
-        if not ({"seeds"} & {*entry, *values} or results.example or "{example}" in str(values.get("measures"))):
+            results = read_table(entry["results"], quoted_in_results, f'"results" of {owner}')
+            for role in ("model", "seed"):
+                if getattr(results, role):
+                    raise InputError(f"hypotest knows the {role} of each run.", f'Remove "{role}".', where=(role,))
+        command, unused_options = commands.read_command(entry, results.path, owner)
+        commands.refuse_unused(unused_options, owner)
+        # A single run is enough if it scores each example, because the examples are then the sample.
+        has_seeds = "seeds" in entry or "seeds" in values
+        has_examples = results.example or "{example}" in str(values.get("measures"))
+        if not (has_seeds or has_examples):
             raise InputError(f"{owner} has no seeds.", 'Add "seeds: 10" to the plan: the command runs once for each.')
         seeds = (data_and_seeds(values, "the plan") | data_and_seeds(entry, owner)).get("seeds", (0,))
         return command, results, Listed(seeds=seeds)
 
-    models = read_section(values, "models", (), build)
-    _refuse_lab_sections(values, "results")
-    sections = _read_sections(values, {name: own[2] for name, own in models.items()})
-    for name, (_, results, _) in models.items():
+    models = read_section(values, "models", (), read_model)
+    commands_by_model = {name: command for name, (command, _, _) in models.items()}
+    results_by_model = {name: results for name, (_, results, _) in models.items()}
+    listed_models = {name: listed for name, (_, _, listed) in models.items()}
+    _reject_network_sections(values, "results")
+    sections = _read_shared_sections(values, listed_models)
+    for name, results in results_by_model.items():
         with blame("models", family_of(name), "results"):
             check_reading(results, sections["columns"], analysis)
-    for name in (name for name, column in sections["columns"].items() if {"model", "seed"} & {*column.captures}):
-        remedy = 'Remove it from "column".'
-        raise InputError("hypotest knows the model and seed of each run.", remedy).at("measures", family_of(name))
-    parts = {key: {name: own[i] for name, own in models.items()} for i, key in enumerate(("commands", "results"))}
-    return sections | parts | {"seeds": None}
+    for name, column in sections["columns"].items():
+        if "model" in column.captures or "seed" in column.captures:
+            remedy = 'Remove it from "column".'
+            raise InputError("hypotest knows the model and seed of each run.", remedy).at("measures", family_of(name))
+    return sections | {"commands": commands_by_model, "results": results_by_model, "seeds": None}
 
 
-def _listed(entry: dict[str, Any], owner: str) -> Listed:
+def _read_listed_model(entry: dict[str, Any], owner: str) -> Listed:
     return Listed(**data_and_seeds(entry, owner))

@@ -1,4 +1,4 @@
-"""A section of named entries with its sweeps, and the seeds and data that entries share."""
+"""Read a section of named entries, and the `data` and `seeds` keys that models can share."""
 
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -26,29 +26,43 @@ def read_section(
     build: Callable[[dict[str, Any], str], T],
     keys: Collection[str] | None = None,
 ) -> dict[str, T]:
-    """The entries of one section by name, with each family's members in the place of its sweep.
+    """Read one section of the plan, expanding each sweep into its members.
 
-    With `keys`, an entry may have only those, and any other key that it sweeps does nothing but label the members.
+    Args:
+        values: The plan's top-level mapping.
+        section: The key of the section, such as "models".
+        models: The names of the plan's models, over which an entry may sweep.
+        build: Builds an entry from its raw options and the phrase by which messages refer to it.
+        keys: The only keys that an entry may have, if they are restricted. An entry may still sweep other keys, which
+            then only label the members.
+
+    Returns:
+        The entries by name, in the plan's order.
+
+    Raises:
+        InputError: If a name, a sweep or an entry is invalid, or if there are too many entries.
     """
-    built = {}
+    entries = {}
     with blame(section):
         for name, entry in mapping(values.get(section), None, f'"{section}"').items():
             with blame(name):
                 check_name(name, section)
-                entry = mapping(entry, keys and (*keys, "sweep"), f'{NOUNS[section]} "{name}"')
+                allowed_keys = (*keys, "sweep") if keys else keys
+                entry = mapping(entry, allowed_keys, f'{NOUNS[section]} "{name}"')
                 if keys:
                     with blame("sweep"):
                         mapping(entry.get("sweep"), None, '"sweep"')
-                for member, options in sweeps.expand(name, entry, models).items():
+                for full_name, options in sweeps.expand(name, entry, models).items():
                     options = {key: value for key, value in options.items() if keys is None or key in keys}
-                    built[member] = build(options, f'{NOUNS[section]} "{member}"')
-                if len(built) > MOST_ENTRIES:
+                    entries[full_name] = build(options, f'{NOUNS[section]} "{full_name}"')
+                if len(entries) > MOST_ENTRIES:
                     problem = f'with its sweeps written out, "{section}" has over {MOST_ENTRIES:,} entries.'
                     raise InputError(problem, "Sweep over fewer values, or split the plan.", where=(KEY,))
-    return built
+    return entries
 
 
 def check_name(name: str, section: str) -> None:
+    """Raise `InputError` if `name` could not be used in a prediction."""
     if not name or name != name.strip() or not name.isprintable() or set(name) & set("[]`"):
         problem = f'"{name}" cannot be the name of a {NOUNS[section]}.'
         remedy = "Use a name without backticks, square brackets or outer spaces. A sweep makes names such as a[1]."
@@ -58,34 +72,32 @@ def check_name(name: str, section: str) -> None:
 
 
 def data_and_seeds(values: dict[str, Any], owner: str) -> dict[str, Any]:
-    """The two keys that the plan sets for all models, and that a model may override."""
-    found: dict[str, Any] = {}
+    """Read `data` and `seeds`, where present, from the top level of the plan or from a model that overrides them."""
+    options: dict[str, Any] = {}
     if "data" in values:
         with blame("data"):
             data = values["data"]
-            found["data"] = validate(Data, {"name": data} if isinstance(data, str) else data, f'"data" of {owner}')
+            options["data"] = validate(Data, {"name": data} if isinstance(data, str) else data, f'"data" of {owner}')
     if "seeds" in values:
         with blame("seeds"):
-            found["seeds"] = _seeds(values["seeds"])
-    return found
+            options["seeds"] = _read_seeds(values["seeds"])
+    return options
 
 
-def _seeds(given: Any) -> tuple[int, ...]:
-    def whole(value: Any) -> Any:
-        return int(value) if isinstance(value, str) and value.isdecimal() and len(value) < 20 else value
-
-    if isinstance(given, dict):
-        count = whole(given.get("count"))
-        if given.keys() != {"count", "from"} or given["from"] != "timestamp" or not isinstance(count, int):
+def _read_seeds(value: Any) -> tuple[int, ...]:
+    """Read `seeds`, which is a count, a list or `{count: N, from: timestamp}`, and return the sorted seeds."""
+    if isinstance(value, dict):
+        count = _digits_to_int(value.get("count"))
+        if value.keys() != {"count", "from"} or value["from"] != "timestamp" or not isinstance(count, int):
             raise InputError("these are no seeds.", 'Write "seeds: 10", or "seeds: {count: 10, from: timestamp}".')
         if count < 2:
             problem = "one seed cannot show that the results depend on it."
             raise InputError(problem, "Take two or more from the timestamp.", where=("count",))
-        return tuple(STAND_IN + seed for seed in _seeds(count))
-    given = whole(given)
-    if isinstance(given, int) and 1 <= given <= MOST_SEEDS:
-        return tuple(range(given))
-    seeds = [whole(seed) for seed in given] if isinstance(given, list) else []
+        return tuple(STAND_IN + seed for seed in _read_seeds(count))
+    value = _digits_to_int(value)
+    if isinstance(value, int) and 1 <= value <= MOST_SEEDS:
+        return tuple(range(value))
+    seeds = [_digits_to_int(seed) for seed in value] if isinstance(value, list) else []
     if not 1 <= len(seeds) <= MOST_SEEDS or not all(isinstance(seed, int) and 0 <= seed < 2**63 for seed in seeds):
         raise InputError(
             f"seeds must be a count from 1 to {MOST_SEEDS:,}, or a list of whole numbers from 0 up.",
@@ -95,3 +107,8 @@ def _seeds(given: Any) -> tuple[int, ...]:
     if count > 1:
         raise InputError(f"seed {seed} is listed {count} times.", "List it once: one network is one observation.")
     return tuple(sorted(seeds))
+
+
+def _digits_to_int(value: Any) -> Any:
+    """Convert a quoted whole number to an int, and return any other value unchanged."""
+    return int(value) if isinstance(value, str) and value.isdecimal() and len(value) < 20 else value

@@ -1,4 +1,7 @@
-"""Writing out `sweep: {KEY: values}`: one entry becomes a family of entries."""
+"""Expand an entry that has `sweep: {KEY: values}` into one entry per value.
+
+The resulting entries are the members of the sweep, and are named `NAME[label]`.
+"""
 
 import itertools
 import math
@@ -14,35 +17,51 @@ MOST_MEMBERS = 1000
 
 
 def expand(name: str, entry: dict[str, Any], models: Collection[str]) -> dict[str, dict[str, Any]]:
-    """The entry's members by name, or the entry alone if it sweeps no key. Several keys give every combination."""
+    """Expand the sweep of one entry. Sweeping several keys gives every combination of their values.
+
+    Args:
+        name: The name of the entry.
+        entry: Its raw options.
+        models: The names of the plan's models, over which the entry may sweep.
+
+    Returns:
+        The raw options of each member by its full name, or `{name: entry}` if the entry sweeps no key.
+
+    Raises:
+        InputError: If the sweep is malformed or too large, or if two members get the same name.
+    """
     sweep = entry.get("sweep")
     if not isinstance(sweep, dict):
         return {name: entry}
     with blame("sweep"):
-        axes = {key: _labelled(key, values, models) for key, values in sweep.items()}
+        axes = {key: _values_by_label(key, values, models) for key, values in sweep.items()}
         size = math.prod(len(axis) for axis in axes.values())
         if not axes or size > MOST_MEMBERS:
             problem = f"this sweep has {size if axes else 0:,} members."
             raise InputError(problem, f"Give it 1 to {MOST_MEMBERS:,}, as in sweep: {{blend: [0, 0.5, 1]}}.")
-        family = {}
+        entries = {}
         for labels in itertools.product(*axes.values()):
             values = {key: value for key, value in entry.items() if key != "sweep"}
             for (key, axis), label in zip(axes.items(), labels, strict=True):
                 with blame(key):
-                    values = _with(values, key.split(".", MOST_DEPTH), axis[label])
-            family[member(name, ", ".join(labels))] = values
-        if len(family) < size:
+                    values = _set_nested(values, key.split(".", MOST_DEPTH), axis[label])
+            entries[member(name, ", ".join(labels))] = values
+        if len(entries) < size:
             raise InputError("two members of this sweep get the same name.", "Use labels without commas.")
-    return family
+    return entries
 
 
-def _labelled(key: str, values: Any, models: Collection[str]) -> dict[str, Any]:
-    """The values of one swept key by label. A family of models stands for its members, and keeps their labels."""
+def _values_by_label(key: str, values: Any, models: Collection[str]) -> dict[str, Any]:
+    """Return the values of one swept key by label. The name of a sweep of models stands for its members and labels."""
     if isinstance(values, str) and members(values, models):
         return members(values, models)
     if isinstance(values, dict) and values:
         return values
-    if not isinstance(values, list) or not values or not all(isinstance(v, str | int | float) for v in values):
+    if (
+        not isinstance(values, list)
+        or not values
+        or not all(isinstance(value_item, str | int | float) for value_item in values)
+    ):
         raise InputError(
             f'the sweep over "{key}" needs a list of plain values, but has {shown(values)}.',
             "Write a list such as [0, 0.5, 1], or label each value: {short: {epochs: 2}, long: {epochs: 8}}.",
@@ -54,9 +73,9 @@ def _labelled(key: str, values: Any, models: Collection[str]) -> dict[str, Any]:
     return labelled
 
 
-def _with(values: Any, path: list[str], value: Any) -> dict[str, Any]:
-    """A copy of `values` with `value` set under the keys in `path`."""
+def _set_nested(values: Any, path: list[str], value: Any) -> dict[str, Any]:
+    """Return a copy of `values` with `value` set at the nested keys in `path`."""
     key, *rest = path
     if not isinstance(values, dict) or (key in values and not rest):
         raise InputError("this key is both set and swept.", "Keep it in the sweep alone.")
-    return values | {key: _with(values.get(key, {}), rest, value) if rest else value}
+    return values | {key: _set_nested(values.get(key, {}), rest, value) if rest else value}

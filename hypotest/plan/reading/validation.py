@@ -1,4 +1,4 @@
-"""Checking plain values against a dataclass of options, with messages for the person who typed them."""
+"""Validate plain values against an options class, and turn pydantic's errors into messages for a plan's author."""
 
 import dataclasses
 import re
@@ -20,15 +20,26 @@ T = TypeVar("T")
 
 
 def validate(kind: type[T], values: Any, owner: str) -> T:
-    """Build `kind` from a mapping. `owner` is how a message names it: `model "bn"`.
+    """Build an instance of an options class from the values in a plan.
 
-    A single value stands for a list of one, wherever a list is expected.
+    Wherever a list is expected, a single value is accepted as a list of one.
+
+    Args:
+        kind: The options class.
+        values: The raw mapping, keyed by YAML keys.
+        owner: How messages refer to the entry, such as `model "bn"`.
+
+    Returns:
+        The validated instance.
+
+    Raises:
+        InputError: If a key is unknown or missing, or if a value is invalid.
     """
     hints = typing.get_type_hints(kind)
     fields = {key_of(field.name): field for field in writable_fields(kind)}
     prepared = {}
     for key, value in mapping(values, fields, owner).items():
-        hint = _form_for(value, hints[fields[key].name])
+        hint = _choose_union_member(value, hints[fields[key].name])
         if hint is Data and isinstance(value, str):
             value = {"name": value}
         if dataclasses.is_dataclass(hint) and value is not None and not dataclasses.is_dataclass(value):
@@ -41,16 +52,21 @@ def validate(kind: type[T], values: Any, owner: str) -> T:
         return adapter(kind).validate_python(prepared)
     except ValidationError as error:
         detail = error.errors()[0]
-        raise _explain(detail, fields[str(detail["loc"][0])].metadata, owner) from None
+        raise _to_input_error(detail, fields[str(detail["loc"][0])].metadata, owner) from None
 
 
 def mapping(values: Any, keys: Collection[str] | None, owner: str) -> dict[str, Any]:
-    """`values` as a mapping that has no other keys than `keys`. Nothing at all counts as an empty mapping."""
+    """Return `values` after checking that it is a mapping whose keys are all in `keys`.
+
+    If `keys` is None, any key is allowed. A `values` of None counts as an empty mapping.
+    """
     if values is None:
         return {}
     if not isinstance(values, dict):
-        known = f" Its keys are: {', '.join(keys)}." if keys else ""
-        remedy = f'Write "key: value" pairs, each with a space after the colon, on indented lines or in {{...}}.{known}'
+        keys_hint = f" Its keys are: {', '.join(keys)}." if keys else ""
+        remedy = (
+            f'Write "key: value" pairs, each with a space after the colon, on indented lines or in {{...}}.{keys_hint}'
+        )
         raise InputError(f"{owner} must be a mapping, not {shown(values)}.", remedy, where=())
     for key, value in values.items():
         if keys is None or key in keys:
@@ -67,34 +83,49 @@ def mapping(values: Any, keys: Collection[str] | None, owner: str) -> dict[str, 
 
 
 def shown(value: Any) -> str:
-    """A value as a message names it."""
-    if isinstance(value, dict | list):
-        return "a mapping" if isinstance(value, dict) else "a list" if value else "an empty list"
-    return "empty" if value in (None, "") else f'"{value}"' if isinstance(value, str) else str(value)
+    """Describe a value for an error message."""
+    if isinstance(value, dict):
+        return "a mapping"
+    if isinstance(value, list):
+        return "a list" if value else "an empty list"
+    if value in (None, ""):
+        return "empty"
+    return f'"{value}"' if isinstance(value, str) else str(value)
 
 
-def _form_for(value: Any, hint: Any) -> Any:
-    """The member of a union that `value` is meant to be: its dataclass for a mapping, else the first."""
-    forms = typing.get_args(hint) if typing.get_origin(hint) in (UnionType, typing.Union) else (hint,)
-    return next((form for form in forms if dataclasses.is_dataclass(form) and isinstance(value, dict)), forms[0])
+def _choose_union_member(value: Any, hint: Any) -> Any:
+    """Return the type that `value` is meant to have: a union's dataclass for a mapping, and else its first type."""
+    alternatives = typing.get_args(hint) if typing.get_origin(hint) in (UnionType, typing.Union) else (hint,)
+    if isinstance(value, dict):
+        for alternative in alternatives:
+            if dataclasses.is_dataclass(alternative):
+                return alternative
+    return alternatives[0]
 
 
-def _explain(detail: ErrorDetails, metadata: Mapping[str, Any], owner: str) -> InputError:
-    # Inside a union, pydantic adds the name of the member that it tried.
-    where, given = (detail["loc"][0], *(part for part in detail["loc"][1:] if isinstance(part, int))), detail["input"]
-    key, meaning = where[0], metadata.get("description", "")
+def _to_input_error(detail: ErrorDetails, metadata: Mapping[str, Any], owner: str) -> InputError:
+    """Reword one pydantic error, using the description in the `metadata` of the offending field."""
+    key, *inner_location = detail["loc"]
+    # Keep only list indices. For a union, pydantic also adds the name of the member type that it tried.
+    where = (key, *(part for part in inner_location if isinstance(part, int)))
+    value = detail["input"]
+    description = metadata.get("description", "")
     if detail["type"] == "missing":
-        return InputError(f'{owner} lacks "{key}".', f"Add {key}: {meaning[:1].lower()}{meaning[1:]}.", where=())
-    wanted = re.sub(r"^\w+ should be |,.*parse.*|, got a .*", "", detail["msg"]).replace("a valid ", "a ")
-    wanted = {"a integer": "a whole number", "a string": "text", "a tuple": "a value or a list"}.get(wanted, wanted)
-    remedy = f"Correct it. {key}: {meaning[:1].lower()}{meaning[1:]}."
+        return InputError(
+            f'{owner} lacks "{key}".', f"Add {key}: {description[:1].lower()}{description[1:]}.", where=()
+        )
+    expected = re.sub(r"^\w+ should be |,.*parse.*|, got a .*", "", detail["msg"]).replace("a valid ", "a ")
+    expected = {"a integer": "a whole number", "a string": "text", "a tuple": "a value or a list"}.get(
+        expected, expected
+    )
+    remedy = f"Correct it. {key}: {description[:1].lower()}{description[1:]}."
     if detail["type"] == "literal_error":
-        remedy = suggest(given, re.findall(r"'([^']*)'", wanted), "The choices are")
-        wanted = "one of its choices"
+        remedy = suggest(value, re.findall(r"'([^']*)'", expected), "The choices are")
+        expected = "one of its choices"
     elif detail["type"].endswith("too_short"):
-        wanted = "filled in"
-    elif isinstance(given, str) and re.fullmatch(r"[\d.]+ ?%|\d+,\d+", given):
+        expected = "filled in"
+    elif isinstance(value, str) and re.fullmatch(r"[\d.]+ ?%|\d+,\d+", value):
         remedy = "Write a plain fraction with a decimal point: 0.05 for 5%."
-    elif wanted == "text" and isinstance(given, dict | list):
+    elif expected == "text" and isinstance(value, dict | list):
         remedy = "Put the text in quotes."
-    return InputError(f'"{key}" of {owner} must be {wanted}, but is {shown(given)}.', remedy, where=where)
+    return InputError(f'"{key}" of {owner} must be {expected}, but is {shown(value)}.', remedy, where=where)

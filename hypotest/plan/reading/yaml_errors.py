@@ -1,72 +1,83 @@
-"""Plans as people type and paste them: what can be mended without a guess, and the remedy for the rest."""
+"""Handle the YAML mistakes that people make when they type or paste a plan.
+
+Whitespace problems that have only one possible meaning are repaired. For other mistakes this module suggests a fix.
+"""
 
 import json
 import re
 
 PROSE = ("title", "null", "alternative")
+"""The keys whose values are free text."""
 STRAIGHTEN = 'Curly quotes are no quotes in YAML, but part of the text. Make them straight ("), or remove them.'
 
-_CURLY = "[“”„‘’«»]"
-_BRACKETED = r"""[^{}\[\],:"'\s][^{}\[\],:"']*(?:\[[^\[\]]*\][^{}\[\],"']*)+"""
+_CURLY_QUOTE = "[“”„‘’«»]"
+_TEXT_WITH_BRACKETS = r"""[^{}\[\],:"'\s][^{}\[\],:"']*(?:\[[^\[\]]*\][^{}\[\],"']*)+"""
 
 
 def mended(text: str) -> str:
-    """The text with plain spaces for the no-break ones of pasted text, and for tabs.
+    """Replace no-break spaces and tabs with ordinary spaces.
 
-    Tabs in quotes stay. So do those that indent, where other lines are indented by spaces: their width is unknown.
+    Tabs inside quotes are kept. So are indenting tabs if other lines are indented with spaces, because the intended
+    width of a tab is then unknown.
     """
     text = text.replace("\xa0", " ")
     if "\t" not in text:
         return text
-    if not re.search(r"^\t* [ \t]*[^\s#]", text, re.MULTILINE):
+    indents_with_spaces = re.search(r"^\t* [ \t]*[^\s#]", text, re.MULTILINE)
+    if not indents_with_spaces:
         text = re.sub(r"^\t+", lambda tabs: "  " * len(tabs[0]), text, flags=re.MULTILINE)
-    kept = r"""^[ \t]++(?=[^\s#])|(?<!\w)(?:"[^"\n]*"|'[^'\n]*')"""
-    return re.sub(rf"({kept})|\t", lambda found: found[1] or " ", text, flags=re.MULTILINE)
+    indent_or_quoted = r"""^[ \t]++(?=[^\s#])|(?<!\w)(?:"[^"\n]*"|'[^'\n]*')"""
+    return re.sub(rf"({indent_or_quoted})|\t", lambda match: match[1] or " ", text, flags=re.MULTILINE)
 
 
 def is_in_curly_quotes(value: str) -> bool:
-    return bool(re.fullmatch(f"{_CURLY}.*{_CURLY}", value))
+    """Return whether the value starts and ends with typographic quotation marks."""
+    return bool(re.fullmatch(f"{_CURLY_QUOTE}.*{_CURLY_QUOTE}", value))
 
 
-def seems_cut(text: str, rest: str) -> bool:
-    """Whether the comment after some prose looks like more of that prose."""
-    return not text.endswith((".", "?", "!")) and bool(re.match(r" #| +#\S", rest))
+def seems_cut(text: str, rest_of_line: str) -> bool:
+    """Return whether the comment in `rest_of_line` looks like the continuation of the sentence in `text`."""
+    return not text.endswith((".", "?", "!")) and bool(re.match(r" #| +#\S", rest_of_line))
 
 
 def quoting(key: str, text: str) -> str:
+    """Return advice that shows the key with its text correctly quoted."""
     return f"Write {key}: {json.dumps(text.strip(), ensure_ascii=False)}"
 
 
-def syntax_remedy(line: str, problem: str) -> str:
-    if "\t" in line or "\\t" in problem:
+def syntax_remedy(line: str, parser_message: str) -> str:
+    """Return the most likely fix for a YAML syntax error, given the offending line and the parser's message."""
+    if "\t" in line or "\\t" in parser_message:
         return "Replace the tab with spaces."
-    if re.search(rf"[:,\[{{-] *{_CURLY}", line):
+    if re.search(rf"[:,\[{{-] *{_CURLY_QUOTE}", line):
         return STRAIGHTEN
-    if "escape" in problem:
+    if "escape" in parser_message:
         return "Inside double quotes a backslash starts an escape. Use single quotes, or / in paths."
     if line.lstrip().startswith("```"):
         return "Remove the lines of backticks: they belong to the Markdown that the plan was copied from."
-    if "flow" in problem and re.search(r"""command: [^"'\[]*\{\w+\}""", line):
+    if "flow" in parser_message and re.search(r"""command: [^"'\[]*\{\w+\}""", line):
         return 'Inside {...}, a command needs quotes around it all: command: "python train.py --seed {seed}".'
     if re.search(r":\s+\{\w+\}\S", line):
         return 'A pattern that starts with { needs quotes around it all: model: "{method}[{dataset}]".'
     if "\uff1a" in line and ":" not in line:
         return 'The colon here is the full-width one. Write ": ", with a space after it.'
     prose = re.fullmatch(rf"\s*({'|'.join(PROSE)}): +([^\w\s].*)", line)
-    if prose and "quoted" not in problem:
+    if prose and "quoted" not in parser_message:
         return f"Text that starts with a sign needs quotes around it all. {quoting(prose[1], prose[2])}"
-    if "'`'" in problem:
+    if "'`'" in parser_message:
         return 'A value that starts with a backtick needs quotes around it all: predict: "`my name` < other".'
-    if "alias" in problem:
+    if "alias" in parser_message:
         return "Define the anchor (&name) above its use. If this is text that starts with *, put it in quotes."
-    if "flow" in problem:
-        if text := re.search(rf"[{{\[,](?:\s*[\w.]+: )?\s*({_BRACKETED})", line):
+    if "flow" in parser_message:
+        text = re.search(rf"[{{\[,](?:\s*[\w.]+: )?\s*({_TEXT_WITH_BRACKETS})", line)
+        if text:
             return f'Inside {{...}} or [...], text with square brackets needs quotes: "{text[1].strip()}".'
         return "Close every { and [. Inside them, text that holds a bracket, comma or colon needs quotes."
-    if "quoted" in problem:
+    if "quoted" in parser_message:
         return "Close the quote that opens here."
-    if "mapping values" in problem and (pair := re.fullmatch(r"\s*(\w+): +([^{\[\"'].*:(?: .*)?)", line)):
-        return f'Text that holds ": " needs quotes. {quoting(pair[1], pair[2])}'
-    if "mapping values" in problem:
+    if "mapping values" in parser_message:
+        pair = re.fullmatch(r"\s*(\w+): +([^{\[\"'].*:(?: .*)?)", line)
+        if pair:
+            return f'Text that holds ": " needs quotes. {quoting(pair[1], pair[2])}'
         return 'Text that holds ": " needs quotes. Otherwise, indent this line like the other keys of its level.'
     return 'Write "key: value" with a space after the colon, and indent the keys of one level alike.'

@@ -1,4 +1,10 @@
-"""Conditions: what is done to a finished network or its inputs. Each file here defines a kind of step."""
+"""Options of conditions. A condition is a sequence of steps that act on a trained network or on its inputs.
+
+Start with `base.py`, which defines `Step`. Most other modules define one kind of step and are discovered automatically.
+Their torch implementations are under `lab/conditions`, in files of the same names. Three modules support them:
+`network_structure.py` describes a network's layers, `ablation.py` resolves an ablation against those layers, and
+`statistics.py` describes where replacement normalisation statistics come from.
+"""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -7,6 +13,7 @@ from hypotest.spec.conditions.kind import Step
 from hypotest.spec.kinds import kinds_in, union_of
 from hypotest.spec.options import Options
 
+# The order in which the reference lists the kinds of step.
 _ORDER = (
     "swap",
     "ablate",
@@ -23,6 +30,7 @@ _ORDER = (
 )
 KINDS = kinds_in(__name__, Step, _ORDER)  # type: ignore[type-abstract]
 
+# Pydantic needs the union of the concrete classes to read a lock. A type checker cannot compute that union.
 if TYPE_CHECKING:
     AnyStep = Step
 else:
@@ -31,12 +39,12 @@ else:
 
 @dataclass(frozen=True, kw_only=True)
 class Unchanged(Options):
-    """The network as it is: `{}` in a plan."""
+    """The condition with no steps, which a plan writes as `{}`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Composed(Options):
-    """Several conditions, applied in order: a list of their names in a plan."""
+    """A sequence of steps, which a plan writes as a list of the names of other conditions."""
 
     steps: tuple[AnyStep, ...]
 
@@ -45,12 +53,16 @@ Condition = AnyStep | Unchanged | Composed
 
 
 def steps(condition: Condition) -> tuple[Step, ...]:
-    """What a condition does, in order."""
+    """Return the steps of a condition, in the order in which they are applied."""
     if isinstance(condition, Composed):
         return condition.steps
     return () if isinstance(condition, Unchanged) else (condition,)
 
 
-def composed(listed: tuple[Step, ...]) -> Condition:
-    """The reverse of `steps`, in the one form that equal conditions share."""
-    return Composed(steps=listed) if len(listed) > 1 else listed[0] if listed else Unchanged()
+def composed(step_list: tuple[Step, ...]) -> Condition:
+    """Return the simplest condition that has these steps, so that equal conditions get the same representation."""
+    if not step_list:
+        return Unchanged()
+    if len(step_list) == 1:
+        return step_list[0]
+    return Composed(steps=step_list)

@@ -1,4 +1,4 @@
-"""Ablations: other activations at some layers, channels or attention heads."""
+"""Options of the `ablate` step, which replaces the activations of layers, channels or attention heads."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -10,8 +10,8 @@ from hypotest.spec.kinds import Meaning
 from hypotest.spec.options import Arguments, internal, option
 from hypotest.spec.wording import Inline, code, images_of, listing, named
 
-_ENDS = {"first": 0, "last": -1}
-_SWEEPS = {
+_NAMED_POSITIONS = {"first": 0, "last": -1}
+_SWEEP_DESCRIPTIONS = {
     "each_layer": Sweep("only the layer on the axis is ablated", True, "layer"),
     "each_head": Sweep("only one head is ablated at a time", True, "head"),
     "each_channel": Sweep("only the channel on the axis is ablated", True, "channel"),
@@ -20,7 +20,7 @@ _SWEEPS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Ablate(Step):
-    """Other activations in the place of the outputs of some layers, channels or attention heads."""
+    """Replaces the outputs of some layers, channels or attention heads with other activations."""
 
     ablate: Literal["zero", "mean", "resample", "patch"] = option(
         "Zeros, the mean over a split, a random example's activations, or the same example's from elsewhere"
@@ -42,7 +42,7 @@ class Ablate(Step):
         "A family with a member for each layer, head or channel", None
     )
     by_position: bool = internal(False)
-    """Whether a mean over texts keeps positions apart. Before format 3, all tokens shared one mean."""
+    """Whether a mean over texts is taken per token position. Before format 3, all tokens shared one mean."""
 
     key = "ablate"
     changes = "activations"
@@ -54,13 +54,12 @@ class Ablate(Step):
 
     def __post_init__(self) -> None:
         if self.heads is not None:
-            listed = {layer: [own] if isinstance(own, int) else own for layer, own in self.heads.items()}
-            if not (listed and all(own and min(own) >= 0 for own in listed.values())):
+            head_lists = {layer: [heads] if isinstance(heads, int) else heads for layer, heads in self.heads.items()}
+            if not head_lists or any(not heads or min(heads) < 0 for heads in head_lists.values()):
                 remedy = "List some heads of each layer, from 0: heads: {7: [3, 9]}."
                 raise InputError('"heads" names no head, or one below 0.', remedy, where=("heads",))
-            object.__setattr__(
-                self, "heads", Arguments({name: tuple(sorted(set(own))) for name, own in listed.items()})
-            )
+            sorted_heads = {layer: tuple(sorted(set(heads))) for layer, heads in head_lists.items()}
+            object.__setattr__(self, "heads", Arguments(sorted_heads))
         if self.channels:
             if min(self.channels) < 0:
                 raise InputError("channels are numbered from 0 up.", "Give their numbers.", where=("channels",))
@@ -73,14 +72,15 @@ class Ablate(Step):
             raise InputError('zeros come from nowhere, so "from" would do nothing.', "Remove it.", where=("from",))
 
     def _check_sites(self) -> None:
-        of_heads = bool(self.heads) or self.sweep == "each_head"
-        if not (self.layers or of_heads):
+        """Check that the options say where to ablate, and do not mix heads with layers or channels."""
+        ablates_heads = bool(self.heads) or self.sweep == "each_head"
+        if not (self.layers or ablates_heads):
             remedy = "Add layers: [NAME], or heads: {LAYER: [HEAD]}, or sweep: each_head."
             raise InputError("this ablation does not say where it acts.", remedy, where=("ablate",))
         if self.heads and self.layers:
             remedy = "Give each a condition of its own, and apply them together with a list: both: [first, second]."
             raise InputError('an ablation takes "layers" or "heads", not both.', remedy, where=("heads",))
-        if of_heads and (self.channels or self.sweep == "each_channel"):
+        if ablates_heads and (self.channels or self.sweep == "each_channel"):
             raise InputError("a head is ablated in all its channels.", "Ablate heads or channels.", where=("ablate",))
 
     @property
@@ -97,7 +97,7 @@ class Ablate(Step):
 
     @property
     def swept(self) -> Sweep | None:
-        return _SWEEPS[self.sweep] if self.sweep else None
+        return _SWEEP_DESCRIPTIONS[self.sweep] if self.sweep else None
 
     @property
     def averages_over(self) -> str | None:
@@ -105,40 +105,49 @@ class Ablate(Step):
 
     @property
     def counts_channels_in(self) -> tuple[str, ...]:
-        return self.layers or () if self.sweep == "each_channel" and not self.channels else ()
+        if self.sweep == "each_channel" and not self.channels:
+            return self.layers or ()
+        return ()
 
-    def spelled(self, meaning: Meaning) -> Self:
-        from_ = meaning(self.splits[0], "from") if self.splits else self.from_
+    def spelled(self, resolve_split: Meaning) -> Self:
+        from_ = resolve_split(self.splits[0], "from") if self.splits else self.from_
         return replace(self, from_=from_, position=self.positions)
 
     def sentence(self) -> Inline:
         split = images_of(self.from_ or "train")
-        how: dict[str, Inline] = {
+        replacements: dict[str, Inline] = {
             "zero": "zeros",
             "mean": f"its mean over the {split}",
             "resample": f"that of one of the {split}, drawn at random for each seed and image",
             "patch": ["that of the same image, taken from ", code(str(self.from_))],
         }
-        where: Inline = ["each attention head", [" in ", code(listing(self.layers, 200))] if self.layers else ""]
+        sites: Inline = ["each attention head", [" in ", code(listing(self.layers, 200))] if self.layers else ""]
         if self.heads:
-            told = (f"{named('head', own, 200)} of attention layer {layer}" for layer, own in self.chosen_heads.items())
-            where = "; ".join(told)
+            phrases = (
+                f"{named('head', heads, 200)} of attention layer {layer}" for layer, heads in self.chosen_heads.items()
+            )
+            sites = "; ".join(phrases)
         elif self.sweep != "each_head":
             channels = f"{named('channel', self.channels, 200)} of " if self.channels else ""
-            where = [channels, code(listing(self.layers or (), 200))]
+            sites = [channels, code(listing(self.layers or (), 200))]
         return [
             "The output of ",
-            where,
+            sites,
             " is replaced by ",
-            how[self.ablate],
+            replacements[self.ablate],
             f". Only at the token {named('position', self.position)}." if self.position else ".",
             f" Each member does so for one {self.swept.axis} alone." if self.swept else "",
         ]
 
     @property
     def positions(self) -> tuple[int, ...] | None:
-        return tuple(sorted({_ENDS[at] if isinstance(at, str) else at for at in self.position or ()})) or None
+        """The sorted token indices to ablate, with "first" as 0 and "last" as -1. None means all tokens."""
+        if not self.position:
+            return None
+        indices = {_NAMED_POSITIONS[token] if isinstance(token, str) else token for token in self.position}
+        return tuple(sorted(indices))
 
     @property
     def chosen_heads(self) -> Mapping[str, tuple[int, ...]]:
-        return {layer: own for layer, own in (self.heads or {}).items() if isinstance(own, tuple)}
+        """The `heads` option with a narrower type. `__post_init__` has already made every value a tuple."""
+        return {layer: heads for layer, heads in (self.heads or {}).items() if isinstance(heads, tuple)}

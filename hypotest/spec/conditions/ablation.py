@@ -1,4 +1,9 @@
-"""An ablation on one network: the modules that its names mean, its sweep's members, and its matched control."""
+"""Resolve an ablation against the layers of one network.
+
+`Ablate` holds the options as the plan writes them. `ResolvedAblation` expands their names and globs to modules, lists
+the members of a sweep, and builds the matched control, which ablates the same number of other sites (layers, channels
+or heads) drawn at random.
+"""
 
 import functools
 import re
@@ -16,13 +21,19 @@ from hypotest.spec.wording import counted, listing
 
 @dataclass(frozen=True, kw_only=True)
 class Ablation(Ablate):
-    """An ablation without any name from the plan. Once it is on a network, `layers` and `heads` name modules."""
+    """An ablation that no longer refers to names in the plan.
+
+    After `resolve_layers`, the fields `layers` and `heads` hold exact module names.
+    """
 
     column: str | None = None
-    """The column of texts from which a patch is taken, unless that is the condition `referred`."""
+    """The text column whose activations are patched in. None if they come from the steps in `referred`."""
     referred: tuple[Step, ...] = ()
     pools: tuple[tuple[int, tuple[str, ...]], ...] = ()
-    """For a matched control, how many other sites are drawn from which layers. It spares those that it names."""
+    """For a matched control, pairs of the number of sites to draw and the layers to draw them from.
+
+    The sites named in `layers`, `channels` and `heads` belong to the original ablation, and are never drawn.
+    """
 
     is_in_plans: ClassVar[bool] = False
 
@@ -42,100 +53,141 @@ class Ablation(Ablate):
     def drawn_from(self) -> frozenset[str]:
         return frozenset(layer for _, pool in self.pools for layer in pool)
 
-    def referring(self, listed: tuple[Step, ...] | None) -> Self:
-        return replace(self, column=self.from_) if listed is None else replace(self, from_="condition", referred=listed)
+    def referring(self, referred_steps: tuple[Step, ...] | None) -> Self:
+        if referred_steps is None:
+            return replace(self, column=self.from_)
+        return replace(self, from_="condition", referred=referred_steps)
 
-    def members(self, anatomy: Anatomy) -> tuple[str, ...] | None:
-        return tuple(_family(self, anatomy)) if self.sweep else None
+    def members(self, structure: Anatomy) -> tuple[str, ...] | None:
+        return tuple(_sweep_members(self, structure)) if self.sweep else None
 
-    def on_layers(self, anatomy: Anatomy, label: str | None, earlier: Sequence[Step]) -> Self:
+    def on_layers(self, structure: Anatomy, label: str | None, earlier: Sequence[Step]) -> Self:
         if self.sweep and label:
-            layer, unit = _family(self, anatomy)[label]
+            layer, head_or_channel = _sweep_members(self, structure)[label]
             if self.sweep == "each_head":
-                return replace(self, layers=None, heads={layer: (unit,)}, sweep=None)
+                return replace(self, layers=None, heads={layer: (head_or_channel,)}, sweep=None)
             if self.heads:
-                return replace(self, heads={layer: self.heads_in(anatomy)[layer]}, sweep=None)
-            channels = (unit,) if self.sweep == "each_channel" else self.channels
+                return replace(self, heads={layer: self.heads_in(structure)[layer]}, sweep=None)
+            channels = (head_or_channel,) if self.sweep == "each_channel" else self.channels
             return replace(self, layers=(layer,), channels=channels, sweep=None)
         if self.heads:
-            return replace(self, heads=dict(self.heads_in(anatomy)))
-        return replace(self, layers=anatomy.matching(self.layers or (), "layers"))
+            return replace(self, heads=dict(self.heads_in(structure)))
+        return replace(self, layers=structure.matching(self.layers or (), "layers"))
 
-    def as_control(self, anatomy: Anatomy, among: Sequence[str] | None) -> Self:
-        allowed = anatomy.matching(among, "among") if among else None
+    def as_control(self, structure: Anatomy, among: Sequence[str] | None) -> Self:
+        allowed = structure.matching(among, "among") if among else None
         if self.channels:
             if allowed:
                 raise InputError('"among" cannot narrow the channels', "Remove it. They are of the same layers.")
             return replace(self, pools=tuple((len(self.channels), (layer,)) for layer in self.layers or ()))
-        if self.heads:
-            pool = tuple(layer for layer in anatomy.attention if allowed is None or lies_in(layer, allowed))
-            wanted = {pool: sum(map(len, self.chosen_heads.values()))}
-        else:
-            own = self.layers or ()
-            others = [name for name in allowed or anatomy.named if not any(_overlap(name, layer) for layer in own)]
-            wanted = Counter(
-                tuple(name for name in others if allowed or _role(name, anatomy) == _role(layer, anatomy))
-                for layer in own
-            )
-        for pool, count in wanted.items():
-            spare = (anatomy.named[name].heads - len(self.chosen_heads.get(name, ())) for name in pool)
-            if (found := sum(spare) if self.heads else len(pool)) < count:
-                noun = "other head" if self.heads else "other layer"
-                problem = f"its control needs {counted(count, noun)} of the same kind, but finds {found}"
-                raise InputError(problem, "Ablate fewer, or name those to draw from: among: [NAME or GLOB].")
-        return replace(self, pools=tuple((count, pool) for pool, count in wanted.items()))
 
-    def heads_in(self, anatomy: Anatomy) -> dict[str, tuple[int, ...]]:
-        """The heads by the names of their modules, in the network's order."""
-        if not (attention := anatomy.attention):
+        if self.heads:
+            pool = tuple(layer for layer in structure.attention if allowed is None or lies_in(layer, allowed))
+            draws_by_pool = {pool: sum(map(len, self.chosen_heads.values()))}
+        else:
+            draws_by_pool = self._count_layer_draws(structure, allowed)
+        for pool, count in draws_by_pool.items():
+            if self.heads:
+                available = sum(structure.named[name].heads - len(self.chosen_heads.get(name, ())) for name in pool)
+            else:
+                available = len(pool)
+            if available < count:
+                noun = "other head" if self.heads else "other layer"
+                problem = f"its control needs {counted(count, noun)} of the same kind, but finds {available}"
+                raise InputError(problem, "Ablate fewer, or name those to draw from: among: [NAME or GLOB].")
+        return replace(self, pools=tuple((count, pool) for pool, count in draws_by_pool.items()))
+
+    def _count_layer_draws(self, structure: Anatomy, allowed: Sequence[str] | None) -> dict[tuple[str, ...], int]:
+        """Return how many layers the matched control draws from each pool of candidate layers.
+
+        Each ablated layer is matched by one of the `allowed` layers, or by default by a layer with the same role.
+        """
+        ablated = self.layers or ()
+        candidates = [
+            name for name in allowed or structure.named if not any(_layers_overlap(name, layer) for layer in ablated)
+        ]
+        draws_by_pool: Counter[tuple[str, ...]] = Counter()
+        for layer in ablated:
+            if allowed:
+                pool = candidates
+            else:
+                pool = [name for name in candidates if _layer_role(name, structure) == _layer_role(layer, structure)]
+            draws_by_pool[tuple(pool)] += 1
+        return draws_by_pool
+
+    def heads_in(self, structure: Anatomy) -> dict[str, tuple[int, ...]]:
+        """Return the indices of the selected heads by the name of their attention module, in network order."""
+        attention = structure.attention
+        if not attention:
             remedy = "Heads are found in modules that have num_heads or the like. Ablate a layer's channels instead."
             raise InputError("no attention heads can be located", remedy, where=("heads",) if self.heads else ())
         if not self.heads:
-            within = anatomy.matching(self.layers, "layers") if self.layers else attention
-            if not (layers := [layer for layer in attention if lies_in(layer, within)]):
+            scope = structure.matching(self.layers, "layers") if self.layers else attention
+            layers = [layer for layer in attention if lies_in(layer, scope)]
+            if not layers:
                 remedy = f"Its attention layers are: {listing(attention, 6)}."
                 raise InputError("these layers hold no attention heads", remedy, where=("layers",))
-            return {layer: tuple(range(anatomy.named[layer].heads)) for layer in layers}
-        found: dict[str, set[int]] = {}
-        for given, heads in self.chosen_heads.items():
-            numbered = [layer for number, layer in enumerate(attention) if str(number) == given]
-            inside = numbered if given.isdecimal() else [layer for layer in attention if lies_in(layer, [given])]
-            if len(inside) != 1:
-                remedy = suggest(given, attention, f"They are numbered 0 to {len(attention) - 1}, and called")
-                raise InputError(f'"{given}" is not one of the attention layers', remedy, where=("heads", given))
-            if heads[-1] >= (count := anatomy.named[inside[0]].heads):
-                remedy = f"It has {counted(count, 'head')}, numbered from 0."
-                raise InputError(f'there is no head {heads[-1]} in "{inside[0]}"', remedy, where=("heads", given))
-            found.setdefault(inside[0], set()).update(heads)
-        return {layer: tuple(sorted(found[layer])) for layer in attention if layer in found}
+            return {layer: tuple(range(structure.named[layer].heads)) for layer in layers}
+
+        heads_by_layer: dict[str, set[int]] = {}
+        for key, heads in self.chosen_heads.items():
+            if key.isdecimal():
+                candidates = [layer for number, layer in enumerate(attention) if str(number) == key]
+            else:
+                candidates = [layer for layer in attention if lies_in(layer, [key])]
+            if len(candidates) != 1:
+                remedy = suggest(key, attention, f"They are numbered 0 to {len(attention) - 1}, and called")
+                raise InputError(f'"{key}" is not one of the attention layers', remedy, where=("heads", key))
+            layer = candidates[0]
+            head_count = structure.named[layer].heads
+            if heads[-1] >= head_count:
+                remedy = f"It has {counted(head_count, 'head')}, numbered from 0."
+                raise InputError(f'there is no head {heads[-1]} in "{layer}"', remedy, where=("heads", key))
+            heads_by_layer.setdefault(layer, set()).update(heads)
+        return {layer: tuple(sorted(heads_by_layer[layer])) for layer in attention if layer in heads_by_layer}
 
 
 @functools.lru_cache(4)
-def _family(step: Ablation, anatomy: Anatomy) -> dict[str, tuple[str, int]]:
-    """The layer of each member of a sweep by its label, with its head or channel."""
+def _sweep_members(step: Ablation, structure: Anatomy) -> dict[str, tuple[str, int]]:
+    """Map the label of each sweep member to its layer and its head or channel index (0 for a whole layer)."""
     if step.sweep == "each_head":
-        heads = step.heads_in(anatomy).items()
-        return {f"L{anatomy.attention.index(layer)}H{head}": (layer, head) for layer, own in heads for head in own}
-    layers = step.heads_in(anatomy) if step.heads else anatomy.matching(step.layers or (), "layers")
+        sites = {}
+        for layer, heads in step.heads_in(structure).items():
+            for head in heads:
+                sites[f"L{structure.attention.index(layer)}H{head}"] = (layer, head)
+        return sites
+    layers = step.heads_in(structure) if step.heads else structure.matching(step.layers or (), "layers")
     if step.sweep == "each_layer":
         return {layer: (layer, 0) for layer in layers}
-    return dict(_channels(step, anatomy, tuple(layers)))
+    return dict(_channel_members(step, structure, tuple(layers)))
 
 
-def _channels(step: Ablation, anatomy: Anatomy, layers: Sequence[str]) -> Iterator[tuple[str, tuple[str, int]]]:
+def _channel_members(
+    step: Ablation, structure: Anatomy, layers: Sequence[str]
+) -> Iterator[tuple[str, tuple[str, int]]]:
+    """Yield the label and the (layer, channel) of each member of a sweep over channels."""
     for layer in layers:
-        if not (channels := step.channels or range(anatomy.named[layer].channels)):
+        channels = step.channels or range(structure.named[layer].channels)
+        if not channels:
             remedy = 'List them under "channels", or run this where the data is, which shows their number.'
             raise InputError(f'the channels of "{layer}" cannot be counted', remedy, where=("sweep",))
-        yield from ((f"{layer}:{channel}" if layers[1:] else str(channel), (layer, channel)) for channel in channels)
+        for channel in channels:
+            label = f"{layer}:{channel}" if len(layers) > 1 else str(channel)
+            yield label, (layer, channel)
 
 
-def _overlap(one: str, other: str) -> bool:
-    return lies_in(one, [other]) or lies_in(other, [one])
+def _layers_overlap(first: str, second: str) -> bool:
+    return lies_in(first, [second]) or lies_in(second, [first])
 
 
-def _role(layer: str, anatomy: Anatomy) -> tuple[str, str]:
-    """What a layer shares with its counterparts in other blocks: `layer2.1.bn2` with `layer3.0.bn2`, but not `.bn1`."""
-    path, _, last = layer.rpartition(".")
-    varying, kept = (layer, "") if last.isdecimal() or not path else (path, last)
-    return anatomy.named[layer].kind, re.sub(r"\d+", "#", varying) + kept
+def _layer_role(layer: str, structure: Anatomy) -> tuple[str, str]:
+    """Return a key that is equal for corresponding layers in different parts of the network.
+
+    The key is the layer's class and its name with the block numbers masked. For example, `layer2.1.bn2` has the same
+    role as `layer3.0.bn2`, but not as `layer3.0.bn1`.
+    """
+    class_name = structure.named[layer].kind
+    parent, _, leaf = layer.rpartition(".")
+    if leaf.isdecimal() or not parent:
+        return class_name, re.sub(r"\d+", "#", layer)
+    return class_name, re.sub(r"\d+", "#", parent) + leaf

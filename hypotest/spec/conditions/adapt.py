@@ -1,4 +1,4 @@
-"""Test-time adaptation: a private copy of the network learns from the stream of examples that it is tested on."""
+"""Options of test-time adaptation, in which a copy of the network learns from the test examples as they arrive."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ TENT_LR = 1e-3
 
 @dataclass(frozen=True, kw_only=True)
 class Adaptation(Step):
-    """What all ways to adapt share."""
+    """Base class of the built-in and the user-defined adaptation steps."""
 
     adapt: str
     batch: int = option("Examples a batch of the stream. A batch counts as one observation", 200, ge=2)
@@ -42,7 +42,7 @@ class Adaptation(Step):
 
 @dataclass(frozen=True, kw_only=True)
 class Adapt(Adaptation):
-    """A private copy adapts to the test stream: by each batch's own statistics, or by TENT (Wang et al., 2021)."""
+    """Adapts a copy of the network at test time, using batch statistics alone or TENT (Wang et al., 2021)."""
 
     adapt: Literal["batch", "tent"] = option("Batch statistics alone, or also entropy minimisation")
     lr: float | None = option(f"TENT's learning rate, for Adam; {TENT_LR}", None, gt=0)
@@ -78,7 +78,7 @@ class Adapt(Adaptation):
 
 @dataclass(frozen=True, kw_only=True)
 class OwnAdapt(Adaptation):
-    """A user's function gets a private copy of the module, and returns what is called on each batch of the stream."""
+    """Your own function, which receives a copy of the network and returns a callable to run on each test batch."""
 
     adapt: str = option("A function of your own, as file.py:function", pattern=r"\.py")
     options: dict[str, Any] | None = option("Keyword arguments for the function", None)

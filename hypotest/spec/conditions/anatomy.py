@@ -1,4 +1,7 @@
-"""What a plan's names and globs can mean in one network. A lock holds it, so that no later stage needs torch."""
+"""A torch-free description of a network's layers, against which the names and globs in a plan are resolved.
+
+The lock stores this description, so that the analysis and `hypotest verify` do not need torch.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,23 +13,32 @@ from hypotest.spec.errors import InputError, suggest
 
 @dataclass(frozen=True)
 class Part:
-    """A module that can be called."""
+    """One callable module of a network.
+
+    Attributes:
+        name: The module's dotted name within the network.
+        kind: The name of its class.
+        heads: Its number of attention heads, or 0 if it is not an attention layer.
+        channels: The number of channels in its output. It is 0 unless a sweep needed it to be counted.
+    """
 
     name: str
     kind: str
-    """The name of its class."""
     heads: int = 0
-    """The number of its heads, if it is an attention layer."""
     channels: int = 0
-    """The width of its output. It is looked up only where a sweep needs it."""
 
 
 @dataclass(frozen=True)
 class Anatomy:
+    """The layers of one network.
+
+    Attributes:
+        norms: The names of the layers that hold running statistics, in the order in which they are called.
+        parts: All modules, in the order of their definition. Empty if the plan has no ablation.
+    """
+
     norms: tuple[str, ...]
-    """The layers that hold running statistics, in the order of their calls."""
     parts: tuple[Part, ...] = ()
-    """All modules in the order of their definition, if the plan ablates any."""
 
     @cached_property
     def named(self) -> dict[str, Part]:
@@ -34,22 +46,31 @@ class Anatomy:
 
     @cached_property
     def attention(self) -> tuple[str, ...]:
+        """The names of the attention layers."""
         return tuple(part.name for part in self.parts if part.heads)
 
     def matching(self, patterns: Sequence[str], key: str) -> tuple[str, ...]:
-        """The modules that names or globs pick. A glob leaves out what lies inside another of its matches."""
-        found: set[str] = set()
+        """Return the names of the modules that match any of the names or globs, in network order.
+
+        If a glob matches both a module and its submodules, only the outer module is selected. `key` is the option
+        that holds the patterns, and locates the `InputError` that is raised if a pattern matches nothing.
+        """
+        selected: set[str] = set()
         for index, pattern in enumerate(patterns):
-            own = [pattern] if pattern in self.named else [name for name in self.named if fnmatchcase(name, pattern)]
-            if not own:
+            is_exact = pattern in self.named
+            matches = [pattern] if is_exact else [name for name in self.named if fnmatchcase(name, pattern)]
+            if not matches:
                 remedy = suggest(pattern, self.named, "Its layers are")
                 if any(name.startswith(f"{pattern}.") for name in self.named):
                     remedy = f'That is a list of layers, and has no output of its own. Write "{pattern}.*".'
                 raise InputError(f'"{pattern}" matches no layer', remedy, where=(key, index))
-            found.update(name for name in own if not lies_in(name.rpartition(".")[0], own))
-        return tuple(name for name in self.named if name in found)
+            for name in matches:
+                parent = name.rpartition(".")[0]
+                if not lies_in(parent, matches):
+                    selected.add(name)
+        return tuple(name for name in self.named if name in selected)
 
 
 def lies_in(name: str, layers: Sequence[str]) -> bool:
-    """Whether the module is one of these, or a part of one."""
+    """Return whether the module `name` is one of `layers` or a submodule of one."""
     return any(name == layer or name.startswith(f"{layer}.") for layer in layers)

@@ -1,4 +1,4 @@
-"""Adversarial attacks: PGD, and FGSM with its iterated forms."""
+"""Options of adversarial attacks: PGD, FGSM and the iterative variants of FGSM."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,13 +11,14 @@ from hypotest.spec.kinds import Meaning
 from hypotest.spec.options import Options, option
 from hypotest.spec.wording import Inline, code, counted, plain
 
-_LOSSES = {"cross_entropy": "the cross-entropy", "cw_margin": "the margin of Carlini and Wagner"}
-_VARIANTS = {"mi_fgsm": ("momentum", 1.0), "di_fgsm": ("diversity", 0.5), "ti_fgsm": ("smoothing", 5)}
+_LOSS_DESCRIPTIONS = {"cross_entropy": "the cross-entropy", "cw_margin": "the margin of Carlini and Wagner"}
+_VARIANT_DEFAULTS = {"mi_fgsm": ("momentum", 1.0), "di_fgsm": ("diversity", 0.5), "ti_fgsm": ("smoothing", 5)}
+"""For each FGSM variant, the option that defines it and the default value of that option."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Ball(Options):
-    """How far an image may be moved, for pixels in [0, 1]."""
+    """The largest allowed perturbation of an image whose pixels are in [0, 1]."""
 
     l2: float | None = option("The greatest Euclidean length of the change", None, ge=0)
     linf: float | None = option("The greatest change of any one pixel, such as 8/255", None, ge=0)
@@ -36,7 +37,7 @@ class Ball(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class Attack(Step):
-    """Each image is moved, within a ball and within [0, 1], so as to raise a loss. All kinds are forms of PGD."""
+    """Perturbs each image, within a norm ball and within [0, 1], to increase a loss. Every attack is a form of PGD."""
 
     attack: Literal["pgd", "fgsm", "i_fgsm", "mi_fgsm", "di_fgsm", "ti_fgsm"] = option("The kind of attack")
     ball: Ball = option("How far an image may be moved: {linf: 8/255} or {l2: 0.5}")
@@ -83,22 +84,30 @@ class Attack(Step):
         if self.ball.linf and self.step and self.step > 1 and self.step > 2.5 * self.ball.linf:
             problem = f"pixels lie in [0, 1], so no step can change one by {self.step:g}."
             raise InputError(problem, f"For 8-bit levels, write {self.step:g}/255.", where=("step",))
-        steps, is_pgd = self.steps or (1 if self.attack == "fgsm" else 10), self.attack == "pgd"
+        self._fill_defaults()
+
+    def _fill_defaults(self) -> None:
+        """Set each option that the plan left out to the default of the chosen attack."""
+        step_count = self.steps or (1 if self.attack == "fgsm" else 10)
+        is_pgd = self.attack == "pgd"
         defaults = {
-            "steps": steps,
-            "step": (2.5 if is_pgd else 1) * self.ball.radius / steps,
+            "steps": step_count,
+            "step": (2.5 if is_pgd else 1) * self.ball.radius / step_count,
             "keep": "strongest" if is_pgd and not self.source else "last",
             "momentum": 0.0,
             "diversity": 0.0,
             "smoothing": 1,
-        } | dict([_VARIANTS[self.attack]] if self.attack in _VARIANTS else [])
+        }
+        if self.attack in _VARIANT_DEFAULTS:
+            name, value = _VARIANT_DEFAULTS[self.attack]
+            defaults[name] = value
         for name, default in defaults.items():
             if getattr(self, name) is None:
                 object.__setattr__(self, name, default)
 
     @property
     def chosen_by_label(self) -> str | None:
-        """That an attacker knows the label is the usual threat, and can only lower a score."""
+        """None for an untargeted attack: using the true label is the standard threat model, and only lowers scores."""
         return super().chosen_by_label if self.towards else None
 
     @property
@@ -113,14 +122,15 @@ class Attack(Step):
     def cost(self) -> int:
         return (1 + self.restarts) * (2 * (self.steps or 0) + 1) + 1
 
-    def spelled(self, meaning: Meaning) -> Self:
-        """The kind of attack only sets defaults."""
+    def spelled(self, resolve_split: Meaning) -> Self:
+        """Rename the attack to "pgd". The name only selects defaults, and those have been filled in already."""
         return replace(self, attack="pgd")
 
     def flaws(self, name: str, earlier: Sequence[Step]) -> Iterator[Flaw]:
-        if (reach := (self.steps or 0) * (self.step or 0)) < 0.999 * self.ball.radius:
+        total_distance = (self.steps or 0) * (self.step or 0)
+        if total_distance < 0.999 * self.ball.radius:
             yield Flaw(
-                f'Under "{name}" the attack\'s steps add up to {reach:g}, less than the radius of its ball '
+                f'Under "{name}" the attack\'s steps add up to {total_distance:g}, less than the radius of its ball '
                 f"({self.ball.radius:g}), so it is weaker than that radius says.",
                 'Give it more or longer steps, or leave "step" out.',
                 "weak_attack",
@@ -131,25 +141,25 @@ class Attack(Step):
             yield Flaw(problem, "For a targeted attack, list a relabel before it.", "weak_attack", flatters=True)
 
     def sentence(self) -> Inline:
-        name, radius = self.attack.upper().replace("_", "-"), self.ball.radius
+        name = self.attack.upper().replace("_", "-")
+        radius = self.ball.radius
         levels = round(radius * 255, 6)
+        # An L-infinity radius is written as N/255, unless it is a round decimal such as 51/255 = 0.2.
         size = f"{levels:.0f}/255" if self.ball.linf and levels % 1 == 0 and levels % 51 else plain(radius, 4)
-        more = [
+        optional_sentences = [
             self.momentum and f"Momentum {plain(self.momentum)}.",
             self.diversity and f"With chance {plain(self.diversity)}, a step sees the image shrunk and padded.",
             self.smoothing != 1 and f"The gradient is blurred by a Gaussian {self.smoothing} pixels wide.",
             self.restarts and f"{counted(self.restarts, 'further run')} from random points; the best counts.",
             self.steps != 1 and f"Of a run, the {self.keep} point is kept.",
         ]
-        start, aim = (
-            "the image" if self.start == "image" else "a random point",
-            "lowering" if self.towards else "raising",
-        )
+        start = "the image" if self.start == "image" else "a random point"
+        aim = "lowering" if self.towards else "raising"
         clamp = "" if self.confidence is None else f", clamped at κ = {plain(self.confidence)}"
         return [
             f"{name} in an {'L∞' if self.ball.linf else 'L2'} ball of {size}, within [0, 1]: "
             f"{counted(self.steps or 0, 'step')} of {plain(self.step or 0, 3)} from "
-            f"{start}, {aim} {_LOSSES[self.loss]} of its label{clamp}, on ",
+            f"{start}, {aim} {_LOSS_DESCRIPTIONS[self.loss]} of its label{clamp}, on ",
             code(self.source) if self.source else "the network itself",
-            ". " + " ".join(part for part in more if part),
+            ". " + " ".join(part for part in optional_sentences if part),
         ]

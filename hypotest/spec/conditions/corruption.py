@@ -1,4 +1,4 @@
-"""Common corruptions, made here or read from the files of CIFAR-10-C."""
+"""Options of common image corruptions, which are either generated or read from the CIFAR-10-C files."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ CORRUPTIONS = ("gaussian_noise", "shot_noise", "impulse_noise", "gaussian_blur",
 
 @dataclass(frozen=True, kw_only=True)
 class Corruption(Step):
-    """One of the common corruptions of Hendrycks and Dietterich (2019), with the strengths of CIFAR-10-C."""
+    """Applies one of the common corruptions of Hendrycks and Dietterich (2019), at the severities of CIFAR-10-C."""
 
     corruption: str = option(f"One of {', '.join(CORRUPTIONS)}; with a path, any that has a file", min_length=1)
     severity: int = option("From 1 to 5", ge=1, le=5)
@@ -51,8 +51,8 @@ class Corruption(Step):
             return "those files hold test images.", 'Remove "path", so that the training images are corrupted here.'
         return None
 
-    def pinned(self, content_of: Callable[[Data], str | None]) -> Self:
-        return replace(self, path=content_of(self.other_data) or self.path) if self.other_data else self
+    def pinned(self, get_data_hash: Callable[[Data], str | None]) -> Self:
+        return replace(self, path=get_data_hash(self.other_data) or self.path) if self.other_data else self
 
     def sentence(self) -> Inline:
         origin: Inline = [", from the files in ", code(self.path)] if self.path else ", at the strength of CIFAR-10-C"

@@ -1,4 +1,11 @@
-"""The traits by which every stage knows a step of a condition, without asking for its class."""
+"""The base class of steps, and helpers that work on sequences of steps.
+
+Other packages learn what a step does from the properties declared here instead of checking its class. Every property
+has a neutral default, so a new kind of step overrides only those that apply to it.
+
+Two terms recur. A site is a layer, channel or attention head that an ablation acts on. A matched control repeats an
+ablation on the same number of other sites, drawn at random.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -12,222 +19,269 @@ from hypotest.spec.flaws import Flaw
 from hypotest.spec.kinds import Kind, Meaning
 
 Changes = Literal["statistics", "outputs", "activations", "network", "images", "labels"]
+"""What a step modifies. "statistics" are those of the normalisation layers, and "images" includes text inputs."""
 
 
 class Sweep(NamedTuple):
-    """A family over the parts of a network."""
+    """How to plot a sweep that has one member per layer, head or channel of a network.
+
+    Attributes:
+        caption: The figure's explanation of what each member does.
+        is_one_at_a_time: Whether each member acts on a single part, as opposed to a growing range of parts.
+        axis: The name of the parts, such as "layer" or "head".
+    """
 
     caption: str
-    """What a figure says of its members."""
     apart: bool
-    """Whether each member acts on one part alone."""
     axis: str
-    """What the parts are."""
 
 
 class Step(Kind):
-    """One thing that is done to a finished network or its inputs, never to its weights."""
+    """One intervention on a trained network or on its inputs. A step never changes the model's weights.
+
+    A step is read from the plan and then resolved. `canonicalize` removes the plan's names for splits,
+    `with_referred_steps` attaches any other condition that the step names, and `resolve_layers` expands patterns to the
+    layers of one network. Subclasses may replace a property with a constant.
+    """
 
     changes: ClassVar[Changes]
-    """What it changes. Only "network" gives another network than the one that all conditions share."""
+    """What the step modifies. Only "network" steps work on a private copy. The others share one network."""
     is_applied: ClassVar[bool] = True
-    """Whether it has a torch half. One that has none stands for other steps."""
+    """Whether the step has a torch implementation. A step without one is replaced by other steps before it runs."""
     is_rehearsed: ClassVar[bool] = False
-    """Whether it is tried on the network before the lock, as a user's function always is."""
+    """Whether the step is tried on the network before the plan is locked. User-defined steps always are."""
     perturbs: ClassVar[bool] = False
-    """Whether a measure under it is about robustness, and so is also taken without it."""
+    """Whether the step tests robustness, in which case the accuracy without the step is also recorded."""
     shuffles: ClassVar[bool] = False
-    """Whether it parts the images from their labels, as a control for label leaks does."""
+    """Whether the step breaks the pairing of images and labels, as a control for label leaks does."""
     follows_gradient: ClassVar[Literal["outputs", "features"] | None] = None
-    """What it differentiates in the pixels, if anything."""
+    """What the step differentiates with respect to the input pixels, or None if it takes no such gradient."""
     other_data_key: ClassVar[Where] = ()
-    """The keys that lead to `other_data` in its entry."""
+    """The YAML keys, within the step's entry, that lead to the option behind `extra_data`."""
     remark: ClassVar[str] = ""
-    """A paragraph that the methods print once, if any condition has this kind."""
+    """A paragraph that the report's methods section prints once if any condition uses this kind of step."""
     axes: ClassVar[Mapping[str, str]] = {}
-    """What a figure's axis says of an option that is swept."""
+    """Axis labels for figures that sweep an option of this step, by option name."""
 
     source: str | None = None
-    """The model on whose network it makes images, if that is another."""
+    """The model on whose network the step generates images, if that is not the model being measured."""
     referred: tuple["Step", ...] = ()
-    """The steps of the condition that it `refers_to`, once that is looked up."""
+    """The steps of the condition named by `referred_name`, once `with_referred_steps` has attached them."""
 
     @property
     def reads_label(self) -> bool:
-        """Whether an image's true label has a say in what is done to it."""
+        """Whether what the step does to an example depends on the example's true label."""
         return False
 
     @property
     def chosen_by_label(self) -> str | None:
-        """What the true label chooses for an image, where a reader should be told of that."""
+        """A phrase for what the true label selects, such as "its statistics". None if no note is needed."""
         return "what is done to it" if self.reads_label else None
 
     @property
     def is_random(self) -> bool:
-        """Whether the seed can have a say in what it does."""
+        """Whether what the step does can depend on the seed."""
         return True
 
     @property
     def is_drawn_once(self) -> bool:
-        """Whether one random draw acts on the whole test set, so that only several seeds show how much it matters."""
+        """Whether one random draw affects the whole test set, so that its variance shows only across seeds."""
         return False
 
     @property
     def is_idle(self) -> bool:
-        """Whether its options let it do nothing, so that it is left out."""
+        """Whether the options make the step do nothing, in which case it is dropped from its condition."""
         return False
 
     @property
     def is_on_network(self) -> bool:
-        """Whether it leaves images and labels alone."""
+        """Whether the step acts on the network, leaving the images and labels unchanged."""
         return self.changes not in ("images", "labels")
 
     @property
     def is_white_box(self) -> bool:
-        """Whether it makes images on the very network that they are for."""
+        """Whether the step generates images from the gradients of the very network that is then measured on them."""
         return self.follows_gradient is not None and not self.source
 
     @property
     def untrainable(self) -> tuple[str, str] | None:
-        """Why no network can be trained under it, and the remedy."""
+        """The reason and the remedy if this step cannot be used in `train: {under: ...}`, or None if it can."""
         if self.is_on_network:
             return "it changes a finished network.", "Train under what changes only the images or their labels."
         return None
 
     @property
     def cost(self) -> int:
-        """The forward passes that it takes to make one image."""
+        """The cost of generating one image, in forward passes."""
         return 0
 
     @property
     def splits(self) -> tuple[str, ...]:
-        """The splits of the model's data that it looks at, beside those that are measured."""
+        """The splits of the model's data that the step reads, in addition to those being measured."""
         return ()
 
     @property
     def estimate(self) -> Estimate | None:
-        """The table of statistics that it needs."""
+        """The normalisation statistics that must be estimated for this step, if any."""
         return None
 
     @property
     def other_data(self) -> Data | None:
-        """The data that it reads beside the model's own."""
+        """The data set that the step reads in addition to the model's, if any."""
         return None
 
     @property
     def named_data(self) -> Data | None:
-        """The other data as the plan names it, which must exist for a run."""
+        """The extra data as the plan names it, which must exist for a run. It may be the folder around `extra_data`."""
         return self.other_data
 
     @property
     def swept(self) -> Sweep | None:
-        """The family that it is, if it sweeps parts of the network."""
+        """The description of the step's sweep over layers, heads or channels, or None if it has no such sweep."""
         return None
 
     @property
     def averages_over(self) -> str | None:
-        """The split through which it takes one pass, together with the other conditions that do."""
+        """The split over which the step averages activations. Steps that name the same split share one pass over it."""
         return None
 
     @property
     def counts_channels_in(self) -> tuple[str, ...]:
-        """The names or globs of the layers whose channels it needs counted."""
+        """The names or globs of the layers whose channels must be counted before the step can be resolved."""
         return ()
 
     @property
     def cluster(self) -> int:
-        """The number of examples whose outputs it makes depend on each other, if any do."""
+        """The size of the batches within which the step makes outputs depend on each other, or 0 if it does not."""
         return 0
 
     @property
     def refers_to(self) -> str | None:
-        """The name of another condition, or of a column of the data, from which it takes something."""
+        """The name of another condition, or of a data column, from which the step takes activations."""
         return None
 
     @property
     def matches(self) -> tuple[str, tuple[str, ...] | None] | None:
-        """The condition of which it is the matched control, and the layers that it draws from."""
+        """For a matched control, the name of the condition to match and the layers to draw from. Otherwise None."""
         return None
 
     @property
     def sites_ablated(self) -> "Step | None":
-        """The ablation of particular sites that it is, or of which it is the matched control."""
+        """The step itself if it is a resolved ablation, the ablation it matches if it is a control, and else None."""
         return None
 
     @property
     def drawn_from(self) -> frozenset[str]:
-        """The layers in which it draws sites at random."""
+        """The layers from which a matched control draws its random sites."""
         return frozenset()
 
-    def referring(self, listed: tuple["Step", ...] | None) -> Self:
-        """The step with the steps of the condition that it refers to. None says that the name is no condition's."""
+    def referring(self, referred_steps: tuple["Step", ...] | None) -> Self:
+        """Return the step with the steps of the condition named by `referred_name` attached.
+
+        `referred_steps` is None if no condition has that name, which is then taken to be a data column.
+        """
         return self
 
-    def as_control(self, anatomy: Anatomy, among: Sequence[str] | None) -> Self:
-        """Its matched control. A step that ablates no sites stays as it is."""
+    def as_control(self, structure: Anatomy, among: Sequence[str] | None) -> Self:
+        """Return the matched control of this step, drawing from the layers `among` if they are given.
+
+        A step that is not an ablation is returned unchanged.
+        """
         return self
 
     def with_source(self, source: str | None) -> Self:
+        """Return a copy with another `source`. Only steps that have this option support it."""
         return replace(self, source=source)  # type: ignore[type-var]
 
-    def spelled(self, meaning: Meaning) -> Self:
-        """The step without any name from the plan, and in the one form that equal steps share."""
+    def spelled(self, resolve_split: Meaning) -> Self:
+        """Return a copy with canonical split names, in a form that is equal for equivalent steps.
+
+        The result contains no split name that the plan chose, so it can identify a trial in the store.
+        """
         return self
 
-    def pinned(self, content_of: Callable[[Data], str | None]) -> Self:
-        """The step with the digest of its other data, where that is known, in the place of a path."""
+    def pinned(self, get_data_hash: Callable[[Data], str | None]) -> Self:
+        """Return a copy that identifies its extra data by content hash instead of by path, if the hash is known."""
         return self
 
-    def members(self, anatomy: Anatomy) -> tuple[str, ...] | None:
-        """The labels of the family that it is on this network, if it sweeps its parts."""
+    def members(self, structure: Anatomy) -> tuple[str, ...] | None:
+        """Return the label of each member of the step's `layer_sweep` on this network, or None if there is no sweep."""
         return None
 
-    def on_layers(self, anatomy: Anatomy, label: str | None, earlier: Sequence["Step"]) -> Self | None:
-        """The step with its layers named one by one, or None if it can do nothing there. `label` is a member's."""
+    def on_layers(self, structure: Anatomy, label: str | None, earlier: Sequence["Step"]) -> Self | None:
+        """Return the step with its layer patterns expanded to the exact layer names of one network.
+
+        Args:
+            structure: The layers of the network.
+            label: The label of the sweep member to return, or None if the step has no `layer_sweep`.
+            earlier: The resolved steps that precede this one in the condition.
+
+        Returns:
+            The resolved step, or None if the step would have no effect on this network.
+
+        Raises:
+            InputError: If the step names a part that the network does not have.
+        """
         return self
 
-    def check_layers(self, name: str, layers: Sequence[str], whose: str) -> None:
-        """Raise if the condition `name` names a layer that is not among these."""
+    def check_layers(self, name: str, layers: Sequence[str], owner: str) -> None:
+        """Raise `InputError` if the step names a normalisation layer that is not among `layers`.
+
+        `name` is the name of the condition and `owner` describes the model. Both are used in the message.
+        """
 
     def replaces_statistics(self, layers: Sequence[str]) -> bool:
-        """Whether nothing is left of the stored statistics of these layers."""
+        """Return whether the step completely replaces the running statistics of all these layers."""
         return False
 
     def includes(self, other: "Step") -> bool:
-        """Whether it does at least all that the other does."""
+        """Return whether this step does at least everything that `other` does."""
         return self == other
 
     def flaws(self, name: str, earlier: Sequence["Step"]) -> Iterable[Flaw]:
-        """The flaws that its options show, in the condition `name` and after the `earlier` steps."""
+        """Return the flaws evident from the step's options, in the condition `name` and after the `earlier` steps."""
         return ()
 
     def notes(self, name: str, model: str, sizes: Mapping[str, int], classes: int, has_gaps: bool) -> Iterable[str]:
-        """What a reader should know of its trials on that model, from the sizes of the splits."""
+        """Return notes for the report about this step's trials on one model.
+
+        Args:
+            name: The name of the condition.
+            model: The name of the model.
+            sizes: The number of examples in each split.
+            classes: The number of classes.
+            has_gaps: Whether some of the trials have no value.
+        """
         return ()
 
 
-def sources(listed: Iterable[Step]) -> tuple[str, ...]:
-    """The models on whose networks these steps make images, one for each such step."""
-    return tuple(step.source for step in listed if step.source)
+def sources(step_list: Iterable[Step]) -> tuple[str, ...]:
+    """Return the `source` model of each step that has one, in order and including repeats."""
+    return tuple(step.source for step in step_list if step.source)
 
 
-def with_referred(listed: Iterable[Step]) -> Iterator[Step]:
-    """The steps, each followed by those of the condition that it refers to."""
-    for step in listed:
+def with_referred(step_list: Iterable[Step]) -> Iterator[Step]:
+    """Yield each step, followed recursively by the steps of the condition that it refers to."""
+    for step in step_list:
         yield step
         yield from with_referred(step.referred)
 
 
-def behind_images(listed: tuple[Step, ...]) -> tuple[Step, ...]:
-    """The steps that have a say in the images and labels which come out of them all."""
-    last = max((position for position, step in enumerate(listed) if step.is_white_box), default=0)
-    return listed[:last] + tuple(step for step in listed[last:] if not step.is_on_network)
+def behind_images(step_list: tuple[Step, ...]) -> tuple[Step, ...]:
+    """Return the steps that influence the final images and labels of a condition.
 
-
-def bearing_on(estimate: Estimate, earlier: tuple[Step, ...]) -> tuple[Step, ...]:
-    """The earlier steps that change a table of statistics, which is estimated with batch statistics.
-
-    Swaps do so only through an attack that saw them.
+    A step that acts on the network does so only if a white-box attack comes after it.
     """
-    images = behind_images(earlier) if estimate.sample and not estimate.sample.data else ()
-    return tuple(step for step in earlier if step.changes in ("network", "activations") or step in images)
+    last_attack = max((position for position, step in enumerate(step_list) if step.is_white_box), default=0)
+    input_steps = tuple(step for step in step_list[last_attack:] if not step.is_on_network)
+    return step_list[:last_attack] + input_steps
+
+
+def bearing_on(request: Estimate, earlier: tuple[Step, ...]) -> tuple[Step, ...]:
+    """Return the `earlier` steps that influence the estimation of normalisation statistics.
+
+    The estimation runs on batch statistics, so an earlier swap matters only if it influenced an attack whose images are
+    used.
+    """
+    input_steps = behind_images(earlier) if request.sample and not request.sample.data else ()
+    return tuple(step for step in earlier if step.changes in ("network", "activations") or step in input_steps)

@@ -1,4 +1,8 @@
-"""The matched control of an ablation."""
+"""Options of the `like` step, the matched control of an ablation.
+
+The step has no torch implementation. It is replaced by the result of `to_matched_control` on the ablation that it
+names.
+"""
 
 from dataclasses import dataclass
 
@@ -9,7 +13,10 @@ from hypotest.spec.wording import Inline, code, listing
 
 @dataclass(frozen=True, kw_only=True)
 class Like(Step):
-    """An ablation's matched control: the same operation on as many other sites, drawn for each seed and example."""
+    """A matched control: repeats an ablation on equally many other layers, channels or heads, drawn at random.
+
+    The random draw is repeated for each seed and example.
+    """
 
     like: str = option("The condition whose ablation is matched; a family gives a family", min_length=1)
     among: tuple[str, ...] | None = option(
@@ -31,6 +38,12 @@ class Like(Step):
         return self.like, self.among
 
     def sentence(self) -> Inline:
-        within: Inline = [" from ", code(listing(self.among, 200))] if self.among else ""
-        drawn = " at random for each seed and image."
-        return ["The matched control of ", code(self.like), ": the same, on as many other sites, drawn", within, drawn]
+        pool_clause: Inline = [" from ", code(listing(self.among, 200))] if self.among else ""
+        ending = " at random for each seed and image."
+        return [
+            "The matched control of ",
+            code(self.like),
+            ": the same, on as many other sites, drawn",
+            pool_clause,
+            ending,
+        ]

@@ -1,4 +1,4 @@
-"""Images that a network cannot tell from others: the robust and non-robust data of Ilyas et al. (2019)."""
+"""Options of feature matching, which builds the robust and non-robust data sets of Ilyas et al. (2019)."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -10,7 +10,7 @@ from hypotest.spec.wording import Inline, code, counted, plain
 
 @dataclass(frozen=True, kw_only=True)
 class MatchFeatures(Step):
-    """Each image is replaced by another that was moved until it has the first one's features (Ilyas et al., 2019)."""
+    """Replaces each image with another that is optimised to have the same features (Ilyas et al., 2019)."""
 
     attack: Literal["match_features"] = option("The kind of attack")
     source: str = option("The model whose penultimate features are matched", min_length=1)

@@ -1,4 +1,4 @@
-"""A function of the user's that changes the network."""
+"""Options of the `modify` step, in which a user-defined function changes the network."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +10,7 @@ from hypotest.spec.wording import Inline, function_text
 
 @dataclass(frozen=True, kw_only=True)
 class Modify(Step):
-    """A user's function that changes a copy of the network, but not its weights."""
+    """Your own function changes a copy of the network, for example by adding hooks. It must not change the weights."""
 
     modify: str = option("A function of your own that changes the network, as file.py:function")
     options: dict[str, Any] | None = option("Keyword arguments for the function", None)

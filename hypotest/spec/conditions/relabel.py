@@ -1,4 +1,4 @@
-"""Other labels for the same images."""
+"""Options of the `relabel` step, which changes the labels and keeps the images."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,7 +6,7 @@ from typing import Literal
 from hypotest.spec.conditions.kind import Step
 from hypotest.spec.options import option
 
-_RELABELS = {
+_DESCRIPTIONS = {
     "random": "Each image gets a label drawn at random from all classes.",
     "next": "Each image gets the label of the class after its own, and the last class that of the first.",
 }
@@ -14,7 +14,7 @@ _RELABELS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Relabel(Step):
-    """The images stay, and get other labels: those that later attacks aim at, and that measures and training use."""
+    """Gives the images new labels, which later attacks, measures and training then use."""
 
     relabel: Literal["random", "next"] = option("Each image gets a class drawn at random, or the one after its own")
 
@@ -26,4 +26,4 @@ class Relabel(Step):
         return self.relabel == "random"
 
     def sentence(self) -> str:
-        return _RELABELS[self.relabel]
+        return _DESCRIPTIONS[self.relabel]

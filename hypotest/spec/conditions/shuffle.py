@@ -1,4 +1,7 @@
-"""The shuffle, under which nothing but a leak can tell an image's label."""
+"""Options of the `shuffle` step, a control for label leaks.
+
+After shuffling, an image says nothing about its label, so any accuracy above chance must come from a leak.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,7 +12,7 @@ from hypotest.spec.options import option
 
 @dataclass(frozen=True, kw_only=True)
 class Shuffle(Step):
-    """The labels stay where they are, and the images are dealt out among them at random."""
+    """Randomly permutes the images while the labels stay in place."""
 
     shuffle: Literal["images"] = option("What is dealt out at random")
 

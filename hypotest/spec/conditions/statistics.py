@@ -1,4 +1,4 @@
-"""Where the statistics that a condition puts into the norm layers come from."""
+"""Describe where the statistics come from that a `swap` step puts into the normalisation layers."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ EMA_MOMENTUM = 0.1
 
 @dataclass(frozen=True, kw_only=True)
 class Sample(Options):
-    """Images of one split, whatever their labels."""
+    """The images from which statistics are estimated: all or some of one split, regardless of their labels."""
 
     from_: str = option("The split whose images give the statistics", min_length=1)
     images: int | None = option("How many of them to draw; by default all", None, ge=2)
@@ -27,15 +27,22 @@ class Sample(Options):
             problem = "a sample of other data is normalised as the model's own is."
             raise InputError(problem, 'Remove "normalize".', where=("data", "normalize"))
 
-    def pinned(self, content_of: Callable[[Data], str | None]) -> Self:
-        """The sample with the digest of its other data, where that is known, in the place of that data's options."""
-        digest = content_of(self.data) if self.data else None
-        return replace(self, data=Data(path=digest)) if digest else self
+    def pinned(self, get_data_hash: Callable[[Data], str | None]) -> Self:
+        """Return a copy that identifies `data` by its content hash instead of by its options, if the hash is known."""
+        data_hash = get_data_hash(self.data) if self.data else None
+        return replace(self, data=Data(path=data_hash)) if data_hash else self
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """What a table of statistics depends on. Swaps that agree in this share one table."""
+    """Everything that determines a set of estimated statistics. Swaps with equal requests share one estimate.
+
+    Attributes:
+        per_class: Whether separate statistics are estimated for each class.
+        estimator: "pooled" to weight all images equally, or "ema" for an exponential moving average over batches.
+        batch: The batch size during estimation.
+        sample: The images to use. None means one class of the training split, or a random sample of that size.
+    """
 
     per_class: bool
     estimator: Literal["pooled", "ema"]
@@ -43,5 +50,7 @@ class Estimate:
     sample: Sample | None = None
 
     def images(self, sizes: Mapping[str, int], classes: int) -> int:
-        """How many give one row of the table, on average, from the sizes of the splits."""
-        return (self.sample.images or sizes[self.sample.from_]) if self.sample else sizes["train"] // classes
+        """Return the average number of images behind one mean and variance, given the size of each split."""
+        if self.sample:
+            return self.sample.images or sizes[self.sample.from_]
+        return sizes["train"] // classes

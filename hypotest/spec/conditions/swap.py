@@ -1,4 +1,4 @@
-"""Swaps: other statistics in the norm layers."""
+"""Options of the `swap` step, which replaces the running statistics of the normalisation layers."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,25 +16,25 @@ from hypotest.spec.options import option
 from hypotest.spec.wording import listing, plain
 
 MOST_RESET = 0.1
-"""The share of a moving average that may still be its starting value, without a note."""
+"""If a moving average gives its initial value more weight than this, the report gets a note."""
 
-_SWAPS = {
+_SWAP_DESCRIPTIONS = {
     "same_class": "Each image gets the statistics of its own class.",
     "wrong_class": "An image of class c gets the statistics of class (c + C // 2) mod C, of C classes.",
     "random_class": "Each image gets the statistics of a class drawn at random from those other than its own.",
     "sham": "Every image gets the statistics of one class-blind sample, as large as one class.",
 }
-_SWEEPS = {
+_SWEEP_DESCRIPTIONS = {
     "each_layer": "Each member swaps one layer alone.",
     "first_layers": "Each member swaps the layers up to and including the one that it names.",
     "last_layers": "Each member swaps the layers from the one that it names to the last.",
 }
-_CAPTIONS = {
+_SWEEP_CAPTIONS = {
     "each_layer": "only the layer on the axis is swapped",
     "first_layers": "the layer on the axis and all before it are swapped",
     "last_layers": "the layer on the axis and all after it are swapped",
 }
-_ESTIMATORS = {
+_ESTIMATOR_DESCRIPTIONS = {
     "pooled": "Mean and unbiased variance, pooled over batches of {}.",
     "ema": f"A moving average from 0 and 1, with momentum {EMA_MOMENTUM}, over batches of {{}}.",
 }
@@ -42,7 +42,7 @@ _ESTIMATORS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Swap(Step):
-    """Other statistics in the place of the norm layers' running means and variances."""
+    """Replaces the running means and variances of the normalisation layers with other statistics."""
 
     swap: Literal["same_class", "wrong_class", "random_class", "sham"] | Sample = option(
         "Whose statistics an image gets; {from: SPLIT} gives all images those of one split"
@@ -67,7 +67,7 @@ class Swap(Step):
     )
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "batch", self.estimate.batch)
+        object.__setattr__(self, "batch", self.estimate.batch)  # Fill in the default, which depends on the estimator.
 
     @property
     def estimate(self) -> Estimate:
@@ -84,11 +84,12 @@ class Swap(Step):
 
     @property
     def sample(self) -> Sample | None:
+        """The `swap` option if it is a sample of a split, and None if it is a keyword such as "same_class"."""
         return self.swap if isinstance(self.swap, Sample) else None
 
     @property
     def is_drawn_once(self) -> bool:
-        """Pooled statistics of a whole class or split hardly depend on the order. A moving average does."""
+        """Whether the statistics depend on a random subset or, as a moving average does, on the order of the images."""
         is_subset = self.swap == "sham" or bool(self.sample and self.sample.images)
         return is_subset or self.estimator == "ema"
 
@@ -102,34 +103,42 @@ class Swap(Step):
 
     @property
     def swept(self) -> Sweep | None:
-        return Sweep(_CAPTIONS[self.sweep], self.sweep == "each_layer", "norm layer") if self.sweep else None
+        return Sweep(_SWEEP_CAPTIONS[self.sweep], self.sweep == "each_layer", "norm layer") if self.sweep else None
 
-    def spelled(self, meaning: Meaning) -> Self:
+    def spelled(self, resolve_split: Meaning) -> Self:
         if not self.sample:
             return self
-        return replace(self, swap=replace(self.sample, from_=meaning(self.sample.from_, "swap", "from")))
+        return replace(self, swap=replace(self.sample, from_=resolve_split(self.sample.from_, "swap", "from")))
 
-    def pinned(self, content_of: Callable[[Data], str | None]) -> Self:
-        return replace(self, swap=self.sample.pinned(content_of)) if self.sample else self
+    def pinned(self, get_data_hash: Callable[[Data], str | None]) -> Self:
+        return replace(self, swap=self.sample.pinned(get_data_hash)) if self.sample else self
 
-    def members(self, anatomy: Anatomy) -> tuple[str, ...] | None:
-        return self._chosen(anatomy.norms) if self.sweep else None
+    def members(self, structure: Anatomy) -> tuple[str, ...] | None:
+        return self._select_layers(structure.norms) if self.sweep else None
 
-    def on_layers(self, anatomy: Anatomy, label: str | None, earlier: Sequence[Step]) -> Self | None:
-        chosen = self._chosen(anatomy.norms)
+    def on_layers(self, structure: Anatomy, label: str | None, earlier: Sequence[Step]) -> Self | None:
+        layers = self._select_layers(structure.norms)
         if self.sweep and label:
-            i = chosen.index(label)
-            chosen = {"each_layer": (label,), "first_layers": chosen[: i + 1], "last_layers": chosen[i:]}[self.sweep]
-        # A full blend still puts the stored statistics back where an earlier swap replaced them.
-        swapped = {layer for step in earlier if isinstance(step, Swap) for layer in step.layers or ()}
-        has_effect = chosen and (self.blend < 1 or swapped.intersection(chosen))
-        return replace(self, layers=chosen, sweep=None) if has_effect else None
+            index = layers.index(label)
+            if self.sweep == "each_layer":
+                layers = (label,)
+            elif self.sweep == "first_layers":
+                layers = layers[: index + 1]
+            else:
+                layers = layers[index:]
+        # With `blend: 1` the step keeps the stored statistics, so it has an effect only if it undoes an earlier swap.
+        already_swapped: set[str] = set()
+        for step in earlier:
+            if isinstance(step, Swap):
+                already_swapped.update(step.layers or ())
+        has_effect = layers and (self.blend < 1 or already_swapped.intersection(layers))
+        return replace(self, layers=layers, sweep=None) if has_effect else None
 
-    def check_layers(self, name: str, layers: Sequence[str], whose: str) -> None:
+    def check_layers(self, name: str, layers: Sequence[str], owner: str) -> None:
         for index, pattern in enumerate(self.layers or ()):
-            if layers and not any(_matches(layer, pattern) for layer in layers):
+            if layers and not any(_layer_matches(layer, pattern) for layer in layers):
                 raise InputError(
-                    f'condition "{name}" swaps "{pattern}", which matches no norm layer of {whose}.',
+                    f'condition "{name}" swaps "{pattern}", which matches no norm layer of {owner}.',
                     suggest(pattern, layers, "The norm layers are"),
                 ).at("conditions", name, "layers", index)
 
@@ -139,40 +148,45 @@ class Swap(Step):
     def includes(self, other: Step) -> bool:
         if not isinstance(other, Swap) or self.swap != other.swap:
             return False
-        everywhere = set(self.layers or ()) >= set(other.layers or ())
-        return everywhere and self.only in (None, other.only) and self.blend <= other.blend
+        covers_layers = set(self.layers or ()) >= set(other.layers or ())
+        return covers_layers and self.only in (None, other.only) and self.blend <= other.blend
 
     def notes(self, name: str, model: str, sizes: Mapping[str, int], classes: int, has_gaps: bool) -> Iterator[str]:
         if self.estimator != "ema":
             return
         images = self.estimate.images(sizes, classes)
-        if (reset := (1 - EMA_MOMENTUM) ** math.ceil(images / self.estimate.batch)) > MOST_RESET:
+        initial_weight = (1 - EMA_MOMENTUM) ** math.ceil(images / self.estimate.batch)
+        if initial_weight > MOST_RESET:
             yield (
                 f'Under "{name}" the moving average of model "{model}" sees about {images:,} images, so '
-                f"{reset:.0%} of each statistic is still its starting value of 0 or 1."
+                f"{initial_weight:.0%} of each statistic is still its starting value of 0 or 1."
             )
 
     def sentence(self) -> str:
         parts = [
-            _drawn(self.swap) if isinstance(self.swap, Sample) else _SWAPS[self.swap],
+            _describe_sample(self.swap) if isinstance(self.swap, Sample) else _SWAP_DESCRIPTIONS[self.swap],
             self.only and f"Only the {self.only}s are swapped.",
             self.layers and f"Only in the layers {listing(self.layers, 200)}.",
-            self.sweep and _SWEEPS[self.sweep],
+            self.sweep and _SWEEP_DESCRIPTIONS[self.sweep],
             self.blend and f"A weight of {plain(self.blend)} stays on the stored statistics.",
-            _ESTIMATORS[self.estimator].format(self.batch),
+            _ESTIMATOR_DESCRIPTIONS[self.estimator].format(self.batch),
         ]
         return " ".join(part for part in parts if part)
 
-    def _chosen(self, layers: Sequence[str]) -> tuple[str, ...]:
-        return tuple(layer for layer in layers if any(_matches(layer, pattern) for pattern in self.layers or ("*",)))
+    def _select_layers(self, layers: Sequence[str]) -> tuple[str, ...]:
+        """Return those of `layers` that match the `layers` option, or all of them if it is not set."""
+        return tuple(
+            layer for layer in layers if any(_layer_matches(layer, pattern) for pattern in self.layers or ("*",))
+        )
 
 
-def _matches(layer: str, pattern: str) -> bool:
+def _layer_matches(layer: str, pattern: str) -> bool:
+    """Return whether the layer matches the glob `pattern`, or is inside the module that `pattern` names."""
     return fnmatchcase(layer, pattern) or layer.startswith(f"{pattern}.")
 
 
-def _drawn(sample: Sample) -> str:
-    drawn = f"{sample.images:,} images drawn from" if sample.images else "all images of"
-    other = f" of other data, {sample.data.title}" if sample.data else ""
-    moved = f", with {AUGMENTATIONS[sample.augment]}" if sample.augment != "none" else ""
-    return f"Every image gets the statistics of {drawn} {sample.from_}{other}{moved}."
+def _describe_sample(sample: Sample) -> str:
+    amount = f"{sample.images:,} images drawn from" if sample.images else "all images of"
+    data_clause = f" of other data, {sample.data.title}" if sample.data else ""
+    augmentation = f", with {AUGMENTATIONS[sample.augment]}" if sample.augment != "none" else ""
+    return f"Every image gets the statistics of {amount} {sample.from_}{data_clause}{augmentation}."

@@ -1,4 +1,4 @@
-"""Temperature scaling, as in Guo et al. (2017)."""
+"""Options of temperature scaling (Guo et al., 2017)."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -11,12 +11,14 @@ from hypotest.spec.options import Options, option
 
 @dataclass(frozen=True, kw_only=True)
 class HeldOut(Options):
+    """The held-out split on which the temperature is fitted."""
+
     from_: str = option("The split to fit on, apart from the one that is scored", min_length=1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Temperature(Step):
-    """The outputs divided by the one positive number that gives held-out images the greatest likelihood."""
+    """Divides the outputs by the positive temperature that maximises the likelihood of a held-out split."""
 
     temperature: HeldOut = option("Where the temperature is fitted, as {from: SPLIT}")
 
@@ -28,8 +30,8 @@ class Temperature(Step):
     def splits(self) -> tuple[str, ...]:
         return (self.temperature.from_,)
 
-    def spelled(self, meaning: Meaning) -> Self:
-        return replace(self, temperature=HeldOut(from_=meaning(self.temperature.from_, "temperature", "from")))
+    def spelled(self, resolve_split: Meaning) -> Self:
+        return replace(self, temperature=HeldOut(from_=resolve_split(self.temperature.from_, "temperature", "from")))
 
     def notes(self, name: str, model: str, sizes: Mapping[str, int], classes: int, has_gaps: bool) -> Iterator[str]:
         if has_gaps:

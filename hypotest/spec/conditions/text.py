@@ -1,4 +1,4 @@
-"""Other texts for the same examples."""
+"""Options of the `text` step, which takes each example's text from another column."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from hypotest.spec.wording import Inline, code
 
 @dataclass(frozen=True, kw_only=True)
 class Text(Step):
-    """Each example's text comes from another column of the data, such as its counterfactual. Its label stays."""
+    """Replaces each example's text with that of another column, such as a counterfactual. The label is unchanged."""
 
     text: str = option("The column of texts", min_length=1)
 

@@ -1,4 +1,4 @@
-"""A function of the user's that changes images."""
+"""Options of the `transform` step, in which a user-defined function changes each image."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +10,7 @@ from hypotest.spec.wording import Inline, function_text
 
 @dataclass(frozen=True, kw_only=True)
 class Transform(Step):
-    """A user's function from one image to another."""
+    """Your own function, which takes one image and returns another."""
 
     transform: str = option("A function of your own that changes an image, as file.py:function")
     options: dict[str, Any] | None = option("Keyword arguments for the function", None)

@@ -1,4 +1,4 @@
-"""The class offset: how far from zero a norm layer leaves each class's mean activation."""
+"""Options of the class offset, which measures how far each class's mean activation is from zero after normalisation."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -23,9 +23,9 @@ class ClassOffset(Measure):
 
     def on_layers(self, layers: Sequence[str], name: str, model: str) -> Self:
         if not layers or self.layer not in (None, *layers):
-            wanted = f'the norm layer "{self.layer}"' if layers else "a layer with running statistics"
+            required_layer = f'the norm layer "{self.layer}"' if layers else "a layer with running statistics"
             raise InputError(
-                f'takes "{name}" at {wanted}, which model "{model}" does not have.',
+                f'takes "{name}" at {required_layer}, which model "{model}" does not have.',
                 suggest(self.layer, layers, "Its norm layers are"),
             )
         return replace(self, layer=self.layer or layers[0])

@@ -1,4 +1,4 @@
-"""How far a condition moves the outputs."""
+"""Options of the divergence measure, which quantifies how much a condition changes the network's outputs."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Literal
@@ -11,7 +11,7 @@ from hypotest.spec.wording import Inline, code
 
 @dataclass(frozen=True, kw_only=True)
 class Divergence(Measure):
-    """The mean Kullback-Leibler divergence, in nats, from another condition's outputs on the same example."""
+    """The mean Kullback-Leibler divergence, in nats, between the outputs under another condition and under this one."""
 
     measure: Literal["divergence"] = option("What is measured")
     from_: str | None = option("That other condition; by default the network as it is", None, min_length=1)
@@ -29,18 +29,18 @@ class Divergence(Measure):
     def refers_to(self) -> str | None:
         return self.from_
 
-    def referring(self, listed: tuple[Step, ...]) -> Measure:
-        return DivergenceFrom(measure=self.measure, split=self.split, class_=self.class_, steps=listed)
+    def referring(self, referred_steps: tuple[Step, ...]) -> Measure:
+        return DivergenceFrom(measure=self.measure, split=self.split, class_=self.class_, steps=referred_steps)
 
     def sentence(self) -> Inline:
-        other: Inline = ["under ", code(self.from_)] if self.from_ else "of the network as it is"
-        mean = f"The mean of KL(p ‖ q) in nats over {self.scored_images}, for the probabilities p "
-        return [mean, other, ", and q under the condition."]
+        reference: Inline = ["under ", code(self.from_)] if self.from_ else "of the network as it is"
+        opening = f"The mean of KL(p ‖ q) in nats over {self.scored_images}, for the probabilities p "
+        return [opening, reference, ", and q under the condition."]
 
 
 @dataclass(frozen=True, kw_only=True)
 class DivergenceFrom(Divergence):
-    """The divergence from a condition that is spelled out."""
+    """A `Divergence` that holds the steps of the other condition instead of its name."""
 
     steps: tuple[Step, ...] = ()
 

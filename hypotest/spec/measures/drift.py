@@ -1,4 +1,4 @@
-"""The drift of the stored statistics."""
+"""Options of the drift measure, which compares a network's running statistics with those that a condition uses."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from hypotest.spec.options import option
 
 @dataclass(frozen=True, kw_only=True)
 class Drift(Measure):
-    """The mean, over the norm layers, of the distance between the stored statistics and the condition's."""
+    """The distance between the stored statistics and those of the condition, averaged over the normalisation layers."""
 
     measure: Literal["drift"] = option("What is measured")
 

@@ -1,4 +1,4 @@
-"""The expected calibration error, as in Guo et al. (2017)."""
+"""Options of the expected calibration error, as defined by Guo et al. (2017)."""
 
 from dataclasses import dataclass
 from typing import Literal

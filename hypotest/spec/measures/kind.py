@@ -1,4 +1,8 @@
-"""The traits by which every stage knows a measure, without asking for its class."""
+"""The base class of measures.
+
+Other packages never check which class a measure has. They read the properties declared here, so adding a measure
+requires no change elsewhere.
+"""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,16 +16,21 @@ from hypotest.spec.splits import Selection
 from hypotest.spec.wording import images_of
 
 Span = tuple[float, float]
+"""The smallest and the largest possible value of a measure."""
 Costs = dict[object, int]
-"""Pieces of work in forward passes of one image, under keys by which conditions and models tell what they share."""
+"""The cost of each piece of work, in forward passes of one image. Work with equal keys is shared and counted once."""
 
 TRAINING_COST = 3
-"""A training step on an image takes about as long as this many forward passes."""
+"""The approximate cost of a training step on one image, in forward passes."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Measure(Kind):
-    """One number from one network under one condition. The defaults assume nothing, as for a user's function."""
+    """A number that is computed from one network under one condition.
+
+    Subclasses override the class variables and properties that apply to them, and may replace a property with a
+    constant. The defaults assume nothing about the measure, so they suit a user-defined function.
+    """
 
     measure: str
     split: str = option("The images that are scored", "test", min_length=1)
@@ -31,120 +40,151 @@ class Measure(Kind):
 
     key = "measure"
     meanings: ClassVar[Mapping[str, str]] = {}
-    """What each of its names means, if it has several."""
+    """For a class that implements several measures, the description of each one for the reference."""
     is_mean: ClassVar[bool] = True
-    """Whether each image has a score of its own, and the value is their mean."""
+    """Whether each example gets its own score and the value is the mean of these scores."""
     is_random: ClassVar[bool] = True
-    """Whether the seed can have a say in its value on a given network."""
+    """Whether the value for a fixed network can depend on the seed."""
     is_drawn_once: ClassVar[bool] = False
-    """Whether one random draw acts on all the scores, so that only several seeds show how much it matters."""
+    """Whether a single random draw affects all scores, so that its variance can only be estimated across seeds."""
     scores_split: ClassVar[bool] = True
-    """Whether its value rests on every image of `split`."""
+    """Whether the value depends on every example in `split`."""
     scores_head: ClassVar[bool] = False
-    """Whether it takes output k for the score of label k."""
+    """Whether the measure treats output k of the network as the score of class k."""
     reads_outputs: ClassVar[bool] = False
-    """Whether it asks for the plain outputs on its splits."""
+    """Whether the measure needs the network's ordinary outputs on each of its `splits`."""
     scores_rows: ClassVar[bool] = False
-    """Whether an example's score follows from its own outputs, so that those need not be kept."""
+    """Whether an example's score depends only on that example's outputs, so outputs can be discarded batch by batch."""
     compares: ClassVar[bool] = False
-    """Whether it also takes the outputs of the same network under the steps `referred`."""
+    """Whether the measure also needs the same network's outputs under a second condition, the steps in `referred`."""
     statistics: ClassVar[Literal["given", "stored", "batch"] | None] = None
-    """Which statistics it looks at: the condition's, the stored ones too, or only those of its own batches."""
+    """Which statistics of the normalisation layers the measure uses directly, if any.
+
+    "given" means those that the condition puts in place. "stored" means those and also the network's original running
+    statistics. "batch" means only the statistics of the measure's own batches.
+    """
     trains: ClassVar[bool] = False
-    """Whether it trains a copy of the network, which must then be one network for all images."""
+    """Whether the measure trains a copy of the network. The condition must then use one network for all examples."""
     follows_gradient: ClassVar[bool] = False
-    """Whether it differentiates in the pixels. It is then about robustness, and comes with the clean accuracy."""
+    """Whether the measure takes gradients with respect to the input.
+
+    Such a measure is about robustness, so the clean accuracy is recorded with it.
+    """
     parts: ClassVar[Literal["bins", "layers"] | None] = None
-    """What its outcome holds beside the value, for a figure."""
+    """The breakdown, per bin or per layer, that is recorded with the value so that a figure can show it."""
 
     @property
     def refers_to(self) -> str | None:
-        """The name of the condition that it compares with."""
+        """The name of the condition that this measure compares against, if any."""
         return None
 
     @property
     def referred(self) -> tuple[Step, ...]:
-        """The steps of that condition, once it is looked up."""
+        """The steps of the condition named by `referred_name`, once `with_referred_steps` has attached them."""
         return ()
 
-    def referring(self, listed: tuple[Step, ...]) -> "Measure":
+    def referring(self, referred_steps: tuple[Step, ...]) -> "Measure":
+        """Return the measure with the steps of the condition that it compares against attached."""
         return self
 
     @property
     def span(self) -> Span | None:
-        """The least and the greatest value that it can take, if both are known."""
+        """The smallest and the largest possible value, or None unless both are known."""
         return None
 
     @property
     def fitted_on(self) -> str | None:
-        """The split on which it fits a classifier, if it fits one."""
+        """The split on which the measure fits a classifier, or None if it fits none."""
         return None
 
     @property
     def splits(self) -> tuple[str, ...]:
-        """The splits whose images it looks at, the scored one first."""
+        """All splits that the measure reads. The scored split comes first."""
         return (self.split,)
 
     @property
     def has_chance_level(self) -> bool:
-        """Whether guessing gives one over the number of classes."""
+        """Whether random guessing scores one over the number of classes."""
         return False
 
     @property
     def is_binary(self) -> bool:
-        """Whether each image scores 0 or 1."""
+        """Whether every example scores either 0 or 1."""
         return False
 
     @property
     def better(self) -> int:
-        """It is 1 if a better network has a higher value, -1 if a lower one, and 0 if that is not known."""
+        """The direction of improvement: 1 if higher is better, -1 if lower is better, and 0 if it is unknown."""
         return int(self.has_chance_level)
 
     @property
     def reads_probabilities(self) -> bool:
-        """Whether it takes the outputs for logits, and does not only rank them."""
+        """Whether the measure treats the outputs as logits, instead of using only their ranking."""
         return self.scores_head
 
     @property
     def ignores_temperature(self) -> bool:
+        """Whether dividing the outputs by a temperature leaves the value unchanged."""
         return False
 
     @property
     def reads_features(self) -> bool:
+        """Whether the measure needs the network's penultimate features."""
         return False
 
     @property
     def learns_from(self) -> Hashable | None:
-        """What it is fitted on under each condition, if it can learn the label from the condition itself."""
+        """A key for the classifier that the measure fits under each condition, or None if it fits none.
+
+        Such a classifier can learn the label from a condition that depends on the label. The check for label leaks uses
+        this key to find a control that fits the same classifier.
+        """
         return None
 
     @property
     def scored_images(self) -> str:
-        """The images that it scores, in words."""
+        """A phrase for the scored images, such as "test images in class 3"."""
         return images_of(self.split) + ("" if self.class_ is None else f" in class {self.class_}")
 
-    def spelled(self, meaning: Meaning) -> Self:
-        """The measure without any name from the plan."""
-        return replace(self, split=self._in_class(meaning(self.split, "split")), class_=None)
+    def spelled(self, resolve_split: Meaning) -> Self:
+        """Return a copy with canonical split names, in which `class_` has become part of the split.
+
+        The result contains no name that the plan chose, so it can identify a trial in the store. A subclass that has
+        further options naming a split must override this method.
+        """
+        return replace(self, split=self._restrict_to_class(resolve_split(self.split, "split")), class_=None)
 
     def on_layers(self, layers: Sequence[str], name: str, model: str) -> Self:
-        """The measure `name` on a model with these norm layers."""
+        """Return the measure resolved against a model's normalisation layers.
+
+        Args:
+            layers: The names of the model's normalisation layers.
+            name: The measure's name in the plan, for error messages.
+            model: The model's name in the plan, for error messages.
+
+        Returns:
+            The measure with any default layer filled in.
+
+        Raises:
+            InputError: If the measure needs a layer that the model does not have.
+        """
         return self
 
     def procedure(self) -> Self:
-        """The measure without the options that change no trial."""
+        """Return the measure without the options that have no effect on the computed value."""
         return self
 
     def work(self, sizes: Mapping[str, int], classes: int) -> Costs:
-        """What it costs under one condition, from the sizes of the splits."""
+        """Estimate the cost under one condition, given the size of each split and the number of classes."""
         return {split: sizes[split] for split in self.splits}
 
-    def _in_class(self, split: str) -> str:
+    def _restrict_to_class(self, split: str) -> str:
         return split if self.class_ is None else Selection(of=split, classes=(self.class_,)).applied_to(split)
 
 
-def check_range(given: tuple[float, ...] | None) -> None:
-    if given is not None and (len(given) != 2 or given[0] >= given[1]):
+def check_range(bounds: tuple[float, ...] | None) -> None:
+    """Raise `InputError` unless the `range` option is None or two increasing numbers."""
+    if bounds is not None and (len(bounds) != 2 or bounds[0] >= bounds[1]):
         raise InputError(
-            f"a range is two numbers, the lesser first, not {list(given)}.", "Write range: [0, 1].", where=("range",)
+            f"a range is two numbers, the lesser first, not {list(bounds)}.", "Write range: [0, 1].", where=("range",)
         )

@@ -1,4 +1,4 @@
-"""Local input gradient similarity (Benz et al., 2021)."""
+"""Options of local input gradient similarity, or LIGS (Benz et al., 2021)."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _PERTURBATIONS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Ligs(Measure):
-    """Local input gradient similarity: the cosine between the loss's gradients at an image and at one close to it."""
+    """Local input gradient similarity: the cosine between the loss gradients at an image and at a perturbed copy."""
 
     measure: Literal["ligs"] = option("What is measured")
     perturbation: Literal["gaussian", "uniform", "fgsm", "pgd"] = option("How the other image is made", "gaussian")
@@ -31,21 +31,22 @@ class Ligs(Measure):
 
     @property
     def attack(self) -> Attack | None:
+        """The attack that makes the perturbed image, or None if the perturbation is random noise."""
         if self.perturbation == "fgsm" or self.perturbation == "pgd":
             return Attack(attack=self.perturbation, ball=Ball(linf=self.noise), keep="last")
         return None
 
     @property
     def cost(self) -> int:
-        """The forward passes that one image takes."""
+        """The cost of scoring one image, in forward passes."""
         return 4 + (self.attack.cost if self.attack else 0)
 
     def work(self, sizes: Mapping[str, int], classes: int) -> Costs:
         return {self: self.cost * sizes[self.split]}
 
     def sentence(self) -> str:
-        other = _PERTURBATIONS[self.perturbation].format(plain(self.noise, 4), self.attack and self.attack.steps)
+        perturbation = _PERTURBATIONS[self.perturbation].format(plain(self.noise, 4), self.attack and self.attack.steps)
         return (
             f"LIGS: the mean, over {self.scored_images}, of the cosine between the cross-entropy’s gradient in the "
-            f"pixels at the image and at the image {other}."
+            f"pixels at the image and at the image {perturbation}."
         )

@@ -1,4 +1,4 @@
-"""The logit difference, as in Wang et al. (2023)."""
+"""Options of the logit difference, as used by Wang et al. (2023)."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -10,7 +10,7 @@ from hypotest.spec.wording import Inline, code
 
 @dataclass(frozen=True, kw_only=True)
 class LogitDifference(Measure):
-    """The mean of the right answer's logit less a wrong one's."""
+    """The logit of the correct answer minus the logit of a wrong answer, averaged over the examples."""
 
     measure: Literal["logit_difference"] = option("What is measured")
     against: int | str | None = option(
@@ -24,7 +24,7 @@ class LogitDifference(Measure):
     better = 1
 
     def sentence(self) -> Inline:
-        other: Inline = "the largest other" if self.against is None else f"that of class {self.against}"
+        wrong_logit: Inline = "the largest other" if self.against is None else f"that of class {self.against}"
         if isinstance(self.against, str):
-            other = ["that of the answer in the column ", code(self.against)]
-        return ["The logit of the right answer less ", other, f", as a mean over {self.scored_images}."]
+            wrong_logit = ["that of the answer in the column ", code(self.against)]
+        return ["The logit of the right answer less ", wrong_logit, f", as a mean over {self.scored_images}."]

@@ -1,4 +1,4 @@
-"""Membership inference."""
+"""Options of the membership inference measures."""
 
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, Self
@@ -9,7 +9,7 @@ from hypotest.spec.measures.kind import Measure
 from hypotest.spec.options import changed_fields, option
 from hypotest.spec.wording import images_of, plain
 
-_SCORES = {
+_SCORE_DESCRIPTIONS = {
     "loss": "their loss",
     "confidence": "their largest probability",
     "entropy": "their modified entropy",
@@ -19,7 +19,7 @@ _SCORES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Membership(Measure):
-    """How well one score tells the images of `split`, which were trained on, from those of `others`."""
+    """How well a per-image score separates training images (`split`) from images not trained on (`others`)."""
 
     measure: Literal["membership_auc", "membership_tpr"] = option("What is measured")
     split: str = option("The members: images that were trained on", "train", min_length=1)
@@ -45,8 +45,10 @@ class Membership(Measure):
     def reads_features(self) -> bool:
         return self.score == "gradient"
 
-    def spelled(self, meaning: Meaning) -> Self:
-        return replace(super().spelled(meaning), others=self._in_class(meaning(self.others, "others")))
+    def spelled(self, resolve_split: Meaning) -> Self:
+        return replace(
+            super().spelled(resolve_split), others=self._restrict_to_class(resolve_split(self.others, "others"))
+        )
 
     def refuse_idle_options(self) -> None:
         if self.measure == "membership_auc" and "fpr" in changed_fields(self):
@@ -54,6 +56,9 @@ class Membership(Measure):
             raise InputError(problem, "Remove it, or measure membership_tpr.", where=("fpr",))
 
     def sentence(self) -> str:
-        rate = f"The true-positive rate, at a false-positive rate of at most {plain(100 * self.fpr)}%,"
-        rate = "The area under the ROC curve" if self.measure == "membership_auc" else rate
-        return f"{rate} of telling {self.scored_images} from {images_of(self.others)} by {_SCORES[self.score]}."
+        if self.measure == "membership_auc":
+            metric = "The area under the ROC curve"
+        else:
+            metric = f"The true-positive rate, at a false-positive rate of at most {plain(100 * self.fpr)}%,"
+        score = _SCORE_DESCRIPTIONS[self.score]
+        return f"{metric} of telling {self.scored_images} from {images_of(self.others)} by {score}."

@@ -1,4 +1,4 @@
-"""A measure that the user writes."""
+"""Options of a user-defined measure."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -10,9 +10,9 @@ from hypotest.spec.wording import Inline, function_text
 
 @dataclass(frozen=True, kw_only=True)
 class OwnMeasure(Measure):
-    """A function of your own, which gets those of outputs, labels, features and images that it names."""
+    """Your own function. It receives whichever of outputs, labels, features and images its parameters name."""
 
-    # The pattern keeps a lock's built-in measures from being read as this class.
+    # Without the pattern, pydantic could read a built-in measure in a lock as this class.
     measure: str = option("A function of your own, as file.py:function", pattern=r"\.py")
     options: dict[str, Any] | None = option("Keyword arguments for the function", None)
     range: tuple[float, ...] | None = option("The least and the greatest possible value", None)

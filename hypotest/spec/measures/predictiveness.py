@@ -1,4 +1,4 @@
-"""Gradient predictiveness (Santurkar et al., 2018)."""
+"""Options of gradient predictiveness (Santurkar et al., 2018)."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from hypotest.spec.measures.kind import TRAINING_COST, Costs, Measure, Span
 from hypotest.spec.options import option
 from hypotest.spec.wording import counted, plain
 
-_CHANGES = {
+_QUANTITY_DESCRIPTIONS = {
     "gradient": "Euclidean distance between a batch’s gradients in the weights",
     "loss": "absolute difference between a batch’s losses",
     "direction": "cosine between a batch’s gradients in the weights",
@@ -17,7 +17,7 @@ _CHANGES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Predictiveness(Measure):
-    """How much a batch's gradient in the weights, or its loss, changes along one step of plain SGD."""
+    """How much the weight gradient or the loss of a batch changes after one step of plain SGD."""
 
     measure: Literal["predictiveness"] = option("What is measured")
     split: str = option("The images that the batches are drawn from", "train", min_length=1)
@@ -43,7 +43,7 @@ class Predictiveness(Measure):
 
     def sentence(self) -> str:
         return (
-            f"Gradient predictiveness: the {_CHANGES[self.of]} before and after a step of plain SGD at "
+            f"Gradient predictiveness: the {_QUANTITY_DESCRIPTIONS[self.of]} before and after a step of plain SGD at "
             f"{plain(self.lr)}, with batch statistics. The mean over up to "
             f"{counted(self.batches, 'batch', 'batches')} of {self.batch} {self.scored_images}."
         )

@@ -1,4 +1,4 @@
-"""The linear probe."""
+"""Options of the linear probe, a classifier that is fitted on a network's penultimate features."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from hypotest.spec.wording import images_of
 
 @dataclass(frozen=True, kw_only=True)
 class Probe(Measure):
-    """The accuracy of a logistic regression on the penultimate features, fitted anew under each condition."""
+    """The accuracy of a logistic regression on the penultimate features. It is refitted under each condition."""
 
     measure: Literal["probe"] = option("What is measured")
     fit: str = option("The images that the probe is fitted on", "train", min_length=1)
@@ -43,18 +43,19 @@ class Probe(Measure):
     def learns_from(self) -> Hashable:
         return self.fit, self.per_class, self.classifier
 
-    def spelled(self, meaning: Meaning) -> Self:
-        return replace(super().spelled(meaning), fit=meaning(self.fit, "fit"))
+    def spelled(self, resolve_split: Meaning) -> Self:
+        return replace(super().spelled(resolve_split), fit=resolve_split(self.fit, "fit"))
 
     def work(self, sizes: Mapping[str, int], classes: int) -> Costs:
-        return {self: sizes[self.split] + min(sizes[self.fit], (self.per_class or sizes[self.fit]) * classes)}
+        fit_size = min(sizes[self.fit], (self.per_class or sizes[self.fit]) * classes)
+        return {self: sizes[self.split] + fit_size}
 
     def sentence(self) -> str:
-        most = f" (at most {self.per_class:,} a class)" if self.per_class else ""
-        kind = "a logistic regression (L2 penalty, C = 1) on the standardised"
+        limit = f" (at most {self.per_class:,} a class)" if self.per_class else ""
+        classifier = "a logistic regression (L2 penalty, C = 1) on the standardised"
         if self.classifier == "nearest_centre":
-            kind = "the nearest class centre, by Euclidean distance in the"
+            classifier = "the nearest class centre, by Euclidean distance in the"
         return (
-            f"The accuracy on {self.scored_images} of {kind} "
-            f"penultimate features, fitted anew under each condition on {images_of(self.fit)}{most}."
+            f"The accuracy on {self.scored_images} of {classifier} "
+            f"penultimate features, fitted anew under each condition on {images_of(self.fit)}{limit}."
         )

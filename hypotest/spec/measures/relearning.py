@@ -1,4 +1,4 @@
-"""The speed of relearning."""
+"""Options of the relearning measure, which tests how quickly fine-tuning restores a network's accuracy."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ MOMENTUM = 0.9
 
 @dataclass(frozen=True, kw_only=True)
 class Relearning(Measure):
-    """The mean accuracy along a short fine-tuning of a copy on a few images: the area under that curve."""
+    """The mean accuracy (the area under the curve) while a copy of the network is fine-tuned on a few images."""
 
     measure: Literal["relearning"] = option("What is measured")
     fit: str = option("The split from which those images are drawn", "train", min_length=1)
@@ -41,11 +41,11 @@ class Relearning(Measure):
 
     @property
     def scorings(self) -> tuple[int, ...]:
-        """The numbers of steps after which the copy is scored."""
+        """The step counts at which the copy is evaluated, including 0 and the last step."""
         return *range(0, self.steps, self.every), self.steps
 
-    def spelled(self, meaning: Meaning) -> Self:
-        return replace(super().spelled(meaning), fit=meaning(self.fit, "fit"))
+    def spelled(self, resolve_split: Meaning) -> Self:
+        return replace(super().spelled(resolve_split), fit=resolve_split(self.fit, "fit"))
 
     def work(self, sizes: Mapping[str, int], classes: int) -> Costs:
         return {self: len(self.scorings) * sizes[self.split] + TRAINING_COST * self.steps * self.images}

@@ -1,4 +1,4 @@
-"""Accuracy, confidence and the log-likelihood."""
+"""Options of the basic measures: accuracy, confidence, negative log-likelihood and log probability."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Literal
@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 from hypotest.spec.measures.kind import Measure, Span
 from hypotest.spec.options import option
 
-_SCORES = {
+_DESCRIPTION_TEMPLATES = {
     "accuracy": "The share of {} whose largest output is their label’s.",
     "confidence": "The mean probability that the network gives the true class, over {}.",
     "nll": "The mean of minus the natural logarithm of the true class’s probability, over {}.",
@@ -16,7 +16,7 @@ _SCORES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Score(Measure):
-    """The mean of a score that follows from an image's outputs and its label."""
+    """The mean of a per-example score that is computed from the example's outputs and its label."""
 
     measure: Literal["accuracy", "confidence", "nll", "log_probability"] = option("What is measured")
 
@@ -56,4 +56,4 @@ class Score(Measure):
         return self.measure == "accuracy"
 
     def sentence(self) -> str:
-        return _SCORES[self.measure].format(self.scored_images)
+        return _DESCRIPTION_TEMPLATES[self.measure].format(self.scored_images)

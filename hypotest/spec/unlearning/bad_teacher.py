@@ -1,4 +1,4 @@
-"""The bad teacher (Chundawat et al., 2023)."""
+"""Options of bad-teacher unlearning (Chundawat et al., 2023)."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -11,7 +11,7 @@ from hypotest.spec.wording import plain
 
 @dataclass(frozen=True, kw_only=True)
 class BadTeacher(Mixing, Stepping):
-    """Towards a random network's outputs on the forget set, and the original's on retained images."""
+    """Trains the network to imitate a random network on the forget set, and the original network on the retain set."""
 
     method: Literal["bad_teacher"] = option("The unlearning method")
     forget_weight: float = option("Of the random teacher's term; the original's has the rest", 0.95, ge=0, le=1)
@@ -28,10 +28,12 @@ class BadTeacher(Mixing, Stepping):
             problem = '"forget_weight" does nothing with "retain_share", under which all images of a batch weigh alike.'
             raise InputError(problem, "Remove one of them.", where=("forget_weight",))
 
-    def _filled(self, template: str) -> str:
+    def _fill_template(self, template: str) -> str:
         if self.retain_share:
             template = template.replace("{forget_weight}", plain(round(1 - self.retain_share, 12)))
-        return super()._filled(template)
+        return super()._fill_template(template)
 
-    def _cost(self, forget: int, retain: int) -> int:
-        return 4 * self.steps * (min(self.batch, forget) + (0 if self.retain_share else min(self.batch, retain)))
+    def _estimate_core_cost(self, forget_size: int, retain_size: int) -> int:
+        # With `retain_share`, the retained images are part of the forget batch and need no batch of their own.
+        retain_batch = 0 if self.retain_share else min(self.batch, retain_size)
+        return 4 * self.steps * (min(self.batch, forget_size) + retain_batch)

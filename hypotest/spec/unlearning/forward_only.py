@@ -1,4 +1,4 @@
-"""The placebo among the unlearning methods."""
+"""Options of the placebo unlearning method, which only runs forward passes."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,7 +9,7 @@ from hypotest.spec.unlearning.kind import Mixing
 
 @dataclass(frozen=True, kw_only=True)
 class ForwardOnly(Mixing):
-    """The placebo: passes over the forget set that change no weight."""
+    """A placebo: runs forward passes over the forget set without changing any weight."""
 
     method: Literal["forward_only"] = option("The unlearning method")
     steps: int = option("Batches to pass through", ge=1)
@@ -18,5 +18,5 @@ class ForwardOnly(Mixing):
     is_placebo = True
     template = "A placebo: {steps} forward passes over {forget}, which change no weight."
 
-    def _cost(self, forget: int, retain: int) -> int:
-        return self.steps * min(self.batch, forget)
+    def _estimate_core_cost(self, forget_size: int, retain_size: int) -> int:
+        return self.steps * min(self.batch, forget_size)

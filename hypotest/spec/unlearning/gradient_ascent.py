@@ -1,4 +1,4 @@
-"""Unlearning by gradient ascent."""
+"""Options of unlearning by gradient ascent."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,7 +9,7 @@ from hypotest.spec.unlearning.kind import Stepping
 
 @dataclass(frozen=True, kw_only=True)
 class GradientAscent(Stepping):
-    """Ascends the forget set's cross-entropy. With repair_steps, this is ascent and fine-tuning."""
+    """Gradient ascent on the cross-entropy of the forget set. Add repair_steps to follow it with fine-tuning."""
 
     method: Literal["gradient_ascent"] = option("The unlearning method")
 

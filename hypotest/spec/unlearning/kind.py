@@ -1,4 +1,4 @@
-"""The options and traits that all unlearning methods share."""
+"""Base classes of the unlearning methods."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from hypotest.spec.kinds import Kind, Meaning
 from hypotest.spec.options import as_written, changed_fields, option
 from hypotest.spec.wording import Inline, plain
 
-_MODES = {
+_NORM_MODE_DESCRIPTIONS = {
     "train": "The norm layers use batch statistics, and update their running ones.",
     "eval": "The norm layers keep their running statistics, and use them.",
 }
@@ -18,7 +18,11 @@ _MODES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Method(Kind):
-    """How a derived model comes from its base."""
+    """A procedure that makes a trained network forget one split while keeping its performance on another.
+
+    The core of the method may be followed by repair, which is `repair_steps` steps of fine-tuning on the retain set. A
+    subclass sets `description_template` and the other class variables, and overrides `_estimate_core_cost`.
+    """
 
     method: str
     norm_mode: Literal["train", "eval"] = option(
@@ -33,24 +37,26 @@ class Method(Kind):
 
     key = "method"
     template: ClassVar[str]
-    """The method's sentence, with the names of its options in braces."""
+    """The method's description for the report, as a format string whose fields are the option names."""
     uses_retained: ClassVar[bool] = True
-    """Whether the method itself, without any repair, reads the retained images."""
+    """Whether the core of the method, without repair, always reads the retain set."""
     is_placebo: ClassVar[bool] = False
-    """Whether the method itself changes no weight."""
+    """Whether the core of the method leaves all weights unchanged."""
 
     @property
     def reads_retained(self) -> bool:
+        """Whether the retain set is read at all under these options, including by repair."""
         return self.uses_retained or self.repair_steps > 0
 
-    def spelled(self, meaning: Meaning) -> Self:
-        """The method without any name from the plan."""
-        forget = meaning(self.forget, "forget")
-        return replace(self, forget=forget, retain=meaning(self.retain, "retain") if self.reads_retained else "retain")
+    def spelled(self, resolve_split: Meaning) -> Self:
+        """Return a copy with canonical split names. If the retain set is never read, its name is reset."""
+        forget = resolve_split(self.forget, "forget")
+        retain = resolve_split(self.retain, "retain") if self.reads_retained else "retain"
+        return replace(self, forget=forget, retain=retain)
 
-    def cost(self, forget: int, retain: int) -> int:
-        """The rough cost in forward passes of one image, from the sizes of the two splits."""
-        return self._cost(forget, retain) + 3 * self.repair_steps * min(self.batch, retain)
+    def cost(self, forget_size: int, retain_size: int) -> int:
+        """Estimate the cost in forward passes of one image, given the sizes of the forget and retain sets."""
+        return self._estimate_core_cost(forget_size, retain_size) + 3 * self.repair_steps * min(self.batch, retain_size)
 
     def refuse_idle_options(self) -> None:
         if not self.repair_steps and "repair_lr" in changed_fields(self):
@@ -58,35 +64,42 @@ class Method(Kind):
             raise InputError(problem, "Add the one, or remove the other.", where=("repair_lr",))
 
     def sentence(self) -> Inline:
-        moved = f", with {AUGMENTATIONS[self.augment]}" if self.augment != "none" else ""
-        details = "".join(f" {detail}" for detail in self._details())
-        return f"{self._filled(self.template)}{details} Batches of up to {self.batch}{moved}. {_MODES[self.norm_mode]}"
+        augmentation = f", with {AUGMENTATIONS[self.augment]}" if self.augment != "none" else ""
+        details = "".join(f" {detail}" for detail in self._describe_details())
+        opening = self._fill_template(self.template)
+        norm_mode = _NORM_MODE_DESCRIPTIONS[self.norm_mode]
+        return f"{opening}{details} Batches of up to {self.batch}{augmentation}. {norm_mode}"
 
-    def _details(self) -> Iterable[str]:
-        """Sentences on the options that the template leaves out."""
+    def _describe_details(self) -> Iterable[str]:
+        """Return sentences about the options that the template does not mention."""
         return ()
 
-    def _cost(self, forget: int, retain: int) -> int:
+    def _estimate_core_cost(self, forget_size: int, retain_size: int) -> int:
+        """Estimate the cost without repair. A training step counts as three forward passes."""
         return 0
 
-    def _filled(self, template: str) -> str:
+    def _fill_template(self, template: str) -> str:
+        """Fill the option values into `template`, after appending a sentence about repair if there is any."""
         if self.repair_steps:
             template += " Then {repair_steps} steps of fine-tuning on {retain} at {repair_lr}."
-        return template.format(**{key: plain(v) if isinstance(v, float) else v for key, v in as_written(self).items()})
+        values = {key: plain(value) if isinstance(value, float) else value for key, value in as_written(self).items()}
+        return template.format(**values)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stepping(Method):
+    """Base class of the methods that take a fixed number of plain SGD steps."""
+
     steps: int = option("Steps of plain SGD", ge=1)
     lr: float = option("Their learning rate", 1e-3, gt=0)
 
-    def _cost(self, forget: int, retain: int) -> int:
-        return 3 * self.steps * min(self.batch, forget)
+    def _estimate_core_cost(self, forget_size: int, retain_size: int) -> int:
+        return 3 * self.steps * min(self.batch, forget_size)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Mixing(Method):
-    """A method whose batches of the forget set can hold retained images too."""
+    """Base class of the methods that can mix retained images into their batches of the forget set."""
 
     retain_share: float = option(
         "The share of each batch that is retained images, with their right targets", 0.0, ge=0, lt=1
@@ -96,6 +109,6 @@ class Mixing(Method):
     def reads_retained(self) -> bool:
         return super().reads_retained or self.retain_share > 0
 
-    def _details(self) -> Iterator[str]:
+    def _describe_details(self) -> Iterator[str]:
         if self.retain_share:
             yield f"A share of {plain(self.retain_share)} of each batch is from {self.retain}, with its right targets."

@@ -1,4 +1,4 @@
-"""An unlearning method that the user writes."""
+"""Options of a user-defined unlearning method."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,9 +11,9 @@ from hypotest.spec.wording import Inline, function_text
 
 @dataclass(frozen=True, kw_only=True)
 class OwnMethod(Method):
-    """A function of your own, which gets the module and the two splits."""
+    """Your own function, which receives the network, the forget set and the retain set."""
 
-    # The pattern keeps a lock's built-in methods from being read as this class.
+    # Without the pattern, pydantic could read a built-in method in a lock as this class.
     method: str = option("A function of your own, as file.py:function", pattern=r"\.py")
     options: dict[str, Any] | None = option("Keyword arguments for the function", None)
 
@@ -27,4 +27,4 @@ class OwnMethod(Method):
             raise InputError(problem, 'Remove "augment", and augment in the function.', where=("augment",))
 
     def sentence(self) -> Inline:
-        return ["The author’s ", function_text(self.method, self.options), self._filled(self.template)]
+        return ["The author’s ", function_text(self.method, self.options), self._fill_template(self.template)]

@@ -1,4 +1,4 @@
-"""PGU: projected-gradient unlearning (Hoang et al., 2024)."""
+"""Options of projected-gradient unlearning, or PGU (Hoang et al., 2024)."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from hypotest.spec.unlearning.kind import Stepping
 
 @dataclass(frozen=True, kw_only=True)
 class ProjectedAscent(Stepping):
-    """PGU: ascent in which convolutions change only in directions that retained images hardly excite."""
+    """PGU: gradient ascent that changes convolutions only in input directions that the retain set barely uses."""
 
     method: Literal["projected_ascent"] = option("The unlearning method")
     energy: float = option("The share of the retained activations' energy that is protected", 0.95, gt=0, le=1)
@@ -23,9 +23,10 @@ class ProjectedAscent(Stepping):
         "subspace that holds {energy} of its inputs’ energy on {retain}."
     )
 
-    def _details(self) -> Iterator[str]:
-        limits = [
-            f"{most:,} images {of}" for most, of in ((self.images, "in all"), (self.per_class, "a class")) if most
-        ]
-        yield from [f"That takes up to {' and '.join(limits)}."] if limits else ()
-        yield from () if self.stem else ["The first convolution’s gradient is not projected."]
+    def _describe_details(self) -> Iterator[str]:
+        scopes = ((self.images, "in all"), (self.per_class, "a class"))
+        limits = [f"{limit:,} images {scope}" for limit, scope in scopes if limit]
+        if limits:
+            yield f"That takes up to {' and '.join(limits)}."
+        if not self.stem:
+            yield "The first convolution’s gradient is not projected."

@@ -1,4 +1,4 @@
-"""Unlearning by random relabelling (Golatkar et al., 2020)."""
+"""Options of unlearning by random relabelling (Golatkar et al., 2020)."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,7 +9,7 @@ from hypotest.spec.unlearning.kind import Mixing, Stepping
 
 @dataclass(frozen=True, kw_only=True)
 class RandomLabels(Mixing, Stepping):
-    """Learns wrong labels on the forget set, drawn anew for each batch."""
+    """Trains on the forget set with wrong labels, which are drawn at random for each batch."""
 
     method: Literal["random_labels"] = option("The unlearning method")
 

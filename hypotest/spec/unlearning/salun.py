@@ -1,4 +1,4 @@
-"""SalUn (Fan et al., 2024)."""
+"""Options of saliency unlearning, or SalUn (Fan et al., 2024)."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from hypotest.spec.unlearning.kind import Mixing, Stepping
 
 @dataclass(frozen=True, kw_only=True)
 class Salun(Mixing, Stepping):
-    """Random wrong labels, learnt only by the weights whose gradient on the forget set is largest."""
+    """Trains on random wrong labels, but updates only the weights with the largest gradients on the forget set."""
 
     method: Literal["salun"] = option("The unlearning method")
     fraction: float = option("The share of the weights that may change", 0.5, gt=0, le=1)
@@ -24,10 +24,10 @@ class Salun(Mixing, Stepping):
         " whose gradient there is largest."
     )
 
-    def _details(self) -> Iterator[str]:
+    def _describe_details(self) -> Iterator[str]:
         if self.saliency == "batches":
             yield "That size is the sum of the batches’ absolute gradients."
-        yield from super()._details()
+        yield from super()._describe_details()
 
-    def _cost(self, forget: int, retain: int) -> int:
-        return 3 * forget + super()._cost(forget, retain)
+    def _estimate_core_cost(self, forget_size: int, retain_size: int) -> int:
+        return 3 * forget_size + super()._estimate_core_cost(forget_size, retain_size)

@@ -1,4 +1,4 @@
-"""SCRUB (Kurmanji et al., 2023)."""
+"""Options of the SCRUB unlearning method (Kurmanji et al., 2023)."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,7 +9,7 @@ from hypotest.spec.unlearning.kind import Stepping
 
 @dataclass(frozen=True, kw_only=True)
 class Scrub(Stepping):
-    """Each step ascends on the forget set, then moves towards the original's outputs on retained images."""
+    """Alternates gradient ascent on the forget set with distillation from the original network on the retain set."""
 
     method: Literal["scrub"] = option("The unlearning method")
     retain_steps: int = option("Steps towards the original after each of ascent", 2, ge=1)
@@ -20,5 +20,5 @@ class Scrub(Stepping):
         "outputs on {retain} (KL divergence at temperature {temperature})."
     )
 
-    def _cost(self, forget: int, retain: int) -> int:
-        return self.steps * (3 * min(self.batch, forget) + 8 * min(self.batch, retain))
+    def _estimate_core_cost(self, forget_size: int, retain_size: int) -> int:
+        return self.steps * (3 * min(self.batch, forget_size) + 8 * min(self.batch, retain_size))

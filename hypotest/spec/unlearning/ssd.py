@@ -1,4 +1,4 @@
-"""SSD: selective synaptic dampening (Foster et al., 2024)."""
+"""Options of selective synaptic dampening, or SSD (Foster et al., 2024)."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,8 +24,8 @@ class Ssd(Method):
         "{forget} and {retain} together is multiplied by {dampen} over that ratio, at most by 1."
     )
 
-    def _details(self) -> Iterator[str]:
+    def _describe_details(self) -> Iterator[str]:
         yield f"The pass over {self.forget} alone comes {self.forget_pass}."
 
-    def _cost(self, forget: int, retain: int) -> int:
-        return 3 * (2 * forget + retain)
+    def _estimate_core_cost(self, forget_size: int, retain_size: int) -> int:
+        return 3 * (2 * forget_size + retain_size)

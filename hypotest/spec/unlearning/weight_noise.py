@@ -1,4 +1,4 @@
-"""Unlearning by noise injection."""
+"""Options of unlearning by adding noise to the weights."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,5 +19,5 @@ class WeightNoise(Method):
     uses_retained = False
     template = "Gaussian noise on the weights, of {scale} times its tensor’s standard deviation."
 
-    def _details(self) -> Iterator[str]:
+    def _describe_details(self) -> Iterator[str]:
         yield "All tensors get it." if self.vectors else "Only tensors of two or more dimensions get it."
