@@ -105,8 +105,9 @@ def keys_of(kind: type) -> Iterator[Key]:
     hints = typing.get_type_hints(kind)
     for field in writable_fields(kind):
         limits = {name: bound for name, bound in field.metadata.items() if name in LIMITS}
-        optional = field.default_factory is not dataclasses.MISSING or field.name in ("data", "seeds")
-        default = None if optional else moved_defaults(kind).get(field.name, field.default)
+        # A model's `data` and `seeds` have no default in the class, but a plan may leave them to its top level.
+        hides_default = field.default_factory is not dataclasses.MISSING or field.name in ("data", "seeds")
+        default = None if hides_default else moved_defaults(kind).get(field.name, field.default)
         yield Key(key_of(field.name), hints[field.name], default, field.metadata.get("description", ""), limits)
 
 

@@ -28,7 +28,7 @@ def blocks_of(examples: int, blocks: int = BLOCKS) -> NDArray[np.int64]:
 
 
 def batches_of(examples: int, size: int) -> NDArray[np.int64]:
-    """Return the batch index of each example, using the same fixed shuffle as `assign_blocks`.
+    """Return the batch index of each example, using the same fixed shuffle as for blocks.
 
     If the last batch would hold a single example, that example joins the previous batch. Batches nest: if one batch
     size divides another, each larger batch is made of whole smaller batches.

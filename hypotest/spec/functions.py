@@ -33,7 +33,8 @@ def function_of(text: str, key: str = "") -> Function:
     Raises:
         InputError: If `text` does not have this form.
     """
-    if match := _REFERENCE_PATTERN.fullmatch(text):
+    match = _REFERENCE_PATTERN.fullmatch(text)
+    if match:
         return Function(match[1], match[2])
     remedy = (
         'Write the file, a colon and the name, without brackets: "my_code.py:build". Arguments go under "options:".'

@@ -67,7 +67,12 @@ def as_written(options: Any) -> dict[str, Any]:
 
 def changed_fields(options: Any) -> dict[str, Any]:
     """Return the fields of a dataclass whose values differ from their defaults."""
-    return {f.name: getattr(options, f.name) for f in fields(options) if getattr(options, f.name) != f.default}
+    changed = {}
+    for declared in fields(options):
+        value = getattr(options, declared.name)
+        if value != declared.default:
+            changed[declared.name] = value
+    return changed
 
 
 def without_defaults(value: Any) -> Any:

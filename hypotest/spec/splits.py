@@ -36,7 +36,8 @@ class Selection(Options):
         if self.classes and self.except_:
             raise InputError('a split takes "classes" or "except", not both.', "Remove one.", where=("except",))
         for name in ("classes", "except_"):
-            if labels := getattr(self, name):
+            labels = getattr(self, name)
+            if labels:
                 if min(labels) < 0:
                     raise InputError("classes are numbered from 0 up.", "Give their numbers.", where=(name.strip("_"),))
                 object.__setattr__(self, name, tuple(sorted(set(labels))))

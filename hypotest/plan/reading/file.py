@@ -255,7 +255,7 @@ def _parse_argument(text: str) -> bool | int | float | str:
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     number = as_number(text)
-    # `parse_number` returns 1.0, 2/2 and 1e3 as integers, but the function should get them as floats.
+    # `try_parse_number` returns 1.0, 2/2 and 1e3 as integers, but the function should get them as floats.
     return float(number) if isinstance(number, int) and re.search(r"[./]|^[^x]*[eE]", text) else number
 
 
