@@ -41,8 +41,8 @@ class RunError(HypotestError):
 class TrialsOnly(HypotestError):
     """The trials were run and stored, but the libraries needed to analyse them are not installed.
 
-    This is not a failure: run the plan again where those libraries are available, and the stored trials are reused. The
-    command line exits with status 0.
+    This is not a failure. Copy the trials folder, the plan and its lock to a full installation, and run `hypotest
+    report` there (or `hypotest check` after a pilot). The command line exits with status 0.
     """
 
 
