@@ -1,1 +1,21 @@
-"""The lock of a plan, its amendments and sealed texts, and the status that the order of events gives."""
+"""Preregistration: the lock file of a plan, and the status that each hypothesis gets from it.
+
+A lock is an append-only log of a plan's versions and runs. The order of its entries shows whether a hypothesis was
+written down before its results could be seen. Start with `lock` and `entries`.
+
+The lock:
+    `lock` reads the file, checks its hash chain and appends to it.
+    `entries` defines the entries. `inputs`, `user_code` and `table_inventory` define parts of them.
+    `migration` converts entries that were written in older formats.
+    `timestamps` has an outside authority sign a version, as proof of its date.
+    `workspace` ties a plan file to its lock and its output folders.
+
+Conclusions that are drawn from a lock:
+    `status` decides which hypotheses are confirmatory.
+    `recorded_verdicts` looks up the verdicts of earlier runs.
+    `changes` lists the differences between two versions.
+
+Keeping private text out of published files:
+    `privacy` finds text that could identify the author, and `anonymization` replaces that text with salted hashes.
+    `credentials` finds API keys and passwords.
+"""

@@ -1,4 +1,4 @@
-"""What differs between two versions of a plan."""
+"""List the differences between two versions of a plan, for error messages and for a report's amendments."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,7 +13,13 @@ from hypotest.spec.options import Arguments, as_written
 
 @dataclass(frozen=True)
 class Change:
-    """The value at `where` was `before` and is `after`. None is for what did not, or does not, exist."""
+    """One changed value in a plan.
+
+    Attributes:
+        where: The keys that lead to the value.
+        before: The old value as text, or None if the value was added.
+        after: The new value as text, or None if the value was removed.
+    """
 
     where: Where
     before: str | None
@@ -30,48 +36,56 @@ class Change:
 
 
 def changes(before: Plan, after: Plan) -> list[Change]:
-    if before.table and after.table and before.table.text is None:  # a lock of format 1 kept no quotes
+    """Return the differences between two plans."""
+    if before.table and after.table and before.table.text is None:  # Locks of format 1 did not store quotations.
         after = replace(after, table=replace(after.table, text=None))
-    return list(_walk(_as_written(before), _as_written(after), ()))
+    return list(_diff_values(_plan_as_written(before), _plan_as_written(after), ()))
 
 
-def differences(one: Any, other: Any) -> list[Change]:
-    """The changes between two entries of a section."""
-    return list(_walk(as_written(one), as_written(other), ()))
+def differences(before: Any, after: Any) -> list[Change]:
+    """Return the differences between two options objects, such as two models or two conditions."""
+    return list(_diff_values(as_written(before), as_written(after), ()))
 
 
 def version_changes(before: Version, after: Version) -> list[Change]:
-    """The changes to the plan and to its inputs. Failing those, other layers, as after an update of a library."""
-    code = list(map(input_change, after.input_changes))
-    layers = [*_walk(before.layers, after.layers, ("norm layers",)), *_walk(_parts(before), _parts(after), ("layers",))]
-    return [*changes(before.plan, after.plan), *code] or layers
+    """Return the changes to the plan and to its inputs.
+
+    If there are none, return the changes to the networks' layers, which an update of a library can cause.
+    """
+    input_changes = list(map(input_change, after.input_changes))
+    layer_changes = [
+        *_diff_values(before.layers, after.layers, ("norm layers",)),
+        *_diff_values(_parts_by_name(before), _parts_by_name(after), ("layers",)),
+    ]
+    return [*changes(before.plan, after.plan), *input_changes] or layer_changes
 
 
-def _parts(version: Version) -> dict[str, dict[str, Any]]:
+def _parts_by_name(version: Version) -> dict[str, dict[str, Any]]:
     return {model: {part.name: as_written(part) for part in parts} for model, parts in version.parts.items()}
 
 
 def input_change(change: InputChange) -> Change:
+    """Return a changed input as a `PlanChange`. Hashes are shortened, and package versions are shown in full."""
     length = None if change.kind == "package" else 12
     before, after = (None if digest == MISSING else digest[:length] for digest in (change.before, change.after))
     return Change((change.label,), before, after)
 
 
 def flow(value: Any) -> str:
-    """Plain values on one line, in YAML's flow style, without the options that are not set."""
+    """Format a plain value on one line in YAML's flow style, leaving out the options that are not set."""
     if isinstance(value, Arguments):
         return value.text
     if isinstance(value, dict):
-        return (
-            "{" + ", ".join(f"{key}: {flow(item)}" for key, item in value.items() if item not in (None, (), {})) + "}"
-        )
+        pairs = [f"{key}: {flow(item)}" for key, item in value.items() if item not in (None, (), {})]
+        return "{" + ", ".join(pairs) + "}"
     if isinstance(value, tuple | list):
-        single = len(value) == 1 and isinstance(value[0], str)
-        return flow(value[0]) if single else "[" + ", ".join(map(flow, value)) + "]"
+        is_single_string = len(value) == 1 and isinstance(value[0], str)
+        return flow(value[0]) if is_single_string else "[" + ", ".join(map(flow, value)) + "]"
     return f"{value:.10g}" if isinstance(value, float) else str(value)
 
 
-def _as_written(plan: Plan) -> dict[str, Any]:
+def _plan_as_written(plan: Plan) -> dict[str, Any]:
+    """Return the plan as nested dicts in the layout of its YAML file, so that changes have the paths users know."""
     values = as_written(plan)
     values["models"] |= values.pop("listed")
     for name, command in values.pop("commands").items():
@@ -81,9 +95,10 @@ def _as_written(plan: Plan) -> dict[str, Any]:
     return values
 
 
-def _walk(before: Any, after: Any, where: Where) -> Iterator[Change]:
-    if type(before) is dict and type(after) is dict:  # not a function's arguments, which are compared as a whole
+def _diff_values(before: Any, after: Any, where: Where) -> Iterator[Change]:
+    # The exact type check excludes `Arguments`, a subclass of dict that is compared as a whole.
+    if type(before) is dict and type(after) is dict:
         for key in before | after:
-            yield from _walk(before.get(key), after.get(key), (*where, key))
+            yield from _diff_values(before.get(key), after.get(key), (*where, key))
     elif before != after:
         yield Change(where, *(None if value in (None, ()) else flow(value) for value in (before, after)))

@@ -1,4 +1,4 @@
-"""The user's own code that a plan names, and digests that tell when it has changed."""
+"""Find the user-defined functions that a plan names, and hash files to detect when they change."""
 
 import ast
 import dataclasses
@@ -22,7 +22,7 @@ from hypotest.spec.kinds import Kind
 
 T = TypeVar("T")
 
-_LARGEST_TEXT = 2**24
+_MAX_TEXT_BYTES = 2**24
 
 _KINDS: tuple[type[Kind], ...] = *conditions.KINDS, *measures.KINDS, *unlearning.KINDS
 FUNCTION_KEYS = ("architecture", "function", "apply", *(kind.key for kind in _KINDS if kind.is_own))
@@ -31,14 +31,14 @@ FUNCTION_KEYS = ("architecture", "function", "apply", *(kind.key for kind in _KI
 
 @dataclass(frozen=True, kw_only=True)
 class CodeFile:
-    """A Python file that the plan names. Its digest and revision together name one state of its inputs."""
+    """A Python file that the plan names. Its hash and revision together identify one state of its inputs."""
 
     path: str
     """The path as the plan writes it."""
     digest: str
-    """What stands for the file in the keys of stored work: the digest that it had when that work was first made."""
+    """The hash that the file had when its results were first stored. The store's keys contain this hash."""
     revision: str = ""
-    """Tells apart the states of its other inputs. It is empty for the first."""
+    """A suffix such as "+1" that distinguishes states of the file's other inputs. It is empty for the first state."""
 
     @property
     def full_revision(self) -> str:
@@ -46,30 +46,46 @@ class CodeFile:
 
 
 def functions_of(options: Any) -> dict[str, str]:
-    """The options of a dataclass that name a function."""
-    given = {key: getattr(options, key, None) for key in FUNCTION_KEYS}
-    return {key: value for key, value in given.items() if isinstance(value, str) and is_function(value)}
+    """Return the fields of an options object whose value is a `file.py:function`."""
+    values = {key: getattr(options, key, None) for key in FUNCTION_KEYS}
+    return {key: value for key, value in values.items() if isinstance(value, str) and is_function(value)}
 
 
 def functions_with_options(plan: Plan) -> Iterator[tuple[Where, str, Any]]:
-    """Each `file.py:function` in the plan, with its place and the entry that names it."""
+    """Yield each `file.py:function` in the plan as (its keys in the plan, its text, the options that name it)."""
     entries: list[tuple[Where, Any]] = [(("measures", name), measure) for name, measure in plan.measures.items()]
     for name, model in plan.models.items():
         entries += [(("models", name), model), (("models", name, "data"), model.data)]
         entries += [(("models", name, "unlearn"), model.unlearn), (("models", name), model.apply)]
-    listed = [(("conditions", name), step) for name, c in plan.conditions.items() for step in steps(c)]
-    entries += [*listed, *(((*where, *step.other_data_key), step.other_data) for where, step in listed)]
+    all_steps = [
+        (("conditions", name), step) for name, condition in plan.conditions.items() for step in steps(condition)
+    ]
+    entries += all_steps
+    entries += [((*where, *step.other_data_key), step.other_data) for where, step in all_steps]
     for where, options in entries:
-        yield from (((*where, key), function, options) for key, function in functions_of(options).items())
+        for key, function in functions_of(options).items():
+            yield (*where, key), function, options
 
 
 def function_files(plan: Plan, folder: Path) -> dict[str, Path]:
-    """Return the Python files that the plan names, by their paths as written. Raises if one is missing or invalid."""
+    """Return the Python files that the plan names.
+
+    Args:
+        plan: The plan.
+        folder: The plan's folder, from which relative paths start.
+
+    Returns:
+        The location of each file, by its path as written in the plan.
+
+    Raises:
+        InputError: If a file is missing or is not valid Python.
+    """
     files: dict[str, Path] = {}
     for where, function, _ in functions_with_options(plan):
-        if (written := function_of(function).file) not in files:
+        plan_path = function_of(function).file
+        if plan_path not in files:
             with blame(*where):
-                files[written] = path = expand(written, folder)
+                files[plan_path] = path = expand(plan_path, folder)
                 if not path.is_file():
                     raise InputError(f"the Python file {path} does not exist.", "Paths start at the plan's folder.")
                 parsed(path.read_bytes(), path)
@@ -77,20 +93,23 @@ def function_files(plan: Plan, folder: Path) -> dict[str, Path]:
 
 
 def pinned(options: T, digests: Mapping[str, str]) -> T:
-    """`options` with each file's digest in the place of its path: a moved file is the same, an edited one is not."""
-    named = {key: function_of(function) for key, function in functions_of(options).items()}
-    changed = {key: f"{digests.get(file, file)}.py:{name}" for key, (file, name) in named.items()}
-    return dataclasses.replace(options, **changed) if changed else options  # type: ignore[type-var]
+    """Return a copy of the options in which each Python file's path is replaced by its hash.
+
+    A store key that is computed from the copy stays the same when the file is moved, and changes when it is edited.
+    """
+    functions = {key: function_of(function) for key, function in functions_of(options).items()}
+    replacements = {key: f"{digests.get(file, file)}.py:{name}" for key, (file, name) in functions.items()}
+    return dataclasses.replace(options, **replacements) if replacements else options  # type: ignore[type-var]
 
 
 def content_digest(path: Path) -> str | None:
-    """The digest of a file that the code reads, or None if it is not there.
+    """Return the hash of a file, or None if it cannot be read.
 
-    Line endings and Python's comments do not count.
+    Line endings and Python comments do not affect the hash, except in files too large to be treated as text.
     """
     try:
         with path.open("rb") as file:
-            if path.stat().st_size > _LARGEST_TEXT:
+            if path.stat().st_size > _MAX_TEXT_BYTES:
                 return hashlib.file_digest(file, "sha256").hexdigest()
             content = file.read()
     except OSError:
@@ -99,15 +118,19 @@ def content_digest(path: Path) -> str | None:
 
 
 def digest_of(content: bytes, name: str) -> str:
+    """Return the hash of a file's content, ignoring line endings in text and comments in Python files."""
     if b"\0" not in content:
         content = content.replace(b"\r\n", b"\n")
     with suppress(SyntaxError, ValueError, tokenize.TokenError):
-        content = _bare(content) if name.endswith(".py") else content
+        content = _strip_comments(content) if name.endswith(".py") else content
     return hashlib.sha256(content).hexdigest()
 
 
-def _bare(content: bytes) -> bytes:
-    """Valid code without its comments and blank lines. The syntax tree would do more, but differs between Pythons."""
+def _strip_comments(content: bytes) -> bytes:
+    """Return Python source without comments and blank lines.
+
+    Hashing the syntax tree would ignore more formatting, but the tree differs between versions of Python.
+    """
     encoding = tokenize.detect_encoding(io.BytesIO(content).readline)[0]
     lines: list[str | None] = list(content.decode(encoding).split("\n"))
     for token in tokenize.generate_tokens(io.StringIO(content.decode(encoding)).readline):
@@ -118,6 +141,7 @@ def _bare(content: bytes) -> bytes:
 
 
 def parsed(content: bytes, file: Path) -> ast.Module:
+    """Parse Python source, and raise an `InputError` that names the file and line if it is invalid."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(content)

@@ -1,4 +1,9 @@
-"""The entries of a lock: the versions of a plan, and the events under each. docs/registration.md gives the format."""
+"""The entries of a lock: the versions of a plan, and the events that happened under each version.
+
+Every entry has a `kind`, the `time` at which it was written and its own `hash`. In an event, `version` is the hash of
+the `PlanVersion` under which the event happened. The field names are stored in users' lock files, so they cannot
+change. docs/registration.md gives the format.
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal, get_args, get_type_hints
@@ -14,49 +19,55 @@ from hypotest.spec.conditions.anatomy import Part
 
 @dataclass(frozen=True, kw_only=True)
 class Version:
-    """The plan as it stood at one time, with the layer names that its sweeps and globs ran over.
+    """The plan as it stood when it was registered, amended or run as a pilot.
 
-    A draft is the plan as a pilot ran it, on the pilot's seeds. It locks nothing.
+    A version of kind "draft" is the plan as a pilot ran it, with the pilot's seeds. A draft commits the author to
+    nothing. `inputs.LockedInput` explains what a revision is.
     """
 
     kind: Literal["register", "amend", "draft"]
     plan: Plan
     layers: dict[str, tuple[str, ...]]
+    """Each model's normalization layers, over which the plan's sweeps and glob patterns were expanded."""
     parts: dict[str, tuple[Part, ...]] = field(default_factory=dict)
     """Each model's modules, if the plan ablates any."""
     code: tuple[CodeFile, ...] = ()
+    """The Python files that the plan names."""
     revisions: dict[str, str] = field(default_factory=dict)
     """For each model that has a command, the revision of its inputs."""
     inputs: tuple[Input, ...] = ()
-    """The inputs that earlier entries do not have, or have with other digests."""
+    """The inputs that are new, or whose hashes differ from those in earlier entries."""
     input_changes: tuple[InputChange, ...] = ()
+    """The changes to inputs since the previous version."""
     kept_runs: KeptRuns | None = None
+    """Set if this amendment keeps finished runs despite those changes."""
     snapshot: tuple[str, ...] | None = None
-    """Opaque digests of the project's small files. They cover the code before any run has shown what it reads."""
+    """Salted hashes of the project's small files. They fix the code before any run has shown which files it reads."""
     seen_beside: tuple[str, ...] = ()
-    """The hypotheses all of whose trials another lock in the same folder had seen by then."""
+    """The hypotheses whose trials had all been run already under another lock in the same folder."""
     table_absent: bool = False
-    """The plan names an outside table, and neither that file nor an earlier version's existed yet."""
+    """Whether the plan names a table of results, and neither that file nor an earlier version's table existed yet."""
     other_tables: tuple[str, ...] = ()
-    """Digests of the files with similar names that lay where that table was expected."""
+    """Hashes of the similarly named files in the folder where that table was expected."""
     checkpoints: tuple[str, ...] | None = None
-    """The models whose weights existed already. Format 1 does not say."""
+    """The models whose weights existed already. It is None in format 1, which did not record this."""
     unchecked: bool = False
-    """Data or checkpoints were missing, so the first run has to look the plan over."""
+    """Whether data or checkpoints were missing, so that the first run has to validate the plan against them."""
     reason: str = ""
+    """The author's reason for an amendment."""
     format: int = FORMAT
     time: str = ""
     hash: str = ""
 
     @property
     def all_revisions(self) -> list[str]:
-        """The revisions of its commands and of its Python files."""
+        """The revisions of the plan's commands and Python files, without duplicates."""
         return list(dict.fromkeys([*self.revisions.values(), *(file.full_revision for file in self.code)]))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Observation:
-    """Inputs that runs were seen to use after the version whose hash is `version` was locked."""
+    """Inputs that runs were observed to use after their version was locked."""
 
     kind: Literal["inputs"] = "inputs"
     version: str
@@ -67,19 +78,21 @@ class Observation:
 
 @dataclass(frozen=True, kw_only=True)
 class Attempt:
-    """One start of a model's command. Those with the same `recipe` were asked to do the same."""
+    """One start of a model's command for one seed."""
 
     name: str
+    """A random identifier."""
     recipe: str
+    """A hash of the requested work. Attempts with the same value are retries of the same run."""
     model: str
     seed: int
     failure: str = ""
-    """How it ended, as in "exited with status 1", unless that was well."""
+    """How the command failed, as in "exited with status 1". It is empty after a success."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Attempts:
-    """The starts of commands that a run under `version` came to know of. They stay, whatever is deleted."""
+    """Attempts to run commands, copied from the store so that deleting the store cannot hide a retry."""
 
     kind: Literal["attempts"] = "attempts"
     version: str
@@ -90,83 +103,94 @@ class Attempts:
 
 @dataclass(frozen=True, kw_only=True)
 class InputDigests:
-    """Digests of what one model read from files."""
+    """Hashes of the data and weights that one model read from files."""
 
     data: str
     weights: dict[int, str] = field(default_factory=dict)
+    """The hash of the checkpoint of each seed."""
     others: dict[str, str] = field(default_factory=dict)
-    """The digests of the other data sets that its conditions draw from, under the keys of `other_data`."""
+    """The hashes of the other data sets that the model's conditions use, under the keys of `other_data`."""
     settings: str = ""
-    """The digest of a transformers model's configuration."""
+    """The hash of a transformers model's configuration."""
     columns: str = ""
-    """The digest of all columns of a table of texts. `data` has only the examples and their labels."""
+    """The hash of all columns of a table of texts. `data` covers only the examples and their labels."""
     start: str = ""
-    """The digest of the initial weights that the user's function gives the network, where it is trained here."""
+    """The hash of the initial weights, if the user's function builds the network and hypotest trains it."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    """Trials were started, or read from a table, under the version whose hash is `version`."""
+    """A record that trials were started, or were read from a table."""
 
     kind: Literal["run", "pilot"]
     version: str
     inputs: dict[str, InputDigests] = field(default_factory=dict)
+    """For each model, the hashes of the files that it read."""
     table: Inventory | None = None
     found: tuple[tuple[str, str, str, int], ...] = ()
-    """Trials (model, condition, measure, seed) that were already stored, though this lock knows no run of them."""
+    """Trials (model, condition, measure, seed) that were already in the store, though no run in this lock made them."""
     table_predates: bool = False
-    """The table was absent from its path when the plan was locked, but had been written by then."""
+    """Whether the table was written before the plan was locked, although it was not at its path then."""
     follows_another: bool = False
-    """Its folder held the trials of a run that this lock does not record."""
+    """Whether the output folder held the trials of a run that this lock does not record."""
     is_rerun: bool = False
-    """An earlier run had started, and this one did not find its store."""
+    """Whether an earlier run had started, and this run did not find that run's store."""
     out: str | None = None
-    """The folder of its trials, as a path from the plan's folder, if the study runs the user's code."""
+    """The output folder, relative to the plan's folder. It is set only if the study runs the user's code."""
     commit: str | None = None
-    """The git commit that already held the version."""
+    """The earliest git commit that contained the version, if there was one when the run started."""
     time: str = ""
     hash: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stamp:
-    """A timestamp authority's signed reply for the version whose hash is `version`, in hexadecimal."""
+    """A timestamp authority's signature on the hash of a version."""
 
     kind: Literal["stamp"] = "stamp"
     version: str
     reply: str
+    """The authority's RFC 3161 reply, in hexadecimal."""
     first_seed: int | None = None
-    """What the signature gives, if this stamp draws the plan's seeds."""
+    """The first seed, derived from the signature, if the plan takes its seeds from this timestamp."""
     time: str = ""
     hash: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Failure:
-    """The run whose hash is `run` gave no result at all, because the user's code failed by itself."""
+    """A record that the user's code failed, without being interrupted, before a run gave any result."""
 
     kind: Literal["failure"] = "failure"
     version: str
     run: str
+    """The hash of the run's entry."""
     time: str = ""
     hash: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Misnaming:
-    """The version names a column or a file of results that the runs did not write, and they wrote only one."""
+    """A record that the plan expects a column or file of results under another name than the runs gave it.
+
+    It is written only if the runs wrote exactly one column or file, so that the intended name is clear.
+    """
 
     kind: Literal["misnaming"] = "misnaming"
     version: str
     subject: Literal["column", "file"]
     named: str
+    """The name in the plan."""
     written: str
+    """The name that the runs used."""
     time: str = ""
     hash: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
 class RecordedVerdict:
+    """The verdict of one hypothesis, as the lock stores it."""
+
     name: str
     verdict: Verdict
     status: str
@@ -174,26 +198,28 @@ class RecordedVerdict:
     p_value: float | None
     """The corrected p-value that the report printed. An invalid verdict has none."""
     values: str
-    """A digest of the values that were compared."""
+    """A hash of the values that were compared."""
     is_complete: bool
     """Whether every trial that the verdict needs was there."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
-    """The verdicts that the trials of the run whose hash is `run` got under the version whose hash is `version`."""
+    """The verdicts that one run's trials got when they were judged under one version."""
 
     kind: Literal["verdicts"] = "verdicts"
     version: str
     run: str
+    """The hash of the run's entry."""
     verdicts: tuple[RecordedVerdict, ...]
     time: str = ""
     hash: str = ""
 
 
 Event = Run | Observation | Attempts | Stamp | Failure | Misnaming | Outcome
-"""The entries that tell what happened under a version."""
+"""The entries that record what happened under a version."""
 LockEntry = Version | Event
 ENTRY_CLASSES: dict[str, type[LockEntry]] = {
-    kind: entry for entry in get_args(LockEntry) for kind in get_args(get_type_hints(entry)["kind"])
+    kind: entry_class for entry_class in get_args(LockEntry) for kind in get_args(get_type_hints(entry_class)["kind"])
 }
+"""The class for each value of an entry's `kind` field."""

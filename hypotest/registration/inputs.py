@@ -1,4 +1,8 @@
-"""How a lock describes the inputs of runs, and the changes to them. `runner.inputs` observes them."""
+"""The data types with which a lock describes the inputs of runs, and changes to those inputs.
+
+An input is anything outside the plan that a run depends on, such as a file, an environment variable or a package.
+`hypotest.runner.inputs` observes the inputs.
+"""
 
 import hashlib
 from dataclasses import dataclass
@@ -8,22 +12,22 @@ from hypotest.spec.wording import counted
 
 InputKind = Literal[
     "file",
-    "dotenv",  # A file of environment variables. Its digest leaves out the values of credentials.
-    "files",  # Many files under one folder. The lock has one digest for them, and the store has the list.
+    "dotenv",  # A file of environment variables. Its hash leaves out the values of credentials.
+    "files",  # Many files under one folder. The lock has one hash for all of them, and the store lists them.
     "variable",
-    "location",  # A variable that holds a path. The files under that path count, and not the path itself.
+    "location",  # A variable that holds a path. The files under that path are compared, but not the path.
     "program",  # A program that was found on PATH.
     "package",
     "listing",  # The names that match a pattern such as data/*.csv.
     "absence",  # A file that was looked for and not found.
     "output",  # A file that another run wrote.
-    "imports",  # A Python file together with those that it imports, as locks before format 3 hold it.
+    "imports",  # A Python file together with the files that it imports. Only locks before format 3 use this.
 ]
 
 MISSING, UNSET = "missing", "unset"
-"""These stand in for the digest of a file, program or package that is not there, and of a variable that is not set."""
+"""Placeholders for the hash of a missing file, program or package, and for the hash of an unset variable."""
 DROPPED = ""
-"""This digest marks something that is no longer an input, such as a file that the runs write themselves."""
+"""The placeholder hash of something that is no longer an input, such as a file that the runs write themselves."""
 SOURCE_SUFFIXES = (
     *(".py", ".sh", ".bash", ".r", ".jl", ".js", ".mjs", ".ts", ".lua", ".m", ".pl", ".rb", ".ps1", ".bat"),
     *(".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".rs", ".go", ".java", ".scala", ".pyx"),
@@ -31,7 +35,7 @@ SOURCE_SUFFIXES = (
 
 
 class InputKey(NamedTuple):
-    """What identifies an input. A file's name is its path from the plan's folder, from `~` or from a `${VARIABLE}`."""
+    """The identity of an input. A file's name is its path relative to the plan's folder, `~` or a `${VARIABLE}`."""
 
     kind: InputKind
     name: str
@@ -40,6 +44,7 @@ class InputKey(NamedTuple):
 
     @property
     def label(self) -> str:
+        """A description of the input for messages."""
         wording = {
             "variable": "the environment variable {}",
             "location": "the environment variable {}",
@@ -53,25 +58,26 @@ class InputKey(NamedTuple):
 
     @property
     def is_source(self) -> bool:
+        """Whether the input is a file of source code."""
         return self.kind == "file" and self.name.lower().endswith(SOURCE_SUFFIXES)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Input:
-    """One input, as the lock holds it for some revisions.
+    """One input with its hash, and the revisions to which that hash applies.
 
-    A *revision* names one state of the inputs of a command or of a Python file. It lasts until an amendment has the
-    runs made again, so two trials are the same only if their revisions are.
+    A *revision* identifies one state of all the inputs of a command or of a Python file. A new revision starts when an
+    amendment requires the runs to be made again. Two trials count as the same only if their revisions are equal.
     """
 
     kind: InputKind
     name: str
     origin: str = ""
     digest: str
-    """A package's version, or else a digest that is salted with the lock's salt."""
+    """A package's version. For any other input, a hash that is salted with the lock's salt."""
     revisions: tuple[str, ...]
     has_results: bool = True
-    """Whether a run used it whose results the author could have seen."""
+    """Whether the input was used by a run whose results the author could have seen."""
 
     @property
     def key(self) -> InputKey:
@@ -80,7 +86,7 @@ class Input:
 
 @dataclass(frozen=True, kw_only=True)
 class InputChange:
-    """An input whose digest was `before` and is `after`."""
+    """An input that has changed, with its old and new hash."""
 
     kind: InputKind
     name: str
@@ -97,10 +103,11 @@ class KeptRuns:
     """An amendment's decision to keep finished runs although their inputs have changed."""
 
     kept: int
+    """The number of finished runs that were kept."""
     replayed: int
     """The number of runs that were repeated and gave equal values. It is 0 under --no-replay."""
     mixed: tuple[str, ...] = ()
-    """The hypotheses that kept some runs without a replay and still needed others, which makes them exploratory."""
+    """The hypotheses that combine new runs with runs kept under --no-replay, which makes them exploratory."""
 
     def __str__(self) -> str:
         kept = f"Kept {counted(self.kept, 'finished run')} from before the change"
@@ -111,18 +118,21 @@ class KeptRuns:
 
 @dataclass(frozen=True, kw_only=True)
 class SourceFile:
-    """A source file of the author's that the lock holds."""
+    """One of the author's source files whose hash is in the lock."""
 
     path: str
     digest: str
     attachment: str | None = None
-    """Its name in the PDF, unless it was left out."""
+    """The file's name among the PDF's attachments, or None if it is not attached."""
     part_of: str | None = None
-    """The file that the plan names, if the lock has one digest for that and this."""
+    """The Python file that imports this file, if the lock has a single hash for both (before format 3)."""
 
 
 def salted(digest: str, salt: str) -> str:
-    """Return the digest as a lock holds it. Without the salt, nobody can test a guess at a short file or value."""
+    """Return a hash in the salted form that a lock stores. Placeholders are returned unchanged.
+
+    Without the salt, nobody can recover a short file or value by hashing guesses.
+    """
     if digest in (MISSING, UNSET, DROPPED):
         return digest
     return hashlib.sha256(f"{salt}{digest}".encode()).hexdigest()[:32]

@@ -1,4 +1,4 @@
-"""What a lock records of an outside table each time that a run reads it."""
+"""The summary of a user's table of results that a lock records each time that a run reads the table."""
 
 import hashlib
 import math
@@ -8,35 +8,52 @@ from typing import Any
 
 Runs = dict[str, dict[str, tuple[int, ...]]]
 Mark = tuple[str, str, str, int, str]
-"""A trial's model, condition, measure and seed, and a digest of its value in eight digits, then of its examples."""
+"""A trial's model, condition, measure and seed, followed by a hash.
+
+The first eight digits of the hash cover the trial's value. Any further digits cover its per-example scores.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Inventory:
-    """What a table holds: each model's seeds and conditions, and each measure's span, where that is known."""
+    """The contents of a table of results, in summary.
+
+    Attributes:
+        seeds: The seeds of each model.
+        conditions: The conditions of each model.
+        spans: The range of each measure, or None if it is unknown.
+        binary: The measures that score each example as right or wrong.
+        runs: The seeds of each model and condition, if the runs are not paired by seed. A negative seed stands for a
+            run that has not been made yet.
+        digest: The hash of all trials that were taken from the table.
+        marks: A hash for each of those trials that has a value. With these, a later run can tell a replaced value from
+            a newly filled gap.
+    """
 
     seeds: dict[str, tuple[int, ...]]
     conditions: dict[str, tuple[str, ...]]
     spans: dict[str, tuple[float, float] | None]
     binary: tuple[str, ...] = ()
-    """The measures whose examples are all right or wrong."""
     runs: Runs = field(default_factory=dict)
-    """Where runs do not pair, the seeds of each model and condition. One below 0 is a run that is still to come."""
     digest: str = ""
-    """The digest of the trials that were taken from it."""
     marks: tuple[Mark, ...] = ()
-    """One for each of those trials that has a value. They tell a value that was replaced from a gap that was filled."""
 
 
 def marks_of(
     trials: Iterable[Mapping[str, Any]], examples: Mapping[tuple[str, str, str, int], str] | None = None
 ) -> tuple[Mark, ...]:
-    """The marks of trials, given as rows with the five trial columns. `examples` has the digests of their scores."""
+    """Return a `TrialDigest` for each trial with a finite value, in sorted order.
+
+    Args:
+        trials: Rows with the columns model, condition, measure, seed and value.
+        examples: The hash of each trial's per-example scores, if the table has them.
+    """
     values = {(row["model"], row["condition"], row["measure"], row["seed"]): row["value"] for row in trials}
     finite = (trial for trial, value in values.items() if value is not None and math.isfinite(value))
     return tuple(sorted((*trial, _short_digest(values[trial]) + (examples or {}).get(trial, "")) for trial in finite))
 
 
 def _short_digest(value: float) -> str:
-    # Twelve digits, since the mean of repeated rows may depend on their order in its last bits.
+    # Round to twelve digits, since the last bits of a mean of repeated rows can depend on the rows' order. Adding 0.0
+    # turns -0.0 into 0.0.
     return hashlib.sha256(f"{value + 0.0:.12g}".encode()).hexdigest()[:8]

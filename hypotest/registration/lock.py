@@ -1,4 +1,10 @@
-"""The lock: an append-only, hash-chained log of a plan's versions and runs. docs/registration.md gives the format."""
+"""Read, verify and append to a plan's lock file.
+
+A lock is an append-only log of a plan's versions and runs, with one JSON object per line. Each entry includes the hash
+of the previous entry, so editing, reordering or removing an earlier entry breaks the chain. Private texts such as paths
+appear in the chain only as salted hashes. The texts themselves are stored beside each entry, outside the chain, so that
+an anonymous copy can omit them and still be verified. docs/registration.md gives the format.
+"""
 
 import copy
 import hashlib
@@ -36,34 +42,52 @@ from hypotest.spec.errors import InputError, RunError
 from hypotest.spec.options import as_written
 from hypotest.version import __version__
 
-E = TypeVar("E", bound=LockEntry)
+EntryT = TypeVar("EntryT", bound=LockEntry)
 
 MOST_BYTES = 500_000_000
-_RESTORE = "A lock is never edited by hand. Restore it from version control or a backup."
+_RESTORE_REMEDY = "A lock is never edited by hand. Restore it from version control or a backup."
 
 
 class Lock:
-    """The entries of one lock, checked against their hashes. A lock that does not exist yet has none."""
+    """The entries of one lock file, verified against their hashes.
+
+    A lock whose file does not exist yet has no entries.
+
+    Args:
+        text: The contents of the file.
+        name: The file name to show in error messages.
+        salt: The salt to use if the lock has none yet. By default it is drawn at random.
+
+    Attributes:
+        text: The lines that have been loaded.
+        entries: The entries, oldest first.
+        is_anonymous: Whether the private texts are missing. Each then reads as `withheld-` and a few digits.
+        is_redacted: Whether credentials were cut out of the private texts. Those texts no longer match their hashes, so
+            they cannot be verified.
+        migration: The converter of entries in older formats.
+
+    Raises:
+        InputError: If a line is malformed, or the hash chain is broken.
+    """
 
     def __init__(self, text: str, name: object, salt: str | None = None) -> None:
-        """`salt` is for a lock that has none yet. By default it is drawn at random."""
         self.text = ""
         self.entries: list[LockEntry] = []
         self.is_anonymous = False
-        """Whether it came without the texts that it seals. Each then reads as `withheld-` and a few digits."""
         self.is_redacted = False
-        """Whether credentials were cut out of the texts that it seals, which then cannot be checked."""
         self.migration = Migration()
         self._name = name
-        self._seals, self._has_salt = Seals(salt or secrets.token_hex(16)), False
+        self._private_texts = Seals(salt or secrets.token_hex(16))
+        self._has_salt = False
         for number, line in enumerate(text.split("\n"), 1):
             if line.strip():
-                self._take(line.strip(), number)
+                self._load_line(line.strip(), number)
 
     @classmethod
     def read(cls, path: Path, salt: str | None = None) -> "Lock":
+        """Read and verify a lock file. A missing file gives an empty lock."""
         try:
-            return cls(decode(read_at_most(path, MOST_BYTES, "a lock", _RESTORE)), path, salt)
+            return cls(decode(read_at_most(path, MOST_BYTES, "a lock", _RESTORE_REMEDY)), path, salt)
         except FileNotFoundError:
             return cls("", path, salt)
         except OSError as error:
@@ -73,47 +97,54 @@ class Lock:
 
     @property
     def salt(self) -> str:
-        return self._seals.salt
+        return self._private_texts.salt
 
-    def all(self, entry_class: type[E]) -> list[E]:
+    def all(self, entry_class: type[EntryT]) -> list[EntryT]:
         return [entry for entry in self.entries if isinstance(entry, entry_class)]
 
     @property
     def versions(self) -> list[Version]:
-        """The registration, then each amendment."""
+        """The original registration, followed by each amendment."""
         return [entry for entry in self.entries if isinstance(entry, Version) and entry.kind != "draft"]
 
     @property
     def format(self) -> int:
-        """The format under which the plan was registered, whose defaults it keeps through all amendments."""
+        """The format in which the plan was registered. The plan keeps that format's defaults through amendments."""
         return next((version.format for version in self.versions), FORMAT)
 
     @property
     def drafts(self) -> list[Version]:
+        """The versions that pilots ran."""
         return [entry for entry in self.entries if isinstance(entry, Version) and entry.kind == "draft"]
 
     @property
     def runs(self) -> list[Run]:
-        """Pilots too."""
+        """All runs, including pilots."""
         return self.all(Run)
 
     @property
     def seen_runs(self) -> list[Run]:
-        """The runs and pilots whose results the author could have seen: all but those that failed by themselves."""
+        """The runs and pilots whose results the author could have seen.
+
+        The only runs left out are those in which the user's code failed before it gave any result.
+        """
         failed = {failure.run for failure in self.all(Failure)}
         return [run for run in self.runs if run.hash not in failed]
 
     @property
     def has_results(self) -> bool:
-        """Whether the author could have seen any result of the study itself."""
+        """Whether the author could have seen any result of the study. Pilots do not count."""
         return any(run.kind == "run" for run in self.seen_runs)
 
     @property
     def attempts(self) -> list[Attempt]:
-        """Each as it was last known. Those of pilots are left out."""
-        noted = (entry for entry in self.entries if isinstance(entry, Attempts))
-        found = (attempt for entry in noted if self.version_of(entry).kind != "draft" for attempt in entry.attempts)
-        return list({attempt.name: attempt for attempt in found}.values())
+        """The latest record of each attempt to run a command. The attempts of pilots are left out."""
+        latest = {}
+        for entry in self.all(Attempts):
+            if self.version_of(entry).kind != "draft":
+                for attempt in entry.attempts:
+                    latest[attempt.name] = attempt
+        return list(latest.values())
 
     @property
     def stamps(self) -> list[Stamp]:
@@ -121,163 +152,197 @@ class Lock:
 
     @property
     def first_seed(self) -> int | None:
-        """The first of the seeds that a timestamp gave, if one did."""
+        """The first of the seeds that were derived from a timestamp, or None if no timestamp gave seeds."""
         return next((stamp.first_seed for stamp in self.stamps if stamp.first_seed is not None), None)
 
     def inputs_of(self, revisions: Iterable[str]) -> dict[InputKey, Input]:
-        """Return the inputs of these revisions, each as the latest entry has it."""
-        wanted = set(revisions)
+        """Return the inputs of these revisions, each with its most recently recorded hash."""
+        requested = set(revisions)
         latest: dict[tuple[str, InputKey], Input] = {}
         for entry in self.entries:
             if not isinstance(entry, Version | Observation):
                 continue
             for item in entry.inputs:
-                latest.update({(revision, item.key): item for revision in wanted.intersection(item.revisions)})
+                latest.update({(revision, item.key): item for revision in requested.intersection(item.revisions)})
         return {item.key: item for item in latest.values() if item.digest != DROPPED}
 
     def precedes_runs(self, entry: LockEntry) -> bool:
-        """Whether the lock has this entry before every result of the study. Pilots do not count."""
+        """Return whether the entry comes before every run that gave results. Pilots do not count."""
         position = self.entries.index(entry)
         return all(run.kind != "run" or self.entries.index(run) > position for run in self.seen_runs)
 
     def hashed(self, version: Version) -> bytes:
-        """The bytes whose SHA-256 is the version's hash."""
+        """Return the bytes whose SHA-256 is the version's hash. A timestamp signs these bytes."""
         lines = (json.loads(line) for line in self.text.split("\n") if line)
-        return next(_compact(line["entry"]).encode() for line in lines if line["hash"] == version.hash)
+        return next(_compact_json(line["entry"]).encode() for line in lines if line["hash"] == version.hash)
 
     def run(self, hash: str) -> Run | None:
+        """Return the run whose entry has this hash, if there is one."""
         return next((run for run in self.runs if run.hash == hash), None)
 
     def version_of(self, run: Event) -> Version:
+        """Return the version of the plan under which an event happened."""
         return next(entry for entry in self.entries if isinstance(entry, Version) and entry.hash == run.version)
 
     def number_of(self, entry: Event) -> int:
-        """The number of the version that a run or a stamp is of, from 1. A pilot's draft has none."""
+        """Return the number of an event's version, counting from 1. A pilot's draft has no number."""
         return self.versions.index(self.version_of(entry)) + 1
 
     def judged_version(self, run: Run) -> Version:
-        """The version by which a run's trials are judged: the latest, or for a pilot its own draft."""
+        """Return the version by which a run's trials are judged: the latest version, or a pilot's own draft."""
         return self.version_of(run) if run.kind == "pilot" else self.versions[-1]
 
     def is_kin(self, other: "Lock") -> bool:
-        """Whether both began as one lock."""
+        """Return whether both locks start with the same entry, which means that they were once the same file."""
         return bool(self.entries and other.entries and self.entries[0].hash == other.entries[0].hash)
 
     @property
     def private_texts(self) -> list[str]:
-        return list(self._seals.texts.values())
+        """The paths, names and other texts that the hash chain holds only as salted hashes."""
+        return list(self._private_texts.texts.values())
 
     def anonymous(self) -> "Lock":
-        """The same chain, without its salt and the texts that it seals."""
+        """Return a copy with the same hash chain, but without the salt and the private texts."""
         lines = (json.loads(line) for line in self.text.split("\n") if line)
-        return Lock("\n".join(_compact({key: line[key] for key in ("hash", "entry")}) for line in lines), self._name)
+        return Lock(
+            "\n".join(_compact_json({key: line[key] for key in ("hash", "entry")}) for line in lines), self._name
+        )
 
     def without(self, credentials: list[str]) -> "Lock":
-        """The same chain, with a placeholder for each of these credentials in the texts that it seals."""
+        """Return a copy with the same hash chain, in whose private texts a placeholder replaces each credential."""
         lines = [json.loads(line) for line in self.text.split("\n") if line]
-        for private in (line["private"] for line in lines if "private" in line):
-            for seal, text in list(private["values"].items()):
-                if (shown := redacted(text, credentials)) != text:
-                    del private["values"][seal]
-                    private.setdefault("redacted", {})[seal] = shown
-        return Lock("\n".join(map(_compact, lines)), self._name)
+        for line in lines:
+            if "private" not in line:
+                continue
+            private = line["private"]
+            for token, text in list(private["values"].items()):
+                redacted_text = redacted(text, credentials)
+                if redacted_text != text:
+                    del private["values"][token]
+                    private.setdefault("redacted", {})[token] = redacted_text
+        return Lock("\n".join(map(_compact_json, lines)), self._name)
 
     def supposing(self, version: Version) -> "Lock":
-        """The lock as it would be with one more version. It cannot be saved."""
-        supposed = copy.copy(self)
-        supposed.entries, supposed.text = [*self.entries, version], "unsaved"
-        return supposed
+        """Return a copy with one more version, to preview the effect of locking it. The copy cannot be saved."""
+        preview = copy.copy(self)
+        preview.entries = [*self.entries, version]
+        preview.text = "unsaved"  # This matches no lock file, so `append` refuses to write.
+        return preview
 
     def append(
         self, entry: LockEntry, path: Path, private: str = "(?!)", stamp: Callable[["Lock"], Stamp] | None = None
     ) -> None:
-        """Add an entry, and save the lock. In its prose, the pattern `private` is sealed too.
+        """Add an entry and save the lock.
 
-        `stamp` is given the lock with that entry. Either both entries are saved, or neither is.
+        Args:
+            entry: The entry. Its time and hash are filled in here.
+            path: The lock file.
+            private_pattern: A regular expression. Its matches in the entry's free text are replaced with salted hashes.
+                The default matches nothing.
+            request_timestamp: A function that takes the lock with the new entry and returns a timestamp. Either both
+                entries are saved, or neither is.
+
+        Raises:
+            RunError: If another process has changed the file since it was read.
         """
         if Lock.read(path).text != self.text:
             raise RunError(f"{path} was changed by another process just now. Run the command again.")
-        lines = [self._line(entry, private)]
-        longer = Lock(f"{self.text}{lines[0]}", path)  # never save a lock that would not be read back
+        lines = [self._serialize_entry(entry, private)]
+        # Parsing it first ensures that an unreadable lock is never saved.
+        extended = Lock(f"{self.text}{lines[0]}", path)
         if stamp:
-            lines.append(longer._line(stamp(longer), private))
-            longer._take(lines[1], len(longer.entries) + 1)
-        write_atomically(path, longer.text.encode())
+            lines.append(extended._serialize_entry(stamp(extended), private))
+            extended._load_line(lines[1], len(extended.entries) + 1)
+        write_atomically(path, extended.text.encode())
         for line in lines:
-            self._take(line, len(self.entries) + 1)
+            self._load_line(line, len(self.entries) + 1)
 
-    def _line(self, entry: LockEntry, private: str) -> str:
+    def _serialize_entry(self, entry: LockEntry, private_pattern: str) -> str:
+        """Return the line for a new entry, chained to the last entry and with its private texts hashed."""
         values = as_written(entry) | {"time": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")}
         del values["hash"]
-        values, texts = self._seals.close(values, private)
+        values, texts = self._private_texts.close(values, private_pattern)
         values = {"format": FORMAT, "previous": self._last_hash(), "hypotest": __version__} | values
-        line = {"hash": _hash(values), "entry": values, "private": {"salt": self._seals.salt, "values": texts}}
-        return _compact(line)
+        line = {
+            "hash": _hash_entry(values),
+            "entry": values,
+            "private": {"salt": self._private_texts.salt, "values": texts},
+        }
+        return _compact_json(line)
 
     def _last_hash(self) -> str | None:
         return self.entries[-1].hash if self.entries else None
 
-    def _take(self, line: str, number: int) -> None:
-        def broken(problem: str, remedy: str = _RESTORE) -> InputError:
+    def _load_line(self, line: str, number: int) -> None:
+        """Verify one line of the file and add its entry to `entries`."""
+
+        def line_error(problem: str, remedy: str = _RESTORE_REMEDY) -> InputError:
             return InputError(problem, remedy, file=self._name, line=number)
 
         try:
             parts = json.loads(line)
             values, private = parts["entry"], parts.get("private", {})
-            if parts["hash"] != _hash(values):
-                raise broken("this entry of the lock does not match its hash: it was changed after it was written.")
+            if parts["hash"] != _hash_entry(values):
+                raise line_error("this entry of the lock does not match its hash: it was changed after it was written.")
             if values["previous"] != self._last_hash():
-                raise broken("the lock's chain breaks here: an earlier entry was changed, moved or removed.")
+                raise line_error("the lock's chain breaks here: an earlier entry was changed, moved or removed.")
             if values["format"] not in range(1, FORMAT + 1):
-                raise broken(f"this lock has format {values['format']}.", "Install the later release that wrote it.")
+                raise line_error(
+                    f"this lock has format {values['format']}.", "Install the later release that wrote it."
+                )
             self.is_anonymous |= "private" not in parts
-            if self._has_salt and private.get("salt", self._seals.salt) != self._seals.salt:
-                raise broken("this entry has another salt than those before it.")
+            if self._has_salt and private.get("salt", self._private_texts.salt) != self._private_texts.salt:
+                raise line_error("this entry has another salt than those before it.")
             self._has_salt |= "salt" in private
-            self._seals.salt = private.get("salt", self._seals.salt)
-            for seal, text in private.get("values", {}).items():
-                if not self._seals.fits(seal, text):
-                    raise broken(f'"{text}" is not what this entry of the lock sealed.')
-                self._seals.texts[seal] = text
-            for seal, text in private.get("redacted", {}).items():
+            self._private_texts.salt = private.get("salt", self._private_texts.salt)
+            for token, text in private.get("values", {}).items():
+                if not self._private_texts.fits(token, text):
+                    raise line_error(f'"{text}" is not what this entry of the lock sealed.')
+                self._private_texts.texts[token] = text
+            for token, text in private.get("redacted", {}).items():
                 if PLACEHOLDER not in text:
-                    raise broken(f'"{text}" is not what this entry of the lock sealed.')
-                self._seals.texts[seal], self.is_redacted = text, True
-            values = self.migration.upgrade(self._seals.open(values) | {"hash": parts["hash"]})
-            kind = ENTRY_CLASSES[values["kind"]]
-            if kind is Version:
+                    raise line_error(f'"{text}" is not what this entry of the lock sealed.')
+                self._private_texts.texts[token], self.is_redacted = text, True
+            values = self.migration.upgrade(self._private_texts.open(values) | {"hash": parts["hash"]})
+            entry_class = ENTRY_CLASSES[values["kind"]]
+            if entry_class is Version:
                 values["plan"]["analysis"] = analysis_of(values["plan"]["analysis"], values["format"])
-            entry = adapter(kind).validate_python(values)
+            entry = adapter(entry_class).validate_python(values)
             if isinstance(entry, Version):
                 entry = replace(entry, plan=converted(entry.plan, entry.format))
             else:
-                self.version_of(entry)
-            if isinstance(entry, Stamp) and not self._draw(entry):
-                raise broken("this timestamp does not fit the version that it names.")
+                self.version_of(entry)  # Raises StopIteration if the entry names an unknown version.
+            if isinstance(entry, Stamp) and not self._apply_timestamp(entry):
+                raise line_error("this timestamp does not fit the version that it names.")
         except ValidationError:
-            raise broken(
+            raise line_error(
                 "this entry uses options that are unknown here.", "Install the release that wrote it."
             ) from None
         except (ValueError, TypeError, KeyError, AttributeError, StopIteration, RecursionError):
-            raise broken("this line is not an entry of a hypotest lock.") from None
+            raise line_error("this line is not an entry of a hypotest lock.") from None
         assert isinstance(entry, LockEntry)
         self.entries.append(entry)
         self.text += f"{line}\n"
 
-    def _draw(self, stamp: Stamp) -> bool:
-        """Put a stamp's seeds into its version. Only the latest version is stamped, and seeds are drawn once."""
+    def _apply_timestamp(self, stamp: Stamp) -> bool:
+        """Put the seeds that a timestamp gives into its version, and return whether the timestamp is allowed here.
+
+        Only the latest version may be timestamped, and the seeds may be drawn only once.
+        """
         version = self.version_of(stamp)
-        draws = self.first_seed is None and awaits_stamp(version.plan)
-        if [version] != self.versions[-1:] or draws != (stamp.first_seed is not None):
+        is_latest = [version] == self.versions[-1:]
+        needs_seeds = self.first_seed is None and awaits_stamp(version.plan)
+        gives_seeds = stamp.first_seed is not None
+        if not is_latest or needs_seeds != gives_seeds:
             return False
         plan = with_first_seed(version.plan, stamp.first_seed)
         self.entries[self.entries.index(version)] = replace(version, plan=plan)
         return True
 
 
-def _compact(values: Any) -> str:
+def _compact_json(values: Any) -> str:
     return json.dumps(values, separators=(",", ":"), allow_nan=False)
 
 
-def _hash(values: Any) -> str:
-    return hashlib.sha256(_compact(values).encode()).hexdigest()
+def _hash_entry(values: Any) -> str:
+    return hashlib.sha256(_compact_json(values).encode()).hexdigest()

@@ -1,7 +1,9 @@
-"""Convert the entries of locks before format 3, which listed a guess at each command's and function's files.
+"""Convert lock entries from formats 1 and 2 to the current format.
 
-Those files become ordinary inputs, so no other code needs to know a lock's format. Only their stored work is found
-under other keys, and the two attributes of `Migration` say what is needed for that and for anonymous reports.
+Before format 3, inputs were not observed, and a lock listed a guess at the files of each command and function. Those
+files become ordinary inputs here, so that other code need not know a lock's format. Two differences remain, and
+`LockMigration` has an attribute for each: older runs are stored under other keys, and older locks hashed environment
+variables without a salt, which matters for anonymous reports.
 """
 
 import ast
@@ -19,7 +21,14 @@ Values = dict[str, Any]
 
 
 class EarlierRecipe(NamedTuple):
-    """What went into the store's key for a command's runs, beside their seed, and the inputs that they had."""
+    """What a command's store key was computed from before format 3, apart from the seed.
+
+    Attributes:
+        command: The command line.
+        options: The command's options.
+        contents: The hashes of its files and variables, in the form that went into the key.
+        inputs: The same files and variables as inputs in the current format.
+    """
 
     command: str
     options: Values | None
@@ -28,76 +37,89 @@ class EarlierRecipe(NamedTuple):
 
 
 class Migration:
-    """Converts one lock's entries, which it must be given in order."""
+    """Converts the entries of one lock. The entries must be passed to `upgrade` in order."""
 
     def __init__(self) -> None:
         self.recipes: dict[str, EarlierRecipe] = {}
         """The recipe of each revision of a command that an earlier format locked."""
         self.unsalted_variables: list[str] = []
-        """The variables whose values an entry holds as a hash that anyone can test guesses against."""
-        self._previous: dict[str, dict[InputKey, str]] = {}
+        """The variables whose values were hashed without a salt, so that anyone can test guesses against them."""
+        self._previous_inputs: dict[str, dict[InputKey, str]] = {}
         """The inputs of each model and Python file in the latest version."""
-        self._known: dict[str, set[InputKey]] = defaultdict(set)
+        self._keys_by_revision: dict[str, set[InputKey]] = defaultdict(set)
         self._later_reads: dict[str, dict[InputKey, str]] = defaultdict(dict)
+        """For each Python file, the files that it was seen to read after the latest version was locked."""
 
     def upgrade(self, entry: Values) -> Values:
-        """Return an entry's values in today's format."""
+        """Return an entry's values in the current format."""
         if entry["format"] >= 3:
             return entry
         if entry["kind"] == "reads":
             inputs = []
             for file in entry["code"]:
-                self._later_reads[file["path"]] |= (reads := _files(file["reads"]))
-                inputs += self._inputs(reads, file["digest"] + file["revision"])
+                reads = _file_inputs(file["reads"])
+                self._later_reads[file["path"]] |= reads
+                inputs += self._to_lock_inputs(reads, file["digest"] + file["revision"])
             return entry | {"kind": "inputs", "inputs": inputs}
         return self._upgrade_version(entry) if "plan" in entry else entry
 
     def _upgrade_version(self, entry: Values) -> Values:
         current: dict[str, dict[InputKey, str]] = {}
-        inputs, revisions = [], {}
+        inputs = []
+        revisions = {}
         for file in entry.get("code", ()):
-            record = {InputKey("imports", file["path"]): file["digest"]} | _files(file.get("reads", ()))
-            inputs += self._inputs(record, file["digest"] + file.get("revision", ""), is_whole=True)
+            record = {InputKey("imports", file["path"]): file["digest"]} | _file_inputs(file.get("reads", ()))
+            inputs += self._to_lock_inputs(record, file["digest"] + file.get("revision", ""), is_complete=True)
             current[file["path"]] = record
         for scripts in entry.get("scripts", ()):
             variables = {
                 InputKey("variable", item["path"].strip("${}")): item["digest"] for item in scripts["variables"]
             }
             self.unsalted_variables += [key.name for key in variables]
-            record = _files(scripts["files"]) | variables
+            record = _file_inputs(scripts["files"]) | variables
             for model in scripts["models"]:
                 command = entry["plan"]["commands"].get(model) or entry["plan"]["models"][model]["command"]
-                contents = _contents([*scripts["files"], *scripts["variables"]])
-                revisions[model] = self._revision(
+                contents = _digests_by_short_path([*scripts["files"], *scripts["variables"]])
+                revisions[model] = self._assign_revision(
                     EarlierRecipe(command["command"], command["options"], contents, record)
                 )
-                inputs += self._inputs(record, revisions[model], is_whole=True)
+                inputs += self._to_lock_inputs(record, revisions[model], is_complete=True)
                 current[model] = record
-        changes = self._changes(current) if entry["kind"] == "amend" else []
+        changes = self._find_changes(current) if entry["kind"] == "amend" else []
         if entry["kind"] != "draft":
-            self._previous, self._later_reads = current, defaultdict(dict)
+            self._previous_inputs = current
+            self._later_reads = defaultdict(dict)
         return entry | {"inputs": inputs, "revisions": revisions, "input_changes": changes}
 
-    def _inputs(self, record: dict[InputKey, str], revision: str, *, is_whole: bool = False) -> list[Values]:
-        """Return a record as a lock lists it. What a whole record no longer has, as after a move, is dropped."""
-        dropped = dict.fromkeys(self._known[revision] - record.keys() if is_whole else (), DROPPED)
-        self._known[revision] = (self._known[revision] - dropped.keys()) | record.keys()
+    def _to_lock_inputs(self, record: dict[InputKey, str], revision: str, *, is_complete: bool = False) -> list[Values]:
+        """Return the items of a lock entry's `inputs` for these hashes.
+
+        If `is_complete`, the revision's earlier inputs that are absent from `record`, such as moved files, are marked
+        as dropped.
+        """
+        dropped: dict[InputKey, str] = {}
+        if is_complete:
+            dropped = dict.fromkeys(self._keys_by_revision[revision] - record.keys(), DROPPED)
+        self._keys_by_revision[revision] = (self._keys_by_revision[revision] - dropped.keys()) | record.keys()
         pairs = sorted((record | dropped).items())
         return [key._asdict() | {"digest": digest, "revisions": [revision]} for key, digest in pairs]
 
-    def _revision(self, recipe: EarlierRecipe) -> str:
+    def _assign_revision(self, recipe: EarlierRecipe) -> str:
+        """Return the revision of an identical earlier recipe, or else the next free revision number."""
+
         def identity(recipe: EarlierRecipe) -> str:
             return json.dumps([recipe.command, recipe.options or {}, recipe.contents], sort_keys=True)
 
-        same = (revision for revision, earlier in self.recipes.items() if identity(earlier) == identity(recipe))
-        revision = next(same, str(len(self.recipes) + 1))
+        matching = (revision for revision, earlier in self.recipes.items() if identity(earlier) == identity(recipe))
+        revision = next(matching, str(len(self.recipes) + 1))
         self.recipes[revision] = recipe
         return revision
 
-    def _changes(self, current: dict[str, dict[InputKey, str]]) -> list[Values]:
+    def _find_changes(self, current: dict[str, dict[InputKey, str]]) -> list[Values]:
+        """Return the items of an amendment's `input_changes`, given the inputs of each model and Python file."""
         changes = {}
-        for owner in current.keys() & self._previous.keys():
-            earlier = self._previous[owner] | self._later_reads[owner]
+        for owner in current.keys() & self._previous_inputs.keys():
+            earlier = self._previous_inputs[owner] | self._later_reads[owner]
             for key in earlier | current[owner]:
                 before, after = earlier.get(key, MISSING), current[owner].get(key, MISSING)
                 if before != after and DROPPED not in (before, after):
@@ -105,12 +127,12 @@ class Migration:
         return [changes[key] for key in sorted(changes)]
 
 
-def _files(reads: Iterable[Values]) -> dict[InputKey, str]:
+def _file_inputs(reads: Iterable[Values]) -> dict[InputKey, str]:
     return {InputKey("file", read["path"]): read["digest"] for read in reads}
 
 
-def _contents(reads: Iterable[Values]) -> dict[str, str]:
-    """Return the digests by the last two parts of each path, which is how the store's keys held them."""
+def _digests_by_short_path(reads: Iterable[Values]) -> dict[str, str]:
+    """Return the hashes by the last two parts of each path, which is the form that went into the store's keys."""
     digests = defaultdict(list)
     for read in reads:
         digests["/".join(read["path"].split("/")[-2:])].append(read["digest"])
@@ -118,28 +140,30 @@ def _contents(reads: Iterable[Values]) -> dict[str, str]:
 
 
 def joint_digest(digests: Iterable[str]) -> str:
-    """Return the one digest that an earlier format held for a Python file and those that it imports."""
+    """Combine the hashes of a Python file and its imports into the single hash that older formats stored."""
     return hashlib.sha256(b"".join(map(bytes.fromhex, digests))).hexdigest()
 
 
 def imports_digest(path: Path) -> str:
+    """Return the hash that older formats stored for a Python file together with the files that it imports."""
     return joint_digest(digest_of(content, ".py") for content in with_imports(path).values())
 
 
 def with_imports(path: Path) -> dict[Path, bytes]:
-    """Return the files that went into that digest, in their order."""
+    """Return the contents of a Python file and of the local files that it imports, in the order of hashing."""
     path = path.resolve()
     contents: dict[Path, bytes] = {}
-    waiting = [path]
-    while waiting:
-        if (file := waiting.pop()) not in contents:
+    pending = [path]
+    while pending:
+        file = pending.pop()
+        if file not in contents:
             contents[file] = file.read_bytes().replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-            waiting += _imported(parsed(contents[file], file), file, path.parent)
+            pending += _find_imported_files(parsed(contents[file], file), file, path.parent)
     return contents
 
 
-def _imported(tree: ast.Module, file: Path, root: Path) -> Iterator[Path]:
-    """The files under `root`, or in a package around it, that the import statements in `tree` could load."""
+def _find_imported_files(tree: ast.Module, file: Path, root: Path) -> Iterator[Path]:
+    """Yield the files under `root`, or in a package that contains `root`, that the imports in `tree` could load."""
     modules = []
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
@@ -147,20 +171,19 @@ def _imported(tree: ast.Module, file: Path, root: Path) -> Iterator[Path]:
         elif isinstance(node, ast.ImportFrom) and node.level <= len(file.parents):
             start = file.parents[node.level - 1] if node.level else root
             modules += [(start, f"{node.module or ''}.{alias.name}") for alias in node.names]
-    # "from src.nets import blocks", inside src/, starts from the folder above that package.
+    # Inside src/, "from src.nets import blocks" is resolved from the folder above that package.
     packages = {folder.name: folder.parent for folder in reversed([root, *root.parents])}
-    modules += [
-        (packages[top], name)
-        for place, name in modules
-        if place == root and (top := name.partition(".")[0]) and top in packages
-    ]
-    for place, name in sorted(modules):
+    for location, name in list(modules):
+        top_level = name.partition(".")[0]
+        if location == root and top_level and top_level in packages:
+            modules.append((packages[top_level], name))
+    for location, name in sorted(modules):
         for part in filter(str.isidentifier, name.split(".")):
-            place /= part
-            yield from filter(_is_file, (place.with_suffix(".py"), place / "__init__.py"))
+            location /= part
+            yield from filter(_is_file_with_exact_case, (location.with_suffix(".py"), location / "__init__.py"))
 
 
-def _is_file(path: Path) -> bool:
-    """Whether the file exists in this very case of letters, so that digests are the same on disks that ignore case."""
+def _is_file_with_exact_case(path: Path) -> bool:
+    """Return whether the file exists with exactly this case, so that hashes agree on case-insensitive disks."""
     module = path.parent if path.name == "__init__.py" else path
     return path.is_file() and module.name in (other.name for other in module.parent.iterdir())

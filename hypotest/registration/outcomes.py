@@ -1,4 +1,7 @@
-"""The verdicts that a lock has recorded: which of them was the registered one, and which came from a rerun."""
+"""Look up earlier verdicts in a lock, so that a report can show them beside the current verdicts.
+
+An author who alters a hypothesis or repeats its runs cannot hide the verdict that it got the first time.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,44 +13,51 @@ from hypotest.registration.status import Registered, Statuses, Withdrawn
 
 
 class Judged(NamedTuple):
-    """One hypothesis in one of the lock's outcomes."""
+    """One hypothesis's verdict, with the lock entry that recorded it."""
 
     outcome: Outcome
     verdict: RecordedVerdict
 
 
 def with_registered_verdicts(statuses: Statuses, lock: Lock) -> Statuses:
-    """Give each withdrawn hypothesis the verdict that it had while it was confirmatory."""
-    withdrawn, taken = [], set[tuple[str, str]]()
-    for claim in statuses.withdrawn:
+    """Return the statuses with the verdict that each withdrawn hypothesis had while it was confirmatory."""
+    withdrawn = []
+    assigned: set[tuple[str, str]] = set()  # The name and the hash of values of each verdict that has been used.
+    for hypothesis in statuses.withdrawn:
         candidates = [
-            verdict for verdict in _confirmatory_verdicts(claim, lock) if (claim.name, verdict.values) not in taken
+            verdict
+            for verdict in _confirmatory_verdicts(hypothesis, lock)
+            if (hypothesis.name, verdict.values) not in assigned
         ]
         if candidates:
             first = next((verdict for verdict in candidates if verdict.is_complete), candidates[-1])
-            # The same values may have been judged again, as after another hypothesis joined the correction.
+            # The same values may have been judged again, for example after another hypothesis joined the family.
             last = [verdict for verdict in candidates if verdict.values == first.values][-1]
-            taken.add((claim.name, last.values))
-            claim = replace(claim, registered=Registered(verdict=last.verdict, n=last.n, p_value=last.p_value))
-        withdrawn.append(claim)
+            assigned.add((hypothesis.name, last.values))
+            hypothesis = replace(
+                hypothesis, registered=Registered(verdict=last.verdict, n=last.n, p_value=last.p_value)
+            )
+        withdrawn.append(hypothesis)
     return replace(statuses, withdrawn=tuple(withdrawn))
 
 
-def _confirmatory_verdicts(claim: Withdrawn, lock: Lock) -> Iterator[RecordedVerdict]:
-    for outcome in lock.all(Outcome):
-        hypothesis = lock.version_of(outcome).plan.hypotheses.get(claim.name)
-        if hypothesis and hypothesis.margin == claim.margin and hypothesis.predict == claim.predict:
-            named = (verdict for verdict in outcome.verdicts if verdict.name == claim.name)
-            yield from (verdict for verdict in named if verdict.status == "confirmatory")
+def _confirmatory_verdicts(withdrawn: Withdrawn, lock: Lock) -> Iterator[RecordedVerdict]:
+    """Yield the confirmatory verdicts recorded for a hypothesis with the same name, prediction and margin."""
+    for entry in lock.all(Outcome):
+        hypothesis = lock.version_of(entry).plan.hypotheses.get(withdrawn.name)
+        if hypothesis and hypothesis.margin == withdrawn.margin and hypothesis.predict == withdrawn.predict:
+            for verdict in entry.verdicts:
+                if verdict.name == withdrawn.name and verdict.status == "confirmatory":
+                    yield verdict
 
 
 class Rerun(NamedTuple):
-    """A hypothesis whose trials were made more than once, with other values."""
+    """The first and a later verdict of a hypothesis whose trials were run again and gave different values."""
 
     first: Judged
     later: Judged
     is_current: bool
-    """Whether the later values are those that are judged now."""
+    """Whether the later values are the ones that are being judged now."""
 
     @property
     def changes_verdict(self) -> bool:
@@ -55,10 +65,14 @@ class Rerun(NamedTuple):
 
 
 def find_rerun(history: Sequence[Judged]) -> Rerun | None:
-    """Return the rerun, if there was one, among the outcomes of one prediction on the same trials."""
-    complete = [judged for judged in history if judged.verdict.is_complete]
-    others = [judged for judged in complete if judged.verdict.values != complete[0].verdict.values]
-    if not others:
+    """Return the latest rerun that gave different values than the first complete run, or None if there is none.
+
+    Args:
+        history: The recorded verdicts of one prediction about the same trials, oldest first.
+    """
+    complete = [past for past in history if past.verdict.is_complete]
+    differing = [past for past in complete if past.verdict.values != complete[0].verdict.values]
+    if not differing:
         return None
-    later = next(judged for judged in others if judged.verdict.values == others[-1].verdict.values)
+    later = next(past for past in differing if past.verdict.values == differing[-1].verdict.values)
     return Rerun(complete[0], later, is_current=later.verdict.values == complete[-1].verdict.values)

@@ -1,4 +1,8 @@
-"""Salted hashes that stand, in a lock's chain, for the texts that could identify its author."""
+"""Replace the texts that could identify a plan's author with salted hashes, and restore them.
+
+In a lock's hash chain, each private text is replaced by a *token* of the form `sealed:<SHA-256 of salt and text>`. The
+salt and the texts are stored outside the chain. Removing them gives an anonymous lock that a reviewer can still verify.
+"""
 
 import hashlib
 import re
@@ -12,45 +16,46 @@ from hypotest.registration.privacy import ADDRESSES, alone, is_file_name, looks_
 from hypotest.spec.data import HUB
 from hypotest.spec.functions import function_of, is_function
 
-_IDENTIFYING = ("path", "checkpoint", "commit", "command", "code", "inputs")
-_SEALED_BY_SECTION = {
+_PRIVATE_KEYS = ("path", "checkpoint", "commit", "command", "code", "inputs")
+_PRIVATE_KEYS_BY_SECTION = {
     "inputs": ("name", "origin"),
     "input_changes": ("name",),
     "out": ("out",),
 }
-"""For the parts of an entry outside the plan and its code, the keys whose values are sealed."""
+"""The keys with private values in the sections of an entry other than the plan and its code."""
 _HUB_KEYS = ("architecture", "tokenizer", "labels_of")
-_PROSE = ("title", "known", "null", "alternative", "reason")
-_SEAL = re.compile(r"sealed:([0-9a-f]{64})")
-_ROW_FILTER = ("plan", "table", "where")  # may pick the rows of one user
+_FREE_TEXT_KEYS = ("title", "known", "null", "alternative", "reason")
+_TOKEN = re.compile(r"sealed:([0-9a-f]{64})")
+_ROW_FILTER = ("plan", "table", "where")  # A filter on a table's rows may contain a user's name.
 
 
 @dataclass
 class Seals:
-    """`texts` holds what each known seal stands for."""
+    """A salt, and the private text behind each known token."""
 
     salt: str
     texts: dict[str, str] = field(default_factory=dict)
 
     def fits(self, seal: str, text: str) -> bool:
-        return seal in (self._marked(text), self._bare(text))
+        """Return whether a token is the salted hash of this text."""
+        return seal in (self._token_with_suffix(text), self._plain_token(text))
 
     def close(self, entry: dict[str, Any], private: str) -> tuple[dict[str, Any], dict[str, str]]:
-        """The entry with seals in it, and their texts.
+        """Return a copy of the entry with tokens in place of its private texts, and the text behind each token.
 
-        Paths and the like are sealed whole. In free text, only the known paths and the matches of the pattern
-        `private` are, and the rest stays open to a reviewer.
+        Values such as paths and commands are replaced whole. In free text, only known paths and the matches of
+        `private_pattern` are replaced, so that a reviewer can read the rest.
         """
-        new = Seals(self.salt)
-        entry = new._close_values(entry)
-        known = {*self.texts.values(), *new.texts.values()}
-        names = filter(is_file_name, (PureWindowsPath(text).name for text in known))
-        paths = alone({*filter(looks_like_path, known), *names})
-        entry = new._close_matches(entry, re.compile("|".join([private, *paths])))
-        return new._close_names(entry, {*self.texts.values(), *new.texts.values()}), new.texts
+        added = Seals(self.salt)
+        entry = added._hide_whole_values(entry)
+        known_texts = {*self.texts.values(), *added.texts.values()}
+        file_names = filter(is_file_name, (PureWindowsPath(text).name for text in known_texts))
+        path_patterns = alone({*filter(looks_like_path, known_texts), *file_names})
+        entry = added._hide_in_free_text(entry, re.compile("|".join([private, *path_patterns])))
+        return added._hide_sweep_labels(entry, {*self.texts.values(), *added.texts.values()}), added.texts
 
     def open(self, values: Any) -> Any:
-        """The reverse of `close`. A seal whose text is unknown reads as `withheld-` and a few digits."""
+        """Reverse `hide`. A token whose text is unknown becomes `withheld-` and a few digits."""
         if isinstance(values, dict):
             return {self.open(name): self.open(value) for name, value in values.items()}
         if isinstance(values, list):
@@ -62,77 +67,94 @@ class Seals:
             return f"{self.texts[file]}:{name}"
         if values in self.texts:
             return self.texts[values]
-        return _SEAL.sub(lambda seal: self.texts.get(seal[0], f"{WITHHELD}-{seal[1][:8]}"), values)
+        return _TOKEN.sub(lambda match: self.texts.get(match[0], f"{WITHHELD}-{match[1][:8]}"), values)
 
-    def _bare(self, text: str) -> str:
+    def _plain_token(self, text: str) -> str:
         return f"sealed:{hashlib.sha256((self.salt + text).encode()).hexdigest()}"
 
-    def _marked(self, text: str) -> str:
-        """Whether a path varies with the seed decides what a trial is, and a function must still read as one."""
-        return self._bare(text) + ("/{seed}" if "{seed}" in text else "") + (".py" if text.endswith(".py") else "")
+    def _token_with_suffix(self, text: str) -> str:
+        """Return a token that keeps the `{seed}` placeholder and the `.py` suffix of the text.
 
-    def _kept(self, seal: str, text: str) -> str:
-        self.texts[seal] = text
-        return seal
+        An anonymous plan must mean the same as the original. Whether a path varies with the seed decides which trials
+        are identical, and `file.py:function` must still parse as a function.
+        """
+        return (
+            self._plain_token(text) + ("/{seed}" if "{seed}" in text else "") + (".py" if text.endswith(".py") else "")
+        )
 
-    def _close_values(self, values: Any, keys: tuple[object, ...] = ()) -> Any:
+    def _remember(self, token: str, text: str) -> str:
+        self.texts[token] = text
+        return token
+
+    def _hide_whole_values(self, values: Any, keys: tuple[object, ...] = ()) -> Any:
+        """Replace the values that are private as a whole. `keys` is the path from the entry's root to `values`."""
         if isinstance(values, dict):
-            return {str(name): self._close_values(value, (*keys, name)) for name, value in values.items()}
+            return {str(name): self._hide_whole_values(value, (*keys, name)) for name, value in values.items()}
         if isinstance(values, tuple | list):
-            return [self._close_values(value, keys) for value in values]
+            return [self._hide_whole_values(value, keys) for value in values]
         if not isinstance(values, str):
             return values
-        if values and keys[-1] in _SEALED_BY_SECTION.get(str(keys[0]), ()):
-            return self._kept(self._marked(values), values)
-        if keys in (("named",), ("written",)) and values.startswith("{out}"):  # A column's name stays open.
-            return self._kept(self._marked(values), values)
-        if keys[0] not in ("plan", "code", "commit"):  # other keys are the user's names
+        if values and keys[-1] in _PRIVATE_KEYS_BY_SECTION.get(str(keys[0]), ()):
+            return self._remember(self._token_with_suffix(values), values)
+        # A file name in a `MisnamingEntry` is private, but a column name is not.
+        if keys in (("named",), ("written",)) and values.startswith("{out}"):
+            return self._remember(self._token_with_suffix(values), values)
+        # In other sections, the keys are names that the user chose, not options.
+        if keys[0] not in ("plan", "code", "commit"):
             return values
         if keys[-1] in FUNCTION_KEYS and is_function(values):
             file, name = function_of(values)
-            return f"{self._kept(self._marked(file), file)}:{name}"
+            return f"{self._remember(self._token_with_suffix(file), file)}:{name}"
         if keys[-1] in _HUB_KEYS and values.startswith(HUB) and "options" not in keys:
-            owner, slash, name = values.removeprefix(HUB).rpartition("/")  # an account, or a folder
-            return f"{HUB}{self._kept(self._bare(owner), owner)}{slash}{name}" if owner.strip(".") else values
+            owner, slash, name = values.removeprefix(HUB).rpartition("/")  # The owner is an account or a folder.
+            return (
+                f"{HUB}{self._remember(self._plain_token(owner), owner)}{slash}{name}" if owner.strip(".") else values
+            )
         if (
-            keys[-1] in _IDENTIFYING
+            keys[-1] in _PRIVATE_KEYS
             or keys[:3] == _ROW_FILTER
-            or keys[1:4:2] == ("results", "where")
+            or keys[1:4:2] == ("results", "where")  # plan.results.<model>.where
             or "options" in keys[3:]
             or "hub_options" in keys[3:]
         ):
-            return self._kept(self._marked(values), values)
+            return self._remember(self._token_with_suffix(values), values)
         return values
 
-    def _close_names(self, values: Any, sealed: set[str]) -> Any:
-        """A sweep over paths has them as its labels, which then stand in names, predictions and prose."""
+    def _hide_sweep_labels(self, values: Any, private_texts: set[str]) -> Any:
+        """Replace private sweep labels, such as the path in `model[runs/a.pt]`, in names, predictions and prose."""
 
-        def closed(label: str) -> str:
+        def hide_label(label: str) -> str:
             file = function_of(label).file if is_function(label) else label
-            is_private = (file in sealed and looks_like_path(file)) or is_file_name(file) or re.search(ADDRESSES, file)
-            return self._kept(self._bare(label), label) if is_private and not _SEAL.search(label) else label
+            is_private = (
+                (file in private_texts and looks_like_path(file)) or is_file_name(file) or re.search(ADDRESSES, file)
+            )
+            return self._remember(self._plain_token(label), label) if is_private and not _TOKEN.search(label) else label
 
-        def labels(match: re.Match[str]) -> str:
-            return f"[{', '.join(map(closed, match[1].split(', ')))}]"
+        def hide_labels(match: re.Match[str]) -> str:
+            return f"[{', '.join(map(hide_label, match[1].split(', ')))}]"
 
         if isinstance(values, dict):
-            return {self._close_names(name, sealed): self._close_names(value, sealed) for name, value in values.items()}
+            return {
+                self._hide_sweep_labels(name, private_texts): self._hide_sweep_labels(value, private_texts)
+                for name, value in values.items()
+            }
         if isinstance(values, list):
-            return [self._close_names(value, sealed) for value in values]
-        return re.sub(r"\[([^\[\]]+)\]", labels, values) if isinstance(values, str) else values
+            return [self._hide_sweep_labels(value, private_texts) for value in values]
+        return re.sub(r"\[([^\[\]]+)\]", hide_labels, values) if isinstance(values, str) else values
 
-    def _close_matches(self, values: Any, pattern: re.Pattern[str]) -> Any:
+    def _hide_in_free_text(self, values: Any, pattern: re.Pattern[str]) -> Any:
+        """Replace each match of the pattern in the fields that hold free text."""
         if isinstance(values, list):
-            return [self._close_matches(value, pattern) for value in values]
+            return [self._hide_in_free_text(value, pattern) for value in values]
         if not isinstance(values, dict):
             return values
-        free = [*_PROSE, "name"] if values.get("path") or values.get("function") else [*_PROSE]
-        if str(values.get("architecture")).startswith("timm:"):  # it may name a repository
-            free.append("architecture")
-        closed = dict(values)
+        text_keys = [*_FREE_TEXT_KEYS, "name"] if values.get("path") or values.get("function") else [*_FREE_TEXT_KEYS]
+        if str(values.get("architecture")).startswith("timm:"):  # It may name a repository.
+            text_keys.append("architecture")
+        result = dict(values)
         for key, value in values.items():
-            if key in free and isinstance(value, str):
-                closed[key] = pattern.sub(lambda match: self._kept(self._bare(match[0]), match[0]), value)
+            if key in text_keys and isinstance(value, str):
+                result[key] = pattern.sub(lambda match: self._remember(self._plain_token(match[0]), match[0]), value)
             elif key != "options":
-                closed[key] = self._close_matches(value, pattern)
-        return closed
+                result[key] = self._hide_in_free_text(value, pattern)
+        return result

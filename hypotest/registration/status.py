@@ -1,4 +1,8 @@
-"""Which hypotheses are confirmatory, given what stood in the plan each time that trials could be seen."""
+"""Decide which hypotheses are confirmatory and which are exploratory.
+
+A hypothesis is confirmatory if it was already in the plan, with the same meaning, when the first of its trials could be
+seen. Each source turns its lock into a list of `SeenResults`, and `compute_statuses` applies this rule to the list.
+"""
 
 from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
@@ -13,7 +17,7 @@ from hypotest.spec.wording import listing
 Status = Literal["confirmatory", "exploratory", "retrospective"]
 
 GIVEN = ""
-"""Stands for a hypothesis's own `given` among the names of controls."""
+"""The name under which a hypothesis's `given` is listed among its controls."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,12 +27,15 @@ class Registered:
     verdict: Verdict
     n: int
     p_value: float | None
-    """The corrected p-value that its report printed. An invalid verdict has none."""
+    """The corrected p-value that the report printed. An invalid verdict has none."""
 
 
 @dataclass(frozen=True)
 class Withdrawn:
-    """A hypothesis that was confirmatory when a trial ran, and no longer stands as it did. It counts as p = 1."""
+    """A hypothesis that was confirmatory when a trial ran, and has since been dropped or altered.
+
+    It stays in the family with p = 1, so withdrawing a hypothesis cannot make the others easier to support.
+    """
 
     name: str
     predict: tuple[str, ...]
@@ -39,51 +46,66 @@ class Withdrawn:
 
 @dataclass(frozen=True)
 class Statuses:
+    """The status of each hypothesis in the current plan.
+
+    Attributes:
+        status: The status of each hypothesis, by name.
+        withdrawn: The formerly confirmatory hypotheses that still count in the family.
+        notes: Sentences for the report about the order of events.
+        late: For each hypothesis, the controls that were added after its trials could be seen. If such a control fails,
+            it can invalidate a supported verdict but no other.
+    """
+
     status: dict[str, Status]
     withdrawn: tuple[Withdrawn, ...] = ()
     notes: tuple[str, ...] = ()
-    """What else a reader should know about the order of events."""
     late: dict[str, frozenset[str]] = field(default_factory=dict)
-    """For each hypothesis, the controls that it got after its trials could be seen. They can void only its support."""
 
     def registered(self, name: str) -> Registered | None:
         """Return the first verdict of a hypothesis that has been altered since."""
-        return next((claim.registered for claim in self.withdrawn if claim.name == name and claim.registered), None)
+        return next((old.registered for old in self.withdrawn if old.name == name and old.registered), None)
 
 
 @dataclass(frozen=True)
 class Definition:
-    """A hypothesis, and what it comes to without its names and prose."""
+    """A hypothesis with its meaning in a canonical form, which renaming or rewording does not change.
+
+    Attributes:
+        name: The hypothesis's name.
+        hypothesis: The hypothesis as the plan states it.
+        prediction: The canonical form of its prediction.
+        controls: The canonical form of each comparison in its controls, mapped to the control's name.
+        trials: The identities of the trials that it uses.
+    """
 
     name: str
     hypothesis: Hypothesis
     prediction: Hashable
     controls: Mapping[Hashable, str]
-    """What each comparison of its controls comes to, with the control's name."""
     trials: frozenset[Hashable]
 
     def keeps(self, earlier: "Definition") -> bool:
-        """Whether this is still the earlier claim. Added controls do not count."""
+        """Return whether this has the earlier definition's prediction and all of its controls. More may be added."""
         return self.prediction == earlier.prediction and self.controls.keys() >= earlier.controls.keys()
 
 
 @dataclass(frozen=True)
 class Exposure:
-    """A moment from which the author may have seen `trials`, and the claims that stood before it."""
+    """A moment from which the author may have seen some trials, with the hypotheses that were locked before it."""
 
     trials: frozenset[Hashable]
     claims: Sequence[Definition] = ()
 
     def holds(self, definition: Definition) -> bool:
-        """Whether the definition is still one of these claims."""
+        """Return whether the definition preserves one that was locked before these trials could be seen."""
         return any(map(definition.keeps, self._by_prediction.get(definition.prediction, ())))
 
     @cached_property
     def _by_prediction(self) -> dict[Hashable, list[Definition]]:
-        found = defaultdict(list)
-        for claim in self.claims:
-            found[claim.prediction].append(claim)
-        return found
+        groups = defaultdict(list)
+        for definition in self.claims:
+            groups[definition.prediction].append(definition)
+        return groups
 
 
 def statuses(
@@ -92,62 +114,103 @@ def statuses(
     notes: Sequence[str] = (),
     known_before: Container[Hashable] = (),
 ) -> Statuses:
-    """Return the statuses of the current hypotheses. `known_before` are predictions about trials seen elsewhere."""
+    """Decide the status of each current hypothesis, and find the withdrawn hypotheses.
 
-    def confirmatory(definition: Definition) -> bool:
+    Args:
+        current: The hypotheses of the current plan.
+        seen_results: Each moment at which trials could be seen, oldest first.
+        notes: Notes to include in the result.
+        known_before: The canonical predictions whose trials were already seen under another lock. These are never
+            confirmatory.
+
+    Returns:
+        The statuses, without late controls. `find_late_controls` computes those.
+    """
+
+    def is_confirmatory(definition: Definition) -> bool:
         if definition.prediction in known_before:
             return False
-        first = next((exposure for exposure in exposures if not exposure.trials.isdisjoint(definition.trials)), None)
-        return first is None or first.holds(definition)
+        first_seen = next((seen for seen in exposures if not seen.trials.isdisjoint(definition.trials)), None)
+        return first_seen is None or first_seen.holds(definition)
 
-    # A claim that stays through several runs is one member of the family; one stated twice in a version is two.
+    # A hypothesis that stays in the plan through several runs is one member of the family. A hypothesis that is stated
+    # twice in one version is two members.
     family: list[Definition] = []
-    for exposure in exposures:
-        family += _unmatched(list(filter(confirmatory, exposure.claims)), family)[0]
-    status: dict[str, Status] = {d.name: "confirmatory" if confirmatory(d) else "exploratory" for d in current}
+    for seen in exposures:
+        new_members, _ = _find_unmatched(list(filter(is_confirmatory, seen.claims)), family)
+        family += new_members
+
+    status: dict[str, Status] = {}
+    for definition in current:
+        status[definition.name] = "confirmatory" if is_confirmatory(definition) else "exploratory"
+    still_confirmatory = [definition for definition in current if status[definition.name] == "confirmatory"]
+    _, former_members = _find_unmatched(still_confirmatory, family)
     withdrawn = tuple(
-        Withdrawn(d.name, d.hypothesis.predict, d.hypothesis.margin, "altered" if d.name in status else "dropped")
-        for d in _unmatched([d for d in current if status[d.name] == "confirmatory"], family)[1]
+        Withdrawn(
+            old.name, old.hypothesis.predict, old.hypothesis.margin, "altered" if old.name in status else "dropped"
+        )
+        for old in former_members
     )
-    others = [d for exposure in exposures for d in exposure.claims if not confirmatory(d)]
-    return Statuses(status, withdrawn, (*notes, *dropped_note(others, current)))
+
+    exploratory = [definition for seen in exposures for definition in seen.claims if not is_confirmatory(definition)]
+    return Statuses(status, withdrawn, (*notes, *dropped_note(exploratory, current)))
 
 
 def late_controls(current: Iterable[Definition], judged: Iterable[Definition]) -> dict[str, frozenset[str]]:
-    """The controls that each current claim lacked when it was first judged. `judged` are in the order of time."""
+    """Return, for each current hypothesis, the controls that it did not have when it was first judged.
+
+    Args:
+        current: The hypotheses of the current plan.
+        judged: The hypotheses that have been judged, oldest first.
+    """
     first: dict[Hashable, Definition] = {}
     for definition in judged:
         first.setdefault((definition.prediction, definition.name), definition)
         first.setdefault(definition.prediction, definition)
     late = {}
-    for now in current:
-        then = first.get((now.prediction, now.name)) or first.get(now.prediction, now)
-        if added := frozenset(name for meaning, name in now.controls.items() if meaning not in then.controls):
-            late[now.name] = added
+    for definition in current:
+        original = first.get((definition.prediction, definition.name)) or first.get(definition.prediction, definition)
+        added = frozenset(
+            name for comparison, name in definition.controls.items() if comparison not in original.controls
+        )
+        if added:
+            late[definition.name] = added
     return late
 
 
 def dropped_note(judged: Sequence[Definition], current: Sequence[Definition]) -> list[str]:
-    """`judged` were not confirmatory, so they leave the correction when they leave the plan. A reader should know."""
-    names, predictions = {d.name for d in current}, {d.prediction for d in current}
-    gone = dict.fromkeys(d.name for d in judged if d.name not in names and d.prediction not in predictions)
-    if not gone:
+    """Return a note that names the hypotheses in `judged` that have left the plan, or an empty list.
+
+    `judged` holds hypotheses that were not confirmatory. These leave the family when they leave the plan, which makes
+    the other hypotheses easier to support, so the report has to mention them.
+    """
+    names = {definition.name for definition in current}
+    predictions = {definition.prediction for definition in current}
+    dropped = dict.fromkeys(old.name for old in judged if old.name not in names and old.prediction not in predictions)
+    if not dropped:
         return []
     return [
-        f"Judged in an earlier run, then removed from the plan: {listing(gone)}. Only confirmatory hypotheses stay in "
+        f"Judged in an earlier run, then removed from the plan: {listing(dropped)}. Only confirmatory hypotheses stay in "
         "the correction when they are removed, so the remaining verdicts had an easier test."
     ]
 
 
-def _unmatched(later: Sequence[Definition], earlier: Sequence[Definition]) -> tuple[list[Definition], list[Definition]]:
-    """Pair each later claim with an earlier one that it keeps. Returns what is left over on each side."""
-    new, left = [], dict(enumerate(earlier))
-    alike = defaultdict(list)
-    for position, other in left.items():
-        alike[other.prediction].append(position)
+def _find_unmatched(
+    later: Sequence[Definition], earlier: Sequence[Definition]
+) -> tuple[list[Definition], list[Definition]]:
+    """Match each later definition to an earlier one that it preserves. Return the unmatched (later, earlier)."""
+    unmatched_later = []
+    remaining = dict(enumerate(earlier))
+    positions_by_prediction = defaultdict(list)
+    for position, definition in remaining.items():
+        positions_by_prediction[definition.prediction].append(position)
     for definition in later:
-        if fits := [i for i in alike[definition.prediction] if i in left and definition.keeps(left[i])]:
-            del left[max(fits, key=lambda i: (len(left[i].controls), left[i].name == definition.name))]
+        positions = positions_by_prediction[definition.prediction]
+        matches = [i for i in positions if i in remaining and definition.keeps(remaining[i])]
+        if matches:
+            # Prefer the match with the most controls, and then the match with the same name.
+            best = max(matches, key=lambda i: (len(remaining[i].controls), remaining[i].name == definition.name))
+            del remaining[best]
         else:
-            new.append(definition)
-    return new, list(left.values())
+            unmatched_later.append(definition)
+    return unmatched_later, list(remaining.values())

@@ -1,4 +1,8 @@
-"""RFC 3161 timestamps: asking an authority to sign a version's hash, and checking its reply offline."""
+"""Request RFC 3161 timestamps, and verify them offline.
+
+A timestamp authority signs the hash of a plan's version together with the current time, which proves that the version
+existed by then. A plan may also derive its seeds from the signature, so that the author cannot choose them.
+"""
 
 import hashlib
 import warnings
@@ -26,33 +30,41 @@ from hypotest.spec.errors import InputError, RunError
 TIMEOUT = 30
 MOST_BYTES = 1_000_000
 AUTHORITY_ROOTS = Path(__file__).with_name("authority_roots.pem")
-"""Browsers will drop these roots within years, and certifi with them, but the stamps under them must stay trusted."""
-_DIGESTS = {kind.name: kind for kind in (hashes.SHA256, hashes.SHA384, hashes.SHA512)}
-_MALFORMED = ValueError, TypeError, LookupError, StopIteration, UnsupportedAlgorithm
+"""Root certificates of well-known authorities.
+
+Browsers, and certifi with them, will drop these roots within years, but existing timestamps must stay trusted.
+"""
+_HASH_ALGORITHMS = {kind.name: kind for kind in (hashes.SHA256, hashes.SHA384, hashes.SHA512)}
+_PARSE_ERRORS = ValueError, TypeError, LookupError, StopIteration, UnsupportedAlgorithm
 
 
 class ReplyError(ValueError):
-    """The message says what is wrong with a reply, as a clause."""
+    """An authority's reply cannot be used. The message is a clause that callers embed in a sentence."""
 
 
 class Reply:
-    """What an authority's reply states. Only `check` tells whether that is signed."""
+    """A parsed reply from a timestamp authority. Nothing in it can be trusted until `verify` has been called.
+
+    Attributes:
+        time: The time that the authority states, in UTC.
+        nonce: The random number of the request that the reply answers.
+    """
 
     def __init__(self, content: bytes) -> None:
         try:
             self._response = client.decode_timestamp_response(_with_sorted_certificates(content))
             if self._response.status:
-                told = " ".join(self._response.status_string)[:200] or "no reason given"
-                raise ReplyError(f"it is a refusal ({''.join(filter(str.isprintable, told))})")
-            self._signed = tsp.TimeStampResp.load(content)["time_stamp_token"]["content"]
-            (self._signer,) = self._signed["signer_infos"]
-            self._certificate = self._signers_certificate()
+                reason = " ".join(self._response.status_string)[:200] or "no reason given"
+                raise ReplyError(f"it is a refusal ({''.join(filter(str.isprintable, reason))})")
+            self._signed_data = tsp.TimeStampResp.load(content)["time_stamp_token"]["content"]
+            (self._signer,) = self._signed_data["signer_infos"]
+            self._certificate = self._find_signer_certificate()
             self._key = self._certificate.public_key()
             self.time = self._response.tst_info.gen_time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
             self.nonce = self._response.tst_info.nonce
         except ReplyError:
             raise
-        except _MALFORMED:
+        except _PARSE_ERRORS:
             raise ReplyError("it is no RFC 3161 timestamp with its signer's certificate") from None
 
     @classmethod
@@ -61,57 +73,85 @@ class Reply:
 
     @property
     def authority(self) -> str:
-        """The name that its certificate gives it. Anyone can make a certificate with any name."""
+        """The authority's name according to its certificate. Anyone can make a certificate with any name."""
         subject = self._certificate.subject
         names = (subject.get_attributes_for_oid(oid) for oid in (x509.OID_COMMON_NAME, x509.OID_ORGANIZATION_NAME))
-        name = ", ".join(dict.fromkeys(str(found[0].value) for found in names if found))
+        name = ", ".join(dict.fromkeys(str(attributes[0].value) for attributes in names if attributes))
         return "".join(filter(str.isprintable, name))[:120] or "an authority without a name"
 
     @property
     def first_seed(self) -> int:
-        """Anyone can change a reply's unsigned parts, or negate the s of an ECDSA signature. Neither moves the seed."""
+        """The first seed that is derived from the signature.
+
+        Anyone can change a reply's unsigned parts, or negate the s of an ECDSA signature, without invalidating the
+        reply. The seed depends on neither, so it cannot be redrawn in these ways.
+        """
         signature = self._signer["signature"].native
         if isinstance(self._key, ec.EllipticCurvePublicKey):
             return first_seed(utils.decode_dss_signature(signature)[0])
         return first_seed(int.from_bytes(signature))
 
     def check(self, message: bytes, roots: Sequence[x509.Certificate]) -> bool:
-        """Raise unless it signs this message. Returns whether one of the roots vouched for the signer at its time."""
+        """Verify that the reply signs a message.
+
+        Args:
+            message: The bytes that were timestamped.
+            roots: The trusted root certificates.
+
+        Returns:
+            Whether the signer's certificate chains to one of the roots, as of the time of the timestamp.
+
+        Raises:
+            TimestampReplyError: If the reply is for another message, or its signature is invalid.
+        """
         if self._response.tst_info.message_imprint.message != hashlib.sha256(message).digest():
             raise ReplyError("it is for another hash")
         with suppress(client.VerificationError):
             return client.VerifierBuilder(roots=list(roots)).build().verify_message(self._response, message)
         try:
             self._check_signature()
-        except (InvalidSignature, *_MALFORMED):
+        except (InvalidSignature, *_PARSE_ERRORS):
             raise ReplyError("its signature is wrong, or is neither RSA's (PKCS #1) nor ECDSA's with SHA-2") from None
         return False
 
-    def _signers_certificate(self) -> x509.Certificate:
-        wanted = self._signer["sid"].chosen["issuer"], self._signer["sid"].chosen["serial_number"].native
-        known = (choice.chosen for choice in self._signed["certificates"] if choice.name == "certificate")
-        own = next(own for own in known if (own.issuer, own.serial_number) == wanted)
-        return x509.load_der_x509_certificate(own.dump())
+    def _find_signer_certificate(self) -> x509.Certificate:
+        signer_id = self._signer["sid"].chosen["issuer"], self._signer["sid"].chosen["serial_number"].native
+        certificates = (choice.chosen for choice in self._signed_data["certificates"] if choice.name == "certificate")
+        certificate = next(
+            certificate for certificate in certificates if (certificate.issuer, certificate.serial_number) == signer_id
+        )
+        return x509.load_der_x509_certificate(certificate.dump())
 
     def _check_signature(self) -> None:
-        """rfc3161-client checks a signature only together with its chain to a root. This is RFC 5652, section 5.4."""
-        digest = _DIGESTS[self._signer["digest_algorithm"]["algorithm"].native]()
+        """Verify the signature alone, following RFC 5652, section 5.4.
+
+        rfc3161-client can check a signature only together with its chain to a trusted root.
+        """
+        algorithm = _HASH_ALGORITHMS[self._signer["digest_algorithm"]["algorithm"].native]()
         attributes: cms.CMSAttributes = self._signer["signed_attrs"]
-        stated: Any = next(own["values"][0].native for own in attributes if own["type"].native == "message_digest")
-        if stated != hashlib.new(digest.name, bytes(self._signed["encap_content_info"]["content"])).digest():
+        stated_digest: Any = next(
+            attribute["values"][0].native for attribute in attributes if attribute["type"].native == "message_digest"
+        )
+        if (
+            stated_digest
+            != hashlib.new(algorithm.name, bytes(self._signed_data["encap_content_info"]["content"])).digest()
+        ):
             raise InvalidSignature
-        signature, signed = self._signer["signature"].native, attributes.untag().dump()
+        signature, signed_bytes = self._signer["signature"].native, attributes.untag().dump()
         if isinstance(self._key, rsa.RSAPublicKey):
-            self._key.verify(signature, signed, padding.PKCS1v15(), digest)
+            self._key.verify(signature, signed_bytes, padding.PKCS1v15(), algorithm)
         elif isinstance(self._key, ec.EllipticCurvePublicKey):
-            self._key.verify(signature, signed, ec.ECDSA(digest))
+            self._key.verify(signature, signed_bytes, ec.ECDSA(algorithm))
         else:
             raise InvalidSignature
 
 
 def _with_sorted_certificates(content: bytes) -> bytes:
-    """Return a reply in strict DER. DigiCert and Sectigo do not sort their set of certificates, which is not signed."""
-    with suppress(*_MALFORMED):  # A refusal has no certificates, and a malformed reply is refused by the caller.
+    """Return the reply with its certificates sorted, as strict DER requires.
+
+    DigiCert and Sectigo do not sort them. The set of certificates is not signed, so sorting keeps the reply valid.
+    """
+    with suppress(*_PARSE_ERRORS):  # A refusal has no certificates, and a malformed reply is refused by the caller.
         certificates = tsp.TimeStampResp.load(content)["time_stamp_token"]["content"]["certificates"]
         encoded = [certificate.dump() for certificate in certificates]
         return content.replace(b"".join(encoded), b"".join(sorted(encoded)))
@@ -125,7 +165,7 @@ def trusted_roots(files: Sequence[Path] = ()) -> list[x509.Certificate]:
     for file in (Path(certifi.where()), AUTHORITY_ROOTS, *files):
         try:
             content = read_at_most(file, 10 * MOST_BYTES, "certificates", remedy)
-            with warnings.catch_warnings(action="ignore"):  # some of certifi's have the serial number 0
+            with warnings.catch_warnings(action="ignore"):  # Some of certifi's roots have the serial number 0.
                 text = content if pem.detect(content) else pem.armor("CERTIFICATE", content)
                 roots += x509.load_pem_x509_certificates(text)
         except OSError as error:
@@ -136,6 +176,7 @@ def trusted_roots(files: Sequence[Path] = ()) -> list[x509.Certificate]:
 
 
 def require_address(url: str) -> None:
+    """Raise an `InputError` unless the URL is an HTTP or HTTPS address."""
     with suppress(ValueError):
         if urlsplit(url).scheme in ("http", "https") and urlsplit(url).hostname:
             return
@@ -143,7 +184,20 @@ def require_address(url: str) -> None:
 
 
 def stamp_from(url: str, lock: Lock) -> Stamp:
-    """Have the lock's latest version stamped. The request holds its hash, and a random number against replays."""
+    """Have an authority timestamp the lock's latest version.
+
+    The request contains only the version's hash, and a random nonce that prevents replay attacks.
+
+    Args:
+        url: The authority's address.
+        lock: The lock.
+
+    Returns:
+        The entry to append to the lock.
+
+    Raises:
+        RunError: If the authority does not answer, or its reply is invalid.
+    """
     import requests
 
     version = lock.versions[-1]
@@ -158,7 +212,8 @@ def stamp_from(url: str, lock: Lock) -> Stamp:
                 raise ReplyError(f"it has the HTTP status {response.status_code}")
             content = b""
             for chunk in response.iter_content(2**14):
-                if len(content := content + chunk) > MOST_BYTES:
+                content += chunk
+                if len(content) > MOST_BYTES:
                     raise ReplyError("it is far too long")
         reply = Reply(content)
         reply.check(message, trusted_roots())
@@ -166,20 +221,32 @@ def stamp_from(url: str, lock: Lock) -> Stamp:
             raise ReplyError("it answers another request")
     except requests.RequestException as error:
         problem = f"did not answer in {TIMEOUT} s" if isinstance(error, requests.Timeout) else "gave no whole reply"
-        raise _failure(url, f"{problem} ({type(error).__name__})") from None
+        raise _authority_error(url, f"{problem} ({type(error).__name__})") from None
     except ReplyError as error:
-        raise _failure(url, f"gave a reply that cannot be used: {error}") from None
+        raise _authority_error(url, f"gave a reply that cannot be used: {error}") from None
     seed = reply.first_seed if awaits_stamp(version.plan) else None
     return Stamp(version=version.hash, reply=content.hex(), first_seed=seed)
 
 
-def _failure(url: str, problem: str) -> RunError:
+def _authority_error(url: str, problem: str) -> RunError:
     remedy = "The lock is as it was. Check the address and try again, or use another authority."
     return RunError(f"The timestamp authority at {urlsplit(url).hostname} {problem}.\n{remedy}")
 
 
 def checked(stamp: Stamp, lock: Lock, roots: Sequence[x509.Certificate]) -> bool:
-    """Raise unless the stamp signs its version, and gives the seeds that it states. Returns whether it is trusted."""
+    """Verify that a timestamp signs its version, and that the seeds in its entry follow from the signature.
+
+    Args:
+        stamp: The timestamp's entry.
+        lock: The lock that holds the entry.
+        roots: The trusted root certificates.
+
+    Returns:
+        Whether the signer's certificate chains to one of the roots.
+
+    Raises:
+        TimestampReplyError: If either check fails.
+    """
     reply = Reply.of(stamp)
     is_trusted = reply.check(lock.hashed(lock.version_of(stamp)), roots)
     if stamp.first_seed not in (None, reply.first_seed):

@@ -1,8 +1,9 @@
-"""One plan file, its lock, and the folders of its outputs."""
+"""The `Workspace` of a study: its plan file, its lock, and the folders for its outputs."""
 
 import dataclasses
 import os
 import re
+import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -12,7 +13,6 @@ from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_byline, load_plan
 from hypotest.plan.schema import Plan
 from hypotest.plan.stamped_seeds import with_first_seed
-from hypotest.registration import evidence
 from hypotest.registration.changes import Change, changes, input_change, version_changes
 from hypotest.registration.entries import LockEntry, Run, Stamp, Version
 from hypotest.registration.inputs import InputChange
@@ -27,13 +27,21 @@ PathLike = str | os.PathLike[str]
 REPORT, VERDICTS = "verdict.pdf", "verdict.json"
 TRIAL_FILES = ("manifest.json", "trials.parquet", "examples.parquet", "details.parquet", "blocks.parquet")
 PILOT = "pilot"
-"""The subfolder of a study's trials and analysis that holds its latest pilot's."""
+"""The subfolder of a study's trials and analysis folders that holds the outputs of the latest pilot."""
 
 
 class Workspace:
-    """`execution` is how trials will run. Without one, none will, and no data is downloaded.
+    """The files of one study. Creating a workspace reads the plan and its lock.
 
-    Without `out`, the outputs are where the lock's last run put them, or else under the current folder.
+    Args:
+        plan: The path of the plan file. The lock lies beside it, with the suffix `.lock`.
+        out: The folder under which `trials/` and `analysis/` are written. None means the folder that the lock's latest
+            run used, or else the current folder.
+        listener: A function that receives progress updates and warnings.
+        execution: How trials will be run. None means that nothing will run, so no data is downloaded.
+
+    Raises:
+        InputError: If the plan or the lock is invalid, or `out` is a file.
     """
 
     def __init__(
@@ -51,15 +59,18 @@ class Workspace:
         self.plan = self.read_plan()
         self.byline = load_byline(self.file)
         self.listener = listener or (lambda progress: None)
-        recorded = (self.path.parent / run.out for run in reversed(self.lock.runs) if run.out)
-        folder = next(filter(Path.is_dir, recorded), Path()) if out is None else Path(out).expanduser()
+        if out is None:
+            earlier_folders = (self.path.parent / run.out for run in reversed(self.lock.runs) if run.out)
+            folder = next(filter(Path.is_dir, earlier_folders), Path())
+        else:
+            folder = Path(out).expanduser()
         if folder.exists() and not folder.is_dir():
             raise InputError("this is a file, not a folder.", "Give --out a folder.", file=folder)
         self.trials = folder / "trials" / self.path.stem
         self.analysis = folder / "analysis" / self.path.stem
 
     def read_plan(self) -> Plan:
-        """The plan with what its lock has settled: the defaults, and the seeds from a timestamp."""
+        """Load the plan with the defaults of the lock's format, and with any seeds that a timestamp gave."""
         return with_first_seed(load_plan(self.file, self.lock.format), self.lock.first_seed)
 
     @property
@@ -68,51 +79,60 @@ class Workspace:
 
     @property
     def out_from_plan(self) -> str:
-        """The folder that holds `trials/`, as a path from the plan's folder."""
+        """The folder that holds `trials/`, relative to the plan's folder unless it is on another drive."""
         out = self.trials.parents[1].resolve()
-        return (
-            Path(os.path.relpath(out, self.path.parent.resolve())).as_posix()
-            if out.drive == self.path.resolve().drive
-            else str(out)
-        )
+        if out.drive != self.path.resolve().drive:
+            return str(out)
+        return Path(os.path.relpath(out, self.path.parent.resolve())).as_posix()
 
     def outputs(self, folder: str) -> list[Path]:
-        """The files that a run writes for a reader, in the study's own folders or in their subfolder of that name."""
+        """Return the paths of the report and trial files. `folder` is a subfolder such as `PILOT_FOLDER`, or ""."""
         reports = (self.analysis / folder / name for name in (REPORT, VERDICTS))
         return [*reports, *(self.trials / folder / name for name in TRIAL_FILES)]
 
     def tell(self, task: str, *warnings: str) -> None:
-        for warning in warnings or (None,):
+        """Tell the listener the current task, and pass on any warnings."""
+        if not warnings:
+            self.listener(Progress(task, warning=None))
+        for warning in warnings:
             self.listener(Progress(task, warning=warning))
 
     @contextmanager
     def editing_lock(self) -> Iterator[None]:
-        """No other command adds to the lock meanwhile. It is read again, as one may have since this command began."""
+        """Keep other processes from appending to the lock, and reload it in case one already has."""
         with file_lock(self.lock_path.with_name(f".{self.lock_path.name}.busy")):
             self.lock = Lock.read(self.lock_path, self.lock.salt)
             yield
 
     def writing(self) -> AbstractContextManager[None]:
-        """No other run works on these trials meanwhile."""
+        """Return a context in which no other process writes this study's trials."""
         return file_lock(self.trials / ".busy", lambda: self.tell(f"Waiting for another run in {self.trials}"))
 
     def changes(self, version: Version | None = None) -> list[Change]:
-        """How the plan differs from its locked version, if it has one. Given as a `version`, its code counts too."""
+        """Return how the plan differs from its latest locked version. The list is empty if nothing is locked.
+
+        If the current plan is passed as `version`, its inputs and layers are compared too.
+        """
         if not self.lock.versions:
             return []
         locked = self.lock.versions[-1]
         return version_changes(locked, version) if version else changes(locked.plan, self.plan)
 
     def refuse_changes(self, version: Version | None = None) -> None:
+        """Raise an `InputError` if the plan, or the inputs in `version`, differ from the locked version."""
         if version and version.input_changes and not self.changes():
             raise self.changed_inputs_error(version.input_changes)
-        if found := self.changes(version):
+        plan_changes = self.changes(version)
+        if plan_changes:
             remedy = f'Undo the change, or record it: hypotest amend "{self.path}" --reason "..."'
-            error = InputError(f"the plan differs from its locked version:{_listed(found)}", remedy, file=self.path)
-            error.line = self.file.line_of(found[0].where)
+            error = InputError(
+                f"the plan differs from its locked version:{_format_changes(plan_changes)}", remedy, file=self.path
+            )
+            error.line = self.file.line_of(plan_changes[0].where)
             raise error
 
     def changed_inputs_error(self, changed: Sequence[InputChange]) -> InputError:
+        """Return the error that lists the changed inputs and the ways to record them."""
         amend = f'hypotest amend "{self.path}" --reason "..."'
         remedy = f"No result has been seen yet, so recording this costs nothing: {amend}"
         if self.lock.has_results:
@@ -125,24 +145,42 @@ class Workspace:
                 f"  {amend} --keep-runs --no-replay\n"
                 "      The runs stay without that check, and the report's first page says so."
             )
-        listed = _listed(list(map(input_change, changed)))
+        listed = _format_changes(list(map(input_change, changed)))
         problem = f"the study differs from its locked version, because these inputs have changed:{listed}"
         return InputError(problem, remedy, file=self.path)
 
     def append(self, entry: LockEntry, stamp: Callable[[Lock], Stamp] | None = None) -> None:
-        by_default = [] if self.file.values.get("title") else [f"^{re.escape(self.plan.title)}$"]  # the file's name
-        self.lock.append(entry, self.lock_path, "|".join([*by_default, identifying(self.byline.authors)]), stamp)
+        """Append an entry to the lock, with the texts that could identify the author replaced by hashes."""
+        private_patterns = []
+        if not self.file.values.get("title"):  # The default title is the file's name, which is private.
+            private_patterns.append(f"^{re.escape(self.plan.title)}$")
+        private_patterns.append(identifying(self.byline.authors))
+        self.lock.append(entry, self.lock_path, "|".join(private_patterns), stamp)
 
     def note(self, run: Run) -> Run:
-        """The lock's entry for this run. A run that only goes on from an earlier one shares that one's entry."""
+        """Append a run to the lock and return its entry. A run that resumes an earlier run reuses that entry."""
         for earlier in reversed(self.lock.seen_runs):
-            same = (earlier.version, earlier.inputs, earlier.table) == (run.version, run.inputs, run.table)
-            if same and not run.found and not run.is_rerun:
+            has_same_inputs = (earlier.version, earlier.inputs, earlier.table) == (run.version, run.inputs, run.table)
+            if has_same_inputs and not run.found and not run.is_rerun:
                 return earlier
-        commit = evidence.commit_holding(self.lock_path, run.version)
+        commit = _find_first_commit(self.lock_path, run.version)
         self.append(dataclasses.replace(run, commit=commit))
         return self.lock.runs[-1]
 
 
-def _listed(changes: Sequence[Change]) -> str:
+def _find_first_commit(lock_path: Path, version_hash: str) -> str | None:
+    """Return the earliest git commit in which the lock contains this version, or None if there is none.
+
+    Such a commit is evidence from outside the lock of when the plan was written.
+    """
+    command = ["git", "log", "--format=%H", "--no-show-signature", "-s", f"-S{version_hash}", "--", lock_path.name]
+    try:
+        result = subprocess.run(command, cwd=lock_path.parent, capture_output=True, text=True, timeout=30, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    commits = result.stdout.split()
+    return commits[-1] if commits else None
+
+
+def _format_changes(changes: Sequence[Change]) -> str:
     return "".join(f"\n  {change}" for change in changes[:10]) + ("\n  ..." if changes[10:] else "")

@@ -1,4 +1,8 @@
-"""Finished work on disk, each piece in a file of its own."""
+"""The store: an on-disk cache of finished results, with one file for each result.
+
+A result's key is a hash of everything that determines the result, so an interrupted or amended study recomputes only
+what is missing.
+"""
 
 import hashlib
 import json
@@ -12,19 +16,27 @@ from hypotest.files import file_lock, keep_out_of_git, remove_abandoned, write_a
 from hypotest.spec.options import changed_fields
 
 ENGINE = 1
-"""Raise this when a correction changes what a recipe gives, so that work stored before it is not reused."""
+"""Part of every key. Increase it when a bug fix changes results, so that older results are not reused."""
 
 
 class Key(str):
-    """An artifact's name in the store. `code` has the digests of the user's Python files that have a part in it."""
+    """The name of a result in the store. `code` holds the hashes of the user's Python files that it depends on."""
 
     code: frozenset[str] = frozenset()
 
 
 def recipe_key(kind: str, *ingredients: object) -> Key:
-    """A file name from options, seeds and the digests of dependencies. No name from the plan goes into it.
+    """Compute the key of a result from everything that determines the result.
 
-    Nor do options at their defaults, so that a release which adds one keeps the old keys.
+    Callers leave out names from the plan, so that renaming a model or condition does not discard its results. Options
+    at their default values are left out too, so that a release which adds an option keeps the old keys.
+
+    Args:
+        kind: The store's subfolder for this type of result.
+        *ingredients: Options objects, seeds, and the hashes of dependencies.
+
+    Returns:
+        A key of the form `kind/hash`.
     """
     text = json.dumps([ENGINE, *ingredients], default=changed_fields, sort_keys=True)
     key = Key(f"{kind}/{hashlib.sha256(text.encode()).hexdigest()[:32]}")
@@ -33,7 +45,7 @@ def recipe_key(kind: str, *ingredients: object) -> Key:
 
 
 class Store:
-    """A folder of files, each named by the key of its recipe. A source says what they hold."""
+    """A folder of results, each in a file that is named by its key. Each source subclasses it to read its results."""
 
     suffix: ClassVar[str]
 
@@ -41,11 +53,15 @@ class Store:
         self.folder = folder
 
     def write(self, key: str, content: bytes, *, replace: bool) -> None:
+        """Write a result atomically. An existing result is overwritten only if `replace` is true."""
         keep_out_of_git(self.folder)
         write_atomically(self._path(key), content, replace=replace)
 
     def turn(self, key: str, waiting: Callable[[], None]) -> AbstractContextManager[None]:
-        """A lock on work that several workers need: the first does it, and the others wait and then find it stored."""
+        """Return a file lock for a result that several workers need.
+
+        The first worker computes the result. The others call `on_wait`, wait, and then find the result in the store.
+        """
         return file_lock(self._path(key).with_suffix(".turn"), waiting)
 
     def discard(self, key: str) -> None:
@@ -53,7 +69,10 @@ class Store:
             self._path(key).unlink()
 
     def tidy(self) -> None:
-        """Remove what killed writers left. Listing the folders also makes NFS show what other machines added."""
+        """Remove the temporary files of killed writers.
+
+        Listing the folders has a useful side effect: it makes NFS show the files that other machines have added.
+        """
         for folder in (self.folder, *self.folder.glob("*/")):
             remove_abandoned(folder)
 

@@ -1,4 +1,4 @@
-"""Make one attempt at a command, in this process or in a worker, and record what it depended on."""
+"""Execute one attempt at a command, in this process or in a worker, and record the inputs that it used."""
 
 import dataclasses
 import itertools
@@ -27,17 +27,22 @@ from hypotest.spec.progress import Gauge
 
 LOG_BYTES = 10_000_000
 TRACE_VARIABLE = "HYPOTEST_TRACE"
-"""Set to 0, it turns off the tracing of commands, under which a program cannot gain privileges as sudo does."""
-_CHECKED_BEFORE_A_RUN = 2_000
-"""Of a larger number of inputs, the others are only compared after the run."""
-_FAILED_BY_ITSELF = re.compile(
+"""Setting this variable to 0 turns off tracing. A traced program cannot gain privileges, as sudo needs to."""
+_MAX_INPUTS_CHECKED_BEFORE_RUN = 2_000
+"""How many of an earlier run's inputs are checked before a run starts. The rest are compared afterwards."""
+_SPONTANEOUS_FAILURE = re.compile(
     r"exited with status (?!(?:130|137|143)$)\d+|could not be started.*|was ended by SIG(?:SEGV|ABRT|BUS|FPE|ILL)"
 )
-"""A shell exits with one of those three numbers when its command was interrupted or killed."""
+"""Matches the failures that were not caused by someone stopping the command.
+
+A shell exits with status 130, 137 or 143 when its command was interrupted or killed.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
 class CommandAssignment(Assignment):
+    """The runs of a plan's commands, in the form that is sent to workers."""
+
     noun = "run"
     can_resume = False
     recipes: dict[Task, Recipe]
@@ -45,16 +50,18 @@ class CommandAssignment(Assignment):
     """The hash of the plan's version."""
     setup: RunSetup
     thread_variables: dict[str, str | None]
-    """The numbers of threads that the user has chosen, which take the place of a worker's own."""
+    """The thread counts that the user has set, such as OMP_NUM_THREADS. They override a worker's defaults."""
     device: str
     is_alone: bool
+    """Whether the commands run one at a time, in which case each may use all GPUs."""
 
     @property
     def work(self) -> object:
         return self.store, self.version, [recipe.key for recipe in self.recipes.values()]
 
     def serve(self, number: int, tasks: Iterable[Task], gauge: Gauge) -> Iterator[Task]:
-        runs, store = RunRecords(self.setup), RunStore(self.store)
+        runs = RunRecords(self.setup)
+        store = RunStore(self.store)
         variables = runs.state.environment | {name: value for name, value in self.thread_variables.items() if value}
         variables = with_gpu(variables, self.device, None if self.is_alone else number)
         for task in tasks:
@@ -62,24 +69,24 @@ class CommandAssignment(Assignment):
             recipe = self.recipes[task]
             runs.state.refresh()
             runs.journal.refresh()
-            if not store.finished(recipe, runs):  # It may be, in a task that Slurm has requeued.
+            if not store.finished(recipe, runs):  # A job that Slurm has requeued may have finished it already.
                 expected = _expected_inputs(recipe, runs)
                 runs.require_unchanged(expected)
-                _run(recipe, store.begin(recipe, self.version), variables, runs, expected)
+                _run_attempt(recipe, store.begin(recipe, self.version), variables, runs, expected)
             gauge.advance(1)
             yield task
 
 
 def _expected_inputs(recipe: Recipe, runs: RunRecords) -> Record:
-    """Return the inputs that this run is known to have, with the digests that they had when the study started."""
+    """Return the inputs that this run is known to have, with the hashes that they had when the study started."""
     expected = declared_record(dataclasses.replace(recipe.declared, listed=_exclusions(recipe)), runs.state)
     for path in runs.setup.small_files.keys() & set(recipe.declared.named):
         key = InputKey("file", runs.state.project.name_of(path))
         if key in expected:
             expected[key] = runs.setup.small_files[path][1]
     for record in runs.records_with_results([recipe.revision]):
-        known = ((key, digest) for key, digest in record.items() if not recipe.declared.excludes(key.name))
-        expected.update(itertools.islice(known, _CHECKED_BEFORE_A_RUN))
+        earlier_inputs = ((key, digest) for key, digest in record.items() if not recipe.declared.excludes(key.name))
+        expected.update(itertools.islice(earlier_inputs, _MAX_INPUTS_CHECKED_BEFORE_RUN))
     return expected
 
 
@@ -87,16 +94,20 @@ def _exclusions(recipe: Recipe) -> tuple[str, ...]:
     return tuple(entry for entry in recipe.declared.listed if entry.startswith("!"))
 
 
-def _run(recipe: Recipe, attempt: Attempt, variables: dict[str, str], runs: RunRecords, expected: Record) -> None:
-    before = {path: signature(str(path)) for path in recipe.outside.paths()} if recipe.outside else {}
-    version, outputs = attempt.record.version, runs.state.outputs
+def _run_attempt(
+    recipe: Recipe, attempt: Attempt, variables: dict[str, str], runs: RunRecords, expected: Record
+) -> None:
+    """Run the command and record its outcome. Raise if its inputs changed meanwhile, or it read a stale file."""
+    signatures_before = {path: signature(str(path)) for path in recipe.outside.paths()} if recipe.outside else {}
+    version = attempt.record.version
+    outputs = runs.state.outputs
     event_log = runs.begin_event_log(attempt.record.name, version, recipe.revision)
     writer = outputs.begin(command_digest(recipe.command), expected)
     context = dataclasses.replace(runs.context(recipe.declared, event_log.stat().st_ctime_ns), writer=writer)
     failure = INTERRUPTED
     try:
-        failure = _keep(recipe, attempt, variables, event_log, outputs.write_log(writer))
-    finally:  # After Ctrl-C, too, what the run has read and written is recorded.
+        failure = _run_supervised(recipe, attempt, variables, event_log, outputs.write_log(writer))
+    finally:  # Record what the run has read and written, even after Ctrl-C.
         runs.state.refresh()
         observed = observe(read_log(event_log), context, runs.state)
         observed.enter_outputs(writer, outputs)
@@ -104,7 +115,7 @@ def _run(recipe: Recipe, attempt: Attempt, variables: dict[str, str], runs: RunR
         if observed.outdated or conflicts:
             attempt.ended("read an outdated file" if observed.outdated else "ran while its inputs changed")
         else:
-            _conclude(recipe, attempt, failure, observed, before, runs)
+            _save_results(recipe, attempt, failure, observed, signatures_before, runs)
         runs.end_event_log(event_log)
     if observed.outdated:
         raise outdated_files_error(observed.outdated)
@@ -112,8 +123,10 @@ def _run(recipe: Recipe, attempt: Attempt, variables: dict[str, str], runs: RunR
         raise changed_during_run(conflicts)
 
 
-def _keep(recipe: Recipe, attempt: Attempt, variables: dict[str, str], event_log: Path, write_log: Path) -> str:
-    """Run the command under its keeper. Returns how it failed, or an empty text if it did not."""
+def _run_supervised(
+    recipe: Recipe, attempt: Attempt, variables: dict[str, str], event_log: Path, write_log: Path
+) -> str:
+    """Run the command under the supervisor script. Return how it failed, or an empty string after a success."""
     arguments = [expanded(word) for word in recipe.command.arguments(recipe.seed, str(attempt.out))]
     may_trace = os.environ.get(TRACE_VARIABLE) != "0" and DELEGATES.isdisjoint(map(os.path.basename, arguments))
     settings = keeper.Settings(
@@ -133,29 +146,37 @@ def _keep(recipe: Recipe, attempt: Attempt, variables: dict[str, str], event_log
     ):
         assert process.stdin and process.stdout
         try:
-            while process.poll() is None:  # once Polars is loaded, Ctrl-C no longer ends a wait without a limit
+            # Poll, because once Polars is loaded Ctrl-C cannot interrupt a wait without a timeout.
+            while process.poll() is None:
                 time.sleep(0.01)
         finally:
             process.stdin.close()
             process.wait()
-        answer = process.stdout.read().decode()
-    return answer.strip() if answer else "was ended from outside"
+        failure = process.stdout.read().decode()
+    return failure.strip() if failure else "was ended from outside"
 
 
-def _conclude(
-    recipe: Recipe, attempt: Attempt, failure: str, observed: Observed, before: dict[Path, str], runs: RunRecords
+def _save_results(
+    recipe: Recipe,
+    attempt: Attempt,
+    failure: str,
+    observed: Observed,
+    signatures_before: dict[Path, str],
+    runs: RunRecords,
 ) -> None:
-    """Collect the results of a run that ended well, and write the attempt's record."""
+    """Collect the results if the run succeeded, and save its journal entry and its attempt record."""
     digests = {}
     if not failure:
-        for path in recipe.outside.paths() if recipe.outside else ():
-            if recipe.outside and signature(str(path)) != before.get(path):
-                (copy := attempt.out / path.relative_to(recipe.outside.root)).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, copy)
+        if recipe.outside:  # Copy the files that this run has created or changed into its own folder.
+            for path in recipe.outside.paths():
+                if signature(str(path)) != signatures_before.get(path):
+                    destination = attempt.out / path.relative_to(recipe.outside.root)
+                    destination.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(path, destination)
         results = attempt.written(recipe)
         digests = {path.relative_to(attempt.out).as_posix(): str(content_digest(path)) for path in results}
         failure = "" if digests else NO_RESULT
     wrote_nothing = failure == NO_RESULT and not observed.written and not attempt.files()
-    has_results = not (wrote_nothing or _FAILED_BY_ITSELF.fullmatch(failure))
-    entry = runs.enter(attempt.record.version, recipe.revision, observed.record, has_results=has_results)
-    attempt.ended(failure, digests=digests, inputs=entry, has_results=has_results)
+    has_results = not (wrote_nothing or _SPONTANEOUS_FAILURE.fullmatch(failure))
+    journal_id = runs.enter(attempt.record.version, recipe.revision, observed.record, has_results=has_results)
+    attempt.ended(failure, digests=digests, inputs=journal_id, has_results=has_results)

@@ -1,4 +1,8 @@
-"""Each start of a command has a folder in the store, with what it wrote, its log, and a record of how it ended."""
+"""Store the attempts at running a command.
+
+Each time that a command is started, it gets a new folder in the store. The folder holds the command's output (`out/`),
+its log (`log.txt`) and a record of how it ended (`record.json`).
+"""
 
 import dataclasses
 import itertools
@@ -23,12 +27,23 @@ from hypotest.spec.commands import Command, filled
 from hypotest.spec.errors import RunError
 
 NO_RESULT = "wrote no result"
-_LAST_LINES = 12
+"""The failure of a command that exited with status 0, but did not write the expected file."""
+_LOG_TAIL_LINES = 12
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """One run of a command. `output` is the path of what it should write, and `folder` the plan's."""
+    """Everything that defines one run of a command.
+
+    Attributes:
+        command: The command.
+        seed: The seed.
+        output: The path or pattern of the result that the command should write.
+        folder: The plan's folder, in which the command runs.
+        revision: The revision of the command's inputs.
+        declared: The inputs that the plan declares for this run.
+        legacy: What the store key is computed from instead, if the revision was locked before format 3.
+    """
 
     command: Command
     seed: int
@@ -37,48 +52,60 @@ class Recipe:
     revision: str
     declared: Declared
     earlier: EarlierRecipe | None = None
-    """What the store's key is made of, if the revision was locked in an earlier format."""
 
     @cached_property
     def key(self) -> str:
-        """The folder of its attempts in the store. Their records tell which of them had the inputs of today."""
-        place = self.outside and self.output
-        if earlier := self.earlier:
-            return recipe_key("runs", earlier.command, earlier.options, self.seed, earlier.contents, place)
-        return recipe_key("runs", command_digest(self.command), self.seed, place)
+        """The store key of the folder that holds this run's attempts.
+
+        The key does not depend on the inputs. Each attempt's record says which inputs that attempt had.
+        """
+        external_path = self.output if self.outside else None
+        legacy = self.earlier
+        if legacy:
+            return recipe_key("runs", legacy.command, legacy.options, self.seed, legacy.contents, external_path)
+        return recipe_key("runs", command_digest(self.command), self.seed, external_path)
 
     @cached_property
     def outside(self) -> PathPattern | None:
-        """Where it writes, unless that is under {out}. Such files are copied there."""
-        return None if self.output.startswith("{out}") else PathPattern.of(self._filled, self.folder)
+        """Where the command writes its result, if that is not under {out}. Such files are copied to {out} later."""
+        return None if self.output.startswith("{out}") else PathPattern.of(self._output_path, self.folder)
 
     def within(self, out: Path) -> PathPattern:
-        return PathPattern(out, self.outside.tail) if self.outside else PathPattern.of(self._filled[1:], out)
+        """Return the pattern that matches the results in an attempt's output folder."""
+        return PathPattern(out, self.outside.tail) if self.outside else PathPattern.of(self._output_path[1:], out)
 
     @property
-    def _filled(self) -> str:
+    def _output_path(self) -> str:
         return filled(self.output, self.command.values(self.seed, ""))
 
 
 @dataclass(frozen=True, kw_only=True)
 class AttemptRecord:
-    """It says that the attempt was interrupted until it is written again at its end."""
+    """The contents of an attempt's `record.json`.
+
+    The record is first written with the failure `INTERRUPTED`, and is rewritten when the attempt ends. It is therefore
+    correct even if hypotest is killed.
+    """
 
     name: str
+    """A random identifier."""
     version: str
-    """The hash of the plan's version under which it ran."""
+    """The hash of the plan version under which the attempt ran."""
     failure: str = INTERRUPTED
+    """How the attempt failed. It is empty after a success."""
     digests: dict[str, str] = field(default_factory=dict)
-    """Of its results, by their paths from {out}."""
+    """The hashes of the result files, by their paths relative to {out}."""
     revision: str = ""
     inputs: str = ""
-    """The identifier of its entry in the journal of inputs. Attempts of earlier formats have none."""
+    """The identifier of the attempt's entry in the journal of inputs. It is empty before format 3."""
     has_results: bool = True
-    """It is False if the command failed by itself, so that the author has seen no result."""
+    """False if the command failed without being interrupted, so that the author has seen no result."""
 
 
 @dataclass(frozen=True)
 class Attempt:
+    """One start of a command: its folder in the store, and its record."""
+
     folder: Path
     record: AttemptRecord
 
@@ -91,10 +118,11 @@ class Attempt:
         return self.folder / "log.txt"
 
     def written(self, recipe: Recipe) -> list[Path]:
+        """Return the non-empty files that match the recipe's expected output."""
         return [path for path in recipe.within(self.out).paths() if path.stat().st_size]
 
     def files(self) -> list[Path]:
-        """Return every file that it has left in its folder."""
+        """Return every non-empty file in the attempt's output folder."""
         return sorted(path for path in self.out.rglob("*") if path.is_file() and path.stat().st_size)
 
     @property
@@ -102,46 +130,52 @@ class Attempt:
         return self.record.failure in ("", NO_RESULT)
 
     def last_lines(self) -> list[str]:
-        """Return the end of its log, without control characters."""
+        """Return the last lines of the log, without control characters."""
         with suppress(OSError), self.log.open("rb") as file:
             file.seek(max(0, self.log.stat().st_size - 4000))
             lines = [line for line in file.read().decode(errors="replace").splitlines() if line.strip()]
-            return ["".join(filter(str.isprintable, line))[:200] for line in lines[-_LAST_LINES:]]
+            return ["".join(filter(str.isprintable, line))[:200] for line in lines[-_LOG_TAIL_LINES:]]
         return []
 
     def ended(self, failure: str, **details: Any) -> "Attempt":
+        """Save how the attempt ended, along with any other fields of its record. Return the updated attempt."""
         record = dataclasses.replace(self.record, failure=failure, **details)
         write_atomically(self.folder / "record.json", json.dumps(dataclasses.asdict(record)).encode())
         return Attempt(self.folder, record)
 
 
 class RunStore(Store):
-    """Nothing in it is ever removed or written over, so each attempt can be counted."""
+    """The store of command attempts. No attempt is ever removed or reused, so that every retry can be counted."""
 
     suffix = ""
 
     def attempts(self, recipe: Recipe) -> Iterator[Attempt]:
+        """Yield the attempts at a run, oldest first. Attempts with an unreadable record are skipped."""
         numbered = (folder for folder in self._path(recipe.key).glob("*") if folder.name.isdigit())
         for folder in sorted(numbered, key=lambda folder: int(folder.name)):
             with suppress(OSError, ValueError, TypeError):
                 yield Attempt(folder, AttemptRecord(**json.loads((folder / "record.json").read_bytes())))
 
     def finished(self, recipe: Recipe, runs: RunRecords) -> Attempt | None:
-        """The first attempt that ended well, that counts for the recipe's revision, and whose results are untouched.
+        """Return the first successful attempt that is valid for the recipe's revision and has unmodified results.
 
-        An amendment may find the results of one that seemed to have written none.
+        Attempts that ended with `NO_RESULT` are considered too, because an amendment may have corrected the name of the
+        expected file.
         """
         for attempt in self.attempts(recipe):
-            entry, digests = attempt.record.inputs, attempt.record.digests.items()
-            if not attempt.exited_normally or (entry and not runs.counts(entry, recipe.revision)):
+            if not attempt.exited_normally:
                 continue
-            if all(content_digest(attempt.out / name) == digest for name, digest in digests) and attempt.written(
-                recipe
-            ):
+            journal_id = attempt.record.inputs
+            if journal_id and not runs.counts(journal_id, recipe.revision):
+                continue
+            digests = attempt.record.digests.items()
+            is_unmodified = all(content_digest(attempt.out / name) == digest for name, digest in digests)
+            if is_unmodified and attempt.written(recipe):
                 return attempt
         return None
 
     def begin(self, recipe: Recipe, version: str) -> Attempt:
+        """Create the folder and the initial record of a new attempt."""
         keep_out_of_git(self.folder)
         folders = (self._path(recipe.key) / str(number) for number in itertools.count(1))
         record = AttemptRecord(name=uuid.uuid4().hex[:12], version=version, revision=recipe.revision)

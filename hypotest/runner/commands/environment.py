@@ -1,4 +1,4 @@
-"""What a command is started with: its arguments with variables expanded, its Python, and its GPU."""
+"""Prepare the environment of a command: expand its arguments, find its program, and choose its GPU."""
 
 import os
 import re
@@ -12,48 +12,65 @@ from pathlib import Path
 from hypotest.plan.paths import with_variables
 from hypotest.spec.errors import InputError
 
-_GPUS = "CUDA_VISIBLE_DEVICES"
+_GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
 VARIABLE = re.compile(r"\$\{[A-Z_][A-Z0-9_]*\}")
-"""Other spellings are left to the program, which may have an interpolation of its own."""
+"""Matches `${UPPER_CASE}`. Other forms are passed on unchanged, since the program may interpolate them itself."""
 
 
 def expanded(argument: str) -> str:
+    """Expand `${VARIABLE}` in an argument, and `~/` at its start or after an equals sign."""
     text = VARIABLE.sub(lambda match: with_variables(match[0]), argument)
     return re.sub(r"(?:^|(?<==))~(?=/)", lambda _: str(Path.home()), text)
 
 
 def search_path() -> str:
-    """Unless an environment is active, `python` is the one that runs hypotest."""
+    """Return the PATH for commands. Unless a virtual environment is active, `python` is the one that runs hypotest."""
     is_active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_DEFAULT_ENV", "base") != "base"
-    return os.pathsep.join([*([] if is_active else [str(Path(sys.executable).parent)]), *os.get_exec_path()])
+    folders = os.get_exec_path()
+    if not is_active:
+        folders = [str(Path(sys.executable).parent), *folders]
+    return os.pathsep.join(folders)
 
 
 def is_python(word: str) -> bool:
+    """Return whether a word of a command names a Python interpreter."""
     return bool(re.fullmatch(r"python[\d.]*(\.exe)?", Path(word).name))
 
 
 def program(name: str, folder: Path) -> Path | None:
-    found = shutil.which(folder / name) if re.search(r"[/\\]", name) else shutil.which(name, path=search_path())
-    return Path(found) if found else None
+    """Return the location of a program, or None. A name with a slash is relative to `folder`, and others use PATH."""
+    location = shutil.which(folder / name) if re.search(r"[/\\]", name) else shutil.which(name, path=search_path())
+    return Path(location) if location else None
 
 
 def with_gpu(variables: Mapping[str, str], device: str, worker: int | None) -> dict[str, str]:
-    """The variables of a command. Workers take the GPUs in turn, and a command that runs alone sees them all."""
-    if not (match := re.fullmatch(r"auto|mps|cpu|cuda(?::([0-9]+))?", device)):
+    """Return the environment variables with CUDA_VISIBLE_DEVICES set for one command.
+
+    Args:
+        variables: The command's environment.
+        device: The value of --device.
+        worker: The worker's number, by which GPUs are assigned round-robin. None means that the command runs alone, and
+            sees all GPUs unless `device` names one.
+
+    Raises:
+        InputError: If the device is invalid or does not exist.
+    """
+    match = re.fullmatch(r"auto|mps|cpu|cuda(?::([0-9]+))?", device)
+    if not match:
         raise InputError(f'"{device}" is not a device.', "Use auto, cpu, cuda (or cuda:1, ...) or mps.")
     if device == "cpu":
-        return {**variables, _GPUS: ""}
-    gpus = _gpus(variables) if worker is not None or "cuda" in device else []
+        return {**variables, _GPU_VARIABLE: ""}
+    gpus = _list_gpus(variables) if worker is not None or "cuda" in device else []
     if "cuda" in device and int(match[1] or 0) >= len(gpus):
         raise InputError(f'there is no device "{device}" on this machine.', "Leave --device out, or use cpu.")
     number = int(match[1]) if match[1] else worker
-    return {**variables, _GPUS: gpus[number % len(gpus)]} if gpus and number is not None else dict(variables)
+    return {**variables, _GPU_VARIABLE: gpus[number % len(gpus)]} if gpus and number is not None else dict(variables)
 
 
-def _gpus(variables: Mapping[str, str]) -> list[str]:
-    if _GPUS in variables:
-        return [gpu for gpu in variables[_GPUS].replace(" ", "").split(",") if gpu not in ("", "-1")]
+def _list_gpus(variables: Mapping[str, str]) -> list[str]:
+    if _GPU_VARIABLE in variables:
+        return [gpu for gpu in variables[_GPU_VARIABLE].replace(" ", "").split(",") if gpu not in ("", "-1")]
     with suppress(OSError):
-        listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout
-        return re.findall(r"^GPU ([0-9]+):", listed, re.MULTILINE)
+        output = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout
+        return re.findall(r"^GPU ([0-9]+):", output, re.MULTILINE)
     return []

@@ -1,4 +1,4 @@
-"""What a lock's record of commands tells, without the store."""
+"""Describe the retries of commands for the report. This needs only the lock, and not the store."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,10 +9,17 @@ from hypotest.spec.wording import counted, listing
 
 
 def retry_notes(lock: Lock) -> Iterator[str]:
-    """A run that is repeated until it suits is no fair one, so every repetition is told."""
+    """Yield a note that lists the repeated runs, if there are any.
+
+    Repeating a run until it gives the desired result would bias the study, so every retry is reported.
+    """
     by_recipe: dict[str, list[Attempt]] = defaultdict(list)
     for attempt in lock.attempts:
         by_recipe[attempt.recipe].append(attempt)
-    if retried := [attempt for attempts in by_recipe.values() for attempt in attempts[:-1]]:
-        told = (f'"{own.model}" for seed {own.seed} {own.failure or "had finished already"}' for own in retried)
-        yield f"Commands were started again, {counted(len(retried), 'retry', 'retries')} in all: {listing(told, 4)}."
+    retried = [attempt for attempts in by_recipe.values() for attempt in attempts[:-1]]
+    if retried:
+        causes = (
+            f'"{attempt.model}" for seed {attempt.seed} {attempt.failure or "had finished already"}'
+            for attempt in retried
+        )
+        yield f"Commands were started again, {counted(len(retried), 'retry', 'retries')} in all: {listing(causes, 4)}."

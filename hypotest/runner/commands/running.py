@@ -1,4 +1,7 @@
-"""All runs of a plan's commands: which are finished, running the others, and what the lock and the report learn."""
+"""Run a plan's commands for all seeds, skipping the runs that are already finished in the store.
+
+`CommandRunner` also answers questions about earlier attempts, for the lock and for the report.
+"""
 
 import copy
 import dataclasses
@@ -29,20 +32,21 @@ from hypotest.spec.execution import Execution, usable_cores
 from hypotest.spec.progress import Meter
 from hypotest.spec.wording import family_of
 
-_THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 class Commands:
-    """Making one runs and writes nothing.
+    """The runs of all commands in a plan. Creating an instance runs nothing and writes nothing.
 
     Args:
-        space: The study.
-        version: Its plan or its pilot's, with the revision of each command.
-        tracker: The tracker that gave those revisions.
+        workspace: The study.
+        version: The plan, or a pilot's draft of it, with the revision of each command.
+        tracker: The tracker that chose those revisions.
     """
 
     def __init__(self, space: Workspace, version: Version, tracker: InputTracker) -> None:
-        self._space, self._runs = space, tracker.runs
+        self._workspace = space
+        self._runs = tracker.runs
         self._store = RunStore(tracker.runs.setup.store)
         self.recipes = {
             Task(model, seed): Recipe(
@@ -62,89 +66,109 @@ class Commands:
         self._finished: dict[str, Attempt] = {}
         self._failures_shown: set[str] = set()
         if space.execution and self.recipes:
-            self._check(space.execution)
+            self._validate_execution(space.execution)
 
     def finished(self, task: Task) -> Attempt | None:
+        """Return the successful attempt of a run, or None if the run is not finished."""
         recipe = self.recipes[task]
         if recipe.key not in self._finished and (attempt := self._store.finished(recipe, self._runs)):
             self._finished[recipe.key] = attempt
         return self._finished.get(recipe.key)
 
     def last_attempt(self, task: Task) -> Attempt | None:
+        """Return the successful attempt of a run, or else its latest attempt, or None if it never started."""
         return self.finished(task) or next(reversed(list(self._store.attempts(self.recipes[task]))), None)
 
     def inputs_of(self, task: Task, *, as_made: bool = False) -> Record:
-        """Return the inputs of a finished run."""
-        attempt, earlier = self.finished(task), self.recipes[task].earlier
+        """Return the inputs of a finished run. `RunRecorder.get_record` explains `original`."""
+        attempt = self.finished(task)
+        legacy = self.recipes[task].earlier
         if attempt and attempt.record.inputs:
             return self._runs.record_of(attempt.record.inputs, as_made=as_made)
-        return earlier.inputs if attempt and earlier else {}
+        return legacy.inputs if attempt and legacy else {}
 
     def run(self, tasks: Iterable[Task], version: str, check_first: Callable[[Task], None] | None = None) -> None:
-        """Make one attempt at each run that is not finished. One that fails is tried again only by the next command.
+        """Make one attempt at each unfinished run. A failed run is retried only when hypotest is invoked again.
 
         Args:
             tasks: The runs that are needed.
             version: The hash of the plan's version.
-            check_first: It is given each model's first run to end. If it raises, no further run is started.
+            check_first: Called with the first run of each model that exits normally, so that a mistake in the plan
+                shows early. If it raises, no further run is started.
+
+        Raises:
+            InputError: If the runs would read a stale file that an earlier run wrote.
+            RunError: If an input changes while the runs are going on.
         """
-        execution, recipes = self._space.execution, {task: self.recipes[task] for task in tasks}
+        execution = self._workspace.execution
+        recipes = {task: self.recipes[task] for task in tasks}
         assert execution
-        earlier = self._failed_earlier
-        once = {recipe.key: task for task, recipe in sorted(recipes.items(), reverse=True)}.values()
+        earlier_failures = self._failed_earlier
+        # Models with the same command share their runs, so only the first task with each key is kept.
+        unique_tasks = {recipe.key: task for task, recipe in sorted(recipes.items(), reverse=True)}.values()
         checked_models = {task.model for task in self.recipes if self.finished(task)}
-        for task in once:
-            if (attempt := self.finished(task)) and attempt.record.inputs:
+        for task in unique_tasks:
+            attempt = self.finished(task)
+            if attempt and attempt.record.inputs:
                 self._runs.carry_over(attempt.record.inputs, version, recipes[task].revision)
 
-        def is_waiting(task: Task) -> bool:
-            return not self.finished(task) and earlier.issuperset(self._failures(task))
+        def is_pending(task: Task) -> bool:
+            """Return whether a run is unfinished, and has not already failed during this invocation."""
+            return not self.finished(task) and earlier_failures.issuperset(self._failed_attempt_names(task))
 
-        waiting = dict.fromkeys(sorted(filter(is_waiting, once), key=lambda task: (task.seed, task.model)))
-        if not waiting:
+        pending = dict.fromkeys(sorted(filter(is_pending, unique_tasks), key=lambda task: (task.seed, task.model)))
+        if not pending:
             return
-        self._refuse_outdated_files()
-        meter, workers = Meter(self._space.listener, len(waiting)), execution.workers or 1
-        assignment = self._assignment(recipes, version, execution)
-        self.started.update(waiting)
+        self._require_no_stale_files()
+        meter = Meter(self._workspace.listener, len(pending))
+        workers = execution.workers or 1
+        assignment = self._build_assignment(recipes, version, execution)
+        self.started.update(pending)
 
-        def ended(task: Task) -> None:
-            del waiting[task]
+        def on_end(task: Task) -> None:
+            del pending[task]
             attempt = self.last_attempt(task)
             if attempt and attempt.record.failure:
-                self._show_failure(task, attempt, meter)
+                self._warn_of_failure(task, attempt, meter)
             if check_first and task.model not in checked_models and attempt and attempt.exited_normally:
                 checked_models.add(task.model)
                 check_first(task)
 
         def unfinished() -> Sequence[Task]:
-            for task in [task for task in waiting if not is_waiting(task)]:
-                ended(task)
-            return list(waiting)
+            for task in [task for task in pending if not is_pending(task)]:
+                on_end(task)
+            return list(pending)
 
         if execution.slurm:
             slurm.run_on_slurm(assignment, unfinished, execution.slurm, execution.workers, meter)
         elif workers > 1:
-            run_locally(assignment, list(waiting), workers, meter, ended)
+            run_locally(assignment, list(pending), workers, meter, on_end)
         else:
-            for task in assignment.serve(0, list(waiting), meter):
-                ended(task)
+            for task in assignment.serve(0, list(pending), meter):
+                on_end(task)
 
     def in_store(self, folder: Path) -> "Commands":
-        """Return the same commands with an empty store, in which runs can be repeated without touching the study's."""
+        """Return a copy that uses an empty store, in which runs can be repeated without touching the study's."""
         other = copy.copy(self)
-        other._store, other._finished, other.started = RunStore(folder), {}, set()
+        other._store = RunStore(folder)
+        other._finished = {}
+        other.started = set()
         other._runs = RunRecords(dataclasses.replace(self._runs.setup, store=folder), self._runs.state)
         other._failed_earlier = set()
         return other
 
     def reject(self, task: Task, failure: str) -> None:
-        """Make a finished run a failed one, as its results have turned out to be of no use."""
-        if attempt := self._finished.pop(self.recipes[task].key, None):
-            self._failed_earlier.discard(attempt.ended(failure).record.name)
+        """Mark a finished run as failed, because its results have turned out to be unusable."""
+        attempt = self._finished.pop(self.recipes[task].key, None)
+        if attempt:
+            attempt.ended(failure)
+            self._failed_earlier.discard(attempt.record.name)  # Do not retry it during this invocation.
 
     def cause(self, task: Task) -> str:
-        """Why the run gave no value, with its log. The study's name stays out, as a report may be anonymous."""
+        """Return a sentence that says why a run gave no value, and where its log is.
+
+        The log's path omits the study's name, because the report may be anonymous.
+        """
         attempt = self.last_attempt(task)
         if attempt is None:
             return ""
@@ -153,13 +177,13 @@ class Commands:
         return f'The command of "{task.model}" {failure} for seed {task.seed}; its log is {log}.'
 
     def failed_by_themselves(self, version: str) -> bool:
-        """Return whether commands were started under this version, and all failed without giving any result."""
+        """Return whether commands were started under this version, and all of them failed without any result."""
         attempts = (attempt for recipe in self.recipes.values() for attempt in self._store.attempts(recipe))
         outcomes = [attempt.record.has_results for attempt in attempts if attempt.record.version == version]
         return bool(outcomes) and not any(outcomes) and not any(map(self.finished, self.recipes))
 
     def foreign(self, lock: Lock) -> set[Task]:
-        """The runs that gave results under a version that this lock does not have."""
+        """Return the runs that have stored results from a plan version which is not in this lock."""
         hashes = {entry.hash for entry in lock.entries}
         return {
             task
@@ -169,71 +193,86 @@ class Commands:
         }
 
     def unnoted(self, lock: Lock, version: str) -> Iterator[entries.Attempts]:
-        """The lock's entry for the attempts that it does not have, if there are any."""
-        failures = {attempt.name: attempt.failure for entry in lock.all(entries.Attempts) for attempt in entry.attempts}
-        new = {}
+        """Yield one lock entry for the attempts that are missing from the lock or have changed, if there are any."""
+        recorded_failures = {
+            attempt.name: attempt.failure for entry in lock.all(entries.Attempts) for attempt in entry.attempts
+        }
+        unrecorded = {}
         for (model, seed), recipe in self.recipes.items():
-            for record in (attempt.record for attempt in self._store.attempts(recipe)):
-                if failures.get(record.name) != record.failure:
-                    # The key is a hash of the command, which the lock must not hold without its salt.
-                    same_work = recipe.key if recipe.earlier else salted(recipe.key + record.revision, lock.salt)
-                    new[record.name] = entries.Attempt(
-                        name=record.name, recipe=same_work[-12:], model=model, seed=seed, failure=record.failure
+            for stored in self._store.attempts(recipe):
+                record = stored.record
+                if recorded_failures.get(record.name) != record.failure:
+                    # The key is a hash of the command, which is private, so the lock holds it only in salted form.
+                    recipe_id = recipe.key if recipe.earlier else salted(recipe.key + record.revision, lock.salt)
+                    unrecorded[record.name] = entries.Attempt(
+                        name=record.name, recipe=recipe_id[-12:], model=model, seed=seed, failure=record.failure
                     )
-        if new:
-            yield entries.Attempts(version=version, attempts=tuple(new.values()))
+        if unrecorded:
+            yield entries.Attempts(version=version, attempts=tuple(unrecorded.values()))
 
     @cached_property
     def _failed_earlier(self) -> set[str]:
-        return {name for task in self.recipes for name in self._failures(task)}
+        """The names of the attempts that had ended before this invocation started any."""
+        return {name for task in self.recipes for name in self._failed_attempt_names(task)}
 
-    def _failures(self, task: Task) -> Iterator[str]:
-        """The attempts that have come to an end by themselves, for a task that is not finished."""
+    def _failed_attempt_names(self, task: Task) -> Iterator[str]:
+        """Return the names of the attempts that ended without being interrupted.
+
+        If the task is not finished, these are its failures.
+        """
         records = (attempt.record for attempt in self._store.attempts(self.recipes[task]))
         return (record.name for record in records if record.failure != INTERRUPTED)
 
-    def _refuse_outdated_files(self) -> None:
-        """Stop before any time is spent on a run that would read an outdated cache, as earlier ones read it."""
-        outdated, project = self._runs.outdated_files(), self._runs.state.project
-        for declared in {recipe.declared for recipe in self.recipes.values()} if outdated else ():
+    def _require_no_stale_files(self) -> None:
+        """Raise if earlier runs read a cache file that is now stale, before new runs waste time on it."""
+        stale = self._runs.outdated_files()
+        if not stale:
+            return
+        project = self._runs.state.project
+        for declared in {recipe.declared for recipe in self.recipes.values()}:
+            # A file that the plan lists as an input, or excludes from the inputs, is not treated as a cache.
             listed = declared.listed_files(project)
-            remaining = (path for path in outdated if path not in listed)
-            outdated = {path: outdated[path] for path in remaining if not declared.excludes(project.name_of(path))}
-        if outdated:
-            raise outdated_files_error({project.name_of(path): cause for path, cause in outdated.items()})
+            unlisted = (path for path in stale if path not in listed)
+            stale = {path: stale[path] for path in unlisted if not declared.excludes(project.name_of(path))}
+        if stale:
+            raise outdated_files_error({project.name_of(path): cause for path, cause in stale.items()})
 
-    def _show_failure(self, task: Task, attempt: Attempt, meter: Meter) -> None:
-        """Warn of a failed run with the end of its log, unless an earlier one failed alike."""
+    def _warn_of_failure(self, task: Task, attempt: Attempt, meter: Meter) -> None:
+        """Warn of a failed run and quote the end of its log, unless a similar failure was shown already."""
         lines = attempt.last_lines()
         last_line = "".join(lines[-1:]).replace(str(attempt.folder), "")
-        kind = attempt.record.failure + re.sub(r"0x[0-9a-f]+|[\d.]+", "", last_line)
-        if kind not in self._failures_shown:
-            self._failures_shown.add(kind)
+        failure_pattern = attempt.record.failure + re.sub(r"0x[0-9a-f]+|[\d.]+", "", last_line)
+        if failure_pattern not in self._failures_shown:
+            self._failures_shown.add(failure_pattern)
             quoted = "".join(f"\n  {line}" for line in lines)
             log = f"The end of its log {attempt.log}:{quoted}" if lines else f"Its log {attempt.log} is empty."
             meter.warn(f"The command of {task} {attempt.record.failure}. {log}")
 
-    def _check(self, execution: Execution) -> None:
+    def _validate_execution(self, execution: Execution) -> None:
+        """Raise if the device does not exist, or if parallel runs would write to the same file."""
         if not execution.slurm:
-            with_gpu(os.environ, execution.device, None)
+            with_gpu(os.environ, execution.device, None)  # Raises for an invalid device.
         if execution.slurm or (execution.workers or 1) > 1:
-            outside = {recipe.key: task for task, recipe in self.recipes.items() if recipe.outside}.values()
-            places = Counter(self.recipes[task].outside for task in outside)
-            for task in (task for task in outside if places[self.recipes[task].outside] > 1):
-                problem = f'several runs write to "{self.recipes[task].output}", so they cannot go on side by side.'
-                remedy = "Run them one at a time on this machine, or have each write under {out}."
-                raise InputError(problem, remedy).at("models", family_of(task.model))
+            external_tasks = {recipe.key: task for task, recipe in self.recipes.items() if recipe.outside}.values()
+            runs_per_output = Counter(self.recipes[task].outside for task in external_tasks)
+            for task in external_tasks:
+                if runs_per_output[self.recipes[task].outside] > 1:
+                    problem = f'several runs write to "{self.recipes[task].output}", so they cannot go on side by side.'
+                    remedy = "Run them one at a time on this machine, or have each write under {out}."
+                    raise InputError(problem, remedy).at("models", family_of(task.model))
 
-    def _assignment(self, recipes: dict[Task, Recipe], version: str, execution: Execution) -> CommandAssignment:
-        shared = slurm.THREADS if execution.slurm else max(1, usable_cores() // (execution.workers or 1))
-        chosen = {name: str(execution.threads) if execution.threads else os.environ.get(name) for name in _THREADS}
+    def _build_assignment(self, recipes: dict[Task, Recipe], version: str, execution: Execution) -> CommandAssignment:
+        default_threads = slurm.THREADS if execution.slurm else max(1, usable_cores() // (execution.workers or 1))
+        thread_variables = {
+            name: str(execution.threads) if execution.threads else os.environ.get(name) for name in _THREAD_VARIABLES
+        }
         return CommandAssignment(
             store=self._store.folder,
-            threads=execution.threads or shared,
+            threads=execution.threads or default_threads,
             recipes=recipes,
             version=version,
             setup=self._runs.setup,
-            thread_variables=chosen,
+            thread_variables=thread_variables,
             device="auto" if execution.slurm else execution.device,
             is_alone=not execution.slurm and (execution.workers or 1) == 1,
         )

@@ -1,1 +1,6 @@
-"""Running jobs in other processes: `local` on this machine, `slurm` on a cluster. Results go to the store."""
+"""Executors, which run a study's tasks in other processes.
+
+`assignment` defines the work that an executor is given. `local` runs the work in a pool of processes on this machine,
+and `worker` is the code inside each process. `slurm` submits a job array, each of whose jobs uses `local` on its node.
+Results are never sent back to the caller: workers write them to the store. Start with `assignment`.
+"""

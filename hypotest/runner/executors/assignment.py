@@ -1,4 +1,4 @@
-"""What another process needs to know to run a study's jobs. Reading one imports no torch."""
+"""The description of a study's work that is pickled and sent to workers. Unpickling it does not import torch."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,7 @@ from hypotest.spec.progress import Gauge
 
 
 class Task(NamedTuple):
-    """One run of a command, or one network with those that are derived from it."""
+    """The unit of work for one worker: a run of a command, or a network and the networks derived from it."""
 
     model: str
     seed: int
@@ -21,20 +21,22 @@ class Task(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Assignment(ABC):
-    """A source's part of it says what the jobs are."""
+    """Everything that a worker needs in order to run tasks. Each source subclasses it to define the work."""
 
     noun: ClassVar[str] = "network"
-    """What a message calls one task."""
+    """The word for one task in messages."""
     can_resume: ClassVar[bool] = True
-    """Whether a task that is stopped goes on from where it was, so that stopping it costs little."""
+    """Whether a stopped task can resume from where it was, so that stopping it costs little."""
     store: Path
+    """The store's folder."""
     threads: int
+    """The number of CPU threads for each worker."""
 
     @property
     @abstractmethod
     def work(self) -> object:
-        """A value whose text is the same whenever the same work is asked for."""
+        """A value whose `repr` is the same whenever the same work is requested. It names the Slurm array."""
 
     @abstractmethod
     def serve(self, number: int, tasks: Iterable[Task], gauge: Gauge) -> Iterator[Task]:
-        """Do each task in the worker of that number, and yield it once its results are stored."""
+        """Run the tasks in this process, and yield each task once its results are stored."""

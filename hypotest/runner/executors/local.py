@@ -1,4 +1,4 @@
-"""Workers on this machine: one process each, which takes network after network."""
+"""Run tasks in a pool of worker processes on this machine. Each worker runs one task at a time."""
 
 import os
 import pickle
@@ -20,9 +20,10 @@ from hypotest.spec.progress import Meter
 from hypotest.spec.wording import listing
 
 ATTEMPTS = 3
-"""A network is given this many times to a worker that may die of it."""
+"""How many workers may die on one task before the task is given up."""
 
 _Inbox = queue.SimpleQueue[tuple["_Worker", Message | None]]
+"""The queue of messages from all workers. A message of None means that the worker has died."""
 
 
 def run_locally(
@@ -32,56 +33,71 @@ def run_locally(
     meter: Meter,
     on_end: Callable[[Task], None] = lambda task: None,
 ) -> None:
-    """Do the tasks in workers, and call `on_end` with each one that has ended before its worker gets the next.
+    """Run the tasks in worker processes, and wait until they have ended.
 
-    A worker that dies is replaced, and its network goes on from what was stored. After an error no further task is
-    started, and those under way are stopped, unless they would then have to start again from the beginning.
+    A worker that dies is replaced, and its task resumes from what was stored. After an error, no further task is
+    started. Running tasks are then stopped if they can resume later, and are otherwise allowed to finish.
+
+    Args:
+        assignment: The work that the tasks belong to.
+        tasks: The tasks, in the order in which to start them.
+        workers: The number of worker processes.
+        meter: Receives the workers' progress and warnings.
+        on_end: Called with each finished task, before its worker gets the next task.
+
+    Raises:
+        RunError: If a worker cannot be started, or if `ATTEMPTS` workers die on one task.
+        HypotestError: The first error that a worker or `on_end` raised.
     """
-    waiting, inbox = deque(tasks), _Inbox()
+    pending = deque(tasks)
+    inbox = _Inbox()
     deaths: Counter[Task] = Counter()
-    lost: dict[Task, str] = {}
+    abandoned: dict[Task, str] = {}
     busy: dict[_Worker, Task] = {}
     errors: list[Exception] = []
     with ExitStack() as stack:
 
-        def fail(error: Exception) -> None:
+        def handle_error(error: Exception) -> None:
             if assignment.can_resume:
                 raise error
             if busy and not errors:
                 meter.warn(f"No further {assignment.noun} is started, and those under way will finish. {error}")
             errors.append(error)
 
-        def employ(number: int, worker: _Worker | None = None) -> None:
-            if waiting and not errors:
+        def assign_next_task(number: int, worker: _Worker | None = None) -> None:
+            """Give the worker the next task, or stop it if there is none. Without a worker, start a new one."""
+            if pending and not errors:
                 if worker is None:
-                    stack.callback((worker := _Worker(assignment, number, inbox)).stop)
-                busy[worker] = waiting.popleft()
+                    worker = _Worker(assignment, number, inbox)
+                    stack.callback(worker.stop)
+                busy[worker] = pending.popleft()
                 worker.send(busy[worker])
             elif worker:
                 worker.stop()
 
         meter.begin("starting the workers")
         for number in range(workers):
-            employ(number)
+            assign_next_task(number)
         while busy:
             try:
-                worker, message = inbox.get(timeout=1)  # on Windows, Ctrl-C does not end a wait without a limit
+                worker, message = inbox.get(timeout=1)  # On Windows, Ctrl-C cannot interrupt a wait without a timeout.
             except queue.Empty:
                 continue
             if worker not in busy:
                 continue
             if message is None:
-                task, ending = busy.pop(worker), worker.ending()
+                task = busy.pop(worker)
+                exit_description = worker.describe_exit()
                 deaths[task] += 1
                 if deaths[task] < ATTEMPTS:
-                    meter.warn(f"The worker for {task} {ending}. Another goes on from what was stored.")
-                    waiting.appendleft(task)
+                    meter.warn(f"The worker for {task} {exit_description}. Another goes on from what was stored.")
+                    pending.appendleft(task)
                 else:
-                    lost[task] = ending
-                employ(worker.number)
+                    abandoned[task] = exit_description
+                assign_next_task(worker.number)
             elif message.error:
                 del busy[worker]
-                fail(message.error)
+                handle_error(message.error)
             else:
                 meter.begin(message.step)
                 meter.advance(message.work)
@@ -91,20 +107,26 @@ def run_locally(
                     try:
                         on_end(busy.pop(worker))
                     except HypotestError as error:
-                        fail(error)
-                    employ(worker.number, worker)
+                        handle_error(error)
+                    assign_next_task(worker.number, worker)
     if errors:
         raise errors[0]
-    if lost:
-        named = listing((f"{task} (the last {ending})" for task, ending in lost.items()), 5)
+    if abandoned:
+        task_list = listing(
+            (f"{task} (the last {exit_description})" for task, exit_description in abandoned.items()), 5
+        )
         raise RunError(
-            f"Workers died {ATTEMPTS} times on {named}.\n"
+            f"Workers died {ATTEMPTS} times on {task_list}.\n"
             "SIGKILL mostly means too little memory: try fewer --workers. The others are finished and kept."
         )
 
 
 class _Worker:
-    """A fresh interpreter. multiprocessing would import the caller's script again, or fork a process that has CUDA."""
+    """The parent's handle on one worker process, which is a fresh Python interpreter.
+
+    multiprocessing is not used, because it would either import the caller's script again or fork a process that has
+    initialized CUDA.
+    """
 
     def __init__(self, assignment: Assignment, number: int, inbox: _Inbox) -> None:
         self.number = number
@@ -119,31 +141,30 @@ class _Worker:
             )
         except OSError as error:
             raise RunError(f"A worker could not be started: {error}. Try fewer --workers.") from error
-        self._reader = threading.Thread(target=self._read, args=(inbox,), daemon=True)
+        self._reader = threading.Thread(target=self._read_messages, args=(inbox,), daemon=True)
         self._reader.start()
-        threading.Thread(target=self._watch, args=(inbox,), daemon=True).start()
+        threading.Thread(target=self._wait_for_exit, args=(inbox,), daemon=True).start()
         self.send((assignment, number))
 
-    def send(self, order: object) -> None:
+    def send(self, request: object) -> None:
         assert self._process.stdin
-        with suppress(OSError):  # its death is told by the other pipe
-            self._process.stdin.write(pickle.dumps(order))
+        with suppress(OSError):  # If the worker has died, the reader thread reports it.
+            self._process.stdin.write(pickle.dumps(request))
             self._process.stdin.flush()
 
-    def ending(self) -> str:
+    def describe_exit(self) -> str:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
         self.stop()
         return keeper.ending(self._process.returncode)
 
     def stop(self) -> None:
-        """Stop the worker and what it started. Files are written atomically, so that costs only the step in hand."""
+        """Kill the worker and its children. Files are written atomically, so only the current step is lost."""
         assert self._process.stdin
         children = []
         with suppress(psutil.Error):
-            children = (
-                psutil.Process(self._process.pid).children(recursive=True) if self._process.poll() is None else []
-            )
+            if self._process.poll() is None:
+                children = psutil.Process(self._process.pid).children(recursive=True)
         self._process.kill()
         self._process.wait()
         keeper.end(lambda: children)
@@ -151,15 +172,15 @@ class _Worker:
             self._process.stdin.close()
         self._reader.join(1)
 
-    def _watch(self, inbox: _Inbox) -> None:
-        """A process that the worker forked keeps the pipe open after the worker's death."""
+    def _wait_for_exit(self, inbox: _Inbox) -> None:
+        """Report the worker's death. The reader can miss it, since a forked child keeps the pipe open."""
         self._process.wait()
         self._reader.join(2)
         inbox.put((self, None))
 
-    def _read(self, inbox: _Inbox) -> None:
+    def _read_messages(self, inbox: _Inbox) -> None:
         assert self._process.stdout
-        with self._process.stdout as replies, suppress(Exception):  # a message that was cut short may raise anything
+        with self._process.stdout as replies, suppress(Exception):  # Unpickling a truncated message can raise anything.
             while True:
                 inbox.put((self, pickle.load(replies)))
         inbox.put((self, None))

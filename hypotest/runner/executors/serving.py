@@ -1,4 +1,8 @@
-"""A worker process: pickled tasks come in on standard input, and pickled messages go out on standard output."""
+"""The main loop of a worker process that `local` has started.
+
+The worker reads pickled objects from standard input: first the assignment with the worker's number, and then one task
+at a time. It writes pickled `WorkerMessage` objects to standard output.
+"""
 
 import functools
 import os
@@ -19,19 +23,25 @@ _SECONDS_BETWEEN_MESSAGES = 0.2
 
 
 class Message(NamedTuple):
+    """A worker's report of progress, of a finished task, or of a warning or error."""
+
     step: str = ""
+    """A description of what the worker is doing."""
     work: int = 0
-    """The work done since the last message."""
+    """The units of work that were done since the last message."""
     finished: bool = False
     warning: str | None = None
     error: Exception | None = None
 
 
-class _Reporter:
-    """Stands in for the parent's meter."""
+class _ProgressReporter:
+    """A `Gauge` that forwards progress to the parent process, in batches."""
 
     def __init__(self, send: Callable[[Message], None]) -> None:
-        self._send, self._step, self._work, self._last = send, "", 0, 0.0
+        self._send = send
+        self._step = ""
+        self._work = 0
+        self._last_report_time = 0.0
 
     def begin(self, task: str) -> None:
         self._step = task
@@ -39,7 +49,7 @@ class _Reporter:
 
     def advance(self, work: int) -> None:
         self._work += work
-        if time.monotonic() - self._last > _SECONDS_BETWEEN_MESSAGES:
+        if time.monotonic() - self._last_report_time > _SECONDS_BETWEEN_MESSAGES:
             self.report()
 
     def warn(self, warning: str) -> None:
@@ -47,43 +57,48 @@ class _Reporter:
 
     def report(self, finished: bool = False) -> None:
         self._send(Message(self._step, self._work, finished))
-        self._work, self._last = 0, time.monotonic()
+        self._work = 0
+        self._last_report_time = time.monotonic()
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to answer
-    orders, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    """Run tasks until the parent process ends this worker, or a task raises an error."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent process handles Ctrl-C.
+    # Move the pipes off standard input and output, so that the user's code cannot read or corrupt the messages.
+    requests = os.fdopen(os.dup(0), "rb")
+    replies = os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)  # what the user's code prints must not get among the messages
-    # Before the thread starts, since unpickling imports modules.
-    assignment, number = _next_order(orders)
+    os.dup2(2, 1)
+    # Unpickling imports modules, so it is done before the second thread starts.
+    assignment, number = _read_request(requests)
     tasks: queue.SimpleQueue[Task] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(orders, tasks), daemon=True).start()
+    threading.Thread(target=_receive_tasks, args=(requests, tasks), daemon=True).start()
     send = functools.partial(_send, replies)
 
     from hypotest.spec.errors import HypotestError, RunError
 
+    reporter = _ProgressReporter(send)
     try:
-        for _ in assignment.serve(number, iter(tasks.get, None), reporter := _Reporter(send)):
+        for _ in assignment.serve(number, iter(tasks.get, None), reporter):
             reporter.report(finished=True)
     except HypotestError as error:
         send(Message(error=error))
     except Exception:
         send(Message(error=RunError(f"A worker failed. Finished work is kept.\n{traceback.format_exc()}")))
-    _leave()
+    _exit_immediately()
 
 
-def _listen(orders: IO[bytes], tasks: "queue.SimpleQueue[Task]") -> None:
+def _receive_tasks(requests: IO[bytes], tasks: "queue.SimpleQueue[Task]") -> None:
     while True:
-        tasks.put(_next_order(orders))
+        tasks.put(_read_request(requests))
 
 
-def _next_order(orders: IO[bytes]) -> Any:
-    """The pipe closes when the parent ends, however it ends. So no worker outlives it."""
+def _read_request(requests: IO[bytes]) -> Any:
+    """Read the next object from the parent, or exit if the pipe has closed, so that no worker outlives its parent."""
     try:
-        return pickle.load(orders)
+        return pickle.load(requests)
     except (EOFError, OSError, pickle.UnpicklingError):
-        _leave()
+        _exit_immediately()
 
 
 def _send(replies: IO[bytes], message: Message) -> None:
@@ -92,8 +107,8 @@ def _send(replies: IO[bytes], message: Message) -> None:
         replies.write(pickle.dumps(message))
         replies.flush()
     except OSError:
-        _leave()
+        _exit_immediately()
 
 
-def _leave() -> None:
+def _exit_immediately() -> None:
     os._exit(0)

@@ -1,6 +1,7 @@
-"""Job arrays on a Slurm cluster, through submitit.
+"""Run tasks as a job array on a Slurm cluster, through submitit.
 
-The array's name derives from the work, so the queue itself tells a later command whether that work is under way.
+The array's name is a hash of the work. A later invocation can therefore find in Slurm's queue that the same work is
+already running, and wait for it instead of submitting it again.
 """
 
 import getpass
@@ -26,19 +27,21 @@ from hypotest.spec.execution import Slurm
 from hypotest.spec.progress import Meter, Progress
 from hypotest.spec.wording import counted, listing
 
-_CONFIGURATION = ("SLURM_CONF", "SLURM_CLUSTERS")
-_FROM_VARIABLES = ("account", "qos", "reservation", "constraint", "wckey")
+_SLURM_CONFIG_VARIABLES = ("SLURM_CONF", "SLURM_CLUSTERS")
+_OPTIONS_FROM_ENVIRONMENT = ("account", "qos", "reservation", "constraint", "wckey")
 
 THREADS = 2
 MOST_TASKS = 1000
-"""The most tasks in one array, unless the cluster allows fewer. Beyond it, a task takes several networks in turn."""
+"""The most jobs in one array, unless the cluster allows fewer. With more tasks, each job runs several in turn."""
 MOST_TIMEOUTS = 20
+"""How many times a job is requeued after it reaches its time limit."""
 LONGEST_PAUSE = 30
 SILENCE = 600
-"""The seconds for which squeue may fail, as it does while the controller restarts."""
+"""For how long a failing squeue is retried. It fails while the Slurm controller restarts."""
 
 
 def require_slurm() -> None:
+    """Raise an `InputError` unless submitit and Slurm's programs are available."""
     if importlib.util.find_spec("submitit") is None:
         raise InputError("--executor slurm needs submitit.", 'Install it: pip install "submitit>=1.5".')
     for program in ("sbatch", "squeue", "srun"):
@@ -49,38 +52,58 @@ def require_slurm() -> None:
 def run_on_slurm(
     assignment: Assignment, unfinished: Callable[[], Sequence[Task]], options: Slurm, workers: int | None, meter: Meter
 ) -> None:
-    """Wait for an array that is already in the queue, then submit what is still `unfinished`, and wait for that."""
+    """Submit the unfinished tasks as a job array, and wait for the array to end.
+
+    If an array for the same work is already in the queue, wait for that array first.
+
+    Args:
+        assignment: The work that the tasks belong to.
+        list_unfinished: Returns the tasks that have no results in the store yet. It also updates the progress meter.
+        options: The resources to request.
+        workers: The most tasks to run at once, or None for no limit.
+        meter: Receives the state of the queue.
+
+    Raises:
+        RunError: If the submission fails, or tasks are still unfinished when the array has ended.
+    """
     name = f"hypotest-{hashlib.sha256(repr(assignment.work).encode()).hexdigest()[:12]}"
     try:
-        _wait(name, unfinished, meter, attaching=True)
-        if not (tasks := unfinished()):
+        _wait_for_array(name, unfinished, meter, is_earlier_array=True)
+        tasks = unfinished()
+        if not tasks:
             return
         jobs = _submit(name, assignment, tasks, options, workers)
-        _wait(name, unfinished, meter)
+        _wait_for_array(name, unfinished, meter)
     except KeyboardInterrupt:
         meter.warn(f"What was submitted to Slurm goes on. To stop it: scancel --name {name}")
         raise
     except InputError as error:  # The first results have shown a mistake in the plan.
         error.remedy += f"\nWhat was submitted to Slurm goes on. To stop it: scancel --name {name}"
         raise
-    if left := unfinished():
-        raise _failure(left, jobs, assignment.noun)
+    remaining = unfinished()
+    if remaining:
+        raise _unfinished_tasks_error(remaining, jobs, assignment.noun)
 
 
 @dataclass(frozen=True)
-class _ArrayTask:
-    """It only looks after workers. submitit raises from a signal handler, which must not land in a network's pass."""
+class _ArrayJob:
+    """One job of the array, which runs its tasks in local worker processes.
+
+    The job does no computing itself. At the time limit submitit raises an exception from a signal handler, and that
+    exception must not land in the middle of a network's forward or backward pass.
+    """
 
     assignment: Assignment
     tasks: Sequence[Task]
     workers: int
 
     def __call__(self) -> HypotestError | None:
-        said = set()
+        printed = set()
 
         def log(progress: Progress) -> None:
-            if (line := progress.warning or progress.task) not in said:
-                said.add(line)
+            line = progress.warning or progress.task
+            if line not in printed:
+                printed.add(line)
                 print(line, flush=True)
 
         try:
@@ -91,7 +114,7 @@ class _ArrayTask:
         return None
 
     def checkpoint(self) -> Any:
-        """submitit requeues a task that has this method. The store holds all there is to go on from."""
+        """Make submitit requeue the job at its time limit. No state is saved here, since it is in the store."""
         from submitit.helpers import DelayedSubmission
 
         return DelayedSubmission(self)
@@ -100,14 +123,15 @@ class _ArrayTask:
 def _submit(
     name: str, assignment: Assignment, tasks: Sequence[Task], options: Slurm, workers: int | None
 ) -> list[tuple[Any, Sequence[Task]]]:
+    """Divide the tasks among the jobs of an array and submit it. Return each job with its tasks."""
     import submitit
     from submitit.core.utils import FailedJobError, FailedSubmissionError
 
-    side_by_side = max(1, options.gpus)
-    size = side_by_side * math.ceil(len(tasks) / side_by_side / _most_tasks())
-    shares = [tasks[start : start + size] for start in range(0, len(tasks), size)]
-    further = _sbatch_options(options)
-    configuration = {key: value for key, value in os.environ.items() if key.startswith(_CONFIGURATION)}
+    workers_per_job = max(1, options.gpus)
+    tasks_per_job = workers_per_job * math.ceil(len(tasks) / workers_per_job / _get_max_array_size())
+    batches = [tasks[start : start + tasks_per_job] for start in range(0, len(tasks), tasks_per_job)]
+    extra_options = _sbatch_options(options)
+    configuration = {key: value for key, value in os.environ.items() if key.startswith(_SLURM_CONFIG_VARIABLES)}
     try:
         executor = submitit.SlurmExecutor(assignment.store / "slurm", max_num_timeout=MOST_TIMEOUTS)
         executor.update_parameters(
@@ -116,38 +140,43 @@ def _submit(
             time=options.minutes,
             mem=options.memory,
             ntasks_per_node=1,
-            cpus_per_task=side_by_side * assignment.threads,
-            srun_args=[f"--cpus-per-task={side_by_side * assignment.threads}"],  # some releases do not pass it on
-            array_parallelism=max(1, workers // side_by_side) if workers else len(shares),
+            cpus_per_task=workers_per_job * assignment.threads,
+            # Some Slurm releases do not pass this option on from sbatch to srun.
+            srun_args=[f"--cpus-per-task={workers_per_job * assignment.threads}"],
+            array_parallelism=max(1, workers // workers_per_job) if workers else len(batches),
             signal_delay_s=30,
             stderr_to_stdout=True,
-            wckey=None,  # clusters that track these keys refuse submitit's own (its issues 1632 and 1758)
-            additional_parameters=further if "no_requeue" in further else {"requeue": True} | further,
+            wckey=None,  # Clusters that track wckeys reject submitit's default (submitit issues 1632 and 1758).
+            additional_parameters=extra_options if "no_requeue" in extra_options else {"requeue": True} | extra_options,
         )
-        with submitit.helpers.clean_env():  # or a command given inside an allocation would pass that one's on
+        # Inside an allocation, the jobs would otherwise inherit that allocation's SLURM_ variables.
+        with submitit.helpers.clean_env():
             os.environ.update(configuration)
-            jobs = executor.submit_array([_ArrayTask(assignment, share, side_by_side) for share in shares])
+            jobs = executor.submit_array([_ArrayJob(assignment, batch, workers_per_job) for batch in batches])
     except (FailedJobError, FailedSubmissionError, OSError) as error:
         remedy = "Check --partition, --gpus, --time, --memory and --sbatch, and the free space under --out."
         raise RunError(f"The jobs could not be submitted: {str(error).strip()}\n{remedy}") from error
-    return list(zip(jobs, shares, strict=True))
+    return list(zip(jobs, batches, strict=True))
 
 
 def _sbatch_options(options: Slurm) -> dict[str, object]:
-    """Return the options beyond those that submitit knows. It clears sbatch's variables, so they are passed here."""
-    further: dict[str, object] = {
+    """Return the sbatch options for which submitit has no parameter.
+
+    submitit clears the SBATCH_ environment variables, so their values are passed as options too.
+    """
+    extra_options: dict[str, object] = {
         name: os.environ[f"SBATCH_{name.upper()}"]
-        for name in _FROM_VARIABLES
+        for name in _OPTIONS_FROM_ENVIRONMENT
         if os.environ.get(f"SBATCH_{name.upper()}")
     }
-    further |= {key.replace("-", "_"): value or True for key, value in options.sbatch.items()}
+    extra_options |= {key.replace("-", "_"): value or True for key, value in options.sbatch.items()}
     if options.gpus and not options.reserved_gpus:
-        further["gres"] = ",".join(filter(None, [f"gpu:{options.gpus}", options.sbatch.get("gres")]))
-    return further
+        extra_options["gres"] = ",".join(filter(None, [f"gpu:{options.gpus}", options.sbatch.get("gres")]))
+    return extra_options
 
 
-def _most_tasks() -> int:
-    """The size of the largest array that the cluster takes. Task ids start at 0, and must lie below MaxArraySize."""
+def _get_max_array_size() -> int:
+    """Return the size of the largest array that the cluster accepts. Indices run from 0 to MaxArraySize - 1."""
     if not shutil.which("scontrol"):
         return MOST_TASKS
     configuration = subprocess.run(["scontrol", "show", "config"], capture_output=True, text=True).stdout
@@ -155,19 +184,24 @@ def _most_tasks() -> int:
     return max(1, min([MOST_TASKS, *map(int, limits)]))
 
 
-def _wait(name: str, unfinished: Callable[[], object], meter: Meter, attaching: bool = False) -> None:
-    started, before = time.monotonic(), None
-    while states := _queue(name):
-        if states != before:
-            unfinished()  # which moves the meter on
-        told = ", ".join(f"{count} {state}" for state, count in states.items())
-        meter.begin(f"Slurm array {name}{', submitted earlier' if attaching else ''}: {told}")
-        before = states
+def _wait_for_array(name: str, unfinished: Callable[[], object], meter: Meter, is_earlier_array: bool = False) -> None:
+    """Poll the queue, at growing intervals, until no job of the array is left in it."""
+    started = time.monotonic()
+    previous_states = None
+    while states := _count_queued_jobs(name):
+        if states != previous_states:
+            unfinished()  # Called for its side effect of updating the meter.
+        summary = ", ".join(f"{count} {state}" for state, count in states.items())
+        meter.begin(f"Slurm array {name}{', submitted earlier' if is_earlier_array else ''}: {summary}")
+        previous_states = states
         time.sleep(min(1 + (time.monotonic() - started) / 20, LONGEST_PAUSE))
 
 
-def _queue(name: str) -> Counter[str]:
-    """The array's tasks that have not ended, by state. submitit would ask sacct, which not every cluster has."""
+def _count_queued_jobs(name: str) -> Counter[str]:
+    """Count the array's pending and running jobs by state.
+
+    This uses squeue, because submitit's own status check needs sacct, which some clusters lack.
+    """
     command = [
         "squeue",
         "--noheader",
@@ -179,35 +213,44 @@ def _queue(name: str) -> Counter[str]:
         name,
         "--format=%T %r",
     ]
-    variables = {key: value for key, value in os.environ.items() if not key.startswith("SQUEUE_")}  # they filter
+    # SQUEUE_ variables would filter the output.
+    variables = {key: value for key, value in os.environ.items() if not key.startswith("SQUEUE_")}
     deadline = time.monotonic() + SILENCE
-    while (answer := subprocess.run(command, capture_output=True, text=True, env=variables)).returncode:
-        if time.monotonic() > deadline or ("contact" not in answer.stderr and "timed out" not in answer.stderr):
-            raise RunError(f"squeue failed: {answer.stderr.strip()}\nOnce it works, the same command goes on.")
+    while True:
+        result = subprocess.run(command, capture_output=True, text=True, env=variables)
+        if not result.returncode:
+            break
+        is_temporary = "contact" in result.stderr or "timed out" in result.stderr
+        if time.monotonic() > deadline or not is_temporary:
+            raise RunError(f"squeue failed: {result.stderr.strip()}\nOnce it works, the same command goes on.")
         time.sleep(LONGEST_PAUSE)
-    lines = (line.strip().partition(" ") for line in answer.stdout.splitlines())
-    return Counter(f"waiting ({why})" if state == "PENDING" else state.lower() for state, _, why in lines)
+    lines = (line.strip().partition(" ") for line in result.stdout.splitlines())
+    return Counter(f"waiting ({reason})" if state == "PENDING" else state.lower() for state, _, reason in lines)
 
 
-def _failure(left: Sequence[Task], jobs: Sequence[tuple[Any, Sequence[Task]]], noun: str) -> HypotestError:
-    failed = [job for job, share in jobs if set(share) & set(left)]
+def _unfinished_tasks_error(
+    remaining: Sequence[Task], jobs: Sequence[tuple[Any, Sequence[Task]]], noun: str
+) -> HypotestError:
+    """Return the error that a failed job returned, or else an error that quotes the end of a job's log."""
+    failed = [job for job, batch in jobs if set(batch) & set(remaining)]
     for job in failed:
-        if isinstance(error := _result(job.paths.result_pickle), HypotestError):
+        error = _load_job_result(job.paths.result_pickle)
+        if isinstance(error, HypotestError):
             return error
     log: Path = (failed[0] if failed else jobs[0][0]).paths.stdout
     lines = log.read_text(errors="replace").splitlines()[-5:] if log.exists() else []
     hint = f"The end of {log}:" + "".join(f"\n  {line}" for line in lines)
     if not lines:
         hint = f"There is no log at {log}. The task was cancelled, or the nodes do not see that folder."
-    named = listing((f"({task})" for task in left), 5)
+    task_list = listing((f"({task})" for task in remaining), 5)
     return RunError(
-        f"Slurm left {counted(len(left), noun)} unfinished: {named}.\n{hint}\n"
+        f"Slurm remaining {counted(len(remaining), noun)} unfinished: {task_list}.\n{hint}\n"
         "Finished work is kept. The same command submits the rest."
     )
 
 
-def _result(path: Path) -> object:
-    """What a task that this command submitted returned, if it did."""
+def _load_job_result(path: Path) -> object:
+    """Return the value that one of this process's jobs returned, or None if the job wrote no result."""
     try:
         return pickle.loads(path.read_bytes())[1]
     except (OSError, EOFError, pickle.UnpicklingError):
