@@ -230,7 +230,11 @@ class Lock:
         return preview
 
     def append(
-        self, entry: LockEntry, path: Path, private: str = "(?!)", stamp: Callable[["Lock"], Stamp] | None = None
+        self,
+        entry: LockEntry,
+        path: Path,
+        private_pattern: str = "(?!)",
+        request_timestamp: Callable[["Lock"], Stamp] | None = None,
     ) -> None:
         """Add an entry and save the lock.
 
@@ -247,11 +251,11 @@ class Lock:
         """
         if Lock.read(path).text != self.text:
             raise RunError(f"{path} was changed by another process just now. Run the command again.")
-        lines = [self._serialize_entry(entry, private)]
+        lines = [self._serialize_entry(entry, private_pattern)]
         # Parsing it first ensures that an unreadable lock is never saved.
         extended = Lock(f"{self.text}{lines[0]}", path)
-        if stamp:
-            lines.append(extended._serialize_entry(stamp(extended), private))
+        if request_timestamp:
+            lines.append(extended._serialize_entry(request_timestamp(extended), private_pattern))
             extended._load_line(lines[1], len(extended.entries) + 1)
         write_atomically(path, extended.text.encode())
         for line in lines:

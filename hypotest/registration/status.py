@@ -110,7 +110,7 @@ class Exposure:
 
 def statuses(
     current: Sequence[Definition],
-    exposures: Sequence[Exposure],
+    seen_results: Sequence[Exposure],
     notes: Sequence[str] = (),
     known_before: Container[Hashable] = (),
 ) -> Statuses:
@@ -130,13 +130,13 @@ def statuses(
     def is_confirmatory(definition: Definition) -> bool:
         if definition.prediction in known_before:
             return False
-        first_seen = next((seen for seen in exposures if not seen.trials.isdisjoint(definition.trials)), None)
+        first_seen = next((seen for seen in seen_results if not seen.trials.isdisjoint(definition.trials)), None)
         return first_seen is None or first_seen.holds(definition)
 
     # A hypothesis that stays in the plan through several runs is one member of the family. A hypothesis that is stated
     # twice in one version is two members.
     family: list[Definition] = []
-    for seen in exposures:
+    for seen in seen_results:
         new_members, _ = _find_unmatched(list(filter(is_confirmatory, seen.claims)), family)
         family += new_members
 
@@ -147,12 +147,15 @@ def statuses(
     _, former_members = _find_unmatched(still_confirmatory, family)
     withdrawn = tuple(
         Withdrawn(
-            old.name, old.hypothesis.predict, old.hypothesis.margin, "altered" if old.name in status else "dropped"
+            member.name,
+            member.hypothesis.predict,
+            member.hypothesis.margin,
+            "altered" if member.name in status else "dropped",
         )
-        for old in former_members
+        for member in former_members
     )
 
-    exploratory = [definition for seen in exposures for definition in seen.claims if not is_confirmatory(definition)]
+    exploratory = [definition for seen in seen_results for definition in seen.claims if not is_confirmatory(definition)]
     return Statuses(status, withdrawn, (*notes, *dropped_note(exploratory, current)))
 
 

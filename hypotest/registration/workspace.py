@@ -149,13 +149,13 @@ class Workspace:
         problem = f"the study differs from its locked version, because these inputs have changed:{listed}"
         return InputError(problem, remedy, file=self.path)
 
-    def append(self, entry: LockEntry, stamp: Callable[[Lock], Stamp] | None = None) -> None:
+    def append(self, entry: LockEntry, request_timestamp: Callable[[Lock], Stamp] | None = None) -> None:
         """Append an entry to the lock, with the texts that could identify the author replaced by hashes."""
         private_patterns = []
         if not self.file.values.get("title"):  # The default title is the file's name, which is private.
             private_patterns.append(f"^{re.escape(self.plan.title)}$")
         private_patterns.append(identifying(self.byline.authors))
-        self.lock.append(entry, self.lock_path, "|".join(private_patterns), stamp)
+        self.lock.append(entry, self.lock_path, "|".join(private_patterns), request_timestamp)
 
     def note(self, run: Run) -> Run:
         """Append a run to the lock and return its entry. A run that resumes an earlier run reuses that entry."""

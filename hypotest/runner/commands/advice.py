@@ -33,8 +33,8 @@ def check_commands(plan: Plan, project: Project, *, runs_here: bool) -> Iterator
     folder = Path(project.folder)
     yield from missing_entries("inputs", plan.inputs, project)
     for name, (command, _, seeds) in plan.all_commands.items():
-        model_name = family_of(name)
-        with blame("models", model_name):
+        model = family_of(name)
+        with blame("models", model):
             yield from missing_entries("code", command.code, project)
             yield from missing_entries("inputs", command.inputs, project)
             with blame("command"):
@@ -43,10 +43,10 @@ def check_commands(plan: Plan, project: Project, *, runs_here: bool) -> Iterator
                 scripts = list(_find_scripts(words, command, folder))
         executable = program(words[0], folder)
         if not executable:
-            problem = f'the program "{words[0]}" of model "{model_name}" is not found, or may not be run.'
+            problem = f'the program "{words[0]}" of model "{model}" is not found, or may not be run.'
             remedy = "Install it, activate its environment, or name a script's interpreter in front of it."
             if runs_here:
-                raise InputError(problem, remedy).at("models", model_name, "command")
+                raise InputError(problem, remedy).at("models", model, "command")
             yield f"Here, {problem} {remedy}"
         python_scripts = [script for script in scripts if script.suffix == ".py"]
         if executable and executable.name.startswith("python") and executable.parent == Path(sys.executable).parent:
@@ -55,12 +55,12 @@ def check_commands(plan: Plan, project: Project, *, runs_here: bool) -> Iterator
                 parsed(script.read_bytes(), script)
         if len(seeds) > 1 and "seed" not in placeholders(command.command):
             yield (
-                f'The command of model "{model_name}" does not get {{seed}}. Unless it draws a new one each time, its runs '
+                f'The command of model "{model}" does not get {{seed}}. Unless it draws a new one each time, its runs '
                 "will be copies of one result."
             )
         unknown_flags = _find_unknown_flags(command, python_scripts, project)
         if unknown_flags:
-            yield f'The script of model "{model_name}" does not seem to take {listing(unknown_flags)}.'
+            yield f'The script of model "{model}" does not seem to take {listing(unknown_flags)}.'
 
 
 def _find_scripts(words: list[str], command: Command, folder: Path) -> Iterator[Path]:

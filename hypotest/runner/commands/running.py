@@ -44,8 +44,8 @@ class Commands:
         tracker: The tracker that chose those revisions.
     """
 
-    def __init__(self, space: Workspace, version: Version, tracker: InputTracker) -> None:
-        self._workspace = space
+    def __init__(self, workspace: Workspace, version: Version, tracker: InputTracker) -> None:
+        self._workspace = workspace
         self._runs = tracker.runs
         self._store = RunStore(tracker.runs.setup.store)
         self.recipes = {
@@ -56,7 +56,7 @@ class Commands:
                 folder=Path(tracker.project.folder),
                 revision=version.revisions[model],
                 declared=tracker.declared(model, seed),
-                earlier=space.lock.migration.recipes.get(version.revisions[model]),
+                earlier=workspace.lock.migration.recipes.get(version.revisions[model]),
             )
             for model, (command, output, seeds) in version.plan.all_commands.items()
             for seed in seeds
@@ -65,8 +65,8 @@ class Commands:
         """The runs that this process has started, or waited for."""
         self._finished: dict[str, Attempt] = {}
         self._failures_shown: set[str] = set()
-        if space.execution and self.recipes:
-            self._validate_execution(space.execution)
+        if workspace.execution and self.recipes:
+            self._validate_execution(workspace.execution)
 
     def finished(self, task: Task) -> Attempt | None:
         """Return the successful attempt of a run, or None if the run is not finished."""

@@ -50,7 +50,11 @@ def require_slurm() -> None:
 
 
 def run_on_slurm(
-    assignment: Assignment, unfinished: Callable[[], Sequence[Task]], options: Slurm, workers: int | None, meter: Meter
+    assignment: Assignment,
+    list_unfinished: Callable[[], Sequence[Task]],
+    options: Slurm,
+    workers: int | None,
+    meter: Meter,
 ) -> None:
     """Submit the unfinished tasks as a job array, and wait for the array to end.
 
@@ -68,19 +72,19 @@ def run_on_slurm(
     """
     name = f"hypotest-{hashlib.sha256(repr(assignment.work).encode()).hexdigest()[:12]}"
     try:
-        _wait_for_array(name, unfinished, meter, is_earlier_array=True)
-        tasks = unfinished()
+        _wait_for_array(name, list_unfinished, meter, is_earlier_array=True)
+        tasks = list_unfinished()
         if not tasks:
             return
         jobs = _submit(name, assignment, tasks, options, workers)
-        _wait_for_array(name, unfinished, meter)
+        _wait_for_array(name, list_unfinished, meter)
     except KeyboardInterrupt:
         meter.warn(f"What was submitted to Slurm goes on. To stop it: scancel --name {name}")
         raise
     except InputError as error:  # The first results have shown a mistake in the plan.
         error.remedy += f"\nWhat was submitted to Slurm goes on. To stop it: scancel --name {name}"
         raise
-    remaining = unfinished()
+    remaining = list_unfinished()
     if remaining:
         raise _unfinished_tasks_error(remaining, jobs, assignment.noun)
 
@@ -184,13 +188,15 @@ def _get_max_array_size() -> int:
     return max(1, min([MOST_TASKS, *map(int, limits)]))
 
 
-def _wait_for_array(name: str, unfinished: Callable[[], object], meter: Meter, is_earlier_array: bool = False) -> None:
+def _wait_for_array(
+    name: str, list_unfinished: Callable[[], object], meter: Meter, is_earlier_array: bool = False
+) -> None:
     """Poll the queue, at growing intervals, until no job of the array is left in it."""
     started = time.monotonic()
     previous_states = None
     while states := _count_queued_jobs(name):
         if states != previous_states:
-            unfinished()  # Called for its side effect of updating the meter.
+            list_unfinished()  # Called for its side effect of updating the meter.
         summary = ", ".join(f"{count} {state}" for state, count in states.items())
         meter.begin(f"Slurm array {name}{', submitted earlier' if is_earlier_array else ''}: {summary}")
         previous_states = states
@@ -244,7 +250,7 @@ def _unfinished_tasks_error(
         hint = f"There is no log at {log}. The task was cancelled, or the nodes do not see that folder."
     task_list = listing((f"({task})" for task in remaining), 5)
     return RunError(
-        f"Slurm remaining {counted(len(remaining), noun)} unfinished: {task_list}.\n{hint}\n"
+        f"Slurm left {counted(len(remaining), noun)} unfinished: {task_list}.\n{hint}\n"
         "Finished work is kept. The same command submits the rest."
     )
 

@@ -1,20 +1,23 @@
-"""Observe what each run depends on, and notice when that changes.
+"""Observe what each run depends on, and detect when that changes.
 
 A run's *inputs* are the files that it read, the environment variables and programs that it used, and the versions of
-the packages that it imported. Its *record* maps each input to a digest. Commands and users' functions differ only in
-how their events are collected; everything after that is shared. docs/inputs.md gives the rules for users.
+the packages that it imported. Its *record* maps each input to a hash. A *revision* identifies one state of all the
+inputs of a command or Python file. Commands and user-defined functions differ only in how their events are collected.
+docs/inputs.md gives the rules for users.
 
 Collecting events:
-    `events` defines them, and has the hooks that run inside a Python process.
+    `events` defines the events, and has the hooks that run inside a Python process. `startup` installs them.
     `syscalls` traces a command's whole process tree on Linux.
-    `functions` observes the user's functions, which run inside hypotest's own process.
+    `function_observer` observes user-defined functions, which run in hypotest's own process, with the help of
+        `folder_watch`.
 
-From events to a record:
-    `records` builds it, with `project` to sort and name paths, `declared` for what the plan lists, `packages` for
-    installed code, and `outputs` for files that another run wrote.
+Turning events into a record:
+    `record_builder` builds the record. It uses `project` to classify and name paths, `declarations` for the inputs that
+        the plan lists, `packages` for installed code, `variables` for environment variables, and `output_history` for
+        files that another run wrote.
 
-Noticing changes:
-    `state` gives each input's current digest, with `fingerprints` as its cache.
-    `journal` stores the records beside the trials.
+Detecting changes:
+    `state` computes each input's current hash, with `fingerprints` as its cache.
+    `journal` keeps the records in the store, and `run_recorder` is each process's interface to the journal.
     `tracker` compares the lock and the journal with the current state. Start reading there.
 """

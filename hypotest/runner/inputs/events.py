@@ -1,7 +1,10 @@
 """The events that show what a process depends on, and the hooks that collect them inside Python.
 
-This module is also loaded into the user's own interpreter, by `startup/sitecustomize.py`. It must therefore import
-only small parts of the standard library, and run on Python 3.8.
+An event is a tuple of three strings: its kind, the path or name that it is about, and a detail that depends on the
+kind.
+
+`startup/sitecustomize.py` also loads this module into the user's own interpreter. It must therefore import only small
+parts of the standard library, and run on Python 3.8.
 """
 
 from __future__ import annotations
@@ -17,31 +20,34 @@ if TYPE_CHECKING:
     from typing import Any
 
     Event = tuple[str, str, str]
-    """Its kind, the path or name that it is about, and a detail that depends on the kind."""
 
-READ = "read"  # The detail is the file's signature when it was opened.
+READ = "read"  # A file was opened for reading. The detail is its signature at that time.
 WRITE = "write"  # The file was written, renamed to this path, or removed.
 MISS = "miss"  # The process looked for a file that did not exist.
-LIST = "list"  # A folder was listed. The detail is the Python file that asked, if that is known.
-EXECUTE = "execute"  # The detail is the program's signature.
-VARIABLE = "variable"  # The detail is the Python file that looked the variable up.
-PYTHON = "python"  # A Python process has these hooks. The name is its version, and the detail its prefix.
+LIST = "list"  # A folder was listed. The detail is the Python file that listed it, if known.
+EXECUTE = "execute"  # A program was started. The detail is its signature.
+VARIABLE = "variable"  # An environment variable was read. The detail is the Python file that read it.
+PYTHON = "python"  # A Python process started with these hooks. The name is its version, the detail its sys.prefix.
 TRACED = "traced"  # The operating system reports every file that is opened.
 UNTRACED = "untraced"  # Some files may have been opened without being reported.
 
 FOLDER, SPECIAL = "folder", "special"
+"""The signatures of a folder, and of anything else that is not a regular file, such as a device or pipe."""
 LOG_VARIABLE = "HYPOTEST_EVENT_LOG"
 WRITE_LOG_VARIABLE = "HYPOTEST_WRITE_LOG"
 TRACED_VARIABLE = "HYPOTEST_TRACED"
 
 _SYSTEM_PREFIXES = ("/proc/", "/sys/", "/lib/", "/lib64/", "/usr/lib/", "/etc/")
-_STARTS_PROGRAM = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn")
+_PROGRAM_START_EVENTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _SITE_PACKAGES = f"{os.sep}site-packages{os.sep}"
 
 
 def signature(path: str) -> str:
-    """Return a text that changes whenever the file does: its size and times. It is empty if nothing is there."""
+    """Return the file's size, mtime and ctime as a string, which changes whenever the file does.
+
+    The result is `FOLDER` or `SPECIAL` for other types of file, and is empty if the path does not exist.
+    """
     try:
         status = os.stat(path)
     except (OSError, ValueError):
@@ -52,7 +58,7 @@ def signature(path: str) -> str:
 
 
 class Recorder:
-    """Turns file operations into events. Each method is called with an absolute path, before the operation happens."""
+    """Turns file operations into events. Each method is called with an absolute path, before the operation."""
 
     def __init__(self, emit: Callable[[Event], None]) -> None:
         self.emit = emit
@@ -64,15 +70,15 @@ class Recorder:
             self.emit((READ, path, ""))
             return
         if path.endswith(".pyc") and os.path.basename(os.path.dirname(path)) == "__pycache__":
-            self._opening_bytecode(path)
+            self._on_open_bytecode(path)
             return
-        before = signature(path)
-        if before == FOLDER:
+        signature_before = signature(path)
+        if signature_before == FOLDER:
             self.emit((LIST, path, ""))
-        elif before != SPECIAL:
+        elif signature_before != SPECIAL:
             if not flags & (os.O_WRONLY | os.O_TRUNC):
-                self.emit((READ, path, before) if before else (MISS, path, ""))
-            if flags & (os.O_WRONLY | os.O_RDWR | os.O_TRUNC) or (flags & os.O_CREAT and not before):
+                self.emit((READ, path, signature_before) if signature_before else (MISS, path, ""))
+            if flags & (os.O_WRONLY | os.O_RDWR | os.O_TRUNC) or (flags & os.O_CREAT and not signature_before):
                 self.writing(path)
 
     def writing(self, path: str) -> None:
@@ -80,23 +86,26 @@ class Recorder:
             self.emit((WRITE, path, ""))
 
     def probing(self, path: str) -> None:
-        """Note a test for a file that does not exist, since creating that file could change the result."""
+        """Record a check for a file that does not exist, since creating that file could change the result."""
         if _SITE_PACKAGES not in path and not path.startswith(_SYSTEM_PREFIXES) and not signature(path):
             self.emit((MISS, path, ""))
 
     def executing(self, path: str) -> None:
-        before = signature(path)
-        if before:
-            self.emit((EXECUTE, path, before))
+        signature_before = signature(path)
+        if signature_before:
+            self.emit((EXECUTE, path, signature_before))
 
-    def _opening_bytecode(self, path: str) -> None:
-        """Python reads a module's cached bytecode instead of its source, so this counts as reading the source."""
+    def _on_open_bytecode(self, path: str) -> None:
+        """Record the opening of a module's cached bytecode as a read of its source, and delete stale bytecode."""
         folder, name = os.path.split(path)
         source = os.path.join(os.path.dirname(folder), name.partition(".")[0] + ".py")
         try:
-            # Python trusts the bytecode after an edit that keeps the size and falls within the same second.
-            edited, compiled = os.stat(source), os.stat(path)
-            if edited.st_ctime_ns > compiled.st_mtime_ns and int(edited.st_mtime) <= int(compiled.st_mtime):
+            # Python does not notice an edit that keeps the source's size and falls within the same second. It would
+            # then run other code than the source that is hashed.
+            source_status = os.stat(source)
+            bytecode_status = os.stat(path)
+            is_edited = source_status.st_ctime_ns > bytecode_status.st_mtime_ns
+            if is_edited and int(source_status.st_mtime) <= int(bytecode_status.st_mtime):
                 is_installed = f"{os.sep}lib{os.sep}python" in source.lower() or source.startswith(_STANDARD_LIBRARY)
                 if not is_installed:
                     os.unlink(path)
@@ -106,9 +115,9 @@ class Recorder:
 
 
 class EventLog:
-    """Appends each distinct event to a file at once, so that it survives a crash. Several processes may share one.
+    """Appends each distinct event to a file immediately, so that it survives a crash. Processes may share a log.
 
-    Writes also go to a second file, in which other runs can see what this one has written so far.
+    Write events also go to a second file, in which concurrent runs can see what this run has written so far.
     """
 
     def __init__(self, path: str, write_log: str) -> None:
@@ -120,7 +129,8 @@ class EventLog:
             return
         self._seen.add(event)
         line = "\0".join(event).encode("utf-8", "surrogateescape") + b"\0"
-        for path in self._paths if event[0] == WRITE else self._paths[:1]:
+        destinations = self._paths if event[0] == WRITE else self._paths[:1]
+        for path in destinations:
             # The file is opened for each event, because the user's code may close descriptors that it does not know.
             try:
                 descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0))
@@ -140,14 +150,17 @@ def read_log(path: os.PathLike[str]) -> list[Event]:
 
 
 def handle_audit_event(
-    recorder: Recorder, name: str, arguments: tuple[Any, ...], caller: FrameType | None, files: bool = True
+    recorder: Recorder, name: str, arguments: tuple[Any, ...], caller: FrameType | None, record_files: bool = True
 ) -> None:
-    """Pass one of Python's audit events to the recorder. Without `files`, only listings of folders are passed."""
+    """Translate one of Python's audit events (see `sys.addaudithook`) into calls to the recorder.
+
+    If `record_files` is false, only folder listings are recorded, because the system call tracer sees everything else.
+    """
     if name in ("os.listdir", "os.scandir"):
-        asker = calling_file(caller)
-        if asker and not isinstance(arguments[0], int):
-            recorder.emit((LIST, absolute(arguments[0] or "."), asker))
-    elif not files:
+        caller_file = calling_file(caller)
+        if caller_file and not isinstance(arguments[0], int):
+            recorder.emit((LIST, absolute(arguments[0] or "."), caller_file))
+    elif not record_files:
         return
     elif name == "open" and not isinstance(arguments[0], int):
         recorder.opening(absolute(arguments[0]), arguments[2] or 0)
@@ -156,21 +169,21 @@ def handle_audit_event(
         recorder.writing(absolute(arguments[1]))
     elif name == "os.remove" and arguments[1] in (-1, None):
         recorder.writing(absolute(arguments[0]))
-    elif name in _STARTS_PROGRAM:
+    elif name in _PROGRAM_START_EVENTS:
         recorder.emit((UNTRACED, "", ""))
 
 
-AUDIT_EVENTS = frozenset(("open", "os.listdir", "os.scandir", "os.rename", "os.remove", *_STARTS_PROGRAM))
+AUDIT_EVENTS = frozenset(("open", "os.listdir", "os.scandir", "os.rename", "os.remove", *_PROGRAM_START_EVENTS))
 
 
 def absolute(path: Any) -> str:
-    """Return an absolute path that still goes through the same symbolic links, so that retargeting one is noticed."""
+    """Return an absolute path that keeps its symbolic links where possible, so that retargeting one is noticed."""
     text = os.fsdecode(path)
     return os.path.realpath(text) if ".." in text else os.path.abspath(text)
 
 
 def calling_file(frame: FrameType | None) -> str:
-    """Return the nearest caller's file outside the standard library, or nothing if the import system is calling."""
+    """Return the file of the nearest caller outside the standard library, or "" if the import system is calling."""
     while frame:
         file = frame.f_code.co_filename
         if "importlib" in file:
@@ -182,11 +195,12 @@ def calling_file(frame: FrameType | None) -> str:
 
 
 def observe_environment(emit: Callable[[Event], None]) -> Callable[[], None]:
-    """Report each variable that is looked up by name in `os.environ`. Returns a function that ends this."""
-    original: Any = type(os.environ)
-    copying: list[object] = [None]
+    """Emit an event for each variable that is looked up in `os.environ`. Return a function that stops this."""
+    original_class: Any = type(os.environ)
+    iterating_call_site: list[object] = [None]
 
     def call_site() -> tuple[str, int, int]:
+        """Identify the nearest call outside the standard library by its file, frame and instruction."""
         frame: Any = sys._getframe(2)
         while frame.f_back and frame.f_code.co_filename.startswith(("<frozen", _STANDARD_LIBRARY)):
             if _SITE_PACKAGES in frame.f_code.co_filename:
@@ -194,33 +208,36 @@ def observe_environment(emit: Callable[[Event], None]) -> Callable[[], None]:
             frame = frame.f_back
         return frame.f_code.co_filename, id(frame), frame.f_lasti
 
-    class ObservedEnvironment(original):  # type: ignore[misc]
+    class ObservedEnvironment(original_class):  # type: ignore[misc]
         def __iter__(self) -> Iterator[str]:
-            copying[0] = call_site()  # Copying the whole environment looks up every name, and uses none of them.
+            # Copying the environment iterates over it and then looks up every name from the same call site. Those
+            # lookups do not count as uses.
+            iterating_call_site[0] = call_site()
             names: Iterator[str] = super().__iter__()
             return names
 
         def __getitem__(self, name: str) -> Any:
             site = call_site()
-            if site != copying[0] and isinstance(name, str):
+            if site != iterating_call_site[0] and isinstance(name, str):
                 emit((VARIABLE, name, site[0]))
             return super().__getitem__(name)
 
     def stop() -> None:
-        os.environ.__class__ = original
+        os.environ.__class__ = original_class
 
     os.environ.__class__ = ObservedEnvironment
     return stop
 
 
 def observe_this_process() -> None:
-    """Log this process's events for as long as it lives. It is one of a command's."""
+    """Log the events of this process, which belongs to a user's command, for as long as it lives."""
     log = EventLog(os.environ[LOG_VARIABLE], os.environ[WRITE_LOG_VARIABLE])
-    recorder, files = Recorder(log), not os.environ.get(TRACED_VARIABLE)
+    recorder = Recorder(log)
+    record_files = not os.environ.get(TRACED_VARIABLE)
 
     def audit_hook(name: str, arguments: tuple[Any, ...]) -> None:
         if name in AUDIT_EVENTS:
-            handle_audit_event(recorder, name, arguments, sys._getframe().f_back, files)
+            handle_audit_event(recorder, name, arguments, sys._getframe().f_back, record_files)
 
     log((PYTHON, sys.version.split()[0], sys.prefix))
     observe_environment(log)

@@ -1,4 +1,4 @@
-"""Digests of files, cached by size and times so that unchanged data is read only once."""
+"""Cache the hashes of files by their size and modification times, so that unchanged data is read only once."""
 
 import hashlib
 import json
@@ -13,20 +13,20 @@ from hypotest.registration.code import content_digest
 from hypotest.runner.inputs.events import FOLDER, SPECIAL, signature
 from hypotest.spec.errors import RunError
 
-_SETTLING_NANOSECONDS = 2 * 10**9
-"""On a coarse clock, a file this new could be edited again without changing its times, so it is not saved."""
-_MOST_SAVED = 5_000_000
+_MIN_AGE_NANOSECONDS = 2 * 10**9
+"""A younger file's hash is not saved. With a coarse clock, another edit might leave its times unchanged."""
+_MAX_SAVED_FILES = 5_000_000
 
 Fingerprint = tuple[str, str]
-"""A file's signature, and the digest of its content."""
+"""A file's signature (see `events.file_signature`), and the hash of its content."""
 
 
 class Fingerprints:
-    """The cache for one project.
+    """The cache of file hashes for one project.
 
     Args:
-        project: The project's folder, which names the cache's file.
-        earlier: Fingerprints that another process took. They tell what a run read of a file that has since changed.
+        project: The project's folder, from which the name of the cache file is derived.
+        earlier: Fingerprints that another process took. If a file has changed since, they still show what a run read.
     """
 
     def __init__(self, project: str, earlier: dict[str, Fingerprint] | None = None) -> None:
@@ -36,7 +36,7 @@ class Fingerprints:
         self._is_saved = True
 
     def digest(self, path: str) -> str | None:
-        """Return the digest of the file as it is now, or None if there is no such file."""
+        """Return the hash of the file as it is now, or None if there is no such file."""
         return self.digest_when(path, signature(path))
 
     def fingerprint(self, path: str) -> Fingerprint | None:
@@ -44,27 +44,28 @@ class Fingerprints:
         digest = self.digest_when(path, current)
         return (current, digest) if digest else None
 
-    def digest_when(self, path: str, wanted: str) -> str | None:
-        """Return the digest that the file had with that signature, or None if that can no longer be told."""
-        if wanted in ("", FOLDER, SPECIAL):
+    def digest_when(self, path: str, expected_signature: str) -> str | None:
+        """Return the hash that the file had when it had this signature, or None if that is no longer known."""
+        if expected_signature in ("", FOLDER, SPECIAL):
             return None
         for table in (self._fresh, self._earlier, self._saved):
-            known = table.get(path)
-            if known and known[0] == wanted:
-                return known[1]
+            cached = table.get(path)
+            if cached and cached[0] == expected_signature:
+                return cached[1]
         digest = content_digest(Path(path))
-        if digest is None or signature(path) != wanted:
+        if digest is None or signature(path) != expected_signature:
             return None
         if path in self._fresh:
             self._earlier[path] = self._fresh[path]
-        self._fresh[path] = wanted, digest
-        if int(wanted.rpartition(":")[2]) < time.time_ns() - _SETTLING_NANOSECONDS:
-            self._saved[path], self._is_saved = (wanted, digest), False
+        self._fresh[path] = expected_signature, digest
+        if int(expected_signature.rpartition(":")[2]) < time.time_ns() - _MIN_AGE_NANOSECONDS:
+            self._saved[path] = expected_signature, digest
+            self._is_saved = False
         return digest
 
     def save(self) -> None:
         if not self._is_saved:
-            latest = dict(list(self._saved.items())[-_MOST_SAVED:])
+            latest = dict(list(self._saved.items())[-_MAX_SAVED_FILES:])
             with suppress(RunError):  # Without a writable cache, the files are simply read again.
                 write_atomically(self._file, json.dumps(latest).encode())
             self._is_saved = True

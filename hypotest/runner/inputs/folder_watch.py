@@ -1,4 +1,4 @@
-"""See which files are opened in some folders, by any library or child process, through Linux's inotify."""
+"""Use Linux's inotify to see which files are opened in a set of folders, by any library or child process."""
 
 import errno
 import itertools
@@ -12,29 +12,33 @@ from hypotest.runner.inputs import events
 from hypotest.runner.inputs.project import Project, is_within
 
 MOST_PROJECT_FOLDERS, MOST_OTHER_FOLDERS = 5_000, 200
-_LONGEST_PATH = 4096
+_MAX_PATH_LENGTH = 4096
 
 
 class FolderWatch:
-    """Watches the project from the start, and other folders as they are added."""
+    """A context manager that watches the project's folders, and other folders as they are added.
+
+    On other systems than Linux it reports no events.
+    """
 
     def __init__(self, project: Project) -> None:
         self.is_complete = False
-        """Whether no file can have been opened in the project without an event."""
+        """Whether every file that was opened in the project is certain to have caused an event."""
         self._project = project
         self._inotify: Any = None
         self._folders: dict[int, str] = {}
         self._considered: set[str] = set()
-        self._busy_folders = {os.path.realpath(tempfile.gettempdir()), os.path.expanduser("~")}
+        self._noisy_folders = {os.path.realpath(tempfile.gettempdir()), os.path.expanduser("~")}
 
     def __enter__(self) -> "FolderWatch":
         if sys.platform == "linux":
             from inotify_simple import INotify
 
             try:
-                self._inotify, self.is_complete = INotify(nonblocking=True), True
-            except OSError:  # The user has reached the system's limit.
+                self._inotify = INotify(nonblocking=True)
+            except OSError:  # The user has reached the system's limit on inotify instances.
                 return self
+            self.is_complete = True
             folders = self._project.folders_under(self._project.root)
             self._watch(itertools.islice(folders, MOST_PROJECT_FOLDERS))
             self.is_complete &= next(folders, None) is None
@@ -46,38 +50,48 @@ class FolderWatch:
         self._inotify = None
 
     def add(self, text: str) -> None:
-        """If the text is a path, watch the folder that it names or that its file really lies in."""
-        if not self._inotify or text in self._considered or os.sep not in text or len(text) > _LONGEST_PATH:
+        """If the string is the path of a folder, watch that folder. For a file, watch the folder that holds it."""
+        if not self._inotify or text in self._considered or os.sep not in text or len(text) > _MAX_PATH_LENGTH:
             return
         self._considered.add(text)
-        kind = events.signature(text := os.path.expanduser(text))
-        if kind in ("", events.SPECIAL):
+        text = os.path.expanduser(text)
+        signature = events.signature(text)
+        if signature in ("", events.SPECIAL):
             return
         path = os.path.realpath(text)
-        folder = path if kind == events.FOLDER else os.path.dirname(path)
-        if folder in self._busy_folders or not self._project.may_be_input(os.path.join(folder, "file")):
+        folder = path if signature == events.FOLDER else os.path.dirname(path)
+        if folder in self._noisy_folders or not self._project.may_be_input(os.path.join(folder, "file")):
             return
-        if kind != events.FOLDER:
+        if signature != events.FOLDER:
             self._watch([folder])
         elif not is_within(self._project.folder, folder):
             self._watch(itertools.islice(self._project.folders_under(folder), MOST_OTHER_FOLDERS))
 
     def take_events(self, *, may_overflow: bool = True) -> list[tuple[str, str, str]]:
-        """Return the events since the last call. Those of Python's sources are left to the audit hook."""
+        """Return the events since the last call, except for Python sources, which the audit hook reports.
+
+        If the kernel's queue has overflowed, `is_complete` becomes false unless `may_overflow` is true.
+        """
         if not self._inotify:
             return []
         from inotify_simple import flags
 
-        opened, written = dict[str, None](), dict[str, None]()
+        # These dicts serve as ordered sets.
+        opened: dict[str, None] = {}
+        written: dict[str, None] = {}
         for event in self._inotify.read(timeout=0):
             if event.mask & flags.Q_OVERFLOW:
                 self.is_complete &= may_overflow
             elif event.name and not event.mask & flags.ISDIR and not event.name.endswith((".py", ".pyc")):
                 path = os.path.join(self._folders[event.wd], event.name)
-                (opened if event.mask & flags.OPEN else written)[path] = None
-        # Opening a file to write it gives an event of each kind, so the writes go first.
+                if event.mask & flags.OPEN:
+                    opened[path] = None
+                else:
+                    written[path] = None
+        # Writing a file also causes an OPEN event, which must not count as a read.
         reads = [(events.READ, path, events.signature(path)) for path in opened if path not in written]
-        return [*((events.WRITE, path, "") for path in written), *(read for read in reads if read[2])]
+        writes = [(events.WRITE, path, "") for path in written]
+        return writes + [(kind, path, signature) for kind, path, signature in reads if signature]
 
     def _watch(self, folders: Iterable[str]) -> None:
         from inotify_simple import flags

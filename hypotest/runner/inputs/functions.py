@@ -1,7 +1,8 @@
-"""Observe the functions that a plan names. They run inside hypotest's own process, which cannot be traced.
+"""Observe the inputs of the user-defined functions that a plan names.
 
-Python's audit hook reports what Python opens, and the call stack tells whose code opened it. For what compiled
-libraries and child processes open, `folder_watch` listens to the project and to each folder that the code mentions.
+These functions run inside hypotest's own process, whose system calls cannot be traced. Instead, Python's audit hook
+reports what Python opens, and the call stack shows whose code opened it. To see what compiled libraries and child
+processes open, `folder_watch` watches the project and each folder whose path the user's code handles.
 """
 
 import builtins
@@ -12,7 +13,7 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePath
 from types import FrameType
@@ -26,132 +27,153 @@ from hypotest.runner.inputs.records import Event, Observed, observe
 from hypotest.runner.inputs.runs import RunRecords
 
 MOST_DATA_FILES = 100
-"""If a data function opens more files than this, they are left to the digest of the data, which covers them."""
+"""If a data function opens more files than this, they are not recorded. The hash of the loaded data covers them."""
 
-_active: list["FunctionObserver"] = []
+_active_observers: list["FunctionObserver"] = []
 
 
 class FunctionObserver:
-    """Collects the events of one plan's functions, and tells which of the plan's Python files each belongs to."""
+    """Collects the events of a plan's functions, and attributes each event to the plan's Python files.
+
+    Args:
+        runs: The recorder of the study's runs.
+        plan: The plan.
+        files: The location of each Python file, by its path as written in the plan.
+    """
 
     def __init__(self, runs: RunRecords, plan: Plan, files: dict[str, Path]) -> None:
         self.runs = runs
-        self._declared = {written: Declared.by_function(written, path, plan) for written, path in files.items()}
-        self._files = {written: str(path.resolve()) for written, path in files.items()}
+        self._declared = {plan_path: Declared.by_function(plan_path, path, plan) for plan_path, path in files.items()}
+        self._files = {plan_path: str(path.resolve()) for plan_path, path in files.items()}
         self._modules = set(self._files.values())
         """The user's source files that this study has loaded."""
         self._events: dict[Event, set[str]] = defaultdict(set)
-        """Each event, in order, with the source files whose code was running."""
+        """Each event in order, with the user's source files that were on the call stack when it happened."""
         self._signatures: dict[str, str] = {}
-        self._observed: dict[str, Observed] = {}
+        self._observations: dict[str, Observed] = {}
         self._recorder = events.Recorder(self._emit)
         self._started = time.time_ns()
-        self._running: str | None = None
-        self._called: set[tuple[str, str]] = set()
+        self._running_file: str | None = None
+        self._called_functions: set[tuple[str, str]] = set()
         self._data_events: list[tuple[Event, set[str]]] | None = None
-        self._watch: FolderWatch | None = None
+        self._watcher: FolderWatch | None = None
         self._is_traced = True
         self._thread = threading.local()
-        self._assigned: dict[str, str | None] = {}
+        self._assigned_variables: dict[str, str | None] = {}
 
     @property
     def original_variables(self) -> dict[str, str | None]:
-        """The values from before the code ran, of those variables that it has looked up and then set."""
+        """The original values of the environment variables that the user's code has read and then changed."""
         original = self.runs.state.environment
-        names = {name for kind, name, asker in self._events if kind == events.VARIABLE and asker in self._modules}
+        names = {
+            name for kind, name, caller_file in self._events if kind == events.VARIABLE and caller_file in self._modules
+        }
         return {name: original.get(name) for name in names - {"PATH"} if original.get(name) != os.environ.get(name)}
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Inside this block, the plan's code is observed. The variables that it sets for itself last only as long."""
+        """Observe the plan's code inside this block.
+
+        Environment variables that the code changes are restored on exit, and are changed again on the next entry.
+        """
         _install_audit_hook()
-        _set_variables(self._assigned)
+        _set_variables(self._assigned_variables)
         with ExitStack() as stack:
-            self._watch = stack.enter_context(FolderWatch(self.runs.state.project))
+            self._watcher = stack.enter_context(FolderWatch(self.runs.state.project))
             stack.callback(events.observe_environment(self._emit))
-            stack.callback(setattr, builtins, "__import__", original := builtins.__import__)
-            builtins.__import__ = functools.partial(self._import, original)
-            _active.append(self)
-            stack.callback(_active.remove, self)
+            original_import = builtins.__import__
+            stack.callback(setattr, builtins, "__import__", original_import)
+            builtins.__import__ = functools.partial(self._observe_import, original_import)
+            _active_observers.append(self)
+            stack.callback(_active_observers.remove, self)
             try:
                 yield
             finally:
-                self._is_traced &= self._watch.is_complete
+                self._is_traced &= self._watcher.is_complete
                 stack.close()
                 originals = self.original_variables
-                self._assigned = {name: os.environ.get(name) for name in originals}
+                self._assigned_variables = {name: os.environ.get(name) for name in originals}
                 _set_variables(originals)
                 if any(kind == events.WRITE for kind, _, _ in self._events):
-                    for written in self._files:
-                        self.observed(written)
+                    for plan_path in self._files:
+                        self.observed(plan_path)  # This adds the written files to the output history.
 
     @contextmanager
     def calling(self, path: Path, function: str) -> Iterator[None]:
-        """Inside this block, one of the plan's files is being run, or one of its functions is."""
-        if self._running or self not in _active:
+        """Attribute the events inside this block to `path`, while that file or one of its functions runs.
+
+        During a function's first call, a profiler also looks for paths whose folders should be watched.
+        """
+        if self._running_file or self not in _active_observers:
             yield
             return
-        assert self._watch
-        self._watch.take_events()  # Those are hypotest's own, or another program's.
-        is_first_call = (str(path), function) not in self._called and sys.getprofile() is None
-        self._called.add((str(path), function))
-        self._running = str(path)
+        assert self._watcher
+        self._watcher.take_events()  # Discard earlier events, which came from hypotest or another program.
+        is_first_call = (str(path), function) not in self._called_functions and sys.getprofile() is None
+        self._called_functions.add((str(path), function))
+        self._running_file = str(path)
         if is_first_call:
-            sys.setprofile(self._look_for_paths)
+            sys.setprofile(self._watch_paths_in_call)
         try:
             yield
         finally:
             if is_first_call:
                 sys.setprofile(None)
-            for event in self._watch.take_events(may_overflow=self._data_events is not None):
+            for event in self._watcher.take_events(may_overflow=self._data_events is not None):
                 self._emit(event)
-            self._running = None
+            self._running_file = None
 
     @contextmanager
     def reading_data(self) -> Iterator[None]:
-        held: list[tuple[Event, set[str]]] = []
-        self._data_events = held
+        """Hold back the file events of a data function, and keep them only if few files were opened."""
+        buffered: list[tuple[Event, set[str]]] = []
+        self._data_events = buffered
         try:
             yield
         finally:
             self._data_events = None
-        if len({path for (_, path, _), _ in held}) <= MOST_DATA_FILES:
-            for event, readers in held:
-                self._add(event, readers)
+        if len({path for (_, path, _), _ in buffered}) <= MOST_DATA_FILES:
+            for event, user_files in buffered:
+                self._add_event(event, user_files)
 
-    def observed(self, written: str) -> Observed:
+    def observed(self, plan_path: str) -> Observed:
         """Return what one of the plan's Python files has depended on so far."""
-        if written not in self._observed:
+        if plan_path not in self._observations:
             state = self.runs.state
             with self._unobserved():
                 state.outputs.refresh()
-                is_traced = self._is_traced and bool(self._watch and self._watch.is_complete)
+                is_traced = self._is_traced and bool(self._watcher and self._watcher.is_complete)
                 log = [(events.TRACED, "", "")] if is_traced else []
-                log += [event for event in self._events_of(written) if not (is_traced and event[0] == events.UNTRACED)]
+                log += [
+                    event for event in self._events_of(plan_path) if not (is_traced and event[0] == events.UNTRACED)
+                ]
                 context = dataclasses.replace(
-                    self.runs.context(self._declared[written], self._started), in_process=True
+                    self.runs.context(self._declared[plan_path], self._started), in_process=True
                 )
-                observed = self._observed[written] = observe(log, context, state)
+                observed = observe(log, context, state)
+                self._observations[plan_path] = observed
                 if observed.written:
                     observed.enter_outputs(state.outputs.begin("", {}), state.outputs)
-        return self._observed[written]
+        return self._observations[plan_path]
 
-    def _events_of(self, written: str) -> list[Event]:
-        """Return the events of a file's own code, and of the modules that it imports, whoever loaded those first."""
+    def _events_of(self, plan_path: str) -> list[Event]:
+        """Return the events of a file's code and of all modules that it imports, whichever file loaded them first."""
         log = list(self._events.items())
         imports = defaultdict(set)
-        for (kind, path, _), readers in log:
-            for reader in readers if kind == events.READ and path in self._modules else ():
-                imports[reader].add(path)
-        modules = [self._files[written]]
-        for module in modules:
+        for (kind, path, _), user_files in log:
+            if kind == events.READ and path in self._modules:
+                for importer in user_files:
+                    imports[importer].add(path)
+        modules = [self._files[plan_path]]
+        for module in modules:  # The list grows during the loop, until it holds all indirect imports.
             modules += imports[module].difference(modules)
-        return [event for event, readers in log if not readers.isdisjoint(modules)]
+        return [event for event, user_files in log if not user_files.isdisjoint(modules)]
 
     def _emit(self, event: Event) -> None:
+        """Record an event if the user's code caused it, and watch any new folder that the event points to."""
         kind, path, detail = event
-        readers = self._readers()
-        if not readers:
+        user_files = self._find_user_files_on_stack()
+        if not user_files:
             return
         state = self.runs.state
         with self._unobserved():
@@ -160,48 +182,50 @@ class FunctionObserver:
                 if is_source and state.packages.owners(path) is None:
                     self._modules.add(path)
                     self._signatures.setdefault(path, detail)
-                elif self._watch and self._data_events is None:
-                    self._watch.add(path)
-            elif kind == events.VARIABLE and detail in self._modules and self._watch:
-                self._watch.add(state.environment.get(path, ""))
+                elif self._watcher and self._data_events is None:
+                    self._watcher.add(path)
+            elif kind == events.VARIABLE and detail in self._modules and self._watcher:
+                self._watcher.add(state.environment.get(path, ""))
         is_data = kind in (events.READ, events.MISS, events.LIST) and not is_source and "site-packages" not in path
         if self._data_events is not None and is_data:
-            self._data_events.append((event, readers))
+            self._data_events.append((event, user_files))
         else:
-            self._add(event, readers)
+            self._add_event(event, user_files)
 
-    def _add(self, event: Event, readers: set[str]) -> None:
-        if not readers <= self._events[event]:
-            self._events[event] |= readers
-            self._observed.clear()
+    def _add_event(self, event: Event, user_files: set[str]) -> None:
+        if not user_files <= self._events[event]:
+            self._events[event] |= user_files
+            self._observations.clear()
 
-    def _readers(self) -> set[str]:
+    def _find_user_files_on_stack(self) -> set[str]:
         """Return the user's source files whose code is running in this thread."""
         if getattr(self._thread, "is_busy", False):
             return set()
-        readers = {self._running} if self._running else set()
+        user_files = {self._running_file} if self._running_file else set()
         frame: FrameType | None = sys._getframe()
         while frame:
             file = frame.f_code.co_filename
             if file.endswith("linecache.py"):  # It reads sources only to quote them, in a warning or a traceback.
                 return set()
             if file in self._modules:
-                readers.add(file)
+                user_files.add(file)
             frame = frame.f_back
-        return readers
+        return user_files
 
     @contextmanager
     def _unobserved(self) -> Iterator[None]:
-        was_busy, self._thread.is_busy = getattr(self._thread, "is_busy", False), True
+        """Ignore this thread's events inside the block, so that the observer does not record its own reads."""
+        was_busy = getattr(self._thread, "is_busy", False)
+        self._thread.is_busy = True
         try:
             yield
         finally:
             self._thread.is_busy = was_busy
 
-    def _import(
+    def _observe_import(
         self, original: Any, /, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> Any:
-        """Count an import statement as reading its modules, also if they are loaded and nothing is opened."""
+        """Wrap `__import__` to record an import as a read, even if the module is loaded and no file is opened."""
         module = original(name, globals, locals, fromlist, level)
         if isinstance(globals, dict) and globals.get("__file__") in self._modules:
             full_name = getattr(module, "__name__", name) if fromlist else name
@@ -213,26 +237,33 @@ class FunctionObserver:
                     self._emit((events.READ, file, self._signatures.get(file, "")))
         return module
 
-    def _look_for_paths(self, frame: FrameType, event: str, argument: Any) -> None:
-        """Watch the folders of the paths that the user's code holds or passes to a library, before they are opened."""
-        if event != "call" or self._watch is None:
+    def _watch_paths_in_call(self, frame: FrameType, event: str, argument: Any) -> None:
+        """Watch the folder of each path that the user's code holds or passes to a library, before it is opened.
+
+        This is a profile function for `sys.setprofile`.
+        """
+        if event != "call" or self._watcher is None:
             return
-        values: Iterable[Any] = ()
+        values: list[Any] = []
         if frame.f_code.co_filename in self._modules:
-            values = [*frame.f_code.co_consts, *([] if frame.f_locals is frame.f_globals else frame.f_locals.values())]
+            values = list(frame.f_code.co_consts)
+            if frame.f_locals is not frame.f_globals:
+                values += frame.f_locals.values()
         elif frame.f_back and frame.f_back.f_code.co_filename in self._modules:
-            # The first argument of a constructor is an object that is not ready for use.
-            values = list(frame.f_locals.values())[frame.f_code.co_name == "__init__" :]
+            values = list(frame.f_locals.values())
+            if frame.f_code.co_name == "__init__":  # Skip `self`, which is not initialized yet.
+                values = values[1:]
         if not values:
             return
         with self._unobserved():
             for value in values:
-                for item in value[:100] if type(value) in (list, tuple) else [value]:
+                items = value[:100] if type(value) in (list, tuple) else [value]
+                for item in items:
                     if type(item) is str or issubclass(type(item), PurePath):
-                        self._watch.add(str(item))
+                        self._watcher.add(str(item))
 
     def handle_audit_event(self, name: str, arguments: tuple[Any, ...]) -> None:
-        if self._readers():
+        if self._find_user_files_on_stack():
             events.handle_audit_event(self._recorder, name, arguments, sys._getframe(2))
 
 
@@ -246,10 +277,10 @@ def _set_variables(values: dict[str, str | None]) -> None:
 
 @functools.cache
 def _install_audit_hook() -> None:
-    """Python cannot remove an audit hook, so there is one for all studies, which is idle unless one is watching."""
+    """Install one audit hook for all studies, since Python cannot remove a hook. It idles without an observer."""
 
     def audit_hook(name: str, arguments: tuple[Any, ...]) -> None:
-        if _active and name in events.AUDIT_EVENTS:
-            _active[-1].handle_audit_event(name, arguments)
+        if _active_observers and name in events.AUDIT_EVENTS:
+            _active_observers[-1].handle_audit_event(name, arguments)
 
     sys.addaudithook(audit_hook)

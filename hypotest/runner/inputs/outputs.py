@@ -1,7 +1,8 @@
-"""The files that runs wrote outside their own folders, each with the inputs of the run that wrote it.
+"""Track the files that runs write outside their own output folders, and the inputs of the runs that wrote them.
 
-Cached features and checkpoints to resume from outlive the code that made them. A run that reads such a file therefore
-takes on its writer's inputs. This history lies beside the plan, since those files also outlive the store.
+Cached features and checkpoints outlive the code that made them. A run that reads such a file therefore inherits the
+inputs of the run that wrote it, which shows when the file has become stale. The history is kept beside the plan,
+because those files also outlive the store.
 """
 
 import dataclasses
@@ -27,22 +28,26 @@ _SAMPLE_BYTES = 2**20
 
 @dataclass(frozen=True, kw_only=True)
 class Writer:
-    """A run, as the writer of files."""
+    """A run that has written files, or may still write some. The fields are stored as JSON."""
 
     name: str
+    """A random identifier."""
     plan: str
+    """The file name of the run's plan."""
     command: str
-    """A digest of its command. It is empty for a function."""
+    """The hash of the run's command. It is empty for a user-defined function."""
     record: str
-    """The identifier of its inputs. Until it has finished, those are the inputs that were known at its start."""
+    """The identifier of the run's input record. Until the run ends, that holds the inputs known at its start."""
     time: float
     marks: dict[str, str] | None = None
-    """A digest of each file as the run left it. It is None for a run that is still going, or that was killed."""
+    """A hash of each written file as the run left it. It is None if the run is still going, or was killed."""
     edited: list[str] = field(default_factory=list)
-    """The user's own small files that it read and then rewrote, such as settings. Those are no caches."""
+    """The user's small files that the run read and then rewrote, such as configuration. These are not caches."""
 
 
 class OutputHistory:
+    """The record of which runs wrote which files, shared by all plans in one folder."""
+
     def __init__(self, project: Project) -> None:
         self._project = project
         self._folder = project.history / "writers"
@@ -52,21 +57,23 @@ class OutputHistory:
         self.refresh()
 
     def refresh(self) -> None:
-        """Take in what other processes have written since."""
-        known, self._writers = self._writers, {}
+        """Reload the history, to include what other processes have added."""
+        previous = self._writers
+        self._writers = {}
         by_file = defaultdict(list)
         for file in self._folder.glob("*.json"):
             with suppress(OSError, ValueError, TypeError):  # Its run may have just ended, and removed it.
-                writer = known.get(file.stem)
+                writer = previous.get(file.stem)
                 if writer is None or writer.marks is None:
                     writer = Writer(**json.loads(file.read_bytes()))
                 self._writers[writer.name] = writer
-                for name in self._written_so_far(writer) if writer.marks is None else writer.marks:
+                names = self._written_so_far(writer) if writer.marks is None else writer.marks
+                for name in names:
                     by_file[name].append(writer)
         self._by_file = {name: sorted(writers, key=lambda w: -w.time) for name, writers in by_file.items()}
 
     def begin(self, command: str, record: Record) -> Writer:
-        """Enter a run that is about to start. It logs its writes to `write_log`."""
+        """Register a run that is about to start. The run logs its writes to `write_log_path`."""
         keep_out_of_git(self._project.history)
         writer = Writer(
             name=uuid.uuid4().hex[:16],
@@ -83,8 +90,8 @@ class OutputHistory:
         return self._folder / f"{writer.name}.log"
 
     def finish(self, writer: Writer, record: Record, paths: Iterable[str], edited: Iterable[str]) -> None:
-        """Enter the files that the run has left, and the inputs that it turned out to have."""
-        marks = {self._project.name_of(path): _mark(path) for path in paths}
+        """Record the files that the run has left, and the inputs that it turned out to have."""
+        marks = {self._project.name_of(path): _hash_file_ends(path) for path in paths}
         if marks:
             names = sorted(map(self._project.name_of, edited))
             record_id = self.records.put(record)
@@ -103,26 +110,31 @@ class OutputHistory:
         return self._by_file.get(self._project.name_of(path), []) if self._by_file else []
 
     def writer_of_content(self, path: str, besides: Writer | None = None) -> Writer | None:
-        """Return the run that left the file as it is now, unless someone else has changed it since."""
+        """Return the run that wrote the file's current content, or None if something else has changed it since.
+
+        The run `excluding` is not considered. If the latest writer has not finished, it is taken to be the one.
+        """
         writers = [writer for writer in self.writers(path) if not besides or writer.name != besides.name]
         if not writers or writers[0].marks is None:
             return next(iter(writers), None)
-        name, mark = self._project.name_of(path), _mark(path)
-        return next((writer for writer in writers if writer.marks and writer.marks[name] == mark), None)
+        name, digest = self._project.name_of(path), _hash_file_ends(path)
+        return next((writer for writer in writers if writer.marks and writer.marks[name] == digest), None)
 
     def is_edited_in_place(self, path: str) -> bool:
         return any(self._project.name_of(path) in writer.edited for writer in self.writers(path))
 
     def has_outputs_under(self, folder: str, suffix: str = "") -> bool:
-        start = self._project.name_of(os.path.join(folder, ""))
-        return any(name.startswith(start) and name.endswith(suffix) for name in self._by_file)
+        prefix = self._project.name_of(os.path.join(folder, ""))
+        return any(name.startswith(prefix) and name.endswith(suffix) for name in self._by_file)
 
     def accept(self, changes: Sequence[tuple[InputKey, str, str]], is_same: Callable[[str, str], bool]) -> None:
-        """Let files stay valid after changes that were shown, or declared, to be harmless.
+        """Update the writers' inputs after changes that were shown or declared to be harmless.
+
+        The files that those runs wrote then do not count as stale.
 
         Args:
-            changes: Each changed input, with its digest before and after.
-            is_same: Tells whether a digest in `changes` stands for one in a record.
+            changes: Each changed input, with its hash before and after.
+            is_same: Returns whether a hash in `changes`, which may be salted, equals a hash in a record.
         """
         for writer in list(self._writers.values()):
             record = self.records.get(writer.record) or {}
@@ -139,8 +151,8 @@ class OutputHistory:
         write_atomically(self._folder / f"{writer.name}.json", json.dumps(dataclasses.asdict(writer)).encode())
 
 
-def _mark(path: str) -> str:
-    """Return a digest of the file's size and both its ends. Reading a whole checkpoint would slow its run down."""
+def _hash_file_ends(path: str) -> str:
+    """Return a hash of the file's size, start and end. Reading a whole checkpoint would slow the run down."""
     with suppress(OSError), open(path, "rb") as file:
         size = os.fstat(file.fileno()).st_size
         start = file.read(_SAMPLE_BYTES)

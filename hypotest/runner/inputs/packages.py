@@ -1,6 +1,7 @@
-"""Tell which installed package a file belongs to, and which version of that package is installed.
+"""Find which installed package a file belongs to, and which version of that package is installed.
 
-A folder holds packages if it has `.dist-info` folders, so this covers `pip install --target` as well as environments.
+A *site* is any folder that contains `.dist-info` folders, so this covers `pip install --target` as well as
+environments.
 """
 
 import base64
@@ -16,7 +17,7 @@ from functools import cached_property
 from pathlib import Path
 
 _LOADED_AT_EVERY_START = ("_distutils_hack", "_virtualenv", "__editable__", "_editable_impl")
-_HYPOTEST = ("hypotest-verdicts", "hypotest-verifier")
+_HYPOTEST_DISTRIBUTIONS = ("hypotest-verdicts", "hypotest-verifier")
 
 
 class Distribution:
@@ -28,60 +29,66 @@ class Distribution:
 
     @cached_property
     def files(self) -> str:
-        """The table of its files, with their hashes."""
-        return self._text("RECORD")
+        """The contents of the package's RECORD file, which lists its files with their hashes."""
+        return self._read_metadata("RECORD")
 
     @cached_property
     def top_levels(self) -> set[str]:
-        """The names of its modules, and of its packages' folders."""
-        return set(re.findall(r"(?m)^[^/,.\n]+", self.files) or self._text("top_level.txt").split() or [self.name])
+        """The top-level modules and folders that the package installs."""
+        return set(
+            re.findall(r"(?m)^[^/,.\n]+", self.files) or self._read_metadata("top_level.txt").split() or [self.name]
+        )
 
     @cached_property
     def version(self) -> str:
-        """Its version, with the commit if it was installed from a repository, and a mark if it was edited since."""
-        stated = re.search(r"(?m)^Version: *(\S+)", self._text("METADATA"))
-        parts = [stated[1] if stated else self._folder.stem.partition("-")[2]]
+        """The version, plus the commit if it was installed from a repository, and a hash of any edits made since."""
+        match = re.search(r"(?m)^Version: *(\S+)", self._read_metadata("METADATA"))
+        parts = [match[1] if match else self._folder.stem.partition("-")[2]]
         with suppress(ValueError, LookupError, TypeError):
-            parts.append(f"commit {json.loads(self._text('direct_url.json'))['vcs_info']['commit_id'][:12]}")
-        if edits := "".join(self._edited_sources()):
+            parts.append(f"commit {json.loads(self._read_metadata('direct_url.json'))['vcs_info']['commit_id'][:12]}")
+        edits = "".join(self._hash_edited_sources())
+        if edits:
             parts.append(f"edited {hashlib.sha256(edits.encode()).hexdigest()[:8]}")
         return " ".join(parts)
 
-    def _edited_sources(self) -> Iterable[str]:
-        installed = (self._folder / "RECORD").stat().st_mtime_ns if self.files else 0
+    def _hash_edited_sources(self) -> Iterable[str]:
+        """Yield the hash of each Python file that no longer matches its hash in RECORD."""
+        install_time = (self._folder / "RECORD").stat().st_mtime_ns if self.files else 0
         site = str(self._folder.parent)
         for name, recorded, *_ in csv.reader(line for line in self.files.splitlines() if ".py,sha256=" in line):
+            path = f"{site}/{name}"
             with suppress(OSError):
-                if os.stat(path := f"{site}/{name}").st_mtime_ns > installed:
+                if os.stat(path).st_mtime_ns > install_time:
                     digest = base64.urlsafe_b64encode(hashlib.sha256(Path(path).read_bytes()).digest())
-                    if (current := f"sha256={digest.decode().rstrip('=')}") != recorded:
+                    current = f"sha256={digest.decode().rstrip('=')}"
+                    if current != recorded:
                         yield current
 
-    def _text(self, name: str) -> str:
+    def _read_metadata(self, name: str) -> str:
         with suppress(OSError):
             return (self._folder / name).read_text("utf-8", errors="replace")
         return ""
 
 
 class Packages:
-    """The installed packages as they are now. What it reads is remembered until a folder of packages changes."""
+    """An index of the installed packages. What it reads of a site is cached until that site changes."""
 
     def __init__(self) -> None:
         self._sites: dict[str, dict[str, Distribution]] = {}
-        self._times: dict[str, int] = {}
+        self._site_mtimes: dict[str, int] = {}
         self._by_top_level: dict[str, dict[str, list[Distribution]]] = {}
         self._site_above: dict[str, str | None] = {}
 
     def refresh(self) -> None:
-        """Forget the folders that packages have been added to or removed from."""
-        for site in [site for site, time in self._times.items() if _modified(site) != time]:
-            del self._sites[site], self._times[site]
+        """Drop the cached data of the sites in which packages have been added or removed."""
+        for site in [site for site, time in self._site_mtimes.items() if _get_mtime(site) != time]:
+            del self._sites[site], self._site_mtimes[site]
             self._by_top_level.pop(site, None)
 
     def owners(self, path: str) -> list[tuple[str, str]] | None:
-        """Return the name and folder of each package that the file is part of, or None if it is part of none.
+        """Return the name and site of each package that contains the file, or None if the file is in no package.
 
-        The list is empty for a package's metadata and start-up hooks, which Python reads whatever is imported.
+        The list is empty for a package's metadata and startup hooks, which Python reads regardless of what is imported.
         """
         site = self._find_site(os.path.dirname(path))
         if site is None:
@@ -95,7 +102,7 @@ class Packages:
             owners = [owner for owner in owners if f"{first}/{inner[0]}" in owner.files]
         if owners is None or (inner and not os.path.isdir(os.path.join(site, first))):
             return None
-        return [(owner.name, site) for owner in owners if owner.name not in _HYPOTEST]
+        return [(owner.name, site) for owner in owners if owner.name not in _HYPOTEST_DISTRIBUTIONS]
 
     def version(self, name: str, sites: Iterable[str]) -> str | None:
         """Return the version that an interpreter with this search path would import, if there is one."""
@@ -106,7 +113,7 @@ class Packages:
         if folder not in self._site_above:
             parent = os.path.dirname(folder)
             before, marker, _ = (folder + os.sep).rpartition(f"{os.sep}site-packages{os.sep}")
-            if marker:  # Packages such as setuptools carry others inside them, which are not installed themselves.
+            if marker:  # Packages such as setuptools vendor others, which do not count as installed.
                 self._site_above[folder] = before + marker[:-1]
             elif self._distributions(folder):
                 self._site_above[folder] = folder
@@ -120,10 +127,10 @@ class Packages:
             with suppress(OSError):
                 names = [name for name in os.listdir(site) if name.endswith(".dist-info")]
             # An upgrade with `pip install --target` leaves the old metadata behind, so the newest counts.
-            folders = sorted((Path(site, name) for name in names), key=lambda folder: _modified(str(folder)))
-            self._sites[site] = {found.name: found for found in map(Distribution, folders)}
+            folders = sorted((Path(site, name) for name in names), key=lambda folder: _get_mtime(str(folder)))
+            self._sites[site] = {distribution.name: distribution for distribution in map(Distribution, folders)}
             if names:
-                self._times[site] = _modified(site)
+                self._site_mtimes[site] = _get_mtime(site)
         return self._sites[site]
 
     def _top_levels(self, site: str) -> dict[str, list[Distribution]]:
@@ -136,7 +143,7 @@ class Packages:
         return self._by_top_level[site]
 
 
-def _modified(folder: str) -> int:
+def _get_mtime(folder: str) -> int:
     with suppress(OSError):
         return os.stat(folder).st_mtime_ns
     return 0

@@ -1,4 +1,4 @@
-"""The user's project: which paths can be inputs, what they are called, and which files a lock covers in advance.
+"""The user's project: which paths can be inputs, their portable names, and which files a lock hashes in advance.
 
 Paths are plain strings here, because pathlib is too slow for a run that reads a million files.
 """
@@ -17,13 +17,13 @@ from hypotest.files import cache_folder
 from hypotest.plan import json_schema
 
 HISTORY_FOLDER = ".hypotest"
-"""This folder beside a plan records which run wrote which file."""
+"""The folder beside a plan that records which run wrote which file."""
 
 SNAPSHOT_FILES, SNAPSHOT_FILE_BYTES, SNAPSHOT_BYTES = 5_000, 1_000_000, 50_000_000
-_SNAPSHOT_FILES_IN_FOLDER = 200
-_SNAPSHOT_WALK = 50_000
+_MAX_SNAPSHOT_FILES_IN_FOLDER = 200
+_MAX_FILES_WALKED = 50_000
 
-_SYSTEM = re.compile(
+_SYSTEM_PATH = re.compile(
     r"/(?:proc|sys|etc|bin|sbin|lib\d*|boot|snap|nix/store|System|Library|Applications|dev(?!/shm/)|run(?!/media/)"
     r"|usr(?!/src/|/local/(?:bin|data|src)/)|var/(?:lib|cache|log|run|db|spool)|private/(?:etc|var/db)"
     r"|opt/(?:nvidia|rocm[^/]*|homebrew|intel))/|(?i:[a-z]:[\\/](?:windows|program files[^\\/]*)[\\/])"
@@ -37,9 +37,9 @@ _TOOL_CACHE = re.compile(
 )
 _TOOL_FILE = re.compile(r"\.netrc|_netrc|\.git(?:config|-credentials)|\.nfs\w+|\.DS_Store|pyvenv\.cfg|.*\.(?:lock|pid)")
 _SHARED_LIBRARY = re.compile(r".*\.(?:so(?:\.[\d.]+)?|dylib|dll)")
-_PARTS_OF_ENVIRONMENTS = ("bin", "lib", "lib64", "Lib", "Scripts", "include", "share", "etc", "ssl", "conda-meta")
-_OF_STUDIES = ("store/study.json", "verdict.pdf")
-_HYPOTEST = str(Path(__file__).parents[2])
+_ENVIRONMENT_SUBFOLDERS = ("bin", "lib", "lib64", "Lib", "Scripts", "include", "share", "etc", "ssl", "conda-meta")
+_STUDY_OUTPUT_MARKERS = ("store/study.json", "verdict.pdf")
+_HYPOTEST_FOLDER = str(Path(__file__).parents[2])
 
 
 class Project:
@@ -47,15 +47,15 @@ class Project:
 
     Args:
         plan: The plan's file.
-        own_folders: The folders that the study itself writes to.
+        output_folders: The folders that the study itself writes to. They hold no inputs.
     """
 
-    def __init__(self, plan: Path, own_folders: Iterable[Path]) -> None:
+    def __init__(self, plan: Path, output_folders: Iterable[Path]) -> None:
         self.plan_name = plan.name
         self.folder = str(plan.parent.resolve())
-        self.root = _repository_of(self.folder, plan.name) or self.folder
+        self.root = _find_repository_root(self.folder, plan.name) or self.folder
         """The git repository that holds the plan, or else the plan's folder."""
-        self._own_folders = {_HYPOTEST, *(str(folder.resolve()) for folder in own_folders)}
+        self._excluded_folders = {_HYPOTEST_FOLDER, *(str(folder.resolve()) for folder in output_folders)}
         self._home = os.path.realpath(os.path.expanduser("~"))
         self._ignored: dict[str, bool] = {}
         self._skipped = {self.root: False}
@@ -69,7 +69,7 @@ class Project:
         return is_within(path, self.root)
 
     def may_be_input(self, path: str) -> bool:
-        """Return whether a file belongs neither to the system, nor to an environment, nor to a tool's own state."""
+        """Return whether a file can be an input. System files, environments and the state of tools such as git cannot."""
         folder, name = os.path.split(path)
         if self._is_ignored(folder) or _TOOL_FILE.fullmatch(name):
             return False
@@ -78,27 +78,34 @@ class Project:
         return not _SHARED_LIBRARY.fullmatch(name) or self.contains(path)
 
     def is_users_file(self, path: str) -> bool:
-        """Return whether a file may be an input, and is no plan or result of a study either."""
-        is_skipped = self.contains(path) and self._lies_in_skipped_folder(os.path.dirname(path))
+        """Return whether a file can be an input, and is also neither a plan nor the output of a study."""
+        is_skipped = self.contains(path) and self._is_in_skipped_folder(os.path.dirname(path))
         return self.may_be_input(path) and not is_skipped and not self._is_plan(path)
 
     def is_in_environment(self, program: str) -> bool:
-        return _is_environment(os.path.dirname(os.path.dirname(program))) and not _SYSTEM.match(program)
+        """Return whether a program is installed in a virtual or conda environment."""
+        return _is_environment(os.path.dirname(os.path.dirname(program))) and not _SYSTEM_PATH.match(program)
 
     def name_of(self, path: str) -> str:
-        """Return a name for the path that still holds after the project has moved, or on another machine."""
+        """Return a portable name for a path, which stays valid if the project is moved or copied to another machine.
+
+        Paths in or next to the project are named relative to the plan's folder, and other paths under the home folder
+        start with `~`.
+        """
         folder, name = os.path.split(path)
         if folder not in self._names:
-            neighbours = os.path.dirname(self.folder)
-            if self.contains(folder) or (is_within(folder, neighbours) and not is_within(self._home, neighbours)):
-                start = os.path.relpath(folder, self.folder)
+            parent = os.path.dirname(self.folder)
+            if self.contains(folder) or (is_within(folder, parent) and not is_within(self._home, parent)):
+                prefix = os.path.relpath(folder, self.folder)
+            elif is_within(folder, self._home):
+                prefix = "~" + folder[len(self._home) :]
             else:
-                start = "~" + folder[len(self._home) :] if is_within(folder, self._home) else folder
-            self._names[folder] = "" if start == "." else start.replace(os.sep, "/").rstrip("/") + "/"
+                prefix = folder
+            self._names[folder] = "" if prefix == "." else prefix.replace(os.sep, "/").rstrip("/") + "/"
         return self._names[folder] + name
 
     def path_of(self, name: str, environment: Mapping[str, str]) -> str | None:
-        """Return the path that a name stands for, or None if it starts with a variable that is not set."""
+        """Return the path for a portable name, or None if the name starts with a variable that is not set."""
         if name.startswith("${"):
             variable, _, rest = name[2:].partition("}")
             name = environment[variable] + rest if environment.get(variable) else ""
@@ -107,7 +114,7 @@ class Project:
         return os.path.normpath(os.path.join(self.folder, name)) if name else None
 
     def files_under(self, top: str) -> Iterator[str]:
-        """Yield the files that may be inputs, without the plans, locks and results of studies."""
+        """Yield the files under a folder that can be inputs, leaving out plans, locks and the outputs of studies."""
         for folder in self.folders_under(top):
             with suppress(OSError), os.scandir(folder) as entries:
                 paths = sorted(entry.path for entry in entries if entry.is_file())
@@ -125,60 +132,67 @@ class Project:
 
     @cached_property
     def small_files(self) -> list[str]:
-        """The small files that git does not ignore, which is where code and settings are. Folders of data stay out."""
-        listed = _git(self.root, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-        if listed is not None and os.path.exists(os.path.join(self.root, ".git")):
-            paths = [os.path.normpath(os.path.join(self.root, name)) for name in set(listed.split("\0")) if name]
+        """The project's small files that git does not ignore, which is where code and configuration are found.
+
+        A lock hashes these files in advance. Folders with many files are taken to hold data, and only their Python
+        files are included.
+        """
+        git_files = _run_git(self.root, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+        if git_files is not None and os.path.exists(os.path.join(self.root, ".git")):
+            paths = [os.path.normpath(os.path.join(self.root, name)) for name in set(git_files.split("\0")) if name]
         else:
-            paths = [path for path, _ in zip(self.files_under(self.root), range(_SNAPSHOT_WALK), strict=False)]
-        crowding = Counter(map(os.path.dirname, paths))
-        chosen, total = list[str](), 0
+            paths = [path for path, _ in zip(self.files_under(self.root), range(_MAX_FILES_WALKED), strict=False)]
+        files_per_folder = Counter(map(os.path.dirname, paths))
+        selected: list[str] = []
+        total_bytes = 0
+        # Python files come first and then the shallowest, in case a limit is reached.
         for path in sorted(paths, key=lambda path: (not path.endswith(".py"), path.count(os.sep), path)):
             folder = os.path.dirname(path)
-            if crowding[folder] > _SNAPSHOT_FILES_IN_FOLDER and not path.endswith(".py"):
+            if files_per_folder[folder] > _MAX_SNAPSHOT_FILES_IN_FOLDER and not path.endswith(".py"):
                 continue
             if os.path.isfile(path) and self.is_users_file(path):
                 size = os.path.getsize(path)
-                if size <= SNAPSHOT_FILE_BYTES and total + size <= SNAPSHOT_BYTES:
-                    chosen.append(path)
-                    total += size
-            if len(chosen) == SNAPSHOT_FILES:
+                if size <= SNAPSHOT_FILE_BYTES and total_bytes + size <= SNAPSHOT_BYTES:
+                    selected.append(path)
+                    total_bytes += size
+            if len(selected) == SNAPSHOT_FILES:
                 break
-        return chosen
+        return selected
 
-    def _lies_in_skipped_folder(self, folder: str) -> bool:
+    def _is_in_skipped_folder(self, folder: str) -> bool:
         if folder not in self._skipped:
             parent = os.path.dirname(folder)
-            self._skipped[folder] = self._holds_no_inputs(folder) or self._lies_in_skipped_folder(parent)
+            self._skipped[folder] = self._holds_no_inputs(folder) or self._is_in_skipped_folder(parent)
         return self._skipped[folder]
 
     def _holds_no_inputs(self, folder: str) -> bool:
         if self._is_ignored(folder) or folder.endswith(("node_modules", ".dist-info")):
             return True
-        is_of_a_study = any(os.path.exists(os.path.join(folder, name)) for name in _OF_STUDIES)
-        return is_of_a_study and not is_within(self.folder, folder)
+        is_study_output = any(os.path.exists(os.path.join(folder, name)) for name in _STUDY_OUTPUT_MARKERS)
+        return is_study_output and not is_within(self.folder, folder)
 
     def _is_plan(self, path: str) -> bool:
+        """Return whether a file is a plan, the JSON schema of plans, or a PDF with a lock of the same name."""
         if path.endswith(json_schema.FILE) or path == os.path.join(self.folder, self.plan_name):
             return True
         return path.endswith((".yaml", ".yml", ".pdf")) and os.path.exists(f"{os.path.splitext(path)[0]}.lock")
 
     def _is_ignored(self, folder: str) -> bool:
         if folder not in self._ignored:
-            self._ignored[folder] = self._find_whether_ignored(folder)
+            self._ignored[folder] = self._compute_is_ignored(folder)
         return self._ignored[folder]
 
-    def _find_whether_ignored(self, folder: str) -> bool:
+    def _compute_is_ignored(self, folder: str) -> bool:
         parent, name = os.path.split(folder)
         if is_within(self.folder, folder) and self.contains(folder):
             return False
-        if folder in self._own_folders or folder == self._cache or _TOOL_FOLDER.fullmatch(name):
+        if folder in self._excluded_folders or folder == self._cache or _TOOL_FOLDER.fullmatch(name):
             return True
-        if _TOOL_CACHE.search(folder) or (name in _PARTS_OF_ENVIRONMENTS and _is_environment(parent)):
+        if _TOOL_CACHE.search(folder) or (name in _ENVIRONMENT_SUBFOLDERS and _is_environment(parent)):
             return True
-        if not self.contains(folder) and _SYSTEM.match(folder + os.sep):
+        if not self.contains(folder) and _SYSTEM_PATH.match(folder + os.sep):
             return True
-        return parent != folder and not _SYSTEM.match(parent + os.sep) and self._is_ignored(parent)
+        return parent != folder and not _SYSTEM_PATH.match(parent + os.sep) and self._is_ignored(parent)
 
     @cached_property
     def _cache(self) -> str:
@@ -186,6 +200,7 @@ class Project:
 
 
 def is_within(path: str, folder: str) -> bool:
+    """Return whether a path is the folder itself or lies under it."""
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
 
 
@@ -193,23 +208,24 @@ def _is_environment(folder: str) -> bool:
     """Return whether this is the top of a virtual or conda environment, or of an installation of Python."""
     if folder == "/usr/local" or os.path.dirname(folder) == folder:
         return False
-    marks = ("pyvenv.cfg", "conda-meta", "Lib/os.py", "lib/python3*/os.py")
-    return any(glob.glob(os.path.join(glob.escape(folder), mark)) for mark in marks)
+    markers = ("pyvenv.cfg", "conda-meta", "Lib/os.py", "lib/python3*/os.py")
+    return any(glob.glob(os.path.join(glob.escape(folder), marker)) for marker in markers)
 
 
-def _repository_of(folder: str, plan: str) -> str | None:
-    """Return the repository's top folder, unless git ignores the plan, as it does a scratch copy under build/."""
-    top = _git(folder, "rev-parse", "--show-toplevel")
-    if top is None or _git(folder, "check-ignore", "--", plan):
+def _find_repository_root(folder: str, plan: str) -> str | None:
+    """Return the root of the plan's git repository. A plan that git ignores, such as a copy in build/, has none."""
+    top = _run_git(folder, "rev-parse", "--show-toplevel")
+    if top is None or _run_git(folder, "check-ignore", "--", plan):
         return None
     return os.path.realpath(top.rstrip("\r\n"))
 
 
-def _git(folder: str, *arguments: str) -> str | None:
+def _run_git(folder: str, *arguments: str) -> str | None:
+    """Return the output of a git command, or None if it fails."""
     with suppress(OSError, subprocess.SubprocessError):
         command = ["git", *arguments]
-        done = subprocess.run(
+        result = subprocess.run(
             command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=60, check=True
         )
-        return os.fsdecode(done.stdout)
+        return os.fsdecode(result.stdout)
     return None

@@ -1,4 +1,7 @@
-"""What any process needs in order to record its runs, and to tell which stored runs still count."""
+"""Record the inputs of runs in the journal, and decide which stored runs are still valid.
+
+The main process and each worker have their own `RunRecorder`.
+"""
 
 import json
 import os
@@ -23,24 +26,27 @@ from hypotest.spec.wording import listing
 
 @dataclass(frozen=True, kw_only=True)
 class RunSetup:
-    """What a worker is told, so that it can make its own `RunRecords`."""
+    """The picklable settings from which a worker builds its own `RunRecorder`."""
 
     plan: Path
     own_folders: tuple[Path, ...]
+    """The folders that the study itself writes to."""
     store: Path
     versions: dict[str, list[str]]
     """The hashes of the lock's versions and drafts, in order, each with its revisions."""
     revisions: tuple[str, ...] = ()
     """The revisions that are being run."""
     commands: frozenset[str] = frozenset()
-    """The digests of the plan's commands."""
+    """The hashes of the plan's commands."""
     variables: Mapping[str, str | None]
-    """What a run's environment has in the place of the worker's own. None removes a variable."""
+    """Overrides of the worker's environment variables for a run. None removes a variable."""
     small_files: dict[str, Fingerprint]
-    """The project's code and settings as they were at the start, so that a later edit cannot hide what a run read."""
+    """The fingerprints of the project's small files at the start, so that a later edit cannot hide what a run read."""
 
 
 class RunRecords:
+    """One process's access to the journal, and to the current state of the inputs."""
+
     def __init__(self, setup: RunSetup, state: InputState | None = None) -> None:
         self.setup = setup
         environment = {name: value for name, value in {**os.environ, **setup.variables}.items() if value is not None}
@@ -52,42 +58,49 @@ class RunRecords:
         return RunContext(declared=declared, started=started, commands=setup.commands, small_files=setup.small_files)
 
     def counts(self, identifier: str, revision: str) -> bool:
-        """Return whether a stored run, known by its entry in the journal, is a run of this revision.
+        """Return whether a stored run, identified by its journal entry, can be used for this revision.
 
-        It is if it was made or kept under that revision, or if all its inputs are exactly what they are now.
+        It can if it was made or kept under that revision, or if all its inputs are exactly what they are now.
         """
         entry = self.journal.get(identifier)
         if entry is None:
             return False
         entry = self.journal.latest(entry)
-        if self._is_of(entry, revision):
+        if self._belongs_to(entry, revision):
             return True
         record = self.journal.records.get(entry.record)
         return record is not None and not self.state.differences(record, strict=True)
 
     def carry_over(self, identifier: str, version: str, revision: str) -> None:
-        """Make a run of another revision that still counts one of this revision, so that its inputs are watched."""
-        if (entry := self.journal.get(identifier)) and not self._is_of(entry := self.journal.latest(entry), revision):
+        """Add a still valid run from another revision to this revision, so that its inputs keep being checked."""
+        entry = self.journal.get(identifier)
+        if entry is None:
+            return
+        entry = self.journal.latest(entry)
+        if not self._belongs_to(entry, revision):
             self.journal.add(JournalEntry(version, revision, entry.record, replaces=entry.identifier))
 
     def record_of(self, identifier: str, *, as_made: bool = False) -> Record:
-        """Return a run's inputs as amendments have left them, or `as_made`, as the run really had them."""
+        """Return a run's inputs as updated by amendments or, if `original`, as they were when the run was made."""
         entry = self.journal.get(identifier)
         if entry is None:
             return {}
-        return self.journal.records.get((entry if as_made else self.journal.latest(entry)).record) or {}
+        if not as_made:
+            entry = self.journal.latest(entry)
+        return self.journal.records.get(entry.record) or {}
 
     def enter(self, version: str, revision: str, record: Record, *, has_results: bool = True) -> str:
         """Add a run to the journal, and return the identifier of its entry."""
         return self.journal.add(JournalEntry(version, revision, self.journal.records.put(record), has_results))
 
     def records_with_results(self, revisions: Iterable[str]) -> list[Record]:
+        """Return the distinct records of these revisions' runs that gave results."""
         entries = (entry for revision in revisions for entry in self.journal.current(revision) if entry.has_results)
         identifiers = dict.fromkeys(entry.record for entry in entries)
         return [record for record in map(self.journal.records.get, identifiers) if record]
 
     def conflicts(self, record: Record) -> list[InputKey]:
-        """Return the inputs of a new run that other runs of the study have had with other digests."""
+        """Return the inputs of a new run for which other runs of the study recorded a different hash."""
         self.journal.refresh()
         differing: dict[InputKey, None] = {}
         for other in self.records_with_results(self.setup.revisions):
@@ -95,27 +108,38 @@ class RunRecords:
         return [key for key in differing if key.kind != "output" and not self.state.is_written_by_a_run(key)]
 
     def require_unchanged(self, record: Record) -> None:
-        if differences := self.state.differences(record):
+        """Raise a `RunError` if any input's current hash differs from its hash in the record."""
+        differences = self.state.differences(record)
+        if differences:
             raise changed_during_run(difference.key for difference in differences)
 
     def outdated_files(self) -> dict[str, str]:
-        """Return the files that runs have read from one another, and whose writers' inputs have since changed."""
-        outdated, causes = {}, dict[str, str | None]()
+        """Return the stale files, each with a description of the input that changed.
+
+        A file is stale if one run wrote it, another run read it, and the writer's inputs have changed since.
+        """
+        stale = {}
+        causes: dict[str, str | None] = {}
         outputs = self.state.outputs
-        for key in {key for record in self.journal.all_records() for key in record if key.kind == "output"}:
+        output_keys = {key for record in self.journal.all_records() for key in record if key.kind == "output"}
+        for key in output_keys:
             path = self.state.path_of(key)
-            writer = outputs.writer_of_content(path) if path and os.path.isfile(path) else None
-            if path and writer and not outputs.is_edited_in_place(path):
-                if writer.name not in causes:
-                    causes[writer.name] = outdated_by(writer, self.setup.commands, self.state)
-                if cause := causes[writer.name]:
-                    outdated[path] = cause
-        return dict(sorted(outdated.items()))
+            if not path or not os.path.isfile(path):
+                continue
+            writer = outputs.writer_of_content(path)
+            if not writer or outputs.is_edited_in_place(path):
+                continue
+            if writer.name not in causes:
+                causes[writer.name] = outdated_by(writer, self.setup.commands, self.state)
+            cause = causes[writer.name]
+            if cause:
+                stale[path] = cause
+        return dict(sorted(stale.items()))
 
     def begin_event_log(self, name: str, version: str, revision: str) -> Path:
-        """Create the log for a command's events. One that is left behind shows what an interrupted run had read."""
-        log = self._running / f"{name}.events"
-        self._running.mkdir(parents=True, exist_ok=True)
+        """Create the log for a command's events. If the run is killed, the log remains and shows what it had read."""
+        log = self._event_log_folder / f"{name}.events"
+        self._event_log_folder.mkdir(parents=True, exist_ok=True)
         log.with_suffix(".json").write_text(json.dumps([version, revision]))
         log.touch()
         return log
@@ -126,31 +150,29 @@ class RunRecords:
 
     def unfinished_runs(self) -> Iterator[tuple[str, str, Record]]:
         """Yield the version, revision and inputs so far of each command that was killed, or is still going."""
-        for header in sorted(self._running.glob("*.json")):
+        for header in sorted(self._event_log_folder.glob("*.json")):
             with suppress(OSError, ValueError):
                 version, revision = json.loads(header.read_bytes())
                 context = self.context(Declared(), header.stat().st_ctime_ns)
                 if version in self.journal.versions:
-                    yield (
-                        version,
-                        revision,
-                        observe(read_log(header.with_suffix(".events")), context, self.state).record,
-                    )
+                    log = read_log(header.with_suffix(".events"))
+                    yield version, revision, observe(log, context, self.state).record
 
     @property
-    def _running(self) -> Path:
+    def _event_log_folder(self) -> Path:
         return self.setup.store / "inputs" / "running"
 
-    def _is_of(self, entry: JournalEntry, revision: str) -> bool:
+    def _belongs_to(self, entry: JournalEntry, revision: str) -> bool:
         return entry.revision == revision and entry.version in self.journal.versions
 
 
 def command_digest(command: Command) -> str:
-    """Return a digest of what a command does. Its time limit and its credentials are no part of that."""
+    """Return a hash of a command line and its options. The time limit and any credentials do not affect it."""
     return text_digest(without_credentials(f"{command.command}\n{json.dumps(command.options or {}, sort_keys=True)}"))
 
 
 def changed_during_run(keys: Iterable[InputKey]) -> RunError:
+    """Return the error for inputs that changed while the study was running."""
     return RunError(
         f"{listing((key.label for key in keys), 5)} changed during the run. Finished work is kept.\n"
         'Undo the change and run again, or record it with "hypotest amend".'

@@ -1,4 +1,4 @@
-"""The digest that each input has right now, and how a record differs from that."""
+"""Compute the current hash of each input, and compare a run's record with those hashes."""
 
 import fnmatch
 import hashlib
@@ -27,26 +27,29 @@ from hypotest.runner.inputs.project import Project
 from hypotest.spec.errors import InputError
 
 OWN_PYTHON, PROGRAM = "(hypotest)", "(PATH)"
-"""The origins of the packages that users' functions import, and of the programs that an environment has installed."""
+"""Values of `InputKey.origin`: for packages in hypotest's own interpreter, and for an environment's programs."""
 SYSTEM_PROGRAM, IS_SET = "system", "set"
+"""Placeholder hashes: for a system program, whose content is ignored, and for a "location" variable that is set."""
 FILE_KINDS = ("file", "dotenv", "output", "absence")
 
 _DESCRIBE_PYTHON = "import json, sys; print('\\0' + json.dumps([sys.version.split()[0], sys.path]))"
 
 
 class Difference(NamedTuple):
+    """An input with its recorded hash and its current hash."""
+
     key: InputKey
     before: str
     after: str
 
 
 class InputState:
-    """Looks inputs up on this machine. Each answer is remembered until `refresh`.
+    """The current state of inputs on this machine. Each hash is cached until `refresh` is called.
 
     Args:
         project: The plan's project.
-        environment: The variables that a run would be started with.
-        fingerprints: Those that the process which planned the runs has taken, if that is another.
+        environment: The environment variables that a run would be started with.
+        fingerprints: In a worker, the fingerprints that the parent process took when the study started.
     """
 
     def __init__(
@@ -56,7 +59,7 @@ class InputState:
         self.fingerprints = Fingerprints(project.root, fingerprints)
         self.packages = Packages()
         self.outputs = OutputHistory(project)
-        self._own_search_path = [os.path.abspath(entry) for entry in sys.path]
+        self._hypotest_search_path = [os.path.abspath(entry) for entry in sys.path]
         self._digests: dict[InputKey, str | None] = {}
 
     def refresh(self) -> None:
@@ -68,15 +71,15 @@ class InputState:
         return self.project.path_of(key.name, self.environment)
 
     def digest(self, key: InputKey) -> str | None:
-        """Return the input's digest, or None if this machine cannot tell, as for data that only the nodes have."""
+        """Return the input's current hash, or None if it is unknown here, as for data that only compute nodes have."""
         if key not in self._digests:
-            self._digests[key] = self._look_up(key)
+            self._digests[key] = self._compute_digest(key)
         return self._digests[key]
 
     def differences(self, record: Record, *, strict: bool = False) -> list[Difference]:
-        """Return the inputs whose digests are no longer those in the record.
+        """Return the inputs whose current hashes differ from those in the record.
 
-        A file that the runs themselves have rewritten does not count as changed, unless the comparison is `strict`.
+        A file that the runs themselves have rewritten does not count as changed, unless `strict` is true.
         """
         differences = []
         for key, recorded in record.items():
@@ -95,40 +98,45 @@ class InputState:
         return bool(path and self.outputs.writer_of_content(path))
 
     def origin_of(self, site: str, *, in_process: bool) -> str:
-        """Return the origin of the packages in a folder. That of an environment follows whichever one is active."""
+        """Return the `InputKey.origin` of the packages in a site-packages folder.
+
+        The active environment gets an origin without a path, so that its packages are later looked up in whichever
+        environment is active then.
+        """
         if in_process:
-            return OWN_PYTHON if site in self._own_search_path else self.project.name_of(site) or "."
+            return OWN_PYTHON if site in self._hypotest_search_path else self.project.name_of(site) or "."
         return "" if site in self._command_python[1] else self.project.name_of(site) or "."
 
     def which(self, program: str) -> str | None:
         return shutil.which(program, path=self.environment.get("PATH"))
 
-    def _look_up(self, key: InputKey) -> str | None:
+    def _compute_digest(self, key: InputKey) -> str | None:
         if key.kind in ("variable", "location"):
-            return self._variable(key)
+            return self._variable_digest(key)
         if key.kind == "program" or key.origin == PROGRAM:
-            return self._program(key)
+            return self._program_digest(key)
         if key.kind == "package":
-            return self._package(key)
+            return self._package_version(key)
         path = self.path_of(key)
         if path is None or key.kind == "files":
             return None
         if key.kind == "listing":
-            return _listing(path + "/" * key.name.endswith("/"))
-        if key.kind == "absence":  # An empty file is a marker, such as a lock or "done", and has nothing to read.
+            return _hash_listing(path + "/" if key.name.endswith("/") else path)
+        # An empty file is only a marker, such as a lock or "done" file, and counts as absent.
+        if key.kind == "absence":
             is_absent = signature(path) in ("", FOLDER, SPECIAL) or signature(path).startswith("0:")
             return MISSING if is_absent else self.fingerprints.digest(path)
-        return self._file(key, path) or self._absence(key, path)
+        return self._file_digest(key, path) or self._missing_file_digest(key, path)
 
-    def _variable(self, key: InputKey) -> str | None:
-        if holds_credential(key.name):  # An earlier format locked those too.
+    def _variable_digest(self, key: InputKey) -> str | None:
+        if holds_credential(key.name):  # Older formats recorded credentials too, but they are not compared.
             return None
         if key.name not in self.environment:
             return UNSET
         assignment = without_credentials(f"{key.name}={self.environment[key.name]}")
         return IS_SET if key.kind == "location" else text_digest(assignment.partition("=")[2])
 
-    def _file(self, key: InputKey, path: str) -> str | None:
+    def _file_digest(self, key: InputKey, path: str) -> str | None:
         if key.kind in ("file", "output"):
             return self.fingerprints.digest(path)
         try:
@@ -138,13 +146,13 @@ class InputState:
         except InputError:  # It is no longer valid Python.
             return self.fingerprints.digest(path)
 
-    def _absence(self, key: InputKey, path: str) -> str | None:
-        """A file that is gone from the project was deleted. One from elsewhere may just be on another machine."""
+    def _missing_file_digest(self, key: InputKey, path: str) -> str | None:
+        """Return `MISSING` if a file that is not there was deleted, or None if it may just be on another machine."""
         if key.name.startswith("${"):
             return MISSING if os.path.exists(self.environment[key.name[2:].partition("}")[0]]) else None
         return MISSING if self.project.contains(path) or os.path.isdir(os.path.dirname(path)) else None
 
-    def _program(self, key: InputKey) -> str | None:
+    def _program_digest(self, key: InputKey) -> str | None:
         path = self.which(key.name)
         if path is None:
             return None
@@ -153,11 +161,11 @@ class InputState:
         digest = self.fingerprints.digest(path)
         return digest[:12] if digest and key.origin == PROGRAM else digest
 
-    def _package(self, key: InputKey) -> str | None:
+    def _package_version(self, key: InputKey) -> str | None:
         if key.name == "python":
             return None if key.origin else self._command_python[0]
         if key.origin in ("", OWN_PYTHON):
-            sites = self._own_search_path if key.origin else self._command_python[1]
+            sites = self._hypotest_search_path if key.origin else self._command_python[1]
         else:
             site = self.project.path_of(key.origin, self.environment)
             sites = [site] if site and os.path.isdir(site) else []
@@ -165,10 +173,10 @@ class InputState:
 
     @cached_property
     def _command_python(self) -> tuple[str | None, list[str]]:
-        """The version and search path of the interpreter that `python` means in a command."""
+        """The version and `sys.path` of the interpreter that `python` refers to in a command."""
         python = self.which("python") or self.which("python3")
         with suppress(OSError, ValueError, subprocess.SubprocessError):
-            answer = subprocess.run(
+            result = subprocess.run(
                 [python or "python", "-c", _DESCRIBE_PYTHON],
                 cwd=self.project.folder,
                 env=self.environment,
@@ -176,22 +184,24 @@ class InputState:
                 capture_output=True,
                 timeout=60,
             )
-            version, search_path = json.loads(answer.stdout.rpartition(b"\0")[2])
+            version, search_path = json.loads(result.stdout.rpartition(b"\0")[2])
             return version, [entry for entry in search_path if entry]
         return None, []
 
 
 def text_digest(text: str) -> str:
+    """Return the SHA-256 of a string, in hexadecimal."""
     return hashlib.sha256(os.fsencode(text)).hexdigest()
 
 
 def is_dotenv(path: str) -> bool:
+    """Return whether a file's name marks it as a dotenv file, which holds environment variables."""
     name = os.path.basename(path)
     return name.startswith(".env") or name.endswith(".env")
 
 
 def dotenv_digest(path: str) -> str:
-    """Return a digest of the file's settings, so that a credential in it may be rotated."""
+    """Return a hash of a dotenv file without its comments and credentials, so that a key may be rotated."""
     lines = []
     for line in decode(Path(path).read_bytes()).splitlines():
         assignment = re.match(r"\s*(?:export\s+)?(\w+)\s*=", line)
@@ -200,11 +210,11 @@ def dotenv_digest(path: str) -> str:
     return text_digest("\n".join(lines))
 
 
-def _listing(pattern: str) -> str | None:
-    """Return a digest of the names that match `FOLDER/*.SUFFIX`, or of the subfolders' for `FOLDER/*/`."""
-    folder, wanted = os.path.split(pattern.rstrip("/"))
+def _hash_listing(pattern: str) -> str | None:
+    """Return a hash of the file names that match `FOLDER/*.SUFFIX`, or of the subfolder names for `FOLDER/*/`."""
+    folder, name_pattern = os.path.split(pattern.rstrip("/"))
     with suppress(OSError), os.scandir(folder) as entries:
         names = [entry.name for entry in entries if entry.is_dir() == pattern.endswith("/")]
-        matching = (name for name in fnmatch.filter(names, wanted) if not name.startswith((".", "__pycache__")))
+        matching = (name for name in fnmatch.filter(names, name_pattern) if not name.startswith((".", "__pycache__")))
         return text_digest("/".join(sorted(matching)))
     return None

@@ -23,40 +23,40 @@ from typing import NamedTuple
 from hypotest.runner.inputs import events
 
 
-class _Call(NamedTuple):
-    """A system call's number on each architecture, and the positions of its arguments."""
+class _Syscall(NamedTuple):
+    """A system call's number on each architecture, what the call does, and the indices of its arguments."""
 
     x86_64: int
     aarch64: int | None
     action: str
     folder: int | None
-    """The descriptor of the folder that a relative path starts from. Without one, it is the working directory."""
+    """The index of the descriptor that a relative path starts from. None means the working directory."""
     path: int
     flags: int | None = None
 
 
 # The numbers are from the kernel's asm/unistd_64.h and asm-generic/unistd.h.
-_CALLS = (
-    _Call(2, None, "open", None, 0, 1),  # open
-    _Call(257, 56, "open", 0, 1, 2),  # openat
-    _Call(437, 437, "open_how", 0, 1, 2),  # openat2
-    _Call(85, None, "write", None, 0),  # creat
-    _Call(87, None, "write", None, 0),  # unlink
-    _Call(263, 35, "write", 0, 1),  # unlinkat
-    _Call(82, None, "rename", None, 0),  # rename
-    _Call(264, 38, "rename", 0, 1),  # renameat
-    _Call(316, 276, "rename", 0, 1),  # renameat2
-    _Call(59, 221, "execute", None, 0),  # execve
-    _Call(322, 281, "execute", 0, 1),  # execveat
-    _Call(4, None, "probe", None, 0),  # stat
-    _Call(21, None, "probe", None, 0),  # access
-    _Call(262, 79, "probe", 0, 1, 3),  # newfstatat
-    _Call(332, 291, "probe", 0, 1, 2),  # statx
-    _Call(269, 48, "probe", 0, 1),  # faccessat
-    _Call(439, 439, "probe", 0, 1),  # faccessat2
+_SYSCALLS = (
+    _Syscall(2, None, "open", None, 0, 1),  # open
+    _Syscall(257, 56, "open", 0, 1, 2),  # openat
+    _Syscall(437, 437, "open_how", 0, 1, 2),  # openat2
+    _Syscall(85, None, "write", None, 0),  # creat
+    _Syscall(87, None, "write", None, 0),  # unlink
+    _Syscall(263, 35, "write", 0, 1),  # unlinkat
+    _Syscall(82, None, "rename", None, 0),  # rename
+    _Syscall(264, 38, "rename", 0, 1),  # renameat
+    _Syscall(316, 276, "rename", 0, 1),  # renameat2
+    _Syscall(59, 221, "execute", None, 0),  # execve
+    _Syscall(322, 281, "execute", 0, 1),  # execveat
+    _Syscall(4, None, "probe", None, 0),  # stat
+    _Syscall(21, None, "probe", None, 0),  # access
+    _Syscall(262, 79, "probe", 0, 1, 3),  # newfstatat
+    _Syscall(332, 291, "probe", 0, 1, 2),  # statx
+    _Syscall(269, 48, "probe", 0, 1),  # faccessat
+    _Syscall(439, 439, "probe", 0, 1),  # faccessat2
 )
 _ARCHITECTURES = {"x86_64": (0xC000003E, 317), "aarch64": (0xC00000B7, 277)}
-"""Each architecture's AUDIT_ARCH constant, and its number of the seccomp call."""
+"""Each architecture's AUDIT_ARCH constant, and the number of its seccomp system call."""
 
 _BPF_LOAD, _BPF_JUMP_IF_EQUAL, _BPF_JUMP_IF_SET, _BPF_RETURN = 0x20, 0x15, 0x45, 0x06
 _ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
@@ -70,12 +70,12 @@ _NOTIFICATION, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
 _PAGE = 4096
 
 
-def _machine_calls() -> dict[int, _Call]:
+def _syscalls_by_number() -> dict[int, _Syscall]:
     machine = platform.machine()
-    return {number: call for call in _CALLS if (number := getattr(call, machine)) is not None}
+    return {number: call for call in _SYSCALLS if (number := getattr(call, machine)) is not None}
 
 
-def _filter_program() -> bytes:
+def _build_filter_program() -> bytes:
     """Return the BPF program that notifies on the traced calls and allows all others."""
     program = [
         (_BPF_LOAD, 0, 0, 4),  # The offset of seccomp_data.arch.
@@ -83,7 +83,7 @@ def _filter_program() -> bytes:
         (_BPF_RETURN, 0, 0, _ALLOW),
         (_BPF_LOAD, 0, 0, 0),  # The offset of seccomp_data.nr.
     ]
-    for number, call in _machine_calls().items():
+    for number, call in _syscalls_by_number().items():
         decision = [(_BPF_RETURN, 0, 0, _NOTIFY)]
         if call.action == "probe" and call.flags is not None:  # With these flags, it is fstat or lstat.
             decision = [
@@ -98,13 +98,14 @@ def _filter_program() -> bytes:
 
 
 def _install_filter() -> int:
-    """Filter the calling thread and whatever it starts. Returns the descriptor that gets the notifications, or -1."""
+    """Install the filter on the calling thread and its future children. Return the listener descriptor, or -1."""
     libc = ctypes.CDLL(None, use_errno=True)
-    program = ctypes.create_string_buffer(code := _filter_program())
-    header = struct.pack("HP", len(code) // 8, ctypes.addressof(program))
+    code = _build_filter_program()
+    program = ctypes.create_string_buffer(code)
+    header = struct.pack("HP", len(code) // 8, ctypes.addressof(program))  # struct sock_fprog
     required = _FLAG_NEW_LISTENER | _FLAG_SPEC_ALLOW  # Without SPEC_ALLOW, some kernels slow the process down.
     libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-    for flags in (required | _FLAG_WAIT_KILLABLE_RECV, required):  # Linux 5.19 added the first.
+    for flags in (required | _FLAG_WAIT_KILLABLE_RECV, required):  # WAIT_KILLABLE_RECV needs Linux 5.19.
         listener: int = libc.syscall(_ARCHITECTURES[platform.machine()][1], _SET_MODE_FILTER, flags, header)
         if listener >= 0:
             break
@@ -117,42 +118,49 @@ def can_trace() -> bool:
         return False
     if tuple(map(int, re.findall(r"\d+", platform.release())[:2])) < (5, 5):  # Older kernels cannot continue a call.
         return False
-    if not (child := os.fork()):  # A filter cannot be removed, so it is tried in a process of its own.
+    child = os.fork()  # A filter cannot be removed, so it is tested in a throwaway process.
+    if not child:
         os._exit(_install_filter() < 0)
     return os.waitpid(child, 0)[1] == 0
 
 
 def trace_next_child(recorder: events.Recorder) -> Callable[[], None]:
-    """Start the thread that answers the kernel. Returns the `preexec_fn` for the process that is to be traced."""
-    ours, theirs = socket.socketpair()
+    """Start the thread that handles the kernel's notifications. Return the `preexec_fn` of the process to trace.
+
+    The child installs the filter and sends the listener descriptor back to this process over a socket.
+    """
+    parent_socket, child_socket = socket.socketpair()
 
     def serve() -> None:
-        with ours:
-            (listener,) = socket.recv_fds(ours, 1, 1)[1]
-        theirs.close()
-        _Supervisor(listener, recorder).serve()
+        with parent_socket:
+            (listener,) = socket.recv_fds(parent_socket, 1, 1)[1]
+        child_socket.close()
+        _NotificationHandler(listener, recorder).serve()
 
-    def in_child() -> None:
-        socket.send_fds(theirs, [b"x"], [_install_filter()])
+    def install_in_child() -> None:
+        socket.send_fds(child_socket, [b"x"], [_install_filter()])
 
     threading.Thread(target=serve, daemon=True).start()
-    return in_child
+    return install_in_child
 
 
-class _Supervisor:
+class _NotificationHandler:
+    """Receives each paused system call from the kernel, records it, and lets it continue."""
+
     def __init__(self, listener: int, recorder: events.Recorder) -> None:
         self._listener, self._recorder = listener, recorder
         self._libc = ctypes.CDLL(None, use_errno=True)
         self._buffer = ctypes.create_string_buffer(_PAGE)
         self._view = memoryview(self._buffer)
-        self._local = (ctypes.c_size_t * 2)(ctypes.addressof(self._buffer), _PAGE)
-        self._remote = (ctypes.c_size_t * 2)()
-        self._calls = _machine_calls()
+        self._local_iovec = (ctypes.c_size_t * 2)(ctypes.addressof(self._buffer), _PAGE)
+        self._remote_iovec = (ctypes.c_size_t * 2)()
+        self._calls = _syscalls_by_number()
         self._is_git: dict[int, bool] = {}
         self._probed: set[bytes] = set()
-        self._packages: set[tuple[bytes, ...]] = set()
+        self._seen_packages: set[tuple[bytes, ...]] = set()
 
     def serve(self) -> None:
+        """Handle notifications until every traced process has ended."""
         import fcntl
 
         with suppress(OSError):  # Since Linux 6.6, this makes each round trip several times as fast.
@@ -180,23 +188,24 @@ class _Supervisor:
             except OSError:  # The caller was interrupted meanwhile.
                 continue
 
-    def _record(self, thread: int, call: _Call, arguments: list[int]) -> None:
-        written = self._text(thread, arguments[call.path])
+    def _record(self, thread: int, call: _Syscall, arguments: list[int]) -> None:
+        """Read a system call's arguments from the calling thread's memory, and pass the call to the recorder."""
+        raw_path = self._read_string(thread, arguments[call.path])
         # Most calls of a short run are Python's imports, which test the same folders again and again.
-        if written.startswith(b"/") and call.action == "probe":
-            if written in self._probed or b"/site-packages/" in written:
+        if raw_path.startswith(b"/") and call.action == "probe":
+            if raw_path in self._probed or b"/site-packages/" in raw_path:
                 return
-            self._probed.add(written)
-        elif written.startswith(b"/") and call.action == "open" and b"/site-packages/" in written:
-            site, _, inner = written.partition(b"/site-packages/")
+            self._probed.add(raw_path)
+        elif raw_path.startswith(b"/") and call.action == "open" and b"/site-packages/" in raw_path:
+            site, _, inner = raw_path.partition(b"/site-packages/")
             package = site, *inner.split(b"/", 2)[:2]  # One of a package's files shows that it was used.
-            if package in self._packages:
+            if package in self._seen_packages:
                 return
-            self._packages.add(package)
-        path = self._resolve(thread, None if call.folder is None else arguments[call.folder], written)
+            self._seen_packages.add(package)
+        path = self._resolve_path(thread, None if call.folder is None else arguments[call.folder], raw_path)
         if call.action == "execute":
             self._is_git.pop(thread, None)
-        if not path or self._runs_git(thread, remember=call.action != "execute"):
+        if not path or self._is_git_process(thread, remember=call.action != "execute"):
             return
         if call.action == "probe":
             self._recorder.probing(path)
@@ -206,16 +215,19 @@ class _Supervisor:
             self._recorder.writing(path)
             if call.action == "rename":
                 folder, target = (None, arguments[1]) if call.folder is None else arguments[2:4]
-                self._recorder.writing(self._resolve(thread, folder, self._text(thread, target)))
+                self._recorder.writing(self._resolve_path(thread, folder, self._read_string(thread, target)))
         else:
             flags = arguments[call.flags or 0]
             if call.action == "open_how":
-                flags = int.from_bytes(self._memory(thread, flags, 8), "little")
+                flags = int.from_bytes(self._read_memory(thread, flags, 8), "little")
             if not flags & (_O_PATH | _O_TMPFILE):
                 self._recorder.opening(path, flags)
 
-    def _runs_git(self, thread: int, remember: bool) -> bool:
-        """Loggers call `git status` and `git diff`, which read the whole repository but affect no result."""
+    def _is_git_process(self, thread: int, remember: bool) -> bool:
+        """Return whether the thread belongs to git, whose reads are ignored.
+
+        Experiment loggers call `git status` and `git diff`, which read the whole repository but affect no result.
+        """
         is_git = self._is_git.get(thread)
         if is_git is None:
             is_git = os.path.basename(os.readlink(f"/proc/{thread}/exe")) == "git"
@@ -223,23 +235,23 @@ class _Supervisor:
                 self._is_git[thread] = is_git
         return is_git
 
-    def _text(self, thread: int, address: int) -> bytes:
-        text = self._memory(thread, address, min(256, _PAGE - address % _PAGE))  # The next page may not be mapped.
+    def _read_string(self, thread: int, address: int) -> bytes:
+        text = self._read_memory(thread, address, min(256, _PAGE - address % _PAGE))  # The next page may not be mapped.
         if b"\0" not in text:
-            text = self._memory(thread, address, _PAGE)
+            text = self._read_memory(thread, address, _PAGE)
         return text.partition(b"\0")[0]
 
-    def _resolve(self, thread: int, folder: int | None, written: bytes) -> str:
-        path = os.fsdecode(written)
+    def _resolve_path(self, thread: int, folder: int | None, raw_path: bytes) -> str:
+        path = os.fsdecode(raw_path)
         if path and not path.startswith("/"):
             descriptor = _AT_FDCWD if folder is None else ctypes.c_int(folder).value
             start = "cwd" if descriptor == _AT_FDCWD else f"fd/{descriptor}"
             path = f"{os.readlink(f'/proc/{thread}/{start}')}/{path}"
         return events.absolute(path) if "/." in path or "//" in path or path.endswith("/") else path
 
-    def _memory(self, thread: int, address: int, size: int) -> bytes:
-        self._remote[0], self._remote[1] = address, size
-        count = self._libc.process_vm_readv(thread, self._local, 1, self._remote, 1, 0)
+    def _read_memory(self, thread: int, address: int, size: int) -> bytes:
+        self._remote_iovec[0], self._remote_iovec[1] = address, size
+        count = self._libc.process_vm_readv(thread, self._local_iovec, 1, self._remote_iovec, 1, 0)
         if count < 0 and (error := ctypes.get_errno()) != errno.EFAULT:  # With a bad address, the call itself fails.
             raise OSError(error, os.strerror(error))
         return self._view[: max(count, 0)].tobytes()

@@ -1,4 +1,18 @@
-"""Compare a study's inputs with what its lock and its journal record, and say what the next entries of the lock are."""
+"""Compare a study's inputs with those in its lock and journal, and prepare the lock's entries about inputs.
+
+Each command and each Python file has a *revision*, which names one state of its inputs: "1", "2" and so on for
+commands, and the file's hash with an optional "+1", "+2" and so on for Python files. Stored results belong to a
+revision, so a new revision means that the runs are made again.
+
+A study uses the tracker in this order:
+
+1. Before locking or running, `add_inputs_to_version` finds the changed inputs and chooses the revisions.
+2. After runs, `collect_observed_inputs` returns the lock entry for the inputs that the runs turned out to have.
+3. After an amendment, `carry_runs_over` updates the journal for the runs that are kept.
+
+A file that no run has read yet is not a known input. To notice edits to such files, each version has a *snapshot*,
+which holds a salted hash of every small file in the project.
+"""
 
 import dataclasses
 import itertools
@@ -26,106 +40,135 @@ from hypotest.spec.errors import blame
 from hypotest.spec.wording import family_of
 
 MOST_LISTED_FILES, MOST_LISTED_IN_FOLDER, MOST_LISTED_CHANGES = 300, 30, 30
-"""Beyond these numbers of data files, the lock has one digest for a folder. Source files are always listed."""
+"""Beyond these numbers of data files, the lock has one hash for a whole folder. Source files are always listed."""
 _ONLY_IN_JOURNAL = ("absence", "listing", "output")
+
+_RevisionsByInput = dict[tuple[InputKey, str, bool], list[str]]
+"""Maps an input's (key, hash, has_results) to the revisions for which the lock should record it."""
 
 
 class ChangedInput(NamedTuple):
+    """The recorded hash and the current hash of an input that has changed."""
+
     before: str
     after: str
     has_results: bool
-    """Whether a run has used it whose results could be seen."""
+    """Whether the input was used by a run whose results the author could have seen."""
 
 
 Changes = dict[InputKey, ChangedInput]
 
 
 class InputTracker:
-    """The inputs of one plan's commands and functions. Making one runs and writes nothing.
+    """Tracks the inputs of a plan's commands and functions. Creating an instance runs nothing and writes nothing.
 
     Args:
-        space: The study.
-        plan: Its plan, or its pilot's.
-        is_pilot: Whether it is a pilot's, which needs no amendment after a change.
-        keep: Whether finished runs are to be kept although their inputs have changed.
+        workspace: The study.
+        plan: The study's plan, or a pilot's draft of it.
+        is_pilot: Whether the plan is a pilot's, which needs no amendment after a change.
+        keep_runs: Whether finished runs are to be kept although their inputs have changed.
     """
 
-    def __init__(self, space: Workspace, plan: Plan, *, is_pilot: bool = False, keep: bool = False) -> None:
-        self._space, self._plan, self._is_pilot, self._keep = space, plan, is_pilot, keep
-        self._commands = {model: command_digest(command) for model, (command, _, _) in plan.all_commands.items()}
+    def __init__(self, workspace: Workspace, plan: Plan, *, is_pilot: bool = False, keep: bool = False) -> None:
+        self._workspace = workspace
+        self._plan = plan
+        self._is_pilot = is_pilot
+        self._keep_runs = keep
+        self._command_digests = {model: command_digest(command) for model, (command, _, _) in plan.all_commands.items()}
         setup = RunSetup(
-            plan=space.path.absolute(),
-            own_folders=(space.trials.absolute(), space.analysis.absolute()),
-            store=(space.trials / "store").resolve(),
+            plan=workspace.path.absolute(),
+            own_folders=(workspace.trials.absolute(), workspace.analysis.absolute()),
+            store=(workspace.trials / "store").resolve(),
             versions=self._revisions_by_version(),
-            commands=frozenset(self._commands.values()),
+            commands=frozenset(self._command_digests.values()),
             variables={"PATH": search_path(), "PYTHONPATH": os.environ.get("PYTHONPATH")},
             small_files={},
         )
         self.runs = RunRecords(setup)
-        self.state, self.project = self.runs.state, self.runs.state.project
+        self.state = self.runs.state
+        self.project = self.runs.state.project
         self.changes: dict[str, Changes] = {}
-        """What has changed for each revision of the locked version. `complete` fills this in."""
-        self._moves: dict[str, Changes] = {}
-        """The same for files that are gone, and whose content a function has read under another path."""
-        self._noted: set[tuple[str, frozenset[JournalEntry]]] = set()
-        self._declared: dict[str, Record] = defaultdict(dict)
+        """The changed inputs of each revision of the locked version. `add_inputs_to_version` fills this in."""
+        self._moved_files: dict[str, Changes] = {}
+        """For each revision, the files that are gone but whose content a function has read under another path."""
+        self._already_collected: set[tuple[str, frozenset[JournalEntry]]] = set()
+        """The revisions and journal entries that `collect_observed_inputs` has already processed."""
+        self._declared_records: dict[str, Record] = defaultdict(dict)
         """For each revision, the inputs that are known without a run."""
 
     # Choosing revisions
 
     @cached_property
     def files(self) -> dict[str, Path]:
-        return function_files(self._plan, self._space.path.parent)
+        """The location of each Python file that the plan names, by its path as written in the plan."""
+        return function_files(self._plan, self._workspace.path.parent)
 
     @cached_property
     def code(self) -> tuple[CodeFile, ...]:
-        """The plan's Python files, with the digests that the keys of their stored work hold."""
-        code: list[CodeFile] = []
-        for written, path in self.files.items():
-            earlier, locked = self._earlier_files(written), self._locked_file(written)
-            matching = (file for file in earlier if self._has_content(file, path))
-            goes_on = locked and (self._keep or not self.changes_of(locked.full_revision))
-            same = locked if goes_on else next(matching, None)
-            digest = same.digest if same else str(self.state.fingerprints.digest(str(path.resolve())))
-            if not same and digest in (file.digest for file in code):  # Equal files may import other neighbours.
-                digest = text_digest(digest + written)
-            code.append(CodeFile(path=written, digest=digest))
-        return tuple(code)
+        """The plan's Python files, each with the hash that goes into the store's keys.
+
+        A file keeps its locked hash as long as its revision continues, even after an edit under --keep-runs. Otherwise
+        it takes the hash of an earlier version with the same content, or else the hash of its current content.
+        """
+        code_files: list[CodeFile] = []
+        for plan_path, path in self.files.items():
+            earlier_files = self._find_earlier_files(plan_path)
+            locked = self._find_locked_file(plan_path)
+            previous: CodeFile | None
+            if locked and (self._keep_runs or not self.changes_of(locked.full_revision)):
+                previous = locked
+            else:
+                previous = next((file for file in earlier_files if self._has_content(file, path)), None)
+            if previous:
+                digest = previous.digest
+            else:
+                digest = str(self.state.fingerprints.digest(str(path.resolve())))
+                # Identical files in two folders may import different modules, so their hashes must differ.
+                if digest in (file.digest for file in code_files):
+                    digest = text_digest(digest + plan_path)
+            code_files.append(CodeFile(path=plan_path, digest=digest))
+        return tuple(code_files)
 
     def known_files(self, version: Version) -> tuple[str, ...]:
-        """Return the names of the files that are known so far to be inputs of a version that `complete` gave."""
+        """Return the names of the files known so far to be inputs of a version from `add_inputs_to_version`."""
         inputs = (*self._lock.inputs_of(version.all_revisions).values(), *version.inputs)
         files = (item for item in inputs if item.kind in ("file", "dotenv", "files") and item.digest != DROPPED)
         return tuple(sorted({item.name for item in files}))
 
     def declared(self, model: str, seed: int) -> Declared:
+        """Return the inputs that the plan declares for one run of a model's command."""
         with blame("models", family_of(model), "command"):
             return Declared.by_command(self._plan.all_commands[model][0], seed, self._plan, self.project.folder)
 
     @cached_property
     def command_revisions(self) -> dict[str, str]:
-        """The revision of each model that has a command. Models with the same command share one."""
+        """The revision of each model that has a command. Models with the same command share a revision."""
         by_command: dict[str, str] = {}
-        for digest in dict.fromkeys(self._commands.values()):
-            by_command[digest] = self._command_revision(digest, taken=by_command.values())
-        return {model: by_command[digest] for model, digest in self._commands.items()}
+        for digest in dict.fromkeys(self._command_digests.values()):
+            by_command[digest] = self._choose_command_revision(digest, taken=by_command.values())
+        return {model: by_command[digest] for model, digest in self._command_digests.items()}
 
     def complete(self, version: Version, tried: Mapping[str, Record], *, is_whole: bool = True) -> Version:
-        """Return the version with its inputs, as the lock would hold it if the plan were locked now.
+        """Return the version with its revisions and inputs, as the lock would hold it if the plan were locked now.
+
+        This also fills in `changes`.
 
         Args:
-            version: The version without them.
-            tried: What each Python file used when its functions were tried.
-            is_whole: Whether they could all be tried, which takes the data.
+            version: The version without revisions and inputs.
+            tried: For each Python file, the inputs that its functions used in a dry run.
+            is_whole: Whether the dry run covered all functions. It cannot if the data is missing.
+
+        Returns:
+            A copy of `version`.
         """
-        if not (self._commands or self.files):
+        if not (self._command_digests or self.files):
             return version
         revisions = self.command_revisions
         for model, revision in revisions.items():
-            for declared in dict.fromkeys(self.declared(model, seed) for seed in self._plan.all_commands[model][2]):
-                self._declared[revision] |= declared_record(declared, self.state)
-        code = tuple(self._revised_file(file, tried[file.path], is_whole) for file in self.code)
+            _, _, seeds = self._plan.all_commands[model]
+            for declared in dict.fromkeys(self.declared(model, seed) for seed in seeds):
+                self._declared_records[revision] |= declared_record(declared, self.state)
+        code = tuple(self._choose_file_revision(file, tried[file.path], is_whole) for file in self.code)
         version = dataclasses.replace(
             version,
             code=code,
@@ -142,275 +185,372 @@ class InputTracker:
 
     @property
     def all_changes(self) -> Changes:
+        """The changed inputs of all revisions. An input counts as having results if it does in any revision."""
         merged: Changes = {}
-        for found in self.changes.values():
-            merged |= {key: change for key, change in found.items() if change.has_results or key not in merged}
+        for changed in self.changes.values():
+            merged |= {key: change for key, change in changed.items() if change.has_results or key not in merged}
         return merged
 
-    def _command_revision(self, digest: str, taken: Iterable[str]) -> str:
+    def _choose_command_revision(self, digest: str, taken: Iterable[str]) -> str:
+        """Return the revision for the command with this hash. `taken` holds the revisions of other commands."""
         versions = self._lock.all(Version)
-        earlier = [
+        earlier_uses = [
             (version, model)
             for version in reversed(versions)
             for model, (command, _, _) in version.plan.all_commands.items()
             if model in version.revisions and command_digest(command) == digest
         ]
-        candidates = list(dict.fromkeys(version.revisions[model] for version, model in earlier))
-        locked = [version.revisions[model] for version, model in earlier if version is self._locked]
+        candidates = list(dict.fromkeys(version.revisions[model] for version, model in earlier_uses))
+        locked_revisions = [
+            version.revisions[model] for version, model in earlier_uses if version is self._locked_version
+        ]
         used = [*taken, *(revision for version in versions for revision in version.revisions.values())]
-        unused = str(max(map(int, used), default=0) + 1)
-        return self._choose(next(iter(locked), None), candidates, unused)
+        new_revision = str(max(map(int, used), default=0) + 1)
+        return self._choose_revision(next(iter(locked_revisions), None), candidates, new_revision)
 
-    def _revised_file(self, file: CodeFile, tried: Record, is_whole: bool) -> CodeFile:
-        earlier = [other.full_revision for other in self._earlier_files(file.path) if other.digest == file.digest]
+    def _choose_file_revision(self, file: CodeFile, dry_run_inputs: Record, all_functions_tried: bool) -> CodeFile:
+        """Return the Python file with its revision set, given the inputs that it used in a dry run."""
+        earlier_files = self._find_earlier_files(file.path)
+        candidates = [other.full_revision for other in earlier_files if other.digest == file.digest]
         used = {other.full_revision for version in self._lock.all(Version) for other in version.code}
         numbered = (file.digest + (f"+{number}" if number else "") for number in itertools.count())
-        unused = next(revision for revision in numbered if revision not in used)
-        locked, path = self._locked_file(file.path), self.files[file.path]
-        record = declared_record(Declared.by_function(file.path, path, self._plan), self.state) | tried
+        new_revision = next(revision for revision in numbered if revision not in used)
+        locked = self._find_locked_file(file.path)
+        path = self.files[file.path]
+        record = declared_record(Declared.by_function(file.path, path, self._plan), self.state) | dry_run_inputs
 
-        def with_moves_and_additions(revision: str, found: Changes) -> Changes:
-            contents = {*record.values(), self.state.digest(InputKey("imports", str(path.resolve())))}
-            moves = {
+        def adjust_changes(revision: str, changed: Changes) -> Changes:
+            """Remove the files that have only moved, and add the files that are newly read."""
+            current_digests = {*record.values(), self.state.digest(InputKey("imports", str(path.resolve())))}
+            moved = {
                 key: change
-                for key, change in found.items()
-                if change.after == MISSING and any(self._is_same(change.before, digest) for digest in contents)
+                for key, change in changed.items()
+                if change.after == MISSING
+                and any(self._digests_match(change.before, digest) for digest in current_digests)
             }
-            self._moves[revision] = moves
-            remaining = {key: change for key, change in found.items() if key not in moves}
-            return remaining if moves or not is_whole else remaining | self._newly_read(revision, tried)
+            self._moved_files[revision] = moved
+            remaining = {key: change for key, change in changed.items() if key not in moved}
+            if moved or not all_functions_tried:
+                return remaining
+            return remaining | self._find_newly_read_files(revision, dry_run_inputs)
 
-        revision = self._choose(locked.full_revision if locked else None, earlier, unused, with_moves_and_additions)
+        locked_revision = locked.full_revision if locked else None
+        revision = self._choose_revision(locked_revision, candidates, new_revision, adjust_changes)
         if not revision.startswith(file.digest):  # The file itself was edited, and no run with results had read it.
-            revision = unused
-        self._declared[revision] |= record
+            revision = new_revision
+        self._declared_records[revision] |= record
         return dataclasses.replace(file, revision=revision.removeprefix(file.digest))
 
-    def _choose(
+    def _choose_revision(
         self,
-        locked: str | None,
+        locked_revision: str | None,
         candidates: list[str],
-        unused: str,
-        adjust: Callable[[str, Changes], Changes] = lambda revision, found: found,
+        new_revision: str,
+        adjust_changes: Callable[[str, Changes], Changes] = lambda revision, changed: changed,
     ) -> str:
-        """Return the revision for the inputs as they are now: the locked one, an earlier one, or a new one."""
-        latest = locked or next(iter(candidates), None)
-        if latest is None:
-            return unused
-        found = adjust(latest, self.changes_of(latest))
-        if locked:
-            self.changes[locked] = found
-        if not found or (locked and self._keep):
-            return latest
-        for other in (candidate for candidate in candidates if candidate != latest):  # The change may undo another.
-            known = {key for record in self._known(other, only_with_results=True) for key in record}
-            is_covered = all(key in known or change.after == MISSING for key, change in found.items())
-            if known and is_covered and not self.changes_of(other, strict=True):
-                return other
-        if locked and not self._is_pilot and not any(change.has_results for change in found.values()):
-            return locked
-        self._declared[unused] |= {key: change.after for key, change in found.items() if change.after != MISSING}
-        return unused
+        """Return the revision that fits the current inputs: the locked one, an earlier one, or a new one.
 
-    def _earlier_files(self, written: str) -> list[CodeFile]:
-        """Return what this Python file was in each version, the latest first. It may have had another path."""
+        Args:
+            locked_revision: The revision in the latest locked version, if there is one.
+            candidates: The revisions in all earlier versions and drafts, the latest first.
+            new_revision: An unused name, for the case that no existing revision fits.
+            adjust_changes: A function that corrects the changes which were found for a revision.
+        """
+        latest = locked_revision or next(iter(candidates), None)
+        if latest is None:
+            return new_revision
+        changed = adjust_changes(latest, self.changes_of(latest))
+        if locked_revision:
+            self.changes[locked_revision] = changed
+        if not changed or (locked_revision and self._keep_runs):
+            return latest
+
+        # The change may undo an earlier change, in which case the runs of an earlier revision are valid again.
+        for candidate in candidates:
+            if candidate == latest:
+                continue
+            known_keys = {key for record in self._known_records(candidate, only_with_results=True) for key in record}
+            covers_changes = all(key in known_keys or change.after == MISSING for key, change in changed.items())
+            if known_keys and covers_changes and not self.changes_of(candidate, strict=True):
+                return candidate
+
+        # If no result depends on the changed inputs, there is nothing to run again.
+        if locked_revision and not self._is_pilot and not any(change.has_results for change in changed.values()):
+            return locked_revision
+        self._declared_records[new_revision] |= {
+            key: change.after for key, change in changed.items() if change.after != MISSING
+        }
+        return new_revision
+
+    def _find_earlier_files(self, plan_path: str) -> list[CodeFile]:
+        """Return this Python file's entries in earlier versions, the latest first, including under a former path."""
         files = (file for version in reversed(self._lock.all(Version)) for file in version.code)
         return [
             file
             for file in dict.fromkeys(files)
-            if file.path == written or (file.path not in self.files and self._has_content(file, self.files[written]))
+            if file.path == plan_path
+            or (file.path not in self.files and self._has_content(file, self.files[plan_path]))
         ]
 
-    def _locked_file(self, written: str) -> CodeFile | None:
-        locked = self._locked.code if self._locked else ()
-        return next((file for file in self._earlier_files(written) if file in locked), None)
+    def _find_locked_file(self, plan_path: str) -> CodeFile | None:
+        locked_files = self._locked_version.code if self._locked_version else ()
+        return next((file for file in self._find_earlier_files(plan_path) if file in locked_files), None)
 
     def _has_content(self, file: CodeFile, path: Path) -> bool:
-        """Return whether the Python file at this path is what the lock has for that one."""
+        """Return whether the Python file at `path` has the content that the lock recorded for `file`."""
         for key, item in self._lock.inputs_of([file.full_revision]).items():
             is_main_file = key.kind == "imports" or (key.kind == "file" and Path(key.name).name == Path(file.path).name)
-            if is_main_file and self._is_same(item.digest, self.state.digest(InputKey(key.kind, str(path.resolve())))):
+            if is_main_file and self._digests_match(
+                item.digest, self.state.digest(InputKey(key.kind, str(path.resolve())))
+            ):
                 return True
         return False
 
-    def _newly_read(self, revision: str, tried: Record) -> Changes:
-        """Return the project's files that a function reads now, and did not when the same plan was locked."""
-        locked = self._locked
+    def _find_newly_read_files(self, revision: str, dry_run_inputs: Record) -> Changes:
+        """Return the project's files that a function reads now, but did not read when the same plan was locked."""
+        locked = self._locked_version
         if not locked or locked.format == 1 or locked.unchecked or changes(locked.plan, self._plan):
             return {}
-        known = {key.name for record in self._known(revision) for key in record}
-        return {
-            key: ChangedInput(MISSING, digest, self._lock.has_results)
-            for key, digest in tried.items()
-            if key.kind in ("file", "dotenv") and key.name not in known
-            if (self._is_edited_since_lock(key, digest) if locked.snapshot is not None else self._is_setting(key))
-        }
+        known_names = {key.name for record in self._known_records(revision) for key in record}
+        newly_read = {}
+        for key, digest in dry_run_inputs.items():
+            if key.kind not in ("file", "dotenv") or key.name in known_names:
+                continue
+            # A version from before format 3 has no snapshot, so any new configuration file counts as a change.
+            is_changed = (
+                self._is_config_file(key) if locked.snapshot is None else self._is_edited_since_lock(key, digest)
+            )
+            if is_changed:
+                newly_read[key] = ChangedInput(MISSING, digest, self._lock.has_results)
+        return newly_read
 
-    def _is_setting(self, key: InputKey) -> bool:
+    def _is_config_file(self, key: InputKey) -> bool:
         return not key.is_source and self.state.path_of(key) in self._small_files
 
     # Finding changes
 
     def changes_of(self, revision: str, *, strict: bool = False, with_packages: bool = True) -> Changes:
-        """Return the inputs of a revision that are no longer what its runs had, or what was locked for them."""
-        with_results = {key for record in self._known(revision, only_with_results=True) for key in record}
-        found: Changes = {}
-        for record in self._known(revision):
-            wanted = ((key, digest) for key, digest in record.items() if with_packages or key.kind != "package")
-            unequal = {key: digest for key, digest in wanted if not self._is_same(digest, self.state.digest(key))}
-            for key, before, after in self.state.differences(unequal, strict=strict):
+        """Return the inputs of a revision that differ from what its runs used, or from what was locked.
+
+        Args:
+            revision: The revision.
+            strict: Whether to include the inputs that the plan excludes, and the files that runs have rewritten.
+            with_packages: Whether to compare the versions of packages.
+        """
+        keys_with_results = {key for record in self._known_records(revision, only_with_results=True) for key in record}
+        changed: Changes = {}
+        for record in self._known_records(revision):
+            compared = ((key, digest) for key, digest in record.items() if with_packages or key.kind != "package")
+            mismatched = {
+                key: digest for key, digest in compared if not self._digests_match(digest, self.state.digest(key))
+            }
+            for key, before, after in self.state.differences(mismatched, strict=strict):
                 if strict or not self._is_excluded(revision, key):
-                    found.setdefault(key, ChangedInput(before, after, key in with_results))
-        return found
+                    changed.setdefault(key, ChangedInput(before, after, key in keys_with_results))
+        return changed
 
     def changes_since_runs(self, version: Version, *, with_packages: bool = True) -> Changes:
-        """Return the changes to inputs that the results of a locked version rest on."""
-        found = (self.changes_of(revision, with_packages=with_packages) for revision in version.all_revisions)
-        return {key: change for changes in found for key, change in changes.items() if change.has_results}
+        """Return the changed inputs on which the results of a locked version depend."""
+        per_revision = (self.changes_of(revision, with_packages=with_packages) for revision in version.all_revisions)
+        return {key: change for changed in per_revision for key, change in changed.items() if change.has_results}
 
     def has_other_variables(self, other: Lock, revision: str) -> bool:
-        """Return whether a revision in another lock ran with other settings, or other data, given by a variable."""
+        """Return whether a revision in another lock ran with other values of environment variables than now.
+
+        Files that are found through a variable are compared too.
+        """
         for key, item in other.inputs_of([revision]).items():
             current = self.state.digest(key) if key.kind == "variable" or key.name.startswith("${") else None
             if current is not None and item.digest not in (current, salted(current, other.salt)):
                 return True
         return False
 
-    def _known(self, revision: str, *, only_with_results: bool = False) -> Iterator[Record]:
-        """Yield what the lock holds of a revision's inputs, and then each record of its runs."""
+    def _known_records(self, revision: str, *, only_with_results: bool = False) -> Iterator[Record]:
+        """Yield a revision's inputs according to the lock, then its journal records, then its unfinished runs."""
         locked = self._lock.inputs_of([revision]).values()
         yield {item.key: item.digest for item in locked if item.has_results or not only_with_results}
-        entries = (entry for entry in self._entries(revision) if entry.has_results or not only_with_results)
+        entries = (entry for entry in self._journal_entries(revision) if entry.has_results or not only_with_results)
         for identifier in dict.fromkeys(entry.record for entry in entries):
             yield self.runs.journal.records.get(identifier) or {}
         yield from (record for other, record in self._unfinished_runs if other == revision)
 
-    def _entries(self, revision: str) -> list[JournalEntry]:
-        """Return the journal's entries. Those of failed runs matter only until the next version."""
+    def _journal_entries(self, revision: str) -> list[JournalEntry]:
+        """Return a revision's current journal entries. Those of failed runs count only until the next version."""
         latest = self.runs.journal.versions[-1:]
         return [entry for entry in self.runs.journal.current(revision) if entry.has_results or entry.version in latest]
 
     @cached_property
     def _unfinished_runs(self) -> list[tuple[str, Record]]:
+        """The revision and inputs of each killed or running command, since the last amendment of inputs."""
         versions = self._lock.all(Version)
         start = max((position for position, version in enumerate(versions) if version.input_changes), default=0)
-        unamended = {version.hash for version in versions[start:]}
-        return [(revision, record) for version, revision, record in self.runs.unfinished_runs() if version in unamended]
+        recent_hashes = {version.hash for version in versions[start:]}
+        return [
+            (revision, record) for version, revision, record in self.runs.unfinished_runs() if version in recent_hashes
+        ]
 
     def _is_excluded(self, revision: str, key: InputKey) -> bool:
-        """Only the locked plan's exclusions count, or adding one would hide a change that has already been made."""
-        return bool(self._locked and Declared(listed=_listed_for(self._locked, revision)).excludes(key.name))
+        """Return whether the locked plan excludes an input.
 
-    def _is_same(self, recorded: str, current: str | None) -> bool:
+        The current plan's exclusions are ignored, or adding one would hide a change that has already been made.
+        """
+        return bool(
+            self._locked_version and Declared(listed=_listed_entries(self._locked_version, revision)).excludes(key.name)
+        )
+
+    def _digests_match(self, recorded: str, current: str | None) -> bool:
+        """Return whether a recorded hash, which is salted if it comes from the lock, equals a current hash."""
         return current is not None and (recorded == current or recorded == salted(current, self._lock.salt))
 
     # The snapshot
 
     @cached_property
     def _small_files(self) -> dict[str, tuple[str, str]]:
+        """The fingerprint of each small file in the project, by path."""
         fingerprints = {path: self.state.fingerprints.fingerprint(path) for path in self.project.small_files}
         return {path: fingerprint for path, fingerprint in fingerprints.items() if fingerprint}
 
     def snapshot(self) -> tuple[str, ...]:
-        """Return a digest of each small file in the project, from which neither its name nor its content shows."""
-        marks = []
+        """Return a salted hash of each small file in the project. The hashes reveal neither names nor contents."""
+        digests = []
         for path, (_, digest) in self._small_files.items():
             name = self.project.name_of(path)
-            marks.append(
-                self._mark(name, str(self.state.digest(InputKey("dotenv", name))) if is_dotenv(path) else digest)
-            )
-        return tuple(sorted(marks))
+            if is_dotenv(path):
+                digest = str(self.state.digest(InputKey("dotenv", name)))
+            digests.append(self._snapshot_digest(name, digest))
+        return tuple(sorted(digests))
 
-    def _mark(self, name: str, digest: str) -> str:
+    def _snapshot_digest(self, name: str, digest: str) -> str:
         return salted(f"{name}\0{digest}", self._lock.salt)[:12]
 
     def _is_edited_since_lock(self, key: InputKey, digest: str) -> bool:
-        snapshot, path = self._locked.snapshot if self._locked else None, self.state.path_of(key)
+        """Return whether a small file is missing from the locked snapshot in this state, and no run wrote it."""
+        snapshot = self._locked_version.snapshot if self._locked_version else None
+        path = self.state.path_of(key)
         if snapshot is None or key.kind not in ("file", "dotenv") or path not in self._small_files:
             return False
         assert path
-        return self._mark(self.project.name_of(path), digest) not in snapshot and not self.state.outputs.writers(path)
+        return self._snapshot_digest(
+            self.project.name_of(path), digest
+        ) not in snapshot and not self.state.outputs.writers(path)
 
     # Entries for the lock
 
-    def listed_changes(self, found: Changes) -> tuple[InputChange, ...]:
-        """Return the changes as the lock holds them. Where there are many, the data files are told by folder."""
-        keys = sorted(found, key=lambda key: (not key.is_source, key.kind == "file", key))
-        listed = {key: (found[key].before, found[key].after) for key in keys[:MOST_LISTED_CHANGES]}
+    def listed_changes(self, changed: Changes) -> tuple[InputChange, ...]:
+        """Return the changes as the lock stores them. Beyond `MAX_LISTED_CHANGES`, they are grouped by folder."""
+        # Source files come first and data files last.
+        keys = sorted(changed, key=lambda key: (not key.is_source, key.kind == "file", key))
+        listed = {key: (changed[key].before, changed[key].after) for key in keys[:MOST_LISTED_CHANGES]}
         rest = keys[MOST_LISTED_CHANGES:]
-        before = _by_folder({key: found[key].before for key in rest})
-        after = _by_folder({key: found[key].after for key in rest})
+        before = _group_by_folder({key: changed[key].before for key in rest})
+        after = _group_by_folder({key: changed[key].after for key in rest})
         listed |= {key: (before[key], after[key]) for key in before}
         return tuple(
-            InputChange(kind=key.kind, name=key.name, before=self._for_lock(key, old), after=self._for_lock(key, new))
+            InputChange(
+                kind=key.kind,
+                name=key.name,
+                before=self._digest_for_lock(key, old),
+                after=self._digest_for_lock(key, new),
+            )
             for key, (old, new) in listed.items()
         )
 
     def observation(self, version: Version) -> tuple[Observation | None, Changes]:
-        """Return the lock's entry for what the runs of a version have shown since the last such entry.
+        """Return what the runs of a version have revealed about their inputs since the lock last recorded that.
 
-        It comes with those of the newly seen files that were edited or added after the plan was locked.
+        Args:
+            version: The version under which the runs were made.
+
+        Returns:
+            The entry to append to the lock, or None if there is nothing new. Second, the newly observed files that were
+                edited or added after the plan was locked.
         """
         self.refresh()
-        rows: dict[tuple[InputKey, str, bool], list[str]] = defaultdict(list)
+        revisions_by_input: _RevisionsByInput = defaultdict(list)
         edited: Changes = {}
         for revision in version.all_revisions:
-            locked = self._lock.inputs_of([revision])
-            for key in (key for key in locked if self.state.is_written_by_a_run(key)):
-                rows[key, DROPPED, False].append(revision)
-            entries = revision, frozenset(self._entries(revision))
-            if entries in self._noted:
+            locked_inputs = self._lock.inputs_of([revision])
+            for key in locked_inputs:
+                if self.state.is_written_by_a_run(key):  # It has turned out to be an output.
+                    revisions_by_input[key, DROPPED, False].append(revision)
+            journal_state = revision, frozenset(self._journal_entries(revision))
+            if journal_state in self._already_collected:
                 continue
-            self._noted.add(entries)
-            for key, (digest, has_results) in self._observed(revision).items():
-                known = locked.get(key)
-                if known is None and version.kind != "draft" and self._is_edited_since_lock(key, digest):
-                    edited[key] = ChangedInput(UNKNOWN, digest, has_results)
-                is_same = known is not None and self._is_same(known.digest, digest)
-                is_first_result = known is not None and has_results and not known.has_results and is_same
-                if known is None or is_first_result or (key.kind == "files" and not is_same):
-                    rows[key, digest, has_results].append(revision)
-        return Observation(version=version.hash, inputs=self._inputs(rows)) if rows else None, edited
+            self._already_collected.add(journal_state)
+            for key, (digest, has_results) in self._merge_observed_inputs(revision).items():
+                locked = locked_inputs.get(key)
+                if locked is None:
+                    if version.kind != "draft" and self._is_edited_since_lock(key, digest):
+                        edited[key] = ChangedInput(UNKNOWN, digest, has_results)
+                    revisions_by_input[key, digest, has_results].append(revision)
+                    continue
+                is_same = self._digests_match(locked.digest, digest)
+                is_first_result = has_results and not locked.has_results and is_same
+                is_changed_folder = key.kind == "files" and not is_same
+                if is_first_result or is_changed_folder:
+                    revisions_by_input[key, digest, has_results].append(revision)
+        if not revisions_by_input:
+            return None, edited
+        return Observation(version=version.hash, inputs=self._to_locked_inputs(revisions_by_input)), edited
 
-    def _observed(self, revision: str) -> dict[InputKey, tuple[str, bool]]:
-        """Return the inputs of a revision's runs as the lock lists them, each with whether it gave results."""
+    def _merge_observed_inputs(self, revision: str) -> dict[InputKey, tuple[str, bool]]:
+        """Return the inputs of a revision's runs as the lock lists them, each with (hash, has_results)."""
         merged: Record = {}
-        with_results: set[InputKey] = set()
-        for entry in sorted(self._entries(revision), key=lambda entry: (entry.has_results, entry.identifier)):
-            merged |= (record := self.runs.journal.records.get(entry.record) or {})
-            with_results |= record.keys() if entry.has_results else set()
-        inputs = {key: d for key, d in merged.items() if d != UNKNOWN and not self.state.is_written_by_a_run(key)}
-        return {key: (d, key in with_results or key.kind == "files") for key, d in _summary(inputs).items()}
+        keys_with_results: set[InputKey] = set()
+        for entry in sorted(self._journal_entries(revision), key=lambda entry: (entry.has_results, entry.identifier)):
+            record = self.runs.journal.records.get(entry.record) or {}
+            merged |= record
+            if entry.has_results:
+                keys_with_results |= record.keys()
+        inputs = {
+            key: digest
+            for key, digest in merged.items()
+            if digest != UNKNOWN and not self.state.is_written_by_a_run(key)
+        }
+        return {
+            key: (digest, key in keys_with_results or key.kind == "files")
+            for key, digest in _summarize_record(inputs).items()
+        }
 
     def _new_inputs(self) -> tuple[Input, ...]:
-        rows: dict[tuple[InputKey, str, bool], list[str]] = defaultdict(list)
-        for revision, record in self._declared.items():
-            locked, updates = self._lock.inputs_of([revision]), self._updates(revision)
+        """Return the inputs for a new version: declared inputs that the lock lacks, and updates of changed ones."""
+        revisions_by_input: _RevisionsByInput = defaultdict(list)
+        for revision, record in self._declared_records.items():
+            locked = self._lock.inputs_of([revision])
+            updates = self._changes_and_moves(revision)
             has_results = any(item.has_results for item in locked.values())
-            for key, digest in _summary(record).items():
+            for key, digest in _summarize_record(record).items():
                 if key not in locked and not self.state.is_written_by_a_run(key):
-                    rows[key, digest, has_results].append(revision)
+                    revisions_by_input[key, digest, has_results].append(revision)
             for key in sorted(updates.keys() & locked.keys()):
                 after = updates[key].after
-                rows[key, DROPPED if after == MISSING else after, locked[key].has_results].append(revision)
-        return self._inputs(rows)
+                revisions_by_input[key, DROPPED if after == MISSING else after, locked[key].has_results].append(
+                    revision
+                )
+        return self._to_locked_inputs(revisions_by_input)
 
-    def _inputs(self, rows: Mapping[tuple[InputKey, str, bool], list[str]]) -> tuple[Input, ...]:
+    def _to_locked_inputs(self, revisions_by_input: _RevisionsByInput) -> tuple[Input, ...]:
         return tuple(
-            Input(**key._asdict(), digest=self._for_lock(key, digest), revisions=tuple(revisions), has_results=seen)
-            for (key, digest, seen), revisions in sorted(rows.items())
+            Input(
+                **key._asdict(),
+                digest=self._digest_for_lock(key, digest),
+                revisions=tuple(revisions),
+                has_results=has_results,
+            )
+            for (key, digest, has_results), revisions in sorted(revisions_by_input.items())
         )
 
-    def _for_lock(self, key: InputKey, digest: str) -> str:
-        is_salted = len(digest) == len(salted("x", ""))
+    def _digest_for_lock(self, key: InputKey, digest: str) -> str:
+        """Salt a hash for the lock, unless it is a package version, a placeholder or already salted."""
+        is_salted = len(digest) == len(salted("x", ""))  # Salted hashes are half as long as plain ones.
         if key.kind == "package" or is_salted or digest in (UNKNOWN, UNSET):
             return digest
         return salted(digest, self._lock.salt)
 
-    # After the lock has grown
+    # Updating after new lock entries
 
     def refresh(self) -> None:
-        """Take in the lock's new versions, the journal's new entries, and whatever has changed on disk."""
+        """Reload the lock's versions, the journal's entries, and the state of the inputs on disk."""
         versions = self._revisions_by_version()
         self.runs.setup = dataclasses.replace(self.runs.setup, versions=versions)
         self.runs.journal.versions = list(versions)
@@ -418,68 +558,87 @@ class InputTracker:
         self.state.refresh()
 
     def carry_runs_over(self, version: Version, replays: Mapping[str, Record]) -> None:
-        """Update the journal after an amendment, for the revisions that go on with changed or newly listed inputs.
+        """Update the journal after an amendment, for the revisions that continue with changed or newly listed inputs.
 
         Args:
             version: The amendment, as the lock has it.
-            replays: For each revision, the inputs that its replays had. The changed code may read further files.
+            replays: For each revision, the inputs of the runs that --keep-runs repeated as a check. The changed code
+                may read further files.
         """
         self.refresh()
         journal = self.runs.journal
         for revision in version.all_revisions:
-            updates = self._updates(revision)
-            listed = declared_record(Declared(listed=_listed_for(version, revision)), self.state)
-            for entry in (entry for entry in journal.current(revision) if entry.has_results):
+            updates = self._changes_and_moves(revision)
+            listed = declared_record(Declared(listed=_listed_entries(version, revision)), self.state)
+            for entry in journal.current(revision):
+                if not entry.has_results:
+                    continue
                 record = journal.records.get(entry.record) or {}
                 if updates.keys() & record.keys() or listed.keys() - record.keys():
                     record = record | {key: updates[key].after for key in updates.keys() & record.keys()}
-                    kept = {key: digest for key, digest in record.items() if digest != MISSING or key.kind == "absence"}
-                    kept = listed | replays.get(revision, {}) | kept
-                    journal.add(JournalEntry(version.hash, revision, journal.records.put(kept), True, entry.identifier))
+                    updated = {
+                        key: digest for key, digest in record.items() if digest != MISSING or key.kind == "absence"
+                    }
+                    updated = listed | replays.get(revision, {}) | updated
+                    record_id = journal.records.put(updated)
+                    journal.add(
+                        JournalEntry(version.hash, revision, record_id, has_results=True, replaces=entry.identifier)
+                    )
             if revision in replays:
                 self.runs.enter(version.hash, revision, replays[revision])
-            harmless = updates if self._keep else self._moves.get(revision, {})
+            harmless = updates if self._keep_runs else self._moved_files.get(revision, {})
             self.state.outputs.accept(
-                [Difference(key, change.before, change.after) for key, change in harmless.items()], self._is_same
+                [Difference(key, change.before, change.after) for key, change in harmless.items()], self._digests_match
             )
 
     def _revisions_by_version(self) -> dict[str, list[str]]:
         return {version.hash: version.all_revisions for version in self._lock.all(Version)}
 
-    def _updates(self, revision: str) -> Changes:
-        return self.changes.get(revision, {}) | self._moves.get(revision, {})
+    def _changes_and_moves(self, revision: str) -> Changes:
+        return self.changes.get(revision, {}) | self._moved_files.get(revision, {})
 
     @property
     def _lock(self) -> Lock:
-        return self._space.lock
+        return self._workspace.lock
 
     @property
-    def _locked(self) -> Version | None:
+    def _locked_version(self) -> Version | None:
         return next(reversed(self._lock.versions), None)
 
 
-def _listed_for(version: Version, revision: str) -> tuple[str, ...]:
-    """Return the entries of `code` and `inputs` that apply to a revision."""
+def _listed_entries(version: Version, revision: str) -> tuple[str, ...]:
+    """Return the entries of the plan's `code` and `inputs` that apply to a revision."""
+    entries = list(version.plan.inputs)
     commands = version.plan.all_commands
-    own = (commands[model][0] for model, other in version.revisions.items() if other == revision)
-    return (*version.plan.inputs, *(entry for command in own for entry in (*command.code, *command.inputs)))
+    for model, model_revision in version.revisions.items():
+        if model_revision == revision:
+            command, _, _ = commands[model]
+            entries += [*command.code, *command.inputs]
+    return tuple(entries)
 
 
-def _summary(record: Record) -> Record:
-    """Return the part of a record that a lock lists, with one digest for each folder of many data files."""
+def _summarize_record(record: Record) -> Record:
+    """Return the part of a record that a lock lists, with a single hash for each folder of many data files."""
     record = {key: digest for key, digest in record.items() if key.kind not in _ONLY_IN_JOURNAL}
-    data = sorted((key for key in record if key.kind == "file" and not key.is_source), key=lambda k: (len(k.name), k))
-    crowding = Counter(key.name.rpartition("/")[0] for key in data)
-    sparse = (key for key in data if crowding[key.name.rpartition("/")[0]] <= MOST_LISTED_IN_FOLDER)
-    grouped = set(data) - set(itertools.islice(sparse, MOST_LISTED_FILES))
+    data_files = sorted(
+        (key for key in record if key.kind == "file" and not key.is_source), key=lambda k: (len(k.name), k)
+    )
+    files_per_folder = Counter(key.name.rpartition("/")[0] for key in data_files)
+    in_small_folders = (
+        key for key in data_files if files_per_folder[key.name.rpartition("/")[0]] <= MOST_LISTED_IN_FOLDER
+    )
+    grouped = set(data_files) - set(itertools.islice(in_small_folders, MOST_LISTED_FILES))
     listed = {key: digest for key, digest in record.items() if key not in grouped}
-    return listed | _by_folder({key: record[key] for key in grouped})
+    return listed | _group_by_folder({key: record[key] for key in grouped})
 
 
-def _by_folder(record: Record) -> Record:
-    """Return one digest for the files under each folder, going up the tree until there are only a few folders."""
+def _group_by_folder(record: Record) -> Record:
+    """Combine the hashes of files into one for each folder, merging the deepest folders until few are left."""
     folders = {key: key.name.rpartition("/")[0] for key in record}
-    while len(distinct := set(folders.values())) > 10 and (depth := max(folder.count("/") for folder in distinct)):
+    while len(set(folders.values())) > 10:
+        depth = max(folder.count("/") for folder in folders.values())
+        if not depth:
+            break
         folders = {key: "/".join(folder.split("/")[:depth]) for key, folder in folders.items()}
     lines = defaultdict(list)
     for key in sorted(record):

@@ -9,7 +9,7 @@ from pathlib import Path
 from hypotest.registration.credentials import holds_credential
 from hypotest.registration.inputs import SOURCE_SUFFIXES
 
-_NO_SETTING = re.compile(
+_UNTRACKED_VARIABLE = re.compile(
     # Schedulers and launchers
     r"(?:SLURM|SBATCH|SRUN|SUBMITIT|PBS|LSB|LSF|SGE|OMPI|PMIX?|TORCHELASTIC|MASTER)_\w*|JOB_ID|JOB_NAME"
     r"|(?:LOCAL_|GROUP_|ROLE_|NODE_)?(?:RANK|WORLD_SIZE)"
@@ -20,37 +20,42 @@ _NO_SETTING = re.compile(
     r"|DISPLAY|(?:SSH|XDG|LC|TMUX|VSCODE|CONDA|HYPOTEST|DBUS)(?:_\w*)?|LANG(?:UAGE)?|VIRTUAL_ENV\w*|PYTHON\w*"
     r"|(?i:(?:https?|all|no)_proxy)"
 )
-_WITH_VARIABLES = (*SOURCE_SUFFIXES, ".yaml", ".yml", ".toml", ".gin", ".conf", ".env", ".mk", "makefile")
-_REFERENCE = re.compile(r"""\$[{(]?!?([A-Z_][A-Z0-9_]*)|(?i:env\w*(?:\.get|\.var|::var)?)[(\[{.:]+["']?([A-Z_]\w*)""")
-_QUOTED = re.compile(r"""["']([A-Z][A-Z0-9_]+)["']""")
-_LARGEST_TEXT = 1_000_000
+_SCANNED_SUFFIXES = (*SOURCE_SUFFIXES, ".yaml", ".yml", ".toml", ".gin", ".conf", ".env", ".mk", "makefile")
+_VARIABLE_REFERENCE = re.compile(
+    r"""\$[{(]?!?([A-Z_][A-Z0-9_]*)|(?i:env\w*(?:\.get|\.var|::var)?)[(\[{.:]+["']?([A-Z_]\w*)"""
+)
+_QUOTED_NAME = re.compile(r"""["']([A-Z][A-Z0-9_]+)["']""")
+_MAX_SCANNED_BYTES = 1_000_000
 
 
 def is_setting(variable: str) -> bool:
-    """Return whether a variable can be an input. Those of schedulers, devices and credentials cannot."""
-    return not _NO_SETTING.fullmatch(variable) and not holds_credential(variable)
+    """Return whether a variable can be an input. Those for schedulers, devices, sessions and credentials cannot."""
+    return not _UNTRACKED_VARIABLE.fullmatch(variable) and not holds_credential(variable)
 
 
 def mentioned_variables(paths: Iterable[str], environment: Mapping[str, str], *, python_is_observed: bool) -> set[str]:
-    """Return the variables that these scripts and settings files refer to.
+    """Return the environment variables that these scripts and configuration files refer to.
 
-    Nothing reports which variables a shell or an R script looks up, nor which ones a library such as click looks up on
-    the user's behalf. But the files that the run was seen to read have to name them.
+    No hook reports which variables a shell or R script reads, or which ones a library such as click reads on the user's
+    behalf. The files that the run read must name those variables, however, so their text is searched. If
+    `python_is_observed`, Python files are searched only for quoted names, since the hook has seen their direct lookups.
     """
     names = set[str]()
     for path in paths:
         text = ""
         with suppress(OSError):
-            if os.path.getsize(path) <= _LARGEST_TEXT and (path.lower().endswith(_WITH_VARIABLES) or _is_script(path)):
+            if os.path.getsize(path) <= _MAX_SCANNED_BYTES and (
+                path.lower().endswith(_SCANNED_SUFFIXES) or _has_shebang(path)
+            ):
                 text = re.sub(r"(?m)^\s*#.*", "", Path(path).read_text("utf-8", errors="replace"))
         if not (python_is_observed and path.endswith(".py")):
-            names.update(dollar or call for dollar, call in _REFERENCE.findall(text))
-        for quoted in set(_QUOTED.findall(text)):
+            names.update(dollar or call for dollar, call in _VARIABLE_REFERENCE.findall(text))
+        for quoted in set(_QUOTED_NAME.findall(text)):
             is_prefix = quoted.endswith("_")
             names.update(name for name in environment if name == quoted or (is_prefix and name.startswith(quoted)))
     return names
 
 
-def _is_script(path: str) -> bool:
+def _has_shebang(path: str) -> bool:
     with open(path, "rb") as file:
         return file.read(2) == b"#!"

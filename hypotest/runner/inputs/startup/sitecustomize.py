@@ -1,6 +1,7 @@
-"""Start observing a command's Python process, then load the `sitecustomize` that this file hides, if there is one.
+"""Start observing a command's Python process, then load any other `sitecustomize` that this file shadows.
 
-It runs in the user's interpreter, where hypotest may not be installed.
+Python imports this file at startup. It runs in the user's interpreter, where hypotest may not be installed, so it loads
+`events.py` by path.
 """
 
 import os
@@ -18,10 +19,11 @@ if __name__ == "sitecustomize":
         _events.__file__ = _loader.path
         _loader.exec_module(_events)
         _events.observe_this_process()
-    _this = sys.modules.pop(__name__)
+    # This folder is no longer on sys.path, so importing the same name again finds the shadowed module, if any.
+    _this_module = sys.modules.pop(__name__)
     try:
         __import__(__name__)
     except ImportError as error:
-        sys.modules[__name__] = _this
+        sys.modules[__name__] = _this_module
         if getattr(error, "name", __name__) != __name__:
             raise
