@@ -110,10 +110,10 @@ class KeptRuns:
     """The hypotheses that combine new runs with runs kept under --no-replay, which makes them exploratory."""
 
     def __str__(self) -> str:
-        kept = f"Kept {counted(self.kept, 'finished run')} from before the change"
+        summary = f"Kept {counted(self.kept, 'finished run')} from before the change"
         if not self.replayed:
-            return f"{kept}, without a replay." if self.kept else "No finished run is affected."
-        return f"{kept}: a replay of {self.replayed:,} gave equal values."
+            return f"{summary}, without a replay." if self.kept else "No finished run is affected."
+        return f"{summary}: a replay of {self.replayed:,} gave equal values."
 
 
 @dataclass(frozen=True, kw_only=True)

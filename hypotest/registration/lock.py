@@ -285,7 +285,8 @@ class Lock:
 
         try:
             parts = json.loads(line)
-            values, private = parts["entry"], parts.get("private", {})
+            values = parts["entry"]
+            private = parts.get("private", {})
             if parts["hash"] != _hash_entry(values):
                 raise line_error("this entry of the lock does not match its hash: it was changed after it was written.")
             if values["previous"] != self._last_hash():
@@ -306,7 +307,8 @@ class Lock:
             for token, text in private.get("redacted", {}).items():
                 if PLACEHOLDER not in text:
                     raise line_error(f'"{text}" is not what this entry of the lock sealed.')
-                self._private_texts.texts[token], self.is_redacted = text, True
+                self._private_texts.texts[token] = text
+                self.is_redacted = True
             values = self.migration.upgrade(self._private_texts.open(values) | {"hash": parts["hash"]})
             entry_class = ENTRY_CLASSES[values["kind"]]
             if entry_class is Version:

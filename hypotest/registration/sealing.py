@@ -78,9 +78,12 @@ class Seals:
         An anonymous plan must mean the same as the original. Whether a path varies with the seed decides which trials
         are identical, and `file.py:function` must still parse as a function.
         """
-        return (
-            self._plain_token(text) + ("/{seed}" if "{seed}" in text else "") + (".py" if text.endswith(".py") else "")
-        )
+        token = self._plain_token(text)
+        if "{seed}" in text:
+            token += "/{seed}"
+        if text.endswith(".py"):
+            token += ".py"
+        return token
 
     def _remember(self, token: str, text: str) -> str:
         self.texts[token] = text
@@ -107,16 +110,12 @@ class Seals:
             return f"{self._remember(self._token_with_suffix(file), file)}:{name}"
         if keys[-1] in _HUB_KEYS and values.startswith(HUB) and "options" not in keys:
             owner, slash, name = values.removeprefix(HUB).rpartition("/")  # The owner is an account or a folder.
-            return (
-                f"{HUB}{self._remember(self._plain_token(owner), owner)}{slash}{name}" if owner.strip(".") else values
-            )
-        if (
-            keys[-1] in _PRIVATE_KEYS
-            or keys[:3] == _ROW_FILTER
-            or keys[1:4:2] == ("results", "where")  # plan.results.<model>.where
-            or "options" in keys[3:]
-            or "hub_options" in keys[3:]
-        ):
+            if not owner.strip("."):
+                return values
+            return f"{HUB}{self._remember(self._plain_token(owner), owner)}{slash}{name}"
+        is_results_filter = len(keys) > 3 and keys[1] == "results" and keys[3] == "where"  # plan.results.MODEL.where
+        is_custom_option = "options" in keys[3:] or "hub_options" in keys[3:]
+        if keys[-1] in _PRIVATE_KEYS or keys[:3] == _ROW_FILTER or is_results_filter or is_custom_option:
             return self._remember(self._token_with_suffix(values), values)
         return values
 
@@ -148,8 +147,10 @@ class Seals:
             return [self._hide_in_free_text(value, pattern) for value in values]
         if not isinstance(values, dict):
             return values
-        text_keys = [*_FREE_TEXT_KEYS, "name"] if values.get("path") or values.get("function") else [*_FREE_TEXT_KEYS]
-        if str(values.get("architecture")).startswith("timm:"):  # It may name a repository.
+        text_keys = list(_FREE_TEXT_KEYS)
+        if values.get("path") or values.get("function"):
+            text_keys.append("name")
+        if str(values.get("architecture")).startswith("timm:"):  # A timm architecture may name the author's repository.
             text_keys.append("architecture")
         result = dict(values)
         for key, value in values.items():

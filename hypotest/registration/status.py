@@ -189,11 +189,11 @@ def dropped_note(judged: Sequence[Definition], current: Sequence[Definition]) ->
     """
     names = {definition.name for definition in current}
     predictions = {definition.prediction for definition in current}
-    dropped = dict.fromkeys(old.name for old in judged if old.name not in names and old.prediction not in predictions)
-    if not dropped:
+    gone = dict.fromkeys(old.name for old in judged if old.name not in names and old.prediction not in predictions)
+    if not gone:
         return []
     return [
-        f"Judged in an earlier run, then removed from the plan: {listing(dropped)}. Only confirmatory hypotheses stay in "
+        f"Judged in an earlier run, then removed from the plan: {listing(gone)}. Only confirmatory hypotheses stay in "
         "the correction when they are removed, so the remaining verdicts had an easier test."
     ]
 

@@ -71,8 +71,10 @@ class Commands:
     def finished(self, task: Task) -> Attempt | None:
         """Return the successful attempt of a run, or None if the run is not finished."""
         recipe = self.recipes[task]
-        if recipe.key not in self._finished and (attempt := self._store.finished(recipe, self._runs)):
-            self._finished[recipe.key] = attempt
+        if recipe.key not in self._finished:
+            attempt = self._store.finished(recipe, self._runs)
+            if attempt:
+                self._finished[recipe.key] = attempt
         return self._finished.get(recipe.key)
 
     def last_attempt(self, task: Task) -> Attempt | None:

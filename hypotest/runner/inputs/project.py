@@ -4,6 +4,7 @@ Paths are plain strings here, because pathlib is too slow for a run that reads a
 """
 
 import glob
+import itertools
 import os
 import re
 import subprocess
@@ -19,7 +20,10 @@ from hypotest.plan import json_schema
 HISTORY_FOLDER = ".hypotest"
 """The folder beside a plan that records which run wrote which file."""
 
-SNAPSHOT_FILES, SNAPSHOT_FILE_BYTES, SNAPSHOT_BYTES = 5_000, 1_000_000, 50_000_000
+# Limits on the small files that a lock hashes in advance.
+SNAPSHOT_FILES = 5_000
+SNAPSHOT_FILE_BYTES = 1_000_000
+SNAPSHOT_BYTES = 50_000_000
 _MAX_SNAPSHOT_FILES_IN_FOLDER = 200
 _MAX_FILES_WALKED = 50_000
 
@@ -69,7 +73,7 @@ class Project:
         return is_within(path, self.root)
 
     def may_be_input(self, path: str) -> bool:
-        """Return whether a file can be an input. System files, environments and the state of tools such as git cannot."""
+        """Return whether a file can be an input. System files, environments and tools' state files cannot."""
         folder, name = os.path.split(path)
         if self._is_ignored(folder) or _TOOL_FILE.fullmatch(name):
             return False
@@ -141,7 +145,7 @@ class Project:
         if git_files is not None and os.path.exists(os.path.join(self.root, ".git")):
             paths = [os.path.normpath(os.path.join(self.root, name)) for name in set(git_files.split("\0")) if name]
         else:
-            paths = [path for path, _ in zip(self.files_under(self.root), range(_MAX_FILES_WALKED), strict=False)]
+            paths = list(itertools.islice(self.files_under(self.root), _MAX_FILES_WALKED))
         files_per_folder = Counter(map(os.path.dirname, paths))
         selected: list[str] = []
         total_bytes = 0

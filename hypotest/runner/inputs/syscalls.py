@@ -72,7 +72,7 @@ _PAGE = 4096
 
 def _syscalls_by_number() -> dict[int, _Syscall]:
     machine = platform.machine()
-    return {number: call for call in _SYSCALLS if (number := getattr(call, machine)) is not None}
+    return {getattr(call, machine): call for call in _SYSCALLS if getattr(call, machine) is not None}
 
 
 def _build_filter_program() -> bytes:
@@ -252,6 +252,8 @@ class _NotificationHandler:
     def _read_memory(self, thread: int, address: int, size: int) -> bytes:
         self._remote_iovec[0], self._remote_iovec[1] = address, size
         count = self._libc.process_vm_readv(thread, self._local_iovec, 1, self._remote_iovec, 1, 0)
-        if count < 0 and (error := ctypes.get_errno()) != errno.EFAULT:  # With a bad address, the call itself fails.
-            raise OSError(error, os.strerror(error))
+        if count < 0:
+            error = ctypes.get_errno()
+            if error != errno.EFAULT:  # With a bad address the traced call fails too, so nothing is missed.
+                raise OSError(error, os.strerror(error))
         return self._view[: max(count, 0)].tobytes()

@@ -39,8 +39,10 @@ from hypotest.runner.inputs.state import Difference, is_dotenv, text_digest
 from hypotest.spec.errors import blame
 from hypotest.spec.wording import family_of
 
-MOST_LISTED_FILES, MOST_LISTED_IN_FOLDER, MOST_LISTED_CHANGES = 300, 30, 30
-"""Beyond these numbers of data files, the lock has one hash for a whole folder. Source files are always listed."""
+# Beyond these numbers of data files, the lock has one hash for a whole folder. Source files are always listed.
+MOST_LISTED_FILES = 300
+MOST_LISTED_IN_FOLDER = 30
+MOST_LISTED_CHANGES = 30
 _ONLY_IN_JOURNAL = ("absence", "listing", "output")
 
 _RevisionsByInput = dict[tuple[InputKey, str, bool], list[str]]
@@ -138,7 +140,8 @@ class InputTracker:
     def declared(self, model: str, seed: int) -> Declared:
         """Return the inputs that the plan declares for one run of a model's command."""
         with blame("models", family_of(model), "command"):
-            return Declared.by_command(self._plan.all_commands[model][0], seed, self._plan, self.project.folder)
+            command, _, _ = self._plan.all_commands[model]
+            return Declared.by_command(command, seed, self._plan, self.project.folder)
 
     @cached_property
     def command_revisions(self) -> dict[str, str]:
@@ -148,15 +151,15 @@ class InputTracker:
             by_command[digest] = self._choose_command_revision(digest, taken=by_command.values())
         return {model: by_command[digest] for model, digest in self._command_digests.items()}
 
-    def complete(self, version: Version, tried: Mapping[str, Record], *, is_whole: bool = True) -> Version:
+    def complete(self, version: Version, dry_run_inputs: Mapping[str, Record], *, is_whole: bool = True) -> Version:
         """Return the version with its revisions and inputs, as the lock would hold it if the plan were locked now.
 
         This also fills in `changes`.
 
         Args:
             version: The version without revisions and inputs.
-            tried: For each Python file, the inputs that its functions used in a dry run.
-            is_whole: Whether the dry run covered all functions. It cannot if the data is missing.
+            dry_run_inputs: For each Python file, the inputs that its functions used in a dry run.
+            all_functions_tried: Whether the dry run covered all functions. It cannot if the data is missing.
 
         Returns:
             A copy of `version`.
@@ -168,7 +171,7 @@ class InputTracker:
             _, _, seeds = self._plan.all_commands[model]
             for declared in dict.fromkeys(self.declared(model, seed) for seed in seeds):
                 self._declared_records[revision] |= declared_record(declared, self.state)
-        code = tuple(self._choose_file_revision(file, tried[file.path], is_whole) for file in self.code)
+        code = tuple(self._choose_file_revision(file, dry_run_inputs[file.path], is_whole) for file in self.code)
         version = dataclasses.replace(
             version,
             code=code,
@@ -194,12 +197,11 @@ class InputTracker:
     def _choose_command_revision(self, digest: str, taken: Iterable[str]) -> str:
         """Return the revision for the command with this hash. `taken` holds the revisions of other commands."""
         versions = self._lock.all(Version)
-        earlier_uses = [
-            (version, model)
-            for version in reversed(versions)
-            for model, (command, _, _) in version.plan.all_commands.items()
-            if model in version.revisions and command_digest(command) == digest
-        ]
+        earlier_uses = []
+        for version in reversed(versions):
+            for model, (command, _, _) in version.plan.all_commands.items():
+                if model in version.revisions and command_digest(command) == digest:
+                    earlier_uses.append((version, model))
         candidates = list(dict.fromkeys(version.revisions[model] for version, model in earlier_uses))
         locked_revisions = [
             version.revisions[model] for version, model in earlier_uses if version is self._locked_version
@@ -300,10 +302,10 @@ class InputTracker:
         """Return whether the Python file at `path` has the content that the lock recorded for `file`."""
         for key, item in self._lock.inputs_of([file.full_revision]).items():
             is_main_file = key.kind == "imports" or (key.kind == "file" and Path(key.name).name == Path(file.path).name)
-            if is_main_file and self._digests_match(
-                item.digest, self.state.digest(InputKey(key.kind, str(path.resolve())))
-            ):
-                return True
+            if is_main_file:
+                current = self.state.digest(InputKey(key.kind, str(path.resolve())))
+                if self._digests_match(item.digest, current):
+                    return True
         return False
 
     def _find_newly_read_files(self, revision: str, dry_run_inputs: Record) -> Changes:
@@ -316,10 +318,10 @@ class InputTracker:
         for key, digest in dry_run_inputs.items():
             if key.kind not in ("file", "dotenv") or key.name in known_names:
                 continue
-            # A version from before format 3 has no snapshot, so any new configuration file counts as a change.
-            is_changed = (
-                self._is_config_file(key) if locked.snapshot is None else self._is_edited_since_lock(key, digest)
-            )
+            if locked.snapshot is None:  # Older locks have no snapshot, so any new configuration file is a change.
+                is_changed = self._is_config_file(key)
+            else:
+                is_changed = self._is_edited_since_lock(key, digest)
             if is_changed:
                 newly_read[key] = ChangedInput(MISSING, digest, self._lock.has_results)
         return newly_read
@@ -394,9 +396,8 @@ class InputTracker:
 
         The current plan's exclusions are ignored, or adding one would hide a change that has already been made.
         """
-        return bool(
-            self._locked_version and Declared(listed=_listed_entries(self._locked_version, revision)).excludes(key.name)
-        )
+        locked = self._locked_version
+        return locked is not None and Declared(listed=_listed_entries(locked, revision)).excludes(key.name)
 
     def _digests_match(self, recorded: str, current: str | None) -> bool:
         """Return whether a recorded hash, which is salted if it comes from the lock, equals a current hash."""
@@ -424,15 +425,14 @@ class InputTracker:
         return salted(f"{name}\0{digest}", self._lock.salt)[:12]
 
     def _is_edited_since_lock(self, key: InputKey, digest: str) -> bool:
-        """Return whether a small file is missing from the locked snapshot in this state, and no run wrote it."""
+        """Return whether a small file was edited or added after the locked snapshot, other than by a run."""
         snapshot = self._locked_version.snapshot if self._locked_version else None
         path = self.state.path_of(key)
         if snapshot is None or key.kind not in ("file", "dotenv") or path not in self._small_files:
             return False
         assert path
-        return self._snapshot_digest(
-            self.project.name_of(path), digest
-        ) not in snapshot and not self.state.outputs.writers(path)
+        is_in_snapshot = self._snapshot_digest(self.project.name_of(path), digest) in snapshot
+        return not is_in_snapshot and not self.state.outputs.writers(path)
 
     # Entries for the lock
 
@@ -462,8 +462,8 @@ class InputTracker:
             version: The version under which the runs were made.
 
         Returns:
-            The entry to append to the lock, or None if there is nothing new. Second, the newly observed files that were
-                edited or added after the plan was locked.
+            A pair. The first item is the entry to append to the lock, or None if there is nothing new. The second holds
+            the newly observed files that were edited or added after the plan was locked.
         """
         self.refresh()
         revisions_by_input: _RevisionsByInput = defaultdict(list)
@@ -523,10 +523,8 @@ class InputTracker:
                 if key not in locked and not self.state.is_written_by_a_run(key):
                     revisions_by_input[key, digest, has_results].append(revision)
             for key in sorted(updates.keys() & locked.keys()):
-                after = updates[key].after
-                revisions_by_input[key, DROPPED if after == MISSING else after, locked[key].has_results].append(
-                    revision
-                )
+                digest = DROPPED if updates[key].after == MISSING else updates[key].after
+                revisions_by_input[key, digest, locked[key].has_results].append(revision)
         return self._to_locked_inputs(revisions_by_input)
 
     def _to_locked_inputs(self, revisions_by_input: _RevisionsByInput) -> tuple[Input, ...]:
@@ -586,6 +584,7 @@ class InputTracker:
                     )
             if revision in replays:
                 self.runs.enter(version.hash, revision, replays[revision])
+            # These changes must not make the files that earlier runs wrote count as stale.
             harmless = updates if self._keep_runs else self._moved_files.get(revision, {})
             self.state.outputs.accept(
                 [Difference(key, change.before, change.after) for key, change in harmless.items()], self._digests_match
@@ -620,9 +619,8 @@ def _listed_entries(version: Version, revision: str) -> tuple[str, ...]:
 def _summarize_record(record: Record) -> Record:
     """Return the part of a record that a lock lists, with a single hash for each folder of many data files."""
     record = {key: digest for key, digest in record.items() if key.kind not in _ONLY_IN_JOURNAL}
-    data_files = sorted(
-        (key for key in record if key.kind == "file" and not key.is_source), key=lambda k: (len(k.name), k)
-    )
+    data_files = [key for key in record if key.kind == "file" and not key.is_source]
+    data_files.sort(key=lambda key: (len(key.name), key))
     files_per_folder = Counter(key.name.rpartition("/")[0] for key in data_files)
     in_small_folders = (
         key for key in data_files if files_per_folder[key.name.rpartition("/")[0]] <= MOST_LISTED_IN_FOLDER
