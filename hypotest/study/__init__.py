@@ -1,6 +1,25 @@
-"""The verbs of a study. This is the only place where plan, trials and analysis meet.
+"""The public functions of hypotest, which take a study from a plan to a verified report.
 
-The heavy libraries are imported by the step that needs them, so that a mistake in a plan is reported at once.
+This is the only package that ties plans, trials, analysis and reports together. A typical study calls `new`, `check`,
+`register`, `run` and then `verify`. Start reading at `pipeline`.
+
+Modules with public functions:
+
+- `registration`: `new`, `register` and `amend` create a plan and maintain its lock.
+- `plan_check`: `check` validates a plan and estimates its cost and statistical power.
+- `pipeline`: `run` and `report` collect trials, judge them and write the report.
+- `verification`: `verify` recomputes a report from the files attached to it.
+- `report_export`: `export` writes a report's table, summary and figures as separate files.
+
+Supporting modules:
+
+- `preflight` validates a plan before anything is locked or run.
+- `looks` drives interim analyses, and `compute_nodes` supports machines that can only run trials.
+- `input_changes`, `verdict_history` and `timestamps` add entries to the lock.
+- `output_folders` prevents one study from overwriting another's results.
+- `anonymity`, `redaction` and `attached_code` control what a report discloses.
+
+Heavy libraries are imported inside the functions that need them, so that a mistake in a plan is reported at once.
 """
 
 from hypotest.study.checking import Check, check

@@ -1,4 +1,9 @@
-"""A study as a report for double-blind review may show it."""
+"""Remove identifying information from a study's lock and trials, for double-blind review.
+
+A lock stores private texts (paths, commands, function options and row filters) so that they can be withheld without
+breaking its hash chain. This module withholds them, removes them from the trials' manifest too, and checks the finished
+attachments for anything that is left.
+"""
 
 import dataclasses
 import re
@@ -21,102 +26,126 @@ if TYPE_CHECKING:
     from hypotest.trials.measurements import Measurements
 
 _COMMON_LIBRARIES = ("hypotest", "python", "torch", "numpy", "transformers", "timm", "torchvision")
-"""Any other that the author's code imports may be the author's own."""
+"""The libraries whose versions an anonymous report lists. Any other package might be the author's own."""
 
 
-def anonymous_lock(space: Workspace, run: str | None = None) -> Lock:
-    """The lock without its private texts, once it is seen to ask for the same trials and to give the same statuses.
+def anonymous_lock(workspace: Workspace, run: str | None = None) -> Lock:
+    """Return the study's lock with its private texts withheld.
 
-    That is with the trials of the run whose hash is given, or else before any more are run.
+    Args:
+        workspace: The study.
+        run: The hash of the run that is being reported, or None for the plan before any further run.
+
+    Raises:
+        InputError: If withholding the texts would change the number of cells or any status, or if the lock has an
+            unsalted hash of an environment variable, whose value could be guessed.
     """
-    source = source_of(space.plan)
-    if variables := dict.fromkeys(space.lock.migration.unsalted_variables):
+    source = source_of(workspace.plan)
+    if variables := dict.fromkeys(workspace.lock.migration.unsalted_variables):
         problem = (
             f"an earlier release locked the value of {listing(variables)} as a hash that guesses can be tested on."
         )
         remedy = "No PDF of this lock is anonymous. Leave --anonymous out, or lock the plan under a new name."
-        raise InputError(problem, remedy, file=space.lock_path)
+        raise InputError(problem, remedy, file=workspace.lock_path)
 
-    def meaning(lock: Lock) -> object:
+    def summarize(lock: Lock) -> object:
         entry = lock.run(run) if run else None
         statuses = source.statuses(lock, entry)
         design = source.design(lock, entry) if entry else source.planned_design(lock.versions[-1])
         return design and len(design.cells), list(statuses.status.values()), len(statuses.withdrawn)
 
-    if meaning(anonymous := space.lock.anonymous()) != meaning(space.lock):
+    anonymous = workspace.lock.anonymous()
+    if summarize(anonymous) != summarize(workspace.lock):
         problem = "without the texts that it seals, this lock would give other trials or statuses."
-        raise InputError(problem, "Its PDF cannot be anonymous. Leave --anonymous out.", file=space.lock_path)
+        raise InputError(problem, "Its PDF cannot be anonymous. Leave --anonymous out.", file=workspace.lock_path)
     return anonymous
 
 
-def anonymous_trials(measurements: "Measurements", anonymous: Lock, space: Workspace) -> "Measurements":
-    """The trials under the names that the `anonymous` lock gives them, and with no place in the manifest's prose."""
+def anonymous_trials(measurements: "Measurements", anonymous: Lock, workspace: Workspace) -> "Measurements":
+    """Rename the trials to match the `anonymous` lock, and scrub paths and names from the manifest's messages."""
     from hypotest.trials.renaming import renamed
 
     run = measurements.manifest.run
-    known, shown = (
-        source_of(space.plan).design(lock, lock.run(run) or lock.runs[-1]) for lock in (space.lock, anonymous)
+    original_design, anonymous_design = (
+        source_of(workspace.plan).design(lock, lock.run(run) or lock.runs[-1]) for lock in (workspace.lock, anonymous)
     )
-    if known.cells != shown.cells or known.models != shown.models:
-        cells, models = zip(shown.cells, known.cells, strict=True), zip(shown.models, known.models, strict=True)
-        measurements = renamed(measurements, shown, dict(cells), dict(models))
-    private = re.compile("|".join(sorted(_spellings(space), key=len, reverse=True)) or "(?!)")
-    others = re.compile(identifying(space.byline.authors))
+    if original_design.cells != anonymous_design.cells or original_design.models != anonymous_design.models:
+        cells = zip(anonymous_design.cells, original_design.cells, strict=True)
+        models = zip(anonymous_design.models, original_design.models, strict=True)
+        measurements = renamed(measurements, anonymous_design, dict(cells), dict(models))
+    # Longer patterns take precedence. The fallback "(?!)" matches nothing.
+    private_pattern = re.compile("|".join(sorted(_private_text_patterns(workspace), key=len, reverse=True)) or "(?!)")
+    identity_pattern = re.compile(identifying(workspace.byline.authors))
 
-    def scrubbed(text: str) -> str:
-        return others.sub(f"({WITHHELD})", private.sub(f"({WITHHELD})", text))
+    def scrub(text: str) -> str:
+        return identity_pattern.sub(f"({WITHHELD})", private_pattern.sub(f"({WITHHELD})", text))
 
-    def each(texts: Iterable[str]) -> tuple[str, ...]:
-        return tuple(map(scrubbed, texts))
+    def scrub_all(texts: Iterable[str]) -> tuple[str, ...]:
+        return tuple(map(scrub, texts))
 
     manifest = measurements.manifest
     manifest = dataclasses.replace(
         manifest,
         models={
-            name: dataclasses.replace(record, notes=each(record.notes), cautions=each(record.cautions), revision="")
+            name: dataclasses.replace(record, notes=scrub_all(record.notes), cautions=scrub_all(record.cautions), revision="")
             for name, record in manifest.models.items()
         },
         versions={name: number for name, number in manifest.versions.items() if name in _COMMON_LIBRARIES},
-        table=manifest.table and dataclasses.replace(manifest.table, warnings=each(manifest.table.warnings)),
-        gaps=tuple((*gap[:4], scrubbed(gap[4])) for gap in manifest.gaps),
-        flaws=tuple(dataclasses.replace(flaw, problem=scrubbed(flaw.problem), where=()) for flaw in manifest.flaws),
+        table=manifest.table and dataclasses.replace(manifest.table, warnings=scrub_all(manifest.table.warnings)),
+        gaps=tuple((*gap[:4], scrub(gap[4])) for gap in manifest.gaps),
+        flaws=tuple(dataclasses.replace(flaw, problem=scrub(flaw.problem), where=()) for flaw in manifest.flaws),
     )
     return dataclasses.replace(measurements, manifest=manifest)
 
 
-def traces(files: Mapping[str, bytes], space: Workspace) -> list[str]:
-    """Refuse attachments that still hold a path or an address, and warn of a name. The pages follow from them."""
+def traces(files: Mapping[str, bytes], workspace: Workspace) -> list[str]:
+    """Search a PDF's attachments for identifying text, and return a warning if they contain an author's name.
+
+    The pages are generated from the attachments, so the pages need no separate search.
+
+    Raises:
+        InputError: If an attachment still contains a private path or an address.
+    """
     texts = (content.decode() for name, content in files.items() if not name.endswith(".parquet"))
-    whole = re.sub(r"\\u([0-9a-f]{4})|\\.", lambda m: chr(int(m[1], 16)) if m[1] else " ", "\n".join(texts))
-    paths = [text for text in _texts_of_the_plan(space) if is_file_name(text)]
-    if found := dict.fromkeys(re.findall("|".join([ADDRESSES, *alone(paths)]), whole)):
+    # Decode JSON's Unicode escapes, and turn other escape sequences into spaces, so that they cannot hide a match.
+    combined_text = re.sub(r"\\u([0-9a-f]{4})|\\.", lambda match: chr(int(match[1], 16)) if match[1] else " ", "\n".join(texts))
+    paths = [text for text in _private_plan_texts(workspace) if is_file_name(text)]
+    if leaks := dict.fromkeys(re.findall("|".join([ADDRESSES, *alone(paths)]), combined_text)):
         problem = (
-            f"this lock has {listing((f'{text!r}' for text in found), 5)} in the open, so no PDF of it is anonymous."
+            f"this lock has {listing((f'{text!r}' for text in leaks), 5)} in the open, so no PDF of it is anonymous."
         )
         remedy = "Nothing was written. Save the plan under a new name, with a plain name in that place, and run that."
-        raise InputError(problem, remedy, file=space.lock_path)
-    names = listing(dict.fromkeys(f'"{name}"' for name in re.findall(identifying(space.byline.authors), whole)), 5)
-    told = (
+        raise InputError(problem, remedy, file=workspace.lock_path)
+    names = listing(dict.fromkeys(f'"{name}"' for name in re.findall(identifying(workspace.byline.authors), combined_text)), 5)
+    warning = (
         f"The report keeps the names of the plan's entries and classes, and those hold {names}. That may give you away."
     )
-    return [told] if names else []
+    return [warning] if names else []
 
 
-def _texts_of_the_plan(space: Workspace) -> list[str]:
-    """Return the sealed texts without the names of observed inputs, which prose may hold from before they were seen."""
-    entries: list[Version | Observation] = [*space.lock.all(Version), *space.lock.all(Observation)]
+def _private_plan_texts(workspace: Workspace) -> list[str]:
+    """Return the lock's private texts, except for the names of inputs that runs were observed to use.
+
+    Those names are excluded because the plan's prose may have mentioned them before any run observed them.
+    """
+    entries: list[Version | Observation] = [*workspace.lock.all(Version), *workspace.lock.all(Observation)]
     observed = {text for entry in entries for item in entry.inputs for text in (item.name, item.origin)}
-    observed |= {text for entry in space.lock.all(Misnaming) for text in (entry.named, entry.written)}
-    return [text for text in space.lock.private_texts if text not in observed]
+    observed |= {text for entry in workspace.lock.all(Misnaming) for text in (entry.named, entry.written)}
+    return [text for text in workspace.lock.private_texts if text not in observed]
 
 
-def _spellings(space: Workspace) -> Iterator[str]:
-    """Patterns for each text that the lock seals. A path may come expanded, and with more before and behind it."""
-    for text in (*_texts_of_the_plan(space), *filter(is_file_name, space.lock.private_texts)):
+def _private_text_patterns(workspace: Workspace) -> Iterator[str]:
+    """Yield a regular expression for each way in which a private text may appear in a message.
+
+    A path may appear as written, as its file name alone, or expanded, and it may be part of a longer path.
+    """
+    for text in (*_private_plan_texts(workspace), *filter(is_file_name, workspace.lock.private_texts)):
         forms = {text, PureWindowsPath(text).name}
-        for folder in (space.path.parent, space.path.parent.resolve()):
+        for folder in (workspace.path.parent, workspace.path.parent.resolve()):
             with suppress(InputError, OSError):
                 forms.add(str(Path(expand(text, folder))))
-        for form in (form for form in forms if len(form.strip("./\\")) > 2):
+        for form in forms:
+            if len(form.strip("./\\")) <= 2:
+                continue
             escaped = re.escape(form).replace(re.escape("{seed}"), r"\d+")
             yield rf"""(?:[^\s"'(]*[/\\])?(?<!\w){escaped}(?!\w)(?:[/\\][^\s"',:)]*)?"""

@@ -1,4 +1,7 @@
-"""The author's source files in a report: gathering them, and holding them against the lock."""
+"""Attach the author's source files to a report, and verify attached files against the lock.
+
+Source files are attached only if the plan sets `attach_code`. Files that may hold secrets are never attached.
+"""
 
 import os
 import re
@@ -23,67 +26,92 @@ from hypotest.spec.wording import listing
 
 INDEX, PREFIX = "code.json", "code-"
 MOST_BYTES = 1_000_000
-_SETTINGS = re.compile(
+_SETTINGS_NAME = re.compile(
     r"(?<![a-z])(settings?|conf|config[a-z]*|cfgs?|secrets?|credentials?|creds|(api)?keys?|tokens?|passwords?|auth|"
     r"private|(dot)?env|environ)(?![a-z])|(^|/)\.\w"
 )
-"""The names of files and folders that hold settings, also when those are written as code, and of hidden ones."""
+"""Matches hidden paths, and paths whose names suggest settings or secrets, such as `config.py`."""
 
 
 class AttachedCode(NamedTuple):
+    """The source files of a report.
+
+    Attributes:
+        listed: Every locked source file, whether or not it is attached.
+        files: The contents of the attachments by name, including the index `code.json`.
+        warnings: Messages about files that could not be attached.
+    """
+
     listed: tuple[SourceFile, ...] = ()
     files: Mapping[str, bytes] = {}
-    """The attachments by name, with the list among them."""
     warnings: tuple[str, ...] = ()
 
 
+class _LocalFile(NamedTuple):
+    """A source file on this machine that matches its hash in the lock."""
+
+    path: Path
+    content: bytes
+
+
 def gather(lock: Lock, version: Version, folder: Path) -> AttachedCode:
-    """The source files that the version locks, as far as they are here, unchanged, and no settings."""
-    found = dict(_found(lock, version, folder))
-    ignored = _ignored_by_git([own[0] for own in found.values() if own], folder)
-    listed, files, names = list[SourceFile](), dict[str, bytes](), dict[Path, str]()
+    """Collect the source files that `version` locks, for attaching to the report.
+
+    A file is listed but not attached if it is missing or changed, is named like a settings file, is ignored by git, is
+    too large, or seems to contain a credential. Paths are relative to the plan's `folder`.
+    """
+    local_files = dict(_find_locked_files(lock, version, folder))
+    ignored = _find_git_ignored([local.path for local in local_files.values() if local], folder)
+    listed: list[SourceFile] = []
+    files: dict[str, bytes] = {}
+    attachment_names: dict[Path, str] = {}
     with_credentials = dict.fromkeys(
-        file.path for file, own in found.items() if own and _has_credential(own[1], file.path)
+        file.path for file, local in local_files.items() if local and _has_credential(local.content, file.path)
     )
-    for file, own in found.items():
-        if own and _may_attach(file.path, *own, ignored) and file.path not in with_credentials:
+    for file, local in local_files.items():
+        if local and _may_attach(file.path, local.path, local.content, ignored) and file.path not in with_credentials:
             name = re.sub(r"[^\w.-]", "_", PurePosixPath(file.path).name, flags=re.ASCII)[-80:]
-            file = replace(file, attachment=names.setdefault(own[0], f"{PREFIX}{len(names) + 1}-{name}"))
-            files[names[own[0]]] = own[1]
+            attachment = attachment_names.setdefault(local.path, f"{PREFIX}{len(attachment_names) + 1}-{name}")
+            file = replace(file, attachment=attachment)
+            files[attachment] = local.content
         listed.append(file)
     if listed:
         files[INDEX] = adapter(tuple[SourceFile, ...]).dump_json(tuple(listed), indent=1)
-    missing = [file.path for file, own in found.items() if not own]
+    missing = [file.path for file, local in local_files.items() if not local]
     withheld = dict.fromkeys(
         file.path for file in listed if not file.attachment and file.path not in (*missing, *with_credentials)
     )
-    warnings = (
+    omissions = (
         (missing, "These locked files are not here as they were locked, so they are not attached"),
         (withheld, "Not attached, being named like settings, ignored by git, or over 1 MB"),
         (with_credentials, "Not attached, since they seem to hold a credential"),
     )
-    return AttachedCode(tuple(listed), files, tuple(f"{told}: {listing(own)}." for own, told in warnings if own))
+    warnings = tuple(f"{reason}: {listing(paths)}." for paths, reason in omissions if paths)
+    return AttachedCode(tuple(listed), files, warnings)
 
 
 def refuse_credentials_in_code(names: Iterable[str], folder: Path) -> None:
-    """Raise if one of these files would be attached, and holds a credential."""
+    """Raise `InputError` if one of the named files would be attached and seems to contain a credential."""
     paths = {}
-    for name in (name for name in names if name.lower().endswith(SOURCE_SUFFIXES)):
+    for name in names:
+        if not name.lower().endswith(SOURCE_SUFFIXES):
+            continue
         with suppress(InputError):
             paths[name] = expand(name, folder).resolve()
-    ignored = _ignored_by_git(list(paths.values()), folder)
+    ignored = _find_git_ignored(list(paths.values()), folder)
     remedy = (
         "Have the code read it from an environment variable, which may be rotated at any time. Or remove "
         '"attach_code" from the plan, so that no source file goes into the report.'
     )
     for name, path in paths.items():
         with suppress(OSError):
-            if _may_attach(name, path, content := path.read_bytes(), ignored):
+            content = path.read_bytes()
+            if _may_attach(name, path, content, ignored):
                 refuse_credentials(decode(content), path, remedy, is_code=_is_code(name))
 
 
 def without_credentials(code: AttachedCode) -> AttachedCode:
-    """Return the code of an earlier report without the files that hold a credential."""
+    """Return the code of an existing report without the attachments that seem to contain a credential."""
     attached = {file.attachment: file.path for file in code.listed if file.attachment in code.files}
     unsafe = {name for name, path in attached.items() if name and _has_credential(code.files[name], path)}
     if not unsafe:
@@ -94,7 +122,7 @@ def without_credentials(code: AttachedCode) -> AttachedCode:
 
 
 def _may_attach(name: str, path: Path, content: bytes, ignored: Container[Path]) -> bool:
-    return path not in ignored and not _SETTINGS.search(name.lower()) and len(content) <= MOST_BYTES
+    return path not in ignored and not _SETTINGS_NAME.search(name.lower()) and len(content) <= MOST_BYTES
 
 
 def _has_credential(content: bytes, name: str) -> bool:
@@ -102,86 +130,95 @@ def _has_credential(content: bytes, name: str) -> bool:
 
 
 def _is_code(name: str) -> bool:
-    """In a shell script, unlike in other languages, a word without quotes is text."""
+    """Return whether string values in this file need quotes. In shell scripts, a bare word can be a credential."""
     return not name.lower().endswith((".sh", ".bash", ".bat"))
 
 
-def _found(lock: Lock, version: Version, folder: Path) -> Iterator[tuple[SourceFile, tuple[Path, bytes] | None]]:
-    """Each locked source file, with its place and content if it is here as it was locked."""
-    for name, locked in _joint_files(lock, version).items():
+def _find_locked_files(lock: Lock, version: Version, folder: Path) -> Iterator[tuple[SourceFile, _LocalFile | None]]:
+    """Yield each locked source file with its local copy, or with None if the file is missing or has changed."""
+    for name, locked_hash in _combined_hashes(lock, version).items():
         contents: dict[Path, bytes] = {}
         with suppress(InputError, OSError):
-            contents = with_imports(main := Path(expand(name, folder)).resolve())
+            main = Path(expand(name, folder)).resolve()
+            contents = with_imports(main)
         digests = {path: digest_of(content, ".py") for path, content in contents.items()}
-        if not _is_locked(joint_digest(digests.values()), locked, lock):
-            yield SourceFile(path=name, digest=locked), None
+        if not _matches_locked_hash(joint_digest(digests.values()), locked_hash, lock):
+            yield SourceFile(path=name, digest=locked_hash), None
             continue
         for path, content in contents.items():
-            beside = Path(os.path.normpath(Path(name).parent / os.path.relpath(path, main.parent))).as_posix()
-            yield SourceFile(path=name if path == main else beside, digest=digests[path], part_of=name), (path, content)
-    for name, locked in _single_files(lock, version).items():
-        own = None
+            relative_name = Path(os.path.normpath(Path(name).parent / os.path.relpath(path, main.parent))).as_posix()
+            file = SourceFile(path=name if path == main else relative_name, digest=digests[path], part_of=name)
+            yield file, _LocalFile(path, content)
+    for name, locked_hash in _individual_hashes(lock, version).items():
+        local = None
         with suppress(InputError, OSError):
             path = expand(name, folder).resolve()
-            if _is_locked(digest_of(content := path.read_bytes(), name), locked, lock):
-                own = path, content
-        yield SourceFile(path=name, digest=locked), own
+            content = path.read_bytes()
+            if _matches_locked_hash(digest_of(content, name), locked_hash, lock):
+                local = _LocalFile(path, content)
+        yield SourceFile(path=name, digest=locked_hash), local
 
 
-def _is_locked(digest: str, locked: str | None, lock: Lock) -> bool:
-    return locked in (digest, salted(digest, lock.salt))
+def _matches_locked_hash(digest: str, locked_hash: str | None, lock: Lock) -> bool:
+    return locked_hash in (digest, salted(digest, lock.salt))
 
 
-def _ignored_by_git(paths: Sequence[Path], folder: Path) -> set[Path]:
-    """What the author keeps out of the repository is not published here. An ignored plan's own folder tells nothing."""
+def _find_git_ignored(paths: Sequence[Path], folder: Path) -> set[Path]:
+    """Return the paths that git ignores. What the author keeps out of the repository is not published in a report.
+
+    If the plan's whole `folder` is ignored, being ignored says nothing about a file, so the result is empty.
+    """
     with suppress(OSError, subprocess.SubprocessError):
-        top = Path(os.fsdecode(_git(folder, b"", "rev-parse", "--show-toplevel").rstrip(b"\r\n")))
-        asked = [folder.resolve() / "any file", *paths]
-        inside = b"\0".join(os.fsencode(path) for path in asked if path.is_relative_to(top.resolve()))
-        answer = _git(folder, inside, "check-ignore", "-z", "--stdin")
-        ignored = {Path(os.fsdecode(path)) for path in answer.split(b"\0") if path}
-        return set() if asked[0] in ignored else ignored
+        repository = Path(os.fsdecode(_run_git(folder, b"", "rev-parse", "--show-toplevel").rstrip(b"\r\n")))
+        candidates = [folder.resolve() / "any file", *paths]
+        stdin = b"\0".join(os.fsencode(path) for path in candidates if path.is_relative_to(repository.resolve()))
+        output = _run_git(folder, stdin, "check-ignore", "-z", "--stdin")
+        ignored = {Path(os.fsdecode(path)) for path in output.split(b"\0") if path}
+        return set() if candidates[0] in ignored else ignored
     return set()
 
 
-def _git(folder: Path, given: bytes, *arguments: str) -> bytes:
-    """Outside a repository, git prints nothing."""
-    return subprocess.run(["git", *arguments], cwd=folder, input=given, capture_output=True, timeout=30).stdout
+def _run_git(folder: Path, stdin: bytes, *arguments: str) -> bytes:
+    """Run git in `folder`, and return its standard output, which is empty outside a repository."""
+    return subprocess.run(["git", *arguments], cwd=folder, input=stdin, capture_output=True, timeout=30).stdout
 
 
 def as_attached(files: Mapping[str, bytes]) -> AttachedCode:
+    """Pick out the source files and their index from all attachments of a report."""
     listed = adapter(tuple[SourceFile, ...]).validate_json(files.get(INDEX, b"[]"))
-    return AttachedCode(listed, {name: own for name, own in files.items() if name == INDEX or name.startswith(PREFIX)})
+    return AttachedCode(listed, {name: content for name, content in files.items() if name == INDEX or name.startswith(PREFIX)})
 
 
 def mismatches(code: AttachedCode, lock: Lock, version: Version) -> Iterator[str]:
+    """Yield a message for each inconsistency between the attached source files, their index and the lock."""
     for name in sorted(code.files.keys() - {INDEX} - {file.attachment for file in code.listed}):
         yield f"{name} is attached, but is none of the listed files."
-    single, joint = _single_files(lock, version), _joint_files(lock, version)
-    for path in sorted({*joint, *single} - {file.path for file in code.listed}):
+    individual = _individual_hashes(lock, version)
+    combined = _combined_hashes(lock, version)
+    for path in sorted({*combined, *individual} - {file.path for file in code.listed}):
         yield f"The lock holds {path}, which the list of source files leaves out."
     for file in code.listed:
         content = code.files.get(file.attachment or "")
         if file.attachment and content is None:
             yield f"{file.path} is listed as attached, but is not."
-        elif content is not None and not _is_locked(digest_of(content, file.path), file.digest, lock):
+        elif content is not None and not _matches_locked_hash(digest_of(content, file.path), file.digest, lock):
             yield f"{file.attachment} is not {file.path} as it was locked."
-        elif not file.part_of and file.digest not in (single.get(file.path), joint.get(file.path)):
+        elif not file.part_of and file.digest not in (individual.get(file.path), combined.get(file.path)):
             yield f"The lock does not hold {file.path} as it is listed."
-    for whole in dict.fromkeys(file.part_of for file in code.listed if file.part_of):
-        digest = joint_digest(file.digest for file in code.listed if file.part_of == whole)
-        if not _is_locked(digest, joint.get(whole), lock):
-            yield f"{whole} and the files that it imports are not those that were locked."
+    for main_file in dict.fromkeys(file.part_of for file in code.listed if file.part_of):
+        digest = joint_digest(file.digest for file in code.listed if file.part_of == main_file)
+        if not _matches_locked_hash(digest, combined.get(main_file), lock):
+            yield f"{main_file} and the files that it imports are not those that were locked."
 
 
-def _single_files(lock: Lock, version: Version) -> dict[str, str]:
-    """The source files that have a digest of their own in the lock."""
+def _individual_hashes(lock: Lock, version: Version) -> dict[str, str]:
+    """Return the locked hash of each source file that is hashed on its own, by file name."""
     inputs = lock.inputs_of(version.all_revisions)
     return {key.name: inputs[key].digest for key in sorted(inputs) if key.is_source}
 
 
-def _joint_files(lock: Lock, version: Version) -> dict[str, str]:
-    """The Python files that an earlier format locked under one digest with the files that they import."""
+def _combined_hashes(lock: Lock, version: Version) -> dict[str, str]:
+    """Return the hashes from older lock formats, each of which covers a Python file and the files that it imports."""
     return {
         key.name: item.digest for key, item in lock.inputs_of(version.all_revisions).items() if key.kind == "imports"
     }

@@ -1,4 +1,4 @@
-"""Looking a plan over before it runs: its mistakes, the work ahead, and its chance of success. Nothing is written."""
+"""Check a plan before it runs: find its mistakes, and estimate its cost and statistical power."""
 
 import dataclasses
 import math
@@ -20,7 +20,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Check:
-    """`standing` is what the hypotheses would have if the plan were locked as it is now."""
+    """The result of `check`.
+
+    Attributes:
+        title: The plan's title.
+        unit: The unit of analysis: "seed", "example" or "class".
+        locked: Whether the plan is locked and unchanged since.
+        work: The amount of work that the plan requires, or None if that is not known yet.
+        standing: The statuses that the hypotheses would have if the plan were locked as it is now.
+        power: The estimated probability of each verdict, for the hypotheses where it can be estimated.
+        warnings: Problems that do not make the plan invalid, such as a file that does not exist yet.
+    """
 
     title: str
     unit: str
@@ -32,30 +42,52 @@ class Check:
 
 
 def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, spread: float | None = None) -> Check:
-    """Validate a plan, and tell the work ahead, the chance of each verdict, and what cannot succeed.
+    """Validate a plan, and estimate its cost and the probability of each verdict. Nothing is written.
 
-    The chances follow from `effect` and `spread`, or else from a hypothesis's `expect`, or else from the latest pilot
-    under `out`. A mistake raises `InputError`; a file that is not there yet is only a warning.
+    The power analysis uses `effect` and `spread` if they are given, otherwise a hypothesis's `expect`, and otherwise
+    the latest pilot under `out`. The result also warns of verdicts that the design cannot reach.
+
+    Args:
+        plan: The path of the plan's YAML file.
+        out: The folder that contains `trials/`, in which stored trials and pilots are looked up.
+        effect: The expected mean difference, in the units of the measure.
+        spread: The expected standard deviation of the differences. Give it together with `effect`.
+
+    Returns:
+        The remaining work, the statuses, the power estimates and any warnings.
+
+    Raises:
+        InputError: If the plan has a mistake, or if `effect` and `spread` are not a valid pair. A file that does not
+            exist yet only causes a warning.
+
+    Examples:
+        >>> import hypotest
+        >>> result = hypotest.check("plan.yaml")
+        >>> result.locked
+        False
+        >>> list(result.standing.status)
+        ['claim']
     """
-    given = _expectation(effect, spread)
-    space = Workspace(plan, out)
-    with space.file.locating():
+    expectation = _parse_expectation(effect, spread)
+    workspace = Workspace(plan, out)
+    with workspace.file.locating():
         warnings = []
         try:
-            outputs.adopt(space, write=False)
-        except InputError as error:  # it may be run with another --out
+            outputs.adopt(workspace, write=False)
+        except InputError as error:  # This is only a warning, since the plan may be run with another --out.
             warnings.append(str(error))
-        found = vetted(space, preflight(space))
-        design, changed = found.design, space.changes(found.version)
-        warnings += found.warnings
-        if changed:
-            places = listing((change.place for change in changed), 5)
+        prepared = vetted(workspace, preflight(workspace))
+        design = prepared.design
+        changes = workspace.changes(prepared.version)
+        warnings += prepared.warnings
+        if changes:
+            places = listing((change.place for change in changes), 5)
             warnings.append(f'The plan differs from its locked version ({places}). It needs "hypotest amend" to run.')
-        locked = bool(space.lock.versions) and not changed
-        statuses = statuses_if_locked(space, found)
-        unit = space.plan.analysis.unit
+        locked = bool(workspace.lock.versions) and not changes
+        statuses = statuses_if_locked(workspace, prepared)
+        unit = workspace.plan.analysis.unit
         result = Check(
-            title=space.plan.title, unit=unit, locked=locked, work=None, standing=statuses, power=(), warnings=()
+            title=workspace.plan.title, unit=unit, locked=locked, work=None, standing=statuses, power=(), warnings=()
         )
         if design is None:
             return dataclasses.replace(result, warnings=tuple(warnings))
@@ -63,16 +95,18 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
         from hypotest.analysis.power.chances import power
         from hypotest.analysis.power.feasibility import out_of_reach
 
-        work, sizes, counts = found.work(), found.sizes(), found.example_counts()
-        for claim, texts in zip(design.claims, out_of_reach(design, statuses, sizes, counts), strict=True):
+        work = prepared.work()
+        sizes = prepared.sizes()
+        example_counts = prepared.example_counts()
+        for claim, texts in zip(design.claims, out_of_reach(design, statuses, sizes, example_counts), strict=True):
             warnings += [f'Hypothesis "{claim.name}": {text}' for text in texts.values()]
-        piloted, told = found.pilot()
-        warnings += [*found.gaps(), *told]
-        prospects = power(design, statuses, sizes, given, piloted, counts)
-        return dataclasses.replace(result, work=work, power=prospects, warnings=tuple(warnings))
+        pilot_results, pilot_warnings = prepared.pilot()
+        warnings += [*prepared.gaps(), *pilot_warnings]
+        power_estimates = power(design, statuses, sizes, expectation, pilot_results, example_counts)
+        return dataclasses.replace(result, work=work, power=power_estimates, warnings=tuple(warnings))
 
 
-def _expectation(effect: float | None, spread: float | None) -> Expectation | None:
+def _parse_expectation(effect: float | None, spread: float | None) -> Expectation | None:
     if effect is None and spread is None:
         return None
     if effect is None or spread is None or not math.isfinite(effect) or not 0 < spread < math.inf:

@@ -1,4 +1,4 @@
-"""A report's table, summary and figures as files of their own."""
+"""Export a report's table, summary and figures as separate files, for use in papers and other documents."""
 
 import hashlib
 import json
@@ -20,13 +20,20 @@ from hypotest.study.verifying import reconsidered
 if TYPE_CHECKING:
     from hypotest.reporting.context import Context
 
-_RECORD = ".hypotest-export.json"
-"""This file in an export's folder names its study, and has a digest of each file as it was written."""
+_RECORD_FILE = ".hypotest-export.json"
+"""A file in the export folder that identifies the study and holds the hash of each exported file."""
 
 
 @dataclass(frozen=True)
 class Export:
-    """Each of `figures` is there as SVG and as PDF."""
+    """The result of `export`.
+
+    Attributes:
+        latex: The path of `verdicts.tex`, a LaTeX table of the verdicts.
+        markdown: The path of `summary.md`, a Markdown summary with the figures.
+        figures: The paths of the figures. Each figure is written both as SVG and as PDF.
+        warnings: Warnings about missing fonts, and about verdicts that this release would decide differently.
+    """
 
     latex: Path
     markdown: Path
@@ -35,46 +42,68 @@ class Export:
 
 
 def export(source: PathLike, out: PathLike = ".", *, to: PathLike | None = None) -> Export:
-    """Write `verdicts.tex`, `summary.md` and `figures/` from a verdict PDF, or from a plan's current one under `out`.
+    """Write a report's verdicts as a LaTeX table and a Markdown summary, and its figures as SVG and PDF files.
 
-    They go into the folder `to`, by default `export/` beside the PDF. Only this study's own, unedited exports are
-    replaced.
+    Existing files are replaced only if an earlier export of the same study wrote them and they have not been edited
+    since.
+
+    Args:
+        source: The path of a verdict PDF, or of a plan whose current report is to be exported.
+        out: The folder that contains `analysis/`. It is used only if `source` is a plan.
+        to: The folder for `verdicts.tex`, `summary.md` and `figures/`. The default is `export/` next to the PDF.
+
+    Returns:
+        The paths of the files that were written.
+
+    Raises:
+        InputError: If the report is missing or damaged, if `source` is a plan whose report is out of date, or if the
+            export would overwrite an unrelated or edited file.
+
+    Examples:
+        >>> import hypotest
+        >>> exported = hypotest.export(hypotest.run("plan.yaml").pdf, to="paper")
+        >>> exported.latex.as_posix(), exported.markdown.as_posix()
+        ('paper/verdicts.tex', 'paper/summary.md')
     """
     from hypotest.reporting import attachments, exports
     from hypotest.reporting.pdf import fonts, typesetting
     from hypotest.reporting.pdf.printed import open_pdf
 
     path = Path(source).expanduser()
-    if space := None if path.suffix.lower() == ".pdf" else Workspace(path, out):
-        outputs.adopt(space, write=False)
-        if not (path := space.analysis / REPORT).exists():
+    workspace = None if path.suffix.lower() == ".pdf" else Workspace(path, out)
+    if workspace:
+        outputs.adopt(workspace, write=False)
+        path = workspace.analysis / REPORT
+        if not path.exists():
             remedy = 'Run "hypotest run" on the plan, with the same --out.'
             raise InputError("there is no report here.", remedy, file=path)
-    printed = open_pdf(path, looks=False)
-    context = _stated_context(attachments.opened(printed, path), path)
-    is_older = attachments.print_record(attachments.opened(printed, path)).format < FORMAT
+    pdf_contents = open_pdf(path, looks=False)
+    context = _read_context(attachments.opened(pdf_contents, path), path)
+    is_older = attachments.print_record(attachments.opened(pdf_contents, path)).format < FORMAT
     outdated = reconsidered(context) if is_older else []
-    if space:
-        with space.file.locating():
-            _require_latest(space, context, path, outdated)
-    folder, pictures = Path(to).expanduser() if to is not None else path.parent / "export", exports.pictures(context)
+    if workspace:
+        with workspace.file.locating():
+            _require_latest(workspace, context, path, outdated)
+    folder = Path(to).expanduser() if to is not None else path.parent / "export"
+    pictures = exports.pictures(context)
     figures = {folder / "figures" / f"{picture.file}.svg": picture.svg.encode() for picture in pictures}
     figures |= {file.with_suffix(".pdf"): typesetting.figure_pdf(svg) for file, svg in figures.items()}
     warnings = *outdated, *fonts.font_warnings(pictures)
     result = Export(folder / "verdicts.tex", folder / "summary.md", tuple(sorted(figures)), warnings)
     texts = {result.latex: exports.latex_table(context), result.markdown: exports.markdown_summary(context, pictures)}
-    _write(figures | {file: text.encode() for file, text in texts.items()}, folder, context.lock.entries[0].hash)
+    _write_export(figures | {file: text.encode() for file, text in texts.items()}, folder, context.lock.entries[0].hash)
     return result
 
 
-def _stated_context(files: dict[str, bytes], path: Path) -> "Context":
-    """What a report says of itself, with no verdict recomputed."""
+def _read_context(files: dict[str, bytes], path: Path) -> "Context":
+    """Rebuild a report's context from its attachments, taking the verdicts as stated instead of recomputing them."""
     from hypotest.reporting.attachments import LOCK, stated_verdicts
     from hypotest.reporting.context import Context
     from hypotest.trials.measurements import Measurements
 
     try:
-        lock, measurements = Lock(decode(files[LOCK]), LOCK), Measurements.from_files(files, Path())
+        lock = Lock(decode(files[LOCK]), LOCK)
+        measurements = Measurements.from_files(files, Path())
         run = next(run for run in lock.runs if run.hash == measurements.manifest.run)
         source = source_of(lock.judged_version(run).plan)
         design = source.design(lock, run)
@@ -83,40 +112,41 @@ def _stated_context(files: dict[str, bytes], path: Path) -> "Context":
         raise InputError("this report's attachments are damaged.", '"hypotest verify" tells how.', file=path) from None
 
 
-def _require_latest(space: Workspace, context: "Context", path: Path, outdated: list[str]) -> None:
-    """Refuse a report that is not what `hypotest report` would write now."""
-    space.refuse_changes()
-    run, runs = space.lock.run(context.run.hash), [run for run in space.lock.runs if run.kind == "run"]
-    is_latest = bool(run and context.version.hash == space.lock.versions[-1].hash and context.lock.run(runs[-1].hash))
-    source = source_of(space.plan)
-    if not (run and is_latest) or source.is_outdated(space, run) or outdated:
+def _require_latest(workspace: Workspace, context: "Context", path: Path, outdated: list[str]) -> None:
+    """Raise `InputError` if the report differs from the one that `report` would write now."""
+    workspace.refuse_changes()
+    run = workspace.lock.run(context.run.hash)
+    runs = [entry for entry in workspace.lock.runs if entry.kind == "run"]
+    is_latest = bool(run and context.version.hash == workspace.lock.versions[-1].hash and context.lock.run(runs[-1].hash))
+    source = source_of(workspace.plan)
+    if not (run and is_latest) or source.is_outdated(workspace, run) or outdated:
         remedy = 'Run "hypotest report" on the plan first. To export this one as it is, name the PDF.'
         raise InputError(
             "this report is outdated: the plan, its lock, its table or the rule is newer.", remedy, file=path
         )
-    source.require_current(space, run)
+    source.require_current(workspace, run)
 
 
-def _write(contents: Mapping[Path, bytes], folder: Path, study: str) -> None:
-    """Files of an earlier export that this one lacks are removed, so that no outdated figure is left."""
-    earlier: dict[Path, str] = {}
+def _write_export(contents: Mapping[Path, bytes], folder: Path, study_hash: str) -> None:
+    """Write the files, and delete figures that are left over from an earlier export of the same study."""
+    previous_hashes: dict[Path, str] = {}
     with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-        record = json.loads((folder / _RECORD).read_bytes())
-        if record["study"] == study:
-            earlier = {folder / name: digest for name, digest in record["files"].items()}
+        record = json.loads((folder / _RECORD_FILE).read_bytes())
+        if record["study"] == study_hash:
+            previous_hashes = {folder / name: digest for name, digest in record["files"].items()}
 
-    def is_own(file: Path) -> bool:
-        return file.is_file() and _digest(file.read_bytes()) == earlier.get(file)
+    def is_unedited_export(file: Path) -> bool:
+        return file.is_file() and _hash_content(file.read_bytes()) == previous_hashes.get(file)
 
     for file, content in contents.items():
-        if file.exists() and not (is_own(file) or (file.is_file() and file.read_bytes() == content)):
+        if file.exists() and not (is_unedited_export(file) or (file.is_file() and file.read_bytes() == content)):
             problem = "this file is no export of this study, or was edited since. Nothing was written."
             raise InputError(problem, "Move it away, or give --to another folder.", file=file)
-    digests = {file.relative_to(folder).as_posix(): _digest(content) for file, content in contents.items()}
-    write_together({**contents, folder / _RECORD: json.dumps({"study": study, "files": digests}, indent=1).encode()})
-    for file in filter(is_own, set(folder.glob("figures/*")) - contents.keys()):
+    hashes = {file.relative_to(folder).as_posix(): _hash_content(content) for file, content in contents.items()}
+    write_together({**contents, folder / _RECORD_FILE: json.dumps({"study": study_hash, "files": hashes}, indent=1).encode()})
+    for file in filter(is_unedited_export, set(folder.glob("figures/*")) - contents.keys()):
         file.unlink()
 
 
-def _digest(content: bytes) -> str:
+def _hash_content(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()

@@ -1,4 +1,9 @@
-"""Keep a study's lock in step with the inputs of its runs, and decide what a change to one of them costs."""
+"""Record the inputs of a study's runs in its lock, and handle changes to those inputs.
+
+Inputs are the files, programs and environment variables that the user's code reads. A change that cannot have been
+influenced by results is recorded as an automatic amendment. Any other change needs `amend`, which either discards the
+affected runs or, with `keep_runs`, keeps them after replaying a sample.
+"""
 
 import dataclasses
 import hashlib
@@ -19,108 +24,126 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.wording import listing
 from hypotest.study import outputs
 
-_RECORDED = "Recorded by hypotest: these inputs changed before any run that uses them gave a result."
-_WITHOUT_KEEP_RUNS = "Amend without --keep-runs, which makes the affected runs again."
+_AUTOMATIC_REASON = "Recorded by hypotest: these inputs changed before any run that uses them gave a result."
+_RERUN_REMEDY = "Amend without --keep-runs, which makes the affected runs again."
 
 
-def amend_if_free(space: Workspace, found: PreparedRuns) -> bool:
-    """Record a change that only mends runs which failed by themselves. Returns whether there was one.
+def amend_if_free(workspace: Workspace, prepared: PreparedRuns) -> bool:
+    """Amend the plan automatically if the changed inputs were only used by runs that failed without a result.
 
-    A plan that has not been started, or whose timestamp could still be renewed, is left for the author to amend.
+    This lets the user fix a crashing script without losing a hypothesis's status. The author still has to amend a plan
+    that has not been run, or whose timestamp could still be renewed.
+
+    Returns:
+        Whether an amendment was recorded.
     """
-    lock, changed = space.lock, found.tracker.all_changes
-    if not changed or not any(run.kind == "run" for run in lock.runs) or changes(lock.versions[-1].plan, space.plan):
+    lock = workspace.lock
+    changed = prepared.tracker.all_changes
+    if not changed or not any(run.kind == "run" for run in lock.runs) or changes(lock.versions[-1].plan, workspace.plan):
         return False
     if lock.has_results and any(change.has_results for change in changed.values()):
         return False
     if not lock.has_results and any(stamp.version == lock.versions[-1].hash for stamp in lock.stamps):
         return False
-    with space.editing_lock():
-        _amend(space, found, found.version)
+    with workspace.editing_lock():
+        _amend_automatically(workspace, prepared, prepared.version)
     return True
 
 
-def note_inputs(space: Workspace, found: PreparedRuns, run: Run) -> None:
-    """Add to the lock what the runs have done and used since its last entry. The caller is editing the lock."""
-    version = space.lock.judged_version(run)
+def note_inputs(workspace: Workspace, prepared: PreparedRuns, run: Run) -> None:
+    """Append to the lock the attempts and inputs of the runs that it does not record yet.
+
+    The caller must have exclusive access to the lock file.
+    """
+    version = workspace.lock.judged_version(run)
     if not version.all_revisions:
         return
-    for entry in list(found.unnoted(space.lock, run)):
-        space.append(entry)
-    observation, edited = found.tracker.observation(version)
+    for entry in list(prepared.unnoted(workspace.lock, run)):
+        workspace.append(entry)
+    observation, edited = prepared.tracker.observation(version)
     if observation:
-        space.append(observation)
-    if edited:  # Until a run had read them, nothing showed that these files mattered.
-        listed, snapshot = found.tracker.listed_changes(edited), found.tracker.snapshot()
-        _amend(space, found, dataclasses.replace(version, inputs=(), input_changes=listed, snapshot=snapshot))
-    outputs.record(space)
+        workspace.append(observation)
+    if edited:  # These files were edited after locking, but only now has a run shown that they are inputs.
+        input_changes = prepared.tracker.listed_changes(edited)
+        snapshot = prepared.tracker.snapshot()
+        _amend_automatically(workspace, prepared, dataclasses.replace(version, inputs=(), input_changes=input_changes, snapshot=snapshot))
+    outputs.record(workspace)
 
 
-def finish_amendment(space: Workspace, found: PreparedRuns, replays: dict[str, Record]) -> None:
-    """Bring the store in line with the amendment that was just locked, and lock what its replays have read."""
-    version = space.lock.versions[-1]
-    found.tracker.carry_runs_over(version, replays)
-    observation = found.tracker.observation(version)[0] if replays else None
+def finish_amendment(workspace: Workspace, prepared: PreparedRuns, replays: dict[str, Record]) -> None:
+    """Update the store for the amendment that was just locked, and record the inputs that its replays read."""
+    version = workspace.lock.versions[-1]
+    prepared.tracker.carry_runs_over(version, replays)
+    observation = prepared.tracker.observation(version)[0] if replays else None
     if observation:
-        space.append(observation)
+        workspace.append(observation)
 
 
-def _amend(space: Workspace, found: PreparedRuns, version: Version) -> None:
-    space.append(dataclasses.replace(version, kind="amend", reason=_RECORDED, kept_runs=None))
-    finish_amendment(space, found, {})
+def _amend_automatically(workspace: Workspace, prepared: PreparedRuns, version: Version) -> None:
+    """Lock `version` as an amendment with a standard reason, and tell the user."""
+    workspace.append(dataclasses.replace(version, kind="amend", reason=_AUTOMATIC_REASON, kept_runs=None))
+    finish_amendment(workspace, prepared, {})
     changed = listing((change.label for change in version.input_changes), 5)
-    space.tell(
+    workspace.tell(
         "Amending the lock",
         f"Changed since the plan was locked: {changed}. That was before any result that depends on it, so it costs no "
-        f"status, and the lock now has it as version {len(space.lock.versions)}.",
+        f"status, and the lock now has it as version {len(workspace.lock.versions)}.",
     )
 
 
-def require_unchanged_since_start(space: Workspace, found: PreparedRuns, run: Run) -> None:
-    """Refuse to judge runs whose inputs have changed while they, or later ones, were being made."""
-    found.tracker.refresh()
-    if changed := found.tracker.changes_since_runs(space.lock.judged_version(run)):
+def require_unchanged_since_start(workspace: Workspace, prepared: PreparedRuns, run: Run) -> None:
+    """Raise an error if an input of the runs has changed while the study was running."""
+    prepared.tracker.refresh()
+    if changed := prepared.tracker.changes_since_runs(workspace.lock.judged_version(run)):
         raise changed_during_run(changed)
 
 
-def keep_runs(space: Workspace, found: PreparedRuns, *, replay: bool) -> tuple[KeptRuns, dict[str, Record]]:
-    """Check that the finished runs may be kept although their inputs have changed.
+def keep_runs(workspace: Workspace, prepared: PreparedRuns, *, replay: bool) -> tuple[KeptRuns, dict[str, Record]]:
+    """Check that the finished runs can be kept although their inputs have changed.
+
+    If `replay` is True, a sample of the affected runs is run again in a temporary folder and must give the same values.
 
     Returns:
-        What the lock records of it, and for each revision the inputs that its replays had.
+        The counts to record in the lock, and the inputs that the replays read, keyed by code revision.
 
     Raises:
-        InputError: If a replay gives other values, or if no finished run can vouch for a change.
+        InputError: If a replay gives different values, or if a changed input was not used by any finished run, so that
+            no replay could show the change to be harmless.
     """
-    changed = {key for key, change in found.tracker.all_changes.items() if change.has_results}
-    if not (changed and space.lock.has_results):
+    changed = {key for key, change in prepared.tracker.all_changes.items() if change.has_results}
+    if not (changed and workspace.lock.has_results):
         return KeptRuns(kept=0, replayed=0), {}
-    affected = {task: inputs & changed for task, inputs in found.finished_runs().items() if inputs & changed}
-    if unread := changed.difference(*affected.values()):
-        problem = f"no finished run in {space.trials} has used {listing((key.label for key in sorted(unread)), 5)}."
-        remedy = f"{_WITHOUT_KEEP_RUNS} If the finished runs are elsewhere, give --out."
-        raise InputError(f"{problem} Runs that were interrupted cannot be kept.", remedy, file=space.path)
+    affected = {task: inputs & changed for task, inputs in prepared.finished_runs().items() if inputs & changed}
+    if unused_inputs := changed.difference(*affected.values()):
+        problem = f"no finished run in {workspace.trials} has used {listing((key.label for key in sorted(unused_inputs)), 5)}."
+        remedy = f"{_RERUN_REMEDY} If the finished runs are elsewhere, give --out."
+        raise InputError(f"{problem} Runs that were interrupted cannot be kept.", remedy, file=workspace.path)
     if not replay:
-        mixed = (claim.name for claim in found.design.claims if _is_mixed(claim, set(affected), space, found))
+        mixed = (claim.name for claim in prepared.design.claims if _mixes_old_and_new_runs(claim, set(affected), workspace, prepared))
         return KeptRuns(kept=len(affected), replayed=0, mixed=tuple(mixed)), {}
-    keep_out_of_git(store := found.tracker.runs.setup.store)
+    store = prepared.tracker.runs.setup.store
+    keep_out_of_git(store)
     with tempfile.TemporaryDirectory(prefix="replay-", dir=store, ignore_cleanup_errors=True) as folder:
         try:
-            result = found.replay(_choose_replays(affected, found.version), Path(folder))
+            result = prepared.replay(_choose_replays(affected, prepared.version), Path(folder))
         except InputError as error:
             error.problem = f"the replay proves nothing, and nothing was amended: {error.problem}"
             raise
     if result.differences:
         lines = "".join(f"\n  {text}" for text in result.differences[:5])
-        remedy = f"{_WITHOUT_KEEP_RUNS} If the runs never repeat exactly, add --no-replay, which the report will say."
-        raise InputError(f"the change affects the results, so nothing was amended:{lines}", remedy, file=space.path)
+        remedy = f"{_RERUN_REMEDY} If the runs never repeat exactly, add --no-replay, which the report will say."
+        raise InputError(f"the change affects the results, so nothing was amended:{lines}", remedy, file=workspace.path)
     return KeptRuns(kept=len(affected), replayed=len(result.tasks)), result.records
 
 
 def _choose_replays(affected: dict[Task, set[InputKey]], version: Version) -> list[Task]:
-    """Return runs that between them use each changed input for each model. A hash of the change picks the seeds."""
+    """Choose runs to replay so that every pair of a model and a changed input is covered.
+
+    The candidates are ordered by a hash of the change, so the choice of seeds is reproducible but not up to the author.
+    """
     change = repr(version.input_changes)
-    chosen, covered = [], set[tuple[str, InputKey]]()
+    chosen = []
+    covered: set[tuple[str, InputKey]] = set()
     for task in sorted(affected, key=lambda task: hashlib.sha256(f"{change}{task}".encode()).digest()):
         pairs = {(task.model, key) for key in affected[task]}
         if not pairs <= covered:
@@ -129,14 +152,13 @@ def _choose_replays(affected: dict[Task, set[InputKey]], version: Version) -> li
     return chosen
 
 
-def _is_mixed(claim: Claim, kept: set[Task], space: Workspace, found: PreparedRuns) -> bool:
-    """Return whether a hypothesis keeps some runs from before the change, and still needs others."""
-    design = found.design
+def _mixes_old_and_new_runs(claim: Claim, kept_tasks: set[Task], workspace: Workspace, prepared: PreparedRuns) -> bool:
+    """Return whether a hypothesis uses runs that are kept from before the change, and also needs new runs."""
+    design = prepared.design
     trials = list(design.trials(cells_of(design.needed_by(claim))))
-    if not any(Task(model, seed) in kept for cell, seed in trials for model in design.catalog.behind(cell)):
+    if not any(Task(model, seed) in kept_tasks for cell, seed in trials for model in design.catalog.behind(cell)):
         return False
-    for outcome in space.lock.all(Outcome)[-1:] if design.plan.analysis.looks else ():
-        is_decided = any(verdict.name == claim.name and verdict.is_complete for verdict in outcome.verdicts)
-        if is_decided:  # It stopped at an early look, so its later seeds will never be needed.
-            return False
-    return not found.finished_trials().issuperset(trials)
+    outcomes = workspace.lock.all(Outcome) if design.plan.analysis.looks else None
+    if outcomes and any(verdict.name == claim.name and verdict.is_complete for verdict in outcomes[-1].verdicts):
+        return False  # The hypothesis stopped at an early look, so its later seeds will never be needed.
+    return not prepared.finished_trials().issuperset(trials)

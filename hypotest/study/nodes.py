@@ -1,4 +1,8 @@
-"""Running where only trials can be made, as on a compute node. `report` then finishes the study elsewhere."""
+"""Support machines that can run trials but lack the libraries for statistics and reports.
+
+On such a machine, typically a cluster's compute node, `run` stores the trials and stops. The user then finishes the
+study with `report` on a machine that has a full installation.
+"""
 
 import importlib.util
 import json
@@ -11,29 +15,40 @@ from hypotest.spec.errors import RunError, TrialsOnly
 from hypotest.spec.wording import listing
 
 _JUDGING = ("scipy", "pingouin", "matplotlib", "typst", "pypdfium2")
+"""The libraries that are needed to judge trials and write a report."""
 
 
 def missing_libraries() -> list[str]:
-    """Those that a verdict or its report needs, and that are not installed."""
+    """Return the names of the libraries that verdicts and reports need but that are not installed."""
     return [name for name in _JUDGING if importlib.util.find_spec(name) is None]
 
 
-def reported_looks(space: Workspace, design: Design) -> dict[int, int]:
-    """For each claim, by position, the seeds that the last report has taken or awaits."""
+def reported_looks(workspace: Workspace, design: Design) -> dict[int, int]:
+    """Read from the last `verdict.json` how many seeds each hypothesis needs.
+
+    Returns:
+        A mapping from the index of each hypothesis to the number of seeds at its next look, or at its last look if it
+        has finished. The mapping is empty if the file cannot be read.
+    """
     with suppress(OSError, ValueError, LookupError, TypeError):
-        hypotheses = json.loads((space.analysis / VERDICTS).read_bytes())["hypotheses"]
-        seeds = {own["name"]: own["next_look"] or own["looks"][-1]["n"] for own in hypotheses}
+        hypotheses = json.loads((workspace.analysis / VERDICTS).read_bytes())["hypotheses"]
+        seeds = {hypothesis["name"]: hypothesis["next_look"] or hypothesis["looks"][-1]["n"] for hypothesis in hypotheses}
         return {position: int(seeds[claim.name]) for position, claim in enumerate(design.claims) if claim.name in seeds}
     return {}
 
 
 def unreported(
-    space: Workspace, missing: list[str], *, is_pilot: bool, runs: RunCounts | None
+    workspace: Workspace, missing: list[str], *, is_pilot: bool, runs: RunCounts | None
 ) -> TrialsOnly | RunError:
-    stored = f"The trials are stored in {space.trials}. They are not judged, as this machine lacks {listing(missing)}."
+    """Build the exception that tells the user that the trials are stored but could not be judged here.
+
+    The exception is a `RunError` if any run failed, and otherwise `TrialsOnly`.
+    """
+    stored = f"The trials are stored in {workspace.trials}. They are not judged, as this machine lacks {listing(missing)}."
     verb = "check" if is_pilot else "report"
-    told = f'Take that folder, the plan and its lock to a full install, and run "hypotest {verb}" on the plan.'
-    if space.plan.analysis.looks and not is_pilot:
-        told += f" The run stopped at the next look. For a further one, bring {space.analysis} back, and run again."
-    message = "\n".join([*([str(runs)] if runs else []), stored, told])
+    instructions = f'Take that folder, the plan and its lock to a full install, and run "hypotest {verb}" on the plan.'
+    if workspace.plan.analysis.looks and not is_pilot:
+        instructions += f" The run stopped at the next look. For a further one, bring {workspace.analysis} back, and run again."
+    lines = [str(runs)] if runs else []
+    message = "\n".join([*lines, stored, instructions])
     return RunError(message) if runs and runs.failed else TrialsOnly(message)

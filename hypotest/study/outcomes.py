@@ -1,4 +1,7 @@
-"""Record each verdict in the lock, and keep the report of any result that a later one replaces."""
+"""Record verdicts in the lock, and back up reports whose results are about to be replaced.
+
+Together, these ensure that an unwelcome result cannot be made to disappear by amending the plan or running it again.
+"""
 
 import hashlib
 import json
@@ -17,17 +20,24 @@ if TYPE_CHECKING:
     from hypotest.analysis.results import HypothesisResult, Verdicts
 
 
-def record_verdicts(space: Workspace, run: Run, verdicts: "Verdicts") -> bool:
-    """Add the verdicts to the lock, unless its last record of verdicts says the same. Returns whether it has grown."""
-    if run.kind == "pilot" or run not in space.lock.seen_runs:
+def record_verdicts(workspace: Workspace, run: Run, verdicts: "Verdicts") -> bool:
+    """Add the verdicts to the lock, and return whether an entry was added.
+
+    Nothing is added for a pilot, for a run whose results do not count as seen, or if the lock's latest recorded
+    verdicts are the same.
+    """
+    if run.kind == "pilot" or run not in workspace.lock.seen_runs:
         return False
-    return _append(space, Outcome(version=space.lock.versions[-1].hash, run=run.hash, verdicts=_recorded(verdicts)))
+    return _append_if_new(workspace, Outcome(version=workspace.lock.versions[-1].hash, run=run.hash, verdicts=_to_recorded_verdicts(verdicts)))
 
 
-def record_earlier_report(space: Workspace) -> None:
-    """Take the verdicts of a lock from before format 3 from its report, which is the only place that has them."""
-    report = space.analysis / REPORT
-    if space.lock.format >= 3 or space.lock.all(Outcome) or not report.is_file():
+def record_earlier_report(workspace: Workspace) -> None:
+    """Copy the verdicts of an existing report into a lock whose format is older than 3.
+
+    Those formats did not record verdicts, so the report is the only place that has them.
+    """
+    report = workspace.analysis / REPORT
+    if workspace.lock.format >= 3 or workspace.lock.all(Outcome) or not report.is_file():
         return
 
     from hypotest.reporting.attachments import LOCK
@@ -36,47 +46,49 @@ def record_earlier_report(space: Workspace) -> None:
     with suppress(InputError, LookupError, ValueError):
         files = {name: contents[0] for name, contents in open_pdf(report, looks=False).attachments.items()}
         version = Lock(decode(files[LOCK]), report).versions[-1].hash
-        run = space.lock.run(json.loads(files[TRIAL_FILES[0]])["run"])
-        if run and any(other.hash == version for other in space.lock.versions):
-            _append(space, Outcome(version=version, run=run.hash, verdicts=_recorded(_parsed(files[VERDICTS]))))
+        run = workspace.lock.run(json.loads(files[TRIAL_FILES[0]])["run"])
+        if run and any(other.hash == version for other in workspace.lock.versions):
+            _append_if_new(workspace, Outcome(version=version, run=run.hash, verdicts=_to_recorded_verdicts(_parse_verdicts(files[VERDICTS]))))
 
 
-def keep_replaced_report(space: Workspace, verdicts: "Verdicts") -> None:
-    """Copy the current report to `verdict-HASH.pdf` if it has a finished result that the next one lacks."""
+def keep_replaced_report(workspace: Workspace, verdicts: "Verdicts") -> None:
+    """Copy the current report to `verdict-HASH.pdf` if it has a finished result that the new `verdicts` lack."""
     try:
-        earlier = _recorded(_parsed((space.analysis / VERDICTS).read_bytes()))
-        report = (space.analysis / REPORT).read_bytes()
+        old_verdicts = _to_recorded_verdicts(_parse_verdicts((workspace.analysis / VERDICTS).read_bytes()))
+        report = (workspace.analysis / REPORT).read_bytes()
     except (OSError, ValueError):
         return
-    values = {verdict.values for verdict in _recorded(verdicts)}
-    is_lost = any(old.is_complete and old.status != "retrospective" and old.values not in values for old in earlier)
-    if is_lost and not any(kept.read_bytes() == report for kept in space.analysis.glob("verdict-*.pdf")):
-        path = space.analysis / f"verdict-{hashlib.sha256(report).hexdigest()[:8]}.pdf"
+    new_hashes = {verdict.values for verdict in _to_recorded_verdicts(verdicts)}
+    would_lose_result = any(old.is_complete and old.status != "retrospective" and old.values not in new_hashes for old in old_verdicts)
+    if would_lose_result and not any(backup.read_bytes() == report for backup in workspace.analysis.glob("verdict-*.pdf")):
+        path = workspace.analysis / f"verdict-{hashlib.sha256(report).hexdigest()[:8]}.pdf"
         write_atomically(path, report, replace=False)
-        space.tell("Writing the report", f"The earlier report has other results, and is kept as {path}.")
+        workspace.tell("Writing the report", f"The earlier report has other results, and is kept as {path}.")
 
 
-def _append(space: Workspace, outcome: Outcome) -> bool:
-    def essence(entry: Outcome) -> object:
-        """A p-value may differ in its last digits on another machine, which is no new result."""
-        verdicts = [(own.name, own.verdict, own.status, own.values, own.is_complete) for own in entry.verdicts]
+def _append_if_new(workspace: Workspace, outcome: Outcome) -> bool:
+    """Append `outcome` to the lock unless it repeats the latest outcome, and return whether it was appended."""
+    def comparison_key(entry: Outcome) -> object:
+        """Leave out the p-values, whose last digits may differ between machines for the same result."""
+        verdicts = [(verdict.name, verdict.verdict, verdict.status, verdict.values, verdict.is_complete) for verdict in entry.verdicts]
         return entry.version, verdicts
 
-    with space.editing_lock():
-        if essence(outcome) in map(essence, space.lock.all(Outcome)[-1:]):
+    with workspace.editing_lock():
+        outcomes = workspace.lock.all(Outcome)
+        if outcomes and comparison_key(outcomes[-1]) == comparison_key(outcome):
             return False
-        space.append(outcome)
-        outputs.record(space)
+        workspace.append(outcome)
+        outputs.record(workspace)
     return True
 
 
-def _parsed(content: bytes) -> "Verdicts":
+def _parse_verdicts(content: bytes) -> "Verdicts":
     from hypotest.analysis.results import Verdicts
 
     return adapter(Verdicts).validate_json(content)
 
 
-def _recorded(verdicts: "Verdicts") -> tuple[RecordedVerdict, ...]:
+def _to_recorded_verdicts(verdicts: "Verdicts") -> tuple[RecordedVerdict, ...]:
     return tuple(
         RecordedVerdict(
             name=result.name,
@@ -84,15 +96,16 @@ def _recorded(verdicts: "Verdicts") -> tuple[RecordedVerdict, ...]:
             status=result.status,
             n=result.comparisons[result.deciding].n,
             p_value=None if result.verdict == "invalid" else result.deciding_p,
-            values=_values_digest(result),
-            is_complete=not result.next_look and all(own.estimate is not None for own in result.comparisons),
+            values=_hash_compared_values(result),
+            is_complete=not result.next_look and all(comparison.estimate is not None for comparison in result.comparisons),
         )
         for result in verdicts
     )
 
 
-def _values_digest(result: "HypothesisResult") -> str:
-    """Return a digest of the compared values. It does not depend on names, or on which side is written first."""
+def _hash_compared_values(result: "HypothesisResult") -> str:
+    """Hash the values that a hypothesis compares, ignoring names and the order of the sides."""
     sides = (side for comparison in result.comparisons for side in (comparison.left, comparison.right))
+    # Adding 0.0 turns -0.0 into 0.0.
     texts = sorted(" ".join(f"{value + 0.0:.10g}" for value in side.values) for side in sides if not side.constant)
     return hashlib.sha256("\n".join(texts).encode()).hexdigest()[:16]

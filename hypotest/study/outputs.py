@@ -1,4 +1,8 @@
-"""Whose the folders of trials and analysis are. A study replaces only what it wrote, and never forgets a run."""
+"""Track which study owns each output folder, so that one study cannot overwrite another's results.
+
+Each run saves a copy of the lock in the study's `trials/` folder. The copy identifies the owner of the `trials/` and
+`analysis/` folders, and allows lock entries to be restored if the lock file loses them.
+"""
 
 import json
 import os
@@ -11,84 +15,105 @@ from hypotest.registration.lock import Lock
 from hypotest.registration.workspace import PILOT, REPORT, TRIAL_FILES, Workspace
 from hypotest.spec.errors import InputError
 
-_OWNER = Path("store", "study.json")
-"""This file under a study's trials, and out of git, has the path to its plan and its lock as of the latest run."""
+_OWNER_FILE = Path("store", "study.json")
+"""A git-ignored file under a study's trials folder, with the plan's path and the lock as of the latest run."""
 
 
-class _Stored(NamedTuple):
+class _StoredRun(NamedTuple):
+    """The hash of the run that wrote a trials folder, and the model, condition, measure and seed of each trial."""
     run: str
     trials: list[tuple[str, str, str, int]]
 
 
-def adopt(space: Workspace, *, write: bool = True) -> None:
-    """Refuse folders that hold anyone else's files, and give the lock back any last entries that it has lost.
+def adopt(workspace: Workspace, *, write: bool = True) -> None:
+    """Check that the output folders belong to this study, and restore any final entries that its lock has lost.
 
-    That happens when a checkout or a merge puts back the lock from before a run.
+    A lock loses entries when a git checkout or merge brings back the lock file from before a run.
+
+    Args:
+        workspace: The study. Its `lock` and `plan` are replaced if entries are restored.
+        write: Whether to also restore the lock file on disk.
+
+    Raises:
+        InputError: If the folders contain files that this study did not write.
     """
-    earlier = _earlier_lock(space)
-    if not earlier or earlier.is_anonymous or not _extends(earlier, space.lock):
+    recorded_lock = _find_recorded_lock(workspace)
+    if not recorded_lock or recorded_lock.is_anonymous or not _extends(recorded_lock, workspace.lock):
         return
     if write:
-        with space.editing_lock():
-            if _extends(earlier, space.lock):
-                write_atomically(space.lock_path, earlier.text.encode())
-    space.lock = earlier
-    space.plan = space.read_plan()
-    space.tell("Restoring the lock", f"{space.lock_path} lacked its last entries, which {space.trials} records.")
+        with workspace.editing_lock():
+            if _extends(recorded_lock, workspace.lock):
+                write_atomically(workspace.lock_path, recorded_lock.text.encode())
+    workspace.lock = recorded_lock
+    workspace.plan = workspace.read_plan()
+    workspace.tell("Restoring the lock", f"{workspace.lock_path} lacked its last entries, which {workspace.trials} records.")
 
 
-def record(space: Workspace) -> None:
-    """Mark the folders as this study's, with its lock as it is now."""
+def record(workspace: Workspace) -> None:
+    """Mark the output folders as belonging to this study, and save a copy of its current lock there."""
     try:
-        plan = os.path.relpath(space.path.resolve(), space.trials.resolve())
-    except ValueError:  # on another drive
-        plan = str(space.path.resolve())
-    keep_out_of_git((space.trials / _OWNER).parent)
-    write_atomically(space.trials / _OWNER, json.dumps({"plan": plan, "lock": space.lock.text}).encode())
+        plan = os.path.relpath(workspace.path.resolve(), workspace.trials.resolve())
+    except ValueError:  # On Windows, there is no relative path to another drive.
+        plan = str(workspace.path.resolve())
+    keep_out_of_git((workspace.trials / _OWNER_FILE).parent)
+    write_atomically(workspace.trials / _OWNER_FILE, json.dumps({"plan": plan, "lock": workspace.lock.text}).encode())
 
 
-def has_store(space: Workspace) -> bool:
-    """Whether a run has ever started in these folders."""
-    return (space.trials / _OWNER).exists()
+def has_store(workspace: Workspace) -> bool:
+    """Return whether a run has ever started in the output folders."""
+    return (workspace.trials / _OWNER_FILE).exists()
 
 
-def unrecorded_trials(space: Workspace) -> list[tuple[str, str, str, int]]:
-    """The stored trials, if they come from a run that the lock does not have."""
-    stored = _stored(space.trials)
-    return stored.trials if stored and not space.lock.run(stored.run) else []
+def unrecorded_trials(workspace: Workspace) -> list[tuple[str, str, str, int]]:
+    """Return the stored trials if they come from a run that is missing from the lock, or else an empty list."""
+    stored = _read_stored_run(workspace.trials)
+    return stored.trials if stored and not workspace.lock.run(stored.run) else []
 
 
-def keep_unrecorded_report(space: Workspace) -> None:
-    """The report of such a run is all that is left of it, so it gets a name that no later report takes."""
-    if (stored := _stored(space.trials)) and not space.lock.run(stored.run) and (space.analysis / REPORT).is_file():
+def keep_unrecorded_report(workspace: Workspace) -> None:
+    """Back up the current report if it comes from a run that is missing from the lock.
+
+    The report will be the only remaining record of that run, so the copy gets a name that no later report overwrites.
+    """
+    stored = _read_stored_run(workspace.trials)
+    if stored and not workspace.lock.run(stored.run) and (workspace.analysis / REPORT).is_file():
         name = f"verdict-{''.join(filter(str.isalnum, stored.run))[:8]}.pdf"
-        write_atomically(space.analysis / name, (space.analysis / REPORT).read_bytes(), replace=False)
+        write_atomically(workspace.analysis / name, (workspace.analysis / REPORT).read_bytes(), replace=False)
 
 
 def _extends(longer: Lock, lock: Lock) -> bool:
+    """Return whether `longer` consists of all entries of the non-empty `lock`, followed by at least one more."""
     count = len(lock.entries)
     return 0 < count < len(longer.entries) and longer.entries[count - 1].hash == lock.entries[-1].hash
 
 
-def _earlier_lock(space: Workspace) -> Lock | None:
-    """The lock as the folders know it, if they do."""
-    if owner := _owner(space):
+def _find_recorded_lock(workspace: Workspace) -> Lock | None:
+    """Return the copy of this study's lock that the output folders hold, if there is one.
+
+    The copy comes from the owner file or, failing that, from the attachments of a report.
+
+    Raises:
+        InputError: If the folders belong to another study.
+    """
+    if owner := _read_owner(workspace):
         plan, lock = owner
-        if plan.samefile(space.path) if plan.exists() else lock.is_kin(space.lock):
+        # If the recorded plan file is gone, it may have been moved, so compare the locks instead of the paths.
+        is_same_study = plan.samefile(workspace.path) if plan.exists() else lock.is_kin(workspace.lock)
+        if is_same_study:
             return lock
-        raise _taken(space.trials, f"this folder belongs to the study {os.path.normpath(plan)}, and was left as it is.")
-    attached = None
+        raise _ownership_error(workspace.trials, f"this folder belongs to the study {os.path.normpath(plan)}, and was left as it is.")
+    attached_lock = None
     for folder in (PILOT, ""):
-        present = [file for file in space.outputs(folder) if file.exists()]
-        stored = _stored(space.trials / folder)
-        if present and not (stored and space.lock.run(stored.run)):
-            attached = _attached_lock(space.analysis / folder / REPORT)
-            if not (attached and attached.is_kin(space.lock)):
-                raise _taken(present[0], "this file comes from no run of this plan's lock, and was left as it is.")
-    return attached
+        existing_files = [file for file in workspace.outputs(folder) if file.exists()]
+        stored = _read_stored_run(workspace.trials / folder)
+        if existing_files and not (stored and workspace.lock.run(stored.run)):
+            attached_lock = _read_attached_lock(workspace.analysis / folder / REPORT)
+            if not (attached_lock and attached_lock.is_kin(workspace.lock)):
+                raise _ownership_error(existing_files[0], "this file comes from no run of this plan's lock, and was left as it is.")
+    return attached_lock
 
 
-def _taken(file: Path, problem: str) -> InputError:
+def _ownership_error(file: Path, problem: str) -> InputError:
     remedy = (
         "Give another --out, or give the plan and its lock another name. If those results are this plan's, restore "
         "the lock that they ran under: it is attached to their report as plan.lock."
@@ -96,23 +121,25 @@ def _taken(file: Path, problem: str) -> InputError:
     return InputError(problem, remedy, file=file)
 
 
-def _owner(space: Workspace) -> tuple[Path, Lock] | None:
+def _read_owner(workspace: Workspace) -> tuple[Path, Lock] | None:
+    """Return the plan path and the lock in the owner file, or None if that file is missing or damaged."""
     with suppress(OSError, ValueError, LookupError, TypeError, InputError):
-        values = json.loads((space.trials / _OWNER).read_bytes())
-        return space.trials.resolve() / values["plan"], Lock(values["lock"], space.trials / _OWNER)
+        values = json.loads((workspace.trials / _OWNER_FILE).read_bytes())
+        return workspace.trials.resolve() / values["plan"], Lock(values["lock"], workspace.trials / _OWNER_FILE)
     return None
 
 
-def _stored(folder: Path) -> _Stored | None:
+def _read_stored_run(folder: Path) -> _StoredRun | None:
+    """Read the manifest in a trials folder. Return None if it is missing or damaged."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         manifest = json.loads((folder / TRIAL_FILES[0]).read_bytes())
         gaps = {tuple(gap[:4]) for gap in manifest.get("gaps", ())}
-        expected = ((m, c, n, seed) for m, c, n, seeds in manifest["expected"] for seed in seeds)
-        return _Stored(manifest["run"], [trial for trial in expected if trial not in gaps])
+        expected = ((model, condition, measure, seed) for model, condition, measure, seeds in manifest["expected"] for seed in seeds)
+        return _StoredRun(manifest["run"], [trial for trial in expected if trial not in gaps])
     return None
 
 
-def _attached_lock(report: Path) -> Lock | None:
+def _read_attached_lock(report: Path) -> Lock | None:
     from hypotest.reporting.attachments import LOCK
     from hypotest.reporting.pdf.printed import open_pdf
 

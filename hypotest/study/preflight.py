@@ -1,7 +1,11 @@
-"""Looking a plan and its files over, as every command does before it locks or runs anything."""
+"""Validate a plan and its files. `check`, `register`, `amend` and `run` do this before they lock or run anything."""
 
 import dataclasses
+from contextlib import suppress
+from pathlib import Path
 
+from hypotest.plan.catalog import Cell
+from hypotest.registration.lock import Lock
 from hypotest.plan.flaws import Flaws, design_flaws, refuse_flaws
 from hypotest.registration.status import Statuses
 from hypotest.registration.workspace import Workspace
@@ -10,64 +14,106 @@ from hypotest.sources.running import PreparedRuns
 from hypotest.sources.source import Prepared
 from hypotest.spec.errors import InputError
 from hypotest.study.attached_code import refuse_credentials_in_code
-from hypotest.study.copied_plans import with_seen_hypotheses
 from hypotest.study.nodes import missing_libraries
 from hypotest.study.secrets import refuse_credentials_in_plan
 from hypotest.study.stamping import refuse_idle_seeds
 
 
-def preflight(space: Workspace, pilot: int | None = None, *, keep: bool = False) -> Prepared:
-    """Raises at the first mistake. Nothing is written."""
-    source = source_of(space.plan)
-    if space.lock.versions and source_of(space.lock.versions[-1].plan).key != source.key:
+def preflight(workspace: Workspace, pilot: int | None = None, *, keep: bool = False) -> Prepared:
+    """Validate the plan and its files, and resolve the plan into a design. Nothing is written.
+
+    Args:
+        workspace: The study.
+        pilot: The number of pilot seeds, or None to prepare the study itself.
+        keep: Whether finished runs still count after their inputs have changed.
+
+    Raises:
+        InputError: At the first mistake that is found.
+    """
+    source = source_of(workspace.plan)
+    if workspace.lock.versions and source_of(workspace.lock.versions[-1].plan).key != source.key:
         problem = "a locked plan cannot change between measuring networks, running commands and reading a table."
         raise InputError(problem, "Save this one under a new name.").at(source.key)
-    if pilot is not None or not space.lock.versions or space.changes():
-        refuse_credentials_in_plan(space)
-    found = source.prepare(space, pilot, keep=keep)
-    if isinstance(found, PreparedRuns) and (
-        pilot is not None or not space.lock.versions or space.changes(found.version)
+    if pilot is not None or not workspace.lock.versions or workspace.changes():
+        refuse_credentials_in_plan(workspace)
+    prepared = source.prepare(workspace, pilot, keep=keep)
+    if isinstance(prepared, PreparedRuns) and (
+        pilot is not None or not workspace.lock.versions or workspace.changes(prepared.version)
     ):
-        if space.byline.attach_code:
-            refuse_credentials_in_code(found.tracker.known_files(found.version), space.path.parent)
-        found = found if pilot is not None else with_seen_hypotheses(space, found)
-    refuse_idle_seeds(found)
-    design, notes = found.design, list[str]()
+        if workspace.byline.attach_code:
+            refuse_credentials_in_code(prepared.tracker.known_files(prepared.version), workspace.path.parent)
+        if pilot is None:
+            prepared = with_seen_hypotheses(workspace, prepared)
+    refuse_idle_seeds(prepared)
+    design = prepared.design
+    notes: list[str] = []
     if design:
         notes = [f'Hypothesis "{claim.name}": {text}' for claim in design.claims for text in design.notes_on(claim)]
-    return dataclasses.replace(found, warnings=(*space.file.warnings, *found.warnings, *notes))
+    return dataclasses.replace(prepared, warnings=(*workspace.file.warnings, *prepared.warnings, *notes))
 
 
-def vetted(space: Workspace, found: Prepared) -> Prepared:
-    """Refuse a flaw while the plan can still change freely. In a locked plan it makes verdicts invalid."""
-    if found.design is None:
-        return found
-    locked = [] if found.version.kind == "draft" or space.changes(found.version) else space.lock.versions[-1:]
-    if not locked or (locked[0].unchecked and not any(run.kind == "run" for run in space.lock.runs)):
-        refuse_flaws(found.design, (*found.foreseen, *found.flaws))
-        if found.version.kind != "draft" and (found.design.plan.analysis.test != "t" or found.example_counts()):
+def vetted(workspace: Workspace, prepared: Prepared) -> Prepared:
+    """Check the design for flaws and for hypotheses that could never be decided.
+
+    While the plan can still be changed freely, either problem raises `InputError`. Once the plan is locked, a flaw
+    invalidates verdicts instead, and this returns `prepared` with a warning for each such flaw.
+    """
+    if prepared.design is None:
+        return prepared
+    is_changed = prepared.version.kind == "draft" or workspace.changes(prepared.version)
+    locked_version = workspace.lock.versions[-1] if not is_changed and workspace.lock.versions else None
+    # A version is `unchecked` if it was locked before its files were available, so its first run checks it instead.
+    if locked_version is None or (locked_version.unchecked and not any(run.kind == "run" for run in workspace.lock.runs)):
+        refuse_flaws(prepared.design, (*prepared.foreseen, *prepared.flaws))
+        if prepared.version.kind != "draft" and (prepared.design.plan.analysis.test != "t" or prepared.example_counts()):
             if missing_libraries():
-                unchecked = (
+                unchecked_warning = (
                     'Whether its hypotheses can be decided is not checked here. "hypotest check" tells elsewhere.'
                 )
-                return dataclasses.replace(found, warnings=(*found.warnings, unchecked))
+                return dataclasses.replace(prepared, warnings=(*prepared.warnings, unchecked_warning))
 
             from hypotest.analysis.power.feasibility import refuse_undecidable
 
-            refuse_undecidable(found.design, statuses_if_locked(space, found), found.sizes(), found.example_counts())
-        return found
-    flaws, plan = Flaws((*design_flaws(found.design), *found.flaws)), found.design.plan
-    voiding = dict.fromkeys(
+            refuse_undecidable(prepared.design, statuses_if_locked(workspace, prepared), prepared.sizes(), prepared.example_counts())
+        return prepared
+    flaws = Flaws((*design_flaws(prepared.design), *prepared.flaws))
+    plan = prepared.design.plan
+    invalidation_warnings = dict.fromkeys(
         f"The verdicts that rest on this will be invalid. {flaw}"
-        for claim in found.design.claims
+        for claim in prepared.design.claims
         for flaw in flaws.under(claim)
         if flaw.name not in plan.accepted(claim.hypothesis)
     )
-    return dataclasses.replace(found, warnings=(*found.warnings, *voiding))
+    return dataclasses.replace(prepared, warnings=(*prepared.warnings, *invalidation_warnings))
 
 
-def statuses_if_locked(space: Workspace, found: Prepared) -> Statuses:
-    """The hypotheses' statuses if the plan were locked as it is, and its table, if there is one, were read."""
-    is_locked = space.lock.versions and not space.changes(found.version)
-    lock = space.lock if is_locked else space.lock.supposing(found.version)
-    return source_of(space.plan).statuses(lock, found.supposed_run(lock.versions[-1].hash))
+def statuses_if_locked(workspace: Workspace, prepared: Prepared) -> Statuses:
+    """Return the statuses that the hypotheses would have if the plan were locked now and its table, if any, were read.
+    """
+    is_locked = workspace.lock.versions and not workspace.changes(prepared.version)
+    lock = workspace.lock if is_locked else workspace.lock.supposing(prepared.version)
+    return source_of(workspace.plan).statuses(lock, prepared.supposed_run(lock.versions[-1].hash))
+
+
+def with_seen_hypotheses(workspace: Workspace, prepared: PreparedRuns) -> PreparedRuns:
+    """Mark the hypotheses whose trials have all been run already by other plans in the same folder.
+
+    Otherwise, copying a plan to a new name would make hypotheses with known results look confirmatory.
+    """
+    seen_trials: set[tuple[Cell, int]] = set()
+    for path in sorted(workspace.lock_path.parent.glob("*.lock")):
+        with suppress(InputError):  # Other tools write files such as poetry.lock.
+            if path != workspace.lock_path and _starts_like_a_lock(path):
+                other_lock = Lock.read(path)
+                if other_lock.runs and source_of(other_lock.version_of(other_lock.runs[-1]).plan).key == source_of(workspace.plan).key:
+                    seen_trials |= prepared.seen_in(other_lock)
+    design = prepared.design
+    names = tuple(claim.name for claim in design.claims if seen_trials and seen_trials.issuperset(design.trials(claim.cells)))
+    return dataclasses.replace(prepared, version=dataclasses.replace(prepared.version, seen_beside=names))
+
+
+def _starts_like_a_lock(path: Path) -> bool:
+    """Return whether the file's first bytes are those of a hypotest lock, in UTF-8 or a wider encoding."""
+    with suppress(OSError), path.open("rb") as file:
+        return b'"hash"' in file.read(40).replace(b"\0", b"")
+    return False

@@ -1,4 +1,4 @@
-"""Writing a plan, locking it, and amending it."""
+"""Create a plan, lock it, and amend it."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -29,7 +29,22 @@ from hypotest.study.stamping import require_seeds, stamp_report, stamper
 
 @dataclass(frozen=True)
 class Registration:
-    """A plan's place in its lock. `changes` are an amendment's; `is_new` is false if nothing had to be written."""
+    """The result of `register` or `amend`.
+
+    Attributes:
+        lock: The path of the lock file.
+        hash: The hash of the plan's latest locked version.
+        version: The number of that version, counting from 1.
+        is_new: Whether this call locked a new version. It is False if the plan was already locked as it is.
+        standing: The status of each hypothesis, and the hypotheses that amendments have withdrawn.
+        warnings: Warnings about the plan, its timestamp or its PDF.
+        changes: The differences from the previous version. Only `amend` sets this.
+        pdf: The path of the plan's PDF, if one was requested.
+        stamp: If a timestamp was requested, a description of who signed the plan, when, and which seeds were derived
+            from the signature.
+        kept_runs: If `amend` was called with `keep_runs`, how many runs were `kept` and how many of those were
+            `replayed`.
+    """
 
     lock: Path
     hash: str
@@ -40,16 +55,32 @@ class Registration:
     changes: tuple[Change, ...] = ()
     pdf: Path | None = None
     stamp: str | None = None
-    """Who stamped it when, and the seeds that follow, if a timestamp was asked for."""
     kept_runs: KeptRuns | None = None
-    """How many runs an amendment has `kept`, and how many of those it `replayed`, if it was asked to keep them."""
 
 
 def new(name: PathLike, template: str = templates.DEFAULT, *, results: PathLike | None = None) -> Path:
-    """Write a commented plan that runs, to `preregistrations/NAME.yaml` or to the path given.
+    """Create a commented, runnable plan from a template, or draft a plan from existing results.
 
-    With `results`, a file, folder or pattern, it is a retrospective draft that lists their columns and has blanks.
-    It never overwrites a plan. The schema for editors, which the plan points to, is written beside it.
+    An existing plan is never overwritten. The JSON schema that the plan refers to, which editors use for completion, is
+    written next to the plan.
+
+    Args:
+        name: A name, which creates `preregistrations/NAME.yaml`, or the path of the plan to create.
+        template: The name of the template to start from.
+        results: A file, folder or glob pattern of existing results. The plan is then a retrospective draft that lists
+            the columns of the results and has blanks to fill in.
+
+    Returns:
+        The path of the new plan.
+
+    Raises:
+        InputError: If the name or template is not valid, if both `template` and `results` are given, if the results
+            cannot be read, or if the plan, its lock or another file of the template already exists.
+
+    Examples:
+        >>> import hypotest
+        >>> hypotest.new("my-study").as_posix()
+        'preregistrations/my-study.yaml'
     """
     path = Path(name)
     if not path.name.strip(". "):
@@ -64,9 +95,9 @@ def new(name: PathLike, template: str = templates.DEFAULT, *, results: PathLike 
         from hypotest.sources.tables.drafting.plans import draft
 
         files = {path: templates.FIRST_LINE + draft(Path(results).expanduser(), path)}
-    for taken in (*files, path.with_suffix(".lock")):
-        if taken.exists():
-            raise InputError("this file exists already, and was left as it is.", "Choose another name.", file=taken)
+    for destination in (*files, path.with_suffix(".lock")):
+        if destination.exists():
+            raise InputError("this file exists already, and was left as it is.", "Choose another name.", file=destination)
     for target, text in files.items():
         write_atomically(target, text.encode(), replace=False)
     schema = path.with_name(json_schema.FILE)
@@ -78,30 +109,54 @@ def new(name: PathLike, template: str = templates.DEFAULT, *, results: PathLike 
 def register(
     plan: PathLike, *, pdf: bool = False, anonymous: bool = False, timestamp: str | None = None
 ) -> Registration:
-    """Lock a plan. Registering an unchanged plan again does nothing; a changed one needs `amend`.
+    """Lock a plan, so that any later change to it has to be recorded as an amendment.
 
-    With `timestamp`, the URL of an RFC 3161 authority, that signs the version's hash, also if it was locked before.
-    With `pdf`, the locked plan is also written as `NAME.pdf` beside it, or as `NAME-v2.pdf` and so on where that
-    holds an earlier version; with `anonymous`, for double-blind review.
+    The lock is written next to the plan, as `NAME.lock`. Registering an unchanged plan again adds no version. Use
+    `amend` for a plan that has changed.
+
+    Args:
+        plan: The path of the plan's YAML file.
+        pdf: Whether to also write the locked plan as `NAME.pdf` next to the plan. If that file holds an earlier
+            version, the new file is called `NAME-v2.pdf`, and so on.
+        anonymous: Whether the PDF withholds authors, paths and links, for double-blind review. Requires `pdf`.
+        timestamp: The URL of an RFC 3161 timestamp authority that signs the version's hash. This also works for a plan
+            that is already locked.
+
+    Returns:
+        The locked version and the status of each hypothesis.
+
+    Raises:
+        InputError: If the plan is not valid, has a flaw that it does not accept, differs from its locked version, or
+            takes its seeds from a timestamp and has none.
+
+    Examples:
+        >>> import hypotest
+        >>> registration = hypotest.register("plan.yaml")
+        >>> registration.lock.name, registration.version, registration.is_new
+        ('plan.lock', 1, True)
+        >>> hypotest.register("plan.yaml").is_new
+        False
     """
     if anonymous and not pdf:
         raise InputError("only the plan's PDF can be anonymous.", "Add --pdf.")
-    space, stamp = Workspace(plan, None), stamper(timestamp)
-    with space.file.locating():
-        space.refuse_changes()
-        found = preflight(space)
-        space.refuse_changes(found.version)
-        found = vetted(space, found)
+    workspace = Workspace(plan, None)
+    stamp = stamper(timestamp)
+    with workspace.file.locating():
+        workspace.refuse_changes()
+        prepared = preflight(workspace)
+        workspace.refuse_changes(prepared.version)
+        prepared = vetted(workspace, prepared)
         if not stamp:
-            require_seeds(space, "register")
-        with space.editing_lock():
-            space.refuse_changes(found.version)
-            if is_new := not space.lock.versions:
-                space.append(found.version, stamp)
+            require_seeds(workspace, "register")
+        with workspace.editing_lock():
+            workspace.refuse_changes(prepared.version)
+            is_new = not workspace.lock.versions
+            if is_new:
+                workspace.append(prepared.version, stamp)
             elif stamp:
-                space.append(stamp(space.lock))
-        done = _registration(space, found, is_new=is_new, is_stamped=bool(stamp))
-    return _with_pdf(done, space, anonymous) if pdf else done
+                workspace.append(stamp(workspace.lock))
+        registration = _build_registration(workspace, prepared, is_new=is_new, is_stamped=bool(stamp))
+    return _write_plan_pdf(registration, workspace, anonymous) if pdf else registration
 
 
 def amend(
@@ -118,90 +173,115 @@ def amend(
     executor: Slurm | None = None,
     progress: Listener | None = None,
 ) -> Registration:
-    """Lock a changed plan, or changed inputs of its runs, and record why.
+    """Lock a new version of a plan after the plan or the inputs of its runs have changed.
+
+    The report lists every amendment with its reason. A confirmatory hypothesis that is changed after its results could
+    be seen becomes exploratory.
 
     Args:
-        plan: The plan's file.
-        reason: Why it changed. The report prints this.
-        timestamp: The URL of an RFC 3161 authority that is to sign the new version's hash.
-        keep_runs: Keep the finished runs whose inputs have changed, if a replay of some gives equal values.
-        replay: With False, they are kept without a replay, and the report's first page says so.
-        out: The folder that holds `trials/`. By default it is that of the last run.
-        device: As for `run`. This and the next four apply to the replay.
-        workers: As for `run`.
-        threads: As for `run`.
-        executor: As for `run`. Only commands are replayed on Slurm.
-        progress: As for `run`.
+        plan: The path of the plan's YAML file.
+        reason: Why the plan changed. The report prints this text.
+        timestamp: The URL of an RFC 3161 timestamp authority that signs the new version's hash.
+        keep_runs: Whether to keep finished runs whose inputs have changed. Some of these runs are replayed (run again),
+            and must give the same values as before.
+        replay: If False, `keep_runs` keeps the runs without replaying any, and the report's first page says so.
+        out: The folder that contains `trials/`. The default is the folder of the last run.
+        device: The device for replays. See `run`.
+        workers: The number of replays to run at a time. See `run`.
+        threads: The number of CPU threads for each replay. See `run`.
+        executor: Slurm settings for replays. Only commands are replayed on Slurm.
+        progress: A callback for progress updates. See `run`.
 
     Returns:
-        The new version, with the statuses that follow from it.
+        The new version, its changes, and the resulting status of each hypothesis.
 
     Raises:
-        InputError: If nothing has changed, or a replay gives other values. The lock is then left as it was.
+        InputError: If the plan is not valid or not registered, the reason is empty, nothing has changed, or a replay
+            gives different values. The lock is then left unchanged.
+        RunError: If another process amends the plan at the same time.
+
+    Examples:
+        >>> import hypotest
+        >>> from pathlib import Path
+        >>> _ = hypotest.register("plan.yaml")
+        >>> plan = Path("plan.yaml")
+        >>> _ = plan.write_text(plan.read_text().replace("claim:", "main_claim:"))
+        >>> hypotest.amend(plan, reason="Give the hypothesis a clearer name.").version
+        2
     """
     if not replay and not keep_runs:
         raise InputError("--no-replay says how runs are kept.", "Add --keep-runs, or leave it out.")
     execution = Execution(device=device, workers=workers, threads=threads, slurm=executor) if keep_runs else None
-    space, stamp = Workspace(plan, out, progress, execution), stamper(timestamp)
+    workspace = Workspace(plan, out, progress, execution)
+    stamp = stamper(timestamp)
     if not reason.strip():
         raise InputError("an amendment needs a reason.", 'Say why the plan changed: --reason "...".', file=plan)
     refuse_credentials(reason, "--reason", "Give the reason without it.")
-    if not space.lock.versions:
+    if not workspace.lock.versions:
         remedy = 'Until then it may change freely. Lock it with "hypotest register".'
         raise InputError("this plan has not been registered, so there is nothing to amend.", remedy, file=plan)
-    if keep_runs and space.plan.table:
+    if keep_runs and workspace.plan.table:
         raise InputError("a plan with a table has no runs to keep.", "Leave --keep-runs out.", file=plan)
-    with space.file.locating():
-        locked = space.lock.versions[-1]
-        found = vetted(space, preflight(space, keep=keep_runs))
-        version = dataclasses.replace(found.version, kind="amend", reason=" ".join(reason.split()))
-        # Before any result, nothing shows yet which files matter, so any edit may be locked.
-        has_other_files = locked.snapshot != version.snapshot and locked.format >= 3 and not space.lock.has_results
-        if not (space.changes(version) or has_other_files):
+    with workspace.file.locating():
+        locked = workspace.lock.versions[-1]
+        prepared = vetted(workspace, preflight(workspace, keep=keep_runs))
+        version = dataclasses.replace(prepared.version, kind="amend", reason=" ".join(reason.split()))
+        # Until there are results, it is unknown which files the runs read, so an edit to any file counts as a change.
+        has_edited_files = locked.snapshot != version.snapshot and locked.format >= 3 and not workspace.lock.has_results
+        if not (workspace.changes(version) or has_edited_files):
             remedy = "Edit and save the plan first. Comments, layout and files that no run has read are no change."
             raise InputError("this plan is the same as its locked version.", remedy, file=plan)
         if not stamp:
-            require_seeds(space, 'amend --reason "..."')
+            require_seeds(workspace, 'amend --reason "..."')
         replays: dict[str, Record] = {}
-        if keep_runs and isinstance(found, PreparedRuns):
-            kept_runs, replays = input_changes.keep_runs(space, found, replay=replay)
+        if keep_runs and isinstance(prepared, PreparedRuns):
+            kept_runs, replays = input_changes.keep_runs(workspace, prepared, replay=replay)
             version = dataclasses.replace(version, kept_runs=kept_runs)
-        with space.editing_lock():  # It is not held during the replay, which may take long.
-            if space.lock.versions[-1].hash != locked.hash:
-                raise RunError(f"{space.lock_path} was amended by another process just now. Run the command again.")
-            space.append(version, stamp)
-            if isinstance(found, PreparedRuns):
-                input_changes.finish_amendment(space, found, replays)
-        shown = publishable(space.lock, b"", space.lock_path).lock
-        changed = tuple(version_changes(*shown.versions[-2:]))
-        found = dataclasses.replace(found, version=dataclasses.replace(found.version, input_changes=()))
-        done = _registration(space, found, is_new=True, is_stamped=bool(stamp))
-        return dataclasses.replace(done, changes=changed, kept_runs=version.kept_runs)
+        # Exclusive access to the lock file is taken only now, because the replay may take a long time.
+        with workspace.editing_lock():
+            if workspace.lock.versions[-1].hash != locked.hash:
+                raise RunError(f"{workspace.lock_path} was amended by another process just now. Run the command again.")
+            workspace.append(version, stamp)
+            if isinstance(prepared, PreparedRuns):
+                input_changes.finish_amendment(workspace, prepared, replays)
+        redacted_lock = publishable(workspace.lock, b"", workspace.lock_path).lock
+        changed = tuple(version_changes(*redacted_lock.versions[-2:]))
+        prepared = dataclasses.replace(prepared, version=dataclasses.replace(prepared.version, input_changes=()))
+        registration = _build_registration(workspace, prepared, is_new=True, is_stamped=bool(stamp))
+        return dataclasses.replace(registration, changes=changed, kept_runs=version.kept_runs)
 
 
-def _registration(space: Workspace, found: Prepared, *, is_new: bool, is_stamped: bool) -> Registration:
-    if awaits_stamp(space.plan):  # it has its seeds now
-        space.plan = space.read_plan()
-        found = preflight(space)
-    versions, standing = space.lock.versions, statuses_if_locked(space, found)
-    stamp, warnings = stamp_report(space.lock) if is_stamped else (None, [])
+def _build_registration(workspace: Workspace, prepared: Prepared, *, is_new: bool, is_stamped: bool) -> Registration:
+    """Describe the version that has just been locked."""
+    if awaits_stamp(workspace.plan):  # The new timestamp has determined the seeds, so load the plan again.
+        workspace.plan = workspace.read_plan()
+        prepared = preflight(workspace)
+    versions = workspace.lock.versions
+    standing = statuses_if_locked(workspace, prepared)
+    stamp, warnings = stamp_report(workspace.lock) if is_stamped else (None, [])
     return Registration(
-        space.lock_path, versions[-1].hash, len(versions), is_new, standing, (*found.warnings, *warnings), stamp=stamp
+        workspace.lock_path, versions[-1].hash, len(versions), is_new, standing, (*prepared.warnings, *warnings), stamp=stamp
     )
 
 
-def _with_pdf(done: Registration, space: Workspace, anonymous: bool) -> Registration:
+def _write_plan_pdf(registration: Registration, workspace: Workspace, anonymous: bool) -> Registration:
+    """Write the locked plan as a PDF, and return `registration` with the PDF's path and warnings."""
     from hypotest.reporting import attachments
 
-    target, versions = space.path.with_suffix(".pdf"), [version.hash for version in space.lock.versions]
+    target = workspace.path.with_suffix(".pdf")
+    versions = [version.hash for version in workspace.lock.versions]
     if target.exists() and attachments.registered_version(target) in versions[:-1]:
         target = target.with_stem(f"{target.stem}-v{len(versions)}")
     if target.exists() and attachments.registered_version(target) != versions[-1]:
         remedy = "The plan is locked. Move that file away, and give the command again."
         raise InputError("this file is not this plan's PDF, and was left as it is.", remedy, file=target)
-    lock, plan, warnings = publishable(space.lock, space.file.content, space.lock_path)
-    lock, byline = (anonymous_lock(space), space.byline.withheld()) if anonymous else (lock, space.byline)
-    written = attachments.registration_pdf(lock, byline, source_of(space.plan).wording(), plan)
-    warnings = *done.warnings, *warnings, *written.warnings, *(traces(written.attachments, space) if anonymous else ())
-    write_atomically(target, written.content)
-    return dataclasses.replace(done, pdf=target, warnings=warnings)
+    lock, plan, warnings = publishable(workspace.lock, workspace.file.content, workspace.lock_path)
+    byline = workspace.byline
+    if anonymous:
+        lock = anonymous_lock(workspace)
+        byline = byline.withheld()
+    rendered = attachments.registration_pdf(lock, byline, source_of(workspace.plan).wording(), plan)
+    anonymity_warnings = traces(rendered.attachments, workspace) if anonymous else []
+    warnings = (*registration.warnings, *warnings, *rendered.warnings, *anonymity_warnings)
+    write_atomically(target, rendered.content)
+    return dataclasses.replace(registration, pdf=target, warnings=warnings)

@@ -1,4 +1,8 @@
-"""Getting a plan's trials, from networks, commands, a table or the store, and concluding from them."""
+"""Run a study: collect its trials, judge them, and write the report.
+
+`run` validates the plan, records the run in the lock, gets the trials from the plan's source or from the store, and
+then judges them. `report` does only the last part, with trials that are already stored.
+"""
 
 import dataclasses
 from dataclasses import dataclass
@@ -30,25 +34,31 @@ if TYPE_CHECKING:
     from hypotest.reporting.context import Context
     from hypotest.trials.measurements import Measurements
 
-_CHECKING = "Checking the plan and its files"
+_CHECKING_TASK = "Checking the plan and its files"
 
 
 @dataclass(frozen=True)
 class Result:
-    """A study's verdicts, and the files that hold them. In a notebook it shows itself as a table with the figures."""
+    """The result of `run` or `report`. In a notebook, it displays as a table with figures.
+
+    Attributes:
+        verdicts: The verdict and statistics of each hypothesis. Index it by the name of a hypothesis.
+        pdf: The path of the report, `verdict.pdf`.
+        json: The path of `verdict.json`, which holds `verdicts` in machine-readable form.
+        trials: The path of `trials.parquet`, which holds the measured values.
+        warnings: Warnings about the PDF itself, such as a missing font, a name that remains in an anonymous report, or
+            files that were not available on this machine.
+        attached_code: The source files that were attached to the PDF because the plan sets `attach_code`.
+        runs: How many runs were `made`, were `reused` and `failed`, or None if nothing was run.
+    """
 
     verdicts: "Verdicts"
     pdf: Path
     json: Path
     trials: Path
     warnings: tuple[str, ...] = ()
-    """Warnings about the PDF itself: a missing font, a name that an anonymous report holds, or files that were not
-    here.
-    """
     attached_code: tuple[str, ...] = ()
-    """The source files that went into the PDF, under `attach_code`."""
     runs: RunCounts | None = None
-    """How many runs were `made`, were `reused` and have `failed`, if anything was run."""
     _context: "Context | None" = dataclasses.field(default=None, repr=False, compare=False)
 
     def _repr_html_(self) -> str | None:
@@ -69,132 +79,183 @@ def run(
     executor: Slurm | None = None,
     anonymous: bool = False,
 ) -> Result:
-    """Register a new plan, run the trials that are not stored yet, judge them, and write the report.
+    """Run a plan's trials, judge its hypotheses, and write the report.
 
-    The files go to `trials/NAME/` and `analysis/NAME/` under `out`. A plan that differs from its lock is refused.
-    With `pilot`, that many seeds outside the plan's are run instead, into a subfolder `pilot/`: the lock notes it,
-    and the plan stays open to change. `progress` is called often with what is being done and the time left.
+    A plan that is not locked yet is registered first. Trials that are already stored are reused, so calling this again
+    resumes an interrupted study.
 
-    `workers` networks or commands run at a time, each with `threads` CPU threads: on this machine, or by `executor`.
-    An `anonymous` report withholds authors, paths and links, for double-blind review.
+    Args:
+        plan: The path of the plan's YAML file.
+        out: The folder in which `trials/NAME/` and `analysis/NAME/` are written.
+        device: The torch device for networks, such as "cpu" or "cuda". With "auto", hypotest chooses.
+        pilot: If given, run a pilot on this many seeds, none of which the study itself uses. Its files go into `pilot/`
+            subfolders. The lock records the pilot, but the plan can still be changed.
+        progress: A callback that is called frequently with a `Progress`, which holds the current task and the estimated
+            time left.
+        workers: The number of networks or commands to run at a time.
+        threads: The number of CPU threads for each worker.
+        executor: Slurm settings, to run on a cluster instead of on this machine.
+        anonymous: Whether the report withholds authors, paths and links, for double-blind review.
 
-    Without the libraries for statistics and reports, it stores the trials and raises `TrialsOnly`.
+    Returns:
+        The verdicts, and the paths of the files that were written.
+
+    Raises:
+        InputError: If the plan or one of its files is not valid, the plan differs from its locked version, or the
+            output folders belong to another study.
+        RunError: If the study cannot be completed for a reason other than its input.
+        TrialsOnly: If the trials were stored, but this machine lacks the libraries for statistics and reports. Finish
+            the study with `report` on another machine.
+
+    Examples:
+        >>> import hypotest
+        >>> result = hypotest.run("plan.yaml")
+        >>> result.verdicts["claim"].verdict
+        'supported'
+        >>> result.pdf.as_posix()
+        'analysis/plan/verdict.pdf'
     """
     if not isinstance(executor, Slurm | None):
         raise InputError(f"executor is {executor!r}.", "Give hypotest.Slurm(...), or nothing for this machine.")
     execution = Execution(device=device, workers=workers, threads=threads, slurm=executor)
-    space = Workspace(plan, out, progress, execution)
-    with space.file.locating():
-        outputs.adopt(space)
+    workspace = Workspace(plan, out, progress, execution)
+    with workspace.file.locating():
+        outputs.adopt(workspace)
         if not missing_libraries():
-            outcomes.record_earlier_report(space)
-        return _run(space, pilot, anonymous)
+            outcomes.record_earlier_report(workspace)
+        return _run_study(workspace, pilot, anonymous)
 
 
 def report(plan: PathLike, out: PathLike = ".", *, progress: Listener | None = None, anonymous: bool = False) -> Result:
-    """Judge the trials stored under `out`, and write the report again. Needs neither torch nor the data.
+    """Judge the stored trials of a plan, and write the report again.
 
-    Whatever is there is held against the trials: an outside table is read again, and changed code, data or
-    checkpoints are refused.
+    This needs neither torch nor the data. Any inputs that are present are checked against the trials, however: an
+    external results table is read again, and changed code, data or checkpoints are rejected.
+
+    Args:
+        plan: The path of the plan's YAML file.
+        out: The folder that contains `trials/`, as given to `run`.
+        progress: A callback for progress updates. See `run`.
+        anonymous: Whether the report withholds authors, paths and links, for double-blind review.
+
+    Returns:
+        The verdicts, and the paths of the files that were written.
+
+    Raises:
+        InputError: If no trials of the locked plan are stored, or if the plan or its inputs have changed.
+        RunError: If the libraries for statistics and reports are not installed.
+
+    Examples:
+        >>> import hypotest
+        >>> hypotest.run("plan.yaml").pdf.unlink()
+        >>> hypotest.report("plan.yaml").pdf.exists()
+        True
     """
     if missing := missing_libraries():
         raise RunError(f"A report needs {listing(missing)}. Install hypotest with its dependencies.")
-    space = Workspace(plan, out, progress)
-    with space.file.locating():
-        outputs.adopt(space)
-        space.refuse_changes()
-        outcomes.record_earlier_report(space)
+    workspace = Workspace(plan, out, progress)
+    with workspace.file.locating():
+        outputs.adopt(workspace)
+        workspace.refuse_changes()
+        outcomes.record_earlier_report(workspace)
 
         from hypotest.trials.measurements import load
         from hypotest.trials.renaming import carry_over
 
-        source, measurements = source_of(space.plan), load(space.trials)
-        entry = space.lock.run(measurements.manifest.run)
+        source = source_of(workspace.plan)
+        measurements = load(workspace.trials)
+        entry = workspace.lock.run(measurements.manifest.run)
         if entry is None or entry.kind == "pilot":
-            problem = f"these trials come from no run of the locked plan that {space.lock_path} records."
+            problem = f"these trials come from no run of the locked plan that {workspace.lock_path} records."
             remedy = 'Restore the lock that they ran under, or run "hypotest run" on the plan.'
-            raise InputError(problem, remedy, file=space.trials)
-        if source.reads_anew(space, entry):
-            return _run(Workspace(plan, out, progress, Execution()), None, anonymous)
-        recheck, ran = source.require_current(space, entry), space.lock.version_of(entry)
-        if ran != space.lock.versions[-1] and (then := source.planned_design(ran)):
-            measurements = carry_over(measurements, then, source.design(space.lock, entry))
-        with space.writing():
-            result = _conclude(space, measurements.with_flaws(recheck.flaws), anonymous)
+            raise InputError(problem, remedy, file=workspace.trials)
+        if source.reads_anew(workspace, entry):
+            return _run_study(Workspace(plan, out, progress, Execution()), None, anonymous)
+        recheck = source.require_current(workspace, entry)
+        run_version = workspace.lock.version_of(entry)
+        if run_version != workspace.lock.versions[-1]:  # An amendment since the run may have renamed cells.
+            run_design = source.planned_design(run_version)
+            if run_design:
+                measurements = carry_over(measurements, run_design, source.design(workspace.lock, entry))
+        with workspace.writing():
+            result = _write_report(workspace, measurements.with_flaws(recheck.flaws), anonymous)
         return dataclasses.replace(result, warnings=(*recheck.notes, *result.warnings))
 
 
-def _run(space: Workspace, pilot: int | None, anonymous: bool) -> Result:
+def _run_study(workspace: Workspace, pilot: int | None, anonymous: bool) -> Result:
+    """Validate the plan, record the run in the lock, collect the trials, and write the report."""
     if pilot is None:
-        space.refuse_changes()
-        require_seeds(space, "register")
-    space.tell(_CHECKING)
-    found = preflight(space, pilot)
+        workspace.refuse_changes()
+        require_seeds(workspace, "register")
+    workspace.tell(_CHECKING_TASK)
+    prepared = preflight(workspace, pilot)
     if pilot is None:
-        if isinstance(found, PreparedRuns) and input_changes.amend_if_free(space, found):
-            found = preflight(space)
-        space.refuse_changes(found.version)
-    found = vetted(space, found)
-    space.tell(_CHECKING, *found.warnings)
-    runs_before = len(space.lock.runs)
-    entry = _begin(space, found)
+        if isinstance(prepared, PreparedRuns) and input_changes.amend_if_free(workspace, prepared):
+            prepared = preflight(workspace)
+        workspace.refuse_changes(prepared.version)
+    prepared = vetted(workspace, prepared)
+    workspace.tell(_CHECKING_TASK, *prepared.warnings)
+    runs_before = len(workspace.lock.runs)
+    entry = _record_run_start(workspace, prepared)
 
     from hypotest.trials.measurements import save
 
-    with space.writing():
-        measurements = _collect(space, found, entry, is_first_try=entry not in space.lock.runs[:runs_before])
-        save(measurements, space.trials if pilot is None else space.trials / PILOT)
+    with workspace.writing():
+        measurements = _collect_trials(workspace, prepared, entry, is_first_try=entry not in workspace.lock.runs[:runs_before])
+        save(measurements, workspace.trials if pilot is None else workspace.trials / PILOT)
         if missing := missing_libraries():
-            raise unreported(space, missing, is_pilot=pilot is not None, runs=found.counts())
-        return dataclasses.replace(_conclude(space, measurements, anonymous), runs=found.counts())
+            raise unreported(workspace, missing, is_pilot=pilot is not None, runs=prepared.counts())
+        return dataclasses.replace(_write_report(workspace, measurements, anonymous), runs=prepared.counts())
 
 
-def _collect(space: Workspace, found: Prepared, entry: Run, *, is_first_try: bool) -> "Measurements":
-    """Make the trials, and note in the lock what the user's code did, also if it fails or is interrupted."""
+def _collect_trials(workspace: Workspace, prepared: Prepared, entry: Run, *, is_first_try: bool) -> "Measurements":
+    """Collect the trials, and record in the lock what the user's code did, even if it fails or is interrupted."""
     from hypotest.study.looks import collect
 
-    if not isinstance(found, PreparedRuns):
-        return collect(found, entry)
+    if not isinstance(prepared, PreparedRuns):
+        return collect(prepared, entry)
 
-    def note(error: BaseException | None, has_ended: bool) -> None:
-        with space.editing_lock():
-            input_changes.note_inputs(space, found, entry)
-            if has_ended and is_first_try and found.failed_by_itself(entry, error):
-                space.append(Failure(version=entry.version, run=entry.hash))
-                outputs.record(space)
+    def record_progress(error: BaseException | None, has_ended: bool) -> None:
+        with workspace.editing_lock():
+            input_changes.note_inputs(workspace, prepared, entry)
+            if has_ended and is_first_try and prepared.failed_by_itself(entry, error):
+                workspace.append(Failure(version=entry.version, run=entry.hash))
+                outputs.record(workspace)
 
-    note(None, has_ended=False)
+    record_progress(None, has_ended=False)
     try:
-        measurements = collect(found, entry)
+        measurements = collect(prepared, entry)
     except BaseException as error:
-        note(error, has_ended=isinstance(error, InputError))
+        record_progress(error, has_ended=isinstance(error, InputError))
         raise
-    note(None, has_ended=True)
-    input_changes.require_unchanged_since_start(space, found, entry)
+    record_progress(None, has_ended=True)
+    input_changes.require_unchanged_since_start(workspace, prepared, entry)
     return measurements
 
 
-def _begin(space: Workspace, found: Prepared) -> Run:
-    """Note the run in the lock, after the plan if that is not there yet."""
-    with space.editing_lock():
-        lock, version = space.lock, found.version
+def _record_run_start(workspace: Workspace, prepared: Prepared) -> Run:
+    """Add the run to the lock, preceded by the plan if that is not there yet, and return the run's entry."""
+    with workspace.editing_lock():
+        lock = workspace.lock
+        version = prepared.version
         if version.kind == "draft":
-            locked = [draft for draft in lock.drafts if _is_same_draft(draft, version)]
+            locked_versions = [draft for draft in lock.drafts if _is_same_draft(draft, version)]
         else:
-            space.refuse_changes(version)
-            locked = lock.versions
-        if not locked:
-            space.append(version)
-        lost = outputs.unrecorded_trials(space)
-        entry = found.entry(lock, (locked or lock.entries)[-1].hash, lost)
-        entry = dataclasses.replace(entry, follows_another=bool(lost))
-        if isinstance(found, PreparedRuns):
-            is_fresh = entry.kind == "run" and not outputs.has_store(space) and not found.finished_trials()
-            out = space.out_from_plan if version.all_revisions else None
-            entry = dataclasses.replace(entry, out=out, is_rerun=is_fresh and bool(found.seen_in(lock)))
-        outputs.keep_unrecorded_report(space)
-        entry = space.note(entry)
-        outputs.record(space)
+            workspace.refuse_changes(version)
+            locked_versions = lock.versions
+        if not locked_versions:
+            workspace.append(version)
+        unrecorded_trials = outputs.unrecorded_trials(workspace)
+        version_hash = locked_versions[-1].hash if locked_versions else lock.entries[-1].hash
+        entry = prepared.entry(lock, version_hash, unrecorded_trials)
+        entry = dataclasses.replace(entry, follows_another=bool(unrecorded_trials))
+        if isinstance(prepared, PreparedRuns):
+            starts_with_empty_store = entry.kind == "run" and not outputs.has_store(workspace) and not prepared.finished_trials()
+            out = workspace.out_from_plan if version.all_revisions else None
+            entry = dataclasses.replace(entry, out=out, is_rerun=starts_with_empty_store and bool(prepared.seen_in(lock)))
+        outputs.keep_unrecorded_report(workspace)
+        entry = workspace.note(entry)
+        outputs.record(workspace)
     return entry
 
 
@@ -202,54 +263,66 @@ def _is_same_draft(draft: Version, version: Version) -> bool:
     return not version_changes(draft, version) and (draft.code, draft.revisions) == (version.code, version.revisions)
 
 
-def _judge(space: Workspace, lock: Lock, measurements: "Measurements", *, sample: bool = True) -> "Verdicts":
+def _judge(workspace: Workspace, lock: Lock, measurements: "Measurements", *, sample: bool = True) -> "Verdicts":
+    """Judge the trials under `lock`. With `sample=False`, skip the supplementary models that need MCMC sampling."""
     from hypotest.analysis.judging import judge
     from hypotest.stats.fits import keeping_fits
 
-    source, entry = source_of(space.plan), lock.run(measurements.manifest.run)
+    source = source_of(workspace.plan)
+    entry = lock.run(measurements.manifest.run)
     assert entry
     inspector = source.inspector(source.design(lock, entry), measurements)
-    with keeping_fits(space.trials / "store" / ("pilot-fits" if entry.kind == "pilot" else "fits")):
+    with keeping_fits(workspace.trials / "store" / ("pilot-fits" if entry.kind == "pilot" else "fits")):
         return judge(inspector, source.statuses(lock, entry), sample=sample)
 
 
-def _judge_and_record(space: Workspace, measurements: "Measurements", entry: Run, *, sample: bool) -> "Verdicts":
-    """Judge the trials, and add the verdicts to the lock. If that shows a rerun, they are judged again as one."""
-    source = source_of(space.plan)
-    statuses = source.statuses(space.lock, entry)
-    verdicts = _judge(space, space.lock, measurements, sample=sample)
-    is_recorded = measurements.intact and outcomes.record_verdicts(space, entry, verdicts)
-    if is_recorded and source.statuses(space.lock, entry) != statuses:
-        verdicts = _judge(space, space.lock, measurements, sample=sample)
-        outcomes.record_verdicts(space, entry, verdicts)
+def _judge_and_record(workspace: Workspace, measurements: "Measurements", entry: Run, *, sample: bool) -> "Verdicts":
+    """Judge the trials, and record the verdicts in the lock.
+
+    Recording them can reveal that this run repeats an earlier one, which changes statuses. The trials are then judged
+    again with the new statuses.
+    """
+    source = source_of(workspace.plan)
+    statuses = source.statuses(workspace.lock, entry)
+    verdicts = _judge(workspace, workspace.lock, measurements, sample=sample)
+    is_recorded = measurements.intact and outcomes.record_verdicts(workspace, entry, verdicts)
+    if is_recorded and source.statuses(workspace.lock, entry) != statuses:
+        verdicts = _judge(workspace, workspace.lock, measurements, sample=sample)
+        outcomes.record_verdicts(workspace, entry, verdicts)
     return verdicts
 
 
-def _conclude(space: Workspace, measurements: "Measurements", anonymous: bool) -> Result:
+def _write_report(workspace: Workspace, measurements: "Measurements", anonymous: bool) -> Result:
+    """Judge the trials, and write `verdict.pdf` and `verdict.json`."""
     from hypotest.reporting.attachments import verdict_pdf
     from hypotest.reporting.context import Context
 
-    space.tell("Analysing")
-    entry = space.lock.run(measurements.manifest.run)
+    workspace.tell("Analysing")
+    entry = workspace.lock.run(measurements.manifest.run)
     assert entry
-    verdicts = _judge_and_record(space, measurements, entry, sample=not anonymous)
-    lock, plan, warnings = publishable(space.lock, space.file.content, space.lock_path)
-    byline, source = space.byline, source_of(space.plan)
+    verdicts = _judge_and_record(workspace, measurements, entry, sample=not anonymous)
+    lock, plan, warnings = publishable(workspace.lock, workspace.file.content, workspace.lock_path)
+    byline = workspace.byline
+    source = source_of(workspace.plan)
     if anonymous:
-        lock, byline = anonymous_lock(space, entry.hash), byline.withheld()
-        measurements = anonymous_trials(measurements, lock, space)
-        verdicts = _judge(space, lock, measurements)
+        lock = anonymous_lock(workspace, entry.hash)
+        byline = byline.withheld()
+        measurements = anonymous_trials(measurements, lock, workspace)
+        verdicts = _judge(workspace, lock, measurements)
     entry = lock.run(entry.hash)
     assert entry
-    space.tell("Writing the report")
-    code = gather(lock, lock.judged_version(entry), space.path.parent) if byline.attach_code else AttachedCode()
-    attached = tuple(dict.fromkeys(file.path for file in code.listed if file.attachment))
+    workspace.tell("Writing the report")
+    code = gather(lock, lock.judged_version(entry), workspace.path.parent) if byline.attach_code else AttachedCode()
+    attached_paths = tuple(dict.fromkeys(file.path for file in code.listed if file.attachment))
     context = Context(lock, source.design(lock, entry), measurements, verdicts, source.wording(), byline, code.listed)
-    written = verdict_pdf(context, plan, code.files)
-    warnings = *warnings, *code.warnings, *written.warnings, *(traces(written.attachments, space) if anonymous else ())
+    rendered = verdict_pdf(context, plan, code.files)
+    anonymity_warnings = traces(rendered.attachments, workspace) if anonymous else []
+    warnings = (*warnings, *code.warnings, *rendered.warnings, *anonymity_warnings)
     if entry.kind == "run":
-        outcomes.keep_replaced_report(space, verdicts)
-    analysis, trials = (f / PILOT if entry.kind == "pilot" else f for f in (space.analysis, space.trials))
-    pdf, json = analysis / REPORT, analysis / VERDICTS
-    write_together({pdf: written.content, json: written.attachments[VERDICTS]})
-    return Result(verdicts, pdf, json, trials / "trials.parquet", warnings, attached, _context=context)
+        outcomes.keep_replaced_report(workspace, verdicts)
+    analysis_folder, trials_folder = workspace.analysis, workspace.trials
+    if entry.kind == "pilot":
+        analysis_folder, trials_folder = analysis_folder / PILOT, trials_folder / PILOT
+    pdf_path, json_path = analysis_folder / REPORT, analysis_folder / VERDICTS
+    write_together({pdf_path: rendered.content, json_path: rendered.attachments[VERDICTS]})
+    return Result(verdicts, pdf_path, json_path, trials_folder / "trials.parquet", warnings, attached_paths, _context=context)

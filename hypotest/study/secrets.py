@@ -1,4 +1,8 @@
-"""Keep credentials out of locks and reports: refuse them in what is to be locked, and cut them out of what is."""
+"""Keep credentials, such as API keys and passwords, out of locks and reports.
+
+A plan that contains a credential is rejected before it is locked. If a credential is already in a plan or its lock, the
+copies that are attached to a PDF get a placeholder instead.
+"""
 
 import json
 from typing import NamedTuple
@@ -11,37 +15,44 @@ from hypotest.registration.workspace import Workspace
 from hypotest.spec.errors import InputError
 from hypotest.spec.options import as_written
 
-_IN_PLAN = (
+_PLAN_CREDENTIAL_REMEDY = (
     "Take it out of the plan and its comments. Commands inherit your environment, so set a variable there, and write "
     "${NAME} where a command needs its value. If the plan has been shared, revoke that credential."
 )
 
 
 class Publishable(NamedTuple):
+    """A lock and the contents of its plan file with credentials removed, plus a warning if any were found."""
     lock: Lock
     plan: bytes
     warnings: tuple[str, ...]
 
 
-def refuse_credentials_in_plan(space: Workspace) -> None:
-    refuse_credentials(decode(space.file.content), space.path, _IN_PLAN)
+def refuse_credentials_in_plan(workspace: Workspace) -> None:
+    """Raise `InputError` if the plan file, including its comments, appears to contain a credential."""
+    refuse_credentials(decode(workspace.file.content), workspace.path, _PLAN_CREDENTIAL_REMEDY)
 
 
 def publishable(lock: Lock, plan: bytes, name: object) -> Publishable:
-    """Return a lock and its plan's file as a PDF may hold them, with a placeholder for each credential.
+    """Replace each credential in a lock and its plan file with a placeholder, so that both can be attached to a PDF.
+
+    Args:
+        lock: The study's lock.
+        plan: The contents of the plan file.
+        name: The file name to show in an error message.
 
     Raises:
-        InputError: If one stands in a part of the lock that cannot be changed without breaking its chain.
+        InputError: If a credential is in a part of the lock that cannot be changed without breaking its hash chain.
     """
     text = decode(plan)
-    locked = [json.dumps([as_written(version.plan), version.reason]) for version in lock.all(Version)]
-    sources = [text, *lock.private_texts, *dict.fromkeys(locked)]
-    secrets = list({credential.value for source in sources for credential in find_credentials(source)})
+    locked_texts = [json.dumps([as_written(version.plan), version.reason]) for version in lock.all(Version)]
+    texts = [text, *lock.private_texts, *dict.fromkeys(locked_texts)]
+    secrets = list({credential.value for searched_text in texts for credential in find_credentials(searched_text)})
     if not secrets:
         return Publishable(lock, plan, ())
-    cleaned = lock.without(secrets)
-    if redacted(cleaned.text, secrets) != cleaned.text:
+    redacted_lock = lock.without(secrets)
+    if redacted(redacted_lock.text, secrets) != redacted_lock.text:
         problem = "this lock holds a credential in a title, a hypothesis or a reason, where it cannot be cut out."
         raise InputError(problem, "Revoke that credential, and lock the plan under a new name.", file=name)
     warning = "A credential stands in the plan or its lock. The PDF has a placeholder instead, but those files hold it."
-    return Publishable(cleaned, redacted(text, secrets).encode(), (warning,))
+    return Publishable(redacted_lock, redacted(text, secrets).encode(), (warning,))

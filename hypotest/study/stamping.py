@@ -1,4 +1,8 @@
-"""A study's timestamps: when a plan needs one, and getting it."""
+"""Request RFC 3161 timestamps for a lock, and validate plans that derive their seeds from a timestamp.
+
+A timestamp is a third party's signature on the plan's hash, which proves that the plan existed at that time. Seeds that
+are derived from the signature also prove that the trials ran later, because nobody could know them before.
+"""
 
 import functools
 from collections.abc import Callable
@@ -12,7 +16,10 @@ from hypotest.spec.errors import InputError
 
 
 def stamper(url: str | None) -> Callable[[Lock], Stamp] | None:
-    """What stamps a lock's latest version. Without a URL nothing does, and nothing is sent."""
+    """Return a function that gets a timestamp for a lock's latest version from the authority at `url`.
+
+    If `url` is None, return None, and nothing is sent over the network.
+    """
     if url is None:
         return None
 
@@ -22,27 +29,34 @@ def stamper(url: str | None) -> Callable[[Lock], Stamp] | None:
     return functools.partial(timestamps.stamp_from, url)
 
 
-def require_seeds(space: Workspace, command: str) -> None:
-    """Refuse to go on without a stamp, if the plan's seeds are still to come from one."""
-    if awaits_stamp(space.plan):
-        remedy = f'Lock it with one: hypotest {command} "{space.path}" --timestamp URL'
+def require_seeds(workspace: Workspace, command: str) -> None:
+    """Raise `InputError` if the plan derives its seeds from a timestamp and has no timestamp yet.
+
+    `command` is the subcommand that the error message suggests.
+    """
+    if awaits_stamp(workspace.plan):
+        remedy = f'Lock it with one: hypotest {command} "{workspace.path}" --timestamp URL'
         raise InputError("this plan takes its seeds from a timestamp, and has none yet.", remedy, where=("seeds",))
 
 
-def refuse_idle_seeds(found: Prepared) -> None:
-    """Seeds from a stamp promise that the trials came later. Refuse them where they could show no such thing."""
-    plan, design = found.version.plan, found.design
+def refuse_idle_seeds(prepared: Prepared) -> None:
+    """Raise `InputError` if the plan derives its seeds from a timestamp although that would prove nothing.
+
+    Such seeds are meant to prove that the trials ran after the plan was locked. They cannot do so if the results
+    already exist, or if the results do not depend on those seeds.
+    """
+    plan, design = prepared.version.plan, prepared.design
     if not awaits_stamp(plan):
         return
     problem = None
     if plan.table and (plan.analysis.folds or not plan.analysis.paired):
         problem = "this table's seeds only count its runs or folds"
-    elif plan.table and not found.version.table_absent:
+    elif plan.table and not prepared.version.table_absent:
         problem = "its table exists already"
     elif design and not plan.table:
         cells = (cell for claim in design.claims for cell in claim.cells)
-        stamped = (cell for cell in cells if count_from(STAND_IN, design.seeds_of(cell)))
-        if all(design.catalog.seeding(cell) == "none" for cell in stamped):
+        cells_with_derived_seeds = (cell for cell in cells if count_from(STAND_IN, design.seeds_of(cell)))
+        if all(design.catalog.seeding(cell) == "none" for cell in cells_with_derived_seeds):
             problem = "no trial of a hypothesis depends on such a seed"
     if problem:
         remedy = 'Write "seeds" as a count or a list, or leave it out. --timestamp still dates the plan.'
@@ -50,19 +64,20 @@ def refuse_idle_seeds(found: Prepared) -> None:
 
 
 def stamp_report(lock: Lock) -> tuple[str, list[str]]:
-    """The latest stamp in a sentence, and a warning if reviewers will not trust it as they are."""
+    """Return a description of the latest timestamp, and a warning if its authority is not trusted by default."""
     from hypotest.registration.timestamps import Reply, checked, trusted_roots
     from hypotest.reporting.numbers import seed_list
     from hypotest.spec.wording import moment
 
     stamp = lock.stamps[-1]
     reply = Reply.of(stamp)
-    told = f"Stamped {moment(reply.time)} by {reply.authority}."
+    description = f"Stamped {moment(reply.time)} by {reply.authority}."
     if stamp.first_seed is not None:
-        drawn = (seeds for seeds in all_seeds(lock.versions[-1].plan) if count_from(stamp.first_seed, seeds))
-        told += f" Its signature gives the {seed_list(max(filter(None, drawn), key=len))}."
-    untrusted = (
+        derived_seeds = (seeds for seeds in all_seeds(lock.versions[-1].plan) if count_from(stamp.first_seed, seeds))
+        description += f" Its signature gives the {seed_list(max(filter(None, derived_seeds), key=len))}."
+    untrusted_warning = (
         "None of certifi's roots vouches for this authority. A reviewer needs its root certificate, from the "
         'authority itself, for "hypotest verify --trust FILE".'
     )
-    return told, [] if checked(stamp, lock, trusted_roots()) else [untrusted]
+    is_trusted = checked(stamp, lock, trusted_roots())
+    return description, [] if is_trusted else [untrusted_warning]

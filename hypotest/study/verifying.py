@@ -1,4 +1,8 @@
-"""Recomputing a verdict PDF from the files inside it. Nothing else is read, and none of the author's code runs."""
+"""Verify a verdict PDF by recomputing it from its attachments.
+
+Verification uses nothing of the study but the PDF, and never runs the author's code. It checks, in order, the
+attachments, the lock, the timestamps, the trials, the plan, the attached code, the verdicts and the pages.
+"""
 
 import dataclasses
 import functools
@@ -30,12 +34,18 @@ if TYPE_CHECKING:
     from hypotest.reporting.pdf.printed import Printed
     from hypotest.trials.measurements import Measurements
 
-_MOST_SHOWN = 5
+_MAX_LISTED_DIFFERENCES = 5
 
 
 @dataclass(frozen=True)
 class Step:
-    """One part of a verification. `claim` is what holds if there are no `problems`."""
+    """One stage of a verification.
+
+    Attributes:
+        name: What the stage checks, such as "lock", "trials" or "pages".
+        claim: A sentence that states what the stage has established, provided that `problems` is empty.
+        problems: A description of each discrepancy.
+    """
 
     name: str
     claim: str
@@ -44,7 +54,19 @@ class Step:
 
 @dataclass(frozen=True)
 class Timestamp:
-    """A stamp whose signature holds. Unless it `is_trusted`, anyone may have made it, with any name and time."""
+    """A timestamp in the report's lock whose signature is valid.
+
+    Attributes:
+        authority: The name of the authority that signed.
+        time: The time that the authority certified.
+        version: The number of the plan version that was signed.
+        gives_seeds: Whether the plan's seeds are derived from this signature.
+        is_trusted: Whether a trusted root certificate vouches for the authority. If not, anyone could have made the
+            timestamp, with any name and time.
+        precedes_runs: Whether the lock records the timestamp before the study's runs.
+        is_of_judged_version: Whether the signed version is the one that the verdicts are about, rather than a version
+            that was amended afterwards.
+    """
 
     authority: str
     time: str
@@ -53,41 +75,71 @@ class Timestamp:
     is_trusted: bool
     precedes_runs: bool
     is_of_judged_version: bool
-    """Whether it signs the very version that the verdicts are about, and not one that was amended afterwards."""
+
 
 
 @dataclass(frozen=True)
 class Verification:
-    """`verdicts` are recomputed, if it came that far. `notes` say what was not checked."""
+    """The result of `verify`.
+
+    Attributes:
+        steps: The stages that were carried out, each with the problems that it found.
+        notes: Remarks on what could not be checked.
+        verdicts: The recomputed verdicts, or None if verification stopped before that stage.
+        word_for_word: Whether typesetting the pages again gave exactly the same text.
+        complete: Whether the pages also look identical when rendered, so that nothing on them is left unchecked.
+        outdated: For a report from an older release, each verdict or status that this release would decide differently.
+            These messages are also included in `notes`.
+        timestamps: The lock's timestamps that have a valid signature.
+        copy: The path of the clean copy, if one was requested and could be written.
+    """
 
     steps: tuple[Step, ...]
     notes: tuple[str, ...]
     verdicts: "Verdicts | None"
     word_for_word: bool
-    """Whether the pages were set again, and their whole text found the same."""
     complete: bool = False
-    """Whether they also look the same, so that nothing on them is left unchecked."""
     outdated: tuple[str, ...] = ()
-    """Where this release would judge an older report's trials otherwise. These are among the `notes` too."""
     timestamps: tuple[Timestamp, ...] = ()
     copy: Path | None = None
-    """The clean copy, if one was asked for and could be made."""
 
     @property
     def problems(self) -> tuple[str, ...]:
+        """The problems that were found in all steps."""
         return tuple(problem for step in self.steps for problem in step.problems)
 
     @property
     def passed(self) -> bool:
+        """Whether no step found a problem."""
         return not self.problems
 
 
 def verify(pdf: PathLike, *, trust: PathLike | Sequence[PathLike] = (), copy: PathLike | None = None) -> Verification:
-    """Recompute every verdict from the PDF's attachments, and check that its pages say the same.
+    """Recompute every verdict from a report's attachments, and check that its pages state the same results.
 
-    A file that is no verdict PDF raises `InputError`. One that was changed gives a result that has not `passed`.
-    `trust` names the root certificates of timestamp authorities to trust beside certifi's. `copy` is a new file for
-    the report as this release judges and sets it, which is written if lock, trials, plan and code are sound.
+    A report that was tampered with raises no exception, but gives a result whose `passed` is False. Passing shows that
+    the report follows from its plan and trials. It does not show that the trials were really measured.
+
+    Args:
+        pdf: The path of the verdict PDF.
+        trust: One or more files with root certificates of timestamp authorities, to trust in addition to those of
+            certifi.
+        copy: A new path for a clean copy of the report, as this release judges and typesets it. The copy is written
+            only if the attached lock, trials, plan and code pass their checks.
+
+    Returns:
+        The outcome of each check, and the recomputed verdicts.
+
+    Raises:
+        InputError: If the file is not a verdict PDF, a certificate cannot be read, or `copy` already exists.
+
+    Examples:
+        >>> import hypotest
+        >>> verification = hypotest.verify(hypotest.run("plan.yaml").pdf)
+        >>> verification.passed
+        True
+        >>> verification.verdicts["claim"].verdict
+        'supported'
     """
     from hypotest.registration.timestamps import trusted_roots
     from hypotest.reporting.attachments import opened
@@ -98,64 +150,77 @@ def verify(pdf: PathLike, *, trust: PathLike | Sequence[PathLike] = (), copy: Pa
         raise InputError("this exists already, and was left as it is.", "Give --copy a new file's name.", file=target)
     files = [trust] if isinstance(trust, str | os.PathLike) else trust
     roots = trusted_roots([Path(file).expanduser() for file in files])
-    printed = open_pdf(path := Path(pdf).expanduser())
-    audit = _Audit(printed, opened(printed, path), roots)
+    path = Path(pdf).expanduser()
+    pdf_contents = open_pdf(path)
+    verifier = _ReportVerifier(pdf_contents, opened(pdf_contents, path), roots)
     try:
-        audit.run()
+        verifier.run()
     except InputError as error:
         place = "".join(f"{part}:" for part in (error.file, error.line) if part is not None)
-        audit.fail(f"{place} {error.problem}".strip())
+        verifier.fail(f"{place} {error.problem}".strip())
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, AssertionError) as error:
-        audit.fail(f"The attachments are malformed, or do not belong together ({type(error).__name__}).")
-    if target and audit.clean_copy:
-        write_atomically(target, audit.clean_copy(), replace=False)
+        verifier.fail(f"The attachments are malformed, or do not belong together ({type(error).__name__}).")
+    if target and verifier.clean_copy:
+        write_atomically(target, verifier.clean_copy(), replace=False)
     elif target:
-        audit.notes.append("No clean copy was written, as the attachments themselves are not sound.")
+        verifier.notes.append("No clean copy was written, as the attachments themselves are not sound.")
     return Verification(
-        steps=tuple(audit.steps),
-        notes=(*audit.notes, *audit.outdated),
-        verdicts=audit.verdicts,
-        word_for_word=audit.word_for_word,
-        complete=audit.complete,
-        outdated=tuple(audit.outdated),
-        timestamps=tuple(audit.timestamps),
-        copy=target if audit.clean_copy else None,
+        steps=tuple(verifier.steps),
+        notes=(*verifier.notes, *verifier.outdated),
+        verdicts=verifier.verdicts,
+        word_for_word=verifier.word_for_word,
+        complete=verifier.complete,
+        outdated=tuple(verifier.outdated),
+        timestamps=tuple(verifier.timestamps),
+        copy=target if verifier.clean_copy else None,
     )
 
 
 def reconsidered(context: "Context") -> list[str]:
-    """Where this release would judge the trials of a report otherwise than its `verdicts` say, by its own rule."""
+    """Describe each verdict or status in an older report that this release would decide differently.
+
+    The trials are judged again under the decision rule of the report's plan.
+    """
     statuses = source_of(context.design.plan).statuses(context.lock, context.run)
-    found = []
-    for then, now in zip(context.verdicts, _judged(context, context.design.plan.analysis, statuses), strict=True):
-        if now.verdict != then.verdict:
-            reason = f" {now.reasons[0]}" if now.verdict == "invalid" else ""
-            found.append(f'This release finds "{now.name}" {now.verdict}, not {then.verdict}.{reason}')
-        if now.status != then.status:
-            found.append(f'This release finds "{now.name}" {now.status}, not {then.status}. {statuses.notes[0]}')
-    return found
+    differences = []
+    for reported, current in zip(context.verdicts, _judge_with(context, context.design.plan.analysis, statuses), strict=True):
+        if current.verdict != reported.verdict:
+            reason = f" {current.reasons[0]}" if current.verdict == "invalid" else ""
+            differences.append(f'This release finds "{current.name}" {current.verdict}, not {reported.verdict}.{reason}')
+        if current.status != reported.status:
+            differences.append(f'This release finds "{current.name}" {current.status}, not {reported.status}. {statuses.notes[0]}')
+    return differences
 
 
-def _under_todays_rule(context: "Context", statuses: Statuses) -> Iterator[str]:
-    """A plan keeps the rule that it was locked under, but a reader should know where today's would differ."""
+def _compare_with_default_rule(context: "Context", statuses: Statuses) -> Iterator[str]:
+    """Yield a note for each verdict that would differ under the current default decision rule.
+
+    A plan keeps the rule that it was locked with, so these notes only inform the reader.
+    """
     analysis = context.design.plan.analysis
-    for then, now in zip(context.verdicts, _judged(context, by_default(analysis), statuses), strict=True):
-        if now.verdict not in (then.verdict, "invalid"):
-            yield f'Under today\'s default rule, "{now.name}" would be {now.verdict}, not {then.verdict}.'
+    for reported, current in zip(context.verdicts, _judge_with(context, by_default(analysis), statuses), strict=True):
+        if current.verdict not in (reported.verdict, "invalid"):
+            yield f'Under today\'s default rule, "{current.name}" would be {current.verdict}, not {reported.verdict}.'
     if analysis.examples == "fixed" and analysis.unit == "seed" and context.design.catalog.has_examples:
         yield "Today's default rule also takes in the choice of test examples, whose scores this report does not hold."
 
 
-def _judged(context: "Context", analysis: Analysis, statuses: Statuses) -> "Verdicts":
+def _judge_with(context: "Context", analysis: Analysis, statuses: Statuses) -> "Verdicts":
+    """Judge the report's trials with the given analysis options, skipping the models that need MCMC sampling."""
     from hypotest.analysis.judging import judge
 
-    source, plan = source_of(context.design.plan), dataclasses.replace(context.design.plan, analysis=analysis)
+    source = source_of(context.design.plan)
+    plan = dataclasses.replace(context.design.plan, analysis=analysis)
     inspector = source.inspector(dataclasses.replace(context.design, plan=plan), context.measurements)
     return judge(inspector, statuses, sample=False)
 
 
-class _Audit:
-    def __init__(self, printed: "Printed", files: dict[str, bytes], roots: "Sequence[Certificate]") -> None:
+class _ReportVerifier:
+    """Runs the stages of `verify` in order, and collects the values for a `Verification`.
+
+    `clean_copy` is a function that renders the clean copy. It is set once the attachments have passed their checks.
+    """
+    def __init__(self, pdf_contents: "Printed", files: dict[str, bytes], roots: "Sequence[Certificate]") -> None:
         self.steps: list[Step] = []
         self.notes: list[str] = []
         self.verdicts: Verdicts | None = None
@@ -164,28 +229,30 @@ class _Audit:
         self.timestamps: list[Timestamp] = []
         self.clean_copy: Callable[[], bytes] | None = None
         self._roots = roots
-        self._printed = printed
+        self._pdf = pdf_contents
         self._files = files
         self._stage = "attachments"
 
     def fail(self, problem: str) -> None:
-        self._done("", [problem])
+        """Record the current stage as failed."""
+        self._finish_step("", [problem])
 
     def run(self) -> None:
+        """Run all stages, stopping early if a failure makes the later stages impossible."""
         from hypotest.analysis.agreement import disagreements
         from hypotest.analysis.judging import judge
         from hypotest.reporting import attachments
         from hypotest.reporting.context import Context
         from hypotest.trials.measurements import Measurements
 
-        if problems := attachments.irregularities(self._printed):
-            return self._done("", problems)
+        if problems := attachments.irregularities(self._pdf):
+            return self._finish_step("", problems)
         record = attachments.print_record(self._files)
         same_release = record.edition == attachments.edition()
 
         self._stage = "lock"
         lock = Lock(decode(self._files[attachments.LOCK]), attachments.LOCK)
-        self._done(f"Its {counted(len(lock.entries), 'entry', 'entries')} form an unbroken chain.", [])
+        self._finish_step(f"Its {counted(len(lock.entries), 'entry', 'entries')} form an unbroken chain.", [])
 
         if lock.is_anonymous:
             self.notes.append(
@@ -204,25 +271,27 @@ class _Audit:
         run = lock.run(measurements.manifest.run)
         if run is None:
             return self.fail("The trials come from a run that the attached lock does not record.")
-        source = source_of((version := lock.judged_version(run)).plan)
-        problems = _changed_trials(measurements) or source.altered_trials(measurements, lock, run)
-        self._done(f"All {len(measurements.trials):,} are as the run wrote them.", problems)
+        version = lock.judged_version(run)
+        source = source_of(version.plan)
+        problems = _find_altered_trials(measurements) or source.altered_trials(measurements, lock, run)
+        self._finish_step(f"All {len(measurements.trials):,} are as the run wrote them.", problems)
 
         self._stage = "plan"
         plan, byline = attachments.attached_plan(self._files[attachments.PLAN], lock, version)
-        problems = [f"The attached plan differs from the locked one in {c}" for c in changes(version.plan, plan)]
-        self._done(f"It is the one in the lock, {version.hash[:16]}.", problems)
+        problems = [f"The attached plan differs from the locked one in {change}" for change in changes(version.plan, plan)]
+        self._finish_step(f"It is the one in the lock, {version.hash[:16]}.", problems)
 
         code = as_attached(self._files)
         if code.files:
             self._stage = "code"
             problems = list(mismatches(code, lock, version))
-            self._done("Each attached file is as it was locked, but for its comments. None was run.", problems)
-            if absent := [file.path for file in code.listed if not file.attachment]:
-                self.notes.append(f"These locked source files are not attached: {listing(absent)}.")
+            self._finish_step("Each attached file is as it was locked, but for its comments. None was run.", problems)
+            if unattached := [file.path for file in code.listed if not file.attachment]:
+                self.notes.append(f"These locked source files are not attached: {listing(unattached)}.")
 
         self._stage = "verdicts"
-        design, stated = source.design(lock, run), self._files[VERDICTS]
+        design = source.design(lock, run)
+        reported_json = self._files[VERDICTS]
         is_older = record.format < FORMAT and not same_release
         inspector = source.inspector(design, measurements)
         inspector.format = record.format if is_older else FORMAT
@@ -230,58 +299,82 @@ class _Audit:
         self.verdicts = judge(inspector, statuses, sample=False)
         context = Context(lock, design, measurements, self.verdicts, source.wording(), byline, code.listed)
         if not any(step.problems for step in self.steps):
-            self.clean_copy = functools.partial(_set_anew, context, self._files[attachments.PLAN], code)
-        problems = disagreements(json.loads(stated), json.loads(self.verdicts.to_json()), same_release=same_release)
-        self._done("Each verdict, status and statistic recomputes to what the report states.", problems)
+            self.clean_copy = functools.partial(_render_clean_copy, context, self._files[attachments.PLAN], code)
+        problems = disagreements(json.loads(reported_json), json.loads(self.verdicts.to_json()), same_release=same_release)
+        self._finish_step("Each verdict, status and statistic recomputes to what the report states.", problems)
         self.notes.append("The sampled Student-t and hierarchical models were not run again. They decide no verdict.")
 
         self._stage = "pages"
-        context = dataclasses.replace(context, verdicts=attachments.stated_verdicts(stated, design))
+        context = dataclasses.replace(context, verdicts=attachments.stated_verdicts(reported_json, design))
         if lock.format == 1 and not problems:
-            self.notes += _under_todays_rule(context, statuses)
+            self.notes += _compare_with_default_rule(context, statuses)
         if is_older and not problems:
             self.outdated = reconsidered(context)
-        return self._proofread(context, record.pages, None if same_release else record.hypotest)
+        return self._check_pages(context, record.pages, None if same_release else record.hypotest)
 
     def _check_stamps(self, lock: Lock) -> bool:
+        """Check the signature of each timestamp, and return whether all are valid."""
         from hypotest.registration.timestamps import Reply, ReplyError, checked
 
-        self._stage, problems, judged = "timestamp", [], len(lock.versions)
+        self._stage = "timestamp"
+        problems = []
+        judged_version = len(lock.versions)
         for stamp in lock.stamps:
             version = lock.number_of(stamp)
             try:
-                is_trusted, reply = checked(stamp, lock, self._roots), Reply.of(stamp)
+                is_trusted = checked(stamp, lock, self._roots)
+                reply = Reply.of(stamp)
             except ReplyError as error:
                 problems.append(f"The stamp of version {version} does not hold: {error}.")
                 continue
-            traits = stamp.first_seed is not None, is_trusted, lock.precedes_runs(stamp), version == judged
-            self.timestamps.append(Timestamp(reply.authority, reply.time, version, *traits))
-        seeds = ", and the seeds follow from it" if lock.first_seed else ""
-        signed = sorted({lock.number_of(stamp) for stamp in lock.stamps})
-        claim = f"{'Each' if lock.stamps[1:] else 'Its'} signature fits the plan{seeds}."
-        if judged not in signed:
-            claim = f"Only {named('version', signed)} was signed{seeds}. Version {judged}, which was judged, was not."
-        self._done(claim, problems)
+            self.timestamps.append(
+                Timestamp(
+                    authority=reply.authority,
+                    time=reply.time,
+                    version=version,
+                    gives_seeds=stamp.first_seed is not None,
+                    is_trusted=is_trusted,
+                    precedes_runs=lock.precedes_runs(stamp),
+                    is_of_judged_version=version == judged_version,
+                )
+            )
+        seeds_clause = ", and the seeds follow from it" if lock.first_seed else ""
+        signed_versions = sorted({lock.number_of(stamp) for stamp in lock.stamps})
+        claim = f"{'Each' if len(lock.stamps) > 1 else 'Its'} signature fits the plan{seeds_clause}."
+        if judged_version not in signed_versions:
+            claim = f"Only {named('version', signed_versions)} was signed{seeds_clause}. Version {judged_version}, which was judged, was not."
+        self._finish_step(claim, problems)
         return not problems
 
-    def _proofread(self, context: "Context", recorded: tuple[str, ...], other_release: str | None) -> None:
-        """Set the pages again and compare. Where they may rightly differ, do what can be done without them."""
+    def _check_pages(self, context: "Context", recorded_text: tuple[str, ...], other_release: str | None) -> None:
+        """Typeset the pages again, and compare their text and appearance with those of the PDF.
+
+        The pages can legitimately differ if another release wrote them, or if they need fonts that are not bundled. If
+        the text then differs, this falls back on two weaker checks: the text must match the copy that is stored in the
+        PDF, and must contain the main recomputed results.
+
+        Args:
+            context: The report's contents, with the verdicts that the report states.
+            recorded_text: The text of each page, as stored in the PDF's attachments.
+            other_release: The version of hypotest that wrote the PDF, or None if it was an identical build.
+        """
         from hypotest.reporting.pages import pages
         from hypotest.reporting.pdf import fonts, proofreading
         from hypotest.reporting.pdf.printed import read_pdf
         from hypotest.reporting.pdf.typesetting import render
 
-        blocks, found = pages(context), self._printed.pages
-        proof = read_pdf(render(context.verdicts.title, blocks, {}), "the proof").pages
-        text = [page.text for page in found]
-        problems = list(proofreading.misprints(text, [page.text for page in proof]))
-        if marked := [number for number, page in enumerate(found, 1) if page.annotations]:
-            self.notes.append(f"Comments or stamps were added, and may cover the text: page {listing(marked)}.")
+        blocks = pages(context)
+        actual_pages = self._pdf.pages
+        expected_pages = read_pdf(render(context.verdicts.title, blocks, {}), "the proof").pages
+        text = [page.text for page in actual_pages]
+        problems = list(proofreading.misprints(text, [page.text for page in expected_pages]))
+        if annotated := [number for number, page in enumerate(actual_pages, 1) if page.annotations]:
+            self.notes.append(f"Comments or stamps were added, and may cover the text: page {listing(annotated)}.")
         self.word_for_word = not problems
         may_differ = other_release or fonts.beyond_bundled(json.dumps(blocks, ensure_ascii=False))
         if not problems:
-            pairs = enumerate(zip(found, proof, strict=True), 1)
-            redrawn = [number for number, (page, other) in pairs if page.look != other.look]
+            pairs = enumerate(zip(actual_pages, expected_pages, strict=True), 1)
+            redrawn = [number for number, (page, expected) in pairs if page.look != expected.look]
             self.complete = not redrawn
             if redrawn and may_differ:
                 self.notes.append(
@@ -300,31 +393,32 @@ class _Audit:
                 f"The pages could not be set again word for word. {cause}. Beyond verdicts, estimates and corrected p, "
                 "they were held only against a copy of their text inside the file, which a forger could change too."
             )
-            self.notes += [f"Against the pages as set here: {problem}" for problem in problems[:_MOST_SHOWN]]
-            if len(problems) > _MOST_SHOWN:
+            self.notes += [f"Against the pages as set here: {problem}" for problem in problems[:_MAX_LISTED_DIFFERENCES]]
+            if len(problems) > _MAX_LISTED_DIFFERENCES:
                 self.notes.append(f"They differ in {len(problems)} places in all.")
-            problems = [*proofreading.misprints(text, recorded), *proofreading.missing_findings(text, context.verdicts)]
-            return self._done("They print each recomputed verdict, estimate and corrected p.", problems)
-        return self._done(f"All {len(found)} say, word for word, what follows from the attachments.", problems)
+            problems = [*proofreading.misprints(text, recorded_text), *proofreading.missing_findings(text, context.verdicts)]
+            return self._finish_step("They print each recomputed verdict, estimate and corrected p.", problems)
+        return self._finish_step(f"All {len(actual_pages)} say, word for word, what follows from the attachments.", problems)
 
-    def _done(self, claim: str, problems: list[str]) -> None:
+    def _finish_step(self, claim: str, problems: list[str]) -> None:
         self.steps.append(Step(self._stage, claim, tuple(problems)))
 
 
-def _set_anew(context: "Context", plan: bytes, code: AttachedCode) -> bytes:
-    """The report as this release judges its trials. It takes nothing from the author's pages or verdict.json."""
+def _render_clean_copy(context: "Context", plan: bytes, code: AttachedCode) -> bytes:
+    """Render the report as this release judges its trials, using neither the author's pages nor `verdict.json`."""
     from hypotest.reporting.attachments import verdict_pdf
 
     statuses = source_of(context.design.plan).statuses(context.lock, context.run)
-    verdicts = _judged(context, context.design.plan.analysis, statuses)
+    verdicts = _judge_with(context, context.design.plan.analysis, statuses)
     lock, plan, _ = publishable(context.lock, plan, "plan.lock")
-    code, design = without_credentials(code), source_of(context.design.plan).design(lock, context.run)
+    code = without_credentials(code)
+    design = source_of(context.design.plan).design(lock, context.run)
     context = dataclasses.replace(context, lock=lock, design=design, verdicts=verdicts, code=code.listed)
     return verdict_pdf(context, plan, code.files).content
 
 
-def _changed_trials(measurements: "Measurements") -> list[str]:
+def _find_altered_trials(measurements: "Measurements") -> list[str]:
     if measurements.intact:
         return []
-    named = [f"{trial} was changed, added or removed." for trial in measurements.altered()]
-    return named or ["The tables do not match the digest in their manifest."]
+    problems = [f"{trial} was changed, added or removed." for trial in measurements.altered()]
+    return problems or ["The tables do not match the digest in their manifest."]
