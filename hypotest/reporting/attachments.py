@@ -1,4 +1,8 @@
-"""The files that travel inside a verdict PDF, so that it can be verified from that file alone."""
+"""Produce PDFs with their attachments, and read those attachments back.
+
+A verdict PDF embeds the plan, the lock, the trials and the verdicts, so that it can be verified without any other file.
+The PDF of a plan embeds only the plan and the lock.
+"""
 
 import dataclasses
 import hashlib
@@ -34,14 +38,31 @@ from hypotest.trials.measurements import MANIFEST
 from hypotest.version import __version__
 
 PLAN, LOCK, PRINTED = "plan.yaml", "plan.lock", "printed.json"
-_REQUIRED = (PLAN, LOCK, "trials.parquet", MANIFEST, VERDICTS, PRINTED)
-_WORDLESS = ("cli/", "lab/", "runner/", "selfcheck/", "sources/networks/collector/", "study/", "templates/")
-"""The packages that have no say in what a page prints."""
+_REQUIRED_ATTACHMENTS = (PLAN, LOCK, "trials.parquet", MANIFEST, VERDICTS, PRINTED)
+_PACKAGES_NOT_AFFECTING_PAGES = (
+    "cli/",
+    "lab/",
+    "runner/",
+    "selfcheck/",
+    "sources/networks/collector/",
+    "study/",
+    "templates/",
+)
+"""The packages that cannot change what a page prints, and that `compute_build_hash` therefore skips."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class PrintRecord:
-    """The text of each page, for releases that would word the pages otherwise, and what set them."""
+    """The contents of `printed.json`, which records what the pages say and which build wrote them.
+
+    A later release may word the pages differently. It then checks them against this record instead.
+
+    Attributes:
+        format: The format of the report's files.
+        hypotest: The version of hypotest that wrote the report.
+        edition: The result of `compute_build_hash` in that installation.
+        pages: The text of each page.
+    """
 
     format: int
     hypotest: str
@@ -50,18 +71,35 @@ class PrintRecord:
 
 
 class Written(NamedTuple):
+    """The bytes of a PDF, the files that are attached to it, and warnings about missing fonts."""
+
     content: bytes
     attachments: dict[str, bytes]
     warnings: list[str]
 
 
 def verdict_pdf(context: Context, plan: bytes, code: Mapping[str, bytes]) -> Written:
-    """The report with its attachments. It is set twice, since one of them is the text of its own pages."""
-    title, blocks = context.verdicts.title, pages(context)
-    text = tuple(page.text for page in read_pdf(render(title, blocks, {}), "the report", looks=False).pages)
+    """Render a report as a PDF with its attachments.
+
+    The report is typeset twice, because one attachment holds the text of the report's own pages.
+
+    Args:
+        context: The data to report.
+        plan: The contents of the plan file.
+        code: The source files to attach, by attachment name.
+
+    Returns:
+        The PDF, its attachments, and any font warnings.
+
+    Raises:
+        RunError: If Typst fails.
+    """
+    title = context.verdicts.title
+    blocks = pages(context)
+    text = tuple(page.text for page in read_pdf(render(title, blocks, {}), "the report", hash_images=False).pages)
     record = PrintRecord(format=FORMAT, hypotest=__version__, edition=edition(), pages=text)
     attachments = {
-        **_plan_and_lock(context.lock, context.version, context.byline, plan),
+        **_plan_and_lock_files(context.lock, context.version, context.byline, plan),
         **context.measurements.files(),
         **code,
         VERDICTS: context.verdicts.to_json().encode(),
@@ -71,33 +109,51 @@ def verdict_pdf(context: Context, plan: bytes, code: Mapping[str, bytes]) -> Wri
 
 
 def registration_pdf(lock: Lock, byline: Byline, wording: Wording, plan: bytes) -> Written:
-    blocks, attachments = (
-        registration_pages(lock, byline, wording),
-        _plan_and_lock(lock, lock.versions[-1], byline, plan),
-    )
+    """Render the latest locked version of a plan as a PDF, with the plan and the lock attached.
+
+    Args:
+        lock: The plan's lock.
+        byline: The authors to print.
+        wording: The text that is specific to the plan's source.
+        plan: The contents of the plan file.
+
+    Returns:
+        The PDF, its attachments, and any font warnings.
+
+    Raises:
+        RunError: If Typst fails.
+    """
+    blocks = registration_pages(lock, byline, wording)
+    attachments = _plan_and_lock_files(lock, lock.versions[-1], byline, plan)
     return Written(render(lock.versions[-1].plan.title, blocks, attachments), attachments, font_warnings(blocks))
 
 
 def registered_version(path: Path) -> str | None:
-    """The hash of the version that a plan's PDF holds. None for any other file."""
+    """Return the hash of the latest version in a plan's PDF, or None if `path` is any other kind of file."""
     with suppress(InputError, IndexError):
-        if (files := open_pdf(path, looks=False).attachments).keys() == {PLAN, LOCK}:
+        files = open_pdf(path, hash_images=False).attachments
+        if files.keys() == {PLAN, LOCK}:
             return Lock(decode(files[LOCK][0]), path).versions[-1].hash
     return None
 
 
-def _plan_and_lock(lock: Lock, version: Version, byline: Byline, plan: bytes) -> dict[str, bytes]:
-    """The author's own file has comments and paths. An anonymous PDF has the plan as the lock holds it, as JSON."""
+def _plan_and_lock_files(lock: Lock, version: Version, byline: Byline, plan: bytes) -> dict[str, bytes]:
+    """Return the plan and the lock as attachments.
+
+    The author's plan file has comments and paths, so an anonymous PDF gets the anonymized lock's copy of the plan
+    instead, as JSON.
+    """
     if lock.is_anonymous:
-        whole = {"analysis": as_written(version.plan.analysis)}  # whose defaults depend on the lock's format
-        values = without_defaults(byline) | {"plan": without_defaults(version.plan) | whole}
+        # The analysis options are written in full, because their defaults depend on the lock's format.
+        full_analysis = {"analysis": as_written(version.plan.analysis)}
+        values = without_defaults(byline) | {"plan": without_defaults(version.plan) | full_analysis}
         plan = json.dumps(values, indent=1, ensure_ascii=False).encode()
     return {PLAN: plan, LOCK: lock.text.encode()}
 
 
 def attached_plan(content: bytes, lock: Lock, version: Version) -> tuple[Plan, Byline]:
-    """The reverse of `_plan_and_lock`, in the form in which `version` should hold it."""
-    format = min(lock.format, version.format)  # a pilot may come before any registration
+    """Parse the plan that is attached to a PDF into a form that can be compared with the locked `version`."""
+    format = min(lock.format, version.format)  # A pilot may precede any registration.
     if lock.is_anonymous:
         values = json.loads(content)
         values["plan"]["analysis"] = analysis_of(values["plan"].get("analysis", {}), format)
@@ -105,47 +161,63 @@ def attached_plan(content: bytes, lock: Lock, version: Version) -> tuple[Plan, B
         return plan, adapter(Byline).validate_python(values)
     file = PlanFile(Path(PLAN), content)
     plan = with_first_seed(load_plan(file, format), lock.first_seed)
-    if not file.values.get("title"):  # it was then the name of the author's file
+    if not file.values.get("title"):  # The title defaulted to the name of the author's file, which is not attached.
         plan = dataclasses.replace(plan, title=version.plan.title)
-    return with_seeds(plan, seeds_of(version.plan)) if version.kind == "draft" else plan, load_byline(file)
+    if version.kind == "draft":  # A pilot runs on other seeds than the plan file lists.
+        plan = with_seeds(plan, seeds_of(version.plan))
+    return plan, load_byline(file)
 
 
 def stated_verdicts(content: bytes, design: Design) -> Verdicts:
-    """A report's verdict.json. That of an earlier release lacks the options of the rule that have come since."""
+    """Parse a report's `verdict.json`.
+
+    The analysis options are taken from `design`, because a file from an earlier release lacks newer options.
+    """
     return dataclasses.replace(adapter(Verdicts).validate_json(content), analysis=design.plan.analysis)
 
 
-def opened(printed: Printed, path: Path) -> dict[str, bytes]:
-    """The attachments by name. A PDF that has none of them is no verdict PDF."""
-    if printed.attachments.keys() == {PLAN, LOCK}:
+def opened(pdf: Printed, path: Path) -> dict[str, bytes]:
+    """Return the attachments of a verdict PDF by name.
+
+    Raises:
+        InputError: If the file is the PDF of a plan, or has none of a report's attachments.
+    """
+    if pdf.attachments.keys() == {PLAN, LOCK}:
         raise InputError(
             "this PDF is a registered plan, and has no results.", "Give the study's verdict.pdf.", file=path
         )
-    if not printed.attachments.keys() & _REQUIRED:
+    if not pdf.attachments.keys() & _REQUIRED_ATTACHMENTS:
         remedy = "Printing to PDF or merging files drops them. Ask the author for verdict.pdf as hypotest wrote it."
         raise InputError("this PDF has no plan, lock or trials attached.", remedy, file=path)
-    return {name: contents[0] for name, contents in printed.attachments.items()}
+    return {name: contents[0] for name, contents in pdf.attachments.items()}
 
 
-def irregularities(printed: Printed) -> list[str]:
-    """The attachments that are missing or doubled.
+def irregularities(pdf: Printed) -> list[str]:
+    """Return a message for each required attachment that is missing, and for each name that is used twice.
 
-    With two files under one name, a reader might be shown another than the one that was checked.
+    If two files share a name, a PDF viewer might show the one that was not verified.
     """
-    doubled = [f"Several files are attached as {name}." for name, files in printed.attachments.items() if files[1:]]
-    return [f"{name} is not attached." for name in _REQUIRED if name not in printed.attachments] + doubled
+    missing = [f"{name} is not attached." for name in _REQUIRED_ATTACHMENTS if name not in pdf.attachments]
+    duplicated = [f"Several files are attached as {name}." for name, files in pdf.attachments.items() if len(files) > 1]
+    return missing + duplicated
 
 
 def print_record(files: Mapping[str, bytes]) -> PrintRecord:
-    if (found := json.loads(files[PRINTED])["format"]) not in range(1, FORMAT + 1):
-        raise InputError(f"this report has format {found}. Install the later release that wrote it.", file=PRINTED)
+    """Parse a report's `printed.json`. Raise `InputError` if this release does not know its format."""
+    format = json.loads(files[PRINTED])["format"]
+    if format not in range(1, FORMAT + 1):
+        raise InputError(f"this report has format {format}. Install the later release that wrote it.", file=PRINTED)
     return adapter(PrintRecord).validate_json(files[PRINTED])
 
 
 def edition() -> str:
-    """A digest of all that words and sets the pages. Installations that agree in it print the same from one study."""
-    digest, package = hashlib.sha256(f"{version('typst')} {version('matplotlib')}".encode()), Path(__file__).parents[1]
+    """Hash the source files and library versions that determine the text and layout of a report.
+
+    Two installations with the same hash produce the same pages from the same study.
+    """
+    digest = hashlib.sha256(f"{version('typst')} {version('matplotlib')}".encode())
+    package = Path(__file__).parents[1]
     for name in sorted(file.relative_to(package).as_posix() for file in package.rglob("*")):
-        if name.endswith((".py", ".typ", ".csv")) and not name.startswith(_WORDLESS):
+        if name.endswith((".py", ".typ", ".csv")) and not name.startswith(_PACKAGES_NOT_AFFECTING_PAGES):
             digest.update((package / name).read_bytes().replace(b"\r\n", b"\n"))
     return digest.hexdigest()

@@ -1,4 +1,4 @@
-"""The verdicts for other documents: a LaTeX table, a Markdown summary, HTML for notebooks, and the figures alone."""
+"""Present the verdicts in formats other than PDF: a LaTeX table, a Markdown summary, HTML and separate figures."""
 
 import base64
 import html
@@ -19,65 +19,82 @@ from hypotest.reporting.tested import Tested
 
 NOTE = "For a refuted hypothesis, p is that of its negation."
 MOST_FLOATING = 14
-"""A table with more rows is a longtable, which can break across pages."""
+"""A LaTeX table with more rows than this becomes a `longtable`, which can break across pages."""
 MOST_IN_NOTEBOOK = 40
 MOST_FIGURES = 12
-"""Of a hypothesis with more comparisons, only the deciding one is drawn."""
+"""If a hypothesis has more comparisons than this, only the deciding comparison is drawn."""
 
-_LATEX = {
+_LATEX_ESCAPES = {
     **{character: f"\\{character}" for character in "#$%&_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "`": r"\textasciigrave{}", '"': r"\textquotedbl{}"},
     **{"[": "{[}", "]": "{]}", "*": "{*}", "-": "{-}", "'": r"\textquotesingle{}", "−": "$-$", "×": r"$\times$"},
 }
-_SMALL = r"\footnotesize\setlength{\tabcolsep}{3pt}"
-_RAISED = "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"
+_SMALL_TABLE_STYLE = r"\footnotesize\setlength{\tabcolsep}{3pt}"
+_SUPERSCRIPTS = "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"
 
 
 class Picture(NamedTuple):
+    """A figure to export.
+
+    Attributes:
+        file: A file name without extension that is valid on every file system and in LaTeX.
+        section: The heading under which the figure appears in the report.
+        description: The figure's alternative text.
+        svg: The figure itself.
+    """
+
     file: str
-    """A name without an ending, which every file system and LaTeX take."""
     section: str
     description: str
     svg: str
 
 
 def pictures(context: Context) -> list[Picture]:
-    """A figure of each comparison, then the report's others in its order."""
-
-    def flat(blocks: Iterable[Block]) -> Iterator[Block]:
-        for block in blocks:
-            yield from flat(block["body"]) if block["kind"] == "together" else [block]
-
-    def figures() -> Iterator[tuple[str, Block]]:
-        tested, section = Tested(context), ""
-        for h, claim in zip(context.verdicts, context.design.claims, strict=True):
-            drawn = range(len(h.comparisons)) if len(h.comparisons) <= MOST_FIGURES else [h.deciding]
-            yield from (
-                (h.name, tested.figure(h.comparisons[i], claim.comparisons[i])) for i in drawn if h.comparisons[i].ci
-            )
-        for block in flat(pages(context)):
-            if block["kind"] == "heading" and block["level"] == 2:
-                section = str(block["body"])
-            elif block["kind"] == "figure":
-                yield section, block
-
-    found: list[Picture] = []
-    for section, block in figures():
+    """Return a figure for each comparison, followed by the report's other figures in page order."""
+    exported: list[Picture] = []
+    for section, block in _figure_blocks(context):
         words = re.findall("[a-z0-9]+", unicodedata.normalize("NFKD", section).lower())
-        file = f"{len(found) + 1:02}-{'-'.join(words)[:40]}".rstrip("-")
-        found.append(Picture(file, section, block["description"], block["body"]))
-    return found
+        file = f"{len(exported) + 1:02}-{'-'.join(words)[:40]}".rstrip("-")
+        exported.append(Picture(file, section, block["description"], block["body"]))
+    return exported
+
+
+def _figure_blocks(context: Context) -> Iterator[tuple[str, Block]]:
+    """Yield each figure to export, with the name of its section."""
+    plots = Tested(context)
+    for hypothesis, claim in zip(context.verdicts, context.design.claims, strict=True):
+        count = len(hypothesis.comparisons)
+        indices = range(count) if count <= MOST_FIGURES else [hypothesis.deciding]
+        for index in indices:
+            if hypothesis.comparisons[index].ci:
+                yield hypothesis.name, plots.figure(hypothesis.comparisons[index], claim.comparisons[index])
+    section = ""
+    for block in _flatten(pages(context)):
+        if block["kind"] == "heading" and block["level"] == 2:
+            section = str(block["body"])
+        elif block["kind"] == "figure":
+            yield section, block
+
+
+def _flatten(blocks: Iterable[Block]) -> Iterator[Block]:
+    """Yield the blocks, replacing each `keep_together` group with its contents."""
+    for block in blocks:
+        if block["kind"] == "together":
+            yield from _flatten(block["body"])
+        else:
+            yield block
 
 
 def latex_table(context: Context) -> str:
+    """Return a LaTeX table with one row per hypothesis, preceded by a comment that lists the packages it needs."""
     verdicts = context.verdicts
     rows = [
         " & ".join(
             [
-                _latex(row.name),
-                rf"\texttt{{{_latex(row.tested)}}}" + _aside(_latex(row.remark)),
-                *map(_latex, (row.estimate, row.n, row.p)),
+                _escape_latex(row.name),
+                rf"\texttt{{{_escape_latex(row.tested)}}}" + _parenthesize(_escape_latex(row.remark)),
+                *map(_escape_latex, (row.estimate, row.n, row.p)),
                 rf"\textbf{{{row.verdict}}} {row.status}",
             ]
         )
@@ -88,64 +105,84 @@ def latex_table(context: Context) -> str:
         rf">{{\raggedright\arraybackslash}}p{{\dimexpr{share}\linewidth-2\tabcolsep}}"
         for share in (0.17, 0.26, 0.21, 0.06, 0.13, 0.17)
     )
-    told = f"{verdicts.title}{'' if verdicts.title[-1] in '.?!' else '.'} {outcome(context)} {NOTE}"
-    caption, head = (
-        rf"\caption{{{_latex(told)}}}\label{{tab:verdicts}}",
-        [r"\toprule", " & ".join(map(_latex, _headings(verdicts))) + r" \\", r"\midrule"],
-    )
+    caption_text = f"{verdicts.title}{'' if verdicts.title[-1] in '.?!' else '.'} {outcome(context)} {NOTE}"
+    caption = rf"\caption{{{_escape_latex(caption_text)}}}\label{{tab:verdicts}}"
+    head = [r"\toprule", " & ".join(map(_escape_latex, _table_headings(verdicts))) + r" \\", r"\midrule"]
     if len(rows) > MOST_FLOATING:
         start = [rf"\begin{{longtable}}{{{columns}}}", caption + r" \\", *head, r"\endfirsthead", *head, r"\endhead"]
-        body = ["{" + _SMALL, *start, *rows, r"\bottomrule", r"\end{longtable}}"]
+        body = ["{" + _SMALL_TABLE_STYLE, *start, *rows, r"\bottomrule", r"\end{longtable}}"]
     else:
-        start = [r"\begin{table*}", caption, r"\centering" + _SMALL, rf"\begin{{tabular}}{{{columns}}}", *head]
+        start = [
+            r"\begin{table*}",
+            caption,
+            r"\centering" + _SMALL_TABLE_STYLE,
+            rf"\begin{{tabular}}{{{columns}}}",
+            *head,
+        ]
         body = [*start, *rows, r"\bottomrule", r"\end{tabular}", r"\end{table*}"]
     packages = "array,booktabs,longtable" if len(rows) > MOST_FLOATING else "array,booktabs"
-    needs = [rf"% Needs \usepackage{{{packages}}} and \usepackage[T1]{{fontenc}}."]
+    comments = [rf"% Needs \usepackage{{{packages}}} and \usepackage[T1]{{fontenc}}."]
+    # pdfLaTeX covers Latin scripts (up to U+017F) and common punctuation. Anything else needs a Unicode engine.
     if any(ord(character) > 0x17F and character not in "–—‘’“”…" for character in "".join(body)):
-        needs = [rf"% Needs \usepackage{{{packages}}}, and XeLaTeX or LuaLaTeX with a font for the scripts below."]
+        comments = [rf"% Needs \usepackage{{{packages}}}, and XeLaTeX or LuaLaTeX with a font for the scripts below."]
     if len(rows) > MOST_FLOATING:
-        needs.append(r"% In a paper of two columns, put it after \onecolumn.")
-    return "\n".join([*needs, *body, ""])
+        comments.append(r"% In a paper of two columns, put it after \onecolumn.")
+    return "\n".join([*comments, *body, ""])
 
 
 def markdown_summary(context: Context, figures: Sequence[Picture]) -> str:
-    """It expects the figures as SVG files in `figures/` beside it."""
+    """Return a Markdown summary of the report, which links to the figures as SVG files in `figures/`."""
     verdicts = context.verdicts
-    table = [map(_markdown, cells) for cells in (_headings(verdicts), *_cells(verdicts))]
+    table = [map(_escape_markdown, cells) for cells in (_table_headings(verdicts), *_table_rows(verdicts))]
     lines = [f"| {' | '.join(cells)} |" for cells in table]
-    parts = [f"# {_markdown(verdicts.title)}", _markdown(outcome(context))]
-    parts += [f"> {_markdown(warning)}" for warning in verdicts.warnings]
-    parts += ["\n".join([lines[0], "|---" * len(_headings(verdicts)) + "|", *lines[1:]])]
-    parts += [_markdown(f"About: {about}")] if (about := scopes(verdicts)) else []
-    parts += [_markdown(f"{decision_rule(verdicts.analysis)} {NOTE} The plan’s hash is {context.version.hash}.")]
+    parts = [f"# {_escape_markdown(verdicts.title)}", _escape_markdown(outcome(context))]
+    parts += [f"> {_escape_markdown(warning)}" for warning in verdicts.warnings]
+    parts += ["\n".join([lines[0], "|---" * len(_table_headings(verdicts)) + "|", *lines[1:]])]
+    about = scopes(verdicts)
+    if about:
+        parts.append(_escape_markdown(f"About: {about}"))
+    parts += [_escape_markdown(f"{decision_rule(verdicts.analysis)} {NOTE} The plan’s hash is {context.version.hash}.")]
     sections = {
-        h.name: [f"**Null:** {_markdown(h.null)}", f"**Alternative:** {_markdown(h.alternative)}"]
-        + [f"> {_markdown(text)}" for text in (*h.reasons, *h.warnings)]
-        for h in verdicts.hypotheses
+        hypothesis.name: [
+            f"**Null:** {_escape_markdown(hypothesis.null)}",
+            f"**Alternative:** {_escape_markdown(hypothesis.alternative)}",
+        ]
+        + [f"> {_escape_markdown(text)}" for text in (*hypothesis.reasons, *hypothesis.warnings)]
+        for hypothesis in verdicts.hypotheses
     }
     for picture in figures:
-        image = f"![{_markdown(picture.description)}](figures/{picture.file}.svg)"
+        image = f"![{_escape_markdown(picture.description)}](figures/{picture.file}.svg)"
         sections.setdefault(picture.section, []).append(image)
-    parts += [part for name, own in sections.items() for part in (f"## {_markdown(name)}", *own)]
+    for name, paragraphs in sections.items():
+        parts += [f"## {_escape_markdown(name)}", *paragraphs]
     return "\n\n".join(parts) + "\n"
 
 
 def notebook_html(context: Context) -> str:
+    """Return the table of verdicts and the figures as self-contained HTML, for display in a notebook."""
+
     def row(tag: str, cells: Iterable[str]) -> str:
         return (
             "<tr>" + "".join(f'<{tag} style="text-align:left">{html.escape(cell)}</{tag}>' for cell in cells) + "</tr>"
         )
 
-    verdicts, figures = context.verdicts, pictures(context)
+    verdicts = context.verdicts
+    figures = pictures(context)
     parts = [f"<h3>{html.escape(verdicts.title)}</h3>"]
     parts += [f"<p>{html.escape(text)}</p>" for text in (outcome(context), *verdicts.warnings)]
-    parts += ["<table>", row("th", _headings(verdicts)), *(row("td", cells) for cells in _cells(verdicts)), "</table>"]
+    parts += [
+        "<table>",
+        row("th", _table_headings(verdicts)),
+        *(row("td", cells) for cells in _table_rows(verdicts)),
+        "</table>",
+    ]
     parts += [f"<p><small>{NOTE}</small></p>"]
     for picture in figures[:MOST_IN_NOTEBOOK]:
-        source, told = base64.b64encode(picture.svg.encode()).decode(), html.escape(picture.description)
-        parts += [f"<p><b>{html.escape(picture.section)}</b>: {told}</p>"]
+        encoded = base64.b64encode(picture.svg.encode()).decode()
+        alt = html.escape(picture.description)
+        parts += [f"<p><b>{html.escape(picture.section)}</b>: {alt}</p>"]
         parts += [
-            f'<img src="data:image/svg+xml;base64,{source}" alt="{told}" style="background:white;max-width:100%">'
+            f'<img src="data:image/svg+xml;base64,{encoded}" alt="{alt}" style="background:white;max-width:100%">'
         ]
     if len(figures) > MOST_IN_NOTEBOOK:
         parts.append("<p>The report has the other figures.</p>")
@@ -153,35 +190,42 @@ def notebook_html(context: Context) -> str:
     return '<div class="tex2jax_ignore mathjax_ignore">' + "\n".join(parts) + "</div>"
 
 
-def _headings(verdicts: Verdicts) -> tuple[str, ...]:
+def _table_headings(verdicts: Verdicts) -> tuple[str, ...]:
     interval = interval_name(comparison for hypothesis in verdicts for comparison in hypothesis.comparisons)
     return "Hypothesis", "Deciding comparison", f"Left − right [{interval}]", "n", "Corrected p", "Verdict"
 
 
-def _cells(verdicts: Verdicts) -> Iterator[tuple[str, ...]]:
+def _table_rows(verdicts: Verdicts) -> Iterator[tuple[str, ...]]:
     for row in rows_of(verdicts):
-        yield row.name, row.tested + _aside(row.remark), row.estimate, row.n, row.p, row.verdict + _aside(row.status)
+        yield (
+            row.name,
+            row.tested + _parenthesize(row.remark),
+            row.estimate,
+            row.n,
+            row.p,
+            row.verdict + _parenthesize(row.status),
+        )
 
 
-def _aside(text: str) -> str:
+def _parenthesize(text: str) -> str:
     return f" ({text})" if text else ""
 
 
-def _latex(text: str) -> str:
-    """A long name may break after its punctuation, and failing that anywhere."""
+def _escape_latex(text: str) -> str:
+    """Escape text for LaTeX, adding break points so that long names can wrap."""
 
-    def escaped(match: re.Match[str]) -> str:
+    def escape(match: re.Match[str]) -> str:
         if match["raised"]:
-            return "$^{" + match[0].translate(str.maketrans(_RAISED, "-0123456789")) + "}$"
+            return "$^{" + match[0].translate(str.maketrans(_SUPERSCRIPTS, "-0123456789")) + "}$"
         if match["long"]:
             pieces = re.findall(r"[^_./\[,-]{1,12}[_./,-]?|.", match[0])
-            return r"\allowbreak{}".join("".join(_LATEX.get(c, c) for c in piece) for piece in pieces)
-        return _LATEX.get(match[0], match[0])
+            return r"\allowbreak{}".join("".join(_LATEX_ESCAPES.get(c, c) for c in piece) for piece in pieces)
+        return _LATEX_ESCAPES.get(match[0], match[0])
 
-    return re.sub(rf"(?P<raised>[{_RAISED}]+)|(?P<long>[!-~]{{14,}})|.", escaped, " ".join(text.split()))
+    return re.sub(rf"(?P<raised>[{_SUPERSCRIPTS}]+)|(?P<long>[!-~]{{14,}})|.", escape, " ".join(text.split()))
 
 
-def _markdown(text: str) -> str:
-    """The text, escaped also against GitHub's and notebooks' tables, formulas, emoji, mentions and bare links."""
+def _escape_markdown(text: str) -> str:
+    """Escape text for Markdown, including GitHub's and Jupyter's tables, formulas, emoji, mentions and links."""
     one_line = " ".join(text.split())
     return re.sub(r"[\\`*_\[\]<>#|$~&@{}^]|:(?=\S)|^[-+]|(?<=www)\.", r"\\\g<0>", one_line)

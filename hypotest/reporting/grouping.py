@@ -1,4 +1,4 @@
-"""Dividing results among figures and rows."""
+"""Helpers that split results into groups, for figures, table rows and notes."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -7,19 +7,20 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def grouped(items: Iterable[T], key: Callable[[T], Hashable], most: int = 10**9) -> Iterator[list[T]]:
-    """The items in groups of equal keys, in the order in which the keys first come, and at most so many at a time."""
+def grouped(items: Iterable[T], key: Callable[[T], Hashable], max_size: int = 10**9) -> Iterator[list[T]]:
+    """Group items by `key`, in order of first appearance, splitting any group that is larger than `max_size`."""
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
-    return (part for group in groups.values() for part in chunks(group, most))
+    return (chunk for group in groups.values() for chunk in chunks(group, max_size))
 
 
-def chunks(items: Iterable[T], most: int) -> Iterator[list[T]]:
-    listed = list(items)
-    return (listed[start : start + most] for start in range(0, len(listed), most))
+def chunks(items: Iterable[T], max_size: int) -> Iterator[list[T]]:
+    """Split items into consecutive lists of at most `max_size`."""
+    item_list = list(items)
+    return (item_list[start : start + max_size] for start in range(0, len(item_list), max_size))
 
 
 def last_sentence(note: str) -> str:
-    """Notes of one kind end in the same sentence."""
+    """Return a note's last sentence. Notes of the same type end in the same sentence, so this identifies the type."""
     return note.rpartition(". ")[2]

@@ -1,4 +1,7 @@
-"""What limits a verdict, with the notes of one kind told together. Those end in the same sentence."""
+"""Collect the notes that qualify verdicts, and lay them out without repetition.
+
+Notes of the same type end in the same sentence, which is how this module recognizes and groups them.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -13,43 +16,55 @@ from hypotest.spec.wording import Inline, listing, named, plain
 
 
 class Note(NamedTuple):
+    """The text of a note, and the hypothesis that it applies to."""
+
     hypothesis: HypothesisResult
     text: str
 
     @property
     def ending(self) -> str:
+        """The last sentence, which identifies the type of the note."""
         return last_sentence(self.text)
 
 
-def notes_on(hypotheses: Iterable[HypothesisResult], analysis: Analysis, told: Collection[str]) -> list[Note]:
-    """`told` are the notes that the reader has seen already."""
-    return [Note(h, text) for h in hypotheses for text in _texts(h, analysis) if text not in told]
+def notes_on(hypotheses: Iterable[HypothesisResult], analysis: Analysis, already_shown: Collection[str]) -> list[Note]:
+    """Return the notes on the given hypotheses, except for texts in `already_shown`."""
+    return [
+        Note(hypothesis, text)
+        for hypothesis in hypotheses
+        for text in _note_texts(hypothesis, analysis)
+        if text not in already_shown
+    ]
 
 
-def _texts(result: HypothesisResult, analysis: Analysis) -> Iterator[str]:
-    if fixed := [c.label for c in result.comparisons if c.by_construction]:
+def _note_texts(result: HypothesisResult, analysis: Analysis) -> Iterator[str]:
+    if predetermined := [comparison.label for comparison in result.comparisons if comparison.by_construction]:
         yield (
-            f"By construction, {listing(fixed, 6)} cannot come out otherwise, as both sides are the same computation. "
-            "It tests nothing about the network."
+            f"By construction, {listing(predetermined, 6)} cannot come out otherwise, as both sides are the same "
+            "computation. It tests nothing about the network."
         )
     yield from result.warnings
-    yield from dict.fromkeys(_dissent(result, analysis))
+    yield from dict.fromkeys(_sensitivity_notes(result, analysis))
 
 
-def _dissent(result: HypothesisResult, analysis: Analysis) -> Iterator[str]:
-    """Where one of the appendix's analyses disagrees with the verdict."""
+def _sensitivity_notes(result: HypothesisResult, analysis: Analysis) -> Iterator[str]:
+    """Yield a note for each sensitivity analysis that disagrees with the verdict.
+
+    The analyses are leave-one-out, varying the prior's width, a Student-t model and a hierarchical model.
+    """
     noun = point(analysis)
-    for left_out in (comparison.leave_one_out or {} for comparison in result.comparisons):
-        for points in grouped(left_out, left_out.get):
-            which = f"{'any one of ' if points[1:] else ''}{named(noun, points, plural=PLURALS[noun])}"
-            yield f"Without {which}, it would be {left_out[points[0]]}. The verdict hangs on a single {noun}."
+    for comparison in result.comparisons:
+        verdict_without = comparison.leave_one_out or {}
+        for points in grouped(verdict_without, verdict_without.get):
+            omitted = f"{'any one of ' if len(points) > 1 else ''}{named(noun, points, plural=PLURALS[noun])}"
+            yield f"Without {omitted}, it would be {verdict_without[points[0]]}. The verdict hangs on a single {noun}."
     if curve := result.comparisons[result.deciding].prior_curve:
-        least = {"supported": min(curve.posterior_probability), "refuted": 1 - max(curve.posterior_probability)}
-        if least.get(result.verdict, 1) < analysis.posterior:
+        min_posterior = {"supported": min(curve.posterior_probability), "refuted": 1 - max(curve.posterior_probability)}
+        if min_posterior.get(result.verdict, 1) < analysis.posterior:
+            lowest = probability(min_posterior[result.verdict], analysis.posterior)
             yield (
                 f"For prior widths from {plain(curve.scales[0], 3)} to {plain(curve.scales[-1], 3)}, its posterior "
-                f"probability falls to {probability(least[result.verdict], analysis.posterior)}. The verdict depends "
-                "on the prior."
+                f"probability falls to {lowest}. The verdict depends on the prior."
             )
     if labels := [c.label for c in result.comparisons if c.robust and c.robust.disagrees]:
         yield f"On {listing(labels, 3)}, a Student-t model disagrees with the normal one. Look for outliers."
@@ -58,32 +73,55 @@ def _dissent(result: HypothesisResult, analysis: Analysis) -> Iterator[str]:
 
 
 def kinds(notes: Iterable[Note]) -> list[list[Note]]:
+    """Group notes by type."""
     return list(grouped(notes, lambda note: note.ending))
 
 
 def in_full(notes: Iterable[Note], *, named: bool) -> Iterator[Block]:
-    """Without `named`, the notes are all about one hypothesis."""
-    alike = grouped(notes, lambda note: note.text)
-    return boxes({own[0].text: strong(f"{_names(own)}: ") if named else "" for own in alike})
+    """Return warning boxes with the full text of every note.
+
+    If `named` is True, each text is preceded by the names of the hypotheses that it applies to.
+    """
+    labels: dict[str, Inline] = {}
+    for same_text in grouped(notes, lambda note: note.text):
+        labels[same_text[0].text] = strong(f"{_list_hypotheses(same_text)}: ") if named else ""
+    return boxes(labels)
 
 
 def boxes(labels: Mapping[str, Inline]) -> Iterator[Block]:
-    """One box for each kind of text, in which the sentences that all end with stand once. Each text has a label."""
+    """Yield a warning box for each type of note, in which closing sentences that all its texts share appear once.
+
+    `labels` maps each text to the label that is printed before it.
+    """
     for texts in grouped(labels, last_sentence):
-        parts = texts[0].split(". ")
-        endings = (". ".join(parts[start:]) for start in range(1, len(parts)) if texts[1:])
-        ending = next((own for own in endings if all(text.endswith(f". {own}") for text in texts)), "")
-        yield warning(lines(*([labels[text], text.removesuffix(ending)] for text in texts), *filter(None, [ending])))
+        ending = _common_ending(texts) if len(texts) > 1 else ""
+        rows: list[Inline] = [[labels[text], text.removesuffix(ending)] for text in texts]
+        if ending:
+            rows.append(ending)
+        yield warning(lines(*rows))
 
 
-def in_brief(kind: list[Note], number: int) -> Block:
-    """One note in full, on a decided hypothesis if there is one, and the names of the others."""
-    first = min(kind, key=lambda note: note.hypothesis.verdict not in ("supported", "refuted"))
-    same, others = ([note for note in kind if (note.text == first.text) == is_same] for is_same in (True, False))
-    others = [note for note in others if all(note.hypothesis is not own.hypothesis for own in same)]
-    likewise = f" A note of this kind is also on {_names(others)}." if others else ""
-    return warning(strong(f"Note {number}, {_names(same)}: "), first.text, likewise)
+def _common_ending(texts: list[str]) -> str:
+    """Return the longest run of closing sentences that all texts share. It never includes a first sentence."""
+    sentences = texts[0].split(". ")
+    for start in range(1, len(sentences)):
+        ending = ". ".join(sentences[start:])
+        if all(text.endswith(f". {ending}") for text in texts):
+            return ending
+    return ""
 
 
-def _names(notes: Iterable[Note]) -> str:
+def in_brief(group: list[Note], number: int) -> Block:
+    """Summarize notes of one type in a numbered box for the first page.
+
+    One note is quoted in full, preferably from a supported or refuted hypothesis. The other hypotheses are only named.
+    """
+    quoted = min(group, key=lambda note: note.hypothesis.verdict not in ("supported", "refuted"))
+    same_text = [note for note in group if note.text == quoted.text]
+    others = [note for note in group if all(note.hypothesis is not same.hypothesis for same in same_text)]
+    also_on = f" A note of this kind is also on {_list_hypotheses(others)}." if others else ""
+    return warning(strong(f"Note {number}, {_list_hypotheses(same_text)}: "), quoted.text, also_on)
+
+
+def _list_hypotheses(notes: Iterable[Note]) -> str:
     return listing(dict.fromkeys(note.hypothesis.name for note in notes), 8)

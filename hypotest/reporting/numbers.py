@@ -1,4 +1,8 @@
-"""Numbers as a reader wants them: as many digits as they can bear, and never rounded across a threshold."""
+"""Format estimates, intervals, p-values and probabilities for display.
+
+Numbers get only as many digits as their precision justifies, but are never rounded onto or across a threshold that
+decides a verdict.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -13,7 +17,7 @@ _SUPERSCRIPT = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 def fixed(value: float, decimals: int) -> str:
-    """Rounded to that decimal place. Where that would take many zeros, with an exponent instead."""
+    """Format `value` with the given number of decimals, or with an exponent if that would need many zeros."""
     if math.isinf(value):
         return "∞" if value > 0 else "−∞"
     if abs(value) >= 1e15 and decimals >= 0:
@@ -25,18 +29,21 @@ def fixed(value: float, decimals: int) -> str:
 
 
 def decimals_for(mean: float, ci: Interval | None) -> int:
-    """Two significant digits of the interval's half-width; where it has no width, four of the mean."""
-    half = (ci[1] - ci[0]) / 2 if ci else 0.0
-    if not half and not mean:
+    """Return the number of decimals that shows two significant digits of the interval's half-width.
+
+    If the interval is missing or has no width, show four significant digits of the mean instead.
+    """
+    half_width = (ci[1] - ci[0]) / 2 if ci else 0.0
+    if not half_width and not mean:
         return 0
-    decimals = 1 - math.floor(math.log10(half)) if half else 3 - math.floor(math.log10(abs(mean)))
+    decimals = 1 - math.floor(math.log10(half_width)) if half_width else 3 - math.floor(math.log10(abs(mean)))
     return decimals if decimals < -4 else max(0, decimals)
 
 
 def settled(comparison: ComparisonResult) -> tuple[float, Interval]:
-    """A measured comparison's mean and deciding bounds, with 0 for what is nothing but round-off.
+    """Return a measured comparison's mean and the bounds that decide it, with floating-point noise replaced by 0.
 
-    A report of format 1 has no such bounds, and printed its 95% interval.
+    Reports of format 1 have no such bounds, so their 95% confidence interval is used.
     """
     assert comparison.estimate is not None and comparison.ci and comparison.against_zero
     low, high = comparison.bounds or comparison.ci
@@ -48,21 +55,26 @@ def settled(comparison: ComparisonResult) -> tuple[float, Interval]:
 
 
 def all_equal(comparison: ComparisonResult) -> bool:
-    return all(link.t is None for link in comparison.links)
+    """Return whether all differences of the comparison are equal, in which case there is no t statistic."""
+    return all(test.t is None for test in comparison.links)
 
 
 def decimals_of(comparison: ComparisonResult) -> int:
-    """Enough that no deciding bound is rounded onto or across a boundary."""
+    """Return enough decimals that no deciding bound is rounded onto or across a boundary of the comparison."""
     mean, ends = settled(comparison)
-    finite = [end for end in ends if math.isfinite(end)]
-    least = decimals_for(mean, ends if all_equal(comparison) and len(finite) == 2 else comparison.ci)
-    pairs = [(end, link.boundary) for end in finite for link in comparison.links if comparison.bounds]
-    enough = (d for d in range(least, least + 6) if all(np.sign(round(e, d) - b) == np.sign(e - b) for e, b in pairs))
-    return next(enough, least)
+    finite_ends = [end for end in ends if math.isfinite(end)]
+    min_decimals = decimals_for(mean, ends if all_equal(comparison) and len(finite_ends) == 2 else comparison.ci)
+    if not comparison.bounds:
+        return min_decimals
+    pairs = [(end, test.boundary) for end in finite_ends for test in comparison.links]
+    for decimals in range(min_decimals, min_decimals + 6):
+        if all(np.sign(round(end, decimals) - boundary) == np.sign(end - boundary) for end, boundary in pairs):
+            return decimals
+    return min_decimals
 
 
 def with_interval(mean: float, ci: Interval | None, decimals: int | None = None) -> str:
-    """`−0.618 [−0.654, −0.582]`."""
+    """Format a mean with its interval, as in `−0.618 [−0.654, −0.582]`."""
     decimals = decimals_for(mean, ci) if decimals is None else decimals
     if ci is None or ci[0] == ci[1]:
         return fixed(mean, decimals)
@@ -70,22 +82,25 @@ def with_interval(mean: float, ci: Interval | None, decimals: int | None = None)
 
 
 def estimate(comparison: ComparisonResult) -> str:
-    return (
-        "not measured" if comparison.estimate is None else with_interval(*settled(comparison), decimals_of(comparison))
-    )
+    """Format a comparison's mean difference with its deciding bounds."""
+    if comparison.estimate is None:
+        return "not measured"
+    mean, bounds = settled(comparison)
+    return with_interval(mean, bounds, decimals_of(comparison))
 
 
 def size(comparison: ComparisonResult) -> str:
-    """`10`, or `5, 6` for sets of runs that do not pair."""
+    """Format a comparison's sample size: `10`, or `5, 6` for unpaired sets of runs."""
     return ", ".join(f"{n:,}" for n in dict.fromkeys(comparison.runs or (comparison.n,)))
 
 
 def interval_name(comparisons: Iterable[ComparisonResult]) -> str:
-    return "95% CI" if any(c.ci and not c.bounds for c in comparisons) else "bounds"
+    """Return the label for the comparisons' intervals: "bounds", or "95% CI" in reports of format 1."""
+    return "95% CI" if any(comparison.ci and not comparison.bounds for comparison in comparisons) else "bounds"
 
 
 def power_of_ten(log10: float) -> str:
-    """The number with this logarithm, which may be far beyond what a float holds: `1.3 × 10¹⁶`."""
+    """Format a number from its base-10 logarithm, as in `1.3 × 10¹⁶`. The number may exceed the range of a float."""
     if -3 <= log10 < 4:
         return plain(10**log10, 3) if log10 < 2.99 else f"{10**log10:,.0f}"
     exponent = math.floor(log10)
@@ -96,35 +111,43 @@ def power_of_ten(log10: float) -> str:
 
 
 def p_value(p: float, alpha: float = 0.05, log10_p: float | None = None) -> str:
+    """Format a p-value, with enough digits to show on which side of `alpha` it lies.
+
+    `log10_p` is used if `p` has underflowed to 0.
+    """
     if p == 0:
         return "< 10⁻³⁰⁰" if log10_p is None or log10_p == -300 else power_of_ten(log10_p)
     if p < 0.001 and abs(p - alpha) > 0.1 * alpha:
         return power_of_ten(math.log10(p))
-    return "> 0.99" if 0.99 < p < 1 else _clear_of(p, alpha, 2)
+    return "> 0.99" if 0.99 < p < 1 else _format_near_threshold(p, alpha, 2)
 
 
 def probability(value: float, threshold: float = 0.95) -> str:
+    """Format a posterior probability, with enough digits to show on which side of `threshold` it lies."""
     if value > 0.999 >= threshold:
         return "> 0.999"
-    return "< 0.001" if value < 0.001 else _clear_of(value, threshold, 3)
+    return "< 0.001" if value < 0.001 else _format_near_threshold(value, threshold, 3)
 
 
 def stated(symbol: str, value: str) -> str:
-    """`p = 0.02`, or `p < 0.001` for a value that is itself a bound."""
+    """Join a symbol and a formatted value: `p = 0.02`, or `p < 0.001` if the value is already an inequality."""
     return f"{symbol} {value}" if value[0] in "<>" else f"{symbol} = {value}"
 
 
 def seed_list(seeds: Sequence[int]) -> str:
-    """`seeds 0 to 9`, or each of them where they have gaps."""
+    """Format seeds as a range, such as `seeds 0 to 9`, or list them if they are not consecutive."""
     if len(seeds) > 2 and seeds[-1] - seeds[0] == len(seeds) - 1:
         return f"seeds {seeds[0]} to {seeds[-1]}"
     return named("seed", seeds, 200)
 
 
-def _clear_of(value: float, threshold: float, digits: int) -> str:
-    """The value with as many digits as it takes that 0.0499 is not printed as 0.05 beside an alpha of 0.05."""
-    for shown in range(digits, 17):
-        rounded = float(f"{value:.{shown}g}")
+def _format_near_threshold(value: float, threshold: float, digits: int) -> str:
+    """Format `value` with at least `digits` significant digits, adding more to keep it on its side of `threshold`.
+
+    For example, 0.0499 is not printed as 0.05 if the threshold is 0.05.
+    """
+    for precision in range(digits, 17):
+        rounded = float(f"{value:.{precision}g}")
         if (rounded < threshold, rounded > threshold) == (value < threshold, value > threshold):
             break
-    return plain(value, shown)
+    return plain(value, precision)

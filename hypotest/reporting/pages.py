@@ -1,17 +1,25 @@
-"""The sections of a report, in their order."""
+"""Assemble the sections of a report in order."""
 
 from hypotest.reporting.blocks import Block, heading
 from hypotest.reporting.context import Context
 from hypotest.reporting.sections.appendix import appendix
-from hypotest.reporting.sections.code import code_section
 from hypotest.reporting.sections.controls import controls_section
 from hypotest.reporting.sections.hypotheses import hypotheses_section
+from hypotest.reporting.sections.inputs import code_section
 from hypotest.reporting.sections.record import history_section, limits_section, provenance_section
 from hypotest.reporting.sections.shown import show_section
 from hypotest.reporting.sections.summary import summary
 
 
 def pages(context: Context) -> list[Block]:
+    """Build the complete contents of a report.
+
+    Args:
+        context: The lock, design, trials and verdicts to report.
+
+    Returns:
+        The report blocks in reading order, ready for `render_pdf`.
+    """
     return [
         *summary(context),
         *hypotheses_section(context),

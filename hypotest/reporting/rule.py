@@ -1,4 +1,7 @@
-"""The decision rule, and what its verdicts are about, in words."""
+"""Describe in words the decision rule, the statistical analysis, and the scope of the verdicts.
+
+The scope of a verdict is the population that it generalizes to, such as new seeds, new examples, or both.
+"""
 
 from collections.abc import Iterator
 
@@ -8,7 +11,7 @@ from hypotest.spec.wording import listing, plain
 from hypotest.stats.paired_tests import TESTS
 
 CORRECTIONS = {"holm": "Holm’s correction", "bonferroni": "Bonferroni’s correction", "none": "no correction"}
-_SPENDING = {"pocock": "Pocock’s boundary", "obrien_fleming": "O’Brien and Fleming’s boundary"}
+_SPENDING_NAMES = {"pocock": "Pocock’s boundary", "obrien_fleming": "O’Brien and Fleming’s boundary"}
 _SCOPES = {
     "both": "new seeds, scored on new examples like the test set’s",
     "examples": "these very networks, on new examples like the test set’s; not other training runs",
@@ -26,22 +29,31 @@ _BRIEF_SCOPES = {
 
 
 def name_of_test(analysis: Analysis) -> str:
+    """Return the name of the statistical test that the plan uses."""
     if analysis.folds:
         return f"t test with Nadeau and Bengio’s correction for {analysis.folds} folds"
     return TESTS[analysis.test].title if analysis.paired else "Welch t test"
 
 
 def decision_rule(analysis: Analysis) -> str:
+    """Return a paragraph that says what n counts and when each of the four verdicts is given."""
+    if analysis.folds:
+        seed_unit = "n counts folds."
+    elif analysis.paired:
+        seed_unit = "n counts seeds."
+    else:
+        seed_unit = "n counts runs."
     unit = {
-        "seed": "n counts folds." if analysis.folds else "n counts seeds." if analysis.paired else "n counts runs.",
+        "seed": seed_unit,
         "example": "Each example gives one difference; n counts examples.",
         "class": "Each class gives one difference; n counts classes.",
     }
     skew = "an allowance for skew" if analysis.skew == "auto" else f"an allowance for a skewness of {analysis.skew:g}"
-    adjustments = [*([skew] if analysis.skew else []), CORRECTIONS[analysis.correction]]
+    adjustments = [skew] if analysis.skew else []
+    adjustments.append(CORRECTIONS[analysis.correction])
     looks = (
         f" The plan has looks at {listing(analysis.looks, MOST_LOOKS)} seeds, and ends with all. α is spread by "
-        f"{_SPENDING[analysis.spending]}."
+        f"{_SPENDING_NAMES[analysis.spending]}."
     )
     return (
         f"{unit[analysis.unit]} Supported: a one-sided {name_of_test(analysis)} gives p below {plain(analysis.alpha)} "
@@ -52,6 +64,7 @@ def decision_rule(analysis: Analysis) -> str:
 
 
 def brief_rule(analysis: Analysis) -> str:
+    """Return a one-sentence version of the decision rule, for a first page that is short of space."""
     return (
         f"A one-sided {name_of_test(analysis)} at α = {plain(analysis.alpha)}, with "
         f"{CORRECTIONS[analysis.correction]}, and a posterior of {plain(analysis.posterior)}; see the appendix."
@@ -59,24 +72,33 @@ def brief_rule(analysis: Analysis) -> str:
 
 
 def scopes(verdicts: Verdicts) -> str:
-    """What the verdicts are about, with the hypotheses named if that differs among them."""
-    found: dict[str, list[str]] = {}
+    """Describe what the verdicts generalize to. If the scope differs between hypotheses, name them."""
+    names_by_scope: dict[str, list[str]] = {}
     for hypothesis in verdicts:
-        for scope in dict.fromkeys(_scopes(hypothesis, verdicts.analysis)):
-            found.setdefault(_SCOPES[scope], []).append(hypothesis.name)
-    told = (f"{scope} ({listing(names, 4)})" if len(found) > 1 else scope for scope, names in found.items())
-    return " ".join(f"{text[0].upper()}{text[1:]}." for text in told)
+        for scope in dict.fromkeys(_scope_keys(hypothesis, verdicts.analysis)):
+            names_by_scope.setdefault(_SCOPES[scope], []).append(hypothesis.name)
+    descriptions = (
+        f"{scope} ({listing(names, 4)})" if len(names_by_scope) > 1 else scope
+        for scope, names in names_by_scope.items()
+    )
+    return " ".join(f"{text[0].upper()}{text[1:]}." for text in descriptions)
 
 
 def brief_scopes(verdicts: Verdicts) -> dict[str, str]:
-    """What each hypothesis is about, in a few words. They are empty if all are about the same."""
-    found = {
-        h.name: "; ".join(dict.fromkeys(_BRIEF_SCOPES[s] for s in _scopes(h, verdicts.analysis))) for h in verdicts
+    """Return a few words on the scope of each hypothesis, by name. All are empty if the scopes do not differ."""
+    scope_by_name = {
+        hypothesis.name: "; ".join(
+            dict.fromkeys(_BRIEF_SCOPES[key] for key in _scope_keys(hypothesis, verdicts.analysis))
+        )
+        for hypothesis in verdicts
     }
-    return found if len(set(found.values()) - {""}) > 1 else dict.fromkeys(found, "")
+    distinct_scopes = set(scope_by_name.values()) - {""}
+    return scope_by_name if len(distinct_scopes) > 1 else dict.fromkeys(scope_by_name, "")
 
 
-def _scopes(hypothesis: HypothesisResult, analysis: Analysis) -> Iterator[str]:
+def _scope_keys(hypothesis: HypothesisResult, analysis: Analysis) -> Iterator[str]:
+    """Return the key into `_SCOPES` for each measured comparison of the hypothesis."""
+
     def scope(comparison: ComparisonResult) -> str:
         if analysis.unit != "seed":
             return "examples" if analysis.unit == "example" else "classes"
@@ -88,6 +110,7 @@ def _scopes(hypothesis: HypothesisResult, analysis: Analysis) -> Iterator[str]:
 
 
 def analysis_text(analysis: Analysis) -> str:
+    """Return the paragraph that describes the statistical methods in full."""
     pairing = f"Trials pair by {'fold' if analysis.folds else analysis.unit}."
     if not analysis.paired:
         pairing = "Separate sets of runs are compared without pairing; terms of the same runs pair by seed."
@@ -103,14 +126,14 @@ def analysis_text(analysis: Analysis) -> str:
             "between blocks is a second part of the uncertainty, with its own degrees of freedom."
         )
     if analysis.skew:
-        size = (
+        skewness = (
             "2 up to five differences, and from 1 to 3 by their own skewness beyond"
             if analysis.skew == "auto"
             else f"{analysis.skew:g}"
         )
         sentences.append(
             "A verdict also needs the p of gamma distributed differences whose long tail lies against it, with a "
-            f"skewness of {size}. For scores of 0 or 1, that p allows for examples too rare to have shown."
+            f"skewness of {skewness}. For scores of 0 or 1, that p allows for examples too rare to have shown."
         )
     sentences.append(
         "A prediction has the largest p and smallest posterior of its links. Its negation has the smallest reversed p "
@@ -118,7 +141,7 @@ def analysis_text(analysis: Analysis) -> str:
     )
     if analysis.looks:
         sentences.append(
-            f"Each p is then made sequential by {_SPENDING[analysis.spending]}. A verdict is final at its look."
+            f"Each p is then made sequential by {_SPENDING_NAMES[analysis.spending]}. A verdict is final at its look."
         )
     sentences.append(
         f"With {CORRECTIONS[analysis.correction]}, predictions and negations form a family each. Invalid hypotheses "
@@ -130,6 +153,7 @@ def analysis_text(analysis: Analysis) -> str:
 
 
 def error_rate(analysis: Analysis) -> str:
+    """Return a caveat on the assumptions under which the false positive rate stays at alpha."""
     if analysis.skew:
         return (
             "The error rate is held at α for differences that are no more skewed than the allowance. No test sees a "

@@ -1,4 +1,4 @@
-"""Findings in plain sentences that a reviewer can quote."""
+"""Describe results in sentences that a reviewer can quote."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -30,97 +30,119 @@ PLURALS = {"seed": "seeds", "example": "examples", "class": "classes", "fold": "
 
 
 def tally(verdicts: Verdicts) -> str:
-    """`4 hypotheses: 3 supported, 1 refuted.`"""
+    """Count the verdicts, as in `4 hypotheses: 3 supported, 1 refuted.`."""
     counts = Counter(hypothesis.verdict for hypothesis in verdicts.hypotheses)
-    parts = [f"{counts[v]} {v}" for v in VERDICTS if v in counts]
+    parts = [f"{counts[verdict]} {verdict}" for verdict in VERDICTS if verdict in counts]
     return f"{counted(len(verdicts.hypotheses), 'hypothesis', 'hypotheses')}: {', '.join(parts)}."
 
 
-def registered(first: Registered, analysis: Analysis) -> str:
-    """`registered verdict: refuted, n = 10, p = 0.003`"""
-    p = "" if first.p_value is None else f", {stated('p', p_value(first.p_value, analysis.alpha))}"
-    return f"registered verdict: {first.verdict}, n = {first.n:,}{p}"
+def registered(original: Registered, analysis: Analysis) -> str:
+    """Describe the verdict of a hypothesis before it was changed: `registered verdict: refuted, n = 10, p = 0.003`."""
+    p = "" if original.p_value is None else f", {stated('p', p_value(original.p_value, analysis.alpha))}"
+    return f"registered verdict: {original.verdict}, n = {original.n:,}{p}"
 
 
 def registered_tally(verdicts: Verdicts) -> str:
-    """` As registered, before later changes: 1 refuted.`, if any hypothesis has been withdrawn since its verdict."""
+    """Count the original verdicts of hypotheses that were withdrawn after being judged.
+
+    The result is empty if there are none, and otherwise a sentence with a leading space, such as ` As registered,
+    before later changes: 1 refuted.`.
+    """
     counts = Counter(claim.registered.verdict for claim in verdicts.withdrawn if claim.registered)
     parts = [f"{counts[verdict]} {verdict}" for verdict in VERDICTS if verdict in counts]
     return f" As registered, before later changes: {', '.join(parts)}." if parts else ""
 
 
 def controls(verdicts: Verdicts) -> str:
-    """`All 3 controls passed.`, or those that failed, each with the models that it failed for."""
+    """Say that all controls passed, or list the failed controls with the models that they failed for."""
     count = len(verdicts.controls)
-    failed = [
-        f"{control.name} (for {listing(dict.fromkeys(m for c in control.checks if not c.passed for m in c.models), 3)})"
-        for control in verdicts.controls
-        if not control.passed
-    ]
+    failed = []
+    for control in verdicts.controls:
+        if not control.passed:
+            models = dict.fromkeys(model for check in control.checks if not check.passed for model in check.models)
+            failed.append(f"{control.name} (for {listing(models, 3)})")
     if failed:
         return f"{len(failed)} of {counted(count, 'control')} failed: {listing(failed)}."
     return {0: "The plan has no controls.", 1: "Its control passed."}.get(count, f"{every(count)} controls passed.")
 
 
 def every(count: int) -> str:
+    """Return "Both" for a count of 2, and otherwise "All N"."""
     return "Both" if count == 2 else f"All {count}"
 
 
 def point(analysis: Analysis) -> str:
-    """What each dot of a figure stands for."""
-    return "class" if analysis.unit != "seed" else "fold" if analysis.folds else "seed" if analysis.paired else "run"
+    """Return the noun for what one dot in a figure represents."""
+    if analysis.unit != "seed":
+        return "class"
+    if analysis.folds:
+        return "fold"
+    return "seed" if analysis.paired else "run"
 
 
 def units(result: ComparisonResult, analysis: Analysis) -> str:
-    """`10 seeds and 360 examples`."""
-    told = (
-        counted(result.n, point(analysis))
-        if analysis.unit == "seed"
-        else counted(result.n, analysis.unit, PLURALS[analysis.unit])
-    )
+    """Describe the sample of a comparison, as in `10 seeds, 360 examples`."""
     if result.runs:
-        told = f"{' and '.join(f'{n:,}' for n in result.runs)} runs"
-    if not (parts := result.uncertainty):
-        return told
-    return ("" if parts.seeds is None else f"{told}, ") + counted(parts.n_examples, "example")
+        sample = f"{' and '.join(f'{n:,}' for n in result.runs)} runs"
+    elif analysis.unit == "seed":
+        sample = counted(result.n, point(analysis))
+    else:
+        sample = counted(result.n, analysis.unit, PLURALS[analysis.unit])
+    if not result.uncertainty:
+        return sample
+    examples = counted(result.uncertainty.n_examples, "example")
+    return examples if result.uncertainty.seeds is None else f"{sample}, " + examples
 
 
 def finding(result: ComparisonResult, comparison: Comparison, analysis: Analysis) -> Inline:
-    """What was measured: "Accuracy under same was 0.618 lower than under wrong (bounds ...), beyond the margin"."""
+    """Describe the measured difference of a comparison in one sentence.
+
+    For example: "Accuracy under same was 0.618 lower than under wrong (bounds ...), beyond the margin of 0.1."
+    """
     mean, bounds = settled(result)
-    decimals, sign = decimals_of(result), -1 if mean < 0 else 1
+    decimals = decimals_of(result)
+    sign = -1 if mean < 0 else 1
     low, high = sorted(sign * end for end in bounds)
-    size = fixed(abs(mean), decimals)
-    spread = f"the same in all {units(result, analysis)}" if all_equal(result) else units(result, analysis)
+    magnitude = fixed(abs(mean), decimals)
+    details = f"the same in all {units(result, analysis)}" if all_equal(result) else units(result, analysis)
     if low != high:
-        spread = f"{interval_name([result])} {fixed(low, decimals)} to {fixed(high, decimals)}; {spread}"
+        details = f"{interval_name([result])} {fixed(low, decimals)} to {fixed(high, decimals)}; {details}"
     measures = {cell.measure for cell in comparison.cells}
     measure = measures.pop() if len(measures) == 1 else None
     sides = (comparison.left, comparison.right)
-    simple = [list(side.weights.values()) == [1] and not side.constant and "(" not in side.label for side in sides]
-    under = "under " if comparison.cells[0].condition else "of "
+    is_single_term = [
+        list(side.weights.values()) == [1] and not side.constant and "(" not in side.label for side in sides
+    ]
+    preposition = "under " if comparison.cells[0].condition else "of "
     opening = f"For {comparison.topic.model}, " if comparison.topic.label and comparison.topic.model else ""
-    if measure and simple[0]:
-        opening += f"{measure} {under}"
+    if measure and is_single_term[0]:
+        opening += f"{measure} {preposition}"
     elif measure:
         opening += f"in {measure}, "
+    # Other measures are named by identifiers, which keep their case at the start of a sentence.
     if measure in ("accuracy", "confidence") or not opening.startswith(str(measure)):
         opening = opening[:1].upper() + opening[1:]
-    amount = f"{size} {'lower' if sign < 0 else 'higher'} than " if float(size.replace("−", "-")) else "the same as "
+    amount = (
+        f"{magnitude} {'lower' if sign < 0 else 'higher'} than "
+        if float(magnitude.replace("−", "-"))
+        else "the same as "
+    )
     return [
         opening,
         code(result.left.label),
-        f" was {amount}{'under ' if measure and all(simple) and under == 'under ' else ''}",
+        f" was {amount}{'under ' if measure and all(is_single_term) and preposition == 'under ' else ''}",
         code(result.right.label),
-        f" ({spread}){_against_margin(result)}.",
+        f" ({details}){_margin_clause(result)}.",
     ]
 
 
 def verdict_paragraph(hypothesis: HypothesisResult, deciding: Comparison, analysis: Analysis) -> list[Inline]:
+    """Return the opening paragraph of a hypothesis's section: its verdict and the finding that decided it."""
     opening: list[Inline] = [strong(f"{hypothesis.verdict.capitalize()}. ")]
     if hypothesis.verdict == "invalid":
         return [*opening, "The experiment does not allow a verdict, for or against."]
-    result, count = hypothesis.comparisons[hypothesis.deciding], len(hypothesis.comparisons)
+    result = hypothesis.comparisons[hypothesis.deciding]
+    count = len(hypothesis.comparisons)
     if count > 1:
         lead = {
             "supported": f"{every(count)} comparisons hold; the weakest is ",
@@ -131,104 +153,116 @@ def verdict_paragraph(hypothesis: HypothesisResult, deciding: Comparison, analys
     return [*opening, finding(result, deciding, analysis), *(f" {reason}" for reason in hypothesis.reasons)]
 
 
-def stop(hypothesis: HypothesisResult, budget: int) -> str:
-    """Where a hypothesis stands in its looks, unless it went through all of them."""
-    seeds = hypothesis.looks[-1].n if hypothesis.looks else budget
+def stop(hypothesis: HypothesisResult, max_seeds: int) -> str:
+    """Say that a hypothesis stopped early or still awaits a look. Return an empty string if neither is the case."""
+    seeds = hypothesis.looks[-1].n if hypothesis.looks else max_seeds
     if hypothesis.next_look:
-        return f"Undecided at {seeds:,} of {budget:,} seeds; its look at {hypothesis.next_look:,} is still to come."
-    if seeds < budget and hypothesis.verdict != "invalid" and any(c.n > 1 for c in hypothesis.comparisons):
-        return f"Stopped at {seeds:,} of {budget:,} seeds. An estimate at an early stop tends to be too large."
+        return f"Undecided at {seeds:,} of {max_seeds:,} seeds; its look at {hypothesis.next_look:,} is still to come."
+    if seeds < max_seeds and hypothesis.verdict != "invalid" and any(c.n > 1 for c in hypothesis.comparisons):
+        return f"Stopped at {seeds:,} of {max_seeds:,} seeds. An estimate at an early stop tends to be too large."
     return ""
 
 
 def uncertainty(result: ComparisonResult) -> str:
-    """How much is the seeds' and how much the examples', and so which would help."""
-    parts = result.uncertainty
-    assert parts
-    examples = f"{counted(parts.n_examples, 'example')} (in {counted(parts.n_blocks, 'block')})"
-    if parts.seeds is None:
-        return f"The standard error is {plain(parts.examples, 2)}, all from the {examples}. No other seed was seen."
-    if parts.seeds_share is None:
+    """Say how much of the variance comes from seeds and how much from examples, and which to add more of."""
+    components = result.uncertainty
+    assert components
+    examples = f"{counted(components.n_examples, 'example')} (in {counted(components.n_blocks, 'block')})"
+    if components.seeds is None:
+        return (
+            f"The standard error is {plain(components.examples, 2)}, all from the {examples}. No other seed was seen."
+        )
+    if components.seeds_share is None:
         return f"The difference varies neither over the seeds nor over the {examples}."
-    share = round(100 * parts.seeds_share)
+    share = round(100 * components.seeds_share)
     advice = "More of either would help."
     if not 25 <= share <= 75:
         more, less = ("seeds", "examples") if share > 75 else ("examples", "seeds")
         advice = f"More {more} would help; more {less} hardly would."
     return (
         f"The seeds give {share}% of the variance and the {examples} {100 - share}%, with standard errors of "
-        f"{plain(parts.seeds, 2)} and {plain(parts.examples, 2)}. {advice}"
+        f"{plain(components.seeds, 2)} and {plain(components.examples, 2)}. {advice}"
     )
 
 
 def evidence(hypothesis: HypothesisResult, analysis: Analysis) -> str:
-    """Both analyses of the prediction, or of its negation where that decided."""
+    """Report the p-value and posterior probability of the prediction, or of its negation if it was refuted."""
     is_refuted = hypothesis.verdict == "refuted"
     p, p_skew = (hypothesis.p_negation, hypothesis.p_negation_skew) if is_refuted else (hypothesis.p, hypothesis.p_skew)
-    told = f"{'For the negation, ' if is_refuted else ''}{stated('p', p_value(p, analysis.alpha))}"
+    text = f"{'For the negation, ' if is_refuted else ''}{stated('p', p_value(p, analysis.alpha))}"
     if analysis.skew and p_skew is not None:
-        told += f", with skew {p_value(p_skew, analysis.alpha)}"
+        text += f", with skew {p_value(p_skew, analysis.alpha)}"
     if hypothesis.family_size > 1 and analysis.correction != "none":
-        told += f", corrected over {hypothesis.family_size} hypotheses {p_value(hypothesis.deciding_p, analysis.alpha)}"
-    told += (
+        text += f", corrected over {hypothesis.family_size} hypotheses {p_value(hypothesis.deciding_p, analysis.alpha)}"
+    text += (
         f", which is {'below' if hypothesis.deciding_p < analysis.alpha else 'not below'} α = {plain(analysis.alpha)}"
     )
     if remarks := list(p_remarks(hypothesis)):
-        told += f" ({'; '.join(remarks)})"
-    if (posterior := deciding_posterior(hypothesis)) is None:
-        return f"{told}. Equal differences have no posterior, so p decides alone."
-    shown = probability(posterior, analysis.posterior).replace(">", "over").replace("<", "under")
-    reach = "reaches" if posterior >= analysis.posterior else "falls short of"
-    return f"{told}. The posterior probability is {shown}, which {reach} {plain(analysis.posterior)}."
+        text += f" ({'; '.join(remarks)})"
+    posterior = deciding_posterior(hypothesis)
+    if posterior is None:
+        return f"{text}. Equal differences have no posterior, so p decides alone."
+    posterior_text = probability(posterior, analysis.posterior).replace(">", "over").replace("<", "under")
+    verb = "reaches" if posterior >= analysis.posterior else "falls short of"
+    return f"{text}. The posterior probability is {posterior_text}, which {verb} {plain(analysis.posterior)}."
 
 
 def p_remarks(hypothesis: HypothesisResult) -> Iterator[str]:
-    """Where p is not simply that of the plan's test."""
+    """Yield a remark for each way in which the p-value differs from a plain result of the plan's test."""
     if hypothesis.looks:
         yield "sequential"
-    if any(c.links and all_equal(c) for c in hypothesis.comparisons):
+    if any(comparison.links and all_equal(comparison) for comparison in hypothesis.comparisons):
         yield "p is 2⁻ⁿ where all differences are equal"
     if any(comparison.relation == "!=" for comparison in hypothesis.comparisons):
         yield "doubled where != allows either side"
-    if not all(link.exact for comparison in hypothesis.comparisons for link in comparison.links):
+    if not all(test.exact for comparison in hypothesis.comparisons for test in comparison.links):
         yield "from random arrangements of signs"
 
 
 def deciding_posterior(hypothesis: HypothesisResult) -> float | None:
+    """Return the posterior probability of the prediction, or of its negation if it was refuted."""
     return hypothesis.posterior_negation if hypothesis.verdict == "refuted" else hypothesis.posterior_probability
 
 
 def needed(result: ComparisonResult) -> str:
-    """Where the bounds must lie for the comparison to hold."""
+    """Say where the bounds must lie for the comparison to hold, as in `> 0.1` or `within ±0.1`."""
     margin = f"±{plain(result.margin)}" if result.margin else "0"
     one_sided = {"<": f"< {plain(-result.margin)}", ">": f"> {plain(result.margin)}"}
     return (one_sided | {"~": f"within {margin}", "!=": f"beyond {margin}"})[result.relation]
 
 
 def marked_estimate(hypothesis: HypothesisResult, result: ComparisonResult) -> Inline:
-    """A comparison's estimate, with the bound in bold that decided the hypothesis, or that would have to."""
+    """Format a comparison's estimate, with the bound that matters for the verdict in bold.
+
+    Only the hypothesis's deciding comparison gets a bold bound, and only if the verdict is not invalid.
+    """
     mean, bracket, rest = estimate(result).partition(" [")
     if not bracket or hypothesis.verdict == "invalid" or result is not hypothesis.comparisons[hypothesis.deciding]:
         return estimate(result)
     is_positive = settled(result)[0] > 0
     upper_supports = {"<": True, ">": False, "~": is_positive, "!=": not is_positive}[result.relation]
     low, high = rest.removesuffix("]").split(", ")
-    ends = (low, strong(high)) if upper_supports != (hypothesis.verdict == "refuted") else (strong(low), high)
-    return [f"{mean} [", ends[0], ", ", ends[1], "]"]
+    is_refuted = hypothesis.verdict == "refuted"
+    if upper_supports != is_refuted:  # A refutation rests on the opposite bound.
+        return [f"{mean} [", low, ", ", strong(high), "]"]
+    return [f"{mean} [", strong(low), ", ", high, "]"]
 
 
 def levels(result: ComparisonResult) -> str:
-    """`0.32 against 0.94`: the means of both sides."""
+    """Format the means of both sides, as in `0.32 against 0.94`. Return an empty string if either is missing."""
     if result.left.mean is None or result.right.mean is None:
         return ""
     decimals = decimals_of(result)
-    return " against ".join(
-        plain(s.mean or 0) if s.constant else fixed(s.mean or 0, decimals or (3 if abs(s.mean or 0) < 100 else 0))
-        for s in (result.left, result.right)
-    )
+    texts = []
+    for side in (result.left, result.right):
+        mean = side.mean or 0
+        default_decimals = 3 if abs(mean) < 100 else 0
+        texts.append(plain(mean) if side.constant else fixed(mean, decimals or default_decimals))
+    return " against ".join(texts)
 
 
-def _against_margin(result: ComparisonResult) -> str:
+def _margin_clause(result: ComparisonResult) -> str:
+    """Return the closing clause of a finding, which compares the estimate with the margin."""
     assert result.estimate is not None
     margin = f"the margin of {plain(result.margin)}"
     if result.relation == "~":
@@ -239,14 +273,16 @@ def _against_margin(result: ComparisonResult) -> str:
     return f", {'beyond' if gain > result.margin else 'not beyond'} {margin}" if result.margin else ""
 
 
-def clean(result: HypothesisResult, most: int = 1000) -> str:
-    """Each model's accuracy without attack or corruption. Of more than `most`, the least and the greatest."""
-    told = result.clean if len(result.clean) <= most else sorted(result.clean, key=lambda found: found.mean)
-    words = [f"{found.label} {fixed(found.mean, 3)}" for found in told]
-    return ", ".join(words) if len(told) <= most else f"from {words[0]} to {words[-1]}"
+def clean(result: HypothesisResult, max_listed: int = 1000) -> str:
+    """List each model's accuracy without attack or corruption. Beyond `max_listed` models, give only the range."""
+    accuracies = (
+        result.clean if len(result.clean) <= max_listed else sorted(result.clean, key=lambda accuracy: accuracy.mean)
+    )
+    texts = [f"{accuracy.label} {fixed(accuracy.mean, 3)}" for accuracy in accuracies]
+    return ", ".join(texts) if len(accuracies) <= max_listed else f"from {texts[0]} to {texts[-1]}"
 
 
 def qualifiers(result: CheckResult | ComparisonResult) -> list[str]:
-    """What stands beside a comparison: its margin, and that it holds or fails by construction."""
+    """Return the remarks to print next to a comparison: its margin, and whether it is decided by construction."""
     notes = [f"margin {plain(result.margin)}"] if result.margin else []
     return [*notes, "by construction"] if result.by_construction else notes

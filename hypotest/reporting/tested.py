@@ -1,4 +1,4 @@
-"""The values that a comparison's test was given, as its figures draw them."""
+"""Select the data to plot for a comparison, so that each plot shows the values that were actually tested."""
 
 from contextlib import suppress
 from functools import cached_property
@@ -15,31 +15,41 @@ from hypotest.stats.differences import Floats
 
 
 class Tested:
+    """Builds the figures and dots for the comparisons of one report.
+
+    Most comparisons are tested over seeds, whose values are part of the result. A single network is tested over its
+    examples or blocks instead, and those differences are recomputed from the trials.
+    """
+
     def __init__(self, context: Context) -> None:
-        self._context, self._analysis = context, context.verdicts.analysis
+        self._context = context
+        self._analysis = context.verdicts.analysis
 
     @cached_property
     def _pairing(self) -> Pairing:
         return Pairing(self._context.design, self._context.measurements)
 
     def figure(self, result: ComparisonResult, comparison: Comparison) -> Block:
-        singles, noun = self._singles(result, comparison), point(self._analysis)
-        if singles is None:
-            told = f"Both sides of {comparison.label} for each {noun}, and their differences."
+        """Return the figure for a comparison, with its alternative text."""
+        example_differences = self._example_differences(result, comparison)
+        noun = point(self._analysis)
+        if example_differences is None:
+            description = f"Both sides of {comparison.label} for each {noun}, and their differences."
         else:
-            is_whole = not result.uncertainty or len(singles) == result.uncertainty.n_examples
-            noun = "example" if is_whole else "block"
-            told = f"A histogram of the {noun}s’ differences in {comparison.label}, and their mean."
-        return figure(comparison_figure(result, noun, singles), told)
+            has_each_example = not result.uncertainty or len(example_differences) == result.uncertainty.n_examples
+            noun = "example" if has_each_example else "block"
+            description = f"A histogram of the {noun}s’ differences in {comparison.label}, and their mean."
+        return figure(comparison_figure(result, noun, example_differences), description)
 
     def dots(self, result: ComparisonResult) -> list[float]:
-        """The differences, if they are those of seeds, folds or classes. Examples are too many for a table's row."""
+        """Return the differences per seed, fold or class. For examples, which are too many for a row, return none."""
         return [] if self._is_over_examples(result) else point_differences(result)
 
     def _is_over_examples(self, result: ComparisonResult) -> bool:
         return self._analysis.unit == "example" or bool(result.uncertainty and result.uncertainty.seeds is None)
 
-    def _singles(self, result: ComparisonResult, comparison: Comparison) -> Floats | None:
+    def _example_differences(self, result: ComparisonResult, comparison: Comparison) -> Floats | None:
+        """Return the differences per example or block, or None if they were not tested or trials are missing."""
         if self._is_over_examples(result):
             with suppress(MissingTrialsError):
                 paired = self._pairing.pair(comparison)

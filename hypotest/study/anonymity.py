@@ -87,7 +87,9 @@ def anonymous_trials(measurements: "Measurements", anonymous: Lock, workspace: W
     manifest = dataclasses.replace(
         manifest,
         models={
-            name: dataclasses.replace(record, notes=scrub_all(record.notes), cautions=scrub_all(record.cautions), revision="")
+            name: dataclasses.replace(
+                record, notes=scrub_all(record.notes), cautions=scrub_all(record.cautions), revision=""
+            )
             for name, record in manifest.models.items()
         },
         versions={name: number for name, number in manifest.versions.items() if name in _COMMON_LIBRARIES},
@@ -108,7 +110,9 @@ def traces(files: Mapping[str, bytes], workspace: Workspace) -> list[str]:
     """
     texts = (content.decode() for name, content in files.items() if not name.endswith(".parquet"))
     # Decode JSON's Unicode escapes, and turn other escape sequences into spaces, so that they cannot hide a match.
-    combined_text = re.sub(r"\\u([0-9a-f]{4})|\\.", lambda match: chr(int(match[1], 16)) if match[1] else " ", "\n".join(texts))
+    combined_text = re.sub(
+        r"\\u([0-9a-f]{4})|\\.", lambda match: chr(int(match[1], 16)) if match[1] else " ", "\n".join(texts)
+    )
     paths = [text for text in _private_plan_texts(workspace) if is_file_name(text)]
     if leaks := dict.fromkeys(re.findall("|".join([ADDRESSES, *alone(paths)]), combined_text)):
         problem = (
@@ -116,7 +120,9 @@ def traces(files: Mapping[str, bytes], workspace: Workspace) -> list[str]:
         )
         remedy = "Nothing was written. Save the plan under a new name, with a plain name in that place, and run that."
         raise InputError(problem, remedy, file=workspace.lock_path)
-    names = listing(dict.fromkeys(f'"{name}"' for name in re.findall(identifying(workspace.byline.authors), combined_text)), 5)
+    names = listing(
+        dict.fromkeys(f'"{name}"' for name in re.findall(identifying(workspace.byline.authors), combined_text)), 5
+    )
     warning = (
         f"The report keeps the names of the plan's entries and classes, and those hold {names}. That may give you away."
     )

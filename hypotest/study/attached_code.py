@@ -186,7 +186,9 @@ def _run_git(folder: Path, stdin: bytes, *arguments: str) -> bytes:
 def as_attached(files: Mapping[str, bytes]) -> AttachedCode:
     """Pick out the source files and their index from all attachments of a report."""
     listed = adapter(tuple[SourceFile, ...]).validate_json(files.get(INDEX, b"[]"))
-    return AttachedCode(listed, {name: content for name, content in files.items() if name == INDEX or name.startswith(PREFIX)})
+    return AttachedCode(
+        listed, {name: content for name, content in files.items() if name == INDEX or name.startswith(PREFIX)}
+    )
 
 
 def mismatches(code: AttachedCode, lock: Lock, version: Version) -> Iterator[str]:

@@ -28,7 +28,7 @@ class Check:
         locked: Whether the plan is locked and unchanged since.
         work: The amount of work that the plan requires, or None if that is not known yet.
         standing: The statuses that the hypotheses would have if the plan were locked as it is now.
-        power: The estimated probability of each verdict, for the hypotheses where it can be estimated.
+        power: For each hypothesis, the estimated probability of each verdict, where there is a basis for it.
         warnings: Problems that do not make the plan invalid, such as a file that does not exist yet.
     """
 

@@ -77,7 +77,7 @@ def export(source: PathLike, out: PathLike = ".", *, to: PathLike | None = None)
         if not path.exists():
             remedy = 'Run "hypotest run" on the plan, with the same --out.'
             raise InputError("there is no report here.", remedy, file=path)
-    pdf_contents = open_pdf(path, looks=False)
+    pdf_contents = open_pdf(path, hash_images=False)
     context = _read_context(attachments.opened(pdf_contents, path), path)
     is_older = attachments.print_record(attachments.opened(pdf_contents, path)).format < FORMAT
     outdated = reconsidered(context) if is_older else []
@@ -117,7 +117,9 @@ def _require_latest(workspace: Workspace, context: "Context", path: Path, outdat
     workspace.refuse_changes()
     run = workspace.lock.run(context.run.hash)
     runs = [entry for entry in workspace.lock.runs if entry.kind == "run"]
-    is_latest = bool(run and context.version.hash == workspace.lock.versions[-1].hash and context.lock.run(runs[-1].hash))
+    is_latest = bool(
+        run and context.version.hash == workspace.lock.versions[-1].hash and context.lock.run(runs[-1].hash)
+    )
     source = source_of(workspace.plan)
     if not (run and is_latest) or source.is_outdated(workspace, run) or outdated:
         remedy = 'Run "hypotest report" on the plan first. To export this one as it is, name the PDF.'
@@ -143,7 +145,9 @@ def _write_export(contents: Mapping[Path, bytes], folder: Path, study_hash: str)
             problem = "this file is no export of this study, or was edited since. Nothing was written."
             raise InputError(problem, "Move it away, or give --to another folder.", file=file)
     hashes = {file.relative_to(folder).as_posix(): _hash_content(content) for file, content in contents.items()}
-    write_together({**contents, folder / _RECORD_FILE: json.dumps({"study": study_hash, "files": hashes}, indent=1).encode()})
+    write_together(
+        {**contents, folder / _RECORD_FILE: json.dumps({"study": study_hash, "files": hashes}, indent=1).encode()}
+    )
     for file in filter(is_unedited_export, set(folder.glob("figures/*")) - contents.keys()):
         file.unlink()
 

@@ -39,7 +39,11 @@ def amend_if_free(workspace: Workspace, prepared: PreparedRuns) -> bool:
     """
     lock = workspace.lock
     changed = prepared.tracker.all_changes
-    if not changed or not any(run.kind == "run" for run in lock.runs) or changes(lock.versions[-1].plan, workspace.plan):
+    if (
+        not changed
+        or not any(run.kind == "run" for run in lock.runs)
+        or changes(lock.versions[-1].plan, workspace.plan)
+    ):
         return False
     if lock.has_results and any(change.has_results for change in changed.values()):
         return False
@@ -66,7 +70,9 @@ def note_inputs(workspace: Workspace, prepared: PreparedRuns, run: Run) -> None:
     if edited:  # These files were edited after locking, but only now has a run shown that they are inputs.
         input_changes = prepared.tracker.listed_changes(edited)
         snapshot = prepared.tracker.snapshot()
-        _amend_automatically(workspace, prepared, dataclasses.replace(version, inputs=(), input_changes=input_changes, snapshot=snapshot))
+        _amend_automatically(
+            workspace, prepared, dataclasses.replace(version, inputs=(), input_changes=input_changes, snapshot=snapshot)
+        )
     outputs.record(workspace)
 
 
@@ -115,11 +121,16 @@ def keep_runs(workspace: Workspace, prepared: PreparedRuns, *, replay: bool) -> 
         return KeptRuns(kept=0, replayed=0), {}
     affected = {task: inputs & changed for task, inputs in prepared.finished_runs().items() if inputs & changed}
     if unused_inputs := changed.difference(*affected.values()):
-        problem = f"no finished run in {workspace.trials} has used {listing((key.label for key in sorted(unused_inputs)), 5)}."
+        labels = listing((key.label for key in sorted(unused_inputs)), 5)
+        problem = f"no finished run in {workspace.trials} has used {labels}."
         remedy = f"{_RERUN_REMEDY} If the finished runs are elsewhere, give --out."
         raise InputError(f"{problem} Runs that were interrupted cannot be kept.", remedy, file=workspace.path)
     if not replay:
-        mixed = (claim.name for claim in prepared.design.claims if _mixes_old_and_new_runs(claim, set(affected), workspace, prepared))
+        mixed = (
+            claim.name
+            for claim in prepared.design.claims
+            if _mixes_old_and_new_runs(claim, set(affected), workspace, prepared)
+        )
         return KeptRuns(kept=len(affected), replayed=0, mixed=tuple(mixed)), {}
     store = prepared.tracker.runs.setup.store
     keep_out_of_git(store)

@@ -32,7 +32,9 @@ def collect(prepared: Prepared, run: Run) -> Measurements:
     statuses = source.statuses(workspace.lock, run)
     max_seeds = max(claim.budget for claim in design.claims)
     while True:
-        workspace.tell(f"Making the trials for the look at {min(max(budget.values()), max_seeds):,} of at most {max_seeds:,} seeds")
+        workspace.tell(
+            f"Making the trials for the look at {min(max(budget.values()), max_seeds):,} of at most {max_seeds:,} seeds"
+        )
         measurements = prepared.collect(run, budget)
         workspace.tell("Judging the trials so far")
         awaited_seeds = awaited_looks(source.inspector(design, measurements), statuses)

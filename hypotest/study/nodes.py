@@ -32,7 +32,9 @@ def reported_looks(workspace: Workspace, design: Design) -> dict[int, int]:
     """
     with suppress(OSError, ValueError, LookupError, TypeError):
         hypotheses = json.loads((workspace.analysis / VERDICTS).read_bytes())["hypotheses"]
-        seeds = {hypothesis["name"]: hypothesis["next_look"] or hypothesis["looks"][-1]["n"] for hypothesis in hypotheses}
+        seeds = {
+            hypothesis["name"]: hypothesis["next_look"] or hypothesis["looks"][-1]["n"] for hypothesis in hypotheses
+        }
         return {position: int(seeds[claim.name]) for position, claim in enumerate(design.claims) if claim.name in seeds}
     return {}
 
@@ -44,11 +46,15 @@ def unreported(
 
     The exception is a `RunError` if any run failed, and otherwise `TrialsOnly`.
     """
-    stored = f"The trials are stored in {workspace.trials}. They are not judged, as this machine lacks {listing(missing)}."
+    stored = (
+        f"The trials are stored in {workspace.trials}. They are not judged, as this machine lacks {listing(missing)}."
+    )
     verb = "check" if is_pilot else "report"
     instructions = f'Take that folder, the plan and its lock to a full install, and run "hypotest {verb}" on the plan.'
     if workspace.plan.analysis.looks and not is_pilot:
-        instructions += f" The run stopped at the next look. For a further one, bring {workspace.analysis} back, and run again."
+        instructions += (
+            f" The run stopped at the next look. For a further one, bring {workspace.analysis} back, and run again."
+        )
     lines = [str(runs)] if runs else []
     message = "\n".join([*lines, stored, instructions])
     return RunError(message) if runs and runs.failed else TrialsOnly(message)

@@ -23,12 +23,15 @@ if TYPE_CHECKING:
 def record_verdicts(workspace: Workspace, run: Run, verdicts: "Verdicts") -> bool:
     """Add the verdicts to the lock, and return whether an entry was added.
 
-    Nothing is added for a pilot, for a run whose results do not count as seen, or if the lock's latest recorded
-    verdicts are the same.
+    Nothing is added for a pilot, for a run that failed without a result, or if the lock's latest recorded verdicts are
+    the same.
     """
     if run.kind == "pilot" or run not in workspace.lock.seen_runs:
         return False
-    return _append_if_new(workspace, Outcome(version=workspace.lock.versions[-1].hash, run=run.hash, verdicts=_to_recorded_verdicts(verdicts)))
+    return _append_if_new(
+        workspace,
+        Outcome(version=workspace.lock.versions[-1].hash, run=run.hash, verdicts=_to_recorded_verdicts(verdicts)),
+    )
 
 
 def record_earlier_report(workspace: Workspace) -> None:
@@ -44,11 +47,16 @@ def record_earlier_report(workspace: Workspace) -> None:
     from hypotest.reporting.pdf.printed import open_pdf
 
     with suppress(InputError, LookupError, ValueError):
-        files = {name: contents[0] for name, contents in open_pdf(report, looks=False).attachments.items()}
+        files = {name: contents[0] for name, contents in open_pdf(report, hash_images=False).attachments.items()}
         version = Lock(decode(files[LOCK]), report).versions[-1].hash
         run = workspace.lock.run(json.loads(files[TRIAL_FILES[0]])["run"])
         if run and any(other.hash == version for other in workspace.lock.versions):
-            _append_if_new(workspace, Outcome(version=version, run=run.hash, verdicts=_to_recorded_verdicts(_parse_verdicts(files[VERDICTS]))))
+            _append_if_new(
+                workspace,
+                Outcome(
+                    version=version, run=run.hash, verdicts=_to_recorded_verdicts(_parse_verdicts(files[VERDICTS]))
+                ),
+            )
 
 
 def keep_replaced_report(workspace: Workspace, verdicts: "Verdicts") -> None:
@@ -59,8 +67,12 @@ def keep_replaced_report(workspace: Workspace, verdicts: "Verdicts") -> None:
     except (OSError, ValueError):
         return
     new_hashes = {verdict.values for verdict in _to_recorded_verdicts(verdicts)}
-    would_lose_result = any(old.is_complete and old.status != "retrospective" and old.values not in new_hashes for old in old_verdicts)
-    if would_lose_result and not any(backup.read_bytes() == report for backup in workspace.analysis.glob("verdict-*.pdf")):
+    would_lose_result = any(
+        old.is_complete and old.status != "retrospective" and old.values not in new_hashes for old in old_verdicts
+    )
+    if would_lose_result and not any(
+        backup.read_bytes() == report for backup in workspace.analysis.glob("verdict-*.pdf")
+    ):
         path = workspace.analysis / f"verdict-{hashlib.sha256(report).hexdigest()[:8]}.pdf"
         write_atomically(path, report, replace=False)
         workspace.tell("Writing the report", f"The earlier report has other results, and is kept as {path}.")
@@ -68,9 +80,13 @@ def keep_replaced_report(workspace: Workspace, verdicts: "Verdicts") -> None:
 
 def _append_if_new(workspace: Workspace, outcome: Outcome) -> bool:
     """Append `outcome` to the lock unless it repeats the latest outcome, and return whether it was appended."""
+
     def comparison_key(entry: Outcome) -> object:
         """Leave out the p-values, whose last digits may differ between machines for the same result."""
-        verdicts = [(verdict.name, verdict.verdict, verdict.status, verdict.values, verdict.is_complete) for verdict in entry.verdicts]
+        verdicts = [
+            (verdict.name, verdict.verdict, verdict.status, verdict.values, verdict.is_complete)
+            for verdict in entry.verdicts
+        ]
         return entry.version, verdicts
 
     with workspace.editing_lock():
@@ -97,7 +113,8 @@ def _to_recorded_verdicts(verdicts: "Verdicts") -> tuple[RecordedVerdict, ...]:
             n=result.comparisons[result.deciding].n,
             p_value=None if result.verdict == "invalid" else result.deciding_p,
             values=_hash_compared_values(result),
-            is_complete=not result.next_look and all(comparison.estimate is not None for comparison in result.comparisons),
+            is_complete=not result.next_look
+            and all(comparison.estimate is not None for comparison in result.comparisons),
         )
         for result in verdicts
     )

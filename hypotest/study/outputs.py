@@ -21,6 +21,7 @@ _OWNER_FILE = Path("store", "study.json")
 
 class _StoredRun(NamedTuple):
     """The hash of the run that wrote a trials folder, and the model, condition, measure and seed of each trial."""
+
     run: str
     trials: list[tuple[str, str, str, int]]
 
@@ -46,7 +47,9 @@ def adopt(workspace: Workspace, *, write: bool = True) -> None:
                 write_atomically(workspace.lock_path, recorded_lock.text.encode())
     workspace.lock = recorded_lock
     workspace.plan = workspace.read_plan()
-    workspace.tell("Restoring the lock", f"{workspace.lock_path} lacked its last entries, which {workspace.trials} records.")
+    workspace.tell(
+        "Restoring the lock", f"{workspace.lock_path} lacked its last entries, which {workspace.trials} records."
+    )
 
 
 def record(workspace: Workspace) -> None:
@@ -101,7 +104,9 @@ def _find_recorded_lock(workspace: Workspace) -> Lock | None:
         is_same_study = plan.samefile(workspace.path) if plan.exists() else lock.is_kin(workspace.lock)
         if is_same_study:
             return lock
-        raise _ownership_error(workspace.trials, f"this folder belongs to the study {os.path.normpath(plan)}, and was left as it is.")
+        raise _ownership_error(
+            workspace.trials, f"this folder belongs to the study {os.path.normpath(plan)}, and was left as it is."
+        )
     attached_lock = None
     for folder in (PILOT, ""):
         existing_files = [file for file in workspace.outputs(folder) if file.exists()]
@@ -109,7 +114,9 @@ def _find_recorded_lock(workspace: Workspace) -> Lock | None:
         if existing_files and not (stored and workspace.lock.run(stored.run)):
             attached_lock = _read_attached_lock(workspace.analysis / folder / REPORT)
             if not (attached_lock and attached_lock.is_kin(workspace.lock)):
-                raise _ownership_error(existing_files[0], "this file comes from no run of this plan's lock, and was left as it is.")
+                raise _ownership_error(
+                    existing_files[0], "this file comes from no run of this plan's lock, and was left as it is."
+                )
     return attached_lock
 
 
@@ -134,7 +141,11 @@ def _read_stored_run(folder: Path) -> _StoredRun | None:
     with suppress(OSError, ValueError, LookupError, TypeError):
         manifest = json.loads((folder / TRIAL_FILES[0]).read_bytes())
         gaps = {tuple(gap[:4]) for gap in manifest.get("gaps", ())}
-        expected = ((model, condition, measure, seed) for model, condition, measure, seeds in manifest["expected"] for seed in seeds)
+        expected = (
+            (model, condition, measure, seed)
+            for model, condition, measure, seeds in manifest["expected"]
+            for seed in seeds
+        )
         return _StoredRun(manifest["run"], [trial for trial in expected if trial not in gaps])
     return None
 
@@ -144,5 +155,5 @@ def _read_attached_lock(report: Path) -> Lock | None:
     from hypotest.reporting.pdf.printed import open_pdf
 
     with suppress(InputError, LookupError):
-        return Lock(decode(open_pdf(report, looks=False).attachments[LOCK][0]), report)
+        return Lock(decode(open_pdf(report, hash_images=False).attachments[LOCK][0]), report)
     return None

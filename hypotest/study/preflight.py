@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from hypotest.plan.catalog import Cell
-from hypotest.registration.lock import Lock
 from hypotest.plan.flaws import Flaws, design_flaws, refuse_flaws
+from hypotest.registration.lock import Lock
 from hypotest.registration.status import Statuses
 from hypotest.registration.workspace import Workspace
 from hypotest.sources import source_of
@@ -34,6 +34,7 @@ def preflight(workspace: Workspace, pilot: int | None = None, *, keep: bool = Fa
     if workspace.lock.versions and source_of(workspace.lock.versions[-1].plan).key != source.key:
         problem = "a locked plan cannot change between measuring networks, running commands and reading a table."
         raise InputError(problem, "Save this one under a new name.").at(source.key)
+    # Credentials and copied plans are looked for only when something new is about to enter the lock.
     if pilot is not None or not workspace.lock.versions or workspace.changes():
         refuse_credentials_in_plan(workspace)
     prepared = source.prepare(workspace, pilot, keep=keep)
@@ -58,38 +59,41 @@ def vetted(workspace: Workspace, prepared: Prepared) -> Prepared:
     While the plan can still be changed freely, either problem raises `InputError`. Once the plan is locked, a flaw
     invalidates verdicts instead, and this returns `prepared` with a warning for each such flaw.
     """
-    if prepared.design is None:
+    design = prepared.design
+    if design is None:
         return prepared
-    is_changed = prepared.version.kind == "draft" or workspace.changes(prepared.version)
-    locked_version = workspace.lock.versions[-1] if not is_changed and workspace.lock.versions else None
-    # A version is `unchecked` if it was locked before its files were available, so its first run checks it instead.
-    if locked_version is None or (locked_version.unchecked and not any(run.kind == "run" for run in workspace.lock.runs)):
-        refuse_flaws(prepared.design, (*prepared.foreseen, *prepared.flaws))
-        if prepared.version.kind != "draft" and (prepared.design.plan.analysis.test != "t" or prepared.example_counts()):
-            if missing_libraries():
-                unchecked_warning = (
-                    'Whether its hypotheses can be decided is not checked here. "hypotest check" tells elsewhere.'
-                )
-                return dataclasses.replace(prepared, warnings=(*prepared.warnings, unchecked_warning))
-
-            from hypotest.analysis.power.feasibility import refuse_undecidable
-
-            refuse_undecidable(prepared.design, statuses_if_locked(workspace, prepared), prepared.sizes(), prepared.example_counts())
-        return prepared
-    flaws = Flaws((*design_flaws(prepared.design), *prepared.flaws))
-    plan = prepared.design.plan
-    invalidation_warnings = dict.fromkeys(
-        f"The verdicts that rest on this will be invalid. {flaw}"
-        for claim in prepared.design.claims
-        for flaw in flaws.under(claim)
-        if flaw.name not in plan.accepted(claim.hypothesis)
+    is_pilot = prepared.version.kind == "draft"
+    is_locked = not is_pilot and not workspace.changes(prepared.version) and bool(workspace.lock.versions)
+    # A version that was locked while its data or checkpoints were missing is checked by its first run instead.
+    awaits_first_check = (
+        is_locked
+        and workspace.lock.versions[-1].unchecked
+        and not any(run.kind == "run" for run in workspace.lock.runs)
     )
-    return dataclasses.replace(prepared, warnings=(*prepared.warnings, *invalidation_warnings))
+    if is_locked and not awaits_first_check:
+        flaws = Flaws((*design_flaws(design), *prepared.flaws))
+        invalidation_warnings = dict.fromkeys(
+            f"The verdicts that rest on this will be invalid. {flaw}"
+            for claim in design.claims
+            for flaw in flaws.under(claim)
+            if flaw.name not in design.plan.accepted(claim.hypothesis)
+        )
+        return dataclasses.replace(prepared, warnings=(*prepared.warnings, *invalidation_warnings))
+
+    refuse_flaws(design, (*prepared.foreseen, *prepared.flaws))
+    if not is_pilot and (design.plan.analysis.test != "t" or prepared.example_counts()):
+        if missing_libraries():
+            warning = 'Whether its hypotheses can be decided is not checked here. "hypotest check" tells elsewhere.'
+            return dataclasses.replace(prepared, warnings=(*prepared.warnings, warning))
+
+        from hypotest.analysis.power.feasibility import refuse_undecidable
+
+        refuse_undecidable(design, statuses_if_locked(workspace, prepared), prepared.sizes(), prepared.example_counts())
+    return prepared
 
 
 def statuses_if_locked(workspace: Workspace, prepared: Prepared) -> Statuses:
-    """Return the statuses that the hypotheses would have if the plan were locked now and its table, if any, were read.
-    """
+    """Return the statuses that the hypotheses would have if the plan were locked now, and its table read."""
     is_locked = workspace.lock.versions and not workspace.changes(prepared.version)
     lock = workspace.lock if is_locked else workspace.lock.supposing(prepared.version)
     return source_of(workspace.plan).statuses(lock, prepared.supposed_run(lock.versions[-1].hash))
@@ -105,10 +109,15 @@ def with_seen_hypotheses(workspace: Workspace, prepared: PreparedRuns) -> Prepar
         with suppress(InputError):  # Other tools write files such as poetry.lock.
             if path != workspace.lock_path and _starts_like_a_lock(path):
                 other_lock = Lock.read(path)
-                if other_lock.runs and source_of(other_lock.version_of(other_lock.runs[-1]).plan).key == source_of(workspace.plan).key:
+                if not other_lock.runs:
+                    continue
+                other_plan = other_lock.version_of(other_lock.runs[-1]).plan
+                if source_of(other_plan).key == source_of(workspace.plan).key:
                     seen_trials |= prepared.seen_in(other_lock)
     design = prepared.design
-    names = tuple(claim.name for claim in design.claims if seen_trials and seen_trials.issuperset(design.trials(claim.cells)))
+    names = tuple(
+        claim.name for claim in design.claims if seen_trials and seen_trials.issuperset(design.trials(claim.cells))
+    )
     return dataclasses.replace(prepared, version=dataclasses.replace(prepared.version, seen_beside=names))
 
 

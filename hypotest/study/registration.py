@@ -97,7 +97,9 @@ def new(name: PathLike, template: str = templates.DEFAULT, *, results: PathLike 
         files = {path: templates.FIRST_LINE + draft(Path(results).expanduser(), path)}
     for destination in (*files, path.with_suffix(".lock")):
         if destination.exists():
-            raise InputError("this file exists already, and was left as it is.", "Choose another name.", file=destination)
+            raise InputError(
+                "this file exists already, and was left as it is.", "Choose another name.", file=destination
+            )
     for target, text in files.items():
         write_atomically(target, text.encode(), replace=False)
     schema = path.with_name(json_schema.FILE)
@@ -260,7 +262,13 @@ def _build_registration(workspace: Workspace, prepared: Prepared, *, is_new: boo
     standing = statuses_if_locked(workspace, prepared)
     stamp, warnings = stamp_report(workspace.lock) if is_stamped else (None, [])
     return Registration(
-        workspace.lock_path, versions[-1].hash, len(versions), is_new, standing, (*prepared.warnings, *warnings), stamp=stamp
+        workspace.lock_path,
+        versions[-1].hash,
+        len(versions),
+        is_new,
+        standing,
+        (*prepared.warnings, *warnings),
+        stamp=stamp,
     )
 
 

@@ -201,7 +201,9 @@ def _run_study(workspace: Workspace, pilot: int | None, anonymous: bool) -> Resu
     from hypotest.trials.measurements import save
 
     with workspace.writing():
-        measurements = _collect_trials(workspace, prepared, entry, is_first_try=entry not in workspace.lock.runs[:runs_before])
+        measurements = _collect_trials(
+            workspace, prepared, entry, is_first_try=entry not in workspace.lock.runs[:runs_before]
+        )
         save(measurements, workspace.trials if pilot is None else workspace.trials / PILOT)
         if missing := missing_libraries():
             raise unreported(workspace, missing, is_pilot=pilot is not None, runs=prepared.counts())
@@ -250,9 +252,13 @@ def _record_run_start(workspace: Workspace, prepared: Prepared) -> Run:
         entry = prepared.entry(lock, version_hash, unrecorded_trials)
         entry = dataclasses.replace(entry, follows_another=bool(unrecorded_trials))
         if isinstance(prepared, PreparedRuns):
-            starts_with_empty_store = entry.kind == "run" and not outputs.has_store(workspace) and not prepared.finished_trials()
+            starts_with_empty_store = (
+                entry.kind == "run" and not outputs.has_store(workspace) and not prepared.finished_trials()
+            )
             out = workspace.out_from_plan if version.all_revisions else None
-            entry = dataclasses.replace(entry, out=out, is_rerun=starts_with_empty_store and bool(prepared.seen_in(lock)))
+            entry = dataclasses.replace(
+                entry, out=out, is_rerun=starts_with_empty_store and bool(prepared.seen_in(lock))
+            )
         outputs.keep_unrecorded_report(workspace)
         entry = workspace.note(entry)
         outputs.record(workspace)
@@ -325,4 +331,6 @@ def _write_report(workspace: Workspace, measurements: "Measurements", anonymous:
         analysis_folder, trials_folder = analysis_folder / PILOT, trials_folder / PILOT
     pdf_path, json_path = analysis_folder / REPORT, analysis_folder / VERDICTS
     write_together({pdf_path: rendered.content, json_path: rendered.attachments[VERDICTS]})
-    return Result(verdicts, pdf_path, json_path, trials_folder / "trials.parquet", warnings, attached_paths, _context=context)
+    return Result(
+        verdicts, pdf_path, json_path, trials_folder / "trials.parquet", warnings, attached_paths, _context=context
+    )

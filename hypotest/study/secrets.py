@@ -23,6 +23,7 @@ _PLAN_CREDENTIAL_REMEDY = (
 
 class Publishable(NamedTuple):
     """A lock and the contents of its plan file with credentials removed, plus a warning if any were found."""
+
     lock: Lock
     plan: bytes
     warnings: tuple[str, ...]

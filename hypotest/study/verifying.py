@@ -77,7 +77,6 @@ class Timestamp:
     is_of_judged_version: bool
 
 
-
 @dataclass(frozen=True)
 class Verification:
     """The result of `verify`.
@@ -183,12 +182,18 @@ def reconsidered(context: "Context") -> list[str]:
     """
     statuses = source_of(context.design.plan).statuses(context.lock, context.run)
     differences = []
-    for reported, current in zip(context.verdicts, _judge_with(context, context.design.plan.analysis, statuses), strict=True):
+    for reported, current in zip(
+        context.verdicts, _judge_with(context, context.design.plan.analysis, statuses), strict=True
+    ):
         if current.verdict != reported.verdict:
             reason = f" {current.reasons[0]}" if current.verdict == "invalid" else ""
-            differences.append(f'This release finds "{current.name}" {current.verdict}, not {reported.verdict}.{reason}')
+            differences.append(
+                f'This release finds "{current.name}" {current.verdict}, not {reported.verdict}.{reason}'
+            )
         if current.status != reported.status:
-            differences.append(f'This release finds "{current.name}" {current.status}, not {reported.status}. {statuses.notes[0]}')
+            differences.append(
+                f'This release finds "{current.name}" {current.status}, not {reported.status}. {statuses.notes[0]}'
+            )
     return differences
 
 
@@ -220,6 +225,7 @@ class _ReportVerifier:
 
     `clean_copy` is a function that renders the clean copy. It is set once the attachments have passed their checks.
     """
+
     def __init__(self, pdf_contents: "Printed", files: dict[str, bytes], roots: "Sequence[Certificate]") -> None:
         self.steps: list[Step] = []
         self.notes: list[str] = []
@@ -278,7 +284,9 @@ class _ReportVerifier:
 
         self._stage = "plan"
         plan, byline = attachments.attached_plan(self._files[attachments.PLAN], lock, version)
-        problems = [f"The attached plan differs from the locked one in {change}" for change in changes(version.plan, plan)]
+        problems = [
+            f"The attached plan differs from the locked one in {change}" for change in changes(version.plan, plan)
+        ]
         self._finish_step(f"It is the one in the lock, {version.hash[:16]}.", problems)
 
         code = as_attached(self._files)
@@ -300,7 +308,9 @@ class _ReportVerifier:
         context = Context(lock, design, measurements, self.verdicts, source.wording(), byline, code.listed)
         if not any(step.problems for step in self.steps):
             self.clean_copy = functools.partial(_render_clean_copy, context, self._files[attachments.PLAN], code)
-        problems = disagreements(json.loads(reported_json), json.loads(self.verdicts.to_json()), same_release=same_release)
+        problems = disagreements(
+            json.loads(reported_json), json.loads(self.verdicts.to_json()), same_release=same_release
+        )
         self._finish_step("Each verdict, status and statistic recomputes to what the report states.", problems)
         self.notes.append("The sampled Student-t and hierarchical models were not run again. They decide no verdict.")
 
@@ -342,7 +352,10 @@ class _ReportVerifier:
         signed_versions = sorted({lock.number_of(stamp) for stamp in lock.stamps})
         claim = f"{'Each' if len(lock.stamps) > 1 else 'Its'} signature fits the plan{seeds_clause}."
         if judged_version not in signed_versions:
-            claim = f"Only {named('version', signed_versions)} was signed{seeds_clause}. Version {judged_version}, which was judged, was not."
+            claim = (
+                f"Only {named('version', signed_versions)} was signed{seeds_clause}. "
+                f"Version {judged_version}, which was judged, was not."
+            )
         self._finish_step(claim, problems)
         return not problems
 
@@ -393,12 +406,19 @@ class _ReportVerifier:
                 f"The pages could not be set again word for word. {cause}. Beyond verdicts, estimates and corrected p, "
                 "they were held only against a copy of their text inside the file, which a forger could change too."
             )
-            self.notes += [f"Against the pages as set here: {problem}" for problem in problems[:_MAX_LISTED_DIFFERENCES]]
+            self.notes += [
+                f"Against the pages as set here: {problem}" for problem in problems[:_MAX_LISTED_DIFFERENCES]
+            ]
             if len(problems) > _MAX_LISTED_DIFFERENCES:
                 self.notes.append(f"They differ in {len(problems)} places in all.")
-            problems = [*proofreading.misprints(text, recorded_text), *proofreading.missing_findings(text, context.verdicts)]
+            problems = [
+                *proofreading.misprints(text, recorded_text),
+                *proofreading.missing_findings(text, context.verdicts),
+            ]
             return self._finish_step("They print each recomputed verdict, estimate and corrected p.", problems)
-        return self._finish_step(f"All {len(actual_pages)} say, word for word, what follows from the attachments.", problems)
+        return self._finish_step(
+            f"All {len(actual_pages)} say, word for word, what follows from the attachments.", problems
+        )
 
     def _finish_step(self, claim: str, problems: list[str]) -> None:
         self.steps.append(Step(self._stage, claim, tuple(problems)))

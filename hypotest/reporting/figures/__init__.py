@@ -1,1 +1,10 @@
-"""The figures of a report: SVG from matplotlib, and the forest plots that typst draws."""
+"""The figures of a report.
+
+`style` holds the shared matplotlib settings. These modules use it to draw figures as SVG text:
+
+- `comparison` and `looks` draw the evidence for a hypothesis.
+- `charts` and `model_charts` draw the descriptive results under `show`.
+- `heads` draws heatmaps of attention heads for both.
+
+`forest` is different: it computes the positions for small interval plots, which the Typst template draws.
+"""

@@ -1,4 +1,4 @@
-"""The figures of `show` entries: terms over layers, numbers or classes, and reliability diagrams."""
+"""Charts for the descriptive results under `show`. Each public function returns its chart as SVG text."""
 
 import math
 import textwrap
@@ -16,7 +16,7 @@ from hypotest.reporting.figures.forest import Scale
 from hypotest.spec.wording import plain
 from hypotest.stats.differences import Interval
 
-# Each line has a marker and dashes of its own, so that they also differ in greyscale.
+# The colour, marker and dash pattern of each line. All three differ, so that lines can be told apart in greyscale.
 LOOKS = (
     (ACCENT, "o", "-"),
     ("#c2571a", "s", "--"),
@@ -25,7 +25,7 @@ LOOKS = (
     (INK, "v", "-"),
     (MUTED, "P", "--"),
 )
-_REFERENCES = ((6, 3), (1, 2), (6, 2, 1, 2), (2, 5), (12, 3), (6, 2, 1, 2, 1, 2))
+_REFERENCE_DASHES = ((6, 3), (1, 2), (6, 2, 1, 2), (2, 5), (12, 3), (6, 2, 1, 2, 1, 2))
 _HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "++")
 MOST_LINES = len(LOOKS)
 MOST_TICKS = 56
@@ -33,98 +33,117 @@ PANELS = 3
 
 
 class Point(NamedTuple):
+    """A mean and its confidence interval at one x position."""
+
     x: float
     mean: float
     ci: Interval | None
 
 
 class Line(NamedTuple):
+    """A named series of points."""
+
     name: str
     points: Sequence[Point]
 
 
 class Frame(NamedTuple):
-    """What stands around the lines."""
+    """The settings of a chart's y axis.
+
+    Attributes:
+        measure: The axis label.
+        span: The range of values that the measure can take. Intervals are cut off at its ends.
+        references: The name and value of each horizontal reference line.
+    """
 
     measure: str
     span: tuple[float, float] | None = None
-    """Intervals are cut off where the measure ends."""
     references: Sequence[tuple[str, float]] = ()
-    """Levels to draw across, each with its name."""
 
 
-def curve_chart(lines: Sequence[Line], across: str, frame: Frame) -> str:
-    """Terms over the numbers that a family sweeps. A sweep that grows by factors gets a logarithmic axis."""
+def curve_chart(lines: Sequence[Line], x_label: str, frame: Frame) -> str:
+    """Plot terms against the numeric values of a sweep. Values that grow by factors get a logarithmic axis."""
     with drawing():
-        axes = _axes(2.3)
+        axes = _create_axes(2.3)
         xs = sorted({point.x for line in lines for point in line.points})
         if xs[0] > 0 and xs[-1] / xs[0] > 20 and xs[len(xs) // 2] < xs[-1] / 4:
             axes.set_xscale("log")
             axes.xaxis.set_minor_locator(NullLocator())
-            across += ", on a logarithmic axis"
-        _draw(axes, lines, joined=True)
+            x_label += ", on a logarithmic axis"
+        _draw_lines(axes, lines, joined=True)
         ticks = xs[:: math.ceil(len(xs) / 12)]
         axes.set_xticks(ticks, [plain(x, 4) for x in ticks])
-        return _finished(axes, lines, across, frame)
+        return _finish_chart(axes, lines, x_label, frame)
 
 
 def layer_chart(lines: Sequence[Line], layers: Sequence[str], frame: Frame, part: str, *, bars: bool) -> str:
-    """Terms over the layers, heads or channels, as `part` says. A point's `x` is the position of its own."""
+    """Plot terms over layers, heads or channels, as named by `part`. Each point's `x` is an index into `layers`."""
     with drawing():
-        axes = _named_axes(layers)
-        _draw(axes, lines, joined=not bars, bars=bars)
-        return _finished(axes, lines, f"{part}, in the order of the calls" if part == "norm layer" else part, frame)
+        axes = _create_categorical_axes(layers)
+        _draw_lines(axes, lines, joined=not bars, bars=bars)
+        return _finish_chart(axes, lines, f"{part}, in the order of the calls" if part == "norm layer" else part, frame)
 
 
 def class_chart(lines: Sequence[Line], classes: Sequence[str], frame: Frame) -> str:
-    """Terms class by class. A point's `x` is its class's position."""
+    """Plot terms by class. Each point's `x` is an index into `classes`."""
     with drawing():
-        axes = _named_axes(classes)
-        _draw(axes, lines, joined=False)
-        return _finished(axes, lines, "class", frame)
+        axes = _create_categorical_axes(classes)
+        _draw_lines(axes, lines, joined=False)
+        return _finish_chart(axes, lines, "class", frame)
 
 
 def model_chart(lines: Sequence[Line], models: Sequence[str], frame: Frame) -> str:
-    """Terms model by model, over a band from the least to the greatest. A point's `x` is its model's position."""
+    """Plot terms by model, shading the range of each model's means. Each point's `x` is an index into `models`."""
     with drawing():
-        axes = _named_axes(models)
+        axes = _create_categorical_axes(models)
         for x in range(len(models)):
             means = [point.mean for line in lines for point in line.points if point.x == x]
             axes.fill_between([x - 0.42, x + 0.42], min(means), max(means), color=SHADE, linewidth=0)
-        _draw(axes, lines, joined=False)
-        return _finished(axes, lines, "model", frame)
+        _draw_lines(axes, lines, joined=False)
+        return _finish_chart(axes, lines, "model", frame)
 
 
 def stacked_chart(lines: Sequence[Line], total: Line, models: Sequence[str], frame: Frame) -> str:
-    """The parts of a sum, model by model: positive ones stacked above zero, negative ones below, and the sum."""
+    """Plot the parts of a sum as stacked bars by model, with negative parts below zero and a marker for `total`."""
     with drawing():
-        axes, bars = _named_axes(models), []
+        axes = _create_categorical_axes(models)
+        bars = []
         above, below = np.zeros(len(models)), np.zeros(len(models))
         for line, (colour, _, _), hatch in zip(lines, LOOKS, _HATCHES, strict=False):
             means = np.array([point.mean for point in line.points])
             start = np.where(means < 0, below, above)
-            looks = {"facecolor": (colour, 0.35), "edgecolor": colour, "hatch": hatch, "linewidth": 0.4}
-            bars.append((axes.bar(range(len(models)), means, 0.6, start, **looks), line.name))  # type: ignore[arg-type]
+            bar_style = {"facecolor": (colour, 0.35), "edgecolor": colour, "hatch": hatch, "linewidth": 0.4}
+            container = axes.bar(range(len(models)), means, 0.6, start, **bar_style)  # type: ignore[arg-type]
+            bars.append((container, line.name))
             above, below = above + means.clip(0, None), below + means.clip(None, 0)
         xs, means = np.array([(point.x, point.mean) for point in total.points]).T
-        axes.vlines(
-            xs, *np.array([point.ci or (point.mean,) * 2 for point in total.points]).T, color=INK, linewidth=0.8
-        )
+        low, high = np.array([point.ci or (point.mean, point.mean) for point in total.points]).T
+        axes.vlines(xs, low, high, color=INK, linewidth=0.8)
         axes.plot(xs, means, color=INK, marker="D", linestyle="none", markersize=3)
-        return _finished(axes, [total], "model", frame, bars, [*above, *below])
+        return _finish_chart(axes, [total], "model", frame, bars, [*above, *below])
 
 
 def reliability_chart(panels: Sequence[tuple[str, Sequence[BinResult]]]) -> str:
-    """Up to `PANELS` diagrams side by side, each with its title."""
+    """Draw up to `PANELS_PER_ROW` reliability diagrams side by side, each from a title and its confidence bins."""
     with drawing():
         figure = Figure(figsize=(WIDTH, 2.45))
         for position, (title, bins) in enumerate(panels):
             axes = figure.add_axes((0.075 + position * 0.32, 0.16, 0.26, 0.71))
-            total, width = sum(b.images for b in bins), bins[0].high - bins[0].low
-            shares = [b.images / total for b in bins]
-            axes.bar([b.low for b in bins], shares, width, align="edge", color=SHADE, edgecolor=MUTED, linewidth=0.3)
+            total = sum(bin_result.images for bin_result in bins)
+            width = bins[0].high - bins[0].low
+            shares = [bin_result.images / total for bin_result in bins]
+            axes.bar(
+                [bin_result.low for bin_result in bins],
+                shares,
+                width,
+                align="edge",
+                color=SHADE,
+                edgecolor=MUTED,
+                linewidth=0.3,
+            )
             axes.plot([0, 1], [0, 1], color=INK, linewidth=0.7, linestyle=(0, (4, 2)))
-            xs, ys = [b.confidence for b in bins], [b.accuracy for b in bins]
+            xs = [bin_result.confidence for bin_result in bins]
+            ys = [bin_result.accuracy for bin_result in bins]
             axes.scatter(
                 xs, ys, [3 + 40 * share**0.5 for share in shares], ACCENT, linewidths=0, clip_on=False, zorder=3
             )
@@ -133,22 +152,23 @@ def reliability_chart(panels: Sequence[tuple[str, Sequence[BinResult]]]) -> str:
         return svg_of(figure)
 
 
-def _axes(height: float) -> Axes:
+def _create_axes(height: float) -> Axes:
     return Figure(figsize=(WIDTH, height), layout="constrained").add_subplot()
 
 
-def _draw(axes: Axes, lines: Sequence[Line], *, joined: bool, bars: bool = False) -> None:
-    room = 0.75 / len(lines)
+def _draw_lines(axes: Axes, lines: Sequence[Line], *, joined: bool, bars: bool = False) -> None:
+    """Draw each series as a line with a confidence band if `joined`, or else as offset markers with error bars."""
+    slot_width = 0.75 / len(lines)
     for position, (line, (colour, marker, dashes)) in enumerate(zip(lines, LOOKS, strict=False)):
         points = sorted(line.points)
-        xs = np.array([point.x for point in points]) + (0 if joined else (position - (len(lines) - 1) / 2) * room)
+        xs = np.array([point.x for point in points]) + (0 if joined else (position - (len(lines) - 1) / 2) * slot_width)
         means = [point.mean for point in points]
         low, high = np.array([point.ci or (point.mean, point.mean) for point in points]).T
         crowded = len(points) * len(lines) > 120
         if joined:
             axes.fill_between(xs, low, high, color=colour, alpha=0.15, linewidth=0)
         elif bars:
-            axes.bar(xs, means, room, color=colour, alpha=0.3, linewidth=0)
+            axes.bar(xs, means, slot_width, color=colour, alpha=0.3, linewidth=0)
         if not joined:
             axes.vlines(xs, low, high, color=colour, linewidth=0.3 if crowded else 0.8)
         style = dashes if joined else "none"
@@ -157,43 +177,47 @@ def _draw(axes: Axes, lines: Sequence[Line], *, joined: bool, bars: bool = False
         )
 
 
-def _named_axes(names: Sequence[str]) -> Axes:
-    """Axes with a name at each whole number. The names stand upright if they do not fit side by side."""
+def _create_categorical_axes(names: Sequence[str]) -> Axes:
+    """Create axes with one name at each integer x. The names are rotated if they do not fit side by side."""
     step = math.ceil(len(names) / MOST_TICKS)
-    shown = [name if len(name) <= 28 else f"…{name[-27:]}" for name in names[::step]]
-    longest = max(map(len, shown))
-    upright = (longest + 1) * len(shown) > 95
-    axes = _axes(2.2 + 0.05 * longest if upright else 2.2)
-    axes.set_xticks(range(0, len(names), step), shown, rotation=90 if upright else 0)
+    labels = [name if len(name) <= 28 else f"…{name[-27:]}" for name in names[::step]]
+    longest = max(map(len, labels))
+    rotate_labels = (longest + 1) * len(labels) > 95
+    axes = _create_axes(2.2 + 0.05 * longest if rotate_labels else 2.2)
+    axes.set_xticks(range(0, len(names), step), labels, rotation=90 if rotate_labels else 0)
     axes.set_xlim(-0.6, len(names) - 0.4)
     return axes
 
 
-def _finished(
+def _finish_chart(
     axes: Axes,
     lines: Sequence[Line],
-    across: str,
+    x_label: str,
     frame: Frame,
     bars: Sequence[tuple[Any, str]] = (),
-    reach: Sequence[float] = (),
+    extra_values: Sequence[float] = (),
 ) -> str:
-    """`bars` are further entries of the legend, and `reach` further values that the axis must hold."""
+    """Add the reference lines, legend, y axis and labels, and return the chart as SVG.
+
+    `bars` holds extra legend entries, and `extra_values` holds further values that the y axis must cover.
+    """
     low, high = frame.span or (-math.inf, math.inf)
     ends = [min(high, max(low, end)) for line in lines for point in line.points for end in point.ci or (point.mean,)]
-    if axes.patches:  # bars start at zero
+    if axes.patches:  # A bar chart's axis must include zero.
         ends.append(0)
-    scale = Scale([*ends, *reach, *(level for _, level in frame.references)], room=0.06)
-    for (_, level), dashes in zip(frame.references, _REFERENCES, strict=False):
+    scale = Scale([*ends, *extra_values, *(level for _, level in frame.references)], room=0.06)
+    for (_, level), dashes in zip(frame.references, _REFERENCE_DASHES, strict=False):
         axes.axhline(level, color=INK, linewidth=0.6, linestyle=(0, dashes), zorder=1)
-    named = [*(line.name for line in lines), *(name for name, _ in frame.references)][: len(axes.lines)]
-    handles, named = [*(bar for bar, _ in bars), *axes.lines], [*(name for _, name in bars), *named]
-    names = [name if len(name) <= 60 else f"{name[:59]}…" for name in named]
+    full_names = [*(line.name for line in lines), *(name for name, _ in frame.references)][: len(axes.lines)]
+    handles = [*(bar for bar, _ in bars), *axes.lines]
+    full_names = [*(name for _, name in bars), *full_names]
+    names = [name if len(name) <= 60 else f"{name[:59]}…" for name in full_names]
     columns = max(1, 100 // (max(map(len, names)) + 8))
     axes.legend(handles, names, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, frameon=False)
     if scale.low < 0 < scale.high:
         axes.axhline(0, color=MUTED, linewidth=0.5, zorder=0)
     number_axis(axes, scale, 7)
-    axes.set(xlabel=across[:100], ylabel=textwrap.fill(frame.measure, 26, max_lines=2, placeholder="…"))
+    axes.set(xlabel=x_label[:100], ylabel=textwrap.fill(frame.measure, 26, max_lines=2, placeholder="…"))
     figure = axes.get_figure(root=True)
     assert figure
     return svg_of(figure)

@@ -1,4 +1,4 @@
-"""A comparison's figure: the values that were tested, and their mean difference against the margin."""
+"""The two-panel figure of a comparison: the tested values on the left, and their differences on the right."""
 
 import functools
 import textwrap
@@ -17,29 +17,34 @@ from hypotest.reporting.numbers import interval_name, settled
 from hypotest.spec.wording import plain
 from hypotest.stats.differences import Floats
 
-_SIZE = 3.0, 1.5
+_FIGURE_SIZE = 3.0, 1.5
 _PANELS = (0.15, 0.38), (0.71, 0.28)
-"""The left edge and the width of each, as shares of the figure's."""
+"""The left edge and the width of each panel, as fractions of the figure's width."""
 _BOTTOM, _HEIGHT = 0.22, 0.66
-_DIGIT = 0.022
-_MOST_BARS = 21
+_DIGIT_WIDTH = 0.022
+_HISTOGRAM_BINS = 21
 
 
-def comparison_figure(comparison: ComparisonResult, point: str, singles: Floats | None = None) -> str:
-    """The figure as SVG. `point` is what each value stands for, such as "seed".
+def comparison_figure(comparison: ComparisonResult, unit_name: str, example_differences: Floats | None = None) -> str:
+    """Draw a comparison, and return the figure as SVG.
 
-    `singles` are one network's differences on its examples or blocks, where those were tested.
+    Args:
+        comparison: The comparison's result.
+        unit_name: What each value represents, such as "seed".
+        example_differences: A single network's differences per example or block, if the test used those. The left panel
+            is then a histogram.
     """
     with drawing():
         figure = _canvas()
-        first, second = figure.axes
-        for artist in (artist for axes in figure.axes for artist in (*axes.lines, *axes.patches)):
-            artist.remove()
-        if singles is None:
-            _levels(first, comparison, point)
+        left_panel, right_panel = figure.axes
+        for axes in figure.axes:  # Clear what the previous figure drew on the shared canvas.
+            for artist in (*axes.lines, *axes.patches):
+                artist.remove()
+        if example_differences is None:
+            _draw_sides(left_panel, comparison, unit_name)
         else:
-            _histogram(first, singles, point)
-        _differences(second, comparison, point_differences(comparison) if singles is None else [])
+            _draw_histogram(left_panel, example_differences, unit_name)
+        _draw_differences(right_panel, comparison, point_differences(comparison) if example_differences is None else [])
         for axes, (left, width) in zip(figure.axes, _PANELS, strict=True):
             _make_room_for_numbers(axes, left, width)
         return svg_of(figure)
@@ -47,48 +52,49 @@ def comparison_figure(comparison: ComparisonResult, point: str, singles: Floats 
 
 @functools.cache
 def _canvas() -> Figure:
-    """Making axes and their ticks takes longer than drawing on them, so all figures are drawn on the same ones."""
-    figure = Figure(figsize=_SIZE)
+    """Return the figure that all comparisons reuse, since creating axes takes longer than drawing on them."""
+    figure = Figure(figsize=_FIGURE_SIZE)
     for left, width in _PANELS:
         figure.add_axes((left, _BOTTOM, width, _HEIGHT))
     return figure
 
 
-def bars_of(singles: Floats) -> tuple[Floats, NDArray[np.intp], float]:
-    """The centres, counts and width of a histogram. Few distinct values get a bar each."""
-    values, counts = np.unique(singles.astype(np.float32), return_counts=True)
+def bars_of(example_differences: Floats) -> tuple[Floats, NDArray[np.intp], float]:
+    """Return the centres, counts and width of a histogram's bars. Up to five distinct values get one bar each."""
+    values, counts = np.unique(example_differences.astype(np.float32), return_counts=True)
     if len(values) <= 5:
-        return values.astype(float), counts, 0.5 * float(np.diff(values).min() if values[1:].size else 1)
-    counts, edges = np.histogram(singles, _MOST_BARS)
+        return values.astype(float), counts, 0.5 * float(np.diff(values).min() if len(values) > 1 else 1)
+    counts, edges = np.histogram(example_differences, _HISTOGRAM_BINS)
     return (edges[1:] + edges[:-1]) / 2, counts, float(edges[1] - edges[0])
 
 
-def _histogram(axes: Axes, singles: Floats, point: str) -> None:
-    centres, counts, width = bars_of(singles)
+def _draw_histogram(axes: Axes, example_differences: Floats, unit_name: str) -> None:
+    centres, counts, width = bars_of(example_differences)
     for centre, count in zip(centres, counts, strict=True):
         axes.add_patch(Rectangle((centre - width / 2, 0), width, count, color=ACCENT, linewidth=0))
     scale = Scale([centres[0] - width / 2, centres[-1] + width / 2], room=0.05)
     ticks = MaxNLocator(3, steps=[1, 2, 5, 10]).tick_values(scale.low, scale.high)
     axes.set_xticks(ticks, [plain(tick, 3) for tick in ticks])
     axes.set(xlim=(scale.low, scale.high), xlabel="left minus right")
-    axes.set_title(f"Number of {point}s", y=1)
+    axes.set_title(f"Number of {unit_name}s", y=1)
     number_axis(axes, Scale([0, 1.08 * counts.max()], room=0))
 
 
 def _make_room_for_numbers(axes: Axes, left: float, width: float) -> None:
-    """Narrow a panel whose tick labels have more than the six characters that fit beside it."""
-    more = _DIGIT * max(0, max(len(plain(tick)) for tick in axes.yaxis.get_majorticklocs()) - 6)
-    axes.set_position((left + more, _BOTTOM, width - more, _HEIGHT))
+    """Narrow a panel if its tick labels are longer than the six characters that fit beside it."""
+    extra_width = _DIGIT_WIDTH * max(0, max(len(plain(tick)) for tick in axes.yaxis.get_majorticklocs()) - 6)
+    axes.set_position((left + extra_width, _BOTTOM, width - extra_width, _HEIGHT))
 
 
-def _levels(axes: Axes, comparison: ComparisonResult, point: str) -> None:
+def _draw_sides(axes: Axes, comparison: ComparisonResult, unit_name: str) -> None:
+    """Draw the values and the mean of each side. Paired values are joined, and a constant is a dashed line."""
     sides = [side for side in (comparison.left, comparison.right) if not side.constant]
     values = [side.values for side in sides]
     opacity = _opacity(max(1, *map(len, values)))
     if len(sides) == 2 and comparison.runs:
-        for x, own in enumerate(values):
-            places = np.add(x, _spread_out(len(own)))
-            axes.plot(places, own, "o", color=ACCENT, alpha=opacity, markersize=3, markeredgewidth=0)
+        for x, side_values in enumerate(values):
+            positions = np.add(x, _jitter(len(side_values)))
+            axes.plot(positions, side_values, "o", color=ACCENT, alpha=opacity, markersize=3, markeredgewidth=0)
         axes.plot([-0.3, 1.3], np.array([side.mean for side in sides]), "D", color=INK, markersize=3.5)
         axes.set_xlim(-0.45, 1.45)
     elif len(sides) == 2:
@@ -97,38 +103,36 @@ def _levels(axes: Axes, comparison: ComparisonResult, point: str) -> None:
         axes.set_xlim(-0.45, 1.45)
     else:
         constant = comparison.left if comparison.left.constant else comparison.right
-        axes.plot(
-            _spread_out(len(values[0])), values[0], "o", color=ACCENT, alpha=opacity, markersize=3, markeredgewidth=0
-        )
+        axes.plot(_jitter(len(values[0])), values[0], "o", color=ACCENT, alpha=opacity, markersize=3, markeredgewidth=0)
         axes.plot([0.35], np.array([sides[0].mean]), "D", color=INK, markersize=3.5)
         axes.axhline(constant.values[0], color=INK, linewidth=0.7, linestyle=(0, (4, 2)))
         axes.set_xlim(-0.7, 0.7)
-    width = 11 if sides[1:] else 20
+    width = 11 if len(sides) > 1 else 20
     wrapped = [textwrap.wrap(side.label, width, break_long_words=False) for side in sides]
     names = ["\n".join(rows) for rows in wrapped]
-    if any(len(rows) > 2 or max(map(len, rows)) > width for rows in wrapped):  # the text has them in full
+    if any(len(rows) > 2 or max(map(len, rows)) > width for rows in wrapped):  # The text gives the full labels.
         names = ["left" if side is comparison.left else "right" for side in sides]
     axes.set_xticks(range(len(sides)), names)
     axes.set_xlabel("")
-    axes.set_title(f"Each {point}", y=1)
+    axes.set_title(f"Each {unit_name}", y=1)
     number_axis(
         axes, Scale([*comparison.left.values, *comparison.right.values, *(side.mean or 0 for side in sides)], room=0.08)
     )
 
 
-def _differences(axes: Axes, comparison: ComparisonResult, values: list[float]) -> None:
+def _draw_differences(axes: Axes, comparison: ComparisonResult, values: list[float]) -> None:
+    """Draw the differences, their mean and its bounds, over the shaded range in which the comparison holds."""
     assert comparison.ci and comparison.estimate is not None
     scale = Scale([*values, *landmarks(comparison)])
     for low, high in predicted(comparison, scale.low, scale.high):
         axes.axhspan(low, high, color=SHADE, linewidth=0)
     axes.axhline(0, color=MUTED, linewidth=0.5)
-    for link in comparison.links:
-        axes.axhline(link.boundary, color=INK, linewidth=0.7, linestyle=(0, (4, 2)))
-    opacity, bounds = (
-        _opacity(max(1, len(values))),
-        np.clip(settled(comparison)[1], 2 * scale.low - scale.high, 2 * scale.high - scale.low),
-    )
-    axes.plot(_spread_out(len(values)), values, "o", color=ACCENT, alpha=opacity, markersize=3, markeredgewidth=0)
+    for test in comparison.links:
+        axes.axhline(test.boundary, color=INK, linewidth=0.7, linestyle=(0, (4, 2)))
+    opacity = _opacity(max(1, len(values)))
+    # An infinite bound is drawn as a line that runs off the panel.
+    bounds = np.clip(settled(comparison)[1], 2 * scale.low - scale.high, 2 * scale.high - scale.low)
+    axes.plot(_jitter(len(values)), values, "o", color=ACCENT, alpha=opacity, markersize=3, markeredgewidth=0)
     axes.plot([0.6, 0.6], bounds, "_-", color=INK, linewidth=1.1, markersize=7)
     axes.plot([0.6], [comparison.estimate], "D", color=INK, markersize=3)
     axes.set_xlim(-0.4, 0.95)
@@ -137,8 +141,8 @@ def _differences(axes: Axes, comparison: ComparisonResult, values: list[float]) 
     number_axis(axes, scale)
 
 
-def _spread_out(count: int) -> list[float]:
-    """Positions side by side in the order of the seeds, so that equal values do not hide each other."""
+def _jitter(count: int) -> list[float]:
+    """Return evenly spaced x offsets in seed order, so that equal values do not hide each other."""
     return [0.4 * (index + 0.5) / count - 0.2 for index in range(count)]
 
 

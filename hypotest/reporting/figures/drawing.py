@@ -1,4 +1,4 @@
-"""What all figures share: their colours and type, and the way from matplotlib to SVG."""
+"""The colours, fonts and helpers that all matplotlib figures share."""
 
 import io
 import threading
@@ -15,14 +15,14 @@ from hypotest.reporting.figures.forest import Scale
 from hypotest.spec.wording import plain
 
 WIDTH = 6.7
-"""The width of the page's text, in inches."""
+"""The width of the page's text area, in inches."""
 INK, ACCENT, MUTED, SHADE = "#1b1f24", "#1f5c99", "#8a929c", "#dcebf7"
-_DRAWING = threading.Lock()
+_DRAWING_LOCK = threading.Lock()
 _STYLE = {
     "font.family": "DejaVu Sans",
     "font.size": 7.0,
-    "text.parse_math": False,  # a name with dollar signs stays text
-    "svg.fonttype": "none",  # typst sets the text, with every font that it can find
+    "text.parse_math": False,  # Dollar signs in a user's names must not start a formula.
+    "svg.fonttype": "none",  # Leave text as text, so that Typst can draw it with any installed font.
     "svg.hashsalt": "hypotest",
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -36,8 +36,11 @@ _STYLE = {
 
 @contextmanager
 def drawing() -> Iterator[None]:
-    """Our style alone, whatever the caller has set. It is global to matplotlib, so one thread draws at a time."""
-    with _DRAWING, matplotlib.rc_context(), warnings.catch_warnings():
+    """Apply the report's matplotlib style within the context, overriding the caller's settings.
+
+    Matplotlib's settings are global, so only one thread can be inside this context at a time.
+    """
+    with _DRAWING_LOCK, matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE)  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -45,11 +48,14 @@ def drawing() -> Iterator[None]:
 
 
 def svg_of(figure: Figure) -> str:
-    figure.savefig(svg := io.StringIO(), format="svg", metadata={"Date": None, "Creator": None}, transparent=True)
+    """Return the figure as SVG text, without metadata that would differ between runs."""
+    svg = io.StringIO()
+    figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None}, transparent=True)
     return svg.getvalue()
 
 
-def number_axis(axes: Axes, scale: Scale, most_steps: int = 5) -> None:
+def number_axis(axes: Axes, scale: Scale, max_intervals: int = 5) -> None:
+    """Set the limits of the y axis from `scale`, and give it round, plainly formatted ticks."""
     axes.set_ylim(scale.low, scale.high)
-    axes.yaxis.set_major_locator(MaxNLocator(most_steps, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(max_intervals, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: plain(value)))

@@ -1,4 +1,7 @@
-"""Interval plots that fit in a table's row. verdict.typ draws them from positions between 0 and 1."""
+"""Small interval plots, called strips, that fit in a table row and stack up to a forest plot.
+
+This module only computes positions between 0 and 1. The Typst template `verdict.typ` does the drawing.
+"""
 
 import itertools
 import math
@@ -13,17 +16,23 @@ from hypotest.spec.analysis import links_of
 from hypotest.spec.wording import plain
 from hypotest.stats.differences import Interval
 
-_COLUMN = 22
-"""The characters that the narrowest axis holds."""
+_MIN_AXIS_CHARACTERS = 22
+"""The number of characters that fit along the axis in the narrowest table column."""
 
 
 class Scale:
-    """An axis that takes in all of `values`, with some room at each end."""
+    """A linear axis that covers all `values`. Calling it maps a value to a position between 0 and 1.
+
+    `padding` is the space that is added at each end, as a fraction of the range of the values.
+    """
 
     def __init__(self, values: Iterable[float], room: float = 0.1) -> None:
-        listed = list(values) or [0.0]
-        low, high = min(listed), max(listed)
-        width = high - low if high - low > 1e-9 * max(abs(low), abs(high)) else abs(high) or 1.0
+        value_list = list(values) or [0.0]
+        low, high = min(value_list), max(value_list)
+        width = high - low
+        has_range = width > 1e-9 * max(abs(low), abs(high))
+        if not has_range:  # All values are equal, up to rounding error.
+            width = abs(high) or 1.0
         self.low, self.high = low - room * width, high + room * width
 
     def __call__(self, value: float) -> float:
@@ -36,8 +45,11 @@ class Scale:
         dots: Sequence[float] = (),
         against: ComparisonResult | None = None,
     ) -> Block:
-        """A mean and its interval over the single values, drawn `against` a comparison's boundaries."""
-        boundaries = [link.boundary for link in links_of(against.relation, against.margin)] if against else []
+        """Return a strip that shows a mean, its interval, and the individual values as dots.
+
+        If `against` is given, the strip also shows that comparison's boundaries and shades where the comparison holds.
+        """
+        boundaries = [test.boundary for test in links_of(against.relation, against.margin)] if against else []
         return {
             "kind": "strip",
             "mean": self(mean),
@@ -45,39 +57,47 @@ class Scale:
             "dots": [self(dot) for dot in dots],
             "zero": self(0) if self.low < 0 < self.high else None,
             "boundaries": [self(boundary) for boundary in boundaries],
-            "regions": [(self(a), self(b)) for a, b in predicted(against, self.low, self.high)] if against else [],
+            "regions": [(self(start), self(stop)) for start, stop in predicted(against, self.low, self.high)]
+            if against
+            else [],
         }
 
     def comparison(self, result: ComparisonResult, dots: Sequence[float] = ()) -> Block:
-        """A measured comparison's mean and deciding bounds."""
+        """Return a strip that shows a measured comparison's mean and deciding bounds."""
         return self.strip(*settled(result), dots, result)
 
     def axis(self) -> Block:
-        """An axis with as many ticks as fit side by side in the narrowest column."""
+        """Return an axis for the strips, with as many ticks as fit in the narrowest column."""
         for steps in (6, 4, 3, 2):
             values = map(float, MaxNLocator(steps, steps=[1, 2, 5, 10]).tick_values(self.low, self.high))
             ticks = [(self(value), plain(value)) for value in values if 0.03 < self(value) < 0.97]
-            if all(
-                _COLUMN * (b - a) > (len(one) + len(other)) / 2 for (a, one), (b, other) in itertools.pairwise(ticks)
-            ):
+            labels_fit = all(
+                _MIN_AXIS_CHARACTERS * (next_position - position) > (len(label) + len(next_label)) / 2
+                for (position, label), (next_position, next_label) in itertools.pairwise(ticks)
+            )
+            if labels_fit:
                 break
         return {"kind": "axis", "ticks": ticks}
 
 
 def predicted(comparison: ComparisonResult, low: float, high: float) -> list[Interval]:
-    """The differences between `low` and `high` at which the comparison holds."""
+    """Return the ranges of the difference, between `low` and `high`, in which the comparison holds."""
     margin = comparison.margin
     below, above = (low, -margin), (margin, high)
     return {"<": [below], ">": [above], "~": [(-margin, margin)], "!=": [below, above]}[comparison.relation]
 
 
 def landmarks(comparison: ComparisonResult) -> list[float]:
-    """What an axis of differences must show: zero, the boundaries and the interval."""
-    ends = filter(math.isfinite, (settled(comparison)[0], *settled(comparison)[1])) if comparison.ci else ()
-    return [0.0, *(link.boundary for link in links_of(comparison.relation, comparison.margin)), *ends]
+    """Return the values that an axis of differences must include: zero, the boundaries, the mean and its bounds."""
+    values = [0.0, *(test.boundary for test in links_of(comparison.relation, comparison.margin))]
+    if comparison.ci:
+        mean, bounds = settled(comparison)
+        values += [value for value in (mean, *bounds) if math.isfinite(value)]
+    return values
 
 
 def point_differences(comparison: ComparisonResult) -> list[float]:
+    """Return left minus right for each seed, fold or class. Unpaired runs have no such differences."""
     if comparison.runs:
         return []
     return [left - right for left, right in zip(comparison.left.values, comparison.right.values, strict=True)]

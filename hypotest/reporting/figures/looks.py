@@ -1,4 +1,4 @@
-"""A hypothesis's path over its looks: its estimate against the margin, and its p against the stopping boundaries."""
+"""Draw how a hypothesis's estimate and p-values developed over its looks (interim analyses)."""
 
 from collections.abc import Sequence
 
@@ -14,36 +14,39 @@ from hypotest.reporting.figures.forest import Scale, landmarks, predicted
 from hypotest.reporting.numbers import power_of_ten
 from hypotest.stats.sequential import Spending
 
-_MOST_TICKS = 10
+_MAX_TICKS = 10
 
 
 def looks_figure(result: HypothesisResult, spending: Spending) -> str:
+    """Return an SVG figure with the estimate at each look on the left, and the p-values on the right."""
     with drawing():
         figure = Figure(figsize=(WIDTH, 1.55))
-        estimates, evidence = (figure.add_axes((left, 0.23, 0.33, 0.64)) for left in (0.085, 0.5))
-        _estimates(estimates, result)
-        _evidence(evidence, result, spending)
-        room = 0.08 * (spending.looks[-1] - spending.looks[0])
+        estimate_axes, p_value_axes = (figure.add_axes((left, 0.23, 0.33, 0.64)) for left in (0.085, 0.5))
+        _draw_estimates(estimate_axes, result)
+        _draw_p_values(p_value_axes, result, spending)
+        padding = 0.08 * (spending.looks[-1] - spending.looks[0])
         for axes in figure.axes:
-            axes.set(xlim=(spending.looks[0] - room, spending.looks[-1] + room), xlabel="seeds")
-            axes.set_xticks(spending.looks[:: 1 + len(spending.looks) // _MOST_TICKS])
+            axes.set(xlim=(spending.looks[0] - padding, spending.looks[-1] + padding), xlabel="seeds")
+            axes.set_xticks(spending.looks[:: 1 + len(spending.looks) // _MAX_TICKS])
         return svg_of(figure)
 
 
-def _estimates(axes: Axes, result: HypothesisResult) -> None:
-    comparison, index = result.comparisons[result.deciding], result.deciding
-    path = [
-        (look.n, mean, bounds)
-        for look in result.looks
-        if (bounds := look.bounds[index]) and (mean := look.estimates[index]) is not None
-    ]
+def _draw_estimates(axes: Axes, result: HypothesisResult) -> None:
+    """Draw the deciding comparison's mean and bounds at each look, against its margin."""
+    comparison = result.comparisons[result.deciding]
+    path = []
+    for look in result.looks:
+        look_bounds = look.bounds[result.deciding]
+        look_mean = look.estimates[result.deciding]
+        if look_bounds and look_mean is not None:
+            path.append((look.n, look_mean, look_bounds))
     values = (value for _, mean, bounds in path for value in (mean, *bounds) if value is not None)
     scale = Scale([*landmarks(comparison), *values])
     for low, high in predicted(comparison, scale.low, scale.high):
         axes.axhspan(low, high, color=SHADE, linewidth=0)
     axes.axhline(0, color=MUTED, linewidth=0.5)
-    for link in comparison.links:
-        axes.axhline(link.boundary, color=INK, linewidth=0.7, linestyle=(0, (4, 2)))
+    for test in comparison.links:
+        axes.axhline(test.boundary, color=INK, linewidth=0.7, linestyle=(0, (4, 2)))
     for n, _, (lower, upper) in path:
         axes.vlines(
             n, scale.low if lower is None else lower, scale.high if upper is None else upper, INK, linewidth=1.1
@@ -53,22 +56,27 @@ def _estimates(axes: Axes, result: HypothesisResult) -> None:
     number_axis(axes, scale)
 
 
-def _evidence(axes: Axes, result: HypothesisResult, spending: Spending) -> None:
-    """Looks that were not taken have the boundary that the last one's correction would give them."""
-    last, taken = result.looks[-1], [look.n for look in result.looks]
+def _draw_p_values(axes: Axes, result: HypothesisResult, spending: Spending) -> None:
+    """Draw the p-values of the prediction and its negation, and their stopping boundaries, on a log scale.
+
+    For looks that were not taken, the boundary assumes the multiple-comparison correction of the last look taken.
+    """
+    last = result.looks[-1]
+    seed_counts = [look.n for look in result.looks]
     sides = {
         "prediction": [(look.p_skew, look.level) for look in result.looks],
         "negation": [(look.p_negation_skew, look.level_negation) for look in result.looks],
     }
-    drawn = [0.0]
+    plotted_values = [0.0]
     for (name, pairs), (colour, marker, _), dashes in zip(sides.items(), LOOKS, ("--", ":"), strict=False):
         alpha = float(spending.sequential_p(last.n, np.array(pairs[-1][1])))
-        later = [spending.level(seeds, alpha) for seeds in spending.looks if seeds > last.n]
-        path, levels = _logs([p for p, _ in pairs]), _logs([*(level for _, level in pairs), *later])
-        axes.plot(taken, path, marker=marker, color=colour, linewidth=1, markersize=3.5, label=name)
+        future_levels = [spending.level(seeds, alpha) for seeds in spending.looks if seeds > last.n]
+        p_values = _log10([p for p, _ in pairs])
+        levels = _log10([*(level for _, level in pairs), *future_levels])
+        axes.plot(seed_counts, p_values, marker=marker, color=colour, linewidth=1, markersize=3.5, label=name)
         axes.plot(spending.looks, levels, dashes, color=colour, linewidth=0.8, label="its boundary")
-        drawn += [*path, *levels]
-    scale = Scale(drawn)
+        plotted_values += [*p_values, *levels]
+    scale = Scale(plotted_values)
     axes.set_ylim(scale.low, scale.high)
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda log10, _: power_of_ten(log10).removeprefix("1.0 × ")))
@@ -76,5 +84,5 @@ def _evidence(axes: Axes, result: HypothesisResult, spending: Spending) -> None:
     axes.legend(loc="center left", bbox_to_anchor=(1.02, 0.5), frameon=False)
 
 
-def _logs(values: Sequence[float]) -> list[float]:
+def _log10(values: Sequence[float]) -> list[float]:
     return [float(np.log10(max(value, 1e-300))) for value in values]

@@ -1,4 +1,4 @@
-"""The figures that place models in a plane: one term against another, and a grid of terms by models."""
+"""Charts that compare models: a scatter plot of one term against another, and a heatmap of terms by models."""
 
 import itertools
 import textwrap
@@ -21,6 +21,8 @@ MOST_COLUMNS, MOST_ROWS = 12, 24
 
 
 class Spot(NamedTuple):
+    """One point of a scatter plot, with its confidence intervals and, for a training snapshot, its epoch."""
+
     x: float
     x_ci: Interval | None
     y: float
@@ -29,60 +31,76 @@ class Spot(NamedTuple):
 
 
 class Trail(NamedTuple):
-    """One model, or the snapshots of one run."""
+    """The points of one model, or of the snapshots of one training run, which are joined by a line."""
 
     name: str
-    spots: Sequence[Spot]
+    points: Sequence[Spot]
 
 
-def scatter_chart(trails: Sequence[Trail], across: str, upwards: str) -> str:
-    """Markers are full, then hollow, then half full, so that each model has its own in greyscale too."""
+def scatter_chart(series_list: Sequence[Trail], x_label: str, y_label: str) -> str:
+    """Draw a scatter plot with error bars, and return it as SVG.
+
+    Markers are filled, then hollow, then half filled, so that the models can also be told apart in greyscale.
+    """
     with drawing():
         figure = Figure(figsize=(WIDTH, 3.0), layout="constrained")
         axes = figure.add_subplot()
-        looks = itertools.product(("full", "none", "left"), LOOKS)
-        for trail, (fill, (colour, marker, dashes)) in zip(trails, looks, strict=False):
-            spots = sorted(trail.spots, key=lambda spot: spot.epoch or 0)
-            for spot in spots:
-                axes.hlines(spot.y, *(spot.x_ci or (spot.x,) * 2), color=colour, linewidth=0.5, alpha=0.5)
-                axes.vlines(spot.x, *(spot.y_ci or (spot.y,) * 2), color=colour, linewidth=0.5, alpha=0.5)
-                if spot.epoch is not None:
-                    axes.annotate(str(spot.epoch), (spot.x, spot.y), (3, 3), textcoords="offset points", color=colour)
-            xs, ys, style = [spot.x for spot in spots], [spot.y for spot in spots], dashes if spots[1:] else "none"
+        styles = itertools.product(("full", "none", "left"), LOOKS)
+        for series, (fill, (colour, marker, dashes)) in zip(series_list, styles, strict=False):
+            points = sorted(series.points, key=lambda point: point.epoch or 0)
+            for point in points:
+                axes.hlines(point.y, *(point.x_ci or (point.x,) * 2), color=colour, linewidth=0.5, alpha=0.5)
+                axes.vlines(point.x, *(point.y_ci or (point.y,) * 2), color=colour, linewidth=0.5, alpha=0.5)
+                if point.epoch is not None:
+                    axes.annotate(
+                        str(point.epoch), (point.x, point.y), (3, 3), textcoords="offset points", color=colour
+                    )
+            xs = [point.x for point in points]
+            ys = [point.y for point in points]
+            style = dashes if len(points) > 1 else "none"
             axes.plot(
                 xs, ys, color=colour, marker=marker, fillstyle=fill, linestyle=style, linewidth=0.8, markersize=4.5
             )
         axes.legend(
-            axes.lines, [_short(trail.name) for trail in trails], loc="upper left", bbox_to_anchor=(1, 1), frameon=False
+            axes.lines,
+            [_abbreviate(series.name) for series in series_list],
+            loc="upper left",
+            bbox_to_anchor=(1, 1),
+            frameon=False,
         )
-        axes.set(xlabel=across[:100], ylabel=textwrap.fill(upwards, 40, max_lines=2, placeholder="…"))
+        axes.set(xlabel=x_label[:100], ylabel=textwrap.fill(y_label, 40, max_lines=2, placeholder="…"))
         return svg_of(figure)
 
 
 def matrix_chart(cells: Mapping[str, Mapping[str, float]], columns: Sequence[str], measure: str) -> str:
-    """`cells` hold, for each row, its value for each column that has one. Darker is greater."""
+    """Draw a heatmap in which larger values are darker, and return it as SVG.
+
+    `cells` maps each row's label to its values by column name. A row may lack some columns.
+    """
     with drawing():
-        names = [_short(name) for name in columns]
-        upright = (max(map(len, names)) + 1) * len(names) > 75
-        height = 0.6 + 0.24 * len(cells) + (0.055 * max(map(len, names)) if upright else 0)
+        names = [_abbreviate(name) for name in columns]
+        rotate_labels = (max(map(len, names)) + 1) * len(names) > 75
+        height = 0.6 + 0.24 * len(cells) + (0.055 * max(map(len, names)) if rotate_labels else 0)
         figure = Figure(figsize=(WIDTH, height), layout="constrained")
-        axes, shade = figure.add_subplot(), LinearSegmentedColormap.from_list("", ["#ffffff", ACCENT])
+        axes = figure.add_subplot()
+        colormap = LinearSegmentedColormap.from_list("", ["#ffffff", ACCENT])
         values = np.array([value for row in cells.values() for value in row.values()])
         for y, row in enumerate(cells.values()):
             for name, value in row.items():
-                x, level = columns.index(name), float((value - values.min()) / (np.ptp(values) or 1))
+                x = columns.index(name)
+                level = float((value - values.min()) / (np.ptp(values) or 1))
                 axes.add_patch(
-                    Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=shade(0.04 + 0.5 * level), edgecolor="white")
+                    Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=colormap(0.04 + 0.5 * level), edgecolor="white")
                 )
                 text = fixed(value, 3) if 0.01 < abs(values).max() < 10 else plain(value, 3)
                 axes.text(x, y, text, ha="center", va="center", color=INK)
         axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(len(cells) - 0.5, -0.5), xlabel=f"{measure[:80]}, by model")
-        axes.set_xticks(range(len(names)), names, rotation=90 if upright else 0)
-        axes.set_yticks(range(len(cells)), map(_short, cells))
+        axes.set_xticks(range(len(names)), names, rotation=90 if rotate_labels else 0)
+        axes.set_yticks(range(len(cells)), map(_abbreviate, cells))
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
         return svg_of(figure)
 
 
-def _short(name: str) -> str:
+def _abbreviate(name: str) -> str:
     return name if len(name) <= 32 else f"{name[:15]}…{name[-16:]}"

@@ -1,4 +1,8 @@
-"""Which characters can be drawn: by the fonts that every installation has, and by this machine's."""
+"""Find characters that the bundled font, or every font on this machine, cannot draw.
+
+Reports use DejaVu Sans, which ships with matplotlib and so is the same everywhere. Other characters depend on the
+machine's fonts, so pages that contain them may look different when they are verified elsewhere.
+"""
 
 import json
 import unicodedata
@@ -13,40 +17,47 @@ from matplotlib.ft2font import FT2Font
 FONTS = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
 
 _EAST_ASIAN = ("CJK", "HANGUL", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "FULLWIDTH", "HALFWIDTH", "BOPOMOFO")
-_CJK = "Noto Sans CJK (on Debian and Ubuntu, fonts-noto-cjk)"
+_CJK_FONT = "Noto Sans CJK (on Debian and Ubuntu, fonts-noto-cjk)"
 
 
 def beyond_bundled(text: str) -> list[str]:
-    """The visible characters that need a font of the machine's, so that pages vary with it."""
-    drawn = FT2Font(str(FONTS / "DejaVuSans.ttf")).get_charmap()
-    visible = (c for c in dict.fromkeys(text) if unicodedata.category(c)[0] not in "CZ")
-    return [c for c in visible if ord(c) not in drawn and "VARIATION" not in unicodedata.name(c, "")]
-
-
-def font_warnings(blocks: object) -> list[str]:
-    """A warning for each font that these blocks need and this machine lacks."""
-    needs = defaultdict(list)
-    foreign = beyond_bundled(json.dumps(blocks, ensure_ascii=False))
-    for character in _undrawn(foreign) if foreign else ():
-        needs[_font_for(character)].append(character)
+    """Return the distinct visible characters in `text` that the bundled font lacks."""
+    charmap = FT2Font(str(FONTS / "DejaVuSans.ttf")).get_charmap()
+    # The Unicode categories C and Z are control characters and separators.
+    visible = (character for character in dict.fromkeys(text) if unicodedata.category(character)[0] not in "CZ")
     return [
-        f"No font on this machine draws {''.join(characters[:12])}{'…' if characters[12:] else ''}, so the PDF "
-        f"has boxes there. Install {font}, then write it again."
-        for font, characters in needs.items()
+        character
+        for character in visible
+        if ord(character) not in charmap and "VARIATION" not in unicodedata.name(character, "")
     ]
 
 
-def _font_for(character: str) -> str:
+def font_warnings(blocks: object) -> list[str]:
+    """Return a warning for each font that the JSON-serializable `blocks` need and this machine lacks."""
+    missing_by_font = defaultdict(list)
+    unbundled = beyond_bundled(json.dumps(blocks, ensure_ascii=False))
+    if not unbundled:
+        return []
+    for character in _find_undrawable(unbundled):
+        missing_by_font[_suggest_font(character)].append(character)
+    return [
+        f"No font on this machine draws {''.join(characters[:12])}{'…' if len(characters) > 12 else ''}, so the PDF "
+        f"has boxes there. Install {font}, then write it again."
+        for font, characters in missing_by_font.items()
+    ]
+
+
+def _suggest_font(character: str) -> str:
     script = unicodedata.name(character, "unnamed").split()[0]
     if script.startswith(_EAST_ASIAN) or "\u3000" <= character <= "\u33ff":
-        return _CJK
+        return _CJK_FONT
     if unicodedata.category(character)[0] in "LM":
         return f"a font for {script.capitalize()}, such as Noto Sans {script.capitalize()}"
     return "Noto Sans Symbols or Noto Color Emoji"
 
 
-def _undrawn(characters: list[str]) -> list[str]:
-    """The characters that no font which typst finds can draw. It draws those without a word, as boxes."""
+def _find_undrawable(characters: list[str]) -> list[str]:
+    """Return the characters that no font available to Typst can draw. Typst silently prints boxes for them."""
     files = {
         font.path
         for font in typst.Fonts().fonts()

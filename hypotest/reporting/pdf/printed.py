@@ -1,4 +1,8 @@
-"""Reading a PDF back: what its pages print, and the files inside it."""
+"""Read the pages and attachments of a PDF.
+
+A PDF that is being verified may come from anyone, so its size, its decompressed size and its number of pages are
+limited.
+"""
 
 import hashlib
 import re
@@ -15,87 +19,112 @@ from hypotest.spec.errors import InputError
 
 MOST_BYTES = 500_000_000
 MOST_UNPACKED = 1_000_000_000
-"""The bytes to which all of a PDF's pages and attachments may unpack."""
+"""The maximum total size in bytes of a PDF's pages and attachments after decompression."""
 MOST_PAGES = 20_000
-_WHOLE = 'Give the verdict.pdf that "hypotest run" wrote, whole.'
-_PIXELS = 842
-"""The pixels along a page's longer side: one for each point of A4."""
-_LINE_END_HYPHENS = str.maketrans(dict.fromkeys("\ufffe\x02", "-"))  # as PDFium marks them
-_PDFIUM = threading.Lock()  # which serves one thread at a time
+_REMEDY = 'Give the verdict.pdf that "hypotest run" wrote, whole.'
+_RENDER_PIXELS = 842
+"""The number of pixels along the longer side of a rendered page, which is one per point on A4 paper."""
+_LINE_END_HYPHENS = str.maketrans(dict.fromkeys("\ufffe\x02", "-"))  # PDFium's codes for these hyphens.
+_PDFIUM_LOCK = threading.Lock()  # PDFium is not thread-safe.
 
 
 @dataclass(frozen=True)
 class Page:
+    """The contents of one page.
+
+    Attributes:
+        text: The text on the page.
+        look: A hash of the rendered page, or an empty string if the page was not rendered.
+        annotations: The number of comments, stamps and similar items that a viewer draws over the page.
+    """
+
     text: str
     look: str
-    """A digest of the page as a picture, if that was asked for."""
     annotations: int
-    """Comments, stamps and the like, which a viewer draws over the page."""
 
 
 @dataclass(frozen=True)
 class Printed:
+    """The pages and attachments of a PDF."""
+
     pages: tuple[Page, ...]
     attachments: dict[str, list[bytes]]
-    """A PDF may hold several files under one name."""
+    """The attached files by name. Each value is a list, because a PDF may hold several files under one name."""
 
 
-def open_pdf(path: Path, *, looks: bool = True) -> Printed:
-    """A file from anywhere. One past the limits is refused before it is unpacked."""
-    try:
-        content = read_at_most(path, MOST_BYTES, "a report", _WHOLE)
-    except OSError as error:
-        raise InputError(f"this file cannot be read: {error.strerror}.", _WHOLE, file=path) from None
-    room = MOST_UNPACKED
-    for stream in re.finditer(rb"(?<!end)stream\r?\n", content):
-        if (room := room - _unpacked_size(memoryview(content)[stream.end() :], room)) < 0:
-            raise InputError(f"this PDF unpacks to over {MOST_UNPACKED // 10**9} GB.", _WHOLE, file=path)
-    return read_pdf(content, path, looks=looks)
+def open_pdf(path: Path, *, hash_images: bool = True) -> Printed:
+    """Read a PDF from an untrusted file, checking the size limits before it is parsed.
 
+    Args:
+        path: The file to read.
+        hash_images: Whether to render each page and hash the image, which is slow.
 
-def _unpacked_size(packed: memoryview, limit: int) -> int:
-    """The size of a stream, counted in steps and no further than past `limit`.
+    Returns:
+        The pages and attachments.
 
-    PDFium would unpack all of it at once.
+    Raises:
+        InputError: If the file cannot be read, is not a PDF, or exceeds a limit.
     """
-    inflater, size, step = zlib.decompressobj(), 0, 2**14
     try:
-        for start in range(0, len(packed), step):
-            size += len(inflater.decompress(packed[start : start + step]))
+        content = read_at_most(path, MOST_BYTES, "a report", _REMEDY)
+    except OSError as error:
+        raise InputError(f"this file cannot be read: {error.strerror}.", _REMEDY, file=path) from None
+    bytes_left = MOST_UNPACKED
+    for stream in re.finditer(rb"(?<!end)stream\r?\n", content):
+        bytes_left -= _decompressed_size(memoryview(content)[stream.end() :], bytes_left)
+        if bytes_left < 0:
+            raise InputError(f"this PDF unpacks to over {MOST_UNPACKED // 10**9} GB.", _REMEDY, file=path)
+    return read_pdf(content, path, hash_images=hash_images)
+
+
+def _decompressed_size(compressed: memoryview, limit: int) -> int:
+    """Return the decompressed size of a stream, stopping as soon as it exceeds `limit`.
+
+    The stream is decompressed in small steps, whereas PDFium would load all of it into memory at once.
+    """
+    inflater = zlib.decompressobj()
+    size = 0
+    step = 2**14
+    try:
+        for start in range(0, len(compressed), step):
+            size += len(inflater.decompress(compressed[start : start + step]))
             if inflater.eof or size > limit:
                 break
-    except zlib.error:  # it is not packed
+    except zlib.error:  # The stream is not compressed.
         pass
     return size
 
 
-def read_pdf(content: bytes, name: object, *, looks: bool = True) -> Printed:
+def read_pdf(content: bytes, name: object, *, hash_images: bool = True) -> Printed:
+    """Parse a PDF from bytes, like `open_pdf` but without the size checks. `name` is used in error messages."""
     try:
-        with _PDFIUM:
+        with _PDFIUM_LOCK:
             document = pdfium.PdfDocument(content)
             try:
                 if len(document) > MOST_PAGES:
-                    raise InputError(f"this PDF has over {MOST_PAGES:,} pages.", _WHOLE, file=name)
-                return Printed(tuple(_page(page, looks) for page in document), _attachments(document))
+                    raise InputError(f"this PDF has over {MOST_PAGES:,} pages.", _REMEDY, file=name)
+                return Printed(tuple(_read_page(page, hash_images) for page in document), _read_attachments(document))
             finally:
                 document.close()
     except (pdfium.PdfiumError, ValueError) as error:
         problem = f"this is not a PDF that can be read. {error}"
-        raise InputError(problem, _WHOLE, file=name) from None
+        raise InputError(problem, _REMEDY, file=name) from None
 
 
-def _page(page: pdfium.PdfPage, looks: bool) -> Page:
+def _read_page(page: pdfium.PdfPage, hash_image: bool) -> Page:
     text = page.get_textpage().get_text_range().translate(_LINE_END_HYPHENS).replace("\r\n", "\n")
-    look = hashlib.sha256(page.render(_PIXELS / max(page.get_size())).buffer).hexdigest() if looks else ""
-    return Page(text, look, pdfium.raw.FPDFPage_GetAnnotCount(page))
+    image_hash = (
+        hashlib.sha256(page.render(_RENDER_PIXELS / max(page.get_size())).buffer).hexdigest() if hash_image else ""
+    )
+    return Page(text, image_hash, pdfium.raw.FPDFPage_GetAnnotCount(page))
 
 
-def _attachments(document: pdfium.PdfDocument) -> dict[str, list[bytes]]:
-    found = defaultdict(list)
+def _read_attachments(document: pdfium.PdfDocument) -> dict[str, list[bytes]]:
+    attachments = defaultdict(list)
     for attachment in map(document.get_attachment, range(document.count_attachments())):
         try:
             content = bytes(attachment.get_data())
-        except pdfium.PdfiumError:  # it is empty
+        except pdfium.PdfiumError:  # PDFium raises this for an empty attachment.
             content = b""
-        found[attachment.get_name()].append(content)
-    return dict(found)
+        attachments[attachment.get_name()].append(content)
+    return dict(attachments)

@@ -1,4 +1,4 @@
-"""Holding the text of a PDF's pages against what they should say."""
+"""Compare the text of a PDF's pages with the text that they should have."""
 
 import difflib
 import itertools
@@ -12,66 +12,85 @@ from hypotest.reporting.numbers import estimate, p_value
 from hypotest.reporting.sentences import tally
 from hypotest.spec.analysis import Verdict
 
-_WORDS = {"verdict": Verdict, "status": Status}
-_CONTEXT = 5
-"""Words quoted before a difference, so that it can be found on the page."""
+_LABEL_TYPES = {"verdict": Verdict, "status": Status}
+_CONTEXT_WORDS = 5
+"""The number of words that are quoted before a difference, so that the reader can find it on the page."""
 
 
-def misprints(printed: Sequence[str], expected: Sequence[str]) -> Iterator[str]:
-    """Each place where the pages differ in anything but spacing, which depends on the program that reads them."""
-    if len(printed) != len(expected):
-        yield f"The file has {len(printed)} pages, but should have {len(expected)}."
-    for number, (page, proof) in enumerate(zip(printed, expected, strict=False), 1):
-        if _squashed(page) == _squashed(proof):
-            continue
-        words, right = page.split(), proof.split()
-        for change, start, end, *others in difflib.SequenceMatcher(None, words, right, autojunk=False).get_opcodes():
-            says, should = words[start:end], right[slice(*others)]
-            if change != "equal" and "".join(says) != "".join(should):
-                after = f", after {_quoted(words[max(0, start - _CONTEXT) : start])}," if start else ""
-                yield f"Page {number}{after} prints {_quoted(says)} in the place of {_quoted(should)}."
+def misprints(actual_pages: Sequence[str], expected_pages: Sequence[str]) -> Iterator[str]:
+    """Yield a message for each difference between the actual and the expected text of the pages.
 
-
-def missing_findings(printed: Sequence[str], verdicts: Verdicts) -> Iterator[str]:
-    """Verdicts and main numbers that the summary or a hypothesis's own section does not print.
-
-    It serves where the pages cannot be set again, so every release must keep printing these in the same way.
+    Whitespace is ignored, because it depends on the program that extracts the text.
     """
-    text, hypotheses = _squashed("".join(printed)), verdicts.hypotheses
-    badge, status = (f"(?P<{kind}>{'|'.join(typing.get_args(words))})" for kind, words in _WORDS.items())
+    if len(actual_pages) != len(expected_pages):
+        yield f"The file has {len(actual_pages)} pages, but should have {len(expected_pages)}."
+    for number, (actual_page, expected_page) in enumerate(zip(actual_pages, expected_pages, strict=False), 1):
+        if _remove_whitespace(actual_page) == _remove_whitespace(expected_page):
+            continue
+        words, expected_words = actual_page.split(), expected_page.split()
+        matcher = difflib.SequenceMatcher(None, words, expected_words, autojunk=False)
+        for change, start, end, expected_start, expected_end in matcher.get_opcodes():
+            actual = words[start:end]
+            expected = expected_words[expected_start:expected_end]
+            if change != "equal" and "".join(actual) != "".join(expected):
+                after = f", after {_quote(words[max(0, start - _CONTEXT_WORDS) : start])}," if start else ""
+                yield f"Page {number}{after} prints {_quote(actual)} in the place of {_quote(expected)}."
+
+
+def missing_findings(actual_pages: Sequence[str], verdicts: Verdicts) -> Iterator[str]:
+    """Yield a message for each verdict or main number that the summary or a hypothesis's section does not print.
+
+    This is the fallback when the pages cannot be reproduced exactly, as for a report from another release. Every
+    release must therefore keep printing these items in the form that is searched for here.
+    """
+    text = _remove_whitespace("".join(actual_pages))
+    hypotheses = verdicts.hypotheses
+    badge, status = (f"(?P<{kind}>{'|'.join(typing.get_args(words))})" for kind, words in _LABEL_TYPES.items())
+    # A section heading prints the status before the verdict's badge, and a row of the full summary prints it after.
+    # The compact overview prints the badge alone.
     headings = list(re.finditer(rf"{status}[✓✗?–]{badge}", text))
     summary = text[: headings[0].start() if headings else None]
     rows = list(re.finditer(rf"[✓✗?–]{badge}{status}", summary))
-    if _squashed(tally(verdicts)) not in summary:
+    if _remove_whitespace(tally(verdicts)) not in summary:
         yield f'The first page does not say "{tally(verdicts)}"'
     overview = re.findall(rf"[✓✗?–]{badge}(?!{'|'.join(typing.get_args(Status))})", summary)
-    if overview and overview != [h.verdict for h in hypotheses]:
+    if overview and overview != [hypothesis.verdict for hypothesis in hypotheses]:
         yield "The first page's overview does not give each hypothesis its verdict."
     if len(headings) != len(hypotheses) or len(rows or overview) != len(hypotheses):
         yield f"The pages do not give each of the {len(hypotheses)} hypotheses one row and one section."
         return
     ends = [*(heading.start() for heading in headings[1:]), len(text)]
-    for h, row, heading, end in itertools.zip_longest(hypotheses, rows, headings, ends):
+    for hypothesis, row, heading, end in itertools.zip_longest(hypotheses, rows, headings, ends):
         places = {"The summary": (row, summary), "Its section": (heading, text[heading.end() : end])}
         for place, (match, words) in places.items():
-            if match and (match["verdict"], match["status"]) != (h.verdict, h.status):
-                yield f'{place} does not say that hypothesis "{h.name}" is {h.status} and {h.verdict}.'
-            for number in _main_numbers(h, verdicts, in_full=match is heading):
-                if not re.search(rf"(?<!−){re.escape(_squashed(number))}", words):
-                    yield f'{place} does not print {number}, which is a result of hypothesis "{h.name}".'
+            if match and (match["verdict"], match["status"]) != (hypothesis.verdict, hypothesis.status):
+                yield (
+                    f'{place} does not say that hypothesis "{hypothesis.name}" is {hypothesis.status} and '
+                    f"{hypothesis.verdict}."
+                )
+            for number in _main_numbers(hypothesis, verdicts, in_full=match is heading):
+                if not re.search(rf"(?<!−){re.escape(_remove_whitespace(number))}", words):
+                    yield f'{place} does not print {number}, which is a result of hypothesis "{hypothesis.name}".'
 
 
-def _main_numbers(h: HypothesisResult, verdicts: Verdicts, *, in_full: bool) -> list[str]:
-    if h.verdict == "invalid":
+def _main_numbers(hypothesis: HypothesisResult, verdicts: Verdicts, *, in_full: bool) -> list[str]:
+    """Return the formatted numbers that must appear in the hypothesis's section (`in_full`) or in the summary."""
+    if hypothesis.verdict == "invalid":
         return []
     if not in_full:
-        return [estimate(h.comparisons[h.deciding])]
-    return list(dict.fromkeys([*map(estimate, h.comparisons), p_value(h.deciding_p, verdicts.analysis.alpha)]))
+        return [estimate(hypothesis.comparisons[hypothesis.deciding])]
+    return list(
+        dict.fromkeys([*map(estimate, hypothesis.comparisons), p_value(hypothesis.deciding_p, verdicts.analysis.alpha)])
+    )
 
 
-def _squashed(text: str) -> str:
+def _remove_whitespace(text: str) -> str:
     return "".join(text.split())
 
 
-def _quoted(words: Sequence[str]) -> str:
-    return f'"{" ".join(itertools.islice(words, 20))}{" ..." if words[20:] else ""}"' if words else "nothing"
+def _quote(words: Sequence[str]) -> str:
+    """Quote the first 20 words for a message."""
+    if not words:
+        return "nothing"
+    ellipsis = " ..." if len(words) > 20 else ""
+    return f'"{" ".join(words[:20])}{ellipsis}"'

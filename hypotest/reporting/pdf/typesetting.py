@@ -1,4 +1,4 @@
-"""Setting blocks as pages, with typst."""
+"""Typeset report blocks and figures as PDF, using Typst."""
 
 import json
 import tempfile
@@ -15,16 +15,25 @@ from hypotest.spec.errors import RunError
 
 
 def render(title: str, blocks: list[Block], attachments: Mapping[str, bytes]) -> bytes:
-    """The PDF, with the given files inside it."""
+    """Typeset report blocks with the template `verdict.typ`.
+
+    Args:
+        title: The document's title.
+        blocks: The contents of the pages.
+        attachments: The files to embed in the PDF, by name.
+
+    Returns:
+        The bytes of the PDF.
+
+    Raises:
+        RunError: If Typst fails.
+    """
     document = {"title": title, "blocks": blocks, "attachments": list(attachments)}
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         template = resources.files(__package__).joinpath("verdict.typ").read_bytes()
-        for name, content in {
-            **attachments,
-            "document.json": json.dumps(document).encode(),
-            "main.typ": template,
-        }.items():
+        files = {**attachments, "document.json": json.dumps(document).encode(), "main.typ": template}
+        for name, content in files.items():
             (root / name).write_bytes(content)
         try:
             pdf = typst.compile(root / "main.typ", root=root, font_paths=[FONTS])
@@ -35,7 +44,7 @@ def render(title: str, blocks: list[Block], attachments: Mapping[str, bytes]) ->
 
 
 def figure_pdf(svg: bytes) -> bytes:
-    """One figure, on a page of its own size."""
+    """Convert an SVG figure to a one-page PDF of the same size."""
     source = b"""#set document(date: none)
     #set page(width: auto, height: auto, margin: 0pt, fill: none)
     #image(bytes(sys.inputs.svg), format: "svg")"""

@@ -1,1 +1,13 @@
-"""The sections of a report, each as a list of blocks."""
+"""The sections of a report. Each module turns results into report blocks.
+
+`hypotest.reporting.pages` puts the sections in this order:
+
+- `summary` is the first page. It uses `overview` for compact tables, and `date_evidence`.
+- `hypotheses` and `controls` give the detailed results.
+- `show` presents descriptive results, with the help of `show_terms`, `across_models` and `shares`.
+- `inputs` lists the commands, inputs and source files of the author's code, under Methods.
+- `history` has the registration history, the limitations and the provenance.
+- `appendix` has supplementary statistics.
+
+`registration` is a separate document: the PDF of a locked plan, without results.
+"""

@@ -1,7 +1,8 @@
-"""The figures that set a `show` entry's models side by side."""
+"""Figures that compare the models of a `show` entry: dot plots, stacked bars, curves, scatter plots and heatmaps."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,121 +18,166 @@ from hypotest.reporting.sections.shown_terms import Term
 from hypotest.spec.wording import listing
 
 
+class _Snapshot(NamedTuple):
+    """The result for a snapshot that was taken at `epoch` during the training of the model `run`."""
+
+    term: Term
+    result: SeriesResult
+    run: str
+    epoch: int
+
+
 def as_models(term: Term) -> Term:
-    """In a table without conditions the terms are the models, and each has one value of a measure."""
+    """Relabel a term from a table without conditions, so that it can be plotted by model.
+
+    In such a table, the terms name models. Each result gets its term as its model, and the measure as its label.
+    Other terms are returned unchanged.
+    """
     if not term.models:
         return term
-    pairs = zip(term.results, term.models, strict=True)
-    results = [replace(r, model=model, label=term.measure, term=term.measure, member=None) for r, model in pairs]
+    results = [
+        replace(result, model=model, label=term.measure, term=term.measure, member=None)
+        for result, model in zip(term.results, term.models, strict=True)
+    ]
     return replace(term, results=results)
 
 
 def model_figures(terms: Sequence[Term], *, stacked: bool) -> Iterator[Block]:
-    """One figure for each measure."""
+    """Yield a chart of the terms by model for each measure, as dots or as `stacked` bars."""
     for group in grouped(terms, lambda term: (term.measure, term.is_level)):
         results = [result for term in group for result in term.results]
         parts = list(grouped(results, lambda result: (result.term, result.member)))
         models = list(dict.fromkeys((result.model or "") for result in results))
-        frame = _frame(group[0])
+        y_axis = _build_y_axis(group[0])
         if stacked and len(parts) <= charts.MOST_LINES:
-            yield from _stacked(parts, frame._replace(span=None))
+            yield from _build_stacked_figure(parts, y_axis._replace(span=None))
             continue
         if stacked:
             yield caption(f"More than {charts.MOST_LINES} parts are drawn side by side, and not stacked.")
-        for some in chunks(parts, charts.MOST_LINES):
-            shown = [model for model in models if any((r.model or "") == model for part in some for r in part)]
-            lines = [_line(part, shown) for part in some]
-            yield figure(charts.model_chart(lines, shown, frame), f"{listing(line.name for line in lines)} by model.")
+        for chunk in chunks(parts, charts.MOST_LINES):
+            present = {result.model or "" for part in chunk for result in part}
+            chart_models = [model for model in models if model in present]
+            lines = [_build_line(part, chart_models) for part in chunk]
+            yield figure(
+                charts.model_chart(lines, chart_models, y_axis), f"{listing(line.name for line in lines)} by model."
+            )
 
 
 def epoch_figures(terms: Sequence[Term], plan: Plan) -> Iterator[Block]:
-    """Where the entry's models are snapshots: for each measure, a curve of each term over each training run."""
-    snapshots = [(term, r, place) for term in terms for r in term.results if (place := _place_in_run(r, plan))]
-    for group in grouped(snapshots, lambda found: (found[0].measure, found[0].is_level)):
-        curves = list(grouped(group, lambda found: (found[2][0], found[1].label)))
-        lines = [
-            Line(f"{curve[0][2][0]}: {curve[0][1].label}", [Point(at[1], r.mean or 0.0, r.ci) for _, r, at in curve])
-            for curve in curves
-            if len(curve) > 1
-        ]
-        for some in chunks(lines, charts.MOST_LINES):
-            chart = charts.curve_chart(some, "epoch", _frame(group[0][0]))
-            yield figure(chart, f"{listing(line.name for line in some)} over the epochs.")
+    """Yield a chart over the epochs for each measure, with a curve for each term and training run.
+
+    Nothing is drawn unless the entry's models include at least two snapshots of one run.
+    """
+    snapshots = []
+    for term in terms:
+        for result in term.results:
+            run_and_epoch = _get_run_and_epoch(result, plan)
+            if run_and_epoch:
+                snapshots.append(_Snapshot(term, result, *run_and_epoch))
+    for group in grouped(snapshots, lambda snapshot: (snapshot.term.measure, snapshot.term.is_level)):
+        lines = []
+        for curve in grouped(group, lambda snapshot: (snapshot.run, snapshot.result.label)):
+            if len(curve) > 1:
+                points = [Point(snapshot.epoch, snapshot.result.mean or 0.0, snapshot.result.ci) for snapshot in curve]
+                lines.append(Line(f"{curve[0].run}: {curve[0].result.label}", points))
+        for chunk in chunks(lines, charts.MOST_LINES):
+            chart = charts.curve_chart(chunk, "epoch", _build_y_axis(group[0].term))
+            yield figure(chart, f"{listing(line.name for line in chunk)} over the epochs.")
 
 
 def scatter_figures(terms: Sequence[Term], plan: Plan) -> Iterator[Block]:
-    """Each further series against the first, with a point for each model. A run's snapshots are joined."""
-    named = [
-        (f"{term.measure} under {r.label}" if "(" not in r.label and r.label != term.measure else r.label, r)
-        for term in terms
-        for r in term.results
-    ]
-    across, *others = list(grouped(named, lambda found: found[0])) or [[]]
-    if across and not others:
+    """Yield a scatter plot of each later series against the first series, with a point for each model."""
+    results_by_label: dict[str, list[SeriesResult]] = {}
+    for term in terms:
+        for result in term.results:
+            names_measure = "(" in result.label or result.label == term.measure
+            label = result.label if names_measure else f"{term.measure} under {result.label}"
+            results_by_label.setdefault(label, []).append(result)
+    if not results_by_label:
+        return
+    x_label, *y_labels = results_by_label
+    if not y_labels:
         yield caption("A scatter needs two terms or measures, so none is drawn.")
-    xs = {result.model: result for _, result in across}
-    for upwards in others:
-        spots = [
-            (_place_in_run(r, plan) or ((r.model or ""), None), xs[r.model], r) for _, r in upwards if r.model in xs
-        ]
-        trails = [
-            Trail(own[0][0][0], [Spot(x.mean or 0.0, x.ci, y.mean or 0.0, y.ci, at[1]) for at, x, y in own])
-            for own in grouped(spots, lambda spot: (spot[0][0], spot[0][1] is None))
-        ]
-        for some in chunks(trails, model_charts.MOST_TRAILS):
-            chart = figure(
-                model_charts.scatter_chart(some, across[0][0], upwards[0][0]),
-                f"{upwards[0][0]} against {across[0][0]}.",
-            )
-            joined = any(spot.epoch is not None for trail in some for spot in trail.spots)
-            yield (
-                together(chart, caption("Lines join the snapshots of one run; numbers are epochs."))
-                if joined
-                else chart
-            )
+    for y_label in y_labels:
+        all_series = _build_scatter_series(results_by_label[x_label], results_by_label[y_label], plan)
+        for chunk in chunks(all_series, model_charts.MOST_TRAILS):
+            chart = figure(model_charts.scatter_chart(chunk, x_label, y_label), f"{y_label} against {x_label}.")
+            if any(point.epoch is not None for series in chunk for point in series.points):
+                yield together(chart, caption("Lines join the snapshots of one run; numbers are epochs."))
+            else:
+                yield chart
+
+
+def _build_scatter_series(
+    x_results: Sequence[SeriesResult], y_results: Sequence[SeriesResult], plan: Plan
+) -> list[Trail]:
+    """Pair up the x and y results by model. The snapshots of one training run form one series."""
+    x_by_model = {result.model: result for result in x_results}
+    points_by_series: dict[tuple[str, bool], list[Spot]] = {}
+    for y in y_results:
+        if y.model not in x_by_model:
+            continue
+        x = x_by_model[y.model]
+        name, epoch = _get_run_and_epoch(y, plan) or (y.model or "", None)
+        point = Spot(x.mean or 0.0, x.ci, y.mean or 0.0, y.ci, epoch)
+        # A finished model is kept apart from its own snapshots, although they share a name.
+        points_by_series.setdefault((name, epoch is None), []).append(point)
+    return [Trail(name, points) for (name, _), points in points_by_series.items()]
 
 
 def matrix_figures(terms: Sequence[Term]) -> Iterator[Block]:
-    """For each measure a grid: a row for each term or member, and a column for each model."""
+    """Yield a heatmap for each measure, with a row for each term or sweep member and a column for each model."""
     for group in grouped(terms, lambda term: (term.measure, term.is_level)):
         results = [result for term in group for result in term.results]
-        for columns in chunks(dict.fromkeys(r.model or "" for r in results), model_charts.MOST_COLUMNS):
-            rows = grouped((r for r in results if (r.model or "") in columns), lambda result: result.label)
-            for some in chunks(rows, model_charts.MOST_ROWS):
-                cells = {row[0].label: {(r.model or ""): r.mean or 0.0 for r in row} for row in some}
-                what = _frame(group[0]).measure
-                chart = model_charts.matrix_chart(cells, columns, what)
-                yield figure(chart, f"{what} of each model under {listing(cells)}.")
+        for columns in chunks(dict.fromkeys(result.model or "" for result in results), model_charts.MOST_COLUMNS):
+            rows = grouped(
+                (result for result in results if (result.model or "") in columns), lambda result: result.label
+            )
+            for chunk in chunks(rows, model_charts.MOST_ROWS):
+                cells = {row[0].label: {(result.model or ""): result.mean or 0.0 for result in row} for row in chunk}
+                measure = _build_y_axis(group[0]).measure
+                chart = model_charts.matrix_chart(cells, columns, measure)
+                yield figure(chart, f"{measure} of each model under {listing(cells)}.")
 
 
-def _place_in_run(result: SeriesResult, plan: Plan) -> tuple[str, int] | None:
-    """The model whose training a snapshot is from, and its epoch."""
+def _get_run_and_epoch(result: SeriesResult, plan: Plan) -> tuple[str, int] | None:
+    """Return the trained model's name and the epoch if the result is for a training snapshot, and else None."""
     model = plan.models.get(result.model or "")
-    return (
-        (model.from_, model.epoch)
-        if model and model.from_ and model.epoch is not None and not model.derivation
-        else None
-    )
+    if model and model.from_ and model.epoch is not None and not model.derivation:
+        return model.from_, model.epoch
+    return None
 
 
-def _frame(term: Term) -> Frame:
+def _build_y_axis(term: Term) -> Frame:
     return Frame(term.measure if term.is_level else f"difference in {term.measure}", term.span)
 
 
-def _line(part: Sequence[SeriesResult], models: list[str]) -> Line:
-    points = [Point(models.index(r.model or ""), r.mean or 0.0, r.ci) for r in part if (r.model or "") in models]
-    return Line(part[0].label, points)
+def _build_line(results: Sequence[SeriesResult], models: list[str]) -> Line:
+    points = [
+        Point(models.index(result.model or ""), result.mean or 0.0, result.ci)
+        for result in results
+        if (result.model or "") in models
+    ]
+    return Line(results[0].label, points)
 
 
-def _stacked(parts: Sequence[Sequence[SeriesResult]], frame: Frame) -> Iterator[Block]:
-    """A model that lacks a part is left out, since the rest would pass for its sum."""
+def _build_stacked_figure(parts: Sequence[Sequence[SeriesResult]], y_axis: Frame) -> Iterator[Block]:
+    """Yield a stacked bar chart of the parts and their sum.
+
+    A model is left out if it lacks a part or its parts have different seeds, because its sum would be misleading.
+    """
     by_model = grouped((result for part in parts for result in part), lambda result: result.model)
-    whole = [own for own in by_model if len(own) == len(parts) and len({result.seeds for result in own}) == 1]
-    models, points = [(own[0].model or "") for own in whole], []
-    for x, own in enumerate(whole):
-        points.append(Point(x, *mean_and_interval(np.sum([result.values for result in own], axis=0))))
-    if whole:
-        lines = [_line(part, models) for part in parts]
-        chart = charts.stacked_chart(lines, Line("their sum", points), models, frame)
-        told = "Positive parts are stacked above zero and negative ones below. They add up to the diamond in each seed."
-        yield together(figure(chart, f"{listing(line.name for line in lines)} and their sum."), caption(told))
+    complete = [
+        results for results in by_model if len(results) == len(parts) and len({result.seeds for result in results}) == 1
+    ]
+    models = [results[0].model or "" for results in complete]
+    points = []
+    for x, results in enumerate(complete):
+        points.append(Point(x, *mean_and_interval(np.sum([result.values for result in results], axis=0))))
+    if complete:
+        lines = [_build_line(part, models) for part in parts]
+        chart = charts.stacked_chart(lines, Line("their sum", points), models, y_axis)
+        legend = (
+            "Positive parts are stacked above zero and negative ones below. They add up to the diamond in each seed."
+        )
+        yield together(figure(chart, f"{listing(line.name for line in lines)} and their sum."), caption(legend))

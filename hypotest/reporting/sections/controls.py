@@ -1,4 +1,4 @@
-"""The section on the controls."""
+"""The report's section on the controls and on each hypothesis's `given`."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,13 +9,14 @@ from hypotest.spec.wording import Inline, code, listing, named, plain
 
 
 def controls_section(verdicts: Verdicts) -> Iterator[Block]:
+    """Yield a table with the outcome of every control and given, followed by the controls' warnings."""
     yield heading("Controls")
     checks = [(control.name, check) for control in verdicts.controls for check in control.checks]
     checks += [(f"given, for {hypothesis.name}", check) for hypothesis in verdicts for check in hypothesis.given]
     if not checks:
         yield paragraph("The plan has no controls, so nothing checked that the experiment itself worked.")
         return
-    yield _table(checks)
+    yield _build_table(checks)
     yield caption(
         "Observed is the measured side against a constant, else left − right. A failed control voids its model’s "
         "hypotheses, and a failed given its own."
@@ -23,7 +24,7 @@ def controls_section(verdicts: Verdicts) -> Iterator[Block]:
     yield from (warning(text) for control in verdicts.controls for text in control.warnings)
 
 
-def _table(checks: Sequence[tuple[str, CheckResult]]) -> Block:
+def _build_table(checks: Sequence[tuple[str, CheckResult]]) -> Block:
     rows: list[list[Inline]] = []
     for name, check in checks:
         observed = " to ".join(dict.fromkeys(plain(value, 4) for value in check.observed or ())) or str(check.problem)

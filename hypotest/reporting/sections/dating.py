@@ -1,4 +1,7 @@
-"""What shows when a plan was written: nothing, a commit, a stamp, or seeds from a stamp."""
+"""Describe the evidence that a plan was written before its results were known.
+
+From strongest to weakest, that evidence is: seeds derived from a timestamp, a timestamp, a git commit, or nothing.
+"""
 
 from collections.abc import Iterator
 
@@ -15,69 +18,88 @@ from hypotest.spec.wording import Inline, counted, listing, moment
 
 
 def date_evidence(context: Context) -> Inline:
-    lost = " Its folder held results of an earlier run, which this lock does not record."
-    return [*_strongest(context), lost if context.first_run.follows_another else ""]
+    """Return the text of the first page's "Evidence of date" row."""
+    unrecorded_remark = " Its folder held results of an earlier run, which this lock does not record."
+    return [*_describe_strongest_evidence(context), unrecorded_remark if context.first_run.follows_another else ""]
 
 
-def _strongest(context: Context) -> list[Inline]:
-    """Only evidence of the judged version counts, and only if it came before the first results."""
-    lock, run, event = context.lock, context.first_run, context.wording.first_event
-    if all(h.status == "retrospective" for h in context.verdicts):
+def _describe_strongest_evidence(context: Context) -> list[Inline]:
+    """Describe the strongest evidence that covers the judged version and predates the first results."""
+    lock = context.lock
+    run = context.first_run
+    event = context.wording.first_event
+    if all(result.status == "retrospective" for result in context.verdicts):
         return [strong("None. "), "The results are older than the plan."]
-    judged = context.version.hash
-    early = [stamp for stamp in lock.stamps if lock.precedes_runs(stamp)]
+    judged_hash = context.version.hash
+    early_stamps = [stamp for stamp in lock.stamps if lock.precedes_runs(stamp)]
     pairs = zip(context.verdicts, context.design.claims, strict=True)
-    seedings = {result.name: _seeding(result, claim, context) for result, claim in pairs}
-    drawing = next((stamp for stamp in lock.stamps if stamp.first_seed), None)
-    if drawing and drawing.version == judged and set(seedings.values()) != {"none"}:
-        told = f"{_signed(drawing, lock)}, and the seeds follow from that signature. "
+    seedings = {result.name: _classify_seeding(result, claim, context) for result, claim in pairs}
+    seed_stamp = next((stamp for stamp in lock.stamps if stamp.first_seed), None)
+    if seed_stamp and seed_stamp.version == judged_hash and set(seedings.values()) != {"none"}:
+        text = f"{_describe_signature(seed_stamp, lock)}, and the seeds follow from that signature. "
         if "reported" in seedings.values():
-            told += "The author reports the seeds: nothing here shows that the runs used them."
+            text += "The author reports the seeds: nothing here shows that the runs used them."
         else:
-            told += "If verify trusts that authority, their trials cannot have run before."
-        if others := [name for name, seeding in seedings.items() if seeding == "none"]:
-            told += f" This does not cover {listing(others, 4)}, in which no such seed is seen to matter."
-        return [strong("Seeds from a stamp. "), told]
+            text += "If verify trusts that authority, their trials cannot have run before."
+        if uncovered := [name for name, seeding in seedings.items() if seeding == "none"]:
+            text += f" This does not cover {listing(uncovered, 4)}, in which no such seed is seen to matter."
+        return [strong("Seeds from a stamp. "), text]
     known_seeds = ""
-    if drawing and drawing.version != judged:
+    if seed_stamp and seed_stamp.version != judged_hash:
         known_seeds = (
-            f" The seeds come from the stamp of version {lock.number_of(drawing)}, so they were known by then."
+            f" The seeds come from the stamp of version {lock.number_of(seed_stamp)}, so they were known by then."
         )
-    if early and early[-1].version == judged:
-        told = f"{_signed(early[-1], lock)}. If verify trusts that authority, it dates the plan. "
-        return [strong("A stamp. "), told, "That the trials came later is the author’s word.", known_seeds]
-    late = f" A timestamp was taken only after {event}." if len(early) < len(lock.stamps) else ""
-    held = f"version {lock.number_of(run)}" if lock.versions[1:] else "the lock"
-    commit = f"Git commit {commit_name(run.commit)} held {held} when {event}" if run.commit else ""
-    if commit and run.version == judged:
-        return [strong("A commit. "), f"{commit}; check when it was published.", late, known_seeds]
-    if earlier := _signed(early[-1], lock) if early else commit:
-        amendments = counted(len(lock.versions) - lock.number_of(early[-1] if early else run), "amendment")
-        told = f"{earlier}, but that does not cover the {amendments} since. The history shows what changed."
-        return [strong(f"None for version {len(lock.versions)}, which was judged. "), told, known_seeds, late]
-    return [strong("None. "), f"No timestamp or git commit held the lock when {event}.", late]
+    if early_stamps and early_stamps[-1].version == judged_hash:
+        text = f"{_describe_signature(early_stamps[-1], lock)}. If verify trusts that authority, it dates the plan. "
+        return [strong("A stamp. "), text, "That the trials came later is the author’s word.", known_seeds]
+    late_remark = f" A timestamp was taken only after {event}." if len(early_stamps) < len(lock.stamps) else ""
+    committed_version = f"version {lock.number_of(run)}" if len(lock.versions) > 1 else "the lock"
+    commit = f"Git commit {commit_name(run.commit)} held {committed_version} when {event}" if run.commit else ""
+    if commit and run.version == judged_hash:
+        return [strong("A commit. "), f"{commit}; check when it was published.", late_remark, known_seeds]
+    earlier_evidence = _describe_signature(early_stamps[-1], lock) if early_stamps else commit
+    if earlier_evidence:
+        amendments = counted(
+            len(lock.versions) - lock.number_of(early_stamps[-1] if early_stamps else run), "amendment"
+        )
+        text = f"{earlier_evidence}, but that does not cover the {amendments} since. The history shows what changed."
+        return [strong(f"None for version {len(lock.versions)}, which was judged. "), text, known_seeds, late_remark]
+    return [strong("None. "), f"No timestamp or git commit held the lock when {event}.", late_remark]
 
 
-def _seeding(result: HypothesisResult, claim: Claim, context: Context) -> Seeding:
-    """A claim is covered if each of its comparisons has a term of stamped seeds, and those gave different values."""
-    design, first = context.design, context.lock.first_seed
-    found = [
-        {design.catalog.seeding(cell) for cell in comparison.cells if count_from(first, design.seeds_of(cell))}
+def _classify_seeding(result: HypothesisResult, claim: Claim, context: Context) -> Seeding:
+    """Return how far seeds derived from a timestamp prove that a hypothesis's trials came after the plan.
+
+    They prove something only if each comparison has a term that uses such seeds, and its values vary between seeds.
+
+    Returns:
+        "run" if hypotest applied the seeds itself, "reported" if the author only reports having used them, and "none"
+        if the seeds prove nothing.
+    """
+    design = context.design
+    first_seed = context.lock.first_seed
+    seedings_per_comparison = [
+        {design.catalog.seeding(cell) for cell in comparison.cells if count_from(first_seed, design.seeds_of(cell))}
         for comparison in claim.comparisons
     ]
-    varies = (any(len(set(side.values)) > 1 for side in (c.left, c.right)) and c.n > 1 for c in result.comparisons)
-    if design.plan.analysis.unit != "seed" or not all(varies) or not all(own - {"none"} for own in found):
+    all_vary = all(
+        comparison.n > 1 and any(len(set(side.values)) > 1 for side in (comparison.left, comparison.right))
+        for comparison in result.comparisons
+    )
+    all_seeded = all(seedings - {"none"} for seedings in seedings_per_comparison)
+    if design.plan.analysis.unit != "seed" or not all_vary or not all_seeded:
         return "none"
-    return "reported" if any("reported" in own for own in found) else "run"
+    return "reported" if any("reported" in seedings for seedings in seedings_per_comparison) else "run"
 
 
-def _signed(stamp: Stamp, lock: Lock) -> str:
+def _describe_signature(stamp: Stamp, lock: Lock) -> str:
     reply = Reply.of(stamp)
-    what = f"version {lock.number_of(stamp)}" if lock.versions[1:] else "this plan"
-    return f"“{reply.authority}” signed {what} on {moment(reply.time)}"
+    signed_version = f"version {lock.number_of(stamp)}" if len(lock.versions) > 1 else "this plan"
+    return f"“{reply.authority}” signed {signed_version} on {moment(reply.time)}"
 
 
 def date_limits(lock: Lock) -> Iterator[str]:
+    """Yield a caveat on what a timestamp does not prove, if the lock has any timestamp."""
     if lock.stamps:
         yield (
             "A stamp is worth what its authority is, and verify tells whether that is trusted. The author can have "

@@ -1,4 +1,8 @@
-"""The section of each hypothesis, or of a sweep of them: its statements, verdict, evidence and notes."""
+"""The report's section on each hypothesis: its statement, verdict, evidence and notes.
+
+A sweep is a hypothesis that the plan repeats over several values, as in `name[value]`. Its members share one
+subsection, with a table instead of a figure for each.
+"""
 
 import dataclasses
 import itertools
@@ -29,149 +33,199 @@ from hypotest.reporting.blocks import (
 from hypotest.reporting.context import Context
 from hypotest.reporting.figures.forest import Scale, landmarks
 from hypotest.reporting.figures.heads import Head, Tile, head_in, head_map
-from hypotest.reporting.grouping import grouped
 from hypotest.reporting.numbers import estimate, p_value, probability, settled, size
 from hypotest.reporting.tested import Tested
 from hypotest.spec.analysis import Analysis
 from hypotest.spec.wording import Inline, code, counted, family_of, listing, plain
 
 MOST_BESIDE = 4
-"""With more reasons than this, a hypothesis has no figure beside its text."""
+"""If a verdict has more reasons than this, its text takes the full width and the figure is left out."""
 
 
 class Member(NamedTuple):
+    """A hypothesis's result, paired with its definition in the design."""
+
     result: HypothesisResult
     claim: Claim
 
 
 def hypotheses_section(context: Context) -> Iterator[Block]:
-    analysis, catalog, tested = context.verdicts.analysis, context.design.catalog, Tested(context)
-    members = itertools.starmap(Member, zip(context.verdicts, context.design.claims, strict=True))
+    """Yield a subsection for each hypothesis or sweep, followed by its notes."""
+    analysis = context.verdicts.analysis
+    catalog = context.design.catalog
+    plotter = Tested(context)
+    all_members = [Member(result, claim) for result, claim in zip(context.verdicts, context.design.claims, strict=True)]
     yield heading("Hypotheses")
-    for name, family in itertools.groupby(members, lambda member: family_of(member.result.name)):
-        own = list(family)
-        yield from _sweep(name, own, analysis, tested) if own[1:] else _single(own[0], analysis, tested)
-        told = {text for member in own for text in catalog.label_notes(member.claim.cells)}
-        yield from notes.in_full(notes.notes_on((m.result for m in own), analysis, told), named=len(own) > 1)
+    for name, group in itertools.groupby(all_members, lambda member: family_of(member.result.name)):
+        members = list(group)
+        is_sweep = len(members) > 1
+        if is_sweep:
+            yield from _build_sweep_section(name, members, analysis, plotter)
+        else:
+            yield from _build_single_section(members[0], analysis, plotter)
+        # The first page already has the notes about labels.
+        label_notes = {text for member in members for text in catalog.label_notes(member.claim.cells)}
+        remaining_notes = notes.notes_on((member.result for member in members), analysis, label_notes)
+        yield from notes.in_full(remaining_notes, named=is_sweep)
 
 
-def _statements(members: Sequence[Member]) -> Block:
-    """What all members share is said once."""
+def _build_statements(members: Sequence[Member]) -> Block:
+    """List the null hypothesis, alternative and prediction. Text that several members share appears once."""
 
-    def each(texts: Iterable[str], style: Callable[[str], Inline] = str) -> Inline:
-        alike = list(grouped(zip(members, texts, strict=True), lambda pair: pair[1]))
-        whose = (listing((member.result.name for member, _ in own), 6) for own in alike)
-        return lines(
-            *(
-                [faint(f"{names}: ") if alike[1:] else "", style(own[0][1])]
-                for names, own in zip(whose, alike, strict=True)
-            )
-        )
+    def merge(texts: Iterable[str], style: Callable[[str], Inline] = str) -> Inline:
+        """Return each distinct text, labelled with the names of its members unless all members share it."""
+        names_by_text: dict[str, list[str]] = defaultdict(list)
+        for member, text in zip(members, texts, strict=True):
+            names_by_text[text].append(member.result.name)
+        merged_rows: list[Inline] = []
+        for text, names in names_by_text.items():
+            label = faint(f"{listing(names, 6)}: ") if len(names_by_text) > 1 else ""
+            merged_rows.append([label, style(text)])
+        return lines(*merged_rows)
 
-    results, cells = [m.result for m in members], [cell for m in members for cell in m.claim.cells]
-    models, measures = (listing(dict.fromkeys(getattr(cell, key) for cell in cells)) for key in ("model", "measure"))
+    results = [member.result for member in members]
+    cells = [cell for member in members for cell in member.claim.cells]
+    models = listing(dict.fromkeys(cell.model for cell in cells))
+    measures = listing(dict.fromkeys(cell.measure for cell in cells))
     margins = listing(dict.fromkeys(plain(result.margin) for result in results))
     margin = f", with margin {margins}" if margins != "0" else ""
-    prediction = each(("; ".join(result.predict) for result in results), code)
+    prediction = merge(("; ".join(result.predict) for result in results), code)
     rows: list[tuple[Inline, Inline]] = [
-        ("Null", each(result.null for result in results)),
-        ("Alternative", each(result.alternative for result in results)),
+        ("Null", merge(result.null for result in results)),
+        ("Alternative", merge(result.alternative for result in results)),
         ("Prediction", [prediction, f"{margin}. Measure: {measures}. Model: {models}."]),
     ]
-    if clean := dict.fromkeys(found for result in results for found in result.clean):
-        rows.append(("Clean accuracy", f"{sentences.clean(dataclasses.replace(results[0], clean=tuple(clean)))}."))
+    clean_accuracies = tuple(dict.fromkeys(accuracy for result in results for accuracy in result.clean))
+    if clean_accuracies:
+        rows.append(("Clean accuracy", f"{sentences.clean(dataclasses.replace(results[0], clean=clean_accuracies))}."))
     return facts(rows)
 
 
-def _single(member: Member, analysis: Analysis, tested: Tested) -> Iterator[Block]:
+def _build_single_section(member: Member, analysis: Analysis, plotter: Tested) -> Iterator[Block]:
+    """Yield the subsection of a hypothesis that is not part of a sweep."""
     result, claim = member
-    deciding, comparison = result.comparisons[result.deciding], claim.comparisons[result.deciding]
+    deciding = result.comparisons[result.deciding]
+    comparison = claim.comparisons[result.deciding]
     text = [paragraph(sentences.verdict_paragraph(result, comparison, analysis))]
     if result.verdict == "invalid":
-        text += [bullets(result.reasons), *([caption("The figure supports no claim.")] if deciding.ci else [])]
+        text.append(bullets(result.reasons))
+        if deciding.ci:
+            text.append(caption("The figure supports no claim."))
     else:
-        told = sentences.evidence(result, analysis), sentences.stop(result, claim.budget)
-        text.append(paragraph(" ".join(filter(None, told))))
-        parts = f" {sentences.uncertainty(deciding)}" if deciding.uncertainty else ""
-        text.append(caption(f"Left − right is {estimate(deciding)}, from {sentences.levels(deciding)}.{parts}"))
+        statements = sentences.evidence(result, analysis), sentences.stop(result, claim.budget)
+        text.append(paragraph(" ".join(filter(None, statements))))
+        uncertainty_text = f" {sentences.uncertainty(deciding)}" if deciding.uncertainty else ""
+        text.append(
+            caption(f"Left − right is {estimate(deciding)}, from {sentences.levels(deciding)}.{uncertainty_text}")
+        )
     title = heading(result.name, 2, aside=[faint(f"{result.status}  "), badge(result.verdict)])
     if deciding.estimate is None or len(result.reasons) > MOST_BESIDE:
-        yield from (title, _statements([member]), *text)
+        yield from (title, _build_statements([member]), *text)
     else:
-        yield together(title, _statements([member]), beside(text, tested.figure(deciding, comparison)))
-    if result.verdict != "invalid" and result.comparisons[1:]:
-        yield from _head_maps(result, claim)
-        yield _comparisons_table(member, analysis, tested)
+        yield together(title, _build_statements([member]), beside(text, plotter.figure(deciding, comparison)))
+    if result.verdict != "invalid" and len(result.comparisons) > 1:
+        yield from _build_head_heatmaps(result, claim)
+        yield _build_comparisons_table(member, analysis, plotter)
 
 
-def _sweep(name: str, members: Sequence[Member], analysis: Analysis, tested: Tested) -> Iterator[Block]:
+def _build_sweep_section(name: str, members: Sequence[Member], analysis: Analysis, plotter: Tested) -> Iterator[Block]:
+    """Yield the shared subsection of a sweep's members."""
     title = heading(name, 2, aside=faint(f"a sweep, with {counted(len(members), 'verdict')}"))
-    yield together(title, _statements(members)) | {"sticky": True}
-    strips, axis = _strips(members, tested)
-    is_plain = len({m.result.predict for m in members}) == 1 and not any(m.result.comparisons[1:] for m in members)
+    yield together(title, _build_statements(members)) | {"sticky": True}
+    yield _build_sweep_table(members, analysis, plotter)
+
+    legend = ""
+    if any(member.result.verdict == "refuted" for member in members):
+        legend += "For a refuted member, p and posterior are its negation’s. "
+    remarks = dict.fromkeys(remark for member in members for remark in sentences.p_remarks(member.result))
+    if remarks:
+        legend += f"On p: {'; '.join(remarks)}."
+    if legend:
+        yield caption(legend)
+
+    names_by_reason: dict[str, list[str]] = defaultdict(list)
+    for result, claim in members:
+        reason = " ".join(filter(None, (*result.reasons, sentences.stop(result, claim.budget))))
+        if reason:
+            names_by_reason[reason].append(result.name)
+    for reason, names in names_by_reason.items():
+        yield caption(strong(f"{listing(names)}: "), reason)
+
+    for result, claim in members:
+        if result.verdict != "invalid":
+            yield from _build_head_heatmaps(result, claim)
+
+
+def _build_sweep_table(members: Sequence[Member], analysis: Analysis, plotter: Tested) -> Block:
+    """Return a forest plot as a table, with a row for each comparison of each member."""
+    strips, axis = _build_strips(members, plotter)
+    predictions = {member.result.predict for member in members}
+    needs_labels = len(predictions) != 1 or any(len(member.result.comparisons) > 1 for member in members)
     rows: list[list[Inline]] = []
     for result, _ in members:
         posterior = sentences.deciding_posterior(result)
         verdict: Inline = lines(faint(result.status), badge(result.verdict) | {"small": True})
-        evidence = [
+        statistics = [
             p_value(result.deciding_p, analysis.alpha),
             "none" if posterior is None else probability(posterior, analysis.posterior),
         ]
-        for index, c in enumerate(result.comparisons):
-            label: list[Inline] = [*([result.name] if not index else []), *([] if is_plain else [code(c.label)])]
-            numbers = lines(sentences.marked_estimate(result, c), faint(sentences.levels(c)))
+        for index, comparison in enumerate(result.comparisons):
+            is_first = index == 0
             is_deciding = index == result.deciding and result.verdict != "invalid"
-            own = evidence if is_deciding else ["", ""]
-            rows.append([lines(*label), "" if index else verdict, next(strips), numbers, size(c), *own])
+            label: list[Inline] = [result.name] if is_first else []
+            if needs_labels:
+                label.append(code(comparison.label))
+            numbers = lines(sentences.marked_estimate(result, comparison), faint(sentences.levels(comparison)))
+            row: list[Inline] = [lines(*label), verdict if is_first else "", next(strips), numbers, size(comparison)]
+            row += statistics if is_deciding else ["", ""]
+            rows.append(row)
+    if axis:
+        rows.append(["", "", axis, "", "", "", ""])
     columns = [("Member", 21), ("Verdict", 13), ("Difference", 19), ("Mean [bounds]", 22), ("n", 5)]
-    last: list[list[Inline]] = [["", "", axis, "", "", "", ""]] if axis else []
-    yield table([*columns, ("Corrected p", 10), ("Posterior", 8)], [*rows, *last]) | {"tight": True}
-    remarks = dict.fromkeys(remark for member in members for remark in sentences.p_remarks(member.result))
-    told = "For a refuted member, p and posterior are its negation’s. " * any(
-        m.result.verdict == "refuted" for m in members
-    )
-    told += f"On p: {'; '.join(remarks)}." if remarks else ""
-    yield from [caption(told)] if told else ()
-    reasons = (
-        (result.name, " ".join(filter(None, (*result.reasons, sentences.stop(result, claim.budget)))))
-        for result, claim in members
-    )
-    for alike in grouped((pair for pair in reasons if pair[1]), lambda pair: pair[1]):
-        yield caption(strong(f"{listing(name for name, _ in alike)}: "), alike[0][1])
-    yield from (
-        block for result, claim in members if result.verdict != "invalid" for block in _head_maps(result, claim)
-    )
+    return table([*columns, ("Corrected p", 10), ("Posterior", 8)], rows) | {"tight": True}
 
 
-def _strips(members: Sequence[Member], tested: Tested) -> tuple[Iterator[Inline], Block | None]:
-    """A strip for each comparison, and their axis. Those of several measures each have a scale of their own."""
+def _build_strips(members: Sequence[Member], plotter: Tested) -> tuple[Iterator[Inline], Block | None]:
+    """Return an interval plot for each comparison, and their shared axis.
 
-    def scale_of(results: Iterable[ComparisonResult]) -> Scale:
-        return Scale(x for c in results if c.estimate is not None for x in (*landmarks(c), *tested.dots(c)))
+    If the comparisons use different measures, each plot has its own scale and the axis is None.
+    """
 
-    results = [c for member in members for c in member.result.comparisons]
-    measures = {frozenset(cell.measure for cell in c.cells) for member in members for c in member.claim.comparisons}
-    shared = scale_of(results) if len(measures) == 1 else None
-    strips: Iterator[Inline] = (
-        "" if c.estimate is None else (shared or scale_of([c])).comparison(c, tested.dots(c)) for c in results
-    )
-    return strips, shared.axis() if shared else None
+    def fit_scale(results: Iterable[ComparisonResult]) -> Scale:
+        values: list[float] = []
+        for result in results:
+            if result.estimate is not None:
+                values += [*landmarks(result), *plotter.dots(result)]
+        return Scale(values)
+
+    results = [result for member in members for result in member.result.comparisons]
+    comparisons = [comparison for member in members for comparison in member.claim.comparisons]
+    measures = {frozenset(cell.measure for cell in comparison.cells) for comparison in comparisons}
+    shared_scale = fit_scale(results) if len(measures) == 1 else None
+    strips: list[Inline] = []
+    for result in results:
+        if result.estimate is None:
+            strips.append("")
+        else:
+            scale = shared_scale or fit_scale([result])
+            strips.append(scale.comparison(result, plotter.dots(result)))
+    return iter(strips), shared_scale.axis() if shared_scale else None
 
 
-def _comparisons_table(member: Member, analysis: Analysis, tested: Tested) -> Block:
-    """Every comparison on one axis, so that the reader sees which one failed."""
-    strips, axis = _strips([member], tested)
+def _build_comparisons_table(member: Member, analysis: Analysis, plotter: Tested) -> Block:
+    """Return a table with all comparisons of one hypothesis, so that the reader can see which of them failed."""
+    strips, axis = _build_strips([member], plotter)
     rows: list[list[Inline]] = []
-    for c, strip in zip(member.result.comparisons, strips, strict=True):
-        posterior = c.posterior_probability
+    for comparison, strip in zip(member.result.comparisons, strips, strict=True):
+        posterior = comparison.posterior_probability
         rows.append(
             [
-                code(c.label),
+                code(comparison.label),
                 strip,
-                sentences.marked_estimate(member.result, c),
-                p_value(c.p_skew or c.p or 0, analysis.alpha),
+                sentences.marked_estimate(member.result, comparison),
+                p_value(comparison.p_skew or comparison.p or 0, analysis.alpha),
                 "none" if posterior is None else probability(posterior, analysis.posterior),
-                _outcome(c),
+                _describe_outcome(comparison),
             ]
         )
     columns = [
@@ -187,29 +241,44 @@ def _comparisons_table(member: Member, analysis: Analysis, tested: Tested) -> Bl
     return table(columns, rows) | {"tight": True}
 
 
-def _outcome(result: ComparisonResult) -> Inline:
-    shown = _shown_by_bounds(result)
-    return "holds" if shown else strong("unclear" if shown is None else "fails")
+def _describe_outcome(result: ComparisonResult) -> Inline:
+    holds = _holds_by_bounds(result)
+    if holds is None:
+        return strong("unclear")
+    return "holds" if holds else strong("fails")
 
 
-def _shown_by_bounds(result: ComparisonResult) -> bool | None:
-    """Whether the comparison holds or fails, if its bounds show either."""
-    ends = [settled(result)[1][:: link.side] for link in result.links]
-    holds = [link.side * (near - link.boundary) > 0 for link, (near, _) in zip(result.links, ends, strict=True)]
-    fails = [link.side * (far - link.boundary) < 0 for link, (_, far) in zip(result.links, ends, strict=True)]
-    enough, refuting = (any, all) if result.relation == "!=" else (all, any)
-    return True if enough(holds) else False if refuting(fails) else None
+def _holds_by_bounds(result: ComparisonResult) -> bool | None:
+    """Return True if the bounds show that the comparison holds, False if they show that it fails, and else None."""
+    holds, fails = [], []
+    for test in result.links:
+        low, high = settled(result)[1]
+        # A test with side 1 predicts a difference above its boundary, and one with side -1 a difference below it.
+        worst_case, best_case = (low, high) if test.side == 1 else (high, low)
+        holds.append(test.side * (worst_case - test.boundary) > 0)
+        fails.append(test.side * (best_case - test.boundary) < 0)
+    if result.relation == "!=":  # Either of the two one-sided tests is enough.
+        is_shown, is_refuted = any(holds), all(fails)
+    else:
+        is_shown, is_refuted = all(holds), any(fails)
+    if is_shown:
+        return True
+    return False if is_refuted else None
 
 
-def _head_maps(result: HypothesisResult, claim: Claim) -> Iterator[Block]:
-    """The comparisons that differ in one head alone."""
-    maps: dict[tuple[str, str], dict[Head, Tile]] = defaultdict(dict)
-    for own, comparison in zip(result.comparisons, claim.comparisons, strict=True):
+def _build_head_heatmaps(result: HypothesisResult, claim: Claim) -> Iterator[Block]:
+    """Yield a heatmap for each group of more than three comparisons that differ only in the attention head."""
+    tiles_by_key: dict[tuple[str, str], dict[Head, Tile]] = defaultdict(dict)
+    for comparison_result, comparison in zip(result.comparisons, claim.comparisons, strict=True):
         heads = set(filter(None, (head_in(cell.condition) for cell in comparison.cells)))
-        if len(heads) == 1 and own.estimate is not None:
-            family = re.sub(r"\[L\d+H\d+\]", "", own.label), comparison.cells[0].measure
-            maps[family][heads.pop()] = Tile(own.estimate, _shown_by_bounds(own) is not None)
-    for (label, measure), tiles in ((family, tiles) for family, tiles in maps.items() if len(tiles) > 3):
+        if len(heads) == 1 and comparison_result.estimate is not None:
+            key = re.sub(r"\[L\d+H\d+\]", "", comparison_result.label), comparison.cells[0].measure
+            tiles_by_key[key][heads.pop()] = Tile(
+                comparison_result.estimate, _holds_by_bounds(comparison_result) is not None
+            )
+    for (label, measure), tiles in tiles_by_key.items():
+        if len(tiles) <= 3:
+            continue
         yield together(
             figure(head_map(tiles, f"difference in {measure}", around_zero=True), f"{label} for each layer and head."),
             caption(code(label), ": left − right. Framed: the comparisons that hold or fail by their bounds."),

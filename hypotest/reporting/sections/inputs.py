@@ -1,20 +1,25 @@
-"""The inputs of the author's commands and functions, as the lock holds them."""
+"""The parts of the Methods section that describe the author's own code: its commands, inputs and source files.
+
+Inputs are the files, programs and environment variables that the code was observed to use, as recorded in the lock.
+"""
 
 from collections.abc import Iterator
 
 from hypotest.registration.entries import Version
 from hypotest.registration.inputs import MISSING, UNSET, Input, InputChange
 from hypotest.registration.lock import Lock
-from hypotest.reporting.blocks import Block, caption, heading, table
+from hypotest.reporting.blocks import Block, caption, facts, faint, heading, table
 from hypotest.reporting.context import Context
-from hypotest.spec.wording import Inline, code, counted, family_of, listing
+from hypotest.reporting.numbers import seed_list
+from hypotest.spec.wording import Inline, code, counted, family_of, function_text, listing, plain
 
 MOST_ROWS = 60
-_KINDS = {"variable": "variable", "location": "variable with a path", "program": "program", "files": "many files"}
+_KIND_LABELS = {"variable": "variable", "location": "variable with a path", "program": "program", "files": "many files"}
 
 
 def inputs_section(lock: Lock, version: Version) -> Iterator[Block]:
-    inputs = _listed(lock, version)
+    """Yield a table of the inputs, with the hash of each and the models or files that use it."""
+    inputs = _get_displayed_inputs(lock, version)
     if not inputs:
         return
     owners = {revision: family_of(model) for model, revision in version.revisions.items()}
@@ -24,7 +29,7 @@ def inputs_section(lock: Lock, version: Version) -> Iterator[Block]:
     for item in inputs[:MOST_ROWS]:
         users = dict.fromkeys(owner for revision, owner in owners.items() if item.key in keys[revision])
         used_by = "all" if users.keys() == set(owners.values()) else listing(users, 3)
-        rows.append([code(item.name), _KINDS.get(item.kind, "file"), code(item.digest[:12]), used_by])
+        rows.append([code(item.name), _KIND_LABELS.get(item.kind, "file"), code(item.digest[:12]), used_by])
     yield heading("Inputs", 2)
     yield table([("Input", 42), ("Kind", 16), ("Digest", 16), ("Used by", 26)], rows) | {"tight": True}
     if len(inputs) > MOST_ROWS:
@@ -32,16 +37,21 @@ def inputs_section(lock: Lock, version: Version) -> Iterator[Block]:
 
 
 def inputs_line(context: Context) -> str:
-    inputs = _listed(context.lock, context.version)
+    """Return a sentence for the first page that says how many inputs the lock records."""
+    inputs = _get_displayed_inputs(context.lock, context.version)
     return (
         f"The lock holds {counted(len(inputs), 'input')} of theirs (see Methods)." if inputs else "No file is locked."
     )
 
 
 def input_limits(context: Context) -> Iterator[str]:
-    lock, revisions = context.lock, context.version.all_revisions
-    earlier = {revision for version in lock.all(Version) if version.format < 3 for revision in version.all_revisions}
-    if earlier.intersection(revisions):
+    """Yield caveats on what the recorded inputs do not cover, for the "Scope and limits" section."""
+    lock = context.lock
+    revisions = context.version.all_revisions
+    legacy_revisions = {
+        revision for version in lock.all(Version) if version.format < 3 for revision in version.all_revisions
+    }
+    if legacy_revisions.intersection(revisions):
         yield (
             "An earlier release locked the author’s code, and did not observe its runs. The data, environment and "
             "packages of those runs may be missing from the inputs under Methods."
@@ -54,18 +64,46 @@ def input_limits(context: Context) -> Iterator[str]:
 
 
 def changes_between(lock: Lock, before: Version, after: Version) -> tuple[InputChange, ...]:
-    """Return the inputs that two versions both have, with different digests."""
-    then = lock.inputs_of(revision for revision in before.all_revisions if revision not in after.all_revisions)
-    now = lock.inputs_of(after.all_revisions)
+    """Return the inputs that both versions have, but with different hashes."""
+    old_inputs = lock.inputs_of(revision for revision in before.all_revisions if revision not in after.all_revisions)
+    new_inputs = lock.inputs_of(after.all_revisions)
     return tuple(
-        InputChange(kind=key.kind, name=key.name, before=then[key].digest, after=now[key].digest)
-        for key in sorted(then.keys() & now.keys())
-        if then[key].digest != now[key].digest and key.kind != "files"
+        InputChange(kind=key.kind, name=key.name, before=old_inputs[key].digest, after=new_inputs[key].digest)
+        for key in sorted(old_inputs.keys() & new_inputs.keys())
+        if old_inputs[key].digest != new_inputs[key].digest and key.kind != "files"
     )
 
 
-def _listed(lock: Lock, version: Version) -> list[Input]:
-    """Return the inputs that a reader should see. The packages' versions are under Provenance."""
+def _get_displayed_inputs(lock: Lock, version: Version) -> list[Input]:
+    """Return the inputs to list, leaving out absent ones and packages, which appear under Provenance."""
     inputs = lock.inputs_of(version.all_revisions).values()
-    shown = (item for item in inputs if item.kind != "package" and item.digest not in (UNSET, MISSING))
-    return sorted(shown, key=lambda item: (item.kind not in _KINDS, item.key.is_source, item.name))
+    displayed = (item for item in inputs if item.kind != "package" and item.digest not in (UNSET, MISSING))
+    return sorted(displayed, key=lambda item: (item.kind not in _KIND_LABELS, item.key.is_source, item.name))
+
+
+def commands_section(version: Version) -> Iterator[Block]:
+    """Yield a list of the plan's commands with their seeds and time limits, if the plan has any commands."""
+    rows: list[tuple[Inline, Inline]] = []
+    for name, (command, _, seeds) in version.plan.all_commands.items():
+        limit = f"; stopped after {plain(command.timeout)} seconds" if command.timeout else ""
+        rows.append((code(name), [function_text(command.command, command.options), f"; {seed_list(seeds)}{limit}."]))
+    if rows:
+        yield heading("Commands", 2)
+        yield facts(rows)
+
+
+def code_section(context: Context) -> Iterator[Block]:
+    """Yield the table of inputs and the table of source files, if the study runs any of the author's code."""
+    if not context.version.all_revisions:
+        return
+    yield from inputs_section(context.lock, context.version)
+    yield heading("Code", 2)
+    if not context.code:
+        yield caption("The author’s code is not attached. Ask for it, to see what it did.")
+        return
+    not_attached = faint("not attached")
+    files = dict.fromkeys((file.path, file.digest[:12], file.attachment) for file in context.code)
+    yield table(
+        [("Source file", 42), ("Digest", 16), ("Attached as", 42)],
+        ([code(path), code(digest), code(name) if name else not_attached] for path, digest, name in files),
+    )

@@ -1,4 +1,4 @@
-"""The closing sections: the plan's history, what the verdicts do not show, and where the numbers came from."""
+"""The closing sections of a report: the plan's history, the limitations of the verdicts, and provenance."""
 
 import itertools
 from collections import Counter
@@ -32,10 +32,13 @@ from hypotest.spec.wording import Inline, code, counted, family_of, listing, mom
 
 
 def history_section(lock: Lock, current: Version | None, wording: Wording) -> Iterator[Block]:
-    """Each pilot's plan is held against `current`."""
-    numbers = {version.hash: number for number, version in enumerate(lock.versions, 1)}
+    """Yield a table of all lock entries, followed by the changes that each amendment made.
 
-    def event(entry: LockEntry) -> str:
+    If `current` is given, the section also shows how that version differs from the plan of each pilot.
+    """
+    version_numbers = {version.hash: number for number, version in enumerate(lock.versions, 1)}
+
+    def describe_event(entry: LockEntry) -> str:
         if isinstance(entry, Observation):
             inputs = {item.key for item in entry.inputs if item.digest != DROPPED}
             return (
@@ -49,67 +52,81 @@ def history_section(lock: Lock, current: Version | None, wording: Wording) -> It
             return f"The plan names the {entry.subject} {entry.named}, but the runs wrote only {entry.written}."
         if isinstance(entry, Outcome):
             counts = Counter(verdict.verdict for verdict in entry.verdicts)
-            return f"Judged under version {numbers[entry.version]}: {listing(f'{n:,} {v}' for v, n in counts.items())}."
+            summary = listing(f"{n:,} {verdict}" for verdict, n in counts.items())
+            return f"Judged under version {version_numbers[entry.version]}: {summary}."
         if isinstance(entry, Stamp):
-            reply, seeds = Reply.of(entry), f" It gives the seeds from {entry.first_seed}." if entry.first_seed else ""
-            return f"Version {numbers[entry.version]} stamped {moment(reply.time)} by {reply.authority}.{seeds}"
+            reply = Reply.of(entry)
+            seeds = f" It gives the seeds from {entry.first_seed}." if entry.first_seed else ""
+            return f"Version {version_numbers[entry.version]} stamped {moment(reply.time)} by {reply.authority}.{seeds}"
         if isinstance(entry, Attempts):
-            ends = Counter(attempt.failure or "finished" for attempt in entry.attempts)
-            return f"Of the commands started, {listing(f'{count:,} {end}' for end, count in ends.items())}."
+            endings = Counter(attempt.failure or "finished" for attempt in entry.attempts)
+            return f"Of the commands started, {listing(f'{count:,} {ending}' for ending, count in endings.items())}."
         if isinstance(entry, Run) and entry.kind == "pilot":
             return f"Pilot started on {seed_list(seeds_of(lock.version_of(entry).plan))}."
         if isinstance(entry, Run):
-            held = f", which git commit {commit_name(entry.commit)} held" if entry.commit else ""
-            again = " The earlier runs were not in the store, so this is a rerun." if entry.is_rerun else ""
-            return f"{wording.run_event} under version {numbers[entry.version]}{held}.{again}"
+            commit_clause = f", which git commit {commit_name(entry.commit)} held" if entry.commit else ""
+            rerun_remark = " The earlier runs were not in the store, so this is a rerun." if entry.is_rerun else ""
+            return f"{wording.run_event} under version {version_numbers[entry.version]}{commit_clause}.{rerun_remark}"
         if entry.kind == "draft":
             return "Draft noted for a pilot; it locks nothing."
-        done = "Plan registered as" if entry.kind == "register" else "Amended to"
-        return f"{done} version {numbers[entry.hash]}.{wording.state(entry)}"
+        action = "Plan registered as" if entry.kind == "register" else "Amended to"
+        return f"{action} version {version_numbers[entry.hash]}.{wording.state(entry)}"
 
     yield heading("Registration and amendments")
-    rows: list[list[Inline]] = [[moment(entry.time), event(entry), code(entry.hash[:16])] for entry in lock.entries]
+    rows: list[list[Inline]] = [
+        [moment(entry.time), describe_event(entry), code(entry.hash[:16])] for entry in lock.entries
+    ]
     yield table([("Time, by the author’s clock", 26), ("Event", 54), ("Hash", 20)], rows)
     for before, after in itertools.pairwise(lock.versions):
-        yield heading(f"Version {numbers[after.hash]}", 2, aside=faint(wording.when(lock, after)))
+        yield heading(f"Version {version_numbers[after.hash]}", 2, aside=faint(wording.when(lock, after)))
         yield paragraph("Reason given: ", after.reason)
-        changed = version_changes(before, after)
-        yield _diff(changed) if changed else paragraph("Only files had changed that no run had read by then.")
+        changes = version_changes(before, after)
+        yield _build_diff(changes) if changes else paragraph("Only files had changed that no run had read by then.")
         if after.kept_runs and after.kept_runs.kept:
             yield paragraph(str(after.kept_runs))
-    for draft in lock.drafts if current else ():
-        assert current
+    if not current:
+        return
+    for draft in lock.drafts:
         yield heading(f"Since the pilot of {moment(draft.time)}", 2)
-        plan, input_changes = with_seeds(current.plan, seeds_of(draft.plan)), changes_between(lock, draft, current)
-        found = version_changes(draft, replace(current, plan=plan, input_changes=input_changes))
-        yield _diff(found) if found else paragraph("The plan is as it was piloted, but for the seeds.")
+        plan = with_seeds(current.plan, seeds_of(draft.plan))
+        input_changes = changes_between(lock, draft, current)
+        changes_since_pilot = version_changes(draft, replace(current, plan=plan, input_changes=input_changes))
+        yield (
+            _build_diff(changes_since_pilot)
+            if changes_since_pilot
+            else paragraph("The plan is as it was piloted, but for the seeds.")
+        )
 
 
-def merged(found: Sequence[Change]) -> Iterator[Change]:
-    """The same change to several entries of a section as one, which names them all: `models.{a, b}.seeds`."""
+def merged(changes: Sequence[Change]) -> Iterator[Change]:
+    """Merge identical changes to several entries of a plan section into one, as in `models.{a, b}.seeds`."""
 
-    def but_for_the_entry(change: Change) -> object:
-        return (change.where[0], change.where[2:], change.before, change.after) if change.where[2:] else id(change)
+    def key_ignoring_entry(change: Change) -> object:
+        # `where` is the path (section, entry, option, ...). A change to a whole entry or section is never merged.
+        if len(change.where) <= 2:
+            return id(change)
+        return change.where[0], change.where[2:], change.before, change.after
 
-    for alike in grouped(found, but_for_the_entry):
-        first = alike[0]
-        if alike[1:]:
-            names = ", ".join(str(change.where[1]) for change in alike)
+    for group in grouped(changes, key_ignoring_entry):
+        first = group[0]
+        if len(group) > 1:
+            names = ", ".join(str(change.where[1]) for change in group)
             first = replace(first, where=(first.where[0], f"{{{names}}}", *first.where[2:]))
         yield first
 
 
-def _diff(found: Sequence[Change]) -> Block:
-    rows = [
-        (sign, f"{sign} {change.place}: {value}")
-        for change in merged(found)
-        for sign, value in (("−", change.before), ("+", change.after))
-        if value is not None
-    ]
+def _build_diff(changes: Sequence[Change]) -> Block:
+    """Return a diff with a line for each old value and each new value."""
+    rows = []
+    for change in merged(changes):
+        for sign, value in (("−", change.before), ("+", change.after)):
+            if value is not None:
+                rows.append((sign, f"{sign} {change.place}: {value}"))
     return {"kind": "diff", "body": rows}
 
 
 def limits_section(context: Context) -> Iterator[Block]:
+    """Yield the "Scope and limits" section, which lists what the verdicts do not show."""
     yield heading("Scope and limits")
     yield bullets(
         [
@@ -127,10 +144,11 @@ def limits_section(context: Context) -> Iterator[Block]:
 
 
 def provenance_section(context: Context) -> Iterator[Block]:
+    """Yield the hashes of the plan, trials, data and weights, and the software versions that were used."""
     manifest = context.measurements.manifest
 
-    def versions(named: dict[str, str]) -> str:
-        return ", ".join(f"{name} {version}" for name, version in named.items())
+    def format_versions(versions: dict[str, str]) -> str:
+        return ", ".join(f"{name} {version}" for name, version in versions.items())
 
     rows: list[tuple[Inline, Inline]] = [
         ("Plan", code(context.version.hash)),
@@ -138,10 +156,10 @@ def provenance_section(context: Context) -> Iterator[Block]:
     ]
     if commit := context.first_run.commit:
         rows.append(("Git commit", code(commit)))
-    alike = grouped(manifest.models, lambda name: manifest.models[name].data)
-    for names in alike:
-        whose = listing(dict.fromkeys(map(family_of, names)), 4)
-        rows.append(("Data", [code(manifest.models[names[0]].data[:12]), f" for {whose}"]))
+    models_by_data = grouped(manifest.models, lambda name: manifest.models[name].data)
+    for names in models_by_data:
+        model_names = listing(dict.fromkeys(map(family_of, names)), 4)
+        rows.append(("Data", [code(manifest.models[names[0]].data[:12]), f" for {model_names}"]))
     for name, record in manifest.models.items():
         model = context.design.plan.models[name]
         origin: Inline = [code(model.architecture), [" at revision ", code(record.revision)] if record.revision else ""]
@@ -154,6 +172,6 @@ def provenance_section(context: Context) -> Iterator[Block]:
         rows.append(("Weights", ["The attached ", code("manifest.json"), " has a digest of each network’s."]))
     if manifest.device or manifest.versions.keys() - {"hypotest"}:
         device = f"{manifest.device}, with " if manifest.device else ""
-        rows.append(("Measured on" if device else "Run with", device + versions(manifest.versions)))
+        rows.append(("Measured on" if device else "Run with", device + format_versions(manifest.versions)))
     yield heading("Provenance")
-    yield facts([*rows, ("Analysed with", versions(context.verdicts.versions))])
+    yield facts([*rows, ("Analysed with", format_versions(context.verdicts.versions))])

@@ -1,4 +1,4 @@
-"""A locked plan as pages to read, for a registry or a registered report."""
+"""The PDF of a locked plan, without results, for uploading to a registry or submitting as a registered report."""
 
 from collections.abc import Iterator
 
@@ -14,15 +14,17 @@ from hypotest.spec.wording import Inline, code, counted, listing, moment, plain
 
 
 def registration_pages(lock: Lock, byline: Byline, wording: Wording) -> list[Block]:
+    """Build the report blocks that present the latest locked version of a plan."""
     version = lock.versions[-1]
-    plan, runs = version.plan, sum(run.kind == "run" for run in lock.runs)
+    plan = version.plan
+    runs = sum(run.kind == "run" for run in lock.runs)
     pilots = len(lock.runs) - runs
-    state = f"The lock notes {counted(runs, 'run') if runs else 'no run'} of the study"
-    state += f", and {counted(pilots, 'pilot')} on other seeds." if pilots else "."
-    state += wording.foreknowledge(version)
+    run_summary = f"The lock notes {counted(runs, 'run') if runs else 'no run'} of the study"
+    run_summary += f", and {counted(pilots, 'pilot')} on other seeds." if pilots else "."
+    run_summary += wording.foreknowledge(version)
     opening: list[tuple[Inline, Inline]] = [
         ("Plan hash", code(version.hash)),
-        ("Locked", f"{moment(version.time)}, by the author’s clock, as version {len(lock.versions)}. {state}"),
+        ("Locked", f"{moment(version.time)}, by the author’s clock, as version {len(lock.versions)}. {run_summary}"),
         ("Decision", decision_rule(plan.analysis)),
         *acceptances(plan),
         *foreknowledge(plan),
@@ -39,33 +41,40 @@ def registration_pages(lock: Lock, byline: Byline, wording: Wording) -> list[Blo
         heading("Hypotheses"),
     ]
     for name, hypothesis in plan.hypotheses.items():
-        rows = [("Null", hypothesis.null), ("Alternative", hypothesis.alternative), ("Prediction", _check(hypothesis))]
+        rows = [
+            ("Null", hypothesis.null),
+            ("Alternative", hypothesis.alternative),
+            ("Prediction", _describe_prediction(hypothesis)),
+        ]
         if hypothesis.given:
             rows.append(("Given", lines(*map(code, hypothesis.given))))
         if expect := hypothesis.expect:
             rows.append(("Expected", f"An effect of {plain(expect.effect)}, with a spread of {plain(expect.spread)}."))
         blocks += [heading(name, 2), facts(rows)]
-    blocks += [heading("Controls"), facts((name, _check(control)) for name, control in plan.controls.items())]
-    blocks[-1] = blocks[-1] if plan.controls else paragraph("The plan has none.")
+    blocks.append(heading("Controls"))
+    if plan.controls:
+        blocks.append(facts((name, _describe_prediction(control)) for name, control in plan.controls.items()))
+    else:
+        blocks.append(paragraph("The plan has none."))
     if plan.show:
-        shown = ((name, _terms(show)) for name, show in plan.show.items())
-        blocks += [heading("To be shown, not judged"), facts(shown)]
+        show_rows = ((name, _describe_show(show)) for name, show in plan.show.items())
+        blocks += [heading("To be shown, not judged"), facts(show_rows)]
     methods = wording.planned(version)
     blocks += [heading("Methods"), *methods, heading("Analysis", 2), paragraph(analysis_text(plan.analysis))]
     blocks += inputs_section(lock, version)
     return [*blocks, *history_section(lock, version, wording)]
 
 
-def _check(entry: Control) -> Inline:
+def _describe_prediction(entry: Control) -> Inline:
     margin = f", with margin {plain(entry.margin)}" if entry.margin else ""
-    return [code("; ".join(entry.predict)), f"{margin}.", *_about(entry)]
+    return [code("; ".join(entry.predict)), f"{margin}.", *_describe_measures_and_models(entry)]
 
 
-def _terms(show: Show) -> Inline:
-    return [code("; ".join(show.terms)), ".", *_about(show)]
+def _describe_show(show: Show) -> Inline:
+    return [code("; ".join(show.terms)), ".", *_describe_measures_and_models(show)]
 
 
-def _about(entry: Entry) -> Iterator[str]:
+def _describe_measures_and_models(entry: Entry) -> Iterator[str]:
     for noun, names in (("Measure", entry.measure), ("Model", entry.model)):
         if names:
-            yield f" {noun}{'s, each' if names[1:] else ''}: {listing(names, 200)}."
+            yield f" {noun}{'s, each' if len(names) > 1 else ''}: {listing(names, 200)}."

@@ -1,4 +1,4 @@
-"""Terms as shares of another, in sentences."""
+"""Describe the terms of a `show` entry as percentages of another term, as requested with `share_of`."""
 
 from collections.abc import Iterator
 
@@ -9,39 +9,45 @@ from hypotest.reporting.numbers import fixed
 from hypotest.spec.wording import Inline, code, plain
 
 
-def shares(name: str, context: Context, most: int | None = None) -> Iterator[Block]:
-    """Nothing if the entry has no shares, or more than `most`. None is given where a control on its models failed."""
-    show, design = context.verdicts.show[name], context.design
-    failed = {
-        model
-        for result, control in zip(context.verdicts.controls, design.controls.values(), strict=True)
-        for check, comparison in zip(result.checks, control, strict=True)
-        for model in comparison.about
-        if not check.passed
-    }
-    several, told = len({result.model for result in show}) > 1, []
-    for result, series in zip(show, design.shows[name], strict=True):
+def shares(name: str, context: Context, max_shares: int | None = None) -> Iterator[Block]:
+    """Yield a paragraph with the shares of the `show` entry `name`, unless it has none or more than `max_shares`.
+
+    A share is withheld if a control failed for one of its models.
+    """
+    design = context.design
+    results = context.verdicts.show[name]
+    failed_models = _find_models_with_failed_controls(context)
+    has_several_models = len({result.model for result in results}) > 1
+    rows: list[Inline] = []
+    for result, series in zip(results, design.shows[name], strict=True):
         if result.share:
-            used = {model for cell in series.cells for model in design.catalog.behind(cell)}
-            told.append(
-                [
-                    f"{result.model}: " if several else "",
-                    "not given, as a control failed." if used & failed else _sentence(result),
-                ]
-            )
-    if told and len(told) <= (most or len(told)):
-        body: Inline = told[0] if len(told) == 1 else lines("", *told)
-        yield paragraph(strong(name), " ", faint("(described, not judged)"), ": ", body)
+            models = {model for cell in series.cells for model in design.catalog.behind(cell)}
+            prefix = f"{result.model}: " if has_several_models else ""
+            text = "not given, as a control failed." if models & failed_models else _describe_share(result)
+            rows.append([prefix, text])
+    if not rows or (max_shares and len(rows) > max_shares):
+        return
+    body = rows[0] if len(rows) == 1 else lines("", *rows)
+    yield paragraph(strong(name), " ", faint("(described, not judged)"), ": ", body)
 
 
-def _sentence(result: SeriesResult) -> Inline:
-    found = result.share
-    assert found
+def _find_models_with_failed_controls(context: Context) -> set[str]:
+    models: set[str] = set()
+    for result, control in zip(context.verdicts.controls, context.design.controls.values(), strict=True):
+        for check, comparison in zip(result.checks, control, strict=True):
+            if not check.passed:
+                models.update(comparison.about)
+    return models
+
+
+def _describe_share(result: SeriesResult) -> Inline:
+    share = result.share
+    assert share
     part: Inline = code(result.label)
-    whole: Inline = [code(found.of), f" ({plain(found.whole, 3)})"]
-    if found.share is None:
+    whole: Inline = [code(share.of), f" ({plain(share.whole, 3)})"]
+    if share.share is None:
         return [part, " is no clear share of ", whole, ", which cannot be told from zero."]
-    decimals = int(found.ci[1] - found.ci[0] < 0.04) if found.ci else 0
-    low, high = (fixed(100 * end, decimals) for end in found.ci or (0, 0))
+    decimals = 1 if share.ci and share.ci[1] - share.ci[0] < 0.04 else 0
+    low, high = (fixed(100 * end, decimals) for end in share.ci or (0, 0))
     interval = f" (95% CI {low}% to {high}%)" if low != high else ""
-    return [part, " is ", strong(f"{fixed(100 * found.share, decimals)}%"), interval, " of ", whole, "."]
+    return [part, " is ", strong(f"{fixed(100 * share.share, decimals)}%"), interval, " of ", whole, "."]

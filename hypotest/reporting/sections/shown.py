@@ -1,8 +1,13 @@
-"""The terms that a plan shows without judging them: a figure where they have an axis, and a table."""
+"""The report's section on `show` entries, which are descriptive results that decide no verdict.
+
+Each entry gets a figure for every axis that its terms can be plotted along (such as layers, a numeric sweep, classes or
+models), and a table of values.
+"""
 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from hypotest.analysis.results import SeriesResult
 from hypotest.plan.catalog import Catalog
@@ -30,147 +35,194 @@ from hypotest.spec.wording import Inline, code, counted, listing, plain
 from hypotest.trials.manifest import Manifest
 
 MOST_ROWS = 12
-"""A family with more members than this is only drawn. Its numbers are in verdict.json."""
+"""A plotted sweep with more members than this gets no table. Its numbers are still in `verdict.json`."""
 MOST_COLUMNS = 4
 
 
+class _NamedSeries(NamedTuple):
+    """One result of a term, with a name that distinguishes it from the entry's other results."""
+
+    name: str
+    term: Term
+    result: SeriesResult
+
+
 def show_section(context: Context) -> Iterator[Block]:
+    """Yield a subsection for each `show` entry, and a closing caption that explains the marks and intervals."""
     shows = context.verdicts.show
     if shows:
         yield heading("Shown, not judged")
     for name in shows:
         yield heading(name, 2)
-        yield from _entry(name, context)
+        yield from _build_entry(name, context)
     results = [result for show in shows.values() for result in show]
-    told = (
-        ["Marks are means over the seeds. In the tables, dots are seeds."] if any(r.seeds[1:] for r in results) else []
-    )
+    has_several_seeds = any(len(result.seeds) > 1 for result in results)
     if any(result.ci_examples for result in results):
-        others = any(result.ci and not result.ci_examples for result in results)
-        told.append(
+        legend = ["Marks are means over the seeds. In the tables, dots are seeds."] if has_several_seeds else []
+        has_seed_intervals = any(result.ci and not result.ci_examples for result in results)
+        legend.append(
             "The 95% intervals of single networks and of heads take in the choice of examples"
-            + ("; the others are over the seeds alone." if others else ".")
+            + ("; the others are over the seeds alone." if has_seed_intervals else ".")
         )
-    elif told:
-        told = [
+        yield caption(" ".join(legend))
+    elif has_several_seeds:
+        yield caption(
             "Marks are means over the seeds, with 95% intervals over the seeds alone. In the tables, dots are seeds."
-        ]
-    if told:
-        yield caption(" ".join(told))
+        )
 
 
-def _entry(name: str, context: Context) -> Iterator[Block]:
-    show, planned = context.verdicts.show[name], context.design.shows[name]
+def _build_entry(name: str, context: Context) -> Iterator[Block]:
+    """Yield the figures, tables and warnings of one `show` entry."""
+    show = context.verdicts.show[name]
+    planned = context.design.shows[name]
     terms = list(terms_of(show, planned, context.design))
     measured = [term for term in terms if all(result.mean is not None for result in term.results)]
-    drawn = [term for term in measured if term.layer_sweeps or term.is_numeric]
-    singles = [term for term in measured if term.results[0].member is None]
-    yield from (block for term in drawn for block in _head_map(term, context.design.plan.analysis))
-    yield from _layer_figures([term for term in drawn if term.layer_sweeps], singles)
-    yield from _curves([term for term in drawn if term.is_numeric], singles, context.design.catalog)
-    yield from _class_figures(terms, context.measurements.manifest)
-    yield from _reliability_diagrams(terms)
-    yield from _drift_figures(terms)
+    plotted_sweeps = [term for term in measured if term.layer_sweeps or term.is_numeric]
+    unswept_terms = [term for term in measured if term.results[0].member is None]
+    for term in plotted_sweeps:
+        yield from _build_head_heatmap(term, context.design.plan.analysis)
+    yield from _build_layer_figures([term for term in plotted_sweeps if term.layer_sweeps], unswept_terms)
+    yield from _build_curve_figures(
+        [term for term in plotted_sweeps if term.is_numeric], unswept_terms, context.design.catalog
+    )
+    yield from _build_class_figures(terms, context.measurements.manifest)
+    yield from _build_reliability_diagrams(terms)
+    yield from _build_drift_figures(terms)
     yield from epoch_figures(measured, context.design.plan)
-    if (kind := context.design.plan.show[name].figure) not in (None, "stacked"):
+    figure_type = context.design.plan.show[name].figure
+    if figure_type not in (None, "stacked"):
         measured = list(map(as_models, measured))
-    if kind == "scatter":
+    if figure_type == "scatter":
         yield from scatter_figures(measured, context.design.plan)
-    elif kind == "matrix":
+    elif figure_type == "matrix":
         yield from matrix_figures(measured)
-    elif kind:
-        yield from model_figures(measured, stacked=kind == "stacked")
-    listed = [term for term in terms if len(term.results) <= MOST_ROWS or term not in drawn]
-    yield from _tables(listed)
+    elif figure_type:
+        yield from model_figures(measured, stacked=figure_type == "stacked")
+    tabulated = [term for term in terms if len(term.results) <= MOST_ROWS or term not in plotted_sweeps]
+    yield from _build_tables(tabulated)
     yield from shares(name, context)
     warnings = [result.problem for result in show if result.problem and result.mean is not None]
     warnings += [text for result in show for text in result.warnings]
     yield from boxes(dict.fromkeys(warnings, ""))
 
 
-def _line(term: Term, xs: Iterable[float]) -> Line:
-    return Line(term.name, [Point(x, r.mean or 0.0, r.interval) for x, r in zip(xs, term.results, strict=True)])
-
-
-def _frame(terms: Sequence[Term], singles: Sequence[Term] = ()) -> Frame:
-    """The entry's single terms, such as a baseline, are drawn across the families of their model."""
-    measures = listing(dict.fromkeys(term.measure for term in terms), 3)
-    kinds = {(term.scale, term.results[0].model) for term in terms}
-    return Frame(
-        measures if terms[0].is_level else f"difference in {measures}",
-        terms[0].span if len({term.span for term in terms}) == 1 else None,
-        [(term.name, term.results[0].mean or 0.0) for term in singles if (term.scale, term.results[0].model) in kinds],
+def _build_line(term: Term, xs: Iterable[float]) -> Line:
+    return Line(
+        term.name, [Point(x, result.mean or 0.0, result.interval) for x, result in zip(xs, term.results, strict=True)]
     )
 
 
-def _head_map(term: Term, analysis: Analysis) -> Iterator[Block]:
-    heads = (head_in(label) for label in term.labels if any(sweep.axis == "head" for sweep in term.layer_sweeps))
-    tiles = {head: Tile(r.mean or 0.0, bool(r.decided)) for head, r in zip(heads, term.results, strict=False) if head}
+def _build_y_axis(terms: Sequence[Term], unswept_terms: Sequence[Term] = ()) -> Frame:
+    """Return the y axis for `terms`.
+
+    Each of `unswept_terms`, such as a baseline, becomes a reference line if it has the same model and scale as one of
+    `terms`.
+    """
+    measures = listing(dict.fromkeys(term.measure for term in terms), 3)
+    scales_and_models = {(term.scale, term.results[0].model) for term in terms}
+    label = measures if terms[0].is_level else f"difference in {measures}"
+    span = terms[0].span if len({term.span for term in terms}) == 1 else None
+    references = [
+        (term.name, term.results[0].mean or 0.0)
+        for term in unswept_terms
+        if (term.scale, term.results[0].model) in scales_and_models
+    ]
+    return Frame(label, span, references)
+
+
+def _build_head_heatmap(term: Term, analysis: Analysis) -> Iterator[Block]:
+    """Yield a heatmap of the term if all of its members are attention heads."""
+    if not any(sweep.axis == "head" for sweep in term.layer_sweeps):
+        return
+    tiles = {}
+    for label, result in zip(term.labels, term.results, strict=True):
+        head = head_in(label)
+        if head:
+            tiles[head] = Tile(result.mean or 0.0, bool(result.decided))
     if len(tiles) < len(term.results):
         return
-    told = "To have the heads that matter marked, show a difference, such as intact - each."
-    if is_difference := term.results[0].decided is not None:
-        told = (
+    legend = "To have the heads that matter marked, show a difference, such as intact - each."
+    is_difference = term.results[0].decided is not None
+    if is_difference:
+        legend = (
             f"Framed: the {sum(tile.is_decided for tile in tiles.values()):,} of {counted(len(tiles), 'head')} whose "
             f"difference from zero meets the plan’s rule at α = {plain(analysis.alpha)}, with Holm’s correction over "
             "this map. They were not predicted, so they are findings to test, and no verdicts."
         )
-    chart = head_map(tiles, _frame([term]).measure, around_zero=is_difference)
-    yield together(figure(chart, f"{term.name} for each layer and head."), caption(code(term.name), ". ", told))
+    chart = head_map(tiles, _build_y_axis([term]).measure, around_zero=is_difference)
+    yield together(figure(chart, f"{term.name} for each layer and head."), caption(code(term.name), ". ", legend))
 
 
-def _layer_figures(terms: Sequence[Term], singles: Sequence[Term]) -> Iterator[Block]:
-    def alone(term: Term) -> bool:
+def _build_layer_figures(terms: Sequence[Term], unswept_terms: Sequence[Term]) -> Iterator[Block]:
+    """Yield charts of the terms that sweep over layers, heads or channels."""
+
+    def uses_bars(term: Term) -> bool:
         return all(sweep.apart for sweep in term.layer_sweeps)
 
-    for group in grouped(terms, lambda term: (term.labels, term.scale, alone(term)), charts.MOST_LINES):
-        layers, axis = group[0].labels, group[0].layer_sweeps[0].axis
-        lines = [_line(term, range(len(layers))) for term in group]
+    for group in grouped(terms, lambda term: (term.labels, term.scale, uses_bars(term)), charts.MOST_LINES):
+        layers = group[0].labels
+        axis = group[0].layer_sweeps[0].axis
+        lines = [_build_line(term, range(len(layers))) for term in group]
         sweeps = dict.fromkeys(sweep for term in group for sweep in term.layer_sweeps)
-        told: list[Inline] = [["Under ", code(sweep.name), f", {sweep.caption}. "] for sweep in sweeps]
-        chart = charts.layer_chart(lines, layers, _frame(group, singles), axis, bars=alone(group[0]))
-        yield together(figure(chart, f"{listing(t.name for t in group)} at each {axis}."), caption(told))
+        legend: list[Inline] = [["Under ", code(sweep.name), f", {sweep.caption}. "] for sweep in sweeps]
+        chart = charts.layer_chart(lines, layers, _build_y_axis(group, unswept_terms), axis, bars=uses_bars(group[0]))
+        yield together(figure(chart, f"{listing(term.name for term in group)} at each {axis}."), caption(legend))
 
 
-def _curves(terms: Sequence[Term], singles: Sequence[Term], catalog: Catalog) -> Iterator[Block]:
+def _build_curve_figures(terms: Sequence[Term], unswept_terms: Sequence[Term], catalog: Catalog) -> Iterator[Block]:
+    """Yield charts of the terms that sweep over a numeric option."""
     for group in grouped(terms, lambda term: (term.labels, term.scale, term.swept), charts.MOST_LINES):
-        lines = [_line(term, [float(as_number(label)) for label in term.labels]) for term in group]
-        across = listing(group[0].swept, 3)
-        chart = charts.curve_chart(lines, catalog.axis_label(across), _frame(group, singles))
-        yield figure(chart, f"{listing(term.name for term in group)} over {across}.")
+        lines = [_build_line(term, [float(as_number(label)) for label in term.labels]) for term in group]
+        swept_options = listing(group[0].swept, 3)
+        chart = charts.curve_chart(lines, catalog.axis_label(swept_options), _build_y_axis(group, unswept_terms))
+        yield figure(chart, f"{listing(term.name for term in group)} over {swept_options}.")
 
 
-def _singles(terms: Sequence[Term]) -> Iterator[tuple[str, Term, SeriesResult]]:
-    """Each series with a name of its own."""
+def _iter_named_series(terms: Sequence[Term]) -> Iterator[_NamedSeries]:
+    """Yield every result of every term, with a name for a chart's legend."""
     for term in terms:
         for result in term.results:
-            yield term.name.removesuffix(result.term) + result.label, term, result
+            yield _NamedSeries(term.name.removesuffix(result.term) + result.label, term, result)
 
 
-def _class_figures(terms: Sequence[Term], manifest: Manifest) -> Iterator[Block]:
-    def axes(single: tuple[str, Term, SeriesResult]) -> Hashable:
-        return single[1].scale, single[2].model, tuple(c.label for c in single[2].classes)
+def _build_class_figures(terms: Sequence[Term], manifest: Manifest) -> Iterator[Block]:
+    """Yield charts of the results that are broken down by class."""
 
-    for group in grouped((single for single in _singles(terms) if single[2].classes), axes, charts.MOST_LINES):
-        lines = [Line(name, [Point(x, c.mean, c.ci) for x, c in enumerate(r.classes)]) for name, _, r in group]
-        first = group[0][2]
+    def axes_key(series: _NamedSeries) -> Hashable:
+        return series.term.scale, series.result.model, tuple(item.label for item in series.result.classes)
+
+    by_class = [series for series in _iter_named_series(terms) if series.result.classes]
+    for group in grouped(by_class, axes_key, charts.MOST_LINES):
+        lines = []
+        for series in group:
+            points = [Point(x, item.mean, item.ci) for x, item in enumerate(series.result.classes)]
+            lines.append(Line(series.name, points))
+        first = group[0].result
         names = manifest.models[first.model].names if first.model in manifest.models else ()
-        classes = [f"{c.label} {names[c.label]}" if names else str(c.label) for c in first.classes]
-        chart = charts.class_chart(lines, classes, _frame([term for _, term, _ in group]))
+        classes = [f"{item.label} {names[item.label]}" if names else str(item.label) for item in first.classes]
+        chart = charts.class_chart(lines, classes, _build_y_axis([series.term for series in group]))
         yield figure(chart, f"{listing(line.name for line in lines)} for each class.")
 
 
-def _drift_figures(terms: Sequence[Term]) -> Iterator[Block]:
-    drifts = [(name, result.layers) for name, _, result in _singles(terms) if result.layers]
+def _build_drift_figures(terms: Sequence[Term]) -> Iterator[Block]:
+    """Yield charts of the drift in normalization statistics at each norm layer."""
+    drifts = [(name, result.layers) for name, _, result in _iter_named_series(terms) if result.layers]
     for group in grouped(drifts, lambda drift: tuple(layer.name for layer in drift[1]), charts.MOST_LINES):
-        lines = [Line(name, [Point(x, own.mean, own.ci) for x, own in enumerate(layers)]) for name, layers in group]
-        frame = Frame("drift, in standard deviations", (0, math.inf))
-        chart = charts.layer_chart(lines, [layer.name for layer in group[0][1]], frame, "norm layer", bars=False)
+        lines = [
+            Line(name, [Point(x, layer.mean, layer.ci) for x, layer in enumerate(layers)]) for name, layers in group
+        ]
+        y_axis = Frame("drift, in standard deviations", (0, math.inf))
+        chart = charts.layer_chart(lines, [layer.name for layer in group[0][1]], y_axis, "norm layer", bars=False)
         yield figure(chart, f"The drift of {listing(line.name for line in lines)} at each norm layer.")
 
 
-def _reliability_diagrams(terms: Sequence[Term]) -> Iterator[Block]:
-    panels = [(f"{name}: ECE {plain(r.mean or 0.0, 2)}", r.bins) for name, _, r in _singles(terms) if r.bins]
+def _build_reliability_diagrams(terms: Sequence[Term]) -> Iterator[Block]:
+    """Yield a reliability diagram for each result that is an expected calibration error (ECE)."""
+    panels = [
+        (f"{name}: ECE {plain(result.mean or 0.0, 2)}", result.bins)
+        for name, _, result in _iter_named_series(terms)
+        if result.bins
+    ]
     for row in chunks(panels, charts.PANELS):
         yield figure(charts.reliability_chart(row), f"Reliability diagrams of {listing(name for name, _ in row)}.")
     if panels:
@@ -180,8 +232,8 @@ def _reliability_diagrams(terms: Sequence[Term]) -> Iterator[Block]:
         )
 
 
-def _tables(terms: Sequence[Term]) -> Iterator[Block]:
-    """A table for each measure; or a grid, where there are many values of several models."""
+def _build_tables(terms: Sequence[Term]) -> Iterator[Block]:
+    """Yield a table for each measure, or compact grids if there are many values from several models."""
     measures = dict.fromkeys(term.measure for term in terms)
     values = [
         replace(result, label=f"{term.measure}: {result.label}")
@@ -192,36 +244,39 @@ def _tables(terms: Sequence[Term]) -> Iterator[Block]:
     ]
     is_grid = len(values) > MOST_ROWS and len({result.model for result in values}) > 1
     if is_grid and len({(result.model, result.label) for result in values}) == len(values):
-        yield from _grids(values, "" if len(measures) > 1 else next(iter(measures)))
+        yield from _build_grids(values, "" if len(measures) > 1 else next(iter(measures)))
         return
     for group in grouped(terms, lambda term: (term.measure, term.scale)):
-        yield _table([result for term in group for result in term.results], group[0].measure)
+        yield _build_table([result for term in group for result in term.results], group[0].measure)
 
 
-def _grids(group: Sequence[SeriesResult], measure: str) -> Iterator[Block]:
-    """Many models' values, without a strip for each. The terms are the columns, unless the models are fewer."""
-    models, labels = (
-        list(dict.fromkeys(names)) for names in zip(*((s.model or "", s.label) for s in group), strict=True)
-    )
-    values = {
-        pair: "not measured" if s.mean is None else with_interval(s.mean, s.interval)
-        for s in group
-        for pair in [(s.model or "", s.label) if len(labels) <= len(models) else (s.label, s.model or "")]
-    }
-    rows, across = (models, labels) if len(labels) <= len(models) else (labels, models)
-    counts = listing(dict.fromkeys(len(s.seeds) for s in group))
-    corner = f"{measure or 'Value'}: mean [95% CI], n = {counts}" if any(s.interval for s in group) else measure
-    for some in chunks(across, math.ceil(len(across) / math.ceil(len(across) / MOST_COLUMNS))):
-        body: list[list[Inline]] = [[code(row), *(values.get((row, own), "") for own in some)] for row in rows]
-        yield table([(corner, 1.3), *((code(column), 1) for column in some)], body) | {"tight": True}
+def _build_grids(results: Sequence[SeriesResult], measure: str) -> Iterator[Block]:
+    """Yield tables of models by terms, without interval plots. The terms are the columns unless models are fewer."""
+    models = list(dict.fromkeys(result.model or "" for result in results))
+    labels = list(dict.fromkeys(result.label for result in results))
+    models_are_rows = len(labels) <= len(models)
+    rows, columns = (models, labels) if models_are_rows else (labels, models)
+    values = {}
+    for result in results:
+        model = result.model or ""
+        position = (model, result.label) if models_are_rows else (result.label, model)
+        values[position] = "not measured" if result.mean is None else with_interval(result.mean, result.interval)
+    counts = listing(dict.fromkeys(len(result.seeds) for result in results))
+    has_intervals = any(result.interval for result in results)
+    corner = f"{measure or 'Value'}: mean [95% CI], n = {counts}" if has_intervals else measure
+    table_count = math.ceil(len(columns) / MOST_COLUMNS)
+    for chunk in chunks(columns, math.ceil(len(columns) / table_count)):
+        body: list[list[Inline]] = [[code(row), *(values.get((row, column), "") for column in chunk)] for row in rows]
+        yield table([(corner, 1.3), *((code(column), 1) for column in chunk)], body) | {"tight": True}
 
 
-def _table(group: Sequence[SeriesResult], measure: str) -> Block:
+def _build_table(group: Sequence[SeriesResult], measure: str) -> Block:
+    """Return a table with an interval plot, the mean and the number of seeds for each series."""
     scale = Scale(value for series in group for value in (*series.values, *(series.interval or ())))
-    several = len({series.model for series in group}) > 1
+    has_several_models = len({series.model for series in group}) > 1
     rows: list[list[Inline]] = []
     for series in group:
-        label = code(f"{series.model}: {series.label}" if several else series.label)
+        label = code(f"{series.model}: {series.label}" if has_several_models else series.label)
         if series.mean is None:
             rows.append([label, faint(str(series.problem)), "not measured", ""])
         else:
@@ -231,7 +286,7 @@ def _table(group: Sequence[SeriesResult], measure: str) -> Block:
         [
             ("Term", 32),
             (measure, 36),
-            ("Mean [95% CI]" if any(s.interval for s in group) else "Value", 25),
+            ("Mean [95% CI]" if any(series.interval for series in group) else "Value", 25),
             ("Seeds", 7),
         ],
         [*rows, ["", scale.axis(), "", ""]],

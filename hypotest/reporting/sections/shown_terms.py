@@ -1,4 +1,7 @@
-"""The series of a `show` entry, gathered into terms that know what they could be drawn against."""
+"""Group the results of a `show` entry by term, and work out which axis each term can be plotted along.
+
+A term that contains a sweep has one result for each member of the sweep, such as each layer or each noise level.
+"""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,74 +18,97 @@ from hypotest.spec.wording import family_of, listing
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Term:
-    """One term of an entry, for one model and measure: a single series, or a family's."""
+    """One term of a `show` entry, for one model and measure.
+
+    Attributes:
+        name: The name to use in legends and captions.
+        results: The term's single result, or one result for each member of its sweep.
+        measure: The name of the measure, or a list of names if the term combines several.
+        is_level: True if the term is a value of the measure (its weights sum to 1), and False for a difference.
+        span: The range of values that the term can take, if that is known.
+        scale: A key that is equal for terms that can share a y axis. Values and differences never share one, because
+            their sizes are too far apart for either to be readable.
+        layer_sweeps: The term's sweeps over layers, heads or channels.
+        swept: The names of the options in which the sweep's members differ.
+        models: For a table without conditions, the model or expression over models that each result stands for.
+            Otherwise empty.
+    """
 
     name: str
     results: list[SeriesResult]
     measure: str
     is_level: bool
-    """Whether it is a value of the measure, and not a difference of values."""
     span: tuple[float, float] | None
     scale: Hashable
-    """Terms that agree in this can share an axis. Levels and differences cannot, or both would shrink to dots."""
     layer_sweeps: tuple[LayerSweep, ...]
     swept: tuple[str, ...]
-    """What its members differ in."""
     models: tuple[str, ...]
-    """In a table without conditions, this is the model, or the expression over models, that each result is."""
 
     @property
     def labels(self) -> tuple[str, ...]:
+        """The label of each member of the sweep."""
         return tuple(str(result.member) for result in self.results)
 
     @property
     def is_numeric(self) -> bool:
-        numbers = not self.layer_sweeps and not any(isinstance(as_number(label), str) for label in self.labels)
-        return numbers and len(self.results) > 2
+        """Whether the term sweeps over at least three numbers, so that it can be drawn as a curve."""
+        has_numeric_labels = not self.layer_sweeps and not any(
+            isinstance(as_number(label), str) for label in self.labels
+        )
+        return has_numeric_labels and len(self.results) > 2
 
 
 def terms_of(show: Sequence[SeriesResult], planned: Sequence[Series], design: Design) -> Iterator[Term]:
+    """Group a `show` entry's results into terms. `planned` holds the design's series for each result in `show`."""
     catalog = design.catalog
     for pairs in grouped(zip(show, planned, strict=True), lambda pair: (pair[1].topic, pair[1].term)):
         first, last = pairs[0][1], pairs[-1][1]
         cells = list(first.value.weights)
         measure = listing(dict.fromkeys(cell.measure for cell in cells))
         is_level = abs(sum(first.value.weights.values()) - 1) < 1e-9
-        bare = is_level and len(cells) == 1 and not first.value.constant
-        varying = [cell for cell in cells if cell not in last.value.weights]
-        members = [cell for cell in varying if cell.condition.endswith(f"[{first.member}]")]
+        is_single_cell = is_level and len(cells) == 1 and not first.value.constant
+        varying_cells = [cell for cell in cells if cell not in last.value.weights]
+        swept_conditions = [cell for cell in varying_cells if cell.condition.endswith(f"[{first.member}]")]
         yield Term(
             name=f"{first.topic.label}: {first.term}" if first.topic.label else first.term,
             results=[result for result, _ in pairs],
             measure=measure,
             is_level=is_level,
-            span=catalog.span(cells[0].measure) if bare else None,
+            span=catalog.span(cells[0].measure) if is_single_cell else None,
             scale=(is_level, "share" if all(catalog.is_share(cell.measure) for cell in cells) else measure),
-            layer_sweeps=tuple(filter(None, map(catalog.layer_sweep, members))),
-            swept=tuple(dict.fromkeys(_swept(varying, first, last, design))),
+            layer_sweeps=tuple(filter(None, map(catalog.layer_sweep, swept_conditions))),
+            swept=tuple(dict.fromkeys(_find_swept_options(varying_cells, first, last, design))),
             models=tuple(
-                next(iter(series.value.weights)).model if bare else result.label
+                next(iter(series.value.weights)).model if is_single_cell else result.label
                 for result, series in pairs
                 if cells[0].condition == NO_CONDITION
             ),
         )
 
 
-def _swept(cells: Sequence[Cell], first: Series, last: Series, design: Design) -> Iterator[str]:
-    """The option that each family sweeps; where the plan does not tell, the family's name."""
+def _find_swept_options(cells: Sequence[Cell], first: Series, last: Series, design: Design) -> Iterator[str]:
+    """Yield the name of the option that each sweep varies, or the sweep's own name if the plan does not show it.
+
+    The option is found by comparing the plan's entries for the first and the last member.
+    """
     sections: tuple[Mapping[str, object], ...] = design.plan.models, design.plan.conditions, design.plan.measures
     for cell in cells:
         for name, entries in zip(cell, sections, strict=True):
             if name.endswith(f"[{first.member}]"):
                 ends = [entries.get(f"{family_of(name)}[{series.member}]") for series in (first, last)]
-                yield (all(ends) and _differing_key(*map(as_written, ends))) or family_of(name)
+                option = _find_differing_key(*map(as_written, ends)) if all(ends) else None
+                yield option or family_of(name)
 
 
-def _differing_key(one: Any, other: Any) -> str | None:
-    if isinstance(one, tuple) and isinstance(other, tuple):
-        return next(filter(None, map(_differing_key, one, other)), None)
-    if isinstance(one, dict) and isinstance(other, dict):
-        return next(
-            (_differing_key(one[key], other.get(key)) or key for key in one if one[key] != other.get(key)), None
-        )
+def _find_differing_key(first: Any, second: Any) -> str | None:
+    """Return the innermost key at the first place where two nested structures differ, if there is such a key."""
+    if isinstance(first, tuple) and isinstance(second, tuple):
+        for first_item, second_item in zip(first, second, strict=False):
+            if inner_key := _find_differing_key(first_item, second_item):
+                return inner_key
+    elif isinstance(first, dict) and isinstance(second, dict):
+        for key in first:
+            if first[key] != second.get(key):
+                differing_key: str = _find_differing_key(first[key], second.get(key)) or key
+                return differing_key
     return None

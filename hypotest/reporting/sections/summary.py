@@ -1,4 +1,4 @@
-"""The first page: one row for each claim, and what a reader must know to trust the rows."""
+"""The report's first page: a row for each hypothesis, and what a reader needs to know to trust the verdicts."""
 
 from collections.abc import Iterator, Sequence
 
@@ -35,81 +35,100 @@ from hypotest.spec.flaws import MEANINGS
 from hypotest.spec.wording import Inline, code, counted, listing, moment, named, plain
 
 MOST_ROWS = 4
-"""A claim with more comparisons than this shows only the deciding one on the first page."""
+"""If a hypothesis has more comparisons than this, the first page shows only the deciding one."""
 MOST_CLEAN = 6
+"""With more models than this, the first page gives only the range of their clean accuracies."""
 MOST_WARNINGS = 3
-"""The most notes on a first page that cannot hold everything."""
+"""The number of notes that the most compact layout keeps on the first page."""
 ANONYMOUS = (
     "Withheld are authors, links, commits, paths, commands, the texts given to functions, and a table’s row filter."
 )
 MOST_SHARES = 4
-"""An entry with more shares than this has them in its own section alone."""
+"""If a `show` entry has more shares than this, they appear only in the entry's own section."""
 
 
 def summary(context: Context) -> list[Block]:
-    """The first page takes the fullest of its forms that fits."""
-    verdicts, design, analysis = context.verdicts, context.design, context.verdicts.analysis
-    on_labels = {text for claim in design.claims for text in design.catalog.label_notes(claim.cells)}
-    kinds = notes.kinds(notes.notes_on(verdicts, analysis, on_labels))
-    marks = _marks(context, kinds)
-    top = [
+    """Return the first page as a list of alternative layouts, from the most detailed to the most compact.
+
+    The Typst template uses the first layout that fits on one page. The last layout has no table, so the template
+    follows it with the blocks under "rest".
+    """
+    verdicts = context.verdicts
+    design = context.design
+    analysis = verdicts.analysis
+    label_notes = {text for claim in design.claims for text in design.catalog.label_notes(claim.cells)}
+    note_groups = notes.kinds(notes.notes_on(verdicts, analysis, label_notes))
+    caveats = _collect_caveats(context, note_groups)
+
+    header = [
         *title(verdicts.title, context.byline.authors),
         paragraph(
             strong(sentences.tally(verdicts)), " ", sentences.controls(verdicts), sentences.registered_tally(verdicts)
         ),
     ]
-    general = list(map(warning, verdicts.warnings))
-    own = [notes.in_brief(kind, number) for number, kind in enumerate(kinds, 1)]
-    foot = [
+    study_warnings = [warning(text) for text in verdicts.warnings]
+    note_boxes = [notes.in_brief(group, number) for number, group in enumerate(note_groups, 1)]
+    combined_notes = [warning(lines(*(box["body"] for box in note_boxes)))] if note_boxes else []
+    remarks = [
         *map(warning, design.catalog.label_notes(cell for claim in design.claims for cell in claim.cells)),
         *(block for name in verdicts.show for block in shares(name, context, MOST_SHARES)),
     ]
-    foot, brief = ([*foot, facts(_facts(context, rule(analysis)))] for rule in (decision_rule, brief_rule))
-    claims = [_claim(h, claim, analysis, marks[h.name]) for h, claim in zip(verdicts, design.claims, strict=True)]
-    headings = ["Claim, as it was tested", "Against the margin", "Left − right [bounds]", "n", "Corrected p", "Verdict"]
-    whole = {
-        "kind": "claims",
-        "headings": headings,
-        "body": [*claims, *(_withdrawn(claim, analysis) for claim in verdicts.withdrawn)],
-    }
-    legend = "The bound in bold decides."
-    legend += " A refuted claim has the p of its negation." * any(h.verdict == "refuted" for h in verdicts)
-    strips = caption(f"A comparison holds if the bar between its bounds lies in the shaded range. {legend}")
-    legend += " Of several comparisons, the deciding one is given." * any(h.comparisons[1:] for h in verdicts)
-    legend += " An estimate at an early stop tends to be too large." * bool(analysis.looks)
-    tables = list(overviews(verdicts, marks))
-    told, later = [*general, *own][:MOST_WARNINGS], [*general, *own][MOST_WARNINGS:]
-    more = f", and {counted(len(later), 'more note')}" if later else ""
-    own = [warning(lines(*(box["body"] for box in own)))] if own else []
-    forms = [
-        [*top, *general, whole, strips, *own, *foot],
-        *([*top, *general, table, caption(legend), *own, *end] for table in tables for end in (foot, brief)),
-        [*top, *told, by_verdict(verdicts), caption(f"The table below has the numbers{more}."), *foot],
+    footer = [*remarks, facts(_build_footer_rows(context, decision_rule(analysis)))]
+    brief_footer = [*remarks, facts(_build_footer_rows(context, brief_rule(analysis)))]
+
+    rows = [
+        _build_hypothesis_entry(hypothesis, claim, analysis, caveats[hypothesis.name])
+        for hypothesis, claim in zip(verdicts, design.claims, strict=True)
     ]
-    rest = [heading("Every claim"), tables[0], caption(legend), *later]
-    return [{"kind": "first page", "forms": forms, "rest": rest}]
+    rows += [_build_withdrawn_entry(claim, analysis) for claim in verdicts.withdrawn]
+    headings = ["Claim, as it was tested", "Against the margin", "Left − right [bounds]", "n", "Corrected p", "Verdict"]
+    full_table = {"kind": "claims", "headings": headings, "body": rows}
+    legend = "The bound in bold decides."
+    if any(hypothesis.verdict == "refuted" for hypothesis in verdicts):
+        legend += " A refuted claim has the p of its negation."
+    full_caption = caption(f"A comparison holds if the bar between its bounds lies in the shaded range. {legend}")
+    layouts = [[*header, *study_warnings, full_table, full_caption, *combined_notes, *footer]]
+
+    if any(len(hypothesis.comparisons) > 1 for hypothesis in verdicts):
+        legend += " Of several comparisons, the deciding one is given."
+    if analysis.looks:
+        legend += " An estimate at an early stop tends to be too large."
+    compact_tables = list(overviews(verdicts, caveats))
+    for table in compact_tables:
+        for ending in (footer, brief_footer):
+            layouts.append([*header, *study_warnings, table, caption(legend), *combined_notes, *ending])
+
+    all_warnings = [*study_warnings, *note_boxes]
+    first_warnings, later_warnings = all_warnings[:MOST_WARNINGS], all_warnings[MOST_WARNINGS:]
+    more_notes = f", and {counted(len(later_warnings), 'more note')}" if later_warnings else ""
+    pointer = caption(f"The table below has the numbers{more_notes}.")
+    layouts.append([*header, *first_warnings, by_verdict(verdicts), pointer, *footer])
+    rest = [heading("Every claim"), compact_tables[0], caption(legend), *later_warnings]
+    return [{"kind": "first page", "forms": layouts, "rest": rest}]
 
 
-def _marks(context: Context, kinds: list[list[notes.Note]]) -> dict[str, list[str]]:
-    """What sets each hypothesis apart from the others, in a few words."""
-    verdicts, scope = context.verdicts, brief_scopes(context.verdicts)
-    is_mixed = len({h.status for h in verdicts}) > 1
-    noted = [{note.hypothesis.name for note in kind} for kind in kinds]
-    marks = {}
-    for h in verdicts:
-        numbers = [number for number, names in enumerate(noted, 1) if h.name in names]
+def _collect_caveats(context: Context, note_groups: list[list[notes.Note]]) -> dict[str, list[str]]:
+    """Return short qualifications for each hypothesis by name, such as its scope, accepted flaws and note numbers."""
+    verdicts = context.verdicts
+    scope = brief_scopes(verdicts)
+    has_mixed_statuses = len({hypothesis.status for hypothesis in verdicts}) > 1
+    names_per_note = [{note.hypothesis.name for note in group} for group in note_groups]
+    caveats = {}
+    for hypothesis in verdicts:
+        numbers = [number for number, names in enumerate(names_per_note, 1) if hypothesis.name in names]
         words = [
-            h.status if is_mixed and h.status != "confirmatory" else "",
-            f"about {scope[h.name]}" if scope[h.name] else "",
-            "by construction" if h.by_construction else "",
-            *(f"accepts {name}" for name in h.accepted),
+            hypothesis.status if has_mixed_statuses and hypothesis.status != "confirmatory" else "",
+            f"about {scope[hypothesis.name]}" if scope[hypothesis.name] else "",
+            "by construction" if hypothesis.by_construction else "",
+            *(f"accepts {name}" for name in hypothesis.accepted),
             named("note", numbers) if numbers else "",
         ]
-        marks[h.name] = list(filter(None, words))
-    return marks
+        caveats[hypothesis.name] = list(filter(None, words))
+    return caveats
 
 
-def _facts(context: Context, rule: str) -> Iterator[tuple[Inline, Inline]]:
+def _build_footer_rows(context: Context, rule: str) -> Iterator[tuple[Inline, Inline]]:
+    """Yield the label and text of each row in the list at the bottom of the first page."""
     plan = context.design.plan
     yield "Study", context.wording.study_line(context)
     if about := scopes(context.verdicts):
@@ -117,7 +136,7 @@ def _facts(context: Context, rule: str) -> Iterator[tuple[Inline, Inline]]:
     yield from acceptances(plan)
     yield from foreknowledge(plan)
     yield "Decision", rule
-    yield "Status", f"{_status(context)} {_registration(context)}"
+    yield "Status", f"{_describe_statuses(context)} {_describe_registration(context)}"
     if context.run.kind == "run":
         yield "Evidence of date", date_evidence(context)
     yield from anonymity(context.lock)
@@ -129,20 +148,25 @@ def _facts(context: Context, rule: str) -> Iterator[tuple[Inline, Inline]]:
 
 
 def outcome(context: Context) -> str:
+    """Summarize the verdicts and the controls in two sentences."""
     return f"{sentences.tally(context.verdicts)} {sentences.controls(context.verdicts)}"
 
 
-def _tested(result: ComparisonResult, comparison: Comparison) -> Inline:
-    """A comparison, with its measure, the levels of both sides and its margin."""
+def _describe_comparison(result: ComparisonResult, comparison: Comparison) -> Inline:
+    """Describe a comparison: its label, its measure, the means of both sides, and its margin."""
     measures = listing(dict.fromkeys(cell.measure for cell in comparison.cells), 3)
-    told = [f"{measures} {sentences.levels(result)}".rstrip()]
-    if (parts := result.uncertainty) and parts.seeds is None:
-        blocks = f" in {parts.n_blocks} blocks" if parts.n_blocks < min(parts.n_examples, BLOCKS) else ""
-        told.append(f"one run, {counted(parts.n_examples, 'example')}{blocks}")
-    return lines(code(result.label), faint("; ".join([*told, *sentences.qualifiers(result)])))
+    details = [f"{measures} {sentences.levels(result)}".rstrip()]
+    uncertainty = result.uncertainty
+    if uncertainty and uncertainty.seeds is None:
+        blocks = (
+            f" in {uncertainty.n_blocks} blocks" if uncertainty.n_blocks < min(uncertainty.n_examples, BLOCKS) else ""
+        )
+        details.append(f"one run, {counted(uncertainty.n_examples, 'example')}{blocks}")
+    return lines(code(result.label), faint("; ".join([*details, *sentences.qualifiers(result)])))
 
 
-def _registration(context: Context) -> str:
+def _describe_registration(context: Context) -> str:
+    """Say when the plan was locked, how often it was amended and piloted, and which registration it cites."""
     if context.run.kind == "pilot":
         return f"This one, of {moment(context.run.time)}, locks nothing, and the study’s report will disclose it."
     first, *amendments = context.lock.versions
@@ -150,15 +174,22 @@ def _registration(context: Context) -> str:
     text += f", and amended {counted(len(amendments), 'time')}." if amendments else ", never amended."
     if pilots := sum(run.kind == "pilot" for run in context.lock.runs):
         text += f" The author ran {counted(pilots, 'pilot')}."
-    if link := context.byline.registration:
-        cited = f"a registration, whose link is {WITHHELD}" if link == WITHHELD else f"the registration {link}"
+    if registration_link := context.byline.registration:
+        cited = (
+            f"a registration, whose link is {WITHHELD}"
+            if registration_link == WITHHELD
+            else f"the registration {registration_link}"
+        )
         hashes = "a hash under Registration and amendments" if amendments else f"the hash {first.hash[:16]}"
         before = moment(context.first_run.time)
         text += f" The author cites {cited}; it should show {hashes}, and date from before {before}."
     return text
 
 
-def _claim(result: HypothesisResult, claim: Claim, analysis: Analysis, marks: Sequence[str]) -> Block:
+def _build_hypothesis_entry(
+    result: HypothesisResult, claim: Claim, analysis: Analysis, caveats: Sequence[str]
+) -> Block:
+    """Return one hypothesis's entry in the full table of the first page."""
     pairs = list(zip(result.comparisons, claim.comparisons, strict=True))
     remarks: list[Inline] = []
     if len(pairs) > MOST_ROWS:
@@ -167,61 +198,79 @@ def _claim(result: HypothesisResult, claim: Claim, analysis: Analysis, marks: Se
         pairs = [pairs[result.deciding]]
     if result.clean:
         remarks.append(f"Clean accuracy: {sentences.clean(result, MOST_CLEAN)}.")
-    if stop := sentences.stop(result, claim.budget):
-        remarks.append(stop)
+    if stopping_text := sentences.stop(result, claim.budget):
+        remarks.append(stopping_text)
     if result.verdict == "invalid":
         remarks.append(result.reasons[0])
-    marked = "; ".join(words for words in marks if words not in (result.status, "by construction"))
+    # The full table prints the status and "by construction" elsewhere in the row.
+    caveat_text = "; ".join(text for text in caveats if text not in (result.status, "by construction"))
     return {
-        "head": [strong(result.name), "  ", result.alternative, ["  ", mark(marked)] if marked else ""],
-        "rows": [[_tested(c, own), _strip(c), sentences.marked_estimate(result, c), size(c)] for c, own in pairs],
+        "head": [strong(result.name), "  ", result.alternative, ["  ", mark(caveat_text)] if caveat_text else ""],
+        "rows": [
+            [
+                _describe_comparison(measured, planned),
+                _build_strip(measured),
+                sentences.marked_estimate(result, measured),
+                size(measured),
+            ]
+            for measured, planned in pairs
+        ],
         "notes": remarks,
         "p": corrected_p(result, analysis),
         "verdict": lines(badge(result.verdict), faint(result.status)),
     }
 
 
-def _strip(result: ComparisonResult) -> Inline:
+def _build_strip(result: ComparisonResult) -> Inline:
     if result.estimate is None:
         return ""
     return Scale(landmarks(result), room=0.15).comparison(result)
 
 
-def _withdrawn(claim: Withdrawn, analysis: Analysis) -> Block:
+def _build_withdrawn_entry(claim: Withdrawn, analysis: Analysis) -> Block:
+    """Return the full table's entry for a hypothesis that was altered or dropped after results could be seen."""
     margin = f" with margin {plain(claim.margin)}" if claim.margin else ""
     fate = "altered, in the plan or in its inputs" if claim.fate == "altered" else claim.fate
-    told = f"{margin} was confirmatory. After its trials could be seen, it was {fate}. It counts as p = 1."
+    explanation = f"{margin} was confirmatory. After its trials could be seen, it was {fate}. It counts as p = 1."
+    remarks = []
+    if claim.registered:
+        remarks.append(strong(f"{sentences.registered(claim.registered, analysis).capitalize()}."))
     return {
-        "head": [strong(claim.name), "  ", code("; ".join(claim.predict)), told],
+        "head": [strong(claim.name), "  ", code("; ".join(claim.predict)), explanation],
         "rows": [],
-        "notes": [strong(f"{sentences.registered(claim.registered, analysis).capitalize()}.")]
-        if claim.registered
-        else [],
+        "notes": remarks,
         "p": "",
         "verdict": lines(badge(claim.fate)),
     }
 
 
 def anonymity(lock: Lock) -> Iterator[tuple[Inline, Inline]]:
+    """Yield a row that says what is withheld, if the lock is anonymized."""
     if lock.is_anonymous:
         yield "Anonymous", ANONYMOUS
 
 
 def foreknowledge(plan: Plan) -> Iterator[tuple[Inline, Inline]]:
+    """Yield a row with what the author declares to have known beforehand, if the plan has `known`."""
     if plan.known:
         yield "Known before", plan.known
 
 
 def acceptances(plan: Plan) -> Iterator[tuple[Inline, Inline]]:
-    """A row for each flaw that the plan lets pass, with the hypotheses that it does so for."""
+    """Yield a row for each flaw that the plan accepts, naming the hypotheses that accept it."""
     for name, meaning in MEANINGS.items():
-        whose = [title for title, hypothesis in plan.hypotheses.items() if name in plan.accepted(hypothesis)]
-        if whose:
-            scope = "all hypotheses" if len(whose) == len(plan.hypotheses) else listing(whose, 6)
+        accepting = [
+            hypothesis_name
+            for hypothesis_name, hypothesis in plan.hypotheses.items()
+            if name in plan.accepted(hypothesis)
+        ]
+        if accepting:
+            scope = "all hypotheses" if len(accepting) == len(plan.hypotheses) else listing(accepting, 6)
             yield "Accepted", [strong(name), f", for {scope}: {meaning}."]
 
 
-def _status(context: Context) -> str:
+def _describe_statuses(context: Context) -> str:
+    """Explain each status that occurs in the report."""
     used = {hypothesis.status for hypothesis in context.verdicts.hypotheses}
     if context.run.kind == "pilot":
         return "Exploratory: every verdict of a pilot is."
