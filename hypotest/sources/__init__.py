@@ -1,4 +1,16 @@
-"""Where trials come from. A source has its catalog, status rule, checks, notes and methods, and a collector."""
+"""Sources of trials: PyTorch networks, a user's command, or a table of results.
+
+The rest of hypotest handles every plan in the same way, through the `Source` and `PreparedPlan` interfaces in `base`.
+Start there. `get_source` picks the implementation, which is in `networks`, `commands` or `tables`.
+
+The other modules serve the two sources that execute runs themselves (networks and commands):
+
+- `execution` has their common base classes.
+- `status` decides which of their hypotheses are confirmatory.
+- `pilots` loads a pilot's results for power analysis.
+- `replay` repeats finished runs to check whether a changed input affects their results.
+- `versions` collects the package versions that the runs used.
+"""
 
 from hypotest.plan.schema import Plan
 from hypotest.sources.commands.source import CommandSource
@@ -8,5 +20,9 @@ from hypotest.sources.tables.source import TableSource
 
 
 def source_of(plan: Plan) -> Source:
-    """The one place where the source is chosen."""
-    return TableSource() if plan.table else CommandSource() if plan.commands else NetworkSource()
+    """Return the source of a plan's trials. No other code makes this choice."""
+    if plan.table:
+        return TableSource()
+    if plan.commands:
+        return CommandSource()
+    return NetworkSource()

@@ -1,4 +1,14 @@
-"""For sources that make their own trials: what each hypothesis comes to, and when its trials could first be seen."""
+"""Decide which hypotheses are confirmatory, for the sources that execute runs themselves.
+
+A hypothesis is confirmatory only if it was locked, as it now stands, before its results could be seen. To compare
+hypotheses across plan versions, `build_definitions` reduces each hypothesis to a `Definition` that does not depend on
+names or prose. `compute_run_statuses` applies the general rule from `hypotest.registration.status`, and also makes a
+hypothesis exploratory if:
+
+- another plan in the same folder had already run its trials,
+- its runs come from both before and after an input change that no replay checked, or
+- a rerun changed its verdict.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
@@ -15,42 +25,58 @@ from hypotest.spec.analysis import oriented
 from hypotest.spec.wording import counted, listing, moment
 
 Glimpses = Callable[[Design, Sequence[Cell]], frozenset[Hashable]]
-"""Every way in which the trials of these cells can have been seen."""
+"""A function that returns a key for every way in which the trials of some cells could have been seen."""
 Define = Callable[[Version, Run | None], Sequence[Definition]]
-"""Gives a version's hypotheses. Paths mean the files that the given run read, by default the latest."""
+"""A function that returns the definitions of a plan version's hypotheses.
+
+Paths in the plan refer to the files as the given run read them, or as the latest run did if the run is None.
+"""
 
 
 def statuses_after(
     lock: Lock, exposures: Sequence[Exposure], define: Define, last: Run | None, notes: Sequence[str]
 ) -> Statuses:
-    """Return the statuses of the latest version's hypotheses, for the files that the run `last` read."""
+    """Compute the status of each hypothesis in the latest version of the plan.
+
+    Args:
+        lock: The study's lock.
+        exposures: Each occasion on which results could be seen, with the hypotheses that were locked at that time.
+        define: A function that returns the definitions of a plan version's hypotheses.
+        last: The run whose input files the plan's paths refer to. None means the latest run.
+        notes: Source-specific notes to add to the result.
+
+    Returns:
+        The statuses, along with the withdrawn hypotheses and notes for the report.
+    """
     current = define(lock.versions[-1], last)
     late = late_controls(current, (claim for exposure in exposures for claim in exposure.claims))
-    copied, mixed = _seen_beside(lock, define, last), _mixed(lock, define, last)
-    reruns = _reruns(lock, define, current)
+    seen_elsewhere = _predictions_seen_by_other_plans(lock, define, last)
+    mixed_inputs = _predictions_with_mixed_inputs(lock, define, last)
+    reruns = _find_reruns(lock, define, current)
     changed = {claim.prediction for claim in current if claim.name in reruns and reruns[claim.name].changes_verdict}
-    notes = [*_rerun_notes(lock, reruns), *_notes(lock, current, copied, mixed), *notes]
-    # A claim that the runs no longer test as it was registered is withdrawn, as if its prediction had been altered.
+    notes = [*_rerun_notes(lock, reruns), *_history_notes(lock, current, seen_elsewhere, mixed_inputs), *notes]
+    # If the runs no longer test a hypothesis as it was registered, treat its prediction as altered, which withdraws it.
+    altered = mixed_inputs | changed
     current = [
-        replace(claim, prediction=(claim.prediction, "altered")) if claim.prediction in mixed | changed else claim
+        replace(claim, prediction=(claim.prediction, "altered")) if claim.prediction in altered else claim
         for claim in current
     ]
-    known_before = copied | {(prediction, "altered") for prediction in copied}
+    known_before = seen_elsewhere | {(prediction, "altered") for prediction in seen_elsewhere}
     return replace(statuses(current, exposures, notes, known_before), late=late)
 
 
-def _seen_beside(lock: Lock, define: Define, last: Run | None) -> set[Hashable]:
-    """Return the predictions whose trials another plan had seen by the time that they were first locked."""
-    is_copied: dict[Hashable, bool] = {}
+def _predictions_seen_by_other_plans(lock: Lock, define: Define, last: Run | None) -> set[Hashable]:
+    """Return the predictions whose trials another plan had already run when the prediction was first locked."""
+    seen_when_locked: dict[Hashable, bool] = {}
     if any(version.seen_beside for version in lock.versions):
         for version in lock.versions:
             for claim in define(version, last):
-                is_copied.setdefault(claim.prediction, claim.name in version.seen_beside)
-    return {prediction for prediction, copied in is_copied.items() if copied}
+                seen_when_locked.setdefault(claim.prediction, claim.name in version.seen_beside)
+    return {prediction for prediction, was_seen in seen_when_locked.items() if was_seen}
 
 
-def _mixed(lock: Lock, define: Define, last: Run | None) -> set[Hashable]:
-    """Return the predictions whose runs come from before and after a change that no replay has checked."""
+def _predictions_with_mixed_inputs(lock: Lock, define: Define, last: Run | None) -> set[Hashable]:
+    """Return the predictions whose runs come from both before and after an input change that no replay checked."""
     mixed = set[Hashable]()
     for version in lock.versions:
         if version.kept_runs and version.kept_runs.mixed:
@@ -58,51 +84,61 @@ def _mixed(lock: Lock, define: Define, last: Run | None) -> set[Hashable]:
     return mixed
 
 
-def _reruns(lock: Lock, define: Define, current: Sequence[Definition]) -> dict[str, Rerun]:
+def _find_reruns(lock: Lock, define: Define, current: Sequence[Definition]) -> dict[str, Rerun]:
+    """Return the rerun of each hypothesis whose trials were run again and gave different values."""
     outcomes = lock.all(Outcome)
-    history: dict[Hashable, list[Judged]] = defaultdict(list)
-    if len({frozenset(verdict.values for verdict in outcome.verdicts) for outcome in outcomes}) < 2:
+    distinct_values = {frozenset(verdict.values for verdict in outcome.verdicts) for outcome in outcomes}
+    if len(distinct_values) < 2:
         return {}
+    history: dict[Hashable, list[Judged]] = defaultdict(list)
     for outcome in outcomes:
         claims = {claim.name: claim for claim in define(lock.version_of(outcome), lock.run(outcome.run))}
-        for verdict in (verdict for verdict in outcome.verdicts if verdict.name in claims):
-            history[claims[verdict.name].prediction].append(Judged(outcome, verdict))
-    return {claim.name: rerun for claim in current if (rerun := find_rerun(history[claim.prediction]))}
+        for verdict in outcome.verdicts:
+            if verdict.name in claims:
+                history[claims[verdict.name].prediction].append(Judged(outcome, verdict))
+    reruns = {}
+    for claim in current:
+        rerun = find_rerun(history[claim.prediction])
+        if rerun:
+            reruns[claim.name] = rerun
+    return reruns
 
 
 def _rerun_notes(lock: Lock, reruns: Mapping[str, Rerun]) -> Iterator[str]:
+    """Yield a note for the report if the study's trials were run more than once."""
     runs = [run for run in lock.seen_runs if run.kind == "run"]
     if reruns:
         rerun = next(iter(reruns.values()))
         first_run = lock.run(rerun.first.outcome.run)
-        first, later = moment((first_run or rerun.first.outcome).time), moment(rerun.later.outcome.time)
+        first_time, later_time = moment((first_run or rerun.first.outcome).time), moment(rerun.later.outcome.time)
         if not rerun.is_current:
-            yield f"These are the trials of {first}. A rerun on {later} gave other values for {listing(reruns, 4)}."
+            yield f"These are the trials of {first_time}. A rerun on {later_time} gave other values for {listing(reruns, 4)}."
             return
         changed = [name for name, rerun in reruns.items() if rerun.changes_verdict]
         consequence = f"The verdict on {listing(changed, 4)} differs from the first one, so it is exploratory."
         yield (
-            f"This is a rerun of {later}. The same trials were first made on {first}, and had other values. "
+            f"This is a rerun of {later_time}. The same trials were first made on {first_time}, and had other values. "
             + (consequence if changed else "The verdicts are the same as then.")
         )
-    elif again := next((run for run in runs if run.is_rerun), None):
-        before = (entry for entry in lock.entries[: lock.entries.index(again)] if isinstance(entry, Outcome))
-        if not any(verdict.is_complete for outcome in before for verdict in outcome.verdicts):
+    elif rerun_entry := next((run for run in runs if run.is_rerun), None):
+        earlier_outcomes = (entry for entry in lock.entries[: lock.entries.index(rerun_entry)] if isinstance(entry, Outcome))
+        if not any(verdict.is_complete for outcome in earlier_outcomes for verdict in outcome.verdicts):
             yield (
-                f"This is a rerun of {moment(again.time)}, made without the stored runs of {moment(runs[0].time)}. The "
+                f"This is a rerun of {moment(rerun_entry.time)}, made without the stored runs of {moment(runs[0].time)}. The "
                 "lock does not record their values, so it cannot tell whether these are the same."
             )
 
 
-def _notes(
-    lock: Lock, current: Sequence[Definition], copied: Container[Hashable], mixed: Container[Hashable]
+def _history_notes(
+    lock: Lock, current: Sequence[Definition], seen_elsewhere: Container[Hashable], mixed_inputs: Container[Hashable]
 ) -> Iterator[str]:
+    """Yield notes on unrecorded runs, results that other plans saw, runs kept after an input change, and retries."""
     if any(run.found for run in lock.runs if run.kind == "run"):
         yield (
             "Some trials were already stored when this lock first asked for them, from a run that it does not record. "
             "Hypotheses that use them are exploratory."
         )
-    if names := [claim.name for claim in current if claim.prediction in copied]:
+    if names := [claim.name for claim in current if claim.prediction in seen_elsewhere]:
         yield (
             f"Another plan in the same folder had already run the trials of {listing(names, 4)} when this one was "
             "locked, so the result could be known. To confirm it, use other seeds."
@@ -114,27 +150,31 @@ def _notes(
                 f"Version {number} kept {counted(version.kept_runs.kept, 'run')} from before a change to {changed}, "
                 "without a replay. That the change does not affect them is the author’s word."
             )
-    if names := [claim.name for claim in current if claim.prediction in mixed]:
+    if names := [claim.name for claim in current if claim.prediction in mixed_inputs]:
         yield f"The runs of {listing(names, 4)} come from both sides of such a change, so it is exploratory."
     yield from retry_notes(lock)
 
 
-def definitions(design: Design, glimpses: Glimpses) -> list[Definition]:
+def definitions(design: Design, seen_trial_keys: Glimpses) -> list[Definition]:
+    """Reduce each hypothesis of a design to a form that is independent of the names in the plan."""
     catalog = design.catalog
-    controls = [(c, _meaning(c, catalog), name) for name, control in design.controls.items() for c in control]
+    controls = [
+        (comparison, _comparison_key(comparison, catalog), name)
+        for name, control in design.controls.items()
+        for comparison in control
+    ]
     result = []
     for claim in design.claims:
-        comparisons = frozenset(Counter(_meaning(c, catalog) for c in claim.comparisons).items())
-        guards = {_meaning(c, catalog): GIVEN for c in claim.given}
-        guards |= {meaning: name for c, meaning, name in controls if claim.depends_on(c)}
-        prediction, trials = (
-            (comparisons, design.plan.analysis, design.plan.accepted(claim.hypothesis)),
-            glimpses(design, claim.cells),
-        )
-        result.append(Definition(claim.name, claim.hypothesis, prediction, guards, trials))
+        comparisons = frozenset(Counter(_comparison_key(comparison, catalog) for comparison in claim.comparisons).items())
+        preconditions = {_comparison_key(comparison, catalog): GIVEN for comparison in claim.given}
+        preconditions |= {key: name for comparison, key, name in controls if claim.depends_on(comparison)}
+        prediction = (comparisons, design.plan.analysis, design.plan.accepted(claim.hypothesis))
+        trials = seen_trial_keys(design, claim.cells)
+        result.append(Definition(claim.name, claim.hypothesis, prediction, preconditions, trials))
     return result
 
 
-def _meaning(comparison: Comparison, catalog: Catalog) -> Hashable:
-    left, right = ((frozenset(s.meaning(catalog).items()), s.constant) for s in (comparison.left, comparison.right))
+def _comparison_key(comparison: Comparison, catalog: Catalog) -> Hashable:
+    """Return a key that is equal for comparisons that test the same thing, however they are named or written."""
+    left, right = ((frozenset(side.meaning(catalog).items()), side.constant) for side in (comparison.left, comparison.right))
     return oriented(left, comparison.relation, right), comparison.margin, comparison.seeds

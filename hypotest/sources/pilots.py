@@ -1,4 +1,7 @@
-"""What the latest pilot measured of the cells that a plan has now."""
+"""Load the results of the latest pilot for power analysis.
+
+The plan may have been edited since the pilot ran, so cells are matched by what they compute and not by their names.
+"""
 
 import dataclasses
 from collections.abc import Callable
@@ -14,9 +17,19 @@ from hypotest.trials.measurements import MANIFEST, load
 
 
 def latest_pilot(
-    space: Workspace, version: Version, design_of: Callable[[Version], Design]
+    space: Workspace, version: Version, build_design: Callable[[Version], Design]
 ) -> tuple[Pilot | None, list[str]]:
-    """Its values, and warnings about it."""
+    """Load the latest pilot's values for the cells of the current plan.
+
+    Args:
+        space: The study's workspace.
+        version: The current version of the plan.
+        build_design: A function that returns the design of a plan version.
+
+    Returns:
+        The pilot's values and warnings about them. The values are None if no pilot is stored, if the pilot had a single
+            seed, or if the plan is not analysed across seeds.
+    """
     pilots = [run for run in space.lock.runs if run.kind == "pilot"]
     if space.plan.analysis.unit != "seed" or not pilots:
         return None, []
@@ -28,19 +41,22 @@ def latest_pilot(
             f"The lock notes {counted(len(pilots), 'pilot')}, but none is stored in {folder}. Give its --out."
         ]
     warnings = [f"Pilot: {warning}" for warning in measurements.warnings()]
-    then = design_of(space.lock.version_of(run))
-    seeds, pairing = seeds_of(then.plan), Pairing(then, measurements)
+    pilot_design = build_design(space.lock.version_of(run))
+    seeds = seeds_of(pilot_design.plan)
+    pairing = Pairing(pilot_design, measurements)
     if len(seeds) == 1:
         return None, [*warnings, "The latest pilot has one seed, so it shows no spread from which to work out power."]
-    now = design_of(dataclasses.replace(version, plan=with_seeds(version.plan, seeds)))
-    measured = {then.catalog.identity(cell, seeds[0]): cell for cell in then.cells}
+    current_design = build_design(dataclasses.replace(version, plan=with_seeds(version.plan, seeds)))
+    pilot_cells = {pilot_design.catalog.identity(cell, seeds[0]): cell for cell in pilot_design.cells}
     values, blocks = {}, {}
-    for cell in now.cells:
-        if origin := measured.get(now.catalog.identity(cell, seeds[0])):
+    for cell in current_design.cells:
+        if pilot_cell := pilot_cells.get(current_design.catalog.identity(cell, seeds[0])):
             try:
-                values[cell] = pairing.by_seed([origin], seeds)[origin]
+                values[cell] = pairing.by_seed([pilot_cell], seeds)[pilot_cell]
             except MissingTrialsError as gap:
-                warnings.append(f"Pilot: {gap}")
-            if now.takes_examples and (own := pairing.blocks(origin, seeds)):
-                blocks[cell] = own
+                warnings.append(f"Pilot: {error}")
+            if current_design.takes_examples:
+                cell_blocks = pairing.blocks(pilot_cell, seeds)
+                if cell_blocks:
+                    blocks[cell] = cell_blocks
     return Pilot(values, blocks), warnings

@@ -1,4 +1,7 @@
-"""Repeat finished runs after a change to their inputs, without touching the study's store."""
+"""Repeat finished runs after their inputs have changed, without modifying the study's store.
+
+If the repeated runs give the same values, the change does not affect the results and the stored runs can be kept.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,25 +15,34 @@ from hypotest.runner.inputs.journal import Record
 
 @dataclass
 class Replay:
+    """The outcome of repeating finished runs.
+
+    Attributes:
+        tasks: The runs that were repeated.
+        differences: A sentence fragment for each way in which the repeated runs differed from the stored runs.
+        records: The inputs that the repeated runs used, keyed by revision (the identifier of a command and its inputs).
+    """
     tasks: set[Task] = field(default_factory=set)
-    """The runs that were repeated."""
     differences: list[str] = field(default_factory=list)
-    """A clause for each way in which they did not give the same values."""
     records: dict[str, Record] = field(default_factory=dict)
-    """For each revision, the inputs that its replays had."""
 
 
 def replay_commands(
     commands: Commands, tasks: Sequence[Task], space: Workspace, folder: Path
 ) -> tuple[Commands, Replay]:
-    """Run these commands again in a store of their own. A run that fails counts as a difference."""
-    replayed, result = commands.in_store(folder), Replay(set(tasks))
+    """Run commands again, in a temporary store in `folder`.
+
+    Returns:
+        The command runner for the temporary store, and a result in which each failed run counts as a difference. The
+            caller compares the values of the runs that succeeded.
+    """
+    replay_runner, result = commands.in_store(folder), Replay(set(tasks))
     if tasks:
-        replayed.run(tasks, space.lock.versions[-1].hash)
+        replay_runner.run(tasks, space.lock.versions[-1].hash)
     for task in tasks:
-        if replayed.finished(task):
-            result.records.setdefault(commands.recipes[task].revision, {}).update(replayed.inputs_of(task))
+        if replay_runner.finished(task):
+            result.records.setdefault(commands.recipes[task].revision, {}).update(replay_runner.inputs_of(task))
         else:
-            attempt = replayed.last_attempt(task)
+            attempt = replay_runner.last_attempt(task)
             result.differences.append(f"the command of {task} {attempt.record.failure if attempt else 'did not run'}")
-    return replayed, result
+    return replay_runner, result

@@ -1,4 +1,8 @@
-"""What the sources share that make their own trials, and whose design follows from the plan alone."""
+"""Base classes for the sources that execute runs themselves: networks and commands.
+
+Unlike a table, these sources derive their design from the plan alone. They also support pilots, track the inputs of
+their runs, and can replay finished runs.
+"""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
@@ -24,12 +28,18 @@ from hypotest.sources.replay import Replay
 from hypotest.sources.source import Prepared, Recheck, Source
 from hypotest.spec.wording import listing
 
-_PILOT = "This is a pilot, on seeds outside the plan's. It informs the plan and confirms nothing."
+_PILOT_NOTE = "This is a pilot, on seeds outside the plan's. It informs the plan and confirms nothing."
 
 
 @dataclass(frozen=True, kw_only=True)
 class PreparedRuns(Prepared):
-    """A plan whose trials hypotest makes itself, from networks or from commands."""
+    """A prepared plan whose trials hypotest produces itself, from networks or from commands.
+
+    Attributes:
+        design: The plan resolved into cells, which is always known for these sources.
+        tracker: Records the inputs that the runs use, and detects changes to them.
+        commands: Executes the plan's commands, if it has any.
+    """
 
     design: Design
     tracker: InputTracker
@@ -37,32 +47,39 @@ class PreparedRuns(Prepared):
 
     @abstractmethod
     def unnoted(self, lock: Lock, run: Run) -> Iterable[LockEntry]:
-        """Return the entries for what the commands have done, and the lock does not have yet."""
+        """Return the entries that describe what the commands have done and that are not in the lock yet."""
 
     @abstractmethod
     def failed_by_itself(self, run: Run, error: BaseException | None) -> bool:
-        """Return whether `collect` gave no result at all, because the user's code failed. It raised `error`, if any."""
+        """Return whether `collect_trials` produced no result at all because the user's code failed.
+
+        Args:
+            run: The run's lock entry.
+            error: The exception that `collect_trials` raised, if any.
+        """
 
     @abstractmethod
-    def finished_trials(self) -> set[tuple[Cell, int]]: ...
+    def finished_trials(self) -> set[tuple[Cell, int]]:
+        """Return the cell and seed of each trial that is already in the store."""
 
     @abstractmethod
     def finished_runs(self) -> dict[Task, set[InputKey]]:
-        """Return each finished run with its inputs, or at least with those that have changed."""
+        """Return the inputs of each finished run. Inputs that have not changed may be omitted."""
 
     @abstractmethod
     def replay(self, tasks: Sequence[Task], folder: Path) -> Replay:
-        """Make these finished runs again in an empty folder, and compare their values with the stored ones."""
+        """Repeat finished runs in the empty `folder`, and compare their values with the stored values."""
 
     @abstractmethod
     def seen_in(self, other: Lock) -> set[tuple[Cell, int]]:
-        """Return those of its trials that the runs in another plan's lock have shown."""
+        """Return the cell and seed of each of this plan's trials that a run in the lock `other` already revealed."""
 
 
 def require_unchanged(space: Workspace, tracker: InputTracker, changes: Changes) -> None:
-    """Refuse to report on runs whose inputs have changed.
+    """Raise an error if an input of the finished runs has changed.
 
-    A report may be written on another machine, so packages do not count, and neither does what is not here.
+    A report may be written on another machine than the one that ran the trials. Package versions are therefore ignored,
+    as are missing files and unset environment variables.
     """
     relevant = {
         key: change
@@ -74,6 +91,7 @@ def require_unchanged(space: Workspace, tracker: InputTracker, changes: Changes)
 
 
 class RunningSource(Source):
+    """A source that executes runs itself. Subclasses implement `planned_design`, `_prepare` and `_statuses`."""
     def prepare(self, space: Workspace, pilot: int | None = None, *, keep: bool = False) -> Prepared:
         seeds = () if pilot is None else pilot_seeds(space.plan, pilot)
         if space.execution and space.execution.slurm:
@@ -81,7 +99,8 @@ class RunningSource(Source):
         try:
             return self._prepare(space, seeds, keep)
         except TooFewSeedsError as error:
-            error.remedy = "Give --pilot 2 or more." if seeds else error.remedy
+            if seeds:
+                error.remedy = "Give --pilot 2 or more."
             raise
 
     def design(self, lock: Lock, run: Run) -> Design:
@@ -89,7 +108,7 @@ class RunningSource(Source):
 
     def statuses(self, lock: Lock, run: Run | None = None, format: int = FORMAT) -> Statuses:
         if run and run.kind == "pilot":
-            return Statuses(dict.fromkeys(lock.version_of(run).plan.hypotheses, "exploratory"), notes=(_PILOT,))
+            return Statuses(dict.fromkeys(lock.version_of(run).plan.hypotheses, "exploratory"), notes=(_PILOT_NOTE,))
         return with_registered_verdicts(self._statuses(lock, run), lock)
 
     def require_current(self, space: Workspace, run: Run) -> Recheck:
@@ -104,11 +123,13 @@ class RunningSource(Source):
         return Recheck([note] if absent else [])
 
     @abstractmethod
-    def planned_design(self, version: Version) -> Design: ...
+    def planned_design(self, version: Version) -> Design:
+        """Return the design of a plan version."""
 
     @abstractmethod
-    def _prepare(self, space: Workspace, pilot_seeds: Sequence[int], keep: bool) -> Prepared: ...
+    def _prepare(self, space: Workspace, pilot_seeds: Sequence[int], keep: bool) -> Prepared:
+        """Do the source-specific part of `prepare`. `pilot_seeds` is empty unless this is a pilot."""
 
     @abstractmethod
     def _statuses(self, lock: Lock, run: Run | None) -> Statuses:
-        """Those of the study itself."""
+        """Return the statuses for a run that is not a pilot, before earlier verdicts are attached to them."""

@@ -1,4 +1,11 @@
-"""What a study asks of the source of its trials. The heavy libraries are imported by the step that needs them."""
+"""The interfaces that every source of trials implements.
+
+A `Source` is stateless. `Source.prepare` validates a plan and returns a `PreparedPlan`, which estimates the work and
+collects the trials. The other methods of `Source` answer questions that come up when the trials are judged and
+reported.
+
+Implementations import heavy libraries such as torch inside the method that needs them, so that commands start quickly.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -21,31 +28,43 @@ if TYPE_CHECKING:
     from hypotest.trials.measurements import Measurements
 
 Trial = tuple[str, str, str, int]
-"""A trial's model, condition, measure and seed."""
+"""The model, condition, measure and seed that identify a trial."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Work:
-    """What a plan asks for. A plan with a table has only trials."""
+    """The amount of work that a plan requires. For a table, only `trials` is set.
+
+    Attributes:
+        trials: The total number of trials.
+        networks_to_train: The number of networks that are trained.
+        epochs: The number of training epochs, summed over all networks.
+        networks_to_load: The number of networks that are loaded.
+        networks_to_derive: The number of networks that are derived from other networks.
+        commands_to_run: The number of times that a user's command is started.
+        files_to_lock: The files that the plan's commands and functions are so far known to use.
+        trials_stored: The number of finished trials in the output folder. None while an input file is missing.
+        images: The remaining work, in forward passes of one image. Training and adversarial attacks count as several
+            passes per image. None while an input file is missing.
+    """
 
     trials: int
     networks_to_train: int = 0
     epochs: int = 0
-    """The epochs over all networks."""
     networks_to_load: int = 0
     networks_to_derive: int = 0
     commands_to_run: int = 0
     files_to_lock: tuple[str, ...] = ()
-    """The files that its commands and functions are known to use so far."""
     trials_stored: int | None = None
-    """The trials that are finished already under `out`. This and the next are None while a file is missing."""
     images: int | None = None
-    """The work left, in forward passes of one image. Training and attacks take several for each."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunCounts:
-    """What became of the runs that a study needed. A run is one start of a command, or one network with its trials."""
+    """How many of a study's runs were executed, were reused from the store, or failed.
+
+    A run is one execution of a command, or one network together with its trials.
+    """
 
     made: int
     reused: int
@@ -58,117 +77,181 @@ class RunCounts:
 
 @dataclass(frozen=True, kw_only=True)
 class Prepared(ABC):
-    """A plan and its files, looked over and ready to run. There may be no design while a table does not exist."""
+    """A plan that has been validated against its files and is ready to run.
+
+    Attributes:
+        space: The study's workspace, which holds the plan, the lock and the output folders.
+        version: The plan as the lock would record it.
+        design: The plan resolved into cells. May be None if the plan's table does not exist yet.
+        warnings: Messages for the plan's author that do not stop the study.
+        flaws: The flaws that were found during preparation.
+        predicted_flaws: Flaws that the trials are expected to have. They prevent a plan from being locked. Once the
+            plan is locked, they count only if the trials show them.
+    """
 
     space: Workspace
     version: Version
-    """The plan as a lock would record it."""
     design: Design | None
     warnings: tuple[str, ...]
     flaws: tuple[Flaw, ...] = ()
     foreseen: tuple[Flaw, ...] = ()
-    """Flaws that are refused before the lock, and that afterwards only the trials can show."""
 
     @abstractmethod
     def work(self) -> Work | None:
-        """The work ahead, if it is known. Under looks, that is the most that it can be."""
+        """Estimate the work that the plan requires, or return None if it is unknown.
+
+        For a plan with looks, the estimate is an upper bound.
+        """
 
     @abstractmethod
     def sizes(self) -> dict[str, int]:
-        """Each claim's number of differences, as far as it is known."""
+        """Return each hypothesis's sample size (its number of differences), where that is already known."""
 
     def example_counts(self) -> dict[Cell, int]:
-        """The number of examples of each judged cell, where that is known and the analysis takes them as a sample."""
+        """Return the number of examples in each cell that a hypothesis test uses.
+
+        A cell is included only if the number is known and the analysis treats the examples as a random sample.
+        """
         return {}
 
     @abstractmethod
     def entry(self, lock: Lock, version: str, lost: Sequence[Trial]) -> Run:
-        """The lock's entry for a run under that version. `lost` are the trials of a run that the lock lacks."""
+        """Build the lock entry that announces a new run.
+
+        Args:
+            lock: The study's lock.
+            version: The hash of the plan version that will run.
+            lost: Trials that are already in the output folder, from a run that the lock does not record.
+        """
 
     @abstractmethod
     def collect(self, run: Run, reach: Reach | None) -> "Measurements":
-        """The trials of a run that the lock has noted. Under looks, none need be made beyond `reach`."""
+        """Execute or read the plan's trials.
+
+        Args:
+            run: The run's entry, which must already be in the lock.
+            reach: For a plan with looks, the seed budget of the next look. Trials beyond it may be skipped. None
+                requests all trials.
+
+        Returns:
+            The trials and their manifest.
+        """
 
     def supposed_run(self, version: str) -> Run | None:
-        """The entry that a run would get, if the files can tell already what it would see."""
+        """Return the lock entry that a run would get, or None if its results cannot be known without running."""
         return None
 
     def counts(self) -> RunCounts | None:
-        """What `collect` has done so far, if it runs anything."""
+        """Return the counts of the runs that `collect_trials` has handled so far, or None if it executes none."""
         return None
 
     def gaps(self) -> Iterable[str]:
-        """Warnings of the trials that a run would lack."""
+        """Return warnings about the trials that would be missing if the plan ran now."""
         return ()
 
     def pilot(self) -> tuple["Pilot | None", list[str]]:
-        """What the latest pilot measured of this plan's cells, and warnings about it."""
+        """Return the latest pilot's values for this plan's cells (None if there are none), and any warnings."""
         return None, []
 
-    def sizes_by(self, units: Mapping[Cell, int]) -> dict[str, int]:
-        """Each claim's number of seeds; for a single run, of its examples or the like, where `units` has them."""
+    def sizes_by(self, unit_counts: Mapping[Cell, int]) -> dict[str, int]:
+        """Return each hypothesis's sample size, given the number of examples or clusters in each cell.
+
+        If a hypothesis is tested across seeds, its sample size is its number of seeds. Otherwise it is the smallest
+        count among its cells, and the hypothesis is omitted if `unit_counts` lacks one of those cells.
+        """
+        if not self.design:
+            return {}
         sizes = {}
-        for claim in self.design.claims if self.design else ():
-            if self.design and self.design.unit_of(claim) == "seed":
+        for claim in self.design.claims:
+            if self.design.unit_of(claim) == "seed":
                 sizes[claim.name] = min(len(comparison.seeds) for comparison in claim.comparisons)
-            elif all(cell in units for cell in claim.cells):
-                sizes[claim.name] = min(units[cell] for cell in claim.cells)
+            elif all(cell in unit_counts for cell in claim.cells):
+                sizes[claim.name] = min(unit_counts[cell] for cell in claim.cells)
         return sizes
 
 
 class Recheck(NamedTuple):
-    """What another look at a finished study's files has shown."""
+    """The result of checking a finished study's files again before reporting on it.
+
+    Attributes:
+        notes: Notes on what could not be checked, for example because a file is not on this machine.
+        flaws: The flaws that were found. They may include some that the release which ran the trials did not detect.
+    """
 
     notes: Sequence[str] = ()
-    """They say what could not be looked at."""
     flaws: Sequence[Flaw] = ()
-    """The release that ran the trials may not have known some of them."""
 
 
 class Source(ABC):
+    """One way of obtaining trials: from networks, from a user's command, or from a table."""
     key: ClassVar[str]
-    """The key of a plan that chooses this source."""
+    """The top-level YAML key that selects this source."""
 
     @abstractmethod
     def prepare(self, space: Workspace, pilot: int | None = None, *, keep: bool = False) -> Prepared:
-        """Look a plan and its files over, and raise at the first mistake. Nothing is written.
+        """Validate a plan and its files, without writing anything.
 
-        With `keep`, finished runs still count after a change to their inputs.
+        Args:
+            space: The study's workspace.
+            pilot: The number of pilot seeds, or None to prepare the study itself.
+            keep: Whether finished runs still count although their inputs have changed.
+
+        Returns:
+            The plan, ready to run.
+
+        Raises:
+            InputError: At the first mistake in the plan or its files.
         """
 
     @abstractmethod
     def design(self, lock: Lock, run: Run) -> Design:
-        """The design by which a run's trials are judged."""
+        """Return the design against which a run's trials are judged."""
 
     @abstractmethod
     def planned_design(self, version: Version) -> Design | None:
-        """The design, if the plan alone gives it."""
+        """Return the design of a plan version, or None if the design depends on more than the plan."""
 
     @abstractmethod
-    def inspector(self, design: Design, measurements: "Measurements") -> "Inspector": ...
+    def inspector(self, design: Design, measurements: "Measurements") -> "Inspector":
+        """Return the object that checks this source's trials for flaws, such as identical seeds."""
 
     @abstractmethod
-    def wording(self) -> "Wording": ...
+    def wording(self) -> "Wording":
+        """Return the object that writes the source-specific parts of a report."""
 
     @abstractmethod
     def statuses(self, lock: Lock, run: Run | None = None, format: int = FORMAT) -> Statuses:
-        """The statuses of the current hypotheses: with the trials of `run`, or else before any more are run.
+        """Decide whether each current hypothesis is confirmatory, exploratory or retrospective.
 
-        With an earlier `format`, they are those that a report of that format gave.
+        Args:
+            lock: The study's lock.
+            run: The run whose trials are being judged. If None, return the statuses as they stand before any further
+                trials are run.
+            format: The format whose rules apply. An earlier format reproduces the statuses in a report of that format.
+
+        Returns:
+            The statuses, along with the withdrawn hypotheses and notes for the report.
         """
 
     @abstractmethod
     def require_current(self, space: Workspace, run: Run) -> "Recheck":
-        """Raise if a run's trials no longer follow from the files."""
+        """Check that the study's files have not changed in a way that affects a run's trials.
+
+        Returns:
+            Notes on what could not be checked, and any flaws that were found.
+
+        Raises:
+            InputError: If the trials are stale.
+        """
 
     def reads_anew(self, space: Workspace, run: Run) -> bool:
-        """Whether a report collects the trials again, and does not take those that `run` stored."""
+        """Return whether a report should collect the trials again instead of using the trials that `run` stored."""
         return False
 
     def is_outdated(self, space: Workspace, run: Run) -> bool:
-        """Whether collecting the trials again would give others than `run` did."""
+        """Return whether collecting the trials again would give different results than `run` did."""
         return False
 
     def altered_trials(self, measurements: "Measurements", lock: Lock, run: Run) -> list[str]:
-        """Where a report's trials differ from what the lock itself records of them."""
+        """Return a message for each way in which a report's trials differ from the lock's record of them."""
         return []

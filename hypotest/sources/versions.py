@@ -1,4 +1,4 @@
-"""The versions of the packages that a study's runs really used, for its manifest and its report."""
+"""Collect the package versions that a study's runs actually used, for the manifest and the report."""
 
 import json
 from collections import defaultdict
@@ -9,24 +9,28 @@ from pathlib import Path
 from hypotest.registration.workspace import TRIAL_FILES
 from hypotest.runner.inputs.journal import Record
 
-_AND = " and "
+_VERSION_SEPARATOR = " and "
 
 
 def package_versions(record: Record) -> dict[str, str]:
+    """Return the version of each package in a run's record of inputs."""
     return {key.name: version for key, version in sorted(record.items()) if key.kind == "package"}
 
 
 def stored_versions(trials: Path) -> dict[str, str]:
-    """Return the versions in the last manifest. For the runs of an earlier format, nothing else has them."""
+    """Return the package versions in the manifest in the folder `trials`, or nothing if it cannot be read.
+
+    For runs that were stored in an earlier format, the manifest is the only record of these versions.
+    """
     with suppress(OSError, ValueError, LookupError, TypeError):
         return dict(json.loads((trials / TRIAL_FILES[0]).read_bytes())["versions"])
     return {}
 
 
-def merged_versions(listed: Iterable[Mapping[str, str]]) -> dict[str, str]:
-    """Return each package's versions in one text, such as "2.1.0 and 2.2.0" where the runs had several."""
+def merged_versions(versions_by_run: Iterable[Mapping[str, str]]) -> dict[str, str]:
+    """Combine the package versions of several runs. Versions that differ are joined, as in "2.1.0 and 2.2.0"."""
     versions: dict[str, set[str]] = defaultdict(set)
-    for one in listed:
-        for name, text in one.items():
-            versions[name].update(text.split(_AND))
-    return {name: _AND.join(sorted(numbers)) for name, numbers in versions.items()}
+    for run_versions in versions_by_run:
+        for name, text in run_versions.items():
+            versions[name].update(text.split(_VERSION_SEPARATOR))
+    return {name: _VERSION_SEPARATOR.join(sorted(numbers)) for name, numbers in versions.items()}

@@ -1,4 +1,4 @@
-"""The names of a plan whose trials come from an outside table."""
+"""The catalog of a table: the models, conditions, measures and seeds that a plan's predictions can refer to."""
 
 from collections.abc import Hashable, Mapping
 from functools import cached_property
@@ -14,6 +14,7 @@ from hypotest.spec.wording import family_of
 
 
 class TableCatalog(Catalog):
+    """A catalog backed by an `Inventory` of the names in a table."""
     owner = "The table's"
 
     def __init__(self, plan: Plan, inventory: Inventory) -> None:
@@ -24,7 +25,8 @@ class TableCatalog(Catalog):
         self.measures = Names(inventory.spans)
         self._conditions = {model: Names(names) for model, names in inventory.conditions.items()}
         self.whole_models = any(NO_CONDITION in names for names in inventory.conditions.values())
-        self.owner = "The plan's" if plan.listed and self.whole_models else self.owner
+        if plan.listed and self.whole_models:
+            self.owner = "The plan's"
 
     def seeds(self, model: str) -> tuple[int, ...]:
         return self.inventory.seeds[model][: self.most_seeds]
@@ -33,10 +35,14 @@ class TableCatalog(Catalog):
         return self.inventory.runs.get(cell.model, {}).get(cell.condition, self.seeds(cell.model))[: self.most_seeds]
 
     def runs_behind(self, weights: Mapping[Cell, float]) -> dict[Cell, Hashable]:
-        """A model's conditions with the same seeds are the same runs, unless they are all that is compared."""
-        is_one_model = len({cell.model for cell in weights}) == 1 < len({cell.condition for cell in weights})
+        """Return a key for each cell of an unpaired comparison. Cells with equal keys come from the same runs.
+
+        Conditions of one model that have the same seeds count as the same runs. The exception is a comparison between
+        conditions of a single model, whose two sides count as separate runs.
+        """
+        is_within_one_model = len({cell.model for cell in weights}) == 1 and len({cell.condition for cell in weights}) > 1
         return {
-            cell: (cell.model, self.seeds_of(cell), is_one_model and weight > 0) for cell, weight in weights.items()
+            cell: (cell.model, self.seeds_of(cell), is_within_one_model and weight > 0) for cell, weight in weights.items()
         }
 
     def more_differences(self, model: str) -> str:
@@ -46,27 +52,31 @@ class TableCatalog(Catalog):
         )
 
     def has_blocks(self, cell: Cell) -> bool:
-        return self._has(cell, "example")
+        return self._has_role(cell, "example")
 
     @property
     def most_blocks(self) -> int:
         return (self.plan.table or next(iter(self.plan.results.values()))).blocks
 
     def is_clustered(self, cell: Cell) -> bool:
-        return self._has(cell, "cluster")
+        return self._has_role(cell, "cluster")
 
     def is_binary(self, measure: str) -> bool:
         return measure in self.inventory.binary
 
-    def planned_counts(self, design: Design, found: Mapping[Cell, int] | None) -> dict[Cell, int]:
-        """The numbers of examples of the judged cells that score between 0 and 1: as the plan has them, or as found."""
+    def planned_counts(self, design: Design, observed_counts: Mapping[Cell, int] | None) -> dict[Cell, int]:
+        """Return the number of examples in each tested cell that is unclustered and has scores between 0 and 1.
+
+        The smallest count that the plan declares takes precedence over `observed_counts`.
+        """
         counts = {}
         for cell in design.in_blocks:
             if self.has_blocks(cell) and not self.is_clustered(cell) and (self.span(cell.measure) or (0, 1)) == (0, 1):
-                counts[cell] = min(self.plan.table_of(cell.model).examples, default=(found or {}).get(cell, 0))
+                counts[cell] = min(self.plan.table_of(cell.model).examples, default=(observed_counts or {}).get(cell, 0))
         return {cell: count for cell, count in counts.items() if count}
 
-    def _has(self, cell: Cell, role: str) -> bool:
+    def _has_role(self, cell: Cell, role: str) -> bool:
+        """Return whether the table provides `role` ("example" or "cluster") for a cell, in a column or in headers."""
         column = self.plan.columns.get(cell.measure, Column())
         return bool(getattr(self.plan.table_of(cell.model), role)) or role in column.captures
 
@@ -91,37 +101,43 @@ class TableCatalog(Catalog):
 
     @cached_property
     def default_measure(self) -> str | None:
-        """The table's only measure, or the only one that the plan names; if it names none, accuracy."""
-        named = {*self.plan.columns, *(name for entry in entries_of(self.plan) for name in entry.measure)}
-        wanted = {name.casefold() for name in named} or {"accuracy"}
-        found = [name for name in self.measures if len(self.measures) == 1 or {name.casefold()} == wanted]
-        return found[0] if len(found) == 1 else None
+        """The measure to use when a prediction names none, or None if that is ambiguous.
+
+        This is the table's only measure, or else the only measure that the plan names. If the plan names no measure, it
+        is accuracy.
+        """
+        plan_measures = {*self.plan.columns, *(name for entry in entries_of(self.plan) for name in entry.measure)}
+        preferred = {name.casefold() for name in plan_measures} or {"accuracy"}
+        candidates = [name for name in self.measures if len(self.measures) == 1 or {name.casefold()} == preferred]
+        return candidates[0] if len(candidates) == 1 else None
 
 
 def catalog_of(design: Design) -> TableCatalog:
+    """Return the catalog of a design that was built from a table."""
     assert isinstance(design.catalog, TableCatalog)
     return design.catalog
 
 
 def presumed_inventory(plan: Plan) -> Inventory:
-    """What a table that does not exist yet would hold, if it held just the names that the plan writes.
+    """Return the inventory of a table that holds exactly the names in the plan, for use before the table exists.
 
-    Where the plan does not declare seeds, two stand in for them, or one beside examples.
+    Models without declared seeds get two placeholder seeds, or one if the plan has examples.
     """
-    named = mentions(entries_of(plan))
-    terms = sorted(named.bare | named.conditions)
-    are_models = [family_of(term) in map(family_of, plan.listed) for term in terms]
-    whole_models = plan.listed and not named.models and (any if plan.commands else all)(are_models)
-    models = list(plan.listed) or sorted(named.models) or ["model"]
-    measures = {*plan.columns, *(name for name in named.measures if name not in map(family_of, plan.columns))}
+    mentioned = mentions(entries_of(plan))
+    terms = sorted(mentioned.bare | mentioned.conditions)
+    term_is_model = [family_of(term) in map(family_of, plan.listed) for term in terms]
+    names_models = any(term_is_model) if plan.commands else all(term_is_model)
+    terms_are_models = plan.listed and not mentioned.models and names_models
+    models = list(plan.listed) or sorted(mentioned.models) or ["model"]
+    measures = {*plan.columns, *(name for name in mentioned.measures if name not in map(family_of, plan.columns))}
     ranges = {name: plan.columns.get(name, Column()).range for name in sorted(measures) or ["value"]}
     return Inventory(
         seeds={model: declared_seeds(plan, model) or ((0,) if plan.has_examples else (0, 1)) for model in models},
-        conditions=dict.fromkeys(models, (NO_CONDITION,) if whole_models else tuple(terms)),
+        conditions=dict.fromkeys(models, (NO_CONDITION,) if terms_are_models else tuple(terms)),
         spans={name: (span[0], span[1]) if span else None for name, span in ranges.items()},
     )
 
 
 def declared_seeds(plan: Plan, model: str) -> tuple[int, ...] | None:
-    """The seeds that the plan says a model of its table must have."""
+    """Return the seeds that the plan requires a model to have, or None if the table decides."""
     return (plan.listed[model].seeds if model in plan.listed else None) or plan.seeds

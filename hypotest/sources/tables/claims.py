@@ -1,7 +1,8 @@
-"""What a hypothesis about an outside table comes to, as far as the plan alone can tell.
+"""Reduce the hypotheses of a table plan to definitions that can be compared across plan versions.
 
-Before the table exists no name can be looked up, so claims are compared by how they are written. The names of models
-and conditions pick the table's rows, and are therefore part of a claim. A measure is its column and scale.
+A plan is usually locked before its table exists, when no name can be looked up yet. Hypotheses are therefore compared
+by how they are written. Model and condition names select the table's rows, so they are part of the definition. A
+measure is identified by its column and its conversion to numbers, whatever the plan calls it.
 """
 
 import itertools
@@ -19,104 +20,118 @@ from hypotest.spec.tables import Column, Excluded, Table
 from hypotest.spec.wording import family_of
 
 THE_TABLE: frozenset[Hashable] = frozenset({"table"})
-"""A table's trials all come into view at once, when the file appears, so they count as one."""
+"""The single key for all of a table's trials. They all become visible together, as soon as the file exists."""
 
 
-class _Written(NamedTuple):
-    """One comparison, and the families of the models that it is about: None where only the table can tell."""
+class _WrittenComparison(NamedTuple):
+    """One comparison, as the plan writes it.
 
-    form: Hashable
+    Attributes:
+        key: A value that is equal for comparisons that are written equivalently.
+        families: The family of each model involved (`net` for `net[wide]`), or None if that depends on the table.
+    """
+
+    key: Hashable
     families: frozenset[str] | None
 
-    def may_share_a_model(self, other: "_Written") -> bool:
+    def may_share_a_model(self, other: "_WrittenComparison") -> bool:
         return self.families is None or other.families is None or bool(self.families & other.families)
 
 
 def written_definitions(plan: Plan) -> Iterator[Definition]:
+    """Yield the definition of each hypothesis, using only the text of the plan."""
     controls = [
-        (c, name)
+        (comparison, name)
         for name, control in plan.controls.items()
-        for c in _written(control, control.predict, control.margin, plan)
+        for comparison in _parse_comparisons(control, control.predict, control.margin, plan)
     ]
     for name, hypothesis in plan.hypotheses.items():
-        own = list(_written(hypothesis, hypothesis.predict, hypothesis.margin, plan))
-        guards = {c.form: GIVEN for c in _written(hypothesis, hypothesis.given, 0.0, plan)}
-        guards |= {c.form: control for c, control in controls if any(map(c.may_share_a_model, own))}
-        prediction = frozenset(c.form for c in own), plan.analysis, reading(plan), plan.accepted(hypothesis)
-        yield Definition(name, hypothesis, prediction, guards, THE_TABLE)
+        comparisons = list(_parse_comparisons(hypothesis, hypothesis.predict, hypothesis.margin, plan))
+        preconditions = {given.key: GIVEN for given in _parse_comparisons(hypothesis, hypothesis.given, 0.0, plan)}
+        for control_comparison, control_name in controls:
+            if any(control_comparison.may_share_a_model(comparison) for comparison in comparisons):
+                preconditions[control_comparison.key] = control_name
+        keys = frozenset(comparison.key for comparison in comparisons)
+        prediction = keys, plan.analysis, reading(plan), plan.accepted(hypothesis)
+        yield Definition(name, hypothesis, prediction, preconditions, THE_TABLE)
 
 
 def reading(plan: Plan) -> Hashable:
-    """A key that plans share if they take the same rows of the same file in the same roles."""
+    """Return the `table_rows_key` of the plan's table."""
     assert plan.table
     return rows_key(plan.table)
 
 
 def rows_key(table: Table) -> Hashable:
-    rows = frozenset(
+    """Return a key that is equal for tables that select the same rows of the same file, with the same column roles."""
+    filters = frozenset(
         (column, column in table.kept, frozenset(values.not_ if isinstance(values, Excluded) else values))
         for column, values in table.where.items()
     )
-    others = (field.name for field in writable_fields(table) if field.name not in ("where", "decimal", "text"))
-    return tuple(getattr(table, name) for name in others), rows
+    other_options = (field.name for field in writable_fields(table) if field.name not in ("where", "decimal", "text"))
+    return tuple(getattr(table, name) for name in other_options), filters
 
 
 def column_of(measure: str, plan: Plan) -> tuple[str, Hashable, Hashable, Hashable]:
-    """Where a measure's values come from, whatever the plan calls it."""
+    """Return the column that a measure reads, followed by the options that convert its text to numbers."""
     column = plan.columns.get(measure, Column())
     return column.column or measure, column.scale, frozenset(column.values.items()), column.missing
 
 
-def _written(entry: Control, texts: Sequence[str], margin: float, plan: Plan) -> Iterator[_Written]:
-    models: list[str | None] = [model for name in entry.model for model in _listed(name, plan)]
+def _parse_comparisons(entry: Control, texts: Sequence[str], margin: float, plan: Plan) -> Iterator[_WrittenComparison]:
+    """Yield the comparisons in the predictions `texts`, for each model and measure of a hypothesis or control."""
+    models: list[str | None] = [model for name in entry.model for model in _expand_model_name(name, plan)]
     for text, model, measure in itertools.product(texts, models or [None], entry.measure or [None]):
         prediction = grammar.parse_prediction(text)
         for relation, sides in zip(prediction.relations, itertools.pairwise(prediction.sides), strict=True):
-            reader = _Reader(plan, model)
-            left, right = (reader.form(side, measure) for side in sides)
-            families = None if None in reader.models else frozenset(family_of(str(name)) for name in reader.models)
-            yield _Written((oriented(left, relation, right), margin), families)
+            builder = _ExpressionKeyBuilder(plan, model)
+            left, right = (builder.build(side, measure) for side in sides)
+            families = None if None in builder.models else frozenset(family_of(str(name)) for name in builder.models)
+            yield _WrittenComparison((oriented(left, relation, right), margin), families)
 
 
-def _listed(name: str, plan: Plan) -> list[str]:
-    """The models that `name` stands for. One that the plan does not list is left for the table to explain."""
+def _expand_model_name(name: str, plan: Plan) -> list[str]:
+    """Return the listed models that `name` selects. An unlisted name is returned as it is, since the table may hold it.
+    """
     return list(select(name, plan.listed).values()) or [name]
 
 
-class _Reader:
-    """Gives expressions a form that can be compared, and collects the `models` that they are about."""
+class _ExpressionKeyBuilder:
+    """Converts parsed expressions to hashable keys, and collects the models that they refer to in `models`."""
 
     def __init__(self, plan: Plan, model: str | None) -> None:
         self._plan = plan
         self._model = model
         self.models: set[str | None] = set()
 
-    def form(self, node: grammar.Node, measure: str | None) -> Hashable:
+    def build(self, node: grammar.Node, measure: str | None) -> Hashable:
+        """Return the key of an expression whose terms refer to `measure` unless they name another."""
         match node:
             case grammar.Number():
                 return node.value
             case grammar.Term():
-                return self._term(node), measure and self._measure(measure)
+                return self._term_key(node), measure and self._measure_key(measure)
             case grammar.Call() if node.function.text in grammar.REDUCTIONS:
-                return node.function.text, self.form(node.argument, measure)
+                return node.function.text, self.build(node.argument, measure)
             case grammar.Call():
-                return self.form(node.argument, node.function.text)
+                return self.build(node.argument, node.function.text)
         assert isinstance(node, grammar.Arithmetic)
-        rest = tuple((operator, self.form(operand, measure)) for operator, operand in node.rest)
-        return (self.form(node.first, measure), rest) if rest else self.form(node.first, measure)
+        rest = tuple((operator, self.build(operand, measure)) for operator, operand in node.rest)
+        first = self.build(node.first, measure)
+        return (first, rest) if rest else first
 
-    def _term(self, term: grammar.Term) -> Hashable:
+    def _term_key(self, term: grammar.Term) -> Hashable:
         plan, name = self._plan, term.name.text
         model = term.model.text if term.model else self._model
-        about = model or (name if select(name, plan.listed) else None)
-        self.models.add(about)
-        members = _listed(about, plan) if about else plan.listed
-        return model, name, frozenset((m, declared_seeds(plan, m)) for m in members) or plan.seeds
+        referenced_model = model or (name if select(name, plan.listed) else None)
+        self.models.add(referenced_model)
+        members = _expand_model_name(referenced_model, plan) if referenced_model else plan.listed
+        return model, name, frozenset((member, declared_seeds(plan, member)) for member in members) or plan.seeds
 
-    def _measure(self, name: str) -> Hashable:
+    def _measure_key(self, name: str) -> Hashable:
         plan = self._plan
         declared = select(name, plan.columns)
-        # A column that the plan gives another name is no longer a member of its family in the table.
-        renamed = {c.column for c in plan.columns.values() if c.column and c.column != name == family_of(c.column)}
+        # If the plan renames a column such as `acc[a]`, the family name `acc` no longer selects that column.
+        renamed = {entry.column for entry in plan.columns.values() if entry.column and entry.column != name == family_of(entry.column)}
         sources = frozenset((label, column_of(measure, plan)) for label, measure in (declared or {None: name}).items())
         return sources, frozenset(() if declared else renamed)

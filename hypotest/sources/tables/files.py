@@ -1,4 +1,4 @@
-"""A table's files, and what they and those beside them tell about whether its results were unseen."""
+"""Find a table's files, and check whether its results existed before the plan was locked."""
 
 import difflib
 import itertools
@@ -18,83 +18,102 @@ from hypotest.registration.workspace import PILOT, Workspace
 from hypotest.spec.errors import InputError, blame
 
 TABLES = (".csv", ".tsv", ".txt", ".parquet", ".json", ".jsonl", ".ndjson", ".xlsx", ".xls", ".ods", ".eval", ".gz")
-_CLOCK_SKEW = 300
-"""The seconds by which a file server's clock may lag."""
-_MOST_SIMILAR = 200
+_CLOCK_SKEW_SECONDS = 300
+"""How far a file server's clock may lag behind this machine's clock."""
+_MAX_SIMILAR_FILES = 200
 
 
 def table_pattern(plan: Plan, folder: Path) -> PathPattern:
+    """Return the pattern of the table's path. A relative path starts at `folder`."""
     assert plan.table
     with blame("table", "path"):
         return PathPattern.of(plan.table.path, folder)
 
 
 def table_files(plan: Plan, folder: Path, space: Workspace | None = None) -> list[Match]:
-    """The files that the table has by now. A pattern passes over plans, locks, and what the study writes itself."""
+    """Return the table's files that currently exist.
+
+    A pattern with wildcards skips plans, locks and the study's own output.
+    """
     pattern = table_pattern(plan, folder)
     with blame("table", "path"):
-        found = pattern.matches(writes(plan))
+        matches = pattern.matches(writes(plan))
     if not pattern.is_wild:
-        return found
+        return matches
     root = pattern.root.resolve()
-    outputs = [own.resolve() for own in (space.trials, space.analysis)] if space else []
-    inside = tuple(f"{own.relative_to(root).as_posix()}/" for own in outputs if own.is_relative_to(root))
-    return [file for file in found if not file.name.startswith(inside) and not _is_of_a_plan(file.name)]
+    outputs = [space.trials.resolve(), space.analysis.resolve()] if space else []
+    excluded = tuple(f"{output.relative_to(root).as_posix()}/" for output in outputs if output.is_relative_to(root))
+    return [file for file in matches if not file.name.startswith(excluded) and not _is_plan_or_lock_file(file.name)]
 
 
 def files_of(space: Workspace, plan: Plan) -> list[Match]:
-    """The files of a version of the plan."""
+    """Return the table's files for any version of the plan, without raising an error for an invalid path."""
     try:
         pattern = table_pattern(plan, space.path.parent)
-    except InputError:  # an earlier version's path may use a variable that is no longer set
+    except InputError:  # An earlier version's path may use an environment variable that is no longer set.
         return []
     try:
         return table_files(plan, space.path.parent, space)
-    except InputError:  # files match, though not in one way
+    except InputError:  # The pattern is ambiguous, but files do match it, so the table exists.
         return [Match(pattern.path, pattern.tail, {})]
 
 
 def similar_tables(pattern: PathPattern) -> list[Path]:
-    """The files that a misspelled path may mean, the likeliest first. For a pattern, those as deep as its own."""
+    """Return the files that the author may have meant if the table's path is misspelled, most likely first.
+
+    For a plain path, these are the files with a similar name. For a pattern with wildcards, they are the non-empty
+    tables at the same depth, newest first.
+    """
     if pattern.is_wild:
-        roots = [pattern.root] if pattern.root.is_dir() else _near(pattern.root, lambda path: path.is_dir())
-        loose = re.sub(r"(?<![^/])(?!\*\*/)[^/]+", "*", pattern.tail)
-        found = (root / name for root in roots for name in itertools.islice(PathPattern(root, loose).names(), 10_000))
-        tables = [path for path in found if path.suffix.lower() in TABLES and not _is_of_a_plan(path.name)]
+        roots = [pattern.root] if pattern.root.is_dir() else _find_similar_names(pattern.root, lambda path: path.is_dir())
+        any_name_pattern = re.sub(r"(?<![^/])(?!\*\*/)[^/]+", "*", pattern.tail)
+        candidates = (root / name for root in roots for name in itertools.islice(PathPattern(root, any_name_pattern).names(), 10_000))
+        tables = [path for path in candidates if path.suffix.lower() in TABLES and not _is_plan_or_lock_file(path.name)]
         tables = [path for path in tables if path.stat().st_size]
-        return sorted(tables, key=lambda path: -path.stat().st_mtime)[:_MOST_SIMILAR]
-    return _near(pattern.path, lambda path: path.suffix.lower() in TABLES)
+        return sorted(tables, key=lambda path: -path.stat().st_mtime)[:_MAX_SIMILAR_FILES]
+    return _find_similar_names(pattern.path, lambda path: path.suffix.lower() in TABLES)
 
 
 def absent_table(pattern: PathPattern, similar: Sequence[Path]) -> str:
+    """Return the warning that the table does not exist yet, and suggest the first of the `similar` files."""
     text = f"The table {pattern.path} does not exist yet, so the plan's names and columns were not checked against it."
-    for near in similar[:1]:
-        name = near if pattern.is_wild else near.name
+    if similar:
+        name = similar[0] if pattern.is_wild else similar[0].name
         text += f' If "{name}" is meant, correct the path: its results exist, and cannot be confirmatory.'
     return text
 
 
 def predates(pattern: PathPattern, files: Sequence[Match], lock: Lock) -> bool:
-    """Whether a file that no run may have read was written before a version that was locked in the table's absence."""
-    blind = [version for version in lock.versions if version.table_absent]
-    if not blind or (lock.runs and not pattern.is_wild):
+    """Return whether a file of the table already existed, elsewhere, when the plan was locked without a table.
+
+    The evidence is a modification time before the lock, or the same hash as a similar file that the lock recorded.
+    A table with a plain path is checked only on the first run. A pattern may match new files on any run.
+    """
+    blind_versions = [version for version in lock.versions if version.table_absent]
+    if not blind_versions or (lock.runs and not pattern.is_wild):
         return False
-    locked, known = datetime.fromisoformat(blind[-1].time).timestamp() - _CLOCK_SKEW, set(blind[-1].other_tables)
-    return any(file.path.stat().st_mtime < locked or (known and content_digest(file.path) in known) for file in files)
+    locked_at = datetime.fromisoformat(blind_versions[-1].time).timestamp() - _CLOCK_SKEW_SECONDS
+    recorded_hashes = set(blind_versions[-1].other_tables)
+    return any(
+        file.path.stat().st_mtime < locked_at or (recorded_hashes and content_digest(file.path) in recorded_hashes)
+        for file in files
+    )
 
 
 def refuse_as_input(space: Workspace, table: Path) -> None:
+    """Raise an error if the table is one of the files that the study itself writes."""
     if table.resolve() in {file.resolve() for folder in ("", PILOT) for file in space.outputs(folder)}:
         problem = f"the run writes {table} itself, and would replace this table."
         raise InputError(problem, "Keep the table elsewhere, or give another --out.").at("table", "path")
 
 
-def _near(path: Path, fits: Callable[[Path], bool]) -> list[Path]:
+def _find_similar_names(path: Path, is_candidate: Callable[[Path], bool]) -> list[Path]:
+    """Return up to five entries of the same folder whose names resemble the name of `path`."""
     with suppress(OSError):
-        others = {other.name.casefold(): other for other in path.parent.iterdir() if fits(other)}
-        return [others[name] for name in difflib.get_close_matches(path.name.casefold(), others, 5, cutoff=0.8)]
+        siblings = {sibling.name.casefold(): sibling for sibling in path.parent.iterdir() if is_candidate(sibling)}
+        return [siblings[name] for name in difflib.get_close_matches(path.name.casefold(), siblings, 5, cutoff=0.8)]
     return []
 
 
-def _is_of_a_plan(name: str) -> bool:
+def _is_plan_or_lock_file(name: str) -> bool:
     return name.endswith((json_schema.FILE, ".yaml", ".yml", ".lock"))

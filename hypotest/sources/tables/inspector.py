@@ -1,4 +1,8 @@
-"""What a table's trials show beside their values: seeds that nothing tells apart are one observation."""
+"""Detect seeds in a table that are copies of each other.
+
+Seeds with identical values are probably the same run, for example because the training script ignored its seed. They
+must count as one observation.
+"""
 
 import functools
 import math
@@ -18,101 +22,117 @@ from hypotest.spec.wording import family_of, listing
 from hypotest.stats.differences import Floats
 from hypotest.trials.measurements import Measurements
 
-_TIMINGS = r"time|runtime|walltime|seconds?|secs?|ms|minutes|hours|latency|duration|elapsed|throughput"
+_TIMING_WORDS = r"time|runtime|walltime|seconds?|secs?|ms|minutes|hours|latency|duration|elapsed|throughput"
 
 
 class TableInspector(Inspector):
+    """Finds the distinct runs among a table's seeds by comparing their values."""
     copies_remedy = 'Check that the seed has an effect. If the runs do differ, put a finer measure under "show".'
 
     def __init__(self, design: Design, measurements: Measurements) -> None:
         super().__init__(design, measurements)
-        self._cells: dict[Hashable, list[Cell]] = defaultdict(list)
+        self._cells_by_run_group: dict[Hashable, list[Cell]] = defaultdict(list)
         for cell in design.cells:
-            self._cells[self._runs_behind(cell)].append(cell)
-        self._distinct = functools.cache(self._among_runs)
+            self._cells_by_run_group[self._run_group(cell)].append(cell)
+        self._cached_distinct_seeds = functools.cache(self._find_distinct_seeds)
 
     def distinct(self, comparison: Comparison) -> list[int]:
         return self.distinct_among(comparison.cells, comparison.seeds)
 
     def distinct_among(self, cells: Sequence[Cell], seeds: tuple[int, ...]) -> list[int]:
-        """A table's runs differ by any of their values, or by their examples' scores.
+        """Return the positions in `seeds` of the runs that are not copies of an earlier run.
 
-        Timings differ among copies too, unless they are compared.
+        If the cells have per-example scores, runs are compared by their block sums. Otherwise they are compared by
+        every value that the design reads from the same runs. Timings are ignored unless one of `cells` is a timing,
+        because even copies differ in their timings.
         """
         blocks = [self.pairing.blocks(cell, seeds) for cell in cells]
         if not all(blocks):
-            return self._distinct(frozenset(map(self._runs_behind, cells)), seeds, any(map(self._is_timing, cells)))
-        sums = np.hstack([own.sums for own in blocks if own]).astype(np.float32)
-        at_ends = np.logical_and.reduce([self._at_an_end(cell, self.pairing.as_stored(cell, seeds)) for cell in cells])
-        return _firsts([position if at_ends[position] else row.tobytes() for position, row in enumerate(sums)])
+            run_groups = frozenset(map(self._run_group, cells))
+            return self._cached_distinct_seeds(run_groups, seeds, any(map(self._is_timing, cells)))
+        sums = np.hstack([cell_blocks.sums for cell_blocks in blocks if cell_blocks]).astype(np.float32)
+        uninformative = np.logical_and.reduce(
+            [self._is_uninformative(cell, self.pairing.as_stored(cell, seeds)) for cell in cells]
+        )
+        return _first_occurrences([position if uninformative[position] else row.tobytes() for position, row in enumerate(sums)])
 
     def scope_notes(self, claim: Claim) -> Iterator[str]:
-        """A table's families have the members that its rows have, unless the plan lists or names them."""
-        named = mentions([claim.hypothesis])
-        written = {*named.models, *named.conditions, *named.bare}
-        found = (
+        """Yield a note if the members of a model or condition family come from the table and not from the plan."""
+        mentioned = mentions([claim.hypothesis])
+        plan_names = {*mentioned.models, *mentioned.conditions, *mentioned.bare}
+        unlisted = (
             name
             for cell in claim.cells
             for name in cell[:2]
-            if name not in written and name not in self.design.plan.listed
+            if name not in plan_names and name not in self.design.plan.listed
         )
-        if families := dict.fromkeys(f'"{family_of(name)}"' for name in found if family_of(name) in written - {name}):
+        if families := dict.fromkeys(f'"{family_of(name)}"' for name in unlisted if family_of(name) in plan_names - {name}):
             yield (
                 f"The verdict is about those members of {listing(families)} that the table holds, "
                 "as the plan lists none."
             )
 
-    def _runs_behind(self, cell: Cell) -> Hashable:
+    def _run_group(self, cell: Cell) -> Hashable:
+        """Return a key that is shared by the cells that are measured on the same runs."""
         return cell.model if self.design.plan.analysis.paired else cell[:2]
 
-    def _among_runs(self, runs: frozenset[Hashable], seeds: Sequence[int], is_timed: bool) -> list[int]:
-        cells = [cell for own in runs for cell in self._cells[own] if is_timed or not self._is_timing(cell)]
-        values = np.array([_without_jitter(self.pairing.as_stored(cell, seeds)) for cell in cells])
-        at_ends = np.logical_and.reduce([self._at_an_end(cell, row) for cell, row in zip(cells, values, strict=True)])
-        keys = [position if at_ends[position] else values[:, position].tobytes() for position in range(len(seeds))]
-        distinct = _firsts(keys)
+    def _find_distinct_seeds(self, run_groups: frozenset[Hashable], seeds: Sequence[int], include_timings: bool) -> list[int]:
+        """Return the positions of the distinct seeds. All seeds count as distinct if chance explains their ties."""
+        cells = [cell for group in run_groups for cell in self._cells_by_run_group[group] if include_timings or not self._is_timing(cell)]
+        values = np.array([_merge_rounding_noise(self.pairing.as_stored(cell, seeds)) for cell in cells])
+        uninformative = np.logical_and.reduce([self._is_uninformative(cell, row) for cell, row in zip(cells, values, strict=True)])
+        keys = [position if uninformative[position] else values[:, position].tobytes() for position in range(len(seeds))]
+        distinct = _first_occurrences(keys)
         ties = sum(math.comb(count, 2) for count in Counter(keys).values())
         if ties and len(distinct) > 2 and _may_tie_by_chance(values, ties):
             return list(range(len(seeds)))
         return distinct
 
     def _is_timing(self, cell: Cell) -> bool:
-        return self.design.plan.columns.get(cell.measure, Column()).is_called(cell.measure, _TIMINGS)
+        return self.design.plan.columns.get(cell.measure, Column()).is_called(cell.measure, _TIMING_WORDS)
 
-    def _at_an_end(self, cell: Cell, values: Floats) -> NDArray[np.bool_]:
-        """Runs that all score 0, or all 100%, may be as different as any. A missing value tells nothing either."""
+    def _is_uninformative(self, cell: Cell, values: Floats) -> NDArray[np.bool_]:
+        """Mark the values whose equality is no sign of copying: NaN, zero, and the limits of the measure's range."""
         return np.isin(values, (0, *(self.design.catalog.span(cell.measure) or ()))) | np.isnan(values)
 
 
-def _firsts(keys: Sequence[Hashable]) -> list[int]:
-    return sorted({key: position for position, key in reversed(list(enumerate(keys)))}.values())
+def _first_occurrences(keys: Sequence[Hashable]) -> list[int]:
+    """Return the position at which each distinct key first occurs, in ascending order."""
+    positions: dict[Hashable, int] = {}
+    for position, key in enumerate(keys):
+        positions.setdefault(key, position)
+    return list(positions.values())
 
 
-def _without_jitter(values: Floats) -> Floats:
-    """The values, with those made equal that lie within two steps of float32 of each other."""
+def _merge_rounding_noise(values: Floats) -> Floats:
+    """Make values equal if they are within two float32 rounding steps of each other."""
     levels = np.unique(values[np.isfinite(values)])
-    starts = levels[np.diff(levels, prepend=-np.inf) > 2.0**-22 * np.abs(levels)]
-    return np.where(np.isfinite(values), np.append(np.nan, starts)[np.searchsorted(starts, values, "right")], values)
+    group_starts = levels[np.diff(levels, prepend=-np.inf) > 2.0**-22 * np.abs(levels)]
+    return np.where(np.isfinite(values), np.append(np.nan, group_starts)[np.searchsorted(group_starts, values, "right")], values)
 
 
 def _may_tie_by_chance(values: Floats, ties: int) -> bool:
-    """Whether values (cells, seeds) are so coarse, as accuracies on few examples are, that so many pairs may agree.
+    """Return whether the values are coarse enough for `ties` pairs of seeds to be equal by chance.
 
-    Two normal draws fall on one point of a grid with the chance step / (2 sqrt(pi) sd). Cells may go together, so the
-    chances are multiplied for the two finest alone.
+    An accuracy on few examples, for instance, can take only a few values. `values` has the shape (cells, seeds).
+
+    Two normal draws round to the same grid point with probability step / (2 sqrt(pi) sd). Cells may be correlated, so
+    only the two smallest of these probabilities are multiplied. The number of ties is then compared with a Poisson
+    distribution.
     """
-    rows = (row[np.isfinite(row)] for row in values)
-    chances = sorted(
-        min(1.0, _step(np.diff(levels)) / (2 * math.sqrt(math.pi) * float(row.std())))
-        for row in rows
-        if len(levels := np.unique(row)) > 1
-    )
+    chances = []
+    for row in values:
+        finite = row[np.isfinite(row)]
+        levels = np.unique(finite)
+        if len(levels) > 1:
+            chances.append(min(1.0, _estimate_grid_step(np.diff(levels)) / (2 * math.sqrt(math.pi) * float(finite.std()))))
+    chances.sort()
     expected = math.comb(values.shape[1], 2) * math.prod(chances[:2])
     return ties <= 2 * expected or bool(special.pdtrc(ties - 1, expected) > 0.05)
 
 
-def _step(gaps: Floats) -> float:
-    """The widest step of which most of the gaps between neighbouring values are whole multiples, but for rounding."""
+def _estimate_grid_step(gaps: Floats) -> float:
+    """Return the largest step such that most gaps between neighbouring values are roughly whole multiples of it."""
     steps = gaps.min() / np.arange(1, 31)
     multiples = gaps / steps[:, None]
     fits = (np.abs(multiples - multiples.round()) < 0.15).mean(axis=1) >= 0.8

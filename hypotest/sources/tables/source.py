@@ -1,4 +1,4 @@
-"""The source whose trials another program wrote into a table."""
+"""The `Source` implementation for tables."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -13,8 +13,7 @@ from hypotest.registration.status import Status, Statuses
 from hypotest.registration.workspace import Workspace
 from hypotest.sources.source import Recheck, Source
 from hypotest.sources.tables.files import files_of
-from hypotest.sources.tables.readings import table_design
-from hypotest.sources.tables.status import table_statuses, unconfirmed
+from hypotest.sources.tables.status import table_design, table_statuses, unconfirmed
 from hypotest.spec.errors import InputError
 
 if TYPE_CHECKING:
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
 
 
 class TableSource(Source):
+    """Reads trials from a table that another program wrote. The design depends on the names that the table holds."""
     key = "table"
 
     def prepare(self, space: Workspace, pilot: int | None = None, *, keep: bool = False) -> "PreparedTable":
@@ -53,17 +53,20 @@ class TableSource(Source):
         return TableWording()
 
     def statuses(self, lock: Lock, run: Run | None = None, format: int = FORMAT) -> Statuses:
-        found = with_registered_verdicts(table_statuses(lock, run), lock)
-        if format == 1 or not (reason := unconfirmed(lock, run)):
-            return found
-        status: dict[str, Status] = {
-            name: "exploratory" if status == "confirmatory" else status for name, status in found.status.items()
+        result = with_registered_verdicts(table_statuses(lock, run), lock)
+        if format == 1:
+            return result
+        reason = unconfirmed(lock, run)
+        if not reason:
+            return result
+        downgraded: dict[str, Status] = {
+            name: "exploratory" if status == "confirmatory" else status for name, status in result.status.items()
         }
-        return replace(found, status=status, notes=(reason, *found.notes))
+        return replace(result, status=downgraded, notes=(reason, *result.notes))
 
     def require_current(self, space: Workspace, run: Run) -> Recheck:
-        is_here = files_of(space, space.plan)
-        return Recheck([] if is_here else ["The table is not here, so its stored trials were judged."])
+        existing_files = files_of(space, space.plan)
+        return Recheck([] if existing_files else ["The table is not here, so its stored trials were judged."])
 
     def reads_anew(self, space: Workspace, run: Run) -> bool:
         return space.lock.version_of(run) != space.lock.versions[-1] or bool(files_of(space, space.plan))
@@ -76,7 +79,8 @@ class TableSource(Source):
 
     def altered_trials(self, measurements: "Measurements", lock: Lock, run: Run) -> list[str]:
         assert run.table
-        # An anonymous report may withhold names that the digest covers. The marks hold the values, by name.
+        # An anonymous report may withhold names that the table's hash covers. In that case, compare the
+        # hashes of the individual trials' values.
         is_same = run.table.digest == measurements.digest or (
             lock.is_anonymous
             and set(marks_of(measurements.trials.iter_rows(named=True)))

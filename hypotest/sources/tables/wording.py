@@ -1,4 +1,4 @@
-"""The methods of a study whose trials come from an outside table: how its rows became trials."""
+"""The report's text for a table study, which mainly explains how rows became trials."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -18,6 +18,7 @@ from hypotest.trials.manifest import TableRecord
 
 
 class TableWording(Wording):
+    """Writes the parts of a report that are specific to tables."""
     statuses: ClassVar = {
         "confirmatory": "locked before the table existed at its path",
         "exploratory": "not fixed in full before the table existed, or the table’s values for it changed",
@@ -27,28 +28,28 @@ class TableWording(Wording):
     first_event = "the table was first read"
 
     def study_line(self, context: Context) -> str:
-        table, record = _table(context)
+        table, record = _table_and_record(context)
         trials = counted(len(context.measurements.trials), "trial")
         left_out = f" The plan’s filter left out {counted(record.filtered, 'row')}." if record.filtered else ""
-        name = PureWindowsPath(table.path).name  # which parts at either kind of slash
+        name = PureWindowsPath(table.path).name  # A Windows path splits at both kinds of slash.
         origin = f"{record.files:,} files {name}" if record.files > 1 else f"the table {name}"
-        told = f"{trials} from {origin} ({counted(record.rows, 'row')}), written by another program."
-        return told + left_out + sample_of(table)
+        summary = f"{trials} from {origin} ({counted(record.rows, 'row')}), written by another program."
+        return summary + left_out + sample_of(table)
 
     def methods(self, context: Context) -> Iterator[Block]:
         design = context.design
         yield heading("Table", 2)
-        yield facts(mapping_rows(*_table(context)))
+        yield facts(mapping_rows(*_table_and_record(context)))
         yield heading("Models", 2)
-        alike = defaultdict[tuple[str, bool], dict[str, None]](dict)
+        models_by_seeds = defaultdict[tuple[str, bool], dict[str, None]](dict)
         for cell in design.cells:
             seeds, is_paired = design.seeds_of(cell), design.plan.analysis.paired
-            told = seed_list(seeds) if is_paired and seeds[1:] else counted(len(seeds), "run")
+            seeds_text = seed_list(seeds) if is_paired and seeds[1:] else counted(len(seeds), "run")
             name = cell.model if is_paired or not cell.condition else f"{cell.model}.{cell.condition}"
-            alike[told, design.catalog.seeds_are_declared(cell.model)][name] = None
+            models_by_seeds[seeds_text, design.catalog.seeds_are_declared(cell.model)][name] = None
         yield facts(
-            ("As planned" if declared else "As found", [code(listing(models, 200)), f": {told}."])
-            for (told, declared), models in alike.items()
+            ("As planned" if declared else "As found", [code(listing(models, 200)), f": {seeds_text}."])
+            for (seeds_text, declared), models in models_by_seeds.items()
         )
         yield heading("Measures", 2)
         measures = dict.fromkeys(cell.measure for cell in design.cells)
@@ -57,14 +58,14 @@ class TableWording(Wording):
     def planned(self, version: Version) -> Iterator[Block]:
         plan = version.plan
         assert plan.table
-        seeds = f"The table must have {_seeds(plan.seeds, plan)}." if plan.seeds else "Those that the table has."
+        seeds = f"The table must have {_describe_seeds(plan.seeds, plan)}." if plan.seeds else "Those that the table has."
         yield heading("Table", 2)
         yield facts([*mapping_rows(plan.table, None), ("Seeds", seeds)])
         if plan.listed:
             yield heading("Models", 2)
             yield facts(
-                (code(name), _seeds(m.seeds, plan) if m.seeds else "The plan’s seeds.")
-                for name, m in plan.listed.items()
+                (code(name), _describe_seeds(model.seeds, plan) if model.seeds else "The plan’s seeds.")
+                for name, model in plan.listed.items()
             )
         if plan.columns:
             yield heading("Measures", 2)
@@ -76,7 +77,7 @@ class TableWording(Wording):
             "seeds are independent runs, or whether other results were seen first."
         )
         plan = context.design.plan
-        if plan.has_examples and not _table(context)[0].examples:
+        if plan.has_examples and not _table_and_record(context)[0].examples:
             yield "The plan does not count its examples, so one with no row at all in the table goes unnoticed."
         if not plan.fixes_size and not (plan.has_examples and context.design.claims[0].budget == 1):
             yield "The plan does not list every model’s seeds, so a run with no row at all in the table goes unnoticed."
@@ -92,13 +93,13 @@ class TableWording(Wording):
 
 
 def sample_of(table: Table) -> str:
-    """What the report's examples are, as the table calls them."""
+    """Return a sentence that names the column of the examples or clusters, or "" if the table has neither."""
     if table.cluster:
         return f" Examples go together by “{table.cluster}”, and the sample is those clusters, not the single examples."
     return f" Its examples are told apart by “{table.example}”." if table.example else ""
 
 
-def _seeds(seeds: tuple[int, ...], plan: Plan) -> str:
+def _describe_seeds(seeds: tuple[int, ...], plan: Plan) -> str:
     is_count = not plan.analysis.paired and seeds == tuple(range(len(seeds)))
     if is_count:
         return f"{counted(len(seeds), 'run')} of each model and condition"
@@ -106,22 +107,25 @@ def _seeds(seeds: tuple[int, ...], plan: Plan) -> str:
     return seed_list(seeds) + from_one
 
 
-def _table(context: Context) -> tuple[Table, TableRecord]:
+def _table_and_record(context: Context) -> tuple[Table, TableRecord]:
     table, record = context.design.plan.table, context.measurements.manifest.table
     assert table and record
     return table, record
 
 
 def mapping_rows(table: Table, record: TableRecord | None) -> Iterator[tuple[Inline, Inline]]:
-    """There is no record before the table is read."""
-    held = f"{counted(record.files, 'file')} with " if record and record.files > 1 else "with "
-    yield "File", [code(table.path), f", {held}{counted(record.rows, 'row')}." if record else ""]
+    """Yield a label and a description for each option that controls how the table is read.
+
+    `record` supplies the row counts. It is None if the table has not been read yet.
+    """
+    files_text = f"{counted(record.files, 'file')} with " if record and record.files > 1 else "with "
+    yield "File", [code(table.path), f", {files_text}{counted(record.rows, 'row')}." if record else ""]
     if table.examples:
         yield "Examples", f"There must be {' or '.join(f'{count:,}' for count in table.examples)}."
     if table.where:
-        kept = "; ".join(f"{column}: {_filter_text(values)}" for column, values in table.where.items())
+        filter_text = "; ".join(f"{column}: {_describe_filter(values)}" for column, values in table.where.items())
         left_out = f", which left out {counted(record.filtered, 'row')}" if record else ""
-        yield "Rows kept", ["Those with ", code(kept), f"{left_out}."]
+        yield "Rows kept", ["Those with ", code(filter_text), f"{left_out}."]
     if record and record.unplaced:
         yield "Passed over", f"{counted(record.unplaced, 'row')} that named no trial, for want of a seed or a name."
     for role in ("sheet", "rows", "model", "seed", "example", "cluster", "condition", "measure", "value"):
@@ -139,12 +143,13 @@ def mapping_rows(table: Table, record: TableRecord | None) -> Iterator[tuple[Inl
         yield "Repeats", f"Of several values for one trial, the {table.repeats} counts{order}.{merged}"
 
 
-def _filter_text(values: tuple[str, ...] | Excluded) -> str:
+def _describe_filter(values: tuple[str, ...] | Excluded) -> str:
     listed = values.not_ if isinstance(values, Excluded) else values
     return ("not " if isinstance(values, Excluded) else "") + " or ".join(value or "empty" for value in listed)
 
 
 def measure_text(name: str, column: Column) -> Inline:
+    """Describe the column that a measure reads, and how its values are converted."""
     scale = f", times {plain(column.scale)}" if column.scale != 1 else ""
     span = f", between {plain(column.range[0])} and {plain(column.range[1])}" if column.range else ""
     return [

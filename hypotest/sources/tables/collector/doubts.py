@@ -2,23 +2,25 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import polars as pl
 
 from hypotest.plan.design import Design
 from hypotest.plan.schema import Plan
 from hypotest.sources.tables.collector.layout import Layout
+from hypotest.sources.tables.collector.repeats import is_about_the_run
 from hypotest.sources.tables.collector.spelling import name_key
 from hypotest.sources.tables.formats import numerals
 from hypotest.sources.tables.formats.sheets import GROUPS, LINE, LINES_A_FILE, Sheet, folded
 from hypotest.spec.errors import suggest
 from hypotest.spec.flaws import Flaw
-from hypotest.spec.tables import Table, has_word
+from hypotest.spec.tables import Table, has_word, is_progress
 from hypotest.spec.wording import counted, listing
 from hypotest.trials.measurements import CELL, cells_in
 
 _MOST_ABSENT = 3
+_FEWEST_SORTED = 6
 
 
 def unlisted_seeds(cells: pl.DataFrame, plan: Plan) -> Iterator[str]:
@@ -165,3 +167,42 @@ def _letters(name: str) -> str:
     """The name without tags, LaTeX commands and invisible characters, and without punctuation at its ends."""
     bare = re.sub(r"</?\w[^<>]*>|\\[A-Za-z]+|[\\{}$*`\u200b-\u200f\u2060]", "", folded(name))
     return bare.strip(" .,;:!?'\"_~^†‡")
+
+
+def sorted_runs(trials: pl.DataFrame, is_choosing: bool) -> Iterator[Flaw]:
+    """Without seeds, the first runs are the file's first. In a file that is sorted by a result, they are its best."""
+    steps = pl.col("value").sort_by("seed").diff().drop_nulls()
+    is_sorted = ((steps >= 0).all() | (steps <= 0).all()) & ((steps != 0).sum() >= _FEWEST_SORTED - 1)
+    if is_choosing and len(rows := trials.filter(is_sorted.over(CELL))):
+        yield Flaw(
+            f"The table has no seeds, and is sorted by {cells_in(rows)[0]}, so its first runs are no fair sample.",
+            'Give it a column "seed", or list the runs in the order in which they were started.',
+            cells=cells_in(trials),
+            where=("table",),
+        )
+
+
+def not_runs(sheet: Sheet, cells: pl.DataFrame, spare: Mapping[str, str]) -> Iterator[Flaw]:
+    """Without seeds every row counts as a run. These are the signs that some are summaries, epochs or settings."""
+    cell = pl.col("cell")
+    for column, header in spare.items():
+        rows = sheet.joined(cells, column)
+        rows = rows.filter(cell != "").filter(cell.n_unique().over(CELL) > 1)
+        summaries = rows.filter(cell.is_in([text for text in rows["cell"].unique() if numerals.is_summary(text)]))
+        recurring = rows.filter(2 * cell.n_unique().over(CELL) <= pl.len().over(CELL))
+        if len(summaries):
+            yield Flaw(
+                f"The row on {sheet.place(summaries[LINE].min())} seems to summarise others, but would count as a run.",
+                f'Remove it, or name the column of the runs under "table": seed: "{header}".',
+                "mixed_repeats",
+                cells_in(summaries),
+                where=("table",),
+            )
+        elif not is_about_the_run(header, rows["cell"]) and len(mixed := rows if is_progress(header) else recurring):
+            yield Flaw(
+                f'The table has no seeds, so rows that differ in "{header}" would count as independent runs.',
+                'Pick one of its values with "where", or name the column of the runs under "table": seed: "COLUMN".',
+                "mixed_repeats",
+                cells_in(mixed),
+                where=("table",),
+            )

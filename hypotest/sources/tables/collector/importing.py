@@ -15,7 +15,7 @@ from hypotest.plan.predictions.resolution import resolve
 from hypotest.plan.schema import Plan
 from hypotest.registration.inventory import Inventory, Runs, marks_of
 from hypotest.sources.tables.catalog import TableCatalog
-from hypotest.sources.tables.collector import doubts, duplicates, examples, units, unpaired
+from hypotest.sources.tables.collector import doubts, examples, units
 from hypotest.sources.tables.collector.inventories import inventory_of, used
 from hypotest.sources.tables.collector.layout import misspelled_columns, wanted_by
 from hypotest.sources.tables.collector.placing import Placed, place
@@ -94,17 +94,17 @@ def measured(
         flaws += doubts.groups_beside_tasks(part.sheet, cells)
         flaws += doubts.dependent_seeds(own.table, plan, cells)
         if not part.layout.seeds:
-            flaws += unpaired.not_runs(part.sheet, cells, own.spare)
+            flaws += doubts.not_runs(part.sheet, cells, own.spare)
             is_choosing |= bool(len(others))
     scores, merged, told, misread, failed = scores_of(asked, plan)
     is_whole = pl.col("example") == ""
     listed = pl.concat(own.cells.filter(~is_whole).select(*CELL, "example", "cluster") for own in asked)
-    copies = duplicates.repeated_items(asked, plan)
+    copies = examples.repeated_items(asked, plan)
     scored = examples.over_examples(scores.filter(~is_whole), listed, design, sizes, in_blocks, copies)
     trials = scores.filter(is_whole).select(TRIALS.names()).cast(TRIALS)
     trials = trials.vstack(pl.DataFrame(scored.trials, TRIALS, orient="row")).sort(TRIAL)
     if not all(part.layout.seeds for part in parts):
-        flaws += unpaired.sorted_runs(trials, is_choosing)
+        flaws += doubts.sorted_runs(trials, is_choosing)
     record = TableRecord(
         files=len(parts[-1].sheet.files) or 1,
         rows=sum(part.sheet.written_rows or len(part.sheet.cells) for part in parts),

@@ -12,8 +12,9 @@ from hypotest.plan.predictions.mentions import entries_of, mentions, writes
 from hypotest.plan.schema import Plan
 from hypotest.registration.inventory import Inventory, Runs
 from hypotest.sources.tables.catalog import declared_seeds
-from hypotest.sources.tables.collector import unpaired
+from hypotest.sources.tables.collector.layout import Layout
 from hypotest.sources.tables.collector.placing import Placed
+from hypotest.sources.tables.formats.sheets import LINE
 from hypotest.spec.wording import family_of
 
 
@@ -41,7 +42,7 @@ def inventory_of(placed: Placed, seen: Runs) -> Inventory:
     return Inventory(
         seeds={model: declared[model] or tuple(seeds.get(model, anywhere)) for model in models},
         conditions=by_model,
-        runs={} if plan.analysis.paired else unpaired.runs_of(layout, rows, by_model, plan, seen),
+        runs={} if plan.analysis.paired else _unpaired_seeds(layout, rows, by_model, plan, seen),
         spans=dict.fromkeys(placed.sources),
     )
 
@@ -82,4 +83,44 @@ def used(whole: Inventory, design: Design) -> Inventory:
             if model in models
         },
         spans=dict.fromkeys(name for name in whole.spans if name in measures),
+    )
+
+
+def _unpaired_seeds(
+    layout: Layout, rows: pl.DataFrame, conditions: Mapping[str, Sequence[str]], plan: Plan, seen: Runs
+) -> Runs:
+    """The seeds of each model and condition, in the order in which looks take them.
+
+    Those that were `seen` by the last run come first, so that a table may grow by any seeds in any place.
+    """
+    listed = _one_a_run(layout, rows).group_by("model", "condition").agg(pl.col("seed").unique().sort())
+    found = {(model, condition): seeds for model, condition, seeds in listed.iter_rows()}
+
+    def counted(model: str, condition: str) -> tuple[int, ...]:
+        """A count of seeds stands for so many runs, whichever they are."""
+        declared, own = declared_seeds(plan, model), found.get((model, condition), [])
+        if declared and declared != tuple(range(len(declared))):
+            return declared
+        places, count = {seed: i for i, seed in enumerate(seen.get(model, {}).get(condition, ()))}, len(declared or own)
+        own = sorted(own, key=lambda seed: places.get(seed, len(places)))[:count]
+        return *(own if plan.analysis.looks else sorted(own)), *range(-1, len(own) - count - 1, -1)
+
+    return {model: {name: counted(model, name) for name in names} for model, names in conditions.items()}
+
+
+def _one_a_run(layout: Layout, rows: pl.DataFrame) -> pl.DataFrame:
+    """The rows that stand for a run. Where sets of runs lie side by side, the shorter ones end in empty cells.
+
+    An empty cell before that end is a run that failed, unless the set shares no row with another, as in a pivot table.
+    """
+    if layout.across == "condition":
+        columns = layout.columns.items()
+        rows = pl.concat(rows.with_columns(condition=pl.lit(name), value=column) for name, column in columns)
+    elif layout.seeds != "headers":
+        return rows
+    filled, names = pl.col("value") != "", ("model", "condition")
+    place = pl.col(LINE if layout.across else "seed")
+    rows = rows.with_columns(is_shared=filled & (filled.sum().over(place) > 1))
+    return rows.filter(
+        filled | (pl.col("is_shared").any().over(names) & (place < place.filter(filled).max().over(names)))
     )

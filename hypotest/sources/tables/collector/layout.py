@@ -2,20 +2,20 @@
 
 import difflib
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 import polars as pl
 
 from hypotest.plan.catalog import NO_CONDITION
-from hypotest.plan.predictions.mentions import Mentions
+from hypotest.plan.patterns import captured
+from hypotest.plan.predictions.mentions import Mentions, writes
 from hypotest.plan.schema import Plan
-from hypotest.sources.tables.collector.headers import HEADER, measures_in
 from hypotest.sources.tables.collector.spelling import DECIMAL_COMMA, picked
 from hypotest.sources.tables.formats.sheets import LINE, SEED_HEADER, Sheet, Wanted, header_key, is_index
 from hypotest.sources.tables.formats.stacked import unnamed_level
-from hypotest.spec.errors import InputError, blame, suggest
+from hypotest.spec.errors import InputError, blame, placing, suggest
 from hypotest.spec.tables import Table
 from hypotest.spec.wording import family_of, listing
 
@@ -23,6 +23,7 @@ ROLES = ("model", "seed", "condition", "measure", "value")
 _OF_EXAMPLES = ("example", "cluster")
 """Roles that a column has only if the plan says so."""
 _FIELD = re.compile(r"\{([^{}]+)\}")
+HEADER = "header"
 
 
 @dataclass(frozen=True, eq=False)
@@ -333,3 +334,29 @@ def _value_columns(sheet: Sheet, cells: pl.DataFrame, free: dict[str, str], want
         elif cells[column].str.contains(r"^\W*\d[\d\s.,eE%+-]*$").any():
             columns.setdefault(name, column)
     return columns
+
+
+def measures_in(sheet: Sheet, free: Mapping[str, str], plan: Plan, measures: Collection[str]) -> pl.DataFrame:
+    """For each of the `free` columns that holds one of the `measures`: `HEADER`, "measure", and what it captures."""
+    assert plan.table
+    patterns = {str(column.column): name for name, column in plan.columns.items() if column.captures}
+    plain = {name: column for name in sorted({*measures} - patterns.keys()) if (column := sheet.find(name))}
+    rows = [{HEADER: column, "measure": name} for name, column in plain.items()]
+    others = {column: header for column, header in free.items() if column not in plain.values()}
+    for pattern, name in patterns.items():
+        with placing("measures", name, "column"):
+            if not (found := captured(pattern, list(others.values()), writes(plan))):
+                remedy = suggest(pattern, filter(None, sheet.header), "Its columns are")
+                raise InputError(f'{sheet.path} has no column like "{pattern}".', remedy)
+        roles = plan.columns[name].captures
+        rows += [
+            {HEADER: column, "measure": pattern, **{role: found[header][role] for role in roles}}
+            for column, header in others.items()
+            if header in found
+        ]
+    held = pl.DataFrame(rows, infer_schema_length=None)
+    for role in (role for role in plan.table.where if role in held.columns[2:]):
+        with blame("where", role):
+            kept = picked(sheet, plan.table, role, held[role].drop_nulls().unique())
+        held = held.filter(pl.col(role).is_null() | pl.col(role).is_in(kept))
+    return held

@@ -1,5 +1,6 @@
 """The rows of a sheet that say which trials they are, and the cells among them that a design asks for."""
 
+
 import dataclasses
 import re
 from collections.abc import Iterable
@@ -12,7 +13,6 @@ from hypotest.plan.design import Design
 from hypotest.plan.predictions.mentions import Mentions, entries_of, mentions
 from hypotest.plan.schema import Plan
 from hypotest.sources.tables.catalog import declared_seeds
-from hypotest.sources.tables.collector import unpaired
 from hypotest.sources.tables.collector.layout import (
     Layout,
     lay_out,
@@ -59,7 +59,7 @@ class Placed(NamedTuple):
 def place(sheet: Sheet, plan: Plan) -> Placed:
     named = mentions(entries_of(plan))
     layout = _respelled(lay_out(sheet, plan, named), plan, named)
-    rows, unplaced = _with_seeds(layout.rows if layout.seeds else unpaired.numbered(layout.rows))
+    rows, unplaced = _with_seeds(layout.rows if layout.seeds else _number_runs(layout.rows))
     passed_over = _check_unplaced(sheet, unplaced, plan, named, layout)
     if rows.is_empty():
         problem = "no row has both a seed and all the names of a trial."
@@ -159,3 +159,8 @@ def _cells(layout: Layout, rows: pl.DataFrame, design: Design, sources: dict[str
         rows = pl.concat(parts)
     joined = rows.select(*dict.fromkeys([*kept, *CELL]), "value").join(wanted, on=CELL)
     return joined.drop("measure").rename({"name": "measure"}).sort(LINE, *CELL, "seed")
+
+
+def _number_runs(rows: pl.DataFrame) -> pl.DataFrame:
+    """Rows that have no seed, each with its place among those of its names."""
+    return rows.with_columns(seed=pl.int_range(pl.len()).over(role for role in CELL if role in rows).cast(pl.String))

@@ -1,13 +1,18 @@
 """Telling fractions from percent, and noticing a measure that mixes the two."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from hypotest.plan.schema import Plan
 from hypotest.registration.inventory import Inventory
+from hypotest.sources.tables.formats.sheets import LINE, Sheet
+from hypotest.spec.blocks import BLOCKS
+from hypotest.spec.flaws import Flaw
 from hypotest.spec.tables import NO_SHARES, Column
+from hypotest.trials.measurements import TRIAL, cells_in, trial_name
 
 _SCORES = r"acc|accuracy|top ?[15]|f1|auc|auroc|precision|recall|map|m?iou|dice|confidence|probe|success"
 _OTHER_SHARES = r"value|score|err|error|ece|rate|wer|cer|[tf]pr"
@@ -101,3 +106,80 @@ def find_clash(name: str, column: Column, rows: pl.DataFrame) -> Clash | None:
         if not partners.is_empty():
             return Clash(row, partners.row(0, named=True))
     return None
+
+
+def check_units(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) -> list[str]:
+    """Refuse a share that mixes percent and fractions. Other measures may well differ a hundredfold: a note."""
+    one_unit = "Bring all its values to one unit."
+    signed = rows.filter("percent")
+    unsigned = rows.filter(~pl.col("percent") & pl.col("number").is_finite() & (pl.col("number") != 0))
+    if not signed.is_empty():
+        if unsigned.is_empty():
+            return []
+        problem = f'"{name}" mixes percent and plain numbers: {unsigned["text"][0]} here, '
+        raise sheet.mistake(
+            unsigned[LINE][0], f"{problem}{signed['text'][0]} on {sheet.lines(signed[LINE][:1])}.", one_unit
+        )
+    if (rows["example"] != "").any() and rows.n_unique("example") > BLOCKS:  # an item in percent may well score 0.5
+        means = rows.group_by(TRIAL).agg(pl.col("number").mean(), pl.col(LINE).min())
+        rows = means.with_columns(text=pl.format("{} on average", pl.col("number").round_sig_figs(4)))
+    clash = find_clash(name, column, rows)
+    if clash is None:
+        return []
+    small, large = clash
+    problem = f'"{name}" seems to mix percent and fractions: {trial_name(small)} is {small["text"]}, '
+    problem += f"but {trial_name(large)} is {large['text']}"
+    if column.range or not is_share(name, column):
+        return [f"{problem}."]
+    remedy = f"{one_unit} If they are right as they are, give the measure a range: measures: {{{name}: {{range: "
+    remedy += f"[0, {100 * abs(column.scale):g}]}}}}."
+    raise sheet.mistake(small[LINE], f"{problem} on {sheet.lines([large[LINE]])}.", remedy)
+
+
+def find_implausible_values(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) -> Iterator[Flaw]:
+    """Values that a score such as accuracy hardly has. A declared range says that they are meant."""
+    if column.range:
+        return
+    if column.values:
+        grades = pl.col("number").is_between(min(column.values.values()), max(column.values.values()))
+        for first in (odd := rows.filter(pl.col("number").is_finite() & ~grades)).head(1).iter_rows(named=True):
+            problem = f"On {sheet.place(first[LINE])}, {trial_name(first)} is {first['text']}, beyond its grades."
+            remedy = 'List it under "values", or empty its cell. If it is a score, give the measure a "range".'
+            yield Flaw(problem, remedy, cells=cells_in(odd), where=("measures", name))
+        return
+    negative = rows.filter(pl.col("number").is_finite() & (pl.col("number") < 0))
+    may_mark_failures = len(negative) <= len(rows) / 2 and is_score(name, column)
+    if len(negative) and not may_mark_failures and column.scale > 0 and cannot_be_negative(name, column):
+        first = negative.row(0, named=True)
+        yield Flaw(
+            f'On {sheet.place(first[LINE])}, {trial_name(first)} is {first["text"]}, but "{name}" cannot be negative. '
+            "The column may hold log-likelihoods or a negated score, for which higher is better.",
+            'Call the measure what the column holds, such as log_likelihood, or give it "scale: -1" or a "range".',
+            cells=cells_in(rows),
+            where=("measures", name),
+        )
+    if len(negative) and may_mark_failures:
+        first = negative.row(0, named=True)
+        yield Flaw(
+            f"On {sheet.place(first[LINE])}, {trial_name(first)} is {first['text']}, which may mark a failed run.",
+            'Empty its cell. If the measure can be negative, give it a "range".',
+            cells=cells_in(negative),
+            where=("measures", name),
+        )
+    if not rows["percent"].any() and scaled_twice(name, column, rows["number"]):
+        yield Flaw(
+            f'"{name}" has a scale of 0.01, as for percent, but none of its values in the table is above 1.',
+            'Remove "scale". If they are all below one percent, give the measure a "range".',
+            cells=cells_in(rows),
+            where=("measures", name, "scale"),
+        )
+
+
+def check_range(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) -> None:
+    if column.range is None:
+        return
+    low, high = column.range
+    slack, value = 1e-6 * (high - low), pl.col("value")
+    for row in rows.filter(value.is_finite() & ~value.is_between(low - slack, high + slack)).iter_rows(named=True):
+        problem = f'{trial_name(row)} comes to {row["value"]:g}, outside the range of "{name}", {low:g} to {high:g}.'
+        raise sheet.mistake(row[LINE], problem, 'Correct the value, or the measure\'s "scale" or "range" in the plan.')

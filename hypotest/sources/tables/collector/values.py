@@ -2,23 +2,22 @@
 
 import math
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import polars as pl
 
 from hypotest.plan.schema import Plan
-from hypotest.sources.tables.collector import failures, merging, repeats, units
+from hypotest.sources.tables.collector import failures, repeats, units
 from hypotest.sources.tables.collector.repeats import SCORE
 from hypotest.sources.tables.collector.spelling import value_key
 from hypotest.sources.tables.formats import numerals
 from hypotest.sources.tables.formats.numerals import Mark, Reading
 from hypotest.sources.tables.formats.sheets import LINE, Sheet
-from hypotest.spec.blocks import BLOCKS
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.tables import Column, Table
-from hypotest.trials.measurements import TRIAL, cells_in, trial_name
+from hypotest.trials.measurements import trial_name
 
 _SIGNS: dict[Mark, str] = {"point": ".", "comma": ","}
 
@@ -61,10 +60,10 @@ def scores_of(asked: Sequence[Asked], plan: Plan) -> Scores:
     parts = [cells.clear().with_columns(value=pl.col("number"))]
     for (name,), rows in sorted(cells.partition_by("measure", as_dict=True).items()):
         column = plan.columns.get(name, Column())
-        notes += _check_units(sheet, name, column, rows.filter(pl.col("number").is_not_nan()))
-        flaws += _misread_scores(sheet, name, column, rows)
+        notes += units.check_units(sheet, name, column, rows.filter(pl.col("number").is_not_nan()))
+        flaws += units.find_implausible_values(sheet, name, column, rows)
         rows = rows.with_columns(value=_scaled(rows, column.scale))
-        _check_range(sheet, name, column, rows)
+        units.check_range(sheet, name, column, rows)
         parts.append(rows)
     cells, parts, counted_rows = pl.concat(parts).sort(LINE, maintain_order=True), [], []
     gaps: list[tuple[str, str, str, int, str]] = []
@@ -77,8 +76,8 @@ def scores_of(asked: Sequence[Asked], plan: Plan) -> Scores:
         scored = failures.with_missing_scores(counting, plan)
         gaps += failures.gaps(sheet, scored)
         parts.append(repeats.merged(sheet, scored, table) if is_averaged else scored)
-        flaws += merging.flaws(sheet, rows, parts[-1], spare, table)
-        notes += merging.selection_notes(sheet, rows, spare, table)
+        flaws += repeats.flaws(sheet, rows, parts[-1], spare, table)
+        notes += repeats.selection_notes(sheet, rows, spare, table)
     scores = pl.concat(parts)
     notes += failures.counts(pl.concat(counted_rows), plan)
     return Scores(scores, len(cells) - len(scores), notes, flaws, gaps)
@@ -180,78 +179,7 @@ def _number(text: str, reading: Reading, marks: dict[str, Mark], typed: bool, de
     return float(possible[mark])
 
 
-def _check_units(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) -> list[str]:
-    """Refuse a share that mixes percent and fractions. Other measures may well differ a hundredfold: a note."""
-    one_unit = "Bring all its values to one unit."
-    signed = rows.filter("percent")
-    unsigned = rows.filter(~pl.col("percent") & pl.col("number").is_finite() & (pl.col("number") != 0))
-    if not signed.is_empty():
-        if unsigned.is_empty():
-            return []
-        problem = f'"{name}" mixes percent and plain numbers: {unsigned["text"][0]} here, '
-        raise sheet.mistake(
-            unsigned[LINE][0], f"{problem}{signed['text'][0]} on {sheet.lines(signed[LINE][:1])}.", one_unit
-        )
-    if (rows["example"] != "").any() and rows.n_unique("example") > BLOCKS:  # an item in percent may well score 0.5
-        means = rows.group_by(TRIAL).agg(pl.col("number").mean(), pl.col(LINE).min())
-        rows = means.with_columns(text=pl.format("{} on average", pl.col("number").round_sig_figs(4)))
-    clash = units.find_clash(name, column, rows)
-    if clash is None:
-        return []
-    small, large = clash
-    problem = f'"{name}" seems to mix percent and fractions: {trial_name(small)} is {small["text"]}, '
-    problem += f"but {trial_name(large)} is {large['text']}"
-    if column.range or not units.is_share(name, column):
-        return [f"{problem}."]
-    remedy = f"{one_unit} If they are right as they are, give the measure a range: measures: {{{name}: {{range: "
-    remedy += f"[0, {100 * abs(column.scale):g}]}}}}."
-    raise sheet.mistake(small[LINE], f"{problem} on {sheet.lines([large[LINE]])}.", remedy)
 
 
-def _misread_scores(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) -> Iterator[Flaw]:
-    """Values that a score such as accuracy hardly has. A declared range says that they are meant."""
-    if column.range:
-        return
-    if column.values:
-        grades = pl.col("number").is_between(min(column.values.values()), max(column.values.values()))
-        for first in (odd := rows.filter(pl.col("number").is_finite() & ~grades)).head(1).iter_rows(named=True):
-            problem = f"On {sheet.place(first[LINE])}, {trial_name(first)} is {first['text']}, beyond its grades."
-            remedy = 'List it under "values", or empty its cell. If it is a score, give the measure a "range".'
-            yield Flaw(problem, remedy, cells=cells_in(odd), where=("measures", name))
-        return
-    negative = rows.filter(pl.col("number").is_finite() & (pl.col("number") < 0))
-    may_mark_failures = len(negative) <= len(rows) / 2 and units.is_score(name, column)
-    if len(negative) and not may_mark_failures and column.scale > 0 and units.cannot_be_negative(name, column):
-        first = negative.row(0, named=True)
-        yield Flaw(
-            f'On {sheet.place(first[LINE])}, {trial_name(first)} is {first["text"]}, but "{name}" cannot be negative. '
-            "The column may hold log-likelihoods or a negated score, for which higher is better.",
-            'Call the measure what the column holds, such as log_likelihood, or give it "scale: -1" or a "range".',
-            cells=cells_in(rows),
-            where=("measures", name),
-        )
-    if len(negative) and may_mark_failures:
-        first = negative.row(0, named=True)
-        yield Flaw(
-            f"On {sheet.place(first[LINE])}, {trial_name(first)} is {first['text']}, which may mark a failed run.",
-            'Empty its cell. If the measure can be negative, give it a "range".',
-            cells=cells_in(negative),
-            where=("measures", name),
-        )
-    if not rows["percent"].any() and units.scaled_twice(name, column, rows["number"]):
-        yield Flaw(
-            f'"{name}" has a scale of 0.01, as for percent, but none of its values in the table is above 1.',
-            'Remove "scale". If they are all below one percent, give the measure a "range".',
-            cells=cells_in(rows),
-            where=("measures", name, "scale"),
-        )
 
 
-def _check_range(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) -> None:
-    if column.range is None:
-        return
-    low, high = column.range
-    slack, value = 1e-6 * (high - low), pl.col("value")
-    for row in rows.filter(value.is_finite() & ~value.is_between(low - slack, high + slack)).iter_rows(named=True):
-        problem = f'{trial_name(row)} comes to {row["value"]:g}, outside the range of "{name}", {low:g} to {high:g}.'
-        raise sheet.mistake(row[LINE], problem, 'Correct the value, or the measure\'s "scale" or "range" in the plan.')

@@ -14,7 +14,7 @@ from pyarrow import parquet
 
 from hypotest.files import decode, read_at_most
 from hypotest.plan.patterns import Match
-from hypotest.sources.tables.formats import archives, workbooks, xlsx
+from hypotest.sources.tables.formats import archives, workbooks
 from hypotest.sources.tables.formats.records import Rows, lists_in, records_in, rows_of, table_in
 from hypotest.sources.tables.formats.sheets import LINE, NoRowsError, Sheet, Wanted, sheet_of, tidied
 from hypotest.sources.tables.formats.stacked import without_tuples
@@ -34,7 +34,7 @@ def contents(file: Match, wanted: Wanted) -> list[tuple[Match, Sheet | str | Row
     if content.startswith(b"\xd0\xcf\x11\xe0") or (archive and archives.is_workbook(archive)):
         _refuse_idle(path, rows=wanted.rows)
         with archives.unpacking(path):
-            content = xlsx.as_shown(archive, content) if archive else content
+            content = workbooks.as_shown(archive, content) if archive else content
         return list(workbooks.sheets_of(file, content, wanted))
     _refuse_idle(path, sheet=wanted.sheet)
     if archive:
