@@ -1,7 +1,7 @@
 """Decide which hypotheses are confirmatory, for the sources that execute runs themselves.
 
 A hypothesis is confirmatory only if it was locked, as it now stands, before its results could be seen. To compare
-hypotheses across plan versions, `build_definitions` reduces each hypothesis to a `Definition` that does not depend on
+hypotheses across plan versions, `build_definitions` reduces each hypothesis to a `HypothesisDefinition` that does not depend on
 names or prose. `compute_run_statuses` applies the general rule from `hypotest.registration.status`, and also makes a
 hypothesis exploratory if:
 
@@ -110,9 +110,11 @@ def _rerun_notes(lock: Lock, reruns: Mapping[str, Rerun]) -> Iterator[str]:
     if reruns:
         rerun = next(iter(reruns.values()))
         first_run = lock.run(rerun.first.outcome.run)
-        first_time, later_time = moment((first_run or rerun.first.outcome).time), moment(rerun.later.outcome.time)
+        first_time = moment((first_run or rerun.first.outcome).time)
+        later_time = moment(rerun.later.outcome.time)
         if not rerun.is_current:
-            yield f"These are the trials of {first_time}. A rerun on {later_time} gave other values for {listing(reruns, 4)}."
+            names = listing(reruns, 4)
+            yield f"These are the trials of {first_time}. A rerun on {later_time} gave other values for {names}."
             return
         changed = [name for name, rerun in reruns.items() if rerun.changes_verdict]
         consequence = f"The verdict on {listing(changed, 4)} differs from the first one, so it is exploratory."
@@ -121,11 +123,14 @@ def _rerun_notes(lock: Lock, reruns: Mapping[str, Rerun]) -> Iterator[str]:
             + (consequence if changed else "The verdicts are the same as then.")
         )
     elif rerun_entry := next((run for run in runs if run.is_rerun), None):
-        earlier_outcomes = (entry for entry in lock.entries[: lock.entries.index(rerun_entry)] if isinstance(entry, Outcome))
+        earlier_outcomes = (
+            entry for entry in lock.entries[: lock.entries.index(rerun_entry)] if isinstance(entry, Outcome)
+        )
         if not any(verdict.is_complete for outcome in earlier_outcomes for verdict in outcome.verdicts):
             yield (
-                f"This is a rerun of {moment(rerun_entry.time)}, made without the stored runs of {moment(runs[0].time)}. The "
-                "lock does not record their values, so it cannot tell whether these are the same."
+                f"This is a rerun of {moment(rerun_entry.time)}, made without the stored runs of "
+                f"{moment(runs[0].time)}. The lock does not record their values, so it cannot tell whether these are "
+                "the same."
             )
 
 
@@ -165,7 +170,9 @@ def definitions(design: Design, seen_trial_keys: Glimpses) -> list[Definition]:
     ]
     result = []
     for claim in design.claims:
-        comparisons = frozenset(Counter(_comparison_key(comparison, catalog) for comparison in claim.comparisons).items())
+        comparisons = frozenset(
+            Counter(_comparison_key(comparison, catalog) for comparison in claim.comparisons).items()
+        )
         preconditions = {_comparison_key(comparison, catalog): GIVEN for comparison in claim.given}
         preconditions |= {key: name for comparison, key, name in controls if claim.depends_on(comparison)}
         prediction = (comparisons, design.plan.analysis, design.plan.accepted(claim.hypothesis))
@@ -176,5 +183,7 @@ def definitions(design: Design, seen_trial_keys: Glimpses) -> list[Definition]:
 
 def _comparison_key(comparison: Comparison, catalog: Catalog) -> Hashable:
     """Return a key that is equal for comparisons that test the same thing, however they are named or written."""
-    left, right = ((frozenset(side.meaning(catalog).items()), side.constant) for side in (comparison.left, comparison.right))
+    left, right = (
+        (frozenset(side.meaning(catalog).items()), side.constant) for side in (comparison.left, comparison.right)
+    )
     return oriented(left, comparison.relation, right), comparison.margin, comparison.seeds

@@ -53,7 +53,7 @@ def latest_pilot(
         if pilot_cell := pilot_cells.get(current_design.catalog.identity(cell, seeds[0])):
             try:
                 values[cell] = pairing.by_seed([pilot_cell], seeds)[pilot_cell]
-            except MissingTrialsError as gap:
+            except MissingTrialsError:
                 warnings.append(f"Pilot: {error}")
             if current_design.takes_examples:
                 cell_blocks = pairing.blocks(pilot_cell, seeds)

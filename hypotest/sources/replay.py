@@ -22,6 +22,7 @@ class Replay:
         differences: A sentence fragment for each way in which the repeated runs differed from the stored runs.
         records: The inputs that the repeated runs used, keyed by revision (the identifier of a command and its inputs).
     """
+
     tasks: set[Task] = field(default_factory=set)
     differences: list[str] = field(default_factory=list)
     records: dict[str, Record] = field(default_factory=dict)

@@ -92,6 +92,7 @@ def require_unchanged(space: Workspace, tracker: InputTracker, changes: Changes)
 
 class RunningSource(Source):
     """A source that executes runs itself. Subclasses implement `planned_design`, `_prepare` and `_statuses`."""
+
     def prepare(self, space: Workspace, pilot: int | None = None, *, keep: bool = False) -> Prepared:
         seeds = () if pilot is None else pilot_seeds(space.plan, pilot)
         if space.execution and space.execution.slurm:

@@ -184,6 +184,7 @@ class Recheck(NamedTuple):
 
 class Source(ABC):
     """One way of obtaining trials: from networks, from a user's command, or from a table."""
+
     key: ClassVar[str]
     """The top-level YAML key that selects this source."""
 

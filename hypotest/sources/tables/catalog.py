@@ -14,7 +14,8 @@ from hypotest.spec.wording import family_of
 
 
 class TableCatalog(Catalog):
-    """A catalog backed by an `Inventory` of the names in a table."""
+    """A catalog backed by an `TableInventory` of the names in a table."""
+
     owner = "The table's"
 
     def __init__(self, plan: Plan, inventory: Inventory) -> None:
@@ -40,9 +41,12 @@ class TableCatalog(Catalog):
         Conditions of one model that have the same seeds count as the same runs. The exception is a comparison between
         conditions of a single model, whose two sides count as separate runs.
         """
-        is_within_one_model = len({cell.model for cell in weights}) == 1 and len({cell.condition for cell in weights}) > 1
+        is_within_one_model = (
+            len({cell.model for cell in weights}) == 1 and len({cell.condition for cell in weights}) > 1
+        )
         return {
-            cell: (cell.model, self.seeds_of(cell), is_within_one_model and weight > 0) for cell, weight in weights.items()
+            cell: (cell.model, self.seeds_of(cell), is_within_one_model and weight > 0)
+            for cell, weight in weights.items()
         }
 
     def more_differences(self, model: str) -> str:
@@ -72,7 +76,9 @@ class TableCatalog(Catalog):
         counts = {}
         for cell in design.in_blocks:
             if self.has_blocks(cell) and not self.is_clustered(cell) and (self.span(cell.measure) or (0, 1)) == (0, 1):
-                counts[cell] = min(self.plan.table_of(cell.model).examples, default=(observed_counts or {}).get(cell, 0))
+                counts[cell] = min(
+                    self.plan.table_of(cell.model).examples, default=(observed_counts or {}).get(cell, 0)
+                )
         return {cell: count for cell, count in counts.items() if count}
 
     def _has_role(self, cell: Cell, role: str) -> bool:

@@ -47,7 +47,9 @@ def written_definitions(plan: Plan) -> Iterator[Definition]:
     ]
     for name, hypothesis in plan.hypotheses.items():
         comparisons = list(_parse_comparisons(hypothesis, hypothesis.predict, hypothesis.margin, plan))
-        preconditions = {given.key: GIVEN for given in _parse_comparisons(hypothesis, hypothesis.given, 0.0, plan)}
+        preconditions = {
+            precondition.key: GIVEN for precondition in _parse_comparisons(hypothesis, hypothesis.given, 0.0, plan)
+        }
         for control_comparison, control_name in controls:
             if any(control_comparison.may_share_a_model(comparison) for comparison in comparisons):
                 preconditions[control_comparison.key] = control_name
@@ -91,8 +93,7 @@ def _parse_comparisons(entry: Control, texts: Sequence[str], margin: float, plan
 
 
 def _expand_model_name(name: str, plan: Plan) -> list[str]:
-    """Return the listed models that `name` selects. An unlisted name is returned as it is, since the table may hold it.
-    """
+    """Return the listed models that `name` selects, or else `name` itself, since the table may hold that model."""
     return list(select(name, plan.listed).values()) or [name]
 
 
@@ -132,6 +133,10 @@ class _ExpressionKeyBuilder:
         plan = self._plan
         declared = select(name, plan.columns)
         # If the plan renames a column such as `acc[a]`, the family name `acc` no longer selects that column.
-        renamed = {entry.column for entry in plan.columns.values() if entry.column and entry.column != name == family_of(entry.column)}
+        renamed = {
+            entry.column
+            for entry in plan.columns.values()
+            if entry.column and entry.column != name == family_of(entry.column)
+        }
         sources = frozenset((label, column_of(measure, plan)) for label, measure in (declared or {None: name}).items())
         return sources, frozenset(() if declared else renamed)

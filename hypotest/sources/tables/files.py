@@ -65,9 +65,15 @@ def similar_tables(pattern: PathPattern) -> list[Path]:
     tables at the same depth, newest first.
     """
     if pattern.is_wild:
-        roots = [pattern.root] if pattern.root.is_dir() else _find_similar_names(pattern.root, lambda path: path.is_dir())
+        roots = (
+            [pattern.root] if pattern.root.is_dir() else _find_similar_names(pattern.root, lambda path: path.is_dir())
+        )
         any_name_pattern = re.sub(r"(?<![^/])(?!\*\*/)[^/]+", "*", pattern.tail)
-        candidates = (root / name for root in roots for name in itertools.islice(PathPattern(root, any_name_pattern).names(), 10_000))
+        candidates = (
+            root / name
+            for root in roots
+            for name in itertools.islice(PathPattern(root, any_name_pattern).names(), 10_000)
+        )
         tables = [path for path in candidates if path.suffix.lower() in TABLES and not _is_plan_or_lock_file(path.name)]
         tables = [path for path in tables if path.stat().st_size]
         return sorted(tables, key=lambda path: -path.stat().st_mtime)[:_MAX_SIMILAR_FILES]

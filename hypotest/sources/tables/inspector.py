@@ -27,6 +27,7 @@ _TIMING_WORDS = r"time|runtime|walltime|seconds?|secs?|ms|minutes|hours|latency|
 
 class TableInspector(Inspector):
     """Finds the distinct runs among a table's seeds by comparing their values."""
+
     copies_remedy = 'Check that the seed has an effect. If the runs do differ, put a finer measure under "show".'
 
     def __init__(self, design: Design, measurements: Measurements) -> None:
@@ -54,7 +55,9 @@ class TableInspector(Inspector):
         uninformative = np.logical_and.reduce(
             [self._is_uninformative(cell, self.pairing.as_stored(cell, seeds)) for cell in cells]
         )
-        return _first_occurrences([position if uninformative[position] else row.tobytes() for position, row in enumerate(sums)])
+        return _first_occurrences(
+            [position if uninformative[position] else row.tobytes() for position, row in enumerate(sums)]
+        )
 
     def scope_notes(self, claim: Claim) -> Iterator[str]:
         """Yield a note if the members of a model or condition family come from the table and not from the plan."""
@@ -66,7 +69,9 @@ class TableInspector(Inspector):
             for name in cell[:2]
             if name not in plan_names and name not in self.design.plan.listed
         )
-        if families := dict.fromkeys(f'"{family_of(name)}"' for name in unlisted if family_of(name) in plan_names - {name}):
+        if families := dict.fromkeys(
+            f'"{family_of(name)}"' for name in unlisted if family_of(name) in plan_names - {name}
+        ):
             yield (
                 f"The verdict is about those members of {listing(families)} that the table holds, "
                 "as the plan lists none."
@@ -76,12 +81,23 @@ class TableInspector(Inspector):
         """Return a key that is shared by the cells that are measured on the same runs."""
         return cell.model if self.design.plan.analysis.paired else cell[:2]
 
-    def _find_distinct_seeds(self, run_groups: frozenset[Hashable], seeds: Sequence[int], include_timings: bool) -> list[int]:
+    def _find_distinct_seeds(
+        self, run_groups: frozenset[Hashable], seeds: Sequence[int], include_timings: bool
+    ) -> list[int]:
         """Return the positions of the distinct seeds. All seeds count as distinct if chance explains their ties."""
-        cells = [cell for group in run_groups for cell in self._cells_by_run_group[group] if include_timings or not self._is_timing(cell)]
+        cells = [
+            cell
+            for group in run_groups
+            for cell in self._cells_by_run_group[group]
+            if include_timings or not self._is_timing(cell)
+        ]
         values = np.array([_merge_rounding_noise(self.pairing.as_stored(cell, seeds)) for cell in cells])
-        uninformative = np.logical_and.reduce([self._is_uninformative(cell, row) for cell, row in zip(cells, values, strict=True)])
-        keys = [position if uninformative[position] else values[:, position].tobytes() for position in range(len(seeds))]
+        uninformative = np.logical_and.reduce(
+            [self._is_uninformative(cell, row) for cell, row in zip(cells, values, strict=True)]
+        )
+        keys = [
+            position if uninformative[position] else values[:, position].tobytes() for position in range(len(seeds))
+        ]
         distinct = _first_occurrences(keys)
         ties = sum(math.comb(count, 2) for count in Counter(keys).values())
         if ties and len(distinct) > 2 and _may_tie_by_chance(values, ties):
@@ -108,7 +124,9 @@ def _merge_rounding_noise(values: Floats) -> Floats:
     """Make values equal if they are within two float32 rounding steps of each other."""
     levels = np.unique(values[np.isfinite(values)])
     group_starts = levels[np.diff(levels, prepend=-np.inf) > 2.0**-22 * np.abs(levels)]
-    return np.where(np.isfinite(values), np.append(np.nan, group_starts)[np.searchsorted(group_starts, values, "right")], values)
+    return np.where(
+        np.isfinite(values), np.append(np.nan, group_starts)[np.searchsorted(group_starts, values, "right")], values
+    )
 
 
 def _may_tie_by_chance(values: Floats, ties: int) -> bool:
@@ -125,7 +143,9 @@ def _may_tie_by_chance(values: Floats, ties: int) -> bool:
         finite = row[np.isfinite(row)]
         levels = np.unique(finite)
         if len(levels) > 1:
-            chances.append(min(1.0, _estimate_grid_step(np.diff(levels)) / (2 * math.sqrt(math.pi) * float(finite.std()))))
+            chances.append(
+                min(1.0, _estimate_grid_step(np.diff(levels)) / (2 * math.sqrt(math.pi) * float(finite.std())))
+            )
     chances.sort()
     expected = math.comb(values.shape[1], 2) * math.prod(chances[:2])
     return ties <= 2 * expected or bool(special.pdtrc(ties - 1, expected) > 0.05)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 class TableSource(Source):
     """Reads trials from a table that another program wrote. The design depends on the names that the table holds."""
+
     key = "table"
 
     def prepare(self, space: Workspace, pilot: int | None = None, *, keep: bool = False) -> "PreparedTable":

@@ -1,4 +1,16 @@
-"""The statuses of a plan whose trials come from an outside table."""
+"""Decide whether the hypotheses of a table plan are confirmatory.
+
+hypotest cannot observe the program that writes the table, so it relies on the order of events in the lock. A plan
+version is called blind if it was locked before the table existed.
+
+- Without a blind version, every hypothesis is retrospective.
+- A hypothesis is confirmatory if it is unchanged since the last blind version, and the table still holds the seeds and
+  values that were first read for it.
+- Any other hypothesis is exploratory.
+
+Each run records a hash of every value that it read. `TableSnapshot` loads that record, and `FirstSeenResults` compares
+the latest snapshot with the earlier ones. `compute_table_statuses` is the entry point.
+"""
 
 import dataclasses
 import itertools
@@ -20,161 +32,214 @@ from hypotest.sources.tables.claims import THE_TABLE, column_of, reading, writte
 from hypotest.spec.analysis import oriented
 from hypotest.spec.wording import counted, listing
 
-_PREDATES = "The table had been written before the plan was locked, though not to the path that the plan names."
+_PREDATES_NOTE = "The table had been written before the plan was locked, though not to the path that the plan names."
 _REVISED = "revised"
-"""This stands for a claim's extent once the table no longer holds what was first seen of it."""
-
+"""Replaces a hypothesis's scope once the table no longer holds the results that were first read for it."""
 
 
 class Reading(NamedTuple):
-    """What one run took from the table. `marks` has a digest for each trial that had a value."""
+    """What one run read from the table.
+
+    Attributes:
+        design: The design that the run used.
+        rows_key: Identifies the file, filters and column roles with which the table was read.
+        claims: Each hypothesis, both as the plan writes it and as resolved against the table.
+        value_hashes: A hash of the value of each trial that had a value.
+        unpaired_seeds: The seeds of each model and condition if runs are unpaired. Empty otherwise.
+    """
 
     design: Design
     rows: Hashable
     claims: tuple[tuple[Definition, Claim], ...]
-    """Each as it is written, and as the table resolved it."""
     marks: dict[tuple[Cell, int], str]
     runs: Runs
 
     @property
     def counts_seeds(self) -> bool:
+        """Whether the plan pairs its runs and gives only their number, so that seeds may start at 0 or at 1."""
         table = self.design.plan.table
         return bool(table and table.seeds_are_counted and self.design.plan.analysis.paired)
 
     def asks_for(self, cell: Cell, seed: int) -> bool:
+        """Return whether the run would have used this trial if the table had held it."""
         if cell not in self.design.cell_set:
             return False
         return seed in self.design.seeds_of(cell) or not self.design.catalog.seeds_are_declared(cell.model)
 
     def key(self, cell: Cell, seed: int) -> Hashable:
-        """A key that trials share if different versions of the plan take them from the same place."""
+        """Return a key that is equal across plan versions for trials that come from the same place in the table."""
         return self.rows, cell.model, cell.condition, column_of(cell.measure, self.design.plan), seed
 
 
 class FirstSight:
-    """Each model's seeds and each trial's value, as they were when a run first read them."""
+    """Remembers each model's seeds and each trial's value as they were when a run first read them."""
 
-    def __init__(self, readings: Sequence[Reading]) -> None:
-        self._seeds: dict[str, tuple[int, ...]] = {}
-        self._marks: dict[Hashable, str] = {}
+    def __init__(self, snapshots: Sequence[Reading]) -> None:
+        self._first_seeds: dict[str, tuple[int, ...]] = {}
+        self._first_hashes: dict[Hashable, str] = {}
         self._seen_seeds: dict[tuple[Cell, int], set[int]] = defaultdict(set)
-        """For each cell and count of seeds, the seeds that were read under that count."""
-        self._runs: dict[Hashable, list[tuple[int, ...]]] = defaultdict(list)
-        for read in readings:
-            for model in read.design.catalog.models:
-                self._seeds.setdefault(model, read.design.catalog.seeds(model))
-            for model, own in read.runs.items():
-                for condition, seeds in own.items():
-                    self._runs[model, condition].append(tuple(seed for seed in seeds if seed >= 0))
-            for trial, mark in read.marks.items():
-                self._marks.setdefault(read.key(*trial), mark)
-                if read.counts_seeds:
-                    self._seen_seeds[trial[0], len(read.design.seeds_of(trial[0]))].add(trial[1])
+        """For each cell and planned number of seeds, the seeds that were read."""
+        self._unpaired_history: dict[Hashable, list[tuple[int, ...]]] = defaultdict(list)
+        """For each model and condition, the seeds of the unpaired runs in each snapshot."""
+        for snapshot in snapshots:
+            for model in snapshot.design.catalog.models:
+                self._first_seeds.setdefault(model, snapshot.design.catalog.seeds(model))
+            for model, seeds_by_condition in snapshot.runs.items():
+                for condition, seeds in seeds_by_condition.items():
+                    # Negative seeds are placeholders for runs that are not in the table yet.
+                    self._unpaired_history[model, condition].append(tuple(seed for seed in seeds if seed >= 0))
+            for (cell, seed), value_hash in snapshot.marks.items():
+                self._first_hashes.setdefault(snapshot.key(cell, seed), value_hash)
+                if snapshot.counts_seeds:
+                    self._seen_seeds[cell, len(snapshot.design.seeds_of(cell))].add(seed)
 
-    def holds(self, claim: Claim, read: Reading) -> bool:
-        """Whether the claim and its controls have the seeds and values first seen. Gaps may have been filled."""
-        design, catalog = read.design, read.design.catalog
+    def holds(self, claim: Claim, snapshot: Reading) -> bool:
+        """Return whether a hypothesis and its controls still have the seeds and values that were first read.
+
+        Filling in a value that was missing does not count as a change.
+        """
+        design = snapshot.design
+        catalog = design.catalog
         cells = cells_of(design.needed_by(claim))
-        open_models = {cell.model for cell in cells if not catalog.seeds_are_declared(cell.model)}
-        if any(self._seeds[model] != catalog.seeds(model) for model in open_models):
+        undeclared_models = {cell.model for cell in cells if not catalog.seeds_are_declared(cell.model)}
+        if any(self._first_seeds[model] != catalog.seeds(model) for model in undeclared_models):
             return False
-        for cell in cells if read.counts_seeds else ():
-            seeds = design.seeds_of(cell)
-            if not self._seen_seeds[cell, len(seeds)].issubset(seeds):  # Seeds 0 to N - 1 have become 1 to N.
-                return False
-        looks = design.plan.analysis.looks
-        if not all(_still_has(design.seeds_of(c), seen, looks) for c in cells for seen in self._runs.get(c[:2], ())):
-            return False
-        trials = (trial for trial in design.trials(cells) if trial in read.marks)
-        return all(self._marks[read.key(*trial)] == read.marks[trial] for trial in trials)
+        if snapshot.counts_seeds:
+            for cell in cells:
+                seeds = design.seeds_of(cell)
+                # This catches a table whose seeds changed from 0 ... N - 1 to 1 ... N.
+                if not self._seen_seeds[cell, len(seeds)].issubset(seeds):
+                    return False
+        for cell in cells:
+            for earlier_seeds in self._unpaired_history.get((cell.model, cell.condition), ()):
+                if not _keeps_earlier_runs(design.seeds_of(cell), earlier_seeds, design.plan.analysis.looks):
+                    return False
+        trials = (trial for trial in design.trials(cells) if trial in snapshot.marks)
+        return all(self._first_hashes[snapshot.key(*trial)] == snapshot.marks[trial] for trial in trials)
 
 
-def _still_has(runs: Sequence[int], seen: Sequence[int], looks: Sequence[int]) -> bool:
-    """Whether no unpaired run that was seen has left, or has moved to a later look."""
-    return all(set(seen[:size]) <= set(runs[:size]) for size in (*looks, len(runs)))
+def _keeps_earlier_runs(seeds: Sequence[int], earlier_seeds: Sequence[int], looks: Sequence[int]) -> bool:
+    """Return whether every unpaired run that was read earlier is still present, and has not moved to a later look."""
+    return all(set(earlier_seeds[:size]) <= set(seeds[:size]) for size in (*looks, len(seeds)))
 
 
 def table_design(lock: Lock, run: Run) -> Design:
+    """Return the design of a run, rebuilt from the inventory of the table in its lock entry."""
     assert run.table
     plan = lock.version_of(run).plan
     return resolve(plan, TableCatalog(plan, run.table))
 
 
 def reading_of(lock: Lock, run: Run) -> Reading:
+    """Return what a run read from the table, according to its lock entry."""
     assert run.table
-    marks = {(Cell(*mark[:3]), mark[3]): mark[4] for mark in run.table.marks}
+    value_hashes = {(Cell(*mark[:3]), mark[3]): mark[4] for mark in run.table.marks}
     design = table_design(lock, run)
     claims = tuple(zip(written_definitions(design.plan), design.claims, strict=True))
-    return Reading(design, reading(design.plan), claims, marks, run.table.runs)
+    return Reading(design, reading(design.plan), claims, value_hashes, run.table.runs)
 
 
-def table_changes(last: Reading, earlier: Sequence[Reading]) -> Iterator[str]:
-    """What became of the table between runs, as far as they asked it for the same trials."""
-    found: dict[str, dict[str, None]] = {"replaced": {}, "removed": {}, "added": {}}
-    for read in earlier:
-        for cell, seed in dict.fromkeys([*read.marks, *last.marks]):
-            before, now = read.marks.get((cell, seed)), last.marks.get((cell, seed))
-            asked = before != now and read.asks_for(cell, seed) and last.asks_for(cell, seed)
-            if asked and read.key(cell, seed) == last.key(cell, seed):
-                event = "replaced" if before and now else "removed" if before else "added"
-                found[event][cell.named(seed)] = None
-    for event, trials in found.items():
+def table_changes(latest: Reading, earlier: Sequence[Reading]) -> Iterator[str]:
+    """Yield notes on the values that were replaced, removed or added since earlier runs read the table.
+
+    Only trials that both runs would have used are compared.
+    """
+    changes: dict[str, dict[str, None]] = {"replaced": {}, "removed": {}, "added": {}}
+    for snapshot in earlier:
+        for cell, seed in dict.fromkeys([*snapshot.marks, *latest.marks]):
+            old_hash = snapshot.marks.get((cell, seed))
+            new_hash = latest.marks.get((cell, seed))
+            if old_hash == new_hash or not (snapshot.asks_for(cell, seed) and latest.asks_for(cell, seed)):
+                continue
+            if snapshot.key(cell, seed) != latest.key(cell, seed):
+                continue
+            if old_hash and new_hash:
+                event = "replaced"
+            elif old_hash:
+                event = "removed"
+            else:
+                event = "added"
+            changes[event][cell.named(seed)] = None
+    for event, trials in changes.items():
         if trials:
             values = counted(len(trials), "value was", "values were")
             yield f"Since an earlier run read the table, {values} {event}: {listing(trials, 3)}."
 
 
 class _Renaming(NamedTuple):
+    """A hypothesis (`new`) that tests the same values as a confirmatory hypothesis (`origin`) under other names."""
+
     new: Definition
     origin: Definition
 
 
 def table_statuses(lock: Lock, last: Run | None = None) -> Statuses:
-    """The current hypotheses' statuses, for the table as `last` read it, by default the latest run."""
+    """Compute the status of each hypothesis in the latest version of a table plan.
+
+    Args:
+        lock: The study's lock.
+        last: The run whose view of the table is judged. By default, this is the latest run in the lock.
+
+    Returns:
+        The statuses, along with the withdrawn hypotheses and notes for the report.
+    """
     runs = [run for run in lock.runs if run.table]
-    readings = [reading_of(lock, run) for run in (*runs, *([last] if last else ()))]
+    if last:
+        runs.append(last)
+    snapshots = [reading_of(lock, run) for run in runs]
     entries = [entry for entry in lock.entries if entry.kind in ("register", "amend", "run")]
-    blind = lock.versions[: len(list(itertools.takewhile(_is_blind, entries)))]
+    blind_count = len(list(itertools.takewhile(_is_blind, entries)))
+    blind_versions = lock.versions[:blind_count]
     plan = lock.versions[-1].plan
-    notes = tuple(_notes(plan, blind, readings))
-    seen = lock.versions[max(0, len(blind) - 1) :]
-    late = late_controls(written_definitions(plan), (d for version in seen for d in written_definitions(version.plan)))
-    if blind and any(run.table_predates for run in (*runs, *([last] if last else ()))):
-        blind, notes = [], (_PREDATES, *notes)
-    if not blind:
+    notes = tuple(_history_notes(plan, blind_versions, snapshots))
+    since_last_blind = lock.versions[max(0, len(blind_versions) - 1) :]
+    earlier_definitions = (
+        definition for version in since_last_blind for definition in written_definitions(version.plan)
+    )
+    late = late_controls(written_definitions(plan), earlier_definitions)
+    if blind_versions and any(run.table_predates for run in runs):
+        blind_versions = []
+        notes = (_PREDATES_NOTE, *notes)
+    if not blind_versions:
         return Statuses(dict.fromkeys(plan.hypotheses, "retrospective"), notes=notes, late=late)
 
-    # Seeds and family members that the plan leaves open are fixed by the first table that a claim was judged on.
-    sight = FirstSight(readings)
-    first: dict[Hashable, Hashable] = {}
-    now: dict[Hashable, Hashable] = {}
-    for read in readings:
-        for definition, claim in read.claims:
-            first.setdefault(definition.prediction, _extent(claim, read))
-            now[definition.prediction] = _extent(claim, read) if sight.holds(claim, read) else _REVISED
-    stood = [_extended(definition, first) for definition in written_definitions(blind[-1].plan)]
-    current = [_extended(definition, now) for definition in written_definitions(plan)]
-    renamings = _renamings(stood, readings, sight)
-    current = [_as_first_written(definition, stood, renamings) for definition in current]
-    exposures = [Exposure(THE_TABLE, stood)] if len(blind) < len(entries) else []
+    # A plan may leave its seeds and family members open. The first table on which a hypothesis is judged fixes them.
+    first_seen = FirstSight(snapshots)
+    first_scopes: dict[Hashable, Hashable] = {}
+    latest_scopes: dict[Hashable, Hashable] = {}
+    for snapshot in snapshots:
+        for definition, claim in snapshot.claims:
+            scope = _resolved_scope(claim, snapshot)
+            first_scopes.setdefault(definition.prediction, scope)
+            latest_scopes[definition.prediction] = scope if first_seen.holds(claim, snapshot) else _REVISED
+    registered = [_with_scope(definition, first_scopes) for definition in written_definitions(blind_versions[-1].plan)]
+    current = [_with_scope(definition, latest_scopes) for definition in written_definitions(plan)]
+    renamings = _find_renamings(registered, snapshots, first_seen)
+    current = [_undo_renaming(definition, registered, renamings) for definition in current]
+    exposures = [Exposure(THE_TABLE, registered)] if len(blind_versions) < len(entries) else []
     return dataclasses.replace(statuses(current, exposures, notes), late=late)
 
 
 def unconfirmed(lock: Lock, last: Run | None) -> str | None:
-    """Why no hypothesis is confirmatory although the plan was locked before its table, if that is so."""
-    if any(run.found for run in (*lock.runs, *([last] if last else ()))):
+    """Return the reason why no hypothesis is confirmatory even if the plan was locked before its table, or None.
+
+    Either an unrecorded run has already read the table, or the plan does not fix its sample size.
+    """
+    runs = [*lock.runs, last] if last else lock.runs
+    if any(run.found for run in runs):
         return "A run that this lock does not record had read a table for this plan, so no hypothesis is confirmatory."
-    blind = [version for version in lock.versions if version.table_absent]
-    if not blind:
+    blind_versions = [version for version in lock.versions if version.table_absent]
+    if not blind_versions:
         return None
-    plan, held = blind[-1].plan, (run.table.seeds for run in (*lock.runs, *([last] if last else ())) if run.table)
+    plan = blind_versions[-1].plan
     if plan.has_examples and not plan.fixes_size:
         return (
             'The plan gives neither its "seeds" nor the number of its "examples", so the author could stop at '
             "whichever had arrived. No hypothesis is confirmatory unless that is fixed before the table exists."
         )
-    is_single = all(len(own) == 1 for seeds in held for own in seeds.values())
-    if not plan.lists_seeds and not (plan.fixes_size and is_single):
+    inventories = [run.table for run in runs if run.table]
+    is_single_run = all(len(seeds) == 1 for inventory in inventories for seeds in inventory.seeds.values())
+    if not plan.lists_seeds and not (plan.fixes_size and is_single_run):
         return (
             'The plan does not list its "seeds", so the author could stop at whichever runs had arrived. No hypothesis '
             "is confirmatory unless they are listed before the table exists."
@@ -182,88 +247,116 @@ def unconfirmed(lock: Lock, last: Run | None) -> str | None:
     return None
 
 
-def _renamings(stood: Sequence[Definition], readings: Sequence[Reading], sight: FirstSight) -> list[_Renaming]:
-    """A table's names pick its rows, so other names make another claim.
+def _find_renamings(
+    registered: Sequence[Definition], snapshots: Sequence[Reading], first_seen: FirstSight
+) -> list[_Renaming]:
+    """Find the hypotheses that differ from a confirmatory hypothesis only in their names.
 
-    The exception is one that takes the place of a confirmatory claim, and compares the very values that it did.
+    Names select the table's rows, so changing a name normally creates a new hypothesis. The exception is a hypothesis
+    that replaces a confirmatory one and compares exactly the same values.
     """
     renamings: list[_Renaming] = []
-    confirmed: list[tuple[Definition, Definition]] = []  # each as first written, and by its values
-    for read in readings:
+    # Each confirmatory hypothesis, defined once by its original names and once by its values.
+    confirmatory: list[tuple[Definition, Definition]] = []
+    for snapshot in snapshots:
         claims = [
-            (_extended(written, {written.prediction: _extent(claim, read)}), claim) for written, claim in read.claims
+            (_with_scope(written, {written.prediction: _resolved_scope(claim, snapshot)}), claim)
+            for written, claim in snapshot.claims
         ]
-        measured = {cell for cell, _ in read.marks}
+        cells_with_values = {cell for cell, _ in snapshot.marks}
         for definition, claim in claims:
-            if not sight.holds(claim, read) or not measured.issuperset(claim.cells):
+            if not first_seen.holds(claim, snapshot) or not cells_with_values.issuperset(claim.cells):
                 continue
-            first, values = _as_first_written(definition, stood, renamings), _by_values(definition, claim, read)
-            if any(map(first.keeps, stood)):
-                confirmed.append((first, values))
-            elif matches := [origin for origin, then in confirmed if values.keeps(then)]:
-                taken = {_as_first_written(other, stood, renamings).prediction for other, _ in claims}
-                renamings += [_Renaming(definition, origin) for origin in matches if origin.prediction not in taken][:1]
+            original = _undo_renaming(definition, registered, renamings)
+            by_values = _define_by_values(definition, claim, snapshot)
+            if any(map(original.keeps, registered)):
+                confirmatory.append((original, by_values))
+                continue
+            matches = [origin for origin, origin_by_values in confirmatory if by_values.keeps(origin_by_values)]
+            if matches:
+                still_in_plan = {_undo_renaming(other, registered, renamings).prediction for other, _ in claims}
+                replaced = [origin for origin in matches if origin.prediction not in still_in_plan]
+                if replaced:
+                    renamings.append(_Renaming(definition, replaced[0]))
     return renamings
 
 
-def _as_first_written(
-    definition: Definition, stood: Sequence[Definition], renamings: Sequence[_Renaming]
+def _undo_renaming(
+    definition: Definition, registered: Sequence[Definition], renamings: Sequence[_Renaming]
 ) -> Definition:
-    for new, origin in () if any(map(definition.keeps, stood)) else renamings:
+    """Return the definition with its original prediction and controls, if the hypothesis was merely renamed."""
+    if any(map(definition.keeps, registered)):
+        return definition
+    for new, origin in renamings:
         if definition.keeps(new):
             return dataclasses.replace(definition, prediction=origin.prediction, controls=origin.controls)
     return definition
 
 
-def _by_values(definition: Definition, claim: Claim, read: Reading) -> Definition:
-    """The claim with each cell's values in the place of its names."""
+def _define_by_values(definition: Definition, claim: Claim, snapshot: Reading) -> Definition:
+    """Return a definition that identifies each cell by the hashes of its values instead of by its names."""
 
-    def meaning(comparison: Comparison) -> Hashable:
-        def side(form: Linear) -> Hashable:
-            seeds = {cell: runs.seeds for runs in comparison.runs for cell in runs.cells}
-            marks = ((tuple(read.marks.get((cell, s)) for s in seeds[cell]), w) for cell, w in form.weights.items())
-            return frozenset(Counter(marks).items()), form.constant
+    def comparison_key(comparison: Comparison) -> Hashable:
+        seeds = {cell: runs.seeds for runs in comparison.runs for cell in runs.cells}
 
-        relation = oriented(side(comparison.left), comparison.relation, side(comparison.right))
+        def side_key(side: Linear) -> Hashable:
+            terms = (
+                (tuple(snapshot.marks.get((cell, seed)) for seed in seeds[cell]), weight)
+                for cell, weight in side.weights.items()
+            )
+            return frozenset(Counter(terms).items()), side.constant
+
+        relation = oriented(side_key(comparison.left), comparison.relation, side_key(comparison.right))
         return relation, comparison.margin, comparison.seeds
 
-    plan = read.design.plan
+    plan = snapshot.design.plan
     prediction = (
-        frozenset(Counter(map(meaning, claim.comparisons)).items()),
+        frozenset(Counter(map(comparison_key, claim.comparisons)).items()),
         plan.analysis,
         plan.accepted(claim.hypothesis),
     )
-    controls = dict.fromkeys(map(meaning, (*claim.given, *read.design.controls_on(claim))), "")
+    controls = dict.fromkeys(map(comparison_key, (*claim.given, *snapshot.design.controls_on(claim))), "")
     return dataclasses.replace(definition, prediction=prediction, controls=controls)
 
 
 def _is_blind(entry: LockEntry) -> bool:
+    """Return whether an entry is a plan version that was locked before the table existed."""
     return isinstance(entry, Version) and entry.table_absent
 
 
-def _extent(claim: Claim, read: Reading) -> Hashable:
-    """The models, conditions and seeds that a claim came to, and the number of its trials in each seed.
+def _resolved_scope(claim: Claim, snapshot: Reading) -> Hashable:
+    """Return a hypothesis's scope: the models, conditions and seeds that it resolved to, and its number of cells."""
 
-    Of runs that do not pair, only the number is known ahead. A count of seeds is the same from 0 and from 1.
-    """
+    def seeds_key(seeds: tuple[int, ...]) -> Hashable:
+        if snapshot.runs:  # For unpaired runs, only their number is known in advance.
+            return len(seeds)
+        if snapshot.counts_seeds:  # It makes no difference whether the seeds start at 0 or at 1.
+            return tuple(range(len(seeds)))
+        return seeds
 
-    def known_ahead(seeds: tuple[int, ...]) -> Hashable:
-        return len(seeds) if read.runs else tuple(range(len(seeds))) if read.counts_seeds else seeds
-
-    runs = (own for comparison in claim.comparisons for own in comparison.runs)
-    places = frozenset((*cell[:2], known_ahead(own.seeds)) for own in runs for cell in own.cells)
-    return places, len(claim.cells)
-
-
-def _extended(definition: Definition, extents: dict[Hashable, Hashable]) -> Definition:
-    return dataclasses.replace(definition, prediction=(definition.prediction, extents.get(definition.prediction)))
+    run_groups = (group for comparison in claim.comparisons for group in comparison.runs)
+    scope = frozenset(
+        (cell.model, cell.condition, seeds_key(group.seeds)) for group in run_groups for cell in group.cells
+    )
+    return scope, len(claim.cells)
 
 
-def _notes(plan: Plan, blind: Sequence[Version], readings: Sequence[Reading]) -> Iterator[str]:
-    if len({version.plan.table.path for version in blind if version.plan.table}) > 1:
+def _with_scope(definition: Definition, scopes: dict[Hashable, Hashable]) -> Definition:
+    """Add the scope to a definition's prediction, so that a change of scope counts as a change of hypothesis."""
+    return dataclasses.replace(definition, prediction=(definition.prediction, scopes.get(definition.prediction)))
+
+
+def _history_notes(plan: Plan, blind_versions: Sequence[Version], snapshots: Sequence[Reading]) -> Iterator[str]:
+    """Yield notes on a changed table path, on hypotheses dropped after they were judged, and on changed values."""
+    if len({version.plan.table.path for version in blind_versions if version.plan.table}) > 1:
         yield "An earlier version of this plan named another table. The lock does not show whether that one was seen."
-    stood = {name for version in blind[-1:] for name in version.plan.hypotheses}
-    judged = [d for read in readings for d, _ in read.claims if d.name not in stood]
+    registered_names = set(blind_versions[-1].plan.hypotheses) if blind_versions else set()
+    judged = [
+        definition
+        for snapshot in snapshots
+        for definition, _ in snapshot.claims
+        if definition.name not in registered_names
+    ]
     yield from dropped_note(judged, list(written_definitions(plan)))
-    if readings:
-        yield from table_changes(readings[-1], readings[:-1])
+    if snapshots:
+        yield from table_changes(snapshots[-1], snapshots[:-1])

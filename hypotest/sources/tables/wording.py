@@ -19,6 +19,7 @@ from hypotest.trials.manifest import TableRecord
 
 class TableWording(Wording):
     """Writes the parts of a report that are specific to tables."""
+
     statuses: ClassVar = {
         "confirmatory": "locked before the table existed at its path",
         "exploratory": "not fixed in full before the table existed, or the table’s values for it changed",
@@ -58,7 +59,9 @@ class TableWording(Wording):
     def planned(self, version: Version) -> Iterator[Block]:
         plan = version.plan
         assert plan.table
-        seeds = f"The table must have {_describe_seeds(plan.seeds, plan)}." if plan.seeds else "Those that the table has."
+        seeds = (
+            f"The table must have {_describe_seeds(plan.seeds, plan)}." if plan.seeds else "Those that the table has."
+        )
         yield heading("Table", 2)
         yield facts([*mapping_rows(plan.table, None), ("Seeds", seeds)])
         if plan.listed:

@@ -1,4 +1,8 @@
-"""Notes and flaws about rows of an outside table that were left out, or may have been misread."""
+"""Notes and flaws about rows of a table that were left out or may have been misread.
+
+Each check is independent, and `importer` calls them all. `entries` always has one row per entry that the design needs,
+as in `SelectedEntries`.
+"""
 
 import re
 from collections import defaultdict
@@ -19,60 +23,65 @@ from hypotest.spec.tables import Table, has_word, is_progress
 from hypotest.spec.wording import counted, listing
 from hypotest.trials.measurements import CELL, cells_in
 
-_MOST_ABSENT = 3
-_FEWEST_SORTED = 6
+_MAX_MISSING_MODEL_NOTES = 3
+_MIN_SORTED_VALUES = 6
+"""Six distinct values are in ascending or descending order by chance once in 360 times."""
 
 
-def unlisted_seeds(cells: pl.DataFrame, plan: Plan) -> Iterator[str]:
-    """`cells` hold values of the design's models and conditions that it does not use."""
-    if len(cells) and plan.analysis.paired:
-        seeds = cells["seed"].unique().sort()
+def unlisted_seeds(unplanned_entries: pl.DataFrame, plan: Plan) -> Iterator[str]:
+    """Yield a note if the table has results for the design's cells under seeds that the plan does not use."""
+    if len(unplanned_entries) and plan.analysis.paired:
+        seeds = unplanned_entries["seed"].unique().sort()
         yield (
             f"The table also has {counted(len(seeds), 'seed')} that the plan does not list "
             f"({listing(seeds, 8)}). They were not used."
         )
-    elif len(cells):
-        runs = cells.n_unique(["model", "condition", "seed"])
-        yield f"The table also has results of {counted(runs, 'run')} beyond those of the plan. They were not used."
+    elif len(unplanned_entries):
+        run_count = unplanned_entries.n_unique(["model", "condition", "seed"])
+        yield f"The table also has results of {counted(run_count, 'run')} beyond those of the plan. They were not used."
 
 
 def absent_models(rows: pl.DataFrame, design: Design) -> dict[str, str]:
-    """A note for each model that the plan lists and the table lacks, with a hint at how else it may be spelled."""
-    held, used = set(rows["model"].unique()), design.models
-    unused = sorted(held - set(used))
-    return {
-        f'The table has no row of the model "{model}".': (
-            suggest(model, unused, "The models that the plan does not use are") if unused else ""
-        )
-        for model in [model for model in used if model not in held][:_MOST_ABSENT]
-    }
+    """Return a note for each model of the design that the table lacks, mapped to a hint on how it may be spelled."""
+    table_models = set(rows["model"].unique())
+    unused_models = sorted(table_models - set(design.models))
+    missing_models = [model for model in design.models if model not in table_models]
+    notes = {}
+    for model in missing_models[:_MAX_MISSING_MODEL_NOTES]:
+        hint = suggest(model, unused_models, "The models that the plan does not use are") if unused_models else ""
+        notes[f'The table has no row of the model "{model}".'] = hint
+    return notes
 
 
 def filtered_seeds(layout: Layout, design: Design) -> Iterator[str]:
-    """Where the plan lists no seeds, a filter on the runs' state makes n smaller, and a reader should know."""
+    """Yield a note if the plan lists no seeds and its `where` filter removed whole seeds, reducing the sample size."""
     catalog = design.catalog
     seeds = numerals.read_seeds({seed for _, seed in layout.filtered_runs})
-    keys = {model: name_key(model) for model in {model for model, _ in layout.filtered_runs} if model is not None}
-    left_out = defaultdict(set)
+    model_keys = {model: name_key(model) for model in {model for model, _ in layout.filtered_runs} if model is not None}
+    filtered_by_model = defaultdict(set)
     for model, seed in layout.filtered_runs:
         if seed in seeds:
-            left_out[None if model is None else keys[model]].add(seeds[seed])
-    lost = [
-        f'{listing(sorted(gone), 8)} of "{model}"'
-        for model in sorted(design.models)
-        if not catalog.seeds_are_declared(model)
-        and (gone := (left_out[None] | left_out[name_key(model)]) - {*catalog.seeds(model)})
-    ]
-    if lost:
-        yield f'The plan lists no seeds, and "where" left out every row of these: {listing(lost, 5)}.'
+            filtered_by_model[None if model is None else model_keys[model]].add(seeds[seed])
+    descriptions = []
+    for model in sorted(design.models):
+        if catalog.seeds_are_declared(model):
+            continue
+        # The key None stands for every model, in a table without a model column.
+        lost_seeds = (filtered_by_model[None] | filtered_by_model[name_key(model)]) - {*catalog.seeds(model)}
+        if lost_seeds:
+            descriptions.append(f'{listing(sorted(lost_seeds), 8)} of "{model}"')
+    if descriptions:
+        yield f'The plan lists no seeds, and "where" left out every row of these: {listing(descriptions, 5)}.'
 
 
-def dependent_seeds(table: Table, plan: Plan, cells: pl.DataFrame) -> Iterator[Flaw]:
-    """Flag seeds that, by their name in the table, number the folds or the checkpoints of one experiment."""
+def dependent_seeds(table: Table, plan: Plan, entries: pl.DataFrame) -> Iterator[Flaw]:
+    """Yield a flaw if the name of the seeds suggests folds or checkpoints, which are not independent runs."""
+    if entries["seed"].n_unique() <= 1:
+        return
     patterns = (table.path, table.sheet or "", *(column.column or "" for column in plan.columns.values()))
-    before_seed = re.compile(rf"([^\W\d_]+)[_= -]?\{{{re.escape(table.seed or 'seed')}\}}")
-    labels = [table.seed or "", *(label for text in patterns for label in before_seed.findall(text))]
-    for label in labels if cells["seed"].n_unique() > 1 else ():
+    word_before_seed = re.compile(rf"([^\W\d_]+)[_= -]?\{{{re.escape(table.seed or 'seed')}\}}")
+    labels = [table.seed or "", *(label for text in patterns for label in word_before_seed.findall(text))]
+    for label in labels:
         if has_word(label, r"k?fold|cv|split") and not (plan.analysis.folds or plan.has_examples):
             problem = (
                 f'The seeds come from "{label}". Folds share their training data, so they are not independent runs.'
@@ -83,46 +92,55 @@ def dependent_seeds(table: Table, plan: Plan, cells: pl.DataFrame) -> Iterator[F
             remedy = 'Take the seeds from separate runs, and choose one row of each with "where", "repeats" or "best".'
         else:
             continue
-        yield Flaw(problem, remedy, "dependent_seeds", cells_in(cells), where=("table",))
+        yield Flaw(problem, remedy, "dependent_seeds", cells_in(entries), where=("table",))
 
 
-def groups_beside_tasks(sheet: Sheet, cells: pl.DataFrame) -> Iterator[Flaw]:
-    """Flag an example that is the mean of other examples, as the file's own list of groups says."""
-    members = {
+def groups_beside_tasks(sheet: Sheet, entries: pl.DataFrame) -> Iterator[Flaw]:
+    """Yield a flaw if an example is an lm-evaluation-harness task group, and so the mean of other examples."""
+    group_tasks = {
         header.removeprefix(GROUPS): {name for text in sheet.cells[str(i)].unique() for name in text[1:-1].split(", ")}
         for i, header in enumerate(sheet.header)
         if header.startswith(GROUPS)
     }
-    examples = set(cells["example"].unique()) if members else set()
-    groups = [
-        group
-        for group in sorted(members.keys() & examples)
-        # A long list is read as "[...]". The tasks of such a group carry its name, or that of its own parent.
-        if members[group] & examples - {group}
-        or ("..." in members[group] and any(name.startswith(group.partition("_")[0]) for name in examples - {group}))
-    ]
+    examples = set(entries["example"].unique()) if group_tasks else set()
+    groups = []
+    for group in sorted(group_tasks.keys() & examples):
+        other_examples = examples - {group}
+        # A long list of tasks is read as "[...]". Its tasks are then recognised by the first word of the group's name.
+        is_abbreviated = "..." in group_tasks[group]
+        prefix = group.partition("_")[0]
+        if group_tasks[group] & other_examples or (
+            is_abbreviated and any(name.startswith(prefix) for name in other_examples)
+        ):
+            groups.append(group)
     if groups:
         yield Flaw(
             f"The examples include {listing(groups, 6)}, which are groups of tasks that count as examples too.",
             f"Leave the groups out: where: {{example: {{not: [{', '.join(groups)}]}}}}.",
             "repeated_examples",
-            cells_in(cells),
+            cells_in(entries),
             where=("table",),
         )
 
 
 def empty_files(sheet: Sheet) -> Iterator[str]:
-    numbers = (line // LINES_A_FILE for line in sheet.cells.filter(pl.col(LINE) % LINES_A_FILE == 0)[LINE])
-    if names := [sheet.files[number].name for number in numbers]:
+    """Yield a note on the files that have no rows."""
+    placeholder_lines = sheet.cells.filter(pl.col(LINE) % LINES_A_FILE == 0)[LINE]  # Such a file has a row at line 0.
+    names = [sheet.files[line // LINES_A_FILE].name for line in placeholder_lines]
+    if names:
         yield f"{counted(len(names), 'file has', 'files have')} no rows: {listing(names, 3)}."
 
 
-def short_rows(sheet: Sheet, cells: pl.DataFrame) -> Iterator[Flaw]:
-    """A row may leave out a last cell of text, such as a remark. If it lacks a number, any cell may be the lost one."""
-    used = cells.filter(pl.col(LINE).is_in(sheet.short) & (pl.col("value") != ""))
-    if used.is_empty():
+def short_rows(sheet: Sheet, entries: pl.DataFrame) -> Iterator[Flaw]:
+    """Yield a flaw if a row that the plan uses has too few fields, and a numeric column is among those that it lacks.
+
+    Omitting trailing text, such as a remark, is harmless. If a number is missing, any field may be the one that was
+    lost, and the others may have shifted.
+    """
+    short_entries = entries.filter(pl.col(LINE).is_in(sheet.short) & (pl.col("value") != ""))
+    if short_entries.is_empty():
         return
-    rows = sheet.cells.filter(pl.col(LINE).is_in(used[LINE].implode()))
+    rows = sheet.cells.filter(pl.col(LINE).is_in(short_entries[LINE].implode()))
     for column in reversed([str(index) for index in range(len(sheet.header) - sheet.captured)]):
         rows = rows.filter(pl.col(column) == "")
         if len(rows) and sheet.cells[column].str.contains(numerals.PLAIN).any():
@@ -130,66 +148,83 @@ def short_rows(sheet: Sheet, cells: pl.DataFrame) -> Iterator[Flaw]:
                 f"The table lacks a cell on {sheet.lines(rows[LINE].unique().sort())}, so the values "
                 "there may stand in the wrong columns.",
                 "Write the delimiter of every cell, also of an empty one.",
-                cells=cells_in(used.filter(pl.col(LINE).is_in(rows[LINE].implode()))),
+                cells=cells_in(short_entries.filter(pl.col(LINE).is_in(rows[LINE].implode()))),
                 where=("table",),
             )
             return
 
 
 def look_alikes(sheet: Sheet, rows: pl.DataFrame, design: Design, has_seeds: bool) -> Iterator[Flaw]:
-    """Rows under a name that is the design's but for punctuation or markup, and whose seeds that name lacks.
+    """Yield a flaw if runs are left out because their name differs from the design's only in punctuation or markup.
 
-    In a table without seeds, any such row may be one of its runs.
+    If both spellings occur with the same seed, they are taken to be different things. In a table without seeds, every
+    row with the variant spelling may be a lost run.
     """
-    rows = rows if has_seeds else rows.with_columns(seed=LINE)
-    for role in (role for role in CELL if role in rows.columns):
-        used = {getattr(cell, role) for cell in design.cells}
-        meant = {_letters(name): name for name in sorted(used) if _letters(name)}
-        others = [key for key in (*CELL, "seed") if key != role and key in rows.columns]
-        for name in sorted({*rows[role].unique()} - used):
-            if not (near := meant.get(_letters(name))):
+    if not has_seeds:
+        rows = rows.with_columns(seed=LINE)
+    for role in CELL:
+        if role not in rows.columns:
+            continue
+        design_names = {getattr(cell, role) for cell in design.cells}
+        design_name_by_key = {_strip_decoration(name): name for name in sorted(design_names) if _strip_decoration(name)}
+        other_keys = [key for key in (*CELL, "seed") if key != role and key in rows.columns]
+        for name in sorted({*rows[role].unique()} - design_names):
+            design_name = design_name_by_key.get(_strip_decoration(name))
+            if not design_name:
                 continue
-            own, stray = (rows.filter(pl.col(role) == spelling) for spelling in (near, name))
-            if (
-                len(lost := stray.join(own, on=others, how="anti"))
-                and stray.join(own, on=others, how="semi").is_empty()
-            ):
+            matching_rows = rows.filter(pl.col(role) == design_name)
+            variant_rows = rows.filter(pl.col(role) == name)
+            lost_rows = variant_rows.join(matching_rows, on=other_keys, how="anti")
+            if len(lost_rows) and variant_rows.join(matching_rows, on=other_keys, how="semi").is_empty():
                 yield Flaw(
-                    f'On {sheet.place(lost[LINE].min())}, the {role} is "{near}" but for punctuation or '
+                    f'On {sheet.place(lost_rows[LINE].min())}, the {role} is "{design_name}" but for punctuation or '
                     "markup, and that run would be left out.",
                     'Spell it the same in all rows. If it is another, rename it or leave it out with "where".',
-                    cells=tuple(cell for cell in design.cells if getattr(cell, role) == near),
+                    cells=tuple(cell for cell in design.cells if getattr(cell, role) == design_name),
                     where=("table",),
                 )
 
 
-def _letters(name: str) -> str:
-    """The name without tags, LaTeX commands and invisible characters, and without punctuation at its ends."""
+def _strip_decoration(name: str) -> str:
+    """Remove HTML tags, LaTeX commands and invisible characters from a name, and punctuation from its ends."""
     bare = re.sub(r"</?\w[^<>]*>|\\[A-Za-z]+|[\\{}$*`\u200b-\u200f\u2060]", "", folded(name))
     return bare.strip(" .,;:!?'\"_~^†‡")
 
 
-def sorted_runs(trials: pl.DataFrame, is_choosing: bool) -> Iterator[Flaw]:
-    """Without seeds, the first runs are the file's first. In a file that is sorted by a result, they are its best."""
-    steps = pl.col("value").sort_by("seed").diff().drop_nulls()
-    is_sorted = ((steps >= 0).all() | (steps <= 0).all()) & ((steps != 0).sum() >= _FEWEST_SORTED - 1)
-    if is_choosing and len(rows := trials.filter(is_sorted.over(CELL))):
+def sorted_runs(trials: pl.DataFrame, uses_first_runs: bool) -> Iterator[Flaw]:
+    """Yield a flaw if only the first runs of a table without seeds are used, and the table is sorted by a result.
+
+    The first runs are then the best or the worst runs, and not a random sample.
+    """
+    if not uses_first_runs:
+        return
+    differences = pl.col("value").sort_by("seed").diff().drop_nulls()
+    is_sorted = ((differences >= 0).all() | (differences <= 0).all()) & (
+        (differences != 0).sum() >= _MIN_SORTED_VALUES - 1
+    )
+    sorted_trials = trials.filter(is_sorted.over(CELL))
+    if len(sorted_trials):
         yield Flaw(
-            f"The table has no seeds, and is sorted by {cells_in(rows)[0]}, so its first runs are no fair sample.",
+            f"The table has no seeds, and is sorted by {cells_in(sorted_trials)[0]}, "
+            "so its first runs are no fair sample.",
             'Give it a column "seed", or list the runs in the order in which they were started.',
             cells=cells_in(trials),
             where=("table",),
         )
 
 
-def not_runs(sheet: Sheet, cells: pl.DataFrame, spare: Mapping[str, str]) -> Iterator[Flaw]:
-    """Without seeds every row counts as a run. These are the signs that some are summaries, epochs or settings."""
-    cell = pl.col("cell")
-    for column, header in spare.items():
-        rows = sheet.joined(cells, column)
-        rows = rows.filter(cell != "").filter(cell.n_unique().over(CELL) > 1)
-        summaries = rows.filter(cell.is_in([text for text in rows["cell"].unique() if numerals.is_summary(text)]))
-        recurring = rows.filter(2 * cell.n_unique().over(CELL) <= pl.len().over(CELL))
+def not_runs(sheet: Sheet, entries: pl.DataFrame, unused_columns: Mapping[str, str]) -> Iterator[Flaw]:
+    """Yield flaws for rows of a table without seeds that look like summaries, epochs or hyperparameter settings.
+
+    Without seeds, every row would count as an independent run.
+    """
+    entry = pl.col("cell")
+    for column, header in unused_columns.items():
+        rows = sheet.joined(entries, column)
+        rows = rows.filter(entry != "").filter(entry.n_unique().over(CELL) > 1)
+        summaries = rows.filter(entry.is_in([text for text in rows["cell"].unique() if numerals.is_summary(text)]))
+        recurring = rows.filter(2 * entry.n_unique().over(CELL) <= pl.len().over(CELL))
+        suspect_rows = rows if is_progress(header) else recurring
         if len(summaries):
             yield Flaw(
                 f"The row on {sheet.place(summaries[LINE].min())} seems to summarise others, but would count as a run.",
@@ -198,11 +233,11 @@ def not_runs(sheet: Sheet, cells: pl.DataFrame, spare: Mapping[str, str]) -> Ite
                 cells_in(summaries),
                 where=("table",),
             )
-        elif not is_about_the_run(header, rows["cell"]) and len(mixed := rows if is_progress(header) else recurring):
+        elif not is_about_the_run(header, rows["cell"]) and len(suspect_rows):
             yield Flaw(
                 f'The table has no seeds, so rows that differ in "{header}" would count as independent runs.',
                 'Pick one of its values with "where", or name the column of the runs under "table": seed: "COLUMN".',
                 "mixed_repeats",
-                cells_in(mixed),
+                cells_in(suspect_rows),
                 where=("table",),
             )

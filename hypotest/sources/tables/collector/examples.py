@@ -1,10 +1,17 @@
-"""From the scores of named examples to trials and block sums. Examples pair by name, and a gap never shrinks them."""
+"""Aggregate per-example scores into trials and block sums.
+
+Examples are paired across models and conditions by their names. A trial that lacks an example counts as missing,
+because dropping the example instead would silently change the test set.
+
+The sampling unit, or unit, is the cluster if there is one and otherwise the example. Examples that repeat another
+example's text under a new id add no evidence, so `find_duplicate_examples` puts them in one cluster.
+"""
 
 import hashlib
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -24,78 +31,116 @@ from hypotest.spec.wording import counted, family_of, listing
 from hypotest.trials.measurements import BLOCK_SUMS, CELL, EXAMPLES, TRIAL, trial_name
 
 Codes = NDArray[np.int64]
-"""Examples or clusters, as their places among the sorted names of all."""
+"""Examples or units, each represented by its position among all the sorted names."""
 
-_MOST_TOLD = 3
-_OVERALL = r"(?i)(^|[^a-z])(avg|averages?|geomean|mean|overall)([^a-z]|$)"
-_TEXT = re.compile(
+_MAX_UNPAIRED_NOTES = 3
+_AVERAGE_LABEL = r"(?i)(^|[^a-z])(avg|averages?|geomean|mean|overall)([^a-z]|$)"
+_TEXT_HEADER = re.compile(
     r"(?<![a-z])(question|prompt|input|text|problem|query|sentence|premise|hypothesis|instruction|goal|ctx|context"
     r"|passage|src)s?[ _]?\d?$",
     re.IGNORECASE,
 )
-_DETAILS = r"choices|options|endings|answer|target|label|gold|reference|image|img|video|audio|file|filename|path|url"
-"""Two items with the same text still differ if one of these does, such as the image that is asked about."""
-_GROUPS = r"category|topic|type|description|name|title|template"
-_FEWEST_CHARACTERS, _FEWEST_WORDS = 5, 5
+"""Matches the header of a column that holds an example's text."""
+_DETAIL_WORDS = (
+    r"choices|options|endings|answer|target|label|gold|reference|image|img|video|audio|file|filename|path|url"
+)
+"""Words for columns that distinguish examples with the same text, such as the image that a question is about."""
+_GROUP_WORDS = r"category|topic|type|description|name|title|template"
+"""Words for columns that describe a group of examples, and so repeat without any example being a duplicate."""
+_MIN_TEXT_LENGTH = 5
+_MIN_SENTENCE_WORDS = 5
+
+
+class Copies(NamedTuple):
+    """The examples that repeat another example's text.
+
+    Attributes:
+        originals: Maps each duplicate to the example that it repeats.
+        note: A note on the duplicates for the report.
+    """
+
+    originals: dict[str, str]
+    note: str = ""
 
 
 @dataclass
 class Scored:
-    """What the examples come to. A trial that lacks one is left out, and so is missing."""
+    """The result of aggregating per-example scores.
+
+    Attributes:
+        trials: The model, seed, condition, measure and mean score of each trial that has all its examples.
+        blocks: The block sums of each trial, for the cells that need them.
+        examples: The mean score of each unit under the first seed, for the cells that need per-example values.
+        hashes: A hash of each trial's example names and scores.
+        unit_counts: The number of units in each cell.
+        clustered: The cells in which duplicate examples were combined into clusters.
+        gaps: Each trial that was left out, with a sentence that explains why.
+        notes: Notes for the report.
+    """
 
     trials: list[tuple[str, int, str, str, float]] = field(default_factory=list)
     blocks: list[pl.DataFrame] = field(default_factory=list)
     examples: list[pl.DataFrame] = field(default_factory=list)
     digests: dict[tuple[str, str, str, int], str] = field(default_factory=dict)
-    """Of each trial's examples and their scores."""
     units: dict[Cell, int] = field(default_factory=dict)
-    """The number of each cell's clusters, or else of its examples."""
     clustered: list[Cell] = field(default_factory=list)
-    """The cells in which examples with the same text form a cluster."""
     gaps: list[tuple[str, str, str, int, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
-def without_summaries(cells: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
-    """The cells without those of an "example" such as the average of the others, and a note on that.
+def without_summaries(entries: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
+    """Remove the "examples" that summarise the others, such as an average row, and return a note on them.
 
-    Among many examples, one that is called "mean" or "all" is a word like any other, unless it comes last, or once in
-    each cluster.
+    Among many examples, one called "mean" or "all" may be a real example. It then counts as a summary only if it comes
+    last or recurs across the clusters. Nothing is removed unless one of the summaries is an average or a total.
     """
-    starts = (
-        cells.filter(pl.col("example") != "").group_by("example").agg(pl.col(LINE).min(), pl.col("cluster").first())
+    first_rows = (
+        entries.filter(pl.col("example") != "").group_by("example").agg(pl.col(LINE).min(), pl.col("cluster").first())
     )
-    starts = starts.with_columns(label=pl.col("example").str.strip_prefix(pl.col("cluster") + "/"))
-    label, is_few = pl.col("label"), len(starts) <= BLOCKS
-    labels = starts.filter(is_few | label.str.contains(r"^\D{2,30}$|%"))["label"].unique()
-    overall = [*filter(numerals.is_overall, labels), *(_averages(cells, starts) if is_few else ())]
-    is_summary = label.is_in([*overall, *filter(numerals.is_summary, labels)])
-    if not is_few:
+    first_rows = first_rows.with_columns(label=pl.col("example").str.strip_prefix(pl.col("cluster") + "/"))
+    label = pl.col("label")
+    has_few_examples = len(first_rows) <= BLOCKS
+    labels = first_rows.filter(has_few_examples | label.str.contains(r"^\D{2,30}$|%"))["label"].unique()
+    average_labels = list(filter(numerals.is_overall, labels))
+    if has_few_examples:
+        average_labels += _find_average_labels(entries, first_rows)
+    is_summary = label.is_in([*average_labels, *filter(numerals.is_summary, labels)])
+    if not has_few_examples:
         is_last = pl.col(LINE) >= pl.col(LINE).filter(~is_summary).max()
-        is_summary &= is_last | (2 * (pl.len().over(label) - 1) >= pl.col("cluster").n_unique())
-    summaries = starts.filter(is_summary)
-    if not summaries["label"].is_in(overall).any():
-        return cells, []
+        recurs_in_clusters = 2 * (pl.len().over(label) - 1) >= pl.col("cluster").n_unique()
+        is_summary &= is_last | recurs_in_clusters
+    summaries = first_rows.filter(is_summary)
+    if not summaries["label"].is_in(average_labels).any():
+        return entries, []
     names = sorted(summaries["example"])
-    told = listing((f'"{name}"' for name in names), 6)
-    return cells.filter(~pl.col("example").is_in(names)), [f"Taken for summaries, and not for examples: {told}."]
+    quoted_names = listing((f'"{name}"' for name in names), 6)
+    return entries.filter(~pl.col("example").is_in(names)), [
+        f"Taken for summaries, and not for examples: {quoted_names}."
+    ]
 
 
-def _averages(cells: pl.DataFrame, starts: pl.DataFrame) -> list[str]:
-    """The labels such as "GLUE avg" whose values lie near the mean of the others' in every trial."""
-    named = starts.filter(pl.col("label").str.contains(_OVERALL) & (pl.col("label").str.len_chars() <= 30))
-    if named.is_empty():
+def _find_average_labels(entries: pl.DataFrame, first_rows: pl.DataFrame) -> list[str]:
+    """Return the labels such as "GLUE avg" whose value is close to the mean of the other examples in every trial."""
+    candidates = first_rows.filter(
+        pl.col("label").str.contains(_AVERAGE_LABEL) & (pl.col("label").str.len_chars() <= 30)
+    )
+    if candidates.is_empty():
         return []
     number = pl.col("value").str.replace(",", ".").str.strip_suffix("%").cast(pl.Float64, strict=False)
-    others = number.filter(~pl.col("example").is_in(named["example"].implode()))
-    distance = ((number - others.mean()) / others.std()).abs().over(TRIAL)
-    farthest = cells.select("example", distance=distance).group_by("example").agg(pl.col("distance").max())
-    return named.join(farthest.filter(pl.col("distance") < 0.5), on="example")["label"].to_list()
+    other_values = number.filter(~pl.col("example").is_in(candidates["example"].implode()))
+    distance = ((number - other_values.mean()) / other_values.std()).abs().over(TRIAL)
+    farthest = entries.select("example", distance=distance).group_by("example").agg(pl.col("distance").max())
+    return candidates.join(farthest.filter(pl.col("distance") < 0.5), on="example")["label"].to_list()
 
 
-def require_names(sheet: Sheet, table: Table, cells: pl.DataFrame) -> None:
-    for role in (role for role in ("example", "cluster") if getattr(table, role)):
-        for row in cells.filter((pl.col(role) == "") & (pl.col("value") != "")).head(1).iter_rows(named=True):
+def require_names(sheet: Sheet, table: Table, entries: pl.DataFrame) -> None:
+    """Raise an error if a row has a value but lacks the example or cluster name that the plan requires."""
+    for role in ("example", "cluster"):
+        if not getattr(table, role):
+            continue
+        unnamed = entries.filter((pl.col(role) == "") & (pl.col("value") != ""))
+        if not unnamed.is_empty():
+            row = unnamed.row(0, named=True)
             remedy = 'Fill it in, also where a spreadsheet had merged cells, or leave the row out with "where".'
             raise sheet.mistake(row[LINE], f"this row gives {trial_name(row)}, but names no {role}.", remedy)
 
@@ -104,183 +149,241 @@ def over_examples(
     scores: pl.DataFrame,
     listed: pl.DataFrame,
     design: Design,
-    sizes: Mapping[str, Collection[int]],
+    planned_counts: Mapping[str, Collection[int]],
     in_blocks: Collection[Cell],
-    copies: Copies,
+    duplicates: Copies,
 ) -> Scored:
-    """`scores` has a value for each trial and example. `listed` has the examples of each cell, also the empty ones.
+    """Average each trial's example scores, and compute the block sums that resampling needs.
 
-    `sizes` are the numbers of examples that each model may have. Where there are any, they tell what is missing.
+    Args:
+        scores: The value of each trial and example.
+        listed: The examples of each cell that have a row in the table, even if the row has no value.
+        design: The design.
+        planned_counts: The permitted numbers of examples for each model. If a model has any, they decide whether
+            examples are missing. Otherwise every example in `listed` must have a value.
+        in_blocks: The cells for which block sums are kept.
+        duplicates: The examples that repeat another example's text.
     """
+    # Replace the names of examples and units by integer ids.
     names = listed.select("example", "cluster").unique("example").sort("example").with_row_index("code")
-    original = pl.col("example").replace(copies.originals)
+    original = pl.col("example").replace(duplicates.originals)
     unit = pl.when(pl.col("cluster") == "").then(original).otherwise("cluster")
-    unit_of = names.select(unit.rank("dense")).to_series().to_numpy().astype(np.int64)
+    unit_of_example = names.select(unit.rank("dense")).to_series().to_numpy().astype(np.int64)
     scores = scores.join(names.select("example", "code"), on="example").select(*CELL, "seed", "code", "value")
-    rows = {Cell(*key): own for key, own in scores.partition_by(CELL, as_dict=True).items()}
+    cell_scores = {Cell(*key): rows for key, rows in scores.partition_by(CELL, as_dict=True).items()}
     listed = listed.join(names.select("example", "code"), on="example").select(*CELL, "code")
-    named = rows | {
-        Cell(*key): own for key, own in listed.partition_by(CELL, as_dict=True).items() if not sizes[key[0]]
+    cell_rows = cell_scores | {
+        Cell(*key): rows for key, rows in listed.partition_by(CELL, as_dict=True).items() if not planned_counts[key[0]]
     }
-    held = {cell: _distinct(named[cell]["code"].to_numpy()) for cell in rows}
-    together = list(filter(None, ([cell for cell in cells if cell in held] for cells in _taken_together(design))))
-    needed, dealt = _unions(held, _sharing(together, held)), _unions(held, together)
+    present = {cell: _sorted_unique(cell_rows[cell]["code"].to_numpy()) for cell in cell_scores}
 
-    found, deals, most_blocks = Scored(), dict[int, tuple[Codes, Codes]](), design.catalog.most_blocks
-    for cell in sorted(rows):
-        codes, seeds = needed[cell], np.unique(rows[cell]["seed"].to_numpy())
-        units, members = np.unique(unit_of[codes], return_inverse=True)
-        found.units[cell] = len(units)
-        if copies.originals and len(units) < len(codes):
-            found.clustered.append(cell)
-        if problem := _miscount(len(codes), len(units), sizes[cell.model]):
-            found.gaps += [(*cell, seed, f"It is scored on {problem}.") for seed in seeds.tolist()]
+    # Cells that are paired must have the same examples. Cells that are compared at all must have the same blocks.
+    compared_groups = []
+    for cells in _cells_used_together(design):
+        group = [cell for cell in cells if cell in present]
+        if group:
+            compared_groups.append(group)
+    required = _pool_examples(present, _paired_groups(compared_groups, present))
+    block_pools = _pool_examples(present, compared_groups)
+
+    result = Scored()
+    max_blocks = design.catalog.most_blocks
+    # The units of each pool and the block of each unit. Cells in one pool share an array, so its id is the key.
+    block_assignments: dict[int, tuple[Codes, Codes]] = {}
+    for cell in sorted(cell_scores):
+        example_ids = required[cell]
+        seeds = np.unique(cell_scores[cell]["seed"].to_numpy()).tolist()
+        units, unit_indices = np.unique(unit_of_example[example_ids], return_inverse=True)
+        result.units[cell] = len(units)
+        if duplicates.originals and len(units) < len(example_ids):
+            result.clustered.append(cell)
+        problem = _describe_count_problem(len(example_ids), len(units), planned_counts[cell.model])
+        if problem:
+            result.gaps += [(*cell, seed, f"It is scored on {problem}.") for seed in seeds]
             continue
-        if id(dealt[cell]) not in deals:
-            deals[id(dealt[cell])] = (
-                (all_units := _distinct(unit_of[dealt[cell]])),
-                blocks_of(len(all_units), most_blocks),
-            )
-        all_units, blocks = deals[id(dealt[cell])]
-        used, places = np.unique(blocks[np.searchsorted(all_units, unit_of[codes])], return_inverse=True)
-        start = hashlib.sha256(names[codes].select("example", "cluster").write_csv().encode())
-        by_seed = rows[cell].sort("code").partition_by("seed", as_dict=True)
-        for seed in seeds.tolist():
-            own, trial = by_seed[seed,], (cell.model, seed, cell.condition, cell.measure)
-            if len(own) < len(codes):
-                lacking = names["example"].gather(np.setdiff1d(codes, own["code"].to_numpy()))
-                told = f"lacks {len(lacking):,} of the {len(codes):,} examples: {listing(lacking, 3)}."
-                found.gaps.append((*cell, seed, f"Seed {seed} {told}" if design.seeds_of(cell)[1:] else f"It {told}"))
+
+        pool = block_pools[cell]
+        if id(pool) not in block_assignments:
+            pool_units = _sorted_unique(unit_of_example[pool])
+            block_assignments[id(pool)] = pool_units, blocks_of(len(pool_units), max_blocks)
+        pool_units, block_of_unit = block_assignments[id(pool)]
+        block_of_example = block_of_unit[np.searchsorted(pool_units, unit_of_example[example_ids])]
+        block_ids, block_indices = np.unique(block_of_example, return_inverse=True)
+
+        names_hash = hashlib.sha256(names[example_ids].select("example", "cluster").write_csv().encode())
+        by_seed = cell_scores[cell].sort("code").partition_by("seed", as_dict=True)
+        for seed in seeds:
+            rows = by_seed[(seed,)]
+            if len(rows) < len(example_ids):
+                missing = names["example"].gather(np.setdiff1d(example_ids, rows["code"].to_numpy()))
+                reason = f"lacks {len(missing):,} of the {len(example_ids):,} examples: {listing(missing, 3)}."
+                has_several_seeds = len(design.seeds_of(cell)) > 1
+                result.gaps.append((*cell, seed, f"Seed {seed} {reason}" if has_several_seeds else f"It {reason}"))
                 continue
-            values = own["value"].to_numpy()
+            trial = (cell.model, seed, cell.condition, cell.measure)
+            values = rows["value"].to_numpy()
+            trial_hash = names_hash.copy()
             with np.errstate(over="ignore", invalid="ignore"):
-                found.trials.append((*trial, float(values.mean())))
-                (digest := start.copy()).update((values + 0.0).astype("<f4").tobytes())
-            found.digests[*cell, seed] = digest.hexdigest()[:8]
+                result.trials.append((*trial, float(values.mean())))
+                trial_hash.update((values + 0.0).astype("<f4").tobytes())  # Adding 0.0 turns -0.0 into 0.0.
+            result.digests[*cell, seed] = trial_hash.hexdigest()[:8]
             if cell in in_blocks:
-                found.blocks.append(_frame(BLOCK_SUMS, trial, np.bincount(places, values), used, np.bincount(places)))
+                block_sums = np.bincount(block_indices, values)
+                result.blocks.append(_trial_frame(BLOCK_SUMS, trial, block_sums, block_ids, np.bincount(block_indices)))
             if cell in design.by_example and seed == design.seeds_of(cell)[0]:
-                counts = np.bincount(members)
-                found.examples.append(_frame(EXAMPLES, trial, np.bincount(members, values) / counts, units, counts))
-    found.notes += [copies.note] if found.clustered else []
-    found.notes += itertools.islice(_unpaired(design, needed), _MOST_TOLD)
-    return found
+                unit_sizes = np.bincount(unit_indices)
+                unit_means = np.bincount(unit_indices, values) / unit_sizes
+                result.examples.append(_trial_frame(EXAMPLES, trial, unit_means, units, unit_sizes))
+    if result.clustered:
+        result.notes.append(duplicates.note)
+    result.notes += itertools.islice(_unpaired_notes(design, required), _MAX_UNPAIRED_NOTES)
+    return result
 
 
-def _distinct(codes: Codes) -> Codes:
-    """As np.unique gives them, which hashes, and is several times slower on many."""
-    codes = np.sort(codes).astype(np.int64)
-    return codes[np.diff(codes, prepend=-1) > 0]
+def _sorted_unique(ids: Codes) -> Codes:
+    """Return the same as `np.unique`, which uses hashing and is several times slower on large arrays."""
+    ids = np.sort(ids).astype(np.int64)
+    return ids[np.diff(ids, prepend=-1) > 0]
 
 
-def _frame(schema: pl.Schema, trial: Sequence[object], *columns: NDArray[np.generic]) -> pl.DataFrame:
+def _trial_frame(schema: pl.Schema, trial: Sequence[object], *columns: NDArray[np.generic]) -> pl.DataFrame:
+    """Build a data frame from the labels of one trial, which are repeated in every row, and the other columns."""
     return pl.DataFrame(dict(zip(schema, (*trial, *columns), strict=True))).cast(schema)
 
 
-def _miscount(examples: int, units: int, sizes: Collection[int]) -> str | None:
-    if sizes and examples not in sizes:
-        return f"{counted(examples, 'example')} where the plan has {' or '.join(f'{size:,}' for size in sizes)}"
-    return None if units > 1 else f"a single {'cluster' if examples > 1 else 'example'}"
+def _describe_count_problem(example_count: int, unit_count: int, planned_counts: Collection[int]) -> str | None:
+    """Describe what is wrong with a cell's number of examples or units, or return None if nothing is."""
+    if planned_counts and example_count not in planned_counts:
+        permitted = " or ".join(f"{count:,}" for count in planned_counts)
+        return f"{counted(example_count, 'example')} where the plan has {permitted}"
+    return None if unit_count > 1 else f"a single {'cluster' if example_count > 1 else 'example'}"
 
 
-def _taken_together(design: Design) -> Iterator[Sequence[Cell]]:
+def _cells_used_together(design: Design) -> Iterator[Sequence[Cell]]:
+    """Yield the cells of each comparison, and of each series under `show`."""
     groups = (*design.controls.values(), *(claim.comparisons + claim.given for claim in design.claims))
     yield from (comparison.cells for group in groups for comparison in group)
     yield from (series.cells for show in design.shows.values() for series in show)
 
 
-def _sharing(together: Sequence[Sequence[Cell]], held: Mapping[Cell, Codes]) -> Iterator[Sequence[Cell]]:
-    """Terms must have the same examples if they have any in common, or if they differ in their model's family alone."""
-    numbers: dict[bytes, int] = {}
-    kind = {cell: numbers.setdefault(codes.tobytes(), len(numbers)) for cell, codes in held.items()}
-    for cells in together:
-        alike: dict[Hashable, list[Cell]] = defaultdict(list)
+def _paired_groups(
+    compared_groups: Sequence[Sequence[Cell]], present: Mapping[Cell, Codes]
+) -> Iterator[Sequence[Cell]]:
+    """Yield groups of cells that must have the same examples.
+
+    Compared cells must if they have any example in common, or if they differ only in their model's family, as
+    `ours[task]` and `baseline[task]` do.
+    """
+    set_numbers: dict[bytes, int] = {}
+    example_set = {cell: set_numbers.setdefault(ids.tobytes(), len(set_numbers)) for cell, ids in present.items()}
+    for cells in compared_groups:
+        by_examples: dict[int, list[Cell]] = defaultdict(list)
+        by_label: dict[Cell, list[Cell]] = defaultdict(list)
         for cell in cells:
-            alike[kind[cell]].append(cell)
-        pairs = itertools.combinations([own[0] for own in alike.values()], 2)
-        yield from (pair for pair in pairs if np.isin(held[pair[0]], held[pair[1]]).any())
-        for cell in cells:
-            alike[cell._replace(model=cell.model.removeprefix(family_of(cell.model)))].append(cell)
-        yield from alike.values()
+            by_examples[example_set[cell]].append(cell)
+            by_label[cell._replace(model=cell.model.removeprefix(family_of(cell.model)))].append(cell)
+        representatives = [group[0] for group in by_examples.values()]
+        for first, second in itertools.combinations(representatives, 2):
+            if np.isin(present[first], present[second]).any():
+                yield first, second
+        yield from by_examples.values()
+        yield from by_label.values()
 
 
-def _unions(held: Mapping[Cell, Codes], groups: Iterable[Sequence[Cell]]) -> dict[Cell, Codes]:
-    """For each cell, the examples of all those that the groups link it with. Such cells share one array."""
+def _pool_examples(present: Mapping[Cell, Codes], groups: Iterable[Sequence[Cell]]) -> dict[Cell, Codes]:
+    """Return, for each cell, the union of the examples of all cells that `groups` connect it to.
+
+    Connected cells share one array object, so callers can compare the arrays by identity.
+    """
     from scipy.cluster.hierarchy import DisjointSet
 
-    linked = DisjointSet(held)
+    linked = DisjointSet(present)
     for first, *others in groups:
         for other in others:
             linked.merge(first, other)
-    unions = ((cells, _distinct(np.concatenate([held[cell] for cell in cells]))) for cells in linked.subsets())
-    return {cell: codes for cells, codes in unions for cell in cells}
+    unions = ((cells, _sorted_unique(np.concatenate([present[cell] for cell in cells]))) for cells in linked.subsets())
+    return {cell: ids for cells, ids in unions for cell in cells}
 
 
-def _unpaired(design: Design, needed: Mapping[Cell, Codes]) -> Iterator[str]:
+def _unpaired_notes(design: Design, required: Mapping[Cell, Codes]) -> Iterator[str]:
+    """Yield a note for each hypothesis that compares cells with different examples."""
     for claim in design.claims:
-        apart = (c for c in claim.comparisons if len({id(needed[cell]) for cell in c.cells if cell in needed}) > 1)
-        for comparison in itertools.islice(apart, 1):
-            yield f'The terms of "{comparison.label}" are scored on different examples, which therefore do not pair.'
+        for comparison in claim.comparisons:
+            example_sets = {id(required[cell]) for cell in comparison.cells if cell in required}
+            if len(example_sets) > 1:
+                label = comparison.label
+                yield f'The terms of "{label}" are scored on different examples, which therefore do not pair.'
+                break
 
 
-class Copies(NamedTuple):
-    originals: dict[str, str]
-    """For each example that is a copy, the example that it repeats."""
-    note: str = ""
+def repeated_items(selections: Sequence[Asked], plan: Plan) -> Copies:
+    """Find the examples that repeat another example's text under a different id.
 
-
-def repeated_items(asked: Sequence[Asked], plan: Plan) -> Copies:
-    """Return the copies among the examples, unless the plan gives its own clusters or accepts repeated examples."""
-    has_clusters = any((part.cells["cluster"] != "").any() for part in asked)
+    Only columns that describe the examples themselves are compared. Equal scores or equal model outputs never make a
+    duplicate. The search is skipped if the plan defines its own clusters, or if every hypothesis accepts repeated
+    examples.
+    """
+    has_clusters = any((selection.cells["cluster"] != "").any() for selection in selections)
     is_accepted = all("repeated_examples" in plan.accepted(hypothesis) for hypothesis in plan.hypotheses.values())
     if not plan.has_examples or has_clusters or is_accepted:
         return Copies({})
-    items = _item_columns(asked)
-    headers = [header for header in items.columns if header != "example"]
-    texts = [
-        h for h in headers if _TEXT.search(words_of(h)) and _median(items[h].str.len_chars()) >= _FEWEST_CHARACTERS
+    example_rows = _example_attributes(selections)
+    headers = [header for header in example_rows.columns if header != "example"]
+    text_headers = [
+        header
+        for header in headers
+        if _TEXT_HEADER.search(words_of(header)) and _median(example_rows[header].str.len_chars()) >= _MIN_TEXT_LENGTH
     ]
-    texts = texts or [h for h in headers if _reads_like_sentences(h, items[h])]
-    if not texts:
+    if not text_headers:
+        text_headers = [header for header in headers if _looks_like_example_text(header, example_rows[header])]
+    if not text_headers:
         return Copies({})
-    content = list(dict.fromkeys([*texts, *(header for header in headers if has_word(header, _DETAILS))]))
-    items = items.filter(pl.any_horizontal(pl.col(texts).is_not_null()))
-    copies = items.select("example", original=pl.col("example").min().over(content))
-    copies = copies.filter(pl.col("example") != pl.col("original"))
-    columns = listing(f'"{header}"' for header in texts)
+    identifying_headers = list(
+        dict.fromkeys([*text_headers, *(header for header in headers if has_word(header, _DETAIL_WORDS))])
+    )
+    example_rows = example_rows.filter(pl.any_horizontal(pl.col(text_headers).is_not_null()))
+    duplicates = example_rows.select("example", original=pl.col("example").min().over(identifying_headers))
+    duplicates = duplicates.filter(pl.col("example") != pl.col("original"))
+    columns = listing(f'"{header}"' for header in text_headers)
     note = (
-        f"{counted(len(copies), 'example repeats', 'examples repeat')} another example's {columns}. "
+        f"{counted(len(duplicates), 'example repeats', 'examples repeat')} another example's {columns}. "
         "Copies count as one cluster."
     )
-    return Copies(dict(copies.iter_rows()), note)
+    return Copies(dict(duplicates.iter_rows()), note)
 
 
-def _item_columns(asked: Sequence[Asked]) -> pl.DataFrame:
-    """Return one row for each example, with the columns that are the same in all of its rows but vary over examples."""
+def _example_attributes(selections: Sequence[Asked]) -> pl.DataFrame:
+    """Return one row per example, with the columns that vary between examples but are constant within each."""
     parts = []
-    for sheet, _, cells, spare in asked:
-        columns = {header: column for column, header in spare.items() if header and header not in ("example", LINE)}
-        lines = cells.filter(pl.col("example") != "").select(LINE, "example").unique()
+    for sheet, _, entries, unused_columns in selections:
+        columns = {
+            header: column for column, header in unused_columns.items() if header and header not in ("example", LINE)
+        }
+        lines = entries.filter(pl.col("example") != "").select(LINE, "example").unique()
         # A list of objects, such as the messages of a chat, is read as "[...]".
-        texts = sheet.cells.select(LINE, **{h: pl.col(c).replace(["", "[...]"], None) for h, c in columns.items()})
+        expressions = {header: pl.col(column).replace(["", "[...]"], None) for header, column in columns.items()}
+        texts = sheet.cells.select(LINE, **expressions)
         parts.append(lines.join(texts, on=LINE).drop(LINE))
     rows = pl.concat(parts, how="diagonal")
     varying = [header for header in rows.columns if header != "example" and rows[header].drop_nulls().n_unique() > 1]
-    of_items = [header for header in varying if _describes_the_item(rows.select("example", header))]
-    items = rows.group_by("example").agg(pl.col(header).min() for header in of_items)
-    return items.with_columns(pl.col(header).str.replace_all(r"\s+", " ") for header in of_items)
+    attributes = [header for header in varying if _is_constant_per_example(rows.select("example", header))]
+    example_rows = rows.group_by("example").agg(pl.col(header).min() for header in attributes)
+    return example_rows.with_columns(pl.col(header).str.replace_all(r"\s+", " ") for header in attributes)
 
 
-def _describes_the_item(rows: pl.DataFrame) -> bool:
-    """Return whether a column is the same in all rows of an example. A few edited cells must not hide the copies."""
+def _is_constant_per_example(rows: pl.DataFrame) -> bool:
+    """Return whether a column has one value per example. About 1% may differ, so a few edits cannot hide duplicates."""
     pairs = rows.drop_nulls().unique()
-    examples = pairs["example"].n_unique()
-    return examples - pairs["example"].is_unique().sum() <= max(1, examples // 100) < examples / 2
+    example_count = pairs["example"].n_unique()
+    inconsistent_count = example_count - pairs["example"].is_unique().sum()
+    tolerance = max(1, example_count // 100)
+    return inconsistent_count <= tolerance < example_count / 2
 
 
-def _reads_like_sentences(header: str, cells: pl.Series) -> bool:
-    is_group = bool(SUBJECT.search(words_of(header))) or has_word(header, f"{_GROUPS}|{_DETAILS}")
-    return not is_group and _median(cells.str.count_matches(r"\S+")) >= _FEWEST_WORDS
+def _looks_like_example_text(header: str, entries: pl.Series) -> bool:
+    """Return whether a column holds sentences, and its header does not suggest a category, an answer or a file."""
+    has_other_purpose = bool(SUBJECT.search(words_of(header))) or has_word(header, f"{_GROUP_WORDS}|{_DETAIL_WORDS}")
+    return not has_other_purpose and _median(entries.str.count_matches(r"\S+")) >= _MIN_SENTENCE_WORDS
 
 
 def _median(numbers: pl.Series) -> float:

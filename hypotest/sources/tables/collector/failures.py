@@ -1,7 +1,8 @@
-"""Rows that record a failed sample or run. Leaving them out would flatter the model that fails most.
+"""Handle rows that record a failed example or run. Dropping them would favour the model that fails most often.
 
-A failure is a row whose value is empty or not finite. It makes its trial invalid, unless the measure's `missing` gives
-it a score. An empty cell is no failure where its row is about something else, as most rows of a training log are.
+A failure is a row whose value is empty or not finite. It makes its trial invalid, unless the measure's `missing` option
+gives failures a score. An empty entry is not a failure if its row records something else, as most rows of a training
+log do.
 """
 
 from collections.abc import Iterator, Mapping
@@ -17,7 +18,7 @@ from hypotest.spec.tables import Table, is_progress
 from hypotest.spec.wording import counted, listing, plain
 from hypotest.trials.measurements import CELL, TRIAL, cells_in, trial_name
 
-_UNFINISHED = (
+_UNFINISHED_STATES = (
     "started",
     "running",
     "cancelled",
@@ -28,67 +29,73 @@ _UNFINISHED = (
     "interrupted",
     "preempted",
 )
-_FAILED = ("error", "failed")
-"""For a single example these states may be its outcome, so they count only as the state of a whole run."""
+_FAILED_STATES = ("error", "failed")
+"""These states count only if they describe a whole run. For a single example, they may simply be its result."""
 _IS_FAILURE = ~pl.col("value").is_finite()
 
 
 def failed_rows(
-    sheet: Sheet, empty: pl.DataFrame, filled: pl.DataFrame, spare: Mapping[str, str], table: Table, plan: Plan
+    sheet: Sheet, empty: pl.DataFrame, filled: pl.DataFrame, unused_columns: Mapping[str, str], table: Table, plan: Plan
 ) -> pl.DataFrame:
-    """Return the rows with an empty cell that must take part in their trial, as failures.
+    """Return the rows with an empty entry that count as failures in their trial.
 
     Args:
-        sheet: The table.
+        sheet: The table as text.
         empty: The rows whose value is empty.
-        filled: The other rows.
-        spare: The columns that the plan does not read, with their headers.
-        table: How the plan reads the table.
+        filled: The rows that have a value.
+        unused_columns: The header of each column that the plan does not read, by column id.
+        table: The options with which the plan reads the sheet.
         plan: The plan.
     """
     empty = empty.filter(pl.col(LINE) % LINES_A_FILE > 0)  # Line 0 stands for a file that has no rows.
     if empty.is_empty():
         return empty
-    is_log = any(map(is_progress, (*spare.values(), table.order or ""))) or bool(table.best)
-    beside_values = empty.join(filled, on=SCORE, how="semi")
-    if table.repeats in ("first", "last") and not is_log:
-        beside_values = _without_other_records(sheet, beside_values, filled, spare)
-    elif table.repeats != "mean":
-        beside_values = beside_values.clear()
+    is_log = any(map(is_progress, (*unused_columns.values(), table.order or ""))) or bool(table.best)
 
-    # An empty cell on its own is a gap. It becomes a failure only where `missing` can give it a score. Among files
-    # that have a key for each task, an empty cell means that the key is absent.
-    scored = [
+    # An empty entry whose score also has filled rows matters only if the `repeats` rule could use it.
+    among_repeats = empty.join(filled, on=SCORE, how="semi")
+    if table.repeats in ("first", "last") and not is_log:
+        among_repeats = _drop_other_records(sheet, among_repeats, filled, unused_columns)
+    elif table.repeats != "mean":
+        among_repeats = among_repeats.clear()
+
+    # An empty entry with no other row for its score is just missing. It becomes a failure only if `missing` can give
+    # it a score. If a column pattern is matched across files, an empty entry only means that one file lacks that key.
+    measures_with_missing_score = [
         name
         for name, column in plan.columns.items()
         if column.missing is not None and not (column.captures and sheet.files)
     ]
-    alone = empty.join(filled, on=SCORE, how="anti").filter(pl.col("measure").is_in(scored))
+    alone = empty.join(filled, on=SCORE, how="anti").filter(pl.col("measure").is_in(measures_with_missing_score))
     alone = alone.join(filled, on=CELL, how="semi")  # Without any value at all, the column is probably misnamed.
     if table.repeats != "mean":
         alone = alone.filter(pl.len().over(SCORE) == 1) if is_log else alone.unique(SCORE, maintain_order=True)
-    return pl.concat([beside_values, alone])
+    return pl.concat([among_repeats, alone])
 
 
-def _without_other_records(
-    sheet: Sheet, empty: pl.DataFrame, filled: pl.DataFrame, spare: Mapping[str, str]
+def _drop_other_records(
+    sheet: Sheet, empty: pl.DataFrame, filled: pl.DataFrame, unused_columns: Mapping[str, str]
 ) -> pl.DataFrame:
-    """Leave out the rows that have a number or a flag in a column which no row with a value fills."""
-    with_values = sheet.cells.filter(pl.col(LINE).is_in(filled[LINE].implode()))
-    unused = [column for column in spare if (with_values[column] == "").all()]
-    is_value = [pl.col(column).str.contains(f"{numerals.PLAIN}|^(?i:true|false)$") for column in unused]
+    """Drop the empty rows that record something else, and so are not failures.
+
+    Such a row either has a value for another measure, or has a number or boolean in a column that is empty in every
+    filled row.
+    """
+    filled_sheet_rows = sheet.cells.filter(pl.col(LINE).is_in(filled[LINE].implode()))
+    foreign_columns = [column for column in unused_columns if (filled_sheet_rows[column] == "").all()]
+    is_value = [pl.col(column).str.contains(f"{numerals.PLAIN}|^(?i:true|false)$") for column in foreign_columns]
     other_lines = sheet.cells.filter(pl.any_horizontal(False, *is_value))[LINE]
-    of_other_measures = pl.col(LINE).is_in(filled[LINE].implode())
-    return empty.filter(~pl.col(LINE).is_in(other_lines.implode()) & ~of_other_measures)
+    has_other_measure = pl.col(LINE).is_in(filled[LINE].implode())
+    return empty.filter(~pl.col(LINE).is_in(other_lines.implode()) & ~has_other_measure)
 
 
-def passed_over(empty: pl.DataFrame, filled: pl.DataFrame, spare: Mapping[str, str]) -> Iterator[str]:
-    """Note the empty cells that are no failures, and whose trial another row gives.
+def passed_over(empty: pl.DataFrame, filled: pl.DataFrame, unused_columns: Mapping[str, str]) -> Iterator[str]:
+    """Yield a note on empty entries that were skipped because another row gives their trial a value.
 
-    A log has many rows that are about something else, so there only an empty cell after the last value is noted.
+    Most rows of a training log record other things, so in a log only empty entries after the last value are counted.
     """
     rows = empty.join(filled.group_by(SCORE).agg(last=pl.col(LINE).max()), on=SCORE).sort(*SCORE)
-    if any(map(is_progress, spare.values())):
+    if any(map(is_progress, unused_columns.values())):
         rows = rows.filter(pl.col(LINE) > pl.col("last"))
     if not rows.is_empty():
         yield (
@@ -98,17 +105,16 @@ def passed_over(empty: pl.DataFrame, filled: pl.DataFrame, spare: Mapping[str, s
 
 
 def with_missing_scores(rows: pl.DataFrame, plan: Plan) -> pl.DataFrame:
-    """Give each failure the score that its measure's `missing` sets, if it sets one."""
+    """Give each failure the score in its measure's `missing` option, if that option is set."""
     scores = {name: column.missing for name, column in plan.columns.items() if column.missing is not None}
     score = pl.col("measure").replace_strict(scores, default=None, return_dtype=pl.Float64)
     return rows.with_columns(value=pl.when(_IS_FAILURE & score.is_not_null()).then(score).otherwise("value"))
 
 
 def gaps(sheet: Sheet, rows: pl.DataFrame) -> Iterator[tuple[str, str, str, int, str]]:
-    """Yield each trial that still has a failure, with a sentence that says where it is and what to do."""
-    for row in (
-        rows.filter(_IS_FAILURE).sort(LINE).unique(TRIAL, keep="first", maintain_order=True).iter_rows(named=True)
-    ):
+    """Yield each trial that still has a failure, with a message that says where the failure is and what to do."""
+    first_failures = rows.filter(_IS_FAILURE).sort(LINE).unique(TRIAL, keep="first", maintain_order=True)
+    for row in first_failures.iter_rows(named=True):
         cause = (
             f"There is no score on {sheet.place(row[LINE])}. To give failures a score, add it to the measure, as in "
             '"missing: 0". To leave such rows out, use "where" with "not".'
@@ -117,33 +123,34 @@ def gaps(sheet: Sheet, rows: pl.DataFrame) -> Iterator[tuple[str, str, str, int,
 
 
 def counts(rows: pl.DataFrame, plan: Plan) -> Iterator[str]:
-    """Say for each model and condition how many of its samples or runs were given the score of `missing`."""
+    """Yield a note per measure on how many failures of each model and condition were given the `missing` score."""
     totals = rows.group_by(CELL).agg(failed=_IS_FAILURE.sum(), total=pl.len()).sort(CELL)
     for name, column in plan.columns.items():
-        cells = totals.filter(measure=name)
-        if column.missing is None or not cells["failed"].sum():
+        cell_totals = totals.filter(measure=name)
+        if column.missing is None or not cell_totals["failed"].sum():
             continue
-        sides = (
+        descriptions = (
             f"{failed:,} of {total:,} for {'.'.join(filter(None, (model, condition)))}"
-            for model, condition, _, failed, total in cells.iter_rows()
+            for model, condition, _, failed, total in cell_totals.iter_rows()
         )
         noun = "samples" if plan.has_examples else "runs"
-        yield f'Failed {noun} score {plain(column.missing)} on "{name}": {listing(sides, 20)}.'
+        yield f'Failed {noun} score {plain(column.missing)} on "{name}": {listing(descriptions, 20)}.'
 
 
-def unfinished_runs(sheet: Sheet, filled: pl.DataFrame, spare: Mapping[str, str]) -> Iterator[Flaw]:
-    """Flag the values of runs that the table itself marks as cancelled, crashed or still going."""
-    for column, header in spare.items():
+def unfinished_runs(sheet: Sheet, filled: pl.DataFrame, unused_columns: Mapping[str, str]) -> Iterator[Flaw]:
+    """Yield a flaw if values come from runs that the table marks as cancelled, crashed or still running."""
+    for column, header in unused_columns.items():
         if header.lower() not in RUN_STATE:
             continue
         rows = sheet.joined(filled, column)
         state = pl.col("cell").str.to_lowercase()
-        is_of_whole_run = (pl.col("example") == "") | (state.n_unique().over(pl.col(LINE) // LINES_A_FILE) == 1)
-        is_unfinished = state.is_in(_UNFINISHED) | (state.is_in(_FAILED) & is_of_whole_run)
+        describes_whole_run = (pl.col("example") == "") | (state.n_unique().over(pl.col(LINE) // LINES_A_FILE) == 1)
+        is_unfinished = state.is_in(_UNFINISHED_STATES) | (state.is_in(_FAILED_STATES) & describes_whole_run)
         # A log may say "running" on every row but its last.
-        ends_well = (~is_unfinished).sort_by(LINE).last().over(*SCORE, pl.col(LINE) // LINES_A_FILE)
-        rows = rows.filter(is_unfinished & ~(ends_well & state.is_in(("started", "running"))))
-        for first in rows.sort(LINE).head(1).iter_rows(named=True):
+        last_row_is_finished = (~is_unfinished).sort_by(LINE).last().over(*SCORE, pl.col(LINE) // LINES_A_FILE)
+        rows = rows.filter(is_unfinished & ~(last_row_is_finished & state.is_in(("started", "running"))))
+        if not rows.is_empty():
+            first = rows.sort(LINE).row(0, named=True)
             yield Flaw(
                 f"On {sheet.place(first[LINE])}, {trial_name(first)} is from a run whose {header} is "
                 f'"{first["cell"]}".',

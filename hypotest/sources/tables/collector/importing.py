@@ -1,4 +1,7 @@
-"""From an outside table to the trials of a plan. What is ambiguous is refused, and what is left out is counted."""
+"""Import a table: read its files, resolve the plan against it, and build the trials.
+
+Anything ambiguous is an error, and everything that is left out is counted for the report.
+"""
 
 import dataclasses
 from collections.abc import Collection, Sequence
@@ -28,104 +31,157 @@ from hypotest.spec.wording import family_of
 from hypotest.trials.manifest import Manifest, TableRecord
 from hypotest.trials.measurements import CELL, TRIAL, TRIALS, Measurements
 
-_MOST_STRAYS = 3
+_MAX_SKIPPED_FILE_HINTS = 3
 
 
 class Imported(NamedTuple):
-    """`inventory` has only the names that `design` uses. The manifest of `measurements` names no run yet."""
+    """A table after it has been converted to trials.
+
+    Attributes:
+        design: The plan, resolved against the table.
+        inventory: The names that `design` uses and the hashes of the values, to be recorded in the lock.
+        measurements: The trials. Their manifest does not name a run yet.
+        unit_counts: The number of clusters in each cell, or the number of examples if there are no clusters.
+        hints: Hints for the author. They stay out of the report, because they name rows that the plan does not use.
+    """
 
     design: Design
     inventory: Inventory
     measurements: Measurements
     units: dict[Cell, int]
-    """The number of each cell's examples, or of their clusters."""
     hints: tuple[str, ...] = ()
-    """Hints for the author alone, since they name rows that the plan does not use."""
 
 
-def import_table(plan: Plan, folder: Path, seen: Runs | None = None, files: Sequence[Match] = ()) -> Imported:
-    """`seen` are the unpaired runs that the table had when it was last read. `files` are its own, if they are known."""
-    pattern, files, is_named = table_pattern(plan, folder), files or table_files(plan, folder), writes(plan)
+def import_table(plan: Plan, folder: Path, earlier_runs: Runs | None = None, files: Sequence[Match] = ()) -> Imported:
+    """Read a plan's table and convert it to trials.
+
+    Args:
+        plan: A plan that has a `table`.
+        folder: The folder at which the table's path starts.
+        earlier_runs: The seeds of the unpaired runs that the table had when it was last read.
+        files: The table's files, if the caller has already found them.
+
+    Returns:
+        The design, the trials, and what the lock should record about the table.
+
+    Raises:
+        InputError: If the table cannot be read, is ambiguous, or does not match the plan.
+    """
+    pattern = table_pattern(plan, folder)
+    files = files or table_files(plan, folder)
+    is_in_plan = writes(plan)
     if not files and pattern.is_wild:
         raise InputError(f"no file matches {pattern.path}.", "Paths start at the plan's folder.").at("table", "path")
-    # A pattern such as {model}.json also meets settings, and the files of models that the plan is not about.
-    own = {name for file in files if (name := file.captures.get("model")) and is_named(family_of(name).strip())}
+    # A pattern such as {model}.json also matches configuration files, and models that the plan does not use.
+    captured_models = (file.captures.get("model") for file in files)
+    plan_models = {name for name in captured_models if name and is_in_plan(family_of(name).strip())}
     hints = []
 
-    def is_stray(file: Match, error: InputError) -> bool:
+    def should_skip(file: Match, error: InputError) -> bool:
         hints.append(f"{file.path} is of no model of the plan, and was passed over: {error.problem}")
-        return bool(own) and file.captures.get("model") not in own
+        return bool(plan_models) and file.captures.get("model") not in plan_models
 
     with blame("table"):
-        wanted = wanted_by(plan, mentions(entries_of(plan)))
-        sheet = read_sheet(pattern.path, files or [Match(pattern.path, pattern.tail, {})], wanted, is_stray)
-        placed = place(sheet, plan)
-    whole = inventory_of(placed, seen or {})
+        options = wanted_by(plan, mentions(entries_of(plan)))
+        sheet = read_sheet(pattern.path, files or [Match(pattern.path, pattern.tail, {})], options, should_skip)
+        labelled = place(sheet, plan)
+    full_inventory = inventory_of(labelled, earlier_runs or {})
     try:
-        design = resolve(plan, TableCatalog(plan, whole))
+        design = resolve(plan, TableCatalog(plan, full_inventory))
     except InputError as error:
         error.remedy += "".join(f"\n{hint}" for hint in misspelled_columns(sheet, plan))
         raise
-    absent = doubts.absent_models(placed.rows, design)
-    found = measured([placed], design, used(whole, design), design.in_blocks, absent)
-    hints[_MOST_STRAYS:] = (f"{note} {hint}" for note, hint in absent.items() if hint)
-    return found._replace(design=resolve(plan, TableCatalog(plan, found.inventory)), hints=tuple(hints))
+    missing_model_notes = doubts.absent_models(labelled.rows, design)
+    result = measured([labelled], design, used(full_inventory, design), design.in_blocks, missing_model_notes)
+    hints = hints[:_MAX_SKIPPED_FILE_HINTS]
+    hints += [f"{note} {hint}" for note, hint in missing_model_notes.items() if hint]
+    # Resolve again, now that the inventory has the range of each measure.
+    return result._replace(design=resolve(plan, TableCatalog(plan, result.inventory)), hints=tuple(hints))
 
 
 def measured(
-    parts: Sequence[Placed], design: Design, names: Inventory, in_blocks: Collection[Cell], notes: Collection[str]
+    parts: Sequence[Placed], design: Design, inventory: Inventory, in_blocks: Collection[Cell], notes: Collection[str]
 ) -> Imported:
-    """The design's trials from one sheet or several, each about other models. `names` gets their spans and marks."""
-    plan, asked, warnings, flaws = design.plan, [], list(notes), list[Flaw]()
-    is_choosing, sizes = bool(plan.analysis.looks), dict[str, tuple[int, ...]]()
+    """Build the trials of a design from one or more labelled sheets.
+
+    Args:
+        parts: The sheets. No two of them hold the same model.
+        design: The design whose trials are needed.
+        inventory: The names that the design uses.
+        in_blocks: The cells for which block sums of the examples are kept.
+        notes: Notes to include among the manifest's warnings.
+
+    Returns:
+        The trials, with a copy of `inventory` that also has the measures' ranges and the hashes of the values.
+
+    Raises:
+        InputError: If a value cannot be parsed or is out of range, or if rows conflict.
+    """
+    plan = design.plan
+    selections = []
+    warnings = list(notes)
+    flaws: list[Flaw] = []
+    planned_example_counts: dict[str, tuple[int, ...]] = {}
+    # The order of the rows matters if only the first runs are used, as in an early look.
+    uses_first_runs = bool(plan.analysis.looks)
     for part in parts:
-        own, others = part.asked(design)
-        cells, told = examples.without_summaries(own.cells)
-        examples.require_names(own.sheet, own.table, cells)
-        asked.append(own._replace(cells=cells))
-        counts = own.table.examples or [
-            len(kept) for name, kept in own.table.kept.items() if name == (own.table.example or "example")
+        selection, unused_entries = part.asked(design)
+        table = selection.table
+        entries, summary_notes = examples.without_summaries(selection.cells)
+        examples.require_names(selection.sheet, table, entries)
+        selections.append(selection._replace(cells=entries))
+        # A `where` filter that lists the examples also fixes their number.
+        counts = table.examples or [
+            len(values) for column, values in table.kept.items() if column == (table.example or "example")
         ]
-        sizes |= dict.fromkeys(cells["model"].unique(), tuple(counts))
-        warnings += [*told, *doubts.empty_files(part.sheet), *doubts.unlisted_seeds(others, plan)]
+        planned_example_counts |= dict.fromkeys(entries["model"].unique(), tuple(counts))
+        warnings += [*summary_notes, *doubts.empty_files(part.sheet), *doubts.unlisted_seeds(unused_entries, plan)]
         warnings += doubts.filtered_seeds(part.layout, design)
         flaws += doubts.look_alikes(part.sheet, part.rows, design, bool(part.layout.seeds))
-        flaws += doubts.short_rows(part.sheet, cells)
-        flaws += doubts.groups_beside_tasks(part.sheet, cells)
-        flaws += doubts.dependent_seeds(own.table, plan, cells)
+        flaws += doubts.short_rows(part.sheet, entries)
+        flaws += doubts.groups_beside_tasks(part.sheet, entries)
+        flaws += doubts.dependent_seeds(table, plan, entries)
         if not part.layout.seeds:
-            flaws += doubts.not_runs(part.sheet, cells, own.spare)
-            is_choosing |= bool(len(others))
-    scores, merged, told, misread, failed = scores_of(asked, plan)
-    is_whole = pl.col("example") == ""
-    listed = pl.concat(own.cells.filter(~is_whole).select(*CELL, "example", "cluster") for own in asked)
-    copies = examples.repeated_items(asked, plan)
-    scored = examples.over_examples(scores.filter(~is_whole), listed, design, sizes, in_blocks, copies)
-    trials = scores.filter(is_whole).select(TRIALS.names()).cast(TRIALS)
-    trials = trials.vstack(pl.DataFrame(scored.trials, TRIALS, orient="row")).sort(TRIAL)
+            flaws += doubts.not_runs(part.sheet, entries, selection.spare)
+            uses_first_runs |= bool(len(unused_entries))
+
+    scores, merged_count, value_notes, value_flaws, failed_trials = scores_of(selections, plan)
+    has_example = pl.col("example") != ""
+    example_scores = scores.filter(has_example)
+    listed_examples = pl.concat(
+        selection.cells.filter(has_example).select(*CELL, "example", "cluster") for selection in selections
+    )
+    duplicates = examples.repeated_items(selections, plan)
+    aggregated = examples.over_examples(
+        example_scores, listed_examples, design, planned_example_counts, in_blocks, duplicates
+    )
+    trials = scores.filter(~has_example).select(TRIALS.names()).cast(TRIALS)
+    trials = trials.vstack(pl.DataFrame(aggregated.trials, TRIALS, orient="row")).sort(TRIAL)
     if not all(part.layout.seeds for part in parts):
-        flaws += doubts.sorted_runs(trials, is_choosing)
+        flaws += doubts.sorted_runs(trials, uses_first_runs)
+
     record = TableRecord(
         files=len(parts[-1].sheet.files) or 1,
         rows=sum(part.sheet.written_rows or len(part.sheet.cells) for part in parts),
         filtered=sum(part.layout.filtered for part in parts),
         unplaced=sum(part.passed_over for part in parts),
-        merged=merged,
-        warnings=(*scored.notes, *told, *warnings),
+        merged=merged_count,
+        warnings=(*aggregated.notes, *value_notes, *warnings),
     )
     manifest = Manifest(
         run="",
         expected=design.expected,
         table=record,
-        flaws=(*misread, *flaws),
-        gaps=(*failed, *scored.gaps),
-        clustered=tuple(scored.clustered),
+        flaws=(*value_flaws, *flaws),
+        gaps=(*failed_trials, *aggregated.gaps),
+        clustered=tuple(aggregated.clustered),
     )
-    singles, blocks = (pl.concat(own) if own else None for own in (scored.examples, scored.blocks))
-    measurements = Measurements(trials, singles, manifest, blocks=blocks).signed()
+    example_values = pl.concat(aggregated.examples) if aggregated.examples else None
+    block_sums = pl.concat(aggregated.blocks) if aggregated.blocks else None
+    measurements = Measurements(trials, example_values, manifest, blocks=block_sums).signed()
     inventory = dataclasses.replace(
-        units.with_spans(names, plan, scores, scores.filter(~is_whole)),
+        units.with_spans(inventory, plan, scores, example_scores),
         digest=measurements.digest,
-        marks=marks_of(trials.iter_rows(named=True), scored.digests),
+        marks=marks_of(trials.iter_rows(named=True), aggregated.digests),
     )
-    return Imported(design, inventory, measurements, scored.units)
+    return Imported(design, inventory, measurements, aggregated.units)

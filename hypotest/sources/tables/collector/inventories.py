@@ -1,4 +1,7 @@
-"""The names that a table holds, and the part of them that a lock records."""
+"""Build the inventory of a table: its models, conditions, measures and seeds.
+
+The plan is resolved against the full inventory. The lock records only the part that the design uses.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -18,109 +21,138 @@ from hypotest.sources.tables.formats.sheets import LINE
 from hypotest.spec.wording import family_of
 
 
-def inventory_of(placed: Placed, seen: Runs) -> Inventory:
-    """Every name in the table. A model has the seeds of all its rows, so that a gap in one condition shows."""
-    plan, layout, rows = placed.plan, placed.layout, placed.rows
+def inventory_of(labelled: Placed, earlier_runs: Runs) -> Inventory:
+    """Return the inventory of every name in a table.
+
+    A model without declared seeds gets the seeds of all its rows, so that a seed that one condition lacks shows as
+    missing.
+
+    Args:
+        labelled: The table.
+        earlier_runs: The seeds of the unpaired runs that the table had when it was last read.
+    """
+    plan = labelled.plan
+    layout = labelled.layout
+    rows = labelled.rows
     if layout.across == "condition":
-        held = {model: list(layout.columns) for model in rows["model"].unique()}
+        present_conditions = {model: list(layout.columns) for model in rows["model"].unique()}
     else:
-        held = dict(rows.group_by("model").agg(pl.col("condition").unique()).iter_rows())
-    seeds = dict(rows.group_by("model").agg(pl.col("seed").unique().sort()).iter_rows())
-    models = list(plan.listed) or sorted(seeds, key=natural)
-    everywhere = sorted({name for names in held.values() for name in names}, key=natural) or [NO_CONDITION]
+        present_conditions = dict(rows.group_by("model").agg(pl.col("condition").unique()).iter_rows())
+    present_seeds = dict(rows.group_by("model").agg(pl.col("seed").unique().sort()).iter_rows())
+    models = list(plan.listed) or sorted(present_seeds, key=natural)
+    all_conditions = sorted({name for names in present_conditions.values() for name in names}, key=natural) or [
+        NO_CONDITION
+    ]
 
-    def conditions(model: str) -> tuple[str, ...]:
-        """One that only other models have is missing here. But families may differ, as networks do in their layers."""
-        own = set(held.get(model, ()))
-        families = set(map(family_of, own))
-        return tuple(name for name in everywhere if name in own or family_of(name) not in families)
+    def expected_conditions(model: str) -> tuple[str, ...]:
+        """Return the conditions that a model should have.
 
-    anywhere = tuple(sorted(rows["seed"].unique()))
-    by_model = {model: conditions(model) for model in models}
-    first = 1 if _counts_from_one(plan, seeds) else 0
-    declared = {model: tuple(first + seed for seed in declared_seeds(plan, model) or ()) for model in models}
+        These include conditions that only other models have, which then show as missing. The exception is a family of
+        which the model has members of its own, since networks may differ in their layers, for example.
+        """
+        model_conditions = set(present_conditions.get(model, ()))
+        families = set(map(family_of, model_conditions))
+        return tuple(name for name in all_conditions if name in model_conditions or family_of(name) not in families)
+
+    all_seeds = tuple(sorted(rows["seed"].unique()))
+    conditions_by_model = {model: expected_conditions(model) for model in models}
+    first_seed = 1 if _seeds_start_at_one(plan, present_seeds) else 0
+    declared = {model: tuple(first_seed + seed for seed in declared_seeds(plan, model) or ()) for model in models}
     return Inventory(
-        seeds={model: declared[model] or tuple(seeds.get(model, anywhere)) for model in models},
-        conditions=by_model,
-        runs={} if plan.analysis.paired else _unpaired_seeds(layout, rows, by_model, plan, seen),
-        spans=dict.fromkeys(placed.sources),
+        seeds={model: declared[model] or tuple(present_seeds.get(model, all_seeds)) for model in models},
+        conditions=conditions_by_model,
+        runs={} if plan.analysis.paired else _unpaired_seeds(layout, rows, conditions_by_model, plan, earlier_runs),
+        spans=dict.fromkeys(labelled.sources),
     )
 
 
-def _counts_from_one(plan: Plan, seeds: Mapping[str, Sequence[int]]) -> bool:
-    """Return whether the table numbers the runs of `seeds: N` from 1 to N.
+def _seeds_start_at_one(plan: Plan, seeds: Mapping[str, Sequence[int]]) -> bool:
+    """Return whether the table numbers the runs of `seeds: N` from 1 to N instead of from 0.
 
-    It must have neither seed 0 nor any beyond N, or the author could choose which runs to leave out.
+    The table must have neither seed 0 nor a seed above N. Otherwise the author could choose which runs to leave out.
     """
     if not (plan.table and plan.table.seeds_are_counted and plan.analysis.paired):
         return False
-    is_named = writes(plan)
-    models = [model for model in seeds if is_named(family_of(model))] or list(seeds)
-    counts = {model: len(declared) for model in models if (declared := declared_seeds(plan, model))}
+    is_in_plan = writes(plan)
+    models = [model for model in seeds if is_in_plan(family_of(model))] or list(seeds)
+    counts = {}
+    for model in models:
+        declared = declared_seeds(plan, model)
+        if declared:
+            counts[model] = len(declared)
     if not all(min(seeds[model]) >= 1 and max(seeds[model]) <= count for model, count in counts.items()):
         return False
-    is_growing = bool(counts and plan.analysis.looks)
-    return is_growing or any(max(seeds[model]) == count for model, count in counts.items())
+    may_be_incomplete = bool(counts and plan.analysis.looks)
+    return may_be_incomplete or any(max(seeds[model]) == count for model, count in counts.items())
 
 
-def used(whole: Inventory, design: Design) -> Inventory:
-    """The part of the inventory from which the same design follows."""
-    named, models = mentions(entries_of(design.plan)), {cell.model for cell in design.cells}
-    models |= {model for name in named.models for model in select(name, list(whole.seeds)).values()}
+def used(inventory: Inventory, design: Design) -> Inventory:
+    """Return the part of an inventory that is needed to resolve the plan to the same design again."""
+    mentioned = mentions(entries_of(design.plan))
+    models = {cell.model for cell in design.cells}
+    models |= {model for name in mentioned.models for model in select(name, list(inventory.seeds)).values()}
     measures = {cell.measure for cell in design.cells}
-    measures |= {measure for name in named.measures for measure in select(name, list(whole.spans)).values()}
-    pairs = {(cell.model, cell.condition) for cell in design.cells}
+    measures |= {measure for name in mentioned.measures for measure in select(name, list(inventory.spans)).values()}
+    model_conditions = {(cell.model, cell.condition) for cell in design.cells}
     return Inventory(
-        seeds={model: seeds for model, seeds in whole.seeds.items() if model in models},
+        seeds={model: seeds for model, seeds in inventory.seeds.items() if model in models},
         conditions={
-            model: tuple(name for name in names if (model, name) in pairs)
-            for model, names in whole.conditions.items()
+            model: tuple(name for name in names if (model, name) in model_conditions)
+            for model, names in inventory.conditions.items()
             if model in models
         },
         runs={
-            model: {name: seeds for name, seeds in runs.items() if (model, name) in pairs}
-            for model, runs in whole.runs.items()
+            model: {name: seeds for name, seeds in runs.items() if (model, name) in model_conditions}
+            for model, runs in inventory.runs.items()
             if model in models
         },
-        spans=dict.fromkeys(name for name in whole.spans if name in measures),
+        spans=dict.fromkeys(name for name in inventory.spans if name in measures),
     )
 
 
 def _unpaired_seeds(
-    layout: Layout, rows: pl.DataFrame, conditions: Mapping[str, Sequence[str]], plan: Plan, seen: Runs
+    layout: Layout, rows: pl.DataFrame, conditions: Mapping[str, Sequence[str]], plan: Plan, earlier_runs: Runs
 ) -> Runs:
-    """The seeds of each model and condition, in the order in which looks take them.
+    """Return the seeds of each model and condition of an unpaired plan, in the order in which looks use them.
 
-    Those that were `seen` by the last run come first, so that a table may grow by any seeds in any place.
+    Seeds that the table had when it was last read come first, so new runs may have any seed and any position.
     """
-    listed = _one_a_run(layout, rows).group_by("model", "condition").agg(pl.col("seed").unique().sort())
-    found = {(model, condition): seeds for model, condition, seeds in listed.iter_rows()}
+    grouped = _rows_that_are_runs(layout, rows).group_by("model", "condition").agg(pl.col("seed").unique().sort())
+    present_seeds = {(model, condition): seeds for model, condition, seeds in grouped.iter_rows()}
 
-    def counted(model: str, condition: str) -> tuple[int, ...]:
-        """A count of seeds stands for so many runs, whichever they are."""
-        declared, own = declared_seeds(plan, model), found.get((model, condition), [])
+    def choose_seeds(model: str, condition: str) -> tuple[int, ...]:
+        declared = declared_seeds(plan, model)
         if declared and declared != tuple(range(len(declared))):
             return declared
-        places, count = {seed: i for i, seed in enumerate(seen.get(model, {}).get(condition, ()))}, len(declared or own)
-        own = sorted(own, key=lambda seed: places.get(seed, len(places)))[:count]
-        return *(own if plan.analysis.looks else sorted(own)), *range(-1, len(own) - count - 1, -1)
+        # `seeds: N` asks for N runs, whatever their seeds.
+        present = present_seeds.get((model, condition), [])
+        count = len(declared or present)
+        earlier_positions = {seed: i for i, seed in enumerate(earlier_runs.get(model, {}).get(condition, ()))}
+        chosen = sorted(present, key=lambda seed: earlier_positions.get(seed, len(earlier_positions)))[:count]
+        if not plan.analysis.looks:
+            chosen.sort()
+        # Runs that are still missing get the placeholder seeds -1, -2, and so on.
+        placeholders = range(-1, len(chosen) - count - 1, -1)
+        return *chosen, *placeholders
 
-    return {model: {name: counted(model, name) for name in names} for model, names in conditions.items()}
+    return {model: {name: choose_seeds(model, name) for name in names} for model, names in conditions.items()}
 
 
-def _one_a_run(layout: Layout, rows: pl.DataFrame) -> pl.DataFrame:
-    """The rows that stand for a run. Where sets of runs lie side by side, the shorter ones end in empty cells.
+def _rows_that_are_runs(layout: Layout, rows: pl.DataFrame) -> pl.DataFrame:
+    """Return the rows that represent a run of an unpaired plan, whether it succeeded or failed.
 
-    An empty cell before that end is a run that failed, unless the set shares no row with another, as in a pivot table.
+    When groups of runs are listed side by side, the shorter groups end in empty entries, which are not runs. An empty
+    entry before a group's last value is a failed run, unless the group shares no row with another group, as in a pivot
+    table.
     """
     if layout.across == "condition":
         columns = layout.columns.items()
         rows = pl.concat(rows.with_columns(condition=pl.lit(name), value=column) for name, column in columns)
     elif layout.seeds != "headers":
         return rows
-    filled, names = pl.col("value") != "", ("model", "condition")
-    place = pl.col(LINE if layout.across else "seed")
-    rows = rows.with_columns(is_shared=filled & (filled.sum().over(place) > 1))
-    return rows.filter(
-        filled | (pl.col("is_shared").any().over(names) & (place < place.filter(filled).max().over(names)))
-    )
+    has_value = pl.col("value") != ""
+    group = ("model", "condition")
+    position = pl.col(LINE if layout.across else "seed")
+    rows = rows.with_columns(is_shared=has_value & (has_value.sum().over(position) > 1))
+    is_before_last_value = position < position.filter(has_value).max().over(group)
+    return rows.filter(has_value | (pl.col("is_shared").any().over(group) & is_before_last_value))

@@ -1,4 +1,15 @@
-"""Telling which cells of a sheet are which trials, whether it is long or wide."""
+"""Work out which role each column of a sheet plays.
+
+A role is what a column contributes to a trial: its model, seed, condition, measure, example, cluster or value. Three
+shapes of table are supported:
+
+- Long: each row holds one value, and its other columns say which trial that is.
+- Wide: each measure, or each condition, has its own column of values.
+- Roles in the headers: each seed has its own column, or a measure's column pattern such as `acc_{seed}` captures roles
+  from the headers. These tables are unpivoted to long format.
+
+`detect_layout` is the entry point. Columns are identified by their column id in the `Sheet`.
+"""
 
 import difflib
 import re
@@ -20,187 +31,257 @@ from hypotest.spec.tables import Table
 from hypotest.spec.wording import family_of, listing
 
 ROLES = ("model", "seed", "condition", "measure", "value")
-_OF_EXAMPLES = ("example", "cluster")
-"""Roles that a column has only if the plan says so."""
-_FIELD = re.compile(r"\{([^{}]+)\}")
+"""The roles that a column takes by default if it has the role's name."""
+_EXAMPLE_ROLES = ("example", "cluster")
+"""The roles that a column takes only if the plan says so."""
+_PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+"""Matches a `{column}` placeholder in the pattern of a role."""
 HEADER = "header"
+"""During unpivoting, the name of the column that holds the id of the column that each value came from."""
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """`rows` has `LINE`, "order", and each role as text, save for one that the headers play. "example" may be empty.
+    """A sheet's rows, with their roles identified.
 
-    In a wide table that role is `across`, there is no "value", and `columns` has the column under each name.
+    Attributes:
+        rows: The rows that pass the `where` filter. They have the line, a text column for each role except `wide_role`,
+            and an "order" column for choosing among repeated rows. "example" and "cluster" may be empty. A wide table
+            has no "value" column.
+        wide_role: The role that the headers play in a wide table. None for a long table.
+        value_columns: For a wide table, the column id of each measure or condition.
+        filtered_count: The number of rows that `where` removed.
+        filtered_runs: The models and seeds of the removed rows, as the table spells them. The model is None if no
+            column holds it.
+        free_columns: The header of each column that plays no role, by column id. Includes `value_columns`.
+        seed_location: Whether the seeds are in a "column" or in the "headers". "single" means that the table holds the
+            examples of a single run. None means that the runs are unpaired and have no seeds, so they still need
+            numbers.
     """
 
     rows: pl.DataFrame
     across: Literal["measure", "condition"] | None
     columns: dict[str, str]
     filtered: int
-    """The number of rows that `where` left out."""
     filtered_runs: list[tuple[str | None, str]]
-    """The models and seeds of those rows, as the table writes them. The model is None if no column holds it."""
     free: dict[str, str]
-    """The columns that play no role, with their headers. In a wide table they include `columns`."""
     seeds: Literal["column", "headers", "single"] | None
-    """Where the seeds stand. Examples need none, and are then of a single run. Nor do runs that do not pair, which are
-    left to be numbered."""
 
 
-def wanted_by(plan: Plan, named: Mentions) -> Wanted:
-    """A long table has conditions and measures in its rows, so those are only possible in the header."""
+def wanted_by(plan: Plan, mentioned: Mentions) -> Wanted:
+    """Return the options for reading a plan's table, including the names to look for in its header."""
     table = plan.table
     assert table
     patterns = [getattr(table, role) or role for role in ROLES] + [table.example, table.cluster, table.ranking_column]
-    fields = [name for pattern in filter(None, patterns) for name in _FIELD.findall(pattern) or [pattern]]
+    column_names = [name for pattern in filter(None, patterns) for name in _PLACEHOLDER.findall(pattern) or [pattern]]
     return Wanted(
-        {*fields, *table.where, *(column.column for column in plan.columns.values() if column.column)},
-        {*named.bare, *named.conditions, *measure_names(plan, named)},
+        {*column_names, *table.where, *(column.column for column in plan.columns.values() if column.column)},
+        {*mentioned.bare, *mentioned.conditions, *measure_names(plan, mentioned)},
         table.rows,
         table.sheet,
     )
 
 
-def measure_names(plan: Plan, named: Mentions) -> set[str]:
-    """What the table should call the plan's measures."""
+def measure_names(plan: Plan, mentioned: Mentions) -> set[str]:
+    """Return the names under which the table should hold the plan's measures."""
     declared = {column.column or name for name, column in plan.columns.items()}
-    return declared | (named.measures - plan.columns.keys())
+    return declared | (mentioned.measures - plan.columns.keys())
 
 
-def lay_out(sheet: Sheet, plan: Plan, named: Mentions) -> Layout:
+def lay_out(sheet: Sheet, plan: Plan, mentioned: Mentions) -> Layout:
+    """Identify the role of each column, apply the `where` filter, and unpivot any roles that are in the headers.
+
+    Args:
+        sheet: The table as text.
+        plan: The plan, whose `table` options assign roles to columns.
+        mentioned: The names that the plan's predictions use.
+
+    Raises:
+        InputError: If a column that is needed is missing, or if the filter leaves no rows.
+    """
     table = plan.table
     assert table
-    used: set[str] = set()
-    in_headers = {role for column in plan.columns.values() for role in column.captures}
-    roles = _roles(sheet, table, used, {*in_headers, "measure", "value"} if in_headers else ())
-    roles |= _level_roles(sheet, plan, named, roles, used)
-    if "measure" not in roles and not (table.value or sheet.levels) and _has_measures_across(sheet, plan, named):
+
+    # Find the column of each role. The helpers add the columns that they take to `used_columns`.
+    used_columns: set[str] = set()
+    header_roles = {role for column in plan.columns.values() for role in column.captures}
+    skipped_roles = {*header_roles, "measure", "value"} if header_roles else set()
+    roles = _role_expressions(sheet, table, used_columns, skipped_roles)
+    roles |= _infer_level_roles(sheet, plan, mentioned, roles, used_columns)
+    if "measure" not in roles and not (table.value or sheet.levels) and _has_measure_columns(sheet, plan, mentioned):
+        # The measures have their own columns, so a column called "value" is nothing special.
         roles.pop("value", None)
-        used.discard(sheet.find("value") or "")
+        used_columns.discard(sheet.find("value") or "")
+
+    # Filter the rows, and find the column that ranks repeated rows.
+    selector_columns: set[str] = set()
     with blame("best" if table.best else "order"):
         ranking = table.ranking_column
-        choosing = {_column(sheet, ranking, set())} if ranking else set()
-        order = pl.col(*choosing) if ranking else pl.lit("")
-    cells = _chosen(sheet, table, choosing, in_headers)
-    # A column that chooses among the rows may hold a measure's values too.
-    value_names = Wanted({*measure_names(plan, named), *named.bare, *named.conditions})
-    used |= {
-        column for column in choosing if column in sheet.levels or not value_names.may_name(sheet.header[int(column)])
+        order = pl.col(_claim_column(sheet, ranking, selector_columns)) if ranking else pl.lit("")
+    kept_rows = _filter_rows(sheet, table, selector_columns, header_roles)
+    # A column that filters or ranks the rows stays free if it may also hold a measure's values.
+    value_names = Wanted({*measure_names(plan, mentioned), *mentioned.bare, *mentioned.conditions})
+    for column in selector_columns:
+        if column in sheet.levels or not value_names.may_name(sheet.header[int(column)]):
+            used_columns.add(column)
+    _require_level_roles(sheet, used_columns)
+    filtered_runs = _filtered_runs(sheet, kept_rows, roles)
+    free_columns = {
+        str(i): name for i, name in enumerate(sheet.header) if str(i) not in used_columns and not is_index(name)
     }
-    _check_levels(sheet, used)
-    filtered_runs = _runs_left_out(sheet, cells, roles)
-    free = {str(i): name for i, name in enumerate(sheet.header) if str(i) not in used and not is_index(name)}
-    rows = cells.with_columns(order=order.str.replace(DECIMAL_COMMA, "$1.$2"), **roles)
-    place = _place_of_seeds(sheet, plan, roles, in_headers, free.values())
-    if in_headers or place == "headers":
-        held = (
-            measures_in(sheet, free, plan, measure_names(plan, named))
-            if in_headers
-            else pl.DataFrame(list(_seed_columns(sheet, free, roles, plan).items()), [HEADER, "seed"], orient="row")
+    rows = kept_rows.with_columns(order=order.str.replace(DECIMAL_COMMA, "$1.$2"), **roles)
+
+    # Unpivot the columns whose headers hold a seed or another role.
+    seed_location = _locate_seeds(sheet, plan, roles, header_roles, free_columns.values())
+    if header_roles or seed_location == "headers":
+        if header_roles:
+            column_roles = _match_measure_columns(sheet, free_columns, plan, measure_names(plan, mentioned))
+        else:
+            seed_columns = _find_seed_columns(sheet, free_columns, roles, plan)
+            column_roles = pl.DataFrame(list(seed_columns.items()), [HEADER, "seed"], orient="row")
+        rows = _unpivot(rows, column_roles, roles)
+        unpivoted = set(column_roles[HEADER])
+        free_columns = {column: name for column, name in free_columns.items() if column not in unpivoted}
+        roles |= {role: pl.col(role) for role in ("value", *column_roles.columns) if role != HEADER}
+    if seed_location == "single":
+        rows = rows.with_columns(seed=pl.lit("0"))
+    rows = _add_example_ids(rows)
+
+    # Decide whether the table is wide, and give every row the same name for each role that has no column.
+    wide_role = None if "value" in roles else _infer_wide_role(sheet, rows, free_columns.values(), roles, mentioned)
+    if wide_role != "condition" and not {"model", "condition"} & roles.keys():
+        raise _missing_column_error(
+            sheet, '"condition" or "model"', "Say which column tells the results apart", "condition"
         )
-        rows, taken = _made_long(rows, held, roles), set(held[HEADER])
-        free = {column: name for column, name in free.items() if column not in taken}
-        roles |= {role: pl.col(role) for role in ("value", *held.columns) if role != HEADER}
-    rows = _with_examples(rows.with_columns(seed=pl.lit("0")) if place == "single" else rows)
-
-    across = None if "value" in roles else _role_across(sheet, rows, free.values(), roles, named)
-    if across != "condition" and not {"model", "condition"} & roles.keys():
-        raise _no_column(sheet, '"condition" or "model"', "Say which column tells the results apart", "condition")
-    sole = {
-        "model": _sole({*plan.listed, *named.models}, "model"),
+    declared_measures = {entry.column or name for name, entry in plan.columns.items()}
+    defaults = {
+        "model": _only_or_default({*plan.listed, *mentioned.models}, "model"),
         "condition": NO_CONDITION,
-        "measure": _sole({c.column or name for name, c in plan.columns.items()} or named.measures, "value"),
+        "measure": _only_or_default(declared_measures or mentioned.measures, "value"),
     }
-    rows = rows.with_columns(**{role: pl.lit(name) for role, name in sole.items() if role not in (*roles, across)})
-    if "condition" in roles:  # an empty cell is no name, while a table without the column has NO_CONDITION
+    rows = rows.with_columns(
+        **{role: pl.lit(name) for role, name in defaults.items() if role not in (*roles, wide_role)}
+    )
+    if "condition" in roles:
+        # An empty entry is a missing name. It becomes null so that it is not mistaken for NO_CONDITION.
         rows = rows.with_columns(pl.col("condition").replace("", None))
-    columns = _value_columns(sheet, cells, free, wanted_by(plan, named).possible) if across else {}
-    filtered = sheet.cells[LINE].n_unique() - cells[LINE].n_unique() if sheet.levels else len(sheet.cells) - len(cells)
-    return Layout(rows, across, columns, filtered, filtered_runs, free, place)
+
+    value_columns = {}
+    if wide_role:
+        value_columns = _find_value_columns(sheet, kept_rows, free_columns, wanted_by(plan, mentioned).possible)
+    if sheet.levels:  # Unpivoted rows share their line, so count the lines.
+        filtered_count = sheet.cells[LINE].n_unique() - kept_rows[LINE].n_unique()
+    else:
+        filtered_count = len(sheet.cells) - len(kept_rows)
+    return Layout(rows, wide_role, value_columns, filtered_count, filtered_runs, free_columns, seed_location)
 
 
-def _place_of_seeds(
-    sheet: Sheet, plan: Plan, roles: Collection[str], in_headers: Collection[str], free: Iterable[str]
+def _locate_seeds(
+    sheet: Sheet, plan: Plan, roles: Collection[str], header_roles: Collection[str], free_headers: Iterable[str]
 ) -> Literal["column", "headers", "single"] | None:
+    """Return the value for `TableLayout.seed_location`, or raise an error if seeds are needed but absent."""
     assert plan.table
-    if "seed" in roles or "seed" in in_headers:
+    if "seed" in roles or "seed" in header_roles:
         return "column" if "seed" in roles else "headers"
-    numbered = [name for name in free if SEED_HEADER.fullmatch(name)]
-    if plan.has_examples and len(plan.seeds or ()) < 2 and sum(not name.isdigit() for name in numbered) < 2:
+    seed_headers = [name for name in free_headers if SEED_HEADER.fullmatch(name)]
+    if plan.has_examples and len(plan.seeds or ()) < 2 and sum(not name.isdigit() for name in seed_headers) < 2:
         return "single"
-    if in_headers and plan.analysis.paired:
-        raise _no_column(sheet, '"seed"', "Trials pair by seed. Say which column holds it", "seed")
-    if plan.analysis.paired or (numbered[1:] and not in_headers):
+    if header_roles and plan.analysis.paired:
+        raise _missing_column_error(sheet, '"seed"', "Trials pair by seed. Say which column holds it", "seed")
+    if plan.analysis.paired or (len(seed_headers) > 1 and not header_roles):
         return "headers"
     if plan.table.repeats != "error" or plan.table.best or plan.has_examples:
         advice = "Say which column names the run that a row belongs to"
-        raise _no_column(sheet, '"seed"', advice, "seed")
+        raise _missing_column_error(sheet, '"seed"', advice, "seed")
     return None
 
 
-def _with_examples(rows: pl.DataFrame) -> pl.DataFrame:
-    """Examples are told apart within their cluster, as the questions of each passage may count from 0."""
+def _add_example_ids(rows: pl.DataFrame) -> pl.DataFrame:
+    """Normalise the "example" and "cluster" columns, and add them as empty text if they are absent.
+
+    An example's id is prefixed by its cluster, since the questions of each passage, say, may all be numbered from 0.
+    """
     rows = rows.with_columns(
         (pl.col(role).fill_null("").str.replace(r"^(\d+)\.0$", "$1") if role in rows else pl.lit("")).alias(role)
-        for role in _OF_EXAMPLES
+        for role in _EXAMPLE_ROLES
     )
-    within = pl.when((pl.col("example") != "") & (pl.col("cluster") != ""))
-    return rows.with_columns(example=within.then(pl.format("{}/{}", "cluster", "example")).otherwise("example"))
+    when_clustered = pl.when((pl.col("example") != "") & (pl.col("cluster") != ""))
+    return rows.with_columns(example=when_clustered.then(pl.format("{}/{}", "cluster", "example")).otherwise("example"))
 
 
 def misspelled_columns(sheet: Sheet, plan: Plan) -> Iterator[str]:
-    """Text that names no column is taken as the name for every row, also where a column was meant."""
+    """Yield a hint for each role option that resembles a column's name without matching it.
+
+    Such an option is taken as a constant name for every row, so a typo does not cause an error by itself.
+    """
     for role in ("model", "condition", "measure"):
         text = getattr(plan.table, role)
-        if text and not _FIELD.search(text) and sheet.find(text) is None:
-            for near in difflib.get_close_matches(text, sheet.header, 1):
-                yield f'Under "table", "{role}: {text}" names no column. Did you mean "{near}"?'
+        if text and not _PLACEHOLDER.search(text) and sheet.find(text) is None:
+            for similar_header in difflib.get_close_matches(text, sheet.header, 1):
+                yield f'Under "table", "{role}: {text}" names no column. Did you mean "{similar_header}"?'
 
 
-def _roles(sheet: Sheet, table: Table, used: set[str], but: Collection[str]) -> dict[str, pl.Expr]:
+def _role_expressions(
+    sheet: Sheet, table: Table, used_columns: set[str], skipped_roles: Collection[str]
+) -> dict[str, pl.Expr]:
+    """Return an expression for each role that a column or an option provides, and update `used_columns`."""
+    example_roles = [role for role in _EXAMPLE_ROLES if getattr(table, role)]
     roles = {}
-    for role in (role for role in (*ROLES, *filter(vars(table).get, _OF_EXAMPLES)) if role not in but):
+    for role in (*ROLES, *example_roles):
+        if role in skipped_roles:
+            continue
         with blame(role):
-            if (text := _role(sheet, role, getattr(table, role), used)) is not None:
-                roles[role] = text
+            expression = _role_expression(sheet, role, getattr(table, role), used_columns)
+        if expression is not None:
+            roles[role] = expression
     return roles
 
 
-def _level_roles(
-    sheet: Sheet, plan: Plan, named: Mentions, taken: Collection[str], used: set[str]
+def _infer_level_roles(
+    sheet: Sheet, plan: Plan, mentioned: Mentions, assigned_roles: Collection[str], used_columns: set[str]
 ) -> dict[str, pl.Expr]:
-    """A row of a stacked header that has no name plays the role in which the plan uses its labels.
+    """Assign roles to the unnamed rows (levels) of a multi-row header, and update `used_columns`.
 
-    The first one that is left holds the measures, as pandas has it.
+    A level gets the role in which the plan uses its labels. If that leaves the measure unassigned, the first remaining
+    level holds the measures, as it does in a pandas pivot table.
     """
     assert plan.table
-    filters = set(map(sheet.find, plan.table.where))
-    unnamed = [c for number, c in enumerate(sheet.levels, 1) if sheet.header[int(c)] == unnamed_level(number)]
-    left = {column: _families(sheet.cells[column].unique()) for column in unnamed if column not in used}
-    worded = (label for labels in left.values() for label in labels if not label.isdigit())
-    written = {
-        "measure": measure_names(plan, named),
-        "model": {*plan.listed, *named.models},
-        "condition": named.conditions | named.bare,
-        "seed": set(filter(SEED_HEADER.fullmatch, worded)),
+    filter_columns = set(map(sheet.find, plan.table.where))
+    unassigned: dict[str, set[str]] = {}  # The label families of each level that has no role yet.
+    for number, column in enumerate(sheet.levels, 1):
+        if sheet.header[int(column)] == unnamed_level(number) and column not in used_columns:
+            unassigned[column] = _family_keys(sheet.cells[column].unique())
+    word_labels = (label for labels in unassigned.values() for label in labels if not label.isdigit())
+    names_by_role = {
+        "measure": measure_names(plan, mentioned),
+        "model": {*plan.listed, *mentioned.models},
+        "condition": mentioned.conditions | mentioned.bare,
+        "seed": set(filter(SEED_HEADER.fullmatch, word_labels)),
     }
-    found = {}
-    for role in (role for role in written if role not in taken):
-        for column in [column for column, labels in left.items() if labels & _families(written[role])][:1]:
-            found[role] = column
-            del left[column]
-    if "measure" not in {*taken, *found}:
-        for column in [c for c, labels in left.items() if labels != {"value"} and c not in filters][:1]:
-            found["measure"] = column
-    used.update(found.values())
-    return {role: pl.col(column) for role, column in found.items()}
+    column_by_role = {}
+    for role, names in names_by_role.items():
+        if role in assigned_roles:
+            continue
+        matching = [column for column, labels in unassigned.items() if labels & _family_keys(names)]
+        if matching:
+            column_by_role[role] = matching[0]
+            del unassigned[matching[0]]
+    if "measure" not in assigned_roles and "measure" not in column_by_role:
+        remaining = [
+            column for column, labels in unassigned.items() if labels != {"value"} and column not in filter_columns
+        ]
+        if remaining:
+            column_by_role["measure"] = remaining[0]
+    used_columns.update(column_by_role.values())
+    return {role: pl.col(column) for role, column in column_by_role.items()}
 
 
-def _check_levels(sheet: Sheet, used: Collection[str]) -> None:
-    """Columns that differ in their header are no repeats of one trial."""
+def _require_level_roles(sheet: Sheet, used_columns: Collection[str]) -> None:
+    """Raise an error if a header row with several labels has no role, as its columns would pass for repeats."""
     for column in sheet.levels:
-        labels, name = sheet.cells[column].unique(maintain_order=True), sheet.header[int(column)]
-        if column not in used and len(labels) > 1:
+        labels = sheet.cells[column].unique(maintain_order=True)
+        name = sheet.header[int(column)]
+        if column not in used_columns and len(labels) > 1:
             problem = (
                 f"one row of the header of {sheet.path} holds {listing(labels, 8)}, which the plan does not place."
             )
@@ -209,79 +290,99 @@ def _check_levels(sheet: Sheet, used: Collection[str]) -> None:
             raise InputError(problem, remedy)
 
 
-def _families(names: Iterable[str]) -> set[str]:
+def _family_keys(names: Iterable[str]) -> set[str]:
+    """Return the header key of each name's family, such as `net` for `Net[wide]`."""
     return {header_key(family_of(name)) for name in names}
 
 
-def _has_measures_across(sheet: Sheet, plan: Plan, named: Mentions) -> bool:
-    """If so, a column called "value" is just one more column."""
-    return any(sheet.find(name) for name in measure_names(plan, named))
+def _has_measure_columns(sheet: Sheet, plan: Plan, mentioned: Mentions) -> bool:
+    """Return whether any of the plan's measures has a column of its own."""
+    return any(sheet.find(name) for name in measure_names(plan, mentioned))
 
 
-def _no_column(sheet: Sheet, missing: str, advice: str, role: str) -> InputError:
+def _missing_column_error(sheet: Sheet, missing: str, advice: str, role: str) -> InputError:
     columns = listing(filter(None, sheet.header), 30)
     remedy = f'{advice}: table: {{path: ..., {role}: "{{COLUMN}}"}}. Its columns are: {columns}.'
     return InputError(f"{sheet.path} has no column {missing}.", remedy)
 
 
-def _sole(names: Collection[str], otherwise: str) -> str:
-    return next(iter(names)) if len(names) == 1 else otherwise
+def _only_or_default(names: Collection[str], default: str) -> str:
+    return next(iter(names)) if len(names) == 1 else default
 
 
-def _column(sheet: Sheet, name: str, used: set[str]) -> str:
+def _claim_column(sheet: Sheet, name: str, used_columns: set[str]) -> str:
+    """Return the id of a required column, and add it to `used_columns`."""
     column = sheet.find(name)
     if column is None:
         remedy = suggest(name, filter(None, sheet.header), "Its columns are")
         raise InputError(f'{sheet.path} has no column "{name}".', remedy)
-    used.add(column)
+    used_columns.add(column)
     return column
 
 
-def _role(sheet: Sheet, role: str, pattern: str | None, used: set[str]) -> pl.Expr | None:
-    """Each row's text in one role; empty if a cell that it needs is. None if the table has no such column."""
+def _role_expression(sheet: Sheet, role: str, pattern: str | None, used_columns: set[str]) -> pl.Expr | None:
+    """Return the expression that gives each row's text for a role, or None if the table does not have that role.
+
+    `pattern` is the plan's option for the role: a column name, a constant, or a template such as `{arch}[{width}]`.
+    None selects the column that has the role's name. A template gives empty text in rows where a column is empty.
+    """
     if pattern is None:
         column = sheet.find(role)
         if column is None or (role == "condition" and (sheet.cells[column] == "").all()):
             return None
-    parts = _FIELD.split(pattern or role)
+    parts = _PLACEHOLDER.split(pattern or role)  # Literal text alternates with column names.
     if len(parts) == 1:
-        is_column = role in ("seed", "value", *_OF_EXAMPLES) or sheet.find(parts[0]) is not None
-        return pl.col(_column(sheet, parts[0], used)) if is_column else pl.lit(parts[0])
-    fields = [_column(sheet, name.strip(), used) for name in parts[1::2]]
+        is_column = role in ("seed", "value", *_EXAMPLE_ROLES) or sheet.find(parts[0]) is not None
+        return pl.col(_claim_column(sheet, parts[0], used_columns)) if is_column else pl.lit(parts[0])
+    columns = [_claim_column(sheet, name.strip(), used_columns) for name in parts[1::2]]
     if parts[::2] == ["", ""]:
-        return pl.col(fields[0])
+        return pl.col(columns[0])
     pieces = [pl.lit(parts[0])]
-    for column, after in zip(fields, parts[2::2], strict=True):
+    for column, literal in zip(columns, parts[2::2], strict=True):
         pieces += [
             pl.col(column).str.replace(DECIMAL_COMMA, "$1.$2"),
-            pl.lit(after),
+            pl.lit(literal),
         ]
-    return pl.when(pl.all_horizontal(pl.col(c) != "" for c in fields)).then(pl.concat_str(pieces)).otherwise(pl.lit(""))
+    return (
+        pl.when(pl.all_horizontal(pl.col(column_id) != "" for column_id in columns))
+        .then(pl.concat_str(pieces))
+        .otherwise(pl.lit(""))
+    )
 
 
-def _chosen(sheet: Sheet, table: Table, used: set[str], but: Collection[str]) -> pl.DataFrame:
-    cells = sheet.cells
-    for name in (name for name in table.where if name not in but):
+def _filter_rows(sheet: Sheet, table: Table, used_columns: set[str], header_roles: Collection[str]) -> pl.DataFrame:
+    """Return the rows that pass the `where` filters, except those on `header_roles`, and update `used_columns`."""
+    rows = sheet.cells
+    for name in table.where:
+        if name in header_roles:
+            continue
         with blame("where", name):
-            column = _column(sheet, name, used)
-            cells = cells.filter(pl.col(column).is_in(picked(sheet, table, name, cells[column].unique())))
-    return cells
+            column = _claim_column(sheet, name, used_columns)
+            rows = rows.filter(pl.col(column).is_in(picked(sheet, table, name, rows[column].unique())))
+    return rows
 
 
-def _runs_left_out(sheet: Sheet, chosen: pl.DataFrame, roles: dict[str, pl.Expr]) -> list[tuple[str | None, str]]:
-    if "seed" not in roles or len(chosen) == len(sheet.cells):
+def _filtered_runs(sheet: Sheet, kept_rows: pl.DataFrame, roles: dict[str, pl.Expr]) -> list[tuple[str | None, str]]:
+    """Return the distinct models and seeds of the rows that the filters removed."""
+    if "seed" not in roles or len(kept_rows) == len(sheet.cells):
         return []
-    rows = sheet.cells.join(chosen, on=LINE, how="anti")
-    runs = rows.select(model=roles.get("model", pl.lit(None, pl.String)), seed=roles["seed"])
+    removed_rows = sheet.cells.join(kept_rows, on=LINE, how="anti")
+    runs = removed_rows.select(model=roles.get("model", pl.lit(None, pl.String)), seed=roles["seed"])
     return list(runs.unique().iter_rows())
 
 
-def _seed_columns(sheet: Sheet, free: dict[str, str], roles: Collection[str], plan: Plan) -> dict[str, str]:
-    """One column for each seed. Bare numbers may as well be epochs, unless the plan lists seeds."""
-    numbered = {column: name for column, name in free.items() if SEED_HEADER.fullmatch(name)}
-    worded = {column: name for column, name in numbered.items() if not name.isdigit()}
-    if len(worded or numbered) < 2 or "value" in roles:
-        error = _no_column(sheet, '"seed"', "Trials pair by seed. Say which column holds it", "seed")
+def _find_seed_columns(
+    sheet: Sheet, free_columns: dict[str, str], roles: Collection[str], plan: Plan
+) -> dict[str, str]:
+    """Return the columns that each hold one seed, with their headers.
+
+    Headers such as `seed_0` are preferred. Bare numbers could just as well be epochs, so they are accepted only if the
+    plan lists its seeds.
+    """
+    numbered = {column: name for column, name in free_columns.items() if SEED_HEADER.fullmatch(name)}
+    prefixed = {column: name for column, name in numbered.items() if not name.isdigit()}
+    if len(prefixed or numbered) < 2 or "value" in roles:
+        error = _missing_column_error(sheet, '"seed"', "Trials pair by seed. Say which column holds it", "seed")
         if plan.analysis.folds:
             error.remedy += ' Two columns may number the folds together: seed: "{repeat}0{fold}".'
         else:
@@ -291,72 +392,93 @@ def _seed_columns(sheet: Sheet, free: dict[str, str], roles: Collection[str], pl
         if is_index(sheet.header[0]):
             error.remedy += f' If the index in front of them holds it, write seed: "{sheet.header[0] or "Unnamed: 0"}".'
         raise error
-    if not worded and not plan.lists_seeds:
+    if not prefixed and not plan.lists_seeds:
         problem = f'{sheet.path} has no column "seed", and the columns {listing(numbered.values(), 8)} may be anything.'
         raise InputError(problem, 'If they are seeds, list them under "seeds" in the plan, or call them seed_0, ...')
-    return worded or numbered
+    return prefixed or numbered
 
 
-def _made_long(rows: pl.DataFrame, held: pl.DataFrame, roles: Collection[str]) -> pl.DataFrame:
-    """One row for each cell of the columns that `held` lists, with the roles that it gives them."""
+def _unpivot(rows: pl.DataFrame, column_roles: pl.DataFrame, roles: Collection[str]) -> pl.DataFrame:
+    """Return one row per entry of the columns in `column_roles`, with the roles that it gives for that column."""
     long = rows.unpivot(
-        held[HEADER].unique(maintain_order=True).to_list(), index=[LINE, "order", *roles], variable_name=HEADER
+        column_roles[HEADER].unique(maintain_order=True).to_list(), index=[LINE, "order", *roles], variable_name=HEADER
     )
-    return long.join(held, on=HEADER, maintain_order="left").drop(HEADER).sort(LINE, maintain_order=True)
+    return long.join(column_roles, on=HEADER, maintain_order="left").drop(HEADER).sort(LINE, maintain_order=True)
 
 
-def _role_across(
-    sheet: Sheet, rows: pl.DataFrame, headers: Collection[str], roles: Collection[str], named: Mentions
+def _infer_wide_role(
+    sheet: Sheet, rows: pl.DataFrame, headers: Collection[str], roles: Collection[str], mentioned: Mentions
 ) -> Literal["measure", "condition"]:
-    """Whether the headers of a wide table are conditions or measures: conditions, if predictions use them as terms.
+    """Return whether the headers of a wide table are conditions or measures.
 
-    A bare term that names a model is no condition, even if a setting of the runs has a column of that name.
+    They are conditions if the predictions use them as terms. A term that names a model does not count, even if a
+    hyperparameter column happens to have the same name.
     """
-    models = _families(rows["model"].unique()) if "model" in roles and not named.models else set()
-    bare = _families(named.bare)
-    terms = _families(named.conditions) | (set() if bare <= models else bare)
-    if "condition" not in roles and terms & _families(headers):
+    models = _family_keys(rows["model"].unique()) if "model" in roles and not mentioned.models else set()
+    bare_terms = _family_keys(mentioned.bare)
+    terms = _family_keys(mentioned.conditions) | (set() if bare_terms <= models else bare_terms)
+    if "condition" not in roles and terms & _family_keys(headers):
         return "condition"
     if "measure" in roles:
-        raise _no_column(sheet, '"value"', "Say which column holds the values", "value")
+        raise _missing_column_error(sheet, '"value"', "Say which column holds the values", "value")
     return "measure"
 
 
-def _value_columns(sheet: Sheet, cells: pl.DataFrame, free: dict[str, str], wanted: Collection[str]) -> dict[str, str]:
-    """The columns that the plan names, under its spelling, and the others that hold numbers."""
-    columns = {name: column for name in sorted(wanted) if (column := sheet.find(name)) in free and column}
-    families = {header_key(name) for name in wanted}
-    for column, name in free.items():
+def _find_value_columns(
+    sheet: Sheet, rows: pl.DataFrame, free_columns: dict[str, str], plan_names: Collection[str]
+) -> dict[str, str]:
+    """Return the value columns of a wide table by name: the columns that the plan names, and any that hold numbers."""
+    columns = {}
+    for name in sorted(plan_names):
+        column = sheet.find(name)
+        if column and column in free_columns:
+            columns[name] = column
+    families = {header_key(name) for name in plan_names}
+    for column, name in free_columns.items():
         if column in columns.values():
             continue
         if header_key(family_of(name)) in families:
             columns[name] = sheet.find(name) or column
-        elif cells[column].str.contains(r"^\W*\d[\d\s.,eE%+-]*$").any():
+        elif rows[column].str.contains(r"^\W*\d[\d\s.,eE%+-]*$").any():
             columns.setdefault(name, column)
     return columns
 
 
-def measures_in(sheet: Sheet, free: Mapping[str, str], plan: Plan, measures: Collection[str]) -> pl.DataFrame:
-    """For each of the `free` columns that holds one of the `measures`: `HEADER`, "measure", and what it captures."""
+def _match_measure_columns(
+    sheet: Sheet, free_columns: Mapping[str, str], plan: Plan, measures: Collection[str]
+) -> pl.DataFrame:
+    """Match the headers against the plan's measures, including column patterns such as `acc_{seed}`.
+
+    Returns:
+        One row per matching column, with its id in `SOURCE_COLUMN`, its "measure", and each role that the pattern
+        captured from its header. The `where` filters on those roles have been applied.
+    """
     assert plan.table
-    patterns = {str(column.column): name for name, column in plan.columns.items() if column.captures}
-    plain = {name: column for name in sorted({*measures} - patterns.keys()) if (column := sheet.find(name))}
-    rows = [{HEADER: column, "measure": name} for name, column in plain.items()]
-    others = {column: header for column, header in free.items() if column not in plain.values()}
+    patterns = {str(entry.column): name for name, entry in plan.columns.items() if entry.captures}
+    exact_columns = {}
+    for name in sorted({*measures} - patterns.keys()):
+        column_id = sheet.find(name)
+        if column_id:
+            exact_columns[name] = column_id
+    rows = [{HEADER: column, "measure": name} for name, column in exact_columns.items()]
+    candidates = {column: header for column, header in free_columns.items() if column not in exact_columns.values()}
     for pattern, name in patterns.items():
         with placing("measures", name, "column"):
-            if not (found := captured(pattern, list(others.values()), writes(plan))):
+            captures = captured(pattern, list(candidates.values()), writes(plan))
+            if not captures:
                 remedy = suggest(pattern, filter(None, sheet.header), "Its columns are")
                 raise InputError(f'{sheet.path} has no column like "{pattern}".', remedy)
         roles = plan.columns[name].captures
         rows += [
-            {HEADER: column, "measure": pattern, **{role: found[header][role] for role in roles}}
-            for column, header in others.items()
-            if header in found
+            {HEADER: column, "measure": pattern, **{role: captures[header][role] for role in roles}}
+            for column, header in candidates.items()
+            if header in captures
         ]
-    held = pl.DataFrame(rows, infer_schema_length=None)
-    for role in (role for role in plan.table.where if role in held.columns[2:]):
-        with blame("where", role):
-            kept = picked(sheet, plan.table, role, held[role].drop_nulls().unique())
-        held = held.filter(pl.col(role).is_null() | pl.col(role).is_in(kept))
-    return held
+    column_roles = pl.DataFrame(rows, infer_schema_length=None)
+    captured_roles = column_roles.columns[2:]
+    for role in plan.table.where:
+        if role in captured_roles:
+            with blame("where", role):
+                passing = picked(sheet, plan.table, role, column_roles[role].drop_nulls().unique())
+            column_roles = column_roles.filter(pl.col(role).is_null() | pl.col(role).is_in(passing))
+    return column_roles

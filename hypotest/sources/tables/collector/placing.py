@@ -1,5 +1,8 @@
-"""The rows of a sheet that say which trials they are, and the cells among them that a design asks for."""
+"""Assign the rows of a sheet to cells and seeds, and select the entries that a design needs.
 
+This takes two steps, because the design depends on the names in the table. `label_rows` runs first. Once the design is
+known, `LabelledSheet.select_entries` picks out its entries.
+"""
 
 import dataclasses
 import re
@@ -27,7 +30,17 @@ from hypotest.trials.measurements import CELL
 
 
 class Placed(NamedTuple):
-    """`plan` has the sheet's table. `rows` have their seeds as numbers."""
+    """A sheet whose rows are labelled with their model, condition, measure and seed.
+
+    Attributes:
+        plan: The plan. Its `table` options are the ones with which this sheet was read.
+        sheet: The table as text.
+        layout: The roles of the sheet's columns.
+        rows: The rows of `layout` that have all their names and a seed. The seeds are integers.
+        skipped_count: The number of other rows, such as notes and summaries.
+        table_measures: The measures that the table has.
+        measure_sources: The table's name for each measure that the plan can refer to.
+    """
 
     plan: Plan
     sheet: Sheet
@@ -35,132 +48,164 @@ class Placed(NamedTuple):
     rows: pl.DataFrame
     passed_over: int
     found: list[str]
-    """The measures that the table has."""
     sources: dict[str, str]
-    """For each measure, what the table calls it."""
 
     def asked(self, design: Design) -> tuple[Asked, pl.DataFrame]:
-        """The cells that the design asks for, and those of its models and conditions that have other seeds."""
+        """Return the entries that a design needs, and the non-empty entries of its cells that have other seeds."""
         assert self.plan.table
-        layout, cells = self.layout, _cells(self.layout, self.rows, design, self.sources)
-        expected = pl.DataFrame(
-            list({(*cell[:2], design.seeds_of(cell)) for cell in design.cells}),
+        layout = self.layout
+        entries = _design_entries(layout, self.rows, design, self.sources)
+        planned_runs = pl.DataFrame(
+            list({(cell.model, cell.condition, design.seeds_of(cell)) for cell in design.cells}),
             schema={"model": pl.String, "condition": pl.String, "seed": pl.List(pl.Int64)},
             orient="row",
         ).explode("seed")
-        others = cells.filter(pl.col("value") != "").join(expected, on=expected.columns, how="anti")
-        names = (c.condition if layout.across == "condition" else self.sources.get(c.measure) for c in design.cells)
-        read = {layout.columns.get(name or "") for name in names}
-        spare = {column: header for column, header in layout.free.items() if column not in read}
-        cells = cells.join(expected, on=expected.columns, how="semi")
-        return Asked(self.sheet, self.plan.table, cells, spare), others
+        unplanned_entries = entries.filter(pl.col("value") != "").join(
+            planned_runs, on=planned_runs.columns, how="anti"
+        )
+        names = (
+            cell.condition if layout.across == "condition" else self.sources.get(cell.measure) for cell in design.cells
+        )
+        read_columns = {layout.columns.get(name or "") for name in names}
+        unused_columns = {column: header for column, header in layout.free.items() if column not in read_columns}
+        entries = entries.join(planned_runs, on=planned_runs.columns, how="semi")
+        return Asked(self.sheet, self.plan.table, entries, unused_columns), unplanned_entries
 
 
 def place(sheet: Sheet, plan: Plan) -> Placed:
-    named = mentions(entries_of(plan))
-    layout = _respelled(lay_out(sheet, plan, named), plan, named)
-    rows, unplaced = _with_seeds(layout.rows if layout.seeds else _number_runs(layout.rows))
-    passed_over = _check_unplaced(sheet, unplaced, plan, named, layout)
+    """Label each row of a sheet with its model, condition, measure and seed.
+
+    Args:
+        sheet: The table as text.
+        plan: The plan, whose `table` options say how to read the sheet.
+
+    Returns:
+        The labelled rows, with names in the plan's spelling.
+
+    Raises:
+        InputError: If a column is missing, or if a row may be a result but does not say of which trial.
+    """
+    mentioned = mentions(entries_of(plan))
+    layout = _apply_plan_spelling(lay_out(sheet, plan, mentioned), plan, mentioned)
+    rows, unlabelled = _split_labelled(layout.rows if layout.seeds else _number_runs(layout.rows))
+    skipped_count = _check_unlabelled(sheet, unlabelled, plan, mentioned, layout)
     if rows.is_empty():
         problem = "no row has both a seed and all the names of a trial."
         raise InputError(problem, 'Fill them in, or name other columns under "table" in the plan.', file=sheet.path)
-    found = list(layout.columns) if layout.across == "measure" else sorted(rows["measure"].unique())
-    return Placed(plan, sheet, layout, rows, passed_over, found, _measure_sources(sheet, found, plan))
+    table_measures = list(layout.columns) if layout.across == "measure" else sorted(rows["measure"].unique())
+    return Placed(
+        plan, sheet, layout, rows, skipped_count, table_measures, _map_measure_sources(sheet, table_measures, plan)
+    )
 
 
-def _respelled(layout: Layout, plan: Plan, named: Mentions) -> Layout:
-    """The layout with the plan's spelling of each name. "spelled" keeps each row's own, for messages."""
-    written = {
-        "model": {*plan.listed, *named.models, *named.bare},
-        "condition": named.conditions | named.bare,
-        "measure": named.measures | {column.column or name for name, column in plan.columns.items()},
+def _apply_plan_spelling(layout: Layout, plan: Plan, mentioned: Mentions) -> Layout:
+    """Return the layout with names in the plan's spelling. The "spelled" column keeps the originals for messages."""
+    plan_names = {
+        "model": {*plan.listed, *mentioned.models, *mentioned.bare},
+        "condition": mentioned.conditions | mentioned.bare,
+        "measure": mentioned.measures | {column.column or name for name, column in plan.columns.items()},
     }
-    present = [role for role in CELL if role != layout.across]
-    rows = layout.rows.with_columns(spelled=pl.concat_str(present, separator=" ", ignore_nulls=True))
-    for role in present:
-        rows = rows.with_columns(pl.col(role).replace(respelled(rows[role].drop_nulls().unique(), written[role])))
-    names = respelled(layout.columns, written[layout.across or "measure"])
-    if len(set(names.values())) < len(names):
-        names = {name: name for name in names}
-    return dataclasses.replace(layout, rows=rows, columns={names[n]: column for n, column in layout.columns.items()})
+    roles_in_rows = [role for role in CELL if role != layout.across]
+    rows = layout.rows.with_columns(spelled=pl.concat_str(roles_in_rows, separator=" ", ignore_nulls=True))
+    for role in roles_in_rows:
+        rows = rows.with_columns(pl.col(role).replace(respelled(rows[role].drop_nulls().unique(), plan_names[role])))
+    spellings = respelled(layout.columns, plan_names[layout.across or "measure"])
+    if len(set(spellings.values())) < len(
+        spellings
+    ):  # Two columns would get the same name, so keep the table's spellings.
+        spellings = {name: name for name in spellings}
+    value_columns = {spellings[name]: column for name, column in layout.columns.items()}
+    return dataclasses.replace(layout, rows=rows, columns=value_columns)
 
 
-def _with_seeds(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The rows that say which trials they are, with their seeds as numbers; and the other rows."""
+def _split_labelled(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Split the rows into those that have every name and a valid seed, which becomes an integer, and the rest."""
     seeds = numerals.read_seeds(rows["seed"].unique())
-    names = [pl.col(role) != "" for role in ("model", "measure") if role in rows.columns]
+    has_names = [pl.col(role) != "" for role in ("model", "measure") if role in rows.columns]
     if "condition" in rows.columns:
-        names.append(pl.col("condition").is_not_null())
-    placed = pl.all_horizontal(pl.col("seed").is_in(list(seeds)), *names)
-    whole = rows.filter(placed).with_columns(pl.col("seed").replace_strict(seeds, default=None, return_dtype=pl.Int64))
-    return whole, rows.filter(~placed)
+        has_names.append(pl.col("condition").is_not_null())
+    is_labelled = pl.all_horizontal(pl.col("seed").is_in(list(seeds)), *has_names)
+    labelled = rows.filter(is_labelled).with_columns(
+        pl.col("seed").replace_strict(seeds, default=None, return_dtype=pl.Int64)
+    )
+    return labelled, rows.filter(~is_labelled)
 
 
-def _check_unplaced(sheet: Sheet, rows: pl.DataFrame, plan: Plan, named: Mentions, layout: Layout) -> int:
-    """Refuse a row that may be one of the design's trials, but does not say which. Returns the number of the others.
+def _check_unlabelled(sheet: Sheet, rows: pl.DataFrame, plan: Plan, mentioned: Mentions, layout: Layout) -> int:
+    """Check that the rows without complete labels can be skipped safely, and return their number.
 
-    Where the plan lists the seeds, a row that lacks one can be passed over: if it was needed, a trial is missing.
+    Notes, horizontal rules and summaries are skipped. Any other row may belong to a trial, and raises an error. The
+    exception is a row with a missing label when the plan lists its seeds: if the row was needed, the trial shows as
+    missing.
     """
-    cells = [str(index) for index in range(len(sheet.header)) if str(index) in rows.columns]
-    models = _models_in_play(rows["model"].unique(), named, layout)
+    sheet_columns = [str(index) for index in range(len(sheet.header)) if str(index) in rows.columns]
+    models = _relevant_models(rows["model"].unique(), mentioned, layout)
     for row in rows.filter(pl.col("model").is_in(models)).iter_rows(named=True):
-        texts = [row[column] for column in cells if row[column]] if cells else [row["seed"], row["value"]]
+        texts = (
+            [row[column] for column in sheet_columns if row[column]] if sheet_columns else [row["seed"], row["value"]]
+        )
         is_note = (len(texts) == 1 and not numerals.read_seeds(texts)) or "".join(texts).startswith("# ")
+        # A horizontal rule, such as the one below the header of a Markdown table.
         is_rule = all(re.fullmatch(r":?[-–—=]+:?", text) for text in texts)
         if is_note or is_rule or any(map(numerals.is_summary, (row["seed"], *texts[:1]))):
             continue
         absent = {role: row.get(role) == "" for role in ("model", "measure")}
         absent |= {"seed": numerals.is_absent_key(row["seed"]), "condition": row.get("condition", "") is None}
-        lacks = list(filter(absent.get, absent))
-        if not lacks:
+        missing_roles = [role for role, is_missing in absent.items() if is_missing]
+        if not missing_roles:
             remedy = 'Give every run a whole number as its seed, or leave such rows out with "where" under "table".'
             raise sheet.mistake(row[LINE], f'the seed "{row["seed"]}" is not a whole number.', remedy)
         if not plan.lists_seeds and not declared_seeds(plan, row["model"]):
             remedy = "Fill it in, also where a spreadsheet had merged cells, or remove the row. "
             remedy += 'If it is no result, you may instead list the "seeds" in the plan.'
-            raise sheet.mistake(row[LINE], f"this row has no {' and no '.join(lacks)}.", remedy)
+            raise sheet.mistake(row[LINE], f"this row has no {' and no '.join(missing_roles)}.", remedy)
     return rows[LINE].n_unique()
 
 
-def _models_in_play(models: Iterable[str], named: Mentions, layout: Layout) -> list[str]:
-    """The models that the plan names, themselves or by their family, and the empty name.
+def _relevant_models(models: Iterable[str], mentioned: Mentions, layout: Layout) -> list[str]:
+    """Return the `models` that the plan may refer to, by name or by family.
 
-    If it names none, any may be meant.
+    The empty name always counts. If the plan names no models, every model counts.
     """
     has_conditions = layout.across == "condition" or (layout.rows["condition"] != NO_CONDITION).any()
-    written = named.models if has_conditions else named.bare
-    return [model for model in models if not written or not model or {model, family_of(model)} & written]
+    plan_models = mentioned.models if has_conditions else mentioned.bare
+    return [model for model in models if not plan_models or not model or {model, family_of(model)} & plan_models]
 
 
-def _measure_sources(sheet: Sheet, found: list[str], plan: Plan) -> dict[str, str]:
+def _map_measure_sources(sheet: Sheet, table_measures: list[str], plan: Plan) -> dict[str, str]:
+    """Map each measure to its name in the table, and raise an error if a declared measure is missing."""
     declared = {name: column.column or name for name, column in plan.columns.items()}
     for name, source in declared.items():
-        if source not in found and not plan.commands:  # another command may write it
-            remedy = suggest(source, found, "Its measures are")
+        if source not in table_measures and not plan.commands:  # With commands, another model's files may have it.
+            remedy = suggest(source, table_measures, "Its measures are")
             raise InputError(f'{sheet.path} has no "{source}".', remedy).at("measures", name, "column")
-    return {name: name for name in found if name not in declared.values()} | declared
+    return {name: name for name in table_measures if name not in declared.values()} | declared
 
 
-def _cells(layout: Layout, rows: pl.DataFrame, design: Design, sources: dict[str, str]) -> pl.DataFrame:
-    """One row for each cell of the table that the design asks for, with its text as "value"."""
-    wanted = pl.DataFrame(
-        [(cell.model, cell.condition, sources.get(cell.measure), cell.measure) for cell in design.cells],
+def _design_entries(
+    layout: Layout, rows: pl.DataFrame, design: Design, measure_sources: dict[str, str]
+) -> pl.DataFrame:
+    """Return one row per entry that belongs to a cell of the design, with the entry's text in "value"."""
+    design_cells = pl.DataFrame(
+        [(cell.model, cell.condition, measure_sources.get(cell.measure), cell.measure) for cell in design.cells],
         schema=dict.fromkeys([*CELL, "name"], pl.String),
         orient="row",
     )
-    keys = [role for role in CELL if role != layout.across]
-    kept = [LINE, "order", "spelled", "seed", "example", "cluster", *keys]
-    rows = rows.join(wanted, on=keys, how="semi")
+    key_roles = [role for role in CELL if role != layout.across]
+    kept_columns = [LINE, "order", "spelled", "seed", "example", "cluster", *key_roles]
+    rows = rows.join(design_cells, on=key_roles, how="semi")
     if layout.across:
         parts = [
-            rows.select(*kept, pl.lit(name, pl.String).alias(layout.across), value=layout.columns.get(name, pl.lit("")))
-            for name in wanted[layout.across].unique()
+            rows.select(
+                *kept_columns, pl.lit(name, pl.String).alias(layout.across), value=layout.columns.get(name, pl.lit(""))
+            )
+            for name in design_cells[layout.across].unique()
         ]
         rows = pl.concat(parts)
-    joined = rows.select(*dict.fromkeys([*kept, *CELL]), "value").join(wanted, on=CELL)
+    joined = rows.select(*dict.fromkeys([*kept_columns, *CELL]), "value").join(design_cells, on=CELL)
     return joined.drop("measure").rename({"name": "measure"}).sort(LINE, *CELL, "seed")
 
 
 def _number_runs(rows: pl.DataFrame) -> pl.DataFrame:
-    """Rows that have no seed, each with its place among those of its names."""
+    """Give rows without seeds a seed: their position among the rows with the same model, condition and measure."""
     return rows.with_columns(seed=pl.int_range(pl.len()).over(role for role in CELL if role in rows).cast(pl.String))

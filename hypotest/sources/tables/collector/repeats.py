@@ -1,6 +1,12 @@
-"""Several rows of an outside table for one trial: which of them counts."""
+"""Reduce several rows for the same trial to one value, and check what that reduction may hide.
 
-import functools
+`merge_repeats` applies the plan's `repeats` or `best` option. Rows that look like repeats may really be different tasks
+or hyperparameters, and the last row of a log may come from a run that crashed. `find_merge_flaws` looks for signs of
+this in the columns that the plan does not read.
+
+The helpers that examine such a column receive its text in a column named "cell", as `Sheet.join_column` adds it.
+"""
+
 import re
 from collections.abc import Iterator, Mapping
 from datetime import datetime
@@ -25,97 +31,123 @@ from hypotest.spec.wording import listing
 from hypotest.trials.measurements import CELL, TRIAL, cells_in, trial_name
 
 SCORE = [*TRIAL, "example"]
-"""What one value belongs to. The example is empty where it is a whole trial's."""
-_KEPT = [*SCORE, "cluster", "value", LINE]
-_COUNTER = re.compile(
+"""The columns that identify one score: a trial and an example. The example is empty for a whole trial's value."""
+_MERGED_COLUMNS = [*SCORE, "cluster", "value", LINE]
+_RUN_COUNTER_HEADER = re.compile(
     r"(?:(?<![a-z])(?:rep|repeat|repetition|replicate|run|rerun|restart|retry|trial|attempt|try|draw|eval"
     r"|sample|generation|completion|rollout)s?"
     r"[ _.-]*(?:id|idx|index|no|nr|num|number)?|^(?:i|id|idx|index|#))$",
     re.IGNORECASE,
 )
-_MACHINE = re.compile(r"(?<![a-z])(host|hostname|node|machine)$", re.IGNORECASE)
-_TIME = re.compile(r"created|started|finished|timestamp|date|(start|end)[ _]?time", re.IGNORECASE)
+_MACHINE_HEADER = re.compile(r"(?<![a-z])(host|hostname|node|machine)$", re.IGNORECASE)
+_TIME_HEADER = re.compile(r"created|started|finished|timestamp|date|(start|end)[ _]?time", re.IGNORECASE)
 
 
 def merged(sheet: Sheet, rows: pl.DataFrame, table: Table) -> pl.DataFrame:
-    """One row for each trial, with the line that it comes from; for a mean, the first."""
-    repeated = pl.len().over(SCORE) > 1
-    twins = rows.filter(repeated)
-    if twins.is_empty():
-        return rows.select(_KEPT)
-    unlike = twins.filter(pl.col("spelled").n_unique().over(SCORE) > 1)
-    if (table.repeats == "error" and not table.best) or not unlike.is_empty():
-        raise _repeated(sheet, twins if unlike.is_empty() else unlike)
+    """Return one row per score, with the line that it came from. A mean gets the first of its lines.
+
+    Raises:
+        InputError: If there are repeats and the plan has no rule for them, if repeats spell their names differently,
+            or if the ranking column cannot decide between them.
+    """
+    is_repeated = pl.len().over(SCORE) > 1
+    repeated = rows.filter(is_repeated)
+    if repeated.is_empty():
+        return rows.select(_MERGED_COLUMNS)
+    spelled_differently = repeated.filter(pl.col("spelled").n_unique().over(SCORE) > 1)
+    if not spelled_differently.is_empty():
+        raise _repeats_error(sheet, spelled_differently)
+    if table.repeats == "error" and not table.best:
+        raise _repeats_error(sheet, repeated)
     if table.repeats == "mean":
-        one = twins.group_by(SCORE).agg(pl.col("cluster").first(), pl.col("value").sort().mean(), pl.col(LINE).min())
-    elif table.ranking_column:
-        one = _at_the_end(sheet, twins, table).unique(SCORE, keep="first", maintain_order=True).select(_KEPT)
-    else:
-        one = twins.unique(SCORE, keep="last" if table.repeats == "last" else "first", maintain_order=True).select(
-            _KEPT
+        # Sorting makes the rounding of the mean independent of the order of the rows.
+        reduced = repeated.group_by(SCORE).agg(
+            pl.col("cluster").first(), pl.col("value").sort().mean(), pl.col(LINE).min()
         )
-    return pl.concat([rows.filter(~repeated).select(_KEPT), one])
+    elif table.ranking_column:
+        reduced = _top_ranked_rows(sheet, repeated, table).unique(SCORE, keep="first", maintain_order=True)
+    else:
+        reduced = repeated.unique(SCORE, keep="last" if table.repeats == "last" else "first", maintain_order=True)
+    return pl.concat([rows.filter(~is_repeated).select(_MERGED_COLUMNS), reduced.select(_MERGED_COLUMNS)])
 
 
-def is_about_the_run(header: str, cells: pl.Series) -> bool:
-    """Whether a column only counts the runs, or says where they ran."""
-    return bool((_COUNTER.search(words_of(header)) and _counts(cells)) or _MACHINE.search(words_of(header)))
+def is_about_the_run(header: str, entries: pl.Series) -> bool:
+    """Return whether a column merely numbers the runs, or names the machine on which they ran."""
+    return bool(
+        (_RUN_COUNTER_HEADER.search(words_of(header)) and _is_consecutive(entries))
+        or _MACHINE_HEADER.search(words_of(header))
+    )
 
 
-def _counts(cells: pl.Series) -> bool:
-    """Whether the cells hold whole numbers without a gap, as `1`, `2`, `3` or `run-0`, `run-1` do."""
-    numbers = cells.filter(cells != "").str.extract(r"^\D*([0-9]{1,9})(?:\.0)?$").cast(pl.Int64).unique().sort()
+def _is_consecutive(entries: pl.Series) -> bool:
+    """Return whether the entries are consecutive integers, such as `1`, `2`, `3` or `run-0`, `run-1`."""
+    numbers = entries.filter(entries != "").str.extract(r"^\D*([0-9]{1,9})(?:\.0)?$").cast(pl.Int64).unique().sort()
     return not numbers.has_nulls() and bool((numbers.diff().drop_nulls() == 1).all())
 
 
-def _repeated(sheet: Sheet, twins: pl.DataFrame) -> InputError:
-    first = twins.row(0, named=True)
-    same = twins.filter(**{key: first[key] for key in SCORE})
-    problem = f"{trial_name(first)} stands {len(same)} times, on {sheet.lines(same[LINE], 6)}"
-    if same["spelled"].n_unique() > 1:
-        spellings = listing(f'"{text.strip()}"' for text in same["spelled"].unique(maintain_order=True))
+def _repeats_error(sheet: Sheet, repeated: pl.DataFrame) -> InputError:
+    """Return the error for the first score that has several rows, saying how those rows differ."""
+    first = repeated.row(0, named=True)
+    group = repeated.filter(**{key: first[key] for key in SCORE})
+    problem = f"{trial_name(first)} stands {len(group)} times, on {sheet.lines(group[LINE], 6)}"
+    if group["spelled"].n_unique() > 1:
+        spellings = listing(f'"{text.strip()}"' for text in group["spelled"].unique(maintain_order=True))
         remedy = "Case and the spelling of a number do not count. If these are different things, rename one."
-        return sheet.mistake(same[LINE][1], f"{problem}, spelled {spellings}.", remedy)
-    rows = sheet.cells.filter(pl.col(LINE).is_in(same[LINE].to_list()))
+        return sheet.mistake(group[LINE][1], f"{problem}, spelled {spellings}.", remedy)
+    rows = sheet.cells.filter(pl.col(LINE).is_in(group[LINE].to_list()))
     differing = [
         name for index, name in enumerate(sheet.header) if rows[str(index)].n_unique() > 1 and not is_index(name)
     ]
-    told = f"They differ in: {listing(differing, 8)}. " if differing else ""
+    differences_text = f"They differ in: {listing(differing, 8)}. " if differing else ""
     remedy = (
-        f'{told}If they are different things, put that column into a name under "table", as in model: "{{a}}[{{b}}]". '
+        f'{differences_text}If they are different things, put that column into a name under "table", '
+        f'as in model: "{{a}}[{{b}}]". '
         'If they are items or tasks, name it as "example". '
         'Otherwise remove a row, pick rows with "where", or for true repeats write "repeats: first", last or mean. '
         'For the best epoch by a validation score, write "best: {min: COLUMN}" or "best: {max: COLUMN}".'
     )
-    return sheet.mistake(same[LINE][1], f"{problem}.", remedy)
+    return sheet.mistake(group[LINE][1], f"{problem}.", remedy)
 
 
-def _at_the_end(sheet: Sheet, twins: pl.DataFrame, table: Table) -> pl.DataFrame:
-    """Return each trial's rows with the lowest or highest value of `order` or `best`.
+def _top_ranked_rows(sheet: Sheet, repeated: pl.DataFrame, table: Table) -> pl.DataFrame:
+    """Return each score's rows that have the lowest or highest value in the `order` or `best` column.
 
-    Under `order` they must agree. Validation scores may tie, and one that is not a number is never the best.
+    With `order`, tied rows must have the same value. With `best`, validation scores may tie, and a validation score
+    that is not a number never wins.
     """
-    column, takes_lowest = table.ranking_column, bool(table.best.min) if table.best else table.repeats == "first"
+    column = table.ranking_column
+    takes_lowest = bool(table.best.min) if table.best else table.repeats == "first"
     if table.best:
         is_scored = pl.col("order").cast(pl.Float64, strict=False).is_finite().fill_null(False)
-        twins = twins.filter(is_scored | ~is_scored.any().over(SCORE))
-    places = {text: place_of(text) for text in twins["order"].unique(maintain_order=True)}
-    kind = next(iter(places.values()))[0]
-    for text in (text for text, place in places.items() if place[0] is None or place[0] != kind):
-        remedy = "Order by numbers, or by times such as 2026-01-31T09:30, all with a time zone or all without."
-        remedy = remedy if text else "Each row that holds a result must hold this too. Join the rows of one step."
+        repeated = repeated.filter(is_scored | ~is_scored.any().over(SCORE))
+    sort_keys = {text: place_of(text) for text in repeated["order"].unique(maintain_order=True)}
+    first_type, _ = next(iter(sort_keys.values()))
+    for text, (value_type, _) in sort_keys.items():
+        if value_type is not None and value_type == first_type:
+            continue
+        if text:
+            remedy = "Order by numbers, or by times such as 2026-01-31T09:30, all with a time zone or all without."
+        else:
+            remedy = "Each row that holds a result must hold this too. Join the rows of one step."
         problem = f'"{text}" under "{column}" cannot tell {"which row is best" if table.best else "first from last"}.'
-        raise sheet.mistake(twins.filter(order=text)[LINE][0], problem, remedy)
-    order = pl.col("order").replace_strict({text: place[1] for text, place in places.items()}, return_dtype=pl.Float64)
-    twins = twins.filter(order == (order.min() if takes_lowest else order.max()).over(SCORE))
-    for row in () if table.best else twins.filter(pl.col("value").n_unique().over(SCORE) > 1).iter_rows(named=True):
-        problem = f'{trial_name(row)} has several values with the same "{column}".'
-        raise sheet.mistake(row[LINE], problem, "Remove a row, or order by another column.")
-    return twins
+        raise sheet.mistake(repeated.filter(order=text)[LINE][0], problem, remedy)
+    ranks = {text: rank for text, (_, rank) in sort_keys.items()}
+    order = pl.col("order").replace_strict(ranks, return_dtype=pl.Float64)
+    top_rows = repeated.filter(order == (order.min() if takes_lowest else order.max()).over(SCORE))
+    if not table.best:
+        conflicting = top_rows.filter(pl.col("value").n_unique().over(SCORE) > 1)
+        if not conflicting.is_empty():
+            row = conflicting.row(0, named=True)
+            problem = f'{trial_name(row)} has several values with the same "{column}".'
+            raise sheet.mistake(row[LINE], problem, "Remove a row, or order by another column.")
+    return top_rows
 
 
 def place_of(text: str) -> tuple[str | None, float]:
-    """The kind of a number or time, and a number that orders those of one kind. The kind is None for other text."""
+    """Parse a number or a time, and return its type and a number by which values of that type can be sorted.
+
+    The type is "number", "zoned" (a time with a time zone), "local" (a time without one), or None for any other text.
+    """
     if re.fullmatch(r"[-+]?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?", text):
         return "number", float(text)
     try:
@@ -126,110 +158,137 @@ def place_of(text: str) -> tuple[str | None, float]:
 
 
 def flaws(
-    sheet: Sheet, rows: pl.DataFrame, kept: pl.DataFrame, spare: Mapping[str, str], table: Table
+    sheet: Sheet, rows: pl.DataFrame, merged_rows: pl.DataFrame, unused_columns: Mapping[str, str], table: Table
 ) -> Iterator[Flaw]:
-    """What merging `rows` into `kept` would hide. `spare` has the columns that the plan does not read, with headers.
+    """Yield the flaws that merging repeated rows would hide.
 
-    Rows among which a validation score chooses may differ in their steps and settings.
+    With `best`, a validation score chooses among the rows, so they may differ in their steps and hyperparameters.
+
+    Args:
+        sheet: The table as text.
+        rows: The rows before merging.
+        merged_rows: The rows after merging.
+        unused_columns: The header of each column that the plan does not read, by column id.
+        table: The options with which the plan reads the sheet.
     """
-    if len(kept) == len(rows):
+    if len(merged_rows) == len(rows):
         return
-    yield from _from_other_files(sheet, rows)
+    yield from _check_file_names(sheet, rows)
     if table.best:
-        yield from _unfair_selection(rows, table.best.column)
-        yield from _worst_for_best(rows, table.best)
-        for column in (column for column, header in spare.items() if SUBJECT.search(words_of(header))):
-            yield from _mixed(sheet, _with_cells(sheet, rows, column), spare[column], table.repeats)
+        yield from _check_selection_bias(rows, table.best.column)
+        yield from _check_best_direction(rows, table.best)
+        for column, header in unused_columns.items():
+            if SUBJECT.search(words_of(header)):
+                yield from _check_mixed_settings(sheet, _join_sheet_column(sheet, rows, column), header, table.repeats)
         return
     if table.order and table.order_is_checked:
-        yield from _ordered_by_a_score(rows, table.order)
-    if table.repeats == "last" and (checkpoints := sheet.find(BEST_CHECKPOINT)) and (steps := sheet.find("step")):
-        yield from _not_the_kept_checkpoint(sheet, rows, kept, checkpoints, steps)
-    ordering = {str(sheet.find(table.order)): table.order} if table.order and is_progress(table.order) else {}
-    columns = {**ordering, **spare}
-    progress = [column for column, header in columns.items() if is_progress(header)]
-    # In the log of a run, each row has its own epoch or step. The numbers beside it may follow a schedule.
+        yield from _check_order_column(rows, table.order)
+    if table.repeats == "last":
+        checkpoint_column = sheet.find(BEST_CHECKPOINT)
+        step_column = sheet.find("step") if checkpoint_column else None
+        if checkpoint_column and step_column:
+            yield from _check_trainer_checkpoint(sheet, rows, merged_rows, checkpoint_column, step_column)
+
+    # A progress column holds the epoch or step. The `order` column is examined too if it is one.
+    order_columns = {str(sheet.find(table.order)): table.order} if table.order and is_progress(table.order) else {}
+    columns = {**order_columns, **unused_columns}
+    progress_columns = [column for column, header in columns.items() if is_progress(header)]
+    # In a training log, each row of a run has a different epoch or step.
     is_log = table.repeats != "mean" and any(
-        _with_cells(sheet, rows, c).n_unique([*SCORE, "cell"]) == len(rows) for c in progress
+        _join_sheet_column(sheet, rows, column).n_unique([*SCORE, "cell"]) == len(rows) for column in progress_columns
     )
     for column, header in columns.items():
-        own = _with_cells(sheet, rows, column)
-        if table.repeats != "mean" and not table.order and (column in progress or _TIME.search(header)):
-            yield from _newest_first(own, header, table.repeats)
-        if column not in progress:
-            if not (
-                is_about_the_run(header, own["cell"]) or (is_log and own["cell"].str.contains(numerals.PLAIN).all())
-            ):
-                yield from _mixed(sheet, own, header, table.repeats)
+        joined = _join_sheet_column(sheet, rows, column)
+        if table.repeats != "mean" and not table.order and (column in progress_columns or _TIME_HEADER.search(header)):
+            yield from _check_newest_first(joined, header, table.repeats)
+        if column not in progress_columns:
+            # Numbers that vary within a log, such as the learning rate, may just follow a schedule.
+            may_follow_schedule = is_log and joined["cell"].str.contains(numerals.PLAIN).all()
+            if not is_about_the_run(header, joined["cell"]) and not may_follow_schedule:
+                yield from _check_mixed_settings(sheet, joined, header, table.repeats)
         elif table.repeats == "mean":
-            ordered = own.sort(pl.col("cell").cast(pl.Float64, strict=False))
-            ends = (ordered.unique(SCORE, keep="last"), ordered.unique(SCORE, keep="first"))
-            yield from list(_unequal_progress(ends[0], header)) or _unequal_progress(ends[1], header)
-        elif not ordering or column in ordering:
-            yield from _unequal_progress(_with_cells(sheet, kept, column), header)
+            # Averaged runs should end at the same step, and also start at the same step.
+            ordered = joined.sort(pl.col("cell").cast(pl.Float64, strict=False))
+            unequal_ends = list(_check_equal_progress(ordered.unique(SCORE, keep="last"), header))
+            yield from unequal_ends or _check_equal_progress(ordered.unique(SCORE, keep="first"), header)
+        elif not order_columns or column in order_columns:
+            yield from _check_equal_progress(_join_sheet_column(sheet, merged_rows, column), header)
 
 
-def selection_notes(sheet: Sheet, rows: pl.DataFrame, spare: Mapping[str, str], table: Table) -> Iterator[str]:
-    """What a reader should know where each trial is the best of several rows."""
-    if not table.best or ((sizes := rows.group_by(SCORE).len()["len"]) == 1).all():
+def selection_notes(sheet: Sheet, rows: pl.DataFrame, unused_columns: Mapping[str, str], table: Table) -> Iterator[str]:
+    """Yield a note if the `best` option chooses among rows that differ in a non-numeric hyperparameter."""
+    if not table.best:
         return
-    told = f'Each trial is the best of its rows by "{table.best.column}"'
-    worded = (column for column in spare if not sheet.cells[column].str.contains(numerals.PLAIN).any())
-    varied = (
-        (column, _with_cells(sheet, rows, column).filter(pl.col("cell").n_unique().over(SCORE) > 1))
-        for column in worded
-    )
-    if settings := [f'"{spare[column]}"' for column, own in varied if len(own) and own.n_unique("cell") < len(sizes)]:
-        yield f"{told}, whatever their {listing(settings, 5)}."
+    rows_per_score = rows.group_by(SCORE).len()["len"]
+    if (rows_per_score == 1).all():
+        return
+    hyperparameters = []
+    for column, header in unused_columns.items():
+        if sheet.cells[column].str.contains(numerals.PLAIN).any():
+            continue
+        varying = _join_sheet_column(sheet, rows, column).filter(pl.col("cell").n_unique().over(SCORE) > 1)
+        # A column with at least as many values as there are scores is more likely a name or a time.
+        if len(varying) and varying.n_unique("cell") < len(rows_per_score):
+            hyperparameters.append(f'"{header}"')
+    if hyperparameters:
+        rule = f'Each trial is the best of its rows by "{table.best.column}"'
+        yield f"{rule}, whatever their {listing(hyperparameters, 5)}."
 
 
-def _unfair_selection(rows: pl.DataFrame, order: str) -> Iterator[Flaw]:
-    """The best of more rows is better, and the score by which it is chosen is flattered."""
-    told, rows = f'Each trial is the best of its rows by "{order}"', rows.with_columns(size=pl.len().over(SCORE))
-    for own in rows.partition_by("measure"):
-        if own["size"].n_unique() > 1:
+def _check_selection_bias(rows: pl.DataFrame, best_column: str) -> Iterator[Flaw]:
+    """Flag two biases of `best`: some runs have more rows to choose from, or the measure itself chooses the row."""
+    rule = f'Each trial is the best of its rows by "{best_column}"'
+    rows = rows.with_columns(size=pl.len().over(SCORE))
+    for measure_rows in rows.partition_by("measure"):
+        if measure_rows["size"].n_unique() > 1:
             yield Flaw(
-                f"{told}, but they have from {own['size'].min()!s} to {own['size'].max()!s} rows. "
+                f"{rule}, but they have from {measure_rows['size'].min()!s} to {measure_rows['size'].max()!s} rows. "
                 "A run may have crashed.",
                 'Finish that run, or pick as many rows of each with "where".',
                 "unequal_progress",
-                cells_in(own),
+                cells_in(measure_rows),
                 where=("table", "best"),
             )
-        if (own["order"].cast(pl.Float64, strict=False) == own["number"]).all():
+        if (measure_rows["order"].cast(pl.Float64, strict=False) == measure_rows["number"]).all():
             yield Flaw(
-                f"{told}, which is also measured. That flatters it.",
+                f"{rule}, which is also measured. That flatters it.",
                 "Judge a score of other examples than those that choose.",
                 "mixed_repeats",
-                cells_in(own),
+                cells_in(measure_rows),
                 flatters=True,
                 where=("table", "best"),
             )
 
 
-def _worst_for_best(rows: pl.DataFrame, best: Best) -> Iterator[Flaw]:
-    """Flag the highest loss or the lowest accuracy. A negated loss, as scikit-learn writes it, is best when highest."""
-    is_loss, is_gain = has_word(best.column, LOWER_IS_BETTER), has_word(best.column, HIGHER_IS_BETTER)
+def _check_best_direction(rows: pl.DataFrame, best: Best) -> Iterator[Flaw]:
+    """Flag a `best` option that picks the highest loss or the lowest accuracy.
+
+    A negated loss, as scikit-learn writes it, is correctly maximised.
+    """
+    is_loss = has_word(best.column, LOWER_IS_BETTER)
+    is_gain = has_word(best.column, HIGHER_IS_BETTER)
     is_negated = has_word(best.column, "neg|negative") or (rows["order"].cast(pl.Float64, strict=False) < 0).any()
     if is_loss != is_gain and is_loss == bool(best.max) and not is_negated:
-        end, other = ("highest", "min") if best.max else ("lowest", "max")
+        extreme, correct_key = ("highest", "min") if best.max else ("lowest", "max")
         yield Flaw(
-            f'Each trial is the row with the {end} "{best.column}", which is the worst of its run.',
-            f"Write best: {{{other}: {best.column}}}.",
+            f'Each trial is the row with the {extreme} "{best.column}", which is the worst of its run.',
+            f"Write best: {{{correct_key}: {best.column}}}.",
             "not_the_best",
             cells_in(rows),
             where=("table", "best"),
         )
 
 
-def _ordered_by_a_score(rows: pl.DataFrame, order: str) -> Iterator[Flaw]:
-    """Flag an `order` of fractional numbers that rise and fall within a run, as no step or time does."""
+def _check_order_column(rows: pl.DataFrame, order: str) -> Iterator[Flaw]:
+    """Flag an `order` column of fractional numbers that rise and fall within a run, which steps and times never do."""
     number = pl.col("order").cast(pl.Float64, strict=False)
     change = number.sort_by(LINE).diff()
     runs = rows.group_by(SCORE).agg(
         is_fractional=(number % 1 > 0).any(), wavers=(change > 0).any() & (change < 0).any()
     )
-    is_step_or_time = is_progress(order) or _TIME.search(order) or has_word(order, "time|runtime|seconds|elapsed")
+    is_step_or_time = (
+        is_progress(order) or _TIME_HEADER.search(order) or has_word(order, "time|runtime|seconds|elapsed")
+    )
     if not is_step_or_time and (runs["is_fractional"] & runs["wavers"]).any():
         yield Flaw(
             f'"order" is for steps and times, but "{order}" rises and falls within a run, as a score does.',
@@ -239,17 +298,19 @@ def _ordered_by_a_score(rows: pl.DataFrame, order: str) -> Iterator[Flaw]:
         )
 
 
-def _not_the_kept_checkpoint(
-    sheet: Sheet, rows: pl.DataFrame, kept: pl.DataFrame, checkpoints: str, steps: str
+def _check_trainer_checkpoint(
+    sheet: Sheet, rows: pl.DataFrame, merged_rows: pl.DataFrame, checkpoint_column: str, step_column: str
 ) -> Iterator[Flaw]:
-    """Flag a last evaluation that differs from that of the checkpoint which Hugging Face's Trainer kept as the best."""
+    """Flag a last evaluation that differs from the evaluation of the best checkpoint of Hugging Face's Trainer."""
     best_step = pl.col("cell").str.extract(r"checkpoint-(\d+)\W*$")
-    rows = sheet.joined(sheet.joined(rows, checkpoints).with_columns(best_step=best_step).drop("cell"), steps)
-    of_best = rows.filter(pl.col("cell") == pl.col("best_step")).select(*SCORE, "best_step", "value")
-    differing = of_best.join(kept, on=[*SCORE, "value"], how="anti").join(
-        kept.join(of_best, on=[*SCORE, "value"], how="semi"), on=SCORE, how="anti"
+    rows = sheet.joined(
+        sheet.joined(rows, checkpoint_column).with_columns(best_step=best_step).drop("cell"), step_column
     )
-    for first in differing.sort(SCORE).head(1).iter_rows(named=True):
+    best_rows = rows.filter(pl.col("cell") == pl.col("best_step")).select(*SCORE, "best_step", "value")
+    agreeing = merged_rows.join(best_rows, on=[*SCORE, "value"], how="semi")
+    differing = best_rows.join(merged_rows, on=[*SCORE, "value"], how="anti").join(agreeing, on=SCORE, how="anti")
+    if not differing.is_empty():
+        first = differing.sort(SCORE).row(0, named=True)
         yield Flaw(
             f"For {trial_name(first)} the Trainer kept the checkpoint of step {first['best_step']} as the best, but "
             '"repeats: last" takes a later evaluation.',
@@ -261,23 +322,32 @@ def _not_the_kept_checkpoint(
         )
 
 
-def _from_other_files(sheet: Sheet, rows: pl.DataFrame) -> Iterator[Flaw]:
-    """Files of one trial may differ in numbers, times and ids. Other words in their names may be tasks or settings."""
+def _check_file_names(sheet: Sheet, rows: pl.DataFrame) -> Iterator[Flaw]:
+    """Flag repeats that come from files with different words in their names, which may be tasks or hyperparameters.
 
-    def kind(file: Match) -> str:
-        name = functools.reduce(lambda name, value: name.replace(value, ""), file.captures.values(), file.name)
+    The files of true repeats may differ only in numbers, dates and ids.
+    """
+
+    def name_words(file: Match) -> str:
+        """Return the file's name without captured parts, dates, ids and numbers."""
+        name = file.name
+        for value in file.captures.values():
+            name = name.replace(value, "")
         return re.sub(r"[\d\W_]+", " ", ARBITRARY.sub("", name)).strip()
 
-    number = pl.col(LINE) // LINES_A_FILE
-    rows = rows.filter(number.n_unique().over(SCORE) > 1) if sheet.files else rows.clear()
-    kinds = {own: kind(sheet.files[own]) for own in rows.select(number.unique()).to_series()}
-    if len(set(kinds.values())) < 2:
+    if not sheet.files:
         return
-    rows = rows.with_columns(kind=number.replace_strict(kinds)).filter(pl.col("kind").n_unique().over(SCORE) > 1)
-    for first in rows.head(1).iter_rows(named=True):
-        lines = rows.filter(**{key: first[key] for key in SCORE}).unique("kind", keep="first", maintain_order=True)[
-            LINE
-        ]
+    file_index = pl.col(LINE) // LINES_A_FILE
+    rows = rows.filter(file_index.n_unique().over(SCORE) > 1)
+    words_by_file = {index: name_words(sheet.files[index]) for index in rows.select(file_index.unique()).to_series()}
+    if len(set(words_by_file.values())) < 2:
+        return
+    rows = rows.with_columns(kind=file_index.replace_strict(words_by_file))
+    rows = rows.filter(pl.col("kind").n_unique().over(SCORE) > 1)
+    if not rows.is_empty():
+        first = rows.row(0, named=True)
+        first_score_rows = rows.filter(**{key: first[key] for key in SCORE})
+        lines = first_score_rows.unique("kind", keep="first", maintain_order=True)[LINE]
         yield Flaw(
             f"Rows of files with different names would count as repeats, such as {sheet.lines(lines, 2)}.",
             'Narrow the pattern, or capture what differs, as in "{task}", and give it a role or pick it with "where".',
@@ -287,28 +357,36 @@ def _from_other_files(sheet: Sheet, rows: pl.DataFrame) -> Iterator[Flaw]:
         )
 
 
-def _with_cells(sheet: Sheet, rows: pl.DataFrame, column: str) -> pl.DataFrame:
+def _join_sheet_column(sheet: Sheet, rows: pl.DataFrame, column: str) -> pl.DataFrame:
+    """Return the score key and line of each row, with the text of one of the sheet's columns as "cell"."""
     return sheet.joined(rows.select(*SCORE, LINE), column)
 
 
-def _mixed(sheet: Sheet, rows: pl.DataFrame, header: str, repeats: str) -> Iterator[Flaw]:
-    """A setting takes the same few values under each seed, where a run's name, time or other result is new."""
-    cell = pl.col("cell")
-    rows = rows.filter(cell != "")
-    if (rows["example"] != "").any():  # and the same ones for most examples, where their other scores do not
-        kinds = rows.filter(pl.len().over(SCORE) > 1).group_by(SCORE).agg(cell.sort().str.join("\0"))
-        alike = kinds.filter(4 * pl.len().over(*CELL, "cell") > 3 * pl.len().over(CELL))
-        rows = rows.join(alike, on=SCORE, how="semi")
-    rows = rows.filter(cell.n_unique().over(SCORE) > 1)
+def _check_mixed_settings(sheet: Sheet, rows: pl.DataFrame, header: str, repeats_rule: str) -> Iterator[Flaw]:
+    """Flag repeats that differ in a column that looks like a hyperparameter or a task.
+
+    Such a column takes the same few values under every seed, whereas a run's name, time or other result is new each
+    time.
+    """
+    entry = pl.col("cell")
+    rows = rows.filter(entry != "")
+    if (rows["example"] != "").any():
+        # A hyperparameter also has the same set of values for most examples, unlike another per-example result.
+        value_sets = rows.filter(pl.len().over(SCORE) > 1).group_by(SCORE).agg(entry.sort().str.join("\0"))
+        typical = value_sets.filter(4 * pl.len().over(*CELL, "cell") > 3 * pl.len().over(CELL))
+        rows = rows.join(typical, on=SCORE, how="semi")
+    rows = rows.filter(entry.n_unique().over(SCORE) > 1)
     if rows.is_empty() or rows.n_unique(SCORE) < 2:
         return
-    is_numbers = rows["cell"].str.contains(numerals.PLAIN).all()
-    few = rows["cell"].n_unique() <= max(rows.group_by(SCORE).len()["len"])
-    recurring = 2 * rows.select(pl.col("seed").n_unique().over("cell") > 1).sum().item() > len(rows)
-    if few or (recurring and not is_numbers):
-        merging = "be averaged as if they were one" if repeats == "mean" else "count as one, and the others be left out"
+    is_numeric = rows["cell"].str.contains(numerals.PLAIN).all()
+    has_few_values = rows["cell"].n_unique() <= max(rows.group_by(SCORE).len()["len"])
+    recurs_across_seeds = 2 * rows.select(pl.col("seed").n_unique().over("cell") > 1).sum().item() > len(rows)
+    if has_few_values or (recurs_across_seeds and not is_numeric):
+        consequence = (
+            "be averaged as if they were one" if repeats_rule == "mean" else "count as one, and the others be left out"
+        )
         yield Flaw(
-            f'Rows that differ in "{header}", as on {sheet.place(rows[LINE].min())}, would {merging}.',
+            f'Rows that differ in "{header}", as on {sheet.place(rows[LINE].min())}, would {consequence}.',
             f'Pick one of its values with "where", or put the column into a name: model: "{{COLUMN}}[{{{header}}}]".',
             "mixed_repeats",
             cells_in(rows),
@@ -316,32 +394,38 @@ def _mixed(sheet: Sheet, rows: pl.DataFrame, header: str, repeats: str) -> Itera
         )
 
 
-def _newest_first(rows: pl.DataFrame, header: str, keep: str) -> Iterator[Flaw]:
-    """The flaw that the newest row comes first, as in many exports, while first and last are the file's.
-
-    Many exports list the newest row first.
-    """
-    places = {text: place for text in rows["cell"].unique() if (place := place_of(text))[0]}
-    at = pl.col("cell").replace_strict(
-        {text: p[1] for text, p in places.items()}, default=None, return_dtype=pl.Float64
+def _check_newest_first(rows: pl.DataFrame, header: str, repeats_rule: str) -> Iterator[Flaw]:
+    """Flag a table that lists the newest rows first, as many exports do, since "first" and "last" follow file order."""
+    ranks = {}
+    for text in rows["cell"].unique():
+        value_type, rank = place_of(text)
+        if value_type:
+            ranks[text] = rank
+    sort_key = pl.col("cell").replace_strict(ranks, default=None, return_dtype=pl.Float64)
+    repeated = (
+        rows.with_columns(at=sort_key).drop_nulls("at").sort(LINE).filter(pl.col("at").n_unique().over(SCORE) > 1)
     )
-    repeated = rows.with_columns(at=at).drop_nulls("at").sort(LINE).filter(pl.col("at").n_unique().over(SCORE) > 1)
     if len(repeated) and not (repeated.select(pl.col("at").diff().over(SCORE))["at"] > 0).any():
         yield Flaw(
-            f'The table lists later values of "{header}" first, so "repeats: {keep}" would take the wrong end.',
+            f'The table lists later values of "{header}" first, so "repeats: {repeats_rule}" would take the wrong end.',
             f'Add order: "{header}" under "table".',
             cells=cells_in(repeated),
             where=("table", "repeats"),
         )
 
 
-def _unequal_progress(kept: pl.DataFrame, header: str) -> Iterator[Flaw]:
-    numbered = kept.with_columns(at=pl.col("cell").cast(pl.Float64, strict=False)).drop_nulls("at").sort("at", *SCORE)
+def _check_equal_progress(merged_rows: pl.DataFrame, header: str) -> Iterator[Flaw]:
+    """Flag a measure whose values do not all come from the same epoch or step."""
+    numbered = (
+        merged_rows.with_columns(at=pl.col("cell").cast(pl.Float64, strict=False)).drop_nulls("at").sort("at", *SCORE)
+    )
     for rows in numbered.partition_by("measure"):
-        if (early := rows.row(0, named=True))["at"] != (late := rows.row(-1, named=True))["at"]:
+        earliest = rows.row(0, named=True)
+        latest = rows.row(-1, named=True)
+        if earliest["at"] != latest["at"]:
             yield Flaw(
-                f'The rows that count are not all from the same "{header}": {trial_name(early)} is from '
-                f"{early['cell']}, but {trial_name(late)} from {late['cell']}. A run may have crashed.",
+                f'The rows that count are not all from the same "{header}": {trial_name(earliest)} is from '
+                f"{earliest['cell']}, but {trial_name(latest)} from {latest['cell']}. A run may have crashed.",
                 'Finish that run, or pick one value with "where".',
                 "unequal_progress",
                 cells_in(rows),

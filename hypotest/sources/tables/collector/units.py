@@ -1,4 +1,8 @@
-"""Telling fractions from percent, and noticing a measure that mixes the two."""
+"""Check that a measure's values are plausible, and infer their range.
+
+The main risk is a table that mixes percentages with fractions. The checks guess what a measure is from its name, and a
+declared `range` overrides those guesses. Throughout, `name` is the measure's name and `column` holds its options.
+"""
 
 import dataclasses
 from collections.abc import Iterator
@@ -14,56 +18,63 @@ from hypotest.spec.flaws import Flaw
 from hypotest.spec.tables import NO_SHARES, Column
 from hypotest.trials.measurements import TRIAL, cells_in, trial_name
 
-_SCORES = r"acc|accuracy|top ?[15]|f1|auc|auroc|precision|recall|map|m?iou|dice|confidence|probe|success"
-_OTHER_SHARES = r"value|score|err|error|ece|rate|wer|cer|[tf]pr"
+_ACCURACY_WORDS = r"acc|accuracy|top ?[15]|f1|auc|auroc|precision|recall|map|m?iou|dice|confidence|probe|success"
+"""Words in the name of an accuracy-like measure, which is a fraction or a percentage."""
+_OTHER_PROPORTION_WORDS = r"value|score|err|error|ece|rate|wer|cer|[tf]pr"
+"""Words in the name of a measure that is often a proportion."""
 
 
 class Clash(NamedTuple):
-    """Two rows of one measure, of which `large` may be in percent and `small` a fraction."""
+    """Two rows of one measure, where `small` looks like a fraction and `large` like a percentage."""
 
     small: dict[str, Any]
     large: dict[str, Any]
 
 
-def is_share(name: str, column: Column, words: str = f"{_SCORES}|{_OTHER_SHARES}") -> bool:
-    """Whether a measure is, by its name or its scale, a share of something."""
-    named = column.is_called(name, words) and not column.is_called(name, NO_SHARES)
-    return named or (column.scale == 0.01 and words != _SCORES)
+def is_share(name: str, column: Column, words: str = f"{_ACCURACY_WORDS}|{_OTHER_PROPORTION_WORDS}") -> bool:
+    """Return whether a measure's name, or a scale of 0.01, suggests that it is a proportion."""
+    has_matching_name = column.is_called(name, words) and not column.is_called(name, NO_SHARES)
+    return has_matching_name or (column.scale == 0.01 and words != _ACCURACY_WORDS)
 
 
 def is_score(name: str, column: Column) -> bool:
-    """Whether it is, by its name, a share such as accuracy."""
-    return is_share(name, column, _SCORES)
+    """Return whether a measure's name suggests a proportion such as accuracy, F1 or AUC. Its scale is ignored."""
+    return is_share(name, column, _ACCURACY_WORDS)
 
 
 def cannot_be_negative(name: str, column: Column) -> bool:
-    """Return whether a measure's name rules out negative values, as that of a perplexity or a squared error does."""
+    """Return whether a measure's name rules out negative values, as perplexity and mean squared error do."""
     is_transformed = column.is_called(name, r"log|ln|neg|negative|delta|diff|difference|gain|gap|drop|change|minus|z")
     return column.is_called(name, r"perplexity|ppl|r?mse|mae|wer|cer|acc|accuracy|f1|auc|auroc") and not is_transformed
 
 
 def scaled_twice(name: str, column: Column, numbers: pl.Series) -> bool:
-    """Whether a score that the plan takes for percent looks like fractions already."""
+    """Return whether an accuracy-like measure has `scale: 0.01`, although its values already look like fractions."""
     finite = numbers.filter(numbers.is_finite()).abs()
     return column.scale == 0.01 and is_score(name, column) and (finite > 0).any() and (finite <= 1).all()
 
 
-def with_spans(inventory: Inventory, plan: Plan, values: pl.DataFrame, scores: pl.DataFrame | None) -> Inventory:
-    """The inventory with what its measures' `values` show, and their `scores` of single examples."""
+def with_spans(
+    inventory: Inventory, plan: Plan, scores: pl.DataFrame, example_scores: pl.DataFrame | None
+) -> Inventory:
+    """Return a copy of the inventory with the range of each measure, and with the measures that are binary.
+
+    Ranges are inferred from `scores`. A measure is binary if all its `example_scores` are 0 or 1, or all are 0 or 100.
+    """
 
     def is_binary(name: str) -> bool:
-        own = pl.Series() if scores is None else scores.filter(measure=name)["value"]
-        return not own.is_empty() and any(own.is_in([0.0, top]).all() for top in (1.0, 100.0))
+        values = pl.Series() if example_scores is None else example_scores.filter(measure=name)["value"]
+        return not values.is_empty() and any(values.is_in([0.0, maximum]).all() for maximum in (1.0, 100.0))
 
     spans = {
-        name: span_of(name, plan.columns.get(name, Column()), values.filter(measure=name)["value"])
+        name: span_of(name, plan.columns.get(name, Column()), scores.filter(measure=name)["value"])
         for name in inventory.spans
     }
     return dataclasses.replace(inventory, spans=spans, binary=tuple(filter(is_binary, spans)))
 
 
 def span_of(name: str, column: Column, values: pl.Series) -> tuple[float, float] | None:
-    """The declared range; or else that of fractions or of percent, if the values suggest it."""
+    """Return the declared range, or else (0, 1) or (0, 100) if the values suggest one of them, or else None."""
     if column.range:
         return column.range[0], column.range[1]
     finite = values.filter(values.is_finite())
@@ -75,77 +86,93 @@ def span_of(name: str, column: Column, values: pl.Series) -> tuple[float, float]
 
 
 def find_clash(name: str, column: Column, rows: pl.DataFrame) -> Clash | None:
-    """`rows` are one measure's trials, with each "number" as the file has it.
+    """Return two rows that suggest a mix of fractions and percentages, or None.
 
-    A score such as accuracy is suspect if it lies on both sides of 1 at all, unless the plan gives it a scale
-    or a range. Any other measure is if two values of one model and condition, or the medians of two, differ about
-    a hundredfold across 1.
+    `rows` are the trials of one measure, with the unscaled values in "number". An accuracy-like measure without a scale
+    or a range is suspect as soon as it has values on both sides of 1. Any other measure is suspect if its values jump
+    across 1: by a factor above 30 within one cell, or by a factor of 50 to 200 between the medians of two cells.
     """
     number = pl.col("number")
-    if (rows["number"] < 0).any() and not is_score(name, column):  # it is then neither a fraction nor in percent
+    if (rows["number"] < 0).any() and not is_score(name, column):  # It is neither a fraction nor a percentage.
         return None
     rows = rows.filter(number.is_finite() & (number > 0))
     if not (rows["number"] <= 1).any() or not (rows["number"] > 1 + 1e-6).any() or (rows["number"] > 100).any():
         return None
     rows = rows.sort("number", "model", "condition", "seed")
-    small, large = rows.filter(number <= 1), rows.filter(number > 1 + 1e-6)
+    small = rows.filter(number <= 1)
+    large = rows.filter(number > 1 + 1e-6)
     if column.scale == 1 and not column.range and is_score(name, column):
         return Clash(small.row(-1, named=True), large.row(-1, named=True))
-    cell = ["model", "condition"]
-    highest, lowest = (
-        small.unique(cell, keep="last", maintain_order=True),
-        large.unique(cell, keep="first", maintain_order=True),
+    cell_columns = ["model", "condition"]
+    largest_small = small.unique(cell_columns, keep="last", maintain_order=True)
+    smallest_large = large.unique(cell_columns, keep="first", maintain_order=True)
+    jumps = largest_small.join(smallest_large, on=cell_columns, maintain_order="left").filter(
+        pl.col("number_right") > 30 * number
     )
-    within = highest.join(lowest, on=cell, maintain_order="left").filter(pl.col("number_right") > 30 * number)
-    if not within.is_empty():
-        same = (pl.col("model") == within["model"][0]) & (pl.col("condition") == within["condition"][0])
-        return Clash(highest.filter(same).row(0, named=True), lowest.filter(same).row(0, named=True))
-    middles = rows.filter(pl.int_range(pl.len()).over(cell) == pl.len().over(cell) // 2)
-    for row in middles.filter(number <= 1).iter_rows(named=True):
-        partners = middles.filter((number > 1) & number.is_between(50 * row["number"], 200 * row["number"]))
+    if not jumps.is_empty():
+        is_same_cell = (pl.col("model") == jumps["model"][0]) & (pl.col("condition") == jumps["condition"][0])
+        return Clash(
+            largest_small.filter(is_same_cell).row(0, named=True),
+            smallest_large.filter(is_same_cell).row(0, named=True),
+        )
+    medians = rows.filter(pl.int_range(pl.len()).over(cell_columns) == pl.len().over(cell_columns) // 2)
+    for row in medians.filter(number <= 1).iter_rows(named=True):
+        partners = medians.filter((number > 1) & number.is_between(50 * row["number"], 200 * row["number"]))
         if not partners.is_empty():
             return Clash(row, partners.row(0, named=True))
     return None
 
 
 def check_units(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) -> list[str]:
-    """Refuse a share that mixes percent and fractions. Other measures may well differ a hundredfold: a note."""
-    one_unit = "Bring all its values to one unit."
-    signed = rows.filter("percent")
-    unsigned = rows.filter(~pl.col("percent") & pl.col("number").is_finite() & (pl.col("number") != 0))
-    if not signed.is_empty():
-        if unsigned.is_empty():
+    """Check whether a measure mixes percentages and fractions, and return any notes.
+
+    A mix is an error if only some entries have a percent sign, or if the measure is a proportion without a declared
+    range. Other measures may really differ a hundredfold, so they only get a note.
+    """
+    unit_remedy = "Bring all its values to one unit."
+    with_percent_sign = rows.filter("percent")
+    without_percent_sign = rows.filter(~pl.col("percent") & pl.col("number").is_finite() & (pl.col("number") != 0))
+    if not with_percent_sign.is_empty():
+        if without_percent_sign.is_empty():
             return []
-        problem = f'"{name}" mixes percent and plain numbers: {unsigned["text"][0]} here, '
+        problem = f'"{name}" mixes percent and plain numbers: {without_percent_sign["text"][0]} here, '
         raise sheet.mistake(
-            unsigned[LINE][0], f"{problem}{signed['text'][0]} on {sheet.lines(signed[LINE][:1])}.", one_unit
+            without_percent_sign[LINE][0],
+            f"{problem}{with_percent_sign['text'][0]} on {sheet.lines(with_percent_sign[LINE][:1])}.",
+            unit_remedy,
         )
-    if (rows["example"] != "").any() and rows.n_unique("example") > BLOCKS:  # an item in percent may well score 0.5
+    # A single example may well score 0.5 percent, so with many examples, compare the means of the trials.
+    if (rows["example"] != "").any() and rows.n_unique("example") > BLOCKS:
         means = rows.group_by(TRIAL).agg(pl.col("number").mean(), pl.col(LINE).min())
         rows = means.with_columns(text=pl.format("{} on average", pl.col("number").round_sig_figs(4)))
-    clash = find_clash(name, column, rows)
-    if clash is None:
+    mismatch = find_clash(name, column, rows)
+    if mismatch is None:
         return []
-    small, large = clash
+    small, large = mismatch
     problem = f'"{name}" seems to mix percent and fractions: {trial_name(small)} is {small["text"]}, '
     problem += f"but {trial_name(large)} is {large['text']}"
     if column.range or not is_share(name, column):
         return [f"{problem}."]
-    remedy = f"{one_unit} If they are right as they are, give the measure a range: measures: {{{name}: {{range: "
+    remedy = f"{unit_remedy} If they are right as they are, give the measure a range: measures: {{{name}: {{range: "
     remedy += f"[0, {100 * abs(column.scale):g}]}}}}."
     raise sheet.mistake(small[LINE], f"{problem} on {sheet.lines([large[LINE]])}.", remedy)
 
 
 def find_implausible_values(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) -> Iterator[Flaw]:
-    """Values that a score such as accuracy hardly has. A declared range says that they are meant."""
+    """Yield flaws for values that the measure is unlikely to take, such as an accuracy of -1.
+
+    A measure with a declared range is not checked, because the range says that its values are intended.
+    """
     if column.range:
         return
     if column.values:
-        grades = pl.col("number").is_between(min(column.values.values()), max(column.values.values()))
-        for first in (odd := rows.filter(pl.col("number").is_finite() & ~grades)).head(1).iter_rows(named=True):
+        is_within_grades = pl.col("number").is_between(min(column.values.values()), max(column.values.values()))
+        outliers = rows.filter(pl.col("number").is_finite() & ~is_within_grades)
+        if not outliers.is_empty():
+            first = outliers.row(0, named=True)
             problem = f"On {sheet.place(first[LINE])}, {trial_name(first)} is {first['text']}, beyond its grades."
             remedy = 'List it under "values", or empty its cell. If it is a score, give the measure a "range".'
-            yield Flaw(problem, remedy, cells=cells_in(odd), where=("measures", name))
+            yield Flaw(problem, remedy, cells=cells_in(outliers), where=("measures", name))
         return
     negative = rows.filter(pl.col("number").is_finite() & (pl.col("number") < 0))
     may_mark_failures = len(negative) <= len(rows) / 2 and is_score(name, column)
@@ -176,10 +203,14 @@ def find_implausible_values(sheet: Sheet, name: str, column: Column, rows: pl.Da
 
 
 def check_range(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) -> None:
+    """Raise an error if a scaled value lies outside the measure's declared range."""
     if column.range is None:
         return
     low, high = column.range
-    slack, value = 1e-6 * (high - low), pl.col("value")
-    for row in rows.filter(value.is_finite() & ~value.is_between(low - slack, high + slack)).iter_rows(named=True):
+    tolerance = 1e-6 * (high - low)
+    value = pl.col("value")
+    outside = rows.filter(value.is_finite() & ~value.is_between(low - tolerance, high + tolerance))
+    if not outside.is_empty():
+        row = outside.row(0, named=True)
         problem = f'{trial_name(row)} comes to {row["value"]:g}, outside the range of "{name}", {low:g} to {high:g}.'
         raise sheet.mistake(row[LINE], problem, 'Correct the value, or the measure\'s "scale" or "range" in the plan.')

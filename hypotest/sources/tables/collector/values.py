@@ -1,4 +1,8 @@
-"""From the cells that a design asks of a table to one number for each trial."""
+"""Convert the selected entries of a table to one number per trial, or per trial and example.
+
+The entries pass through this module as data frames. Besides the columns that identify the trial and the example, they
+acquire "text" (the entry), "number" (as parsed), "percent" (whether it had a percent sign) and "value" (after scaling).
+"""
 
 import math
 import unicodedata
@@ -19,83 +23,124 @@ from hypotest.spec.flaws import Flaw
 from hypotest.spec.tables import Column, Table
 from hypotest.trials.measurements import trial_name
 
-_SIGNS: dict[Mark, str] = {"point": ".", "comma": ","}
+_MARK_CHARACTERS: dict[Mark, str] = {"point": ".", "comma": ","}
 
 
 class Asked(NamedTuple):
-    """The cells that a design asks of one sheet, with their text as "value"."""
+    """The entries of one sheet that a design needs.
+
+    Attributes:
+        sheet: The table as text.
+        table: The options with which the plan reads the sheet.
+        entries: One row per entry, with its line, its trial, its example, and its text in "value".
+        unused_columns: The header of each column that the plan does not read, by column id.
+    """
 
     sheet: Sheet
     table: Table
     cells: pl.DataFrame
     spare: Mapping[str, str]
-    """The sheet's columns that the plan does not read, with their headers."""
 
 
 class Scores(NamedTuple):
+    """The numbers that were read from a table.
+
+    Attributes:
+        rows: One row per trial, or per trial and example, with its "value".
+        merged_count: The number of rows that were removed by merging repeats.
+        notes: Notes for the report.
+        flaws: The flaws that were found in the values.
+        gaps: Each trial that has no value because of a failure, with a sentence that explains why.
+    """
+
     rows: pl.DataFrame
-    """One for each trial, or for each trial and example."""
     merged: int
-    """The number of repeats that were merged away."""
     notes: list[str]
     flaws: list[Flaw]
     gaps: list[tuple[str, str, str, int, str]]
-    """The trials that have no value because of a failed sample, each with a sentence on why."""
 
 
-def scores_of(asked: Sequence[Asked], plan: Plan) -> Scores:
-    """Read the value of each trial or example. The sheets share their numbering of lines."""
-    notes, flaws, parts = list[str](), list[Flaw](), []
-    for part, (sheet, table, cells, spare) in enumerate(asked):
-        cells = _with_words_read(cells.rename({"value": "text"}), plan)
-        words = cells["text"].filter(~cells["text"].str.contains("[0-9]")).unique()
-        absent = pl.col("text").is_in([text for text in words if numerals.is_absent(text)]) & pl.col("number").is_null()
-        empty, cells = cells.filter(absent), _with_numbers(sheet, cells.filter(~absent), table)
-        failed = failures.failed_rows(sheet, empty, cells, spare, table, plan)
-        notes += failures.passed_over(empty.join(failed, on=[LINE, *SCORE], how="anti"), cells, spare)
-        flaws += failures.unfinished_runs(sheet, cells, spare)
+def scores_of(selections: Sequence[Asked], plan: Plan) -> Scores:
+    """Parse, scale and check the entries, and merge repeated rows.
+
+    Args:
+        selections: The entries of each sheet. The sheets must have been read with a shared list of files, so that a
+            line number means the same in all of them.
+        plan: The plan.
+
+    Returns:
+        The value of each trial or example, with any notes and flaws.
+
+    Raises:
+        InputError: If an entry is not a number, is ambiguous or is out of range, or if repeated rows conflict.
+    """
+    notes: list[str] = []
+    flaws: list[Flaw] = []
+
+    # Parse each sheet's text. A failure becomes NaN, and any other empty entry is dropped.
+    parsed_parts = []
+    for part, (sheet, table, entries, unused_columns) in enumerate(selections):
+        entries = _apply_value_maps(entries.rename({"value": "text"}), plan)
+        words = entries["text"].filter(~entries["text"].str.contains("[0-9]")).unique()
+        missing_markers = [text for text in words if numerals.is_absent(text)]
+        is_empty = pl.col("text").is_in(missing_markers) & pl.col("number").is_null()
+        empty = entries.filter(is_empty)
+        filled = _parse_numbers(sheet, entries.filter(~is_empty), table)
+        failed = failures.failed_rows(sheet, empty, filled, unused_columns, table, plan)
+        notes += failures.passed_over(empty.join(failed, on=[LINE, *SCORE], how="anti"), filled, unused_columns)
+        flaws += failures.unfinished_runs(sheet, filled, unused_columns)
         failed = failed.with_columns(number=math.nan, percent=False)
-        parts.append(pl.concat([cells, failed]).with_columns(part=part))
-    cells, sheet = pl.concat(parts), asked[-1].sheet
-    parts = [cells.clear().with_columns(value=pl.col("number"))]
-    for (name,), rows in sorted(cells.partition_by("measure", as_dict=True).items()):
+        parsed_parts.append(pl.concat([filled, failed]).with_columns(part=part))
+    parsed = pl.concat(parsed_parts)
+
+    # Check and scale each measure, across all sheets. The last sheet can describe a line of any sheet.
+    last_sheet = selections[-1].sheet
+    scaled_parts = [parsed.clear().with_columns(value=pl.col("number"))]
+    for (name,), rows in sorted(parsed.partition_by("measure", as_dict=True).items()):
         column = plan.columns.get(name, Column())
-        notes += units.check_units(sheet, name, column, rows.filter(pl.col("number").is_not_nan()))
-        flaws += units.find_implausible_values(sheet, name, column, rows)
-        rows = rows.with_columns(value=_scaled(rows, column.scale))
-        units.check_range(sheet, name, column, rows)
-        parts.append(rows)
-    cells, parts, counted_rows = pl.concat(parts).sort(LINE, maintain_order=True), [], []
+        notes += units.check_units(last_sheet, name, column, rows.filter(pl.col("number").is_not_nan()))
+        flaws += units.find_implausible_values(last_sheet, name, column, rows)
+        rows = rows.with_columns(value=_apply_scale(rows, column.scale))
+        units.check_range(last_sheet, name, column, rows)
+        scaled_parts.append(rows)
+    scaled = pl.concat(scaled_parts).sort(LINE, maintain_order=True)
+
+    # Merge each sheet's repeated rows.
+    merged_parts = []
+    contributing_parts = []
     gaps: list[tuple[str, str, str, int, str]] = []
-    for part, (sheet, table, _, spare) in enumerate(asked):
-        rows = cells.filter(part=part)
+    for part, (sheet, table, _, unused_columns) in enumerate(selections):
+        rows = scaled.filter(part=part)
+        # Every row contributes to a mean, so failures are scored before averaging. The other rules pick a row first.
         is_averaged = table.repeats == "mean"
-        # A mean takes in every row, and the other rules one row for each score.
-        counting = rows if is_averaged else repeats.merged(sheet, rows, table)
-        counted_rows.append(counting.select(*SCORE, "value"))
-        scored = failures.with_missing_scores(counting, plan)
+        contributing = rows if is_averaged else repeats.merged(sheet, rows, table)
+        contributing_parts.append(contributing.select(*SCORE, "value"))
+        scored = failures.with_missing_scores(contributing, plan)
         gaps += failures.gaps(sheet, scored)
-        parts.append(repeats.merged(sheet, scored, table) if is_averaged else scored)
-        flaws += repeats.flaws(sheet, rows, parts[-1], spare, table)
-        notes += repeats.selection_notes(sheet, rows, spare, table)
-    scores = pl.concat(parts)
-    notes += failures.counts(pl.concat(counted_rows), plan)
-    return Scores(scores, len(cells) - len(scores), notes, flaws, gaps)
+        merged_rows = repeats.merged(sheet, scored, table) if is_averaged else scored
+        merged_parts.append(merged_rows)
+        flaws += repeats.flaws(sheet, rows, merged_rows, unused_columns, table)
+        notes += repeats.selection_notes(sheet, rows, unused_columns, table)
+    scores = pl.concat(merged_parts)
+    notes += failures.counts(pl.concat(contributing_parts), plan)
+    return Scores(scores, len(scaled) - len(scores), notes, flaws, gaps)
 
 
-def _with_words_read(cells: pl.DataFrame, plan: Plan) -> pl.DataFrame:
-    """The cells with a "number" where their measure's `values` has their text."""
-    found = []
+def _apply_value_maps(entries: pl.DataFrame, plan: Plan) -> pl.DataFrame:
+    """Add a "number" column for text that a measure's `values` option maps to a number. It is null elsewhere."""
+    mapped = []
     for name, column in plan.columns.items():
-        known = {value_key(word): number for word, number in column.values.items()}
-        texts = cells.filter(measure=name)["text"].unique() if known else ()
-        found += [(name, text, column.values.get(text, known.get(value_key(text)))) for text in texts]
-    numbers = pl.DataFrame(found, {"measure": pl.String, "text": pl.String, "number": pl.Float64}, orient="row")
-    return cells.join(numbers, on=["measure", "text"], how="left", maintain_order="left")
+        if not column.values:
+            continue
+        number_by_key = {value_key(word): number for word, number in column.values.items()}
+        for text in entries.filter(measure=name)["text"].unique():
+            mapped.append((name, text, column.values.get(text, number_by_key.get(value_key(text)))))
+    numbers = pl.DataFrame(mapped, {"measure": pl.String, "text": pl.String, "number": pl.Float64}, orient="row")
+    return entries.join(numbers, on=["measure", "text"], how="left", maintain_order="left")
 
 
-def _scaled(rows: pl.DataFrame, scale: float) -> pl.Series:
-    """A percent sign says what "scale: 0.01" says, so the two are not applied one upon the other."""
+def _apply_scale(rows: pl.DataFrame, scale: float) -> pl.Series:
+    """Return the scaled numbers. Percent signs and `scale: 0.01` mean the same, so together they divide by 100 once."""
     if abs(scale) != 0.01 and not rows["percent"].any():
         return rows["number"] * scale
     # Polars divides by multiplying with the reciprocal, which makes 70 into 0.7000000000000001.
@@ -103,72 +148,94 @@ def _scaled(rows: pl.DataFrame, scale: float) -> pl.Series:
     return fractions * (math.copysign(1, scale) if abs(scale) == 0.01 else scale)
 
 
-def _with_numbers(sheet: Sheet, cells: pl.DataFrame, table: Table) -> pl.DataFrame:
-    """Plain numbers are read all at once, and the others text by text."""
+def _parse_numbers(sheet: Sheet, entries: pl.DataFrame, table: Table) -> pl.DataFrame:
+    """Fill in the "number" and "percent" columns. Plain numbers are cast in bulk, and other texts one by one."""
     text = pl.col("text")
     is_plain = text.str.contains(numerals.PLAIN) & ~text.str.contains(numerals.TWO_WAYS)
-    plain = cells["text"].filter(cells.select(is_plain).to_series())
-    examples = [found for sign in ".," for found in plain.filter(plain.str.contains(sign, literal=True)).head(1)]
-    others = cells.select(text.filter(~is_plain & pl.col("number").is_null()).unique(maintain_order=True))["text"]
-    readings = {found: numerals.read_number(found) for found in (*examples, *others)}
-    marks = _decimal_marks(sheet, readings, table)
+    plain = entries["text"].filter(entries.select(is_plain).to_series())
+    # One plain number with each mark is enough to show which decimal marks are in use.
+    samples = [sample for mark in ".," for sample in plain.filter(plain.str.contains(mark, literal=True)).head(1)]
+    others = entries.select(text.filter(~is_plain & pl.col("number").is_null()).unique(maintain_order=True))["text"]
+    parsed_texts = {entry: numerals.read_number(entry) for entry in (*samples, *others)}
+    marks = _choose_decimal_marks(sheet, parsed_texts, table)
     numbers = {}
-    for found, reading in readings.items():
+    for entry, parsed in parsed_texts.items():
         try:
-            numbers[found] = _number(found, reading, marks, sheet.typed, table.decimal)
+            numbers[entry] = _resolve_number(entry, parsed, marks, sheet.typed, table.decimal)
         except InputError as error:
-            row = cells.filter(text=found).row(0, named=True)
-            raise sheet.mistake(row[LINE], f'{trial_name(row)} is "{found}", {error.problem}', error.remedy) from None
+            row = entries.filter(text=entry).row(0, named=True)
+            raise sheet.mistake(row[LINE], f'{trial_name(row)} is "{entry}", {error.problem}', error.remedy) from None
     number = (
         pl.when(is_plain)
         .then(text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False))
         .otherwise(text.replace_strict(numbers, default=None, return_dtype=pl.Float64))
     )
-    return cells.with_columns(
-        number=pl.coalesce("number", number), percent=text.is_in([t for t, r in readings.items() if r.percent])
-    )
+    percent_texts = [entry for entry, parsed in parsed_texts.items() if parsed.percent]
+    return entries.with_columns(number=pl.coalesce("number", number), percent=text.is_in(percent_texts))
 
 
-def _decimal_marks(sheet: Sheet, readings: dict[str, Reading], table: Table) -> dict[str, Mark]:
-    """The decimal mark by which to read `1.234`, under ".", and `1,234`, under ",". Left out where that is open.
+def _choose_decimal_marks(sheet: Sheet, parsed_texts: dict[str, Reading], table: Table) -> dict[str, Mark]:
+    """Decide how to read the ambiguous numbers `1.234` and `1,234`.
 
-    One number with the other mark does not turn these into thousands: a hand may have typed it.
+    A number such as `0,5` does not turn `1.234` into thousands, because someone may have typed that one by hand. That
+    also requires a number with an unambiguous thousands separator.
+
+    Returns:
+        The decimal mark to assume, keyed by the character in the number ("." or ","). A key is absent if the table
+        does not settle the question.
     """
     if table.decimal:
         return {".": "point" if sheet.typed else table.decimal, ",": table.decimal}
-    shown = numerals.marks_shown(readings.values())
-    if not shown and any(r.point != r.comma and not math.isnan(r.point or 0) for r in readings.values()):
-        shown = _marks_elsewhere(sheet)
-    settled: dict[str, Mark] = {}
-    if len(shown) == 1:
-        (mark,) = shown
-        settled = dict.fromkeys(".," if any(map(numerals.shows_thousands, readings)) else _SIGNS[mark], mark)
-    return settled | ({".": "point"} if sheet.typed else {})
+    marks_in_use = numerals.marks_shown(parsed_texts.values())
+    if not marks_in_use and any(
+        parsed.point != parsed.comma and not math.isnan(parsed.point or 0) for parsed in parsed_texts.values()
+    ):
+        marks_in_use = _marks_in_sheet(sheet)
+    marks: dict[str, Mark] = {}
+    if len(marks_in_use) == 1:
+        (mark,) = marks_in_use
+        characters = ".," if any(map(numerals.shows_thousands, parsed_texts)) else _MARK_CHARACTERS[mark]
+        marks = dict.fromkeys(characters, mark)
+    if sheet.typed:
+        marks["."] = "point"
+    return marks
 
 
-def _marks_elsewhere(sheet: Sheet) -> set[Mark]:
-    """The decimal marks of the cells that are no trials. Without any, it is a point, unless semicolons part them."""
+def _marks_in_sheet(sheet: Sheet) -> set[Mark]:
+    """Return the decimal marks that are used anywhere in the sheet.
+
+    A comma-delimited file always uses a point. Any other file without evidence does too, unless its delimiter is a
+    semicolon.
+    """
     text = pl.exclude(LINE)
     plain = text.str.contains(numerals.PLAIN) & ~text.str.contains(numerals.TWO_WAYS)
-    shown = {
+    marks_in_use = {
         mark
-        for mark, sign in _SIGNS.items()
-        if any(sheet.cells.select((plain & text.str.contains(sign, literal=True)).any()).row(0))
+        for mark, character in _MARK_CHARACTERS.items()
+        if any(sheet.cells.select((plain & text.str.contains(character, literal=True)).any()).row(0))
     }
     if sheet.delimiter == ",":
         return {"point"}
-    return shown if shown or sheet.delimiter == ";" else {"point"}
+    return marks_in_use if marks_in_use or sheet.delimiter == ";" else {"point"}
 
 
-def _number(text: str, reading: Reading, marks: dict[str, Mark], typed: bool, declared: Mark | None) -> float:
-    """The problem of an error raised here ends a sentence that starts by quoting `text`."""
-    possible = {mark: number for mark in _SIGNS if (number := getattr(reading, mark)) is not None}
+def _resolve_number(
+    text: str, parsed: Reading, marks: dict[str, Mark], has_typed_numbers: bool, declared_mark: Mark | None
+) -> float:
+    """Choose between the two interpretations of a text.
+
+    Raises:
+        InputError: If the text is not a number, contradicts the declared mark, or stays ambiguous. The message is the
+            end of a sentence, which the caller begins by quoting `text`.
+    """
+    interpretations: dict[Mark, float | None] = {"point": parsed.point, "comma": parsed.comma}
+    possible = {mark: number for mark, number in interpretations.items() if number is not None}
     if not possible:
         remedy = "Write one plain number in each cell, and leave the cell of a failed run empty. "
         remedy += 'For grades, give the measure their numbers: "values: {C: 1, I: 0}".'
         raise InputError("which is not a number.", remedy)
-    if declared and declared not in possible and not (typed and "point" in possible):
-        raise InputError(f'but the plan says "decimal: {declared}".', "Correct the one or the other.")
+    if declared_mark and declared_mark not in possible and not (has_typed_numbers and "point" in possible):
+        raise InputError(f'but the plan says "decimal: {declared_mark}".', "Correct the one or the other.")
     point, comma = possible.get("point"), possible.get("comma")
     if point is None or comma is None or point == comma or math.isnan(point):
         return float(next(iter(possible.values())))
@@ -177,9 +244,3 @@ def _number(text: str, reading: Reading, marks: dict[str, Mark], typed: bool, de
         remedy = 'Add "decimal: comma" or "decimal: point" under "table" in the plan.'
         raise InputError(f"which may be {point:g} or {comma:g}, and the other numbers do not settle it.", remedy)
     return float(possible[mark])
-
-
-
-
-
-

@@ -1,5 +1,6 @@
-"""Draft a plan from results that exist, for `hypotest new --from`.
+"""Draft a plan for results that already exist, for `hypotest new --from`.
 
-A wrong guess at which column is the seed or the score gives a wrong verdict, so the draft guesses nothing. It describes
-what the files hold, and leaves blanks for the author. `paths` finds the files, and `plans` writes the text.
+Guessing wrongly which column holds the seed or the score would give a wrong verdict, so the draft makes no guesses. It
+describes the files in comments and leaves blanks for the author to fill in. Start at `plans.draft_plan`, which writes
+the text. It uses `paths` to find the result files in a folder.
 """

@@ -1,4 +1,7 @@
-"""Find the kinds of result files in a folder, and for each a pattern that captures all that varies in its paths."""
+"""Group the result files in a folder, and infer a path pattern for each group.
+
+For example, `runs/seed_0/log.csv` and `runs/seed_1/log.csv` give `runs/seed_{seed}/log.csv`.
+"""
 
 import itertools
 import os
@@ -16,86 +19,106 @@ from hypotest.sources.tables.formats.sheets import ARBITRARY, Wanted
 from hypotest.spec.errors import InputError
 
 NAMED_ROLES = ("model", "seed", "condition")
-"""A column or a part of a path that is called one of these has that role."""
+"""The roles that a column or a part of a path gets automatically if it has the role's name."""
 
 _SKIPPED_FOLDERS = re.compile(r"\..*|__pycache__|node_modules")
 _TOKEN = re.compile(r"(?i)(?<![a-z\d])(?:seed|fold|run|trial)(?=\d)|[^\W_]*\d\.\d+|[^\W_]+|.")
+"""Splits a file name into words, numbers and single punctuation characters."""
 _VARYING = "\0"
-_MOST_OPENED = 100
+"""A placeholder for a part of a path that differs between files."""
+_MAX_FILES_OPENED = 100
 
 
 def patterns_in(folder: Path) -> list[str]:
-    """Return a pattern for each kind of table under the folder, starting with the kind that has the most files."""
-    names = list(itertools.islice(_tables_under(folder), MOST_FILES))
+    """Return a path pattern for each group of similar tables under a folder, largest group first."""
+    names = list(itertools.islice(_walk_tables(folder), MOST_FILES))
     if not names:
         remedy = "Name a file or folder of CSV, JSON, Parquet, Excel or .eval files."
         raise InputError("this folder holds no table.", remedy, file=folder)
-    kinds = sorted(_kinds(folder, names), key=len, reverse=True)
-    return list(dict.fromkeys(map(_pattern_of, kinds)))
+    groups = sorted(_group_files(folder, names), key=len, reverse=True)
+    return list(dict.fromkeys(map(_infer_pattern, groups)))
 
 
-def _tables_under(top: Path) -> Iterator[PurePosixPath]:
-    for folder, inner, names in os.walk(top):
-        is_foreign = {"pyvenv.cfg", "verdict.pdf", "trials.parquet"} & set(names)
-        inner[:] = [] if is_foreign else sorted(name for name in inner if not _SKIPPED_FOLDERS.fullmatch(name))
-        for name in [] if is_foreign else sorted(names):
+def _walk_tables(top: Path) -> Iterator[PurePosixPath]:
+    """Yield the relative path of each table, skipping hidden files, virtual environments and hypotest's own output."""
+    for folder, subfolders, names in os.walk(top):
+        if {"pyvenv.cfg", "verdict.pdf", "trials.parquet"} & set(names):
+            subfolders.clear()
+            continue
+        subfolders[:] = sorted(name for name in subfolders if not _SKIPPED_FOLDERS.fullmatch(name))
+        for name in sorted(names):
             if name.lower().endswith(TABLES) and not name.startswith((".", "~$")) and name != json_schema.FILE:
                 yield PurePosixPath(Path(folder, name).relative_to(top).as_posix())
 
 
-def _kinds(folder: Path, names: Sequence[PurePosixPath]) -> list[list[PurePosixPath]]:
-    """Group the files that lie equally deep, and have the same name but for numbers, or mostly the same columns."""
+def _group_files(folder: Path, names: Sequence[PurePosixPath]) -> list[list[PurePosixPath]]:
+    """Group files of equal depth and suffix whose names differ only in numbers, or that share half their columns."""
     by_name: dict[tuple[int, str, str], list[PurePosixPath]] = defaultdict(list)
     for name in names:
         by_name[len(name.parts), name.suffix, re.sub(r"\d+", "", ARBITRARY.sub("", name.name))].append(name)
-    kinds: list[tuple[tuple[int, str], set[str], list[PurePosixPath]]] = []
+    groups: list[tuple[tuple[int, str], set[str], list[PurePosixPath]]] = []
     for position, ((depth, suffix, _), files) in enumerate(by_name.items()):
-        columns = _columns_of(folder / files[0]) if position < _MOST_OPENED else set()
-        for place, known, members in kinds:
-            if place == (depth, suffix) and 2 * len(columns & known) >= max(len(columns), len(known)) * bool(columns):
+        columns = _read_column_names(folder / files[0]) if position < _MAX_FILES_OPENED else set()
+        for depth_and_suffix, group_columns, members in groups:
+            shares_columns = not columns or 2 * len(columns & group_columns) >= max(len(columns), len(group_columns))
+            if depth_and_suffix == (depth, suffix) and shares_columns:
                 members += files
                 break
         else:
-            kinds.append(((depth, suffix), columns, files))
-    return [members for _, _, members in kinds]
+            groups.append(((depth, suffix), columns, files))
+    return [members for _, _, members in groups]
 
 
-def _columns_of(path: Path) -> set[str]:
+def _read_column_names(path: Path) -> set[str]:
+    """Return a file's column names, or none if it cannot be read as a table."""
     with suppress(InputError):
         return set(read_sheet(path, [Match(path, path.name, {})], Wanted()).header)
     return set()
 
 
-def _pattern_of(files: Sequence[PurePosixPath]) -> str:
-    """Return the pattern. A varying part is called by its role where the text before it is, as in `seed_3`."""
-    pattern = "/".join(_shared(parts) for parts in zip(*(name.parts for name in files), strict=True))
+def _infer_pattern(files: Sequence[PurePosixPath]) -> str:
+    """Return the pattern for a group of files.
+
+    A varying part is named after a role if the role's name precedes it, as in `seed_3`. Other varying parts are named
+    `part1`, `part2`, and so on.
+    """
+    pattern = "/".join(_component_pattern(parts) for parts in zip(*(name.parts for name in files), strict=True))
     for role in NAMED_ROLES:
         pattern = re.sub(rf"(?i)(?<![a-z])({role}[_= -]?){_VARYING}", rf"\1{{{role}}}", pattern, count=1)
     numbers = itertools.count(1)
     return re.sub(_VARYING, lambda _: f"{{part{next(numbers)}}}", pattern)
 
 
-def _shared(parts: Sequence[str]) -> str:
-    """Return what these names of files or folders have in common, with `_VARYING` for the rest."""
-    if len(set(parts)) == 1:
-        return parts[0]
-    rows = [_TOKEN.findall(ARBITRARY.sub("*", part)) for part in dict.fromkeys(parts)]
-    ends: dict[int, list[str]] = {0: [], -1: []}
-    for end in (-1, 0):
-        while all(rows) and (token := _common(rows, end)):
-            ends[end].append(token)
-            rows = [row[1:] if end == 0 else row[:-1] for row in rows]
-    before, after = "".join(ends[0]), "".join(reversed(ends[-1]))
-    if not any(rows):
-        return before + after
-    return before + (_VARYING if all(rows) else "*") + after
+def _component_pattern(names: Sequence[str]) -> str:
+    """Return the common prefix and suffix of some file or folder names, with a placeholder for what lies between.
+
+    The placeholder is `_VARYING`, or `*` if some names have nothing in between.
+    """
+    if len(set(names)) == 1:
+        return names[0]
+    token_lists = [_TOKEN.findall(ARBITRARY.sub("*", name)) for name in dict.fromkeys(names)]
+    suffix = ""
+    while token := _common_token(token_lists, -1):
+        suffix = token + suffix
+        token_lists = [tokens[:-1] for tokens in token_lists]
+    prefix = ""
+    while token := _common_token(token_lists, 0):
+        prefix += token
+        token_lists = [tokens[1:] for tokens in token_lists]
+    if not any(token_lists):
+        return prefix + suffix
+    return prefix + (_VARYING if all(token_lists) else "*") + suffix
 
 
-def _common(rows: Sequence[Sequence[str]], end: int) -> str | None:
-    """Return the token with which all rows start or end. Numbers that differ there are a varying part of their own."""
-    tokens = {row[end] for row in rows}
-    if len(tokens) == 1:
-        is_needed = any(len(row) == 1 for row in rows) and len({tuple(row) for row in rows}) > 1
-        return None if is_needed else tokens.pop()
-    is_set_apart = all(len(row) > 1 for row in rows) or all(len(row) == 1 for row in rows)
-    return _VARYING if all(map(str.isdigit, tokens)) and is_set_apart else None
+def _common_token(token_lists: Sequence[Sequence[str]], end: int) -> str | None:
+    """Return the token that all lists have at `end` (0 or -1), `_VARYING` if they have different numbers, or None."""
+    if not all(token_lists):
+        return None
+    end_tokens = {tokens[end] for tokens in token_lists}
+    is_last_token = [len(tokens) == 1 for tokens in token_lists]
+    if len(end_tokens) == 1:
+        # While the names still differ, each must keep a token for the varying part to capture.
+        names_differ = len({tuple(tokens) for tokens in token_lists}) > 1
+        return None if any(is_last_token) and names_differ else end_tokens.pop()
+    is_separable = not any(is_last_token) or all(is_last_token)
+    return _VARYING if all(map(str.isdigit, end_tokens)) and is_separable else None

@@ -1,4 +1,4 @@
-"""Write the text of a drafted plan: what the files hold, as comments, and a blank for each choice."""
+"""Write the text of a draft plan: comments that describe the result files, and a blank for each choice."""
 
 import json
 import os
@@ -17,20 +17,25 @@ from hypotest.sources.tables.formats.sheets import Sheet, Wanted
 from hypotest.spec.errors import InputError
 from hypotest.spec.wording import counted, listing
 
-_MOST_KINDS, _MOST_PARTS, _MOST_COLUMNS, _MOST_VALUES, _LONGEST_VALUE = 8, 4, 250, 4, 30
+# These limits keep the description of the files short.
+_MAX_PATTERNS = 8
+_MAX_ROW_LISTS = 4
+_MAX_COLUMNS = 250
+_MAX_SAMPLE_VALUES = 4
+_MAX_VALUE_LENGTH = 30
 _INTRODUCTION = f"""\
 # Replace each {BLANK} below, or delete its line where the comment says so. Then run "hypotest check".
 # These results exist already, so the hypotheses are retrospective. For confirmatory ones, point the path to where
 # new results will go, give "seeds" or "examples", and run "hypotest register" first."""
-_ROLES = {
+_ROLE_ADVICE = {
     "model": "the column that holds what you compare; delete this if each has a column of its own",
     "seed": "the column that numbers independent runs; delete this if there is none",
 }
-_OPTIONAL = """\
+_OPTIONAL_KEYS = """\
   # example: COLUMN               # if each row scores one item or data set
   # where: {COLUMN: VALUE}        # to use only some rows; {COLUMN: {not: VALUE}} leaves rows out
   # repeats: last                 # if a run has a row for each epoch; or best: {min: COLUMN}"""
-_HYPOTHESIS = f"""\
+_HYPOTHESIS_TEMPLATE = f"""\
 hypotheses:
   claim:
     null: {BLANK}                     # in words, such as: Our method is no better than the baseline.
@@ -39,7 +44,18 @@ hypotheses:
 
 
 def draft(results: Path, plan: Path) -> str:
-    """Return the text of a plan that is to be saved as `plan`. `results` is a file, a folder or a pattern."""
+    """Return the text of a draft plan for existing results.
+
+    Args:
+        results: A file, a folder, or a path pattern.
+        plan: Where the plan will be saved. Paths in the draft are relative to its folder.
+
+    Returns:
+        YAML text with a blank for each choice that the author must make.
+
+    Raises:
+        InputError: If there are no results, or if the only matching table cannot be read.
+    """
     if results.is_dir():
         patterns = [PathPattern(results, tail) for tail in patterns_in(results)]
     elif results.exists():
@@ -49,98 +65,112 @@ def draft(results: Path, plan: Path) -> str:
         if not patterns[0].paths():
             remedy = "Name the results that the plan is to read."
             raise InputError("there is no such file or folder.", remedy, file=results)
-    lines, sheets, choices = [_INTRODUCTION], list[Sheet](), dict[str, str]()
-    for pattern in patterns[:_MOST_KINDS]:
+    lines = [_INTRODUCTION]
+    sheets: list[Sheet] = []
+    selection_options: dict[str, str] = {}
+    for pattern in patterns[:_MAX_PATTERNS]:
         try:
-            parts = list(_parts_of(pattern))
+            tables = list(_read_tables(pattern))
         except InputError as error:
             if len(patterns) == 1:
                 raise
-            lines += ["#", _comment(f"{_path_from(plan, pattern)} cannot be read: {error.problem}")]
+            lines += ["#", _comment(f"{_relative_path(plan, pattern)} cannot be read: {error.problem}")]
             continue
-        for options, sheet in parts:
-            lines += ["#", *_description(_path_from(plan, pattern), options, sheet)]
+        for options, sheet in tables:
+            lines += ["#", *_describe_columns(_relative_path(plan, pattern), options, sheet)]
             sheets.append(sheet)
-            choices |= options
-    if more := patterns[_MOST_KINDS:]:
-        lines += ["#", _comment(f"There are also: {listing((_path_from(plan, pattern) for pattern in more), 20)}")]
-    path = _path_from(plan, patterns[0]) if len(patterns) == 1 else None
-    return "\n".join([*lines, *_keys(path, list(choices), sheets), _HYPOTHESIS, ""])
+            selection_options |= options
+    if remaining := patterns[_MAX_PATTERNS:]:
+        lines += [
+            "#",
+            _comment(f"There are also: {listing((_relative_path(plan, pattern) for pattern in remaining), 20)}"),
+        ]
+    path = _relative_path(plan, patterns[0]) if len(patterns) == 1 else None
+    return "\n".join([*lines, *_table_sections(path, list(selection_options), sheets), _HYPOTHESIS_TEMPLATE, ""])
 
 
-def _parts_of(pattern: PathPattern) -> Iterator[tuple[dict[str, str], Sheet]]:
-    """Yield each table that the files hold, with the `rows` or `sheet` that selects it."""
+def _read_tables(pattern: PathPattern) -> Iterator[tuple[dict[str, str], Sheet]]:
+    """Yield each table in the matching files, preceded by the `rows` or `sheet` option that selects it."""
     files = pattern.matches(str.isdigit) or pattern.matches()
-    sheet_names, lists = sheets_in(files[0].path), lists_of(files[0].path)
-    longest = sorted((name for name in lists if lists[name] > 1), key=lambda name: -lists[name])
-    ways: list[dict[str, str]] = [{"rows": name} for name in longest[:_MOST_PARTS]]
+    sheet_names, row_lists = sheets_in(files[0].path), lists_of(files[0].path)
+    longest_first = sorted((name for name in row_lists if row_lists[name] > 1), key=lambda name: -row_lists[name])
+    selections: list[dict[str, str]] = [{"rows": name} for name in longest_first[:_MAX_ROW_LISTS]]
     if len(sheet_names) > 1:
-        ways = [{"sheet": "{sheet}"}]
-    elif not (ways and files[0].path.suffix == ".eval"):
-        ways.append({})
-    for options in ways:
+        selections = [{"sheet": "{sheet}"}]
+    elif not (selections and files[0].path.suffix == ".eval"):
+        selections.append({})
+    for options in selections:
         yield options, read_sheet(pattern.path, files, Wanted((*NAMED_ROLES, "*model"), **options))
 
 
-def _description(path: str, options: dict[str, str], sheet: Sheet) -> Iterator[str]:
-    selection = "".join(f", with {key}: {_quoted(value)}" for key, value in options.items())
+def _describe_columns(path: str, options: dict[str, str], sheet: Sheet) -> Iterator[str]:
+    """Yield comment lines that list a table's columns with sample values. Columns taken from paths come first."""
+    selection = "".join(f", with {key}: {_yaml_string(value)}" for key, value in options.items())
     size = f"{counted(len(sheet.files) or 1, 'file')}, {counted(len(sheet.cells), 'row')}"
     yield _comment(f"{path}{selection} ({size}) has these columns:")
     columns = [(name or f"Unnamed: {position}", str(position)) for position, name in enumerate(sheet.header)]
-    in_files = len(columns) - sheet.captured
-    shown = [*columns[in_files:], *columns[:in_files]][:_MOST_COLUMNS]
+    first_path_column = len(columns) - sheet.captured
+    shown = [*columns[first_path_column:], *columns[:first_path_column]][:_MAX_COLUMNS]
     width = min(max(len(name) for name, _ in shown), 40)
     for name, column in shown:
         values = sheet.cells[column].filter(sheet.cells[column] != "").unique(maintain_order=True)
-        samples = ", ".join(_shortened(without_credentials(value)) for value in values.head(_MOST_VALUES))
-        samples = "(withheld)" if holds_credential(name.rpartition(".")[2]) else samples
-        rest = f", ... ({len(values):,} different)" if len(values) > _MOST_VALUES else ""
+        samples = ", ".join(_truncate(without_credentials(value)) for value in values.head(_MAX_SAMPLE_VALUES))
+        if holds_credential(name.rpartition(".")[2]):
+            samples = "(withheld)"
+        rest = f", ... ({len(values):,} different)" if len(values) > _MAX_SAMPLE_VALUES else ""
         yield _comment(f"  {name:<{width}}  {samples or '(empty)'}{rest}")
     if len(columns) > len(shown):
         yield _comment(f"  and {len(columns) - len(shown):,} more")
 
 
-def _keys(path: str | None, choices: Sequence[str], sheets: Sequence[Sheet]) -> Iterator[str]:
-    def has(name: str) -> bool:
+def _table_sections(path: str | None, selection_options: Sequence[str], sheets: Sequence[Sheet]) -> Iterator[str]:
+    """Yield the lines of the plan's `table`, `measures` and `analysis` sections."""
+
+    def has_column(name: str) -> bool:
         return bool(sheets) and all(name in map(str.lower, sheet.header) for sheet in sheets)
 
     yield "format: 1\ntable:"
-    yield f"  path: {_quoted(path)}" if path else _blank("  path", "one of the paths above, in quotes")
-    for key in choices:
-        yield _blank(f"  {key}", "as above" + ("; delete this to read each file as one row" if key == "rows" else ""))
+    yield f"  path: {_yaml_string(path)}" if path else _blank_line("  path", "one of the paths above, in quotes")
+    for key in selection_options:
+        yield _blank_line(
+            f"  {key}", "as above" + ("; delete this to read each file as one row" if key == "rows" else "")
+        )
     for role in NAMED_ROLES:
-        if has(role):
+        if has_column(role):
             yield f"  {role}: {role}"
-        elif role in _ROLES and not (role == "model" and has("condition")):
-            yield _blank(f"  {role}", _ROLES[role])
-    yield _OPTIONAL
+        elif role in _ROLE_ADVICE and not (role == "model" and has_column("condition")):
+            yield _blank_line(f"  {role}", _ROLE_ADVICE[role])
+    yield _OPTIONAL_KEYS
     yield "measures:\n  result:"
-    yield _blank("    column", 'the column of results; "fold_{seed}_acc" takes the seeds from several columns')
-    if not has("seed"):
+    yield _blank_line("    column", 'the column of results; "fold_{seed}_acc" takes the seeds from several columns')
+    if not has_column("seed"):
         yield "analysis:"
-        yield _blank("  folds", "K, if the runs are the folds of K-fold cross-validation; otherwise delete this")
+        yield _blank_line("  folds", "K, if the runs are the folds of K-fold cross-validation; otherwise delete this")
 
 
-def _blank(key: str, advice: str) -> str:
+def _blank_line(key: str, advice: str) -> str:
+    """Return a YAML line whose value the author must fill in, with the advice as a comment."""
     return f"{f'{key}: {BLANK}':<34}# {advice}"
 
 
-def _path_from(plan: Path, pattern: PathPattern) -> str:
+def _relative_path(plan: Path, pattern: PathPattern) -> str:
+    """Return the pattern as text, relative to the plan's folder if possible."""
     root = pattern.root.resolve()
-    with suppress(ValueError):  # It is on another drive.
+    with suppress(ValueError):  # On Windows, there is no relative path to another drive.
         root = Path(os.path.relpath(root, plan.parent.resolve()))
     return (root / pattern.tail).as_posix()
 
 
 def _comment(text: str) -> str:
-    """Return a YAML comment. A line break in a cell must not end it."""
+    """Return a one-line YAML comment. Unprintable characters become spaces, so a line break cannot end the comment."""
     return "# " + "".join(character if character.isprintable() else " " for character in text)
 
 
-def _shortened(value: str) -> str:
-    return value if len(value) <= _LONGEST_VALUE else f"{value[: _LONGEST_VALUE - 3]}..."
+def _truncate(value: str) -> str:
+    return value if len(value) <= _MAX_VALUE_LENGTH else f"{value[: _MAX_VALUE_LENGTH - 3]}..."
 
 
-def _quoted(text: str) -> str:
+def _yaml_string(text: str) -> str:
+    """Return the text as a YAML string, in quotes unless it is a plain word or path."""
     is_word = re.fullmatch(r"[A-Za-z_][\w./-]*", text, re.ASCII) and text.lower() != "null"
     return text if is_word else json.dumps(text, ensure_ascii=not text.isprintable())

@@ -1,1 +1,8 @@
-"""Reading a table's file into a sheet of text cells, as people and their programs really save them."""
+"""Read result files into a `Sheet` of text, tolerating the ways in which people and programs really save them.
+
+Start at `reader.read_sheet`, which combines any number of files into one sheet. For each file, `detection` identifies
+the format and passes the content to `delimited` (CSV), `records` (JSON), `workbooks` (Excel and ODS) or `archives`
+(zipped JSON). It reads Parquet itself. `stacked_headers` reshapes tables whose header spans several rows.
+
+`sheets` defines the `Sheet` type. All entries stay text, and `numerals` parses the ones that a plan needs.
+"""

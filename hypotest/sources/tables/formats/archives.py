@@ -1,4 +1,7 @@
-"""A zip archive of JSON files as one document, as Inspect's .eval is. The files of one folder are its rows."""
+"""Read a zip archive of JSON files, such as an Inspect `.eval` log, as one document.
+
+The files in one folder are the rows. The files at the top level hold the fields that all rows share.
+"""
 
 import io
 import lzma
@@ -17,7 +20,7 @@ if sys.version_info >= (3, 14):
     import zipfile
 
     from compression import zstd
-else:  # Inspect compresses with Zstandard
+else:  # Inspect compresses with Zstandard, which the standard library supports only from Python 3.14.
     from backports import zstd
     from backports.zstd import zipfile
 
@@ -26,6 +29,7 @@ MOST_BYTES = 4_000_000_000
 
 
 def opened(path: Path, content: bytes) -> Archive:
+    """Open a zip archive, and reject it if it is damaged or would unpack to more than `MAX_ARCHIVE_BYTES`."""
     with unpacking(path):
         archive = Archive(io.BytesIO(content))
     if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
@@ -35,27 +39,28 @@ def opened(path: Path, content: bytes) -> Archive:
 
 
 def is_workbook(archive: Archive) -> bool:
+    """Return whether the archive is an XLSX or ODS workbook."""
     return any(name.startswith("xl/") or name == "content.xml" for name in archive.namelist())
 
 
 def folders_in(archive: Archive) -> dict[str, int]:
-    """Return each folder at the archive's top, with the number of JSON files under it."""
-    return dict(Counter(name.partition("/")[0] for name in _members(archive) if "/" in name))
+    """Return the number of JSON files under each top-level folder of the archive."""
+    return dict(Counter(name.partition("/")[0] for name in _json_members(archive) if "/" in name))
 
 
-def rows_in(path: Path, archive: Archive, wanted: Wanted) -> Rows:
-    """The objects at the archive's top hold the fields that all rows share."""
-    names, folders = _members(archive), folders_in(archive)
+def rows_in(path: Path, archive: Archive, options: Wanted) -> Rows:
+    """Return the objects in the folder `options.rows`, numbered from 1, each with the shared fields added."""
+    names, folders = _json_members(archive), folders_in(archive)
     if not folders:
         remedy = 'Unpack it, and name its files by a pattern such as "runs/*.csv".'
         raise InputError("this archive is no workbook, and holds no folder of JSON files.", remedy, file=path)
     # Inspect names a sample's file after its id, so an id such as HumanEval/0 puts it into a further folder.
-    row_files = [name for name in names if name.startswith(f"{wanted.rows}/")]
+    row_files = [name for name in names if name.startswith(f"{options.rows}/")]
     if not row_files:
-        remedy = suggest(wanted.rows, folders, 'Under "rows", name one of its folders')
+        remedy = suggest(options.rows, folders, 'Under "rows", name one of its folders')
         raise InputError("the plan does not say which files of this archive are the rows.", remedy, file=path)
 
-    def records(files: list[str]) -> Iterator[Pairs]:
+    def read_objects(files: list[str]) -> Iterator[Pairs]:
         for name in files:
             with unpacking(path):
                 text = archive.read(name).decode("utf-8-sig")
@@ -63,17 +68,18 @@ def rows_in(path: Path, archive: Archive, wanted: Wanted) -> Rows:
                 yield from (record for _, record in records_in(path / name, text))
 
     top_files = [name for name in names if "/" not in name]
-    outer = Pairs({key: value for record in records(top_files) for key, value in record}.items())
-    return enumerate(with_outer_fields(path, records(row_files), outer, wanted), 1)
+    shared_fields = Pairs({key: value for record in read_objects(top_files) for key, value in record}.items())
+    return enumerate(with_outer_fields(path, read_objects(row_files), shared_fields, options), 1)
 
 
-def _members(archive: Archive) -> list[str]:
-    """Of two members with one name, the later is read."""
+def _json_members(archive: Archive) -> list[str]:
+    """Return the names of the JSON files without duplicates. If a name occurs twice, `zipfile` reads the later file."""
     return list(dict.fromkeys(name for name in archive.namelist() if name.endswith(".json")))
 
 
 @contextmanager
 def unpacking(path: Path) -> Iterator[None]:
+    """Convert the exceptions that a damaged archive causes into an `InputError`."""
     damaged = (
         zipfile.BadZipFile,
         zlib.error,

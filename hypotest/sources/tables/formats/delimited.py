@@ -1,4 +1,8 @@
-"""Reading CSV and its kin into a sheet, as people and their programs really save them."""
+"""Read CSV and similar text into a sheet.
+
+The delimiter and the header's line are detected, so a file may begin with titles and notes. Anything that could put a
+value in the wrong column, such as a stray quote or an extra delimiter, is an error.
+"""
 
 import csv
 import dataclasses
@@ -26,43 +30,53 @@ from hypotest.sources.tables.formats.stacked import MOST_LEVELS, find_stack, mad
 from hypotest.spec.errors import InputError
 
 _DELIMITERS = ",;\t|"
-_LINES_TO_HEADER = 100
+_MAX_LINES_TO_HEADER = 100
+"""How many lines at the top of a file are searched for the header."""
 
 
-class _Header(NamedTuple):
+class _CsvHeader(NamedTuple):
+    """The header of a delimited file. `line` counts from 1."""
+
     delimiter: str
     line: int
     names: list[str]
 
 
 def read_delimited(path: Path, text: str, expected: Collection[str], possible: Collection[str]) -> Sheet:
-    names = set(map(header_key, expected)), set(map(header_key, possible))
-    with _cells_of_any_length():
-        header = _header(text, *names)
-        lines, rows = zip(*_first_rows(text, header), strict=True)
-        stack = find_stack(rows, lines.index(header.line) + 1, *names)
-        first, last = (lines[stack.rows[end] - 1] if stack else header.line for end in (0, -1))
-        _check_above(path, text, header._replace(line=first))
-        sheet = _delimited(path, text, _Header(header.delimiter, last, list(stack.names)) if stack else header)
-        return made_long(sheet, stack) if stack else sheet
+    """Parse delimited text. `expected` and `possible` are the names from `ReadOptions`, which locate the header."""
+    expected_keys = set(map(header_key, expected))
+    possible_keys = set(map(header_key, possible))
+    with _unlimited_field_size():
+        header = _find_header(text, expected_keys, possible_keys)
+        lines, rows = zip(*_rows_near_header(text, header), strict=True)
+        stacked = find_stack(rows, lines.index(header.line) + 1, expected_keys, possible_keys)
+        if not stacked:
+            _require_no_data_above(path, text, header)
+            return _read_body(path, text, header)
+        first_line = lines[stacked.rows[0] - 1]
+        last_line = lines[stacked.rows[-1] - 1]
+        _require_no_data_above(path, text, header._replace(line=first_line))
+        sheet = _read_body(path, text, _CsvHeader(header.delimiter, last_line, list(stacked.names)))
+        return made_long(sheet, stacked)
 
 
 def starts_with_header(text: str, sheet: Sheet) -> bool:
-    """Whether the text's first line is the sheet's whole header."""
-    names = tuple(name.strip(SPACE) for name in _split(next(_lines(text)), sheet.delimiter))
+    """Return whether the first line of the text is the sheet's complete header."""
+    names = tuple(name.strip(SPACE) for name in _split_line(next(_iter_lines(text)), sheet.delimiter))
     return names == sheet.header and not sheet.levels
 
 
-def _first_rows(text: str, header: _Header) -> Iterator[tuple[int, list[str]]]:
-    """The rows that a stacked header may reach, without blank rows and comments. Each comes with its line."""
-    for number, line in enumerate(itertools.islice(_lines(text), header.line + 2 * MOST_LEVELS), 1):
-        cells = [cell.strip(SPACE) for cell in _split(line, header.delimiter)]
-        if number == header.line or (any(cells) and not cells[0].startswith("#")):
-            yield number, cells
+def _rows_near_header(text: str, header: _CsvHeader) -> Iterator[tuple[int, list[str]]]:
+    """Yield the line number and fields of each row that a multi-row header could include, except blanks and comments."""
+    for number, line in enumerate(itertools.islice(_iter_lines(text), header.line + 2 * MOST_LEVELS), 1):
+        fields = [field.strip(SPACE) for field in _split_line(line, header.delimiter)]
+        if number == header.line or (any(fields) and not fields[0].startswith("#")):
+            yield number, fields
 
 
 @contextmanager
-def _cells_of_any_length() -> Iterator[None]:
+def _unlimited_field_size() -> Iterator[None]:
+    """Temporarily lift the `csv` module's global limit on the length of a field."""
     limit = csv.field_size_limit(2**31 - 1)
     try:
         yield
@@ -70,119 +84,142 @@ def _cells_of_any_length() -> Iterator[None]:
         csv.field_size_limit(limit)
 
 
-def _delimited(path: Path, text: str, header: _Header) -> Sheet:
-    lengths: dict[int, int] = {}
-    rows = _rows(path, text, header, lengths)
+def _read_body(path: Path, text: str, header: _CsvHeader) -> Sheet:
+    """Read the rows below the header into a sheet."""
+    short_row_lengths: dict[int, int] = {}
+    rows = _parse_rows(path, text, header, short_row_lengths)
     schema = {LINE: pl.Int64} | {str(i): pl.String for i in range(len(header.names))}
     chunks = [pl.DataFrame(schema=schema)]
     while chunk := list(itertools.islice(rows, 1000 + CELLS_AT_ONCE // len(schema))):
-        chunks.append(tidied(pl.DataFrame(dict(zip(schema, zip(*chunk, strict=True), strict=True)), schema=schema)))
-    cells = _without_inner_headers(path, [name.strip(SPACE) for name in header.names], pl.concat(chunks))
-    longest = len(header.names) if not cells[LINE].is_in(list(lengths)).all() else max(lengths.values(), default=0)
-    short = tuple(line for line, length in lengths.items() if length < longest)
-    return dataclasses.replace(sheet_of(path, header.names, cells, header.delimiter), short=short)
+        columns = dict(zip(schema, zip(*chunk, strict=True), strict=True))
+        chunks.append(tidied(pl.DataFrame(columns, schema=schema)))
+    data = _drop_repeated_headers(path, [name.strip(SPACE) for name in header.names], pl.concat(chunks))
+    # If every row has fewer fields than the header, compare the rows with the longest row instead.
+    all_rows_are_short = data[LINE].is_in(list(short_row_lengths)).all()
+    longest = max(short_row_lengths.values(), default=0) if all_rows_are_short else len(header.names)
+    short_lines = tuple(line for line, length in short_row_lengths.items() if length < longest)
+    return dataclasses.replace(sheet_of(path, header.names, data, header.delimiter), short=short_lines)
 
 
-def _lines(text: str) -> Iterator[str]:
-    """Each line with its ending, without a second copy of the text."""
+def _iter_lines(text: str) -> Iterator[str]:
+    """Iterate over the lines, including their endings, without copying the whole text."""
     return map(re.Match.group, re.finditer(r"[^\n]*\n|[^\n]+", text))
 
 
-def _split(line: str, delimiter: str) -> list[str]:
+def _split_line(line: str, delimiter: str) -> list[str]:
     return next(csv.reader([line.rstrip("\n")], delimiter=delimiter, skipinitialspace=True), [])
 
 
-def _header(text: str, expected: set[str], possible: set[str]) -> _Header:
-    """The header is that one of the first lines which holds most expected names."""
-    lines = itertools.islice(_lines(text), _LINES_TO_HEADER)
+def _find_header(text: str, expected: set[str], possible: set[str]) -> _CsvHeader:
+    """Find the header's line and delimiter, by trying each delimiter on each of the first lines.
+
+    The best candidate has several columns and holds the most names from the plan. If no line holds such a name, the
+    widest line without numbers is chosen, so that a later error can list its columns. Ties go to the earliest line.
+    """
+    lines = itertools.islice(_iter_lines(text), _MAX_LINES_TO_HEADER)
     candidates = []
     for (number, line), delimiter in itertools.product(enumerate(lines, 1), _DELIMITERS):
-        cells = _split(line.lstrip("#"), delimiter)
-        keys = {header_key(cell) for cell in cells if cell.strip(SPACE)}
-        seeds = sum(bool(SEED_HEADER.fullmatch(key)) and not key.isdigit() for key in keys)
-        known = len(keys & expected)
-        if not any(map(is_number, cells)):  # or else "run-1" and the plan's terms are the cells of a row
-            known += seeds + (len(keys & possible) if known else 0)
-        elif seeds > 2:
-            known += seeds
-        # Where no line holds a known name, the widest serves, for a message to list its columns.
+        fields = _split_line(line.lstrip("#"), delimiter)
+        keys = {header_key(field) for field in fields if field.strip(SPACE)}
+        has_numbers = any(map(is_number, fields))
+        seed_headers = sum(bool(SEED_HEADER.fullmatch(key)) and not key.isdigit() for key in keys)
+        recognised = len(keys & expected)
+        # In a line with numbers, "run-1" or a condition's name is more likely to be data than a header.
+        if not has_numbers:
+            if recognised:
+                recognised += len(keys & possible)
+            recognised += seed_headers
+        elif seed_headers > 2:
+            recognised += seed_headers
         width = len(keys)
-        if not any(map(is_number, cells)):  # an index has no name
-            width = len(cells) if keys & possible else width + (width > 1 and not cells[0])
-        rank = width > 1, known, (0, 0) if known else (not any(map(is_number, cells)), width), -number
-        candidates.append((rank, _Header(delimiter, number, cells)))
+        if not has_numbers:
+            # An index column has a blank header, but still counts.
+            if keys & possible:
+                width = len(fields)
+            elif width > 1 and not fields[0]:
+                width += 1
+        fallback_rank = (0, 0) if recognised else (not has_numbers, width)
+        rank = (width > 1, recognised, fallback_rank, -number)
+        candidates.append((rank, _CsvHeader(delimiter, number, fields)))
     return max(candidates, key=lambda candidate: candidate[0])[1]
 
 
-def _check_above(path: Path, text: str, header: _Header) -> None:
-    """Titles and notes above the header are passed over. Results there, as sorting a file leaves them, are not."""
+def _require_no_data_above(path: Path, text: str, header: _CsvHeader) -> None:
+    """Raise an error if a row of results is above the header, as happens when a file is sorted. Notes are allowed."""
     width = sum(bool(name.strip(SPACE)) for name in header.names)
-    for number, line in enumerate(itertools.islice(_lines(text), header.line - 1), 1):
-        filled = [cell for cell in _split(line, header.delimiter) if cell.strip(SPACE)]
+    for number, line in enumerate(itertools.islice(_iter_lines(text), header.line - 1), 1):
+        filled = [field for field in _split_line(line, header.delimiter) if field.strip(SPACE)]
         if len(filled) >= max(2, min(3, width)) and any(map(is_number, filled)) and not filled[0].startswith("#"):
             problem = f"this looks like a row of results, but it stands above the header on line {header.line}."
             remedy = 'Keep one header, above all rows. If this line is a note, start it with "#".'
             raise InputError(problem, remedy, file=path, line=number)
 
 
-def _rows(path: Path, text: str, header: _Header, lengths: dict[int, int]) -> Iterator[list[Any]]:
-    """The rows below the header, each with its line in front and as many cells as the header has.
+def _parse_rows(path: Path, text: str, header: _CsvHeader, short_row_lengths: dict[int, int]) -> Iterator[list[Any]]:
+    """Yield each row below the header as its line number, followed by exactly as many fields as the header has.
 
-    For the line of each row that had fewer, `lengths` receives how many.
+    A row with too few fields is padded, and its length is stored under its line number in `short_row_lengths`.
     """
-    delimiter, start, width = header.delimiter, header.line, len(header.names)
-    reader = csv.reader(itertools.islice(_lines(text), start, None), delimiter=delimiter, skipinitialspace=True)
-    line = start + 1
-    # A row with an empty cell to spare is shifted, if other rows end in an empty cell and have none to spare.
-    spilled, ends_empty = None, False
-    for row in reader:
-        following = reader.line_num + start + 1
-        if following > line + 1 and any(_holds_rows(cell, delimiter, width) for cell in row):
+    delimiter = header.delimiter
+    header_line = header.line
+    width = len(header.names)
+    csv_reader = csv.reader(
+        itertools.islice(_iter_lines(text), header_line, None), delimiter=delimiter, skipinitialspace=True
+    )
+    line = header_line + 1
+    # An extra empty field is usually a harmless trailing delimiter. But if other rows leave the last column empty, a
+    # row that fills the last column and has an extra field has probably been shifted by an unquoted delimiter.
+    shifted_row_error = None
+    last_column_can_be_empty = False
+    for row in csv_reader:
+        next_line = csv_reader.line_num + header_line + 1
+        if next_line > line + 1 and any(_contains_rows(field, delimiter, width) for field in row):
             problem = "a quote opens in this row and swallows the rows below."
             raise InputError(problem, "Close or remove it.", file=path, line=line)
         if len(row) == width:
-            ends_empty = ends_empty or (not row[-1] and any(map(is_number, row)))
+            last_column_can_be_empty = last_column_can_be_empty or (not row[-1] and any(map(is_number, row)))
             yield [line, *row]
         elif row and not row[0].startswith("#"):
-            if any(cell.strip(SPACE) for cell in row[width:]):
-                raise _too_wide(path, header, line, len(row))
+            if any(field.strip(SPACE) for field in row[width:]):
+                raise _too_many_fields_error(path, header, line, len(row))
             if len(row) < width:
-                lengths[line] = len(row)
+                short_row_lengths[line] = len(row)
             elif row[width - 1]:
-                spilled = spilled or _too_wide(path, header, line, len(row))
+                shifted_row_error = shifted_row_error or _too_many_fields_error(path, header, line, len(row))
             yield [line, *row[:width], *[""] * (width - len(row))]
-        line = following
-    if spilled and ends_empty:
-        raise spilled
+        line = next_line
+    if shifted_row_error and last_column_can_be_empty:
+        raise shifted_row_error
 
 
-def _too_wide(path: Path, header: _Header, line: int, cells: int) -> InputError:
-    problem = f"this row has {cells} cells, but the header on line {header.line} has {len(header.names)}."
+def _too_many_fields_error(path: Path, header: _CsvHeader, line: int, field_count: int) -> InputError:
+    problem = f"this row has {field_count} cells, but the header on line {header.line} has {len(header.names)}."
     remedy = f'Give every column a name, and put quotes around any cell that holds "{header.delimiter}".'
     return InputError(problem, remedy, file=path, line=line)
 
 
-def _holds_rows(cell: str, delimiter: str, width: int) -> bool:
-    """Whether a cell of several lines is really a run of rows, and not a note with line breaks."""
-    later = cell.split("\n")[1:]
+def _contains_rows(field: str, delimiter: str, width: int) -> bool:
+    """Return whether a multi-line field looks like rows swallowed by a stray quote, and not like a note."""
+    later_lines = field.split("\n")[1:]
     return any(
-        line.count(delimiter) >= max(1, width - 2) and any(map(is_number, line.split(delimiter))) for line in later
+        line.count(delimiter) >= max(1, width - 2) and any(map(is_number, line.split(delimiter)))
+        for line in later_lines
     )
 
 
-def _without_inner_headers(path: Path, header: Sequence[str], cells: pl.DataFrame) -> pl.DataFrame:
-    """Files that were joined end to end repeat their header. It must name the same columns in the same order."""
-    if cells.is_empty():
-        return cells
+def _drop_repeated_headers(path: Path, header: Sequence[str], data: pl.DataFrame) -> pl.DataFrame:
+    """Drop the copies of the header that concatenating files leaves behind. A header that differs is an error."""
+    if data.is_empty():
+        return data
     names = [name.lower() for name in header]
     words = [name for name in names if name and not is_number(name)]
-    known = pl.sum_horizontal(pl.exclude(LINE).str.to_lowercase().is_in(words)).alias("known")
-    counts = pl.concat([part.select(known) for part in cells.iter_slices(CELLS_AT_ONCE)])["known"]
-    repeats = []
-    for line, *row in cells.filter(counts >= max(1, min(2, len(words)))).iter_rows():
-        if [cell.lower() for cell in row] == names:
-            repeats.append(line)
-        elif len({cell.lower() for cell in row} & set(words)) > 1 and not any(map(is_number, row)):
+    header_word_count = pl.sum_horizontal(pl.exclude(LINE).str.to_lowercase().is_in(words)).alias("known")
+    counts = pl.concat([part.select(header_word_count) for part in data.iter_slices(CELLS_AT_ONCE)])["known"]
+    header_lines = []
+    for line, *row in data.filter(counts >= max(1, min(2, len(words)))).iter_rows():
+        if [field.lower() for field in row] == names:
+            header_lines.append(line)
+        elif len({field.lower() for field in row} & set(words)) > 1 and not any(map(is_number, row)):
             problem = "a second header stands here, with other columns or another order of them."
             raise InputError(problem, "Bring all rows under one header.", file=path, line=line)
-    return cells.filter(~pl.col(LINE).is_in(repeats)) if repeats else cells
+    return data.filter(~pl.col(LINE).is_in(header_lines)) if header_lines else data

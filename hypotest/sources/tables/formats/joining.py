@@ -1,4 +1,7 @@
-"""One sheet from a table's files. What a pattern captures of their paths becomes columns."""
+"""Combine the files of a table into one sheet.
+
+The parts of a path that a pattern captures, such as `{seed}` in `runs/{seed}/log.csv`, become extra columns.
+"""
 
 import dataclasses
 import itertools
@@ -18,128 +21,182 @@ from hypotest.sources.tables.formats.sheets import LINE, LINES_A_FILE, NoRowsErr
 from hypotest.sources.tables.formats.stacked import without_tuples
 from hypotest.spec.errors import InputError
 
-_NUMBER = pl.col(LINE) // LINES_A_FILE
-_TEXT_AT_ONCE = 5_000_000
+_FILE_INDEX = pl.col(LINE) // LINES_A_FILE
+_MAX_PENDING_CHARACTERS = 5_000_000
+"""How much CSV text is buffered before it is parsed."""
 
 
 def read_sheet(
     path: Path,
     files: Sequence[Match],
-    wanted: Wanted,
-    forgives: Callable[[Match, InputError], bool] = lambda file, error: False,
+    options: Wanted,
+    should_skip: Callable[[Match, InputError], bool] = lambda file, error: False,
     known: list[Match] | None = None,
 ) -> Sheet:
-    """The table that messages call `path`. A faulty file that `forgives` accepts is left out.
+    """Read one or more files into a single sheet.
 
-    Sheets that share the list of `known` files share their numbering of lines.
+    Args:
+        path: The path or pattern by which messages refer to the table.
+        files: The files to read.
+        options: The names that the plan looks for, and the part of each file to read.
+        should_skip: Called with a file that cannot be read, and the error. If it returns True, the file is left out.
+        known: A list to which the files are appended. Sheets that are read with the same list have distinct file
+            indices, so that their line numbers do not collide.
+
+    Returns:
+        The rows of all files, with columns matched by name.
+
+    Raises:
+        InputError: If a file cannot be read and is not skipped.
     """
-    reader = _Reader(wanted, forgives, [] if known is None else known)
-    start = len(reader.files)
+    batch_reader = _BatchReader(options, should_skip, [] if known is None else known)
+    start = len(batch_reader.files)
     for file in files:
-        reader.add(file)
-    sheets = reader.sheets(path)
-    if len(reader.files) == len(files) == 1 and files[0].path == path and not reader.files[0].captures:
+        batch_reader.add(file)
+    sheets = batch_reader.finish(path)
+    is_single_plain_file = (
+        len(batch_reader.files) == len(files) == 1 and files[0].path == path and not batch_reader.files[0].captures
+    )
+    if is_single_plain_file:
         if not sheets:
-            raise reader.empty or NoRowsError("this table has no rows.", "Export the results again.", file=path)
+            raise batch_reader.no_rows_error or NoRowsError(
+                "this table has no rows.", "Export the results again.", file=path
+            )
         return sheets[0]
-    numbers = [number for number in range(start, len(reader.files)) if number not in reader.faulty]
-    return _with_captures(_aligned(path, sheets), reader.files, numbers)
+    file_indices = [index for index in range(start, len(batch_reader.files)) if index not in batch_reader.skipped]
+    return _add_path_columns(_concatenate(path, sheets), batch_reader.files, file_indices)
 
 
-class _Reader:
-    """Files are parsed together where they can be, as each table of Polars has a fixed cost."""
+class _BatchReader:
+    """Reads files in batches where possible, because every Polars data frame has a fixed cost.
 
-    def __init__(self, wanted: Wanted, forgives: Callable[[Match, InputError], bool], files: list[Match]) -> None:
-        self._wanted, self._forgives, self.files = wanted, forgives, files
-        self.faulty: set[int] = set()
-        self.empty: NoRowsError | None = None
-        self._records, self._sheets = Records(wanted), list[Sheet]()
-        self._texts: dict[str, dict[int, str]] = defaultdict(dict)
-        self._waiting = 0
+    Attributes:
+        files: The files so far, by index. Each selected worksheet of a workbook counts as a file.
+        skipped: The indices of the files that were left out because of an error.
+        no_rows_error: The error of the most recent file that had no rows.
+    """
+
+    def __init__(self, options: Wanted, should_skip: Callable[[Match, InputError], bool], files: list[Match]) -> None:
+        self._options = options
+        self._should_skip = should_skip
+        self.files = files
+        self.skipped: set[int] = set()
+        self.no_rows_error: NoRowsError | None = None
+        self._records = Records(options)
+        self._sheets: list[Sheet] = []
+        self._pending_texts: dict[str, dict[int, str]] = defaultdict(dict)
+        """CSV texts that are not parsed yet, keyed by their first line and then by file index."""
+        self._pending_characters = 0
 
     def add(self, file: Match) -> None:
+        """Load a file. Parsing of CSV is deferred, so that it can be batched."""
         self.files.append(file)
-        with self._reading(len(self.files) - 1):
-            for position, (part, content) in enumerate(contents(file, self._wanted)):
-                self.files[len(self.files) - (not position) :] = [part]
-                number = len(self.files) - 1
-                if isinstance(content, str):
-                    self._texts[content[: content.find("\n")]][number] = content
-                    self._waiting += len(content)
-                elif isinstance(content, Sheet):
-                    self._keep(content, [number], [0])
+        with self._handle_file_errors(len(self.files) - 1):
+            for position, (part, content) in enumerate(contents(file, self._options)):
+                if position == 0:
+                    self.files[-1] = part
                 else:
-                    self._records.add(file.path, content, number * LINES_A_FILE)
-        if self._waiting > _TEXT_AT_ONCE:
-            self._parse_texts()
+                    self.files.append(part)
+                file_index = len(self.files) - 1
+                if isinstance(content, str):
+                    first_line = content[: content.find("\n")]
+                    self._pending_texts[first_line][file_index] = content
+                    self._pending_characters += len(content)
+                elif isinstance(content, Sheet):
+                    self._add_sheet(content, [file_index], [0])
+                else:
+                    self._records.add(file.path, content, file_index * LINES_A_FILE)
+        if self._pending_characters > _MAX_PENDING_CHARACTERS:
+            self._parse_pending()
 
-    def sheets(self, path: Path) -> list[Sheet]:
-        self._parse_texts()
-        records = self._records.sheet(path)
-        return [*self._sheets, *([without_tuples(records)] if len(records.cells) else [])]
+    def finish(self, path: Path) -> list[Sheet]:
+        """Parse what is still pending, and return all sheets. The objects of all JSON files form a single sheet."""
+        self._parse_pending()
+        json_sheet = self._records.sheet(path)
+        if json_sheet.cells.is_empty():
+            return list(self._sheets)
+        return [*self._sheets, without_tuples(json_sheet)]
 
-    def _parse_texts(self) -> None:
-        for texts in self._texts.values():
-            if len(texts) == 1 or not self._parsed_together(texts):
-                for number, text in texts.items():
-                    with self._reading(number):
-                        self._keep(self._parsed(number, text), [number], [0])
-        self._texts.clear()
-        self._waiting = 0
+    def _parse_pending(self) -> None:
+        for texts in self._pending_texts.values():
+            if len(texts) == 1 or not self._try_parse_together(texts):
+                for file_index, text in texts.items():
+                    with self._handle_file_errors(file_index):
+                        self._add_sheet(self._parse_csv(file_index, text), [file_index], [0])
+        self._pending_texts.clear()
+        self._pending_characters = 0
 
-    def _parsed_together(self, texts: dict[int, str]) -> bool:
-        """They have the same first line. If one has a mistake, they are left to be read singly, which names it."""
+    def _try_parse_together(self, texts: dict[int, str]) -> bool:
+        """Parse CSV texts with the same first line as a single text, and return whether that succeeded.
+
+        After a failure, the caller parses the texts separately, so that the error names the right file.
+        """
         first, *others = (text if text.endswith("\n") else f"{text}\n" for text in texts.values())
+        # Repeated headers become blank lines, which preserves the line numbers.
         parts = [first, *(text[text.index("\n") :] for text in others)]
         with suppress(InputError):
-            if starts_with_header(first, sheet := self._parsed(next(iter(texts)), "".join(parts))):
-                self._keep(sheet, list(texts), [0, *itertools.accumulate(part.count("\n") for part in parts[:-1])])
+            sheet = self._parse_csv(next(iter(texts)), "".join(parts))
+            if starts_with_header(first, sheet):
+                line_offsets = [0, *itertools.accumulate(part.count("\n") for part in parts[:-1])]
+                self._add_sheet(sheet, list(texts), line_offsets)
                 return True
         return False
 
-    def _parsed(self, number: int, text: str) -> Sheet:
-        return read_delimited(self.files[number].path, text, self._wanted.expected, self._wanted.possible)
+    def _parse_csv(self, file_index: int, text: str) -> Sheet:
+        return read_delimited(self.files[file_index].path, text, self._options.expected, self._options.possible)
 
-    def _keep(self, sheet: Sheet, numbers: Sequence[int], starts: Sequence[int]) -> None:
-        """`starts` has the number of lines before each of these files."""
+    def _add_sheet(self, sheet: Sheet, file_indices: Sequence[int], line_offsets: Sequence[int]) -> None:
+        """Store a sheet, renumbering its lines so that each identifies a file and a line within that file.
 
-        def placed(lines: np.typing.ArrayLike) -> pl.Series:
-            own = np.searchsorted(starts, lines := np.asarray(lines, dtype=np.int64)) - 1
-            return pl.Series(LINE, (np.array(numbers) * LINES_A_FILE - starts)[own] + lines)
+        `line_offsets` gives the number of lines in the sheet that precede each of the files.
+        """
 
-        cells = sheet.cells.with_columns(placed(sheet.cells[LINE]))
-        self._sheets.append(dataclasses.replace(sheet, cells=cells, short=tuple(placed(sheet.short))))
+        def renumber(lines: np.typing.ArrayLike) -> pl.Series:
+            lines = np.asarray(lines, dtype=np.int64)
+            file_positions = np.searchsorted(line_offsets, lines) - 1
+            shifts = np.array(file_indices) * LINES_A_FILE - line_offsets
+            return pl.Series(LINE, shifts[file_positions] + lines)
+
+        data = sheet.cells.with_columns(renumber(sheet.cells[LINE]))
+        self._sheets.append(dataclasses.replace(sheet, cells=data, short=tuple(renumber(sheet.short))))
 
     @contextmanager
-    def _reading(self, number: int) -> Iterator[None]:
+    def _handle_file_errors(self, file_index: int) -> Iterator[None]:
+        """Tolerate a file without rows, and skip a faulty file if the caller allows that."""
         try:
             yield
         except NoRowsError as error:
-            self.empty = error
+            self.no_rows_error = error
         except InputError as error:
-            if not self._forgives(self.files[number], error):
+            if not self._should_skip(self.files[file_index], error):
                 raise
-            self.faulty.add(number)
+            self.skipped.add(file_index)
 
 
-def _aligned(path: Path, sheets: Sequence[Sheet]) -> Sheet:
-    """The rows of all, with the columns of one name under each other."""
-    columns: dict[tuple[str, int], str] = {}
-    header, parts, levels = list[str](), [pl.DataFrame(schema={LINE: pl.Int64})], dict[str, None]()
+def _concatenate(path: Path, sheets: Sequence[Sheet]) -> Sheet:
+    """Concatenate the rows of several sheets, matching columns by header. Repeated headers are matched in order."""
+    column_ids: dict[tuple[str, int], str] = {}
+    header: list[str] = []
+    parts = [pl.DataFrame(schema={LINE: pl.Int64})]
+    levels: dict[str, None] = {}
     for sheet in sheets:
-        seen, renamed = Counter[str](), {}
+        occurrences = Counter[str]()
+        new_ids = {}
         for position, name in enumerate(sheet.header):
-            seen[key := header_key(name)] += 1
-            renamed[str(position)] = columns.setdefault((key, seen[key]), str(len(columns)))
-            header += [name] * (len(columns) - len(header))
-        parts.append(sheet.cells.rename(renamed))
-        levels |= dict.fromkeys(renamed[column] for column in sheet.levels)
-    # Where files differ in their delimiter, the decimal mark is as open as it is between semicolons.
+            key = header_key(name)
+            occurrences[key] += 1
+            if (key, occurrences[key]) not in column_ids:
+                column_ids[key, occurrences[key]] = str(len(column_ids))
+                header.append(name)
+            new_ids[str(position)] = column_ids[key, occurrences[key]]
+        parts.append(sheet.cells.rename(new_ids))
+        levels |= dict.fromkeys(new_ids[column] for column in sheet.levels)
+    # If the files have different delimiters, record a semicolon, which implies nothing about the decimal mark.
     delimiters = {sheet.delimiter for sheet in sheets} - {""}
     return Sheet(
         path,
         tuple(header),
-        pl.concat(parts, how="diagonal").select(LINE, *columns.values()),
+        pl.concat(parts, how="diagonal").select(LINE, *column_ids.values()),
         typed=all(sheet.typed for sheet in sheets),
         delimiter=";" if len(delimiters) > 1 else "".join(delimiters),
         short=tuple(line for sheet in sheets for line in sheet.short),
@@ -148,14 +205,23 @@ def _aligned(path: Path, sheets: Sequence[Sheet]) -> Sheet:
     )
 
 
-def _with_captures(sheet: Sheet, files: Sequence[Match], numbers: Sequence[int]) -> Sheet:
-    """A file without rows gets one without values, at line 0, so that its run shows as missing."""
-    names = list(dict.fromkeys(name for number in numbers for name in files[number].captures))
-    added = {str(len(sheet.header) + i): [files[n].captures.get(name) for n in numbers] for i, name in enumerate(names)}
-    known = pl.DataFrame({"file": numbers, **added}, schema={"file": pl.Int64, **dict.fromkeys(added, pl.String)})
-    cells = known.join(sheet.cells.with_columns(file=_NUMBER), on="file", how="left", maintain_order="left_right")
-    cells = cells.with_columns(pl.col(LINE).fill_null(pl.col("file") * LINES_A_FILE), pl.col(pl.String).fill_null(""))
-    taken = set(map(header_key, names))
-    own = (f"{name} in the file" if header_key(name) in taken else name for name in sheet.header)
-    cells = cells.select(*sheet.cells.columns, *added)
-    return dataclasses.replace(sheet, header=(*own, *names), cells=cells, files=files, captured=len(names))
+def _add_path_columns(sheet: Sheet, files: Sequence[Match], file_indices: Sequence[int]) -> Sheet:
+    """Add a column for each part of the paths that the pattern captured.
+
+    A file without rows gets one empty row at line 0, so that its run is reported as missing. If a column in the files
+    has the same name as a captured part, that column is renamed.
+    """
+    names = list(dict.fromkeys(name for index in file_indices for name in files[index].captures))
+    path_columns = {
+        str(len(sheet.header) + i): [files[file_index].captures.get(name) for file_index in file_indices]
+        for i, name in enumerate(names)
+    }
+    per_file = pl.DataFrame(
+        {"file": file_indices, **path_columns}, schema={"file": pl.Int64, **dict.fromkeys(path_columns, pl.String)}
+    )
+    data = per_file.join(sheet.cells.with_columns(file=_FILE_INDEX), on="file", how="left", maintain_order="left_right")
+    data = data.with_columns(pl.col(LINE).fill_null(pl.col("file") * LINES_A_FILE), pl.col(pl.String).fill_null(""))
+    path_keys = set(map(header_key, names))
+    file_headers = (f"{name} in the file" if header_key(name) in path_keys else name for name in sheet.header)
+    data = data.select(*sheet.cells.columns, *path_columns)
+    return dataclasses.replace(sheet, header=(*file_headers, *names), cells=data, files=files, captured=len(names))

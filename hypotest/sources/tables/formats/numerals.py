@@ -1,4 +1,8 @@
-"""Numbers and seeds from cells of text, in the ways that programs and spreadsheets write them."""
+"""Parse numbers and seeds from text, in the many ways that programs and spreadsheets write them.
+
+`1,234` depends on whether the decimal mark is a point or a comma. `parse_number` returns both interpretations, and the
+caller decides between them.
+"""
 
 import math
 import re
@@ -8,27 +12,36 @@ from typing import Literal, NamedTuple
 
 Mark = Literal["point", "comma"]
 
-_ABSENT = frozenset(
+_MISSING_MARKERS = frozenset(
     {"", "-", "--", "—", ".", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "null", "none", "missing", "\\n"}
 )
 _NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity|∞)|#(div/0|num|value|ref|zahl|wert)!")
-_LEVELS = r"(grand |sub)?total|all|overall|((macro|micro|weighted)[ _-]?)?(mean|average|avg)|median"
-_SPREADS = r"std?(\.?[ _]?(dev|err))?|standard[ _](deviation|error)|sd|sem?|var(iance)?|(9[059] ?% ?)?ci"
-_SUMMARIES = re.compile(
-    rf"({_LEVELS})\.?( ?(±|\+/?-|\() ?({_SPREADS})\.?\)?)?|{_SPREADS}|sum|count|min(imum)?|max(imum)?|range|(25|50|75)%"
+_AVERAGE_WORDS = r"(grand |sub)?total|all|overall|((macro|micro|weighted)[ _-]?)?(mean|average|avg)|median"
+_SPREAD_WORDS = r"std?(\.?[ _]?(dev|err))?|standard[ _](deviation|error)|sd|sem?|var(iance)?|(9[059] ?% ?)?ci"
+_SUMMARY_LABEL = re.compile(
+    rf"({_AVERAGE_WORDS})\.?( ?(±|\+/?-|\() ?({_SPREAD_WORDS})\.?\)?)?|"
+    rf"{_SPREAD_WORDS}|sum|count|min(imum)?|max(imum)?|range|(25|50|75)%"
 )
 _NUMBER = re.compile(r"(?P<sign>[-+]?)(?P<digits>[0-9.,]*[0-9][.,]?)(?P<power>e[-+]?[0-9]+)?(?P<percent> ?%)?")
-_WRAPPED = re.compile(r"(?:tensor|array|(?:np|numpy)\.(?:float|int)[0-9]*)\(([^,()]+)(?:, *[a-z_]+=[^()]*)?\)")
-_GROUPED = r"[1-9][0-9]{{0,2}}(?:{0}[0-9]{{3}})+"
+_SCALAR_REPR = re.compile(r"(?:tensor|array|(?:np|numpy)\.(?:float|int)[0-9]*)\(([^,()]+)(?:, *[a-z_]+=[^()]*)?\)")
+"""Matches the way that Python prints a torch or NumPy scalar, such as `tensor(0.5)`."""
+_THOUSANDS_TEMPLATE = r"[1-9][0-9]{{0,2}}(?:{0}[0-9]{{3}})+"
+"""A format string for the pattern of an integer with thousands separators. Its argument is the separator."""
 
 PLAIN = r"^-?[0-9]+([.,][0-9]+)?([eE][-+]?[0-9]+)?$"
-"""A number with at most one mark, and nothing around it."""
+"""Matches a number with at most one decimal mark, and no other text."""
 TWO_WAYS = r"^-?[1-9][0-9]{0,2}[.,][0-9]{3}([eE]|$)"
-"""A plain number whose mark may also set off thousands."""
+"""Matches a plain number whose point or comma could also be a thousands separator, such as `1,234`."""
 
 
 class Reading(NamedTuple):
-    """A cell's number if the decimal mark is a point, and if it is a comma. None where it is no number that way."""
+    """The possible values of a text.
+
+    Attributes:
+        point: The value if the decimal mark is a point, or None if the text is then not a number.
+        comma: The value if the decimal mark is a comma, or None if the text is then not a number.
+        percent: Whether the text ends in a percent sign. The values are not divided by 100.
+    """
 
     point: float | None
     comma: float | None
@@ -36,80 +49,94 @@ class Reading(NamedTuple):
 
 
 def is_absent(text: str) -> bool:
-    return _plain(text) in _ABSENT
+    """Return whether the text is empty, or is a marker for a missing value such as `n/a`."""
+    return _normalise(text) in _MISSING_MARKERS
 
 
 def is_absent_key(text: str) -> bool:
-    """Whether a seed or a name is left out. Data frames write NaN there."""
-    return is_absent(text) or _plain(text) == "nan"
+    """Return whether a seed or a name is missing. This includes NaN, which data frames write for a missing label."""
+    return is_absent(text) or _normalise(text) == "nan"
 
 
 def is_number(text: str) -> bool:
-    """Whether a cell is a number in digits, under either decimal mark."""
-    return bool(_NUMBER.fullmatch(_plain(text)))
+    """Return whether the text looks like a number in digits, with either decimal mark."""
+    return bool(_NUMBER.fullmatch(_normalise(text)))
 
 
 def shows_thousands(text: str) -> bool:
-    """Whether a number beyond doubt sets off thousands with a point or a comma: `1,234.5`, `1.234.567`."""
+    """Return whether a number unambiguously has a thousands separator, as in `1,234.5` or `1.234.567`."""
     return bool(re.search(r"[0-9][.,][0-9]{3}[.,][0-9]", text))
 
 
 def is_summary(text: str) -> bool:
-    """Whether a cell labels a row that sums up other rows."""
-    return bool(_SUMMARIES.fullmatch(_plain(text).rstrip(".:")))
+    """Return whether the text labels a row of summary statistics, such as `mean`, `std` or `max`."""
+    return bool(_SUMMARY_LABEL.fullmatch(_normalise(text).rstrip(".:")))
 
 
 def is_overall(text: str) -> bool:
-    """Whether it labels the mean or the total of other rows."""
-    return bool(re.fullmatch(_LEVELS, _plain(text).rstrip(".:")))
+    """Return whether the text labels the mean, median or total of other rows."""
+    return bool(re.fullmatch(_AVERAGE_WORDS, _normalise(text).rstrip(".:")))
 
 
 def read_number(text: str) -> Reading:
-    text = _plain(text)
+    """Parse a text under both decimal marks. True and false become 1 and 0, and infinities and errors become NaN."""
+    text = _normalise(text)
     text = {"true": "1", "false": "0"}.get(text, text)
-    if wrapped := _WRAPPED.fullmatch(text):  # as Python prints a scalar of torch or NumPy
-        return Reading(point := read_number(wrapped[1]).point, point)
+    if scalar := _SCALAR_REPR.fullmatch(text):
+        value = read_number(scalar[1]).point  # Python always prints a decimal point.
+        return Reading(value, value)
     if _NOT_FINITE.fullmatch(text):
         return Reading(math.nan, math.nan)
+    # Spaces and apostrophes can only be thousands separators.
     text = re.sub(r"(?<=[0-9])[ '’](?=[0-9]{3}(?![0-9]))", "", text)
     match = _NUMBER.fullmatch(text)
     if not match:
         return Reading(None, None)
 
-    def under(mark: str, group: str) -> float | None:
-        whole, _, fraction = match["digits"].partition(mark)
-        if not re.fullmatch(rf"[0-9]*|{_GROUPED.format(re.escape(group))}", whole) or re.search("[.,]", fraction):
+    def parse_with(decimal_mark: str, separator: str) -> float | None:
+        whole, _, fraction = match["digits"].partition(decimal_mark)
+        if not re.fullmatch(rf"[0-9]*|{_THOUSANDS_TEMPLATE.format(re.escape(separator))}", whole) or re.search(
+            "[.,]", fraction
+        ):
             return None
-        return float(f"{match['sign']}{whole.replace(group, '') or 0}.{fraction}{match['power'] or ''}")
+        return float(f"{match['sign']}{whole.replace(separator, '') or 0}.{fraction}{match['power'] or ''}")
 
-    return Reading(under(".", ","), under(",", "."), bool(match["percent"]))
+    return Reading(parse_with(".", ","), parse_with(",", "."), bool(match["percent"]))
 
 
-def marks_shown(readings: Iterable[Reading]) -> set[Mark]:
-    """The decimal marks that some of these numbers can only be read by."""
-    return {"point" if r.comma is None else "comma" for r in readings if (r.point is None) != (r.comma is None)}
+def marks_shown(numbers: Iterable[Reading]) -> set[Mark]:
+    """Return each decimal mark that is the only possible mark for at least one of the numbers."""
+    marks: set[Mark] = set()
+    for number in numbers:
+        if (number.point is None) != (number.comma is None):
+            marks.add("point" if number.comma is None else "comma")
+    return marks
 
 
 def read_seeds(texts: Iterable[str]) -> dict[str, int]:
-    """The seed of each text that is one: `42`, `42.0`, `1,024`, or `run-42` if all share that word."""
-    parts = {text: re.fullmatch(r"([^\W\d]+[ =#-]?)?(-?[0-9][0-9., '’]*)", _plain(text)) for text in texts}
-    found = {text: match for text, match in parts.items() if match}
-    words = {(match[1] or "seed").strip(" =#_-") for match in found.values()}
-    padded = all(re.fullmatch(r"[0-9]+[.,]000", match[2]) for match in found.values())
+    """Map each text that is a valid seed to its integer.
+
+    Valid forms include `42`, `42.0` and `1,024`. A prefix, as in `run-42`, is allowed if all seeds have the same
+    prefix. If every text ends in `.000` or `,000`, those zeros are decimals and not thousands.
+    """
+    attempts = {text: re.fullmatch(r"([^\W\d]+[ =#-]?)?(-?[0-9][0-9., '’]*)", _normalise(text)) for text in texts}
+    matches = {text: match for text, match in attempts.items() if match}
+    prefixes = {(match[1] or "seed").strip(" =#_-") for match in matches.values()}
+    has_zero_decimals = all(re.fullmatch(r"[0-9]+[.,]000", match[2]) for match in matches.values())
     seeds = {}
-    for text, match in found.items():
+    for text, match in matches.items():
         digits = match[2]
-        if re.fullmatch(_GROUPED.format("[., '’]"), digits) and not padded:
+        if re.fullmatch(_THOUSANDS_TEMPLATE.format("[., '’]"), digits) and not has_zero_decimals:
             digits = re.sub(r"\D", "", digits)
-        whole = re.fullmatch(r"(-?[0-9]{1,19})([.,]0*)?", digits)
-        if whole and abs(int(whole[1])) < 2**63 and (len(words) == 1 or not match[1]):
-            seeds[text] = int(whole[1])
+        integer = re.fullmatch(r"(-?[0-9]{1,19})([.,]0*)?", digits)
+        if integer and abs(int(integer[1])) < 2**63 and (len(prefixes) == 1 or not match[1]):
+            seeds[text] = int(integer[1])
     return seeds
 
 
-def _plain(text: str) -> str:
-    """The text without the marks that spreadsheets put around a number to keep it as text."""
+def _normalise(text: str) -> str:
+    """Normalise case, Unicode and minus signs, and remove the `'` or `="..."` that marks text in a spreadsheet."""
     text = re.sub(r"""^(?:'|="(.*)"$)""", r"\1", text.strip())
     if re.search("[⁰¹²³⁴-⁹¼-¾]", text):
-        return text  # normalising would turn 10² into 102
+        return text  # Unicode normalisation would turn 10² into 102.
     return unicodedata.normalize("NFKC", text).lower().replace("−", "-").replace("–", "-")

@@ -1,4 +1,8 @@
-"""Reading JSON Lines, a JSON array of objects, one object of columns, or a list inside a document, into a sheet."""
+"""Read JSON into a sheet.
+
+The supported layouts are JSON Lines, an array of objects, an object of columns, and a list inside a larger document.
+Nested objects are flattened to column names such as `test.acc`. Numbers are kept as the text that the file has.
+"""
 
 import itertools
 import json
@@ -22,172 +26,215 @@ from hypotest.sources.tables.formats.sheets import (
 )
 from hypotest.spec.errors import InputError, suggest
 
-_DEEPEST = 50
-_LONGEST_LIST = 10
+_MAX_DEPTH = 50
+_MAX_LIST_LENGTH = 10
+"""The longest list that is kept as text. A longer list is read as "[...]"."""
 MOST_UNNAMED = 200
-"""So many nested keys that the plan does not name are kept. Logs may have new ones in every row."""
+"""How many nested keys are kept although the plan does not name them. A log may have new keys in every row."""
 
 
 class Pairs(list[tuple[str, Any]]):
-    """A JSON object with all its keys, also those that it repeats."""
+    """A JSON object as a list of keys and values, which preserves duplicate keys."""
 
 
 Rows = Iterator[tuple[int, Pairs]]
-"""Objects, each with its line."""
+"""JSON objects, each preceded by its line number."""
 
 _DECODER = json.JSONDecoder(object_pairs_hook=Pairs, parse_float=str, parse_int=str, parse_constant=str)
-_BETWEEN = re.compile(r"(?:[\s,\[\]]+|(?:#|//)[^\n]*)*")
+_SEPARATOR = re.compile(r"(?:[\s,\[\]]+|(?:#|//)[^\n]*)*")
+"""Matches the text between top-level objects: whitespace, commas, brackets and comments."""
 
 
 class Records:
-    """Gathers the objects of any number of files into one sheet."""
+    """Collects the objects of any number of JSON files into one sheet."""
 
-    def __init__(self, wanted: Wanted) -> None:
-        self._wanted = wanted
-        self._header: dict[str, str] = {}
+    def __init__(self, options: Wanted) -> None:
+        self._options = options
+        self._column_ids: dict[str, str] = {}
         self._chunks = [pl.DataFrame(schema={LINE: pl.Int64})]
         self._lines: list[int] = []
         self._rows: list[dict[str, Any]] = []
-        self._nested: set[str] = set()
-        self._unnamed = 0
+        self._nested_columns: set[str] = set()
+        self._unused_column_count = 0
 
-    def add(self, path: Path, rows: Rows, offset: int) -> None:
+    def add(self, path: Path, rows: Rows, line_offset: int) -> None:
+        """Add the objects of one file. `line_offset` is added to their line numbers."""
         for line, record in rows:
             row = dict(record)
             is_flat = len(row) == len(record) and {*map(type, row.values())} <= {str, type(None)}
-            self._rows.append(row if is_flat else flat_record(path, line, record, self._keeps))
-            self._lines.append(offset + line)
+            self._rows.append(row if is_flat else flat_record(path, line, record, self._should_keep))
+            self._lines.append(line_offset + line)
             if len(self._rows) >= CELLS_AT_ONCE // 10:
                 self._flush()
 
     def sheet(self, path: Path) -> Sheet:
+        """Return the sheet of all objects that were added."""
         self._flush()
-        header = tuple(_encodable(name).strip() for name in self._header)
+        header = tuple(_replace_surrogates(name).strip() for name in self._column_ids)
         return Sheet(path, header, tidied(pl.concat(self._chunks, how="diagonal")), typed=True)
 
-    def _keeps(self, name: str) -> bool:
-        if name not in self._nested:
-            if not (self._wanted.may_name(name) or name.startswith(GROUPS)):
-                if self._unnamed >= MOST_UNNAMED:
+    def _should_keep(self, name: str) -> bool:
+        """Return whether a nested key gets a column, and count it against the limit if the plan does not name it."""
+        if name not in self._nested_columns:
+            if not (self._options.may_name(name) or name.startswith(GROUPS)):
+                if self._unused_column_count >= MOST_UNNAMED:
                     return False
-                self._unnamed += 1
-            self._nested.add(name)
+                self._unused_column_count += 1
+            self._nested_columns.add(name)
         return True
 
     def _flush(self) -> None:
+        """Convert the buffered rows to a data frame."""
         columns = {LINE: pl.Series(self._lines, dtype=pl.Int64)}
         for key in dict.fromkeys(itertools.chain.from_iterable(self._rows)):
-            cells = [row.get(key) for row in self._rows]
-            if not "".join(filter(None, cells)).isascii():
-                cells = [cell and _encodable(cell) for cell in cells]
-            columns[self._header.setdefault(key, str(len(self._header)))] = pl.Series(cells, dtype=pl.String)
+            entries = [row.get(key) for row in self._rows]
+            if not "".join(filter(None, entries)).isascii():
+                entries = [entry and _replace_surrogates(entry) for entry in entries]
+            columns[self._column_ids.setdefault(key, str(len(self._column_ids)))] = pl.Series(entries, dtype=pl.String)
         self._chunks.append(pl.DataFrame(columns))
         self._lines, self._rows = [], []
 
 
-def rows_of(path: Path, records: Rows, wanted: Wanted) -> Rows:
-    """A single object may be a whole table, or hold one. Its rows then count from 1, in the place of lines."""
-    if wanted.rows:
-        inner = (with_outer_fields(path, _listed(path, n, own, wanted.rows), own, wanted) for n, own in records)
-        return enumerate(itertools.chain.from_iterable(inner), 1)
-    first = list(itertools.islice(records, 2))
-    rows = table_in(first[0][1]) if len(first) == 1 else []
-    if rows and any(
-        "." in name and wanted.captures(name) for name in flat_record(path, 1, first[0][1], wanted.captures)
-    ):
-        rows = []  # its keys are numbers, as an index's are, but the plan reads them from the headers
-    return enumerate(rows, 1) if rows else itertools.chain(first, records)
+def rows_of(path: Path, records: Rows, options: Wanted) -> Rows:
+    """Return the rows of the table, given the top-level objects of a JSON file.
 
-
-def with_outer_fields(path: Path, rows: Iterable[Pairs], outer: Pairs, wanted: Wanted) -> Iterator[Pairs]:
-    """Each row with those fields of its document that the plan names as columns, or that say what it is about.
-
-    The document's results are left out, or they would stand in for those that a row lacks.
+    Normally each object is a row. If `options.rows` names a list inside the objects, or if the file's only object is
+    itself a table, the rows are taken from there and are numbered from 1 instead of by line.
     """
-    results = Wanted(wanted.possible)
+    if options.rows:
+        row_lists = (
+            with_outer_fields(path, _get_nested_table(path, line, document, options.rows), document, options)
+            for line, document in records
+        )
+        return enumerate(itertools.chain.from_iterable(row_lists), 1)
+    first_records = list(itertools.islice(records, 2))
+    if len(first_records) == 1:
+        _, document = first_records[0]
+        rows = table_in(document)
+        # Numeric keys look like a pandas index. But if the plan matches them with a column pattern, such as
+        # `acc.{seed}`, the object is a single row.
+        if rows and not any(
+            "." in name and options.captures(name) for name in flat_record(path, 1, document, options.captures)
+        ):
+            return enumerate(rows, 1)
+    return itertools.chain(first_records, records)
+
+
+def with_outer_fields(path: Path, rows: Iterable[Pairs], document: Pairs, options: Wanted) -> Iterator[Pairs]:
+    """Yield each row, extended with fields of the document that contains it.
+
+    A field is added if the plan names it as a column or if it describes the run, unless the row has its own field of
+    that name. The document's results are never added, because they would hide the fact that a row lacks a result.
+    """
+    result_names = Wanted(options.possible)
 
     def is_shared(name: str) -> bool:
-        is_about_run = bool(SUBJECT.search(name)) or name in (*RUN_STATE, BEST_CHECKPOINT)
-        return (wanted.may_name(name) or is_about_run) and not results.may_name(name)
+        describes_run = bool(SUBJECT.search(name)) or name in (*RUN_STATE, BEST_CHECKPOINT)
+        return (options.may_name(name) or describes_run) and not result_names.may_name(name)
 
-    shared = [pair for pair in flat_record(path, 1, outer, is_shared).items() if is_shared(pair[0])]
+    shared = [(name, value) for name, value in flat_record(path, 1, document, is_shared).items() if is_shared(name)]
     for row in rows:
-        own = dict(row) if shared else {}
-        yield Pairs([*row, *(pair for pair in shared if pair[0].partition(".")[0] not in own and pair[0] not in own)])
+        row_fields = dict(row) if shared else {}
+        inherited = [
+            (name, value)
+            for name, value in shared
+            if name.partition(".")[0] not in row_fields and name not in row_fields
+        ]
+        yield Pairs([*row, *inherited])
 
 
 def lists_in(record: Pairs, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, list[Pairs]]]:
-    """The lists of objects in a document, and its objects of columns, under their names."""
+    """Yield the dotted name and the rows of each list of objects, or object of columns, inside a document."""
     for key, value in record:
         if isinstance(value, Pairs):
             if rows := table_in(value):
                 yield prefix + key, rows
-            if depth < _DEEPEST:
+            if depth < _MAX_DEPTH:
                 yield from lists_in(value, f"{prefix}{key}.", depth + 1)
         elif isinstance(value, list) and all(isinstance(item, Pairs) for item in value):
             yield prefix + key, value
 
 
-def _listed(path: Path, line: int, record: Pairs, name: str) -> list[Pairs]:
-    for rows in (rows for found, rows in lists_in(record) if found == name):
-        return rows
-    remedy = suggest(name, (found for found, rows in lists_in(record) if rows), "Its lists of rows are")
+def _get_nested_table(path: Path, line: int, record: Pairs, name: str) -> list[Pairs]:
+    """Return the rows of the nested table called `name`, or raise an error that lists the alternatives."""
+    for table_name, rows in lists_in(record):
+        if table_name == name:
+            return rows
+    remedy = suggest(name, (table_name for table_name, rows in lists_in(record) if rows), "Its lists of rows are")
     raise InputError(f'this document has no list of rows "{name}".', remedy, file=path, line=line)
 
 
 def table_in(record: Pairs) -> list[Pairs]:
-    """The rows of lists of one length, or of what pandas writes by columns or by index. The index has no name."""
-    names, parts = [name for name, _ in record], [part for _, part in record]
-    if {type(part) for part in parts} == {list} and len({len(part) for part in parts}) == 1:
-        return [Pairs(zip(names, row, strict=True)) for row in zip(*parts, strict=True)]
-    if {type(part) for part in parts} != {Pairs}:
+    """Return the rows of an object that represents a whole table, or an empty list for any other object.
+
+    The object may hold lists of equal length, or be a pandas data frame with `orient="columns"` or `orient="index"`.
+    The pandas index becomes a column with an empty name.
+    """
+    names = [name for name, _ in record]
+    values = [value for _, value in record]
+    value_types = {type(value) for value in values}
+    if value_types == {list} and len({len(value) for value in values}) == 1:
+        return [Pairs(zip(names, row, strict=True)) for row in zip(*values, strict=True)]
+    if value_types != {Pairs}:
         return []
-    columns = [dict(part) for part in parts]
+    columns = [dict(value) for value in values]
     index = dict.fromkeys(key for column in columns for key in column)
-    if all(map(str.isdigit, index)) and list(map(len, columns)) == list(map(len, parts)):
+    has_unique_keys = list(map(len, columns)) == list(map(len, values))
+    if all(map(str.isdigit, index)) and has_unique_keys:  # {column: {index: value}}
         return [Pairs([("", key), *zip(names, (column.get(key) for column in columns), strict=True)]) for key in index]
-    return [Pairs([("", name), *part]) for name, part in record] if all(map(str.isdigit, names)) else []
+    if all(map(str.isdigit, names)):  # {index: {column: value}}
+        return [Pairs([("", name), *fields]) for name, fields in record]
+    return []
 
 
-def flat_record(path: Path, line: int, record: Pairs, keeps: Callable[[str], bool]) -> dict[str, str | None]:
-    """A record's cells by name. Nested objects give names such as `test.acc`, of which `keeps` chooses."""
+def flat_record(path: Path, line: int, record: Pairs, should_keep: Callable[[str], bool]) -> dict[str, str | None]:
+    """Flatten an object to a row of text. Nested fields, named like `test.acc`, are filtered by `should_keep`."""
     row: dict[str, str | None] = {}
 
-    def take(pairs: Pairs, prefix: str, depth: int) -> None:
+    def add_fields(pairs: Pairs, prefix: str, depth: int) -> None:
         for key, value in pairs:
             name = prefix + key
-            if type(value) is Pairs and depth < _DEEPEST:
-                take(value, f"{name}.", depth + 1)
-            elif not depth or keeps(name):
-                cell = value if value is None or type(value) is str else _as_text(value)
-                if row.setdefault(name, cell) != cell:
-                    problem = f'this row has two values for "{_encodable(name)}".'
+            if type(value) is Pairs and depth < _MAX_DEPTH:
+                add_fields(value, f"{name}.", depth + 1)
+            elif not depth or should_keep(name):
+                entry = value if value is None or type(value) is str else _as_text(value)
+                if row.setdefault(name, entry) != entry:
+                    problem = f'this row has two values for "{_replace_surrogates(name)}".'
                     raise InputError(problem, "Keep one of them.", file=path, line=line)
 
-    take(record, "", 0)
+    add_fields(record, "", 0)
     return row
 
 
 def _as_text(value: object) -> str:
+    """Convert a boolean or a list to text."""
     if not isinstance(value, list):
         return str(value)
-    is_plain = len(value) <= _LONGEST_LIST and all(type(item) is str for item in value)
+    is_plain = len(value) <= _MAX_LIST_LENGTH and all(type(item) is str for item in value)
     return f"[{', '.join(value) if is_plain else '...'}]"
 
 
-def _encodable(text: str) -> str:
-    """JSON can spell half of a surrogate pair, which UTF-8 cannot hold."""
+def _replace_surrogates(text: str) -> str:
+    """Replace lone surrogates, which JSON can express but UTF-8 cannot."""
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def records_in(path: Path, text: str) -> Rows:
-    """Each object with its line, whether they stand one to a line, over several lines, or in one array.
+    """Yield each top-level object of a JSON text, preceded by its line number.
 
-    Comments may stand between them. One that shares its line with the last counts as on the next.
+    Objects may be one per line, span several lines, or sit in an array, and may have comments between them. Line
+    numbers identify rows, so an object that shares a line with the previous object gets the next number.
     """
-    position, counted, line, last = 0, 0, 1, 0
-    while (gap := _BETWEEN.match(text, position)) and (start := gap.end()) < len(text):
-        line, counted = line + text.count("\n", counted, start), start
+    position = 0
+    line = 1
+    counted_until = 0
+    row_number = 0
+    while separator := _SEPARATOR.match(text, position):
+        start = separator.end()
+        if start >= len(text):
+            break
+        line += text.count("\n", counted_until, start)
+        counted_until = start
         try:
             record, position = _DECODER.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
@@ -196,4 +243,5 @@ def records_in(path: Path, text: str) -> Rows:
         if not isinstance(record, Pairs):
             remedy = 'Write one object on each line, as in {"seed": 0, "condition": "a", "value": 0.9}.'
             raise InputError("this is not a JSON object.", remedy, file=path, line=line)
-        yield (last := max(line, last + 1)), record
+        row_number = max(line, row_number + 1)
+        yield row_number, record

@@ -1,4 +1,4 @@
-"""A table as cells of text, whatever kind of file it came from."""
+"""The `Sheet` type, which holds a table as text regardless of its file format, and helpers for column names."""
 
 import re
 import unicodedata
@@ -14,139 +14,175 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.wording import family_of, listing, named
 
 LINE = "line"
+"""The name of the column that records which line of which file a row came from."""
 LINES_A_FILE = 2**32
-"""In a table of several files, `LINE` is this times the file's number, plus the line in that file."""
+"""In a table of several files, `LINE_COLUMN` holds `file_index * LINES_PER_FILE + line_in_file`."""
 SEED_HEADER = re.compile(r"(?:seed|run|trial|rep)?[ _=#-]*([0-9]{1,18})", re.IGNORECASE)
-"""The header of a column that holds one seed's values."""
+"""Matches the header of a column that holds the values of one seed, such as `seed_3` or `3`."""
 
 SUBJECT = re.compile(
     r"(?<![a-z])(data(set)?|corpus|task|env|game|domain|lang(uage)?|subject|target|split|fold|benchmark|method|algorithm"
     r"|model|arch(itecture)?)s?([ _.](name|id|path))?$",
     re.IGNORECASE,
 )
-"""The header of a column that says what a result is about."""
+"""Matches the header of a column that says what was evaluated, such as the dataset, task or model."""
 RUN_STATE = ("status", "state")
-"""The headers under which Inspect, MLflow and Weights & Biases say whether a run has finished."""
+"""The columns in which Inspect, MLflow and Weights & Biases record whether a run has finished."""
 BEST_CHECKPOINT = "best_model_checkpoint"
 """The field in which Hugging Face's Trainer names the checkpoint that it kept."""
 GROUPS = "group_subtasks."
-"""The keys under which lm-evaluation-harness lists the tasks of each group, such as MMLU's."""
+"""The prefix of the keys under which lm-evaluation-harness lists the tasks of a group, such as MMLU."""
 ARBITRARY = re.compile(
     r"\b[\da-f]{8}(?:-?[\da-f]{4}){4}[\da-f]{8}\b|(?<=run-)\d{8}_\d{6}-\w{8}\b"
     r"|\d{4}-?\d\d-?\d\d(?:[T_][\d:.+-]*\d)?|(?=[A-Za-z\d]*(?:\d[A-Za-z]|[A-Z]))[A-Za-z\d]{20,}"
 )
-"""A time or a random id in a file's name."""
+"""Matches a date, a time or a random identifier in a file name."""
 
 CELLS_AT_ONCE = 50_000
+"""Roughly how many entries are processed at a time, to limit memory use."""
 SPACE = " \t\n\u00a0\u202f\u200b\ufeff"
 
 
 @dataclass(frozen=True, eq=False)
 class Sheet:
-    """`cells` has a column "0", "1", ... for each of `header`, and `LINE`. An empty cell is an empty string."""
+    """A table in which every entry is text. An empty entry is an empty string.
+
+    Headers may be blank or repeated, so columns are addressed by a column id: their position as text ("0", "1", ...).
+
+    Attributes:
+        path: The path of the file, or the pattern if there are several files.
+        header: The header of each column.
+        data: The entries, with one column per column id, plus `LINE_COLUMN`.
+        has_typed_numbers: Whether the format stores numbers as numbers, so that the decimal mark is always a point.
+        delimiter: The delimiter of a CSV-like file, and otherwise empty.
+        short_lines: The lines of rows that have fewer entries than other rows. They were padded with empty entries.
+        level_columns: If a header of several rows was unpivoted, the ids of the columns that hold its labels. Several
+            rows of the sheet then share a line.
+        source_row_count: The number of rows in the files before unpivoting. None means the same as in `data`.
+        files: The files by index, if the table was assembled from a pattern or from named worksheets.
+        path_column_count: The number of trailing columns whose values were captured from the files' paths.
+    """
 
     path: Path
     header: tuple[str, ...]
     cells: pl.DataFrame
     typed: bool = False
-    """Whether a program wrote the numbers, so that a point is always the decimal mark."""
     delimiter: str = ""
     short: tuple[int, ...] = ()
-    """The lines of rows that have fewer cells than others. Their last cells count as empty."""
     levels: tuple[str, ...] = ()
-    """Where a header of several rows was made long: the columns that hold its labels. Lines then repeat."""
     written_rows: int | None = None
-    """The number of rows before that."""
     files: Sequence[Match] = ()
-    """Where `path` is a pattern, the files by their numbers."""
     captured: int = 0
-    """The number of columns, at the end, that come from the files' paths."""
 
     def find(self, name: str) -> str | None:
-        """The column of `cells` under that header. If none has it exactly, case and spacing do not count.
+        """Return the id of the column with this header, or None if there is no such column.
 
-        A column without a header goes by the name that pandas gives it, such as "Unnamed: 0", unless that is taken.
+        An exact match is preferred, then a match that ignores case and spacing. Failing both, a column with a blank
+        header can be found under the name that pandas gives it, such as "Unnamed: 0".
+
+        Raises:
+            InputError: If several columns match and their entries differ.
         """
-        found = [i for i, header in enumerate(self.header) if header == name]
-        found = found or [i for i, header in enumerate(self.header) if header_key(header) == header_key(name)]
-        found = found or [i for i, header in enumerate(self.header) if not header and name == f"Unnamed: {i}"]
-        if any(not self.cells[str(i)].equals(self.cells[str(found[0])]) for i in found[1:]):
-            problem = f'the columns {listing(i + 1 for i in found)} are all called "{name}", and they differ.'
+        matches = [i for i, header in enumerate(self.header) if header == name]
+        if not matches:
+            matches = [i for i, header in enumerate(self.header) if header_key(header) == header_key(name)]
+        if not matches:
+            matches = [i for i, header in enumerate(self.header) if not header and name == f"Unnamed: {i}"]
+        if any(not self.cells[str(i)].equals(self.cells[str(matches[0])]) for i in matches[1:]):
+            problem = f'the columns {listing(i + 1 for i in matches)} are all called "{name}", and they differ.'
             raise InputError(problem, "Rename all but the one that is meant.", file=self.path)
-        return str(found[0]) if found else None
+        return str(matches[0]) if matches else None
 
     def joined(self, rows: pl.DataFrame, column: str) -> pl.DataFrame:
-        """Return the rows with the text that their lines have in that column, as "cell"."""
+        """Add one of the sheet's columns to `rows`, matching by line. The new column is named "cell"."""
         return rows.join(self.cells.select(LINE, cell=column).unique(LINE, keep="first"), on=LINE)
 
     def mistake(self, line: int, problem: str, remedy: str) -> InputError:
-        """An error at a line of the file, which for Parquet is the row's number."""
-        number, line = divmod(line, LINES_A_FILE)
-        return InputError(problem, remedy, file=self.files[number].path if self.files else self.path, line=line or None)
+        """Return an error that points to a line of the table. For Parquet, the line is the row number."""
+        file_index, line = divmod(line, LINES_A_FILE)
+        return InputError(
+            problem, remedy, file=self.files[file_index].path if self.files else self.path, line=line or None
+        )
 
     def place(self, line: object) -> str:
-        """A line, as a report names it."""
+        """Describe a line for a message, as in "line 3 of the table"."""
         assert isinstance(line, int)
-        number, line = divmod(line, LINES_A_FILE)
-        return f"line {line} of {self.files[number].name if self.files else 'the table'}"
+        file_index, line = divmod(line, LINES_A_FILE)
+        return f"line {line} of {self.files[file_index].name if self.files else 'the table'}"
 
-    def lines(self, lines: Iterable[int], most: int = 8) -> str:
-        return listing(map(self.place, lines), min(most, 3)) if self.files else named("line", list(lines), most)
+    def lines(self, lines: Iterable[int], limit: int = 8) -> str:
+        """Describe up to `limit` lines for a message, or at most three if each needs a file name."""
+        return listing(map(self.place, lines), min(limit, 3)) if self.files else named("line", list(lines), limit)
 
 
 @dataclass(frozen=True)
 class Wanted:
-    """What a plan looks for in a file. The names tell the header from titles and notes above it."""
+    """What a plan looks for in a file. The names help to tell the header from any titles and notes above it.
+
+    Attributes:
+        expected: Column names that the plan expects. They may be patterns, such as `acc_{seed}`.
+        possible: Names of conditions and measures. They are headers in a wide table, but entries in a long table.
+        rows: The list in a JSON document, or the folder in an archive, that holds the rows.
+        sheet: The name of the worksheet to read, or a pattern of names.
+    """
 
     expected: Collection[str] = ()
-    """Names of columns."""
     possible: Collection[str] = ()
-    """Names that may stand in the header or in the rows."""
     rows: str | None = None
     sheet: str | None = None
 
     def may_name(self, header: str) -> bool:
+        """Return whether the plan may refer to this header: by its name, by its family name, or through a pattern."""
         key = header_key(header)
-        return key in self._keys or family_of(key) in self._keys or self.captures(header)
+        return key in self._header_keys or family_of(key) in self._header_keys or self.captures(header)
 
     def captures(self, header: str) -> bool:
-        return bool(self._captured.fullmatch(header))
+        """Return whether a header has the prefix and suffix of one of the expected patterns."""
+        return bool(self._pattern_regex.fullmatch(header))
 
     @cached_property
-    def _keys(self) -> set[str]:
+    def _header_keys(self) -> set[str]:
         return set(map(header_key, (*self.expected, *self.possible)))
 
     @cached_property
-    def _captured(self) -> re.Pattern[str]:
-        ends = (parts for name in self.expected if len(parts := re.split(r"\{\w+\}|\*", name)) > 1)
-        return re.compile("|".join(f"{re.escape(p[0])}.*{re.escape(p[-1])}" for p in ends) or "(?!)", re.DOTALL)
+    def _pattern_regex(self) -> re.Pattern[str]:
+        alternatives = []
+        for name in self.expected:
+            literals = re.split(r"\{\w+\}|\*", name)
+            if len(literals) > 1:
+                alternatives.append(f"{re.escape(literals[0])}.*{re.escape(literals[-1])}")
+        return re.compile("|".join(alternatives) or "(?!)", re.DOTALL)  # "(?!)" never matches.
 
 
 class NoRowsError(InputError):
-    """A file is empty, as that of a run is which has only begun."""
+    """A file has no rows, for example because its run has only just started."""
 
 
 def is_index(header: str) -> bool:
+    """Return whether a header is one that pandas writes for an unnamed index."""
     return bool(re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", header))
 
 
 def folded(text: str) -> str:
+    """Normalise the Unicode form, case and whitespace of a text."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def header_key(text: str) -> str:
+    """Return a key for comparing headers, which ignores case and treats spaces, `_` and `-` alike."""
     return re.sub(r"[\s_-]+", " ", folded(text)).strip()
 
 
-def tidied(cells: pl.DataFrame) -> pl.DataFrame:
-    """The cells without spaces around the cells, and without blank rows."""
+def tidied(data: pl.DataFrame) -> pl.DataFrame:
+    """Strip the whitespace around each entry, replace nulls by empty strings, and drop blank rows."""
     text = pl.exclude(LINE)
-    if cells.width < 2:
-        return cells.clear()
-    return cells.with_columns(text.fill_null("").str.strip_chars(SPACE)).filter(pl.any_horizontal(text != ""))
+    if data.width < 2:
+        return data.clear()
+    return data.with_columns(text.fill_null("").str.strip_chars(SPACE)).filter(pl.any_horizontal(text != ""))
 
 
-def sheet_of(path: Path, header: Sequence[str], cells: pl.DataFrame, delimiter: str = "") -> Sheet:
-    if cells.is_empty():
+def sheet_of(path: Path, header: Sequence[str], data: pl.DataFrame, delimiter: str = "") -> Sheet:
+    """Build a sheet, or raise `NoRowsError`. A sheet without a delimiter is assumed to have typed numbers."""
+    if data.is_empty():
         raise NoRowsError("this table has no rows.", "Export the results again.", file=path)
-    return Sheet(path, tuple(name.strip(SPACE) for name in header), cells, not delimiter, delimiter)
+    return Sheet(path, tuple(name.strip(SPACE) for name in header), data, not delimiter, delimiter)

@@ -1,4 +1,8 @@
-"""Headers of several rows, as pivot tables and merged cells leave them. Such a table is made long."""
+"""Detect headers that span several rows, and unpivot such tables to long format.
+
+Pivot tables and merged spreadsheet cells produce such stacked headers. Each row of the header is called a level. After
+unpivoting, the sheet has one row per value and one column per level.
+"""
 
 import dataclasses
 import itertools
@@ -15,17 +19,25 @@ from hypotest.spec.wording import family_of
 MOST_LEVELS = 4
 _Row = Sequence[str]
 _TUPLE_ITEM = r"'([^']*)'|([-+.\w]+)"
+"""Matches one item in the text of a Python tuple: a quoted string or a number."""
 
 
 class Level(NamedTuple):
-    """One row of the header, with a label for each column of values. Its name may be empty."""
+    """One row of a stacked header: its name, which may be empty, and a label for each value column."""
 
     name: str
     labels: Sequence[str]
 
 
 class Stack(NamedTuple):
-    """`levels` stand above the columns `values`. The other columns have their `names`. `rows` count from 1."""
+    """A header that spans several rows.
+
+    Attributes:
+        rows: The numbers of the header's rows, counting from 1.
+        names: A name for every column. Only the names of columns that are not value columns are used.
+        value_columns: The positions of the columns that the levels label.
+        levels: The levels, from top to bottom.
+    """
 
     rows: range
     names: _Row
@@ -34,126 +46,185 @@ class Stack(NamedTuple):
 
 
 def unnamed_level(number: int) -> str:
+    """Return the column name for a level that has no name. `number` counts from 1."""
     return f"header {number}"
 
 
-def find_stack(rows: Sequence[_Row], line: int, expected: Collection[str], possible: Collection[str]) -> Stack | None:
-    """The stacked header, if any, that row number `line` belongs to. `expected` and `possible` are header keys."""
-    roles = {*expected} - {*possible, "value"}
-    near = rows[max(0, line - 2) : line + MOST_LEVELS]
-    width = max((i + 1 for row in near for i, cell in enumerate(row) if cell), default=0)
+def find_stack(
+    rows: Sequence[_Row], header_row: int, expected: Collection[str], possible: Collection[str]
+) -> Stack | None:
+    """Return the stacked header that includes a given row, or None if that row is an ordinary header.
+
+    Args:
+        rows: The first rows of the file.
+        header_row: The number of the row that looks most like a header, counting from 1.
+        expected: The header keys of the columns that the plan expects.
+        possible: The header keys of the plan's conditions and measures.
+    """
+    role_keys = {*expected} - {*possible, "value"}
+    nearby_rows = rows[max(0, header_row - 2) : header_row + MOST_LEVELS]
+    width = max((i + 1 for row in nearby_rows for i, field in enumerate(row) if field), default=0)
     rows = [[*row[:width], *[""] * (width - len(row))] for row in rows]
 
     def candidates() -> Iterator[Stack | None]:
-        yield from (_over_index_names(rows, last, expected) for last in range(line, len(rows) + 1))
-        for first in range(line, max(0, line - MOST_LEVELS), -1):
-            yield _names_above(rows, first, roles, possible)
-        yield _names_below(rows, line, possible)
+        yield from (_match_pandas_header(rows, last, expected) for last in range(header_row, len(rows) + 1))
+        for first in range(header_row, max(0, header_row - MOST_LEVELS), -1):
+            yield _match_names_in_top_row(rows, first, role_keys, possible)
+        yield _match_names_in_bottom_row(rows, header_row, possible)
 
-    def fits(stack: Stack) -> bool:
-        """Columns such as "seed" have names, and are not among the labels."""
+    def is_plausible(stack: Stack) -> bool:
+        """Return whether columns such as "seed" appear among the names, and not among the labels."""
         names = [name for i, name in enumerate(stack.names) if i not in stack.values]
         names += [level.name for level in stack.levels]
         labels = [label for level in stack.levels for label in level.labels]
-        return line in stack.rows and bool(_among(names, roles)) and not _among(labels, roles)
+        return (
+            header_row in stack.rows and bool(_known_labels(names, role_keys)) and not _known_labels(labels, role_keys)
+        )
 
-    return next(filter(fits, filter(None, candidates())), None) if width else None
+    if width:
+        for stack in candidates():
+            if stack and is_plausible(stack):
+                return stack
+    return None
 
 
-def _over_index_names(rows: Sequence[_Row], last: int, expected: Collection[str]) -> Stack | None:
-    """The header as pandas writes it: the levels, each after its name, then a row with the index's names alone."""
-    names = rows[last - 1]
-    size = len(list(itertools.takewhile(bool, names)))
-    if not 0 < size < len(names) or any(names[size:]) or any(map(is_number, names)):
+def _match_pandas_header(rows: Sequence[_Row], last_row: int, expected: Collection[str]) -> Stack | None:
+    """Match the header that pandas writes: one row per level, and then a row that holds only the names of the index.
+
+    For example:
+
+        measure, loss, loss
+        model,   a,    b
+        seed,    ,
+    """
+    names = rows[last_row - 1]
+    index_width = len(list(itertools.takewhile(bool, names)))
+    if not 0 < index_width < len(names) or any(names[index_width:]) or any(map(is_number, names)):
         return None
-    upwards = reversed(rows[: last - 1])
-    above = list(itertools.takewhile(lambda row: row[size] and sum(map(bool, row[:size])) < 2, upwards))[::-1]
-    if not 1 < len(above) <= MOST_LEVELS or not all(above[-1][size:]):
+    upwards = reversed(rows[: last_row - 1])
+    level_rows = list(
+        itertools.takewhile(lambda row: row[index_width] and sum(map(bool, row[:index_width])) < 2, upwards)
+    )
+    level_rows.reverse()
+    if not 1 < len(level_rows) <= MOST_LEVELS or not all(level_rows[-1][index_width:]):
         return None
-    if not _among(names, expected) and not (all(above[0][size:]) and _repeats(above[0][size:])):
-        return None  # a title or a plain header, one more row, and one whose values are missing
-    levels = [Level("".join(row[:size]), row[size:]) for row in above]
-    return Stack(range(last - len(above), last + 1), names, range(size, len(names)), levels)
+    if not _known_labels(names, expected) and not (
+        all(level_rows[0][index_width:]) and _has_duplicates(level_rows[0][index_width:])
+    ):
+        return None  # This is a title or an ordinary header, followed by data in which one row has no values.
+    levels = [Level("".join(row[:index_width]), row[index_width:]) for row in level_rows]
+    return Stack(range(last_row - len(level_rows), last_row + 1), names, range(index_width, len(names)), levels)
 
 
-def _names_above(rows: Sequence[_Row], first: int, roles: Collection[str], possible: Collection[str]) -> Stack | None:
-    """`seed, a, , b,` over `, loss, error, loss, error`. Below labels that span nothing, a row only gives units."""
-    top = rows[first - 1]
-    keys = [i for i, name in enumerate(top) if header_key(name) in roles]
+def _match_names_in_top_row(
+    rows: Sequence[_Row], first_row: int, role_keys: Collection[str], possible: Collection[str]
+) -> Stack | None:
+    """Match a stacked header that has the column names, such as "seed", in its top row.
+
+    For example:
+
+        seed, a,    ,      b,
+        ,     loss, error, loss, error
+
+    A label in the top row must span several columns. Otherwise the second row is taken to give only units.
+    """
+    top = rows[first_row - 1]
+    role_columns = [i for i, name in enumerate(top) if header_key(name) in role_keys]
 
     def is_level(row: _Row) -> bool:
-        numbers, named = list(filter(is_number, row)), [bool(row[i]) for i in keys]
-        are_labels = all(map(str.isdigit, numbers)) and not any(named)  # such as epochs, or the k of top-k
-        return any(row[1:]) and not all(named) and (are_labels or not numbers)
+        numbers = list(filter(is_number, row))
+        has_role_value = [bool(row[i]) for i in role_columns]
+        # Whole numbers can be labels, such as epochs or the k of top-k.
+        numbers_are_labels = all(map(str.isdigit, numbers)) and not any(has_role_value)
+        return any(row[1:]) and not all(has_role_value) and (numbers_are_labels or not numbers)
 
-    stacked = [top, *itertools.takewhile(is_level, rows[first : first + MOST_LEVELS - 1])]
-    if len(stacked) < 2:
+    level_rows = [top, *itertools.takewhile(is_level, rows[first_row : first_row + MOST_LEVELS - 1])]
+    if len(level_rows) < 2:
         return None
-    # pandas puts the levels' names above an index that has none.
-    indexed = not top[0] or bool(stacked[1][0] and _among([row[0] for row in stacked], roles))
-    values = [i for i, cell in enumerate(stacked[-1]) if cell and i >= indexed]
-    groups = list(_unmerged([top[i] for i in values]))
-    below = [row[i] for row in stacked[1:] for i in values]
-    if not (groups[0] and _repeats(groups) and (_repeats(_among(groups, possible)) or _among(below, possible))):
+    # If the index has no name, pandas uses its column for the names of the levels.
+    has_level_names = not top[0] or bool(level_rows[1][0] and _known_labels([row[0] for row in level_rows], role_keys))
+    first_value_column = 1 if has_level_names else 0
+    value_columns = [i for i, label in enumerate(level_rows[-1]) if label and i >= first_value_column]
+    top_labels = list(_forward_fill([top[i] for i in value_columns]))
+    lower_labels = [row[i] for row in level_rows[1:] for i in value_columns]
+    if not top_labels[0] or not _has_duplicates(top_labels):
         return None
-    levels = [Level(row[0] * indexed, [row[i] for i in values]) for row in stacked]
-    return Stack(range(first, first + len(stacked)), [top[0] * (not indexed), *top[1:]], values, levels)
-
-
-def _names_below(rows: Sequence[_Row], last: int, possible: Collection[str]) -> Stack | None:
-    """`, loss, , error,` over `seed, a, b, a, b`. Above columns that can be told apart, a row is only a title."""
-    names, upwards = rows[last - 1], reversed(rows[max(0, last - MOST_LEVELS) : last - 1])
-    above = list(itertools.takewhile(lambda row: not row[0] and len(set(row) - {""}) > 1, upwards))[::-1]
-    size = max((next(i for i, cell in enumerate(row) if cell) for row in above), default=len(names))
-    values = [i for i in range(size, len(names)) if names[i]]
-    if not _repeats(_among([names[i] for i in values], possible)) or not all(row[values[0]] for row in above):
+    if not _has_duplicates(_known_labels(top_labels, possible)) and not _known_labels(lower_labels, possible):
         return None
-    levels = [Level("", [row[i] for i in values]) for row in (*above, names)]
-    return Stack(range(last - len(above), last + 1), names, values, levels)
+    levels = [Level(row[0] if has_level_names else "", [row[i] for i in value_columns]) for row in level_rows]
+    names = ["" if has_level_names else top[0], *top[1:]]
+    return Stack(range(first_row, first_row + len(level_rows)), names, value_columns, levels)
 
 
-def _among(labels: _Row, known: Collection[str]) -> list[str]:
-    """The labels that are known, themselves or by their family."""
-    return [key for key in map(header_key, labels) if key in known or family_of(key) in known]
+def _match_names_in_bottom_row(rows: Sequence[_Row], last_row: int, possible: Collection[str]) -> Stack | None:
+    """Match a stacked header that has the column names, such as "seed", in its bottom row.
+
+    For example:
+
+        ,     loss, ,  error,
+        seed, a,    b, a,     b
+
+    The labels in the bottom row must repeat. Otherwise the rows above it are taken to be titles.
+    """
+    names = rows[last_row - 1]
+    upwards = reversed(rows[max(0, last_row - MOST_LEVELS) : last_row - 1])
+    upper_rows = list(itertools.takewhile(lambda row: not row[0] and len(set(row) - {""}) > 1, upwards))
+    upper_rows.reverse()
+    index_width = max((next(i for i, label in enumerate(row) if label) for row in upper_rows), default=len(names))
+    value_columns = [i for i in range(index_width, len(names)) if names[i]]
+    if not _has_duplicates(_known_labels([names[i] for i in value_columns], possible)) or not all(
+        row[value_columns[0]] for row in upper_rows
+    ):
+        return None
+    levels = [Level("", [row[i] for i in value_columns]) for row in (*upper_rows, names)]
+    return Stack(range(last_row - len(upper_rows), last_row + 1), names, value_columns, levels)
 
 
-def _repeats(labels: _Row) -> bool:
+def _known_labels(labels: _Row, known_keys: Collection[str]) -> list[str]:
+    """Return the header key of each label that is in `known_keys`, either itself or through its family name."""
+    return [key for key in map(header_key, labels) if key in known_keys or family_of(key) in known_keys]
+
+
+def _has_duplicates(labels: _Row) -> bool:
     return len(set(labels)) < len(labels)
 
 
-def _unmerged(labels: _Row) -> Iterator[str]:
-    before = ""
+def _forward_fill(labels: _Row) -> Iterator[str]:
+    """Replace each empty label by the previous label, which undoes the merging of spreadsheet cells."""
+    current = ""
     for label in labels:
-        yield (before := label or before)
+        current = label or current
+        yield current
 
 
 def made_long(sheet: Sheet, stack: Stack) -> Sheet:
-    """One row for each cell of values, with a column for each level."""
-    keys = [i for i in range(len(stack.names)) if i not in stack.values]
-    values = list(map(str, stack.values))
+    """Return the sheet with one row per value and one column per level. Rows that hold only a note are dropped."""
+    key_columns = [i for i in range(len(stack.names)) if i not in stack.values]
+    value_ids = list(map(str, stack.values))
     is_note = (pl.sum_horizontal(pl.exclude(LINE) != "") == 1) & pl.col("0").str.contains(r"^\D")
-    long = sheet.cells.filter(~is_note).unpivot(values, index=[LINE, *map(str, keys)])
-    labels = [pl.col("variable").replace_strict(values, list(_unmerged(level.labels))) for level in stack.levels]
-    columns = {str(i): column for i, column in enumerate([*(pl.col(str(i)) for i in keys), *labels, pl.col("value")])}
-    named = (level.name or unnamed_level(number) for number, level in enumerate(stack.levels, 1))
+    long = sheet.cells.filter(~is_note).unpivot(value_ids, index=[LINE, *map(str, key_columns)])
+    labels = [pl.col("variable").replace_strict(value_ids, list(_forward_fill(level.labels))) for level in stack.levels]
+    expressions = [*(pl.col(str(i)) for i in key_columns), *labels, pl.col("value")]
+    columns = {str(i): expression for i, expression in enumerate(expressions)}
+    level_names = (level.name or unnamed_level(number) for number, level in enumerate(stack.levels, 1))
     return dataclasses.replace(
         sheet,
-        header=(*(stack.names[i] for i in keys), *named, "value"),
+        header=(*(stack.names[i] for i in key_columns), *level_names, "value"),
         cells=long.select(LINE, **columns).sort(LINE, maintain_order=True),
-        levels=tuple(columns)[len(keys) : -1],
+        levels=tuple(columns)[len(key_columns) : -1],
         written_rows=len(sheet.cells),
     )
 
 
 def without_tuples(sheet: Sheet) -> Sheet:
-    """The sheet with its levels parted.
+    """Unpivot a sheet whose headers are tuples such as `('loss', 'a')`, and return any other sheet unchanged.
 
-    In Parquet and JSON, pandas joins them into one name, such as `('loss', 'a')`.
+    pandas writes a stacked header in this form to Parquet and JSON.
     """
     is_tuple = re.compile(rf"(?=.*')\((?:{_TUPLE_ITEM})(?:, (?:{_TUPLE_ITEM}))+\)").fullmatch
     parts = [list(map("".join, re.findall(_TUPLE_ITEM, name))) if is_tuple(name) else [name] for name in sheet.header]
-    values = [i for i, own in enumerate(parts) if any(own[1:])]
-    if len({len(parts[i]) for i in values}) != 1 or len(values) < 2:
+    value_columns = [i for i, name_parts in enumerate(parts) if any(name_parts[1:])]
+    if len({len(parts[i]) for i in value_columns}) != 1 or len(value_columns) < 2:
         return sheet
-    levels = [Level("", labels) for labels in zip(*(parts[i] for i in values), strict=True)]
-    return made_long(sheet, Stack(range(0), [own[0] for own in parts], values, levels))
+    levels = [Level("", labels) for labels in zip(*(parts[i] for i in value_columns), strict=True)]
+    return made_long(sheet, Stack(range(0), [name_parts[0] for name_parts in parts], value_columns, levels))

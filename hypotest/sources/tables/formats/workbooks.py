@@ -1,4 +1,9 @@
-"""The sheets of a workbook. Each is read as delimited text is, with its titles, stacked headers and notes."""
+"""Read the worksheets of an Excel or OpenDocument workbook.
+
+Each worksheet is converted to CSV and read by `read_delimited`, so titles, notes and multi-row headers are handled in
+the same way. Before that, `patch_xlsx` edits the XML of an XLSX file where fastexcel would read something other than
+what a person sees.
+"""
 
 import dataclasses
 import io
@@ -17,116 +22,157 @@ from hypotest.sources.tables.formats.sheets import NoRowsError, Sheet, Wanted, f
 from hypotest.spec.errors import InputError, suggest
 from hypotest.spec.wording import listing
 
-_ROWS_TO_HEADER = 100
-_UNCALCULATED = rb'<c r="\1" t="str"><v>a formula that was never calculated: open the workbook and save it</v></c>'
-_CELL = re.compile(rb'<c r="([A-Z]+)\d+"([^>]*?/>|.*?</c>)', re.DOTALL)
+_MAX_ROWS_TO_HEADER = 100
+"""How many rows at the top of a worksheet are searched for the header."""
+_UNCALCULATED_CELL = rb'<c r="\1" t="str"><v>a formula that was never calculated: open the workbook and save it</v></c>'
+"""The XML that replaces an uncalculated formula. Its text appears in the error if the plan needs that value."""
+_CELL_XML = re.compile(rb'<c r="([A-Z]+)\d+"([^>]*?/>|.*?</c>)', re.DOTALL)
+"""Matches a spreadsheet cell, and captures its column letters and the rest of its XML."""
 
 
-def sheets_of(file: Match, content: bytes, wanted: Wanted) -> Iterator[tuple[Match, Sheet]]:
+def sheets_of(file: Match, content: bytes, options: Wanted) -> Iterator[tuple[Match, Sheet]]:
+    """Yield each selected worksheet, with a `Match` that names it as `file#worksheet` if the workbook has several."""
     try:
         book = fastexcel.read_excel(content)
-        chosen = _named(file, book.sheet_names, wanted) if wanted.sheet else {_only(file, book, wanted): {}}
-        texts = {name: _text(book, name) for name in chosen}
+        chosen = (
+            _select_worksheets(file, book.sheet_names, options)
+            if options.sheet
+            else {_choose_worksheet(file, book, options): {}}
+        )
+        texts = {name: _worksheet_to_csv(book, name) for name in chosen}
     except fastexcel.FastExcelError as error:
         problem = f"this workbook is damaged or has a password: {str(error).splitlines()[0]}."
         raise InputError(problem, "Save it again, without a password, or as CSV.", file=file.path) from None
     for name, captures in chosen.items():
-        own = file
+        worksheet_file = file
         if len(book.sheet_names) > 1:
-            own = Match(
+            worksheet_file = Match(
                 file.path.with_name(f"{file.path.name}#{name}"), f"{file.name}#{name}", file.captures | captures
             )
         if texts[name].strip(",\n"):
-            sheet = read_delimited(own.path, texts[name], wanted.expected, wanted.possible)
-            yield own._replace(captures=file.captures | captures), dataclasses.replace(sheet, typed=True, delimiter="")
+            sheet = read_delimited(worksheet_file.path, texts[name], options.expected, options.possible)
+            yield (
+                worksheet_file._replace(captures=file.captures | captures),
+                dataclasses.replace(sheet, typed=True, delimiter=""),
+            )
         elif len(chosen) == 1:
             raise NoRowsError(f'the sheet "{name}" is empty.', "Export the results again.", file=file.path)
 
 
 def first_rows(content: bytes) -> dict[str, tuple[str, ...]]:
-    """There are none in a damaged workbook, which is refused once it is read."""
+    """Return the first non-blank row of each worksheet that has one.
+
+    A damaged workbook gives an empty result. The error is reported later, when the workbook is read.
+    """
     with suppress(fastexcel.FastExcelError):
         book = fastexcel.read_excel(content)
-        tops = {name: _cells(book, name, "string", _ROWS_TO_HEADER).rows() for name in book.sheet_names}
-        return {name: row for name, top in tops.items() for row in list(filter(any, top))[:1]}
+        result = {}
+        for name in book.sheet_names:
+            filled_rows = [row for row in _load_worksheet(book, name, "string", _MAX_ROWS_TO_HEADER).rows() if any(row)]
+            if filled_rows:
+                result[name] = filled_rows[0]
+        return result
     return {}
 
 
-def _named(file: Match, names: list[str], wanted: Wanted) -> dict[str, dict[str, str]]:
-    assert wanted.sheet
-    found: dict[str, dict[str, str]] = {name: {} for name in names if folded(name) == folded(wanted.sheet)}
-    if found := found or captured(wanted.sheet, names, wanted.may_name):
-        return found
-    remedy = suggest(wanted.sheet, names, "Its sheets are")
-    raise InputError(f'{file.path} has no sheet "{wanted.sheet}".', remedy, where=("sheet",))
+def _select_worksheets(file: Match, names: list[str], options: Wanted) -> dict[str, dict[str, str]]:
+    """Return the worksheets that the `sheet` option selects, each with the values that its pattern captured."""
+    assert options.sheet
+    selected: dict[str, dict[str, str]] = {name: {} for name in names if folded(name) == folded(options.sheet)}
+    if not selected:
+        selected = captured(options.sheet, names, options.may_name)
+    if selected:
+        return selected
+    remedy = suggest(options.sheet, names, "Its sheets are")
+    raise InputError(f'{file.path} has no sheet "{options.sheet}".', remedy, where=("sheet",))
 
 
-def _only(file: Match, book: fastexcel.ExcelReader, wanted: Wanted) -> str:
-    """The one sheet that is filled, or else the one that holds names of the plan."""
-    tops = {name: _cells(book, name, "string", _ROWS_TO_HEADER) for name in book.sheet_names}
-    words = {name: {cell for row in top.iter_rows() for cell in row if cell} for name, top in tops.items()}
+def _choose_worksheet(file: Match, book: fastexcel.ExcelReader, options: Wanted) -> str:
+    """Return the only non-empty worksheet, or else the only worksheet that holds names from the plan."""
+    top_rows = {name: _load_worksheet(book, name, "string", _MAX_ROWS_TO_HEADER) for name in book.sheet_names}
+    words = {name: {cell for row in top.iter_rows() for cell in row if cell} for name, top in top_rows.items()}
     filled = [name for name in words if words[name]] or book.sheet_names[:1]
-    fitting = [name for name in filled if any(map(wanted.may_name, words[name]))] or filled
-    if len(fitting) != 1:
+    candidates = [name for name in filled if any(map(options.may_name, words[name]))] or filled
+    if len(candidates) != 1:
         remedy = 'Name one under "table", with "sheet". For a sheet a model, write sheet: "{model}".'
-        raise InputError(f"{file.path} has the sheets {listing(fitting, 12)}.", remedy, where=())
-    return fitting[0]
+        raise InputError(f"{file.path} has the sheets {listing(candidates, 12)}.", remedy, where=())
+    return candidates[0]
 
 
-def _text(book: fastexcel.ExcelReader, name: str) -> str:
-    """Read as text, a number keeps only nine decimals. So the cells are also read as numbers."""
-    texts, numbers = _cells(book, name, "string"), _cells(book, name, "float")
+def _worksheet_to_csv(book: fastexcel.ExcelReader, name: str) -> str:
+    """Convert a worksheet to CSV text.
+
+    fastexcel rounds numbers to nine decimals when it reads them as text. The worksheet is therefore also read as
+    numbers, which replace the text wherever the two differ.
+    """
+    texts, numbers = _load_worksheet(book, name, "string"), _load_worksheet(book, name, "float")
     exact = (
         number.cast(pl.String).zip_with((text.cast(pl.Float64, strict=False) != number).fill_null(False), text)
         for text, number in zip(texts, numbers, strict=True)
     )
-    cells = pl.DataFrame(list(exact)).with_columns(pl.all().str.replace_all(r"[\r\n]+", " "))
-    return cells.write_csv(include_header=False) if cells.width else ""
+    data = pl.DataFrame(list(exact)).with_columns(pl.all().str.replace_all(r"[\r\n]+", " "))
+    return data.write_csv(include_header=False) if data.width else ""
 
 
-def _cells(book: fastexcel.ExcelReader, name: str, kind: fastexcel.DType, rows: int | None = None) -> pl.DataFrame:
-    return book.load_sheet(name, header_row=None, skip_rows=0, n_rows=rows, dtypes=kind).to_polars()
+def _load_worksheet(
+    book: fastexcel.ExcelReader, name: str, dtype: fastexcel.DType, max_rows: int | None = None
+) -> pl.DataFrame:
+    return book.load_sheet(name, header_row=None, skip_rows=0, n_rows=max_rows, dtypes=dtype).to_polars()
 
 
 def as_shown(archive: Archive, content: bytes) -> bytes:
-    """The workbook with its merged labels written into each of their rows, and without the zeros that libraries store
-    for formulas, which they cannot calculate.
+    """Return the workbook, edited so that reading it gives what a person would see in a spreadsheet program.
+
+    A label that is merged over several rows is copied into each of them. Libraries that write workbooks cannot
+    calculate formulas and store 0 as the result, so those zeros are replaced by an explanatory text.
     """
     names = archive.namelist()
     is_uncalculated = "xl/workbook.xml" in names and b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
     changed = {}
-    for name in (name for name in names if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name)):
-        sheet = _unmerged(stored := archive.read(name))
-        if is_uncalculated and set(re.findall(rb"</f><v>([^<]*)</v>", sheet)) == {b"0"}:
-            sheet = re.sub(rb'<c r="(\w+)"[^>]*><f[^>]*>[^<]*</f><v>0</v></c>', _UNCALCULATED, sheet)
-        if sheet != stored:
-            changed[name] = sheet
+    for name in names:
+        if not re.fullmatch(r"xl/worksheets/[^/]+\.xml", name):
+            continue
+        original_xml = archive.read(name)
+        xml = _fill_merged_rows(original_xml)
+        if is_uncalculated and set(re.findall(rb"</f><v>([^<]*)</v>", xml)) == {b"0"}:
+            xml = re.sub(rb'<c r="(\w+)"[^>]*><f[^>]*>[^<]*</f><v>0</v></c>', _UNCALCULATED_CELL, xml)
+        if xml != original_xml:
+            changed[name] = xml
     if not changed:
         return content
-    with Archive(buffer := io.BytesIO(), "w") as shown:
+    buffer = io.BytesIO()
+    with Archive(buffer, "w") as patched:
         for name in names:
-            shown.writestr(name, changed.get(name) or archive.read(name))
+            patched.writestr(name, changed.get(name) or archive.read(name))
     return buffer.getvalue()
 
 
-def _unmerged(sheet: bytes) -> bytes:
-    """Headers are left as they are, and so are numbers, but for those of an index at the left."""
-    merged = re.findall(rb'<mergeCell ref="([A-Z]+)(\d+):([A-Z]+)(\d+)"', sheet)
-    headers = {first for left, first, right, _ in merged if left != right} | {
-        *re.findall(rb'<row r="(\d+)"', sheet)[:1]
-    }
-    ends = {(left, int(first)): int(last) for left, first, _, last in merged if first not in headers}
-    index = set(itertools.takewhile({column for column, _ in ends}.__contains__, (bytes([c]) for c in b"ABCDEF")))
-    if not ends:
-        return sheet
-    labels: dict[bytes, tuple[int, bytes]] = {}
+def _fill_merged_rows(xml: bytes) -> bytes:
+    """Copy each vertically merged label into all the rows that it spans.
 
-    def filled(row: re.Match[bytes]) -> bytes:
+    Headers are left alone. Numbers are copied only in the leftmost merged columns, which form an index.
+    """
+    merged_ranges = re.findall(rb'<mergeCell ref="([A-Z]+)(\d+):([A-Z]+)(\d+)"', xml)
+    # The first row is a header, and so is any row that is merged across columns.
+    header_rows = {top for left, top, right, _ in merged_ranges if left != right}
+    header_rows.update(re.findall(rb'<row r="(\d+)"', xml)[:1])
+    bottom_rows = {(left, int(top)): int(bottom) for left, top, _, bottom in merged_ranges if top not in header_rows}
+    if not bottom_rows:
+        return xml
+    merged_columns = {column for column, _ in bottom_rows}
+    leftmost_columns = (bytes([letter]) for letter in b"ABCDEF")
+    index_columns = set(itertools.takewhile(lambda column: column in merged_columns, leftmost_columns))
+    labels: dict[bytes, tuple[int, bytes]] = {}  # For each column, the bottom row and the XML of its current label.
+
+    def fill_row(row: re.Match[bytes]) -> bytes:
         number = int(row[1])
-        added = [b'<c r="%b%d"%b' % (column, number, rest) for column, (last, rest) in labels.items() if number <= last]
-        cells = (cell for cell in _CELL.finditer(row[0]) if (cell[1], number) in ends)
-        cells = (cell for cell in cells if cell[1] in index or re.search(rb' t="(s|str|inlineStr)"', cell[2]))
-        labels.update({cell[1]: (ends[cell[1], number], cell[2]) for cell in cells})
-        return b"".join([row[0], *added])
+        copies = [
+            b'<c r="%b%d"%b' % (column, number, body) for column, (bottom, body) in labels.items() if number <= bottom
+        ]
+        for column, body in _CELL_XML.findall(row[0]):
+            starts_merge = (column, number) in bottom_rows
+            if starts_merge and (column in index_columns or re.search(rb' t="(s|str|inlineStr)"', body)):
+                labels[column] = (bottom_rows[column, number], body)
+        return b"".join([row[0], *copies])
 
-    return re.sub(rb'(?s)<row r="(\d+)"[^>]*(?<!/)>.*?(?=</row>)', filled, sheet)
+    return re.sub(rb'(?s)<row r="(\d+)"[^>]*(?<!/)>.*?(?=</row>)', fill_row, xml)
