@@ -1,7 +1,7 @@
 """Decide which hypotheses are confirmatory, for the sources that execute runs themselves.
 
 A hypothesis is confirmatory only if it was locked, as it now stands, before its results could be seen. To compare
-hypotheses across plan versions, `build_definitions` reduces each hypothesis to a `HypothesisDefinition` that does not depend on
+hypotheses across plan versions, `build_definitions` reduces each to a `HypothesisDefinition` that does not depend on
 names or prose. `compute_run_statuses` applies the general rule from `hypotest.registration.status`, and also makes a
 hypothesis exploratory if:
 
@@ -122,7 +122,9 @@ def _rerun_notes(lock: Lock, reruns: Mapping[str, Rerun]) -> Iterator[str]:
             f"This is a rerun of {later_time}. The same trials were first made on {first_time}, and had other values. "
             + (consequence if changed else "The verdicts are the same as then.")
         )
-    elif rerun_entry := next((run for run in runs if run.is_rerun), None):
+        return
+    rerun_entry = next((run for run in runs if run.is_rerun), None)
+    if rerun_entry:
         earlier_outcomes = (
             entry for entry in lock.entries[: lock.entries.index(rerun_entry)] if isinstance(entry, Outcome)
         )
@@ -143,7 +145,8 @@ def _history_notes(
             "Some trials were already stored when this lock first asked for them, from a run that it does not record. "
             "Hypotheses that use them are exploratory."
         )
-    if names := [claim.name for claim in current if claim.prediction in seen_elsewhere]:
+    names = [claim.name for claim in current if claim.prediction in seen_elsewhere]
+    if names:
         yield (
             f"Another plan in the same folder had already run the trials of {listing(names, 4)} when this one was "
             "locked, so the result could be known. To confirm it, use other seeds."
@@ -155,7 +158,8 @@ def _history_notes(
                 f"Version {number} kept {counted(version.kept_runs.kept, 'run')} from before a change to {changed}, "
                 "without a replay. That the change does not affect them is the author’s word."
             )
-    if names := [claim.name for claim in current if claim.prediction in mixed_inputs]:
+    names = [claim.name for claim in current if claim.prediction in mixed_inputs]
+    if names:
         yield f"The runs of {listing(names, 4)} come from both sides of such a change, so it is exploratory."
     yield from retry_notes(lock)
 
@@ -183,7 +187,6 @@ def definitions(design: Design, seen_trial_keys: Glimpses) -> list[Definition]:
 
 def _comparison_key(comparison: Comparison, catalog: Catalog) -> Hashable:
     """Return a key that is equal for comparisons that test the same thing, however they are named or written."""
-    left, right = (
-        (frozenset(side.meaning(catalog).items()), side.constant) for side in (comparison.left, comparison.right)
-    )
+    left = frozenset(comparison.left.meaning(catalog).items()), comparison.left.constant
+    right = frozenset(comparison.right.meaning(catalog).items()), comparison.right.constant
     return oriented(left, comparison.relation, right), comparison.margin, comparison.seeds

@@ -48,15 +48,18 @@ def latest_pilot(
         return None, [*warnings, "The latest pilot has one seed, so it shows no spread from which to work out power."]
     current_design = build_design(dataclasses.replace(version, plan=with_seeds(version.plan, seeds)))
     pilot_cells = {pilot_design.catalog.identity(cell, seeds[0]): cell for cell in pilot_design.cells}
-    values, blocks = {}, {}
+    values = {}
+    blocks = {}
     for cell in current_design.cells:
-        if pilot_cell := pilot_cells.get(current_design.catalog.identity(cell, seeds[0])):
-            try:
-                values[cell] = pairing.by_seed([pilot_cell], seeds)[pilot_cell]
-            except MissingTrialsError:
-                warnings.append(f"Pilot: {error}")
-            if current_design.takes_examples:
-                cell_blocks = pairing.blocks(pilot_cell, seeds)
-                if cell_blocks:
-                    blocks[cell] = cell_blocks
+        pilot_cell = pilot_cells.get(current_design.catalog.identity(cell, seeds[0]))
+        if not pilot_cell:
+            continue
+        try:
+            values[cell] = pairing.by_seed([pilot_cell], seeds)[pilot_cell]
+        except MissingTrialsError as error:
+            warnings.append(f"Pilot: {error}")
+        if current_design.takes_examples:
+            cell_blocks = pairing.blocks(pilot_cell, seeds)
+            if cell_blocks:
+                blocks[cell] = cell_blocks
     return Pilot(values, blocks), warnings

@@ -37,7 +37,8 @@ def replay_commands(
         The command runner for the temporary store, and a result in which each failed run counts as a difference. The
             caller compares the values of the runs that succeeded.
     """
-    replay_runner, result = commands.in_store(folder), Replay(set(tasks))
+    replay_runner = commands.in_store(folder)
+    result = Replay(set(tasks))
     if tasks:
         replay_runner.run(tasks, space.lock.versions[-1].hash)
     for task in tasks:

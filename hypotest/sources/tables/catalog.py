@@ -14,7 +14,7 @@ from hypotest.spec.wording import family_of
 
 
 class TableCatalog(Catalog):
-    """A catalog backed by an `TableInventory` of the names in a table."""
+    """A catalog backed by a `TableInventory` of the names in a table."""
 
     owner = "The table's"
 
@@ -50,6 +50,7 @@ class TableCatalog(Catalog):
         }
 
     def more_differences(self, model: str) -> str:
+        """Return advice on how to get a larger sample."""
         return (
             "Run the experiment with several seeds. One result under several seeds is still one. A single run can be "
             'judged over its items or tasks: name their column as "example", under "examples: sampled".'
@@ -75,10 +76,11 @@ class TableCatalog(Catalog):
         """
         counts = {}
         for cell in design.in_blocks:
-            if self.has_blocks(cell) and not self.is_clustered(cell) and (self.span(cell.measure) or (0, 1)) == (0, 1):
-                counts[cell] = min(
-                    self.plan.table_of(cell.model).examples, default=(observed_counts or {}).get(cell, 0)
-                )
+            if not self.has_blocks(cell) or self.is_clustered(cell):
+                continue
+            if (self.span(cell.measure) or (0, 1)) == (0, 1):
+                observed = observed_counts.get(cell, 0) if observed_counts else 0
+                counts[cell] = min(self.plan.table_of(cell.model).examples, default=observed)
         return {cell: count for cell, count in counts.items() if count}
 
     def _has_role(self, cell: Cell, role: str) -> bool:
@@ -99,10 +101,12 @@ class TableCatalog(Catalog):
         return self.inventory.spans[measure]
 
     def bounds(self, measure: str) -> tuple[float, float] | None:
+        """Return the range that a measure cannot leave. An inferred range does not count for an unbounded measure."""
         is_unbounded = self.plan.columns.get(measure, Column()).is_called(measure, NO_SHARES)
         return None if self.is_guessed(measure) and is_unbounded else self.span(measure)
 
     def is_guessed(self, measure: str) -> bool:
+        """Return whether the measure's range was inferred from its values instead of declared in the plan."""
         return self.plan.columns.get(measure, Column()).range is None
 
     @cached_property
@@ -112,9 +116,11 @@ class TableCatalog(Catalog):
         This is the table's only measure, or else the only measure that the plan names. If the plan names no measure, it
         is accuracy.
         """
+        if len(self.measures) == 1:
+            return next(iter(self.measures))
         plan_measures = {*self.plan.columns, *(name for entry in entries_of(self.plan) for name in entry.measure)}
         preferred = {name.casefold() for name in plan_measures} or {"accuracy"}
-        candidates = [name for name in self.measures if len(self.measures) == 1 or {name.casefold()} == preferred]
+        candidates = [name for name in self.measures if {name.casefold()} == preferred]
         return candidates[0] if len(candidates) == 1 else None
 
 

@@ -122,21 +122,27 @@ class _ExpressionKeyBuilder:
         return (first, rest) if rest else first
 
     def _term_key(self, term: grammar.Term) -> Hashable:
-        plan, name = self._plan, term.name.text
+        """Return the key of a term, which includes the models that it may select and their seeds."""
+        plan = self._plan
+        name = term.name.text
         model = term.model.text if term.model else self._model
-        referenced_model = model or (name if select(name, plan.listed) else None)
+        referenced_model = model
+        if not model and select(name, plan.listed):
+            referenced_model = name
         self.models.add(referenced_model)
         members = _expand_model_name(referenced_model, plan) if referenced_model else plan.listed
-        return model, name, frozenset((member, declared_seeds(plan, member)) for member in members) or plan.seeds
+        member_seeds = frozenset((member, declared_seeds(plan, member)) for member in members)
+        return model, name, member_seeds or plan.seeds
 
     def _measure_key(self, name: str) -> Hashable:
+        """Return the key of a measure or a family of measures, based on the columns that it reads."""
         plan = self._plan
         declared = select(name, plan.columns)
         # If the plan renames a column such as `acc[a]`, the family name `acc` no longer selects that column.
         renamed = {
             entry.column
             for entry in plan.columns.values()
-            if entry.column and entry.column != name == family_of(entry.column)
+            if entry.column and entry.column != name and family_of(entry.column) == name
         }
         sources = frozenset((label, column_of(measure, plan)) for label, measure in (declared or {None: name}).items())
         return sources, frozenset(() if declared else renamed)

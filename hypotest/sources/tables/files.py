@@ -64,20 +64,17 @@ def similar_tables(pattern: PathPattern) -> list[Path]:
     For a plain path, these are the files with a similar name. For a pattern with wildcards, they are the non-empty
     tables at the same depth, newest first.
     """
-    if pattern.is_wild:
-        roots = (
-            [pattern.root] if pattern.root.is_dir() else _find_similar_names(pattern.root, lambda path: path.is_dir())
-        )
-        any_name_pattern = re.sub(r"(?<![^/])(?!\*\*/)[^/]+", "*", pattern.tail)
-        candidates = (
-            root / name
-            for root in roots
-            for name in itertools.islice(PathPattern(root, any_name_pattern).names(), 10_000)
-        )
-        tables = [path for path in candidates if path.suffix.lower() in TABLES and not _is_plan_or_lock_file(path.name)]
-        tables = [path for path in tables if path.stat().st_size]
-        return sorted(tables, key=lambda path: -path.stat().st_mtime)[:_MAX_SIMILAR_FILES]
-    return _find_similar_names(pattern.path, lambda path: path.suffix.lower() in TABLES)
+    if not pattern.is_wild:
+        return _find_similar_names(pattern.path, lambda path: path.suffix.lower() in TABLES)
+    roots = [pattern.root] if pattern.root.is_dir() else _find_similar_names(pattern.root, Path.is_dir)
+    # Replace every component of the pattern by "*", except for "**".
+    any_name_pattern = re.sub(r"(?<![^/])(?!\*\*/)[^/]+", "*", pattern.tail)
+    candidates = (
+        root / name for root in roots for name in itertools.islice(PathPattern(root, any_name_pattern).names(), 10_000)
+    )
+    tables = [path for path in candidates if path.suffix.lower() in TABLES and not _is_plan_or_lock_file(path.name)]
+    tables = [path for path in tables if path.stat().st_size]
+    return sorted(tables, key=lambda path: -path.stat().st_mtime)[:_MAX_SIMILAR_FILES]
 
 
 def absent_table(pattern: PathPattern, similar: Sequence[Path]) -> str:

@@ -55,23 +55,21 @@ class TableInspector(Inspector):
         uninformative = np.logical_and.reduce(
             [self._is_uninformative(cell, self.pairing.as_stored(cell, seeds)) for cell in cells]
         )
-        return _first_occurrences(
-            [position if uninformative[position] else row.tobytes() for position, row in enumerate(sums)]
-        )
+        # A run without informative values gets its position as its key, so that it never counts as a copy.
+        keys = [position if uninformative[position] else row.tobytes() for position, row in enumerate(sums)]
+        return _first_occurrences(keys)
 
     def scope_notes(self, claim: Claim) -> Iterator[str]:
         """Yield a note if the members of a model or condition family come from the table and not from the plan."""
         mentioned = mentions([claim.hypothesis])
         plan_names = {*mentioned.models, *mentioned.conditions, *mentioned.bare}
-        unlisted = (
-            name
-            for cell in claim.cells
-            for name in cell[:2]
-            if name not in plan_names and name not in self.design.plan.listed
-        )
-        if families := dict.fromkeys(
-            f'"{family_of(name)}"' for name in unlisted if family_of(name) in plan_names - {name}
-        ):
+        families: dict[str, None] = {}
+        for cell in claim.cells:
+            for name in (cell.model, cell.condition):
+                is_listed = name in plan_names or name in self.design.plan.listed
+                if not is_listed and family_of(name) in plan_names:
+                    families[f'"{family_of(name)}"'] = None
+        if families:
             yield (
                 f"The verdict is about those members of {listing(families)} that the table holds, "
                 "as the plan lists none."
@@ -124,9 +122,9 @@ def _merge_rounding_noise(values: Floats) -> Floats:
     """Make values equal if they are within two float32 rounding steps of each other."""
     levels = np.unique(values[np.isfinite(values)])
     group_starts = levels[np.diff(levels, prepend=-np.inf) > 2.0**-22 * np.abs(levels)]
-    return np.where(
-        np.isfinite(values), np.append(np.nan, group_starts)[np.searchsorted(group_starts, values, "right")], values
-    )
+    # Replace each value by the start of its group. The leading NaN makes up for the offset of the search.
+    snapped = np.append(np.nan, group_starts)[np.searchsorted(group_starts, values, "right")]
+    return np.where(np.isfinite(values), snapped, values)
 
 
 def _may_tie_by_chance(values: Floats, ties: int) -> bool:
@@ -143,9 +141,8 @@ def _may_tie_by_chance(values: Floats, ties: int) -> bool:
         finite = row[np.isfinite(row)]
         levels = np.unique(finite)
         if len(levels) > 1:
-            chances.append(
-                min(1.0, _estimate_grid_step(np.diff(levels)) / (2 * math.sqrt(math.pi) * float(finite.std())))
-            )
+            step = _estimate_grid_step(np.diff(levels))
+            chances.append(min(1.0, step / (2 * math.sqrt(math.pi) * float(finite.std()))))
     chances.sort()
     expected = math.comb(values.shape[1], 2) * math.prod(chances[:2])
     return ties <= 2 * expected or bool(special.pdtrc(ties - 1, expected) > 0.05)

@@ -29,6 +29,7 @@ class TableWording(Wording):
     first_event = "the table was first read"
 
     def study_line(self, context: Context) -> str:
+        """Return the report's one-line summary of where the trials came from."""
         table, record = _table_and_record(context)
         trials = counted(len(context.measurements.trials), "trial")
         left_out = f" The plan’s filter left out {counted(record.filtered, 'row')}." if record.filtered else ""
@@ -38,14 +39,16 @@ class TableWording(Wording):
         return summary + left_out + sample_of(table)
 
     def methods(self, context: Context) -> Iterator[Block]:
+        """Yield the methods section for a table that has been read."""
         design = context.design
         yield heading("Table", 2)
         yield facts(mapping_rows(*_table_and_record(context)))
         yield heading("Models", 2)
         models_by_seeds = defaultdict[tuple[str, bool], dict[str, None]](dict)
         for cell in design.cells:
-            seeds, is_paired = design.seeds_of(cell), design.plan.analysis.paired
-            seeds_text = seed_list(seeds) if is_paired and seeds[1:] else counted(len(seeds), "run")
+            seeds = design.seeds_of(cell)
+            is_paired = design.plan.analysis.paired
+            seeds_text = seed_list(seeds) if is_paired and len(seeds) > 1 else counted(len(seeds), "run")
             name = cell.model if is_paired or not cell.condition else f"{cell.model}.{cell.condition}"
             models_by_seeds[seeds_text, design.catalog.seeds_are_declared(cell.model)][name] = None
         yield facts(
@@ -57,6 +60,7 @@ class TableWording(Wording):
         yield facts((code(name), measure_text(name, design.plan.columns.get(name, Column()))) for name in measures)
 
     def planned(self, version: Version) -> Iterator[Block]:
+        """Yield the methods section from the plan alone, for use before the table is read."""
         plan = version.plan
         assert plan.table
         seeds = (
@@ -75,17 +79,21 @@ class TableWording(Wording):
             yield facts((code(name), measure_text(name, column)) for name, column in plan.columns.items())
 
     def limits(self, context: Context) -> Iterator[str]:
+        """Yield what the report cannot establish about a table that another program wrote."""
         yield (
             "Another program wrote the table. This report cannot tell how its values were measured, whether its "
             "seeds are independent runs, or whether other results were seen first."
         )
         plan = context.design.plan
-        if plan.has_examples and not _table_and_record(context)[0].examples:
-            yield "The plan does not count its examples, so one with no row at all in the table goes unnoticed."
+        if plan.has_examples:
+            table, _ = _table_and_record(context)
+            if not table.examples:
+                yield "The plan does not count its examples, so one with no row at all in the table goes unnoticed."
         if not plan.fixes_size and not (plan.has_examples and context.design.claims[0].budget == 1):
             yield "The plan does not list every model’s seeds, so a run with no row at all in the table goes unnoticed."
 
     def when(self, lock: Lock, version: Version) -> str:
+        """Say whether a version was locked before or after the table existed."""
         return f"{'before' if version.table_absent else 'after'} the table existed"
 
     def state(self, version: Version) -> str:
@@ -111,7 +119,9 @@ def _describe_seeds(seeds: tuple[int, ...], plan: Plan) -> str:
 
 
 def _table_and_record(context: Context) -> tuple[Table, TableRecord]:
-    table, record = context.design.plan.table, context.measurements.manifest.table
+    """Return the plan's table options, and the manifest's record of what was read."""
+    table = context.design.plan.table
+    record = context.measurements.manifest.table
     assert table and record
     return table, record
 

@@ -16,10 +16,7 @@ from hypotest.plan.design import Design
 from hypotest.plan.predictions.mentions import Mentions, entries_of, mentions
 from hypotest.plan.schema import Plan
 from hypotest.sources.tables.catalog import declared_seeds
-from hypotest.sources.tables.collector.layout import (
-    Layout,
-    lay_out,
-)
+from hypotest.sources.tables.collector.layout import Layout, lay_out
 from hypotest.sources.tables.collector.spelling import respelled
 from hypotest.sources.tables.collector.values import Asked
 from hypotest.sources.tables.formats import numerals
@@ -93,9 +90,8 @@ def place(sheet: Sheet, plan: Plan) -> Placed:
         problem = "no row has both a seed and all the names of a trial."
         raise InputError(problem, 'Fill them in, or name other columns under "table" in the plan.', file=sheet.path)
     table_measures = list(layout.columns) if layout.across == "measure" else sorted(rows["measure"].unique())
-    return Placed(
-        plan, sheet, layout, rows, skipped_count, table_measures, _map_measure_sources(sheet, table_measures, plan)
-    )
+    measure_sources = _map_measure_sources(sheet, table_measures, plan)
+    return Placed(plan, sheet, layout, rows, skipped_count, table_measures, measure_sources)
 
 
 def _apply_plan_spelling(layout: Layout, plan: Plan, mentioned: Mentions) -> Layout:
@@ -110,9 +106,8 @@ def _apply_plan_spelling(layout: Layout, plan: Plan, mentioned: Mentions) -> Lay
     for role in roles_in_rows:
         rows = rows.with_columns(pl.col(role).replace(respelled(rows[role].drop_nulls().unique(), plan_names[role])))
     spellings = respelled(layout.columns, plan_names[layout.across or "measure"])
-    if len(set(spellings.values())) < len(
-        spellings
-    ):  # Two columns would get the same name, so keep the table's spellings.
+    # If two columns would get the same name, keep the table's spellings.
+    if len(set(spellings.values())) < len(spellings):
         spellings = {name: name for name in spellings}
     value_columns = {spellings[name]: column for name, column in layout.columns.items()}
     return dataclasses.replace(layout, rows=rows, columns=value_columns)
@@ -141,16 +136,22 @@ def _check_unlabelled(sheet: Sheet, rows: pl.DataFrame, plan: Plan, mentioned: M
     sheet_columns = [str(index) for index in range(len(sheet.header)) if str(index) in rows.columns]
     models = _relevant_models(rows["model"].unique(), mentioned, layout)
     for row in rows.filter(pl.col("model").is_in(models)).iter_rows(named=True):
-        texts = (
-            [row[column] for column in sheet_columns if row[column]] if sheet_columns else [row["seed"], row["value"]]
-        )
+        # The sheet's own columns are gone if the table was unpivoted.
+        if sheet_columns:
+            texts = [row[column] for column in sheet_columns if row[column]]
+        else:
+            texts = [row["seed"], row["value"]]
         is_note = (len(texts) == 1 and not numerals.read_seeds(texts)) or "".join(texts).startswith("# ")
         # A horizontal rule, such as the one below the header of a Markdown table.
         is_rule = all(re.fullmatch(r":?[-–—=]+:?", text) for text in texts)
         if is_note or is_rule or any(map(numerals.is_summary, (row["seed"], *texts[:1]))):
             continue
-        absent = {role: row.get(role) == "" for role in ("model", "measure")}
-        absent |= {"seed": numerals.is_absent_key(row["seed"]), "condition": row.get("condition", "") is None}
+        absent = {
+            "model": row.get("model") == "",
+            "measure": row.get("measure") == "",
+            "seed": numerals.is_absent_key(row["seed"]),
+            "condition": row.get("condition", "") is None,
+        }
         missing_roles = [role for role, is_missing in absent.items() if is_missing]
         if not missing_roles:
             remedy = 'Give every run a whole number as its seed, or leave such rows out with "where" under "table".'
@@ -186,6 +187,7 @@ def _design_entries(
     layout: Layout, rows: pl.DataFrame, design: Design, measure_sources: dict[str, str]
 ) -> pl.DataFrame:
     """Return one row per entry that belongs to a cell of the design, with the entry's text in "value"."""
+    # "measure" is the table's name for the measure, and "name" is the plan's.
     design_cells = pl.DataFrame(
         [(cell.model, cell.condition, measure_sources.get(cell.measure), cell.measure) for cell in design.cells],
         schema=dict.fromkeys([*CELL, "name"], pl.String),
@@ -195,6 +197,7 @@ def _design_entries(
     kept_columns = [LINE, "order", "spelled", "seed", "example", "cluster", *key_roles]
     rows = rows.join(design_cells, on=key_roles, how="semi")
     if layout.across:
+        # Unpivot the wide table. A value column that the table lacks gives empty entries.
         parts = [
             rows.select(
                 *kept_columns, pl.lit(name, pl.String).alias(layout.across), value=layout.columns.get(name, pl.lit(""))

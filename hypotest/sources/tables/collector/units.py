@@ -31,15 +31,16 @@ class Clash(NamedTuple):
     large: dict[str, Any]
 
 
-def is_share(name: str, column: Column, words: str = f"{_ACCURACY_WORDS}|{_OTHER_PROPORTION_WORDS}") -> bool:
+def is_share(name: str, column: Column) -> bool:
     """Return whether a measure's name, or a scale of 0.01, suggests that it is a proportion."""
+    words = f"{_ACCURACY_WORDS}|{_OTHER_PROPORTION_WORDS}"
     has_matching_name = column.is_called(name, words) and not column.is_called(name, NO_SHARES)
-    return has_matching_name or (column.scale == 0.01 and words != _ACCURACY_WORDS)
+    return has_matching_name or column.scale == 0.01
 
 
 def is_score(name: str, column: Column) -> bool:
     """Return whether a measure's name suggests a proportion such as accuracy, F1 or AUC. Its scale is ignored."""
-    return is_share(name, column, _ACCURACY_WORDS)
+    return column.is_called(name, _ACCURACY_WORDS) and not column.is_called(name, NO_SHARES)
 
 
 def cannot_be_negative(name: str, column: Column) -> bool:

@@ -91,8 +91,10 @@ def draft(results: Path, plan: Path) -> str:
 
 def _read_tables(pattern: PathPattern) -> Iterator[tuple[dict[str, str], Sheet]]:
     """Yield each table in the matching files, preceded by the `rows` or `sheet` option that selects it."""
+    # Where a path can be split in several ways, prefer captures that are numbers.
     files = pattern.matches(str.isdigit) or pattern.matches()
-    sheet_names, row_lists = sheets_in(files[0].path), lists_of(files[0].path)
+    sheet_names = sheets_in(files[0].path)
+    row_lists = lists_of(files[0].path)
     longest_first = sorted((name for name in row_lists if row_lists[name] > 1), key=lambda name: -row_lists[name])
     selections: list[dict[str, str]] = [{"rows": name} for name in longest_first[:_MAX_ROW_LISTS]]
     if len(sheet_names) > 1:

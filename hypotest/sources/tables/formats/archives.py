@@ -50,7 +50,8 @@ def folders_in(archive: Archive) -> dict[str, int]:
 
 def rows_in(path: Path, archive: Archive, options: Wanted) -> Rows:
     """Return the objects in the folder `options.rows`, numbered from 1, each with the shared fields added."""
-    names, folders = _json_members(archive), folders_in(archive)
+    names = _json_members(archive)
+    folders = folders_in(archive)
     if not folders:
         remedy = 'Unpack it, and name its files by a pattern such as "runs/*.csv".'
         raise InputError("this archive is no workbook, and holds no folder of JSON files.", remedy, file=path)

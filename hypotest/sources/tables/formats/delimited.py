@@ -67,7 +67,7 @@ def starts_with_header(text: str, sheet: Sheet) -> bool:
 
 
 def _rows_near_header(text: str, header: _CsvHeader) -> Iterator[tuple[int, list[str]]]:
-    """Yield the line number and fields of each row that a multi-row header could include, except blanks and comments."""
+    """Yield the line number and fields of each row that a multi-row header may include, except blanks and comments."""
     for number, line in enumerate(itertools.islice(_iter_lines(text), header.line + 2 * MOST_LEVELS), 1):
         fields = [field.strip(SPACE) for field in _split_line(line, header.delimiter)]
         if number == header.line or (any(fields) and not fields[0].startswith("#")):

@@ -26,7 +26,7 @@ _MAX_PENDING_CHARACTERS = 5_000_000
 """How much CSV text is buffered before it is parsed."""
 
 
-def read_sheet(
+def read_sheet(  # noqa: D417
     path: Path,
     files: Sequence[Match],
     options: Wanted,
@@ -40,7 +40,7 @@ def read_sheet(
         files: The files to read.
         options: The names that the plan looks for, and the part of each file to read.
         should_skip: Called with a file that cannot be read, and the error. If it returns True, the file is left out.
-        known: A list to which the files are appended. Sheets that are read with the same list have distinct file
+        all_files: A list to which the files are appended. Sheets that are read with the same list have distinct file
             indices, so that their line numbers do not collide.
 
     Returns:
@@ -58,11 +58,11 @@ def read_sheet(
         len(batch_reader.files) == len(files) == 1 and files[0].path == path and not batch_reader.files[0].captures
     )
     if is_single_plain_file:
-        if not sheets:
-            raise batch_reader.no_rows_error or NoRowsError(
-                "this table has no rows.", "Export the results again.", file=path
-            )
-        return sheets[0]
+        if sheets:
+            return sheets[0]
+        if batch_reader.no_rows_error:
+            raise batch_reader.no_rows_error
+        raise NoRowsError("this table has no rows.", "Export the results again.", file=path)
     file_indices = [index for index in range(start, len(batch_reader.files)) if index not in batch_reader.skipped]
     return _add_path_columns(_concatenate(path, sheets), batch_reader.files, file_indices)
 

@@ -108,9 +108,8 @@ def _match_pandas_header(rows: Sequence[_Row], last_row: int, expected: Collecti
     level_rows.reverse()
     if not 1 < len(level_rows) <= MOST_LEVELS or not all(level_rows[-1][index_width:]):
         return None
-    if not _known_labels(names, expected) and not (
-        all(level_rows[0][index_width:]) and _has_duplicates(level_rows[0][index_width:])
-    ):
+    top_labels = level_rows[0][index_width:]
+    if not _known_labels(names, expected) and not (all(top_labels) and _has_duplicates(top_labels)):
         return None  # This is a title or an ordinary header, followed by data in which one row has no values.
     levels = [Level("".join(row[:index_width]), row[index_width:]) for row in level_rows]
     return Stack(range(last_row - len(level_rows), last_row + 1), names, range(index_width, len(names)), levels)
@@ -172,9 +171,10 @@ def _match_names_in_bottom_row(rows: Sequence[_Row], last_row: int, possible: Co
     upper_rows.reverse()
     index_width = max((next(i for i, label in enumerate(row) if label) for row in upper_rows), default=len(names))
     value_columns = [i for i in range(index_width, len(names)) if names[i]]
-    if not _has_duplicates(_known_labels([names[i] for i in value_columns], possible)) or not all(
-        row[value_columns[0]] for row in upper_rows
-    ):
+    bottom_labels = [names[i] for i in value_columns]
+    if not _has_duplicates(_known_labels(bottom_labels, possible)):
+        return None
+    if not all(row[value_columns[0]] for row in upper_rows):
         return None
     levels = [Level("", [row[i] for i in value_columns]) for row in (*upper_rows, names)]
     return Stack(range(last_row - len(upper_rows), last_row + 1), names, value_columns, levels)
@@ -222,6 +222,7 @@ def without_tuples(sheet: Sheet) -> Sheet:
     pandas writes a stacked header in this form to Parquet and JSON.
     """
     is_tuple = re.compile(rf"(?=.*')\((?:{_TUPLE_ITEM})(?:, (?:{_TUPLE_ITEM}))+\)").fullmatch
+    # Split each tuple into its items. The first item of a key column such as `('seed', '')` is its name.
     parts = [list(map("".join, re.findall(_TUPLE_ITEM, name))) if is_tuple(name) else [name] for name in sheet.header]
     value_columns = [i for i, name_parts in enumerate(parts) if any(name_parts[1:])]
     if len({len(parts[i]) for i in value_columns}) != 1 or len(value_columns) < 2:

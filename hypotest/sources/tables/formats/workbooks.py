@@ -105,7 +105,8 @@ def _worksheet_to_csv(book: fastexcel.ExcelReader, name: str) -> str:
     fastexcel rounds numbers to nine decimals when it reads them as text. The worksheet is therefore also read as
     numbers, which replace the text wherever the two differ.
     """
-    texts, numbers = _load_worksheet(book, name, "string"), _load_worksheet(book, name, "float")
+    texts = _load_worksheet(book, name, "string")
+    numbers = _load_worksheet(book, name, "float")
     exact = (
         number.cast(pl.String).zip_with((text.cast(pl.Float64, strict=False) != number).fill_null(False), text)
         for text, number in zip(texts, numbers, strict=True)
