@@ -1,4 +1,4 @@
-"""Reading files within a limit, writing them so that a crash leaves the old content or the new, and locking them."""
+"""File helpers: size-limited reads, atomic writes, locks between processes, and text decoding."""
 
 import os
 import time
@@ -12,24 +12,39 @@ from hypotest.spec.errors import InputError, RunError
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 CACHE_VARIABLE = "HYPOTEST_CACHE"
 ABANDONED_AFTER = 3600
-"""The seconds after which a temporary file has no writer any more."""
+"""The age at which a temporary file is assumed to belong to a process that has died."""
 
 
 def cache_folder() -> Path:
-    if given := os.environ.get(CACHE_VARIABLE):
-        return Path(given).expanduser().absolute()
+    """Return the folder named by `HYPOTEST_CACHE`, or else the operating system's cache folder for hypotest."""
+    configured = os.environ.get(CACHE_VARIABLE)
+    if configured:
+        return Path(configured).expanduser().absolute()
     import pooch
 
     return Path(pooch.os_cache("hypotest"))
 
 
 def write_atomically(path: Path, content: bytes, *, replace: bool = True) -> None:
-    """Write one file whole. With `replace=False` the first writer wins, and a file that exists is left as it is."""
+    """Write a file so that a crash leaves either its old content or the new.
+
+    Args:
+        path: The file. Missing parent folders are created.
+        content: The bytes to write.
+        replace: Whether to overwrite an existing file. If False, the first writer wins.
+
+    Raises:
+        RunError: If the file cannot be written.
+    """
     write_together({path: content}, replace=replace)
 
 
 def write_together(contents: Mapping[Path, bytes], *, replace: bool = True) -> None:
-    """Write a temporary file beside each path and flush it to disk. Once all are whole, move them into place."""
+    """Write several files, each atomically, and move none into place until all are complete.
+
+    Each file is first written to a temporary file in its folder, and flushed to disk. `replace` and the errors are as
+    in `write_atomically`.
+    """
     temporaries = {path: temporary_beside(path) for path in contents}
     try:
         for path, temporary in temporaries.items():
@@ -39,7 +54,7 @@ def write_together(contents: Mapping[Path, bytes], *, replace: bool = True) -> N
                 file.flush()
                 os.fsync(file.fileno())
         for path, temporary in temporaries.items():
-            if replace or not _link(temporary, path):
+            if replace or not _try_hard_link(temporary, path):
                 temporary.replace(path)
     except OSError as error:
         raise RunError(
@@ -54,22 +69,35 @@ def write_together(contents: Mapping[Path, bytes], *, replace: bool = True) -> N
 
 
 def read_at_most(path: Path, limit: int, kind: str, remedy: str) -> bytes:
-    """The file's content. One of over `limit` bytes, or a device, is refused unread; `kind` is what it should be."""
+    """Return a file's content, unless it is too large or is a character device.
+
+    Args:
+        path: The file.
+        limit: The largest allowed size, in bytes.
+        kind: What the file should be, such as "a plan", for the error message.
+        remedy: What the error message advises.
+
+    Raises:
+        InputError: If the file is refused. It is not read in that case.
+    """
     if path.is_char_device() or path.stat().st_size > limit:
         raise InputError(f"this file is over {limit // 10**6:,} MB, too large for {kind}.", remedy, file=path)
     return path.read_bytes()
 
 
 def keep_out_of_git(folder: Path) -> None:
+    """Make git ignore everything in `folder`, unless the folder already has a `.gitignore`."""
     if not (folder / ".gitignore").exists():
         write_atomically(folder / ".gitignore", b"*\n")
 
 
 def temporary_beside(path: Path) -> Path:
+    """Return a unique path for a hidden temporary file in the same folder as `path`."""
     return path.with_name(f".{uuid.uuid4().hex}.tmp")
 
 
 def remove_abandoned(folder: Path) -> None:
+    """Delete the old temporary files that killed processes have left in `folder`."""
     for file in folder.glob(".*.tmp"):
         with suppress(OSError):
             if file.stat().st_mtime < time.time() - ABANDONED_AFTER:
@@ -77,15 +105,21 @@ def remove_abandoned(folder: Path) -> None:
 
 
 @contextmanager
-def file_lock(path: Path, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Let one process at a time hold `path`, a file that is made for this. The system frees the lock of one that dies.
+def file_lock(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Hold an exclusive lock between processes for the duration of the block.
 
-    Where the folder is read-only or has no locks, all go ahead. Nothing is corrupted by that, but work may be repeated.
+    The operating system releases the lock if its process dies. If the folder is read-only or does not support locks,
+    the block runs without one. That corrupts nothing, but work may be repeated.
+
+    Args:
+        path: The lock file, which is created for this purpose and removed afterwards.
+        on_wait: Called once if another process holds the lock.
     """
     from filelock import FileLock, Timeout
 
     def remove() -> None:
-        with suppress(OSError):  # while it is held, so that those who wait see that it is gone, and make another
+        # This runs before the lock is released, so that waiting processes see that the file is gone and create another.
+        with suppress(OSError):
             path.unlink()
 
     lock = FileLock(path, fallback_to_soft=False)
@@ -94,14 +128,17 @@ def file_lock(path: Path, waiting: Callable[[], None] = lambda: None) -> Iterato
             try:
                 stack.enter_context(lock.acquire(blocking=False))
             except Timeout:
-                waiting()
+                on_wait()
                 stack.enter_context(lock.acquire(poll_interval=0.25))
             stack.callback(remove)
         yield
 
 
-def _link(source: Path, target: Path) -> bool:
-    """Whether `target` exists afterwards. Some file systems (FAT, many network mounts) have no hard links."""
+def _try_hard_link(source: Path, target: Path) -> bool:
+    """Try to hard-link `source` as `target` without overwriting it, and return whether `target` exists afterwards.
+
+    Some file systems, such as FAT and many network mounts, have no hard links.
+    """
     try:
         os.link(source, target)
     except OSError:
@@ -110,9 +147,10 @@ def _link(source: Path, target: Path) -> bool:
 
 
 def decode(content: bytes) -> str:
-    """Text as editors and spreadsheets save it, with any line ending.
+    """Decode text in any encoding that editors and spreadsheets commonly save, and normalise its line endings.
 
-    charset-normalizer would not do: even among these encodings, it takes some valid UTF-8 for Windows-1252.
+    This uses chardet, because charset-normalizer mistakes some valid UTF-8 for Windows-1252, even when it is limited to
+    these encodings.
     """
     import chardet
 

@@ -1,1 +1,6 @@
-"""The command line: arguments in, messages out. Progress goes to standard error, and results to standard output."""
+"""The `hypotest` command line.
+
+Start with `commands`, which parses the arguments and calls `hypotest.study`. `checks`, `results` and `reference` print
+what a command returns to standard output. `progress` shows progress on standard error. They all print through the
+helpers in `console`.
+"""

@@ -1,4 +1,4 @@
-"""What `check` found, on standard output."""
+"""Print the result of `hypotest check`: the plan's state, the work ahead, and the power of each hypothesis."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -15,15 +15,17 @@ from hypotest.study.checking import Check
 if TYPE_CHECKING:
     from hypotest.analysis.power.chances import Power
 
-_BASES = {"given": "--effect", "plan": "expect", "pilot": "pilot"}
+_POWER_BASIS_LABELS = {"given": "--effect", "plan": "expect", "pilot": "pilot"}
+"""The label in the power table for each source of the assumed effect size."""
 
 
 def show_check(check: Check) -> None:
+    """Print the result of checking a plan."""
     console = plain_console()
     console.print(check.title, style="bold")
     console.print(f"The plan is valid, and {'locked' if check.locked else 'not locked as it stands'}.")
     if check.work:
-        console.print(f"Work: {'; '.join(_work(check.work))}.")
+        console.print(f"Work: {'; '.join(_describe_work(check.work))}.")
     if check.work and check.work.files_to_lock:
         console.print(f"Inputs known so far: {listing(check.work.files_to_lock, 12)}. Runs add what they read.")
     for status in dict.fromkeys(check.standing.status.values()):
@@ -43,10 +45,12 @@ def show_check(check: Check) -> None:
 
 
 def _can_pilot(check: Check) -> bool:
-    return bool((work := check.work) and (work.networks_to_train or work.commands_to_run) and not work.networks_to_load)
+    """Return whether a pilot is possible, which requires that new seeds give new networks or runs."""
+    work = check.work
+    return bool(work and (work.networks_to_train or work.commands_to_run) and not work.networks_to_load)
 
 
-def _work(work: Work) -> Iterator[str]:
+def _describe_work(work: Work) -> Iterator[str]:
     if work.commands_to_run:
         yield f"{counted(work.commands_to_run, 'run')} of commands"
     if work.networks_to_train:
@@ -57,22 +61,30 @@ def _work(work: Work) -> Iterator[str]:
         yield f"{counted(work.networks_to_derive, 'network')} to derive"
     yield counted(work.trials, "trial") + (f", {work.trials_stored:,} of them finished" if work.trials_stored else "")
     if work.images:
-        yield f"what is left takes about as long as scoring {float(f'{work.images:.2g}'):,.0f} examples"
+        rounded = float(f"{work.images:.2g}")  # Two significant digits.
+        yield f"what is left takes about as long as scoring {rounded:,.0f} examples"
 
 
 def _show_power(console: Console, check: Check) -> None:
-    from hypotest.analysis.power.chances import TARGET  # which brings SciPy, and would delay every other command
+    """Print a table with the probability of each verdict, for the hypotheses that have an assumed effect size."""
+    # These modules import SciPy, which would slow down every other command.
+    from hypotest.analysis.power.chances import TARGET
     from hypotest.analysis.power.draws import STUDIES
 
-    known = [(power, _BASES[power.basis]) for power in check.power if power.basis]
-    has_looks = any(power.expected for power, _ in known)
-    rows = [["hypothesis", "from", "n", *VERDICTS, f"n for {TARGET:.0%}", *(["expected n"] if has_looks else [])]]
-    rows += [[power.name, basis, *_numbers(power)][: len(rows[0])] for power, basis in known]
-    units = " or ".join(dict.fromkeys(PLURALS[power.unit] for power, _ in known))
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    estimates = [(power, _POWER_BASIS_LABELS[power.basis]) for power in check.power if power.basis]
+    has_looks = any(power.expected for power, _ in estimates)
+    header = ["hypothesis", "from", "n", *VERDICTS, f"n for {TARGET:.0%}"]
+    if has_looks:
+        header.append("expected n")
+    rows = [header]
+    for power, basis in estimates:
+        row = [power.name, basis, *_format_power_row(power)]
+        rows.append(row[: len(header)])  # Without looks, the column for the expected n is dropped.
+    units = " or ".join(dict.fromkeys(PLURALS[power.unit] for power, _ in estimates))
+    name_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     console.print(f"\nThe chance of each verdict in {STUDIES:,} simulated studies; n counts {units}.")
     for name, *cells in rows:
-        console.print("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]))
+        console.print("  ".join([name.ljust(name_width), *map(str.rjust, cells, widths)]))
     if has_looks:
         console.print(
             "n is the budget, and the work above is the most. Other budgets keep the looks at the same shares."
@@ -88,7 +100,7 @@ def _show_power(console: Console, check: Check) -> None:
         console.print("Only a pilot can tell how likely the controls are to pass.")
 
 
-def _numbers(power: "Power") -> list[str]:
+def _format_power_row(power: "Power") -> list[str]:
     from hypotest.analysis.power.chances import MOST_NEEDED
 
     chances = [f"{chance:.0%}" for chance in power.chances.values()] if power.chances else ["?"] * len(VERDICTS)

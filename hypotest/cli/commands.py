@@ -1,4 +1,8 @@
-"""The command line: arguments in, messages and an exit status out. Imports little, so that `--help` is quick."""
+"""Define the commands of the command line, and turn errors into messages and exit statuses.
+
+The docstrings of the commands are their `--help` text. Each command imports what it needs when it runs, so that
+`--help` is quick.
+"""
 
 import io
 import os
@@ -48,8 +52,8 @@ SbatchOption = Annotated[
 ]
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
+def _print_version(is_requested: bool) -> None:
+    if is_requested:
         typer.echo(f"hypotest {__version__}")
         raise typer.Exit
 
@@ -81,7 +85,7 @@ def new(
     from hypotest import study
     from hypotest.cli.results import show_new
 
-    with _exit_status():
+    with _handle_errors():
         show_new(study.new(name, template, results=results), is_drafted=results is not None)
 
 
@@ -100,7 +104,7 @@ def check(
     from hypotest import study
     from hypotest.cli.checks import show_check
 
-    with _exit_status():
+    with _handle_errors():
         show_check(study.check(plan, out, effect=effect, spread=spread))
 
 
@@ -115,7 +119,7 @@ def register(
     from hypotest import study
     from hypotest.cli.results import show_registration
 
-    with _exit_status():
+    with _handle_errors():
         show_registration(study.register(plan, pdf=pdf, anonymous=anonymous, timestamp=timestamp))
 
 
@@ -151,8 +155,10 @@ def amend(
     from hypotest.cli.progress import progress
     from hypotest.cli.results import show_registration
 
-    with _exit_status():
-        slurm = _slurm(executor, partition=partition, gpus=gpus, time=time, memory=memory, sbatch=sbatch or None)
+    with _handle_errors():
+        slurm = _parse_slurm_options(
+            executor, partition=partition, gpus=gpus, time=time, memory=memory, sbatch=sbatch or None
+        )
         with progress() as listener:
             registration = study.amend(
                 plan,
@@ -192,8 +198,10 @@ def run(
     from hypotest import study
     from hypotest.cli.progress import progress
 
-    with _exit_status():
-        slurm = _slurm(executor, partition=partition, gpus=gpus, time=time, memory=memory, sbatch=sbatch or None)
+    with _handle_errors():
+        slurm = _parse_slurm_options(
+            executor, partition=partition, gpus=gpus, time=time, memory=memory, sbatch=sbatch or None
+        )
         with progress() as listener:
             result = study.run(
                 plan,
@@ -220,7 +228,7 @@ def report(plan: PlanArgument, out: OutOption = Path(), anonymous: AnonymousOpti
     from hypotest import study
     from hypotest.cli.progress import progress
 
-    with _exit_status():
+    with _handle_errors():
         with progress() as listener:
             result = study.report(plan, out, progress=listener, anonymous=anonymous)
 
@@ -246,7 +254,7 @@ def verify(
     from hypotest import study
     from hypotest.cli.results import show_verification
 
-    with _exit_status():
+    with _handle_errors():
         verification = study.verify(pdf, trust=trust or (), copy=copy)
     show_verification(verification)
     raise typer.Exit(0 if verification.passed else 1)
@@ -264,7 +272,7 @@ def export(
     from hypotest import study
     from hypotest.cli.results import show_export
 
-    with _exit_status():
+    with _handle_errors():
         show_export(study.export(source, out, to=to))
 
 
@@ -276,7 +284,7 @@ def selfcheck(
     """Check every condition, measure and method on a device against the CPU."""
     from hypotest.selfcheck.command import check_device
 
-    with _exit_status():
+    with _handle_errors():
         raise typer.Exit(0 if check_device(device, speed=speed) else 1)
 
 
@@ -289,7 +297,7 @@ def list_(
     """List architectures, conditions, measures and methods, with their options."""
     from hypotest.cli.reference import show_reference
 
-    with _exit_status():
+    with _handle_errors():
         show_reference(name)
 
 
@@ -301,23 +309,26 @@ def schema() -> None:
     typer.echo(schema_text(), nl=False)
 
 
-def _slurm(executor: str, **options: Any) -> Slurm | None:
-    given = {name: value for name, value in options.items() if value is not None}
+def _parse_slurm_options(executor: str, **options: Any) -> Slurm | None:
+    """Return the Slurm options, or None for the local executor, which accepts none of them."""
+    set_options = {name: value for name, value in options.items() if value is not None}
     if executor not in ("local", "slurm"):
         raise InputError(f'"{executor}" is not an executor.', "Use local or slurm.")
     if executor == "local":
-        for name in given:
+        if set_options:
+            name = next(iter(set_options))
             remedy = "Add --executor slurm, or leave it out."
             if name == "gpus":
                 remedy += " For this machine's GPUs, use --workers."
             raise InputError(f"--{name} is an option for Slurm.", remedy)
         return None
-    pairs = (text.removeprefix("--").partition("=") for text in given.pop("sbatch", ()))
-    return Slurm(**given, sbatch={key: value for key, _, value in pairs})
+    pairs = (text.removeprefix("--").partition("=") for text in set_options.pop("sbatch", ()))
+    return Slurm(**set_options, sbatch={key: value for key, _, value in pairs})
 
 
 @contextmanager
-def _exit_status() -> Iterator[None]:
+def _handle_errors() -> Iterator[None]:
+    """Print an expected error as a message, and exit with the matching status."""
     try:
         yield
     except (InputError, RunError) as error:
@@ -335,11 +346,13 @@ def _exit_status() -> Iterator[None]:
 
 
 def main() -> None:
-    # Before torch loads OpenMP, whose idle threads would spin for milliseconds on cores that another process needs.
+    """Run the command line. This is the entry point of the `hypotest` program."""
+    # Set these before torch loads OpenMP. Its idle threads would otherwise spin for milliseconds on cores that another
+    # process needs.
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "3000")
         os.environ.setdefault("KMP_BLOCKTIME", "0")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # a console that lacks a character must not end the run
+            stream.reconfigure(errors="backslashreplace")  # An unprintable character must not end the run.
     app(prog_name="hypotest")

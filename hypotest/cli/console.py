@@ -1,4 +1,4 @@
-"""The console that everything is printed to."""
+"""Create the console through which the command line prints."""
 
 from collections.abc import Iterable
 
@@ -6,10 +6,11 @@ from rich.console import Console
 
 
 def plain_console(*, stderr: bool = False) -> Console:
-    """Users' names stay text, and a path stays on one line."""
+    """Return a console that interprets no markup in users' names, and never breaks a path across lines."""
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def warn(console: Console, warnings: Iterable[str]) -> None:
+    """Print each warning on a line of its own."""
     for warning in warnings:
         console.print(f"Warning: {warning}", style="yellow")

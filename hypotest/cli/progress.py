@@ -1,4 +1,4 @@
-"""Progress, with the time left, on standard error."""
+"""Show progress and the estimated remaining time on standard error."""
 
 import time
 from collections.abc import Iterator
@@ -10,10 +10,11 @@ from rich.table import Column
 from hypotest.cli.console import plain_console, warn
 from hypotest.spec.progress import Listener, Progress
 
-_LOG_SECONDS = 10
+_LOG_INTERVAL_SECONDS = 10
 
 
 def duration(seconds: float) -> str:
+    """Format a duration in seconds, minutes, or hours and minutes, depending on its length."""
     if seconds < 100:
         return f"{max(1, round(seconds))} s"
     minutes = round(seconds / 60)
@@ -22,7 +23,11 @@ def duration(seconds: float) -> str:
 
 @contextmanager
 def progress() -> Iterator[Listener]:
-    """A live bar on a terminal; in a log, a line for each step and one every few seconds."""
+    """Yield a listener that displays progress updates.
+
+    On a terminal it draws a live bar. Otherwise it prints a line for each new step, and at most one every few seconds
+    within a step.
+    """
     console = plain_console(stderr=True)
     display = bars.Progress(
         bars.SpinnerColumn(),
@@ -33,21 +38,25 @@ def progress() -> Iterator[Listener]:
         refresh_per_second=4,
     )
     task = display.add_task("Starting", total=1)
-    logged, last = "", -float("inf")
+    logged_step = ""
+    logged_at = -float("inf")
 
     def listen(update: Progress) -> None:
-        nonlocal logged, last
+        nonlocal logged_step, logged_at
         if update.warning:
             warn(console, [update.warning])
-        text, step = update.task, update.task.partition(":")[0]  # a count may follow the colon
+        text = update.task
+        step = update.task.partition(":")[0]  # A count may follow the colon.
         if update.fraction is not None:
-            left = "" if update.seconds_left is None else f", about {duration(update.seconds_left)} left"
-            text, step = f"Trials {update.fraction:.0%}{left}: {update.task}", "Trials"
+            time_left = "" if update.seconds_left is None else f", about {duration(update.seconds_left)} left"
+            text = f"Trials {update.fraction:.0%}{time_left}: {update.task}"
+            step = "Trials"
         if console.is_interactive:
             display.update(task, description=text, completed=min(update.fraction or display.tasks[0].completed, 0.999))
-        elif step != logged or time.monotonic() - last > _LOG_SECONDS:
+        elif step != logged_step or time.monotonic() - logged_at > _LOG_INTERVAL_SECONDS:
             console.print(text)
-            logged, last = step, time.monotonic()
+            logged_step = step
+            logged_at = time.monotonic()
 
     if not console.is_interactive:
         yield listen

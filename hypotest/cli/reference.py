@@ -1,4 +1,4 @@
-"""The keys and names that a plan may use, on standard output."""
+"""Print the keys and names that a plan may use, for `hypotest list`."""
 
 import re
 import textwrap
@@ -13,52 +13,64 @@ from hypotest.spec.errors import InputError, suggest
 MAIN = ("architectures", "conditions", "measures", "methods")
 
 
-def show_reference(wanted: str | None) -> None:
-    """`wanted` is a topic, or one name in a topic. Without, all of `MAIN`."""
-    known, console = topics(), plain_console()
-    wanted = "methods" if wanted == "unlearning" else wanted
-    chosen = {topic: known[topic] for topic in ([wanted] if wanted in known else MAIN)}
-    if wanted is not None and wanted not in known:
-        chosen = _having(known, lambda item: item.name == wanted) or _having(
-            known, lambda item: _mentions(item, wanted)
-        )
-    if not chosen:
-        names = (item.name for items in known.values() for item in items if item.name)
-        guess = suggest(wanted, (*known, *names), "").partition(": ")[0]
+def show_reference(query: str | None) -> None:
+    """Print the reference for a topic, or for a name or keyword within the topics.
+
+    Without a query, the `DEFAULT_TOPICS` are printed.
+
+    Raises:
+        InputError: If nothing matches the query.
+    """
+    all_topics = topics()
+    console = plain_console()
+    query = "methods" if query == "unlearning" else query
+    matches = {topic: all_topics[topic] for topic in ([query] if query in all_topics else MAIN)}
+    if query is not None and query not in all_topics:
+        matches = _filter_topics(all_topics, lambda item: item.name == query)
+        if not matches:
+            matches = _filter_topics(all_topics, lambda item: _mentions(item, query))
+    if not matches:
+        names = (item.name for items in all_topics.values() for item in items if item.name)
+        suggestion = suggest(query, (*all_topics, *names), "").partition(": ")[0]
         raise InputError(
-            f'"{wanted}" is neither a topic nor a name in one.', f"{guess}The topics are: {', '.join(known)}."
+            f'"{query}" is neither a topic nor a name in one.', f"{suggestion}The topics are: {', '.join(all_topics)}."
         )
-    for topic, items in chosen.items():
+    for topic, items in matches.items():
         console.print(topic.upper(), style="bold")
-        for line in _lines(items, min(console.width, 120)):
+        for line in _format_items(items, min(console.width, 120)):
             console.print(line)
         console.print()
-    if wanted is None:
-        console.print(f'"hypotest list NAME" shows one of these, or a topic: {", ".join(known)}.')
+    if query is None:
+        console.print(f'"hypotest list NAME" shows one of these, or a topic: {", ".join(all_topics)}.')
 
 
-def _having(known: dict[str, tuple[Item, ...]], test: Callable[[Item], bool]) -> dict[str, tuple[Item, ...]]:
-    """The items that pass, each with the keys that its whole topic takes."""
-    having = {topic: items for topic, items in known.items() if any(map(test, items))}
-    return {topic: tuple(item for item in items if not item.name or test(item)) for topic, items in having.items()}
+def _filter_topics(
+    all_topics: dict[str, tuple[Item, ...]], is_match: Callable[[Item], bool]
+) -> dict[str, tuple[Item, ...]]:
+    """Return the matching items by topic. A topic's unnamed items, which hold its common keys, are included too."""
+    matching_topics = {topic: items for topic, items in all_topics.items() if any(map(is_match, items))}
+    return {
+        topic: tuple(item for item in items if not item.name or is_match(item))
+        for topic, items in matching_topics.items()
+    }
 
 
 def _mentions(item: Item, word: str) -> bool:
-    """Whether the item has the word as a key or a choice, such as `contrast` or `pgd`."""
+    """Return whether the word, such as `contrast` or `pgd`, occurs in one of the item's keys, choices or descriptions."""
     return any(word in re.findall(r"\w+", f"{key.name} {key.values} {key.meaning}") for key in item.keys)
 
 
-def _lines(items: Sequence[Item], width: int) -> Iterator[Text]:
-    def row(label: str, text: str, style: str) -> Text:
+def _format_items(items: Sequence[Item], width: int) -> Iterator[Text]:
+    def format_row(label: str, text: str, style: str) -> Text:
         body = f"\n{'':26}".join(textwrap.wrap(text, max(40, width - 26)))
         return Text.assemble((f"{label:<25} ", style), body)
 
     for item in items:
         if item.name:
-            yield row(f"  {item.name}", item.meaning, "bold")
+            yield format_row(f"  {item.name}", item.meaning, "bold")
         for key in item.keys:
             default = key.usual if key.usual in ("", "required") else f"default {key.usual}"
-            yield row(
+            yield format_row(
                 f"{'    ' if item.name else '  '}{key.name}:",
                 f"{key.meaning}. [{'; '.join(filter(None, [key.values, default]))}]",
                 "cyan",

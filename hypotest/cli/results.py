@@ -1,4 +1,4 @@
-"""Registrations, verdicts and verifications, on standard output."""
+"""Print the results of commands: new plans, registrations, verdicts, exports and verifications."""
 
 import os
 import shlex
@@ -19,12 +19,13 @@ from hypotest.study import Export, Registration, Result, Verification
 from hypotest.study.verifying import Timestamp
 
 _COLOURS = {"supported": "bold green", "refuted": "bold red", "inconclusive": "bold yellow", "invalid": "bold magenta"}
-_MOST_COMPARISONS = 4
-_MOST_PROBLEMS = 8
-_MOST_WARNINGS = 5
+_MAX_COMPARISONS = 4
+_MAX_PROBLEMS = 8
+_MAX_WARNINGS = 5
 
 
 def show_new(path: Path, *, is_drafted: bool) -> None:
+    """Print where a new plan was written and what to do next. `is_drafted` means drafted from existing results."""
     quoted = subprocess.list2cmdline([str(path)]) if os.name == "nt" else shlex.quote(str(path))
     if is_drafted:
         plain_console().print(
@@ -36,6 +37,7 @@ def show_new(path: Path, *, is_drafted: bool) -> None:
 
 
 def show_registration(registration: Registration) -> None:
+    """Print the locked version, its changes, and the status of each hypothesis."""
     console = plain_console()
     state = "Locked" if registration.is_new else "Already locked"
     console.print(f"{state} as version {registration.version} in {registration.lock} (hash {registration.hash[:16]}).")
@@ -52,24 +54,26 @@ def show_registration(registration: Registration) -> None:
     warn(console, (*registration.standing.notes, *registration.warnings))
     if registration.pdf:
         console.print(f'Wrote {registration.pdf}. Once it is uploaded, cite it in the plan: "registration: LINK".')
-    is_unseen = not registration.kept_runs and "confirmatory" in registration.standing.status.values()
-    if registration.is_new and not registration.stamp and is_unseen:
+    has_unseen_results = not registration.kept_runs and "confirmatory" in registration.standing.status.values()
+    if registration.is_new and not registration.stamp and has_unseen_results:
         console.print("Commit and publish the lock before you run: that is the evidence of its date.")
 
 
 def show_result(result: Result) -> None:
+    """Print the verdicts of a study, its warnings, and the path of its report."""
     console = plain_console()
     _show_verdicts(console, result.verdicts)
     warn(console, result.warnings)
     for path in result.attached_code:
         console.print(f"Attached to the report: {path}")
     if result.runs:
-        again = " Give the same command again to retry the failed ones." if result.runs.failed else ""
-        console.print(f"{result.runs}{again}")
+        retry_hint = " Give the same command again to retry the failed ones." if result.runs.failed else ""
+        console.print(f"{result.runs}{retry_hint}")
     console.print(f"Report: {result.pdf}")
 
 
 def show_export(export: Export) -> None:
+    """Print the paths of the exported files."""
     console = plain_console()
     warn(console, export.warnings)
     console.print(f"LaTeX table: {export.latex}\nMarkdown summary: {export.markdown}")
@@ -78,20 +82,22 @@ def show_export(export: Export) -> None:
 
 
 def show_verification(verification: Verification) -> None:
+    """Print the outcome of each verification step, the timestamps, and the overall conclusion."""
     console = plain_console()
     if verification.verdicts:
         _show_verdicts(console, verification.verdicts)
         console.print()
     for step in verification.steps:
         mark, style = ("DIFFERS", "bold red") if step.problems else ("ok", "green")
-        lines = list(step.problems[:_MOST_PROBLEMS]) or [step.claim]
-        if more := len(step.problems[_MOST_PROBLEMS:]):
-            lines.append(f"... and {more:,} more.")
+        lines = list(step.problems[:_MAX_PROBLEMS]) or [step.claim]
+        n_omitted = len(step.problems) - _MAX_PROBLEMS
+        if n_omitted > 0:
+            lines.append(f"... and {n_omitted:,} more.")
         console.print(Text.assemble((f"{mark:<9}", style), f"{step.name:<13}", f"\n{'':22}".join(lines)))
     for note in verification.notes:
         console.print(f"Note: {note}")
     for stamp in verification.timestamps:
-        console.print(_stamp_line(stamp), style="" if stamp.is_trusted else "bold yellow")
+        console.print(_describe_timestamp(stamp), style="" if stamp.is_trusted else "bold yellow")
     if verification.copy:
         console.print(f"Clean copy, as this release judges the trials and without sampled models: {verification.copy}")
     if not verification.passed:
@@ -101,56 +107,68 @@ def show_verification(verification: Verification) -> None:
         headline = "Outdated: the report recomputes as its release wrote it, but this release judges it otherwise."
         console.print(f"\n{headline} The notes above say where.", style="bold red")
     if not verification.complete:
-        told = "the verdicts follow from the plan and trials, but the pages could not be checked in full"
-        console.print(f"\nChecked only in part: {told}.", style="bold yellow")
+        explanation = "the verdicts follow from the plan and trials, but the pages could not be checked in full"
+        console.print(f"\nChecked only in part: {explanation}.", style="bold yellow")
     elif not verification.outdated:
         console.print("\nVerified: the report follows from its plan and trials.", style="bold green")
-    judged = [stamp for stamp in verification.timestamps if stamp.is_of_judged_version]
-    cited = [stamp for stamp in judged if stamp.gives_seeds] or judged
-    is_dated = any(stamp.is_trusted and stamp.precedes_runs for stamp in cited)
-    date = "that this plan was the only one tried" if is_dated else "when the plan was written"
-    console.print(f"That does not show that the trials were really measured, or {date}.")
+    judged_stamps = [stamp for stamp in verification.timestamps if stamp.is_of_judged_version]
+    relevant_stamps = [stamp for stamp in judged_stamps if stamp.gives_seeds] or judged_stamps
+    is_dated = any(stamp.is_trusted and stamp.precedes_runs for stamp in relevant_stamps)
+    unproven = "that this plan was the only one tried" if is_dated else "when the plan was written"
+    console.print(f"That does not show that the trials were really measured, or {unproven}.")
 
 
-def _stamp_line(stamp: Timestamp) -> str:
-    told = f"Version {stamp.version} was stamped {moment(stamp.time)} by {stamp.authority}"
-    told += " (the seeds are from it)" * stamp.gives_seeds + " (after trials had run)" * (not stamp.precedes_runs)
+def _describe_timestamp(stamp: Timestamp) -> str:
+    description = f"Version {stamp.version} was stamped {moment(stamp.time)} by {stamp.authority}"
+    if stamp.gives_seeds:
+        description += " (the seeds are from it)"
+    if not stamp.precedes_runs:
+        description += " (after trials had run)"
     if not stamp.is_of_judged_version:
-        told += " (it was amended afterwards, so this does not date the version that was judged)"
+        description += " (it was amended afterwards, so this does not date the version that was judged)"
     if stamp.is_trusted:
-        return f"Trusted authority: {told}."
+        return f"Trusted authority: {description}."
     return (
-        f"Untrusted authority: {told}, but no trusted root vouches for that name. Anyone can make such a stamp, so it "
+        f"Untrusted authority: {description}, but no trusted root vouches for that name. Anyone can make such a stamp, so it "
         "is no evidence of the date. If you have the root certificate from the authority itself, give --trust FILE."
     )
 
 
 def _show_verdicts(console: Console, verdicts: Verdicts) -> None:
     console.print(f"\n{verdicts.title}\n", style="bold")
-    for h in verdicts.hypotheses:
-        notes: list[str] = [h.status, "by construction"] if h.by_construction else [h.status]
-        notes += [f"accepts {name}" for name in h.accepted]
-        if h.verdict != "invalid":
-            whose = "p" if verdicts.analysis.correction == "none" else "corrected p"
-            if h.verdict == "refuted":
-                whose += " of the negation"
-            notes.append(stated(whose, p_value(h.deciding_p, verdicts.analysis.alpha)))
+    for hypothesis in verdicts.hypotheses:
+        notes: list[str] = [hypothesis.status, "by construction"] if hypothesis.by_construction else [hypothesis.status]
+        notes += [f"accepts {name}" for name in hypothesis.accepted]
+        if hypothesis.verdict != "invalid":
+            p_label = "p" if verdicts.analysis.correction == "none" else "corrected p"
+            if hypothesis.verdict == "refuted":
+                p_label += " of the negation"
+            notes.append(stated(p_label, p_value(hypothesis.deciding_p, verdicts.analysis.alpha)))
         console.print(
-            Text.assemble((f"{h.verdict:<14}", _COLOURS[h.verdict]), (h.name, "bold"), f" ({', '.join(notes)})")
+            Text.assemble(
+                (f"{hypothesis.verdict:<14}", _COLOURS[hypothesis.verdict]),
+                (hypothesis.name, "bold"),
+                f" ({', '.join(notes)})",
+            )
         )
-        shown = h.comparisons if len(h.comparisons) <= _MOST_COMPARISONS else [h.comparisons[h.deciding]]
-        for c in shown:
-            margin = f", margin {plain(c.margin)}" if c.margin else ""
-            console.print(f"{'':14}{c.label}{margin}: {estimate(c)}, n = {size(c)}")
-        for reason in h.reasons[:_MOST_COMPARISONS]:
+        shown = (
+            hypothesis.comparisons
+            if len(hypothesis.comparisons) <= _MAX_COMPARISONS
+            else [hypothesis.comparisons[hypothesis.deciding]]
+        )
+        for comparison in shown:
+            margin = f", margin {plain(comparison.margin)}" if comparison.margin else ""
+            console.print(f"{'':14}{comparison.label}{margin}: {estimate(comparison)}, n = {size(comparison)}")
+        for reason in hypothesis.reasons[:_MAX_COMPARISONS]:
             console.print(f"{'':14}{reason}")
     for claim in verdicts.withdrawn:
         console.print(f"{claim.fate:<14}{claim.name} ({withdrawn_remark(claim, verdicts.analysis)})")
-    own = list(dict.fromkeys(text for h in verdicts.hypotheses for text in h.warnings))
-    # The first note of each kind stands for the others.
-    told = [kind[0] for kind in grouped(own, last_sentence)][:_MOST_WARNINGS]
-    if more := len(own) - len(told):
-        told.append(f"The report has {counted(more, 'more note')}.")
-    for note in (*verdicts.warnings, *told):
+    hypothesis_notes = list(dict.fromkeys(text for hypothesis in verdicts.hypotheses for text in hypothesis.warnings))
+    # Notes that end in the same sentence are of one type, and only the first of each type is shown.
+    shown_notes = [group[0] for group in grouped(hypothesis_notes, last_sentence)][:_MAX_WARNINGS]
+    n_omitted = len(hypothesis_notes) - len(shown_notes)
+    if n_omitted:
+        shown_notes.append(f"The report has {counted(n_omitted, 'more note')}.")
+    for note in (*verdicts.warnings, *shown_notes):
         console.print(f"Note: {note}")
     console.print(f"\n{tally(verdicts)} {controls(verdicts)}" if verdicts.controls else f"\n{tally(verdicts)}")

@@ -1,4 +1,8 @@
-"""Commented plans that run, for `hypotest new`."""
+"""Runnable, commented example plans, which `hypotest new` copies for the user.
+
+A template is a file `NAME.yaml` in this package. It may come with data or a script in `NAME.csv`, `NAME.jsonl` or
+`NAME.py`.
+"""
 
 import json
 from importlib import resources
@@ -9,17 +13,31 @@ from hypotest.spec.errors import InputError, suggest
 
 DEFAULT = "swaps"
 FIRST_LINE = f"# yaml-language-server: $schema={json_schema.FILE}\n"
+"""The first line of a new plan, which tells editors where to find the JSON Schema."""
 
 
 def files_for(name: str, plan: Path) -> dict[Path, str]:
-    """The text of each file that the template `name` needs, if its plan is to be `plan`."""
+    """Return the files to write for a new plan.
+
+    Args:
+        name: The template's name.
+        plan: The path of the new plan. Accompanying files get the same name with their own suffix.
+
+    Returns:
+        The text of each file, by path.
+
+    Raises:
+        InputError: If there is no such template.
+    """
     files = {file.name: file for file in resources.files(__name__).iterdir()}
     names = sorted(file.removesuffix(".yaml") for file in files if file.endswith(".yaml"))
     if name not in names:
         raise InputError(f'there is no template "{name}".', suggest(name, names, "The templates are"))
-    text, beside = FIRST_LINE + files[f"{name}.yaml"].read_text(encoding="utf-8"), {}
-    for suffix in (suffix for suffix in (".csv", ".jsonl", ".py") if name + suffix in files):
-        own = plan.with_suffix(suffix)
-        text = text.replace(f'"{name}{suffix}"', json.dumps(own.name, ensure_ascii=False))
-        beside[own] = files[name + suffix].read_text(encoding="utf-8")
-    return {plan: text, **beside}
+    text = FIRST_LINE + files[f"{name}.yaml"].read_text(encoding="utf-8")
+    extra_files = {}
+    for suffix in (".csv", ".jsonl", ".py"):
+        if name + suffix in files:
+            target = plan.with_suffix(suffix)
+            text = text.replace(f'"{name}{suffix}"', json.dumps(target.name, ensure_ascii=False))
+            extra_files[target] = files[name + suffix].read_text(encoding="utf-8")
+    return {plan: text, **extra_files}

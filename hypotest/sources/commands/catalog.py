@@ -1,4 +1,7 @@
-"""The names of a plan of commands. The plan alone gives them, as its design must stand before anything runs."""
+"""Resolve the names in a plan of commands.
+
+The design must exist before any command has run, so the names come from the plan alone and not from result files.
+"""
 
 import copy
 from collections.abc import Hashable, Iterable, Mapping
@@ -15,31 +18,38 @@ from hypotest.sources.tables.claims import column_of, rows_key
 
 
 class CommandCatalog(TableCatalog):
-    """`misnamings` are the names of results that stood for the only column or file that the runs wrote."""
+    """The catalog of a plan of commands.
 
-    def __init__(self, version: Version, misnamings: Iterable[Misnaming] = ()) -> None:
+    Args:
+        version: A version of the plan.
+        name_corrections: Records of a column or file that the plan misnamed while the runs wrote only one. The wrong
+            name and the right one count as the same, so correcting the plan keeps its hypotheses confirmatory.
+    """
+
+    def __init__(self, version: Version, name_corrections: Iterable[Misnaming] = ()) -> None:
         super().__init__(version.plan, presumed_inventory(version.plan))
         self.owner = "The plan's"
         self._revisions = version.revisions
-        self._meant = {(entry.subject, entry.named): entry.written for entry in misnamings}
-        self._rows = {
-            model: rows_key(replace(table, path=self._meant.get(("file", table.path), table.path)))
+        self._corrected_names = {(entry.subject, entry.named): entry.written for entry in name_corrections}
+        self._row_keys = {
+            model: rows_key(replace(table, path=self._corrected_names.get(("file", table.path), table.path)))
             for model, table in version.plan.results.items()
         }
 
     def identity(self, cell: Cell, seed: int) -> Hashable:
-        """A revision belongs to one command, so it stands for that too."""
+        """Return a trial's identity. A revision belongs to one command, so it also identifies the command."""
         column, *conversion = column_of(cell.measure, self.plan)
-        measure = self._meant.get(("column", column), column), *conversion
-        return self._revisions[cell.model], seed, self._rows[cell.model], cell.condition, measure
+        measure = self._corrected_names.get(("column", column), column), *conversion
+        return self._revisions[cell.model], seed, self._row_keys[cell.model], cell.condition, measure
 
     def seeding(self, cell: Cell) -> Seeding:
         return "run" if self.plan.commands[cell.model].takes_seed else "none"
 
     def knowing(self, inventory: Inventory) -> Self:
-        informed = copy.copy(self)
-        informed.inventory = inventory
-        return informed
+        """Return a copy of the catalog with another inventory of the results."""
+        updated = copy.copy(self)
+        updated.inventory = inventory
+        return updated
 
     def runs_behind(self, weights: Mapping[Cell, float]) -> dict[Cell, Hashable]:
         return {cell: cell.model for cell in weights}
@@ -48,10 +58,12 @@ class CommandCatalog(TableCatalog):
         return 'Give the model several seeds. To judge one run over its items, name their column as "example".'
 
 
-def command_design(version: Version, misnamings: Iterable[Misnaming] = ()) -> Design:
-    return resolve(version.plan, CommandCatalog(version, misnamings))
+def command_design(version: Version, name_corrections: Iterable[Misnaming] = ()) -> Design:
+    """Return the design of a version of a plan of commands."""
+    return resolve(version.plan, CommandCatalog(version, name_corrections))
 
 
 def catalog_of(design: Design) -> CommandCatalog:
+    """Return the design's catalog, which must be a `CommandCatalog`."""
     assert isinstance(design.catalog, CommandCatalog)
     return design.catalog

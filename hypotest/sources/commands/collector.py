@@ -1,4 +1,4 @@
-"""A plan of commands, looked over and ready to run; and from the files that its runs wrote to its trials."""
+"""Run the commands of a plan, and turn the files that they write into trials."""
 
 import dataclasses
 import functools
@@ -39,15 +39,31 @@ if TYPE_CHECKING:
 
 
 def prepare(space: Workspace, pilot_seeds: Sequence[int], keep: bool) -> "PreparedCommands":
-    plan, execution = with_seeds(space.plan, pilot_seeds) if pilot_seeds else space.plan, space.execution
+    """Check a plan of commands without running any of them.
+
+    Args:
+        space: The study's workspace.
+        pilot_seeds: The seeds of a pilot, which replace the plan's. It is empty for the study itself.
+        keep: Whether finished runs still count after a change to their inputs.
+
+    Returns:
+        The prepared plan, with its design and warnings.
+
+    Raises:
+        InputError: If the plan or one of its commands has a mistake.
+    """
+    plan = with_seeds(space.plan, pilot_seeds) if pilot_seeds else space.plan
+    execution = space.execution
     tracker = InputTracker(space, plan, is_pilot=bool(pilot_seeds), keep=keep)
-    advice = dict.fromkeys(check_commands(plan, tracker.project, runs_here=bool(execution and not execution.slurm)))
+    command_warnings = dict.fromkeys(
+        check_commands(plan, tracker.project, runs_here=bool(execution and not execution.slurm))
+    )
     version = tracker.complete(Version(kind="draft" if pilot_seeds else "register", plan=plan, layers={}), {})
     return PreparedCommands(
         space=space,
         version=version,
         design=command_design(version),
-        warnings=tuple(advice),
+        warnings=tuple(command_warnings),
         tracker=tracker,
         commands=Commands(space, version, tracker),
     )
@@ -55,8 +71,10 @@ def prepare(space: Workspace, pilot_seeds: Sequence[int], keep: bool) -> "Prepar
 
 @dataclass(frozen=True, kw_only=True)
 class PreparedCommands(PreparedRuns):
+    """A plan of commands that has been validated and is ready to run."""
+
     _needed: dict[Task, None] = dataclasses.field(default_factory=dict)
-    """The runs that `collect` has been asked for."""
+    """An ordered set of the runs that `collect` has needed so far."""
 
     def work(self) -> Work:
         trials = [Task(cell.model, seed) for cell, seed in self.design.trials()]
@@ -74,32 +92,44 @@ class PreparedCommands(PreparedRuns):
         return catalog_of(self.design).planned_counts(self.design, None)
 
     def entry(self, lock: Lock, version: str, lost: Sequence[Trial]) -> Run:
-        seen = self.commands.foreign(lock) - _exposed(lock) | {Task(trial[0], trial[3]) for trial in lost}
-        found = tuple((*cell, seed) for cell, seed in self.design.trials() if (cell.model, seed) in seen)
-        return Run(kind="pilot" if self.version.kind == "draft" else "run", version=version, found=found)
+        """Return the lock's entry for a run. It lists the trials that already exist without a run in the lock."""
+        unrecorded_tasks = self.commands.foreign(lock) - _tasks_recorded_as_seen(lock)
+        seen_tasks = unrecorded_tasks | {Task(model, seed) for model, _, _, seed in lost}
+        seen_trials = tuple((*cell, seed) for cell, seed in self.design.trials() if (cell.model, seed) in seen_tasks)
+        return Run(kind="pilot" if self.version.kind == "draft" else "run", version=version, found=seen_trials)
 
     def collect(self, run: Run, reach: Reach | None) -> Measurements:
+        """Run the commands that have not finished, and read the results. Missing trials are listed with their cause."""
         design = dataclasses.replace(self.design, reach=reach)
         tasks = list(dict.fromkeys(Task(cell.model, seed) for cell, seed in design.trials()))
         self._needed.update(dict.fromkeys(tasks))
         self.commands.run(tasks, run.version, self._reader.check_first)
         self.space.tell("Reading the results")
-        found = self._measured(design, self._reader.parts(tasks))
-        held, causes = set(found.trials.select(TRIAL).iter_rows()), {gap[:4]: gap[4] for gap in found.manifest.gaps}
-        missing = ((*cell, seed) for cell, seed in design.trials() if (*cell, seed) not in held)
+        measurements = self._build_measurements(design, self._reader.parts(tasks))
+        present = set(measurements.trials.select(TRIAL).iter_rows())
+        causes = {
+            gap[:4]: gap[4] for gap in measurements.manifest.gaps
+        }  # A gap is a trial's four keys and then its cause.
+        gaps = []
+        for cell, seed in design.trials():
+            trial = *cell, seed
+            if trial not in present:
+                gaps.append((*trial, causes.get(trial) or self.commands.cause(Task(cell.model, seed))))
         manifest = dataclasses.replace(
-            found.manifest,
+            measurements.manifest,
             run=run.hash,
-            gaps=tuple((*own, causes.get(own) or self.commands.cause(Task(own[0], own[3]))) for own in missing),
+            gaps=tuple(gaps),
             versions=self._versions(tasks),
         )
-        return dataclasses.replace(found, manifest=manifest)
+        return dataclasses.replace(measurements, manifest=manifest)
 
     def _versions(self, tasks: Sequence[Task]) -> dict[str, str]:
+        """Return the versions of the packages that the runs used. For runs that recorded none, use the last manifest."""
         attempts = (attempt for attempt in map(self.commands.finished, tasks) if attempt)
-        unrecorded = stored_versions(self.space.trials) if any(not own.record.inputs for own in attempts) else {}
+        has_unrecorded = any(not attempt.record.inputs for attempt in attempts)
+        fallback = stored_versions(self.space.trials) if has_unrecorded else {}
         recorded = (package_versions(self.commands.inputs_of(task, as_made=True)) for task in tasks)
-        return merged_versions([{"hypotest": __version__}, unrecorded, *recorded]) | {"hypotest": __version__}
+        return merged_versions([{"hypotest": __version__}, fallback, *recorded]) | {"hypotest": __version__}
 
     @functools.cached_property
     def _reader(self) -> ResultReader:
@@ -107,15 +137,16 @@ class PreparedCommands(PreparedRuns):
 
     def counts(self) -> RunCounts:
         finished = set(filter(self.commands.finished, self._needed))
-        made = len(finished & self.commands.started)
-        return RunCounts(made=made, reused=len(finished) - made, failed=len(self._needed) - len(finished))
+        n_new = len(finished & self.commands.started)
+        return RunCounts(made=n_new, reused=len(finished) - n_new, failed=len(self._needed) - len(finished))
 
     def unnoted(self, lock: Lock, run: Run) -> Iterator[LockEntry]:
+        """Yield the entries that the lock lacks: what the commands did, and which results the plan misnamed."""
         yield from self.commands.unnoted(lock, run.version)
-        noted = {(entry.subject, entry.named) for entry in lock.all(Misnaming)}
-        for (subject, named), written in self._reader.misnamings.items():
-            if (subject, named) not in noted and run.kind == "run":
-                yield Misnaming(version=run.version, subject=subject, named=named, written=written)
+        recorded = {(entry.subject, entry.named) for entry in lock.all(Misnaming)}
+        for (subject, plan_name), actual_name in self._reader.misnamings.items():
+            if (subject, plan_name) not in recorded and run.kind == "run":
+                yield Misnaming(version=run.version, subject=subject, named=plan_name, written=actual_name)
 
     def failed_by_itself(self, run: Run, error: BaseException | None) -> bool:
         return self.commands.failed_by_themselves(run.version)
@@ -132,7 +163,8 @@ class PreparedCommands(PreparedRuns):
         replayed, result = replay_commands(self.commands, tasks, self.space, folder)
         reader = ResultReader(self.space, self.design, replayed)
         for task in filter(replayed.finished, tasks):
-            before, after = self._reader.values(task), reader.values(task)
+            before = self._reader.values(task)
+            after = reader.values(task)
             differing = sorted(name for name in before | after if before.get(name) != after.get(name))
             result.differences += [
                 f"{name} was {before.get(name, 'missing')}, and is now {after.get(name, 'missing')}"
@@ -141,38 +173,47 @@ class PreparedCommands(PreparedRuns):
         return result
 
     def seen_in(self, other: Lock) -> set[tuple[Cell, int]]:
-        """A run is known by its command and its seed. Another value of a variable in the command makes it another."""
-        seen = set()
+        """Return the trials whose results the runs in another plan's lock have already shown.
+
+        A run is identified by its command and its seed. It is a different run if an environment variable in the command
+        had another value.
+        """
+        seen_commands = set()
         for version in map(other.version_of, other.seen_runs):
             for model, (command, _, seeds) in version.plan.all_commands.items():
                 if not self.tracker.has_other_variables(other, version.revisions[model]):
-                    seen |= {(command_digest(command), seed) for seed in seeds}
+                    seen_commands |= {(command_digest(command), seed) for seed in seeds}
         digests = {model: command_digest(command) for model, command in self.version.plan.commands.items()}
-        return {(cell, seed) for cell, seed in self.design.trials() if (digests[cell.model], seed) in seen}
+        return {(cell, seed) for cell, seed in self.design.trials() if (digests[cell.model], seed) in seen_commands}
 
     def pilot(self) -> tuple["Pilot | None", list[str]]:
         from hypotest.sources.pilots import latest_pilot
 
         return latest_pilot(self.space, self.version, command_design)
 
-    def _measured(self, design: Design, parts: Sequence[Placed]) -> Measurements:
-        if not parts:
+    def _build_measurements(self, design: Design, tables: Sequence[Placed]) -> Measurements:
+        if not tables:
             return Measurements(TRIALS.to_frame(), None, Manifest(run="", expected=design.expected)).signed()
-        self._reader.require_columns(design, parts)
-        in_blocks = design.blocks_kept(is_pilot=self.version.kind == "draft")
+        self._reader.require_columns(design, tables)
+        cells_with_blocks = design.blocks_kept(is_pilot=self.version.kind == "draft")
         with reading_results():
-            found = measured(parts, design, catalog_of(design).inventory, in_blocks, ())
-        manifest = found.measurements.manifest
-        flaws = (*manifest.flaws, *self._piloted_copies(design, found.inventory.marks))
-        return dataclasses.replace(found.measurements, manifest=dataclasses.replace(manifest, flaws=flaws))
+            imported = measured(tables, design, catalog_of(design).inventory, cells_with_blocks, ())
+        manifest = imported.measurements.manifest
+        flaws = (*manifest.flaws, *self._identical_seed_flaws(design, imported.inventory.marks))
+        return dataclasses.replace(imported.measurements, manifest=dataclasses.replace(manifest, flaws=flaws))
 
-    def _piloted_copies(self, design: Design, marks: Sequence[Mark]) -> Iterator[Flaw]:
-        """Copies with examples count as one run. But then a pilot on other seeds has shown that very run."""
+    def _identical_seed_flaws(self, design: Design, marks: Sequence[Mark]) -> Iterator[Flaw]:
+        """Yield a flaw for each hypothesis whose seeds all give one result, if the study had a pilot.
+
+        When examples are the sample, identical seeds are normally allowed and count as one run. But a pilot on other
+        seeds has then already shown that very result.
+        """
         if self.version.kind == "draft" or not (design.takes_examples and self.space.lock.drafts):
             return
-        results = Counter(cell for cell, _ in {(mark[:3], mark[4]) for mark in marks})
-        for claim in (claim for claim in design.claims if claim.budget > 1):
-            if all(results[cell] == 1 for cell in claim.cells):
+        distinct_results = {(mark[:3], mark[4]) for mark in marks}  # These are a cell and a hash of its result.
+        n_distinct = Counter(cell for cell, _ in distinct_results)
+        for claim in design.claims:
+            if claim.budget > 1 and all(n_distinct[cell] == 1 for cell in claim.cells):
                 yield Flaw(
                     "All seeds are copies of one result, which the pilot has therefore shown already.",
                     "Check that the commands get {seed}, and use it.",
@@ -181,6 +222,6 @@ class PreparedCommands(PreparedRuns):
                 )
 
 
-def _exposed(lock: Lock) -> set[Task]:
-    """The runs that the lock knows already to have been found."""
-    return {Task(trial[0], trial[3]) for run in lock.runs for trial in run.found}
+def _tasks_recorded_as_seen(lock: Lock) -> set[Task]:
+    """Return the runs of commands that the lock already records as having been found finished."""
+    return {Task(model, seed) for run in lock.runs for model, _, _, seed in run.found}

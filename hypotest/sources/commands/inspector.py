@@ -1,8 +1,9 @@
-"""What the results of commands show beside their values: the units of their measures, and a seed that is ignored."""
+"""Inspect the results of commands: detect a command that ignores its seed, and infer the ranges of measures."""
 
 import dataclasses
 from collections.abc import Iterator
 
+from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
 from hypotest.sources.commands.catalog import catalog_of
 from hypotest.sources.tables.collector.units import with_spans
@@ -11,29 +12,38 @@ from hypotest.spec.flaws import Flaw
 from hypotest.trials.measurements import Measurements
 
 FEWEST_COPIES = 3
-"""Two runs may well tie."""
+"""The number of identical runs that shows that a seed is ignored. Two runs can tie by chance."""
 
 
 class CommandInspector(TableInspector):
+    """Supplies the analysis with the flaws of a table of results, and with those that are specific to commands."""
+
     copies_remedy = (
         'Check that the command gets {seed}, and uses it. If the runs do differ, put a finer measure under "show".'
     )
 
     def flaws(self) -> Iterator[Flaw]:
-        """Beside a model whose runs vary, one that gets a seed and ignores it would pass for a constant."""
+        """Yield the table's flaws, and a flaw for each model that ignores its seed while another model varies.
+
+        Such a model would otherwise be treated as a constant.
+        """
         yield from super().flaws()
         for claim in self.design.claims:
-            cells = {cell.model: [own for own in claim.cells if own.model == cell.model] for cell in claim.cells}
-            seeds = {model: self.design.seeds_of(own[0]) for model, own in cells.items()}
-            copied = [model for model in cells if len(self.distinct_among(cells[model], seeds[model])) == 1]
-            for model in copied if len(copied) < len(cells) else ():
+            cells: dict[str, list[Cell]] = {}
+            for cell in claim.cells:
+                cells.setdefault(cell.model, []).append(cell)
+            seeds = {model: self.design.seeds_of(model_cells[0]) for model, model_cells in cells.items()}
+            constant_models = [model for model in cells if len(self.distinct_among(cells[model], seeds[model])) == 1]
+            if len(constant_models) == len(cells):
+                continue
+            for model in constant_models:
                 if len(seeds[model]) >= FEWEST_COPIES and "{seed}" in self.design.plan.commands[model].command:
                     problem = f'The {len(seeds[model]):,} seeds of model "{model}" are copies of one result.'
                     yield Flaw(problem, self.copies_remedy, "identical_seeds", hypotheses=(claim.name,))
 
 
 def informed(design: Design, measurements: Measurements) -> Design:
-    """The design with what the trials tell of its measures."""
+    """Return the design with the range of each measure inferred from the trials."""
     catalog = catalog_of(design)
     inventory = with_spans(catalog.inventory, design.plan, measurements.trials, measurements.examples)
     return dataclasses.replace(design, catalog=catalog.knowing(inventory))

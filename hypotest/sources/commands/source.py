@@ -1,4 +1,4 @@
-"""The source whose trials the user's commands write."""
+"""Implement the `Source` interface for plans whose trials come from the user's commands."""
 
 import functools
 from collections.abc import Hashable, Sequence
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 
 class CommandSource(RunningSource):
+    """The source for commands. Its methods import the analysis and reporting code only when they need it."""
+
     key = "commands"
 
     def _prepare(self, space: Workspace, pilot_seeds: Sequence[int], keep: bool) -> Prepared:
@@ -51,17 +53,20 @@ class CommandSource(RunningSource):
         def design_of(version: Version) -> Design:
             return design_at([other.hash for other in lock.all(Version)].index(version.hash))
 
-        def define(version: Version, run: Run | None) -> list[Definition]:
-            return definitions(design_of(version), _glimpses)
+        def definitions_of(version: Version, run: Run | None) -> list[Definition]:
+            return definitions(design_of(version), _seen_seeds)
 
-        exposures, seen = [], lock.seen_runs
-        for earlier in lock.runs:
-            version = lock.version_of(earlier)
-            exposures.append(Exposure(frozenset(trial[3] for trial in earlier.found)))
-            if earlier in seen:
-                design, claims = design_of(version), define(version, earlier) if earlier.kind == "run" else ()
-                exposures.append(Exposure(_glimpses(design, design.cells), claims))
-        return statuses_after(lock, exposures, define, run, ())
+        seen_results = []
+        seen_runs = lock.seen_runs
+        for earlier_run in lock.runs:
+            version = lock.version_of(earlier_run)
+            seen_results.append(Exposure(frozenset(seed for *_, seed in earlier_run.found)))
+            if earlier_run in seen_runs:
+                design = design_of(version)
+                # A pilot commits the author to no hypothesis, but its results have still been seen.
+                claims = definitions_of(version, earlier_run) if earlier_run.kind == "run" else ()
+                seen_results.append(Exposure(_seen_seeds(design, design.cells), claims))
+        return statuses_after(lock, seen_results, definitions_of, run, ())
 
     def require_current(self, space: Workspace, run: Run) -> Recheck:
         recheck = super().require_current(space, run)
@@ -71,6 +76,10 @@ class CommandSource(RunningSource):
         return recheck
 
 
-def _glimpses(design: Design, cells: Sequence[Cell]) -> frozenset[Hashable]:
-    """Nothing tells how much a change to a command matters, so any run on a seed counts as a sight of that seed."""
+def _seen_seeds(design: Design, cells: Sequence[Cell]) -> frozenset[Hashable]:
+    """Return the seeds of these cells' trials.
+
+    hypotest cannot tell how much a change to a command matters, so any run on a seed counts as having seen every result
+    for that seed.
+    """
     return frozenset(seed for _, seed in design.trials(cells))

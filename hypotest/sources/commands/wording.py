@@ -1,4 +1,4 @@
-"""The methods of a study of commands: what was run, and how its results were read."""
+"""Write the parts of the report that describe a study of commands: what was run, and how the results were read."""
 
 from collections.abc import Iterator
 from typing import ClassVar
@@ -14,6 +14,8 @@ from hypotest.spec.wording import code, counted, family_of, listing
 
 
 class CommandWording(Wording):
+    """The report's wording for studies whose trials come from the user's commands."""
+
     statuses: ClassVar = {
         "confirmatory": "locked, with its code, before any of its commands ran",
         "exploratory": "written or changed after some of its commands had run",
@@ -23,7 +25,8 @@ class CommandWording(Wording):
 
     def study_line(self, context: Context) -> str:
         trials = context.measurements.trials
-        runs, models = counted(trials.n_unique(["model", "seed"]), "run"), counted(len(context.design.models), "model")
+        runs = counted(trials.n_unique(["model", "seed"]), "run")
+        models = counted(len(context.design.models), "model")
         sample = "".join(dict.fromkeys(map(sample_of, context.design.plan.results.values())))
         return f"{models}, each a command of the author’s; {runs} gave results. {inputs_line(context)}{sample}"
 
@@ -33,11 +36,12 @@ class CommandWording(Wording):
     def planned(self, version: Version) -> Iterator[Block]:
         plan = version.plan
         yield from commands_section(version)
-        alike = list(grouped(plan.results, lambda name: repr(plan.results[name])))
-        for names in alike:
-            yield heading(
-                f"Results of {listing(dict.fromkeys(map(family_of, names)), 4)}" if alike[1:] else "Results", 2
-            )
+        result_groups = list(grouped(plan.results, lambda name: repr(plan.results[name])))
+        for names in result_groups:
+            if len(result_groups) > 1:
+                yield heading(f"Results of {listing(dict.fromkeys(map(family_of, names)), 4)}", 2)
+            else:
+                yield heading("Results", 2)
             yield facts(mapping_rows(plan.results[names[0]], None))
         if plan.columns:
             yield heading("Measures", 2)

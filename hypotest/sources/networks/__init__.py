@@ -1,1 +1,21 @@
-"""Trials that hypotest runs itself, on PyTorch networks. Only `collector` imports torch."""
+"""The source that runs trials on PyTorch networks.
+
+Start with `source.NetworkSource`, which is what the rest of hypotest calls. The other modules fall into four groups:
+
+Resolving a plan:
+    catalog: Maps the names in a plan to options, with the help of `conditions` and `splits`.
+    identity: Decides when two trials are the same measurement.
+    files: Lists the data and checkpoints that a plan names.
+
+Tracking a study over time:
+    status: Decides which hypotheses are confirmatory.
+    staleness: Checks that stored trials still match the files on disk.
+
+Checking and reporting:
+    inspector: Finds flaws and notes for the analysis, using `flaws`, `leaks`, `notes` and `robustness`.
+    wording: Writes the report's Methods section.
+
+Running:
+    collector: Trains, loads and measures the networks. Only this subpackage imports torch, and the other modules import
+        it lazily, so that a report can be verified without torch.
+"""

@@ -1,4 +1,8 @@
-"""A plan's conditions on one network: sweeps written out, and the names of layers and other conditions looked up."""
+"""Resolve a plan's conditions for one network architecture.
+
+This expands sweeps over the network's parts into one condition per member, replaces layer patterns by layers, and
+follows references to other conditions (`from` and `like`). An "entry" is a key under `conditions` in the plan.
+"""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -15,121 +19,163 @@ from hypotest.spec.wording import family_of
 
 
 class Written(NamedTuple):
-    """A condition, or one member of a sweep over the network's parts."""
+    """A condition, or one member of a sweep over the network's parts, resolved for one architecture."""
 
     entry: str
-    """Its name in the plan, which for such a member is the family's."""
+    """The condition's name in the plan. For a member of a sweep, this is the name of the sweep."""
     steps: tuple[Step, ...] = ()
     sweep: Sweep | None = None
     uses: frozenset[str] = frozenset()
-    """The other entries that it names, directly or not."""
+    """The other entries that this condition refers to, directly or indirectly."""
     error: InputError | None = None
-    """Why it does not fit this network. That is raised only if it is measured there."""
+    """Why the condition does not fit this network. It is raised only if the condition is measured there."""
 
 
 class Conditions:
-    def __init__(self, spelled: Mapping[str, Sequence[Step]], anatomy: Anatomy, model: str) -> None:
-        """`model` is one that has this network, for messages."""
-        self._spelled, self._anatomy, self._model, self._entries = spelled, anatomy, model, Names(spelled)
-        self._found: dict[str, dict[str, Written]] = {}
-        self.written = {name: own for entry in spelled for name, own in self._entry(entry, ()).items()}
+    """All of a plan's conditions, resolved for one architecture.
+
+    Args:
+        steps_by_entry: The steps of each of the plan's conditions, with split names already resolved.
+        anatomy: The layers and parts of the network.
+        model: The name of a model with this architecture, for error messages.
+
+    Attributes:
+        resolved: The resolved conditions by name, with one item for each member of a sweep.
+        names: The same names, for lookup in predictions.
+    """
+
+    def __init__(self, steps_by_entry: Mapping[str, Sequence[Step]], anatomy: Anatomy, model: str) -> None:
+        self._steps_by_entry = steps_by_entry
+        self._anatomy = anatomy
+        self._model = model
+        self._entries = Names(steps_by_entry)
+        self._cache: dict[str, dict[str, Written]] = {}
+        self.written: dict[str, Written] = {}
+        for entry in steps_by_entry:
+            self.written.update(self._resolve_entry(entry, ()))
         self.names = Names(self.written)
 
-    def referred(self, name: str, owner: str, where: tuple[str, ...], within: tuple[str, ...] = ()) -> Written:
-        """The one condition from which `owner` takes activations or outputs."""
-        family = self._family(name, within)
-        found = family[select_one(name, "condition", list(family) or self._entries, f"{owner} draws on", where)]
-        if sources(found.steps):
+    def referred(self, name: str, referrer: str, where: tuple[str, ...], ancestors: tuple[str, ...] = ()) -> Written:
+        """Return the single condition from which another condition or a measure takes activations or outputs.
+
+        Args:
+            name: The name of the condition that is referred to.
+            referrer: The condition or measure that refers to it, as error messages should name it.
+            where: The location of the reference in the plan.
+            ancestors: The entries that are being resolved, which are used to detect cycles.
+        """
+        members = self._resolve_members(name, ancestors)
+        condition = members[
+            select_one(name, "condition", list(members) or self._entries, f"{referrer} draws on", where)
+        ]
+        if sources(condition.steps):
             remedy = 'Draw on a condition whose attack has no "source".'
-            raise InputError(f'{owner} draws on "{name}", which needs another model.', remedy).at(*where)
-        return found
+            raise InputError(f'{referrer} draws on "{name}", which needs another model.', remedy).at(*where)
+        return condition
 
-    def _family(self, name: str, within: tuple[str, ...]) -> dict[str, Written]:
-        """The conditions that have the family of this name."""
+    def _resolve_members(self, name: str, ancestors: tuple[str, ...]) -> dict[str, Written]:
+        """Return the resolved conditions of every entry that matches `name`, or else the name of its sweep."""
         entries = select(name, self._entries) or select(family_of(name), self._entries)
-        found = {own: written for entry in entries.values() for own, written in self._entry(entry, within).items()}
-        for written in found.values():
-            if written.error:
-                raise written.error
-        return found
+        members: dict[str, Written] = {}
+        for entry in entries.values():
+            members.update(self._resolve_entry(entry, ancestors))
+        for condition in members.values():
+            if condition.error:
+                raise condition.error
+        return members
 
-    def _entry(self, entry: str, within: tuple[str, ...]) -> dict[str, Written]:
+    def _resolve_entry(self, entry: str, ancestors: tuple[str, ...]) -> dict[str, Written]:
+        """Return the conditions that an entry expands to, or one that holds the error if the entry does not fit."""
         where = "conditions", family_of(entry)
-        if entry in within:
+        if entry in ancestors:
             raise InputError(f'condition "{entry}" draws on itself.', "Name another condition.").at(*where)
-        if entry not in self._found:
+        if entry not in self._cache:
             try:
-                self._found[entry] = self._write_out(entry, (*within, entry))
+                self._cache[entry] = self._expand_entry(entry, (*ancestors, entry))
             except InputError as error:
-                self._found[entry] = {entry: Written(entry, error=self._placed(error, entry, where))}
-        return self._found[entry]
+                self._cache[entry] = {entry: Written(entry, error=self._locate_error(error, entry, where))}
+        return self._cache[entry]
 
-    def _placed(self, error: InputError, entry: str, where: Where) -> InputError:
-        """Steps tell of a mistake in the network's parts by a clause, as they know neither its name nor their own."""
+    def _locate_error(self, error: InputError, entry: str, where: Where) -> InputError:
+        """Add the condition, the model and the location to an error from a step, which knows none of them."""
         if error.placed:
             return error
         problem = f'in condition "{entry}", {error.problem} in model "{self._model}".'
         return InputError(problem, error.remedy).at(*where, *(error.where or ()))
 
-    def _write_out(self, entry: str, within: tuple[str, ...]) -> dict[str, Written]:
-        family: dict[str | None, Written] = {None: Written(entry)}
-        for step in self._spelled[entry]:
+    def _expand_entry(self, entry: str, ancestors: tuple[str, ...]) -> dict[str, Written]:
+        """Resolve an entry step by step. At most one sweep may occur in it, and each member becomes a condition."""
+        # The keys are the labels of the sweep's members. Until a step introduces a sweep, the only key is None.
+        members: dict[str | None, Written] = {None: Written(entry)}
+        for step in self._steps_by_entry[entry]:
             step = Ablation(**vars(step)) if isinstance(step, Ablate) else step
-            step, uses = self._linked(step, entry, within)
-            controls = self._controls(*step.matches, entry, within) if step.matches else None
-            labels = (None,) if (own := step.members(self._anatomy)) is None else own
-            labels_now: Sequence[str | None] = list(controls) if controls else labels
-            if None not in labels_now:
-                if None not in family or entry != family_of(entry):
+            step, uses = self._resolve_step_reference(step, entry, ancestors)
+            controls = self._matched_controls(*step.matches, entry, ancestors) if step.matches else None
+            member_labels = step.members(self._anatomy)
+            step_labels: Sequence[str | None] = (None,) if member_labels is None else member_labels
+            if controls:
+                step_labels = list(controls)
+            if None not in step_labels:
+                if None not in members or entry != family_of(entry):
                     remedy = "Name single members of all but one, such as each[L0H1]."
                     raise InputError(f'condition "{entry}" has two families.', remedy).at(
                         "conditions", family_of(entry)
                     )
-                family = dict.fromkeys(labels_now, family[None])
-            for label, before in family.items():
+                members = dict.fromkeys(step_labels, members[None])
+            for label, so_far in members.items():
                 if controls:
                     added = controls.get(label) or controls[None]
                 else:
-                    placed = step.on_layers(self._anatomy, label, before.steps)
-                    added = Written(entry, (placed,) if placed else (), step.swept, uses)
-                family[label] = Written(
-                    entry, before.steps + added.steps, before.sweep or added.sweep, before.uses | added.uses
+                    resolved_step = step.on_layers(self._anatomy, label, so_far.steps)
+                    added = Written(entry, (resolved_step,) if resolved_step else (), step.swept, uses)
+                members[label] = Written(
+                    entry, so_far.steps + added.steps, so_far.sweep or added.sweep, so_far.uses | added.uses
                 )
-        for written in family.values():
-            if any(one.drawn_from & other.drawn_from for one, other in itertools.combinations(written.steps, 2)):
+        for condition in members.values():
+            if any(
+                first.drawn_from & second.drawn_from for first, second in itertools.combinations(condition.steps, 2)
+            ):
                 raise InputError(
                     f'condition "{entry}" has two controls that draw from the same sites, and so would ablate fewer.',
                     "Name those sites in one ablation, and match that. Or match one of them: [first, like_second].",
                 ).at("conditions", family_of(entry))
-        return {entry if label is None else member(entry, label): own for label, own in family.items()}
+        return {entry if label is None else member(entry, label): condition for label, condition in members.items()}
 
-    def _linked(self, step: Step, entry: str, within: tuple[str, ...]) -> tuple[Step, frozenset[str]]:
-        if (name := step.refers_to) is None:
+    def _resolve_step_reference(
+        self, step: Step, entry: str, ancestors: tuple[str, ...]
+    ) -> tuple[Step, frozenset[str]]:
+        """Return the step with its `from` reference resolved, and the entries that it thereby depends on."""
+        name = step.refers_to
+        if name is None:
             return step, frozenset()
         if not select(family_of(name), self._entries):
             return step.referring(None), frozenset()
         where = "conditions", family_of(entry), "from"
-        found = self.referred(name, f'condition "{entry}"', where, within)
-        if any(other.cluster for other in with_referred(found.steps)):
+        target = self.referred(name, f'condition "{entry}"', where, ancestors)
+        if any(other.cluster for other in with_referred(target.steps)):
             problem = f'condition "{entry}" draws on "{name}", under which the network adapts.'
             raise InputError(problem, "Take the activations from another condition.").at(*where)
-        return step.referring(found.steps), found.uses | {found.entry}
+        return step.referring(target.steps), target.uses | {target.entry}
 
-    def _controls(
-        self, name: str, among: Sequence[str] | None, entry: str, within: tuple[str, ...]
+    def _matched_controls(
+        self, name: str, among: Sequence[str] | None, entry: str, ancestors: tuple[str, ...]
     ) -> dict[str | None, Written]:
-        """The matched control of the condition `name`, or of each of its members by label."""
-        family, where = self._family(name, within), ("conditions", family_of(entry), "like")
-        if not (chosen := select(name, family)):
-            remedy = unknown(name, "condition", list(family) or self._entries, "The plan's")
+        """Return the matched control of the ablation `name`, or of each member of that sweep, keyed by label."""
+        members = self._resolve_members(name, ancestors)
+        where = "conditions", family_of(entry), "like"
+        chosen = select(name, members)
+        if not chosen:
+            remedy = unknown(name, "condition", list(members) or self._entries, "The plan's")
             raise InputError(f'condition "{entry}" is like "{name}", which is not a condition.', remedy).at(*where)
         controls = {}
-        for label, target in ((label, family[own]) for label, own in chosen.items()):
+        for label, member_name in chosen.items():
+            target = members[member_name]
+            # The target must have at least one ablation, and none of its ablations may be a control itself.
             if {step.sites_ablated == step for step in target.steps if step.sites_ablated} != {True}:
                 problem = f'condition "{entry}" is like "{name}", which is no ablation of particular sites.'
                 raise InputError(problem, 'Name a condition that has "ablate".').at(*where)
-            listed = tuple(step.as_control(self._anatomy, among) for step in target.steps)
+            control_steps = tuple(step.as_control(self._anatomy, among) for step in target.steps)
             controls[label] = Written(
-                entry, listed, None if label is None else target.sweep, target.uses | {target.entry}
+                entry, control_steps, None if label is None else target.sweep, target.uses | {target.entry}
             )
         return controls

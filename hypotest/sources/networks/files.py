@@ -1,4 +1,4 @@
-"""The data and checkpoints that a design names, and whether they are there."""
+"""List the datasets and checkpoints that a design names, and check whether they exist."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,35 +11,35 @@ from hypotest.spec.errors import InputError
 
 
 def absent_files(design: Design, folder: Path) -> Iterator[str]:
-    """The data and checkpoints that the design names, and that are not there."""
-    for written in named_files(design):
-        if not is_there(written, folder):
+    """Yield the paths of the design's datasets and checkpoints that do not exist. `folder` is the plan's folder."""
+    for path in named_files(design):
+        if not is_there(path, folder):
             try:
-                yield str(expand(written, folder))
-            except InputError:  # its variable may be set where the plan will run
-                yield written
+                yield str(expand(path, folder))
+            except InputError:  # An unset environment variable may be set where the plan will run.
+                yield path
 
 
 def named_files(design: Design) -> list[str]:
-    """The paths of the design's data and checkpoints, as the plan writes them."""
+    """Return the paths of the design's datasets and checkpoints, as the plan writes them."""
     models = [design.plan.models[name] for name in design.models]
     paths = [data.path for data in data_of(design) if data.path]
-    paths += [
-        model.checkpoint_of(seed) for model in models if model.checkpoint and not model.command for seed in model.seeds
-    ]
+    for model in models:
+        if model.checkpoint and not model.command:
+            paths += [model.checkpoint_of(seed) for seed in model.seeds]
     return list(dict.fromkeys(paths))
 
 
 def data_of(design: Design) -> list[Data]:
-    """The models' data, and the other data that conditions read. Corrupted images are known by their folder."""
-    others = catalog_of(design).read_for(design.cells)
-    own = [design.plan.models[name].data for name in design.models]
-    return [*own, *(step.named_data or data for _, step, data in others)]
+    """Return the models' datasets and those that conditions read. Corrupted images are identified by their folder."""
+    auxiliary = catalog_of(design).read_for(design.cells)
+    model_data = [design.plan.models[name].data for name in design.models]
+    return [*model_data, *(step.named_data or data for _, step, data in auxiliary)]
 
 
-def is_there(written: str, folder: Path) -> bool:
-    """Whether the file exists. A checkpoint may be written FILE#PART."""
+def is_there(plan_path: str, folder: Path) -> bool:
+    """Return whether a path from the plan exists. A checkpoint's path may have the form FILE#PART."""
     try:
-        return any(expand(path, folder).exists() for path in (written, written.rpartition("#")[0]) if path)
+        return any(expand(path, folder).exists() for path in (plan_path, plan_path.rpartition("#")[0]) if path)
     except InputError:
         return False

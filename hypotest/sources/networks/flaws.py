@@ -1,4 +1,4 @@
-"""The flaws that a design of networks shows before any trial has run."""
+"""Find the flaws that are visible in a network design before any trial has run."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,17 +12,22 @@ from hypotest.spec.wording import family_of
 
 
 def network_flaws(design: Design) -> Iterator[Flaw]:
+    """Yield the flaws of the design's steps, and a flaw for each probe that lacks a label-leak control."""
     catalog = catalog_of(design)
     yield from uncontrolled_leaks(design)
     for cell in design.cells:
-        listed, where = catalog.steps(cell), ("conditions", catalog.entry(cell))
-        for position, step in enumerate(listed):
-            found = step.flaws(family_of(cell.condition), listed[:position])
-            yield from (replace(flaw, cells=(cell,), where=where) for flaw in found)
+        cell_steps = catalog.steps(cell)
+        where = "conditions", catalog.entry(cell)
+        for position, step in enumerate(cell_steps):
+            step_flaws = step.flaws(family_of(cell.condition), cell_steps[:position])
+            yield from (replace(flaw, cells=(cell,), where=where) for flaw in step_flaws)
 
 
 def one_network(design: Design) -> Iterator[Flaw]:
-    """Comparisons in which every seed is bound to repeat one computation. The trials would show the same."""
+    """Yield a flaw for each comparison in which all seeds must repeat one computation.
+
+    The trials would reveal the same flaw, but only after they have run.
+    """
     catalog = catalog_of(design)
     if design.plan.analysis.unit != "seed" or design.takes_examples:
         return
@@ -40,7 +45,10 @@ def one_network(design: Design) -> Iterator[Flaw]:
 
 
 def single_draws(design: Design) -> Iterator[Flaw]:
-    """Yield a flaw for each hypothesis that has one seed, and rests on a built-in draw for the whole test set."""
+    """Yield a flaw for each one-seed hypothesis whose condition or measure draws once for the whole test set.
+
+    Only built-in kinds are covered. User-defined functions are tested in `collector.preflight.dry_run`.
+    """
     catalog = catalog_of(design)
     for claim, cell in with_one_seed(design):
         if any(step.is_drawn_once for step in catalog.all_steps(cell)):
@@ -50,15 +58,21 @@ def single_draws(design: Design) -> Iterator[Flaw]:
 
 
 def with_one_seed(design: Design) -> Iterator[tuple[Claim, Cell]]:
-    """Yield each cell that a hypothesis compares with a single seed. Controls are only checks, and need no more."""
+    """Yield each cell that a hypothesis compares on a single seed, together with that hypothesis.
+
+    Controls are left out, because they are only checks and one seed is enough for them.
+    """
     for claim in design.claims:
-        runs = (own for comparison in claim.comparisons for own in comparison.runs)
-        yield from ((claim, cell) for own in runs if len(own.seeds) == 1 for cell in own.cells)
+        for comparison in claim.comparisons:
+            for run_set in comparison.runs:
+                if len(run_set.seeds) == 1:
+                    yield from ((claim, cell) for cell in run_set.cells)
 
 
-def single_draw(claim: Claim, what: str) -> Flaw:
+def single_draw(claim: Claim, culprit: str) -> Flaw:
+    """Return the flaw that a verdict would rest on one random draw. `culprit` names the condition or measure."""
     return Flaw(
-        f'{what} draws at random once for the whole test set, but hypothesis "{claim.name}" has one seed. '
+        f'{culprit} draws at random once for the whole test set, but hypothesis "{claim.name}" has one seed. '
         "Its verdict would be about that one draw.",
         'Add "seeds: 10", which draws anew for each seed, also on one checkpoint. Remove "unit" if the plan has it.',
         hypotheses=(claim.name,),
@@ -68,6 +82,7 @@ def single_draw(claim: Claim, what: str) -> Flaw:
 
 
 def idle_hooks(condition: str, cells: tuple[tuple[str, str, str], ...]) -> Flaw:
+    """Return the flaw that a user's function registers a hook that never runs."""
     return Flaw(
         f'Under "{condition}" the function adds a hook that never runs, so it does not change what it aims at.',
         "Hook a module that the network calls. nn.MultiheadAttention, for one, never calls its out_proj.",

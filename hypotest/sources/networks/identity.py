@@ -1,4 +1,8 @@
-"""What a trial is, whatever the plan calls it. Statuses, and "by construction", follow from which trials are equal."""
+"""Build keys that identify a trial by what it computes, regardless of the names in the plan.
+
+Equal keys mean the same measurement. They decide whether a hypothesis's results had been seen before it was locked, and
+whether a comparison holds by construction because both of its sides are the same trials.
+"""
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
@@ -12,49 +16,62 @@ from hypotest.spec.unlearning.kind import Method
 
 
 class IdentifyingCatalog(NetworkCatalog):
+    """A `NetworkCatalog` that can also compute the identity of a trial."""
+
     def identity(self, cell: Cell, seed: int) -> Hashable:
-        return _scoring(self, self.measure(cell).split, cell, seed)
+        return _trial_key(self, self.measure(cell).split, cell, seed)
 
 
 def across_classes(catalog: NetworkCatalog, cell: Cell, seed: int) -> Hashable:
-    """A key that trials share if they differ only in the classes that they score."""
-    return "by class", _scoring(catalog, with_all_classes(catalog.measure(cell).split), cell, seed)
+    """Return a key that is equal for trials that differ only in which classes they score."""
+    return "by class", _trial_key(catalog, with_all_classes(catalog.measure(cell).split), cell, seed)
 
 
 def across_examples(catalog: NetworkCatalog, cell: Cell, seed: int) -> Hashable:
-    """A key that trials share if they differ only in which of the training, or of the test, images they score."""
-    return "by example", _scoring(catalog, steps_of(catalog.measure(cell).split)[0], cell, seed)
+    """Return a key that is equal for trials that differ only in which training, or which test, examples they score."""
+    return "by example", _trial_key(catalog, steps_of(catalog.measure(cell).split)[0], cell, seed)
 
 
-def _scoring(catalog: NetworkCatalog, split: str, cell: Cell, seed: int) -> Hashable:
-    condition, measure, *tap = catalog.procedure(cell)
+def _trial_key(catalog: NetworkCatalog, split: str, cell: Cell, seed: int) -> Hashable:
+    """Return the identity that a trial would have if it were scored on `split`."""
+    condition, measure, *feature_layer = catalog.procedure(cell)
     measure = replace(measure, split=split)  # type: ignore[type-var]
-    methods, sources = catalog.methods(cell.model), _sources(catalog, catalog.steps(cell), seed)
-    while methods and _leaves_no_mark(catalog, methods[-1], cell):
+    methods = catalog.methods(cell.model)
+    source_keys = _source_model_keys(catalog, catalog.steps(cell), seed)
+    while methods and _has_no_effect(catalog, methods[-1], cell):
         methods.pop()
     data = catalog.known(catalog.model_options[cell.model].data.source)
-    return _weights(catalog, cell.model, methods, seed), data, condition, measure, *tap, *sources
+    return _weights_identity(catalog, cell.model, methods, seed), data, condition, measure, *feature_layer, *source_keys
 
 
-def _weights(catalog: NetworkCatalog, name: str, methods: Sequence[Method | Applied], seed: int) -> Hashable:
-    model, under = catalog.model_options[name], catalog.under(name)
-    training = catalog.pinned(under), *_sources(catalog, under, seed), model.stop
+def _weights_identity(catalog: NetworkCatalog, name: str, methods: Sequence[Method | Applied], seed: int) -> Hashable:
+    """Return a key for the weights that result from applying `methods` to the model's origin."""
+    model = catalog.model_options[name]
+    training_steps = catalog.under(name)
+    training = catalog.pinned(training_steps), *_source_model_keys(catalog, training_steps, seed), model.stop
     derivation = (tuple(methods), seed) if methods else ()
     return catalog.build(name), model.data.normalize, catalog.origin(name, seed), training, *derivation
 
 
-def _sources(catalog: NetworkCatalog, listed: Sequence[Step], seed: int) -> Iterator[Hashable]:
-    for name, tap in catalog.taps(listed):
-        weights = _weights(catalog, name, catalog.methods(name), catalog.seed_of_source(name, seed))
-        yield weights, catalog.known(catalog.model_options[name].data.source), tap
+def _source_model_keys(catalog: NetworkCatalog, step_list: Sequence[Step], seed: int) -> Iterator[Hashable]:
+    """Yield a key for each source model on whose network these steps make images."""
+    for name, feature_layer in catalog.taps(step_list):
+        weights = _weights_identity(catalog, name, catalog.methods(name), catalog.seed_of_source(name, seed))
+        yield weights, catalog.known(catalog.model_options[name].data.source), feature_layer
 
 
-def _leaves_no_mark(catalog: NetworkCatalog, method: Method | Applied, cell: Cell) -> bool:
-    """Whether the method is a placebo, and changes no statistic that the cell's condition does not replace."""
+def _has_no_effect(catalog: NetworkCatalog, method: Method | Applied, cell: Cell) -> bool:
+    """Return whether a derivation method cannot affect the cell's value.
+
+    That holds for a placebo, which changes no weights, if it also leaves the running statistics alone or if the cell's
+    condition replaces all of them.
+    """
     if not (isinstance(method, Method) and method.is_placebo) or method.repair_steps:
         return False
-    listed, layers = catalog.steps(cell), catalog.layers[cell.model]
-    replaced = bool(listed) and listed[0].replaces_statistics(layers)
-    replaced &= not any(step.changes in ("network", "activations", "statistics") for step in listed[1:])
-    reads_stored = (measure := catalog.measure(cell)).statistics == "stored" or measure.compares
-    return method.norm_mode == "eval" or not layers or (replaced and not reads_stored)
+    cell_steps = catalog.steps(cell)
+    layers = catalog.layers[cell.model]
+    is_replaced = bool(cell_steps) and cell_steps[0].replaces_statistics(layers)
+    is_replaced &= not any(step.changes in ("network", "activations", "statistics") for step in cell_steps[1:])
+    measure = catalog.measure(cell)
+    reads_stored = measure.statistics == "stored" or measure.compares
+    return method.norm_mode == "eval" or not layers or (is_replaced and not reads_stored)

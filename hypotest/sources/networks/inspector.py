@@ -1,4 +1,8 @@
-"""What the trials of networks show beside their values: copies, leaks, idle functions and misleading gradients."""
+"""Inspect the trials of networks for problems that their values alone do not show.
+
+These include seeds that are copies of each other, label leaks, user functions that have no effect, and masked
+gradients.
+"""
 
 import math
 from collections import defaultdict
@@ -27,28 +31,38 @@ from hypotest.trials.measurements import BIN_PARTS, LAYER_PART, Measurements
 
 
 class NetworkInspector(Inspector):
+    """Supplies the analysis with the flaws, notes and details that are specific to networks."""
+
     copies_remedy = (
         'Judge one network over its examples: take measures that score each, and "analysis: {examples: sampled}".'
     )
 
     def __init__(self, design: Design, measurements: Measurements) -> None:
         super().__init__(design, measurements)
-        self._catalog, self._records = catalog_of(design), measurements.manifest.models
+        self._catalog = catalog_of(design)
+        self._records = measurements.manifest.models
 
     def distinct(self, comparison: Comparison) -> list[int]:
-        """Networks differ by their weights, or by what was drawn at random for them."""
-        catalog, records, seeds = self._catalog, self._records, comparison.seeds
+        """Return the positions of the seeds that are not copies of earlier seeds.
+
+        A seed is a copy if it has the same weights and the same values. Seeds with the same weights can still differ
+        through random draws.
+        """
+        catalog = self._catalog
+        records = self._records
+        seeds = comparison.seeds
         models = sorted({name for cell in comparison.cells for name in (cell.model, *catalog.sources(cell))})
         blocks = filter(None, (self.pairing.blocks(cell, seeds) for cell in comparison.cells))
         trials = (self.pairing.as_stored(cell, seeds) for cell in comparison.cells)
-        values = np.column_stack([*trials, *(own.influences() for own in blocks)])
+        values = np.column_stack([*trials, *(cell_blocks.influences() for cell_blocks in blocks)])
         tolerance = SINGLE_PRECISION * np.abs(values).max()
-        alike: dict[Hashable, list[int]] = defaultdict(list)
+        distinct_by_weights: dict[Hashable, list[int]] = defaultdict(list)
         for position, seed in enumerate(seeds):
             weights = tuple(records[name].weights.get(catalog.seed_of_source(name, seed)) for name in models)
-            if not (np.abs(values[alike[weights]] - values[position]) <= tolerance).all(axis=1).any():
-                alike[weights].append(position)
-        return sorted(position for positions in alike.values() for position in positions)
+            is_close = np.abs(values[distinct_by_weights[weights]] - values[position]) <= tolerance
+            if not is_close.all(axis=1).any():
+                distinct_by_weights[weights].append(position)
+        return sorted(position for positions in distinct_by_weights.values() for position in positions)
 
     def flaws(self) -> Iterator[Flaw]:
         yield from network_flaws(self.design)
@@ -57,16 +71,19 @@ class NetworkInspector(Inspector):
         for cell in self.design.clean:
             yield from robustness.masked_gradients(cell, self._catalog, self.pairing)
         for cell in self.design.cells:
-            if (hooks := self.pairing.noted(cell, findings.IDLE_HOOKS)) is not None and hooks.any():
+            unused_hooks = self.pairing.noted(cell, findings.IDLE_HOOKS)
+            if unused_hooks is not None and unused_hooks.any():
                 yield idle_hooks(cell.condition, (cell,))
-        yield from self._leaks()
+        yield from self._find_label_leaks()
 
     def idle_steps(self, comparison: Comparison, paired: Paired) -> Iterator[Flaw]:
-        sample, *others = paired.runs
-        if others or np.abs(sample.values - comparison.difference.constant).max() > sample.tolerance:
+        """Yield a flaw if both sides of a comparison are equal because a user's function changed nothing."""
+        sample, *other_samples = paired.runs
+        if other_samples or np.abs(sample.values - comparison.difference.constant).max() > sample.tolerance:
             return
         for cell in comparison.cells:
-            if (idle := self.pairing.noted(cell, findings.IDLE_STEPS)) is not None and idle.all():
+            idle_counts = self.pairing.noted(cell, findings.IDLE_STEPS)
+            if idle_counts is not None and idle_counts.all():
                 yield Flaw(
                     f'A function under "{cell.condition}" changed nothing, so both sides of "{comparison.label}" are '
                     "the same computation.",
@@ -76,19 +93,21 @@ class NetworkInspector(Inspector):
 
     def scope_notes(self, claim: Claim) -> Iterator[str]:
         notes = *scope_notes(claim, self._catalog), *missing_controls(claim, self.design)
-        return (self._in_its_words(claim.cells[0], note) for note in notes)
+        return (self._with_example_noun(claim.cells[0], note) for note in notes)
 
-    def _in_its_words(self, cell: Cell, note: str) -> str:
+    def _with_example_noun(self, cell: Cell, note: str) -> str:
+        """Replace "image" in a note by the noun for the model's examples, such as "prompt"."""
         return str(speaking_of(self._records[cell.model].example, note))
 
     def cell_notes(self, cells: Sequence[Cell]) -> list[str]:
         notes: list[str] = []
         for cell in cells:
-            record, name = self._records[cell.model], family_of(cell.condition)
+            record = self._records[cell.model]
+            name = family_of(cell.condition)
             has_gaps = not np.isfinite(self.pairing.as_stored(cell, self._catalog.seeds(cell.model))).all()
             for step in self._catalog.steps(cell):
-                found = step.notes(name, cell.model, record.examples, record.classes, has_gaps)
-                notes += (self._in_its_words(cell, note) for note in found)
+                step_notes = step.notes(name, cell.model, record.examples, record.classes, has_gaps)
+                notes += (self._with_example_noun(cell, note) for note in step_notes)
         notes += robustness.vanished_gradients(cells, self._catalog, self.pairing, self.measurements.manifest)
         return list(dict.fromkeys(notes))
 
@@ -99,10 +118,12 @@ class NetworkInspector(Inspector):
         return robustness.clean_accuracies(claim, self.pairing)
 
     def with_parts(self, result: SeriesResult, cell: Cell) -> SeriesResult:
-        parts, names = self._catalog.measure(cell).parts, self._catalog.layers[cell.model]
+        """Add the calibration bins or the per-layer values to a shown result, if its measure has them."""
+        parts = self._catalog.measure(cell).parts
+        layer_names = self._catalog.layers[cell.model]
         if parts == "bins":
-            return replace(result, bins=tuple(_bins(cell, result.seeds, self.pairing)))
-        if parts != "layers" or not names:
+            return replace(result, bins=tuple(_calibration_bins(cell, result.seeds, self.pairing)))
+        if parts != "layers" or not layer_names:
             return result
         try:
             layers = self.pairing.parts(cell, LAYER_PART, result.seeds)
@@ -110,26 +131,35 @@ class NetworkInspector(Inspector):
             if not any(step.changes == "network" for step in self._catalog.steps(cell)):
                 raise
             return replace(result, problem=f'"{result.label}" has other layers, so none is drawn.')
-        found = ((names[index], *mean_and_interval(drifts)) for index, drifts in layers.items())
-        return replace(result, layers=tuple(LayerResult(name=n, mean=m, ci=ci) for n, m, ci in found))
+        layer_results = []
+        for index, drifts in layers.items():
+            mean, interval = mean_and_interval(drifts)
+            layer_results.append(LayerResult(name=layer_names[index], mean=mean, ci=interval))
+        return replace(result, layers=tuple(layer_results))
 
-    def _leaks(self) -> Iterator[Flaw]:
-        """A flaw for each control that shows a leak, on all the probes that it is a control of."""
-        catalog, probes = self._catalog, defaultdict[Cell, list[Cell]](list)
+    def _find_label_leaks(self) -> Iterator[Flaw]:
+        """Yield a flaw for each label-leak control that scores more than three standard errors above chance.
+
+        The flaw applies to every probe that the control belongs to.
+        """
+        catalog = self._catalog
+        probes_by_control: dict[Cell, list[Cell]] = defaultdict(list)
         for cell, controls in leak_controls(self.design).items():
             for control in controls:
-                probes[control].append(cell)
-        for control, cells in probes.items():
+                probes_by_control[control].append(cell)
+        for control, cells in probes_by_control.items():
             values = self.pairing.as_stored(control, catalog.seeds(control.model))
-            if not len(values := values[np.isfinite(values)]):  # under looks it may have stopped before the probes
+            values = values[np.isfinite(values)]
+            if not len(values):  # With looks, the control may have stopped earlier than the probes.
                 continue
-            level = values.mean()
-            record, split = self._records[control.model], catalog.measure(control).split
+            mean_score = values.mean()
+            record = self._records[control.model]
+            split = catalog.measure(control).split
             chance = record.guessing.get(split, 1 / record.classes)
-            if level > chance + 3 * math.sqrt(chance * (1 - chance) / record.examples[split]):
+            if mean_score > chance + 3 * math.sqrt(chance * (1 - chance) / record.examples[split]):
                 yield Flaw(
                     f'With the images shuffled against their labels ("{control.condition}"), the probe of model '
-                    f'"{control.model}" still scores {level:.3f}, where guessing gives {chance:.3g}. So it can read '
+                    f'"{control.model}" still scores {mean_score:.3f}, where guessing gives {chance:.3g}. So it can read '
                     "the label from the condition itself, and a high score need not mean that the features survived.",
                     "Compare the probe with that control, not with a condition that cannot leak.",
                     "label_leak",
@@ -139,14 +169,16 @@ class NetworkInspector(Inspector):
                 )
 
 
-def _bins(cell: Cell, seeds: tuple[int, ...], pairing: Pairing) -> Iterator[BinResult]:
+def _calibration_bins(cell: Cell, seeds: tuple[int, ...], pairing: Pairing) -> Iterator[BinResult]:
+    """Yield the non-empty bins of a reliability diagram, pooled over seeds."""
     counts, confidences, hits = (pairing.parts(cell, part, seeds) for part in BIN_PARTS)
     for index, count in counts.items():
-        if images := int(count.sum()):
+        n_images = int(count.sum())
+        if n_images:
             yield BinResult(
                 low=index / len(counts),
                 high=(index + 1) / len(counts),
-                images=images,
-                confidence=float(confidences[index].sum()) / images,
-                accuracy=float(hits[index].sum()) / images,
+                images=n_images,
+                confidence=float(confidences[index].sum()) / n_images,
+                accuracy=float(hits[index].sum()) / n_images,
             )

@@ -1,4 +1,9 @@
-"""Probes under a condition that the label chooses, and the control that tells whether they read the label from it."""
+"""Match probes that may leak labels with the controls that would reveal the leak.
+
+Some conditions depend on an image's true label, such as swapping in the statistics of its class. A probe (a classifier
+fitted on the network's features) can then read the label from the condition itself. The control repeats the probe with
+the images shuffled against their labels: without a leak, it scores at chance.
+"""
 
 from collections.abc import Iterator
 
@@ -11,34 +16,41 @@ from hypotest.spec.wording import family_of
 
 
 def leak_controls(design: Design) -> dict[Cell, list[Cell]]:
-    """The cells that probe a condition which the label chooses, each with its controls in the design.
+    """Return each cell that probes under a label-dependent condition, with its controls in the design.
 
-    A control fits the same probe on the same model, with the images shuffled against their labels, under the same
-    kind of swap and at least as much of it.
+    A control fits the same probe on the same model with the images shuffled against their labels. Its condition must
+    include each label-dependent step of the cell: the same kind of swap, and at least as much of it.
     """
     catalog = catalog_of(design)
 
-    def probed(shuffled: bool) -> Iterator[tuple[Cell, object, list[Step]]]:
+    def find_probes(shuffled: bool) -> Iterator[tuple[Cell, object, list[Step]]]:
+        """Yield each such cell, with a key for its probe and its label-dependent steps."""
         for cell in design.cells:
-            if (fitted := catalog.measure(cell).learns_from) is not None:
-                done = catalog.steps(cell)
-                if (readers := [step for step in done if step.reads_label]) and shuffled == _hides_images(done):
-                    yield cell, (cell.model, fitted), readers
+            probe_options = catalog.measure(cell).learns_from
+            if probe_options is None:
+                continue
+            cell_steps = catalog.steps(cell)
+            label_steps = [step for step in cell_steps if step.reads_label]
+            if label_steps and shuffled == _shuffles_away_labels(cell_steps):
+                yield cell, (cell.model, probe_options), label_steps
 
-    exposed = list(probed(shuffled=False))
-    controls = list(probed(shuffled=True)) if exposed else []
-    return {
-        cell: [
+    def covers(control_steps: list[Step], label_steps: list[Step]) -> bool:
+        return all(any(other.includes(step) for other in control_steps) for step in label_steps)
+
+    at_risk = list(find_probes(shuffled=False))
+    candidates = list(find_probes(shuffled=True)) if at_risk else []
+    controls: dict[Cell, list[Cell]] = {}
+    for cell, probe, label_steps in at_risk:
+        controls[cell] = [
             control
-            for control, its_probe, its_readers in controls
-            if its_probe == probe and all(any(other.includes(step) for other in its_readers) for step in readers)
+            for control, control_probe, control_steps in candidates
+            if control_probe == probe and covers(control_steps, label_steps)
         ]
-        for cell, probe, readers in exposed
-    }
+    return controls
 
 
 def uncontrolled_leaks(design: Design) -> Iterator[Flaw]:
-    """A flaw for each probe under such a condition that lacks that control."""
+    """Yield a flaw for each probe under a label-dependent condition that has no label-leak control."""
     for cell, controls in leak_controls(design).items():
         if not controls:
             name = family_of(cell.condition)
@@ -54,11 +66,11 @@ def uncontrolled_leaks(design: Design) -> Iterator[Flaw]:
             )
 
 
-def _hides_images(done: tuple[Step, ...]) -> bool:
-    """Whether images are shuffled, and not after a function has marked them with their own labels."""
-    marked = False
-    for step in done:
+def _shuffles_away_labels(cell_steps: tuple[Step, ...]) -> bool:
+    """Return whether the steps shuffle the images before any step has written their labels into them."""
+    carries_label = False
+    for step in cell_steps:
         if step.shuffles:
-            return not marked
-        marked |= step.reads_label and step.changes != "statistics"
+            return not carries_label
+        carries_label |= step.reads_label and step.changes != "statistics"
     return False

@@ -1,4 +1,7 @@
-"""Notes that follow from a design of networks. A note limits what a right verdict is about, and voids none."""
+"""Write the notes that follow from a network design.
+
+A note limits what a correct verdict is about. Unlike a flaw, it never invalidates the verdict.
+"""
 
 from collections.abc import Iterator
 
@@ -9,51 +12,67 @@ from hypotest.spec.conditions.kind import Step
 from hypotest.spec.wording import family_of, listing
 
 
-def _unseen_by_attacks(cell: Cell, catalog: NetworkCatalog) -> Iterator[str]:
-    listed, model = catalog.steps(cell), cell.model
-    for position, step in enumerate(listed):
+def _attack_notes(cell: Cell, catalog: NetworkCatalog) -> Iterator[str]:
+    """Yield notes on attacks that do not see a later user function, or whose source starts from the same weights."""
+    cell_steps = catalog.steps(cell)
+    model = cell.model
+    for position, step in enumerate(cell_steps):
         if step.follows_gradient != "outputs":
             continue
-        if any(later.is_own for later in listed[position:]):
+        if any(later.is_own for later in cell_steps[position:]):
             yield (
                 f'Under "{family_of(cell.condition)}" the attack does not see the function that follows it. '
                 "The verdict is about an attacker who does not know of that."
             )
-        if not (source := step.source) or catalog.lineage(source)[-1] == catalog.lineage(model)[-1]:
+        source = step.source
+        if not source or catalog.lineage(source)[-1] == catalog.lineage(model)[-1]:
             continue
         if catalog.plan.models[model].train and catalog.build(source) == catalog.build(model):
             yield f'Model "{model}" starts from the same weights as its source "{source}", which may ease the transfer.'
 
 
 def scope_notes(claim: Claim, catalog: NetworkCatalog) -> Iterator[str]:
+    """Yield notes on label-dependent conditions, limited attacks, and seeds that share one checkpoint."""
     yield from catalog.label_notes(claim.cells)
-    yield from (note for cell in claim.cells for note in _unseen_by_attacks(cell, catalog))
-    shared = dict.fromkeys(
-        cell.model for cell in claim.cells if catalog.is_one_network(cell.model) and catalog.seeds(cell.model)[1:]
+    yield from (note for cell in claim.cells for note in _attack_notes(cell, catalog))
+    single_checkpoint_models = dict.fromkeys(
+        cell.model for cell in claim.cells if catalog.is_one_network(cell.model) and len(catalog.seeds(cell.model)) > 1
     )
-    draws = "unlearning's and conditions'" if any(map(catalog.bases, shared)) else "conditions'"
-    if shared and catalog.plan.analysis.unit == "seed" and not all(map(catalog.is_fixed, claim.cells)):
+    draws = "unlearning's and conditions'" if any(map(catalog.bases, single_checkpoint_models)) else "conditions'"
+    if (
+        single_checkpoint_models
+        and catalog.plan.analysis.unit == "seed"
+        and not all(map(catalog.is_fixed, claim.cells))
+    ):
         yield (
-            f"Every seed of {listing(shared)} loads the same checkpoint. The seeds differ only in the {draws} "
+            f"Every seed of {listing(single_checkpoint_models)} loads the same checkpoint. The seeds differ only in the {draws} "
             "random draws, so the verdict is about that one network."
         )
 
 
 def missing_controls(claim: Claim, design: Design) -> Iterator[str]:
-    """The note that a claim is about particular sites, and that no hypothesis holds them against others like them."""
+    """Yield a note if a hypothesis ablates particular sites and no hypothesis compares them with a matched control."""
     catalog = catalog_of(design)
 
-    def ablated(cell: Cell, *, as_control: bool) -> set[tuple[str, Step]]:
-        found = ((step, step.sites_ablated) for step in catalog.steps(cell))
-        return {(cell.model, sites) for step, sites in found if sites and (sites != step) == as_control}
+    def ablated_sites(cell: Cell, *, as_control: bool) -> set[tuple[str, Step]]:
+        """Return the sites that the cell ablates or, with `as_control`, those for which it is a matched control."""
+        model_sites = set()
+        for step in catalog.steps(cell):
+            sites = step.sites_ablated
+            if sites and (sites != step) == as_control:
+                model_sites.add((cell.model, sites))
+        return model_sites
 
-    if not (particular := {cell: own for cell in claim.cells if (own := ablated(cell, as_control=False))}):
+    sites_by_cell = {cell: ablated_sites(cell, as_control=False) for cell in claim.cells}
+    if not any(sites_by_cell.values()):
         return
     controlled: set[tuple[str, Step]] = set()
-    for comparison in (own for other in design.claims for own in (*other.comparisons, *other.given)):
-        named, controls = ([ablated(cell, as_control=kind) for cell in comparison.cells] for kind in (False, True))
-        controlled |= set().union(*named) & set().union(*controls)
-    names = dict.fromkeys(family_of(cell.condition) for cell, own in particular.items() if not own <= controlled)
+    for other_claim in design.claims:
+        for comparison in (*other_claim.comparisons, *other_claim.given):
+            targets = [ablated_sites(cell, as_control=False) for cell in comparison.cells]
+            controls = [ablated_sites(cell, as_control=True) for cell in comparison.cells]
+            controlled |= set().union(*targets) & set().union(*controls)
+    names = dict.fromkeys(family_of(cell.condition) for cell, sites in sites_by_cell.items() if not sites <= controlled)
     if names:
         quoted = listing((f'"{name}"' for name in names), 4)
         yield (

@@ -1,4 +1,4 @@
-"""The source whose trials hypotest runs itself."""
+"""Implement the `Source` interface for plans whose trials hypotest runs on PyTorch networks."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 
 class NetworkSource(RunningSource):
+    """The source for PyTorch networks. Its methods import torch and the reporting code only when they need them."""
+
     key = "models"
 
     def _prepare(self, space: Workspace, pilot_seeds: Sequence[int], keep: bool) -> Prepared:
@@ -44,5 +46,6 @@ class NetworkSource(RunningSource):
         return network_statuses(lock, run)
 
     def require_current(self, space: Workspace, run: Run) -> Recheck:
-        of_inputs, of_files = super().require_current(space, run), require_current(space, run)
-        return of_files._replace(notes=[*of_inputs.notes, *of_files.notes])
+        tracked_inputs = super().require_current(space, run)
+        data_and_weights = require_current(space, run)
+        return data_and_weights._replace(notes=[*tracked_inputs.notes, *data_and_weights.notes])

@@ -1,4 +1,8 @@
-"""From the names that a plan gives its splits to what they are."""
+"""Resolve the split names in a plan to canonical definitions.
+
+A canonical definition is a string that starts at `train` or `test` and lists the selections applied to it. It contains
+no names from the plan, so it can be used in store keys.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,44 +15,52 @@ MOST_DEPTH = 100
 
 
 class Splits:
+    """The splits of one plan. The constructor validates all of them."""
+
     def __init__(self, named: Mapping[str, Selection]) -> None:
-        self._named = named
+        self._selections = named
         for name in named:
             if name in ROOTS:
                 problem = f'the split "{name}" always exists, and cannot be defined again.'
                 raise InputError(problem, f"Give this one another name: mine: {{of: {name}, ...}}.").at("splits", name)
         self.meanings = {name: self.meaning(name) for name in (*ROOTS, *named)}
+        """The canonical definition of each split, by name."""
 
     def meaning(self, name: str, *where: str) -> str:
-        """What the split is, as `Selection.applied_to` spells it out. `where` is the place that names it."""
-        return self._spelled(name, where, ())
+        """Return a split's canonical definition. `where` is the location in the plan that names the split."""
+        return self._resolve(name, where, ())
 
-    def _spelled(self, name: str, where: tuple[str, ...], within: tuple[str, ...]) -> str:
+    def _resolve(self, name: str, where: tuple[str, ...], ancestors: tuple[str, ...]) -> str:
+        """Resolve a split recursively. `ancestors` are the splits that are being resolved, to detect cycles."""
         if name in ROOTS:
             return name
-        found = select(name, list(self._named)).get(None)
-        if found is None:
-            remedy = unknown(name, "split", [*ROOTS, *self._named], "The plan's")
+        split_name = select(name, list(self._selections)).get(None)
+        if split_name is None:
+            remedy = unknown(name, "split", [*ROOTS, *self._selections], "The plan's")
             raise InputError(f'"{name}" is not a split.', remedy).at(*where)
-        if found in within:
-            raise InputError(f'the split "{found}" is taken from itself.', "Start from train or test.").at(*where)
-        if len(within) > MOST_DEPTH:
+        if split_name in ancestors:
+            raise InputError(f'the split "{split_name}" is taken from itself.', "Start from train or test.").at(*where)
+        if len(ancestors) > MOST_DEPTH:
             raise InputError(f"splits are nested over {MOST_DEPTH} deep.", "Start from train or test.").at(*where)
-        selection, within = self._named[found], (*within, found)
-        parent = self._spelled(selection.of, ("splits", found, "of"), within)
+        selection = self._selections[split_name]
+        ancestors = (*ancestors, split_name)
+        parent = self._resolve(selection.of, ("splits", split_name, "of"), ancestors)
         if selection.without:
-            left_out = self._spelled(selection.without, ("splits", found, "without"), within)
-            if steps_of(left_out)[0] != (root := steps_of(parent)[0]):
-                problem = f'the split "{found}" holds {root} images, and "{selection.without}" has none of those.'
-                raise InputError(problem, f"Leave out a split of {root}.").at("splits", found, "without")
-            # Whole classes are spelled as such, or the same images would pass for others.
-            others = steps_of(left_out)[1]
-            if len(others) == 1 and (others[0].classes or others[0].except_):
-                parent = Selection(of=parent, classes=others[0].except_, except_=others[0].classes).applied_to(parent)
+            left_out = self._resolve(selection.without, ("splits", split_name, "without"), ancestors)
+            root = steps_of(parent)[0]
+            if steps_of(left_out)[0] != root:
+                problem = f'the split "{split_name}" holds {root} images, and "{selection.without}" has none of those.'
+                raise InputError(problem, f"Leave out a split of {root}.").at("splits", split_name, "without")
+            # Write the removal of whole classes as a selection of classes, so that the same images get the same key.
+            left_out_selections = steps_of(left_out)[1]
+            if len(left_out_selections) == 1 and (left_out_selections[0].classes or left_out_selections[0].except_):
+                parent = Selection(
+                    of=parent, classes=left_out_selections[0].except_, except_=left_out_selections[0].classes
+                ).applied_to(parent)
                 left_out = ""
             selection = replace(selection, without=left_out or None)
         return selection.applied_to(parent)
 
-    def name(self, meaning: str) -> str:
-        """What the plan calls a split, for messages. One that a measure's `class` makes has no name."""
-        return next((name for name, other in self.meanings.items() if other == meaning), "")
+    def name(self, definition: str) -> str:
+        """Return the plan's name for a split, for messages. A split made by a measure's `class` option gives ""."""
+        return next((name for name, other in self.meanings.items() if other == definition), "")

@@ -1,4 +1,8 @@
-"""The statuses of a plan that runs its own trials: read from the order of versions and runs in the lock."""
+"""Decide the status of each hypothesis of a network plan from the order of versions and runs in the lock.
+
+A hypothesis is confirmatory only if it was locked before any of its trials could be seen. Trials are compared by the
+keys from `identity`, so renaming a condition or moving a file does not make a trial count as unseen.
+"""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -19,72 +23,96 @@ from hypotest.spec.wording import named
 
 
 def network_design(version: Version, contents: dict[Hashable, str] | None = None) -> Design:
+    """Return the design of a version of the plan. `contents` holds the hashes of the files that runs have read."""
     catalog = IdentifyingCatalog(version.plan, version.layers, contents, version.code, version.revisions, version.parts)
     return resolve(version.plan, catalog)
 
 
 def storage_design(version: Version, contents: dict[Hashable, str] | None = None) -> Design:
-    """Return the design that gives the store's keys. They hold no revision, so unaffected work outlasts a change."""
+    """Return the design from which store keys are built.
+
+    It omits the revisions of code and commands, so that a change to their inputs leaves unaffected work reusable.
+    """
     code = tuple(replace(file, revision="") for file in version.code)
     return network_design(replace(version, code=code, revisions={}), contents)
 
 
 def network_statuses(lock: Lock, last: Run | None = None) -> Statuses:
-    """The current hypotheses' statuses. Paths mean the files that `last` read, by default the latest run."""
-    exposures = []
+    """Return the statuses of the hypotheses in the latest version of the plan.
+
+    Args:
+        lock: The study's lock.
+        last: The run whose files the plan's paths are taken to refer to. The default is the latest run.
+
+    Returns:
+        The statuses, with notes on the order of events.
+    """
+    seen_results = []
     contents: dict[Hashable, str] = {}
-    seen = lock.seen_runs
+    seen_runs = lock.seen_runs
     for run in lock.runs:
-        contents = contents | _contents(lock, run)
+        contents = contents | _hashes_read_by(lock, run)
         design = network_design(lock.version_of(run), contents)
-        exposures.append(Exposure(frozenset(design.catalog.identity(Cell(*cell), seed) for *cell, seed in run.found)))
-        if run in seen:  # A pilot commits the author to nothing, but its trials have been seen all the same.
-            exposures.append(Exposure(_seen(design), _definitions(design) if run.kind == "run" else ()))
+        seen_results.append(
+            Exposure(frozenset(design.catalog.identity(Cell(*cell), seed) for *cell, seed in run.found))
+        )
+        if run in seen_runs:
+            # A pilot commits the author to no hypothesis, but its trials have still been seen.
+            seen_results.append(
+                Exposure(_keys_revealed_by_run(design), _hypothesis_definitions(design) if run.kind == "run" else ())
+            )
     if last:
-        contents = contents | _contents(lock, last)
+        contents = contents | _hashes_read_by(lock, last)
     design = network_design(lock.versions[-1], contents)
 
-    def define(version: Version, run: Run | None) -> list[Definition]:
-        as_read = contents | _contents(lock, run) if run else contents
+    def definitions_of(version: Version, run: Run | None) -> list[Definition]:
+        as_read = contents | _hashes_read_by(lock, run) if run else contents
         is_current = version is lock.versions[-1] and as_read == contents
-        return current if is_current else _definitions(network_design(version, as_read))
+        return current if is_current else _hypothesis_definitions(network_design(version, as_read))
 
-    current = _definitions(design)
-    notes = list(_notes(lock))
-    if any(run.kind == "run" for run in lock.runs) and any(key not in contents for key in _files(design)):
+    current = _hypothesis_definitions(design)
+    notes = list(_status_notes(lock))
+    if any(run.kind == "run" for run in lock.runs) and any(key not in contents for key in _input_file_keys(design)):
         notes.append(
             "The plan names files that no run has read yet. If they hold what earlier runs read under another path, "
             "the next run counts those trials as seen, and the statuses may change."
         )
-    return statuses_after(lock, exposures, define, last, notes)
+    return statuses_after(lock, seen_results, definitions_of, last, notes)
 
 
 def unexplained(lock: Lock, run: Run, stored: Sequence[tuple[Cell, int]]) -> list[tuple[Cell, int]]:
-    """The trials that `run` finds stored, and that no earlier run in the lock accounts for."""
-    known: set[Hashable] = set()
+    """Return the trials in `stored` that no earlier run in the lock accounts for."""
+    accounted_for: set[Hashable] = set()
     for earlier in lock.runs:
-        design = network_design(lock.version_of(earlier), _contents(lock, earlier))
-        known |= _identities(design, (*design.cells, *design.clean.values()))
-    catalog = network_design(lock.version_of(run), _contents(lock, run)).catalog
-    return [trial for trial in stored if catalog.identity(*trial) not in known]
+        design = network_design(lock.version_of(earlier), _hashes_read_by(lock, earlier))
+        accounted_for |= _trial_identities(design, (*design.cells, *design.clean.values()))
+    catalog = network_design(lock.version_of(run), _hashes_read_by(lock, run)).catalog
+    return [trial for trial in stored if catalog.identity(*trial) not in accounted_for]
 
 
-def seen_in(other: Lock, version: Version, inputs: Mapping[str, InputDigests]) -> set[tuple[Cell, int]]:
-    """Return the trials of a version that the runs of another plan's lock have shown. `inputs` are its files."""
-    seen: set[Hashable] = set()
-    origins = _origins(version.plan)
-    for run in (run for run in other.seen_runs if not origins.isdisjoint(_origins(other.version_of(run).plan))):
-        # Where this plan's files are not here, their paths have to stand for them.
-        seen |= _seen(storage_design(other.version_of(run), _contents(other, run) if inputs else {}))
-    if not seen:
+def seen_in(other_lock: Lock, version: Version, inputs: Mapping[str, InputDigests]) -> set[tuple[Cell, int]]:
+    """Return the trials of `version` whose results the runs in another plan's lock have already shown.
+
+    `inputs` holds the hashes of the version's files for each model. It is empty if the files are not available.
+    """
+    seen_keys: set[Hashable] = set()
+    origins = _coarse_network_keys(version.plan)
+    for run in other_lock.seen_runs:
+        if origins.isdisjoint(_coarse_network_keys(other_lock.version_of(run).plan)):
+            continue
+        # If this plan's files are not available, both plans have to be compared by path.
+        seen_keys |= _keys_revealed_by_run(
+            storage_design(other_lock.version_of(run), _hashes_read_by(other_lock, run) if inputs else {})
+        )
+    if not seen_keys:
         return set()
-    design = storage_design(version, _digests(version.plan, inputs))
+    design = storage_design(version, _content_hashes(version.plan, inputs))
     catalogs = catalog_of(design), catalog_of(design).whatever_the_code()
-    return {trial for trial in design.trials() if any(catalog.identity(*trial) in seen for catalog in catalogs)}
+    return {trial for trial in design.trials() if any(catalog.identity(*trial) in seen_keys for catalog in catalogs)}
 
 
-def _origins(plan: Plan) -> set[Hashable]:
-    """Return a rough key for each network. Plans that share none share no trial, which is quick to tell."""
+def _coarse_network_keys(plan: Plan) -> set[Hashable]:
+    """Return a coarse key for each network, as a quick test: plans that share no key share no trial."""
     return {
         (model.architecture if model.is_built_in else "", model.train and (model.train.epochs, seed))
         for model in plan.models.values()
@@ -92,34 +120,43 @@ def _origins(plan: Plan) -> set[Hashable]:
     }
 
 
-def _notes(lock: Lock) -> Iterator[str]:
+def _status_notes(lock: Lock) -> Iterator[str]:
+    """Yield notes on weights that predate the lock, and on files that changed between runs."""
     runs = [run for run in lock.runs if run.kind == "run"]
-    yield from _earlier_weights(lock)
-    contents = [_contents(lock, run) for run in runs]
-    if any(later.get(key, digest) != digest for a, later in combinations(contents, 2) for key, digest in a.items()):
-        yield "A data set or checkpoint had other contents in another run of this plan."
+    yield from _preexisting_weights_notes(lock)
+    contents = [_hashes_read_by(lock, run) for run in runs]
+    for earlier, later in combinations(contents, 2):
+        if any(later.get(key, digest) != digest for key, digest in earlier.items()):
+            yield "A data set or checkpoint had other contents in another run of this plan."
+            break
 
 
-def _earlier_weights(lock: Lock) -> Iterator[str]:
-    """Whoever had the weights could have measured them. A version counts for the checkpoints that it first names."""
-    first: dict[Hashable, bool | None] = {}
+def _preexisting_weights_notes(lock: Lock) -> Iterator[str]:
+    """Yield notes on weights that existed before the lock, since the author could already have measured them.
+
+    Each checkpoint is judged by the first version that names it. Older locks do not record whether it existed.
+    """
+    existed_at_lock: dict[Hashable, bool | None] = {}
     for version in lock.versions:
         for name, model in version.plan.models.items():
             existed = None if version.checkpoints is None else name in version.checkpoints
-            first.setdefault(weights_key(model, model.seeds[0]), existed)
+            existed_at_lock.setdefault(weights_key(model, model.seeds[0]), existed)
     loaded = {
         name: model for name, model in lock.versions[-1].plan.models.items() if not (model.is_made or model.from_)
     }
-    for existed, told in ((True, "existed"), (None, "may have existed")):
-        if names := [name for name, model in loaded.items() if first[weights_key(model, model.seeds[0])] is existed]:
+    for existed, verb in ((True, "existed"), (None, "may have existed")):
+        names = [
+            name for name, model in loaded.items() if existed_at_lock[weights_key(model, model.seeds[0])] is existed
+        ]
+        if names:
             yield (
-                f"The weights of {named('model', names, 6)} {told} before the plan was locked. The lock cannot show "
+                f"The weights of {named('model', names, 6)} {verb} before the plan was locked. The lock cannot show "
                 "that the author had not measured them by other means."
             )
 
 
-def _files(design: Design) -> Iterator[Hashable]:
-    """The keys of the data folders and checkpoints that a design reads."""
+def _input_file_keys(design: Design) -> Iterator[Hashable]:
+    """Yield the keys of the datasets and checkpoints that a design reads."""
     for name in design.models:
         model = design.plan.models[name]
         if model.data.path or model.data.function:
@@ -129,44 +166,54 @@ def _files(design: Design) -> Iterator[Hashable]:
     yield from (data.source for _, _, data in catalog_of(design).read_for(design.cells) if not data.well_known)
 
 
-def _definitions(design: Design) -> list[Definition]:
-    return definitions(design, lambda design, cells: _glimpses(design, cells, cells, cells))
+def _hypothesis_definitions(design: Design) -> list[Definition]:
+    return definitions(design, lambda design, cells: _seen_trial_keys(design, cells, cells, cells))
 
 
-def _identities(design: Design, cells: Sequence[Cell]) -> frozenset[Hashable]:
+def _trial_identities(design: Design, cells: Sequence[Cell]) -> frozenset[Hashable]:
     return frozenset(design.catalog.identity(cell, seed) for cell, seed in design.trials(cells))
 
 
-def _seen(design: Design) -> frozenset[Hashable]:
-    """What a run brings out. With the score of each class or image, any choice among them is seen too."""
+def _keys_revealed_by_run(design: Design) -> frozenset[Hashable]:
+    """Return the keys of all trials that a run of the design reveals.
+
+    Scores by class or by example also reveal the result on any subset of those classes or examples.
+    """
     cells = *design.cells, *design.clean.values()
-    return _glimpses(design, cells, design.shown_by_class | design.by_example, design.by_example)
+    return _seen_trial_keys(design, cells, design.shown_by_class | design.by_example, design.by_example)
 
 
-def _glimpses(
+def _seen_trial_keys(
     design: Design, cells: Iterable[Cell], by_class: Iterable[Cell], by_example: Iterable[Cell]
 ) -> frozenset[Hashable]:
-    """Every way in which trials can have been seen: as they are, and before an edit of the code, whole or in parts."""
-    found: set[Hashable] = set()
-    for catalog in (own := catalog_of(design), own.whatever_the_code()):
-        for way, chosen in (
+    """Return every key under which these cells' trials count as seen.
+
+    Each trial has a key with and without the hashes of the user's code, so that editing the code does not make it
+    unseen. Cells in `by_class` and `by_example` also get keys that match any subset of their classes or examples.
+    """
+    keys: set[Hashable] = set()
+    exact_catalog = catalog_of(design)
+    for catalog in (exact_catalog, exact_catalog.whatever_the_code()):
+        for make_key, chosen_cells in (
             (type(catalog).identity, cells),
             (across_classes, by_class),
             (across_examples, by_example),
         ):
-            found.update(way(catalog, *trial) for trial in design.trials(chosen))
-    return frozenset(found)
+            keys.update(make_key(catalog, *trial) for trial in design.trials(chosen_cells))
+    return frozenset(keys)
 
 
-def _contents(lock: Lock, run: Run) -> dict[Hashable, str]:
-    return _digests(lock.version_of(run).plan, run.inputs)
+def _hashes_read_by(lock: Lock, run: Run) -> dict[Hashable, str]:
+    return _content_hashes(lock.version_of(run).plan, run.inputs)
 
 
-def _digests(plan: Plan, by_model: Mapping[str, InputDigests]) -> dict[Hashable, str]:
-    models, others = plan.models, other_data(plan)
+def _content_hashes(plan: Plan, by_model: Mapping[str, InputDigests]) -> dict[Hashable, str]:
+    """Return the hashes in `by_model`, keyed by dataset and checkpoint as `NetworkCatalog` expects them."""
+    models = plan.models
+    auxiliary = other_data(plan)
     contents = {}
     for name, inputs in by_model.items():
         contents[models[name].data.source] = inputs.data
-        contents.update({others[key].source: digest for key, digest in inputs.others.items()})
+        contents.update({auxiliary[key].source: digest for key, digest in inputs.others.items()})
         contents.update({weights_key(models[name], seed): digest for seed, digest in inputs.weights.items()})
     return contents

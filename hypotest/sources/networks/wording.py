@@ -1,4 +1,4 @@
-"""The methods of a study that ran its own trials: networks, conditions and measures."""
+"""Write the parts of the report that describe a network study: its summary line and its Methods section."""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -38,11 +38,14 @@ from hypotest.spec.wording import (
 from hypotest.trials.manifest import ModelRecord
 
 MOST_COMPARED = 20
-_NAMED = ("name", "path", "function", "options", "image", "text", "label")
+"""How many earlier models are searched for a similar one when a model is described by its differences."""
+_DATA_OPTIONS_IN_PROSE = ("name", "path", "function", "options", "image", "text", "label")
 _OPTIMIZERS = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW", "rmsprop": "RMSprop"}
 
 
 class NetworkWording(Wording):
+    """The report's wording for studies whose trials hypotest ran on networks."""
+
     statuses: ClassVar = {
         "confirmatory": "locked before any of its trials ran",
         "exploratory": "written or changed after some of its trials had run",
@@ -51,162 +54,202 @@ class NetworkWording(Wording):
     first_event = "the first trials started"
 
     def study_line(self, context: Context) -> str:
-        alike: dict[tuple[str, str], dict[str, None]] = {}
-        measured_on = functools.cache(lambda data: _measured_on(data, context))
+        networks_by_setup: dict[tuple[str, str], dict[str, None]] = {}
+        scored_sizes = functools.cache(lambda data: _describe_scored_sizes(data, context))
         for name, record in context.measurements.manifest.models.items():
             model = context.design.plan.models[name]
             data = model.data.name or f"the data in {PurePosixPath(str(model.data.path or model.data.function)).name}"
             size = f"{record.examples['test']:,} test {record.example}s"
-            size += measured_on(model.data)
-            origin = "pretrained" if model.pretrained else "loaded from a checkpoint"
-            origin = f"trained with {counted(len(model.seeds), 'seed')}" if model.is_made else origin
-            origin = origin.replace("trained", "trained by the author’s command") if model.command else origin
-            alike.setdefault((f"{data} ({size})", origin), {})[f"{model.architecture}{_width(model)}"] = None
-        told = [f"{listing(networks, 4)} on {data}, {origin}" for (data, origin), networks in alike.items()]
+            size += scored_sizes(model.data)
+            if model.is_made:
+                origin = f"trained with {counted(len(model.seeds), 'seed')}"
+            else:
+                origin = "pretrained" if model.pretrained else "loaded from a checkpoint"
+            if model.command:
+                origin = origin.replace("trained", "trained by the author’s command")
+            networks_by_setup.setdefault((f"{data} ({size})", origin), {})[
+                f"{model.architecture}{_describe_width(model)}"
+            ] = None
+        descriptions = [
+            f"{listing(networks, 4)} on {data}, {origin}" for (data, origin), networks in networks_by_setup.items()
+        ]
         models = context.measurements.manifest.models
-        derived = sum(bool(context.design.plan.models[name].unlearn) for name in models)
-        count = counted(len(models), "model") + (f", {derived} of them derived by unlearning" if derived else "")
-        return f"{count}: {'; '.join(told[:3])}{'; and more (see Methods)' if told[3:] else ''}."
+        n_unlearned = sum(bool(context.design.plan.models[name].unlearn) for name in models)
+        count = counted(len(models), "model") + (
+            f", {n_unlearned} of them derived by unlearning" if n_unlearned else ""
+        )
+        return f"{count}: {'; '.join(descriptions[:3])}{'; and more (see Methods)' if len(descriptions) > 3 else ''}."
 
     def methods(self, context: Context) -> Iterator[Block]:
-        return _methods(context.version, context.design, context.measurements.manifest.models)
+        return _methods_section(context.version, context.design, context.measurements.manifest.models)
 
     def planned(self, version: Version) -> Iterator[Block]:
-        return _methods(version, network_design(version), {})
+        return _methods_section(version, network_design(version), {})
 
     def limits(self, context: Context) -> Iterator[str]:
         yield from input_limits(context)
 
 
-def _measured_on(data: Data, context: Context) -> str:
-    """The sizes of the splits that the hypotheses score on this data, unless that is the whole test split."""
-    design, records = context.design, context.measurements.manifest.models
-    cells = (cell for claim in design.claims for cell in claim.cells if design.plan.models[cell.model].data == data)
-    measures = ((records[cell.model], catalog_of(design).measure(cell)) for cell in cells)
-    sizes = {m.split: record.examples[m.split] for record, m in measures if m.scores_split}
+def _describe_scored_sizes(data: Data, context: Context) -> str:
+    """Describe the sizes of the splits of `data` that hypotheses score, unless that is just the whole test split."""
+    design = context.design
+    records = context.measurements.manifest.models
+    sizes = {}
+    for claim in design.claims:
+        for cell in claim.cells:
+            if design.plan.models[cell.model].data != data:
+                continue
+            record = records[cell.model]
+            measure = catalog_of(design).measure(cell)
+            if measure.scores_split:
+                sizes[measure.split] = record.examples[measure.split]
     if sizes.keys() <= {"test"}:
         return ""
-    return "; claims scored on " + " to ".join(dict.fromkeys(f"{pick(sizes.values()):,}" for pick in (min, max)))
+    extremes = f"{min(sizes.values()):,}", f"{max(sizes.values()):,}"
+    return "; claims scored on " + " to ".join(dict.fromkeys(extremes))
 
 
-def _methods(version: Version, design: Design, records: Mapping[str, ModelRecord]) -> Iterator[Block]:
-    """The methods. Before a run there are no `records`, and so no sizes."""
-    plan, cells, catalog = design.plan, design.cells, catalog_of(design)
-    users = {name: own for own in reversed(design.models) for name in catalog.lineage(own)}
-    models = {name: model for name, model in plan.models.items() if name in users}
-    data = {name: _data(model.data, records.get(users[name])) for name, model in models.items() if not model.from_}
-    alike = list(grouped(data, lambda name: repr(data[name])))
-    nouns = {records[users[n]].example if records else "example" if m.data.text else "image" for n, m in models.items()}
-    said = functools.partial(speaking_of, nouns.pop() if len(nouns) == 1 else "example")
+def _methods_section(version: Version, design: Design, records: Mapping[str, ModelRecord]) -> Iterator[Block]:
+    """Yield the blocks of the Methods section. Before a run, `records` is empty and no sizes are given."""
+    plan = design.plan
+    cells = design.cells
+    catalog = catalog_of(design)
+    # A base model may not be measured itself. Its data is then described from the record of a model derived from it.
+    measured_descendant = {name: measured for measured in reversed(design.models) for name in catalog.lineage(measured)}
+    models = {name: model for name, model in plan.models.items() if name in measured_descendant}
+    data = {
+        name: _describe_data(model.data, records.get(measured_descendant[name]))
+        for name, model in models.items()
+        if not model.from_
+    }
+    data_groups = list(grouped(data, lambda name: repr(data[name])))
+    if records:
+        nouns = {records[measured_descendant[name]].example for name in models}
+    else:
+        nouns = {"example" if model.data.text else "image" for model in models.values()}
+    reword = functools.partial(speaking_of, nouns.pop() if len(nouns) == 1 else "example")
     yield heading("Data", 2)
     yield facts(
-        (listing(dict.fromkeys(map(family_of, names)), 6) if alike[1:] else "All models", data[names[0]])
-        for names in alike
+        (listing(dict.fromkeys(map(family_of, names)), 6) if len(data_groups) > 1 else "All models", data[names[0]])
+        for names in data_groups
     )
     yield heading("Models", 2)
-    yield _entries(models, lambda name: said(_model(models[name], catalog.layers[name], catalog.under(name))))
+    yield _entries_table(
+        models, lambda name: reword(_describe_model(models[name], catalog.layers[name], catalog.under(name)))
+    )
     yield from commands_section(version)
     if plan.splits:
         yield heading("Splits", 2)
-        yield _entries(
+        yield _entries_table(
             plan.splits,
-            lambda name: said(split_text(plan.splits[name]) + _sizes(catalog.splits.meanings[name], records)),
+            lambda name: reword(
+                split_text(plan.splits[name]) + _describe_split_sizes(catalog.splits.meanings[name], records)
+            ),
         )
     used = {*catalog.entries(cells), *(model.train.under for model in models.values() if model.train)}
     conditions = {name: condition for name, condition in plan.conditions.items() if name in used}
     yield heading("Conditions", 2)
-    yield _entries(conditions, lambda name: said(condition_text(conditions[name])))
+    yield _entries_table(conditions, lambda name: reword(condition_text(conditions[name])))
     remarks = (step.remark for condition in conditions.values() for step in steps(condition))
-    yield from (paragraph(said(remark)) for remark in dict.fromkeys(remarks) if remark)
+    yield from (paragraph(reword(remark)) for remark in dict.fromkeys(remarks) if remark)
     if design.sources:
         yield paragraph("Images are made on the source’s network of the same seed, or on its one checkpoint.")
     yield heading("Measures", 2)
     measures = {cell.measure: (BUILT_IN | plan.measures)[cell.measure] for cell in cells}
-    yield _entries(measures, lambda name: said(measures[name].sentence()))
+    yield _entries_table(measures, lambda name: reword(measures[name].sentence()))
 
 
-def _entries(options: Mapping[str, object], text: Callable[[str], Inline]) -> Block:
-    """A family whose members differ in little is described once."""
+def _entries_table(options: Mapping[str, object], describe: Callable[[str], Inline]) -> Block:
+    """Return a table that describes each entry of a section of the plan.
+
+    If the members of a sweep differ in only one or two options, the first is described in full and the others by their
+    differences.
+    """
     rows: list[tuple[Inline, Inline]] = []
-    described: list[str] = []
-    derived: dict[object, str] = {}
+    fully_described: list[str] = []
+    first_with_method: dict[object, str] = {}
 
-    def briefly(name: str) -> Inline:
-        """A model that differs in little from an earlier one is described by that."""
-        own = options[name]
-        if (
-            isinstance(own, Model)
-            and own.from_
-            and own.derivation
-            and (first := derived.setdefault(own.derivation, name)) != name
-        ):
-            return ["From ", code(own.from_), f"; {seed_list(own.seeds)}. By the same method as ", code(first), "."]
-        if not (isinstance(own, Model) and own.train and not own.from_):
-            return text(name)
-        found = ((other, differences(options[other], own)) for other in described[-MOST_COMPARED:])
-        other, changes = min(found, key=lambda pair: len(pair[1]), default=("", []))
+    def describe_briefly(name: str) -> Inline:
+        """Describe a model by reference to a similar, earlier model if there is one, and otherwise in full."""
+        entry = options[name]
+        if isinstance(entry, Model) and entry.from_ and entry.derivation:
+            first = first_with_method.setdefault(entry.derivation, name)
+            if first != name:
+                seeds = seed_list(entry.seeds)
+                return ["From ", code(entry.from_), f"; {seeds}. By the same method as ", code(first), "."]
+        if not (isinstance(entry, Model) and entry.train and not entry.from_):
+            return describe(name)
+        candidates = ((other, differences(options[other], entry)) for other in fully_described[-MOST_COMPARED:])
+        closest, changes = min(candidates, key=lambda pair: len(pair[1]), default=("", []))
         if not 0 < len(changes) <= 3:
-            described.append(name)
-            return text(name)
-        told = ", ".join(f"{change.place} {change.after or 'none'}" for change in changes)
-        return ["As ", code(other), ", but for: ", code(told)]
+            fully_described.append(name)
+            return describe(name)
+        summary = ", ".join(f"{change.place} {change.after or 'none'}" for change in changes)
+        return ["As ", code(closest), ", but for: ", code(summary)]
 
     for first, *others in grouped(options, family_of):
-        found = {name: differences(options[first], options[name]) for name in others}
-        if not others or not all(
-            0 < len(own) <= 2 and all(c.after and c.before for c in own) for own in found.values()
-        ):
-            rows += [(code(name), briefly(name)) for name in (first, *others)]
+        changes_by_name = {name: differences(options[first], options[name]) for name in others}
+        differ_slightly = all(
+            0 < len(changes) <= 2 and all(change.after and change.before for change in changes)
+            for changes in changes_by_name.values()
+        )
+        if not others or not differ_slightly:
+            rows += [(code(name), describe_briefly(name)) for name in (first, *others)]
             continue
-        told = "; ".join(
-            f"{name.removeprefix(family_of(name))} " + ", ".join(f"{c.place} {c.after}" for c in own)
-            for name, own in found.items()
+        summary = "; ".join(
+            f"{name.removeprefix(family_of(name))} " + ", ".join(f"{change.place} {change.after}" for change in changes)
+            for name, changes in changes_by_name.items()
         )
         rows.append(
             (
                 code(family_of(first)),
-                lines([code(first), ": ", briefly(first)], ["The others are the same, but for: ", code(told)]),
+                lines(
+                    [code(first), ": ", describe_briefly(first)], ["The others are the same, but for: ", code(summary)]
+                ),
             )
         )
     return facts(rows)
 
 
-def _sizes(split: str, records: Mapping[str, ModelRecord]) -> str:
-    models: dict[int, list[str]] = {}
+def _describe_split_sizes(split: str, records: Mapping[str, ModelRecord]) -> str:
+    models_by_size: dict[int, list[str]] = {}
     for name, record in records.items():
         if split in record.examples:
-            models.setdefault(record.examples[split], []).append(name)
+            models_by_size.setdefault(record.examples[split], []).append(name)
     sizes = [
-        counted(size, "image") + (f" for {listing(names, 6)}" if len(models) > 1 else "")
-        for size, names in models.items()
+        counted(size, "image") + (f" for {listing(names, 6)}" if len(models_by_size) > 1 else "")
+        for size, names in models_by_size.items()
     ]
     return f" That is {'; '.join(sizes)}." if sizes else ""
 
 
-def _width(model: Model) -> str:
+def _describe_width(model: Model) -> str:
     return f" at width {plain(model.width)}" if model.width != 1 else ""
 
 
-def _model(model: Model, layers: Sequence[str], under: Sequence[Step]) -> Inline:
+def _describe_model(model: Model, layers: Sequence[str], training_steps: Sequence[Step]) -> Inline:
     if model.from_ and model.derivation:
         return ["From ", code(model.from_), f"; {seed_list(model.seeds)}. ", model.derivation.sentence()]
     if model.from_:
         after = f" as it was after {counted(model.epoch or 0, 'epoch')} of that same run"
         return [code(model.from_), f"{after}; {seed_list(model.seeds)}."]
     kind = "BatchNorm layer" if model.is_built_in else "norm layer"
-    norm = (
-        counted(len(layers), kind)
-        if layers
-        else (f"norm: {model.norm}, so " if model.is_built_in else "") + "no running statistics"
-    )
-    origin: Inline = (
-        ["Loaded from ", code(model.checkpoint), ". "] if model.checkpoint else "With the weights that it comes with. "
-    )
-    origin = ["Its command writes ", code(str(model.checkpoint)), ". "] if model.command else origin
-    origin = _training(model.train, under) if model.train else origin
+    if layers:
+        norm = counted(len(layers), kind)
+    else:
+        norm = (f"norm: {model.norm}, so " if model.is_built_in else "") + "no running statistics"
+    origin: Inline
+    if model.train:
+        origin = _describe_training(model.train, training_steps)
+    elif model.command:
+        origin = ["Its command writes ", code(str(model.checkpoint)), ". "]
+    elif model.checkpoint:
+        origin = ["Loaded from ", code(model.checkpoint), ". "]
+    else:
+        origin = "With the weights that it comes with. "
     return [
         model.architecture if model.is_built_in else function_text(model.architecture, model.options),
-        f"{_width(model)} ({norm}{''.join(_style(model))}); {seed_list(model.seeds)}. ",
+        f"{_describe_width(model)} ({norm}{''.join(_describe_architecture_options(model))}); {seed_list(model.seeds)}. ",
         f"Replica {model.replica}: its initial weights and batches are its own. " if model.replica else "",
         origin,
         "On an NVIDIA GPU it computes in TF32. " if model.tf32 else "",
@@ -214,28 +257,28 @@ def _model(model: Model, layers: Sequence[str], under: Sequence[Step]) -> Inline
     ]
 
 
-def _style(model: Model) -> Iterator[str]:
-    words = {
+def _describe_architecture_options(model: Model) -> Iterator[str]:
+    phrases = {
         "depth": f"{model.depth} times the blocks in each stage",
         "activation": f"{model.activation} activations",
         "shortcuts": "no shortcuts",
         "init": "Fixup initialisation" if model.init == "fixup" else "He initialisation",
     }
-    return (f", {words[key]}" for key in model.style)
+    return (f", {phrases[key]}" for key in model.style)
 
 
-def _training(train: Train, under: Sequence[Step]) -> Inline:
+def _describe_training(train: Train, training_steps: Sequence[Step]) -> Inline:
     schedule = train.schedule + (f", with a {plain(train.warmup)}-epoch warm-up" if train.warmup else "")
     clipping = f", gradients clipped to the norm {plain(train.clip)}" if train.clip else ""
-    on = f" on {images_of(train.split)}" if train.split != "train" else ""
-    is_anew = any(step.is_white_box for step in under)
-    anew = ", whose attack is made anew on each batch, in eval mode" if is_anew else ""
+    split_phrase = f" on {images_of(train.split)}" if train.split != "train" else ""
+    is_adversarial = any(step.is_white_box for step in training_steps)
+    attack_phrase = ", whose attack is made anew on each batch, in eval mode" if is_adversarial else ""
     return [
-        f"Trained for {counted(train.epochs, 'epoch')}{on} by "
+        f"Trained for {counted(train.epochs, 'epoch')}{split_phrase} by "
         f"{_OPTIMIZERS[train.optimizer]}: batches of {train.batch}, learning rate {plain(train.lr)} ({schedule}), "
         f"momentum {plain(train.momentum)}, weight decay {plain(train.weight_decay)}{clipping}, "
         f"{AUGMENTATIONS[train.augment]}. ",
-        ["The images and labels are those under ", code(train.under), f"{anew}. "] if train.under else "",
+        ["The images and labels are those under ", code(train.under), f"{attack_phrase}. "] if train.under else "",
         f"The loss adds {plain(train.ligs.weight)} × (1 − LIGS), with noise of {plain(train.ligs.noise)}. "
         if train.ligs
         else "",
@@ -243,19 +286,23 @@ def _training(train: Train, under: Sequence[Step]) -> Inline:
     ]
 
 
-def _data(data: Data, record: ModelRecord | None) -> Inline:
+def _describe_data(data: Data, record: ModelRecord | None) -> Inline:
+    """Describe a dataset. Without a `record` from a run, only the plan's options are known."""
     source: Inline = code(" at ".join(part for part in (data.name, data.path) if part))
     if data.function:
         source = [f"{data.name} " if data.name else "", "from ", function_text(data.function, data.options)]
     roles = ("image", data.image), ("text", " and ".join(data.text or ())), ("label", data.label)
     columns = "".join(f", {role} column {name}" for role, name in roles if name)
     if record is None:
-        given = {key: value for key, value in without_defaults(data).items() if key not in _NAMED}
-        return [source, columns, [", with ", code(flow(given))] if given else "", "."]
-    notes, test = "".join(f" {note}" for note in record.notes), record.examples["test"]
-    if not record.shape:
-        is_divided = "All examples are tested on." not in record.notes
-        sizes = f"{record.examples['train']:,} training and {test:,} test" if is_divided else f"{test:,}"
+        other_options = {
+            key: value for key, value in without_defaults(data).items() if key not in _DATA_OPTIONS_IN_PROSE
+        }
+        return [source, columns, [", with ", code(flow(other_options))] if other_options else "", "."]
+    notes = "".join(f" {note}" for note in record.notes)
+    n_test = record.examples["test"]
+    if not record.shape:  # Text has no fixed shape.
+        has_train_split = "All examples are tested on." not in record.notes
+        sizes = f"{record.examples['train']:,} training and {n_test:,} test" if has_train_split else f"{n_test:,}"
         classes = "answers of one token" if record.example == "prompt" else f"{record.classes} classes"
         tokens: Inline = [" They are tokenised by ", code(data.tokenizer), "."] if data.tokenizer else ""
         return [
@@ -270,8 +317,8 @@ def _data(data: Data, record: ModelRecord | None) -> Inline:
     if len(extent) == 2:
         size = f"images of {extent[1]} × {extent[0]} pixels, {counted(channels, 'channel')}"
     mean, std = (listing((plain(value, 4) for value in values), 6) for values in (record.mean, record.std))
-    untouched = set(record.mean) == {0} and set(record.std) == {1}
-    scaling = "not normalised" if untouched else f"normalised by mean {mean} and spread {std}"
+    is_unnormalized = set(record.mean) == {0} and set(record.std) == {1}
+    scaling = "not normalised" if is_unnormalized else f"normalised by mean {mean} and spread {std}"
     return [
         source,
         f"{columns}; {record.examples['train']:,} training and {record.examples['test']:,} test {size} and "
@@ -281,20 +328,24 @@ def _data(data: Data, record: ModelRecord | None) -> Inline:
 
 
 def split_text(selection: Selection) -> str:
+    """Return a sentence that says which images a split holds."""
     text = f"The images of {selection.of}"
-    if listed := selection.classes or selection.except_:
-        classes = named("class", listed, 200, "classes")
+    labels = selection.classes or selection.except_
+    if labels:
+        classes = named("class", labels, 200, "classes")
         text += f" in {classes}" if selection.classes else f", without {classes}"
     if selection.examples:
         text += f", at the {counted(len(selection.examples), 'position')} {listing(selection.examples, 20)}"
     if selection.without:
         text += f", without those of {selection.without}"
-    if part := selection.part:
-        text += f", from {plain(100 * part[0])}% to {plain(100 * part[1])}% of each class in a fixed shuffled order"
+    if selection.part:
+        start, end = selection.part
+        text += f", from {plain(100 * start)}% to {plain(100 * end)}% of each class in a fixed shuffled order"
     return f"{text}."
 
 
 def condition_text(condition: Condition) -> Inline:
+    """Describe a condition, numbering its steps if it has several."""
     texts = [step.sentence() for step in steps(condition)]
     if len(texts) > 1:
         return [[f"({number}) ", text, " "] for number, text in enumerate(texts, 1)]

@@ -1,4 +1,4 @@
-"""Weights, tables of statistics, images and scores in the store."""
+"""Store weights, normalisation statistics, images and scores as safetensors files."""
 
 import hashlib
 import json
@@ -18,21 +18,31 @@ from hypotest.sources.networks.collector.stored_code import StoredCode
 
 
 class Artifact(NamedTuple):
+    """A set of tensors in the store.
+
+    Attributes:
+        tensors: The tensors, on the CPU.
+        digest: The hash of the tensors.
+        version: The hash of the plan's version under which they were computed.
+        device: The device on which they were computed, or "" if the file does not say.
+    """
+
     tensors: dict[str, torch.Tensor]
     digest: str
     version: str
-    """The hash of the plan's version under which it was made."""
     device: str = ""
-    """What it was made on, where the file says."""
 
 
 class TensorStore(Store):
-    """What the user's code had a part in is stored with that code's inputs, and counts only while those last.
+    """A store of tensors that detects damaged and outdated files.
+
+    An artifact that depends on the user's code is stored with that code's inputs, and is valid only while those inputs
+    are unchanged.
 
     Args:
-        folder: The study's store.
-        code: The user's code, if the plan has any.
-        libraries: The versions of the libraries that new work is done with.
+        folder: The folder of the study's store.
+        code: The tracker of the user's code, if the plan has any.
+        libraries: The versions of the libraries with which new artifacts are computed.
     """
 
     suffix = ".safetensors"
@@ -44,25 +54,28 @@ class TensorStore(Store):
         self._code = code
         self._libraries = json.dumps(libraries or {})
         self.libraries_used: set[str] = set()
-        """As JSON, the versions of the libraries behind all artifacts that were read. Earlier formats give "null"."""
+        """The library versions behind each artifact that was read, as JSON. Files of earlier formats give "null"."""
 
     def get(self, key: str | None) -> Artifact | None:
-        """The artifact, on the CPU. A damaged or outdated file counts as none, and is made again. No key has none."""
+        """Return the artifact under `key`, or None if the key is None or the file is missing, damaged or outdated."""
         if key is None:
             return None
         try:
             with safe_open(self._path(key), framework="pt") as file:
                 tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 (not a dict)
-                notes = file.metadata() or {}
-            seal, libraries = notes.pop("seal", None), notes.pop("libraries", "null")
-            entries, earlier_reads = (json.loads(notes.pop(name, "{}")) for name in ("inputs", "reads"))
-            artifact = Artifact(tensors, **notes)
+                metadata = file.metadata() or {}
+            checksum = metadata.pop("seal", None)
+            libraries = metadata.pop("libraries", "null")
+            journal_entries = json.loads(metadata.pop("inputs", "{}"))
+            earlier_reads = json.loads(metadata.pop("reads", "{}"))
+            artifact = Artifact(tensors, **metadata)
         except (OSError, SafetensorError, TypeError, RuntimeError, ValueError):
             return None
-        sealed = seal == _seal(artifact) or (seal is None and not artifact.device)
-        if not sealed or artifact.digest != tensor_digest(tensors):
+        # The oldest files record neither a device nor a checksum.
+        is_intact = checksum == _metadata_checksum(artifact) or (checksum is None and not artifact.device)
+        if not is_intact or artifact.digest != tensor_digest(tensors):
             return None
-        if self._code and not self._code.accepts(key, artifact.version, entries, earlier_reads):
+        if self._code and not self._code.accepts(key, artifact.version, journal_entries, earlier_reads):
             return None
         self.libraries_used.add(libraries)
         return artifact
@@ -70,34 +83,39 @@ class TensorStore(Store):
     def put(
         self, key: str, tensors: Mapping[str, torch.Tensor], version: str, device: str = "", *, replace: bool = False
     ) -> Artifact:
-        """Store the tensors, and return what the store then holds: if another run was first, its artifact."""
+        """Store the tensors and return the stored artifact.
+
+        Unless `replace` is set, a valid artifact that another process stored first is kept and returned instead.
+        """
         return self._put(key, tensors, version, device, self._provenance(key, version), replace=replace)
 
     @contextmanager
     def replacing_behind(
         self, key: str, version: str, device: str
     ) -> Iterator[Callable[[Mapping[str, torch.Tensor]], None]]:
-        """Gives a function that has tensors stored under `key` by another thread. They must not change afterwards.
+        """Yield a function that overwrites the artifact under `key` from a background thread.
 
-        It first waits for the last ones, so the store lags by one at most. All are stored when the block ends.
+        The tensors must not be modified after they are passed. Each call first waits for the previous write, so the
+        store is at most one write behind. All writes are complete when the block ends.
         """
         pending: list[Future[Artifact]] = []
 
-        def put(tensors: Mapping[str, torch.Tensor]) -> None:
+        def submit(tensors: Mapping[str, torch.Tensor]) -> None:
             if pending:
                 pending.pop().result()
             pending.append(
-                thread.submit(self._put, key, tensors, version, device, self._provenance(key, version), replace=True)
+                executor.submit(self._put, key, tensors, version, device, self._provenance(key, version), replace=True)
             )
 
-        with ThreadPoolExecutor(1) as thread:
-            yield put
+        with ThreadPoolExecutor(1) as executor:
+            yield submit
         for future in pending:
             future.result()
 
     def _provenance(self, key: str, version: str) -> dict[str, str]:
-        entries = self._code.enter(key, version) if self._code else {}
-        return {"libraries": self._libraries, "inputs": json.dumps(entries)}
+        """Return the metadata that records the libraries and the user-code inputs behind a new artifact."""
+        journal_entries = self._code.enter(key, version) if self._code else {}
+        return {"libraries": self._libraries, "inputs": json.dumps(journal_entries)}
 
     def _put(
         self,
@@ -109,20 +127,26 @@ class TensorStore(Store):
         *,
         replace: bool,
     ) -> Artifact:
-        host = {
+        cpu_tensors = {
             name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()
         }
-        artifact = Artifact(host, tensor_digest(host), version, device)
-        notes = {"digest": artifact.digest, "version": version, "device": device, "seal": _seal(artifact)}
-        content = save(host, notes | provenance)
+        artifact = Artifact(cpu_tensors, tensor_digest(cpu_tensors), version, device)
+        metadata = {
+            "digest": artifact.digest,
+            "version": version,
+            "device": device,
+            "seal": _metadata_checksum(artifact),
+        }
+        content = save(cpu_tensors, metadata | provenance)
         if not replace:
             self.write(key, content, replace=False)
-            if stored := self.get(key):
+            stored = self.get(key)
+            if stored:
                 return stored
         self.write(key, content, replace=True)
         return artifact
 
 
-def _seal(artifact: Artifact) -> str:
-    """A damaged version would pass the trial off as another plan's. Files without a device have no seal."""
+def _metadata_checksum(artifact: Artifact) -> str:
+    """Return a checksum of the version and device, since a damaged version would misattribute the trial."""
     return hashlib.sha256(f"{artifact.version}/{artifact.device}".encode()).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""The data and code that one plan names. Each is read once, however many steps of a command ask for it."""
+"""Load the datasets and Python files that a plan names, each at most once per process."""
 
 import functools
 from collections.abc import Callable, Hashable, Iterator
@@ -27,44 +27,63 @@ from hypotest.spec.models import Model
 
 
 class Cache:
-    """`folder` is the plan's. Only a cache that `may_download` reads a well-known data set that is not here yet."""
+    """The datasets and user code of one plan.
+
+    Args:
+        folder: The plan's folder, from which relative paths start.
+        device: The device on which datasets are placed.
+        report_progress: Called with a message when a slow step begins.
+        observer: Records which inputs the user's functions read.
+        may_download: Whether a well-known dataset that is not on disk may be downloaded.
+    """
 
     def __init__(
-        self, folder: Path, device: str, tell: Callable[[str], None], observer: FunctionObserver, *, may_download: bool
+        self,
+        folder: Path,
+        device: str,
+        report_progress: Callable[[str], None],
+        observer: FunctionObserver,
+        *,
+        may_download: bool,
     ) -> None:
         self.folder = folder
         self.locate = functools.partial(expand, folder=folder)
         self.code = Code(self.locate, observer.calling)
-        self.observer, self._imports = observer, FreshImports()
+        self.observer = observer
+        self._imports = FreshImports()
         self.device: torch.device = choose_device(device)
-        self._tell = tell
+        self._report_progress = report_progress
         self._may_download = may_download
         self._data: dict[Hashable, Dataset] = {}
-        self.corrupted = functools.cache(lambda written: read_corrupted(self.locate(written)))
+        self.corrupted = functools.cache(lambda path: read_corrupted(self.locate(path)))
 
     def data(self, options: Data) -> Dataset:
+        """Return the dataset that the options describe, reading it on first use."""
         if options.source not in self._data:
             with self.observer.reading_data():
-                self._data[options.source] = read_data(options, self.locate, self.code, self.device, self._tell)
+                self._data[options.source] = read_data(
+                    options, self.locate, self.code, self.device, self._report_progress
+                )
         return self._data[options.source]
 
     def absent(self, options: Data) -> str | None:
-        """What is missing of a data set, if anything."""
+        """Return the missing file of a dataset, or None if nothing is missing."""
         try:
             return absent(options, self.locate)
-        except InputError:  # its variable may be set where the plan will run
+        except InputError:  # An unset environment variable may be set where the plan will run.
             return options.path
 
     @contextmanager
     def running_code(self, plan: Plan) -> Iterator[None]:
-        """Inside this block, the plan's code imports the user's modules anew, and what it reads is noted.
+        """Within this block, import the user's modules afresh and record what the plan's code reads.
 
-        Each of its Python files is run at once, so that a later edit changes nothing in this process.
+        All of the plan's Python files are executed on entry, so that a later edit cannot affect this process.
         """
         with ExitStack() as stack:
             if self.device.type == "cuda":  # A file may put tensors on "cuda" as soon as it is imported.
                 stack.enter_context(torch.cuda.device(self.device))
-            if functions := list(functions_with_options(plan)):
+            functions = list(functions_with_options(plan))
+            if functions:
                 stack.enter_context(self._imports.in_force())
                 stack.enter_context(self.observer.watching())
             for where, function, _ in functions:
@@ -73,39 +92,43 @@ class Cache:
             yield
 
     def survey(self, plan: Plan) -> dict[str, tuple[str, ...]]:
-        """The names of each model's norm layers, which give layer sweeps and globs their meaning.
+        """Return the names of each model's norm layers in call order, which layer sweeps and patterns refer to.
 
-        Only a pass shows the order in which a user's network calls them, and that takes the data's shape.
+        For a user-defined network, finding the order takes a forward pass, and hence the shape of the data.
         """
         layers: dict[Hashable, tuple[str, ...]] = {}
         with repeatable():
             for name, model in plan.models.items():
-                if _network_of(model) in layers:
+                if _shared_options(model) in layers:
                     continue
-                data = None if model.is_built_in else self._at_hand(name, model)
+                data = None if model.is_built_in else self._load_if_available(name, model)
                 with blame("models", name, "architecture"):
-                    layers[_network_of(model)] = layer_names(model, self.code, data)
-        return {name: layers[_network_of(model)] for name, model in plan.models.items()}
+                    layers[_shared_options(model)] = layer_names(model, self.code, data)
+        return {name: layers[_shared_options(model)] for name, model in plan.models.items()}
 
     def dissect(self, plan: Plan) -> dict[str, tuple[Part, ...]]:
-        """Each model's modules, which give ablations their meaning, if the plan has any."""
-        ablations = [step for own in plan.conditions.values() for step in steps(own) if step.changes == "activations"]
-        counted_in = [pattern for step in ablations for pattern in step.counts_channels_in]
+        """Return the modules of each model that ablations can refer to, or an empty dict if the plan has none."""
+        ablations = [
+            step for condition in plan.conditions.values() for step in steps(condition) if step.changes == "activations"
+        ]
+        if not ablations:
+            return {}
+        channel_patterns = [pattern for step in ablations for pattern in step.counts_channels_in]
         parts: dict[Hashable, tuple[Part, ...]] = {}
         with repeatable():
-            for name, model in plan.models.items() if ablations else ():
-                if _network_of(model) not in parts:
-                    data = self._at_hand(name, model)
+            for name, model in plan.models.items():
+                if _shared_options(model) not in parts:
+                    data = self._load_if_available(name, model)
                     with blame("models", name, "architecture"):
-                        parts[_network_of(model)] = parts_of(model, self.code, data, counted_in)
-        return {name: parts[_network_of(model)] for name, model in plan.models.items() if ablations}
+                        parts[_shared_options(model)] = parts_of(model, self.code, data, channel_patterns)
+        return {name: parts[_shared_options(model)] for name, model in plan.models.items()}
 
-    def _at_hand(self, name: str, model: Model) -> Dataset | None:
+    def _load_if_available(self, name: str, model: Model) -> Dataset | None:
         with blame("models", name, "data"):
-            is_there = (self._may_download and model.data.well_known) or not self.absent(model.data)
-            return self.data(model.data) if is_there else None
+            is_available = (self._may_download and model.data.well_known) or not self.absent(model.data)
+            return self.data(model.data) if is_available else None
 
 
-def _network_of(model: Model) -> Model:
-    """The options that a model shares with those that are derived from it."""
+def _shared_options(model: Model) -> Model:
+    """Return the options that a model shares with the models derived from it."""
     return replace(model, from_=None, unlearn=None, apply=None, epoch=None, seeds=(0,))

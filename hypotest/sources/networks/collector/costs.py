@@ -1,6 +1,7 @@
-"""The work that conditions and measures take, in forward passes of one image.
+"""Estimate the cost of training, conditions and measures, in forward passes of one image.
 
-Each piece has a key, by which conditions and models tell what they share.
+Costs are returned as dicts with a key for each piece of work. Work that several conditions or models share has the same
+key, so merging the dicts counts it once.
 """
 
 from collections.abc import Hashable, Iterable, Mapping
@@ -10,29 +11,35 @@ from hypotest.spec.measures.kind import TRAINING_COST, Costs, Measure
 from hypotest.spec.models import Train
 
 REGULARISER_COST = 14
+"""The extra cost per image of training with the gradient similarity (LIGS) regulariser."""
 
 
-def step_cost(train: Train, under: tuple[Step, ...]) -> int:
-    """The cost of one image in one epoch."""
-    attacking = sum(step.cost for step in under if step.is_white_box)
-    return TRAINING_COST + attacking + (REGULARISER_COST if train.ligs else 0)
+def step_cost(train: Train, training_steps: tuple[Step, ...]) -> int:
+    """Return the cost of training on one image for one epoch."""
+    attack_cost = sum(step.cost for step in training_steps if step.is_white_box)
+    return TRAINING_COST + attack_cost + (REGULARISER_COST if train.ligs else 0)
 
 
 def image_work(
-    listed: tuple[Step, ...], splits: Iterable[str], sizes: Mapping[str, int], seed: int, network: Hashable
+    step_list: tuple[Step, ...], splits: Iterable[str], sizes: Mapping[str, int], seed: int, network_key: Hashable
 ) -> Costs:
-    """The cost of the attacks among these steps. Images that are made on a source serve every `network`."""
+    """Return the costs of the attacks among these steps.
+
+    White-box attacks are keyed by `network_key`. Images that are made on a source model are shared by all networks.
+    """
     work: Costs = {}
-    for position, step in enumerate(listed, 1):
+    for position, step in enumerate(step_list, 1):
         if step.cost:
-            behind = behind_images(listed[:position])
-            owner = network if any(earlier.is_white_box for earlier in behind) else None
-            work |= {(behind, split, seed, owner): step.cost * sizes[split] for split in splits}
+            image_steps = behind_images(step_list[:position])
+            owner = network_key if any(earlier.is_white_box for earlier in image_steps) else None
+            work |= {(image_steps, split, seed, owner): step.cost * sizes[split] for split in splits}
     return work
 
 
-def measuring_work(listed: tuple[Step, ...], measure: Measure, sizes: Mapping[str, int], classes: int) -> Costs:
-    """The cost of one measure under one condition, but for attacks and tables of statistics."""
-    passing = ((position, step) for position, step in enumerate(listed) if step.changes == "outputs")
-    work: Costs = {position: sum(sizes[split] for split in step.splits) for position, step in passing}
+def measuring_work(step_list: tuple[Step, ...], measure: Measure, sizes: Mapping[str, int], classes: int) -> Costs:
+    """Return the costs of one measure under one condition, excluding attacks and estimates of statistics."""
+    work: Costs = {}
+    for position, step in enumerate(step_list):
+        if step.changes == "outputs":
+            work[position] = sum(sizes[split] for split in step.splits)
     return work | measure.work(sizes, classes)

@@ -1,4 +1,4 @@
-"""All trials of a design: the jobs, their running, and the tables that come of them."""
+"""Run all trials of a network design, and assemble the results."""
 
 import dataclasses
 import json
@@ -35,79 +35,102 @@ from hypotest.trials.measurements import Measurements
 
 
 class Experiment:
-    """Making one finds the finished work. It writes nothing."""
+    """The jobs of a design, one for each model and seed.
+
+    The constructor looks up which work is already finished. It writes nothing.
+    """
 
     def __init__(self, version: Version, inputs: CheckedInputs, commands: Commands, store_folder: Path) -> None:
-        self._version, self.inputs, self._commands = version, inputs, commands
+        self._version = version
+        self.inputs = inputs
+        self._commands = commands
         self.code = StoredCode(version.code, inputs.cache.observer)
         self.store = TensorStore(store_folder, self.code, library_versions(version.plan))
         self._design = inputs.design
-        self._take_over(reject=False)
-        self.jobs = self._jobs_of(self._design)
+        self._collect_checkpoints(reject=False)
+        self.jobs = self._build_jobs(self._design)
         self._finished_before = {(job.model, job.seed) for job in self.jobs if job.is_finished}
 
     def counts(self) -> RunCounts:
-        """Return how many of the networks that the last run needed were made by it, reused, or left without weights."""
+        """Return how many of the networks that the last run needed were computed, reused, or left without weights."""
         networks = {(job.model, job.seed) for job in self.jobs}
         reused = len(networks & self._finished_before)
         failed = sum(not self._commands.finished(task) for task in handover.commands_of(self._design))
         return RunCounts(made=len(networks) - reused, reused=reused, failed=failed)
 
     def stored(self) -> dict[tuple[Cell, int], str]:
-        """The trials that are finished already, each with the hash of the plan's version that it ran under."""
+        """Return the finished trials, each with the hash of the plan's version under which it ran."""
         finished = ((job, cell) for job in self.jobs for cell in job.cells if cell in job.trials)
         return {(cell, job.seed): job.trials[cell].version for job, cell in finished}
 
     def cost(self) -> int:
-        """The work left, in forward passes of one image."""
-        return self._cost(self.jobs)
+        """Return the remaining work, in forward passes of one image."""
+        return self._cost_of(self.jobs)
 
     def run(
-        self, version: str, run: str, reach: Reach | None, listener: Listener, execution: Execution
+        self, version_hash: str, run_hash: str, seed_budget: Reach | None, listener: Listener, execution: Execution
     ) -> Measurements:
-        """Run the missing trials within `reach`. `version` and `run` are the hashes of the lock's entries for it."""
-        self.code.enter_all(version)
-        if reach or self._commands.recipes:
-            self._design = dataclasses.replace(self.inputs.design, reach=reach)
+        """Run the trials that are not stored yet, and return the results of all trials.
+
+        Args:
+            version_hash: The hash of the lock's entry for the plan's version.
+            run_hash: The hash of the lock's entry for this run.
+            seed_budget: The seeds that are needed up to the next look, or None for all seeds.
+            listener: Receives progress updates.
+            execution: Where and how the jobs run.
+
+        Returns:
+            The tables of results, with their manifest.
+
+        Raises:
+            InputError: If the user's code or a checkpoint turns out to be faulty.
+            RunError: If a job fails, or an input changes during the run.
+        """
+        self.code.enter_all(version_hash)
+        if seed_budget or self._commands.recipes:
+            self._design = dataclasses.replace(self.inputs.design, reach=seed_budget)
             tasks = handover.commands_of(self._design)
-            self._commands.run(tasks, version, check_first=lambda task: self._take_over(reject=False))
-            self._take_over(reject=True)
-            self.jobs = self._jobs_of(self._design)
-        jobs, inputs = self.jobs, self.inputs
-        self._unfinished()
+            self._commands.run(tasks, version_hash, check_first=lambda task: self._collect_checkpoints(reject=False))
+            self._collect_checkpoints(reject=True)
+            self.jobs = self._build_jobs(self._design)
+        jobs = self.jobs
+        inputs = self.inputs
+        self._find_unfinished()  # Refresh the jobs from the store, so that the cost is current.
         meter = Meter(listener, self.cost())
         with working(execution.threads, inputs.cache.device), inputs.cache.running_code(self._version.plan):
             if execution.slurm:
-                self._run_on_slurm(version, meter, execution)
+                self._run_on_slurm(version_hash, meter, execution)
             elif (execution.workers or 1) > 1:
-                self._run_in_workers(version, meter, execution)
+                self._run_in_workers(version_hash, meter, execution)
             else:
                 for job in jobs:
-                    job.run(version, meter)
-            self.code.enter_all(version)
-            in_blocks = inputs.design.blocks_kept(is_pilot=self._version.kind == "draft")
-            examples, details = examples_table(jobs, inputs), details_table(jobs, inputs)
-            blocks = blocks_table(jobs, inputs, in_blocks)
-            return Measurements(trials_table(jobs), examples, self._manifest(run), details, blocks).signed()
+                    job.run(version_hash, meter)
+            self.code.enter_all(version_hash)
+            cells_with_blocks = inputs.design.blocks_kept(is_pilot=self._version.kind == "draft")
+            examples = examples_table(jobs, inputs)
+            details = details_table(jobs, inputs)
+            blocks = blocks_table(jobs, inputs, cells_with_blocks)
+            return Measurements(trials_table(jobs), examples, self._build_manifest(run_hash), details, blocks).signed()
 
-    def _take_over(self, *, reject: bool) -> None:
+    def _collect_checkpoints(self, *, reject: bool) -> None:
         if self._commands.recipes:
             with self.inputs.cache.running_code(self._version.plan), repeatable():
                 handover.take_over(self._design, self._commands, self.inputs, reject=reject)
 
-    def _jobs_of(self, design: Design) -> list[Job]:
+    def _build_jobs(self, design: Design) -> list[Job]:
         return [
             Job(*key, cells, self.inputs, self.store)
             for key, cells in cells_by_network(design, self.inputs.made).items()
         ]
 
-    def _cost(self, jobs: Sequence[Job]) -> int:
+    def _cost_of(self, jobs: Sequence[Job]) -> int:
         work: dict[object, int] = {}
         for job in jobs:
             work |= job.work(self.inputs.settings[job.model].sizes)
         return sum(work.values())
 
-    def _unfinished(self) -> dict[Task, list[Job]]:
+    def _find_unfinished(self) -> dict[Task, list[Job]]:
+        """Refresh all jobs from the store, and return the unfinished ones grouped by worker task."""
         self.store.tidy()
         tasks: dict[Task, list[Job]] = {}
         for job in self.jobs:
@@ -116,18 +139,23 @@ class Experiment:
                 tasks.setdefault(task_of(self.inputs.design, job.model, job.seed), []).append(job)
         return tasks
 
-    def _in_order(self, tasks: dict[Task, list[Job]]) -> list[Task]:
-        """Source models come first, so that few workers wait for them. Then the longest first."""
+    def _schedule(self, tasks: dict[Task, list[Job]]) -> list[Task]:
+        """Sort the tasks: source models first, so that few workers wait for them, and then the longest first."""
         design = self.inputs.design
-        sources = [task_of(design, source, 0).model for source in design.sources]
-        return sorted(tasks, key=lambda task: ([*sources, task.model].index(task.model), -self._cost(tasks[task])))
+        source_names = [task_of(design, source, 0).model for source in design.sources]
 
-    def _assignment(self, version: str, device: str, threads: int) -> Assignment:
+        def priority(task: Task) -> tuple[int, int]:
+            source_rank = source_names.index(task.model) if task.model in source_names else len(source_names)
+            return source_rank, -self._cost_of(tasks[task])
+
+        return sorted(tasks, key=priority)
+
+    def _build_assignment(self, version_hash: str, device: str, threads: int) -> Assignment:
         observer = self.inputs.cache.observer
         setup = observer.runs.setup
         return NetworkAssignment(
             version=self._version,
-            hash=version,
+            hash=version_hash,
             folder=self.inputs.cache.folder.absolute(),
             store=self.store.folder.resolve(),
             inputs=self.inputs.digests,
@@ -139,51 +167,55 @@ class Experiment:
             threads=threads,
         )
 
-    def _run_in_workers(self, version: str, meter: Meter, execution: Execution) -> None:
+    def _run_in_workers(self, version_hash: str, meter: Meter, execution: Execution) -> None:
         assert execution.workers
         threads = execution.threads or max(1, min(torch.get_num_threads(), usable_cores()) // execution.workers)
-        assignment = self._assignment(version, execution.device, threads)
-        for _ in range(2):  # the second time for a file that was damaged in the meantime
-            if tasks := self._unfinished():
-                run_locally(assignment, self._in_order(tasks), execution.workers, meter)
-        if tasks := self._unfinished():
-            left = listing((f"({task})" for task in tasks), 5)
+        assignment = self._build_assignment(version_hash, execution.device, threads)
+        for _ in range(2):  # The second round repeats work whose file was damaged in the meantime.
+            tasks = self._find_unfinished()
+            if tasks:
+                run_locally(assignment, self._schedule(tasks), execution.workers, meter)
+        tasks = self._find_unfinished()
+        if tasks:
+            task_names = listing((f"({task})" for task in tasks), 5)
             raise RunError(
-                f"What the workers stored in {self.store.folder} cannot be read for {left}. Check that disk."
+                f"What the workers stored in {self.store.folder} cannot be read for {task_names}. Check that disk."
             )
 
-    def _run_on_slurm(self, version: str, meter: Meter, execution: Execution) -> None:
+    def _run_on_slurm(self, version_hash: str, meter: Meter, execution: Execution) -> None:
         assert execution.slurm
-        left = self.cost()
+        remaining = self.cost()
 
-        def unfinished() -> Sequence[Task]:
-            nonlocal left
-            tasks, before, left = self._unfinished(), left, self.cost()
-            meter.advance(max(0, before - left))
-            return list(tasks)  # which has the sources first
+        def poll_unfinished() -> Sequence[Task]:
+            nonlocal remaining
+            tasks = self._find_unfinished()
+            previous = remaining
+            remaining = self.cost()
+            meter.advance(max(0, previous - remaining))
+            return list(tasks)  # Source models are already first.
 
         device = "cuda" if execution.slurm.gpus else "cpu"
-        assignment = self._assignment(version, device, execution.threads or slurm.THREADS)
-        if left or unfinished():
-            slurm.run_on_slurm(assignment, unfinished, execution.slurm, execution.workers, meter)
+        assignment = self._build_assignment(version_hash, device, execution.threads or slurm.THREADS)
+        if remaining or poll_unfinished():
+            slurm.run_on_slurm(assignment, poll_unfinished, execution.slurm, execution.workers, meter)
 
-    def _divergence(self, model: str) -> list[str]:
+    def _divergence_warnings(self, model: str) -> list[str]:
         seeds = [job.seed for job in self.jobs if job.model == model and job.weights.diverged]
         if not seeds:
             return []
         options = self._version.plan.models[model]
-        step = (
-            "Unlearning, or its base,"
-            if options.unlearn
-            else "Its function, or its base,"
-            if options.apply
-            else "Training"
-        )
+        if options.unlearn:
+            stage = "Unlearning, or its base,"
+        elif options.apply:
+            stage = "Its function, or its base,"
+        else:
+            stage = "Training"
         return [
-            f"{step} diverged for {named('seed', seeds)}: the weights are not numbers. A lower learning rate may help."
+            f"{stage} diverged for {named('seed', seeds)}: the weights are not numbers. A lower learning rate may help."
         ]
 
-    def _idleness(self, model: str) -> list[str]:
+    def _unchanged_weights_warnings(self, model: str) -> list[str]:
+        """Return a warning if a model that is not a placebo has the same weights as its base."""
         jobs = [job for job in self.jobs if job.model == model]
         seeds = [job.seed for job in jobs if job.weights.equals_base and not job.weights.diverged]
         method = self._version.plan.models[model].unlearn
@@ -191,7 +223,8 @@ class Experiment:
             return []
         return [f"Its method left every weight and statistic as it was, for {counted(len(seeds), 'seed')}."]
 
-    def _idle_functions(self) -> Iterator[Flaw]:
+    def _unchanged_weights_flaws(self) -> Iterator[Flaw]:
+        """Yield a flaw for each model whose `apply` function changed no weight for any seed."""
         for name in self.inputs.design.models:
             jobs = [job for job in self.jobs if job.model == name]
             if self._version.plan.models[name].apply and jobs and all(job.weights.equals_base for job in jobs):
@@ -203,22 +236,28 @@ class Experiment:
                 )
 
     def _devices(self) -> str:
-        """The devices that did the work, which may have been done in several runs."""
+        """Return the names of the devices that did the work, which may have been spread over several runs."""
         used = {trial.device for job in self.jobs for trial in job.trials.values()}
         used |= {job.weights.made_on for job in self.jobs}
         return " and ".join(sorted(used - {""})) or describe_device(self.inputs.cache.device)
 
     def _versions(self) -> dict[str, str]:
-        """The versions that the work was done with, which may have been done in several runs."""
-        current, runs = library_versions(self._version.plan), self._commands.recipes
+        """Return the versions of the libraries that did the work, which may have been spread over several runs."""
+        current = library_versions(self._version.plan)
+        command_tasks = self._commands.recipes
         used = [json.loads(text) for text in sorted(self.store.libraries_used)]
-        records = [*self.code.records_in_use(), *(self._commands.inputs_of(task, as_made=True) for task in runs)]
-        unrecorded = stored_versions(self.store.folder.parent) or current
-        libraries = [unrecorded if versions is None else versions for versions in used] or [current]
+        records = [
+            *self.code.records_in_use(),
+            *(self._commands.inputs_of(task, as_made=True) for task in command_tasks),
+        ]
+        # Artifacts of earlier formats record no versions.
+        fallback = stored_versions(self.store.folder.parent) or current
+        libraries = [fallback if versions is None else versions for versions in used] or [current]
         return merged_versions([*libraries, *map(package_versions, records)]) | {"hypotest": current["hypotest"]}
 
-    def _manifest(self, run: str) -> Manifest:
-        design, models = self._design, {}
+    def _build_manifest(self, run_hash: str) -> Manifest:
+        design = self._design
+        models = {}
         for name, data in self.inputs.data.items():
             normalize = self.inputs.normalize[name]
             models[name] = ModelRecord(
@@ -233,14 +272,18 @@ class Experiment:
                 guessing=self.inputs.settings[name].largest_shares(),
                 names=data.names,
                 notes=data.notes,
-                cautions=(*self.inputs.cautions[name], *self._divergence(name), *self._idleness(name)),
+                cautions=(
+                    *self.inputs.cautions[name],
+                    *self._divergence_warnings(name),
+                    *self._unchanged_weights_warnings(name),
+                ),
                 weights={job.seed: str(job.weights.digest) for job in self.jobs if job.model == name},
             )
         return Manifest(
-            run=run,
+            run=run_hash,
             expected=design.expected,
             models=models,
-            flaws=(*self.inputs.flaws, *handover.copies(design, self.inputs), *self._idle_functions()),
+            flaws=(*self.inputs.flaws, *handover.copies(design, self.inputs), *self._unchanged_weights_flaws()),
             gaps=tuple(handover.gaps(design, self._commands, self.inputs)),
             clustered=tuple(cell for cell in design.cells if design.takes_examples and self.inputs.has_copies(cell)),
             device=self._devices(),

@@ -1,4 +1,8 @@
-"""Networks that the user's commands train: running those, and taking over the checkpoints that they write."""
+"""Collect the checkpoints of networks that the user's own commands train.
+
+A model with a `command` is trained outside hypotest, once for each seed. hypotest then validates the checkpoint that
+the command wrote, and measures it like any other.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,56 +19,67 @@ from hypotest.spec.wording import family_of, listing
 
 
 def commands_of(design: Design) -> list[Task]:
+    """Return the runs of commands that the design's networks need, without duplicates."""
     return list(
         dict.fromkeys(task for model, seed in design.networks for task in commands_behind(design, [model], seed))
     )
 
 
 def checkpoint_of(task: Task, design: Design, commands: Commands) -> Path:
-    """Return the checkpoint that a finished run wrote, with the `#PART` that the plan names."""
+    """Return the checkpoint that a finished run wrote, with the `#PART` suffix that the plan gives."""
     attempt = commands.finished(task)
     assert attempt
     path, *others = attempt.written(commands.recipes[task])
     if others:
-        problem = f"the command of {task} wrote several checkpoints: {listing(p.name for p in (path, *others))}."
+        problem = f"the command of {task} wrote several checkpoints: {listing(file.name for file in (path, *others))}."
         raise InputError(problem, "Name the one that counts.").at("models", family_of(task.model), "checkpoint")
-    part = "".join(str(design.plan.models[task.model].checkpoint).partition("#")[1:])
-    return path.with_name(path.name + part)
+    _, separator, part = str(design.plan.models[task.model].checkpoint).partition("#")
+    return path.with_name(path.name + separator + part)
 
 
 def take_over(design: Design, commands: Commands, inputs: CheckedInputs, *, reject: bool) -> None:
-    """Note the checkpoints of the finished runs. With `reject`, one that is faulty among sound ones is a failed run."""
-    faults: dict[Task, InputError] = {}
+    """Validate the checkpoints of finished runs, and add the valid ones to `inputs`.
+
+    With `reject`, a run whose checkpoint is faulty is marked as failed. If a model has no valid checkpoint at all, the
+    plan is the likelier cause, and the error is raised instead.
+    """
+    errors: dict[Task, InputError] = {}
     for task in commands_of(design):
         if task not in inputs.made and commands.finished(task):
-            path, earlier = checkpoint_of(task, design, commands), commands.recipes[task].earlier
+            path = checkpoint_of(task, design, commands)
+            earlier = commands.recipes[task].earlier
             try:
                 inputs.take(*task, path, earlier.contents if earlier else None)
             except InputError as error:
-                faults[task] = error
-    for task, fault in faults.items():
+                errors[task] = error
+    for task, failure in errors.items():
         if not any(model == task.model for model, _ in inputs.made):
-            fault.remedy += "\nThe finished runs are kept."
-            raise fault
+            failure.remedy += "\nThe finished runs are kept."
+            raise failure
         if reject:
             commands.reject(task, "wrote a damaged checkpoint")
 
 
 def gaps(design: Design, commands: Commands, inputs: CheckedInputs) -> Iterator[tuple[str, str, str, int, str]]:
-    for cell, seed in design.trials() if commands.recipes else ():
-        behind = commands_behind(design, design.catalog.behind(cell), seed)
-        for task in [task for task in behind if task not in inputs.made][:1]:
-            yield *cell, seed, commands.cause(task)
+    """Yield (model, condition, measure, seed, cause) for each trial that lacks a command's checkpoint."""
+    if not commands.recipes:
+        return
+    for cell, seed in design.trials():
+        needed = commands_behind(design, design.catalog.behind(cell), seed)
+        missing = [task for task in needed if task not in inputs.made]
+        if missing:
+            yield *cell, seed, commands.cause(missing[0])
 
 
 def copies(design: Design, inputs: CheckedInputs) -> Iterator[Flaw]:
-    seeds = defaultdict(list)
-    for (model, seed), made in sorted(inputs.made.items()):
-        seeds[model, made.digest].append(seed)
-    for (model, _), own in seeds.items():
-        if own[1:]:
+    """Yield a flaw for each model whose command wrote the same weights for several seeds."""
+    seeds_by_weights = defaultdict(list)
+    for (model, seed), checkpoint in sorted(inputs.made.items()):
+        seeds_by_weights[model, checkpoint.digest].append(seed)
+    for (model, _), seeds in seeds_by_weights.items():
+        if len(seeds) > 1:
             yield Flaw(
-                f'The command of model "{model}" wrote copies of one network for the seeds {listing(own, 6)}.',
+                f'The command of model "{model}" wrote copies of one network for the seeds {listing(seeds, 6)}.',
                 "Check that it gets {seed}, and uses it.",
                 "identical_seeds",
                 tuple(cell for cell in design.cells if model in design.catalog.lineage(cell.model)),

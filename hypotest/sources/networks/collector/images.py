@@ -1,4 +1,8 @@
-"""The networks on which images are made for other models, and those images in the store."""
+"""Make images on source models, and keep them in the store.
+
+A source model is one on whose network adversarial images are made for other models, as in a transfer attack. Such
+images do not depend on the model that is measured, so they are made once and shared.
+"""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -18,7 +22,11 @@ from hypotest.spec.progress import Gauge
 
 
 class SourceWeights(Protocol):
-    """The weights of a source, which may themselves have been trained on made images."""
+    """The part of `NetworkWeights` that this module uses.
+
+    It is a protocol because `weights` imports this module: a source model may itself be trained on images from another
+    source model.
+    """
 
     recipe: tuple[object, ...]
     digest: str | None
@@ -30,35 +38,50 @@ class SourceWeights(Protocol):
 
 
 class SourceModels:
-    """The source models of one seed. What is made with them is keyed by the digests of their weights."""
+    """The source models that some steps need for one seed.
 
-    def __init__(self, listed: Iterable[Step], seed: int, inputs: Inputs, weights: Callable[[str, int], SourceWeights]):
-        self.seed, self.inputs = seed, inputs
-        names = dict.fromkeys(sources(listed))
-        self.weights = {name: weights(name, inputs.catalog.seed_of_source(name, seed)) for name in names}
+    Everything that is computed with them is keyed by the hashes of their weights.
+    """
+
+    def __init__(
+        self, step_list: Iterable[Step], seed: int, inputs: Inputs, make_weights: Callable[[str, int], SourceWeights]
+    ):
+        self.seed = seed
+        self.inputs = inputs
+        names = dict.fromkeys(sources(step_list))
+        self.weights = {name: make_weights(name, inputs.catalog.seed_of_source(name, seed)) for name in names}
 
     def look_up(self) -> None:
+        """Look up the source models' weights in the store again."""
         for weights in self.weights.values():
             weights.look_up()
 
-    def make(self, version: str, gauge: Gauge) -> None:
-        """Train or derive those that are not stored."""
+    def make(self, version_hash: str, gauge: Gauge) -> None:
+        """Train or derive the source models whose weights are not stored."""
         for weights in self.weights.values():
             if not weights.digest:
-                weights.network(version, gauge)
+                weights.network(version_hash, gauge)
 
-    def have_diverged(self, listed: Iterable[Step]) -> bool:
-        return any(self.weights[name].diverged for name in sources(listed))
+    def have_diverged(self, step_list: Iterable[Step]) -> bool:
+        """Return whether a source model of these steps has NaN weights."""
+        return any(self.weights[name].diverged for name in sources(step_list))
 
-    def ingredients(self, listed: Iterable[Step]) -> list[object] | None:
-        """What a key holds of these steps' sources. None while one of them is still to be made."""
-        used = [(self.weights[name], tap) for name, tap in self.inputs.catalog.taps(listed)]
-        return [(w.recipe, w.digest, tap) for w, tap in used] if all(w.digest for w, _ in used) else None
+    def ingredients(self, step_list: Iterable[Step]) -> list[object] | None:
+        """Return what identifies these steps' source models in a store key, or None if one has no weights yet."""
+        used = [(self.weights[name], layer) for name, layer in self.inputs.catalog.taps(step_list)]
+        if not all(weights.digest for weights, _ in used):
+            return None
+        return [(weights.recipe, weights.digest, feature_layer) for weights, feature_layer in used]
 
 
 @dataclass(frozen=True)
 class ImageCache:
-    """The lab's `Outside`, for one data set and seed. `user` is how progress names the network in hand."""
+    """The lab's `RunnerServices` for one dataset and seed: source networks, stored images and corrupted images.
+
+    Attributes:
+        version_hash: The hash of the plan's version, which is stored with new images.
+        label: The name of the network that needs the images, for progress messages.
+    """
 
     sources: SourceModels
     data: Dataset
@@ -73,16 +96,21 @@ class ImageCache:
         return network
 
     def kept(self, listed: tuple[Step, ...], split: str, part: range, make: Callable[[], Made]) -> Made:
-        def key() -> str:
-            steps = self.sources.inputs.catalog.pinned(listed), self.sources.ingredients(listed)
-            return recipe_key("images", self.data.digest, self.sources.seed, *steps, split, part.start, part.stop)
+        """Return the stored images for a part of a split, or make and store them if no other worker is doing so."""
 
-        if not (stored := self.store.get(key())):
-            waiting = functools.partial(self.gauge.begin, f"{self.user}: waiting for images that another worker makes")
-            with self.store.turn(key(), waiting):
-                if not (stored := self.store.get(key())):
-                    made = make()  # before the key, as it may have to make the source's weights again
-                    stored = self.store.put(key(), made, self.version, describe_device(self.data.device))
+        def current_key() -> str:
+            key_parts = self.sources.inputs.catalog.pinned(listed), self.sources.ingredients(listed)
+            return recipe_key("images", self.data.digest, self.sources.seed, *key_parts, split, part.start, part.stop)
+
+        stored = self.store.get(current_key())
+        if not stored:
+            on_wait = functools.partial(self.gauge.begin, f"{self.user}: waiting for images that another worker makes")
+            with self.store.turn(current_key(), on_wait):
+                stored = self.store.get(current_key())
+                if not stored:
+                    # This may have to train the source model again, which changes the key. So it comes first.
+                    images = make()
+                    stored = self.store.put(current_key(), images, self.version, describe_device(self.data.device))
         return stored.tensors
 
     def corrupted(self, step: Corruption, data: Dataset) -> Split:

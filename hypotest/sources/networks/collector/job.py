@@ -1,4 +1,4 @@
-"""The trials of one network: get its weights, estimate its statistics, and score each condition."""
+"""Run the trials of one network: get its weights, apply each condition, and take each measure."""
 
 import functools
 import math
@@ -39,24 +39,35 @@ from hypotest.spec.wording import family_of
 
 
 class Trial(NamedTuple):
-    """A stored trial without its images' scores, which would fill the memory of a large study."""
+    """A stored trial without its per-example scores, which would fill the memory in a large study."""
 
     value: float
     version: str
+    """The hash of the plan's version under which the trial ran."""
     device: str
 
 
-def cells_by_network(design: Design, made: Container[tuple[str, int]]) -> dict[tuple[str, int], list[Cell]]:
-    """Source models come first, and may have no cells. What needs a command's checkpoint waits until it is `made`."""
-    catalog, is_free = catalog_of(design), not design.plan.all_commands
+def cells_by_network(
+    design: Design, command_checkpoints: Container[tuple[str, int]]
+) -> dict[tuple[str, int], list[Cell]]:
+    """Return the cells to measure for each model and seed.
+
+    Source models come first, and may have no cells. Networks and cells that need a command's checkpoint are left out
+    until it is in `command_checkpoints`.
+    """
+    catalog = catalog_of(design)
+    has_commands = bool(design.plan.all_commands)
 
     def can_run(models: Iterable[str], seed: int) -> bool:
-        return is_free or all(
-            task in made for task in commands_behind(design, catalog.with_their_sources(models), seed)
+        if not has_commands:
+            return True
+        return all(
+            task in command_checkpoints for task in commands_behind(design, catalog.with_their_sources(models), seed)
         )
 
-    networks = (network for network in design.networks if can_run([network[0]], network[1]))
-    cells: dict[tuple[str, int], list[Cell]] = {network: [] for network in networks}
+    cells: dict[tuple[str, int], list[Cell]] = {
+        (model, seed): [] for model, seed in design.networks if can_run([model], seed)
+    }
     for cell, seed in design.trials():
         if can_run(catalog.behind(cell), seed):
             cells[cell.model, seed].append(cell)
@@ -64,181 +75,231 @@ def cells_by_network(design: Design, made: Container[tuple[str, int]]) -> dict[t
 
 
 def commands_behind(design: Design, models: Iterable[str], seed: int) -> list[Task]:
+    """Return the runs of commands that write the checkpoints from which these models start."""
     origins = dict.fromkeys(design.catalog.lineage(model)[-1] for model in sorted(models))
     return [Task(origin, seed) for origin in origins if design.plan.models[origin].command]
 
 
 def task_of(design: Design, model: str, seed: int) -> Task:
-    """A network that is trained here stays with those derived from it, or each of their workers would train it."""
+    """Return the worker task to which a network belongs.
+
+    A network that hypotest trains shares a task with those derived from it. Otherwise each of their workers would train
+    it.
+    """
     bases = design.catalog.bases(model) if design.plan.models[model].train else ()
     return Task((model, *bases)[-1], seed)
 
 
-def _told(cell: Cell) -> str:
+def _progress_label(cell: Cell) -> str:
     return "clean accuracy" if cell.condition.startswith(CLEAN_MARK) else cell.condition
 
 
 class Job:
-    """One model and seed, with the cells that the design wants from that network.
+    """The trials of one model and seed.
 
-    Statistics and scores are keyed by the digest of the weights, not by the recipe for them. So if a network is ever
-    trained anew and comes out differently, no score of the old one is paired with a score of the new.
+    Statistics and scores are keyed by the hash of the weights, and not only by the options that produced them. If a
+    network is trained again and comes out differently, no score of the old network is paired with one of the new.
     """
 
     def __init__(self, model: str, seed: int, cells: Sequence[Cell], inputs: Inputs, store: TensorStore) -> None:
-        self.model, self.seed, self.cells = model, seed, cells
+        self.model = model
+        self.seed = seed
+        self.cells = cells
         self._name = f"{model}, seed {seed}"
         self._catalog = inputs.catalog
         self._data = inputs.dataset(model)
         self._inputs = inputs
         self._store = store
         self.weights = Weights(model, seed, inputs, store)
-        self._wanted = [*cells, *filter(None, map(inputs.design.clean.get, cells))]
-        listed = (step for cell in cells for step in self._catalog.steps(cell))
-        self._sources = self.weights.sources_of(listed)
+        self._required_cells = [*cells, *filter(None, map(inputs.design.clean.get, cells))]
+        """The cells, and the cells that give their clean accuracies."""
+        all_steps = (step for cell in cells for step in self._catalog.steps(cell))
+        self._source_models = self.weights.sources_of(all_steps)
         self.trials: dict[Cell, Trial] = {}
-        """The trials of the cells, and of their clean counterparts."""
-        self._outdated: set[Cell] = set()
-        """The cells whose stored trial is of a measure that is no mean, and lacks the block sums that are wanted."""
-        self._scored: str | None = None
-        """The digest of the weights that `trials` belong to."""
+        """The finished trials among the required cells."""
+        self._cells_lacking_blocks: set[Cell] = set()
+        """The cells whose stored trial has to be repeated to get its block sums."""
+        self._scored_weights_hash: str | None = None
+        """The hash of the weights to which `trials` belong."""
         self.look_up()
 
     @property
     def is_finished(self) -> bool:
-        return bool(self.weights.digest) and len(self.trials) == len(self._wanted) and not self._outdated
+        return (
+            bool(self.weights.digest)
+            and len(self.trials) == len(self._required_cells)
+            and not self._cells_lacking_blocks
+        )
 
     def look_up(self) -> None:
-        """Take note of what the store holds by now. Another job or another process may have added to it."""
+        """Look up finished work in the store, to which another job or process may have added."""
         if not self.is_finished:
             self.weights.look_up()
-            self._sources.look_up()
-            self._look_up_scores()
+            self._source_models.look_up()
+            self._refresh_scores()
 
     def outcome(self, cell: Cell) -> Outcome:
-        if not (scores := self._store.get(self._scores_key(cell))):
+        """Return the stored tensors of a finished trial."""
+        scores = self._store.get(self._scores_key(cell))
+        if not scores:
             raise RunError(
                 f"The stored scores of {cell.named(self.seed)} were damaged just now. Run the command again."
             )
         return scores.tensors
 
     def trial_keys(self) -> list[str]:
-        """Return the store's keys of its finished trials."""
-        return [key for cell in self.trials if (key := self._scores_key(cell))]
+        """Return the store keys of the finished trials."""
+        keys = (self._scores_key(cell) for cell in self.trials)
+        return [key for key in keys if key]
 
     def work(self, sizes: Mapping[str, int]) -> Costs:
-        """What is still to do, from the sizes of the splits."""
-        classes, work = len(self._data.classes), self.weights.work(sizes)
-        for condition, cells in self._missing().items():
-            listed = steps(condition)
-            for position, step in enumerate(listed):
-                if split := step.averages_over:
-                    work[self, "mean", split, listed[:position]] = sizes[split]
-                if not (estimate := step.estimate):
+        """Return the costs of the remaining work, given the number of examples in each split."""
+        n_classes = len(self._data.classes)
+        costs = self.weights.work(sizes)
+        for condition, cells in self._missing_by_condition().items():
+            step_list = steps(condition)
+            for position, step in enumerate(step_list):
+                split = step.averages_over
+                if split:
+                    costs[self, "mean", split, step_list[:position]] = sizes[split]
+                estimate = step.estimate
+                if not estimate:
                     continue
-                if (self, estimate, earlier := bearing_on(estimate, listed[:position])) not in work:
-                    images = estimate.images(sizes, classes) * (classes if estimate.per_class else 1)
-                    work[self, estimate, earlier] = 0 if self._store.get(self._table_key(estimate, earlier)) else images
+                earlier = bearing_on(estimate, step_list[:position])
+                if (self, estimate, earlier) not in costs:
+                    n_images = estimate.images(sizes, n_classes) * (n_classes if estimate.per_class else 1)
+                    is_stored = self._store.get(self._statistics_key(estimate, earlier))
+                    costs[self, estimate, earlier] = 0 if is_stored else n_images
             for measure in map(self._catalog.measure, cells):
-                work |= image_work(listed, measure.splits, sizes, self.seed, self)
-                passes = measuring_work(listed, measure, sizes, classes)
-                work |= {(self, condition, key): cost for key, cost in passes.items()}
-        return work
+                costs |= image_work(step_list, measure.splits, sizes, self.seed, self)
+                passes = measuring_work(step_list, measure, sizes, n_classes)
+                costs |= {(self, condition, key): cost for key, cost in passes.items()}
+        return costs
 
-    def run(self, version: str, gauge: Gauge) -> None:
-        """Fill `trials`, storing each piece of work as soon as it is finished."""
+    def run(self, version_hash: str, gauge: Gauge) -> None:
+        """Compute the missing trials, storing each piece of work as soon as it is finished."""
         self.look_up()
         if not self.is_finished:
             with needing_memory(self._name):
                 with blame("models", self.model):
-                    network = self.weights.network(version, gauge)
-                    self._sources.look_up()  # making those weights may have made a source's too
-                    self._sources.make(version, gauge)
-                self._look_up_scores()
-                self._measure(Subject(network, self._data, self.seed), version, gauge)
-            for told in network.slow_paths:
-                gauge.warn(f'Model "{family_of(self.model)}" is measured more slowly than it could be. {told}')
+                    network = self.weights.network(version_hash, gauge)
+                    self._source_models.look_up()  # Training this network may have trained a source model too.
+                    self._source_models.make(version_hash, gauge)
+                self._refresh_scores()
+                self._measure(Subject(network, self._data, self.seed), version_hash, gauge)
+            for reason in network.slow_paths:
+                gauge.warn(f'Model "{family_of(self.model)}" is measured more slowly than it could be. {reason}')
 
-    def _measure(self, plain: Subject, version: str, gauge: Gauge) -> None:
-        missing, code = self._missing(), self._inputs.cache.code
-        wanted: dict[Condition, dict[str, None]] = {condition: {} for condition in missing}
+    def _measure(self, unmodified: Subject, version_hash: str, gauge: Gauge) -> None:
+        """Apply each condition that has missing trials to the network, and store the result of each measure."""
+        missing = self._missing_by_condition()
+        code = self._inputs.cache.code
+        required_outputs: dict[Condition, dict[str, None]] = {condition: {} for condition in missing}
         for condition, cells in missing.items():
             for cell in cells:
                 with blame("measures", cell.measure):
-                    wanted[condition] |= dict.fromkeys(outputs_for(self._catalog.measure(cell), code))
+                    required_outputs[condition] |= dict.fromkeys(outputs_for(self._catalog.measure(cell), code))
 
         @contextmanager
         def working_on(conditions: Sequence[Condition]) -> Iterator[None]:
-            first, others = missing[conditions[0]][0], len(conditions) - 1
-            gauge.begin(f"{self._name}: {_told(first)}" + (f" and {others} more" if others else ""))
+            """Show progress for conditions that are computed together, and attribute errors to the first."""
+            first = missing[conditions[0]][0]
+            n_others = len(conditions) - 1
+            gauge.begin(f"{self._name}: {_progress_label(first)}" + (f" and {n_others} more" if n_others else ""))
             with blame("conditions", self._catalog.entry(first)):
                 yield
 
-        tables = functools.partial(self._table, version, gauge)
-        outside = ImageCache(self._sources, self._data, self._store, version, gauge, self._name)
-        means = Means(code, tables, gauge.advance, outside)
-        taken = {condition: list(map(self._catalog.measure, cells)) for condition, cells in missing.items()}
-        for condition, subject in battery(plain, wanted, means, working_on, taken):
+        get_statistics = functools.partial(self._get_statistics, version_hash, gauge)
+        services = ImageCache(self._source_models, self._data, self._store, version_hash, gauge, self._name)
+        step_context = Means(code, get_statistics, gauge.advance, services)
+        measures_by_condition = {
+            condition: list(map(self._catalog.measure, cells)) for condition, cells in missing.items()
+        }
+        for condition, intervened in battery(
+            unmodified, required_outputs, step_context, working_on, measures_by_condition
+        ):
             for cell in missing[condition]:
-                gauge.begin(f"{self._name}: {_told(cell)}")
-                if not (scores := self._store.get(self._scores_key(cell))) or self._is_outdated(cell, scores):
+                gauge.begin(f"{self._name}: {_progress_label(cell)}")
+                scores = self._store.get(self._scores_key(cell))
+                if not scores or self._lacks_block_sums(cell, scores):
                     with blame("measures", cell.measure):
-                        outcome = measures.take(subject, self._catalog.measure(cell), code, gauge.advance)
-                    if self._sources.have_diverged(steps(condition)):  # whatever the network makes of such images
+                        outcome = measures.take(intervened, self._catalog.measure(cell), code, gauge.advance)
+                    if self._source_models.have_diverged(steps(condition)):
+                        # Images from a diverged source model are meaningless, however this network scores them.
                         outcome |= {key: outcome[key] * torch.nan for key in outcome.keys() & {"scores", "value"}}
-                    scores = self.weights.put(self._scores_key(cell), outcome, version, replace=bool(scores))
-                self._note_scores(cell, scores)
+                    scores = self.weights.put(self._scores_key(cell), outcome, version_hash, replace=bool(scores))
+                self._record_scores(cell, scores)
 
-    def _key(self, kind: str, listed: tuple[Step, ...], *options: object) -> str | None:
-        """A key in the store, or None while these weights or those of a source of the steps are still to be made."""
-        if not self.weights.digest or (sources := self._sources.ingredients(listed)) is None:
+    def _store_key(self, kind: str, step_list: tuple[Step, ...], *options: object) -> str | None:
+        """Return a store key, or None while this network or a source model of the steps has no weights yet."""
+        if not self.weights.digest:
             return None
-        return recipe_key(kind, self.weights.recipe, self.weights.digest, *options, *sources)
+        source_parts = self._source_models.ingredients(step_list)
+        if source_parts is None:
+            return None
+        return recipe_key(kind, self.weights.recipe, self.weights.digest, *options, *source_parts)
 
     def _scores_key(self, cell: Cell) -> str | None:
-        # A measure that is no mean stores its block sums, and copies among the examples share their blocks.
-        measure, splits = self._catalog.measure(cell), self._data.splits
-        has_copies = not measure.is_mean and any(splits[steps_of(split)[0]].has_copies for split in measure.splits)
-        return self._key("scores", self._catalog.steps(cell), *self._catalog.procedure(cell), *["copies"] * has_copies)
+        # A measure that is not a mean stores its block sums. Duplicate examples share a block, which changes those
+        # sums, so the key says whether there are any.
+        measure = self._catalog.measure(cell)
+        splits = self._data.splits
+        has_duplicates = not measure.is_mean and any(splits[steps_of(split)[0]].has_copies for split in measure.splits)
+        marker = ["copies"] if has_duplicates else []
+        return self._store_key("scores", self._catalog.steps(cell), *self._catalog.procedure(cell), *marker)
 
-    def _table_key(self, estimate: Estimate, earlier: tuple[Step, ...]) -> str | None:
+    def _statistics_key(self, estimate: Estimate, earlier_steps: tuple[Step, ...]) -> str | None:
         if estimate.sample:
             estimate = replace(estimate, sample=estimate.sample.pinned(self._catalog.content_of))
-        return self._key("statistics", earlier, estimate, *steps(self._catalog.pinned(earlier)))
+        return self._store_key("statistics", earlier_steps, estimate, *steps(self._catalog.pinned(earlier_steps)))
 
-    def _look_up_scores(self) -> None:
-        if self._scored != self.weights.digest:
-            self._scored, self.trials, self._outdated = self.weights.digest, {}, set()
-        for cell in self._wanted if self._scored else ():
-            if (cell not in self.trials or cell in self._outdated) and (
-                scores := self._store.get(self._scores_key(cell))
-            ):
-                self._note_scores(cell, scores)
+    def _refresh_scores(self) -> None:
+        if self._scored_weights_hash != self.weights.digest:
+            self._scored_weights_hash = self.weights.digest
+            self.trials = {}
+            self._cells_lacking_blocks = set()
+        if not self._scored_weights_hash:
+            return
+        for cell in self._required_cells:
+            if cell not in self.trials or cell in self._cells_lacking_blocks:
+                scores = self._store.get(self._scores_key(cell))
+                if scores:
+                    self._record_scores(cell, scores)
 
-    def _note_scores(self, cell: Cell, scores: Artifact) -> None:
+    def _record_scores(self, cell: Cell, scores: Artifact) -> None:
         self.trials[cell] = Trial(measures.value_of(scores.tensors), scores.version, scores.device)
-        self._outdated = self._outdated | {cell} if self._is_outdated(cell, scores) else self._outdated - {cell}
+        if self._lacks_block_sums(cell, scores):
+            self._cells_lacking_blocks.add(cell)
+        else:
+            self._cells_lacking_blocks.discard(cell)
 
-    def _is_outdated(self, cell: Cell, scores: Artifact) -> bool:
-        is_wanted = cell in self._inputs.design.in_blocks and not self._catalog.measure(cell).is_mean
-        return is_wanted and "blocks" not in scores.tensors and math.isfinite(measures.value_of(scores.tensors))
+    def _lacks_block_sums(self, cell: Cell, scores: Artifact) -> bool:
+        """Return whether a stored trial lacks block sums that the design needs and its scores cannot supply."""
+        needs_blocks = cell in self._inputs.design.in_blocks and not self._catalog.measure(cell).is_mean
+        return needs_blocks and "blocks" not in scores.tensors and math.isfinite(measures.value_of(scores.tensors))
 
-    def _missing(self) -> dict[Condition, list[Cell]]:
+    def _missing_by_condition(self) -> dict[Condition, list[Cell]]:
         missing = defaultdict(list)
-        for cell in self._wanted:
-            if cell not in self.trials or cell in self._outdated:
+        for cell in self._required_cells:
+            if cell not in self.trials or cell in self._cells_lacking_blocks:
                 missing[self._catalog.condition(cell)].append(cell)
         return missing
 
-    def _table(
-        self, version: str, gauge: Gauge, subject: Subject, estimate: Estimate, earlier: tuple[Step, ...]
+    def _get_statistics(
+        self, version_hash: str, gauge: Gauge, intervened: Subject, estimate: Estimate, earlier_steps: tuple[Step, ...]
     ) -> Table:
-        key = self._table_key(estimate, earlier)
+        """Return normalisation statistics from the store, or estimate and store them.
+
+        `earlier_steps` are the preceding steps of the condition that affect the estimate.
+        """
+        key = self._statistics_key(estimate, earlier_steps)
         stored = self._store.get(key)
         if stored is None:
             gauge.begin(f"{self._name}: {'class ' if estimate.per_class else ''}statistics")
             sample = estimate.sample
-            other = self._inputs.other_data(sample.data) if sample and sample.data else None
+            auxiliary = self._inputs.other_data(sample.data) if sample and sample.data else None
             with needing_memory(self._name, "a swap"):
-                stored = self.weights.put(key, estimate_table(subject, estimate, gauge.advance, other), version)
+                stored = self.weights.put(
+                    key, estimate_table(intervened, estimate, gauge.advance, auxiliary), version_hash
+                )
         return {name: values.to(self._data.device) for name, values in stored.tensors.items()}

@@ -1,4 +1,4 @@
-"""A plan of networks, looked over and ready to run."""
+"""Validate a network plan and its files, and return an object that can run it."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -35,6 +35,7 @@ from hypotest.sources.running import PreparedRuns
 from hypotest.sources.source import RunCounts, Trial, Work
 from hypotest.spec.errors import InputError
 from hypotest.spec.execution import Execution
+from hypotest.spec.models import Model
 from hypotest.spec.wording import listing
 from hypotest.trials.measurements import Measurements
 
@@ -43,51 +44,63 @@ if TYPE_CHECKING:
 
 
 def prepare(space: Workspace, pilot_seeds: Sequence[int], keep: bool = False) -> "PreparedNetworks":
+    """Read and check everything that a plan needs, without locking or training anything.
+
+    If the workspace is not about to run, missing files are not an error: the checks that need them are skipped, and a
+    warning says so.
+
+    Args:
+        space: The study's workspace.
+        pilot_seeds: The seeds of a pilot, which replace the plan's. It is empty for the study itself.
+        keep: Whether finished runs still count after a change to their inputs.
+
+    Returns:
+        The prepared plan, with its design, warnings and flaws.
+
+    Raises:
+        InputError: At the first mistake in the plan, its data, its checkpoints or its code.
+    """
     execution = space.execution
     device = _device_of_parent(execution, keep)
-    plan, folder = with_seeds(space.plan, pilot_seeds) if pilot_seeds else space.plan, space.path.parent
+    plan = with_seeds(space.plan, pilot_seeds) if pilot_seeds else space.plan
+    folder = space.path.parent
     tracker = InputTracker(space, plan, is_pilot=bool(pilot_seeds), keep=keep)
     observer = FunctionObserver(tracker.runs, plan, tracker.files)
     cache = Cache(folder, device, space.tell, observer, may_download=space.will_run)
-    advice = dict.fromkeys(check_commands(plan, tracker.project, runs_here=bool(execution and not execution.slurm)))
-    code, revisions = tracker.code, tracker.command_revisions
+    command_warnings = dict.fromkeys(
+        check_commands(plan, tracker.project, runs_here=bool(execution and not execution.slurm))
+    )
+    code = tracker.code
+    revisions = tracker.command_revisions
     with cache.running_code(plan), repeatable():
         kind: Literal["draft", "register"] = "draft" if pilot_seeds else "register"
-        layers, parts = cache.survey(plan), cache.dissect(plan)
+        layers = cache.survey(plan)
+        parts = cache.dissect(plan)
         version = Version(kind=kind, plan=plan, layers=layers, parts=parts, code=code, revisions=revisions)
         design = storage_design(version)
         downloads = (cache.absent(data) for data in data_of(design) if data.well_known)
-        missing = (
-            [] if space.will_run else list(dict.fromkeys([*absent_files(design, folder), *filter(None, downloads)]))
-        )
+        missing: list[str] = []
+        if not space.will_run:
+            missing = list(dict.fromkeys([*absent_files(design, folder), *filter(None, downloads)]))
         inputs = None if missing else CheckedInputs(design, cache)
         flaws = [*inputs.flaws, *rehearse(inputs)] if inputs else []
-        draws = list(functions_that_draw_once(inputs)) if inputs else []
+        single_draw_flaws = list(functions_that_draw_once(inputs)) if inputs else []
     if inputs:
-        inputs.flaws |= dict.fromkeys(draws)
-    if not pilot_seeds:  # A pilot of one seed may run, to show levels and times. Its verdicts are then invalid.
-        flaws += [*draws, *single_draws(design)]
-    tried = {path: observer.observed(path).record for path in tracker.files}
+        inputs.flaws |= dict.fromkeys(single_draw_flaws)
+    if not pilot_seeds:  # A one-seed pilot may run, to show typical values and timings. Its verdicts are invalid.
+        flaws += [*single_draw_flaws, *single_draws(design)]
+    observed_inputs = {path: observer.observed(path).record for path in tracker.files}
     version = dataclasses.replace(
-        tracker.complete(version, tried, is_whole=bool(inputs)),
-        checkpoints=tuple(
-            name
-            for name, model in plan.models.items()
-            if model.pretrained
-            or (
-                model.checkpoint
-                and not model.command
-                and any(is_there(model.checkpoint_of(s), folder) for s in model.seeds)
-            )
-        ),
+        tracker.complete(version, observed_inputs, is_whole=bool(inputs)),
+        checkpoints=tuple(name for name, model in plan.models.items() if _has_existing_weights(model, folder)),
         unchecked=bool(missing),
     )
-    absent = f"Not there yet, so not checked: {listing(missing, 6)}. Paths start at the plan's folder."
+    missing_warning = f"Not there yet, so not checked: {listing(missing, 6)}. Paths start at the plan's folder."
     return PreparedNetworks(
         space=space,
         version=version,
         design=design,
-        warnings=(*advice, *(inputs.warnings() if inputs else [absent])),
+        warnings=(*command_warnings, *(inputs.warnings() if inputs else [missing_warning])),
         flaws=(*network_flaws(design), *flaws),
         foreseen=tuple(one_network(design)),
         inputs=inputs,
@@ -96,19 +109,33 @@ def prepare(space: Workspace, pilot_seeds: Sequence[int], keep: bool = False) ->
     )
 
 
+def _has_existing_weights(model: Model, folder: Path) -> bool:
+    """Return whether the model is pretrained, or loads a checkpoint that already exists for some seed."""
+    if model.pretrained:
+        return True
+    if not model.checkpoint or model.command:
+        return False
+    return any(is_there(model.checkpoint_of(seed), folder) for seed in model.seeds)
+
+
 def _device_of_parent(execution: Execution | None, keep: bool) -> str:
-    """Return the device of this process. It must not hold a GPU that workers need, and a login node has none."""
+    """Return the device for this process, which must not occupy a GPU that workers need.
+
+    With Slurm it is the CPU, because a login node has no GPU.
+    """
     if execution is None or execution.slurm:
         return "cpu"
     choose_device(execution.device)  # This refuses a device that does not exist, before anything is locked.
-    has_workers = (execution.workers or 1) > 1 and not keep  # Replays are made in this process.
+    has_workers = (execution.workers or 1) > 1 and not keep  # With `keep`, replays run in this process.
     return "cpu" if has_workers else execution.device
 
 
 @dataclass(frozen=True, kw_only=True)
 class PreparedNetworks(PreparedRuns):
+    """A network plan that has been validated and is ready to run."""
+
     inputs: CheckedInputs | None
-    """They are None while a file is missing."""
+    """The validated inputs, or None if a file is missing."""
 
     @cached_property
     def experiment(self) -> Experiment:
@@ -118,13 +145,16 @@ class PreparedNetworks(PreparedRuns):
     def work(self) -> Work:
         design = self.design
         models = design.plan.models
-        networks = {(name, seed) for own, seed in design.networks for name in design.catalog.lineage(own)}
+        networks = {(name, seed) for used_model, seed in design.networks for name in design.catalog.lineage(used_model)}
         origins = [(name, models[name], seed) for name, seed in networks if not models[name].from_]
+        checkpoints = {
+            (name, None if model.shares_weights else seed) for name, model, seed in origins if not model.is_made
+        }
         work = Work(
             trials=sum(1 for _ in design.trials()),
             networks_to_train=sum(1 for _, model, _ in origins if model.train),
             epochs=sum(model.train.epochs for _, model, _ in origins if model.train),
-            networks_to_load=len({(name, m.shares_weights or (seed,)) for name, m, seed in origins if not m.is_made}),
+            networks_to_load=len(checkpoints),
             commands_to_run=len(commands_of(design)),
             files_to_lock=self.tracker.known_files(self.version),
             networks_to_derive=sum(1 for name, _ in networks if models[name].derivation),
@@ -134,7 +164,8 @@ class PreparedNetworks(PreparedRuns):
         return dataclasses.replace(work, trials_stored=len(self.experiment.stored()), images=self.experiment.cost())
 
     def sizes(self) -> dict[str, int]:
-        design, inputs = self.design, self.inputs
+        design = self.design
+        inputs = self.inputs
         cells = (cell for claim in design.claims if design.unit_of(claim) != "seed" for cell in claim.cells)
         return self.sizes_by({cell: inputs.units(cell) for cell in cells} if inputs else {})
 
@@ -143,21 +174,27 @@ class PreparedNetworks(PreparedRuns):
         return {cell: self.inputs.examples(cell) for cell in cells} if self.inputs else {}
 
     def entry(self, lock: Lock, version: str, lost: Sequence[Trial]) -> Run:
-        """The entry lists the trials that the run finds, and of which the lock knows no run."""
+        """Return the lock's entry for a run. It lists the trials that already exist without a run in the lock."""
         run = Run(
             kind="pilot" if self.version.kind == "draft" else "run",
             version=version,
             inputs=self.experiment.inputs.digests,
         )
-        foreign = [trial for trial, under in self.experiment.stored().items() if under != version]
-        gone = {(Cell(*cell), seed) for *cell, seed in lost}
-        started = self.commands.foreign(lock)
-        foreign += [
-            (cell, seed)
-            for cell, seed in (self.design.trials() if started else ())
-            if not started.isdisjoint(commands_behind(self.design, [cell.model], seed))
+        from_other_versions = [
+            trial for trial, stored_version in self.experiment.stored().items() if stored_version != version
         ]
-        seen = [*unexplained(lock, run, foreign), *(trial for trial in self.design.trials() if trial in gone)]
+        lost_trials = {(Cell(*cell), seed) for *cell, seed in lost}
+        foreign_tasks = self.commands.foreign(lock)
+        if foreign_tasks:
+            from_other_versions += [
+                (cell, seed)
+                for cell, seed in self.design.trials()
+                if not foreign_tasks.isdisjoint(commands_behind(self.design, [cell.model], seed))
+            ]
+        seen = [
+            *unexplained(lock, run, from_other_versions),
+            *(trial for trial in self.design.trials() if trial in lost_trials),
+        ]
         return dataclasses.replace(run, found=tuple((*cell, seed) for cell, seed in dict.fromkeys(seen)))
 
     def collect(self, run: Run, reach: Reach | None) -> Measurements:

@@ -1,4 +1,4 @@
-"""The versions of the libraries that a study's networks were made and measured with."""
+"""List the versions of the libraries with which a study's networks are trained and measured."""
 
 import platform
 from contextlib import suppress
@@ -14,10 +14,11 @@ _LIBRARIES = {"hf": "transformers", "timm": "timm", "torchvision": "torchvision"
 
 
 def library_versions(plan: Plan) -> dict[str, str]:
-    found = {"hypotest": __version__, "python": platform.python_version()}
-    found |= {"torch": str(torch.__version__), "numpy": np.__version__}
-    named = (name for model in plan.models.values() for name in (model.architecture, model.data.tokenizer or ""))
-    for prefix in sorted({name.partition(":")[0] for name in named} & _LIBRARIES.keys()):
+    """Return the versions of hypotest, Python, torch, NumPy and any model library that the plan uses."""
+    versions = {"hypotest": __version__, "python": platform.python_version()}
+    versions |= {"torch": str(torch.__version__), "numpy": np.__version__}
+    identifiers = (name for model in plan.models.values() for name in (model.architecture, model.data.tokenizer or ""))
+    for prefix in sorted({name.partition(":")[0] for name in identifiers} & _LIBRARIES.keys()):
         with suppress(PackageNotFoundError):
-            found[_LIBRARIES[prefix]] = version(_LIBRARIES[prefix])
-    return found
+            versions[_LIBRARIES[prefix]] = version(_LIBRARIES[prefix])
+    return versions

@@ -1,4 +1,4 @@
-"""One network's weights: loaded or trained, then changed by each step between its origin and itself."""
+"""Load, train or derive the weights of one network, and keep them in the store."""
 
 import functools
 from collections.abc import Iterable, Mapping
@@ -32,179 +32,234 @@ from hypotest.trials.manifest import model_warnings
 
 
 class Weights:
-    """An unlearned model's are keyed by the digest of its base's, so they never outlive a base that was trained anew.
+    """The weights of one model and seed.
 
-    Those of an epoch are stored as the training passes it.
+    A derived model's weights, such as an unlearned model's, are keyed by the hash of its base's weights. They are
+    therefore never reused after the base has been trained again with another result. The weights of an intermediate
+    epoch are stored when training reaches that epoch.
+
+    Args:
+        model: The model's name.
+        seed: The seed.
+        inputs: The design's data and networks.
+        store: The study's store.
+        needed_by: The derived model for which these weights are needed, if it is not `model` itself.
+
+    Attributes:
+        key_parts: The values that start every store key of this network.
+        digest: The hash of the weights, or None while they do not exist.
+        diverged: Whether the stored weights contain NaN.
+        device_name: The device on which the stored weights were computed.
     """
 
-    def __init__(self, model: str, seed: int, inputs: Inputs, store: TensorStore, user: str | None = None) -> None:
-        """`user` is the model that these weights are needed for, if it is another: one that is derived from this."""
-        self._model, self._seed, self._user = model, seed, user or model
-        self._inputs, self._store = inputs, store
+    def __init__(self, model: str, seed: int, inputs: Inputs, store: TensorStore, needed_by: str | None = None) -> None:
+        self._model = model
+        self._seed = seed
+        self._needed_by = needed_by or model
+        self._inputs = inputs
+        self._store = store
         self._options = inputs.catalog.model_options[model]
-        self._data = inputs.dataset(self._user)
+        self._data = inputs.dataset(self._needed_by)
         base = self._options.from_ if self._options.derivation else None
-        self._base = Weights(base, seed, inputs, store, self._user) if base else None
+        self._base = Weights(base, seed, inputs, store, self._needed_by) if base else None
         self._origin = inputs.catalog.lineage(model)[-1]
-        self._under = () if base else inputs.catalog.under(model)
-        self._sources = self.sources_of(self._under)
-        made = inputs.made.get((self._origin, seed))
+        self._training_steps = () if base else inputs.catalog.under(model)
+        self._source_models = self.sources_of(self._training_steps)
+        checkpoint = inputs.made.get((self._origin, seed))
         self.recipe: tuple[object, ...] = (
             *inputs.catalog.build(model),
-            *([Arguments(made.earlier_key)] if made and made.earlier_key else []),
+            *([Arguments(checkpoint.earlier_key)] if checkpoint and checkpoint.earlier_key else []),
             self._data.digest,
             self._options.data.normalize,
             seed,
-            *filter(None, [inputs.digests[self._user].settings, self._data.table_digest]),
+            *filter(None, [inputs.digests[self._needed_by].settings, self._data.table_digest]),
         )
-        self.digest = None if base else inputs.digest_of(self._user, seed)
+        self.digest = None if base else inputs.digest_of(self._needed_by, seed)
         self.diverged = False
         self.made_on = ""
 
     @property
     def equals_base(self) -> bool:
-        """A base that was loaded has the digest of its file's tensors, which are mostly the same."""
+        """Whether the weights have the same hash as the base model's.
+
+        A loaded base is hashed from its file's tensors, which usually but not always equal the module's state dict.
+        """
         return self._base is not None and self.digest == self._base.digest
 
-    def sources_of(self, listed: Iterable[Step]) -> SourceModels:
-        """The networks on which these steps make images for this one."""
-        weights = functools.partial(Weights, inputs=self._inputs, store=self._store)
-        return SourceModels(listed, self._seed, self._inputs, weights)
+    def sources_of(self, step_list: Iterable[Step]) -> SourceModels:
+        """Return the source models on which these steps make images for this network."""
+        make_weights = functools.partial(Weights, inputs=self._inputs, store=self._store)
+        return SourceModels(step_list, self._seed, self._inputs, make_weights)
 
     def put(
-        self, key: str | None, tensors: Mapping[str, torch.Tensor], version: str, replace: bool = False
+        self, key: str | None, tensors: Mapping[str, torch.Tensor], version_hash: str, replace: bool = False
     ) -> Artifact:
-        """Store what was made with this network, and on which device."""
+        """Store tensors that were computed with this network, and record the device."""
         assert key
-        return self._store.put(key, tensors, version, describe_device(self._data.device), replace=replace)
+        return self._store.put(key, tensors, version_hash, describe_device(self._data.device), replace=replace)
 
     def look_up(self) -> None:
-        self._sources.look_up()
+        """Look up these weights, and the weights that they depend on, in the store."""
+        self._source_models.look_up()
         if self._base:
             self._base.look_up()
             self.digest = None
-        if stored := self._store.get(self._key()):
-            self._note(stored)
+        stored = self._store.get(self._weights_key())
+        if stored:
+            self._record_stored(stored)
 
     def work(self, sizes: Mapping[str, int]) -> Costs:
-        """What is still to do. The sources' own jobs count their training."""
+        """Return the costs of the remaining training or unlearning. Source models are counted by their own jobs."""
         if self.digest:
             return {}
         if self._base:
             method = self._options.unlearn
             cost = method.cost(sizes[method.forget], sizes.get(method.retain, 0)) if method else 0
             return self._base.work(sizes) | {(self._model, self._seed): cost}
-        options, snapshot = self._options.train, self._store.get(self._training_key("training"))
+        options = self._options.train
+        snapshot = self._store.get(self._training_key("training"))
         assert options
         epochs = options.epochs - (epochs_of(snapshot.tensors) if snapshot else 0)
-        once = tuple(step for step in self._under if not step.is_white_box)
-        training = step_cost(options, self._under) * epochs * sizes[options.split]
-        return image_work(once, [options.split], sizes, self._seed, None) | {
-            (self.recipe, options, self._under): training
-        }
+        one_time_steps = tuple(step for step in self._training_steps if not step.is_white_box)
+        training_cost = step_cost(options, self._training_steps) * epochs * sizes[options.split]
+        image_costs = image_work(one_time_steps, [options.split], sizes, self._seed, None)
+        return image_costs | {(self.recipe, options, self._training_steps): training_cost}
 
-    def network(self, version: str, gauge: Gauge) -> Network:
-        """The network with these weights, which are made and stored if need be."""
+    def network(self, version_hash: str, gauge: Gauge) -> Network:
+        """Return the network with these weights. If they are not stored, train or derive them first."""
         if not (self._base or self._options.train):
-            return self._inputs.loaded(self._user, self._seed)
-        stored = self._store.get(self._key())
+            return self._inputs.loaded(self._needed_by, self._seed)
+        stored = self._store.get(self._weights_key())
         if stored is None:
-            stored = self._derive(self._base, version, gauge) if self._base else self._train(version, gauge)
+            stored = self._derive(self._base, version_hash, gauge) if self._base else self._train(version_hash, gauge)
         if not self._base and self._options.stop is None:
             self._store.discard(str(self._training_key("training")))
-        self._note(stored)
-        return self._inputs.network(self._user, self._seed, stored.tensors)
+        self._record_stored(stored)
+        return self._inputs.network(self._needed_by, self._seed, stored.tensors)
 
     @property
     def _name(self) -> str:
         return f"{self._model}, seed {self._seed}"
 
-    def _key(self) -> str | None:
+    def _weights_key(self) -> str | None:
+        """Return the store key of the weights, or None if they are loaded or depend on weights that do not exist yet."""
         if self._base:
             method = self._inputs.catalog.methods(self._model)[-1]
             return recipe_key("weights", self.recipe, self._base.digest, method) if self._base.digest else None
         return self._training_key("weights", self._options.stop) if self._options.train else None
 
     def _training_key(self, kind: str, stop: int | None = None) -> str | None:
-        start, sources = self._inputs.starts.get(self._user), self._sources.ingredients(self._under)
-        more: list[object] = [start.digest] if start else []
-        more += [self._inputs.catalog.pinned(self._under), sources] if self._under else []
-        more += [] if stop is None else ["epoch", stop]
-        return None if sources is None else recipe_key(kind, self.recipe, self._options.train, *more)
+        """Return a store key for this training run, or None while one of its source models has no weights.
 
-    def _note(self, stored: Artifact) -> None:
-        self.digest, self.made_on = stored.digest, stored.device
+        `kind` is "weights" for the weights after epoch `stop` (by default the last), or "training" for the snapshot
+        from which an interrupted run resumes.
+        """
+        initial_weights = self._inputs.starts.get(self._needed_by)
+        source_parts = self._source_models.ingredients(self._training_steps)
+        extra_parts: list[object] = []
+        if initial_weights:
+            extra_parts.append(initial_weights.digest)
+        if self._training_steps:
+            extra_parts += [self._inputs.catalog.pinned(self._training_steps), source_parts]
+        if stop is not None:
+            extra_parts += ["epoch", stop]
+        return None if source_parts is None else recipe_key(kind, self.recipe, self._options.train, *extra_parts)
+
+    def _record_stored(self, stored: Artifact) -> None:
+        self.digest = stored.digest
+        self.made_on = stored.device
         self.diverged = any(tensor.isnan().any() for tensor in stored.tensors.values())
 
-    def _turn(self, key: str | None, gauge: Gauge) -> AbstractContextManager[None]:
-        """A source is needed by the workers of other models too."""
-        design, catalog = self._inputs.design, self._inputs.catalog
+    def _lock_if_shared(self, key: str | None, gauge: Gauge) -> AbstractContextManager[None]:
+        """Return a lock on `key` if the weights belong to a source model, which other workers may need too."""
+        design = self._inputs.design
+        catalog = self._inputs.catalog
         if not (key and any(catalog.lineage(source)[-1] == self._origin for source in design.sources)):
             return nullcontext()
         return self._store.turn(key, functools.partial(gauge.begin, f"{self._name}: waiting for another worker"))
 
-    def _train(self, version: str, gauge: Gauge) -> Artifact:
-        self._sources.make(version, gauge)
-        with self._turn(self._training_key("weights"), gauge):
-            if stored := self._store.get(self._key()):
+    def _train(self, version_hash: str, gauge: Gauge) -> Artifact:
+        self._source_models.make(version_hash, gauge)
+        with self._lock_if_shared(self._training_key("weights"), gauge):
+            stored = self._store.get(self._weights_key())
+            if stored:  # Another worker was faster.
                 return stored
-            made = self._run_training(self._missing_stops(), version, gauge)
+            weights_by_stop = self._run_training(self._missing_stops(), version_hash, gauge)
             self._store.discard(str(self._training_key("training")))
-        return made[self._options.stop]
+        return weights_by_stop[self._options.stop]
 
     def _missing_stops(self) -> set[int | None]:
-        """The epochs of this run that the design needs and the store lacks. None is for the last."""
+        """Return the epochs after which weights are needed but not stored. None stands for the last epoch."""
         catalog = self._inputs.catalog
-        kin = [name for name in self._inputs.design.models if catalog.lineage(name)[-1] == self._origin]
-        stops = {None, *(catalog.model_options[name].stop for name in kin)}
+        models_of_this_run = [name for name in self._inputs.design.models if catalog.lineage(name)[-1] == self._origin]
+        stops = {None, *(catalog.model_options[name].stop for name in models_of_this_run)}
         return {self._options.stop} | {
             stop for stop in stops if not self._store.get(self._training_key("weights", stop))
         }
 
-    def _run_training(self, missing: set[int | None], version: str, gauge: Gauge) -> dict[int | None, Artifact]:
-        options, made = self._options.train, dict[int | None, Artifact]()
+    def _run_training(
+        self, missing_stops: set[int | None], version_hash: str, gauge: Gauge
+    ) -> dict[int | None, Artifact]:
+        """Train until the weights of all `missing_stops` are stored, resuming from a snapshot if possible."""
+        options = self._options.train
         assert options
-        cost, name = step_cost(options, self._under), f"{self._origin}, seed {self._seed}"
+        weights_by_stop: dict[int | None, Artifact] = {}
+        cost_per_image = step_cost(options, self._training_steps)
+        name = f"{self._origin}, seed {self._seed}"
 
-        def tick(images: int) -> None:
-            gauge.advance(cost * images)
+        def advance_progress(n_images: int) -> None:
+            gauge.advance(cost_per_image * n_images)
 
         def warn(warning: str) -> None:
             gauge.warn(*model_warnings({self._origin: [warning]}))
 
-        def reached(epochs: int) -> bool:
-            if (stop := None if epochs == options.epochs else epochs) in missing:
-                made[stop] = self.put(self._training_key("weights", stop), network.module.state_dict(), version)
-            return len(made) < len(missing)
+        def on_epoch_end(epochs: int) -> bool:
+            """Store the weights if this epoch is needed, and return whether to go on training."""
+            stop = None if epochs == options.epochs else epochs
+            if stop in missing_stops:
+                weights_by_stop[stop] = self.put(
+                    self._training_key("weights", stop), network.module.state_dict(), version_hash
+                )
+            return len(weights_by_stop) < len(missing_stops)
 
-        stored = self._store.get(self._training_key("training"))
-        passed = stored and any(stop is not None and stop < epochs_of(stored.tensors) for stop in missing)
-        resume = stored.tensors if stored and not passed else None
-        training = f"{name}: training" + (f", from epoch {epochs_of(resume) + 1}" if resume else "")
-        gauge.begin(training)
-        network, seed = self._inputs.network(self._user, self._seed), of_replica(self._seed, self._options.replica)
-        self._inputs.check_start(self._user)
-        key, device = self._training_key("training"), describe_device(self._data.device)
-        assert key
-        outside, code = (
-            ImageCache(self._sources, self._data, self._store, version, gauge, name),
-            self._inputs.cache.code,
+        snapshot = self._store.get(self._training_key("training"))
+        is_past_missing_stop = snapshot and any(
+            stop is not None and stop < epochs_of(snapshot.tensors) for stop in missing_stops
         )
+        resume = snapshot.tensors if snapshot and not is_past_missing_stop else None
+        progress_label = f"{name}: training" + (f", from epoch {epochs_of(resume) + 1}" if resume else "")
+        gauge.begin(progress_label)
+        network = self._inputs.network(self._needed_by, self._seed)
+        seed = of_replica(self._seed, self._options.replica)
+        self._inputs.check_start(self._needed_by)
+        key = self._training_key("training")
+        device = describe_device(self._data.device)
+        assert key
+        services = ImageCache(self._source_models, self._data, self._store, version_hash, gauge, name)
+        code = self._inputs.cache.code
         with needing_memory(name, "training"), placing("models", self._origin):
-            plain = Subject(network, self._data, self._seed)
+            unmodified = Subject(network, self._data, self._seed)
             images, attack = training_images(
-                self._under, options.split, plain, Means(code, None, gauge.advance, outside)
+                self._training_steps, options.split, unmodified, Means(code, None, gauge.advance, services)
             )
-            if self._under:  # which may have told of making images
-                gauge.begin(training)
-            with self._store.replacing_behind(key, version, device) as keep:
-                train(network, images, options, seed, tick, resume, keep, warn, attack, reached)
-        return made
+            if self._training_steps:  # Making the training images may have changed the progress message.
+                gauge.begin(progress_label)
+            with self._store.replacing_behind(key, version_hash, device) as save_snapshot:
+                train(
+                    network, images, options, seed, advance_progress, resume, save_snapshot, warn, attack, on_epoch_end
+                )
+        return weights_by_stop
 
-    def _derive(self, base: "Weights", version: str, gauge: Gauge) -> Artifact:
-        network, options, code = base.network(version, gauge), self._options, self._inputs.cache.code
-        with self._turn(key := self._key(), gauge):
-            if stored := self._store.get(key):  # by another worker, or before the base had to be made again
+    def _derive(self, base: "Weights", version_hash: str, gauge: Gauge) -> Artifact:
+        """Apply the model's unlearning method or function to its base network, and store the weights."""
+        network = base.network(version_hash, gauge)
+        options = self._options
+        code = self._inputs.cache.code
+        key = self._weights_key()
+        with self._lock_if_shared(key, gauge):
+            # They may have been stored by another worker, or before the base had to be trained again.
+            stored = self._store.get(key)
+            if stored:
                 return stored
             if options.unlearn:
                 gauge.begin(f"{self._name}: unlearning")
@@ -214,4 +269,4 @@ class Weights:
                 gauge.begin(f"{self._name}: {options.apply.apply}")
                 with needing_memory(self._name), placing("models", family_of(self._model), "apply"):
                     apply(network, self._data, options.apply, self._seed, code)
-            return self.put(key, network.module.state_dict(), version)
+            return self.put(key, network.module.state_dict(), version_hash)

@@ -1,4 +1,4 @@
-"""Trying ablations and the user's functions before the plan is locked, when a mistake still costs no amendment."""
+"""Try ablations and the user's functions before the plan is locked, when fixing a mistake needs no amendment."""
 
 import functools
 import math
@@ -24,81 +24,108 @@ from hypotest.spec.splits import Selection
 from hypotest.spec.wording import family_of
 
 IMAGES = 256
-"""A measure is tried on about so many, or on four a class if that is more."""
+"""A measure is tried on about this many images, or on four per class if that is more."""
 
 
 def rehearse(inputs: CheckedInputs) -> list[Flaw]:
-    """Call each function once for each model that it meets. Nothing that it returns is kept or shown."""
-    catalog, design = inputs.catalog, inputs.design
-    pieces: dict[str, dict[Step | Measure, tuple[Cell, str]]] = {}
+    """Try each user-defined function and ablation once on each model that uses it, and discard the results.
+
+    Returns:
+        A flaw for each function that registers a hook that never runs.
+
+    Raises:
+        InputError: If a function fails, or returns something that the plan cannot use.
+    """
+    catalog = inputs.catalog
+    design = inputs.design
+    # For each model, the steps and measures to try, each with the first cell and condition that use it.
+    options_by_model: dict[str, dict[Step | Measure, tuple[Cell, str]]] = {}
     for cell in design.cells:
-        measure, listed, entry = catalog.measure(cell), catalog.all_steps(cell), catalog.entry(cell)
-        if any(step.changes == "network" and step.is_own and not step.cluster for step in listed):
-            listed = tuple(step for step in listed if not step.is_rehearsed)  # which would meet another network
-        found = [(cell.model, step, entry) for step in listed]
+        measure = catalog.measure(cell)
+        cell_steps = catalog.all_steps(cell)
+        entry = catalog.entry(cell)
+        if any(step.changes == "network" and step.is_own and not step.cluster for step in cell_steps):
+            # A user's function changes the network, so ablations cannot be tried on the unmodified one.
+            cell_steps = tuple(step for step in cell_steps if not step.is_rehearsed)
+        step_uses = [(cell.model, step, entry) for step in cell_steps]
         for name in (cell.model, *catalog.sources(cell)):
             train = design.plan.models[name].train
-            found += [(name, step, str(train and train.under)) for step in catalog.under(name)]
-        for name, step, entry in found:
+            step_uses += [(name, step, str(train and train.under)) for step in catalog.under(name)]
+        for name, step, entry in step_uses:
             if step.is_own or step.is_rehearsed:
-                pieces.setdefault(name, {}).setdefault(step, (cell, entry))
+                options_by_model.setdefault(name, {}).setdefault(step, (cell, entry))
         if measure.is_own:
-            pieces.setdefault(cell.model, {}).setdefault(measure, (cell, entry))
+            options_by_model.setdefault(cell.model, {}).setdefault(measure, (cell, entry))
     for name in dict.fromkeys(name for model in design.models for name in catalog.lineage(model)):
-        if method := design.plan.models[name].unlearn:
+        method = design.plan.models[name].unlearn
+        if method:
             with blame("models", name, "unlearn"):
                 check_method(method, inputs.cache.code)
-        if applied := design.plan.models[name].apply:
+        apply_options = design.plan.models[name].apply
+        if apply_options:
             with blame("models", family_of(name), "apply"):
-                asked_for(applied, inputs.cache.code)
+                asked_for(apply_options, inputs.cache.code)
     flaws = []
-    for model, wanted in pieces.items():
-        subject = _subject_of(model, inputs)
-        for tried, (cell, entry) in wanted.items():
-            if _try(tried, cell, entry, subject, inputs).network.idle_hooks:
-                cells = (c for c in design.cells if c.model == model and tried in catalog.steps(c))
+    for model, first_uses in options_by_model.items():
+        unmodified = _load_unmodified(model, inputs)
+        for options, (cell, entry) in first_uses.items():
+            if _try_step_or_measure(options, cell, entry, unmodified, inputs).network.idle_hooks:
+                cells = (
+                    other_cell
+                    for other_cell in design.cells
+                    if other_cell.model == model and options in catalog.steps(other_cell)
+                )
                 flaws.append(idle_hooks(entry, tuple(cells)))
     return flaws
 
 
 def functions_that_draw_once(inputs: CheckedInputs) -> Iterator[Flaw]:
-    """Try the user's functions under other seeds, where a hypothesis has only one, and flag those that then differ."""
-    subject_of = functools.cache(lambda model: _subject_of(model, inputs))
+    """Yield a flaw for each one-seed hypothesis whose user-defined function gives other results under other seeds."""
+    load_model = functools.cache(lambda model: _load_unmodified(model, inputs))
 
     @functools.cache
-    def varies(model: str, step: Step, entry: str) -> bool:
+    def varies_with_seed(model: str, step: Step, entry: str) -> bool:
         with blame("conditions", entry), torch.no_grad():
-            return draws_once(step, subject_of(model), Means(inputs.cache.code))
+            return draws_once(step, load_model(model), Means(inputs.cache.code))
 
     for claim, cell in with_one_seed(inputs.design):
         entry = inputs.catalog.entry(cell)
-        if any(varies(cell.model, step, entry) for step in inputs.catalog.all_steps(cell) if step.is_own):
+        if any(varies_with_seed(cell.model, step, entry) for step in inputs.catalog.all_steps(cell) if step.is_own):
             yield single_draw(claim, f'The function of condition "{entry}"')
 
 
-def _subject_of(model: str, inputs: CheckedInputs) -> Subject:
+def _load_unmodified(model: str, inputs: CheckedInputs) -> Subject:
+    """Return the model's network for its first seed. If it has yet to be trained, it has its initial weights."""
     seed = inputs.catalog.seeds(model)[0]
     with blame("models", model):
-        network = (inputs.network if inputs.design.plan.models[model].is_made else inputs.loaded)(model, seed)
+        if inputs.design.plan.models[model].is_made:
+            network = inputs.network(model, seed)
+        else:
+            network = inputs.loaded(model, seed)
     return Subject(network, inputs.data[model], seed)
 
 
-def _try(piece: Step | Measure, cell: Cell, entry: str, subject: Subject, inputs: CheckedInputs) -> Subject:
-    """Returns the subject as the piece leaves it."""
+def _try_step_or_measure(
+    options: Step | Measure, cell: Cell, entry: str, unmodified: Subject, inputs: CheckedInputs
+) -> Subject:
+    """Apply a step, or take a measure on a few images. Return the model as that leaves it."""
     code = inputs.cache.code
-    if isinstance(piece, Step):
+    if isinstance(options, Step):
         with blame("conditions", entry), torch.no_grad():
-            return rehearse_step(piece, subject, Means(code))
-    share = min(1.0, max(IMAGES, 4 * len(subject.data.classes)) / inputs.examples(cell))
-    few = Selection(of=piece.split, part=(0, math.ceil(share * 1e6) / 1e6)).applied_to(piece.split)
+            return rehearse_step(options, unmodified, Means(code))
+    fraction = min(1.0, max(IMAGES, 4 * len(unmodified.data.classes)) / inputs.examples(cell))
+    small_split = Selection(of=options.split, part=(0, math.ceil(fraction * 1e6) / 1e6)).applied_to(options.split)
     with blame("measures", cell.measure):
-        if "scores" not in take(subject, replace(piece, split=few), code) and _needs_scores(cell.measure, inputs):
-            problem = f"{piece.measure} returns one number, but the plan needs a score for each image."
+        if "scores" not in take(unmodified, replace(options, split=small_split), code) and _needs_scores(
+            cell.measure, inputs
+        ):
+            problem = f"{options.measure} returns one number, but the plan needs a score for each image."
             raise InputError(problem, 'Return one for each image. One network, "unit" and "by: class" need that.')
-    return subject
+    return unmodified
 
 
 def _needs_scores(measure: str, inputs: CheckedInputs) -> bool:
+    """Return whether the plan needs a score for each example from this measure."""
     design = inputs.design
-    judged = [cell for claim in design.claims if design.unit_of(claim) != "seed" for cell in claim.cells]
-    return any(cell.measure == measure for cell in (*judged, *design.shown_by_class))
+    judged_cells = [cell for claim in design.claims if design.unit_of(claim) != "seed" for cell in claim.cells]
+    return any(cell.measure == measure for cell in (*judged_cells, *design.shown_by_class))
