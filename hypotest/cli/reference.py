@@ -56,7 +56,7 @@ def _filter_topics(
 
 
 def _mentions(item: Item, word: str) -> bool:
-    """Return whether the word, such as `contrast` or `pgd`, occurs in one of the item's keys, choices or descriptions."""
+    """Return whether the word, such as `pgd`, occurs in one of the item's keys, choices or descriptions."""
     return any(word in re.findall(r"\w+", f"{key.name} {key.values} {key.meaning}") for key in item.keys)
 
 

@@ -119,17 +119,17 @@ def show_verification(verification: Verification) -> None:
 
 
 def _describe_timestamp(stamp: Timestamp) -> str:
-    description = f"Version {stamp.version} was stamped {moment(stamp.time)} by {stamp.authority}"
+    text = f"Version {stamp.version} was stamped {moment(stamp.time)} by {stamp.authority}"
     if stamp.gives_seeds:
-        description += " (the seeds are from it)"
+        text += " (the seeds are from it)"
     if not stamp.precedes_runs:
-        description += " (after trials had run)"
+        text += " (after trials had run)"
     if not stamp.is_of_judged_version:
-        description += " (it was amended afterwards, so this does not date the version that was judged)"
+        text += " (it was amended afterwards, so this does not date the version that was judged)"
     if stamp.is_trusted:
-        return f"Trusted authority: {description}."
+        return f"Trusted authority: {text}."
     return (
-        f"Untrusted authority: {description}, but no trusted root vouches for that name. Anyone can make such a stamp, so it "
+        f"Untrusted authority: {text}, but no trusted root vouches for that name. Anyone can make such a stamp, so it "
         "is no evidence of the date. If you have the root certificate from the authority itself, give --trust FILE."
     )
 

@@ -124,7 +124,10 @@ class PreparedCommands(PreparedRuns):
         return dataclasses.replace(measurements, manifest=manifest)
 
     def _versions(self, tasks: Sequence[Task]) -> dict[str, str]:
-        """Return the versions of the packages that the runs used. For runs that recorded none, use the last manifest."""
+        """Return the versions of the packages that the runs used.
+
+        Runs of earlier formats recorded none, so their versions are taken from the last manifest.
+        """
         attempts = (attempt for attempt in map(self.commands.finished, tasks) if attempt)
         has_unrecorded = any(not attempt.record.inputs for attempt in attempts)
         fallback = stored_versions(self.space.trials) if has_unrecorded else {}

@@ -77,8 +77,8 @@ class NetworkCatalog(Catalog):
         self._contents = contents or {}
         self._code = {file.path: file.full_revision for file in code}
         self._revisions = revisions or {}
-        # A swept measure shadows the built-in measure of the same name. The exception is a sweep of plain accuracy over
-        # train and test: existing locks use the bare name for the built-in measure there, and must keep their meaning.
+        # The plan's measures and sweeps shadow built-in measures of the same name. The exception is a sweep of plain
+        # accuracy over train and test: existing locks use the bare name for the built-in measure there.
         plain_accuracies = [Score(measure="accuracy", split=root) for root in ROOTS]
         shadowed = {
             family_of(name)
@@ -93,6 +93,7 @@ class NetworkCatalog(Catalog):
         self.other_data = other_data(plan)
         self.models = Names(plan.models)
         self.measures = Names(self.measure_options)
+        # Each measure gets a hidden counterpart for the clean accuracy on its split.
         self.measure_options |= {
             CLEAN_MARK + name: Score(measure="accuracy", split=measure.split)
             for name, measure in self.measure_options.items()
@@ -130,8 +131,8 @@ class NetworkCatalog(Catalog):
 
     def is_fixed(self, cell: Cell) -> bool:
         models = (self.plan.models[name] for name in self.behind(cell))
-        is_drawn = self.measure(cell).is_random or any(step.is_random for step in self.steps(cell))
-        return not is_drawn and all(model.shares_weights and not model.derivation for model in models)
+        is_random = self.measure(cell).is_random or any(step.is_random for step in self.steps(cell))
+        return not is_random and all(model.shares_weights and not model.derivation for model in models)
 
     def seeding(self, cell: Cell) -> Seeding:
         model = self.plan.models[cell.model]
@@ -222,16 +223,18 @@ class NetworkCatalog(Catalog):
         Raises:
             InputError: If the condition does not fit the model, or cannot be combined with the measure.
         """
-        entry, resolved_steps, *_, error = self._resolved_condition(cell)
-        if error:
-            raise error
+        resolved = self._resolved_condition(cell)
+        if resolved.error:
+            raise resolved.error
+        entry = resolved.entry
+        resolved_steps = resolved.steps
         _check_layers(entry, self.plan.conditions[entry], self.layers[cell.model], f'model "{cell.model}"')
         measure = self.measure_options[cell.measure]
         cell_steps = [
             step.with_source(None) if self._is_own_source(cell.model, step, resolved_steps[:position]) else step
             for position, step in enumerate(resolved_steps)
         ]
-        if cell.condition.startswith(CLEAN_MARK):
+        if cell.condition.startswith(CLEAN_MARK):  # Clean accuracy is measured without attacks and corruptions.
             cell_steps = [step for step in cell_steps if not step.perturbs and step.changes != "labels"]
         if measure.trains and any(
             step.reads_label or step.cluster or step.changes == "activations" for step in cell_steps
@@ -362,9 +365,10 @@ class NetworkCatalog(Catalog):
         if not label_steps:
             return []
         names = listing(dict.fromkeys(f'"{family_of(cell.condition)}"' for cell, _ in label_steps))
-        chosen, *others = {step.chosen_by_label for _, step in label_steps}
+        chosen_aspects = {step.chosen_by_label for _, step in label_steps}
+        aspect = "what is done to it" if len(chosen_aspects) > 1 else chosen_aspects.pop()
         return [
-            f"Under {names}, each image's true label chooses {'what is done to it' if others else chosen}. "
+            f"Under {names}, each image's true label chooses {aspect}. "
             "No deployed system could do that, and the label may leak into the outputs."
         ]
 
@@ -378,7 +382,8 @@ class NetworkCatalog(Catalog):
     def whatever_the_code(self) -> "NetworkCatalog":
         """Return a copy of the catalog that identifies Python files by their paths instead of their contents."""
         by_path = copy.copy(self)
-        by_path._code, by_path._revisions = {}, {}
+        by_path._code = {}
+        by_path._revisions = {}
         return by_path
 
     def span(self, measure: str) -> Span | None:

@@ -152,14 +152,14 @@ class NetworkInspector(Inspector):
             values = values[np.isfinite(values)]
             if not len(values):  # With looks, the control may have stopped earlier than the probes.
                 continue
-            mean_score = values.mean()
+            score = values.mean()
             record = self._records[control.model]
             split = catalog.measure(control).split
             chance = record.guessing.get(split, 1 / record.classes)
-            if mean_score > chance + 3 * math.sqrt(chance * (1 - chance) / record.examples[split]):
+            if score > chance + 3 * math.sqrt(chance * (1 - chance) / record.examples[split]):
                 yield Flaw(
                     f'With the images shuffled against their labels ("{control.condition}"), the probe of model '
-                    f'"{control.model}" still scores {mean_score:.3f}, where guessing gives {chance:.3g}. So it can read '
+                    f'"{control.model}" still scores {score:.3f}, where guessing gives {chance:.3g}. So it can read '
                     "the label from the condition itself, and a high score need not mean that the features survived.",
                     "Compare the probe with that control, not with a condition that cannot leak.",
                     "label_leak",

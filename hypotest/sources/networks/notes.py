@@ -35,17 +35,13 @@ def scope_notes(claim: Claim, catalog: NetworkCatalog) -> Iterator[str]:
     """Yield notes on label-dependent conditions, limited attacks, and seeds that share one checkpoint."""
     yield from catalog.label_notes(claim.cells)
     yield from (note for cell in claim.cells for note in _attack_notes(cell, catalog))
-    single_checkpoint_models = dict.fromkeys(
+    shared_models = dict.fromkeys(
         cell.model for cell in claim.cells if catalog.is_one_network(cell.model) and len(catalog.seeds(cell.model)) > 1
     )
-    draws = "unlearning's and conditions'" if any(map(catalog.bases, single_checkpoint_models)) else "conditions'"
-    if (
-        single_checkpoint_models
-        and catalog.plan.analysis.unit == "seed"
-        and not all(map(catalog.is_fixed, claim.cells))
-    ):
+    draws = "unlearning's and conditions'" if any(map(catalog.bases, shared_models)) else "conditions'"
+    if shared_models and catalog.plan.analysis.unit == "seed" and not all(map(catalog.is_fixed, claim.cells)):
         yield (
-            f"Every seed of {listing(single_checkpoint_models)} loads the same checkpoint. The seeds differ only in the {draws} "
+            f"Every seed of {listing(shared_models)} loads the same checkpoint. The seeds differ only in the {draws} "
             "random draws, so the verdict is about that one network."
         )
 

@@ -67,9 +67,12 @@ def masked_gradients(cell: Cell, catalog: NetworkCatalog, pairing: Pairing) -> I
         ),
     }
     source = [step.source for step in catalog.steps(cell) if step.follows_gradient == "outputs"][-1]
-    attacked_model, consequence = f'model "{cell.model}"', "the network less robust than it seems"
     if source:
-        attacked_model, consequence = f'its source "{source}"', "the transfer weaker for that"
+        attacked_model = f'its source "{source}"'
+        consequence = "the transfer weaker for that"
+    else:
+        attacked_model = f'model "{cell.model}"'
+        consequence = "the network less robust than it seems"
     for sign, shares in signs.items():
         seeds = zip(catalog.seeds(cell.model), shares, strict=True)
         affected_seeds = [seed for seed, share in seeds if share >= FEWEST_MASKED]

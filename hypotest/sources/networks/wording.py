@@ -54,6 +54,7 @@ class NetworkWording(Wording):
     first_event = "the first trials started"
 
     def study_line(self, context: Context) -> str:
+        # For each combination of data and origin of the weights, an ordered set of the architectures.
         networks_by_setup: dict[tuple[str, str], dict[str, None]] = {}
         scored_sizes = functools.cache(lambda data: _describe_scored_sizes(data, context))
         for name, record in context.measurements.manifest.models.items():
@@ -67,9 +68,8 @@ class NetworkWording(Wording):
                 origin = "pretrained" if model.pretrained else "loaded from a checkpoint"
             if model.command:
                 origin = origin.replace("trained", "trained by the author’s command")
-            networks_by_setup.setdefault((f"{data} ({size})", origin), {})[
-                f"{model.architecture}{_describe_width(model)}"
-            ] = None
+            network_names = networks_by_setup.setdefault((f"{data} ({size})", origin), {})
+            network_names[f"{model.architecture}{_describe_width(model)}"] = None
         descriptions = [
             f"{listing(networks, 4)} on {data}, {origin}" for (data, origin), networks in networks_by_setup.items()
         ]
@@ -249,7 +249,7 @@ def _describe_model(model: Model, layers: Sequence[str], training_steps: Sequenc
         origin = "With the weights that it comes with. "
     return [
         model.architecture if model.is_built_in else function_text(model.architecture, model.options),
-        f"{_describe_width(model)} ({norm}{''.join(_describe_architecture_options(model))}); {seed_list(model.seeds)}. ",
+        f"{_describe_width(model)} ({norm}{''.join(_describe_variant(model))}); {seed_list(model.seeds)}. ",
         f"Replica {model.replica}: its initial weights and batches are its own. " if model.replica else "",
         origin,
         "On an NVIDIA GPU it computes in TF32. " if model.tf32 else "",
@@ -257,7 +257,8 @@ def _describe_model(model: Model, layers: Sequence[str], training_steps: Sequenc
     ]
 
 
-def _describe_architecture_options(model: Model) -> Iterator[str]:
+def _describe_variant(model: Model) -> Iterator[str]:
+    """Yield a phrase for each option in which a built-in architecture differs from its default."""
     phrases = {
         "depth": f"{model.depth} times the blocks in each stage",
         "activation": f"{model.activation} activations",

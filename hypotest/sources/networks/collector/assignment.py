@@ -28,9 +28,7 @@ class Start(NamedTuple):
 
 
 class Made(NamedTuple):
-    """A checkpoint that a user's command has made.
-
-    The `repr` of this class is hashed into the name of the Slurm job, through `NetworkAssignment`.
+    """A checkpoint that a user's command has written.
 
     Attributes:
         path: The checkpoint's path.
@@ -41,6 +39,10 @@ class Made(NamedTuple):
     path: Path
     digest: str
     earlier_key: dict[str, str] | None = None
+
+    def __repr__(self) -> str:
+        # This text is hashed into the name by which a queued Slurm job is found again, so it must not change.
+        return f"Made(path={self.path!r}, digest={self.digest!r}, earlier_key={self.earlier_key!r})"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +57,7 @@ class NetworkAssignment(Assignment):
         initial_weights: The fingerprint of each user-defined network that hypotest trains.
         command_checkpoints: The checkpoints that commands have written, by model and seed.
         setup: The settings for tracking the inputs of the user's code.
-        reach: The seed budget up to the next look, or None to run all seeds.
+        seed_budget: The seeds that are needed up to the next look, or None to run all seeds.
         device: The device that the user requested.
     """
 

@@ -180,22 +180,20 @@ class PreparedNetworks(PreparedRuns):
             version=version,
             inputs=self.experiment.inputs.digests,
         )
-        from_other_versions = [
-            trial for trial, stored_version in self.experiment.stored().items() if stored_version != version
-        ]
+        preexisting = [trial for trial, stored_version in self.experiment.stored().items() if stored_version != version]
         lost_trials = {(Cell(*cell), seed) for *cell, seed in lost}
         foreign_tasks = self.commands.foreign(lock)
         if foreign_tasks:
-            from_other_versions += [
+            preexisting += [
                 (cell, seed)
                 for cell, seed in self.design.trials()
                 if not foreign_tasks.isdisjoint(commands_behind(self.design, [cell.model], seed))
             ]
-        seen = [
-            *unexplained(lock, run, from_other_versions),
+        seen_trials = [
+            *unexplained(lock, run, preexisting),
             *(trial for trial in self.design.trials() if trial in lost_trials),
         ]
-        return dataclasses.replace(run, found=tuple((*cell, seed) for cell, seed in dict.fromkeys(seen)))
+        return dataclasses.replace(run, found=tuple((*cell, seed) for cell, seed in dict.fromkeys(seen_trials)))
 
     def collect(self, run: Run, reach: Reach | None) -> Measurements:
         assert self.space.execution

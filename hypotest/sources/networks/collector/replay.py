@@ -54,7 +54,7 @@ class NetworkReplay:
         return runs
 
     def replay(self, tasks: Sequence[Task], folder: Path) -> Replay:
-        """Repeat the runs in `tasks` in the empty `folder`, and return how their results differ from the stored ones.
+        """Repeat the runs in `tasks` in the empty `folder`, and return how their results have changed.
 
         Further networks are replayed until every changed file has been read. Replaying stops at the first network that
         differs.
@@ -99,12 +99,14 @@ class NetworkReplay:
 
         A file that only one seed reads is not tested by replaying another seed.
         """
-        return any(
-            key.kind == "file" and not key.is_source and key not in self._observer.observed(file.path).record
-            for file in self._changed_files
-            for key, change in self._changes[file.full_revision].items()
-            if change.has_results and change.after != MISSING
-        )
+        for file in self._changed_files:
+            for key, change in self._changes[file.full_revision].items():
+                if not change.has_results or change.after == MISSING:
+                    continue
+                is_data_file = key.kind == "file" and not key.is_source
+                if is_data_file and key not in self._observer.observed(file.path).record:
+                    return True
+        return False
 
     def _changed_files_of(self, job: Job) -> set[CodeFile]:
         """Return the changed Python files on which a network's finished trials depend.

@@ -66,14 +66,13 @@ class Weights:
         self._training_steps = () if base else inputs.catalog.under(model)
         self._source_models = self.sources_of(self._training_steps)
         checkpoint = inputs.made.get((self._origin, seed))
-        self.recipe: tuple[object, ...] = (
-            *inputs.catalog.build(model),
-            *([Arguments(checkpoint.earlier_key)] if checkpoint and checkpoint.earlier_key else []),
-            self._data.digest,
-            self._options.data.normalize,
-            seed,
-            *filter(None, [inputs.digests[self._needed_by].settings, self._data.table_digest]),
-        )
+        key_parts = list(inputs.catalog.build(model))
+        if checkpoint and checkpoint.earlier_key:
+            key_parts.append(Arguments(checkpoint.earlier_key))
+        key_parts += [self._data.digest, self._options.data.normalize, seed]
+        # These two are left out when they are empty, so that networks without them keep their keys.
+        key_parts += filter(None, [inputs.digests[self._needed_by].settings, self._data.table_digest])
+        self.recipe: tuple[object, ...] = tuple(key_parts)
         self.digest = None if base else inputs.digest_of(self._needed_by, seed)
         self.diverged = False
         self.made_on = ""
@@ -142,7 +141,7 @@ class Weights:
         return f"{self._model}, seed {self._seed}"
 
     def _weights_key(self) -> str | None:
-        """Return the store key of the weights, or None if they are loaded or depend on weights that do not exist yet."""
+        """Return the store key of the weights, or None if they are loaded or depend on weights not yet made."""
         if self._base:
             method = self._inputs.catalog.methods(self._model)[-1]
             return recipe_key("weights", self.recipe, self._base.digest, method) if self._base.digest else None

@@ -128,11 +128,11 @@ class CheckedInputs(Inputs):
         if not self.design.takes_examples:
             return
         for comparison in claim.comparisons:
-            batch_size = self._catalog.cluster(comparison.cells)
+            size = self._catalog.cluster(comparison.cells)
             views = (self.settings[cell.model].view(self._catalog.measure(cell).split) for cell in comparison.cells)
-            if batch_size and any(len(blocks_in(images, batch_size).unique()) < 2 for images in views):
+            if size and any(len(blocks_in(images, size).unique()) < 2 for images in views):
                 raise InputError(
-                    f'in "{comparison.label}" all examples lie in one batch of {batch_size:,}, and a test needs two or more.',
+                    f'in "{comparison.label}" all examples lie in one batch of {size:,}, and a test needs two or more.',
                     "Choose a smaller batch. Where two sizes are compared, let one divide the other.",
                 ).at("hypotheses", claim.name)
 

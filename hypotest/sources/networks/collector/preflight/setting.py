@@ -140,7 +140,8 @@ class ModelSetting:
                     raise InputError(f"{n_shared:,} images are both to be forgotten and to be retained.", remedy)
             n_trained_on = forget.shared_with(self.view(model.train.split)) if model.train else len(forget)
             if n_trained_on < len(forget):
-                yield f"{len(forget) - n_trained_on:,} of the {len(forget):,} images that it forgets were never trained on."
+                n_untrained = len(forget) - n_trained_on
+                yield f"{n_untrained:,} of the {len(forget):,} images that it forgets were never trained on."
 
     def classes(self, split: str) -> int:
         return len(self.view(split).labels.cpu().unique())
@@ -152,7 +153,7 @@ class ModelSetting:
         return {split: int(sizes.max()) / int(sizes.sum()) for split, sizes in counts.items() if len(sizes) > 1}
 
     def _checked_view(self, split: str) -> View:
-        """Return the examples of a split, and raise if it is empty or selects classes or positions that do not exist."""
+        """Return the examples of a split. Raise if it is empty, or selects classes or positions that do not exist."""
         root, selections = steps_of(split)
         if root == "train" and self.data.division == "none":
             problem = f'this needs training images, but the data of model "{self.model}" has "test_share: 1".'
